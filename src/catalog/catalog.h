@@ -1,0 +1,61 @@
+/*
+ * catalog.h
+ *		Access to the tables in schema ddb, and the lifetime of what is cached
+ *		from them.
+ */
+#ifndef DDB_CATALOG_H
+#define DDB_CATALOG_H
+
+#include "access/htup.h"
+#include "nodes/pg_list.h"
+#include "utils/relcache.h"
+
+/* The first column of each is its key, or the leading part of it. */
+typedef enum CatalogTable
+{
+	CATALOG_FEDERATION,
+	CATALOG_SITE,
+	CATALOG_LAYOUT,
+	CATALOG_FRAGMENT,
+	CATALOG_SEQUENCE,
+	CATALOG_VIEW,
+	CATALOG_DECISION,
+	CATALOG_COUNT
+} CatalogTable;
+
+#define CATALOG_MAX_COLUMNS 8
+
+typedef struct CatalogRow
+{
+	ItemPointerData tid;
+	Datum		values[CATALOG_MAX_COLUMNS];
+	bool		isnull[CATALOG_MAX_COLUMNS];
+} CatalogRow;
+
+/* Was the library loaded by shared_preload_libraries? */
+extern bool ddb_preloaded;
+
+extern void catalog_init(void);
+extern bool catalog_is_installed(void);
+extern Oid	catalog_relid(CatalogTable table);
+extern Oid	catalog_function(const char *name, int nargs, const Oid *types);
+
+/* Lists of CatalogRow, as last committed or as this transaction left them. */
+extern List *catalog_read_all(CatalogTable table);
+extern List *catalog_read(CatalogTable table, Datum key);
+
+/* "isnull" may be NULL.  These check no privileges. */
+extern void catalog_insert(CatalogTable table, Datum *values, bool *isnull);
+extern void catalog_delete(CatalogTable table, List *rows);
+
+/* Make every backend drop its cache, and its plans for global tables. */
+extern void catalog_changed(void);
+
+/*
+ * Cached data is current while the generation stays the same, and a context
+ * that is retired lives on to the end of the transaction.
+ */
+extern uint64 catalog_generation;
+extern void catalog_retire(MemoryContext context);
+
+#endif

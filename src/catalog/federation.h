@@ -1,0 +1,61 @@
+/*
+ * federation.h
+ *		The sites of this database's federation.
+ */
+#ifndef DDB_FEDERATION_H
+#define DDB_FEDERATION_H
+
+#include "nodes/pg_list.h"
+#include "port/pg_bitutils.h"
+
+#define DDB_VERSION "1.0"
+#define MAX_SITES 64
+#define NO_SITE (-1)
+
+/* A site's number is the same at every site. */
+typedef uint64 SiteSet;
+
+#define SITE_BIT(site) (UINT64CONST(1) << (site))
+#define SITE_IN(site, set) (((set) & SITE_BIT(site)) != 0)
+
+/* The lowest member of "set" that is at least "from", or NO_SITE. */
+static inline int
+site_set_next(SiteSet set, int from)
+{
+	if (from >= MAX_SITES || (set >> from) == 0)
+		return NO_SITE;
+	return from + pg_rightmost_one_pos64(set >> from);
+}
+
+#define foreach_site(site, set) \
+	for (int site = site_set_next(set, 0); site != NO_SITE; \
+		 site = site_set_next(set, site + 1))
+
+typedef struct Federation
+{
+	uint64		id;				/* random; tells federations apart */
+	int			local;			/* this site */
+	SiteSet		sites;			/* all of them, this one included */
+	char	   *names[MAX_SITES];	/* also the names of their foreign servers */
+} Federation;
+
+/* NULL unless this database is a site.  Valid until the transaction ends. */
+extern const Federation *federation_get(void);
+extern const Federation *federation_require(void);
+
+extern int	local_site(void);
+extern SiteSet other_sites(void);
+extern const char *site_name(int site);
+extern int	site_lookup(const char *name, bool missing_ok);
+extern char *site_set_names(SiteSet sites);
+
+/* A site's libpq options, credential included, as DefElems. */
+extern List *site_options(int site);
+
+/* Changes to this site's copy of the catalog. */
+extern void federation_store(uint64 id, int local);
+extern void federation_erase(void);
+extern void site_store(int site, const char *name, List *options);
+extern void site_erase(int site);
+
+#endif

@@ -1,0 +1,55 @@
+/*
+ * sequence.h
+ *		Sequences of global tables.
+ *
+ * The values first, first + step, first + 2 * step, ... are dealt to the sites
+ * in turn, so each site's own sequence steps over those of the others.
+ */
+#ifndef DDB_SEQUENCE_H
+#define DDB_SEQUENCE_H
+
+#include "catalog/federation.h"
+#include "nodes/primnodes.h"
+#include "utils/relcache.h"
+
+typedef struct GlobalSequence
+{
+	Oid			relid;
+	int64		first;			/* the user's START */
+	int64		step;			/* the user's INCREMENT */
+	int64		cache;			/* the user's CACHE */
+	int64		last;			/* MAXVALUE, or MINVALUE if it descends */
+} GlobalSequence;
+
+/* False for an ordinary sequence.  "sequence" may be NULL. */
+extern bool sequence_get(Oid relid, GlobalSequence *sequence);
+extern void sequence_store(const GlobalSequence *sequence);
+extern void sequence_erase(Oid relid);
+
+/* The sequence whose next value "expr" is, or InvalidOid. */
+extern Oid	sequence_of_expr(Node *expr);
+
+/* The sequences that a table owns or that its defaults use. */
+extern List *sequences_of_table(Relation rel);
+
+/* The site that would issue "value" unchecked, or NO_SITE. */
+extern int	sequence_issuer(const GlobalSequence *sequence, int64 value);
+
+/* Does "a" come after "b" in the sequence's direction? */
+static inline bool
+sequence_is_past(const GlobalSequence *sequence, int64 a, int64 b)
+{
+	return sequence->step > 0 ? a > b : a < b;
+}
+
+/* The highest value issued here so far; false if there is none. */
+extern bool sequence_last_issued(Oid relid, int64 *value);
+
+/* This site's first value that is past "value"; false if there is none. */
+extern bool sequence_next_here(const GlobalSequence *sequence, int64 value,
+							   int64 *next);
+
+/* Issue only values past "value" from now on.  Never moves backward. */
+extern void sequence_advance(const GlobalSequence *sequence, int64 value);
+
+#endif

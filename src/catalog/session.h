@@ -1,0 +1,29 @@
+/*
+ * session.h
+ *		Temporary changes of role and settings.
+ *
+ * An error undoes each of these along with its (sub)transaction.
+ */
+#ifndef DDB_SESSION_H
+#define DDB_SESSION_H
+
+typedef struct SavedRole
+{
+	Oid			role;
+	int			security_context;
+} SavedRole;
+
+/* Act as "role".  Unless it is a superuser, its code cannot leave traps. */
+extern SavedRole role_assume(Oid role);
+extern void role_restore(SavedRole saved);
+
+/*
+ * Pin search_path and all settings that affect how SQL text and values are
+ * written and read, so that text means the same at every site.
+ */
+extern int	settings_pin(void);
+extern void settings_unpin(int nest_level);
+
+extern char *qualified_relation_name(Oid relid);
+
+#endif

@@ -1,0 +1,93 @@
+/*
+ * table.h
+ *		Global tables: which rows are stored where.
+ */
+#ifndef DDB_TABLE_H
+#define DDB_TABLE_H
+
+#include "catalog/federation.h"
+#include "predicate/predicate.h"
+#include "utils/relcache.h"
+
+#define MAX_FRAGMENTS 10000
+#define NO_HOME (-1)
+
+typedef enum LayoutMethod
+{
+	LAYOUT_PREDICATE = 'p',
+	LAYOUT_HASH = 'h',
+	LAYOUT_DERIVED = 'd',		/* has the fragments of its parent */
+	LAYOUT_EVERYWHERE = 'e',	/* later sites get a copy too */
+	LAYOUT_TIED = 't'			/* global only because of a foreign key */
+} LayoutMethod;
+
+typedef struct Fragment
+{
+	char	   *name;
+	char	   *predicate;		/* as predicate_deparse gives it, or NULL */
+	List	   *sites;			/* site numbers, the primary first */
+} Fragment;
+
+/* A layout as the catalog stores it. */
+typedef struct Layout
+{
+	LayoutMethod method;
+	char	   *parent_key;		/* the foreign key of a derived layout */
+	List	   *fragments;		/* NIL for a derived layout */
+} Layout;
+
+/*
+ * Fragments with the same primary and the same copies share a home.  Past
+ * pruning, ddb deals only in homes.  Home 0 is that of the first fragment.
+ */
+typedef struct Home
+{
+	int			primary;
+	SiteSet		sites;
+} Home;
+
+typedef struct GlobalTable
+{
+	Oid			relid;
+	MemoryContext context;
+	TupleDesc	desc;
+	Layout		layout;
+
+	/* For a derived table, these are the same as its parent's. */
+	List	   *fragments;
+	int		   *fragment_homes;
+	int			nhomes;
+	Home	   *homes;
+	SiteSet		sites;			/* those that hold a copy of anything */
+	Bitmapset  *local_homes;	/* homes with a copy here */
+
+	Bitmapset  *placement_columns;	/* attnums that decide a row's home */
+	List	   *predicate_exprs;	/* one for each fragment; NIL if derived */
+	PredicateSet *predicates;	/* NULL if no predicate decides the home */
+
+	struct ForeignKey *parent_key;	/* of a derived table */
+	struct GlobalTable *parent;
+	struct TableKeys *keys;		/* see table_keys */
+} GlobalTable;
+
+extern void table_cache_init(void);
+
+/* Cheap, and takes no lock on the table. */
+extern bool table_is_global(Oid relid);
+extern List *global_table_oids(void);
+
+/*
+ * NULL for an ordinary table.  The caller holds a lock on the table; the result
+ * is valid until the transaction ends.
+ */
+extern GlobalTable *table_get(Oid relid);
+
+/* Changes to this site's copy of the catalog. */
+extern void layout_store(Oid relid, const Layout *layout);
+extern void layout_erase(Oid relid);
+
+/* Check a user's predicate, and write it so that every site reads it alike. */
+extern Node *predicate_parse(Relation rel, const char *source);
+extern char *predicate_deparse(Relation rel, Node *predicate);
+
+#endif

@@ -1,0 +1,84 @@
+/*
+ * connection.h
+ *		Pipelined, non-blocking libpq connections.
+ *
+ * Commands are answered in the order sent, each in a pipeline segment of its
+ * own.  Only the functions that say so raise errors or accept interrupts, so
+ * the others are safe while a transaction commits or aborts.
+ */
+#ifndef DDB_CONNECTION_H
+#define DDB_CONNECTION_H
+
+#include "datatype/timestamp.h"
+#include "lib/stringinfo.h"
+#include "libpq-fe.h"
+#include "nodes/pg_list.h"
+
+#define NO_DEADLINE DT_NOEND
+
+typedef struct Connection Connection;
+
+/* Lives, with its result, as long as the memory context that it was sent in. */
+typedef struct Command
+{
+	Connection *connection;		/* NULL once it is done */
+	PGresult   *result;			/* NULL if the connection was lost */
+	char	   *failure;		/* why it was lost */
+	char		site[NAMEDATALEN];
+	MemoryContextCallback cleanup;
+} Command;
+
+extern int	ddb_connect_timeout;
+
+/* Start to connect; "options" are libpq's, as DefElems. */
+extern Connection *connection_open(const char *site, List *options);
+extern void connection_close(Connection *connection);
+
+/* Wait until each is open or has failed.  Accepts interrupts. */
+extern void connections_establish(List *connections);
+
+/* Notices, without waiting, that the other end has closed. */
+extern bool connection_is_alive(Connection *connection);
+extern bool connection_is_lost(const Connection *connection);
+extern bool connection_is_busy(const Connection *connection);
+extern int	connection_backend_pid(const Connection *connection);
+
+/* Raises class 08, naming the site and the likely fix. */
+extern void connection_raise(const Connection *connection) pg_attribute_noreturn();
+
+/* Queue one SQL statement.  Parameters and results are text. */
+extern Command *connection_query(Connection *connection, const char *sql,
+								 int nparams, const char *const *params);
+
+/* Queue a statement whose result nobody will read. */
+extern void connection_post(Connection *connection, const char *sql);
+
+/* Queue a call of ddb.serve. */
+extern Command *connection_call(Connection *connection, const StringInfoData *request);
+
+/* Send what is queued, as far as that is possible without waiting. */
+extern void connection_flush(Connection *connection);
+
+/* Wait for all replies; false if the deadline passed or the link was lost. */
+extern bool connection_drain(Connection *connection, TimestampTz deadline);
+
+/* Interrupt what the other end is running, over a second connection. */
+extern void connection_cancel(Connection *connection, TimestampTz deadline);
+
+/* Forget the error that failed the remote transaction, after a rollback. */
+extern void connection_clear_error(Connection *connection);
+
+/* Wait for the reply and raise any failure.  Accepts interrupts. */
+extern PGresult *command_result(Command *command);
+
+/* The same for a command that commits, whose outcome a cancel must not hide. */
+extern PGresult *command_outcome(Command *command);
+
+/* Wait for the reply; false if the deadline passed first. */
+extern bool command_wait(Command *command, TimestampTz deadline);
+extern bool command_succeeded(const Command *command);
+
+/* Wait until one of the commands is done.  Accepts interrupts. */
+extern Command *commands_wait_any(List *commands);
+
+#endif

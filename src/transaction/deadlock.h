@@ -1,0 +1,27 @@
+/*
+ * deadlock.h
+ *		Detection of lock waits that form a cycle over several sites.
+ */
+#ifndef DDB_DEADLOCK_H
+#define DDB_DEADLOCK_H
+
+#include "datatype/timestamp.h"
+
+/* The same for every backend that works for one transaction. */
+typedef struct GlobalTransactionId
+{
+	int			origin;			/* site */
+	int			pid;			/* of the backend there */
+	TimestampTz start;			/* by that site's clock */
+} GlobalTransactionId;
+
+/* Reserve shared memory, at preload. */
+extern void deadlock_init(void);
+
+/*
+ * This backend works for "id" until its current transaction ends.  Called for
+ * each request, at the origin and at the site that serves it.
+ */
+extern void deadlock_enlist(const GlobalTransactionId *id);
+
+#endif
