@@ -2,12 +2,47 @@ EXTENSION = ddb
 MODULE_big = ddb
 DATA = ddb--1.0.sql
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
+EXTRA_CLEAN = .build test/log
 
-PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)
+PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -idirafter .build
 SHLIB_LINK_INTERNAL = $(libpq)
 
+# JIT has nothing to inline here, and bitcode would need the server's clang.
+override with_llvm = no
+
+# The targets that install PostgreSQL must also work before it is there.
 PG_CONFIG ?= pg_config
+ifneq ($(filter-out test demo bench,$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error no PGXS found: install PostgreSQL's server headers, or set PG_CONFIG)
+endif
 include $(PGXS)
 
-$(OBJS): $(wildcard src/*.h src/*/*.h)
+# A server built elsewhere may name a compiler and warnings that are not here.
+ifeq ($(shell command -v $(firstword $(CC))),)
+CC = cc
+endif
+ifneq ($(shell $(CC) -Werror -Wmissing-variable-declarations -fsyntax-only -xc /dev/null 2>&1),)
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
+endif
+
+$(OBJS): $(wildcard src/*.h src/*/*.h) .build/server
+endif
+
+# Changes with PG_CONFIG, so that objects for two servers are never mixed.  The
+# empty header stands in for one that glibc dropped and some servers include.
+.build/server: FORCE
+	@mkdir -p .build && touch .build/xlocale.h
+	@$(PG_CONFIG) | cmp -s - $@ || $(PG_CONFIG) >$@
+
+test:
+	@test/run $(TESTS)
+
+demo:
+	@test/demo/run
+
+bench:
+	@test/bench/run $(SECTIONS)
+
+.PHONY: FORCE test demo bench

@@ -1,0 +1,171 @@
+# A PostgreSQL::Test::Cluster that listens on 127.0.0.1 and keeps a session open.
+#
+#	$site->sql($sql), ->attempt($sql)   as in DDB::Session
+#	$site->session(user => ..., dbname => ...)   another session
+#	$site->conninfo                     how other sites reach it
+#	$site->wait_until($query)           polls until the query gives true
+#	$site->crash, ->stop, ->start, ->restart
+
+package DDB::Site;
+
+use strict;
+use warnings FATAL => 'all';
+
+use parent 'PostgreSQL::Test::Cluster';
+
+use Carp;
+use DDB::Session;
+use PostgreSQL::Test::Utils;
+use Time::HiRes qw(sleep time);
+
+$PostgreSQL::Test::Utils::use_unix_sockets = 0;
+$ENV{PGUSER} = 'postgres';    ## no critic (RequireLocalizedPunctuationVars)
+
+my @running;
+
+sub create
+{
+	my ($class, $name, %options) = @_;
+	my $self = $class->new($name);
+
+	$self->_make_data_directory(@{ $options{initdb} // [] });
+	$self->append_conf(
+		'postgresql.conf', qq{
+port = ${\ $self->port}
+max_prepared_transactions = 50
+shared_buffers = 32MB
+timezone = 'UTC'
+jit = off
+} . ($options{conf} // ''));
+	$self->start;
+	push @running, $self;
+	return $self;
+}
+
+# Copying is faster than initdb.  Each name has its own template, so that the
+# servers of one test have different system identifiers.
+sub _make_data_directory
+{
+	my ($self, @arguments) = @_;
+	my $template = join '_',
+	  "$PostgreSQL::Test::Utils::tmp_check/template", $self->name, @arguments;
+
+	return system_or_bail('cp', '-a', $template, $self->data_dir)
+	  if -d $template;
+
+	$self->init(extra =>
+		  [ qw(-U postgres -E UTF8 --locale=C --wal-segsize=1), @arguments ]);
+	system_or_bail('cp', '-a', $self->data_dir, "$template.$$");
+	rename "$template.$$", $template;    # fails if another test was first
+	return;
+}
+
+sub conninfo
+{
+	my ($self, $dbname) = @_;
+
+	return sprintf 'host=%s port=%d user=postgres dbname=%s',
+	  $self->host, $self->port, $dbname // 'postgres';
+}
+
+# The arguments of ddb.create_federation and ddb.add_site, in parentheses.
+sub arguments
+{
+	my ($self) = @_;
+
+	return sprintf q{('%s', '%s')}, $self->name, $self->conninfo;
+}
+
+sub session
+{
+	my ($self, %options) = @_;
+
+	return DDB::Session->new($self, %options);
+}
+
+sub _own_session
+{
+	my ($self) = @_;
+
+	delete $self->{session} if $self->{session} && $self->{session}->is_closed;
+	return $self->{session} //= $self->session;
+}
+
+sub sql
+{
+	my ($self, $sql) = @_;
+
+	return $self->_own_session->sql($sql);
+}
+
+sub attempt
+{
+	my ($self, $sql) = @_;
+
+	return $self->_own_session->attempt($sql);
+}
+
+# Waits until the query gives true at any of the given servers.
+sub wait_until_any
+{
+	my ($query, @sites) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+
+	@sites = grep { defined $_->{_pid} } @running unless @sites;
+	while (time < $deadline)
+	{
+		return 1
+		  if grep { ($_->attempt($query)->{rows}[0] // '') eq 't' } @sites;
+		sleep 0.02;
+	}
+	croak "timed out waiting for: $query";
+}
+
+sub wait_until
+{
+	my ($self, $query) = @_;
+
+	return wait_until_any($query, $self);
+}
+
+sub stop
+{
+	my ($self, @arguments) = @_;
+
+	delete $self->{session};
+	return $self->SUPER::stop(@arguments);
+}
+
+# Also brings back a server that has died by itself.
+sub start
+{
+	my ($self, @arguments) = @_;
+
+	$self->crash;
+	return $self->SUPER::start(@arguments);
+}
+
+sub restart
+{
+	my ($self) = @_;
+
+	$self->stop;
+	return $self->start;
+}
+
+# Stops the server without a checkpoint, unless it is down already.
+sub crash
+{
+	my ($self) = @_;
+
+	return $self->stop('immediate', fail_ok => 1);
+}
+
+sub teardown_node
+{
+	my ($self) = @_;
+
+	return $self->crash;
+}
+
+1;
