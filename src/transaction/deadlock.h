@@ -24,4 +24,10 @@ extern void deadlock_init(void);
  */
 extern void deadlock_enlist(const GlobalTransactionId *id);
 
+/* In the launcher: request the work that is due, and say when to look again. */
+extern TimestampTz deadlock_watch(TimestampTz now);
+
+/* In a worker: cancel the victims that wait at this server. */
+extern bool deadlock_check(void);
+
 #endif

@@ -10,6 +10,7 @@
 #define DDB_DECISION_H
 
 #include "access/xact.h"
+#include "catalog/federation.h"
 
 /* One distributed commit. */
 typedef struct CommitId
@@ -18,15 +19,50 @@ typedef struct CommitId
 	int			origin;
 	uint32		timeline;		/* the origin's */
 	uint64		token;			/* never repeats, also across crashes */
+	SiteSet		participants;	/* known only at the origin */
 } CommitId;
 
-/* Mark the current transaction as undecided, until it ends. */
+/* A row of ddb.decision_catalog. */
+typedef enum DecisionColumn
+{
+	DECISION_TOKEN,
+	DECISION_PARTICIPANTS,
+	DECISION_COLUMNS
+} DecisionColumn;
+
+/* The answers of ddb.commit_outcome. */
+#define OUTCOME_COMMITTED		"committed"
+#define OUTCOME_ABORTED			"aborted"
+#define OUTCOME_RUNNING			"running"
+#define OUTCOME_OTHER_SITE		"other site"
+#define OUTCOME_OTHER_TIMELINE	"other timeline"
+
+/*
+ * Mark the current transaction as undecided, until it ends.  Only the sites
+ * that have written by now may prepare.
+ */
 extern CommitId decision_begin(void);
 
 /* Make the current transaction's own commit the durable decision. */
 extern void decision_record(const CommitId *id);
 
+/*
+ * Every participant has confirmed its COMMIT PREPARED, so the decision can be
+ * dropped without asking them.  Never raises an error.
+ */
+extern void decision_confirmed(const CommitId *id);
+
 /* The name under which "participant" prepares. */
 extern void decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE]);
+
+/* False unless decision_format_gid could have made "gid". */
+extern bool decision_parse_gid(const char *gid, CommitId *id, int *participant);
+
+extern bool decision_is_running(uint64 token);
+
+/* Those of "rows" that are not among the decisions lately confirmed. */
+extern List *decisions_unconfirmed(List *rows, List **confirmed);
+
+extern void decision_init(void);
 
 #endif

@@ -5,6 +5,8 @@
 #ifndef DDB_RECOVERY_H
 #define DDB_RECOVERY_H
 
+#include "datatype/timestamp.h"
+
 /* Reserve shared memory and register the background worker, at preload. */
 extern void recovery_init(void);
 
@@ -13,5 +15,18 @@ extern void recovery_note_participant(void);
 
 /* Have this database's transactions looked at soon.  Never raises an error. */
 extern void recovery_wake(void);
+
+/*
+ * Raise an error while this database holds a prepared transaction that "site"
+ * has yet to decide.  Without that site nobody could, and a later site with the
+ * same number would wrongly call it aborted.
+ */
+extern void recovery_check_settled(int site);
+
+/* In the launcher: request the work that is due, and say when to look again. */
+extern TimestampTz recovery_watch(TimestampTz now);
+
+/* In a worker: false if something is left for a later attempt. */
+extern bool recovery_settle(void);
 
 #endif

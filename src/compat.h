@@ -1,0 +1,146 @@
+/*
+ * compat.h
+ *		All differences between the supported PostgreSQL versions.
+ */
+#ifndef DDB_COMPAT_H
+#define DDB_COMPAT_H
+
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_constraint.h"
+#include "commands/explain.h"
+#include "commands/sequence.h"
+#include "executor/executor.h"
+#include "libpq/libpq.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_relation.h"
+#include "rewrite/rewriteHandler.h"
+#include "storage/latch.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "ddb needs PostgreSQL 15 to 18"
+#endif
+
+/* Changed in 16. */
+#if PG_VERSION_NUM >= 160000
+
+#include "varatt.h"
+
+typedef TU_UpdateIndexes IndexUpdates;
+
+#define needs_index_update(updates) ((updates) != TU_None)
+#define insert_index_entries(info, slot, estate) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, false)
+#define update_index_entries(info, slot, estate, updates) \
+	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, \
+						  (updates) == TU_Summarizing)
+#define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
+#define var_forget_nulling(var) ((var)->varnullingrels = NULL)
+
+/* What a statement asks of a relation. */
+typedef RTEPermissionInfo RelationRights;
+
+#define rights_of_statement(stmt) ((stmt)->permInfos)
+#define rights_of_item(item) ((item)->p_perminfo)
+#define check_parsed_rights(pstate) \
+	ExecCheckPermissions((pstate)->p_rtable, (pstate)->p_rteperminfos, true)
+#define CHECK_PERMS_PARAMETERS List *rtable, List *rights, bool raise
+#define CHECK_PERMS_ARGUMENTS rtable, rights, raise
+
+#else
+
+typedef bool IndexUpdates;
+
+#define needs_index_update(updates) (updates)
+#define insert_index_entries(info, slot, estate) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
+#define update_index_entries(info, slot, estate, updates) \
+	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
+#define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
+#define var_forget_nulling(var) ((void) 0)
+
+typedef RangeTblEntry RelationRights;
+
+#define rights_of_statement(stmt) ((stmt)->rtable)
+#define rights_of_item(item) ((item)->p_rte)
+#define check_parsed_rights(pstate) ExecCheckRTPerms((pstate)->p_rtable, true)
+#define CHECK_PERMS_PARAMETERS List *rtable, bool raise
+#define CHECK_PERMS_ARGUMENTS rtable, raise
+
+#endif
+
+/* Changed in 17. */
+#if PG_VERSION_NUM >= 170000
+#define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
+#define client_has_sent_more() (pq_buffer_remaining_data() > 0)
+#else
+#define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
+#define client_has_sent_more() pq_buffer_has_data()
+#endif
+
+/* Changed in 18. */
+#if PG_VERSION_NUM >= 180000
+
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+
+#define DDB_NORETURN pg_noreturn
+#define begin_index_scan(rel, index, snapshot, nkeys) \
+	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define constraint_is_enforced(form) ((form)->conenforced)
+#define column_is_virtual(attr) ((attr)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+#define column_has_no_nulls(desc, attnum) \
+	(TupleDescCompactAttr(desc, (attnum) - 1)->attnullability == ATTNULLABLE_VALID)
+#define expand_virtual_columns(node, rel) expand_generated_columns_in_expr(node, rel, 1)
+#define var_is_old_or_new(var) ((var)->varreturningtype != VAR_RETURNING_DEFAULT)
+#define rte_is_grouping_step(rte) ((rte)->rtekind == RTE_GROUP)
+#define init_range_table(estate, pstate) \
+	ExecInitRangeTable(estate, (pstate)->p_rtable, (pstate)->p_rteperminfos, \
+					   bms_make_singleton(1))
+
+/* Supply RETURNING's OLD and NEW; either slot may be NULL. */
+static inline void
+set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
+				   TupleTableSlot *new)
+{
+	ProjectionInfo *projection = info->ri_projectReturning;
+	ExprContext *econtext = projection->pi_exprContext;
+
+	econtext->ecxt_oldtuple = old ? old : ExecGetAllNullSlot(estate, info);
+	econtext->ecxt_newtuple = new ? new : ExecGetAllNullSlot(estate, info);
+	projection->pi_state.flags &= ~(EEO_FLAG_OLD_IS_NULL | EEO_FLAG_NEW_IS_NULL);
+	projection->pi_state.flags |=
+		(old ? 0 : EEO_FLAG_OLD_IS_NULL) | (new ? 0 : EEO_FLAG_NEW_IS_NULL);
+}
+
+#else
+
+#define DDB_NORETURN pg_attribute_noreturn()
+#define begin_index_scan(rel, index, snapshot, nkeys) \
+	index_beginscan(rel, index, snapshot, nkeys, 0)
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define constraint_is_enforced(form) true
+#define column_is_virtual(attr) false
+#define column_has_no_nulls(desc, attnum) (TupleDescAttr(desc, (attnum) - 1)->attnotnull)
+#define expand_virtual_columns(node, rel) (node)
+#define var_is_old_or_new(var) false
+#define rte_is_grouping_step(rte) false
+#define set_returning_rows(info, estate, old, new) ((void) 0)
+#if PG_VERSION_NUM >= 160000
+#define init_range_table(estate, pstate) \
+	ExecInitRangeTable(estate, (pstate)->p_rtable, (pstate)->p_rteperminfos)
+#else
+#define init_range_table(estate, pstate) ExecInitRangeTable(estate, (pstate)->p_rtable)
+#endif
+
+#endif
+
+#endif

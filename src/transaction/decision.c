@@ -1,0 +1,241 @@
+/*
+ * decision.c
+ *		The names of prepared transactions, and the record of their outcome.
+ */
+#include "postgres.h"
+
+#include <inttypes.h>
+
+#include "access/xlog.h"
+#include "catalog/catalog.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "tcop/utility.h"
+#include "transaction/decision.h"
+#include "transaction/launcher.h"
+#include "transaction/participant.h"
+#include "transaction/shared_area.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/timestamp.h"
+
+/* Federation, origin, timeline, token and participant. */
+#define GID_FORMAT "ddb_%" PRIx64 "_%u_%u_%" PRIx64 "_%u"
+
+/* PostgreSQL's own advisory locks use 1 and 2, so users cannot take ours. */
+#define TOKEN_LOCK_CLASS 0xddb
+
+#define SWEEP_DELAY_MS 5000
+#define CONFIRMED_TOKENS 1024
+
+/*
+ * The latest decisions that every participant has carried out.  It only saves
+ * the sweep a question, so old entries are simply overwritten.
+ */
+typedef struct Confirmations
+{
+	uint64		count;
+	uint64		tokens[CONFIRMED_TOKENS];
+} Confirmations;
+
+static Size
+confirmations_size(void)
+{
+	return sizeof(Confirmations);
+}
+
+static SharedArea area = {"ddb confirmations", confirmations_size};
+
+void
+decision_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+static LOCKTAG
+token_lock(uint64 token)
+{
+	LOCKTAG		tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (token >> 32),
+						 (uint32) token, TOKEN_LOCK_CLASS);
+	return tag;
+}
+
+CommitId
+decision_begin(void)
+{
+	const Federation *federation = federation_require();
+	CommitId	id;
+	LOCKTAG		tag;
+
+	PreventCommandDuringRecovery("a commit at several sites");
+
+	id.federation = federation->id;
+	id.origin = federation->local;
+	id.timeline = GetWALInsertionTimeLine();
+	id.participants = participants_writing();
+
+	/* A counter, an xid too, could repeat what a crash kept from the disk. */
+	if (!pg_strong_random(&id.token, sizeof(id.token)))
+		ereport(ERROR,
+				errcode(ERRCODE_INTERNAL_ERROR),
+				errmsg("could not generate a random commit token"));
+
+	tag = token_lock(id.token);
+	LockAcquire(&tag, ExclusiveLock, false, false);
+	return id;
+}
+
+bool
+decision_is_running(uint64 token)
+{
+	LOCKTAG		tag = token_lock(token);
+
+	if (LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(&tag, ShareLock, false);
+	return false;
+}
+
+void
+decision_record(const CommitId *id)
+{
+	Datum		values[DECISION_COLUMNS];
+
+	values[DECISION_TOKEN] = UInt64GetDatum(id->token);
+	values[DECISION_PARTICIPANTS] = UInt64GetDatum(id->participants);
+	catalog_insert(CATALOG_DECISION, values, NULL);
+
+	/* Participants act on the decision, so no crash or failover may lose it. */
+	if (synchronous_commit < SYNCHRONOUS_COMMIT_ON)
+		set_config_option("synchronous_commit", "on", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_LOCAL, true, 0, false);
+
+	launcher_request(MyDatabaseId, JOB_SWEEP,
+					 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SWEEP_DELAY_MS));
+}
+
+void
+decision_confirmed(const CommitId *id)
+{
+	Confirmations *confirmations = area.memory;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	confirmations->tokens[confirmations->count++ % CONFIRMED_TOKENS] = id->token;
+	LWLockRelease(area.lock);
+}
+
+static int
+compare_tokens(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(uint64));
+}
+
+List *
+decisions_unconfirmed(List *rows, List **confirmed)
+{
+	Confirmations copy;
+	size_t		count;
+	List	   *unconfirmed = NIL;
+	ListCell   *cell;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	copy = *(Confirmations *) area.memory;
+	LWLockRelease(area.lock);
+
+	count = Min(copy.count, CONFIRMED_TOKENS);
+	qsort(copy.tokens, count, sizeof(uint64), compare_tokens);
+
+	*confirmed = NIL;
+	foreach(cell, rows)
+	{
+		CatalogRow *row = lfirst(cell);
+		uint64		token = DatumGetUInt64(row->values[DECISION_TOKEN]);
+
+		if (bsearch(&token, copy.tokens, count, sizeof(uint64), compare_tokens))
+			*confirmed = lappend(*confirmed, row);
+		else
+			unconfirmed = lappend(unconfirmed, row);
+	}
+	return unconfirmed;
+}
+
+void
+decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE])
+{
+	snprintf(gid, GIDSIZE, GID_FORMAT, (uint64_t) id->federation, id->origin,
+			 id->timeline, (uint64_t) id->token, participant);
+}
+
+bool
+decision_parse_gid(const char *gid, CommitId *id, int *participant)
+{
+	uint64_t	federation;
+	uint64_t	token;
+	unsigned int origin;
+	unsigned int timeline;
+	unsigned int site;
+	char		canonical[GIDSIZE];
+
+	if (sscanf(gid, GID_FORMAT, &federation, &origin, &timeline, &token, &site) != 5 ||
+		origin >= MAX_SITES || site >= MAX_SITES)
+		return false;
+
+	*id = (CommitId) {federation, origin, timeline, token};
+	*participant = site;
+	decision_format_gid(id, site, canonical);
+	return strcmp(gid, canonical) == 0;
+}
+
+/* Does this database speak for that site?  A standby may be behind it. */
+static bool
+is_site(uint64 federation_id, int site)
+{
+	const Federation *federation = federation_get();
+
+	return federation != NULL && federation->id == federation_id &&
+		federation->local == site && !RecoveryInProgress();
+}
+
+PG_FUNCTION_INFO_V1(ddb_is_site);
+Datum
+ddb_is_site(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(is_site(PG_GETARG_INT64(0), PG_GETARG_INT32(1)));
+}
+
+static const char *
+commit_outcome(const CommitId *id)
+{
+	if (!is_site(id->federation, id->origin))
+		return OUTCOME_OTHER_SITE;
+
+	/* In the other order, it could commit between the two questions. */
+	if (decision_is_running(id->token))
+		return OUTCOME_RUNNING;
+	if (catalog_read(CATALOG_DECISION, UInt64GetDatum(id->token)) != NIL)
+		return OUTCOME_COMMITTED;
+
+	/* The old primary may have committed it, and told some participants. */
+	if (id->timeline != GetWALInsertionTimeLine())
+		return OUTCOME_OTHER_TIMELINE;
+	return OUTCOME_ABORTED;
+}
+
+PG_FUNCTION_INFO_V1(ddb_commit_outcome);
+Datum
+ddb_commit_outcome(PG_FUNCTION_ARGS)
+{
+	char	   *gid = text_to_cstring(PG_GETARG_TEXT_PP(0));
+	CommitId	id;
+	int			participant;
+
+	if (!decision_parse_gid(gid, &id, &participant))
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" is not the name of a transaction prepared by ddb", gid));
+
+	PG_RETURN_TEXT_P(cstring_to_text(commit_outcome(&id)));
+}

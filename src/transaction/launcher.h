@@ -1,0 +1,32 @@
+/*
+ * launcher.h
+ *		Background jobs, each run by a short-lived worker in its database.
+ *
+ * No worker stays behind in an idle database, so any number of databases share
+ * a few worker slots, and can be dropped or copied.
+ */
+#ifndef DDB_LAUNCHER_H
+#define DDB_LAUNCHER_H
+
+#include "datatype/timestamp.h"
+
+typedef enum Job
+{
+	JOB_DEADLOCK,				/* deadlock_check */
+	JOB_SETTLE,					/* recovery_settle */
+	JOB_SWEEP,					/* sweep_decisions */
+	JOB_COUNT
+} Job;
+
+extern void launcher_init(void);
+
+/* Have "job" run at "due" or sooner, and until it succeeds.  Raises no error. */
+extern void launcher_request(Oid database, Job job, TimestampTz due);
+
+/* In a worker: has its job come due again?  If so, this worker takes it on. */
+extern bool worker_renew(void);
+
+/* In a worker: is it time to stop waiting for silent sites? */
+extern bool worker_is_out_of_time(void);
+
+#endif

@@ -1,0 +1,414 @@
+/*
+ * recovery.c
+ *		Settling of transactions in doubt, in the background.
+ *
+ * The launcher notices transactions that stay prepared.  A worker then asks
+ * their origins for the outcome, again and again until it has one.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
+#include "transaction/decision.h"
+#include "transaction/inquiry.h"
+#include "transaction/launcher.h"
+#include "transaction/recovery.h"
+#include "transaction/shared_area.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+/* A commit that takes longer than this may have lost its origin. */
+#define WATCH_INTERVAL_MS 500
+
+/* One of ddb's prepared transactions in this database. */
+typedef struct Prepared
+{
+	TransactionId xid;
+	char	   *gid;
+	CommitId	id;
+	int			participant;
+	TimestampTz since;
+} Prepared;
+
+/* Why a transaction is in doubt.  There is one for each of PreparedXactProcs. */
+typedef struct Doubt
+{
+	TransactionId xid;
+	char		reason[256];
+} Doubt;
+
+static Size
+doubts_size(void)
+{
+	return sizeof(Doubt) * Max(max_prepared_xacts, 1);
+}
+
+static SharedArea area = {"ddb doubts", doubts_size};
+
+void
+recovery_init(void)
+{
+	shared_area_reserve(&area);
+	decision_init();
+	launcher_init();
+}
+
+/*
+ * The transaction that is prepared in a slot, if any.  This needs no database,
+ * unlike pg_prepared_xacts.  A free slot keeps its last xid, but is no longer in
+ * the process array.  The caller holds ProcArrayLock.
+ */
+static TransactionId
+prepared_in_slot(int slot, Oid *database)
+{
+	PGPROC	   *proc = &PreparedXactProcs[slot];
+	TransactionId xid = proc->xid;
+
+	*database = proc->databaseId;
+	return ProcGlobal->xids[proc->pgxactoff] == xid ? xid : InvalidTransactionId;
+}
+
+static bool
+database_has_prepared(void)
+{
+	bool		found = false;
+
+	LWLockAcquire(ProcArrayLock, LW_SHARED);
+	for (int slot = 0; slot < max_prepared_xacts && !found; slot++)
+	{
+		Oid			database;
+
+		found = TransactionIdIsValid(prepared_in_slot(slot, &database)) &&
+			database == MyDatabaseId;
+	}
+	LWLockRelease(ProcArrayLock);
+	return found;
+}
+
+void
+recovery_wake(void)
+{
+	if (database_has_prepared())
+		launcher_request(MyDatabaseId, JOB_SETTLE, GetCurrentTimestamp());
+}
+
+static void
+wake_at_exit(int code, Datum argument)
+{
+	recovery_wake();
+}
+
+void
+recovery_note_participant(void)
+{
+	static bool is_noted;
+
+	if (!is_noted)
+		before_shmem_exit(wake_at_exit, 0);
+	is_noted = true;
+}
+
+/*
+ * Request a worker, once, for each transaction that was already prepared at the
+ * last look.  At the first look that is all of them.
+ */
+TimestampTz
+recovery_watch(TimestampTz now)
+{
+	static TimestampTz next_look;
+	static struct Sighting
+	{
+		TransactionId xid;
+		bool		is_requested;
+	}		   *sightings;
+	bool		is_first = sightings == NULL;
+	List	   *databases = NIL;
+	ListCell   *cell;
+
+	/* The second test is for a clock that was set back. */
+	if (now < next_look && !TimestampDifferenceExceeds(now, next_look, WATCH_INTERVAL_MS + 1))
+		return next_look;
+	if (is_first)
+		sightings = MemoryContextAllocZero(TopMemoryContext, sizeof(*sightings) * max_prepared_xacts);
+
+	LWLockAcquire(ProcArrayLock, LW_SHARED);
+	for (int slot = 0; slot < max_prepared_xacts; slot++)
+	{
+		struct Sighting *last = &sightings[slot];
+		Oid			database;
+		TransactionId xid = prepared_in_slot(slot, &database);
+		bool		lingers = TransactionIdIsValid(xid) && (is_first || xid == last->xid);
+
+		if (lingers && !last->is_requested)
+			databases = list_append_unique_oid(databases, database);
+		last->xid = xid;
+		last->is_requested = lingers;
+	}
+	LWLockRelease(ProcArrayLock);
+
+	foreach(cell, databases)
+		launcher_request(lfirst_oid(cell), JOB_SETTLE, now);
+
+	next_look = TimestampTzPlusMilliseconds(now, WATCH_INTERVAL_MS);
+	return next_look;
+}
+
+static Datum
+column_value(uint64 row, int column)
+{
+	bool		isnull;
+
+	return SPI_getbinval(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, column, &isnull);
+}
+
+static List *
+list_prepared(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List	   *list = NIL;
+
+	SPI_connect();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (SPI_execute("SELECT dbid, transaction, gid, prepared FROM pg_catalog.pg_prepared_xact()",
+					true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not list the prepared transactions");
+
+	MemoryContextSwitchTo(caller);
+	for (uint64 row = 0; row < SPI_processed; row++)
+	{
+		Prepared   *prepared = palloc(sizeof(Prepared));
+
+		prepared->xid = DatumGetTransactionId(column_value(row, 2));
+		prepared->gid = TextDatumGetCString(column_value(row, 3));
+		prepared->since = DatumGetTimestampTz(column_value(row, 4));
+		if (DatumGetObjectId(column_value(row, 1)) == MyDatabaseId &&
+			decision_parse_gid(prepared->gid, &prepared->id, &prepared->participant))
+			list = lappend(list, prepared);
+	}
+
+	PopActiveSnapshot();
+	SPI_finish();
+	return list;
+}
+
+/* NO_SITE unless it was prepared for this site, by a site that we know. */
+static int
+known_origin(const Prepared *prepared)
+{
+	const Federation *federation = federation_get();
+
+	if (federation == NULL || federation->id != prepared->id.federation ||
+		federation->local != prepared->participant ||
+		!SITE_IN(prepared->id.origin, other_sites()))
+		return NO_SITE;
+	return prepared->id.origin;
+}
+
+/* NULL if it is no longer prepared.  Use it under the area's lock. */
+static Doubt *
+find_doubt(const Prepared *prepared)
+{
+	for (int slot = 0; slot < max_prepared_xacts && area.memory != NULL; slot++)
+		if (PreparedXactProcs[slot].xid == prepared->xid)
+			return (Doubt *) area.memory + slot;
+	return NULL;
+}
+
+/* NULL if nothing is known to be wrong. */
+static const char *
+reason_for_doubt(const Prepared *prepared)
+{
+	Doubt	   *doubt = find_doubt(prepared);
+	char	   *reason = NULL;
+
+	if (known_origin(prepared) == NO_SITE)
+		return "the origin is not a known site";
+	if (doubt == NULL)
+		return NULL;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	if (doubt->xid == prepared->xid && doubt->reason[0] != '\0')
+		reason = pstrdup(doubt->reason);
+	LWLockRelease(area.lock);
+	return reason;
+}
+
+/* An empty "reason" ends the doubt.  Only its beginning is logged. */
+static void
+set_doubt(const Prepared *prepared, const char *reason)
+{
+	Doubt	   *doubt = find_doubt(prepared);
+
+	if (doubt == NULL)
+		return;
+	if (reason[0] != '\0' && reason_for_doubt(prepared) == NULL)
+		ereport(LOG, errmsg("prepared transaction \"%s\" from site \"%s\" is in doubt: %s",
+							prepared->gid, site_name(prepared->id.origin), reason));
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	doubt->xid = prepared->xid;
+	strlcpy(doubt->reason, reason,
+			pg_mbcliplen(reason, strlen(reason), sizeof(doubt->reason) - 1) + 1);
+	LWLockRelease(area.lock);
+}
+
+static void
+finish(const Prepared *prepared, bool commit)
+{
+	FinishPreparedTransaction(prepared->gid, commit);
+	ereport(LOG, errmsg("prepared transaction \"%s\" was %s, as site \"%s\" decided",
+						prepared->gid, commit ? "committed" : "rolled back",
+						site_name(prepared->id.origin)));
+}
+
+/* Act on what the origin answered.  It may have been asked about others only. */
+static void
+apply_answer(const Prepared *prepared)
+{
+	PGresult   *rows = inquiry_rows(prepared->id.origin);
+
+	if (rows == NULL)
+		set_doubt(prepared, psprintf("could not ask the origin: %s",
+									 inquiry_failure(prepared->id.origin)));
+
+	for (int i = 0; i < PQntuples(rows); i++)
+	{
+		const char *outcome = PQgetvalue(rows, i, 1);
+
+		if (strcmp(PQgetvalue(rows, i, 0), prepared->gid) != 0)
+			continue;
+
+		if (strcmp(outcome, OUTCOME_COMMITTED) == 0)
+			finish(prepared, true);
+		else if (strcmp(outcome, OUTCOME_ABORTED) == 0)
+			finish(prepared, false);
+		else if (strcmp(outcome, OUTCOME_RUNNING) == 0)
+			set_doubt(prepared, "");
+		else if (strcmp(outcome, OUTCOME_OTHER_TIMELINE) == 0)
+			set_doubt(prepared, "the origin is on another timeline, and may have lost its decision");
+		else
+			set_doubt(prepared, "the origin's address leads to a standby or to another database");
+	}
+}
+
+static void
+ask_origins(List *list)
+{
+	foreach_site(site, other_sites())
+	{
+		StringInfoData gids;
+		ListCell   *cell;
+
+		initStringInfo(&gids);
+		foreach(cell, list)
+		{
+			Prepared   *prepared = lfirst(cell);
+
+			if (known_origin(prepared) == site)
+				appendStringInfo(&gids, "%s(%s)", gids.len > 0 ? ", " : "",
+								 quote_literal_cstr(prepared->gid));
+		}
+		if (gids.len > 0)
+			inquiry_send(SITE_BIT(site),
+						 psprintf("SELECT gid, ddb.commit_outcome(gid) FROM (VALUES %s) prepared (gid)",
+								  gids.data));
+	}
+}
+
+/* Those that an origin could settle for us. */
+static List *
+list_unsettled(void)
+{
+	List	   *list = list_prepared();
+	ListCell   *cell;
+
+	foreach(cell, list)
+	{
+		if (known_origin(lfirst(cell)) == NO_SITE)
+			list = foreach_delete_current(list, cell);
+	}
+	return list;
+}
+
+bool
+recovery_settle(void)
+{
+	if (federation_get() == NULL)
+		return true;
+
+	ask_origins(list_unsettled());
+	while (inquiries_open != 0)
+	{
+		SiteSet		done = inquiries_wait(inquiries_open);
+		ListCell   *cell;
+
+		/* Look afresh: the origin may have finished some before it answered. */
+		List	   *list = list_unsettled();
+
+		foreach(cell, list)
+		{
+			if (SITE_IN(known_origin(lfirst(cell)), done))
+				apply_answer(lfirst(cell));
+		}
+
+		/* One silent origin must not put off the next attempt at the others. */
+		if (inquiries_open != 0 && worker_renew())
+			ask_origins(list_unsettled());
+	}
+	return list_unsettled() == NIL;
+}
+
+void
+recovery_check_settled(int site)
+{
+	List	   *list = list_prepared();
+	ListCell   *cell;
+
+	foreach(cell, list)
+	{
+		Prepared   *prepared = lfirst(cell);
+
+		if (known_origin(prepared) == site)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("site \"%s\" holds a transaction that site \"%s\" has yet to settle",
+						   site_name(local_site()), site_name(site)),
+					errdetail("It is prepared as \"%s\".", prepared->gid),
+					errhint("If site \"%s\" is gone for good, use COMMIT PREPARED or ROLLBACK PREPARED, the same at every site.",
+							site_name(site)));
+	}
+}
+
+PG_FUNCTION_INFO_V1(ddb_prepared_transactions);
+Datum
+ddb_prepared_transactions(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	List	   *list = list_prepared();
+	ListCell   *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, list)
+	{
+		Prepared   *prepared = lfirst(cell);
+		int			origin = known_origin(prepared);
+		const char *reason = reason_for_doubt(prepared);
+		bool		isnull[] = {false, origin == NO_SITE, false, reason == NULL};
+		Datum		values[] = {
+			CStringGetTextDatum(prepared->gid),
+			CStringGetTextDatum(origin == NO_SITE ? "" : site_name(origin)),
+			TimestampTzGetDatum(prepared->since),
+			CStringGetTextDatum(reason ? reason : "")
+		};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,11 @@
+/*
+ * sweep.h
+ *		Removal of decisions that no participant can still ask for.
+ */
+#ifndef DDB_SWEEP_H
+#define DDB_SWEEP_H
+
+/* In a worker: false if something is left for a later attempt. */
+extern bool sweep_decisions(void);
+
+#endif
