@@ -11,8 +11,9 @@ SHLIB_LINK_INTERNAL = $(libpq)
 override with_llvm = no
 
 # The targets that install PostgreSQL must also work before it is there.
+TASKS = test demo bench lint format
 PG_CONFIG ?= pg_config
-ifneq ($(filter-out test demo bench,$(or $(MAKECMDGOALS),all)),)
+ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(wildcard $(PGXS)),)
 $(error no PGXS found: install PostgreSQL's server headers, or set PG_CONFIG)
@@ -45,4 +46,7 @@ demo:
 bench:
 	@test/bench/run $(SECTIONS)
 
-.PHONY: FORCE test demo bench
+lint format:
+	@.ci/$@
+
+.PHONY: FORCE $(TASKS)

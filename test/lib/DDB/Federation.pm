@@ -35,7 +35,7 @@ use Test::More;
 
 our @EXPORT = qw(
   start_site start_sites federate start_federation start_oracle
-  on_both same_answer same_result fails_with is_sound
+  on_both same_answer same_answers same_result fails_with is_sound is_stored
 );
 
 my $oracle;
@@ -50,8 +50,7 @@ sub start_site
 	my $site = DDB::Site->create(
 		$name,
 		initdb => $options{initdb},
-		conf => "shared_preload_libraries = 'ddb'\n"
-		  . ($options{conf} // ''));
+		conf => "shared_preload_libraries = 'ddb'\n" . ($options{conf} // ''));
 
 	$site->sql('CREATE EXTENSION ddb') if $options{extension} // 1;
 	return $site;
@@ -138,8 +137,20 @@ sub same_answer
 	my ($site, $sql, $name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
-	return same_result($site->attempt($sql), $oracle->attempt($sql),
+	return same_result(
+		$site->attempt($sql),
+		$oracle->attempt($sql),
 		$sql, $name // _test_name($site, $sql));
+}
+
+# The same for each statement of a script.  Each ends its line with a semicolon.
+sub same_answers
+{
+	my ($site, $script) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	same_answer($site, $_) foreach $script =~ /\s*(.+?);$/gms;
+	return;
 }
 
 # "sqlstate" may be a class, such as '08'.  "pattern", if given, must match the
@@ -164,10 +175,25 @@ sub is_sound
 	my ($site, @tables) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	my $result =
-	  $site->attempt(join '', map { "SELECT * FROM ddb.verify('$_');" } @tables);
+	  $site->attempt(join '',
+		map { "SELECT * FROM ddb.verify('$_');" } @tables);
 
 	return is(join("\n", @{ $result->{rows} }) . $result->{messages},
 		'', $site->name . ": verify @tables");
+}
+
+# Asserts how many rows each of the sites holds in its own heap.
+sub is_stored
+{
+	my ($sites, $table, $counts, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my @stored = map {
+		$_->sql(
+			"CREATE EXTENSION IF NOT EXISTS pgstattuple;
+			SELECT tuple_count FROM pgstattuple('$table')")
+	} @$sites;
+
+	return is("@stored", "@$counts", $name);
 }
 
 1;

@@ -4,6 +4,7 @@
 #	$session->attempt($sql)   a result, whatever happens
 #	$session->start($sql)     sends without waiting
 #	$session->wait_until_blocked   until someone, anywhere, waits for a lock
+#	$session->is_ready        would finish return at once?
 #	$session->finish          the result of what was started
 #	$session->quit
 #
@@ -36,8 +37,7 @@ sub new
 	my $self = bless { name => $site->name, in => '', out => '', err => '' },
 	  $class;
 
-	$self->{timer} =
-	  IPC::Run::timer($PostgreSQL::Test::Utils::timeout_default);
+	$self->{timer} = IPC::Run::timer($PostgreSQL::Test::Utils::timeout_default);
 	$self->{psql} = IPC::Run::start(
 		[ qw(psql -XAtqw -v VERBOSITY=verbose -P null=NULL -d), $conninfo ],
 		\$self->{in}, \$self->{out}, \$self->{err}, $self->{timer});
@@ -86,12 +86,26 @@ sub start
 	return;
 }
 
+sub _has_result
+{
+	my ($self) = @_;
+
+	return $self->{err} =~ /$marker\n/ && $self->{out} =~ /$marker.*\n/;
+}
+
+sub is_ready
+{
+	my ($self) = @_;
+
+	$self->{psql}->pump_nb if $self->{psql};
+	return $self->is_closed || !$self->{psql}->pumpable || $self->_has_result;
+}
+
 sub finish
 {
 	my ($self) = @_;
 
-	$self->_pump_until(
-		sub { $self->{err} =~ /$marker\n/ && $self->{out} =~ /$marker.*\n/ });
+	$self->_pump_until(sub { $self->_has_result });
 
 	my ($rows, $count) = split /$marker (.*)\n/, $self->{out};
 	my $messages = $self->{err} =~ s/^(?:$marker|LOCATION: .*)\n//gmr;
