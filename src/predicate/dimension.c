@@ -169,7 +169,7 @@ dimension_add(PredicateSet *set, Expr *expr, Oid collation)
 	caller = MemoryContextSwitchTo(set->context);
 	dimension = palloc0(sizeof(Dimension));
 	dimension->id = list_length(set->dimensions);
-	dimension->expr = (Expr *) with_plain_vars((Node *) expr, NULL);
+	dimension->expr = copyObjectImpl(with_plain_vars((Node *) expr, NULL));
 	dimension->columns = columns_used_by(expr);
 	ordering_init(&dimension->order, exprType((Node *) expr), collation);
 	set->dimensions = lappend(set->dimensions, dimension);
