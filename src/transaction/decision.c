@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 #include "access/xlog.h"
-#include "catalog/catalog.h"
+#include "catalog/store.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "storage/lock.h"

@@ -13,39 +13,57 @@
 
 #define MOMENT_MS 100
 
-/* How long to attend to one connection before the next. */
-#define TURN_MS 2
+typedef struct Inquiry
+{
+	Connection *connection;
+	const char *unsent;			/* the question, until the connection is open */
+	Command    *command;
+} Inquiry;
 
 SiteSet		inquiries_open;
 
-static Connection *connections[MAX_SITES];
-static Command *questions[MAX_SITES];
-
-static Connection *
-connect_to(int site)
-{
-	if (connections[site] != NULL && connection_is_lost(connections[site]))
-	{
-		connection_close(connections[site]);
-		connections[site] = NULL;
-	}
-	if (connections[site] == NULL)
-		connections[site] = connection_open(site_name(site), site_options(site));
-	return connections[site];
-}
+static Inquiry inquiries[MAX_SITES];
 
 void
 inquiry_send(SiteSet sites, const char *sql)
 {
 	foreach_site(site, sites & ~inquiries_open)
-		questions[site] = connection_query(connect_to(site), sql, 0, NULL);
+	{
+		Inquiry    *inquiry = &inquiries[site];
+
+		if (inquiry->connection != NULL && connection_is_lost(inquiry->connection))
+		{
+			connection_close(inquiry->connection);
+			inquiry->connection = NULL;
+		}
+		if (inquiry->connection == NULL)
+			inquiry->connection = connection_open(site_name(site), site_options(site));
+		inquiry->unsent = sql;
+	}
 	inquiries_open |= sites;
 }
 
 void
 inquiry_post(int site, const char *sql)
 {
-	connection_post(connect_to(site), sql);
+	(void) connection_query(inquiries[site].connection, sql, 0, NULL);
+}
+
+/* True once it is done. */
+static bool
+advance(Inquiry *inquiry)
+{
+	Connection *connection = inquiry->connection;
+
+	if (worker_is_out_of_time())
+		connection_abandon(connection);
+	if (inquiry->unsent != NULL &&
+		(connection_is_alive(connection) || connection_is_lost(connection)))
+	{
+		inquiry->command = connection_query(connection, inquiry->unsent, 0, NULL);
+		inquiry->unsent = NULL;
+	}
+	return inquiry->unsent == NULL && inquiry->command->connection == NULL;
 }
 
 SiteSet
@@ -53,22 +71,21 @@ inquiries_wait(SiteSet sites)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MOMENT_MS);
 	SiteSet		awaited = sites & inquiries_open;
-	SiteSet		done = worker_is_out_of_time() ? awaited : 0;
+	SiteSet		done = 0;
 
 	/* Do not hold back vacuum meanwhile. */
 	InvalidateCatalogSnapshot();
 
-	while (done != awaited && GetCurrentTimestamp() < deadline)
+	do
 	{
+		CHECK_FOR_INTERRUPTS();
 		foreach_site(site, awaited & ~done)
 		{
-			TimestampTz turn = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TURN_MS);
-
-			if (command_wait(questions[site], turn))
+			if (advance(&inquiries[site]))
 				done |= SITE_BIT(site);
 		}
-		CHECK_FOR_INTERRUPTS();
-	}
+	} while (done != awaited && wait_for_activity(deadline));
+
 	inquiries_open &= ~done;
 	return done;
 }
@@ -76,16 +93,16 @@ inquiries_wait(SiteSet sites)
 PGresult *
 inquiry_rows(int site)
 {
-	return command_succeeded(questions[site]) ? questions[site]->result : NULL;
+	Command    *command = inquiries[site].command;
+
+	return command_succeeded(command) ? command->result : NULL;
 }
 
 const char *
 inquiry_failure(int site)
 {
-	Command    *question = questions[site];
-	const char *message = question->failure;
+	Command    *command = inquiries[site].command;
+	const char *message = command->error ? command->error->message : command->failure;
 
-	if (question->result != NULL)
-		message = PQresultErrorField(question->result, PG_DIAG_MESSAGE_PRIMARY);
-	return message ? pnstrdup(message, strcspn(message, "\n")) : "no answer";
+	return pnstrdup(message, strcspn(message, "\n"));
 }

@@ -27,7 +27,7 @@ extern SiteSet inquiries_wait(SiteSet sites);
 extern PGresult *inquiry_rows(int site);
 extern const char *inquiry_failure(int site);
 
-/* Run "sql" ahead of the site's next question, whatever comes of it. */
+/* At a site that has just answered, run "sql", whatever comes of it. */
 extern void inquiry_post(int site, const char *sql);
 
 #endif

@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/catalog.h"
+#include "catalog/store.h"
 #include "transaction/decision.h"
 #include "transaction/inquiry.h"
 #include "transaction/sweep.h"
