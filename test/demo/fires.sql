@@ -1,4 +1,3 @@
-\echo
 -- 1. At london: each city keeps its own fires, and London a copy of every arson.
 CREATE TABLE fire (
     id      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -12,7 +11,7 @@ SELECT ddb.distribute('fire',
     ddb.fragment('man_other', '{manchester}',        $$city = 'Manchester' AND NOT arson$$),
     ddb.fragment('edi_arson', '{edinburgh,london}',  $$city = 'Edinburgh' AND arson$$),
     ddb.fragment('edi_other', '{edinburgh}',         $$city = 'Edinburgh' AND NOT arson$$),
-    ddb.fragment('elsewhere', '{london}')) \gset
+    ddb.fragment('elsewhere', '{london}'));
 INSERT INTO fire (city, street, arson, damage)
 SELECT city, n || ' Station Road', n % 12 = 0, 500 + n * n * length(city) % 9973
 FROM unnest('{London,Manchester,Edinburgh}'::text[]) city, generate_series(1, 1000) n;

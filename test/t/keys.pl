@@ -1,0 +1,168 @@
+# Primary, unique and foreign keys hold across sites.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use Test::More;
+
+my @sites = start_federation();
+my ($london, $manchester, $edinburgh) = @sites;
+start_oracle();
+
+# Column "site" says where a row is, and is part of no key.
+sub create_spread
+{
+	my ($table, $columns) = @_;
+
+	on_both($london, "CREATE TABLE $table (site int, $columns)");
+	return $london->sql(
+		"SELECT ddb.distribute('$table', ddb.fragment('l', '{london}', 'site = 0'),
+			ddb.fragment('m', '{manchester,london}', 'site = 1'), ddb.fragment('e', '{edinburgh}'))"
+	);
+}
+
+on_both(
+	$london,
+	'CREATE TABLE member (site int, id int PRIMARY KEY, email text, card int UNIQUE NULLS NOT DISTINCT,
+		club int, locker int, UNIQUE (club, locker));
+	CREATE UNIQUE INDEX member_email ON member (lower(email)) WHERE club > 0');
+$london->sql(q{SELECT ddb.distribute_by_hash('member', 'site')});
+create_spread('seat',
+	'number int UNIQUE DEFERRABLE, ticket int UNIQUE DEFERRABLE INITIALLY DEFERRED'
+);
+
+foreach my $site (@sites)
+{
+	same_answers($site, <<'SQL');
+INSERT INTO member SELECT n, n, 'M' || n, n, n % 2, n FROM generate_series(1, 12) n;
+INSERT INTO member SELECT n, 1, NULL, 100 + n FROM generate_series(20, 20) n;
+INSERT INTO member SELECT n, 50, NULL, 100 + n FROM generate_series(1, 2) n;
+INSERT INTO member SELECT n, 50 + n, NULL, 100 + n, 7, NULL FROM generate_series(1, 6) n;
+INSERT INTO member VALUES (1, 60, NULL, NULL);
+INSERT INTO member VALUES (2, 61, NULL, NULL);
+INSERT INTO member VALUES (3, 61, NULL, NULL);
+INSERT INTO member VALUES (4, 62, 'm1', 62, 1);
+INSERT INTO member VALUES (5, 62, 'm1', 62, 1);
+INSERT INTO member VALUES (4, 62, 'm1', 62, 0);
+INSERT INTO member VALUES (4, 63, 'm2', 63, 1);
+UPDATE member SET club = 1 WHERE id = 62;
+UPDATE member SET id = 2 WHERE id = 3;
+UPDATE member SET locker = 1 WHERE id = 7;
+UPDATE member SET id = id + 1000, site = site + 1;
+UPDATE member SET site = site + 1;
+TABLE member;
+DELETE FROM member;
+INSERT INTO seat VALUES (0, 1, 1), (1, 2, 2), (2, 3, 3);
+UPDATE seat SET number = number + 1;
+UPDATE seat SET number = 2 WHERE site = 2;
+UPDATE seat SET ticket = 1 WHERE site = 2;
+BEGIN;
+UPDATE seat SET ticket = 1 WHERE site = 2;
+UPDATE seat SET ticket = 3 WHERE site = 0;
+COMMIT;
+BEGIN;
+INSERT INTO seat VALUES (2, 9, 2);
+COMMIT;
+BEGIN;
+SET CONSTRAINTS ALL DEFERRED;
+INSERT INTO seat VALUES (2, 2, 8);
+SET CONSTRAINTS ALL IMMEDIATE;
+ROLLBACK;
+TABLE seat;
+DELETE FROM seat;
+SQL
+}
+
+$london->sql('INSERT INTO member VALUES (1, 1, NULL, 1)');
+fails_with($manchester,
+	"COPY member (site, id, card) FROM STDIN;\n$_\t1\t2\n\\.",
+	'23505', qr/"member_pkey".*\(id\)=\(1\)/s)
+  foreach 2 .. 4;
+
+foreach
+  my $action ('NO ACTION', 'RESTRICT', 'CASCADE', 'SET NULL', 'SET DEFAULT')
+{
+	my $suffix = lc $action =~ s/ /_/r;
+
+	create_spread("parent_$suffix", 'id int PRIMARY KEY');
+	create_spread("child_$suffix",
+		"parent int DEFAULT 9 REFERENCES parent_$suffix ON DELETE $action ON UPDATE $action"
+	);
+	same_answers($_, <<"SQL") foreach @sites;
+INSERT INTO parent_$suffix SELECT n % 3, n FROM generate_series(1, 9) n;
+INSERT INTO child_$suffix SELECT s, p FROM generate_series(0, 2) s, generate_series(1, 6) p WHERE s <> p % 3;
+INSERT INTO child_$suffix VALUES (2, NULL);
+INSERT INTO child_$suffix VALUES (2, 99);
+UPDATE child_$suffix SET parent = 99 WHERE site = 1;
+UPDATE parent_$suffix SET site = (site + 1) % 3 WHERE id < 3;
+UPDATE parent_$suffix SET id = id;
+UPDATE parent_$suffix SET id = id + 10 WHERE id IN (2, 3);
+UPDATE parent_$suffix SET id = 14, site = 2 WHERE id = 4;
+DELETE FROM parent_$suffix WHERE id = 5;
+DELETE FROM parent_$suffix WHERE id IN (1, 6);
+DELETE FROM parent_$suffix WHERE id = 7;
+DELETE FROM parent_$suffix WHERE id = 9;
+TABLE parent_$suffix;
+TABLE child_$suffix;
+DELETE FROM child_$suffix;
+DELETE FROM parent_$suffix;
+SQL
+}
+
+create_spread('staff',
+	'id int PRIMARY KEY, boss int REFERENCES staff ON DELETE CASCADE');
+create_spread('room', 'floor int, door int, PRIMARY KEY (floor, door)');
+create_spread('booking',
+	'floor bigint, door int, FOREIGN KEY (floor, door) REFERENCES room MATCH FULL DEFERRABLE INITIALLY DEFERRED'
+);
+same_answers($_, <<'SQL') foreach @sites;
+INSERT INTO staff SELECT n % 3, n, nullif(n - 1, 0) FROM generate_series(9, 1, -1) n;
+DELETE FROM staff WHERE id = 4;
+TABLE staff;
+DELETE FROM staff;
+INSERT INTO booking VALUES (2, 1, 1);
+INSERT INTO booking VALUES (2, 1, NULL);
+BEGIN;
+INSERT INTO booking VALUES (2, 1, 1), (0, NULL, NULL), (1, 7, 7);
+INSERT INTO room VALUES (0, 1, 1);
+DELETE FROM booking WHERE floor = 7;
+SAVEPOINT s;
+INSERT INTO booking VALUES (2, 8, 8);
+ROLLBACK TO s;
+COMMIT;
+BEGIN;
+DELETE FROM room;
+INSERT INTO room VALUES (1, 1, 1);
+COMMIT;
+BEGIN;
+DELETE FROM room;
+COMMIT;
+BEGIN;
+SET CONSTRAINTS ALL IMMEDIATE;
+INSERT INTO booking VALUES (2, 3, 3);
+ROLLBACK;
+SELECT * FROM room, booking;
+DELETE FROM booking;
+DELETE FROM room;
+SQL
+
+# Keys that the layout implies need no other site.
+$london->sql(
+	q{CREATE TABLE shop (town text, id int, code int UNIQUE, token uuid UNIQUE DEFAULT gen_random_uuid(),
+		PRIMARY KEY (town, id));
+	CREATE TABLE till (town text, shop int, FOREIGN KEY (town, shop) REFERENCES shop ON DELETE CASCADE);
+	SELECT ddb.distribute('shop', ddb.fragment('e', '{edinburgh}', $$town = 'Leith'$$), ddb.fragment('l', '{london}'));
+	SELECT ddb.distribute_by_parent('till', 'shop')});
+$london->stop;
+$manchester->stop;
+is($edinburgh->attempt($_)->{messages}, '', "alone: $_")
+  foreach q{INSERT INTO shop VALUES ('Leith', 1), ('Leith', 2)},
+  q{INSERT INTO till VALUES ('Leith', 1)},
+  q{DELETE FROM shop WHERE town = 'Leith' AND id = 1};
+fails_with($edinburgh, q{INSERT INTO shop VALUES ('Leith', 2)},
+	'23505', qr/shop_pkey/);
+fails_with($edinburgh, q{INSERT INTO shop VALUES ('Leith', 3, 3)},
+	'08', qr/london/);
+
+done_testing();

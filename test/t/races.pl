@@ -1,0 +1,149 @@
+# Transactions at different sites that want the same key or row.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use Test::More;
+
+my @sites = start_federation();
+my ($london, $manchester, $edinburgh) = @sites;
+my ($first, $second) = map { $_->session } $manchester, $edinburgh;
+
+$london->sql(
+	q{CREATE TABLE owner (id int PRIMARY KEY, town text, visits int DEFAULT 0);
+	CREATE TABLE pet (owner int REFERENCES owner, town text);
+	CREATE TABLE counter (id int PRIMARY KEY, hits int);
+	INSERT INTO counter VALUES (1, 0);
+	SELECT ddb.replicate('counter')});
+$london->sql(
+	"SELECT ddb.distribute('$_', ddb.fragment('m', '{manchester}', \$\$town = 'M'\$\$),
+		ddb.fragment('e', '{edinburgh}', \$\$town = 'E'\$\$), ddb.fragment('l', '{london}'))"
+) foreach qw(owner pet);
+
+# The second statement waits for the first's transaction, which ends as told.
+sub race
+{
+	my ($holder, $waiter, $end) = @_;
+
+	$first->sql("BEGIN; $holder");
+	$second->start($waiter);
+	$second->wait_until_blocked;
+	$first->sql($end);
+
+	my $result = $second->finish;
+	return $result->{sqlstate} eq '00000'
+	  ? "$result->{count} rows"
+	  : $result->{sqlstate};
+}
+
+is( race(
+		q{INSERT INTO owner VALUES (1, 'M')},
+		q{INSERT INTO owner VALUES (1, 'E')},
+		'COMMIT'),
+	'23505',
+	'a key goes to the transaction that had it first');
+is( race(
+		q{INSERT INTO owner VALUES (2, 'M')},
+		q{INSERT INTO owner VALUES (2, 'E')},
+		'ROLLBACK'),
+	'1 rows',
+	'or to the waiter, if that rolls back');
+is( race(
+		'DELETE FROM owner WHERE id = 1',
+		q{INSERT INTO owner VALUES (1, 'E')},
+		'ROLLBACK'),
+	'23505',
+	'a key is not free while its delete may roll back');
+is( race(
+		'DELETE FROM owner WHERE id = 1',
+		q{INSERT INTO owner VALUES (1, 'L')},
+		'COMMIT'),
+	'1 rows',
+	'and is free once that commits');
+
+is( race(
+		q{INSERT INTO pet VALUES (1, 'M')},
+		'DELETE FROM owner WHERE id = 1',
+		'COMMIT'),
+	'23503',
+	'a parent stays for a child inserted meanwhile');
+is( race(
+		q{INSERT INTO pet VALUES (2, 'M')},
+		'DELETE FROM owner WHERE id = 2',
+		'ROLLBACK'),
+	'1 rows',
+	'and goes if the child does not come');
+$london->sql(q{INSERT INTO owner VALUES (3, 'L'), (4, 'L'), (5, 'L')});
+is( race(
+		'DELETE FROM owner WHERE id = 3',
+		q{INSERT INTO pet VALUES (3, 'E')},
+		'ROLLBACK'),
+	'1 rows',
+	'a child waits for a delete that rolls back');
+is( race(
+		'DELETE FROM owner WHERE id = 4',
+		q{INSERT INTO pet VALUES (4, 'E')},
+		'COMMIT'),
+	'23503',
+	'and fails after one that commits');
+
+my $visit = 'UPDATE owner SET visits = visits + 1 WHERE id = 5';
+is(race($visit, $visit, 'COMMIT'), '1 rows', 'an update waits for another');
+is(race($visit, "$visit AND visits = 2", 'COMMIT'),
+	'0 rows', 'and tests its condition again');
+is(race('SELECT FROM owner WHERE id = 5 FOR UPDATE', $visit, 'COMMIT'),
+	'1 rows', 'FOR UPDATE locks a row at another site');
+is($london->sql('SELECT visits FROM owner WHERE id = 5'),
+	4, 'no update is lost');
+like(
+	race(q{UPDATE owner SET town = 'M' WHERE id = 5}, $visit, 'COMMIT'),
+	qr/^(40001|1 rows)$/,
+	'an update does not silently miss a row that moved');
+
+my $hit = 'UPDATE counter SET hits = hits + 1';
+is(race('SELECT FROM counter FOR UPDATE', $hit, 'COMMIT'),
+	'1 rows', 'FOR UPDATE on a replica locks the row for all sites');
+
+# Runs a script at every site at once; returns the SQLSTATEs of the failures.
+sub stampede
+{
+	my ($script_for) = @_;
+	my @sessions = map { $_->session } @sites;
+
+	$_->start($script_for->(uc substr $_->name, 0, 1)) foreach @sessions;
+	return map { $_->finish->{messages} =~ /^ERROR:  (\w+)/gm } @sessions;
+}
+
+is_deeply([ stampede(sub { "$hit;\n" x 100 }) ],
+	[], 'updates of a replicated row all succeed');
+is($_->sql('SELECT hits FROM counter'), 301, $_->name . ' has them all')
+  foreach @sites;
+
+my @failures = stampede(
+	sub {
+		my ($town) = @_;
+		join '', map { "INSERT INTO owner VALUES ($_, '$town');\n" } 101 .. 200;
+	});
+is( $london->sql(
+		'SELECT count(*), count(DISTINCT id) FROM owner WHERE id > 100'),
+	'100|100',
+	'one of three simultaneous inserts wins each key');
+is_deeply(\@failures, [ ('23505') x 200 ], 'the others see a duplicate');
+
+stampede(
+	sub {
+		my ($town) = @_;
+		join '', map {
+			$town eq 'L'
+			  ? "DELETE FROM owner WHERE id = $_;\n"
+			  : "INSERT INTO pet VALUES ($_, '$town');\n"
+		} 101 .. 200;
+	});
+is( $london->sql(
+		'SELECT count(*) FROM pet WHERE owner NOT IN (SELECT id FROM owner)'),
+	0,
+	'deletes racing with inserts leave no orphan');
+is_sound($london, qw(owner pet counter));
+
+done_testing();
