@@ -24,6 +24,13 @@ allocate_box(int capacity)
 	return box;
 }
 
+static void
+append_side(Box *box, Dimension *dimension, ValueSet *values)
+{
+	box->sides[box->count].dimension = dimension;
+	box->sides[box->count++].values = values;
+}
+
 Box *
 make_unlimited_box(void)
 {
@@ -39,7 +46,7 @@ make_box(Dimension *dimension, ValueSet *values)
 		return NULL;
 	box = allocate_box(1);
 	if (!value_set_is_everything(values))
-		box->sides[box->count++] = (Side) {dimension, values};
+		append_side(box, dimension, values);
 	return box;
 }
 
@@ -52,8 +59,7 @@ copy_box(const Box *box)
 		return NULL;
 	copy = allocate_box(box->count);
 	for (const Side *side = box->sides; side < box->sides + box->count; side++)
-		copy->sides[copy->count++] =
-			(Side) {side->dimension, value_set_copy(&side->dimension->order, side->values)};
+		append_side(copy, side->dimension, value_set_copy(&side->dimension->order, side->values));
 	return copy;
 }
 
@@ -94,7 +100,7 @@ intersect_boxes(Box *a, Box *b)
 	while (i < a->count || j < b->count)
 	{
 		int			difference = i == a->count ? 1 : j == b->count ? -1 :
-			a->sides[i].dimension->id - b->sides[j].dimension->id;
+		a->sides[i].dimension->id - b->sides[j].dimension->id;
 		Side		side = difference <= 0 ? a->sides[i++] : b->sides[j++];
 
 		if (difference == 0)

@@ -37,6 +37,14 @@ typedef struct Analysis
 
 static Condition *analyse(Analysis *analysis, Expr *expr, Truth truth);
 
+static Truth
+make_truth(bool value, bool or_null)
+{
+	Truth		truth = {value, or_null};
+
+	return truth;
+}
+
 static Condition *
 new_condition(ConditionKind kind)
 {
@@ -371,6 +379,18 @@ make_comparison(Oid opno, Expr *left, Expr *right, Oid collation)
 	return expr;
 }
 
+/* Sort a constant list once, not at every execution. */
+static Condition *
+presort_array(Condition *condition, Oid opno)
+{
+	NullableDatum array;
+
+	if (!IsA(condition->operand, Const) || op_volatile(opno) != PROVOLATILE_IMMUTABLE ||
+		!condition_operand(condition, NULL, &array))
+		return condition;
+	return fixed_condition(condition->dimension, comparison_values(condition, array), false);
+}
+
 static Condition *
 analyse_array_comparison(Analysis *analysis, ScalarArrayOpExpr *op, Truth truth)
 {
@@ -393,7 +413,7 @@ analyse_array_comparison(Analysis *analysis, ScalarArrayOpExpr *op, Truth truth)
 	condition->is_array = true;
 	condition->all = !op->useOr;
 	if (resolve_comparison(analysis, condition, op->opno, op->inputcollid, scalar, (Expr *) array))
-		condition = comparison_with_truth(condition, truth);
+		condition = presort_array(comparison_with_truth(condition, truth), op->opno);
 	else
 		condition = analyse_atom(analysis, (Expr *) op, truth);
 
@@ -422,8 +442,8 @@ analyse_unknown(Analysis *analysis, Expr *arg, bool unknown)
 	Condition  *as_false;
 
 	analysis->doublings++;
-	as_true = analyse(analysis, arg, (Truth) {true, unknown});
-	as_false = analyse(analysis, arg, (Truth) {false, unknown});
+	as_true = analyse(analysis, arg, make_truth(true, unknown));
+	as_false = analyse(analysis, arg, make_truth(false, unknown));
 	analysis->doublings--;
 	return combine(unknown ? CONDITION_AND : CONDITION_OR, list_make2(as_true, as_false));
 }
@@ -436,7 +456,7 @@ analyse_boolean_test(Analysis *analysis, BooleanTest *test, Truth truth)
 
 	if (type != IS_UNKNOWN && type != IS_NOT_UNKNOWN)
 		return analyse(analysis, test->arg,
-					   (Truth) {holds == (type == IS_TRUE || type == IS_NOT_TRUE), !holds});
+					   make_truth(holds == (type == IS_TRUE || type == IS_NOT_TRUE), !holds));
 	if (analysis->doublings < MAX_DOUBLINGS)
 		return analyse_unknown(analysis, test->arg, holds);
 	return analyse_atom(analysis, (Expr *) test, truth);
@@ -517,7 +537,7 @@ analyse(Analysis *analysis, Expr *expr, Truth truth)
 	{
 		case T_BoolExpr:
 			if (is_notclause(expr))
-				return analyse(analysis, get_notclausearg(expr), (Truth) {!truth.value, truth.or_null});
+				return analyse(analysis, get_notclausearg(expr), make_truth(!truth.value, truth.or_null));
 			return analyse_junction(analysis, ((BoolExpr *) expr)->args, is_andclause(expr), truth);
 		case T_ScalarArrayOpExpr:
 			return analyse_array_comparison(analysis, (ScalarArrayOpExpr *) expr, truth);
@@ -540,5 +560,5 @@ make_condition(PredicateSet *set, Expr *expr, ConditionSource source)
 {
 	Analysis	analysis = {.set = set,.source = source};
 
-	return analyse(&analysis, expr, (Truth) {true, false});
+	return analyse(&analysis, expr, make_truth(true, false));
 }

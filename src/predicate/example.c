@@ -48,7 +48,7 @@ typedef struct Choices
 	Dimension  *column;
 	ValueSet   *allowed;		/* NULL for all */
 	List	   *found;			/* of NullableDatum */
-	const char *text;			/* being read */
+	const char *string;			/* being read */
 	const Span *span;			/* being sampled */
 	List	   *guesses;		/* made from it */
 } Choices;
@@ -56,7 +56,7 @@ typedef struct Choices
 static const char *const common_guesses[] = {
 	"0", "1", "a", "z", "A", "", "-1", "2000-01-01", "12:00", "{}", "empty", "0.0.0.0",
 	"00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff",
-	"-infinity", "infinity"
+	"-infinity", "infinity", "-1000 years", "1000 years"
 };
 
 static char *
@@ -91,7 +91,8 @@ offer_value(Choices *choices, Datum value, bool isnull)
 	if (choices->allowed && !value_set_contains(order, choices->allowed, &cut))
 		return;
 	choice = palloc(sizeof(NullableDatum));
-	*choice = (NullableDatum) {value, isnull};
+	choice->value = value;
+	choice->isnull = isnull;
 	choices->found = lappend(choices->found, choice);
 }
 
@@ -105,32 +106,32 @@ read_guess(void *arg)
 
 	getTypeInputInfo(attribute->atttypid, &function, &io_param);
 	offer_value(choices,
-				OidInputFunctionCall(function, choices->text ? pstrdup(choices->text) : NULL,
+				OidInputFunctionCall(function, choices->string ? pstrdup(choices->string) : NULL,
 									 io_param, attribute->atttypmod),
-				choices->text == NULL);
+				choices->string == NULL);
 }
 
 /* Without expressions, any one value within the box will do. */
 static void
-offer(Choices *choices, const char *text)
+offer(Choices *choices, const char *string)
 {
 	if (choices->found != NIL && !choices->hunt->thorough)
 		return;
 	choices->hunt->effort--;
-	choices->text = text;
+	choices->string = string;
 	call_trapping_errors(read_guess, choices);
 }
 
 static void
-guess(Choices *choices, char *text)
+guess(Choices *choices, char *string)
 {
-	choices->guesses = lappend(choices->guesses, text);
+	choices->guesses = lappend(choices->guesses, string);
 }
 
 static Datum
-text_to_numeric(const char *text)
+text_to_numeric(const char *string)
 {
-	return DirectFunctionCall3(numeric_in, CStringGetDatum(text), ObjectIdGetDatum(InvalidOid),
+	return DirectFunctionCall3(numeric_in, CStringGetDatum(string), ObjectIdGetDatum(InvalidOid),
 							   Int32GetDatum(-1));
 }
 
@@ -151,17 +152,18 @@ guess_near_number(Choices *choices, const char *number)
 
 /* Lengthen, shorten, or change the last character. */
 static void
-guess_near_text(Choices *choices, const char *text)
+guess_near_text(Choices *choices, const char *string)
 {
-	int			length = (int) strlen(text);
+	int			length = (int) strlen(string);
 
-	guess(choices, psprintf("%sa", text));
-	guess(choices, psprintf("%s0", text));
-	if (length == 0 || !isalnum((unsigned char) text[length - 1]) || IS_HIGHBIT_SET(text[length - 1]))
+	guess(choices, psprintf("%sa", string));
+	guess(choices, psprintf("%s0", string));
+	guess(choices, psprintf("%s.5", string));
+	if (length == 0 || !isalnum((unsigned char) string[length - 1]) || IS_HIGHBIT_SET(string[length - 1]))
 		return;
-	guess(choices, psprintf("%.*s%c", length - 1, text, text[length - 1] + 1));
-	guess(choices, psprintf("%.*s%c", length - 1, text, text[length - 1] - 1));
-	guess(choices, pnstrdup(text, length - 1));
+	guess(choices, psprintf("%.*s%c", length - 1, string, string[length - 1] + 1));
+	guess(choices, psprintf("%.*s%c", length - 1, string, string[length - 1] - 1));
+	guess(choices, pnstrdup(string, length - 1));
 }
 
 /* Go up from the start of the span, or down from its end if it has no start. */
@@ -229,21 +231,21 @@ guess_enum_labels(Choices *choices)
 static char *
 without_wildcards(const char *pattern)
 {
-	StringInfoData text;
+	StringInfoData string;
 
-	initStringInfo(&text);
+	initStringInfo(&string);
 	for (; *pattern; pattern++)
 	{
 		if (strchr("%^$*\\", *pattern) == NULL)
-			appendStringInfoChar(&text, *pattern);
+			appendStringInfoChar(&string, *pattern);
 	}
-	return text.data;
+	return string.data;
 }
 
 static bool
-is_digits(const char *text)
+is_digits(const char *string)
 {
-	return *text != '\0' && text[strspn(text, "0123456789")] == '\0';
+	return *string != '\0' && string[strspn(string, "0123456789")] == '\0';
 }
 
 /* Values that might give "constant" when an expression is applied to them. */

@@ -41,11 +41,11 @@ append_spans(Span *next, Condition *condition, Datum operand, bool passing)
 	bool		unequal = strategy == RTNotEqualStrategyNumber;
 
 	if (passing == (unequal || strategy < BTEqualStrategyNumber))
-		*next++ = (Span) {CUT(CUT_FIRST), equal.low};
+		*next++ = make_span(CUT(CUT_FIRST), equal.low);
 	if (passing == (strategy >= BTLessEqualStrategyNumber && strategy <= BTGreaterEqualStrategyNumber))
 		*next++ = equal;
 	if (passing == (unequal || strategy > BTEqualStrategyNumber))
-		*next++ = (Span) {equal.high, CUT(CUT_NULL)};
+		*next++ = make_span(equal.high, CUT(CUT_NULL));
 	return next;
 }
 
@@ -63,12 +63,12 @@ values_passing(Condition *condition, const Datum *operands, const bool *isnull, 
 		if (!isnull[i])
 			next = append_spans(next, condition, operands[i], !condition->all);
 		else if (condition->all)
-			*next++ = (Span) {CUT(CUT_FIRST), CUT(CUT_LAST)};
+			*next++ = make_span(CUT(CUT_FIRST), CUT(CUT_LAST));
 		else if (condition->null_is_value)
-			*next++ = (Span) {CUT(CUT_NULL), CUT(CUT_LAST)};
+			*next++ = make_span(CUT(CUT_NULL), CUT(CUT_LAST));
 	}
 	if (condition->all && count > 0)
-		*next++ = (Span) {CUT(CUT_NULL), CUT(CUT_LAST)};
+		*next++ = make_span(CUT(CUT_NULL), CUT(CUT_LAST));
 
 	values = value_set_from_spans(&condition->dimension->order, spans, (int) (next - spans));
 	return condition->all ? value_set_complement(values) : values;
@@ -90,7 +90,8 @@ values_passing_array(Condition *condition, ArrayType *array)
 	return values_passing(condition, elements, isnull, count);
 }
 
-static ValueSet *
+/* Where a CONDITION_COMPARE holds, given the value of its operand. */
+ValueSet *
 comparison_values(Condition *condition, NullableDatum operand)
 {
 	ValueSet   *values;

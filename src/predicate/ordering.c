@@ -130,9 +130,10 @@ datum_of_number(Ordering *order, int64 number)
 static inline Cut
 cut_before_number(Ordering *order, int64 number)
 {
-	if (number <= order->min)
-		return CUT(CUT_FIRST);
-	return (Cut) {CUT_BEFORE, {.number = Min(number, order->max)}};
+	Cut			cut = CUT(number <= order->min ? CUT_FIRST : CUT_BEFORE);
+
+	cut.key.number = Min(number, order->max);
+	return cut;
 }
 
 static inline int64
@@ -144,13 +145,16 @@ number_at_cut(Ordering *order, Cut cut)
 Cut
 cut_before(Ordering *order, Datum value, bool isnull)
 {
+	Cut			cut = CUT(CUT_BEFORE);
+
 	if (isnull)
 		return CUT(CUT_NULL);
 	if (order->discrete)
 		return cut_before_number(order, number_of_datum(order->type, value));
 	if (!OidIsValid(order->family))
 		return CUT(CUT_FIRST);
-	return (Cut) {CUT_BEFORE, {.datum = value}};
+	cut.key.datum = value;
+	return cut;
 }
 
 /* The least span that holds the value for which "cut" stands. */
@@ -167,7 +171,10 @@ span_of_value(Ordering *order, Cut cut)
 			span.high = cut_before_number(order, number_at_cut(order, cut) + 1);
 	}
 	else if (cut.kind == CUT_BEFORE)
-		span.high = (Cut) {CUT_AFTER, cut.key};
+	{
+		span.high.kind = CUT_AFTER;
+		span.high.key = cut.key;
+	}
 	return span;
 }
 
@@ -297,9 +304,9 @@ static Span
 span_equal_to_integer(Ordering *order, int64 number)
 {
 	if (number < order->min)
-		return (Span) {CUT(CUT_FIRST), CUT(CUT_FIRST)};
+		return make_span(CUT(CUT_FIRST), CUT(CUT_FIRST));
 	if (number > order->max)
-		return (Span) {CUT(CUT_NULL), CUT(CUT_NULL)};
+		return make_span(CUT(CUT_NULL), CUT(CUT_NULL));
 	return span_of_value(order, cut_before_number(order, number));
 }
 
@@ -337,8 +344,8 @@ span_equal_to(Ordering *order, Conversion *conversion, Datum operand)
 		case CONVERT_FLOAT:
 			return span_equal_to_float(order, operand);
 		case CONVERT_BY_SEARCH:
-			return (Span) {search_cut(order, conversion, operand, 0),
-			search_cut(order, conversion, operand, 1)};
+			return make_span(search_cut(order, conversion, operand, 0),
+							 search_cut(order, conversion, operand, 1));
 	}
 	return span_of_value(order, cut_before(order, operand, false));
 }

@@ -25,7 +25,10 @@ add_predicate(PredicateSet *set, int number, Expr *predicate)
 	{
 		IndexedBox *indexed = palloc(sizeof(IndexedBox));
 
-		*indexed = (IndexedBox) {list_length(set->boxes), number, exact, copy_box(lfirst(cell))};
+		indexed->id = list_length(set->boxes);
+		indexed->predicate = number;
+		indexed->exact = exact;
+		indexed->box = copy_box(lfirst(cell));
 		set->boxes = lappend(set->boxes, indexed);
 	}
 	MemoryContextSwitchTo(scratch);

@@ -18,7 +18,7 @@ struct PredicateQuery
 {
 	PredicateSet *set;
 	Condition  *condition;
-	List	   *keys;			/* if it just sets each column equal to a value */
+	List	   *keys;			/* if it just fixes every column */
 };
 
 typedef struct Pruning

@@ -72,6 +72,14 @@ typedef struct Conversion
 
 #define CUT(cut_kind) ((Cut) {.kind = (cut_kind)})
 
+static inline Span
+make_span(Cut low, Cut high)
+{
+	Span		span = {low, high};
+
+	return span;
+}
+
 static inline bool
 cut_has_key(const Cut *cut)
 {
@@ -130,7 +138,8 @@ typedef struct Evaluator
 	Expr	   *expr;
 	TupleDesc	desc;
 	bool		may_fail;		/* on some values */
-	bool		stateful;		/* its ExprState suits one transaction and role */
+	bool		stateful;		/* its ExprState suits one transaction and
+								 * role */
 	bool		reusable;		/* worth keeping even then */
 
 	ExprState  *state;
@@ -245,6 +254,7 @@ typedef struct ParamValues
 
 extern bool condition_operand(Condition *condition, const ParamValues *params,
 							  NullableDatum *result);
+extern ValueSet *comparison_values(Condition *condition, NullableDatum operand);
 extern List *expand_condition(Condition *condition, const ParamValues *params, bool *exact);
 
 /* index.c: a decision tree over the boxes of all predicates */

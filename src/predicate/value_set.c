@@ -23,7 +23,7 @@ value_set_between(Cut low, Cut high)
 {
 	ValueSet   *set = allocate_value_set(1);
 
-	set->spans[set->count++] = (Span) {low, high};
+	set->spans[set->count++] = make_span(low, high);
 	return set;
 }
 
@@ -71,8 +71,8 @@ value_set_copy(Ordering *order, const ValueSet *set)
 	ValueSet   *copy = allocate_value_set(set->count);
 
 	for (int i = 0; i < set->count; i++)
-		copy->spans[copy->count++] = (Span) {copy_cut(order, set->spans[i].low),
-		copy_cut(order, set->spans[i].high)};
+		copy->spans[copy->count++] = make_span(copy_cut(order, set->spans[i].low),
+											   copy_cut(order, set->spans[i].high));
 	return copy;
 }
 
@@ -85,11 +85,11 @@ value_set_complement(const ValueSet *set)
 	for (int i = 0; i < set->count; i++)
 	{
 		if (set->spans[i].low.kind != CUT_FIRST)
-			result->spans[result->count++] = (Span) {low, set->spans[i].low};
+			result->spans[result->count++] = make_span(low, set->spans[i].low);
 		low = set->spans[i].high;
 	}
 	if (low.kind != CUT_LAST)
-		result->spans[result->count++] = (Span) {low, CUT(CUT_LAST)};
+		result->spans[result->count++] = make_span(low, CUT(CUT_LAST));
 	return result;
 }
 

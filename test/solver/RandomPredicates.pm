@@ -19,8 +19,10 @@ sub typed
 }
 
 my @integers = (
-	typed('int2', 1, 2), typed('int4', 1 .. 4),
-	typed('int8', 3, 4), typed('numeric', 1.5, 2, 3.5),
+	typed('int2', 1, 2),
+	typed('int4', 1 .. 4),
+	typed('int8', 3, 4),
+	typed('numeric', 1.5, 2, 3.5),
 	typed('float8', 2.5, 3));
 my @odd_integers = (
 	typed('int8', '9223372036854775807', '-9223372036854775808', 2147483648),
@@ -107,6 +109,14 @@ my @kinds = (
 		type => 'mood', values => [qw(sad low calm glad wild)],
 		plain => [ typed('mood', qw(low glad)) ], odd => [ typed('mood', qw(sad calm wild)) ]
 	});
+
+my @on_collated = (
+	[ 'ascii(@)', 66, 98 ], [ '(@ COLLATE "C")', typed('text', qw(b B d)) ]);
+my @icu_kinds = map { {
+	type => "text COLLATE $_", values => [qw(a A b B c d D e)],
+	plain => [ typed('text', qw(b d)) ], odd => [ typed('text', qw(B D)) ],
+	expressions => \@on_collated
+} } qw(english caseless);
 #>>>
 
 sub pick { my @items = @_; return $items[ rand @items ]; }
@@ -115,9 +125,10 @@ sub chance { my ($probability) = @_; return rand() < $probability; }
 # A table of three columns.  The same kind may come twice.
 sub new
 {
-	my ($class) = @_;
+	my ($class, $has_icu) = @_;
+	my @usable = (@kinds, $has_icu ? @icu_kinds : ());
 	my @columns =
-	  map { { name => $_, not_null => chance(0.2), %{ pick(@kinds) } } }
+	  map { { name => $_, not_null => chance(0.2), %{ pick(@usable) } } }
 	  qw(a b c);
 
 	return bless { columns => \@columns }, $class;
@@ -155,9 +166,9 @@ sub subject
 	return ($column->{name}, @constants) if $self->{plain};
 	if (chance($self->{is_clause} ? 0.2 : 0.5))
 	{
-		my ($expression, @results) = @{
-			pick([ 'bucket(@, 3)', 0 .. 2 ], @{ $column->{expressions} // [] })
-		};
+		my ($expression, @results) =
+		  @{ pick([ 'bucket(@, 3)', 0 .. 2 ], @{ $column->{expressions} // [] })
+		  };
 		return ($expression =~ s/\@/$column->{name}/gr, @results);
 	}
 	push @constants, @{ $column->{odd} // [] } if chance(0.4);
@@ -171,8 +182,7 @@ sub operand
 	my (@constants) = @_;
 	my $constant = pick(@constants);
 
-	return
-	  chance(0.06) ? "<<nullif($constant, $constant)>>" : "<<$constant>>";
+	return chance(0.06) ? "<<nullif($constant, $constant)>>" : "<<$constant>>";
 }
 
 sub array_operand
@@ -276,8 +286,8 @@ sub clause
 	  @{ $self->{columns} }[ 0 .. rand 3 ]
 	  if chance(0.2);
 
-	my $generic = $marked =~
-	  s/<<(.*?)>>/chance(0.7) ? '$' . push(@parameters, $1) : $1/ger;
+	my $generic =
+	  $marked =~ s/<<(.*?)>>/chance(0.7) ? '$' . push(@parameters, $1) : $1/ger;
 	return ($marked =~ s/<<|>>//gr, $generic, @parameters);
 }
 

@@ -13,7 +13,7 @@ use RandomPredicates;
 use Test::More;
 
 my $seed = $ENV{DDB_SEED} // 1;
-my $tables = $ENV{DDB_TABLES} // 60;
+my $tables = $ENV{DDB_TABLES} // 200;
 
 my $server = PostgreSQL::Test::Cluster->new('solver');
 $server->init(extra => [ '--locale=C', '--encoding=UTF8' ]);
@@ -27,6 +27,14 @@ $server->start;
 $server->safe_psql('postgres',
 	"\\set module '$ENV{DDB_SOLVER_MODULE}'\n"
 	  . slurp_file("$FindBin::RealBin/probe.sql"));
+
+my $has_icu = $server->safe_psql('postgres',
+	"SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'");
+$server->safe_psql(
+	'postgres', q{
+	CREATE COLLATION english (provider = icu, locale = 'en');
+	CREATE COLLATION caseless (provider = icu, locale = 'en-u-ks-level2', deterministic = false);
+}) if $has_icu;
 
 sub literal
 {
@@ -76,7 +84,7 @@ sub test_random_expressions
 	srand $seed;
 	foreach (1 .. $tables)
 	{
-		my $random = RandomPredicates->new;
+		my $random = RandomPredicates->new($has_icu);
 		my $table = $random->table_sql('t');
 		my $context = literal($table =~ s/^[^(]*(.*?);.*/ over $1/r);
 
@@ -114,6 +122,20 @@ sub test_chosen_cases
 	return;
 }
 
+sub test_unproven_not_null
+{
+	my $kept = $server->safe_psql(
+		'postgres', q{
+		CREATE TABLE unproven (id int);
+		ALTER TABLE unproven ADD NOT NULL id NOT VALID;
+		SELECT solver_prune('true') FROM solver_build('unproven', '{id IS NULL}');
+	});
+
+	is($kept, '{0}', 'a NOT VALID constraint does not rule out NULL');
+	return;
+}
+
 test_random_expressions();
 test_chosen_cases();
+test_unproven_not_null() if $server->pg_version >= 18;
 done_testing();
