@@ -1,7 +1,7 @@
 -- Chosen cases for solver.pl.  A comment after a statement is its result.
 \pset null none
 CREATE TABLE t (id int, big bigint, email text, city varchar(20), arson boolean NOT NULL,
-    day date, at timestamptz, price numeric(6,2), feeling mood, place pair, doc json, tags int[]);
+    day date, at timestamp, price numeric(6,2), feeling mood, place pair, doc json, tags int[]);
 CREATE FUNCTION layout(VARIADIC text[]) RETURNS void LANGUAGE sql AS $$ SELECT solver_build('t', $1) $$;
 CREATE FUNCTION "row"(json) RETURNS t LANGUAGE sql AS $$ SELECT json_populate_record(NULL::t, $1) $$;
 
@@ -27,6 +27,10 @@ SET timezone = 'Asia/Tokyo';
 SELECT solver_run('day <= $1', '2019-12-31 20:00+00'::timestamptz); -- {0,1}
 RESET timezone;
 SELECT solver_run('day <= $1', '2019-12-31 20:00+00'::timestamptz); -- {0}
+
+-- On this day 02:30 means 03:30, and so is later than 03:00.
+SELECT layout($$at < '2020-03-08 03:00'$$, $$at >= '2020-03-08 03:00'$$);
+SELECT solver_run('at > $1', x), solver_run('at < $1', x) FROM CAST('2020-03-08 03:10-07' AS timestamptz) x; -- {0,1}|{0,1}
 
 -- Several predicates cover a clause together.
 SELECT layout($$city = 'M' AND arson$$, $$city = 'M' AND NOT arson$$, NULL);
