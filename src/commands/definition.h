@@ -6,6 +6,7 @@
 #define DDB_DEFINITION_H
 
 #include "catalog/federation.h"
+#include "catalog/objectaddress.h"
 
 /* Raise 0A000, with the reason, unless this relation can be a global table. */
 extern void definition_check_supported(Oid relid);
@@ -16,6 +17,12 @@ extern void definition_check_supported(Oid relid);
  * must have the same definition; it keeps its rows, and is left locked.
  */
 extern void definition_send_tables(List *relids, SiteSet sites);
+
+/* Give a site that is joining every global table and every shared object. */
+extern void definition_send_all(int site);
+
+/* Share the functions, types, operators and collations that "expr" uses. */
+extern void definition_send_expression(Node *expr, SiteSet sites);
 
 /*
  * Make each view here that reads only global tables, and at least one, global,
@@ -28,5 +35,27 @@ extern void definition_send_views(SiteSet sites);
  * here as ordinary ones.
  */
 extern void definition_withdraw_tables(List *relids, SiteSet sites);
+
+/* The rest serve DDL, reach all other sites, and take lists of ObjectAddress. */
+
+/* Share those of these new local objects that belong at every site. */
+extern void definition_offer(List *objects);
+
+/* Send what shared objects that were changed here have come to need. */
+extern void definition_send_dependencies(List *objects, List *roles);
+
+/* Send the functions in the schema that a global table has moved to. */
+extern void definition_send_functions(Oid schema);
+
+/* Copy their privileges, and fail unless the rest is the same everywhere. */
+extern void definition_reconcile(List *objects);
+
+/* The functions, types, operators and collations that "expr" names. */
+extern List *expression_objects(Node *expr);
+
+/* One site for each other server, as roles belong to servers. */
+extern SiteSet sites_on_other_servers(void);
+
+extern char *join_strings(List *strings, const char *separator);
 
 #endif
