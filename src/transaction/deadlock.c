@@ -119,10 +119,7 @@ static List *
 collect_waits(SiteSet sites)
 {
 	List	   *waits = lock_waits_list();
-	ListCell   *cell;
 
-	foreach(cell, waits)
-		((LockWait *) lfirst(cell))->site = NO_SITE;
 	foreach_site(site, sites)
 		waits = list_concat(waits, read_answer(site));
 	list_sort(waits, compare_waits);
@@ -166,10 +163,7 @@ build_graph(List *waits)
 			waiter = &graph.waiters[graph.nwaiters++];
 			waiter->name = wait->waiter;
 		}
-
-		/* Sites of one server repeat an edge; prefer the waiter's own site. */
-		waiter->waits = wait->is_in_database ? lcons(wait, waiter->waits) :
-			lappend(waiter->waits, wait);
+		waiter->waits = lappend(waiter->waits, wait);
 	}
 	return graph;
 }
@@ -239,8 +233,29 @@ find_cycles_to_break(List *waits)
 	return cycles;
 }
 
+/* All the sites of a server report its waits; name the waiter's own. */
 static char *
-describe_cycle(List *cycle)
+describe_place(const LockWait *wait, List *waits)
+{
+	ListCell   *cell;
+
+	if (federation_get() == NULL)
+		return "";
+
+	foreach(cell, waits)
+	{
+		LockWait   *twin = lfirst(cell);
+
+		if (twin->is_in_database && twin->waiter_pid == wait->waiter_pid &&
+			twin->since == wait->since)
+			wait = twin;
+	}
+	return psprintf(" at %ssite \"%s\"", wait->is_in_database ? "" : "the server of ",
+					site_name(wait->site == NO_SITE ? local_site() : wait->site));
+}
+
+static char *
+describe_cycle(List *cycle, List *waits)
 {
 	StringInfoData text;
 
@@ -250,12 +265,8 @@ describe_cycle(List *cycle)
 		LockWait   *wait = list_nth(cycle, i);
 		LockWait   *next = list_nth(cycle, (i + 1) % list_length(cycle));
 
-		appendStringInfo(&text, "%sProcess %d ", i > 0 ? "\n" : "", wait->waiter_pid);
-		if (federation_get() != NULL)
-			appendStringInfo(&text, "at %ssite \"%s\" ",
-							 wait->is_in_database ? "" : "the server of ",
-							 site_name(wait->site == NO_SITE ? local_site() : wait->site));
-		appendStringInfo(&text, "waits for %s, which is in one transaction with process %d.",
+		appendStringInfo(&text, "%sProcess %d%s waits for %s, which is in one transaction with process %d.",
+						 i > 0 ? "\n" : "", wait->waiter_pid, describe_place(wait, waits),
 						 wait->description, next->waiter_pid);
 	}
 	return text.data;
@@ -278,7 +289,7 @@ break_cycles(SiteSet sites)
 
 	cycles = find_cycles_to_break(common_waits(first, collect_waits(sites)));
 	foreach(cell, cycles)
-		lock_wait_cancel(linitial((List *) lfirst(cell)), describe_cycle(lfirst(cell)));
+		lock_wait_cancel(linitial((List *) lfirst(cell)), describe_cycle(lfirst(cell), first));
 }
 
 bool

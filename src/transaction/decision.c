@@ -133,7 +133,7 @@ compare_tokens(const void *a, const void *b)
 	return memcmp(a, b, sizeof(uint64));
 }
 
-List *
+List	   *
 decisions_unconfirmed(List *rows, List **confirmed)
 {
 	Confirmations copy;
@@ -183,7 +183,10 @@ decision_parse_gid(const char *gid, CommitId *id, int *participant)
 		origin >= MAX_SITES || site >= MAX_SITES)
 		return false;
 
-	*id = (CommitId) {federation, origin, timeline, token};
+	*id = (CommitId)
+	{
+		federation, origin, timeline, token
+	};
 	*participant = site;
 	decision_format_gid(id, site, canonical);
 	return strcmp(gid, canonical) == 0;
@@ -209,7 +212,7 @@ ddb_is_site(PG_FUNCTION_ARGS)
 static const char *
 commit_outcome(const CommitId *id)
 {
-	if (!is_site(id->federation, id->origin))
+	if (RecoveryInProgress())
 		return OUTCOME_OTHER_SITE;
 
 	/* In the other order, it could commit between the two questions. */
@@ -217,6 +220,10 @@ commit_outcome(const CommitId *id)
 		return OUTCOME_RUNNING;
 	if (catalog_read(CATALOG_DECISION, UInt64GetDatum(id->token)) != NIL)
 		return OUTCOME_COMMITTED;
+
+	/* A row is proof even after this site has left; the lack of one is not. */
+	if (!is_site(id->federation, id->origin))
+		return OUTCOME_OTHER_SITE;
 
 	/* The old primary may have committed it, and told some participants. */
 	if (id->timeline != GetWALInsertionTimeLine())

@@ -145,7 +145,10 @@ launcher_request(Oid database, Job job, TimestampTz due)
 	{
 		queue->ntasks_of[job]++;
 		task = &queue->tasks[queue->ntasks++];
-		*task = (Task) {database, job, DT_NOEND};
+		*task = (Task)
+		{
+			database, job, DT_NOEND
+		};
 	}
 	if (task != NULL)
 	{

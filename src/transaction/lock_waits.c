@@ -131,7 +131,7 @@ leader_of(PGPROC *proc)
 	return leader ? leader : proc;
 }
 
-List *
+List	   *
 lock_waits_glance(TimestampTz *oldest)
 {
 	List	   *databases = NIL;
@@ -160,7 +160,10 @@ find_process(WaitGraph *graph, int key)
 	Process    *process = hash_search(graph->processes, &key, HASH_ENTER, &found);
 
 	if (!found)
-		*process = (Process) {key};
+		*process = (Process)
+	{
+		key
+	};
 	return process;
 }
 
@@ -330,11 +333,13 @@ make_edge(Process *waiter, const Process *holder)
 	wait->since = holder->chain_since;
 	wait->is_in_database = waiter->proc->databaseId == MyDatabaseId;
 	wait->description = text.data;
+
+	wait->site = NO_SITE;
 	wait->process = waiter;
 	return wait;
 }
 
-List *
+List	   *
 lock_waits_list(void)
 {
 	WaitGraph	graph = read_wait_graph();

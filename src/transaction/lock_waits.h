@@ -23,7 +23,7 @@ typedef struct LockWait
 	bool		is_in_database; /* the waiter is in the one that reports it */
 	char	   *description;
 
-	int			site;			/* that reported it; set by the gatherer */
+	int			site;			/* that reported it; NO_SITE for this one */
 	struct Process *process;	/* the waiter, if this backend found the edge */
 } LockWait;
 

@@ -27,6 +27,9 @@
 /* A commit that takes longer than this may have lost its origin. */
 #define WATCH_INTERVAL_MS 500
 
+/* What no worker could settle is tried again, as its origin may become known. */
+#define LOOKS_PER_REQUEST 60
+
 /* One of ddb's prepared transactions in this database. */
 typedef struct Prepared
 {
@@ -43,6 +46,13 @@ typedef struct Doubt
 	TransactionId xid;
 	char		reason[256];
 } Doubt;
+
+/* What the launcher last saw in one of PreparedXactProcs. */
+typedef struct Sighting
+{
+	TransactionId xid;
+	uint32		repeats;
+} Sighting;
 
 static Size
 doubts_size(void)
@@ -116,40 +126,35 @@ recovery_note_participant(void)
 }
 
 /*
- * Request a worker, once, for each transaction that was already prepared at the
- * last look.  At the first look that is all of them.
+ * Request a worker for each transaction that was already prepared at the last
+ * look.  At the first look that is all of them.
  */
 TimestampTz
 recovery_watch(TimestampTz now)
 {
 	static TimestampTz next_look;
-	static struct Sighting
-	{
-		TransactionId xid;
-		bool		is_requested;
-	}		   *sightings;
+	static Sighting *sightings;
 	bool		is_first = sightings == NULL;
 	List	   *databases = NIL;
 	ListCell   *cell;
 
-	/* The second test is for a clock that was set back. */
-	if (now < next_look && !TimestampDifferenceExceeds(now, next_look, WATCH_INTERVAL_MS + 1))
+	if (now < next_look)
 		return next_look;
 	if (is_first)
-		sightings = MemoryContextAllocZero(TopMemoryContext, sizeof(*sightings) * max_prepared_xacts);
+		sightings = MemoryContextAllocZero(TopMemoryContext, sizeof(Sighting) * max_prepared_xacts);
 
 	LWLockAcquire(ProcArrayLock, LW_SHARED);
 	for (int slot = 0; slot < max_prepared_xacts; slot++)
 	{
-		struct Sighting *last = &sightings[slot];
+		Sighting   *last = &sightings[slot];
 		Oid			database;
 		TransactionId xid = prepared_in_slot(slot, &database);
-		bool		lingers = TransactionIdIsValid(xid) && (is_first || xid == last->xid);
 
-		if (lingers && !last->is_requested)
+		if (!TransactionIdIsValid(xid) || (xid != last->xid && !is_first))
+			last->repeats = 0;
+		else if (last->repeats++ % LOOKS_PER_REQUEST == 0)
 			databases = list_append_unique_oid(databases, database);
 		last->xid = xid;
-		last->is_requested = lingers;
 	}
 	LWLockRelease(ProcArrayLock);
 
@@ -262,10 +267,12 @@ set_doubt(const Prepared *prepared, const char *reason)
 static void
 finish(const Prepared *prepared, bool commit)
 {
+	/* The transaction may be the one that removes this site. */
+	const char *origin = site_name(prepared->id.origin);
+
 	FinishPreparedTransaction(prepared->gid, commit);
 	ereport(LOG, errmsg("prepared transaction \"%s\" was %s, as site \"%s\" decided",
-						prepared->gid, commit ? "committed" : "rolled back",
-						site_name(prepared->id.origin)));
+						prepared->gid, commit ? "committed" : "rolled back", origin));
 }
 
 /* Act on what the origin answered.  It may have been asked about others only. */
@@ -301,6 +308,9 @@ apply_answer(const Prepared *prepared)
 static void
 ask_origins(List *list)
 {
+	if (list == NIL)
+		return;
+
 	foreach_site(site, other_sites())
 	{
 		StringInfoData gids;
@@ -354,7 +364,9 @@ recovery_settle(void)
 
 		foreach(cell, list)
 		{
-			if (SITE_IN(known_origin(lfirst(cell)), done))
+			int			origin = known_origin(lfirst(cell));
+
+			if (origin != NO_SITE && SITE_IN(origin, done))
 				apply_answer(lfirst(cell));
 		}
 

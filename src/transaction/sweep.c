@@ -13,6 +13,7 @@
 #include "transaction/inquiry.h"
 #include "transaction/sweep.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 
 typedef struct Decision
 {
@@ -61,7 +62,7 @@ sites_to_ask(const Sweep *sweep)
 
 	for (int i = 0; i < sweep->ndecisions; i++)
 		sites |= sweep->decisions[i].unsettled;
-	return sites & other_sites();
+	return federation_get() != NULL ? sites & other_sites() : 0;
 }
 
 static void
@@ -134,8 +135,11 @@ sweep_decisions(void)
 	Sweep		sweep;
 	SiteSet		asked;
 
-	if (federation_get() == NULL)
+	if (!catalog_is_installed())
 		return true;
+
+	/* A lost deletion is only done again, so wait for no disk or standby. */
+	SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION);
 
 	sweep = begin_sweep(decisions_unconfirmed(catalog_read_all(CATALOG_DECISION), &settled));
 	asked = sites_to_ask(&sweep);
