@@ -1,0 +1,554 @@
+/*
+ * ddl.c
+ *		Schema changes that touch global objects.
+ *
+ * A statement that names a shared object runs here first, which checks rights
+ * and shows what else it needs.  That is sent ahead, and then the other sites
+ * run the statement.  Last, every site compares its definitions with ours, so
+ * that a statement which meant something else there fails instead of leaving
+ * the sites different.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/session.h"
+#include "catalog/store.h"
+#include "catalog/table.h"
+#include "commands/ddl.h"
+#include "commands/ddl_change.h"
+#include "commands/definition.h"
+#include "commands/extension.h"
+#include "commands/locking.h"
+#include "commands/tablecmds.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "transaction/site_sql.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+/* The arguments of ProcessUtility, and what came of the call. */
+typedef struct Utility
+{
+	PlannedStmt *plan;
+	const char *source;
+	bool		is_read_only;
+	ProcessUtilityContext context;
+	ParamListInfo params;
+	QueryEnvironment *environment;
+	DestReceiver *dest;
+	QueryCompletion *completion;
+
+	Node	   *statement;
+	Effects		effects;
+	List	   *unchecked_keys; /* marked valid ahead of their check */
+} Utility;
+
+static ProcessUtility_hook_type next_utility_hook = NULL;
+
+static void
+run_next_hook(const Utility *utility)
+{
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)
+		(utility->plan, utility->source, utility->is_read_only, utility->context,
+		 utility->params, utility->environment, utility->dest, utility->completion);
+}
+
+/* The caller restores current_watch after an error. */
+static void
+run_watched(Utility *utility, bool may_change_shared)
+{
+	Watch		watch = {&utility->effects, utility->statement, may_change_shared,
+	CurrentMemoryContext};
+	Utility		call = *utility;
+
+	/* Running a statement scribbles on it, and we read it afterward. */
+	call.is_read_only = true;
+	current_watch = &watch;
+	run_next_hook(&call);
+	current_watch = NULL;
+	CommandCounterIncrement();
+}
+
+static void
+postpone_validation(Utility *utility)
+{
+	utility->plan = copyObject(utility->plan);
+	utility->statement = utility->plan->utilityStmt;
+	utility->unchecked_keys = postpone_key_validation(utility->statement);
+}
+
+/* This site's share of a change that all sites make. */
+static void
+apply_here(Utility *utility)
+{
+	StoredNames *names = NULL;
+
+	if (IsA(utility->statement, RenameStmt) || IsA(utility->statement, AlterObjectSchemaStmt))
+		names = names_resolve();
+	postpone_validation(utility);
+	run_watched(utility, true);
+	if (names != NULL)
+		names_rewrite(names);
+	effects_forget_dropped(&utility->effects);
+	catalog_changed();
+}
+
+/* The origin has checked the body, which may name tables that only it has. */
+static void
+apply_for_origin(Utility *utility)
+{
+	int			nest_level = NewGUCNestLevel();
+
+	(void) set_config_option("check_function_bodies", "off", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	apply_here(utility);
+	AtEOXact_GUC(true, nest_level);
+}
+
+static List *
+shared_among(List *objects)
+{
+	List	   *shared = NIL;
+	ListCell   *cell;
+
+	foreach(cell, objects)
+	{
+		if (object_is_shared(lfirst_object(cell)))
+			shared = lappend(shared, lfirst(cell));
+	}
+	return shared;
+}
+
+static List *
+wholes_of(List *objects)
+{
+	List	   *wholes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, objects)
+		wholes = objects_add(wholes, object_whole(lfirst_object(cell)));
+	return wholes;
+}
+
+static List *
+global_tables_among(List *objects)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, objects)
+	{
+		ObjectAddress object = lfirst_object(cell);
+
+		if (object.classId == RelationRelationId && table_is_global(object.objectId))
+			relids = lappend_oid(relids, object.objectId);
+	}
+	return relids;
+}
+
+static List *
+referenced_global_tables(Node *statement)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, statement_foreign_keys(statement))
+	{
+		Oid			relid = RangeVarGetRelid(lfirst_node(Constraint, cell)->pktable, NoLock, true);
+
+		if (table_is_global(relid))
+			relids = list_append_unique_oid(relids, relid);
+	}
+	return relids;
+}
+
+static LOCKMODE
+lock_mode_for(Node *statement)
+{
+	switch (nodeTag(statement))
+	{
+		case T_AlterTableStmt:
+			return AlterTableGetLockLevel(((AlterTableStmt *) statement)->cmds);
+		case T_CommentStmt:
+			return ShareUpdateExclusiveLock;
+		case T_GrantStmt:
+			return NoLock;
+		case T_IndexStmt:
+			return ShareLock;
+		default:
+			return AccessExclusiveLock;
+	}
+}
+
+/* Only those whom the statement itself would let through may lock a table. */
+static void
+check_may_change(Node *statement, Oid relid)
+{
+	Oid			schema_owner = GetSysCacheOid1(NAMESPACEOID, Anum_pg_namespace_nspowner,
+											   ObjectIdGetDatum(get_rel_namespace(relid)));
+	ObjectType	type = get_relkind_objtype(get_rel_relkind(relid));
+
+	if (IsA(statement, TruncateStmt))
+	{
+		if (pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK)
+			aclcheck_error(ACLCHECK_NO_PRIV, type, get_rel_name(relid));
+	}
+	else if (!IsA(statement, GrantStmt) && !owns_relation(relid, GetUserId()) &&
+			 !(IsA(statement, DropStmt) && has_privs_of_role(GetUserId(), schema_owner)))
+		aclcheck_error(ACLCHECK_NOT_OWNER, type, get_rel_name(relid));
+}
+
+static void
+lock_tables(Node *statement, List *wholes)
+{
+	List	   *tables = global_tables_among(wholes);
+	List	   *referenced = referenced_global_tables(statement);
+	ListCell   *cell;
+
+	foreach(cell, wholes)
+	{
+		if (lfirst_object(cell).classId == RelationRelationId)
+			check_may_change(statement, lfirst_object(cell).objectId);
+	}
+	if (tables != NIL && lock_mode_for(statement) != NoLock)
+		lock_tables_everywhere(tables, lock_mode_for(statement));
+	if (referenced != NIL)
+		lock_tables_everywhere(referenced, ShareRowExclusiveLock);
+}
+
+/* Could this make a predicate give other results for the rows that are stored? */
+static bool
+redefines(Node *statement)
+{
+	return IsA(statement, CreateFunctionStmt) || IsA(statement, AlterFunctionStmt) ||
+		(IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL);
+}
+
+static bool
+is_schema_revoke(Node *statement)
+{
+	return IsA(statement, GrantStmt) && !((GrantStmt *) statement)->is_grant &&
+		((GrantStmt *) statement)->objtype == OBJECT_SCHEMA;
+}
+
+static const char *
+statement_obstacle(Node *statement, List *shared)
+{
+	Oid			table;
+
+	if (IsA(statement, CreateTrigStmt))
+		return "Global tables and views cannot have triggers.";
+	if (IsA(statement, RuleStmt))
+		return "Global tables and views cannot have rules.";
+	if (IsA(statement, AlterExtensionContentsStmt))
+		return "An extension must have the same members at all sites.";
+	if ((IsA(statement, IndexStmt) && ((IndexStmt *) statement)->concurrent) ||
+		(IsA(statement, DropStmt) && ((DropStmt *) statement)->concurrent))
+		return "CONCURRENTLY cannot be atomic across sites.";
+	if (is_schema_revoke(statement) &&
+		list_length(shared) < list_length(statement_targets(statement)))
+		return "Name global and local schemas in separate statements.";
+	if (redefines(statement) &&
+		OidIsValid(table = layout_using(layout_uses(), lfirst_object(list_head(shared)))))
+		return psprintf("The layout of table \"%s\" depends on it.", get_rel_name(table));
+	return NULL;
+}
+
+static void
+check_statement(Node *statement, List *shared)
+{
+	ObjectAddress first = lfirst_object(list_head(shared));
+	const char *obstacle = statement_obstacle(statement, shared);
+
+	if (obstacle != NULL)
+		refuse_change(statement, object_whole(first), obstacle);
+	if (IsA(statement, AlterTableStmt))
+		check_alter_table((AlterTableStmt *) statement, first.objectId);
+}
+
+static char *
+identities(List *objects)
+{
+	List	   *names = NIL;
+	int			nest_level = settings_pin();
+	ListCell   *cell;
+
+	foreach(cell, objects)
+		names = lappend(names, getObjectIdentity(lfirst(cell), false));
+	settings_unpin(nest_level);
+	return join_strings(names, ", ");
+}
+
+static char *
+statement_text(const Utility *utility)
+{
+	const char *start = utility->source + Max(utility->plan->stmt_location, 0);
+
+	return utility->plan->stmt_len > 0 ? pnstrdup(start, utility->plan->stmt_len) : pstrdup(start);
+}
+
+/*
+ * What the other sites are to run, if anything.  Statements that can name local
+ * objects too are written anew.  Privileges are copied by definition_reconcile,
+ * which takes none away from a schema.
+ */
+static char *
+sql_for_others(const Utility *utility, List *shared)
+{
+	Node	   *statement = utility->statement;
+	DropStmt   *drop = (DropStmt *) statement;
+
+	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY)
+		return psprintf("DROP %s IF EXISTS %s%s", object_keyword(lfirst_object(list_head(shared))),
+						identities(shared), drop->behavior == DROP_CASCADE ? " CASCADE" : "");
+	if (IsA(statement, TruncateStmt))
+		return psprintf("TRUNCATE %s%s", identities(shared),
+						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
+	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
+		return NULL;
+	return statement_text(utility);
+}
+
+/* With the name that was chosen here; NULL if IF NOT EXISTS made none. */
+static char *
+new_index_sql(const Effects *effects)
+{
+	char	   *sql = NULL;
+	int			nest_level = settings_pin();
+	ListCell   *cell;
+
+	foreach(cell, effects->created)
+	{
+		if (lfirst_object(cell).classId == RelationRelationId)
+			sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
+														  ObjectIdGetDatum(lfirst_object(cell).objectId)));
+	}
+	settings_unpin(nest_level);
+	return sql;
+}
+
+static List *
+changed_objects(List *wholes, const Effects *effects)
+{
+	List	   *changed = NIL;
+	ListCell   *cell;
+
+	foreach(cell, list_concat_copy(wholes, effects->touched))
+	{
+		if (!effects_dropped(effects, lfirst_object(cell)))
+			changed = objects_add(changed, lfirst_object(cell));
+	}
+	return changed;
+}
+
+/* Run the statement here, and refuse it if the result could not be global. */
+static void
+apply_and_check(Utility *utility, List *wholes)
+{
+	Node	   *statement = utility->statement;
+	bool		is_alter = IsA(statement, AlterTableStmt);
+	List	   *uses = is_alter || IsA(statement, DropStmt) ? layout_uses() : NIL;
+	List	   *tables = is_alter ? global_tables_among(wholes) : NIL;
+	List	   *sequences = tables ? table_sequences(linitial_oid(tables)) : NIL;
+
+	apply_here(utility);
+	check_layouts_survive(uses, &utility->effects);
+	if (tables != NIL)
+	{
+		definition_check_supported(linitial_oid(tables));
+		check_altered_table(statement, linitial_oid(tables), &utility->effects, sequences);
+	}
+}
+
+static void
+change_everywhere(Utility *utility, List *shared)
+{
+	Node	   *statement = utility->statement;
+	List	   *wholes = wholes_of(shared);
+	List	   *changed;
+	char	   *sql;
+
+	lock_tables(statement, wholes);
+	if (restart_sequence(statement, lfirst_object(list_head(shared)).objectId))
+		return;
+	check_statement(statement, shared);
+
+	sql = sql_for_others(utility, shared);
+	apply_and_check(utility, wholes);
+	if (IsA(statement, IndexStmt))
+		sql = new_index_sql(&utility->effects);
+	changed = IsA(statement, TruncateStmt) ? NIL : changed_objects(wholes, &utility->effects);
+
+	definition_send_dependencies(changed, is_schema_revoke(statement) ?
+								 role_oids(((GrantStmt *) statement)->grantees) : NIL);
+	if (sql != NULL)
+		site_sql_all(other_sites(), GetUserId(), SQL_WRITES | SQL_USER_SETTINGS, sql);
+	definition_reconcile(changed);
+
+	tie_tables(&utility->effects);
+	validate_keys(&utility->effects, utility->unchecked_keys);
+	if (IsA(statement, AlterObjectSchemaStmt) && global_tables_among(changed) != NIL)
+		definition_send_functions(get_rel_namespace(lfirst_object(list_head(changed)).objectId));
+}
+
+static void
+run_locally(Utility *utility, List *targets)
+{
+	run_watched(utility, false);
+	effects_check_local(utility->statement, &utility->effects);
+	if (shared_among(targets) != NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("an object became global while this statement waited for it"),
+				errhint("The statement might succeed if retried."));
+}
+
+/* New objects, and tables with new foreign keys, may have to become global. */
+static void
+change_local_objects(Utility *utility, List *targets)
+{
+	Node	   *statement = utility->statement;
+	bool		postpones = false;
+
+	if (referenced_global_tables(statement) != NIL)
+	{
+		lock_federation();
+		lock_tables(statement, targets);
+		postpones = IsA(statement, AlterTableStmt);
+		postpone_validation(utility);
+	}
+	run_locally(utility, targets);
+
+	tie_tables(&utility->effects);
+	if (postpones)
+		validate_keys(&utility->effects, NIL);
+	definition_offer(wholes_of(utility->effects.created));
+	if (IsA(statement, AlterObjectSchemaStmt))
+		definition_offer(targets);
+	if (IsA(statement, GrantRoleStmt))
+		send_membership_change((GrantRoleStmt *) statement);
+}
+
+static void
+refuse_shared_targets(Node *statement)
+{
+	List	   *shared = shared_among(statement_targets(statement));
+
+	if (shared != NIL)
+		refuse_change(statement, object_whole(lfirst_object(list_head(shared))),
+					  "It cannot reach other sites from within another schema change.");
+}
+
+static void
+change_schema(Utility *utility, const Watch *outer)
+{
+	Node	   *statement = utility->statement;
+	List	   *targets;
+
+	/* ddb's own SQL, and not some user's function that it happens to call. */
+	if (outer == NULL && site_sql_in_progress() &&
+		(site_sql_is_running(utility->source) || superuser()))
+	{
+		apply_for_origin(utility);
+		return;
+	}
+
+	check_role_statement(statement);
+	if (site_sql_in_progress() || (outer != NULL && outer->may_change_shared))
+	{
+		refuse_shared_targets(statement);
+		run_locally(utility, NIL);
+		return;
+	}
+
+	targets = statement_targets(statement);
+	if (shared_among(targets) != NIL)
+	{
+		PreventCommandIfReadOnly(CreateCommandName(statement));
+		lock_federation();
+		targets = statement_targets(statement);
+	}
+	if (shared_among(targets) != NIL)
+		change_everywhere(utility, shared_among(targets));
+	else
+		change_local_objects(utility, targets);
+}
+
+static bool
+only_moves_storage(const AlterTableStmt *statement)
+{
+	return list_length(statement->cmds) == 1 &&
+		linitial_node(AlterTableCmd, statement->cmds)->subtype == AT_SetTableSpace;
+}
+
+/* Leaves out what is each site's own affair, and what merely runs queries. */
+static bool
+is_schema_change(Node *statement)
+{
+	switch (nodeTag(statement))
+	{
+		case T_AlterCollationStmt:
+		case T_AlterSystemStmt:
+		case T_AlterTableMoveAllStmt:
+		case T_ClusterStmt:
+		case T_CreateTableAsStmt:
+		case T_ExecuteStmt:
+		case T_ExplainStmt:
+		case T_PrepareStmt:
+		case T_RefreshMatViewStmt:
+			return false;
+		case T_AlterTableStmt:
+			return !only_moves_storage((AlterTableStmt *) statement);
+		case T_TruncateStmt:
+			return true;
+		default:
+			return GetCommandLogLevel(statement) == LOGSTMT_DDL;
+	}
+}
+
+static void
+process_utility(PlannedStmt *plan, const char *source, bool is_read_only,
+				ProcessUtilityContext context, ParamListInfo params,
+				QueryEnvironment *environment, DestReceiver *dest, QueryCompletion *completion)
+{
+	Utility		utility = {plan, source, is_read_only, context, params, environment, dest,
+	completion, plan->utilityStmt};
+	Watch	   *outer = current_watch;
+
+	if (!is_schema_change(utility.statement) || federation_get() == NULL)
+	{
+		run_next_hook(&utility);
+		return;
+	}
+
+	/* These are part of the outer statement, which answers for their effects. */
+	if (outer != NULL && (context == PROCESS_UTILITY_SUBCOMMAND || creating_extension))
+	{
+		if (!outer->may_change_shared)
+			refuse_shared_targets(utility.statement);
+		run_next_hook(&utility);
+		return;
+	}
+
+	current_watch = NULL;
+	PG_TRY();
+	{
+		change_schema(&utility, outer);
+	}
+	PG_FINALLY();
+	{
+		current_watch = outer;
+	}
+	PG_END_TRY();
+}
+
+void
+ddl_init(void)
+{
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+	effects_init();
+}
