@@ -151,7 +151,7 @@ find_duplicates(Relation rel, Relation index)
 }
 
 static void
-validate_index(Oid oid)
+validate_unique_index(Oid oid)
 {
 	Relation	rel = table_open(IndexGetRelation(oid, false), AccessShareLock);
 	Relation	index = index_open(oid, AccessShareLock);
@@ -213,7 +213,7 @@ validate_keys(const Effects *effects, List *more_keys)
 			validate_foreign_key(key);
 		else if (object.classId == RelationRelationId &&
 				 get_rel_relkind(object.objectId) == RELKIND_INDEX)
-			validate_index(object.objectId);
+			validate_unique_index(object.objectId);
 	}
 	foreach(cell, more_keys)
 		validate_foreign_key(as_foreign_key(object_address(ConstraintRelationId,
