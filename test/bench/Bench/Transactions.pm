@@ -98,9 +98,9 @@ sub _latencies
 	my (undef, $errors) = run_command(
 		[
 			qw(pgbench -n -f script -l --log-prefix=latency),
-			-M => $workload->{protocol} // 'prepared',
-			-t => $runs,
-			-D => "entry=$next_entry",
+			'-M' => $workload->{protocol} // 'prepared',
+			'-t' => $runs,
+			'-D' => "entry=$next_entry",
 			$server->conninfo
 		]);
 	die "pgbench failed for $contender->{name}: $errors\n" if $errors;
