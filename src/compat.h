@@ -80,9 +80,11 @@ typedef RangeTblEntry RelationRights;
 #if PG_VERSION_NUM >= 170000
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define client_has_sent_more() (pq_buffer_remaining_data() > 0)
+#define lock_instance_vxid(lock) ((lock)->vxid)
 #else
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define client_has_sent_more() pq_buffer_has_data()
+#define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})
 #endif
 
 /* Changed in 18. */
@@ -92,6 +94,10 @@ typedef RangeTblEntry RelationRights;
 #include "commands/explain_state.h"
 
 #define DDB_NORETURN pg_noreturn
+#define ERRCODE_RESTRICTED_KEY ERRCODE_RESTRICT_VIOLATION
+#define function_makes_random_uuid(oid) \
+	((oid) == F_GEN_RANDOM_UUID || (oid) == F_UUIDV4 || (oid) == F_UUIDV7_)
+#define forget_partition_pruning(stmt) ((stmt)->partPruneInfos = NIL)
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
@@ -124,6 +130,9 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #else
 
 #define DDB_NORETURN pg_attribute_noreturn()
+#define ERRCODE_RESTRICTED_KEY ERRCODE_FOREIGN_KEY_VIOLATION
+#define function_makes_random_uuid(oid) ((oid) == F_GEN_RANDOM_UUID)
+#define forget_partition_pruning(stmt) ((void) 0)
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0, true)

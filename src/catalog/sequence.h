@@ -29,6 +29,12 @@ extern void sequence_erase(Oid relid);
 /* The sequence whose next value "expr" is, or InvalidOid. */
 extern Oid	sequence_of_expr(Node *expr);
 
+/* The sequence that a column's default draws from, or InvalidOid. */
+extern Oid	sequence_of_column(Relation rel, AttrNumber attnum);
+
+/* Does "expr" make a value for this column that no other row can have? */
+extern bool expr_generates_key(Node *expr, Relation rel, AttrNumber attnum);
+
 /* The sequences that a table owns or that its defaults use. */
 extern List *sequences_of_table(Relation rel);
 
@@ -42,14 +48,17 @@ sequence_is_past(const GlobalSequence *sequence, int64 a, int64 b)
 	return sequence->step > 0 ? a > b : a < b;
 }
 
-/* The highest value issued here so far; false if there is none. */
+/* The value last issued here; if this returns false, the next to be issued. */
 extern bool sequence_last_issued(Oid relid, int64 *value);
 
 /* This site's first value that is past "value"; false if there is none. */
 extern bool sequence_next_here(const GlobalSequence *sequence, int64 value,
 							   int64 *next);
 
-/* Issue only values past "value" from now on.  Never moves backward. */
-extern void sequence_advance(const GlobalSequence *sequence, int64 value);
+/*
+ * Issue only values past "value" from now on.  Never moves backward.
+ * Returns a value that none issued so far is past.
+ */
+extern int64 sequence_advance(const GlobalSequence *sequence, int64 value);
 
 #endif

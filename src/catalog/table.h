@@ -6,8 +6,10 @@
 #define DDB_TABLE_H
 
 #include "catalog/federation.h"
+#include "nodes/primnodes.h"
 #include "predicate/predicate.h"
 #include "utils/relcache.h"
+#include "utils/snapshot.h"
 
 #define MAX_FRAGMENTS 10000
 #define NO_HOME (-1)
@@ -52,6 +54,7 @@ typedef struct GlobalTable
 	MemoryContext context;
 	TupleDesc	desc;
 	Layout		layout;
+	TransactionId layout_xmin;	/* the transaction that stored it */
 
 	/* For a derived table, these are the same as its parent's. */
 	List	   *fragments;
@@ -59,14 +62,16 @@ typedef struct GlobalTable
 	int			nhomes;
 	Home	   *homes;
 	SiteSet		sites;			/* those that hold a copy of anything */
+	Bitmapset  *all_homes;
 	Bitmapset  *local_homes;	/* homes with a copy here */
 
 	Bitmapset  *placement_columns;	/* attnums that decide a row's home */
-	List	   *predicate_exprs;	/* one for each fragment; NIL if derived */
+	List	   *predicate_exprs;	/* one for each fragment, or NIL */
 	PredicateSet *predicates;	/* NULL if no predicate decides the home */
 
-	struct ForeignKey *parent_key;	/* of a derived table */
-	struct GlobalTable *parent;
+	struct GlobalTable *parent; /* of a derived table */
+	bool		follows_parent; /* only the parent row tells a row's home */
+
 	struct TableKeys *keys;		/* see table_keys */
 } GlobalTable;
 
@@ -82,6 +87,11 @@ extern List *global_table_oids(void);
  */
 extern GlobalTable *table_get(Oid relid);
 
+/* Raise 40001 if "snapshot" would see the rows where an older layout had them. */
+extern void table_check_snapshot(const GlobalTable *table, Snapshot snapshot);
+
+extern bool layout_read(Oid relid, Layout *layout, TransactionId *xmin);
+
 /* Changes to this site's copy of the catalog. */
 extern void layout_store(Oid relid, const Layout *layout);
 extern void layout_erase(Oid relid);
@@ -89,5 +99,9 @@ extern void layout_erase(Oid relid);
 /* Check a user's predicate, and write it so that every site reads it alike. */
 extern Node *predicate_parse(Relation rel, const char *source);
 extern char *predicate_deparse(Relation rel, Node *predicate);
+extern PredicateSet *predicates_analyze(TupleDesc desc, List *predicates);
+
+/* A column as predicates and keys refer to it. */
+extern Var *column_var(TupleDesc desc, AttrNumber attnum);
 
 #endif

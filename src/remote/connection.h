@@ -9,6 +9,7 @@
 #ifndef DDB_CONNECTION_H
 #define DDB_CONNECTION_H
 
+#include "compat.h"
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 #include "libpq-fe.h"
@@ -24,6 +25,7 @@ typedef struct Command
 	Connection *connection;		/* NULL once it is done */
 	PGresult   *result;			/* NULL if the connection was lost */
 	char	   *failure;		/* why it was lost */
+	ErrorData  *error;			/* the other end's, if it failed there */
 	char		site[NAMEDATALEN];
 	MemoryContextCallback cleanup;
 } Command;
@@ -34,6 +36,9 @@ extern int	ddb_connect_timeout;
 extern Connection *connection_open(const char *site, List *options);
 extern void connection_close(Connection *connection);
 
+/* Hang up, which stops the work there; the connection is then a lost one. */
+extern void connection_abandon(Connection *connection);
+
 /* Wait until each is open or has failed.  Accepts interrupts. */
 extern void connections_establish(List *connections);
 
@@ -41,16 +46,17 @@ extern void connections_establish(List *connections);
 extern bool connection_is_alive(Connection *connection);
 extern bool connection_is_lost(const Connection *connection);
 extern bool connection_is_busy(const Connection *connection);
+extern bool connection_has_failed(const Connection *connection);
 extern int	connection_backend_pid(const Connection *connection);
 
 /* Raises class 08, naming the site and the likely fix. */
-extern void connection_raise(const Connection *connection) pg_attribute_noreturn();
+DDB_NORETURN extern void connection_raise(const Connection *connection);
 
 /* Queue one SQL statement.  Parameters and results are text. */
 extern Command *connection_query(Connection *connection, const char *sql,
 								 int nparams, const char *const *params);
 
-/* Queue a statement whose result nobody will read. */
+/* Queue a statement to go with the next command, which fails if it does. */
 extern void connection_post(Connection *connection, const char *sql);
 
 /* Queue a call of ddb.serve. */
@@ -58,6 +64,13 @@ extern Command *connection_call(Connection *connection, const StringInfoData *re
 
 /* Send what is queued, as far as that is possible without waiting. */
 extern void connection_flush(Connection *connection);
+
+/* When a prompt reply to what was just sent would have come. */
+extern TimestampTz connection_patience(const Connection *connection);
+extern bool connection_in_transaction(const Connection *connection);
+
+/* Let every connection advance; returns after some activity, or false at the deadline. */
+extern bool wait_for_activity(TimestampTz deadline);
 
 /* Wait for all replies; false if the deadline passed or the link was lost. */
 extern bool connection_drain(Connection *connection, TimestampTz deadline);

@@ -8,8 +8,11 @@
 #ifndef DDB_REQUEST_H
 #define DDB_REQUEST_H
 
+#include "remote/codec.h"
 #include "transaction/participant.h"
 #include "utils/snapshot.h"
+
+#define PROTOCOL_VERSION 1
 
 typedef enum RequestKind
 {
@@ -52,24 +55,15 @@ typedef struct Request
 	StringInfoData reply;
 } Request;
 
-/* A request as its handler sees it. */
-typedef struct Call
-{
-	bool		is_local;		/* it comes from this very backend */
-	uint32		statement_id;	/* 0 for none */
-	Snapshot	snapshot;		/* the statement's, if there is one */
-	CommandId	command_id;
-	bool		role_is_missing;	/* it runs with PUBLIC's rights alone */
-	StringInfo	body;
-	StringInfo	reply;
-} Call;
-
-typedef void (*RequestHandler) (Call *call);
-
-extern void request_register(RequestKind kind, RequestHandler handler);
-
 /* Ends when "context" is reset. */
 extern Statement *statement_begin(MemoryContext context, Snapshot snapshot);
+extern Statement *statement_find(MemoryContext context);
+
+/* Advance the command counter to "command_id", if it is behind. */
+extern void catch_up_commands(CommandId command_id);
+
+/* The settings that work at another site runs under, besides the role. */
+extern const char *const carried_settings[];
 
 /* By default it runs as the current role, in the current command. */
 extern Request *request_new(int site, RequestKind kind, Involvement involvement);
@@ -82,12 +76,10 @@ extern void requests_send(List *requests);
 extern StringInfo request_reply(Request *request);
 extern void requests_finish(List *requests);
 
-/* Strings of any length, or NULL, in the server's encoding. */
-extern void put_string(StringInfo buffer, const char *string);
-extern const char *get_string(StringInfo buffer);
+/* The same for a request that commits by itself. */
+extern StringInfo request_outcome(Request *request);
 
 /* Relations travel by name, as their OIDs differ between sites. */
 extern void put_relation(Request *request, Oid relid);
-extern Oid	get_relation(Call *call, LOCKMODE mode);
 
 #endif

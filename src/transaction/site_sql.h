@@ -23,6 +23,7 @@ typedef enum SiteSqlFlags
 } SiteSqlFlags;
 
 /* "role" is a role here; the site must have one of that name. */
+extern Request *site_sql_request(int site, Oid role, int flags, const char *sql);
 extern Request *site_sql_send(int site, Oid role, int flags, const char *sql);
 
 /* The last statement's rows, each a List of C strings with NULL for null. */
@@ -36,6 +37,9 @@ extern void site_sql_all(SiteSet sites, Oid role, int flags, const char *sql);
 
 /* Is this backend running such SQL now? */
 extern bool site_sql_in_progress(void);
+
+/* Is this its text, and not that of a query nested in it? */
+extern bool site_sql_is_running(const char *query_string);
 
 extern void site_sql_init(void);
 

@@ -1,13 +1,14 @@
 /*
- * catalog.h
+ * store.h
  *		Access to the tables in schema ddb, and the lifetime of what is cached
  *		from them.
  */
-#ifndef DDB_CATALOG_H
-#define DDB_CATALOG_H
+#ifndef DDB_STORE_H
+#define DDB_STORE_H
 
 #include "access/htup.h"
 #include "nodes/pg_list.h"
+#include "storage/itemptr.h"
 #include "utils/relcache.h"
 
 /* The first column of each is its key, or the leading part of it. */
@@ -19,6 +20,7 @@ typedef enum CatalogTable
 	CATALOG_FRAGMENT,
 	CATALOG_SEQUENCE,
 	CATALOG_VIEW,
+	CATALOG_OBJECT,
 	CATALOG_DECISION,
 	CATALOG_COUNT
 } CatalogTable;
@@ -28,12 +30,15 @@ typedef enum CatalogTable
 typedef struct CatalogRow
 {
 	ItemPointerData tid;
+	TransactionId xmin;
 	Datum		values[CATALOG_MAX_COLUMNS];
 	bool		isnull[CATALOG_MAX_COLUMNS];
 } CatalogRow;
 
 /* Was the library loaded by shared_preload_libraries? */
 extern bool ddb_preloaded;
+
+extern void require_preloaded(void);
 
 extern void catalog_init(void);
 extern bool catalog_is_installed(void);

@@ -1,0 +1,242 @@
+\echo Use "CREATE EXTENSION ddb" to load this file. \quit
+
+CREATE SCHEMA ddb;
+GRANT USAGE ON SCHEMA ddb TO PUBLIC;
+COMMENT ON SCHEMA ddb IS 'several PostgreSQL servers as one database';
+
+-- The catalog.  Every site holds all of it; only the library writes to it.
+
+CREATE TABLE ddb.federation_catalog (
+    id bigint PRIMARY KEY,
+    local_site integer NOT NULL
+);
+COMMENT ON TABLE ddb.federation_catalog IS 'the federation that this database is a site of';
+
+CREATE TABLE ddb.site_catalog (
+    site integer PRIMARY KEY,
+    name text NOT NULL
+);
+COMMENT ON TABLE ddb.site_catalog IS 'sites; each is reached through the foreign server of its name';
+
+CREATE TABLE ddb.layout_catalog (
+    relation regclass PRIMARY KEY,
+    method "char" NOT NULL,
+    parent_key text
+);
+COMMENT ON TABLE ddb.layout_catalog IS 'global tables';
+
+CREATE TABLE ddb.fragment_catalog (
+    relation regclass,
+    ordinal integer,
+    name text NOT NULL,
+    predicate text,
+    sites integer[] NOT NULL,
+    PRIMARY KEY (relation, ordinal)
+);
+COMMENT ON TABLE ddb.fragment_catalog IS 'fragments, and their sites with the primary first';
+
+CREATE TABLE ddb.sequence_catalog (
+    sequence regclass PRIMARY KEY,
+    first bigint NOT NULL,
+    step bigint NOT NULL,
+    cache bigint NOT NULL
+);
+COMMENT ON TABLE ddb.sequence_catalog IS 'sequences of global tables, as they were declared';
+
+CREATE TABLE ddb.view_catalog (
+    relation regclass PRIMARY KEY
+);
+COMMENT ON TABLE ddb.view_catalog IS 'views that exist at every site';
+
+CREATE TABLE ddb.object_catalog (
+    label text COLLATE "C" PRIMARY KEY
+);
+COMMENT ON TABLE ddb.object_catalog IS 'schemas, types, functions and the like that exist at every site';
+
+CREATE TABLE ddb.decision_catalog (
+    token bigint PRIMARY KEY,
+    participants bigint NOT NULL
+);
+COMMENT ON TABLE ddb.decision_catalog IS 'commits decided here that another site may not have finished';
+
+-- Sites
+
+CREATE FUNCTION ddb.validate_options(text[], oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_validate_options' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.validate_options IS 'checks the options of a ddb server or user mapping';
+
+CREATE FOREIGN DATA WRAPPER ddb VALIDATOR ddb.validate_options;
+COMMENT ON FOREIGN DATA WRAPPER ddb IS 'connections to other sites';
+
+CREATE FUNCTION ddb.create_federation(name text, conninfo text) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_create_federation' LANGUAGE c;
+COMMENT ON FUNCTION ddb.create_federation IS 'makes this database the first site of a new federation';
+
+CREATE FUNCTION ddb.add_site(name text, conninfo text) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_add_site' LANGUAGE c;
+COMMENT ON FUNCTION ddb.add_site IS 'adds a database to the federation and gives it the global schema';
+
+CREATE FUNCTION ddb.alter_site(name text, conninfo text) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_alter_site' LANGUAGE c;
+COMMENT ON FUNCTION ddb.alter_site IS 'changes how a site is reached';
+
+CREATE FUNCTION ddb.remove_site(name text, force boolean DEFAULT false) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_remove_site' LANGUAGE c;
+COMMENT ON FUNCTION ddb.remove_site IS 'takes a site out of the federation';
+
+CREATE FUNCTION ddb.local_site() RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_local_site' LANGUAGE c STABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.local_site IS 'the name of this site, or null outside a federation';
+
+-- Layouts
+
+CREATE TYPE ddb.fragment AS (
+    name text,
+    sites text[],
+    predicate text,
+    columns text[],
+    replication text
+);
+COMMENT ON TYPE ddb.fragment IS 'some rows of a table, and the sites that store them';
+
+CREATE FUNCTION ddb.fragment(name text, sites text[], predicate text DEFAULT NULL,
+                             columns text[] DEFAULT NULL, replication text DEFAULT 'sync')
+    RETURNS ddb.fragment LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    RETURN ROW(name, sites, predicate, columns, replication)::ddb.fragment;
+COMMENT ON FUNCTION ddb.fragment IS 'describes a fragment for ddb.distribute';
+
+CREATE FUNCTION ddb.distribute(relation regclass, VARIADIC fragments ddb.fragment[]) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_distribute' LANGUAGE c;
+COMMENT ON FUNCTION ddb.distribute IS 'stores the rows of a table by predicate';
+
+CREATE FUNCTION ddb.distribute_by_hash(relation regclass, key text, sites text[] DEFAULT NULL,
+                                       copies integer DEFAULT 1) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_distribute_by_hash' LANGUAGE c;
+COMMENT ON FUNCTION ddb.distribute_by_hash IS 'spreads the rows of a table by the hash of a column';
+
+CREATE FUNCTION ddb.distribute_by_parent(relation regclass, parent regclass,
+                                         foreign_key name DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_distribute_by_parent' LANGUAGE c;
+COMMENT ON FUNCTION ddb.distribute_by_parent IS 'stores each row with the row that it references';
+
+CREATE FUNCTION ddb.replicate(relation regclass, replication text DEFAULT 'sync') RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_replicate' LANGUAGE c;
+COMMENT ON FUNCTION ddb.replicate IS 'keeps a whole copy of a table at every site';
+
+CREATE FUNCTION ddb.undistribute(relation regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_undistribute' LANGUAGE c;
+COMMENT ON FUNCTION ddb.undistribute IS 'makes a global table an ordinary one at this site';
+
+CREATE FUNCTION ddb.verify(relation regclass)
+    RETURNS TABLE (problem text, site text, detail text)
+    AS 'MODULE_PATHNAME', 'ddb_verify' LANGUAGE c;
+COMMENT ON FUNCTION ddb.verify IS 'lists misplaced rows, broken keys and differing copies';
+
+CREATE FUNCTION ddb.hash_bucket(key anyelement, buckets integer) RETURNS integer
+    AS 'MODULE_PATHNAME', 'ddb_hash_bucket' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.hash_bucket IS 'the fragment, from 0, that a key hashes to';
+
+-- Looking inside
+
+CREATE VIEW ddb.sites AS
+    SELECT s.name, s.site = f.local_site AS is_local,
+           array_to_string(server.srvoptions, ' ') AS address
+    FROM ddb.site_catalog s
+    CROSS JOIN ddb.federation_catalog f
+    JOIN pg_foreign_server server ON server.srvname = s.name;
+COMMENT ON VIEW ddb.sites IS 'the sites of the federation';
+
+CREATE VIEW ddb.fragments AS
+    WITH RECURSIVE lineage (relation, parent, root) AS (
+        SELECT relation, NULL::regclass, relation FROM ddb.layout_catalog WHERE parent_key IS NULL
+        UNION ALL
+        SELECT l.relation, lineage.relation, lineage.root
+        FROM lineage
+        JOIN pg_constraint c ON c.confrelid = lineage.relation
+        JOIN ddb.layout_catalog l ON l.relation = c.conrelid AND l.parent_key = c.conname
+    )
+    SELECT l.relation, f.name,
+           CASE WHEN l.parent IS NULL THEN f.predicate END AS predicate,
+           NULL::text[] AS columns, 'sync'::text AS replication,
+           ARRAY(SELECT s.name FROM unnest(f.sites) WITH ORDINALITY u (site, n)
+                 JOIN ddb.site_catalog s USING (site) ORDER BY n) AS sites,
+           l.parent
+    FROM lineage l JOIN ddb.fragment_catalog f ON f.relation = l.root;
+COMMENT ON VIEW ddb.fragments IS 'the fragments of global tables';
+
+CREATE VIEW ddb.copies AS
+    SELECT relation, name AS fragment, site, n = 1 AS is_primary,
+           'current'::text AS state, interval '0' AS lag
+    FROM ddb.fragments, unnest(sites) WITH ORDINALITY u (site, n);
+COMMENT ON VIEW ddb.copies IS 'where each fragment is stored';
+
+GRANT SELECT ON ddb.sites, ddb.fragments, ddb.copies TO PUBLIC;
+
+-- Transactions
+
+CREATE FUNCTION ddb.is_site(federation bigint, site integer) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'ddb_is_site' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.is_site IS 'whether this database is that site of that federation';
+
+CREATE FUNCTION ddb.commit_outcome(gid text) RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_commit_outcome' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.commit_outcome IS 'what this site decided for a transaction that is still prepared';
+
+CREATE FUNCTION ddb.prepared_transactions(
+    OUT gid text, OUT origin text, OUT since timestamptz, OUT doubt text) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_prepared_transactions' LANGUAGE c;
+COMMENT ON FUNCTION ddb.prepared_transactions IS 'part of the view ddb.transactions';
+
+CREATE FUNCTION ddb.open_transactions(
+    OUT pid integer, OUT origin text, OUT origin_pid integer, OUT since timestamptz) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_open_transactions' LANGUAGE c;
+COMMENT ON FUNCTION ddb.open_transactions IS 'part of the view ddb.transactions';
+
+CREATE FUNCTION ddb.lock_waits(
+    OUT waiter text, OUT holder text, OUT waiter_pid integer, OUT since bigint,
+    OUT is_in_database boolean, OUT description text) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_lock_waits' LANGUAGE c;
+COMMENT ON FUNCTION ddb.lock_waits IS 'which distributed transactions wait for which at this server';
+
+REVOKE ALL ON FUNCTION ddb.is_site, ddb.commit_outcome, ddb.prepared_transactions,
+    ddb.open_transactions, ddb.lock_waits FROM PUBLIC;
+
+CREATE VIEW ddb.transactions AS
+SELECT 'open' AS state, origin, since, pid, origin_pid, NULL AS gid, NULL AS reason
+FROM ddb.open_transactions()
+UNION ALL
+SELECT CASE WHEN doubt IS NULL THEN 'prepared' ELSE 'in doubt' END, origin, since, NULL, NULL, gid, doubt
+FROM ddb.prepared_transactions();
+COMMENT ON VIEW ddb.transactions IS 'distributed transactions that are open, prepared or in doubt at this site';
+
+GRANT EXECUTE ON FUNCTION ddb.prepared_transactions, ddb.open_transactions TO pg_read_all_stats;
+GRANT SELECT ON ddb.transactions TO pg_read_all_stats;
+
+-- For ddb's own use
+
+CREATE FUNCTION ddb.serve(request bytea) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_serve' LANGUAGE c STRICT;
+REVOKE ALL ON FUNCTION ddb.serve FROM PUBLIC;
+COMMENT ON FUNCTION ddb.serve IS 'does work for another site';
+
+CREATE FUNCTION ddb.define(parts text[], caller text) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_define' LANGUAGE c STRICT;
+REVOKE ALL ON FUNCTION ddb.define FROM PUBLIC;
+COMMENT ON FUNCTION ddb.define IS 'creates the objects that another site describes, or compares them';
+
+CREATE FUNCTION ddb.site_facts(OUT version text, OUT is_preloaded boolean, OUT instance text,
+                               OUT site text)
+    AS 'MODULE_PATHNAME', 'ddb_site_facts' LANGUAGE c;
+REVOKE ALL ON FUNCTION ddb.site_facts FROM PUBLIC;
+COMMENT ON FUNCTION ddb.site_facts IS 'what another site checks before it trusts an address';
+
+CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURNS integer
+    AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
+
+CREATE FUNCTION ddb.setval(regclass, bigint) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_setval' LANGUAGE c STRICT;
+CREATE FUNCTION ddb.setval(regclass, bigint, boolean) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_setval' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.setval(regclass, bigint) IS 'stands in for setval at a site';
+COMMENT ON FUNCTION ddb.setval(regclass, bigint, boolean) IS 'stands in for setval at a site';

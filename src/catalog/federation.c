@@ -1,0 +1,234 @@
+/*
+ * federation.c
+ *		The sites of this database's federation.
+ *
+ * A site's address is in the foreign server of its name, which anyone can read,
+ * and its credential in that server's mapping for PUBLIC, which only superusers
+ * can.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/store.h"
+#include "catalog/dependency.h"
+#include "catalog/federation.h"
+#include "catalog/pg_foreign_server.h"
+#include "commands/defrem.h"
+#include "foreign/foreign.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+static uint64 cached_generation = 0;
+static Federation *cached_federation = NULL;
+
+static Federation *
+load_federation(void)
+{
+	List	   *rows = catalog_is_installed() ? catalog_read_all(CATALOG_FEDERATION) : NIL;
+	List	   *sites;
+	CatalogRow *row;
+	MemoryContext context;
+	Federation *federation;
+	ListCell   *cell;
+
+	if (rows == NIL)
+		return NULL;
+	row = linitial(rows);
+	sites = catalog_read_all(CATALOG_SITE);
+
+	context = AllocSetContextCreate(CacheMemoryContext, "ddb federation", ALLOCSET_SMALL_SIZES);
+	federation = MemoryContextAllocZero(context, sizeof(Federation));
+	federation->id = DatumGetUInt64(row->values[0]);
+	federation->local = DatumGetInt32(row->values[1]);
+	foreach(cell, sites)
+	{
+		int			site;
+
+		row = lfirst(cell);
+		site = DatumGetInt32(row->values[0]);
+		federation->sites |= SITE_BIT(site);
+		federation->names[site] = MemoryContextStrdup(context, TextDatumGetCString(row->values[1]));
+	}
+	return federation;
+}
+
+const Federation *
+federation_get(void)
+{
+	while (cached_generation != catalog_generation)
+	{
+		uint64		generation = catalog_generation;
+		Federation *federation = load_federation();
+
+		if (cached_federation != NULL)
+			catalog_retire(GetMemoryChunkContext(cached_federation));
+		cached_federation = federation;
+		cached_generation = generation;
+
+		/* The generation keeps changing while the extension is created. */
+		if (federation == NULL)
+			break;
+	}
+	return cached_federation;
+}
+
+const Federation *
+federation_require(void)
+{
+	const Federation *federation = federation_get();
+
+	if (federation == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("this database is not a site of a federation"),
+				errhint("Call ddb.create_federation() here, or ddb.add_site() at a site."));
+	return federation;
+}
+
+int
+local_site(void)
+{
+	return federation_require()->local;
+}
+
+SiteSet
+other_sites(void)
+{
+	const Federation *federation = federation_require();
+
+	return federation->sites & ~SITE_BIT(federation->local);
+}
+
+const char *
+site_name(int site)
+{
+	const char *name = federation_require()->names[site];
+
+	if (name == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("site number %d is not in the federation", site));
+	return name;
+}
+
+int
+site_lookup(const char *name, bool missing_ok)
+{
+	const Federation *federation = federation_require();
+
+	foreach_site(site, federation->sites)
+	{
+		if (strcmp(federation->names[site], name) == 0)
+			return site;
+	}
+	if (!missing_ok)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("site \"%s\" does not exist", name),
+				errhint("The sites are: %s.", site_set_names(federation->sites)));
+	return NO_SITE;
+}
+
+char *
+site_set_names(SiteSet sites)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	foreach_site(site, sites)
+		appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "", site_name(site));
+	return names.data;
+}
+
+List *
+site_options(int site)
+{
+	ForeignServer *server = GetForeignServerByName(site_name(site), false);
+
+	return list_concat(server->options, GetUserMapping(InvalidOid, server->serverid)->options);
+}
+
+void
+federation_store(uint64 id, int local)
+{
+	Datum		values[] = {UInt64GetDatum(id), Int32GetDatum(local)};
+
+	catalog_insert(CATALOG_FEDERATION, values, NULL);
+	catalog_changed();
+}
+
+void
+federation_erase(void)
+{
+	catalog_delete(CATALOG_FEDERATION, catalog_read_all(CATALOG_FEDERATION));
+	catalog_changed();
+}
+
+/* Only options that are known to be harmless are shown to everyone. */
+static bool
+option_is_credential(const char *name)
+{
+	return strcmp(name, "host") != 0 && strcmp(name, "hostaddr") != 0 &&
+		strcmp(name, "port") != 0 && strcmp(name, "dbname") != 0 &&
+		strcmp(name, "service") != 0 && strcmp(name, "sslmode") != 0;
+}
+
+/* No SQL text is made, so the credential cannot reach a log or an error. */
+static void
+create_server(const char *name, List *options)
+{
+	CreateForeignServerStmt *server = makeNode(CreateForeignServerStmt);
+	CreateUserMappingStmt *mapping = makeNode(CreateUserMappingStmt);
+	ListCell   *cell;
+
+	server->servername = mapping->servername = pstrdup(name);
+	server->fdwname = "ddb";
+	mapping->user = makeNode(RoleSpec);
+	mapping->user->roletype = ROLESPEC_PUBLIC;
+	foreach(cell, options)
+	{
+		DefElem    *option = lfirst_node(DefElem, cell);
+
+		if (option_is_credential(option->defname))
+			mapping->options = lappend(mapping->options, option);
+		else
+			server->options = lappend(server->options, option);
+	}
+	(void) CreateForeignServer(server);
+	CommandCounterIncrement();
+	(void) CreateUserMapping(mapping);
+}
+
+void
+site_store(int site, const char *name, List *options)
+{
+	Datum		values[] = {Int32GetDatum(site), CStringGetTextDatum(name)};
+
+	site_erase(site);
+	if (GetForeignServerByName(name, true) != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("cannot name a site \"%s\": a foreign server has that name", name),
+				errhint("Choose another name, or rename the server."));
+	create_server(name, options);
+	catalog_insert(CATALOG_SITE, values, NULL);
+	catalog_changed();
+}
+
+void
+site_erase(int site)
+{
+	List	   *rows = catalog_read(CATALOG_SITE, Int32GetDatum(site));
+	ObjectAddress server;
+	char	   *name;
+
+	if (rows == NIL)
+		return;
+	name = TextDatumGetCString(((CatalogRow *) linitial(rows))->values[1]);
+	catalog_delete(CATALOG_SITE, rows);
+	catalog_changed();
+
+	ObjectAddressSet(server, ForeignServerRelationId, get_foreign_server_oid(name, false));
+	performDeletion(&server, DROP_CASCADE, PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
+	CommandCounterIncrement();
+}

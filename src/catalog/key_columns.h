@@ -1,0 +1,13 @@
+/*
+ * key_columns.h
+ *		Reading keys from PostgreSQL's catalogs; internal to the key cache.
+ */
+#ifndef DDB_KEY_COLUMNS_H
+#define DDB_KEY_COLUMNS_H
+
+#include "catalog/keys.h"
+
+/* NULL unless the index enforces uniqueness. */
+extern UniqueKey *unique_key_load(Relation rel, Oid index);
+
+#endif

@@ -1,0 +1,225 @@
+/*
+ * keys.c
+ *		What the layouts imply about the keys of a global table.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/store.h"
+#include "catalog/key_columns.h"
+#include "compat.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+uint64		keys_generation = 1;
+
+/* The columns that the key compares by their default equality. */
+static Bitmapset *
+plainly_compared_columns(const KeyColumns *key)
+{
+	Bitmapset  *columns = NULL;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		Node	   *expr = list_nth(key->exprs, i);
+
+		if (key->attnums[i] != 0 && key->collations[i] == exprCollation(expr) &&
+			key->families[i] == lookup_type_cache(exprType(expr), TYPECACHE_BTREE_OPFAMILY)->btree_opf)
+			columns = bms_add_member(columns, key->attnums[i]);
+	}
+	return columns;
+}
+
+static bool
+key_decides_home(const GlobalTable *table, const KeyColumns *key)
+{
+	Bitmapset  *columns = plainly_compared_columns(key);
+
+	if (table->nhomes == 1)
+		return true;
+	return bms_is_subset(table->placement_columns, columns) &&
+		(table->follows_parent || predicate_set_determined_by(table->predicates, columns));
+}
+
+static bool
+key_identifies_rows(const GlobalTable *table, const UniqueKey *unique)
+{
+	if (unique->predicate != NIL || unique->key.has_expressions || unique->deferral.is_deferrable)
+		return false;
+	for (int i = 0; i < unique->key.ncolumns; i++)
+	{
+		if (!column_has_no_nulls(table->desc, unique->key.attnums[i]))
+			return false;
+	}
+	return true;
+}
+
+static void
+load_unique_keys(const GlobalTable *table, TableKeys *keys)
+{
+	Relation	rel = table_open(table->relid, AccessShareLock);
+	ListCell   *cell;
+
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		UniqueKey  *unique = unique_key_load(rel, lfirst_oid(cell));
+
+		if (unique == NULL)
+			continue;
+		unique->is_implied = key_decides_home(table, &unique->key);
+		keys->unique = lappend(keys->unique, unique);
+		if (keys->identity == NULL && key_identifies_rows(table, unique))
+			keys->identity = unique;
+	}
+	table_close(rel, AccessShareLock);
+}
+
+static bool
+parent_is_wherever_child_is(const GlobalTable *child, const GlobalTable *parent)
+{
+	for (int home = 0; home < parent->nhomes; home++)
+	{
+		if ((child->sites & ~parent->homes[home].sites) != 0)
+			return false;
+	}
+	return true;
+}
+
+/* Comparable keys hash alike, even if their types differ. */
+static bool
+hashed_on_key(const GlobalTable *child, const GlobalTable *parent, const ForeignKey *key)
+{
+	if (child->layout.method != LAYOUT_HASH || parent->layout.method != LAYOUT_HASH)
+		return false;
+	for (int i = 0; i < key->child.ncolumns; i++)
+	{
+		Node	   *mine = list_nth(key->child.exprs, i);
+		Node	   *theirs = list_nth(key->parent.exprs, i);
+
+		if (bms_is_member(key->child.attnums[i], child->placement_columns) &&
+			bms_is_member(key->parent.attnums[i], parent->placement_columns))
+			return exprCollation(mine) == exprCollation(theirs) &&
+				lookup_type_cache(exprType(mine), TYPECACHE_HASH_OPFAMILY)->hash_opf ==
+				lookup_type_cache(exprType(theirs), TYPECACHE_HASH_OPFAMILY)->hash_opf;
+	}
+	return false;
+}
+
+static bool
+same_predicates_on_key(const GlobalTable *child, const GlobalTable *parent, const ForeignKey *key)
+{
+	return parent->predicates != NULL &&
+		bms_is_subset(parent->placement_columns, key->parent.columns) &&
+		predicate_set_determined_by(parent->predicates, key->parent.columns) &&
+		equal(child->predicate_exprs, foreign_key_translate(key, parent->predicate_exprs));
+}
+
+/* Does fragment n of the child reference only fragment n of the parent, nearby? */
+static bool
+fragments_pair_up(const GlobalTable *child, const GlobalTable *parent, const ForeignKey *key)
+{
+	if (list_length(child->fragments) != list_length(parent->fragments))
+		return false;
+	for (int i = 0; i < list_length(child->fragments); i++)
+	{
+		if ((child->homes[child->fragment_homes[i]].sites &
+			 ~parent->homes[parent->fragment_homes[i]].sites) != 0)
+			return false;
+	}
+	return hashed_on_key(child, parent, key) || same_predicates_on_key(child, parent, key);
+}
+
+static void
+relate_to_layouts(ForeignKey *key)
+{
+	GlobalTable *child = table_get(key->child.relid);
+	GlobalTable *parent = table_get(key->parent.relid);
+
+	/* Only while a layout change is tying them together. */
+	if (child == NULL || parent == NULL)
+		return;
+	key->places_child = child->parent != NULL && strcmp(child->layout.parent_key, key->name) == 0;
+	key->is_colocated = key->places_child || parent_is_wherever_child_is(child, parent) ||
+		fragments_pair_up(child, parent, key);
+}
+
+static TableKeys *
+build_keys(GlobalTable *table)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb keys",
+												  ALLOCSET_START_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	TableKeys  *keys = palloc0(sizeof(TableKeys));
+	ListCell   *cell;
+
+	keys->generation = keys_generation;
+	load_unique_keys(table, keys);
+	foreach(cell, foreign_keys_of(table->relid))
+	{
+		ForeignKey *key = lfirst(cell);
+
+		relate_to_layouts(key);
+		if (key->child.relid == table->relid)
+			keys->references = lappend(keys->references, key);
+		if (key->parent.relid == table->relid)
+			keys->referenced_by = lappend(keys->referenced_by, key);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextSetParent(context, table->context);
+	return keys;
+}
+
+TableKeys *
+table_keys(GlobalTable *table)
+{
+	if (table->keys == NULL || table->keys->generation != keys_generation)
+	{
+		TableKeys  *keys = build_keys(table);
+
+		if (table->keys != NULL)
+			catalog_retire(GetMemoryChunkContext(table->keys));
+		table->keys = keys;
+	}
+	return table->keys;
+}
+
+ForeignKey *
+table_foreign_key(GlobalTable *table, const char *name)
+{
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->references)
+	{
+		if (strcmp(((ForeignKey *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	}
+	ereport(ERROR,
+			errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("foreign key \"%s\" of table \"%s\" does not exist",
+				   name, get_rel_name(table->relid)));
+	return NULL;
+}
+
+ForeignKey *
+table_parent_key(GlobalTable *table)
+{
+	return table_foreign_key(table, table->layout.parent_key);
+}
+
+UniqueKey *
+table_unique_key(GlobalTable *table, Oid index)
+{
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		if (((UniqueKey *) lfirst(cell))->key.index == index)
+			return lfirst(cell);
+	}
+	ereport(ERROR,
+			errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("index \"%s\" is not a unique index of table \"%s\"",
+				   get_rel_name(index), get_rel_name(table->relid)));
+	return NULL;
+}

@@ -1,0 +1,102 @@
+/*
+ * keys.h
+ *		Unique and foreign keys of global tables, and what the layout implies
+ *		about them.
+ */
+#ifndef DDB_KEYS_H
+#define DDB_KEYS_H
+
+#include "catalog/table.h"
+
+/* Values computed from the rows of one table, and how they compare. */
+typedef struct KeyColumns
+{
+	Oid			relid;
+	int			ncolumns;
+	List	   *exprs;
+	TupleDesc	desc;			/* of the values */
+	Bitmapset  *columns;		/* every attnum that they use */
+	AttrNumber	attnums[INDEX_MAX_KEYS];	/* 0 for an expression */
+	bool		has_expressions;
+
+	Oid			families[INDEX_MAX_KEYS];	/* btree operator families */
+	Oid			operand_types[INDEX_MAX_KEYS];
+	Oid			collations[INDEX_MAX_KEYS];
+
+	/* The best index to search by, if any, and the value for each column. */
+	Oid			index;
+	int			nindexed;
+	int			indexed_values[INDEX_MAX_KEYS];
+
+	/* See key_homes; for values of this key, and of the one opposite. */
+	PredicateQuery *home_queries[2];
+} KeyColumns;
+
+typedef struct Deferral
+{
+	Oid			constraint;
+	bool		is_deferrable;
+	bool		initially_deferred;
+} Deferral;
+
+typedef struct UniqueKey
+{
+	KeyColumns	key;
+	List	   *predicate;		/* of a partial index */
+	Bitmapset  *columns;		/* of the key and the predicate */
+	Oid			sequences[INDEX_MAX_KEYS];	/* that its columns draw from */
+	bool		nulls_are_equal;
+	Deferral	deferral;
+
+	/* Rows with equal keys share a home, so each site's own index suffices. */
+	bool		is_implied;
+} UniqueKey;
+
+typedef struct ForeignKey
+{
+	char	   *name;
+	KeyColumns	child;
+	KeyColumns	parent;
+	AttrNumber	child_attnums[INDEX_MAX_KEYS];	/* also of those that are cast */
+	Bitmapset  *delete_set_columns; /* what ON DELETE SET changes */
+	char		on_update;
+	char		on_delete;
+	char		match;
+	Deferral	deferral;
+
+	/* Every copy of a child row is stored with a copy of its parent. */
+	bool		is_colocated;
+	bool		places_child;	/* it is the key of a derived layout */
+} ForeignKey;
+
+typedef struct TableKeys
+{
+	uint64		generation;
+	List	   *unique;
+	List	   *references;		/* ForeignKeys of which it is the child */
+	List	   *referenced_by;
+	UniqueKey  *identity;		/* finds a row at a replica; may be NULL */
+} TableKeys;
+
+extern uint64 keys_generation;
+
+/* Valid until the transaction ends. */
+extern TableKeys *table_keys(GlobalTable *table);
+extern ForeignKey *table_parent_key(GlobalTable *table);
+extern ForeignKey *table_foreign_key(GlobalTable *table, const char *name);
+extern UniqueKey *table_unique_key(GlobalTable *table, Oid index);
+
+/* These read the constraint alone, and know nothing of layouts. */
+extern ForeignKey *foreign_key_load(Oid constraint);
+extern List *foreign_keys_of(Oid relid);
+extern bool foreign_key_column_matches(const ForeignKey *key, int column);
+extern List *foreign_key_translate(const ForeignKey *key, List *parent_exprs);
+
+/* Add the attnums that "expr" uses; a whole row is all "natts" of them. */
+extern Bitmapset *add_expr_columns(Bitmapset *columns, Node *expr, int natts);
+extern bool collations_equate_alike(Oid a, Oid b);
+
+/* All tables tied to these by foreign keys, these included. */
+extern List *foreign_key_closure(List *relids);
+
+#endif

@@ -1,0 +1,199 @@
+/*
+ * layout.c
+ *		The stored form of layouts and their predicates.
+ */
+#include "postgres.h"
+
+#include "catalog/store.h"
+#include "catalog/pg_type.h"
+#include "catalog/session.h"
+#include "catalog/table.h"
+#include "compat.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parser.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/ruleutils.h"
+
+static Fragment *
+fragment_from_row(const CatalogRow *row)
+{
+	Fragment   *fragment = palloc0(sizeof(Fragment));
+	Datum	   *sites;
+	int			nsites;
+
+	fragment->name = TextDatumGetCString(row->values[2]);
+	if (!row->isnull[3])
+		fragment->predicate = TextDatumGetCString(row->values[3]);
+	deconstruct_array(DatumGetArrayTypeP(row->values[4]), INT4OID, sizeof(int32), true,
+					  TYPALIGN_INT, &sites, NULL, &nsites);
+	for (int i = 0; i < nsites; i++)
+		fragment->sites = lappend_int(fragment->sites, DatumGetInt32(sites[i]));
+	return fragment;
+}
+
+bool
+layout_read(Oid relid, Layout *layout, TransactionId *xmin)
+{
+	List	   *rows = catalog_read(CATALOG_LAYOUT, ObjectIdGetDatum(relid));
+	CatalogRow *row;
+	ListCell   *cell;
+
+	if (rows == NIL)
+		return false;
+	row = linitial(rows);
+	*xmin = row->xmin;
+	layout->method = (LayoutMethod) DatumGetChar(row->values[1]);
+	layout->parent_key = row->isnull[2] ? NULL : TextDatumGetCString(row->values[2]);
+	layout->fragments = NIL;
+	foreach(cell, catalog_read(CATALOG_FRAGMENT, ObjectIdGetDatum(relid)))
+		layout->fragments = lappend(layout->fragments, fragment_from_row(lfirst(cell)));
+	return true;
+}
+
+static void
+store_fragment(Oid relid, int ordinal, const Fragment *fragment)
+{
+	Datum		values[5];
+	bool		isnull[5] = {0};
+	Datum		sites[MAX_SITES];
+	ListCell   *cell;
+
+	foreach(cell, fragment->sites)
+		sites[foreach_current_index(cell)] = Int32GetDatum(lfirst_int(cell));
+
+	values[0] = ObjectIdGetDatum(relid);
+	values[1] = Int32GetDatum(ordinal);
+	values[2] = CStringGetTextDatum(fragment->name);
+	isnull[3] = fragment->predicate == NULL;
+	values[3] = isnull[3] ? (Datum) 0 : CStringGetTextDatum(fragment->predicate);
+	values[4] = PointerGetDatum(construct_array(sites, list_length(fragment->sites), INT4OID,
+												sizeof(int32), true, TYPALIGN_INT));
+	catalog_insert(CATALOG_FRAGMENT, values, isnull);
+}
+
+static void
+delete_layout_rows(Oid relid)
+{
+	catalog_delete(CATALOG_LAYOUT, catalog_read(CATALOG_LAYOUT, ObjectIdGetDatum(relid)));
+	catalog_delete(CATALOG_FRAGMENT, catalog_read(CATALOG_FRAGMENT, ObjectIdGetDatum(relid)));
+}
+
+void
+layout_store(Oid relid, const Layout *layout)
+{
+	Datum		values[] = {ObjectIdGetDatum(relid), CharGetDatum(layout->method), (Datum) 0};
+	bool		isnull[] = {false, false, layout->parent_key == NULL};
+	ListCell   *cell;
+
+	delete_layout_rows(relid);
+	if (layout->parent_key != NULL)
+		values[2] = CStringGetTextDatum(layout->parent_key);
+	catalog_insert(CATALOG_LAYOUT, values, isnull);
+	foreach(cell, layout->fragments)
+		store_fragment(relid, foreach_current_index(cell), lfirst(cell));
+
+	/* Plans made while it was an ordinary table depend on nothing else. */
+	CacheInvalidateRelcacheByRelid(relid);
+	catalog_changed();
+}
+
+void
+layout_erase(Oid relid)
+{
+	delete_layout_rows(relid);
+	catalog_changed();
+}
+
+/* The grammar's only entry for a bare expression also takes SELECT's clauses. */
+static Node *
+parse_expression(const char *source)
+{
+	RawStmt    *raw = linitial_node(RawStmt, raw_parser(source, RAW_PARSE_PLPGSQL_EXPR));
+	SelectStmt *select = castNode(SelectStmt, raw->stmt);
+	SelectStmt *bare = makeNode(SelectStmt);
+
+	bare->targetList = select->targetList;
+	bare->limitOption = select->limitOption;
+	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
+		linitial_node(ResTarget, select->targetList)->name != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("a predicate must be one boolean expression"));
+	return linitial_node(ResTarget, select->targetList)->val;
+}
+
+static void
+check_predicate_columns(Node *predicate)
+{
+	ListCell   *cell;
+
+	foreach(cell, pull_var_clause(predicate, 0))
+	{
+		if (lfirst_node(Var, cell)->varattno <= 0)
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+					errmsg("a predicate cannot use a system column or the whole row"));
+	}
+}
+
+static void
+predicate_error_context(void *source)
+{
+	int			position = geterrposition();
+
+	if (position > 0)
+	{
+		errposition(0);
+		internalerrposition(position);
+		internalerrquery(source);
+	}
+	errcontext("predicate of a fragment");
+}
+
+Node *
+predicate_parse(Relation rel, const char *source)
+{
+	ParseState *pstate = make_parsestate(NULL);
+	ErrorContextCallback context = {error_context_stack, predicate_error_context,
+	unconstify(char *, source)};
+	Node	   *predicate;
+
+	error_context_stack = &context;
+	pstate->p_sourcetext = source;
+	addNSItemToQuery(pstate,
+					 addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, false, true),
+					 false, true, true);
+
+	predicate = transformExpr(pstate, parse_expression(source), EXPR_KIND_CHECK_CONSTRAINT);
+	predicate = coerce_to_boolean(pstate, predicate, "predicate");
+	assign_expr_collations(pstate, predicate);
+	predicate = expand_virtual_columns(predicate, rel);
+
+	check_predicate_columns(predicate);
+	if (contain_mutable_functions_after_planning((Expr *) predicate))
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("functions in a predicate must be marked IMMUTABLE"));
+	error_context_stack = context.previous;
+	free_parsestate(pstate);
+	return predicate;
+}
+
+char *
+predicate_deparse(Relation rel, Node *predicate)
+{
+	int			nest_level = settings_pin();
+	char	   *source;
+
+	source = deparse_expression(predicate,
+								deparse_context_for(RelationGetRelationName(rel),
+													RelationGetRelid(rel)),
+								false, false);
+	settings_unpin(nest_level);
+	return source;
+}

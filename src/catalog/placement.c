@@ -1,0 +1,217 @@
+/*
+ * placement.c
+ *		Which homes rows and keys belong to.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "catalog/placement.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+
+Bitmapset *
+fragments_homes(const GlobalTable *table, const Bitmapset *fragments)
+{
+	Bitmapset  *homes = NULL;
+
+	for (int i = -1; (i = bms_next_member(fragments, i)) >= 0;)
+		homes = bms_add_member(homes, table->fragment_homes[i]);
+	return homes;
+}
+
+static PredicateQuery *
+prepare_key_query(GlobalTable *table, const KeyColumns *key, const KeyColumns *source)
+{
+	List	   *clauses = NIL;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		Param	   *value = makeNode(Param);
+		Expr	   *clause;
+
+		value->paramkind = PARAM_EXTERN;
+		value->paramid = i + 1;
+		value->paramtype = TupleDescAttr(source->desc, i)->atttypid;
+		value->paramtypmod = -1;
+		value->paramcollid = key->collations[i];
+		clause = make_opclause(key_equality_operator(key, i, source->operand_types[i]),
+							   BOOLOID, false, list_nth(key->exprs, i), (Expr *) value,
+							   InvalidOid, key->collations[i]);
+		set_opfuncid((OpExpr *) clause);
+		clauses = lappend(clauses, clause);
+	}
+	return predicate_query_prepare(table->predicates, clauses);
+}
+
+Bitmapset *
+key_homes(GlobalTable *table, KeyColumns *key, const KeyColumns *source,
+		  const Datum *values, const bool *isnull)
+{
+	PredicateQuery **query = &key->home_queries[key != source];
+
+	if (table->predicates == NULL || table->nhomes == 1 ||
+		!bms_overlap(key->columns, table->placement_columns) ||
+		memchr(isnull, true, key->ncolumns) != NULL)
+		return table->all_homes;
+
+	if (*query == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(key->exprs));
+
+		*query = prepare_key_query(table, key, source);
+		MemoryContextSwitchTo(caller);
+	}
+	return fragments_homes(table, predicate_query_run(*query, values, isnull));
+}
+
+void
+home_finder_init(HomeFinder *finder, GlobalTable *table, Snapshot snapshot)
+{
+	*finder = (HomeFinder)
+	{
+		.table = table,.snapshot = snapshot,.context = CurrentMemoryContext
+	};
+}
+
+void
+home_finder_end(HomeFinder *finder)
+{
+	if (finder->parents == NULL)
+		return;
+	key_search_end(finder->parents);
+	home_finder_end(finder->parent_finder);
+	finder->parents = NULL;
+}
+
+static int
+home_by_predicate(const GlobalTable *table, TupleTableSlot *row)
+{
+	int			second;
+	int			fragment;
+
+	slot_getallattrs(row);
+	fragment = predicate_set_match(table->predicates, row->tts_values, row->tts_isnull, &second);
+	if (second != PREDICATE_NONE)
+		ereport(ERROR,
+				errcode(ERRCODE_CHECK_VIOLATION),
+				errmsg("row of table \"%s\" fits both fragment \"%s\" and fragment \"%s\"",
+					   get_rel_name(table->relid),
+					   ((Fragment *) list_nth(table->fragments, fragment))->name,
+					   ((Fragment *) list_nth(table->fragments, second))->name),
+				errhint("Give the table a layout whose predicates do not overlap."));
+	return fragment == PREDICATE_NONE ? NO_HOME : table->fragment_homes[fragment];
+}
+
+static void
+open_parents(HomeFinder *finder)
+{
+	MemoryContext caller = MemoryContextSwitchTo(finder->context);
+	ForeignKey *key = table_parent_key(finder->table);
+
+	finder->reference = palloc(sizeof(KeyReader));
+	key_reader_init(finder->reference, &key->child);
+	finder->parent_finder = palloc(sizeof(HomeFinder));
+	home_finder_init(finder->parent_finder, finder->table->parent, finder->snapshot);
+	finder->parents = key_search_begin(&key->parent, key->child.operand_types, finder->snapshot);
+	MemoryContextSwitchTo(caller);
+}
+
+static int
+home_by_parent(HomeFinder *finder, TupleTableSlot *row)
+{
+	MemoryContext caller;
+	bool		found;
+
+	if (finder->parents == NULL)
+		open_parents(finder);
+	if (key_read(finder->reference, row) > 0)
+		return 0;
+
+	/* The index scan allocates what it keeps as it goes. */
+	caller = MemoryContextSwitchTo(finder->context);
+	key_search_start(finder->parents, finder->reference->values, finder->reference->isnull);
+	found = key_search_next(finder->parents);
+	MemoryContextSwitchTo(caller);
+
+	return found ? home_of_row(finder->parent_finder, finder->parents->row) : NO_HOME;
+}
+
+int
+home_of_row(HomeFinder *finder, TupleTableSlot *row)
+{
+	const GlobalTable *table = finder->table;
+
+	if (table->follows_parent)
+		return home_by_parent(finder, row);
+	return table->predicates ? home_by_predicate(table, row) : 0;
+}
+
+int
+home_of_stored_row(HomeFinder *finder, TupleTableSlot *row)
+{
+	int			home;
+
+	if (bms_get_singleton_member(finder->table->local_homes, &home))
+		return home;
+	home = home_of_row(finder, row);
+	if (home == NO_HOME && finder->fallback != NULL)
+		home = home_of_row(finder->fallback, row);
+	return home == NO_HOME ? 0 : home;
+}
+
+/* NULL if the current role may not see them. */
+static char *
+describe_placement_values(Relation rel, TupleTableSlot *row)
+{
+	Oid			relid = RelationGetRelid(rel);
+	Bitmapset  *columns = table_get(relid)->placement_columns;
+	StringInfoData names;
+	StringInfoData values;
+
+	if (columns == NULL || check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED ||
+		pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		return NULL;
+
+	initStringInfo(&names);
+	initStringInfo(&values);
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+	{
+		Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+		const char *separator = names.len > 0 ? ", " : "";
+		bool		isnull;
+		Datum		value = slot_getattr(row, attnum, &isnull);
+
+		appendStringInfo(&names, "%s%s", separator, NameStr(attr->attname));
+		appendStringInfo(&values, "%s%s", separator, value_text(value, isnull, attr->atttypid));
+	}
+	return psprintf("(%s)=(%s)", names.data, values.data);
+}
+
+void
+raise_no_fragment(Relation rel, TupleTableSlot *row)
+{
+	char	   *values = describe_placement_values(rel, row);
+
+	ereport(ERROR,
+			errcode(ERRCODE_CHECK_VIOLATION),
+			errmsg("no fragment of table \"%s\" fits the row", RelationGetRelationName(rel)),
+			values ? errdetail("The row has %s.", values) : 0,
+			errhint("A fragment with no predicate takes the rows that no other does."),
+			errtable(rel));
+}
+
+char *
+value_text(Datum value, bool isnull, Oid type)
+{
+	Oid			output;
+	bool		is_varlena;
+
+	if (isnull)
+		return "null";
+	getTypeOutputInfo(type, &output, &is_varlena);
+	return OidOutputFunctionCall(output, value);
+}

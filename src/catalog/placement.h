@@ -1,0 +1,46 @@
+/*
+ * placement.h
+ *		Which homes rows and keys belong to.
+ */
+#ifndef DDB_PLACEMENT_H
+#define DDB_PLACEMENT_H
+
+#include "catalog/search.h"
+
+/* The homes of a set of fragments. */
+extern Bitmapset *fragments_homes(const GlobalTable *table, const Bitmapset *fragments);
+
+/*
+ * The homes where a row could be whose "key" equals "values", which are of key
+ * "source": the same one, or the opposite side of a foreign key.
+ */
+extern Bitmapset *key_homes(GlobalTable *table, KeyColumns *key, const KeyColumns *source,
+							const Datum *values, const bool *isnull);
+
+/* Tells the homes of rows, following derived ones up to their root. */
+typedef struct HomeFinder
+{
+	GlobalTable *table;
+	Snapshot	snapshot;
+	struct HomeFinder *fallback;	/* asked if the parent is gone; may be NULL */
+	MemoryContext context;
+	KeyReader  *reference;		/* these three are made when first needed */
+	KeySearch  *parents;
+	struct HomeFinder *parent_finder;
+} HomeFinder;
+
+extern void home_finder_init(HomeFinder *finder, GlobalTable *table, Snapshot snapshot);
+extern void home_finder_end(HomeFinder *finder);
+
+/* NO_HOME if the row fits no fragment, or its parent is not at this site. */
+extern int	home_of_row(HomeFinder *finder, TupleTableSlot *row);
+
+/* For a row that is stored here; one without a parent is in home 0. */
+extern int	home_of_stored_row(HomeFinder *finder, TupleTableSlot *row);
+
+extern void raise_no_fragment(Relation rel, TupleTableSlot *row);
+
+/* A value as error messages show it. */
+extern char *value_text(Datum value, bool isnull, Oid type);
+
+#endif

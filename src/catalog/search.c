@@ -1,0 +1,175 @@
+/*
+ * search.c
+ *		Finding this site's rows by key.
+ */
+#include "postgres.h"
+
+#include "access/nbtree.h"
+#include "access/table.h"
+#include "catalog/search.h"
+#include "compat.h"
+#include "utils/lsyscache.h"
+
+void
+key_reader_init(KeyReader *reader, const KeyColumns *key)
+{
+	ListCell   *cell;
+
+	reader->key = key;
+	reader->econtext = NULL;
+	reader->states = NIL;
+	if (!key->has_expressions)
+		return;
+
+	reader->econtext = CreateStandaloneExprContext();
+	foreach(cell, key->exprs)
+		reader->states = lappend(reader->states,
+								 ExecInitExpr(expression_planner(lfirst(cell)), NULL));
+}
+
+int
+key_read(KeyReader *reader, TupleTableSlot *row)
+{
+	const KeyColumns *key = reader->key;
+	int			nulls = 0;
+
+	if (reader->econtext != NULL)
+	{
+		ResetExprContext(reader->econtext);
+		reader->econtext->ecxt_scantuple = row;
+	}
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (key->attnums[i] != 0)
+			reader->values[i] = slot_getattr(row, key->attnums[i], &reader->isnull[i]);
+		else
+			reader->values[i] = ExecEvalExprSwitchContext(list_nth(reader->states, i),
+														  reader->econtext, &reader->isnull[i]);
+		nulls += reader->isnull[i];
+	}
+	return nulls;
+}
+
+static Oid
+require_support(Oid oid, const KeyColumns *key, int column, Oid value_type)
+{
+	if (!OidIsValid(oid))
+		elog(ERROR, "operator family %u cannot compare types %u and %u",
+			 key->families[column], key->operand_types[column], value_type);
+	return oid;
+}
+
+void
+key_comparator_init(KeyComparator *comparator, const KeyColumns *left, const Oid *right_types)
+{
+	comparator->left = left;
+	comparator->functions = palloc(left->ncolumns * sizeof(FmgrInfo));
+	for (int i = 0; i < left->ncolumns; i++)
+	{
+		Oid			function = get_opfamily_proc(left->families[i], left->operand_types[i],
+												 right_types[i], BTORDER_PROC);
+
+		fmgr_info(require_support(function, left, i, right_types[i]), &comparator->functions[i]);
+	}
+}
+
+int
+key_compare(KeyComparator *comparator, const Datum *left, const bool *left_isnull,
+			const Datum *right, const bool *right_isnull)
+{
+	for (int i = 0; i < comparator->left->ncolumns; i++)
+	{
+		int			order;
+
+		if (left_isnull[i] || right_isnull[i])
+			order = (int) left_isnull[i] - (int) right_isnull[i];
+		else
+			order = DatumGetInt32(FunctionCall2Coll(&comparator->functions[i],
+													comparator->left->collations[i],
+													left[i], right[i]));
+		if (order != 0)
+			return order;
+	}
+	return 0;
+}
+
+Oid
+key_equality_operator(const KeyColumns *key, int column, Oid value_type)
+{
+	return require_support(get_opfamily_member(key->families[column], key->operand_types[column],
+											   value_type, BTEqualStrategyNumber),
+						   key, column, value_type);
+}
+
+KeySearch *
+key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapshot)
+{
+	KeySearch  *search = palloc0(sizeof(KeySearch));
+
+	search->key = key;
+	search->rel = table_open(key->relid, AccessShareLock);
+	search->index = index_open(key->index, AccessShareLock);
+	search->row = table_slot_create(search->rel, NULL);
+	search->scan = begin_index_scan(search->rel, search->index, snapshot, key->nindexed);
+	search->scan_keys = palloc(key->nindexed * sizeof(ScanKeyData));
+	for (int position = 0; position < key->nindexed; position++)
+	{
+		int			i = key->indexed_values[position];
+
+		ScanKeyEntryInitialize(&search->scan_keys[position], 0, (AttrNumber) (position + 1),
+							   BTEqualStrategyNumber, value_types[i],
+							   search->index->rd_indcollation[position],
+							   get_opcode(key_equality_operator(key, i, value_types[i])),
+							   (Datum) 0);
+	}
+	if (key->nindexed < key->ncolumns)
+	{
+		search->reader = palloc(sizeof(KeyReader));
+		key_reader_init(search->reader, key);
+		key_comparator_init(&search->comparator, key, value_types);
+	}
+	return search;
+}
+
+void
+key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
+{
+	const KeyColumns *key = search->key;
+
+	for (int position = 0; position < key->nindexed; position++)
+	{
+		int			i = key->indexed_values[position];
+
+		search->scan_keys[position].sk_argument = values[i];
+		search->scan_keys[position].sk_flags = isnull[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
+	}
+	search->values = values;
+	search->isnull = isnull;
+	index_rescan(search->scan, search->scan_keys, key->nindexed, NULL, 0);
+}
+
+bool
+key_search_next(KeySearch *search)
+{
+	KeyReader  *reader = search->reader;
+
+	while (index_getnext_slot(search->scan, ForwardScanDirection, search->row))
+	{
+		if (reader == NULL)
+			return true;
+		(void) key_read(reader, search->row);
+		if (key_compare(&search->comparator, reader->values, reader->isnull,
+						search->values, search->isnull) == 0)
+			return true;
+	}
+	return false;
+}
+
+void
+key_search_end(KeySearch *search)
+{
+	ExecDropSingleTupleTableSlot(search->row);
+	index_endscan(search->scan);
+	index_close(search->index, AccessShareLock);
+	table_close(search->rel, NoLock);
+}

@@ -1,0 +1,309 @@
+/*
+ * sequence.c
+ *		Sequences of global tables.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xloginsert.h"
+#include "catalog/store.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_sequence.h"
+#include "catalog/pg_type.h"
+#include "catalog/sequence.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "storage/bufmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/hsearch.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+/*
+ * Keys in the last sixteenth of a sequence's range are always checked.  A
+ * sentinel such as 2147483647, given by hand, then does not use the rest up.
+ */
+#define CHECKED_FRACTION 16
+
+static uint64 cached_generation = 0;
+static HTAB *sequences = NULL;
+
+static int64
+last_value_of(Oid relid)
+{
+	HeapTuple	tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(relid));
+	Form_pg_sequence form;
+	int64		last;
+
+	/* It is being dropped. */
+	if (!HeapTupleIsValid(tuple))
+		return 0;
+	form = (Form_pg_sequence) GETSTRUCT(tuple);
+	last = form->seqincrement > 0 ? form->seqmax : form->seqmin;
+	ReleaseSysCache(tuple);
+	return last;
+}
+
+static void
+load_sequences(void)
+{
+	uint64		generation = catalog_generation;
+	List	   *rows = federation_get() ? catalog_read_all(CATALOG_SEQUENCE) : NIL;
+	HASHCTL		control = {.keysize = sizeof(Oid),.entrysize = sizeof(GlobalSequence)};
+	ListCell   *cell;
+
+	hash_destroy(sequences);
+	sequences = NULL;
+	sequences = hash_create("ddb sequences", 16, &control, HASH_ELEM | HASH_BLOBS);
+	foreach(cell, rows)
+	{
+		CatalogRow *row = lfirst(cell);
+		Oid			relid = DatumGetObjectId(row->values[0]);
+		GlobalSequence *sequence = hash_search(sequences, &relid, HASH_ENTER, NULL);
+
+		sequence->first = DatumGetInt64(row->values[1]);
+		sequence->step = DatumGetInt64(row->values[2]);
+		sequence->cache = DatumGetInt64(row->values[3]);
+		sequence->last = last_value_of(relid);
+	}
+	cached_generation = generation;
+}
+
+bool
+sequence_get(Oid relid, GlobalSequence *sequence)
+{
+	GlobalSequence *found;
+
+	if (cached_generation != catalog_generation)
+		load_sequences();
+	found = hash_search(sequences, &relid, HASH_FIND, NULL);
+	if (found != NULL && sequence != NULL)
+		*sequence = *found;
+	return found != NULL;
+}
+
+void
+sequence_store(const GlobalSequence *sequence)
+{
+	Datum		values[] = {ObjectIdGetDatum(sequence->relid), Int64GetDatum(sequence->first),
+	Int64GetDatum(sequence->step), Int64GetDatum(sequence->cache)};
+
+	sequence_erase(sequence->relid);
+	catalog_insert(CATALOG_SEQUENCE, values, NULL);
+	catalog_changed();
+}
+
+void
+sequence_erase(Oid relid)
+{
+	catalog_delete(CATALOG_SEQUENCE, catalog_read(CATALOG_SEQUENCE, ObjectIdGetDatum(relid)));
+	catalog_changed();
+}
+
+static bool
+is_integer_cast(const FuncExpr *call)
+{
+	return call->funcid == F_INT4_INT8 || call->funcid == F_INT2_INT8;
+}
+
+Oid
+sequence_of_expr(Node *expr)
+{
+	FuncExpr   *call;
+	Const	   *argument;
+
+	if (expr != NULL && IsA(expr, NextValueExpr))
+		return ((NextValueExpr *) expr)->seqid;
+	if (expr != NULL && IsA(expr, CoerceToDomain))
+		return sequence_of_expr((Node *) ((CoerceToDomain *) expr)->arg);
+	if (expr == NULL || !IsA(expr, FuncExpr))
+		return InvalidOid;
+
+	call = (FuncExpr *) expr;
+	if (is_integer_cast(call))
+		return sequence_of_expr(linitial(call->args));
+	if (call->funcid != F_NEXTVAL || !IsA(linitial(call->args), Const))
+		return InvalidOid;
+	argument = linitial(call->args);
+	return argument->constisnull ? InvalidOid : DatumGetObjectId(argument->constvalue);
+}
+
+Oid
+sequence_of_column(Relation rel, AttrNumber attnum)
+{
+	Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+	Oid			type = attr->attisdropped ? InvalidOid : getBaseType(attr->atttypid);
+
+	if (type != INT2OID && type != INT4OID && type != INT8OID)
+		return InvalidOid;
+	return sequence_of_expr(build_column_default(rel, attnum));
+}
+
+bool
+expr_generates_key(Node *expr, Relation rel, AttrNumber attnum)
+{
+	Oid			sequence = sequence_of_expr(expr);
+
+	if (OidIsValid(sequence))
+		return sequence == sequence_of_column(rel, attnum) && sequence_get(sequence, NULL);
+	return expr != NULL && IsA(expr, FuncExpr) &&
+		function_makes_random_uuid(((FuncExpr *) expr)->funcid);
+}
+
+static bool
+collect_sequences(Node *node, void *context)
+{
+	List	  **relids = context;
+	Oid			relid = sequence_of_expr(node);
+
+	if (OidIsValid(relid) && get_rel_relkind(relid) == RELKIND_SEQUENCE)
+		*relids = list_append_unique_oid(*relids, relid);
+	return node != NULL && expression_tree_walker(node, collect_sequences, context);
+}
+
+List *
+sequences_of_table(Relation rel)
+{
+	List	   *relids = getOwnedSequences(RelationGetRelid(rel));
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		if (!TupleDescAttr(RelationGetDescr(rel), i)->attisdropped)
+			(void) collect_sequences(build_column_default(rel, i + 1), &relids);
+	}
+	return relids;
+}
+
+/* How far "value" is past the first, and the size of a step; never overflows. */
+static uint64
+distance(const GlobalSequence *sequence, int64 value)
+{
+	return sequence->step > 0 ? (uint64) value - (uint64) sequence->first :
+		(uint64) sequence->first - (uint64) value;
+}
+
+static uint64
+step_size(const GlobalSequence *sequence)
+{
+	return sequence->step > 0 ? (uint64) sequence->step : -(uint64) sequence->step;
+}
+
+int
+sequence_issuer(const GlobalSequence *sequence, int64 value)
+{
+	SiteSet		sites = federation_require()->sites;
+	uint64		range = distance(sequence, sequence->last);
+	uint64		offset = distance(sequence, value);
+	uint64		turn = offset / step_size(sequence) % pg_popcount64(sites);
+
+	if (sequence_is_past(sequence, sequence->first, value) ||
+		offset > range - range / CHECKED_FRACTION || offset % step_size(sequence) != 0)
+		return NO_SITE;
+
+	foreach_site(site, sites)
+	{
+		if (turn-- == 0)
+			return site;
+	}
+	pg_unreachable();
+}
+
+bool
+sequence_next_here(const GlobalSequence *sequence, int64 value, int64 *next)
+{
+	const Federation *federation = federation_require();
+	uint64		nsites = pg_popcount64(federation->sites);
+	uint64		turn = pg_popcount64(federation->sites & (SITE_BIT(federation->local) - 1));
+	uint64		steps = 0;
+
+	if (!sequence_is_past(sequence, sequence->last, value))
+		return false;
+	if (!sequence_is_past(sequence, sequence->first, value))
+		steps = distance(sequence, value) / step_size(sequence) + 1;
+	steps += (turn + nsites - steps % nsites) % nsites;
+
+	*next = (int64) ((uint64) sequence->first + steps * (uint64) sequence->step);
+	return steps <= distance(sequence, sequence->last) / step_size(sequence);
+}
+
+/* The sequence's one tuple, with its buffer locked. */
+static Form_pg_sequence_data
+lock_state(Relation rel, Buffer *buffer, HeapTuple tuple)
+{
+	Page		page;
+	ItemId		item;
+
+	*buffer = ReadBuffer(rel, 0);
+	LockBuffer(*buffer, BUFFER_LOCK_EXCLUSIVE);
+	page = BufferGetPage(*buffer);
+	item = PageGetItemId(page, FirstOffsetNumber);
+	tuple->t_data = (HeapTupleHeader) PageGetItem(page, item);
+	tuple->t_len = ItemIdGetLength(item);
+	return (Form_pg_sequence_data) GETSTRUCT(tuple);
+}
+
+bool
+sequence_last_issued(Oid relid, int64 *value)
+{
+	Relation	rel = relation_open(relid, AccessShareLock);
+	HeapTupleData tuple;
+	Buffer		buffer;
+	Form_pg_sequence_data state = lock_state(rel, &buffer, &tuple);
+	bool		is_called = state->is_called;
+
+	*value = state->last_value;
+	UnlockReleaseBuffer(buffer);
+	relation_close(rel, NoLock);
+	return is_called;
+}
+
+static void
+log_state(Relation rel, Buffer buffer, HeapTuple tuple)
+{
+	xl_seq_rec	record;
+
+	sequence_record_set_file(record, rel);
+	XLogBeginInsert();
+	XLogRegisterBuffer(0, buffer, REGBUF_WILL_INIT);
+	XLogRegisterData((char *) &record, sizeof(record));
+	XLogRegisterData((char *) tuple->t_data, tuple->t_len);
+	PageSetLSN(BufferGetPage(buffer), XLogInsert(RM_SEQ_ID, XLOG_SEQ_LOG));
+}
+
+/*
+ * setval cannot do this: a nextval between reading the state and setting it
+ * would be undone, and its value issued twice.
+ */
+int64
+sequence_advance(const GlobalSequence *sequence, int64 value)
+{
+	Relation	rel = relation_open(sequence->relid, RowExclusiveLock);
+	int64		next = 0;
+	bool		has_next = sequence_next_here(sequence, value, &next);
+	HeapTupleData tuple;
+	Buffer		buffer;
+	Form_pg_sequence_data state = lock_state(rel, &buffer, &tuple);
+	int64		reached = state->last_value;
+	XLogRecPtr	position;
+
+	if (!has_next || sequence_is_past(sequence, next, state->last_value))
+	{
+		START_CRIT_SECTION();
+		state->last_value = has_next ? next : sequence->last;
+		state->is_called = !has_next;
+		state->log_cnt = 0;
+		MarkBufferDirty(buffer);
+		if (RelationNeedsWAL(rel))
+			log_state(rel, buffer, &tuple);
+		END_CRIT_SECTION();
+	}
+	position = PageGetLSN(BufferGetPage(buffer));
+	UnlockReleaseBuffer(buffer);
+
+	/* The caller relies on it even if this site crashes. */
+	if (RelationNeedsWAL(rel))
+		XLogFlush(position);
+	relation_close(rel, NoLock);
+	return reached;
+}

@@ -1,0 +1,78 @@
+/*
+ * session.c
+ *		Temporary changes of role and settings.
+ */
+#include "postgres.h"
+
+#include "catalog/session.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+static const char *const pinned_settings[][2] = {
+	{"search_path", "pg_catalog, pg_temp"},
+	{"datestyle", "ISO, MDY"},
+	{"intervalstyle", "postgres"},
+	{"timezone", "GMT"},
+	{"extra_float_digits", "3"},
+	{"bytea_output", "hex"},
+	{"lc_monetary", "C"},
+	{"standard_conforming_strings", "on"},
+	{"array_nulls", "on"},
+	{"transform_null_equals", "off"},
+	{"quote_all_identifiers", "off"},
+	{"xmloption", "content"},
+};
+
+SavedRole
+role_assume(Oid role)
+{
+	SavedRole	saved;
+	int			added = SECURITY_LOCAL_USERID_CHANGE;
+
+	if (!superuser_arg(role))
+		added |= SECURITY_RESTRICTED_OPERATION;
+	GetUserIdAndSecContext(&saved.role, &saved.security_context);
+	SetUserIdAndSecContext(role, saved.security_context | added);
+	return saved;
+}
+
+void
+role_restore(SavedRole saved)
+{
+	SetUserIdAndSecContext(saved.role, saved.security_context);
+}
+
+int
+settings_pin(void)
+{
+	int			nest_level = NewGUCNestLevel();
+
+	for (int i = 0; i < lengthof(pinned_settings); i++)
+	{
+		const char *name = pinned_settings[i][0];
+		const char *value = pinned_settings[i][1];
+
+		if (strcmp(GetConfigOption(name, false, false), value) != 0)
+			(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
+									 GUC_ACTION_SAVE, true, 0, false);
+	}
+	return nest_level;
+}
+
+void
+settings_unpin(int nest_level)
+{
+	AtEOXact_GUC(true, nest_level);
+}
+
+char *
+qualified_relation_name(Oid relid)
+{
+	char	   *name = get_rel_name(relid);
+
+	if (name == NULL)
+		elog(ERROR, "cache lookup failed for relation %u", relid);
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
+}

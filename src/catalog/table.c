@@ -1,0 +1,326 @@
+/*
+ * table.c
+ *		The cache of global tables.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/store.h"
+#include "catalog/keys.h"
+#include "catalog/pg_type.h"
+#include "catalog/session.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/hsearch.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+typedef struct TableEntry
+{
+	Oid			relid;
+	GlobalTable *table;			/* NULL until it is needed */
+} TableEntry;
+
+static uint64 cached_generation = 0;
+static MemoryContext cache_context = NULL;
+static HTAB *entries = NULL;	/* NULL if no table is global */
+
+/* Indexes are replaced and dropped without any change to ddb's catalog. */
+static void
+on_relation_change(Datum arg, Oid relid)
+{
+	if (entries != NULL && hash_search(entries, &relid, HASH_FIND, NULL) != NULL)
+		keys_generation++;
+}
+
+void
+table_cache_init(void)
+{
+	CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
+}
+
+List *
+global_table_oids(void)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	if (federation_get() == NULL)
+		return NIL;
+	foreach(cell, catalog_read_all(CATALOG_LAYOUT))
+		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow *) lfirst(cell))->values[0]));
+	return relids;
+}
+
+static void
+reset_cache(void)
+{
+	uint64		generation = catalog_generation;
+	List	   *relids = global_table_oids();
+	HASHCTL		control = {.keysize = sizeof(Oid),.entrysize = sizeof(TableEntry)};
+	ListCell   *cell;
+
+	catalog_retire(cache_context);
+	cache_context = NULL;
+	entries = NULL;
+	if (relids != NIL)
+	{
+		control.hcxt = cache_context =
+			AllocSetContextCreate(CacheMemoryContext, "ddb tables", ALLOCSET_SMALL_SIZES);
+		entries = hash_create("ddb tables", list_length(relids), &control,
+							  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	}
+	foreach(cell, relids)
+		((TableEntry *) hash_search(entries, &lfirst_oid(cell), HASH_ENTER, NULL))->table = NULL;
+	cached_generation = generation;
+}
+
+static TableEntry *
+find_entry(Oid relid)
+{
+	if (relid < FirstNormalObjectId)
+		return NULL;
+	if (cached_generation != catalog_generation)
+		reset_cache();
+	return entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
+}
+
+bool
+table_is_global(Oid relid)
+{
+	return find_entry(relid) != NULL;
+}
+
+static int
+find_or_add_home(GlobalTable *table, const Fragment *fragment)
+{
+	Home		home = {.primary = linitial_int(fragment->sites)};
+	int			number = table->nhomes;
+	ListCell   *cell;
+
+	foreach(cell, fragment->sites)
+		home.sites |= SITE_BIT(lfirst_int(cell));
+	for (int i = 0; i < table->nhomes; i++)
+	{
+		if (table->homes[i].primary == home.primary && table->homes[i].sites == home.sites)
+			return i;
+	}
+
+	table->homes[table->nhomes++] = home;
+	table->sites |= home.sites;
+	table->all_homes = bms_add_member(table->all_homes, number);
+	if (SITE_IN(local_site(), home.sites))
+		table->local_homes = bms_add_member(table->local_homes, number);
+	return number;
+}
+
+static void
+assign_homes(GlobalTable *table, List *fragments)
+{
+	ListCell   *cell;
+
+	table->fragments = fragments;
+	table->fragment_homes = palloc(list_length(fragments) * sizeof(int));
+	table->homes = palloc(list_length(fragments) * sizeof(Home));
+	foreach(cell, fragments)
+		table->fragment_homes[foreach_current_index(cell)] = find_or_add_home(table, lfirst(cell));
+}
+
+PredicateSet *
+predicates_analyze(TupleDesc desc, List *predicates)
+{
+	static const Oid hash_arguments[] = {ANYELEMENTOID, INT4OID};
+
+	return predicate_set_build(desc, predicates, catalog_function("hash_bucket", 2, hash_arguments));
+}
+
+static void
+set_predicates(GlobalTable *table, List *predicates)
+{
+	ListCell   *cell;
+
+	table->predicate_exprs = predicates;
+	table->predicates = predicates_analyze(table->desc, predicates);
+	foreach(cell, pull_var_clause((Node *) predicates, 0))
+		table->placement_columns = bms_add_member(table->placement_columns,
+												  lfirst_node(Var, cell)->varattno);
+}
+
+static void
+load_predicates(GlobalTable *table, Relation rel)
+{
+	List	   *predicates = NIL;
+	ListCell   *cell;
+
+	foreach(cell, table->fragments)
+	{
+		const char *source = ((Fragment *) lfirst(cell))->predicate;
+
+		predicates = lappend(predicates, source ? predicate_parse(rel, source) : NULL);
+	}
+	if (list_length(predicates) > 1 || linitial(predicates) != NULL)
+		set_predicates(table, predicates);
+}
+
+/* Is the parent's home a function of the referenced columns alone? */
+static bool
+key_carries_placement(const GlobalTable *parent, const ForeignKey *key)
+{
+	for (int i = 0; i < key->parent.ncolumns; i++)
+	{
+		if (bms_is_member(key->parent.attnums[i], parent->placement_columns) &&
+			!foreign_key_column_matches(key, i))
+			return false;
+	}
+	return parent->predicates != NULL &&
+		bms_is_subset(parent->placement_columns, key->parent.columns) &&
+		predicate_set_determined_by(parent->predicates, key->parent.columns);
+}
+
+/* NIL, or the tests that the reference is not null. */
+static List *
+reference_tests(const GlobalTable *table, const ForeignKey *key)
+{
+	List	   *tests = NIL;
+
+	for (int attnum = -1; (attnum = bms_next_member(key->child.columns, attnum)) >= 0;)
+	{
+		NullTest   *test = makeNode(NullTest);
+
+		test->arg = (Expr *) column_var(table->desc, attnum);
+		test->nulltesttype = IS_NOT_NULL;
+		test->location = -1;
+		if (!column_has_no_nulls(table->desc, attnum))
+			tests = lappend(tests, test);
+	}
+	return tests;
+}
+
+/* The parent's predicates over the child's columns; nulls go to the first. */
+static List *
+inherited_predicates(const GlobalTable *table, const ForeignKey *key)
+{
+	List	   *predicates = foreign_key_translate(key, table->parent->predicate_exprs);
+	List	   *tests = reference_tests(table, key);
+	ListCell   *cell;
+
+	foreach(cell, predicates)
+	{
+		if (tests == NIL || lfirst(cell) == NULL)
+			continue;
+		if (foreach_current_index(cell) == 0)
+			lfirst(cell) = make_orclause(list_make2(make_notclause(make_ands_explicit(tests)),
+													lfirst(cell)));
+		else
+			lfirst(cell) = make_andclause(lappend(list_copy(tests), lfirst(cell)));
+	}
+	return predicates;
+}
+
+static void
+load_parent(GlobalTable *table)
+{
+	ForeignKey *key = foreign_key_load(get_relation_constraint_oid(table->relid,
+																   table->layout.parent_key,
+																   false));
+
+	check_stack_depth();
+	table->parent = table_get(key->parent.relid);
+	if (table->parent == NULL)
+		elog(ERROR, "parent of global table \"%s\" is not global", get_rel_name(table->relid));
+	assign_homes(table, table->parent->fragments);
+
+	if (table->nhomes == 1)
+		return;
+	if (key_carries_placement(table->parent, key))
+		set_predicates(table, inherited_predicates(table, key));
+	else
+	{
+		table->follows_parent = true;
+		table->placement_columns = key->child.columns;
+	}
+}
+
+/* NULL if the layout is gone. */
+static GlobalTable *
+build_table(Oid relid)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb table",
+												  ALLOCSET_START_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	GlobalTable *table = palloc0(sizeof(GlobalTable));
+
+	/* Folding a predicate runs its functions, which are the owner's to run. */
+	SavedRole	role = role_assume(rel->rd_rel->relowner);
+	int			nest_level = settings_pin();
+
+	table->relid = relid;
+	table->context = context;
+	table->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
+	if (!layout_read(relid, &table->layout, &table->layout_xmin))
+		table = NULL;
+	else if (table->layout.method == LAYOUT_DERIVED)
+		load_parent(table);
+	else
+	{
+		assign_homes(table, table->layout.fragments);
+		load_predicates(table, rel);
+	}
+
+	settings_unpin(nest_level);
+	role_restore(role);
+	MemoryContextSwitchTo(caller);
+	table_close(rel, AccessShareLock);
+	return table;
+}
+
+GlobalTable *
+table_get(Oid relid)
+{
+	for (;;)
+	{
+		TableEntry *entry = find_entry(relid);
+		uint64		generation = cached_generation;
+		GlobalTable *table;
+
+		if (entry == NULL || entry->table != NULL)
+			return entry ? entry->table : NULL;
+
+		/* Building takes locks, and so may learn of a change. */
+		table = build_table(relid);
+		if (generation != catalog_generation)
+			continue;
+		if (table != NULL)
+			MemoryContextSetParent(table->context, cache_context);
+		return entry->table = table;
+	}
+}
+
+void
+table_check_snapshot(const GlobalTable *table, Snapshot snapshot)
+{
+	for (; table != NULL; table = table->parent)
+	{
+		if (TransactionIdIsNormal(table->layout_xmin) &&
+			XidInMVCCSnapshot(table->layout_xmin, snapshot) &&
+			!TransactionIdIsCurrentTransactionId(table->layout_xmin))
+			ereport(ERROR,
+					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("could not serialize access due to a concurrent layout change of \"%s\"",
+						   get_rel_name(table->relid)),
+					errhint("The transaction might succeed if retried."));
+	}
+}
+
+Var *
+column_var(TupleDesc desc, AttrNumber attnum)
+{
+	Form_pg_attribute attr = TupleDescAttr(desc, attnum - 1);
+
+	return makeVar(1, attnum, attr->atttypid, attr->atttypmod, attr->attcollation, 0);
+}

@@ -1,0 +1,183 @@
+/*
+ * containment.c
+ *		Which writes one site can do alone, with PostgreSQL's own executor.
+ *
+ * Deferrable constraints never qualify: PostgreSQL queues their checks by row
+ * address, and the row may have moved to another site by the time they run.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/keys.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "planner/containment.h"
+
+static bool update_is_contained(GlobalTable *table, Bitmapset *columns, List *path);
+static bool delete_is_contained(GlobalTable *table, List *path);
+
+static bool
+reference_is_contained(const ForeignKey *key)
+{
+	return key->is_colocated && !key->deferral.is_deferrable;
+}
+
+/* Can the site check new values of "columns"? */
+static bool
+values_are_contained(GlobalTable *table, const Bitmapset *columns)
+{
+	TableKeys  *keys = table_keys(table);
+	ListCell   *cell;
+
+	foreach(cell, keys->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+
+		if (bms_overlap(unique->columns, columns) &&
+			(!unique->is_implied || unique->deferral.is_deferrable))
+			return false;
+	}
+	foreach(cell, keys->references)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (bms_overlap(key->child.columns, columns) && !reference_is_contained(key))
+			return false;
+	}
+
+	/* A new key may be the parent of rows that wait for it elsewhere. */
+	foreach(cell, keys->referenced_by)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (key->places_child && key->deferral.is_deferrable &&
+			bms_overlap(key->parent.columns, columns))
+			return false;
+	}
+	return true;
+}
+
+bool
+insert_is_contained(GlobalTable *table)
+{
+	return values_are_contained(table, bms_add_range(NULL, 1, table->desc->natts));
+}
+
+static Bitmapset *
+with_generated_columns(const GlobalTable *table, Bitmapset *columns)
+{
+	Bitmapset  *all = bms_copy(columns);
+	Relation	rel;
+
+	if (table->desc->constr == NULL || !table->desc->constr->has_generated_stored)
+		return columns;
+
+	rel = table_open(table->relid, AccessShareLock);
+	for (int attnum = 1; attnum <= table->desc->natts; attnum++)
+	{
+		if (TupleDescAttr(table->desc, attnum - 1)->attgenerated &&
+			bms_overlap(columns, add_expr_columns(NULL, build_column_default(rel, attnum),
+												  table->desc->natts)))
+			all = bms_add_member(all, attnum);
+	}
+	table_close(rel, AccessShareLock);
+	return all;
+}
+
+/* "path" holds the keys whose actions led here, to end a cycle of them. */
+static bool
+action_is_contained(ForeignKey *key, bool is_delete, List *path)
+{
+	char		action = is_delete ? key->on_delete : key->on_update;
+	Oid			step = key->deferral.constraint;
+	GlobalTable *child;
+
+	check_stack_depth();
+	if (!reference_is_contained(key))
+		return false;
+	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT)
+		return true;
+	if (list_member_oid(path, step))
+		return is_delete && action == FKCONSTR_ACTION_CASCADE;
+
+	child = table_get(key->child.relid);
+	path = lappend_oid(list_copy(path), step);
+	if (is_delete && action == FKCONSTR_ACTION_CASCADE)
+		return delete_is_contained(child, path);
+	return update_is_contained(child, key->child.columns, path);
+}
+
+static bool
+update_is_contained(GlobalTable *table, Bitmapset *columns, List *path)
+{
+	ListCell   *cell;
+
+	columns = with_generated_columns(table, columns);
+	if (bms_overlap(columns, table->placement_columns) || !values_are_contained(table, columns))
+		return false;
+	foreach(cell, table_keys(table)->referenced_by)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (bms_overlap(key->parent.columns, columns) && !action_is_contained(key, false, path))
+			return false;
+	}
+	return true;
+}
+
+static bool
+delete_is_contained(GlobalTable *table, List *path)
+{
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->referenced_by)
+	{
+		if (!action_is_contained(lfirst(cell), true, path))
+			return false;
+	}
+	return true;
+}
+
+static bool
+action_on_table_is_contained(GlobalTable *table, CmdType operation, List *targets)
+{
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	if (operation == CMD_INSERT)
+		return insert_is_contained(table);
+	if (operation == CMD_DELETE)
+		return delete_is_contained(table, NIL);
+
+	foreach(cell, targets)
+	{
+		if (!lfirst_node(TargetEntry, cell)->resjunk)
+			columns = bms_add_member(columns, lfirst_node(TargetEntry, cell)->resno);
+	}
+	return update_is_contained(table, columns, NIL);
+}
+
+bool
+write_is_contained(const Query *query, GlobalTable *table)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->mergeActionList)
+	{
+		MergeAction *action = lfirst(cell);
+
+		if (!action_on_table_is_contained(table, action->commandType, action->targetList))
+			return false;
+	}
+	if (query->onConflict != NULL &&
+		!action_on_table_is_contained(table, CMD_UPDATE, query->onConflict->onConflictSet))
+		return false;
+	return query->commandType == CMD_MERGE ||
+		action_on_table_is_contained(table, query->commandType, query->targetList);
+}
+
+bool
+table_is_wholly_here(const GlobalTable *table)
+{
+	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL;
+}

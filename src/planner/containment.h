@@ -1,0 +1,22 @@
+/*
+ * containment.h
+ *		Which writes one site can do alone, with PostgreSQL's own executor.
+ */
+#ifndef DDB_CONTAINMENT_H
+#define DDB_CONTAINMENT_H
+
+#include "catalog/table.h"
+#include "nodes/parsenodes.h"
+
+/*
+ * If the rows that "query" writes have no replicas, do they stay in their homes,
+ * and can their site check and cascade every constraint by itself?
+ */
+extern bool write_is_contained(const Query *query, GlobalTable *table);
+
+extern bool insert_is_contained(GlobalTable *table);
+
+/* Is the table here alone, taking any row? */
+extern bool table_is_wholly_here(const GlobalTable *table);
+
+#endif

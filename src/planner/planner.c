@@ -1,0 +1,356 @@
+/*
+ * planner.c
+ *		The planner's hooks.
+ *
+ * A statement on global tables is first planned as if they were local, while the
+ * hooks note which homes each scan needs.  If one site may hold them all, the
+ * result is a route, which picks that site when it runs.  Otherwise the
+ * statement is planned again, with scans that gather rows from several sites.
+ */
+#include "postgres.h"
+
+#include "catalog/store.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/paths.h"
+#include "optimizer/plancat.h"
+#include "optimizer/planner.h"
+#include "parser/parsetree.h"
+#include "planner/containment.h"
+#include "planner/planner.h"
+#include "planner/planning.h"
+#include "planner/restriction.h"
+#include "planner/shipping.h"
+#include "transaction/site_sql.h"
+
+static planner_hook_type next_planner;
+static get_relation_info_hook_type next_get_relation_info;
+static set_rel_pathlist_hook_type next_set_rel_pathlist;
+static create_upper_paths_hook_type next_create_upper_paths;
+
+/* NULL when ddb has no part in the innermost run of the planner. */
+static Planning *current = NULL;
+
+static GlobalTable *
+planned_table(const RangeTblEntry *rte)
+{
+	GlobalTable *table;
+
+	if (current == NULL || rte->rtekind != RTE_RELATION)
+		return NULL;
+
+	/* Inlining may bring in tables that the survey did not see. */
+	table = table_get(rte->relid);
+	current->uses_global_tables |= table != NULL;
+	return table;
+}
+
+static void
+on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
+{
+	GlobalTable *table = planned_table(planner_rt_fetch(rel->relid, root));
+
+	if (next_get_relation_info != NULL)
+		next_get_relation_info(root, relid, is_parent, rel);
+	if (table != NULL && current->mode == PLAN_GLOBALLY)
+		prepare_row_identity(current, root, rel->relid, table);
+}
+
+static void
+on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
+{
+	GlobalTable *table = planned_table(rte);
+
+	if (next_set_rel_pathlist != NULL)
+		next_set_rel_pathlist(root, rel, rti, rte);
+	if (table == NULL || IS_DUMMY_REL(rel))
+		return;
+
+	if (current->mode == PLAN_GLOBALLY)
+		replace_scan_paths(current, root, rel, table);
+	else
+		current->restrictions = lappend(current->restrictions,
+										restrict_scan(root, rel, &current->values, false));
+}
+
+static void
+on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output,
+			   void *extra)
+{
+	if (next_create_upper_paths != NULL)
+		next_create_upper_paths(root, stage, input, output, extra);
+	if (current == NULL || stage != UPPERREL_FINAL)
+		return;
+	redirect_inlined_calls(root);
+	add_write_plan(current, root, output);
+}
+
+static PlannedStmt *
+run_planner(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
+{
+	Planning   *outer = current;
+	PlannedStmt *stmt;
+
+	current = planning;
+	PG_TRY();
+	{
+		stmt = (next_planner ? next_planner : standard_planner) (query, sql, options, params);
+	}
+	PG_FINALLY();
+	{
+		current = outer;
+	}
+	PG_END_TRY();
+
+	/* A plan depends on layouts, and on those of tables that keys lead to. */
+	if (planning != NULL && planning->uses_global_tables)
+		stmt->relationOids = lappend_oid(stmt->relationOids, catalog_relid(CATALOG_LAYOUT));
+	return stmt;
+}
+
+PlannedStmt *
+plan_locally(Query *query, const char *sql, ParamListInfo params)
+{
+	return run_planner(NULL, query, sql, 0, params);
+}
+
+static PlannedStmt *
+plan_globally(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
+{
+	PlannedStmt *stmt;
+	ListCell   *cell;
+
+	planning->mode = PLAN_GLOBALLY;
+	foreach(cell, planning->writes)
+		choose_write_method(planning, lfirst(cell));
+	stmt = run_planner(planning, query, sql, options, params);
+	attach_write_plans(planning, stmt);
+	return stmt;
+}
+
+static PlannedStmt *
+survey_and_plan_globally(Query *query, const char *sql, int options, ParamListInfo params)
+{
+	Planning	planning = {.is_generic = params == NULL};
+
+	survey_query(query, &planning);
+	return plan_globally(&planning, query, sql, options, params);
+}
+
+static bool
+adds_rows(const Query *query)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->mergeActionList)
+	{
+		if (lfirst_node(MergeAction, cell)->commandType == CMD_INSERT)
+			return true;
+	}
+	return query->commandType == CMD_INSERT;
+}
+
+/* False if no one site can do the statement's writes, whatever rows they hit. */
+static bool
+restrict_writes(Planning *planning)
+{
+	ListCell   *cell;
+
+	foreach(cell, planning->writes)
+	{
+		Query	   *query = lfirst(cell);
+		GlobalTable *table = table_get(rt_fetch(query->resultRelation, query->rtable)->relid);
+		Restriction *restriction;
+
+		if (!write_is_contained(query, table))
+			return false;
+		if (!adds_rows(query))
+			continue;
+		restriction = restrict_insert(query, table, &planning->values);
+		if (restriction == NULL)
+			return false;
+		planning->restrictions = lappend(planning->restrictions, restriction);
+	}
+	return true;
+}
+
+/* The sites that can run it alone for sure, and those that may turn out to. */
+static void
+find_sufficient_sites(List *restrictions, SiteSet *certain, SiteSet *possible)
+{
+	ListCell   *cell;
+
+	*certain = *possible = federation_require()->sites;
+	foreach(cell, restrictions)
+	{
+		Restriction *restriction = lfirst(cell);
+		SiteSet		sites = sites_for_use(table_get(restriction->relid), restriction->homes,
+										  restriction->use);
+
+		*certain &= restriction->row_values == NIL ? sites : 0;
+		if (restriction_is_final(restriction))
+			*possible &= sites;
+	}
+}
+
+/* The route's columns come from a range table entry that only EXPLAIN reads. */
+static void
+set_route_columns(CustomScan *scan, PlannedStmt *stmt)
+{
+	RangeTblEntry *rte = makeNode(RangeTblEntry);
+	ListCell   *cell;
+
+	rte->rtekind = RTE_SUBQUERY;
+	rte->eref = makeAlias("result", NIL);
+	stmt->rtable = lappend(list_copy(stmt->rtable), rte);
+	foreach(cell, stmt->planTree->targetlist)
+	{
+		TargetEntry *entry = lfirst(cell);
+		TargetEntry *source;
+		TargetEntry *output;
+
+		if (entry->resjunk)
+			continue;
+		source = flatCopyTargetEntry(entry);
+		source->resno = (AttrNumber) (list_length(scan->custom_scan_tlist) + 1);
+		output = flatCopyTargetEntry(source);
+		output->expr = (Expr *) makeVarFromTargetEntry(INDEX_VAR, source);
+		source->expr = (Expr *) makeVarFromTargetEntry(list_length(stmt->rtable), source);
+
+		rte->eref->colnames = lappend(rte->eref->colnames,
+									  makeString(entry->resname ? entry->resname : "?column?"));
+		scan->custom_scan_tlist = lappend(scan->custom_scan_tlist, source);
+		scan->scan.plan.targetlist = lappend(scan->scan.plan.targetlist, output);
+	}
+}
+
+/*
+ * The result has the local plan's range table, for the same locks and privilege
+ * checks, and its cost, so that the plan cache chooses as it would for that.
+ */
+static PlannedStmt *
+make_route_statement(Route *route)
+{
+	PlannedStmt *stmt = makeNode(PlannedStmt);
+	CustomScan *scan = makeNode(CustomScan);
+	Plan	   *local = route->local_plan->planTree;
+
+	*stmt = *route->local_plan;
+	set_route_columns(scan, stmt);
+	scan->scan.plan.startup_cost = local->startup_cost;
+	scan->scan.plan.total_cost = local->total_cost;
+	scan->scan.plan.plan_rows = local->plan_rows;
+	scan->scan.plan.plan_width = local->plan_width;
+	scan->custom_private = list_make1(route);
+	scan->methods = GetCustomScanMethods(ROUTE_NODE_NAME, false);
+
+	stmt->planTree = &scan->scan.plan;
+	stmt->subplans = stmt->rowMarks = stmt->resultRelations = stmt->appendRelations = NIL;
+	stmt->paramExecTypes = NIL;
+	stmt->rewindPlanIDs = NULL;
+	stmt->parallelModeNeeded = false;
+	stmt->jitFlags = 0;
+	forget_partition_pruning(stmt);
+	return stmt;
+}
+
+static PlannedStmt *
+plan_with_route(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
+{
+	Query	   *original = copyObject(query);
+	Route	   *route = make_route();
+	SiteSet		certain;
+	SiteSet		possible;
+	bool		is_local;
+
+	planning->mode = PLAN_AND_OBSERVE;
+	route->local_plan = run_planner(planning, query, sql, options, params);
+	find_sufficient_sites(planning->restrictions, &certain, &possible);
+	is_local = SITE_IN(local_site(), certain);
+
+	/* Whether a cursor can scroll is read off the top of its plan. */
+	if (is_local && (options & (CURSOR_OPT_SCROLL | CURSOR_OPT_FAST_PLAN)))
+		return route->local_plan;
+	if (possible == 0 || (options & CURSOR_OPT_SCROLL))
+		return survey_and_plan_globally(original, sql, options, params);
+
+	route->restrictions = planning->restrictions;
+	route->values = planning->values;
+	route->query = is_local ? NULL : original;
+	route->cursor_options = options;
+	route->is_generic = planning->is_generic;
+	return make_route_statement(route);
+}
+
+/*
+ * PostgreSQL's foreign key triggers fire only for contained writes, whose
+ * related rows are all at this site.
+ */
+static bool
+is_foreign_key_query(const char *sql)
+{
+	return InNoForceRLSOperation() && sql != NULL && strstr(sql, " OPERATOR(") != NULL;
+}
+
+static PlannedStmt *
+on_plan(Query *query, const char *sql, int options, ParamListInfo params)
+{
+	Planning	planning = {.is_generic = params == NULL};
+
+	if (federation_get() == NULL || site_sql_is_running(sql) || is_foreign_key_query(sql))
+		return run_planner(NULL, query, sql, options, params);
+
+	survey_query(query, &planning);
+	if (planning.uses_global_tables && restrict_writes(&planning))
+		return plan_with_route(&planning, query, sql, options, params);
+	return plan_globally(&planning, query, sql, options, params);
+}
+
+ShippedQuery *
+route_shipped_query(Route *route)
+{
+	if (route->shipped == NULL)
+	{
+		ShippedQuery *shipped = ship_query(route->query);
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(route));
+		ShippedQuery *kept = palloc(sizeof(ShippedQuery));
+
+		kept->sql = shipped->sql ? pstrdup(shipped->sql) : NULL;
+		kept->values = copyObject(shipped->values);
+		route->shipped = kept;
+		MemoryContextSwitchTo(caller);
+	}
+	return route->shipped;
+}
+
+PlannedStmt *
+route_general_plan(Route *route, const char *sql, ParamListInfo params)
+{
+	if (route->general_plan == NULL)
+	{
+		PlannedStmt *stmt = survey_and_plan_globally(copyObject(route->query), sql,
+													 route->cursor_options,
+													 route->is_generic ? NULL : params);
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(route));
+
+		route->general_plan = copyObject(stmt);
+		MemoryContextSwitchTo(caller);
+	}
+	return route->general_plan;
+}
+
+void
+planner_init(void)
+{
+	plan_nodes_init();
+	next_planner = planner_hook;
+	planner_hook = on_plan;
+	next_get_relation_info = get_relation_info_hook;
+	get_relation_info_hook = on_relation_info;
+	next_set_rel_pathlist = set_rel_pathlist_hook;
+	set_rel_pathlist_hook = on_relation_paths;
+	next_create_upper_paths = create_upper_paths_hook;
+	create_upper_paths_hook = on_upper_paths;
+}

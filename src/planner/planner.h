@@ -1,0 +1,20 @@
+/*
+ * planner.h
+ *		The planner's hooks, and what the executor asks of it later.
+ */
+#ifndef DDB_PLANNER_H
+#define DDB_PLANNER_H
+
+#include "nodes/params.h"
+#include "planner/plan_nodes.h"
+
+extern void planner_init(void);
+
+/* Plan for this site's own rows. */
+extern PlannedStmt *plan_locally(Query *query, const char *sql, ParamListInfo params);
+
+/* The other ways to run a routed statement, made once and kept with the plan. */
+extern ShippedQuery *route_shipped_query(Route *route);
+extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListInfo params);
+
+#endif

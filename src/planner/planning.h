@@ -1,0 +1,55 @@
+/*
+ * planning.h
+ *		The state of one run of PostgreSQL's planner, shared by its hooks.
+ */
+#ifndef DDB_PLANNING_H
+#define DDB_PLANNING_H
+
+#include "nodes/pathnodes.h"
+#include "planner/plan_nodes.h"
+
+typedef enum PlanningMode
+{
+	PLAN_AND_OBSERVE,			/* as if local, noting what each scan needs */
+	PLAN_GLOBALLY
+} PlanningMode;
+
+typedef struct Planning
+{
+	PlanningMode mode;
+	bool		is_generic;
+	bool		uses_global_tables;
+
+	/* Found by survey_query. */
+	List	   *writes;			/* Queries that change global tables */
+	bool		has_modifying_cte;
+	bool		calls_volatile_code;
+
+	/* Gathered by PLAN_AND_OBSERVE. */
+	List	   *restrictions;
+	List	   *values;
+
+	/* Gathered by PLAN_GLOBALLY. */
+	List	   *general_targets;	/* relids that ddb, not PostgreSQL, writes */
+	List	   *write_plans;
+	bool		scan_locks_rows;
+} Planning;
+
+/* survey.c */
+extern void survey_query(Query *query, Planning *planning);
+extern void redirect_inlined_calls(PlannerInfo *root);
+
+/* row_identity.c */
+extern bool needs_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table);
+extern void prepare_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table);
+
+/* write_plan.c */
+extern void choose_write_method(Planning *planning, Query *query);
+extern void add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel);
+extern void attach_write_plans(Planning *planning, PlannedStmt *stmt);
+
+/* scan_path.c */
+extern void replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel,
+							   GlobalTable *table);
+
+#endif

@@ -1,0 +1,402 @@
+/*
+ * restriction.c
+ *		Working out which homes a scan can need.
+ *
+ * A restriction may leave out any row whose absence would not change the result
+ * of the statement.
+ */
+#include "postgres.h"
+
+#include "access/stratnum.h"
+#include "catalog/placement.h"
+#include "compat.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/prep.h"
+#include "parser/parsetree.h"
+#include "planner/restriction.h"
+#include "planner/values.h"
+#include "utils/lsyscache.h"
+
+typedef struct Analysis
+{
+	PlannerInfo *root;
+	List	  **values;
+	bool		executor_params;
+	Relids		visited;
+} Analysis;
+
+static Restriction *restrict_relation(Analysis *analysis, RelOptInfo *rel);
+
+RowUse
+relation_use(PlannerInfo *root, Index rti)
+{
+	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rti);
+
+	if (rti == root->parse->resultRelation)
+		return USE_WRITE;
+	return mark != NULL && mark->strength != LCS_NONE ? USE_LOCK : USE_READ;
+}
+
+SiteSet
+sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
+{
+	SiteSet		sites = ~(SiteSet) 0;
+
+	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
+	{
+		const Home *home = &table->homes[i];
+
+		sites &= use == USE_READ ? home->sites : SITE_BIT(home->primary);
+		if (use == USE_WRITE && home->sites != SITE_BIT(home->primary))
+			return 0;
+	}
+	return sites;
+}
+
+static bool
+is_usable_value(const Analysis *analysis, Node *node)
+{
+	return is_scan_constant(node) && (analysis->executor_params || !uses_executor_params(node));
+}
+
+static bool
+is_comparison_or_logic(Node *node)
+{
+	return IsA(node, List) || IsA(node, BoolExpr) || IsA(node, OpExpr) ||
+		IsA(node, ScalarArrayOpExpr) || IsA(node, DistinctExpr);
+}
+
+/* Only operands that are sure to be evaluated, as an index scan would. */
+static Node *
+replace_operands(Node *node, void *context)
+{
+	Analysis   *analysis = context;
+
+	if (node == NULL || IsA(node, Const))
+		return node;
+	if (is_usable_value(analysis, node))
+		return (Node *) add_value(analysis->values, node);
+	if (is_comparison_or_logic(node))
+		return expression_tree_mutator(node, replace_operands, context);
+	return node;
+}
+
+/* After replace_operands, is any Param left that is not one of the values? */
+static bool
+has_stray_operands(Node *node, void *context)
+{
+	if (node == NULL || is_usable_value(context, node))
+		return false;
+	if (is_comparison_or_logic(node))
+		return expression_tree_walker(node, has_stray_operands, context);
+	return has_params_or_subplans(node);
+}
+
+static void
+prune_by_predicates(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Restriction *restriction)
+{
+	List	   *fixed = NIL;
+	List	   *varying = NIL;
+	ListCell   *cell;
+
+	foreach(cell, rel->baserestrictinfo)
+	{
+		Node	   *clause = (Node *) lfirst_node(RestrictInfo, cell)->clause;
+		Analysis	trial = *analysis;
+		List	   *trial_values = NIL;
+		Node	   *replaced;
+
+		if (has_stray_operands(clause, analysis))
+			continue;
+		clause = renumber_vars(clause);
+		trial.values = &trial_values;
+		replaced = replace_operands(clause, &trial);
+		if (trial_values == NIL)
+			fixed = lappend(fixed, clause);
+		else if (predicate_clause_is_useful(table->predicates, replaced))
+			varying = lappend(varying, replace_operands(clause, analysis));
+	}
+	restriction->fragments = predicate_set_prune(table->predicates, fixed);
+	if (varying != NIL)
+		restriction->clauses = list_concat(varying, fixed);
+}
+
+static Node *
+strip_relabeling(Node *node)
+{
+	while (IsA(node, RelabelType))
+		node = (Node *) ((RelabelType *) node)->arg;
+	return node;
+}
+
+static bool
+is_column(Node *node, Index rti, AttrNumber attnum)
+{
+	Var		   *var = (Var *) strip_relabeling(node);
+
+	return IsA(var, Var) && var->varno == rti && var->varattno == attnum && attnum != 0 &&
+		var->varlevelsup == 0;
+}
+
+/* What "clause" says column "i" of the key equals, by the key's own equality. */
+static Node *
+equated_with(Node *clause, Index rti, const KeyColumns *key, int i, Oid *operand_type)
+{
+	OpExpr	   *op = (OpExpr *) clause;
+	Oid			types[2];
+
+	if (!is_opclause(clause) || list_length(op->args) != 2 ||
+		get_op_opfamily_strategy(op->opno, key->families[i]) != BTEqualStrategyNumber ||
+		!collations_equate_alike(op->inputcollid, key->collations[i]))
+		return NULL;
+
+	op_input_types(op->opno, &types[0], &types[1]);
+	for (int side = 0; side < 2; side++)
+	{
+		*operand_type = types[1 - side];
+		if (is_column(list_nth(op->args, side), rti, key->attnums[i]))
+			return list_nth(op->args, 1 - side);
+	}
+	return NULL;
+}
+
+/* Set the restriction's key if the scan's clauses fix every column of it. */
+static bool
+bind_key(Analysis *analysis, RelOptInfo *rel, const KeyColumns *key, const KeyColumns *sought,
+		 Restriction *restriction)
+{
+	List	   *operands = NIL;
+	List	   *types = NIL;
+	ListCell   *cell;
+
+	for (int i = 0; i < key->ncolumns && i == list_length(operands); i++)
+	{
+		foreach(cell, rel->baserestrictinfo)
+		{
+			Oid			type;
+			Node	   *operand = equated_with((Node *) lfirst_node(RestrictInfo, cell)->clause,
+											   rel->relid, key, i, &type);
+
+			if (operand != NULL && is_usable_value(analysis, operand) &&
+				OidIsValid(get_opfamily_member(sought->families[i], sought->operand_types[i],
+											   type, BTEqualStrategyNumber)))
+			{
+				operands = lappend(operands, operand);
+				types = lappend_oid(types, type);
+				break;
+			}
+		}
+	}
+	if (list_length(operands) < key->ncolumns)
+		return false;
+
+	restriction->key_types = types;
+	foreach(cell, operands)
+		restriction->key_values = lappend_int(restriction->key_values,
+											  add_value(analysis->values, lfirst(cell))->paramid);
+	return true;
+}
+
+static void
+find_key_lookup(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Restriction *restriction)
+{
+	ForeignKey *reference;
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+
+		/* The predicates prune by such a key without looking at any row. */
+		if (unique->is_implied && !table->follows_parent)
+			continue;
+		if (unique->predicate == NIL && !unique->deferral.is_deferrable &&
+			bind_key(analysis, rel, &unique->key, &unique->key, restriction))
+		{
+			restriction->key_index = unique->key.index;
+			return;
+		}
+	}
+	if (!table->follows_parent)
+		return;
+	reference = table_parent_key(table);
+	(void) bind_key(analysis, rel, &reference->child, &reference->parent, restriction);
+}
+
+static bool
+joins_by_key(List *clauses, const ForeignKey *key, Index child, Index parent)
+{
+	for (int i = 0; i < key->child.ncolumns; i++)
+	{
+		bool		found = false;
+		ListCell   *cell;
+
+		foreach(cell, clauses)
+		{
+			Oid			type;
+			Node	   *other = equated_with(lfirst(cell), child, &key->child, i, &type);
+
+			found |= other != NULL && is_column(other, parent, key->parent.attnums[i]);
+		}
+		if (!found)
+			return false;
+	}
+	return true;
+}
+
+static bool
+clauses_join_to_parent(List *clauses, PlannerInfo *root, Index child, Index parent)
+{
+	GlobalTable *table = table_get(planner_rt_fetch(child, root)->relid);
+
+	return table != NULL && table->parent != NULL &&
+		table->parent->relid == planner_rt_fetch(parent, root)->relid &&
+		joins_by_key(clauses, table_parent_key(table), child, parent);
+}
+
+static void
+add_partners(Analysis *analysis, Index rti, Node *quals, Relids candidates, Restriction *restriction)
+{
+	PlannerInfo *root = analysis->root;
+
+	if (quals == NULL || !IsA(quals, List))
+		return;
+	for (int other = -1; (other = bms_next_member(candidates, other)) >= 0;)
+	{
+		RelOptInfo *rel = root->simple_rel_array[other];
+
+		if (rel == NULL || rel->reloptkind != RELOPT_BASEREL || rel->rtekind != RTE_RELATION ||
+			bms_is_member(other, analysis->visited))
+			continue;
+		if (clauses_join_to_parent((List *) quals, root, rti, other) ||
+			clauses_join_to_parent((List *) quals, root, other, rti))
+			restriction->partners = lappend(restriction->partners, restrict_relation(analysis, rel));
+	}
+}
+
+/*
+ * Find the joins that drop those rows of "rti" that have no partner.  The
+ * planner's equivalence classes cannot tell: they merge across outer joins when
+ * both sides equal one constant.  Returns the relations under "node".
+ */
+static Relids
+find_partners(Analysis *analysis, Index rti, Node *node, Restriction *restriction)
+{
+	Relids		relids = NULL;
+	ListCell   *cell;
+
+	if (IsA(node, RangeTblRef))
+		return bms_make_singleton(((RangeTblRef *) node)->rtindex);
+
+	if (IsA(node, FromExpr))
+	{
+		foreach(cell, ((FromExpr *) node)->fromlist)
+			relids = bms_join(relids, find_partners(analysis, rti, lfirst(cell), restriction));
+		if (bms_is_member(rti, relids))
+			add_partners(analysis, rti, ((FromExpr *) node)->quals, relids, restriction);
+	}
+	else
+	{
+		JoinExpr   *join = castNode(JoinExpr, node);
+		Relids		right = find_partners(analysis, rti, join->rarg, restriction);
+		bool		drops_either = join->jointype == JOIN_INNER || join->jointype == JOIN_SEMI;
+		bool		drops_right = join->jointype == JOIN_LEFT || join->jointype == JOIN_ANTI;
+
+		relids = bms_union(find_partners(analysis, rti, join->larg, restriction), right);
+		if (drops_either ? bms_is_member(rti, relids) : drops_right && bms_is_member(rti, right))
+			add_partners(analysis, rti, join->quals, relids, restriction);
+	}
+	return relids;
+}
+
+static void
+restrict_by_partners(Analysis *analysis, RelOptInfo *rel, Restriction *restriction)
+{
+	ListCell   *cell;
+
+	analysis->visited = bms_add_member(analysis->visited, rel->relid);
+	(void) find_partners(analysis, rel->relid, (Node *) analysis->root->parse->jointree, restriction);
+	foreach(cell, restriction->partners)
+	{
+		Restriction *partner = lfirst(cell);
+
+		restriction->fragments = bms_int_members(restriction->fragments, partner->fragments);
+		if (restriction_is_final(partner))
+			restriction->partners = foreach_delete_current(restriction->partners, cell);
+	}
+}
+
+static Restriction *
+unrestricted(const GlobalTable *table, RowUse use)
+{
+	Restriction *restriction = make_restriction();
+
+	restriction->relid = table->relid;
+	restriction->use = use;
+	restriction->fragments = bms_add_range(NULL, 0, list_length(table->fragments) - 1);
+	restriction->homes = bms_copy(table->all_homes);
+	return restriction;
+}
+
+static Restriction *
+restrict_relation(Analysis *analysis, RelOptInfo *rel)
+{
+	GlobalTable *table = table_get(planner_rt_fetch(rel->relid, analysis->root)->relid);
+	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
+
+	if (table->predicates != NULL)
+		prune_by_predicates(analysis, rel, table, restriction);
+	if (table->nhomes > 1 && rel->reloptkind == RELOPT_BASEREL)
+		restrict_by_partners(analysis, rel, restriction);
+	restriction->homes = fragments_homes(table, restriction->fragments);
+
+	if (bms_membership(restriction->homes) != BMS_MULTIPLE)
+		restriction->clauses = restriction->partners = NIL;
+	else if (bms_overlap(restriction->homes, table->local_homes))
+		find_key_lookup(analysis, rel, table, restriction);
+	return restriction;
+}
+
+Restriction *
+restrict_scan(PlannerInfo *root, RelOptInfo *rel, List **values, bool executor_params)
+{
+	Analysis	analysis = {.root = root,.values = values,.executor_params = executor_params};
+
+	return restrict_relation(&analysis, rel);
+}
+
+bool
+restriction_is_final(const Restriction *restriction)
+{
+	return restriction->clauses == NIL && restriction->key_values == NIL &&
+		restriction->row_values == NIL && restriction->partners == NIL;
+}
+
+bool
+is_one_row_insert(const Query *query)
+{
+	return query->commandType == CMD_INSERT && query->jointree->fromlist == NIL &&
+		!query->hasTargetSRFs;
+}
+
+Restriction *
+restrict_insert(Query *query, GlobalTable *table, List **values)
+{
+	Restriction *restriction = unrestricted(table, USE_WRITE);
+
+	if (table->placement_columns == NULL && table->predicates == NULL)
+		return restriction;
+	if (table->follows_parent || table->placement_columns == NULL || !is_one_row_insert(query))
+		return NULL;
+
+	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+	{
+		TargetEntry *entry = get_tle_by_resno(query->targetList, attnum);
+
+		if (entry == NULL || !is_scan_constant((Node *) entry->expr))
+			return NULL;
+		restriction->row_values = lappend_int(restriction->row_values,
+											  add_value(values, (Node *) entry->expr)->paramid);
+	}
+	return restriction;
+}

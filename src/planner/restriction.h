@@ -1,0 +1,31 @@
+/*
+ * restriction.h
+ *		Working out which homes a scan can need.
+ */
+#ifndef DDB_RESTRICTION_H
+#define DDB_RESTRICTION_H
+
+#include "nodes/pathnodes.h"
+#include "planner/plan_nodes.h"
+
+extern RowUse relation_use(PlannerInfo *root, Index rti);
+
+/*
+ * Adds to "values" what the result refers to.  Only a scan, and not a whole
+ * statement, can wait for "executor_params".
+ */
+extern Restriction *restrict_scan(PlannerInfo *root, RelOptInfo *rel, List **values,
+								  bool executor_params);
+
+/* For the rows that an INSERT or MERGE adds; NULL if their homes can't be told. */
+extern Restriction *restrict_insert(Query *query, GlobalTable *table, List **values);
+
+/* Is there nothing more to learn at run time? */
+extern bool restriction_is_final(const Restriction *restriction);
+
+/* The sites that could do the scan's work alone, if it needs "homes". */
+extern SiteSet sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use);
+
+extern bool is_one_row_insert(const Query *query);
+
+#endif

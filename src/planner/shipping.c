@@ -1,0 +1,435 @@
+/*
+ * shipping.c
+ *		SQL for other sites.
+ *
+ * PostgreSQL's own deparser writes it.  This file admits only what that prints
+ * faithfully and what means the same at every site.  A part that does not, but
+ * is constant, is computed here and sent as a parameter.
+ */
+#include "postgres.h"
+
+#include "catalog/objects.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "catalog/session.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
+#include "planner/restriction.h"
+#include "planner/shipping.h"
+#include "planner/values.h"
+#include "remote/codec.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
+
+typedef struct Shipment
+{
+	List	  **values;
+	bool		is_planned;		/* constant folding has dropped COLLATE clauses */
+	bool		has_failed;
+} Shipment;
+
+/* Stable built-ins that depend only on the settings that requests carry. */
+static const char *const setting_dependent_prefixes[] = {
+	"anytextcat", "array_to_json", "array_to_string", "concat", "date", "extract", "format",
+	"generate_series", "in_range", "interval_pl_timestamptz", "json_agg", "json_build_",
+	"json_object_agg", "jsonb_agg", "jsonb_build_", "jsonb_object_agg", "money", "numeric",
+	"overlaps", "quote_", "row_to_json", "textanycat", "time", "to_char", "to_date", "to_json",
+	"to_number", "to_timestamp",
+};
+
+static Node *ship_node(Node *node, void *context);
+
+static bool
+is_builtin(Oid oid)
+{
+	return oid < FirstGenbkiObjectId;
+}
+
+static bool
+exists_everywhere(Oid classid, Oid oid)
+{
+	return is_builtin(oid) || object_is_global(classid, oid);
+}
+
+static bool
+depends_only_on_settings(Oid function)
+{
+	const char *name = get_func_name(function);
+
+	/* format_type reads the catalogs, and the offset of a timetz the clock. */
+	if (strcmp(name, "format_type") == 0 || get_func_rettype(function) == TIMETZOID)
+		return false;
+	for (int i = 0; i < lengthof(setting_dependent_prefixes); i++)
+	{
+		if (strncmp(name, setting_dependent_prefixes[i], strlen(setting_dependent_prefixes[i])) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool
+function_must_stay(Oid function, void *context)
+{
+	char		volatility = func_volatile(function);
+
+	if (volatility == PROVOLATILE_IMMUTABLE)
+		return !exists_everywhere(ProcedureRelationId, function);
+	return volatility == PROVOLATILE_VOLATILE || !is_builtin(function) ||
+		!depends_only_on_settings(function);
+}
+
+static bool
+type_can_go(Oid type)
+{
+	Oid			element = get_element_type(type);
+
+	if (OidIsValid(element))
+		type = element;
+	if (is_builtin(type))
+		return !type_names_objects(type);
+	return table_is_global(get_typ_typrelid(type)) || exists_everywhere(TypeRelationId, type);
+}
+
+static bool
+type_can_cross(Oid type)
+{
+	return type_can_go(type) && get_typtype(type) != TYPTYPE_PSEUDO && type != RECORDARRAYOID;
+}
+
+/* Reading a literal of another type could run a domain's checks too early. */
+static bool
+literal_can_go(const Const *literal)
+{
+	Oid			type = literal->consttype;
+
+	if (literal->constisnull || type == UNKNOWNOID)
+		return true;
+	return is_builtin(type) ? type_can_cross(type) : type_is_enum(type);
+}
+
+static bool
+has_collation(Node *node, void *collation)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, NamedArgExpr))
+		return expression_tree_walker(node, has_collation, collation);
+	return exprCollation(node) == *(Oid *) collation;
+}
+
+/* Will the other site's parser arrive at the same collation? */
+static bool
+collation_follows_from_arguments(Node *node)
+{
+	Oid			collation = exprInputCollation(node);
+
+	return !OidIsValid(collation) || expression_tree_walker(node, has_collation, &collation);
+}
+
+static bool
+operator_can_go(Node *node)
+{
+	ListCell   *cell;
+
+	if (IsA(node, ScalarArrayOpExpr))
+		return exists_everywhere(OperatorRelationId, ((ScalarArrayOpExpr *) node)->opno);
+	if (!IsA(node, RowCompareExpr))
+		return exists_everywhere(OperatorRelationId, ((OpExpr *) node)->opno);
+	foreach(cell, ((RowCompareExpr *) node)->opnos)
+	{
+		if (!exists_everywhere(OperatorRelationId, lfirst_oid(cell)))
+			return false;
+	}
+	return true;
+}
+
+/* Looks at the expression's top node alone. */
+static bool
+expression_can_go(Node *node, const Shipment *shipment)
+{
+	switch (nodeTag(node))
+	{
+		case T_Var:
+			if (((Var *) node)->varattno < 0 || var_is_old_or_new((Var *) node) ||
+				(((Var *) node)->varattno == 0 && !table_is_global(get_typ_typrelid(exprType(node)))))
+				return false;
+			break;
+		case T_Const:
+			if (!literal_can_go((Const *) node))
+				return false;
+			break;
+		case T_Param:
+			return ((Param *) node)->paramkind == PARAM_SUBLINK;
+		case T_OpExpr:
+		case T_DistinctExpr:
+		case T_NullIfExpr:
+		case T_ScalarArrayOpExpr:
+		case T_RowCompareExpr:
+			if (!operator_can_go(node))
+				return false;
+			break;
+		case T_SubscriptingRef:
+			if (((SubscriptingRef *) node)->refassgnexpr != NULL)
+				return false;
+			break;
+		case T_SubLink:
+			return ((SubLink *) node)->subLinkType != MULTIEXPR_SUBLINK;
+		case T_Aggref:
+		case T_ArrayCoerceExpr:
+		case T_ArrayExpr:
+		case T_BoolExpr:
+		case T_BooleanTest:
+		case T_CaseExpr:
+		case T_CaseTestExpr:
+		case T_CoalesceExpr:
+		case T_CoerceToDomain:
+		case T_CoerceViaIO:
+		case T_CollateExpr:
+		case T_FieldSelect:
+		case T_FuncExpr:
+		case T_GroupingFunc:
+		case T_MinMaxExpr:
+		case T_NamedArgExpr:
+		case T_NullTest:
+		case T_RelabelType:
+		case T_RowExpr:
+		case T_WindowFunc:
+			break;
+		default:
+			return false;
+	}
+	return type_can_go(exprType(node)) &&
+		exists_everywhere(CollationRelationId, exprCollation(node)) &&
+		(!shipment->is_planned || collation_follows_from_arguments(node)) &&
+		(IsA(node, CoerceViaIO) || !check_functions_in_node(node, function_must_stay, NULL));
+}
+
+static Node *
+collated(Node *node, Oid collation)
+{
+	CollateExpr *collate = makeNode(CollateExpr);
+
+	collate->arg = (Expr *) node;
+	collate->collOid = collation;
+	collate->location = -1;
+	return (Node *) collate;
+}
+
+static Node *
+ship_as_value(Node *node, Shipment *shipment)
+{
+	Oid			collation = exprCollation(node);
+	Node	   *param;
+
+	if (!type_can_cross(exprType(node)) || !exists_everywhere(CollationRelationId, collation))
+	{
+		shipment->has_failed = true;
+		return node;
+	}
+	param = (Node *) add_value(shipment->values, node);
+	return OidIsValid(collation) && collation != get_typcollation(exprType(node)) ?
+		collated(param, collation) : param;
+}
+
+static Node *
+ship_expression(Node *node, Shipment *shipment)
+{
+	if (!expression_can_go(node, shipment))
+	{
+		if (is_scan_constant(node))
+			return ship_as_value(node, shipment);
+		shipment->has_failed = true;
+		return node;
+	}
+
+	node = expression_tree_mutator(node, ship_node, shipment);
+	if (shipment->is_planned && IsA(node, RelabelType) && OidIsValid(exprCollation(node)) &&
+		exprCollation(node) != exprCollation((Node *) ((RelabelType *) node)->arg))
+		return collated(node, exprCollation(node));
+	return node;
+}
+
+static bool
+range_entry_can_go(RangeTblEntry *rte)
+{
+	if (rte->securityQuals != NIL || rte->security_barrier)
+		return false;
+
+	switch (rte->rtekind)
+	{
+		case RTE_RELATION:
+			/* The rewriter leaves entries for views, which are not printed. */
+			return rte->tablesample == NULL &&
+				(rte->relkind == RELKIND_VIEW || table_is_global(rte->relid));
+		case RTE_SUBQUERY:
+			/* A view's columns may have been renamed since it was made. */
+			rte->alias = rte->eref;
+			return true;
+		case RTE_CTE:
+		case RTE_FUNCTION:
+		case RTE_JOIN:
+		case RTE_VALUES:
+			return true;
+		default:
+			return rte_is_grouping_step(rte);
+	}
+}
+
+static bool
+sorting_can_go(List *clauses)
+{
+	ListCell   *cell;
+
+	foreach(cell, clauses)
+	{
+		if (!exists_everywhere(OperatorRelationId, lfirst_node(SortGroupClause, cell)->sortop))
+			return false;
+	}
+	return true;
+}
+
+static Node *
+ship_subquery(Query *query, Shipment *shipment)
+{
+	ListCell   *cell;
+
+	check_stack_depth();
+	query = query_tree_mutator(query, ship_node, shipment, 0);
+	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
+		!sorting_can_go(query->sortClause))
+		shipment->has_failed = true;
+	foreach(cell, query->rtable)
+	{
+		if (!range_entry_can_go(lfirst(cell)))
+			shipment->has_failed = true;
+	}
+	return (Node *) query;
+}
+
+static Node *
+ship_node(Node *node, void *context)
+{
+	Shipment   *shipment = context;
+
+	if (node == NULL || shipment->has_failed)
+		return node;
+
+	switch (nodeTag(node))
+	{
+		case T_Query:
+			return ship_subquery((Query *) node, shipment);
+		case T_CommonTableExpr:
+			shipment->has_failed |= ((CommonTableExpr *) node)->cycle_clause != NULL ||
+				((CommonTableExpr *) node)->search_clause != NULL;
+			break;
+		case T_CaseWhen:
+		case T_FromExpr:
+		case T_InferenceElem:
+		case T_JoinExpr:
+		case T_List:
+		case T_OnConflictExpr:
+		case T_RangeTblFunction:
+		case T_RangeTblRef:
+		case T_SetOperationStmt:
+		case T_SortGroupClause:
+		case T_TargetEntry:
+			break;
+		default:
+			return ship_expression(node, shipment);
+	}
+	return expression_tree_mutator(node, ship_node, context);
+}
+
+Node *
+ship_clause(Node *clause, List **values)
+{
+	List	   *new_values = list_copy(*values);
+	Shipment	shipment = {.values = &new_values,.is_planned = true};
+
+	if (contain_subplans(clause))
+		return NULL;
+	clause = ship_node(renumber_vars(clause), &shipment);
+	if (shipment.has_failed)
+		return NULL;
+	*values = new_values;
+	return clause;
+}
+
+static bool
+outputs_can_cross(List *targets)
+{
+	ListCell   *cell;
+
+	foreach(cell, targets)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk && !type_can_cross(exprType((Node *) entry->expr)))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * The whole row, defaults included, is computed here.  It is taken out of the
+ * statement first, and put back as parameters by restore_row.
+ */
+static List *
+take_row(Query *query, Shipment *shipment)
+{
+	List	   *row = query->targetList;
+
+	shipment->has_failed = !is_one_row_insert(query) || query->hasSubLinks;
+	query->targetList = NIL;
+	query->override = OVERRIDING_SYSTEM_VALUE;
+	return row;
+}
+
+static void
+restore_row(Query *query, List *row, Shipment *shipment)
+{
+	ListCell   *cell;
+
+	foreach(cell, row)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		entry->expr = (Expr *) ship_as_value((Node *) entry->expr, shipment);
+	}
+	query->targetList = row;
+}
+
+ShippedQuery *
+ship_query(Query *query)
+{
+	ShippedQuery *shipped = palloc0(sizeof(ShippedQuery));
+	Shipment	shipment = {.values = &shipped->values};
+	List	   *row = NIL;
+	int			nest_level;
+
+	if (query->commandType == CMD_MERGE ||
+		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList : query->returningList))
+		return shipped;
+
+	query = copyObject(query);
+	if (query->commandType == CMD_INSERT)
+		row = take_row(query, &shipment);
+	query = (Query *) ship_node((Node *) query, &shipment);
+	if (query->commandType == CMD_INSERT && !shipment.has_failed)
+		restore_row(query, row, &shipment);
+	if (shipment.has_failed)
+		return shipped;
+
+	/* The table under an updated view would be printed in FROM as well. */
+	if (query->resultRelation > 0)
+		rt_fetch(query->resultRelation, query->rtable)->inFromCl = false;
+
+	nest_level = settings_pin();
+	shipped->sql = pg_get_querydef(query, false);
+	settings_unpin(nest_level);
+	return shipped;
+}

@@ -1,0 +1,93 @@
+/*
+ * survey.c
+ *		One pass over a statement before it is planned.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "catalog/store.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
+#include "planner/planning.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+/* PostgreSQL's setval would put a site's sequence out of step with the others. */
+static void
+redirect_setval(FuncExpr *call)
+{
+	static const Oid types[] = {REGCLASSOID, INT8OID, BOOLOID};
+
+	if (call->funcid == F_SETVAL_REGCLASS_INT8 || call->funcid == F_SETVAL_REGCLASS_INT8_BOOL)
+		call->funcid = catalog_function("setval", list_length(call->args), types);
+}
+
+static void
+survey_range_table(Query *query, Planning *planning)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->rtable)
+	{
+		RangeTblEntry *rte = lfirst(cell);
+
+		if (rte->rtekind != RTE_RELATION || !table_is_global(rte->relid))
+			continue;
+		planning->uses_global_tables = true;
+		if (foreach_current_index(cell) + 1 == query->resultRelation)
+			planning->writes = lappend(planning->writes, query);
+	}
+}
+
+static bool
+survey_node(Node *node, void *context)
+{
+	Planning   *planning = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+	{
+		survey_range_table((Query *) node, planning);
+		return query_tree_walker((Query *) node, survey_node, context, QTW_IGNORE_JOINALIASES);
+	}
+	if (IsA(node, FuncExpr))
+	{
+		Oid			function = ((FuncExpr *) node)->funcid;
+
+		if (function >= FirstNormalObjectId && planning->writes != NIL &&
+			func_volatile(function) == PROVOLATILE_VOLATILE)
+			planning->calls_volatile_code = true;
+		redirect_setval((FuncExpr *) node);
+	}
+	return expression_tree_walker(node, survey_node, context);
+}
+
+void
+survey_query(Query *query, Planning *planning)
+{
+	planning->has_modifying_cte = query->hasModifyingCTE;
+	(void) survey_node((Node *) query, planning);
+}
+
+static bool
+redirect_calls(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Query))
+		return false;
+	if (IsA(node, FuncExpr))
+		redirect_setval((FuncExpr *) node);
+	return expression_tree_walker(node, redirect_calls, context);
+}
+
+/* An inlined function may have brought a call that the survey did not see. */
+void
+redirect_inlined_calls(PlannerInfo *root)
+{
+	if (root->glob->invalItems != NIL)
+	{
+		(void) redirect_calls((Node *) root->processed_tlist, NULL);
+		(void) query_tree_walker(root->parse, redirect_calls, NULL, QTW_IGNORE_RC_SUBQUERIES);
+	}
+}

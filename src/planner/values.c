@@ -1,0 +1,136 @@
+/*
+ * values.c
+ *		Expressions that the origin evaluates once and passes as parameters.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "nodes/nodeFuncs.h"
+#include "planner/values.h"
+
+static bool
+varies(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+
+	switch (nodeTag(node))
+	{
+		case T_Param:
+			return ((Param *) node)->paramkind != PARAM_EXTERN &&
+				((Param *) node)->paramkind != PARAM_EXEC;
+		case T_FuncExpr:
+			if (((FuncExpr *) node)->funcretset)
+				return true;
+			break;
+		case T_OpExpr:
+			if (((OpExpr *) node)->opretset)
+				return true;
+			break;
+		case T_ArrayCoerceExpr:
+			return varies((Node *) ((ArrayCoerceExpr *) node)->arg, context);
+		case T_ArrayExpr:
+		case T_BoolExpr:
+		case T_CaseExpr:
+		case T_CaseWhen:
+		case T_CoalesceExpr:
+		case T_CoerceToDomain:
+		case T_CoerceViaIO:
+		case T_Const:
+		case T_FieldSelect:
+		case T_List:
+		case T_MinMaxExpr:
+		case T_NamedArgExpr:
+		case T_NullIfExpr:
+		case T_NullTest:
+		case T_RelabelType:
+		case T_RowExpr:
+		case T_SQLValueFunction:
+		case T_SubscriptingRef:
+			break;
+		default:
+			return true;
+	}
+	return expression_tree_walker(node, varies, context);
+}
+
+bool
+is_scan_constant(Node *node)
+{
+	return !IsA(node, List) && !IsA(node, CaseWhen) && !IsA(node, NamedArgExpr) &&
+		!varies(node, NULL) && !contain_volatile_functions(node);
+}
+
+static bool
+find_executor_param(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, Param))
+		return ((Param *) node)->paramkind == PARAM_EXEC;
+	return expression_tree_walker(node, find_executor_param, context);
+}
+
+bool
+uses_executor_params(Node *node)
+{
+	return find_executor_param(node, NULL);
+}
+
+static bool
+find_param_or_subplan(Node *node, void *context)
+{
+	if (node != NULL && (IsA(node, Param) || IsA(node, SubPlan) || IsA(node, PlaceHolderVar)))
+		return true;
+	return expression_tree_walker(node, find_param_or_subplan, context);
+}
+
+bool
+has_params_or_subplans(Node *node)
+{
+	return find_param_or_subplan(node, NULL);
+}
+
+Param *
+add_value(List **values, Node *expr)
+{
+	Param	   *param = makeNode(Param);
+	bool		can_share = !contain_volatile_functions(expr);
+	ListCell   *cell;
+
+	foreach(cell, *values)
+	{
+		if (can_share && equal(lfirst(cell), expr))
+			param->paramid = foreach_current_index(cell) + 1;
+	}
+	if (param->paramid == 0)
+	{
+		*values = lappend(*values, copyObject(expr));
+		param->paramid = list_length(*values);
+	}
+	param->paramkind = PARAM_EXTERN;
+	param->paramtype = exprType(expr);
+	param->paramtypmod = exprTypmod(expr);
+	param->paramcollid = exprCollation(expr);
+	param->location = -1;
+	return param;
+}
+
+static Node *
+renumber_var(Node *node, void *context)
+{
+	Var		   *var;
+
+	if (node == NULL || !IsA(node, Var))
+		return expression_tree_mutator(node, renumber_var, context);
+
+	var = copyObject((Var *) node);
+	var->varnosyn = var->varno = 1;
+	var->varattnosyn = var->varattno;
+	var_forget_nulling(var);
+	return (Node *) var;
+}
+
+Node *
+renumber_vars(Node *clause)
+{
+	return renumber_var(clause, NULL);
+}

@@ -1,0 +1,24 @@
+/*
+ * values.h
+ *		Expressions that the origin evaluates once and passes as parameters.
+ */
+#ifndef DDB_VALUES_H
+#define DDB_VALUES_H
+
+#include "nodes/primnodes.h"
+
+/* Does it have one value throughout a scan, and can it be computed before? */
+extern bool is_scan_constant(Node *node);
+
+/* Does it use the output of another part of the plan? */
+extern bool uses_executor_params(Node *node);
+
+extern bool has_params_or_subplans(Node *node);
+
+/* Add "expr" to the list, unless it is there, and return the Param for it. */
+extern Param *add_value(List **values, Node *expr);
+
+/* A copy of a clause over one relation, with varno 1. */
+extern Node *renumber_vars(Node *clause);
+
+#endif

@@ -1,0 +1,132 @@
+/*
+ * write_plan.c
+ *		Planning writes that take the general path.
+ *
+ * PostgreSQL plans them as it would for a local table.  The executor then runs
+ * the ModifyTable node with code of ddb's own.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/sequence.h"
+#include "parser/parsetree.h"
+#include "planner/containment.h"
+#include "planner/planning.h"
+#include "utils/lsyscache.h"
+
+static Oid
+target_of(const Query *query)
+{
+	return rt_fetch(query->resultRelation, query->rtable)->relid;
+}
+
+static void
+refuse(const Query *query, const char *command)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("%s on global table \"%s\" is supported only within one site",
+				   command, get_rel_name(target_of(query))),
+			errdetail("This statement involves replicas, rows of several sites, or keys that are checked at several."));
+}
+
+void
+choose_write_method(Planning *planning, Query *query)
+{
+	GlobalTable *table = table_get(target_of(query));
+
+	/* PostgreSQL's key checks would not see what ddb has yet to write. */
+	if (table_is_wholly_here(table) && write_is_contained(query, table) &&
+		(list_length(planning->writes) == 1 || query->onConflict != NULL))
+		return;
+
+	if (query->commandType == CMD_MERGE)
+		refuse(query, "MERGE");
+	if (query->onConflict != NULL)
+		refuse(query, "ON CONFLICT");
+	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
+}
+
+static bool
+column_is_generated(const Query *query, Relation rel, const TargetEntry *entry)
+{
+	Var		   *var = (Var *) entry->expr;
+	RangeTblEntry *rte = IsA(var, Var) ? rt_fetch(var->varno, query->rtable) : NULL;
+	ListCell   *cell;
+
+	if (rte == NULL || rte->rtekind != RTE_VALUES || var->varattno <= 0)
+		return expr_generates_key((Node *) entry->expr, rel, entry->resno);
+
+	foreach(cell, rte->values_lists)
+	{
+		if (!expr_generates_key(list_nth(lfirst(cell), var->varattno - 1), rel, entry->resno))
+			return false;
+	}
+	return true;
+}
+
+static Bitmapset *
+generated_columns(const Query *query)
+{
+	Relation	rel = table_open(target_of(query), NoLock);
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	foreach(cell, query->targetList)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk && column_is_generated(query, rel, entry))
+			columns = bms_add_member(columns, entry->resno);
+	}
+	table_close(rel, NoLock);
+	return columns;
+}
+
+void
+add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
+{
+	Query	   *query = root->parse;
+	ListCell   *cell;
+
+	if (query->resultRelation == 0 || !list_member_oid(planning->general_targets, target_of(query)))
+		return;
+	if (query->onConflict != NULL)
+		refuse(query, "ON CONFLICT");
+
+	foreach(cell, final_rel->pathlist)
+	{
+		WritePlan  *plan = make_write_plan();
+
+		plan->epq_param = lfirst_node(ModifyTablePath, cell)->epqParam;
+		plan->scan_locks_rows = planning->scan_locks_rows;
+		plan->is_watched = planning->calls_volatile_code;
+		if (query->commandType == CMD_INSERT)
+			plan->generated_columns = generated_columns(query);
+		planning->write_plans = lappend(planning->write_plans, plan);
+	}
+}
+
+static void
+attach_write_plan(Planning *planning, Plan *plan)
+{
+	ListCell   *cell;
+
+	if (plan == NULL || !IsA(plan, ModifyTable))
+		return;
+	foreach(cell, planning->write_plans)
+	{
+		if (((WritePlan *) lfirst(cell))->epq_param == ((ModifyTable *) plan)->epqParam)
+			((ModifyTable *) plan)->fdwPrivLists = list_make1(list_make1(lfirst(cell)));
+	}
+}
+
+void
+attach_write_plans(Planning *planning, PlannedStmt *stmt)
+{
+	ListCell   *cell;
+
+	attach_write_plan(planning, stmt->planTree);
+	foreach(cell, stmt->subplans)
+		attach_write_plan(planning, lfirst(cell));
+}

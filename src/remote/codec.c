@@ -1,0 +1,470 @@
+/*
+ * codec.c
+ *		Rows as bytes.
+ *
+ * Each value is its length plus one, or zero for null, in base 128, followed by
+ * its bytes.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "catalog/session.h"
+#include "compat.h"
+#include "libpq/pqformat.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "remote/codec.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+typedef enum ValueForm
+{
+	FORM_DROPPED,
+	FORM_WORD,					/* passed by value; leading zero bytes left out */
+	FORM_IMAGE,					/* as it is in memory */
+	FORM_BYTES,					/* the content of a bytea */
+	FORM_STRING,				/* the content of a text */
+	FORM_BINARY,				/* by send and receive functions */
+	FORM_TEXT					/* by output and input functions */
+} ValueForm;
+
+typedef struct ValueCodec
+{
+	ValueForm	form;
+	int16		length;
+	Oid			type;
+	Oid			io_parameter;
+	FmgrInfo	writer;			/* looked up when first needed */
+	FmgrInfo	reader;
+} ValueCodec;
+
+struct RowCodec
+{
+	MemoryContext context;
+	StringInfoData scratch;
+	int			ncolumns;
+	ValueCodec	columns[FLEXIBLE_ARRAY_MEMBER];
+};
+
+bool
+type_names_objects(Oid type)
+{
+	switch (type)
+	{
+		case REGCLASSOID:
+		case REGCOLLATIONOID:
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case REGNAMESPACEOID:
+		case REGOPEROID:
+		case REGOPERATOROID:
+		case REGPROCOID:
+		case REGPROCEDUREOID:
+		case REGROLEOID:
+		case REGTYPEOID:
+			return true;
+		default:
+			return false;
+	}
+}
+
+static bool has_portable_binary(Oid type);
+
+static bool
+fields_have_portable_binary(Oid type)
+{
+	TupleDesc	desc = lookup_rowtype_tupdesc_copy(type, -1);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute field = TupleDescAttr(desc, i);
+
+		if (!field->attisdropped && !has_portable_binary(field->atttypid))
+			return false;
+	}
+	return true;
+}
+
+/* Arrays and rows hold type OIDs too, but their receivers ignore users' ones. */
+static bool
+has_portable_binary(Oid type)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
+	Form_pg_type form;
+
+	check_stack_depth();
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+	form = (Form_pg_type) GETSTRUCT(tuple);
+
+	if (!OidIsValid(form->typsend) || !OidIsValid(form->typreceive) || type_names_objects(type))
+		return false;
+	if (form->typtype == TYPTYPE_DOMAIN)
+		return has_portable_binary(form->typbasetype);
+	if (form->typtype == TYPTYPE_COMPOSITE)
+		return fields_have_portable_binary(type);
+	if (form->typtype == TYPTYPE_RANGE)
+		return has_portable_binary(get_range_subtype(type));
+	if (form->typtype == TYPTYPE_MULTIRANGE)
+		return has_portable_binary(get_multirange_range(type));
+	return !IsTrueArrayType(form) || has_portable_binary(form->typelem);
+}
+
+static ValueForm
+portable_form(Oid type, bool by_value)
+{
+	if (type == BYTEAOID)
+		return FORM_BYTES;
+	if (type == TEXTOID || type == VARCHAROID || type == BPCHAROID)
+		return FORM_STRING;
+	if (type == NUMERICOID || type == UUIDOID || type == JSONBOID)
+		return FORM_BINARY;
+	if (by_value && type < FirstGenbkiObjectId && !type_names_objects(type))
+		return FORM_WORD;
+	return has_portable_binary(type) ? FORM_BINARY : FORM_TEXT;
+}
+
+RowCodec *
+codec_create(TupleDesc desc, bool stays_here)
+{
+	RowCodec   *codec = palloc0(offsetof(RowCodec, columns) + desc->natts * sizeof(ValueCodec));
+
+	codec->context = CurrentMemoryContext;
+	codec->ncolumns = desc->natts;
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(desc, i);
+		ValueCodec *column = &codec->columns[i];
+
+		column->length = attr->attlen;
+		if (attr->attisdropped)
+			column->form = FORM_DROPPED;
+		else if (stays_here)
+			column->form = attr->attbyval ? FORM_WORD : FORM_IMAGE;
+		else
+		{
+			/* A domain's constraints held where the value was made. */
+			column->type = attr->atttypid < FirstGenbkiObjectId ? attr->atttypid :
+				getBaseType(attr->atttypid);
+			column->form = portable_form(column->type, attr->attbyval);
+		}
+	}
+	return codec;
+}
+
+/* Makes room for the length and the bytes, and returns where those go. */
+static inline char *
+put_length(StringInfo out, uint32 length)
+{
+	uint32		code = length + 1;
+	char	   *position;
+
+	if (unlikely((int64) out->len + length + 6 > out->maxlen))
+		enlargeStringInfo(out, (int) length + 5);
+	position = out->data + out->len;
+	for (; code >= 0x80; code >>= 7)
+		*position++ = (char) (code | 0x80);
+	*position++ = (char) code;
+	out->len = position + length - out->data;
+	return position;
+}
+
+static inline void
+put_bytes(StringInfo out, const char *bytes, uint32 length)
+{
+	memcpy(put_length(out, length), bytes, length);
+}
+
+/* NULL for a null. */
+static inline const char *
+get_bytes(StringInfo in, int *length)
+{
+	uint64		code = 0;
+
+	for (int shift = 0; in->cursor < in->len && shift < 35; shift += 7)
+	{
+		uint8		byte = in->data[in->cursor++];
+
+		code |= (uint64) (byte & 0x7f) << shift;
+		if (byte >= 0x80)
+			continue;
+		if (code > (uint64) (in->len - in->cursor) + 1)
+			break;
+		*length = code == 0 ? 0 : (int) code - 1;
+		in->cursor += *length;
+		return code == 0 ? NULL : in->data + in->cursor - *length;
+	}
+	ereport(ERROR,
+			errcode(ERRCODE_PROTOCOL_VIOLATION),
+			errmsg("malformed value in a message from another site"));
+	return NULL;
+}
+
+static inline void
+put_word(StringInfo out, uint64 word, int size)
+{
+	int			length;
+	char	   *position;
+
+	if (size < (int) sizeof(uint64))
+		word &= (UINT64CONST(1) << (size * 8)) - 1;
+	length = word == 0 ? 0 : pg_leftmost_one_pos64(word) / 8 + 1;
+	position = put_length(out, length);
+	for (int i = 0; i < length; i++)
+		position[i] = (char) (word >> (i * 8));
+}
+
+static inline Datum
+word_datum(const char *bytes, int length, int size)
+{
+	uint64		word = 0;
+
+	for (int i = 0; i < Min(length, size); i++)
+		word |= (uint64) (uint8) bytes[i] << (i * 8);
+	switch (size)
+	{
+		case sizeof(char):
+			return CharGetDatum((char) word);
+		case sizeof(int16):
+			return Int16GetDatum((int16) word);
+		case sizeof(int32):
+			return Int32GetDatum((int32) word);
+		default:
+			return (Datum) word;
+	}
+}
+
+static void
+put_image(StringInfo out, Datum value, int size)
+{
+	struct varlena *pointer = (struct varlena *) DatumGetPointer(value);
+
+	/* A pointer into a TOAST table stays good; one into memory may not. */
+	if (size == -1 && VARATT_IS_EXTERNAL(pointer) && !VARATT_IS_EXTERNAL_ONDISK(pointer))
+		pointer = detoast_external_attr(pointer);
+	put_bytes(out, (char *) pointer, datumGetSize(PointerGetDatum(pointer), false, size));
+}
+
+static void
+put_content(StringInfo out, Datum value)
+{
+	struct varlena *plain = PG_DETOAST_DATUM_PACKED(value);
+
+	put_bytes(out, VARDATA_ANY(plain), VARSIZE_ANY_EXHDR(plain));
+	if ((Pointer) plain != DatumGetPointer(value))
+		pfree(plain);
+}
+
+static FmgrInfo *
+writer_of(RowCodec *codec, ValueCodec *column)
+{
+	Oid			function;
+	bool		is_varlena;
+
+	if (column->writer.fn_addr == NULL)
+	{
+		(column->form == FORM_BINARY ? getTypeBinaryOutputInfo : getTypeOutputInfo)
+			(column->type, &function, &is_varlena);
+		fmgr_info_cxt(function, &column->writer, codec->context);
+	}
+	return &column->writer;
+}
+
+static FmgrInfo *
+reader_of(RowCodec *codec, ValueCodec *column)
+{
+	Oid			function;
+
+	if (column->reader.fn_addr == NULL)
+	{
+		(column->form == FORM_BINARY ? getTypeBinaryInputInfo : getTypeInputInfo)
+			(column->type, &function, &column->io_parameter);
+		fmgr_info_cxt(function, &column->reader, codec->context);
+	}
+	return &column->reader;
+}
+
+/* Send and receive functions convert text to and from the client's encoding. */
+static Datum
+call_unconverted(FmgrInfo *function, Datum value, Oid io_parameter)
+{
+	int			client_encoding = pg_get_client_encoding();
+	Datum		result;
+
+	if (client_encoding == GetDatabaseEncoding())
+		return FunctionCall3(function, value, ObjectIdGetDatum(io_parameter), Int32GetDatum(-1));
+
+	(void) SetClientEncoding(GetDatabaseEncoding());
+	PG_TRY();
+	{
+		result = FunctionCall3(function, value, ObjectIdGetDatum(io_parameter), Int32GetDatum(-1));
+	}
+	PG_FINALLY();
+	{
+		(void) SetClientEncoding(client_encoding);
+	}
+	PG_END_TRY();
+	return result;
+}
+
+static void
+put_converted(RowCodec *codec, ValueCodec *column, StringInfo out, Datum value)
+{
+	if (column->form == FORM_BINARY)
+	{
+		Datum		binary = call_unconverted(writer_of(codec, column), value, InvalidOid);
+
+		put_content(out, binary);
+		pfree(DatumGetPointer(binary));
+	}
+	else
+	{
+		int			nest_level = settings_pin();
+		char	   *text = OutputFunctionCall(writer_of(codec, column), value);
+
+		settings_unpin(nest_level);
+		put_bytes(out, text, strlen(text));
+	}
+}
+
+static Datum
+converted_datum(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
+{
+	FmgrInfo   *reader = reader_of(codec, column);
+	int			nest_level;
+	Datum		value;
+
+	/* Both kinds of reader want a terminated buffer that they can write to. */
+	if (codec->scratch.data == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(codec->context);
+
+		initStringInfo(&codec->scratch);
+		MemoryContextSwitchTo(caller);
+	}
+	resetStringInfo(&codec->scratch);
+	appendBinaryStringInfo(&codec->scratch, bytes, length);
+	if (column->form == FORM_BINARY)
+		return call_unconverted(reader, PointerGetDatum(&codec->scratch), column->io_parameter);
+
+	nest_level = settings_pin();
+	value = InputFunctionCall(reader, codec->scratch.data, column->io_parameter, -1);
+	settings_unpin(nest_level);
+	return value;
+}
+
+static inline Datum
+varlena_datum(const char *bytes, int length)
+{
+	struct varlena *value = palloc(length + VARHDRSZ);
+
+	SET_VARSIZE(value, length + VARHDRSZ);
+	memcpy(VARDATA(value), bytes, length);
+	return PointerGetDatum(value);
+}
+
+void
+codec_put(RowCodec *codec, StringInfo out, const Datum *values, const bool *isnull)
+{
+	for (int i = 0; i < codec->ncolumns; i++)
+	{
+		ValueCodec *column = &codec->columns[i];
+
+		if (column->form == FORM_DROPPED)
+			continue;
+		if (isnull[i])
+			appendStringInfoCharMacro(out, 0);
+		else if (column->form == FORM_WORD)
+			put_word(out, values[i], column->length);
+		else if (column->form == FORM_IMAGE)
+			put_image(out, values[i], column->length);
+		else if (column->form == FORM_BYTES || column->form == FORM_STRING)
+			put_content(out, values[i]);
+		else
+			put_converted(codec, column, out, values[i]);
+	}
+}
+
+void
+codec_get(RowCodec *codec, StringInfo in, Datum *values, bool *isnull)
+{
+	for (int i = 0; i < codec->ncolumns; i++)
+	{
+		ValueCodec *column = &codec->columns[i];
+		int			length = 0;
+		const char *bytes = column->form == FORM_DROPPED ? NULL : get_bytes(in, &length);
+
+		isnull[i] = bytes == NULL;
+		if (bytes == NULL)
+			values[i] = (Datum) 0;
+		else if (column->form == FORM_WORD)
+			values[i] = word_datum(bytes, length, column->length);
+		else if (column->form == FORM_IMAGE)
+			values[i] = PointerGetDatum(memcpy(palloc(length), bytes, length));
+		else if (column->form == FORM_BYTES || column->form == FORM_STRING)
+		{
+			if (column->form == FORM_STRING)
+				(void) pg_verifymbstr(bytes, length, false);
+			values[i] = varlena_datum(bytes, length);
+		}
+		else
+			values[i] = converted_datum(codec, column, bytes, length);
+	}
+}
+
+void
+codec_put_row(RowCodec *codec, StringInfo out, TupleTableSlot *row)
+{
+	slot_getallattrs(row);
+	codec_put(codec, out, row->tts_values, row->tts_isnull);
+}
+
+void
+codec_get_row(RowCodec *codec, StringInfo in, TupleTableSlot *row)
+{
+	ExecClearTuple(row);
+	codec_get(codec, in, row->tts_values, row->tts_isnull);
+	ExecStoreVirtualTuple(row);
+}
+
+void
+put_string(StringInfo out, const char *string)
+{
+	if (string == NULL)
+		appendStringInfoChar(out, 0);
+	else
+		put_bytes(out, string, strlen(string) + 1);
+}
+
+const char *
+get_string(StringInfo in)
+{
+	int			length = 0;
+	const char *string = get_bytes(in, &length);
+
+	if (string != NULL && (length == 0 || string[length - 1] != '\0'))
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("malformed string in a message from another site"));
+	return string;
+}
+
+void
+put_tid(StringInfo out, const ItemPointerData *tid)
+{
+	pq_sendint32(out, ItemPointerGetBlockNumberNoCheck(tid));
+	pq_sendint16(out, ItemPointerGetOffsetNumberNoCheck(tid));
+}
+
+void
+get_tid(StringInfo in, ItemPointer tid)
+{
+	BlockNumber block = pq_getmsgint(in, sizeof(int32));
+
+	ItemPointerSet(tid, block, pq_getmsgint(in, sizeof(int16)));
+}

@@ -1,0 +1,52 @@
+/*
+ * codec.h
+ *		Rows as bytes.
+ *
+ * Both ends must have the same column types, leaving dropped columns aside.
+ * The form depends on no setting, OID or byte order.
+ */
+#ifndef DDB_CODEC_H
+#define DDB_CODEC_H
+
+#include "executor/tuptable.h"
+#include "lib/stringinfo.h"
+
+typedef struct RowCodec RowCodec;
+
+/* A codec that "stays_here" is for bytes that this backend reads back. */
+extern RowCodec *codec_create(TupleDesc desc, bool stays_here);
+
+extern void codec_put(RowCodec *codec, StringInfo out, const Datum *values, const bool *isnull);
+extern void codec_put_row(RowCodec *codec, StringInfo out, TupleTableSlot *row);
+
+/* Values are allocated in CurrentMemoryContext. */
+extern void codec_get(RowCodec *codec, StringInfo in, Datum *values, bool *isnull);
+extern void codec_get_row(RowCodec *codec, StringInfo in, TupleTableSlot *row);
+
+/* Is this regclass or its like, whose values are OIDs of one site? */
+extern bool type_names_objects(Oid type);
+
+/* Strings of any length, or NULL, in the server's encoding. */
+extern void put_string(StringInfo out, const char *string);
+extern const char *get_string(StringInfo in);
+
+extern void put_tid(StringInfo out, const ItemPointerData *tid);
+extern void get_tid(StringInfo in, ItemPointer tid);
+
+/* A buffer that reads bytes owned by someone else. */
+static inline StringInfoData
+reading_buffer(const char *data, int length)
+{
+	return (StringInfoData)
+	{
+		.data = unconstify(char *, data),.len = length
+	};
+}
+
+static inline bool
+buffer_has_more(const StringInfoData *in)
+{
+	return in->cursor < in->len;
+}
+
+#endif

@@ -1,0 +1,210 @@
+/*
+ * command.c
+ *		Sending statements and waiting for their results.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "remote/wire.h"
+#include "utils/timestamp.h"
+
+#define SERVE_STATEMENT "ddb"
+
+/* How long a commit that was asked to stop has to say what it did, in ms. */
+#define OUTCOME_TIMEOUT 1000
+
+static void
+check_sent(Connection *connection, int sent)
+{
+	if (!sent)
+		connection_lose(connection, PQerrorMessage(connection->pg));
+}
+
+void
+connection_end_segment(Connection *connection, Command *command, bool is_setup)
+{
+	MemoryContext caller = MemoryContextSwitchTo(connection->context);
+	Segment    *segment = palloc(sizeof(Segment));
+
+	segment->command = command;
+	segment->is_setup = is_setup;
+	segment->sent_at = GetCurrentTimestamp();
+	connection->segments = lappend(connection->segments, segment);
+	connection->has_posts = false;
+	MemoryContextSwitchTo(caller);
+
+	if (connection->state != LINK_OPEN)
+		connection_lose(connection, "The connection is not open.");
+	else
+		check_sent(connection, PQpipelineSync(connection->pg));
+	if (connection->state == LINK_OPEN)
+		connection_send_pending(connection);
+}
+
+static void
+release_command(void *arg)
+{
+	Command    *command = arg;
+	ListCell   *cell;
+
+	PQclear(command->result);
+	if (command->connection == NULL)
+		return;
+	foreach(cell, command->connection->segments)
+	{
+		if (((Segment *) lfirst(cell))->command == command)
+			((Segment *) lfirst(cell))->command = NULL;
+	}
+}
+
+static Command *
+end_with_command(Connection *connection)
+{
+	Command    *command = palloc0(sizeof(Command));
+
+	command->connection = connection;
+	strlcpy(command->site, connection->site, sizeof(command->site));
+	command->cleanup.func = release_command;
+	command->cleanup.arg = command;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &command->cleanup);
+	connection_end_segment(connection, command, false);
+	return command;
+}
+
+static void
+queue_query(Connection *connection, const char *sql, int nparams, const char *const *params)
+{
+	if (connection->state != LINK_OPEN)
+		return;
+	connection->has_posts = true;
+	check_sent(connection,
+			   PQsendQueryParams(connection->pg, sql, nparams, NULL, params, NULL, NULL, 0));
+}
+
+Command *
+connection_query(Connection *connection, const char *sql, int nparams, const char *const *params)
+{
+	queue_query(connection, sql, nparams, params);
+	return end_with_command(connection);
+}
+
+void
+connection_post(Connection *connection, const char *sql)
+{
+	queue_query(connection, sql, 0, NULL);
+}
+
+void
+connection_flush(Connection *connection)
+{
+	if (connection->has_posts)
+		connection_end_segment(connection, NULL, false);
+}
+
+Command *
+connection_call(Connection *connection, const StringInfoData *request)
+{
+	const Oid	type = BYTEAOID;
+	const int	binary = 1;
+	const char *value = request->data;
+
+	if (connection->state == LINK_OPEN && !connection->can_call)
+	{
+		check_sent(connection,
+				   PQsendPrepare(connection->pg, SERVE_STATEMENT, "SELECT ddb.serve($1)", 1, &type));
+		connection_end_segment(connection, NULL, true);
+		connection->can_call = true;
+	}
+	if (connection->state == LINK_OPEN)
+		check_sent(connection, PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
+												   &request->len, &binary, binary));
+	return end_with_command(connection);
+}
+
+bool
+command_wait(Command *command, TimestampTz deadline)
+{
+	while (command->connection != NULL && wait_for_activity(deadline))
+		;
+	return command->connection == NULL;
+}
+
+bool
+command_succeeded(const Command *command)
+{
+	return command->result != NULL && command->error == NULL;
+}
+
+Command *
+commands_wait_any(List *commands)
+{
+	for (;;)
+	{
+		ListCell   *cell;
+
+		foreach(cell, commands)
+		{
+			if (((Command *) lfirst(cell))->connection == NULL)
+				return lfirst(cell);
+		}
+		CHECK_FOR_INTERRUPTS();
+		(void) wait_for_activity(NO_DEADLINE);
+	}
+}
+
+PGresult *
+command_result(Command *command)
+{
+	while (command->connection != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		(void) wait_for_activity(NO_DEADLINE);
+	}
+	pass_on_all_notices();
+	if (command->result == NULL)
+		raise_lost(command->site, command->failure);
+	if (command->error != NULL)
+		raise_remote_error(command->error, command->site);
+	return command->result;
+}
+
+static void
+stop_committing(Command *command)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), OUTCOME_TIMEOUT);
+
+	connection_cancel(command->connection, deadline);
+	if (!command_wait(command, deadline))
+		connection_abandon(command->connection);
+}
+
+PGresult *
+command_outcome(Command *command)
+{
+	bool		was_cancelled;
+
+	while (command->connection != NULL && !QueryCancelPending)
+	{
+		HOLD_CANCEL_INTERRUPTS();
+		CHECK_FOR_INTERRUPTS();
+		RESUME_CANCEL_INTERRUPTS();
+		if (!QueryCancelPending)
+			(void) wait_for_activity(NO_DEADLINE);
+	}
+	was_cancelled = command->connection != NULL;
+	if (was_cancelled)
+		stop_committing(command);
+
+	if (command->result == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_TRANSACTION_RESOLUTION_UNKNOWN),
+				errmsg("lost the connection to site \"%s\" while it was committing", command->site),
+				errdetail_internal("%s", command->failure),
+				errhint("The transaction may or may not have committed there."));
+	if (command->error == NULL)
+		QueryCancelPending = false; /* it came too late */
+	else if (was_cancelled)
+		CHECK_FOR_INTERRUPTS();
+	return command_result(command);
+}

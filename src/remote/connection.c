@@ -1,0 +1,466 @@
+/*
+ * connection.c
+ *		Opening, driving and closing connections.
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "remote/conninfo.h"
+#include "remote/wire.h"
+#include "storage/fd.h"
+#include "utils/timestamp.h"
+
+/* What a prompt reply may take beyond two round trips, in microseconds. */
+#define PATIENCE 50000
+
+int			ddb_connect_timeout = 5000;
+
+/* A site's own options come after these, and so override them. */
+static const char *const default_options[][2] = {
+	{"fallback_application_name", "ddb"},
+	{"keepalives_idle", "5"},
+	{"keepalives_interval", "2"},
+	{"keepalives_count", "3"},
+};
+
+/*
+ * The origin's settings govern its work, not the far end's defaults.  Closing
+ * the connection must stop that work, even while it waits for a lock.
+ */
+static const char *const session_setup =
+"SELECT pg_catalog.set_config(name, value, false) FROM (VALUES"
+" ('client_connection_check_interval', '200'), ('client_min_messages', 'notice'),"
+" ('default_transaction_isolation', 'read committed'),"
+" ('default_transaction_read_only', 'off'), ('row_security', 'on'),"
+" ('idle_in_transaction_session_timeout', '0'), ('statement_timeout', '0')"
+") setting (name, value)";
+
+static void
+drop_socket(Connection *connection)
+{
+	if (connection->pg == NULL)
+		return;
+	wait_remove(connection);
+	PQfinish(connection->pg);
+	ReleaseExternalFD();
+	connection->pg = NULL;
+}
+
+static void
+finish_segment(Connection *connection, const char *failure)
+{
+	Segment    *segment = linitial(connection->segments);
+	Command    *command = segment->command;
+
+	connection->segments = list_delete_first(connection->segments);
+	if (command != NULL)
+	{
+		command->connection = NULL;
+		if (failure != NULL)
+			command->failure = MemoryContextStrdup(GetMemoryChunkContext(command), failure);
+		else
+		{
+			command->result = connection->result;
+			connection->result = NULL;
+		}
+	}
+	PQclear(connection->result);
+	connection->result = NULL;
+	pfree(segment);
+}
+
+/* The first reason given stands. */
+static void
+note_failure(Connection *connection, const char *failure)
+{
+	MemoryContext caller = MemoryContextSwitchTo(connection->context);
+
+	if (connection->failure == NULL)
+		connection->failure = pchomp(failure);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+connection_lose(Connection *connection, const char *failure)
+{
+	note_failure(connection, failure);
+	connection->state = LINK_LOST;
+	connection->has_posts = false;
+	while (connection->segments != NIL)
+		finish_segment(connection, connection->failure);
+	drop_socket(connection);
+}
+
+static bool
+has_severity(const PGresult *result, const char *severity)
+{
+	const char *actual = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+
+	return actual != NULL && strcmp(actual, severity) == 0;
+}
+
+static bool
+has_sqlstate(const PGresult *result, const char *prefix)
+{
+	const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+	return state != NULL && strncmp(state, prefix, strlen(prefix)) == 0;
+}
+
+/* libpq's own errors have no SQLSTATE; class 57P is a server going down. */
+static bool
+ends_session(const PGresult *result)
+{
+	return !has_sqlstate(result, "") || has_sqlstate(result, "57P") ||
+		has_severity(result, "FATAL") || has_severity(result, "PANIC");
+}
+
+/* libpq is on the stack, so nothing can be raised or closed yet. */
+static void
+receive_notice(void *arg, const PGresult *result)
+{
+	Connection *connection = arg;
+	MemoryContext caller = MemoryContextSwitchTo(connection->context);
+
+	if (ends_session(result))
+		note_failure(connection, PQresultErrorMessage(result));
+	else if (has_severity(result, "WARNING"))
+		connection->notices = lappend(connection->notices, remote_report(result, WARNING));
+	else if (has_severity(result, "NOTICE"))
+		connection->notices = lappend(connection->notices, remote_report(result, NOTICE));
+	MemoryContextSwitchTo(caller);
+}
+
+static PGconn *
+start_connecting(List *options)
+{
+	int			size = lengthof(default_options) + list_length(options) + 2;
+	const char **keywords = palloc0(size * sizeof(char *));
+	const char **values = palloc0(size * sizeof(char *));
+	int			count = 0;
+	ListCell   *cell;
+
+	for (; count < lengthof(default_options); count++)
+	{
+		keywords[count] = default_options[count][0];
+		values[count] = default_options[count][1];
+	}
+	foreach(cell, options)
+	{
+		keywords[count] = lfirst_node(DefElem, cell)->defname;
+		values[count++] = defGetString(lfirst(cell));
+	}
+	keywords[count] = "client_encoding";
+	values[count] = GetDatabaseEncodingName();
+	return PQconnectStartParams(keywords, values, false);
+}
+
+Connection *
+connection_open(const char *site, List *options)
+{
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "ddb connection",
+												  ALLOCSET_SMALL_SIZES);
+	Connection *connection = MemoryContextAllocZero(context, sizeof(Connection));
+
+	connection->context = context;
+	connection->site = MemoryContextStrdup(context, site);
+	connection->state = LINK_OPENING;
+	connection->wants_write = true;
+	connection->opening_deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
+															   ddb_connect_timeout);
+	if (!AcquireExternalFD())
+	{
+		connection_lose(connection, "There are too many open files; raise max_files_per_process.");
+		return connection;
+	}
+
+	connection->pg = start_connecting(options);
+	if (connection->pg == NULL)
+		ReleaseExternalFD();
+	else
+	{
+		PQsetNoticeReceiver(connection->pg, receive_notice, connection);
+		wait_add(connection);
+	}
+	if (PQstatus(connection->pg) == CONNECTION_BAD)
+		connection_lose(connection, PQerrorMessage(connection->pg));
+	return connection;
+}
+
+void
+connection_abandon(Connection *connection)
+{
+	connection_lose(connection, "It did not answer in time.");
+}
+
+void
+connection_close(Connection *connection)
+{
+	connection_lose(connection, "The connection was closed.");
+	MemoryContextDelete(connection->context);
+}
+
+static void
+continue_opening(Connection *connection)
+{
+	PostgresPollingStatusType status = PQconnectPoll(connection->pg);
+
+	/* libpq may have gone on to another address. */
+	wait_sockets_changed();
+	connection->wants_write = status == PGRES_POLLING_WRITING;
+
+	if (status == PGRES_POLLING_FAILED)
+	{
+		connection->needs_password = PQconnectionUsedPassword(connection->pg);
+		connection_lose(connection, PQerrorMessage(connection->pg));
+	}
+	else if (status == PGRES_POLLING_OK)
+	{
+		connection->state = LINK_OPEN;
+		connection->was_open = true;
+		if (PQsetnonblocking(connection->pg, 1) != 0 || !PQenterPipelineMode(connection->pg))
+			connection_lose(connection, PQerrorMessage(connection->pg));
+		connection_post(connection, session_setup);
+		connection_end_segment(connection, NULL, true);
+	}
+}
+
+static bool
+wait_for_opening(Connection *connection, TimestampTz deadline)
+{
+	if (connection->state == LINK_OPENING && !wait_for_activity(deadline))
+		connection_lose(connection, "It did not answer within ddb.connect_timeout.");
+	return connection->state == LINK_OPENING;
+}
+
+void
+connections_establish(List *connections)
+{
+	ListCell   *cell;
+
+	foreach(cell, connections)
+	{
+		Connection *connection = lfirst(cell);
+
+		do
+			CHECK_FOR_INTERRUPTS();
+		while (wait_for_opening(connection, connection->opening_deadline));
+	}
+}
+
+/* A segment's outcome is its first error, or else its last result. */
+static void
+keep_result(Connection *connection, PGresult *result)
+{
+	bool		is_error = PQresultStatus(result) == PGRES_FATAL_ERROR;
+
+	if (is_error && (ends_session(result) || connection->segments == NIL ||
+					 ((Segment *) linitial(connection->segments))->is_setup))
+		note_failure(connection, PQresultErrorMessage(result));
+
+	if (connection->result != NULL && PQresultStatus(connection->result) == PGRES_FATAL_ERROR)
+		PQclear(result);
+	else
+	{
+		PQclear(connection->result);
+		connection->result = result;
+	}
+}
+
+/*
+ * After an error, a transaction refuses commands and turns COMMIT or PREPARE
+ * into ROLLBACK.  They report that error, which may have had no reader.
+ */
+static void
+note_outcome(Connection *connection, Command *command)
+{
+	PGresult   *result = connection->result;
+	bool		is_error = PQresultStatus(result) == PGRES_FATAL_ERROR;
+	bool		is_aftermath = is_error ? has_sqlstate(result, "25P02") :
+		strcmp(PQcmdStatus(result), "ROLLBACK") == 0;
+	MemoryContext caller;
+
+	if (!is_error && !is_aftermath)
+		return;
+	if (!is_aftermath)
+	{
+		connection_clear_error(connection);
+		caller = MemoryContextSwitchTo(connection->context);
+		connection->first_error = remote_report(result, ERROR);
+		MemoryContextSwitchTo(caller);
+	}
+	if (command == NULL)
+		return;
+
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(command));
+	if (connection->first_error != NULL)
+		command->error = copy_report(connection->first_error);
+	else if (is_error)
+		command->error = remote_report(result, ERROR);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+receive_results(Connection *connection)
+{
+	bool		after_result = true;
+
+	while (!PQisBusy(connection->pg) && connection->failure == NULL &&
+		   connection->segments != NIL)
+	{
+		PGresult   *result = PQgetResult(connection->pg);
+
+		/* One NULL ends each statement; two mean that nothing more is due. */
+		if (result == NULL && !after_result)
+			break;
+		after_result = result != NULL;
+
+		if (result != NULL && PQresultStatus(result) == PGRES_PIPELINE_SYNC)
+		{
+			Segment    *segment = linitial(connection->segments);
+			int64		elapsed = GetCurrentTimestamp() - segment->sent_at;
+
+			if (connection->round_trip == 0 || elapsed < connection->round_trip)
+				connection->round_trip = Max(elapsed, 1);
+			PQclear(result);
+			note_outcome(connection, segment->command);
+			finish_segment(connection, NULL);
+		}
+		else if (result != NULL)
+			keep_result(connection, result);
+	}
+}
+
+void
+connection_send_pending(Connection *connection)
+{
+	int			status = PQflush(connection->pg);
+
+	connection->wants_write = status == 1;
+	if (status < 0)
+		connection_lose(connection, PQerrorMessage(connection->pg));
+}
+
+void
+connection_pump(Connection *connection)
+{
+	if (connection->state == LINK_OPENING)
+	{
+		continue_opening(connection);
+		return;
+	}
+	if (connection->state == LINK_OPEN && connection->wants_write)
+		connection_send_pending(connection);
+	if (connection->state != LINK_OPEN)
+		return;
+
+	if (!PQconsumeInput(connection->pg))
+		note_failure(connection, PQerrorMessage(connection->pg));
+	else
+		receive_results(connection);
+	if (connection->failure != NULL)
+		connection_lose(connection, connection->failure);
+}
+
+bool
+connection_is_alive(Connection *connection)
+{
+	if (connection->state == LINK_OPEN)
+	{
+		/* A reply that nobody waited for may come before the end of file. */
+		bool		was_busy = connection_is_busy(connection);
+
+		connection_pump(connection);
+		if (was_busy && !connection_is_busy(connection))
+			connection_pump(connection);
+	}
+	return connection->state == LINK_OPEN;
+}
+
+bool
+connection_is_lost(const Connection *connection)
+{
+	return connection->state == LINK_LOST;
+}
+
+bool
+connection_is_busy(const Connection *connection)
+{
+	return connection->segments != NIL;
+}
+
+bool
+connection_has_failed(const Connection *connection)
+{
+	return connection->first_error != NULL;
+}
+
+bool
+connection_in_transaction(const Connection *connection)
+{
+	return connection->state == LINK_OPEN && PQtransactionStatus(connection->pg) != PQTRANS_IDLE;
+}
+
+int
+connection_backend_pid(const Connection *connection)
+{
+	return PQbackendPID(connection->pg);
+}
+
+TimestampTz
+connection_patience(const Connection *connection)
+{
+	return GetCurrentTimestamp() + 2 * connection->round_trip + PATIENCE;
+}
+
+bool
+connection_drain(Connection *connection, TimestampTz deadline)
+{
+	connection_flush(connection);
+	while (connection_is_busy(connection) && wait_for_activity(deadline))
+		;
+	return connection->state == LINK_OPEN && !connection_is_busy(connection);
+}
+
+static List *
+options_in_use(PGconn *pg)
+{
+	PQconninfoOption *all = PQconninfo(pg);
+	List	   *options = conninfo_to_options(all);
+
+	PQconninfoFree(all);
+	return options;
+}
+
+/* libpq's own cancel request blocks, for ever if the server is frozen. */
+void
+connection_cancel(Connection *connection, TimestampTz deadline)
+{
+	Connection *second;
+
+	if (connection->state != LINK_OPEN)
+		return;
+	second = connection_open(connection->site, options_in_use(connection->pg));
+	while (wait_for_opening(second, deadline))
+		;
+	if (connection_is_busy(connection))
+	{
+		connection_post(second, psprintf("SELECT pg_catalog.pg_cancel_backend(%d)",
+										 connection_backend_pid(connection)));
+
+		/* A signal still on its way could hit a later command. */
+		if (!connection_drain(second, deadline))
+			connection_abandon(connection);
+	}
+	connection_close(second);
+}
+
+void
+connection_clear_error(Connection *connection)
+{
+	if (connection->first_error != NULL)
+		FreeErrorData(connection->first_error);
+	connection->first_error = NULL;
+}

@@ -1,0 +1,114 @@
+/*
+ * wait.c
+ *		Waiting for any of this backend's connections.
+ *
+ * One wait set serves them all, so that a site is never left waiting for the
+ * rest of its request while we wait for another site's reply.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "remote/wire.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#define MAX_EVENTS 16
+
+/* The latch and the postmaster come before the sockets. */
+#define FIRST_SOCKET 2
+
+static List *connections = NIL;
+static WaitEventSet *wait_set = NULL;
+
+void
+wait_sockets_changed(void)
+{
+	if (wait_set != NULL)
+		FreeWaitEventSet(wait_set);
+	wait_set = NULL;
+}
+
+void
+wait_add(Connection *connection)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	connections = lappend(connections, connection);
+	MemoryContextSwitchTo(caller);
+	wait_sockets_changed();
+}
+
+void
+wait_remove(Connection *connection)
+{
+	connections = list_delete_ptr(connections, connection);
+	wait_sockets_changed();
+}
+
+static uint32
+wanted_events(const Connection *connection)
+{
+	if (!connection->wants_write)
+		return WL_SOCKET_READABLE;
+	return connection->state == LINK_OPENING ? WL_SOCKET_WRITEABLE :
+		WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE;
+}
+
+static void
+update_wait_set(void)
+{
+	ListCell   *cell;
+
+	if (wait_set != NULL)
+	{
+		/* This makes no system call unless the events differ. */
+		foreach(cell, connections)
+			ModifyWaitEvent(wait_set, FIRST_SOCKET + foreach_current_index(cell),
+							wanted_events(lfirst(cell)), NULL);
+		return;
+	}
+
+	wait_set = create_lasting_wait_set(FIRST_SOCKET + list_length(connections));
+	(void) AddWaitEventToSet(wait_set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+	(void) AddWaitEventToSet(wait_set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+	foreach(cell, connections)
+	{
+		Connection *connection = lfirst(cell);
+
+		(void) AddWaitEventToSet(wait_set, wanted_events(connection), PQsocket(connection->pg),
+								 NULL, connection);
+	}
+}
+
+bool
+wait_for_activity(TimestampTz deadline)
+{
+	WaitEvent	events[MAX_EVENTS];
+	long		timeout = -1;
+	int			count;
+
+	if (deadline != NO_DEADLINE)
+	{
+		timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+		if (timeout == 0)
+			return false;
+	}
+
+	update_wait_set();
+	count = WaitEventSetWait(wait_set, timeout, events, MAX_EVENTS, PG_WAIT_EXTENSION);
+	for (int i = 0; i < count; i++)
+	{
+		if (events[i].events & WL_LATCH_SET)
+			ResetLatch(MyLatch);
+		else
+			connection_pump(events[i].user_data);
+	}
+	return true;
+}
+
+void
+pass_on_all_notices(void)
+{
+	for (int i = 0; i < list_length(connections); i++)
+		pass_on_notices(list_nth(connections, i));
+}

@@ -1,0 +1,66 @@
+/*
+ * wire.h
+ *		The inside of a connection, shared by the files of this folder only.
+ */
+#ifndef DDB_WIRE_H
+#define DDB_WIRE_H
+
+#include "remote/connection.h"
+
+typedef enum ConnectionState
+{
+	LINK_OPENING,
+	LINK_OPEN,
+	LINK_LOST
+} ConnectionState;
+
+/* The statements up to one Sync. */
+typedef struct Segment
+{
+	Command    *command;		/* NULL if nobody wants the reply */
+	bool		is_setup;		/* the connection is useless if it fails */
+	TimestampTz sent_at;
+} Segment;
+
+struct Connection
+{
+	MemoryContext context;
+	char	   *site;
+	PGconn	   *pg;
+	ConnectionState state;
+	bool		wants_write;
+	TimestampTz opening_deadline;
+
+	bool		was_open;
+	bool		needs_password;
+	char	   *failure;		/* why it is lost */
+
+	List	   *segments;		/* that await their replies, oldest first */
+	bool		has_posts;		/* statements that are in no segment yet */
+	bool		can_call;		/* ddb.serve is prepared */
+	PGresult   *result;			/* of the oldest segment, so far */
+	ErrorData  *first_error;	/* that failed the remote transaction */
+	List	   *notices;		/* ErrorData to pass on */
+	int64		round_trip;		/* the shortest seen, in microseconds */
+};
+
+/* Move whatever can be moved without waiting. */
+extern void connection_pump(Connection *connection);
+extern void connection_send_pending(Connection *connection);
+extern void connection_end_segment(Connection *connection, Command *command, bool is_setup);
+extern void connection_lose(Connection *connection, const char *failure);
+
+/* wait.c: every connection makes progress during any wait. */
+extern void wait_add(Connection *connection);
+extern void wait_remove(Connection *connection);
+extern void wait_sockets_changed(void);
+extern void pass_on_all_notices(void);
+
+/* report.c */
+extern ErrorData *remote_report(const PGresult *result, int level);
+extern void pass_on_notices(Connection *connection);
+extern ErrorData *copy_report(const ErrorData *report);
+DDB_NORETURN extern void raise_remote_error(const ErrorData *error, const char *site);
+DDB_NORETURN extern void raise_lost(const char *site, const char *failure);
+
+#endif

@@ -1,0 +1,307 @@
+/*
+ * participant.c
+ *		The other sites' parts in this session's transaction.
+ *
+ * A site learns of BEGIN and SAVEPOINT only along with the next request that it
+ * gets, so they cost no round trip.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/xact.h"
+#include "catalog/store.h"
+#include "transaction/participant.h"
+#include "utils/timestamp.h"
+
+/* How long a site that did not answer is tried last, in ms. */
+#define SUSPICION_TIME 10000
+#define RETRY_INTERVAL 1000
+
+/* How long a rollback to a savepoint waits for a site to stop, in ms. */
+#define CANCEL_TIMEOUT 900
+
+Participant participants[MAX_SITES];
+SiteSet		joined_sites = 0;
+bool		serving_remote_call = false;
+
+static SiteSet failed_sites = 0;
+
+static void
+check_may_call_out(void)
+{
+	if (serving_remote_call)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a function that runs for another site cannot use rows of a third"),
+				errhint("Do not mark a function that reads global tables IMMUTABLE."));
+	if (IsParallelWorker())
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a parallel worker cannot use rows of another site"),
+				errhint("Do not mark a function that reads global tables PARALLEL SAFE."));
+	if (IsolationIsSerializable())
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a serializable transaction cannot use rows of another site"),
+				errhint("Use REPEATABLE READ, and lock the rows that the transaction relies on."));
+}
+
+void
+participant_disconnect(Participant *participant)
+{
+	if (participant->connection != NULL)
+		connection_close(participant->connection);
+	participant->connection = NULL;
+	participant->settings_length = 0;
+}
+
+/* Drop the connection if ddb.alter_site has changed where it should lead. */
+static void
+check_address(Participant *participant)
+{
+	uint64		generation = catalog_generation;
+	char	   *address;
+
+	if (participant->checked_generation == generation)
+		return;
+	address = psprintf("%s %s", site_name(participant->site),
+					   nodeToString(site_options(participant->site)));
+	if (participant->address == NULL || strcmp(participant->address, address) != 0)
+	{
+		participant_disconnect(participant);
+		if (participant->address != NULL)
+			pfree(participant->address);
+		participant->address = NULL;
+		participant->address = MemoryContextStrdup(TopMemoryContext, address);
+	}
+	participant->checked_generation = generation;
+}
+
+/* Nothing is lost with a connection that only read, each time afresh. */
+static bool
+can_reconnect(const Participant *participant)
+{
+	return participant->write_depth == 0 && (participant->depth == 0 || !IsolationUsesXactSnapshot());
+}
+
+/* A statement that tries several ways to its rows waits for a site only once. */
+static bool
+has_just_failed(const Participant *participant)
+{
+	return SITE_IN(participant->site, failed_sites) &&
+		participant->failed_at >= GetCurrentStatementStartTimestamp() &&
+		!TimestampDifferenceExceeds(participant->failed_at, GetCurrentTimestamp(), RETRY_INTERVAL);
+}
+
+/* Returns the connection if it has yet to be established. */
+static Connection *
+begin_reaching(Participant *participant)
+{
+	bool		is_joined = SITE_IN(participant->site, joined_sites);
+
+	if (!is_joined)
+		check_address(participant);
+	if (participant->connection != NULL &&
+		(!can_reconnect(participant) ||
+		 (is_joined ? !connection_is_lost(participant->connection) :
+		  connection_is_alive(participant->connection))))
+		return NULL;
+
+	if (participant->connection != NULL && has_just_failed(participant))
+		return NULL;
+
+	participant_disconnect(participant);
+	participant->depth = 0;
+	participant->connection = connection_open(site_name(participant->site),
+											  site_options(participant->site));
+	return participant->connection;
+}
+
+SiteSet
+participants_reach(SiteSet sites)
+{
+	SiteSet		remote = sites & ~SITE_BIT(local_site());
+	List	   *opening = NIL;
+
+	if (remote != 0)
+		check_may_call_out();
+	foreach_site(site, remote)
+	{
+		Connection *connection;
+
+		participants[site].site = site;
+		connection = begin_reaching(&participants[site]);
+		if (connection != NULL)
+			opening = lappend(opening, connection);
+	}
+	connections_establish(opening);
+
+	foreach_site(site, remote)
+	{
+		if (!connection_is_lost(participants[site].connection))
+		{
+			joined_sites |= SITE_BIT(site);
+			failed_sites &= ~SITE_BIT(site);
+			continue;
+		}
+		if (list_member_ptr(opening, participants[site].connection))
+		{
+			participants[site].failed_at = GetCurrentTimestamp();
+			failed_sites |= SITE_BIT(site);
+		}
+		sites &= ~SITE_BIT(site);
+	}
+	return sites;
+}
+
+SiteSet
+participants_suspected(void)
+{
+	foreach_site(site, failed_sites)
+	{
+		if (TimestampDifferenceExceeds(participants[site].failed_at, GetCurrentTimestamp(),
+									   SUSPICION_TIME))
+			failed_sites &= ~SITE_BIT(site);
+	}
+	return failed_sites;
+}
+
+void
+participant_raise_unreachable(int site)
+{
+	connection_raise(participants[site].connection);
+}
+
+void
+participants_require(SiteSet sites)
+{
+	SiteSet		missing = sites & ~participants_reach(sites);
+
+	if (missing != 0)
+		participant_raise_unreachable(site_set_next(missing, 0));
+}
+
+static void
+post_for_savepoint(Participant *participant, const char *command, int level)
+{
+	char		sql[32];
+
+	snprintf(sql, sizeof(sql), "%s s%d", command, level);
+	connection_post(participant->connection, sql);
+}
+
+Participant *
+participant_join(int site, Involvement involvement)
+{
+	Participant *participant = &participants[site];
+	int			level = GetCurrentTransactionNestLevel();
+
+	participants_require(SITE_BIT(site));
+	if (participant->depth == 0)
+	{
+		if (involvement == INVOLVE_ONCE && !IsolationUsesXactSnapshot())
+			return participant;
+		connection_post(participant->connection,
+						IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : "BEGIN");
+		participant->depth = 1;
+	}
+	while (participant->depth < level)
+		post_for_savepoint(participant, "SAVEPOINT", ++participant->depth);
+	if (involvement == INVOLVE_WRITE && participant->write_depth == 0)
+		participant->write_depth = level;
+	return participant;
+}
+
+void
+participant_adopt_transaction(int site)
+{
+	participants[site].depth = 1;
+}
+
+SiteSet
+participants_writing(void)
+{
+	SiteSet		writers = 0;
+
+	foreach_site(site, joined_sites)
+	{
+		if (participants[site].write_depth > 0)
+			writers |= SITE_BIT(site);
+	}
+	return writers;
+}
+
+/* False if the site would not stop, in which case the connection is lost. */
+static bool
+stop_work(Participant *participant, bool must_keep_connection)
+{
+	Connection *connection = participant->connection;
+	TimestampTz deadline;
+
+	if (connection_drain(connection, connection_patience(connection)))
+		return true;
+	if (must_keep_connection)
+	{
+		deadline = TimestampTzPlusMilliseconds(connection_patience(connection), CANCEL_TIMEOUT);
+		connection_cancel(connection, deadline);
+		if (connection_drain(connection, deadline))
+			return true;
+	}
+	connection_abandon(connection);
+	return false;
+}
+
+void
+participant_roll_back(Participant *participant, int level)
+{
+	Connection *connection = participant->connection;
+	bool		is_partial = level > 1 && participant->depth > 0;
+
+	if (connection == NULL || (is_partial && participant->depth < level))
+		return;
+
+	if (stop_work(participant, is_partial))
+	{
+		if (is_partial)
+		{
+			post_for_savepoint(participant, "ROLLBACK TO", level);
+			post_for_savepoint(participant, "RELEASE", level);
+		}
+		else if (connection_in_transaction(connection))
+			connection_post(connection, "ROLLBACK");
+		connection_flush(connection);
+		connection_clear_error(connection);
+	}
+
+	participant->settings_length = 0;
+	participant->depth = is_partial ? level - 1 : 0;
+	if (participant->write_depth >= level)
+		participant->write_depth = 0;
+}
+
+void
+participant_release_savepoint(Participant *participant, int level)
+{
+	if (participant->depth < level)
+		return;
+	post_for_savepoint(participant, "RELEASE", level);
+	participant->depth = level - 1;
+	participant->write_depth = Min(participant->write_depth, level - 1);
+}
+
+void
+participant_release(Participant *participant)
+{
+	if (participant->depth > 0)
+	{
+		/* Rows fetched ahead and never read may have failed it, and its SETs. */
+		if (connection_is_busy(participant->connection) ||
+			connection_has_failed(participant->connection))
+			participant->settings_length = 0;
+		connection_post(participant->connection, "COMMIT");
+		connection_flush(participant->connection);
+		connection_clear_error(participant->connection);
+	}
+	participant->depth = participant->write_depth = 0;
+	participant->is_prepared = false;
+}

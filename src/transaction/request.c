@@ -1,0 +1,261 @@
+/*
+ * request.c
+ *		The sending end of requests.
+ *
+ * All sites of a transaction count commands alike.  A write carries the origin's
+ * command id and a read its snapshot's, so a statement sees the same part of its
+ * own transaction's work at every site.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "transaction/deadlock.h"
+#include "transaction/serve.h"
+#include "utils/lsyscache.h"
+
+const char *const carried_settings[] = {
+	"search_path", "timezone", "datestyle", "intervalstyle", "extra_float_digits",
+	"bytea_output", "lc_monetary", "lc_numeric", "lc_time", "lock_timeout", NULL
+};
+
+static List *running_statements = NIL;
+
+static void
+statement_end(void *statement)
+{
+	running_statements = list_delete_ptr(running_statements, statement);
+}
+
+Statement *
+statement_begin(MemoryContext context, Snapshot snapshot)
+{
+	static uint32 last_id = 0;
+	Statement  *statement = MemoryContextAlloc(context, sizeof(Statement));
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	running_statements = lappend(running_statements, statement);
+	MemoryContextSwitchTo(caller);
+
+	if (++last_id == 0)
+		last_id = 1;
+	statement->id = last_id;
+	statement->snapshot = snapshot;
+	statement->cleanup.func = statement_end;
+	statement->cleanup.arg = statement;
+	MemoryContextRegisterResetCallback(context, &statement->cleanup);
+	return statement;
+}
+
+Statement *
+statement_find(MemoryContext context)
+{
+	ListCell   *cell;
+
+	foreach(cell, running_statements)
+	{
+		if (GetMemoryChunkContext(lfirst(cell)) == context)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+Request *
+request_new(int site, RequestKind kind, Involvement involvement)
+{
+	Request    *request = palloc0(sizeof(Request));
+
+	request->site = site;
+	request->kind = kind;
+	request->involvement = involvement;
+	request->role = GetUserId();
+	request->command_id = GetCurrentCommandId(involvement == INVOLVE_WRITE);
+	initStringInfo(&request->body);
+	return request;
+}
+
+void
+put_relation(Request *request, Oid relid)
+{
+	if (request->site == local_site())
+		pq_sendint32(&request->body, relid);
+	else
+	{
+		put_string(&request->body, get_namespace_name(get_rel_namespace(relid)));
+		put_string(&request->body, get_rel_name(relid));
+	}
+}
+
+/* They are sent only when they change. */
+static void
+put_settings(StringInfo out, Participant *participant)
+{
+	int			start = out->len;
+	int			length;
+
+	pq_sendbyte(out, true);
+	for (const char *const *name = carried_settings; *name != NULL; name++)
+		put_string(out, GetConfigOption(*name, false, false));
+	length = out->len - start;
+
+	if (participant->settings_length == length &&
+		memcmp(participant->settings, out->data + start, length) == 0)
+	{
+		out->len = start;
+		pq_sendbyte(out, false);
+		return;
+	}
+	participant->settings_length = 0;
+	participant->settings = participant->settings ? repalloc(participant->settings, length) :
+		MemoryContextAlloc(TopMemoryContext, length);
+	memcpy(participant->settings, out->data + start, length);
+	participant->settings_length = length;
+}
+
+static void
+put_identity(StringInfo out, const Request *request)
+{
+	const Federation *federation = federation_require();
+	GlobalTransactionId id = {federation->local, MyProcPid, GetCurrentTransactionStartTimestamp()};
+
+	pq_sendbyte(out, PROTOCOL_VERSION);
+	pq_sendbyte(out, request->kind);
+	pq_sendint64(out, federation->id);
+	pq_sendbyte(out, request->site);
+
+	deadlock_enlist(&id);
+	pq_sendbyte(out, id.origin);
+	pq_sendint32(out, id.pid);
+	pq_sendint64(out, id.start);
+
+	put_string(out, OidIsValid(request->role) ? GetUserNameFromId(request->role, false) : NULL);
+	pq_sendbyte(out, !OidIsValid(request->role) || superuser_arg(request->role));
+}
+
+static void
+put_statements(StringInfo out, const Request *request)
+{
+	const Statement *statement = request->statement;
+	ListCell   *cell;
+
+	pq_sendint32(out, request->involvement == INVOLVE_WRITE ? request->command_id : FirstCommandId);
+	pq_sendint32(out, list_length(running_statements));
+	foreach(cell, running_statements)
+		pq_sendint32(out, ((Statement *) lfirst(cell))->id);
+	pq_sendint32(out, statement ? statement->id : 0);
+	pq_sendint32(out, statement ? statement->snapshot->curcid : FirstCommandId);
+}
+
+void
+request_send(Request *request)
+{
+	Participant *participant;
+	StringInfoData message;
+
+	if (request->site == local_site())
+	{
+		serve_local(request);
+		return;
+	}
+
+	participant = participant_join(request->site, request->involvement);
+	initStringInfo(&message);
+	put_identity(&message, request);
+	put_statements(&message, request);
+	put_settings(&message, participant);
+	appendBinaryStringInfo(&message, request->body.data, request->body.len);
+	request->command = connection_call(participant->connection, &message);
+	pfree(message.data);
+}
+
+void
+requests_send(List *requests)
+{
+	int			here = requests ? local_site() : NO_SITE;
+	SiteSet		sites = 0;
+	ListCell   *cell;
+
+	foreach(cell, requests)
+		sites |= SITE_BIT(((Request *) lfirst(cell))->site);
+	if (sites != 0)
+		participants_require(sites);
+
+	foreach(cell, requests)
+	{
+		if (((Request *) lfirst(cell))->site != here)
+			request_send(lfirst(cell));
+	}
+	foreach(cell, requests)
+	{
+		if (((Request *) lfirst(cell))->site == here)
+			request_send(lfirst(cell));
+	}
+}
+
+void
+catch_up_commands(CommandId command_id)
+{
+	while (GetCurrentCommandId(false) < command_id)
+	{
+		(void) GetCurrentCommandId(true);
+		CommandCounterIncrement();
+	}
+}
+
+StringInfo
+request_reply(Request *request)
+{
+	PGresult   *result;
+	CommandId	command_id;
+
+	if (request->reply.data != NULL)
+		return &request->reply;
+
+	result = command_result(request->command);
+	if (PQntuples(result) != 1 || PQnfields(result) != 1)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("malformed reply from site \"%s\"", request->command->site));
+	request->reply = reading_buffer(PQgetvalue(result, 0, 0), PQgetlength(result, 0, 0));
+
+	if (pq_getmsgbyte(&request->reply))
+		participant_adopt_transaction(request->site);
+	command_id = pq_getmsgint(&request->reply, sizeof(int32));
+	if (request->involvement == INVOLVE_WRITE)
+	{
+		catch_up_commands(command_id);
+		(void) GetCurrentCommandId(true);
+	}
+	return &request->reply;
+}
+
+StringInfo
+request_outcome(Request *request)
+{
+	(void) command_outcome(request->command);
+	return request_reply(request);
+}
+
+/* A site that fails is heard at once, even if another is waiting for a lock. */
+void
+requests_finish(List *requests)
+{
+	List	   *commands = NIL;
+	ListCell   *cell;
+
+	foreach(cell, requests)
+	{
+		if (((Request *) lfirst(cell))->command != NULL)
+			commands = lappend(commands, ((Request *) lfirst(cell))->command);
+	}
+	while (list_length(commands) > 1)
+	{
+		Command    *done = commands_wait_any(commands);
+
+		(void) command_result(done);
+		commands = list_delete_ptr(commands, done);
+	}
+	foreach(cell, requests)
+		(void) request_reply(lfirst(cell));
+}

@@ -1,0 +1,330 @@
+/*
+ * serve.c
+ *		The receiving end of requests.
+ *
+ * Another site logs in as a superuser and calls ddb.serve, which gives up those
+ * rights for the caller's while the handler runs.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/session.h"
+#include "catalog/store.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "transaction/deadlock.h"
+#include "transaction/fault.h"
+#include "transaction/recovery.h"
+#include "transaction/serve.h"
+#include "utils/snapmgr.h"
+
+/* No role has a catalog's OID, so this stands for one with PUBLIC's rights. */
+#define NO_ROLE AuthIdRelationId
+
+/* A reply begins with whether a transaction was begun, and the command id. */
+#define REPLY_HEADER_SIZE (1 + sizeof(int32))
+
+void		(*close_served_cursor) (void *cursor) = NULL;
+
+static RequestHandler handlers[REQUEST_KINDS];
+static List *served_statements = NIL;
+static bool has_served = false;
+
+void
+serve_register(RequestKind kind, RequestHandler handler)
+{
+	handlers[kind] = handler;
+}
+
+void
+serve_local(Request *request)
+{
+	Call		call = {.is_local = true,.command_id = request->command_id,
+	.body = &request->body,.reply = &request->reply};
+	Oid			role = OidIsValid(request->role) ? request->role : BOOTSTRAP_SUPERUSERID;
+	bool		changes_role = role != GetUserId();
+	SavedRole	saved;
+
+	if (request->statement != NULL)
+		call.local_snapshot = request->statement->snapshot;
+	initStringInfo(&request->reply);
+	if (changes_role)
+		saved = role_assume(role);
+	handlers[request->kind] (&call);
+	if (changes_role)
+		role_restore(saved);
+}
+
+Oid
+get_relation(Call *call, LOCKMODE mode)
+{
+	RangeVar   *name;
+	SavedRole	saved;
+	Oid			relid;
+
+	if (call->is_local)
+	{
+		relid = pq_getmsgint(call->body, sizeof(int32));
+		if (mode != NoLock)
+			LockRelationOid(relid, mode);
+		return relid;
+	}
+
+	name = makeRangeVar(pstrdup(get_string(call->body)), NULL, -1);
+	name->relname = pstrdup(get_string(call->body));
+
+	/* A view or a foreign key reaches tables in schemas that its user cannot. */
+	saved = role_assume(GetSessionUserId());
+	relid = RangeVarGetRelid(name, mode, false);
+	role_restore(saved);
+	return relid;
+}
+
+Snapshot
+call_snapshot(Call *call)
+{
+	ServedStatement *statement = call->statement;
+
+	if (call->is_local)
+		return call->local_snapshot;
+	if (statement == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("request from another site names no statement"));
+
+	if (statement->snapshot == NULL)
+	{
+		PushCopiedSnapshot(GetTransactionSnapshot());
+		GetActiveSnapshot()->curcid = statement->command_id;
+		statement->snapshot = RegisterSnapshotOnOwner(GetActiveSnapshot(),
+													  TopTransactionResourceOwner);
+		PopActiveSnapshot();
+	}
+	return statement->snapshot;
+}
+
+static void
+end_statement(ServedStatement *statement)
+{
+	while (statement->cursors != NIL)
+	{
+		void	   *cursor = linitial(statement->cursors);
+
+		statement->cursors = list_delete_first(statement->cursors);
+		close_served_cursor(cursor);
+	}
+	UnregisterSnapshotFromOwner(statement->snapshot, TopTransactionResourceOwner);
+	served_statements = list_delete_ptr(served_statements, statement);
+	pfree(statement);
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+	{
+		while (served_statements != NIL)
+			end_statement(linitial(served_statements));
+	}
+	if (event == XACT_EVENT_PRE_PREPARE && has_served)
+		fault_point("participant_prepare");
+	served_statements = NIL;
+}
+
+void
+serve_init(void)
+{
+	RegisterXactCallback(on_transaction_event, NULL);
+}
+
+static void
+check_address(RequestKind kind, StringInfo in)
+{
+	uint64		federation_id = pq_getmsgint64(in);
+	int			site = pq_getmsgbyte(in);
+	const Federation *federation = federation_get();
+
+	if (federation == NULL ? kind != REQUEST_STORE_SITES :
+		federation->id != federation_id || federation->local != site)
+		ereport(ERROR,
+				errcode(ERRCODE_SQLSERVER_REJECTED_ESTABLISHMENT_OF_SQLCONNECTION),
+				errmsg("the address of the site leads to another database"),
+				errhint("Correct it with ddb.alter_site()."));
+}
+
+static void
+enlist(StringInfo in)
+{
+	GlobalTransactionId id;
+
+	id.origin = pq_getmsgbyte(in);
+	id.pid = (int) pq_getmsgint(in, sizeof(int32));
+	id.start = pq_getmsgint64(in);
+	deadlock_enlist(&id);
+}
+
+/* The role of the caller's name, unless that has other powers here. */
+static Oid
+get_role(Call *call)
+{
+	const char *name = get_string(call->body);
+	bool		is_superuser = pq_getmsgbyte(call->body);
+	Oid			role = name ? get_role_oid(name, true) : InvalidOid;
+
+	call->role_name = name;
+	if (OidIsValid(role) && superuser_arg(role) == is_superuser)
+		return role;
+	call->role_is_missing = !is_superuser;
+	return is_superuser ? GetUserId() : NO_ROLE;
+}
+
+static void
+end_finished_statements(StringInfo in)
+{
+	int			count = (int) pq_getmsgint(in, sizeof(int32));
+	List	   *finished = list_copy(served_statements);
+	ListCell   *cell;
+
+	for (int i = 0; i < count; i++)
+	{
+		uint32		running = pq_getmsgint(in, sizeof(int32));
+
+		foreach(cell, finished)
+		{
+			if (((ServedStatement *) lfirst(cell))->id == running)
+				finished = foreach_delete_current(finished, cell);
+		}
+	}
+	foreach(cell, finished)
+		end_statement(lfirst(cell));
+}
+
+static ServedStatement *
+get_statement(StringInfo in)
+{
+	uint32		id = pq_getmsgint(in, sizeof(int32));
+	CommandId	command_id = pq_getmsgint(in, sizeof(int32));
+	ServedStatement *statement;
+	MemoryContext caller;
+	ListCell   *cell;
+
+	if (id == 0)
+		return NULL;
+	foreach(cell, served_statements)
+	{
+		if (((ServedStatement *) lfirst(cell))->id == id)
+			return lfirst(cell);
+	}
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	statement = palloc0(sizeof(ServedStatement));
+	statement->id = id;
+	statement->command_id = command_id;
+	served_statements = lappend(served_statements, statement);
+	MemoryContextSwitchTo(caller);
+	return statement;
+}
+
+static void
+adopt_settings(StringInfo in)
+{
+	if (!pq_getmsgbyte(in))
+		return;
+	for (const char *const *name = carried_settings; *name != NULL; name++)
+		(void) set_config_option(*name, get_string(in), PGC_USERSET, PGC_S_SESSION,
+								 GUC_ACTION_SET, true, 0, false);
+}
+
+static RequestKind
+get_kind(StringInfo in)
+{
+	int			version = pq_getmsgbyte(in);
+	int			kind = pq_getmsgbyte(in);
+
+	if (version != PROTOCOL_VERSION || kind >= REQUEST_KINDS)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the sites have different versions of ddb"),
+				errhint("Install the same version at every site."));
+	return (RequestKind) kind;
+}
+
+static void
+run_handler(RequestKind kind, Call *call, Oid role)
+{
+	SavedRole	saved = role_assume(role);
+
+	/* Whatever the caller's functions set must not outlast the request. */
+	int			nest_level = NewGUCNestLevel();
+
+	serving_remote_call = true;
+	PG_TRY();
+	{
+		handlers[kind] (call);
+	}
+	PG_FINALLY();
+	{
+		serving_remote_call = false;
+	}
+	PG_END_TRY();
+	AtEOXact_GUC(false, nest_level);
+	role_restore(saved);
+}
+
+/* A cursor needs a transaction block, and only now is it known that one stays. */
+static bool
+keep_transaction_open(const Call *call)
+{
+	if (call->statement == NULL || call->statement->cursors == NIL || IsTransactionBlock())
+		return false;
+	BeginTransactionBlock();
+	return true;
+}
+
+PG_FUNCTION_INFO_V1(ddb_serve);
+
+Datum
+ddb_serve(PG_FUNCTION_ARGS)
+{
+	bytea	   *request = PG_GETARG_BYTEA_PP(0);
+	StringInfoData body = reading_buffer(VARDATA_ANY(request), VARSIZE_ANY_EXHDR(request));
+	StringInfoData reply;
+	Call		call = {.body = &body,.reply = &reply};
+	RequestKind kind;
+	Oid			role;
+	uint32		command_id;
+
+	if (!superuser() || serving_remote_call)
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("only another site can call ddb.serve"),
+				errhint("The user in a site's conninfo must be a superuser there."));
+	require_preloaded();
+	if (!has_served)
+		recovery_note_participant();
+	has_served = true;
+
+	kind = get_kind(&body);
+	check_address(kind, &body);
+	enlist(&body);
+	role = get_role(&call);
+	call.command_id = pq_getmsgint(&body, sizeof(int32));
+	end_finished_statements(&body);
+	call.statement = get_statement(&body);
+	adopt_settings(&body);
+	catch_up_commands(call.command_id);
+
+	initStringInfo(&reply);
+	appendStringInfoSpaces(&reply, VARHDRSZ + REPLY_HEADER_SIZE);
+	run_handler(kind, &call, role);
+
+	reply.data[VARHDRSZ] = keep_transaction_open(&call);
+	command_id = pg_hton32(GetCurrentCommandId(false));
+	memcpy(&reply.data[VARHDRSZ + 1], &command_id, sizeof(command_id));
+	SET_VARSIZE(reply.data, reply.len);
+	PG_RETURN_BYTEA_P(reply.data);
+}

@@ -1,0 +1,52 @@
+/*
+ * serve.h
+ *		The receiving end of requests.
+ */
+#ifndef DDB_SERVE_H
+#define DDB_SERVE_H
+
+#include "storage/lockdefs.h"
+#include "transaction/request.h"
+#include "utils/resowner.h"
+
+/* What a site keeps for a statement that runs at another. */
+typedef struct ServedStatement
+{
+	uint32		id;
+	CommandId	command_id;
+	Snapshot	snapshot;		/* NULL until call_snapshot */
+	List	   *cursors;		/* in TopTransactionContext */
+} ServedStatement;
+
+/* A request as its handler sees it. */
+typedef struct Call
+{
+	bool		is_local;		/* it comes from this very backend */
+	Snapshot	local_snapshot; /* of its statement, if so */
+	ServedStatement *statement; /* if not; may be NULL */
+	CommandId	command_id;
+	bool		role_is_missing;	/* it runs with PUBLIC's rights alone */
+	const char *role_name;
+	StringInfo	body;
+	StringInfo	reply;
+} Call;
+
+typedef void (*RequestHandler) (Call *call);
+
+extern void serve_init(void);
+extern void serve_register(RequestKind kind, RequestHandler handler);
+extern void serve_local(Request *request);
+
+/* Called for each cursor that is still open when its statement ends. */
+extern void (*close_served_cursor) (void *cursor);
+
+/*
+ * The snapshot of the call's statement.  Lock the tables first: the wait may be
+ * for a change that the origin has seen already.
+ */
+extern Snapshot call_snapshot(Call *call);
+
+/* Read what put_relation wrote, and lock it. */
+extern Oid	get_relation(Call *call, LOCKMODE mode);
+
+#endif

@@ -1,0 +1,149 @@
+/*
+ * site_sql.c
+ *		Running SQL on one site's own catalogs and rows.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/session.h"
+#include "executor/spi.h"
+#include "libpq/pqformat.h"
+#include "transaction/serve.h"
+#include "transaction/site_sql.h"
+#include "utils/snapmgr.h"
+
+static const char *running_sql = NULL;
+
+bool
+site_sql_in_progress(void)
+{
+	return running_sql != NULL;
+}
+
+bool
+site_sql_is_running(const char *query_string)
+{
+	return running_sql != NULL && running_sql == query_string;
+}
+
+Request *
+site_sql_request(int site, Oid role, int flags, const char *sql)
+{
+	Request    *request = request_new(site, REQUEST_SQL,
+									  flags & SQL_WRITES ? INVOLVE_WRITE : INVOLVE_READ);
+
+	request->role = role;
+	pq_sendbyte(&request->body, flags);
+	put_string(&request->body, sql);
+	return request;
+}
+
+Request *
+site_sql_send(int site, Oid role, int flags, const char *sql)
+{
+	Request    *request = site_sql_request(site, role, flags, sql);
+
+	request_send(request);
+	return request;
+}
+
+List *
+site_sql_rows(Request *request)
+{
+	StringInfo	reply = request_reply(request);
+	int			ncolumns = (int) pq_getmsgint(reply, sizeof(int16));
+	int			nrows = (int) pq_getmsgint(reply, sizeof(int32));
+	List	   *rows = NIL;
+
+	while (nrows-- > 0)
+	{
+		List	   *row = NIL;
+
+		for (int i = 0; i < ncolumns; i++)
+			row = lappend(row, unconstify(char *, get_string(reply)));
+		rows = lappend(rows, row);
+	}
+	return rows;
+}
+
+List *
+site_sql(int site, Oid role, int flags, const char *sql)
+{
+	return site_sql_rows(site_sql_send(site, role, flags, sql));
+}
+
+void
+site_sql_all(SiteSet sites, Oid role, int flags, const char *sql)
+{
+	List	   *requests = NIL;
+
+	foreach_site(site, sites)
+		requests = lappend(requests, site_sql_request(site, role, flags, sql));
+	requests_send(requests);
+	requests_finish(requests);
+}
+
+static void
+put_rows(StringInfo reply, SPITupleTable *table)
+{
+	int			ncolumns = table ? table->tupdesc->natts : 0;
+	uint64		nrows = table ? table->numvals : 0;
+
+	pq_sendint16(reply, ncolumns);
+	pq_sendint32(reply, nrows);
+	for (uint64 row = 0; row < nrows; row++)
+	{
+		for (int i = 1; i <= ncolumns; i++)
+			put_string(reply, SPI_getvalue(table->vals[row], table->tupdesc, i));
+	}
+}
+
+static void
+execute(const char *sql, StringInfo reply)
+{
+	const char *outer_sql = running_sql;
+
+	SPI_connect();
+	running_sql = sql;
+	PG_TRY();
+	{
+		if (SPI_execute(sql, false, 0) < 0)
+			elog(ERROR, "could not run SQL for a site");
+	}
+	PG_FINALLY();
+	{
+		running_sql = outer_sql;
+	}
+	PG_END_TRY();
+	put_rows(reply, SPI_tuptable);
+	SPI_finish();
+}
+
+static void
+handle_sql(Call *call)
+{
+	int			flags = pq_getmsgbyte(call->body);
+	const char *sql = get_string(call->body);
+	int			nest_level;
+
+	if (call->role_is_missing && (flags & SQL_WRITES))
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("role \"%s\" is missing at this site, or is a superuser only here",
+					   call->role_name));
+
+	nest_level = flags & SQL_USER_SETTINGS ? NewGUCNestLevel() : settings_pin();
+
+	/* The origin's own run of a statement has given its notices. */
+	if (!call->is_local)
+		(void) set_config_option("client_min_messages", "error", PGC_USERSET, PGC_S_SESSION,
+								 GUC_ACTION_SAVE, true, 0, false);
+	execute(sql, call->reply);
+	AtEOXact_GUC(true, nest_level);
+}
+
+void
+site_sql_init(void)
+{
+	serve_register(REQUEST_SQL, handle_sql);
+}
