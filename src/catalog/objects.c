@@ -216,7 +216,7 @@ object_label(ObjectAddress object)
 ObjectAddress
 object_resolve(ObjectType type, Node *name)
 {
-	Relation	rel;
+	Relation	rel = NULL;
 	ObjectAddress object = get_object_address(type, name, &rel, AccessShareLock, true);
 
 	if (rel != NULL)

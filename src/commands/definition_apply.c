@@ -361,14 +361,27 @@ apply_last_parts(Incoming *incoming)
 }
 
 static void
+definition_error_context(void *label)
+{
+	errcontext("definition of %s", (char *) label);
+}
+
+static void
 for_each_definition(List *definitions, void (*step) (Incoming *))
 {
+	ErrorContextCallback *outer = error_context_stack;
+
+	/* The outer context would quote the call, with every definition in it. */
+	ErrorContextCallback context = {NULL, definition_error_context, NULL};
 	ListCell   *cell;
 
 	foreach(cell, definitions)
 	{
 		CHECK_FOR_INTERRUPTS();
+		context.arg = ((Incoming *) lfirst(cell))->label;
+		error_context_stack = &context;
 		step(lfirst(cell));
+		error_context_stack = outer;
 	}
 }
 
