@@ -39,6 +39,7 @@
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
 
 typedef struct CachedObject
 {
@@ -198,18 +199,43 @@ object_keyword(ObjectAddress object)
 	return NULL;
 }
 
+/* Without IN, the types could also match another routine's OUT parameters. */
+static char *
+routine_identity(Oid routine)
+{
+	StringInfo	identity = makeStringInfo();
+	List	   *name = NIL;
+	List	   *types = NIL;
+	ListCell   *cell;
+
+	format_procedure_parts(routine, &name, &types, true);
+	if (name == NIL)
+		return NULL;
+	appendStringInfo(identity, "%s(", quote_qualified_identifier(linitial(name), lsecond(name)));
+	foreach(cell, types)
+		appendStringInfo(identity, "%sIN %s", foreach_current_index(cell) > 0 ? ", " : "",
+						 (char *) lfirst(cell));
+	appendStringInfoChar(identity, ')');
+	return identity->data;
+}
+
+char *
+object_identity(ObjectAddress object)
+{
+	int			nest_level = settings_pin();
+	char	   *identity = object.classId == ProcedureRelationId ?
+		routine_identity(object.objectId) : getObjectIdentity(&object, true);
+
+	settings_unpin(nest_level);
+	return identity;
+}
+
 char *
 object_label(ObjectAddress object)
 {
 	const char *keyword = object_keyword(object);
-	int			nest_level;
-	char	   *identity;
+	char	   *identity = keyword ? object_identity(object) : NULL;
 
-	if (keyword == NULL)
-		return NULL;
-	nest_level = settings_pin();
-	identity = getObjectIdentity(&object, true);
-	settings_unpin(nest_level);
 	return identity ? psprintf("%s %s", keyword, identity) : NULL;
 }
 

@@ -31,12 +31,13 @@ extern List *object_dependencies(ObjectAddress object);
 extern List *object_dependents(ObjectAddress object);
 
 /*
- * An object's name at every site, such as "ROUTINE public.f(integer)", which
- * is also how ALTER, COMMENT and DROP name it.  Both are NULL for the kinds of
- * objects that cannot be shared.
+ * An object's name at every site, as ALTER, COMMENT and DROP take it.  The
+ * label is the keyword and the identity, such as "TYPE public.mood"; it is NULL
+ * for the kinds of objects that cannot be shared.
  */
 extern char *object_label(ObjectAddress object);
 extern const char *object_keyword(ObjectAddress object);
+extern char *object_identity(ObjectAddress object);
 
 /* These keep no lock.  The objectId is invalid if there is no such object. */
 extern ObjectAddress object_resolve(ObjectType type, Node *name);

@@ -29,6 +29,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+/* Begins a statement whose names each site resolves through the search path. */
+#define AS_WRITTEN "/* as written */ "
+
 /* The arguments of ProcessUtility, and what came of the call. */
 typedef struct Utility
 {
@@ -96,18 +99,6 @@ apply_here(Utility *utility)
 	catalog_changed();
 }
 
-/* The origin has checked the body, which may name tables that only it has. */
-static void
-apply_for_origin(Utility *utility)
-{
-	int			nest_level = NewGUCNestLevel();
-
-	(void) set_config_option("check_function_bodies", "off", PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
-	apply_here(utility);
-	AtEOXact_GUC(true, nest_level);
-}
-
 static List *
 shared_among(List *objects)
 {
@@ -120,6 +111,26 @@ shared_among(List *objects)
 			shared = lappend(shared, lfirst(cell));
 	}
 	return shared;
+}
+
+static void
+apply_for_origin(Utility *utility)
+{
+	int			nest_level = NewGUCNestLevel();
+
+	if (strncmp(utility->source, AS_WRITTEN, strlen(AS_WRITTEN)) == 0 &&
+		shared_among(statement_targets(utility->statement)) == NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_AMBIGUOUS_ALIAS),
+				errmsg("the statement does not name a global object at site \"%s\"",
+					   site_name(local_site())),
+				errhint("A local object there may hide it.  Qualify the name with its schema."));
+
+	/* A function's body may name tables that only the origin has. */
+	(void) set_config_option("check_function_bodies", "off", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	apply_here(utility);
+	AtEOXact_GUC(true, nest_level);
 }
 
 static List *
@@ -273,12 +284,10 @@ static char *
 identities(List *objects)
 {
 	List	   *names = NIL;
-	int			nest_level = settings_pin();
 	ListCell   *cell;
 
 	foreach(cell, objects)
-		names = lappend(names, getObjectIdentity(lfirst(cell), false));
-	settings_unpin(nest_level);
+		names = lappend(names, object_identity(lfirst_object(cell)));
 	return join_strings(names, ", ");
 }
 
@@ -309,7 +318,7 @@ sql_for_others(const Utility *utility, List *shared)
 						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
 	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
 		return NULL;
-	return statement_text(utility);
+	return psprintf(AS_WRITTEN "%s", statement_text(utility));
 }
 
 /* With the name that was chosen here; NULL if IF NOT EXISTS made none. */

@@ -310,7 +310,7 @@ identity_sequence(Oid relid, const char *column)
 		Form_pg_depend row = lfirst(cell);
 
 		if (row->classid == RelationRelationId && row->refobjsubid == attnum &&
-			row->deptype == DEPENDENCY_INTERNAL && sequence_get(row->objid, NULL))
+			sequence_get(row->objid, NULL) && row->deptype == DEPENDENCY_INTERNAL)
 			return row->objid;
 	}
 	ereport(ERROR,

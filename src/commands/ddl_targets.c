@@ -193,13 +193,10 @@ replaced_function(CreateFunctionStmt *stmt)
 	{
 		FunctionParameter *parameter = lfirst(cell);
 
-		if (parameter->mode == FUNC_PARAM_OUT || parameter->mode == FUNC_PARAM_TABLE)
-			continue;
-		signature->objargs = lappend(signature->objargs, parameter->argType);
-		signature->objfuncargs = lappend(signature->objfuncargs, parameter);
+		if (parameter->mode != FUNC_PARAM_OUT && parameter->mode != FUNC_PARAM_TABLE)
+			signature->objargs = lappend(signature->objargs, parameter->argType);
 	}
-	return add_object(NIL, stmt->is_procedure ? OBJECT_PROCEDURE : OBJECT_FUNCTION,
-					  (Node *) signature);
+	return add_object(NIL, OBJECT_ROUTINE, (Node *) signature);
 }
 
 static List *

@@ -325,6 +325,13 @@ apply_early_parts(Incoming *incoming)
 		elog(ERROR, "%s was not created", incoming->label);
 }
 
+static bool
+is_late(PartKind kind)
+{
+	return kind == PART_CONSTRAINT || kind == PART_INDEX || kind == PART_POLICY ||
+		kind == PART_OPTION;
+}
+
 static void
 apply_late_parts(Incoming *incoming)
 {
@@ -334,8 +341,7 @@ apply_late_parts(Incoming *incoming)
 	{
 		Part	   *part = lfirst(cell);
 
-		if (part->kind == PART_CONSTRAINT || part->kind == PART_INDEX ||
-			part->kind == PART_POLICY || part->kind == PART_OPTION)
+		if (is_late(part->kind))
 			run_part(incoming, part->text);
 	}
 }

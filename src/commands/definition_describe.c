@@ -254,12 +254,15 @@ static PartQuery identity_query = {
 	"   format('ALTER %s ALTER %I ADD GENERATED %s AS IDENTITY (SEQUENCE NAME %s)',"
 	"     $2, attname,"
 	"     CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END,"
-	"     pg_get_serial_sequence($1::regclass::text, attname))"
-	" FROM pg_attribute WHERE " LIVE_COLUMNS " AND attidentity <> ''"
+	"     objid::regclass)"
+	" FROM pg_attribute JOIN pg_depend ON (refobjid, refobjsubid) = (attrelid, attnum)"
+	" WHERE " LIVE_COLUMNS " AND attidentity <> '' AND deptype = 'i'"
+	"   AND classid = 'pg_class'::regclass AND refclassid = classid"
 };
 
+/* Unique keys come early, as a view's GROUP BY may rely on one. */
 static PartQuery key_query = {
-	"SELECT CASE contype WHEN 'f' THEN 'f' ELSE 's' END,"
+	"SELECT CASE contype WHEN 'f' THEN 'f' WHEN 'c' THEN 's' ELSE 'c' END,"
 	"   format('constraint %I', conname),"
 	"   format('ALTER %s ADD CONSTRAINT %I %s', $2, conname,"
 	"     pg_get_constraintdef(oid))"

@@ -19,16 +19,16 @@
  */
 typedef enum PartKind
 {
-	PART_CREATE = 'c',			/* early; must match */
-	PART_SETUP = 'n',			/* early; only for a new object */
-	PART_FACT = 'm',			/* never run; must match */
+	PART_CREATE = 'c',			/* early, must match */
+	PART_SETUP = 'n',			/* early, only for a new object */
+	PART_FACT = 'm',			/* never run, must match */
 	PART_OWNER = 'w',			/* a role's name */
-	PART_CONSTRAINT = 's',		/* late; must match */
-	PART_INDEX = 'i',			/* late; added if missing, and more may exist */
-	PART_POLICY = 'p',			/* late; added if missing */
-	PART_OPTION = 'o',			/* late; only for a new object */
-	PART_FOREIGN_KEY = 'f',		/* after the late ones; must match */
-	PART_REFERRER = 'r',		/* never run; may be missing, but not extra */
+	PART_CONSTRAINT = 's',		/* late, must match */
+	PART_INDEX = 'i',			/* late, added if missing, and more may exist */
+	PART_POLICY = 'p',			/* late, added if missing */
+	PART_OPTION = 'o',			/* late, only for a new object */
+	PART_FOREIGN_KEY = 'f',		/* after the late ones, must match */
+	PART_REFERRER = 'r',		/* never run, may be missing, but not extra */
 	PART_ACL = 'a',				/* aclitem[] or "", named by its column or "" */
 	PART_ROLE = 'u'				/* a role that the other parts mention */
 } PartKind;

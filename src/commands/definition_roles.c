@@ -322,7 +322,7 @@ roles_send(List *roles, List *actors, SiteSet sites)
 		if (statements == NIL)
 			continue;
 
-		/* Sites that share a server see each other's work only once committed. */
+		/* Sites on one server see only each other's committed work. */
 		if (neighbors(survey, site, sites) != SITE_BIT(site))
 			commit_separately(site, statements);
 		else

@@ -88,10 +88,13 @@ SQL
 # The same text can mean something else at another site.
 $edinburgh->sql(
 	'CREATE SCHEMA mine; CREATE TABLE mine.t (); CREATE TABLE t_note_key ()');
-fails_with($london,
-	'BEGIN; SET LOCAL search_path = mine, public; ALTER TABLE t ADD x int; ROLLBACK',
-	'42P16', qr/"edinburgh"/);
-fails_with($london, 'ALTER TABLE t ADD UNIQUE (note)',
+fails_with(
+	$london,
+	'BEGIN; SET LOCAL search_path = mine, public; COMMENT ON TABLE t IS NULL; ROLLBACK',
+	'42P09',
+	qr/"edinburgh"/);
+fails_with(
+	$london, 'ALTER TABLE t ADD UNIQUE (note)',
 	'42P16', qr/"edinburgh".*t_note_key/s);
 $edinburgh->sql('DROP TABLE t_note_key');
 
@@ -99,7 +102,8 @@ $edinburgh->stop;
 fails_with($london, $_, '08', qr/edinburgh/)
   foreach 'ALTER TABLE t ADD x int', 'GRANT ALL ON t TO reader',
   'CREATE VIEW w AS TABLE t', 'DROP VIEW v';
-is($london->attempt(<<'SQL')->{sqlstate}, '00000', 'local work needs no other site');
+is( $london->attempt(
+		<<'SQL')->{sqlstate}, '00000', 'local work needs no other site');
 CREATE INDEX CONCURRENTLY ON mine.plain (n);
 ALTER TABLE mine.plain ADD PRIMARY KEY (id);
 CREATE VIEW mine.mixed AS SELECT id FROM t JOIN mine.plain USING (id);

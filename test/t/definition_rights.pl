@@ -38,12 +38,15 @@ is( $manchester->sql(
 	'checks, defaults and indexes are sent without running as a superuser');
 
 $ann->sql(q{CREATE TABLE shop.batch (ns shop.probed[] DEFAULT '{1}')});
-fails_with($ann, q{SELECT ddb.replicate('shop.batch')},
+fails_with(
+	$ann, q{SELECT ddb.replicate('shop.batch')},
 	'0A000', qr/calls function shop.probe/);
-fails_with($london, q{SELECT ddb.replicate('shop.batch')},
+fails_with(
+	$london, q{SELECT ddb.replicate('shop.batch')},
 	'0A000', qr/calls function shop.probe/);
 
-$manchester->sql('CREATE TABLE payroll (n int); INSERT INTO payroll VALUES (1)');
+$manchester->sql(
+	'CREATE TABLE payroll (n int); INSERT INTO payroll VALUES (1)');
 $ann->sql('CREATE TABLE payroll (n int)');
 fails_with($ann, q{SELECT ddb.replicate('payroll')},
 	'42501', qr/adopt table public.payroll at site "manchester"/);
