@@ -145,7 +145,7 @@ loses_one(
 	'a table lock against a row lock',
 	1,
 	[ $london, touch(1, 21), q{INSERT INTO note VALUES (1, 'a');} ],
-	[ $manchester, 'ALTER TABLE note ADD COLUMN author text', touch(1) ]);
+	[ $manchester, 'ALTER TABLE note ADD COLUMN author text', touch(21) ]);
 
 # The younger prepares at Manchester, while its check at Edinburgh has to wait.
 $london->sql(
