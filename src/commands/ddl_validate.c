@@ -97,10 +97,10 @@ duplicates_query(Relation rel, Relation index)
 	char	   *filter = deparse_over(rel, (Node *) make_ands_explicit(predicate));
 
 	if (!index->rd_index->indnullsnotdistinct)
-		filter = psprintf("%s AND pg_catalog.num_nulls(%s) OPERATOR(pg_catalog.=) 0",
+		filter = psprintf("%s AND pg_catalog.int4eq(pg_catalog.num_nulls(%s), 0)",
 						  filter, keys);
 	return psprintf("SELECT %s FROM ONLY %s WHERE %s GROUP BY %s "
-					"HAVING pg_catalog.count(*) OPERATOR(pg_catalog.>) 1 LIMIT 1",
+					"HAVING pg_catalog.int84gt(pg_catalog.count(*), 1) LIMIT 1",
 					keys, qualified_relation_name(RelationGetRelid(rel)), filter, keys);
 }
 
@@ -126,6 +126,23 @@ report_duplicate(Relation rel, Relation index, bool show_key)
 			errtableconstraint(rel, RelationGetRelationName(index)));
 }
 
+/*
+ * The planner takes a query that runs in this state and spells out an operator
+ * for that of a foreign key's trigger, and would read only this site's rows.
+ */
+static void
+lift_forced_row_security(Relation index, const char *sql)
+{
+	Oid			role;
+	int			security_context;
+
+	if (strstr(sql, " OPERATOR(") != NULL)
+		refuse_validation(RelationGetRelationName(index),
+						  "With forced row security, its operators must be in the search path.");
+	GetUserIdAndSecContext(&role, &security_context);
+	SetUserIdAndSecContext(role, security_context | SECURITY_NOFORCE_RLS);
+}
+
 /* As in an index build, expressions run as the owner, who sees every row. */
 static void
 find_duplicates(Relation rel, Relation index)
@@ -133,14 +150,13 @@ find_duplicates(Relation rel, Relation index)
 	bool		show_key = check_enable_rls(RelationGetRelid(rel), InvalidOid, true) != RLS_ENABLED;
 	SavedRole	saved = role_assume(rel->rd_rel->relowner);
 	int			nest_level = NewGUCNestLevel();
-	Oid			owner;
-	int			security_context;
+	char	   *sql = duplicates_query(rel, index);
 
-	GetUserIdAndSecContext(&owner, &security_context);
-	SetUserIdAndSecContext(owner, security_context | SECURITY_NOFORCE_RLS);
+	if (rel->rd_rel->relforcerowsecurity)
+		lift_forced_row_security(index, sql);
 
 	SPI_connect();
-	if (SPI_execute(duplicates_query(rel, index), false, 0) != SPI_OK_SELECT)
+	if (SPI_execute(sql, false, 0) != SPI_OK_SELECT)
 		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
 	if (SPI_processed > 0)
 		report_duplicate(rel, index, show_key);

@@ -37,6 +37,15 @@ is( $manchester->sql(
 	'ann',
 	'checks, defaults and indexes are sent without running as a superuser');
 
+$ann->sql(<<'SQL');
+CREATE TABLE shop.secret (id int, code int);
+SELECT ddb.distribute('shop.secret', ddb.fragment('l', '{london}', 'id = 1'), ddb.fragment('m', '{manchester}'));
+INSERT INTO shop.secret VALUES (1, 7), (2, 7);
+ALTER TABLE shop.secret ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+SQL
+fails_with($ann, 'ALTER TABLE shop.secret ADD UNIQUE (code)',
+	'23505', qr/Duplicate keys exist/);
+
 $ann->sql(q{CREATE TABLE shop.batch (ns shop.probed[] DEFAULT '{1}')});
 fails_with(
 	$ann, q{SELECT ddb.replicate('shop.batch')},
