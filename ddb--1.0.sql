@@ -130,7 +130,7 @@ COMMENT ON FUNCTION ddb.undistribute IS 'makes a global table an ordinary one at
 CREATE FUNCTION ddb.verify(relation regclass)
     RETURNS TABLE (problem text, site text, detail text)
     AS 'MODULE_PATHNAME', 'ddb_verify' LANGUAGE c;
-COMMENT ON FUNCTION ddb.verify IS 'lists misplaced rows, broken keys and differing copies';
+COMMENT ON FUNCTION ddb.verify IS 'lists misplaced rows, duplicate keys and differing copies';
 
 CREATE FUNCTION ddb.hash_bucket(key anyelement, buckets integer) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_hash_bucket' LANGUAGE c IMMUTABLE PARALLEL SAFE;
@@ -224,8 +224,7 @@ CREATE FUNCTION ddb.define(parts text[], caller text) RETURNS void
 REVOKE ALL ON FUNCTION ddb.define FROM PUBLIC;
 COMMENT ON FUNCTION ddb.define IS 'creates the objects that another site describes, or compares them';
 
-CREATE FUNCTION ddb.site_facts(OUT version text, OUT is_preloaded boolean, OUT instance text,
-                               OUT site text)
+CREATE FUNCTION ddb.site_facts(OUT version text, OUT is_preloaded boolean, OUT site text)
     AS 'MODULE_PATHNAME', 'ddb_site_facts' LANGUAGE c;
 REVOKE ALL ON FUNCTION ddb.site_facts FROM PUBLIC;
 COMMENT ON FUNCTION ddb.site_facts IS 'what another site checks before it trusts an address';

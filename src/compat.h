@@ -80,10 +80,16 @@ typedef RangeTblEntry RelationRights;
 #if PG_VERSION_NUM >= 170000
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define client_has_sent_more() (pq_buffer_remaining_data() > 0)
+#define copy_error_count(copy) ((int64) (copy)->num_errors)
+#define copy_clear_error(copy) ((copy)->escontext->error_occurred = false)
+#define copy_is_silent(copy) ((int) (copy)->opts.log_verbosity < COPY_LOG_VERBOSITY_DEFAULT)
 #define lock_instance_vxid(lock) ((lock)->vxid)
 #else
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define client_has_sent_more() pq_buffer_has_data()
+#define copy_error_count(copy) INT64CONST(0)
+#define copy_clear_error(copy) ((void) 0)
+#define copy_is_silent(copy) true
 #define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})
 #endif
 
@@ -97,6 +103,7 @@ typedef RangeTblEntry RelationRights;
 #define ERRCODE_RESTRICTED_KEY ERRCODE_RESTRICT_VIOLATION
 #define function_makes_random_uuid(oid) \
 	((oid) == F_GEN_RANDOM_UUID || (oid) == F_UUIDV4 || (oid) == F_UUIDV7_)
+#define copy_reject_limit(copy) ((copy)->opts.reject_limit)
 #define forget_partition_pruning(stmt) ((stmt)->partPruneInfos = NIL)
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
@@ -132,6 +139,7 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define DDB_NORETURN pg_attribute_noreturn()
 #define ERRCODE_RESTRICTED_KEY ERRCODE_FOREIGN_KEY_VIOLATION
 #define function_makes_random_uuid(oid) ((oid) == F_GEN_RANDOM_UUID)
+#define copy_reject_limit(copy) INT64CONST(0)
 #define forget_partition_pruning(stmt) ((void) 0)
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, nkeys, 0)

@@ -251,6 +251,7 @@ foreign_key_load(Oid constraint)
 	Form_pg_constraint form = copy_constraint(constraint, &tuple, &key->deferral);
 
 	key->name = NameStr(form->conname);
+	key->is_validated = form->convalidated;
 	key->on_update = form->confupdtype;
 	key->on_delete = form->confdeltype;
 	key->match = form->confmatchtype;

@@ -59,6 +59,7 @@ typedef struct ForeignKey
 	KeyColumns	parent;
 	AttrNumber	child_attnums[INDEX_MAX_KEYS];	/* also of those that are cast */
 	Bitmapset  *delete_set_columns; /* what ON DELETE SET changes */
+	bool		is_validated;
 	char		on_update;
 	char		on_delete;
 	char		match;

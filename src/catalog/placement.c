@@ -10,6 +10,8 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
@@ -21,6 +23,16 @@ fragments_homes(const GlobalTable *table, const Bitmapset *fragments)
 	for (int i = -1; (i = bms_next_member(fragments, i)) >= 0;)
 		homes = bms_add_member(homes, table->fragment_homes[i]);
 	return homes;
+}
+
+SiteSet
+primaries_of(const GlobalTable *table, const Bitmapset *homes)
+{
+	SiteSet		sites = 0;
+
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+		sites |= SITE_BIT(table->homes[home].primary);
+	return sites;
 }
 
 static PredicateQuery *
@@ -87,14 +99,15 @@ home_finder_end(HomeFinder *finder)
 	finder->parents = NULL;
 }
 
-static int
-home_by_predicate(const GlobalTable *table, TupleTableSlot *row)
+int
+home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull)
 {
 	int			second;
 	int			fragment;
 
-	slot_getallattrs(row);
-	fragment = predicate_set_match(table->predicates, row->tts_values, row->tts_isnull, &second);
+	if (table->predicates == NULL)
+		return 0;
+	fragment = predicate_set_match(table->predicates, values, isnull, &second);
 	if (second != PREDICATE_NONE)
 		ereport(ERROR,
 				errcode(ERRCODE_CHECK_VIOLATION),
@@ -147,7 +160,8 @@ home_of_row(HomeFinder *finder, TupleTableSlot *row)
 
 	if (table->follows_parent)
 		return home_by_parent(finder, row);
-	return table->predicates ? home_by_predicate(table, row) : 0;
+	slot_getallattrs(row);
+	return home_by_predicate(table, row->tts_values, row->tts_isnull);
 }
 
 int
@@ -163,6 +177,13 @@ home_of_stored_row(HomeFinder *finder, TupleTableSlot *row)
 	return home == NO_HOME ? 0 : home;
 }
 
+bool
+may_see_values(Oid relid)
+{
+	return check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED &&
+		pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
+}
+
 /* NULL if the current role may not see them. */
 static char *
 describe_placement_values(Relation rel, TupleTableSlot *row)
@@ -172,8 +193,7 @@ describe_placement_values(Relation rel, TupleTableSlot *row)
 	StringInfoData names;
 	StringInfoData values;
 
-	if (columns == NULL || check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED ||
-		pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+	if (columns == NULL || !may_see_values(relid))
 		return NULL;
 
 	initStringInfo(&names);
@@ -202,6 +222,30 @@ raise_no_fragment(Relation rel, TupleTableSlot *row)
 			values ? errdetail("The row has %s.", values) : 0,
 			errhint("A fragment with no predicate takes the rows that no other does."),
 			errtable(rel));
+}
+
+/* The hash of an array, row or range could be made of one site's OIDs. */
+static bool
+hashes_alike_everywhere(Oid type)
+{
+	Oid			part = type_is_range(type) ? get_range_subtype(type) : get_element_type(type);
+
+	if (OidIsValid(part))
+		return part < FirstGenbkiObjectId && hashes_alike_everywhere(part);
+	return !type_is_rowtype(type) && !type_is_multirange(type) &&
+		(type == OIDOID || !IsBinaryCoercible(type, OIDOID) || type == INT4OID);
+}
+
+TypeCacheEntry *
+hashable_type(Oid type)
+{
+	TypeCacheEntry *entry = lookup_type_cache(getBaseType(type), TYPECACHE_HASH_EXTENDED_PROC_FINFO);
+
+	if (!OidIsValid(entry->hash_extended_proc) || !hashes_alike_everywhere(entry->type_id))
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("type %s has no hash function that agrees at every site", format_type_be(type)));
+	return entry;
 }
 
 char *

@@ -6,9 +6,12 @@
 #define DDB_PLACEMENT_H
 
 #include "catalog/search.h"
+#include "utils/typcache.h"
 
 /* The homes of a set of fragments. */
 extern Bitmapset *fragments_homes(const GlobalTable *table, const Bitmapset *fragments);
+
+extern SiteSet primaries_of(const GlobalTable *table, const Bitmapset *homes);
 
 /*
  * The homes where a row could be whose "key" equals "values", which are of key
@@ -16,6 +19,12 @@ extern Bitmapset *fragments_homes(const GlobalTable *table, const Bitmapset *fra
  */
 extern Bitmapset *key_homes(GlobalTable *table, KeyColumns *key, const KeyColumns *source,
 							const Datum *values, const bool *isnull);
+
+/* Raises an error unless values of the type can be the key of a hash layout. */
+extern TypeCacheEntry *hashable_type(Oid type);
+
+/* For a table that does not follow its parent.  Indexed by attnum - 1. */
+extern int	home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 
 /* Tells the homes of rows, following derived ones up to their root. */
 typedef struct HomeFinder
@@ -39,6 +48,9 @@ extern int	home_of_row(HomeFinder *finder, TupleTableSlot *row);
 extern int	home_of_stored_row(HomeFinder *finder, TupleTableSlot *row);
 
 extern void raise_no_fragment(Relation rel, TupleTableSlot *row);
+
+/* May an error show the current role values from this table? */
+extern bool may_see_values(Oid relid);
 
 /* A value as error messages show it. */
 extern char *value_text(Datum value, bool isnull, Oid type);

@@ -189,16 +189,24 @@ step_size(const GlobalSequence *sequence)
 	return sequence->step > 0 ? (uint64) sequence->step : -(uint64) sequence->step;
 }
 
+int64
+sequence_last_unchecked(const GlobalSequence *sequence)
+{
+	int64		checked = (int64) (distance(sequence, sequence->last) / CHECKED_FRACTION);
+
+	return sequence->step > 0 ? sequence->last - checked : sequence->last + checked;
+}
+
 int
 sequence_issuer(const GlobalSequence *sequence, int64 value)
 {
 	SiteSet		sites = federation_require()->sites;
-	uint64		range = distance(sequence, sequence->last);
 	uint64		offset = distance(sequence, value);
 	uint64		turn = offset / step_size(sequence) % pg_popcount64(sites);
 
 	if (sequence_is_past(sequence, sequence->first, value) ||
-		offset > range - range / CHECKED_FRACTION || offset % step_size(sequence) != 0)
+		sequence_is_past(sequence, value, sequence_last_unchecked(sequence)) ||
+		offset % step_size(sequence) != 0)
 		return NO_SITE;
 
 	foreach_site(site, sites)
@@ -258,6 +266,23 @@ sequence_last_issued(Oid relid, int64 *value)
 	return is_called;
 }
 
+XLogRecPtr
+sequence_flush(Oid relid)
+{
+	Relation	rel = relation_open(relid, AccessShareLock);
+	HeapTupleData tuple;
+	Buffer		buffer;
+	XLogRecPtr	position;
+
+	(void) lock_state(rel, &buffer, &tuple);
+	position = PageGetLSN(BufferGetPage(buffer));
+	UnlockReleaseBuffer(buffer);
+	if (RelationNeedsWAL(rel))
+		XLogFlush(position);
+	relation_close(rel, NoLock);
+	return position;
+}
+
 static void
 log_state(Relation rel, Buffer buffer, HeapTuple tuple)
 {
@@ -285,7 +310,6 @@ sequence_advance(const GlobalSequence *sequence, int64 value)
 	Buffer		buffer;
 	Form_pg_sequence_data state = lock_state(rel, &buffer, &tuple);
 	int64		reached = state->last_value;
-	XLogRecPtr	position;
 
 	if (!has_next || sequence_is_past(sequence, next, state->last_value))
 	{
@@ -298,12 +322,10 @@ sequence_advance(const GlobalSequence *sequence, int64 value)
 			log_state(rel, buffer, &tuple);
 		END_CRIT_SECTION();
 	}
-	position = PageGetLSN(BufferGetPage(buffer));
 	UnlockReleaseBuffer(buffer);
+	relation_close(rel, NoLock);
 
 	/* The caller relies on it even if this site crashes. */
-	if (RelationNeedsWAL(rel))
-		XLogFlush(position);
-	relation_close(rel, NoLock);
+	(void) sequence_flush(sequence->relid);
 	return reached;
 }

@@ -8,6 +8,7 @@
 #ifndef DDB_SEQUENCE_H
 #define DDB_SEQUENCE_H
 
+#include "access/xlogdefs.h"
 #include "catalog/federation.h"
 #include "nodes/primnodes.h"
 #include "utils/relcache.h"
@@ -38,6 +39,9 @@ extern bool expr_generates_key(Node *expr, Relation rel, AttrNumber attnum);
 /* The sequences that a table owns or that its defaults use. */
 extern List *sequences_of_table(Relation rel);
 
+/* The last value that any site would issue unchecked. */
+extern int64 sequence_last_unchecked(const GlobalSequence *sequence);
+
 /* The site that would issue "value" unchecked, or NO_SITE. */
 extern int	sequence_issuer(const GlobalSequence *sequence, int64 value);
 
@@ -50,6 +54,9 @@ sequence_is_past(const GlobalSequence *sequence, int64 a, int64 b)
 
 /* The value last issued here; if this returns false, the next to be issued. */
 extern bool sequence_last_issued(Oid relid, int64 *value);
+
+/* Make the values issued so far outlast a crash; returns their WAL position. */
+extern XLogRecPtr sequence_flush(Oid relid);
 
 /* This site's first value that is past "value"; false if there is none. */
 extern bool sequence_next_here(const GlobalSequence *sequence, int64 value,

@@ -24,6 +24,7 @@ extern void role_restore(SavedRole saved);
 extern int	settings_pin(void);
 extern void settings_unpin(int nest_level);
 
+extern Oid	relation_owner(Oid relid);
 extern char *qualified_relation_name(Oid relid);
 
 #endif

@@ -301,6 +301,18 @@ table_get(Oid relid)
 	}
 }
 
+GlobalTable *
+table_require(Oid relid)
+{
+	GlobalTable *table = table_get(relid);
+
+	if (table == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("\"%s\" is not a global table", get_rel_name(relid)));
+	return table;
+}
+
 void
 table_check_snapshot(const GlobalTable *table, Snapshot snapshot)
 {

@@ -86,6 +86,7 @@ extern List *global_table_oids(void);
  * is valid until the transaction ends.
  */
 extern GlobalTable *table_get(Oid relid);
+extern GlobalTable *table_require(Oid relid);
 
 /* Raise 40001 if "snapshot" would see the rows where an older layout had them. */
 extern void table_check_snapshot(const GlobalTable *table, Snapshot snapshot);

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/stratnum.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/index.h"
@@ -16,18 +15,12 @@
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
+#include "commands/duplicates.h"
 #include "commands/layout.h"
 #include "commands/trigger.h"
-#include "executor/spi.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/rls.h"
-#include "utils/ruleutils.h"
 #include "utils/syscache.h"
-#include "utils/typcache.h"
 
 static void
 refuse_validation(const char *key, const char *reason)
@@ -46,126 +39,6 @@ require_fresh_snapshots(const char *key)
 		refuse_validation(key, "The transaction's isolation level must be READ COMMITTED.");
 }
 
-/* GROUP BY knows only the default equality of a type. */
-static void
-require_default_equality(Relation index, int column, Oid type)
-{
-	Oid			input = index->rd_opcintype[column];
-
-	if (get_opfamily_member(index->rd_opfamily[column], input, input, BTEqualStrategyNumber) !=
-		lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr)
-		refuse_validation(RelationGetRelationName(index),
-						  "Its operator class has an equality of its own.");
-}
-
-static char *
-deparse_over(Relation rel, Node *expr)
-{
-	return deparse_expression(expr, deparse_context_for(RelationGetRelationName(rel),
-														RelationGetRelid(rel)),
-							  false, false);
-}
-
-static char *
-index_keys_sql(Relation rel, Relation index)
-{
-	List	   *exprs = RelationGetIndexExpressions(index);
-	List	   *keys = NIL;
-	int			next_expr = 0;
-
-	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
-	{
-		AttrNumber	attnum = index->rd_index->indkey.values[i];
-		Node	   *key = attnum != 0 ? (Node *) column_var(RelationGetDescr(rel), attnum) :
-			list_nth(exprs, next_expr++);
-		char	   *sql = psprintf("(%s)", deparse_over(rel, key));
-
-		require_default_equality(index, i, exprType(key));
-		if (index->rd_indcollation[i] != exprCollation(key))
-			sql = psprintf("%s COLLATE %s", sql,
-						   generate_collation_name(index->rd_indcollation[i]));
-		keys = lappend(keys, sql);
-	}
-	return join_strings(keys, ", ");
-}
-
-static char *
-duplicates_query(Relation rel, Relation index)
-{
-	char	   *keys = index_keys_sql(rel, index);
-	List	   *predicate = RelationGetIndexPredicate(index);
-	char	   *filter = deparse_over(rel, (Node *) make_ands_explicit(predicate));
-
-	if (!index->rd_index->indnullsnotdistinct)
-		filter = psprintf("%s AND pg_catalog.int4eq(pg_catalog.num_nulls(%s), 0)",
-						  filter, keys);
-	return psprintf("SELECT %s FROM ONLY %s WHERE %s GROUP BY %s "
-					"HAVING pg_catalog.int84gt(pg_catalog.count(*), 1) LIMIT 1",
-					keys, qualified_relation_name(RelationGetRelid(rel)), filter, keys);
-}
-
-static void
-report_duplicate(Relation rel, Relation index, bool show_key)
-{
-	List	   *values = NIL;
-
-	for (int i = 1; i <= SPI_tuptable->tupdesc->natts; i++)
-	{
-		char	   *value = SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, i);
-
-		values = lappend(values, value ? value : "null");
-	}
-	ereport(ERROR,
-			errcode(ERRCODE_UNIQUE_VIOLATION),
-			errmsg("could not create unique index \"%s\"", RelationGetRelationName(index)),
-			show_key ?
-			errdetail("Key (%s)=(%s) is duplicated.",
-					  pg_get_indexdef_columns(RelationGetRelid(index), true),
-					  join_strings(values, ", ")) :
-			errdetail("Duplicate keys exist."),
-			errtableconstraint(rel, RelationGetRelationName(index)));
-}
-
-/*
- * The planner takes a query that runs in this state and spells out an operator
- * for that of a foreign key's trigger, and would read only this site's rows.
- */
-static void
-lift_forced_row_security(Relation index, const char *sql)
-{
-	Oid			role;
-	int			security_context;
-
-	if (strstr(sql, " OPERATOR(") != NULL)
-		refuse_validation(RelationGetRelationName(index),
-						  "With forced row security, its operators must be in the search path.");
-	GetUserIdAndSecContext(&role, &security_context);
-	SetUserIdAndSecContext(role, security_context | SECURITY_NOFORCE_RLS);
-}
-
-/* As in an index build, expressions run as the owner, who sees every row. */
-static void
-find_duplicates(Relation rel, Relation index)
-{
-	bool		show_key = check_enable_rls(RelationGetRelid(rel), InvalidOid, true) != RLS_ENABLED;
-	SavedRole	saved = role_assume(rel->rd_rel->relowner);
-	int			nest_level = NewGUCNestLevel();
-	char	   *sql = duplicates_query(rel, index);
-
-	if (rel->rd_rel->relforcerowsecurity)
-		lift_forced_row_security(index, sql);
-
-	SPI_connect();
-	if (SPI_execute(sql, false, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
-	if (SPI_processed > 0)
-		report_duplicate(rel, index, show_key);
-	SPI_finish();
-
-	AtEOXact_GUC(false, nest_level);
-	role_restore(saved);
-}
-
 static void
 validate_unique_index(Oid oid)
 {
@@ -177,7 +50,7 @@ validate_unique_index(Oid oid)
 		!table_unique_key(table, oid)->is_implied)
 	{
 		require_fresh_snapshots(RelationGetRelationName(index));
-		find_duplicates(rel, index);
+		require_no_duplicates(rel, index, "create");
 	}
 	index_close(index, NoLock);
 	table_close(rel, NoLock);

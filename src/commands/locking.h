@@ -11,7 +11,11 @@
 /* Wait for the turn to change the federation; every site must be up. */
 extern void lock_federation(void);
 
+/* Changes that read rows of all sites cannot work from an old snapshot. */
+extern void require_read_committed(const char *action);
+
 /* Lock global tables at one site after another, in the same order everywhere. */
 extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
+extern void lock_relations(List *relids, LOCKMODE mode, bool nowait);
 
 #endif

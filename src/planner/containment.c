@@ -9,9 +9,12 @@
 
 #include "access/table.h"
 #include "catalog/keys.h"
+#include "catalog/pg_proc.h"
 #include "compat.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "planner/containment.h"
+#include "utils/lsyscache.h"
 
 static bool update_is_contained(GlobalTable *table, Bitmapset *columns, List *path);
 static bool delete_is_contained(GlobalTable *table, List *path);
@@ -174,6 +177,29 @@ write_is_contained(const Query *query, GlobalTable *table)
 		return false;
 	return query->commandType == CMD_MERGE ||
 		action_on_table_is_contained(table, query->commandType, query->targetList);
+}
+
+static bool
+is_volatile_user_function(Oid function, void *context)
+{
+	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE;
+}
+
+static bool
+find_volatile_user_function(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, find_volatile_user_function, context, 0);
+	return check_functions_in_node(node, is_volatile_user_function, context) ||
+		expression_tree_walker(node, find_volatile_user_function, context);
+}
+
+bool
+calls_volatile_user_function(Node *expr)
+{
+	return find_volatile_user_function(expr, NULL);
 }
 
 bool

@@ -16,6 +16,9 @@ extern bool write_is_contained(const Query *query, GlobalTable *table);
 
 extern bool insert_is_contained(GlobalTable *table);
 
+/* Could it read the table that is being written, and expect the rows so far? */
+extern bool calls_volatile_user_function(Node *expr);
+
 /* Is the table here alone, taking any row? */
 extern bool table_is_wholly_here(const GlobalTable *table);
 

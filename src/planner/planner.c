@@ -123,6 +123,7 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 	ListCell   *cell;
 
 	planning->mode = PLAN_GLOBALLY;
+	planning->calls_volatile_code = planning->writes != NIL && calls_volatile_user_function((Node *) query);
 	foreach(cell, planning->writes)
 		choose_write_method(planning, lfirst(cell));
 	stmt = run_planner(planning, query, sql, options, params);
@@ -291,7 +292,16 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 static bool
 is_foreign_key_query(const char *sql)
 {
-	return InNoForceRLSOperation() && sql != NULL && strstr(sql, " OPERATOR(") != NULL;
+	static const char *const openings[] = {"SELECT 1 FROM ", "DELETE FROM ", "UPDATE "};
+
+	if (!InNoForceRLSOperation() || sql == NULL || strstr(sql, " OPERATOR(") == NULL)
+		return false;
+	for (int i = 0; i < lengthof(openings); i++)
+	{
+		if (strncmp(sql, openings[i], strlen(openings[i])) == 0)
+			return true;
+	}
+	return false;
 }
 
 static PlannedStmt *

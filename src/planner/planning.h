@@ -23,13 +23,13 @@ typedef struct Planning
 	/* Found by survey_query. */
 	List	   *writes;			/* Queries that change global tables */
 	bool		has_modifying_cte;
-	bool		calls_volatile_code;
 
 	/* Gathered by PLAN_AND_OBSERVE. */
 	List	   *restrictions;
 	List	   *values;
 
 	/* Gathered by PLAN_GLOBALLY. */
+	bool		calls_volatile_code;
 	List	   *general_targets;	/* relids that ddb, not PostgreSQL, writes */
 	List	   *write_plans;
 	bool		scan_locks_rows;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "catalog/placement.h"
 #include "catalog/session.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
@@ -13,6 +14,7 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/planner.h"
 #include "planner/planning.h"
 #include "planner/restriction.h"
 #include "planner/shipping.h"
@@ -41,15 +43,17 @@ typedef struct ScanDraft
 	const char *locking_clause;
 } ScanDraft;
 
-static char *
+char *
 home_expression(const GlobalTable *table)
 {
 	StringInfoData sql;
 
-	if (table->nhomes == 1)
-		return "0";
+	if (table->nhomes == 1 || table->placement_columns == NULL)
+		return psprintf("%d", table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0));
 	initStringInfo(&sql);
 	appendStringInfo(&sql, "ddb.row_home(%s", quote_literal_cstr(qualified_relation_name(table->relid)));
+	if (table->follows_parent)
+		return psprintf("%s, ctid)", sql.data);
 	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
 		appendStringInfo(&sql, ", %s", quote_identifier(get_attname(table->relid, attnum, false)));
 	appendStringInfoChar(&sql, ')');

@@ -4,14 +4,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "catalog/store.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "planner/planning.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 
 /* PostgreSQL's setval would put a site's sequence out of step with the others. */
 static void
@@ -53,14 +51,7 @@ survey_node(Node *node, void *context)
 		return query_tree_walker((Query *) node, survey_node, context, QTW_IGNORE_JOINALIASES);
 	}
 	if (IsA(node, FuncExpr))
-	{
-		Oid			function = ((FuncExpr *) node)->funcid;
-
-		if (function >= FirstNormalObjectId && planning->writes != NIL &&
-			func_volatile(function) == PROVOLATILE_VOLATILE)
-			planning->calls_volatile_code = true;
 		redirect_setval((FuncExpr *) node);
-	}
 	return expression_tree_walker(node, survey_node, context);
 }
 

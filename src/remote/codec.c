@@ -454,6 +454,18 @@ get_string(StringInfo in)
 	return string;
 }
 
+int
+get_number(StringInfo in, int size, int limit)
+{
+	uint32		number = pq_getmsgint(in, size);
+
+	if (number >= (uint32) limit)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("number out of range in a message from another site"));
+	return (int) number;
+}
+
 void
 put_tid(StringInfo out, const ItemPointerData *tid)
 {

@@ -30,6 +30,9 @@ extern bool type_names_objects(Oid type);
 extern void put_string(StringInfo out, const char *string);
 extern const char *get_string(StringInfo in);
 
+/* An integer of "size" bytes, which must be less than "limit". */
+extern int	get_number(StringInfo in, int size, int limit);
+
 extern void put_tid(StringInfo out, const ItemPointerData *tid);
 extern void get_tid(StringInfo in, ItemPointer tid);
 

@@ -34,8 +34,9 @@ static const char *const session_setup =
 " ('client_connection_check_interval', '200'), ('client_min_messages', 'notice'),"
 " ('default_transaction_isolation', 'read committed'),"
 " ('default_transaction_read_only', 'off'), ('row_security', 'on'),"
+" ('log_parameter_max_length', '0'), ('log_parameter_max_length_on_error', '0'),"
 " ('idle_in_transaction_session_timeout', '0'), ('statement_timeout', '0')"
-") setting (name, value)";
+") setting (name, value) WHERE pg_catalog.current_setting('is_superuser')::pg_catalog.bool";
 
 static void
 drop_socket(Connection *connection)

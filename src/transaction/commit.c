@@ -78,7 +78,6 @@ bool
 can_commit_with_statement(const PlannedStmt *stmt, int site)
 {
 	return !IsTransactionBlock() && !IsSubTransaction() &&
-		!TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
 		(participants_writing() & ~SITE_BIT(site)) == 0 &&
 		(MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
 		is_clients_last_statement(stmt);
@@ -161,6 +160,7 @@ finish_prepared(bool commit)
 													   ROLLBACK_PREPARED_TIMEOUT);
 	Command    *replies[MAX_SITES];
 	SiteSet		prepared = 0;
+	bool		all_confirmed = true;
 
 	foreach_site(site, joined_sites)
 	{
@@ -176,6 +176,7 @@ finish_prepared(bool commit)
 	{
 		if (command_wait(replies[site], deadline) && command_succeeded(replies[site]))
 			continue;
+		all_confirmed = false;
 		connection_abandon(participants[site].connection);
 		recovery_wake();
 		if (commit)
@@ -185,6 +186,8 @@ finish_prepared(bool commit)
 						   replies[site]->site),
 					errdetail("That site will show the changes when it next hears from this one."));
 	}
+	if (commit && prepared != 0 && all_confirmed)
+		decision_confirmed(&commit_id);
 }
 
 static void

@@ -14,9 +14,9 @@ extern Node *commit_enter_utility(Node *statement, bool is_top_level);
 extern void commit_leave_utility(Node *outer);
 
 /*
- * Is "stmt", which is running, the last thing that its transaction does, with
- * nothing to commit but its work at "site"?  That site can then commit in the
- * same round trip.
+ * Is "stmt", which is running, the last thing that its transaction does, and
+ * "site" the only other site to write?  If nothing was written here either, that
+ * site can commit in the same round trip.
  */
 extern bool can_commit_with_statement(const PlannedStmt *stmt, int site);
 

@@ -32,7 +32,7 @@ Statement *
 statement_begin(MemoryContext context, Snapshot snapshot)
 {
 	static uint32 last_id = 0;
-	Statement  *statement = MemoryContextAlloc(context, sizeof(Statement));
+	Statement  *statement = MemoryContextAllocZero(context, sizeof(Statement));
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
 	running_statements = lappend(running_statements, statement);
@@ -67,6 +67,7 @@ request_new(int site, RequestKind kind, Involvement involvement)
 	Request    *request = palloc0(sizeof(Request));
 
 	request->site = site;
+	request->is_local = site == local_site();
 	request->kind = kind;
 	request->involvement = involvement;
 	request->role = GetUserId();
@@ -78,7 +79,7 @@ request_new(int site, RequestKind kind, Involvement involvement)
 void
 put_relation(Request *request, Oid relid)
 {
-	if (request->site == local_site())
+	if (request->is_local)
 		pq_sendint32(&request->body, relid);
 	else
 	{
@@ -153,7 +154,7 @@ request_send(Request *request)
 	Participant *participant;
 	StringInfoData message;
 
-	if (request->site == local_site())
+	if (request->is_local)
 	{
 		serve_local(request);
 		return;

@@ -25,8 +25,11 @@ typedef enum RequestKind
 	REQUEST_YIELD,
 	REQUEST_RESERVE,
 	REQUEST_STORE_SITES,
+	REQUEST_CHECK_SETTLED,
 	REQUEST_STORE_LAYOUTS,
 	REQUEST_FIND_MOVES,
+	REQUEST_VERIFY,
+	REQUEST_HOLD_SEQUENCE,
 	REQUEST_DEAL_SEQUENCE,
 	REQUEST_ADVANCE_SEQUENCE,
 	REQUEST_KINDS
@@ -37,6 +40,7 @@ typedef struct Statement
 {
 	uint32		id;
 	Snapshot	snapshot;
+	uint32		last_cursor;
 	MemoryContextCallback cleanup;
 } Statement;
 
@@ -44,6 +48,7 @@ typedef struct Statement
 typedef struct Request
 {
 	int			site;
+	bool		is_local;
 	RequestKind kind;
 	Involvement involvement;
 	Statement  *statement;		/* whose snapshot to read with, or NULL */

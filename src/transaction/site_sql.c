@@ -8,6 +8,7 @@
 #include "catalog/session.h"
 #include "executor/spi.h"
 #include "libpq/pqformat.h"
+#include "miscadmin.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/snapmgr.h"
@@ -125,6 +126,7 @@ handle_sql(Call *call)
 	int			flags = pq_getmsgbyte(call->body);
 	const char *sql = get_string(call->body);
 	int			nest_level;
+	SavedRole	saved;
 
 	if (call->role_is_missing && (flags & SQL_WRITES))
 		ereport(ERROR,
@@ -138,7 +140,11 @@ handle_sql(Call *call)
 	if (!call->is_local)
 		(void) set_config_option("client_min_messages", "error", PGC_USERSET, PGC_S_SESSION,
 								 GUC_ACTION_SAVE, true, 0, false);
+	GetUserIdAndSecContext(&saved.role, &saved.security_context);
+	if (flags & SQL_AS_OWNER)
+		SetUserIdAndSecContext(saved.role, saved.security_context | SECURITY_NOFORCE_RLS);
 	execute(sql, call->reply);
+	role_restore(saved);
 	AtEOXact_GUC(true, nest_level);
 }
 

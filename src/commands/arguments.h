@@ -1,0 +1,23 @@
+/*
+ * arguments.h
+ *		Reading the arguments of SQL functions.
+ *
+ * The functions are not STRICT, since doing nothing for a null would hide a
+ * mistake.
+ */
+#ifndef DDB_ARGUMENTS_H
+#define DDB_ARGUMENTS_H
+
+#include "fmgr.h"
+#include "nodes/pg_list.h"
+
+extern void require_not_null(bool isnull, const char *name);
+extern Datum required_argument(FunctionCallInfo fcinfo, int number, const char *name);
+extern Oid	relation_argument(FunctionCallInfo fcinfo, int number, const char *name);
+
+/* Pointers to its elements, of which there is at least one, and none null. */
+extern List *array_argument(Datum array, const char *name);
+
+extern void require_ownership(Oid relid);
+
+#endif

@@ -1,0 +1,264 @@
+/*
+ * copy_table.c
+ *		COPY to and from global tables.
+ *
+ * PostgreSQL reads and writes the file.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "commands/copy.h"
+#include "commands/copy_table.h"
+#include "commands/copyfrom_internal.h"
+#include "commands/progress.h"
+#include "compat.h"
+#include "executor/writer.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/clauses.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "planner/containment.h"
+#include "utils/backend_progress.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+
+typedef struct Load
+{
+	Relation	rel;
+	CopyFromState input;
+	EState	   *estate;
+	ResultRelInfo *info;
+	ExprState  *filter;
+	TupleTableSlot *row;
+	Writer	   *writer;
+	int64		nskipped;
+} Load;
+
+Oid
+copy_target(const CopyStmt *stmt)
+{
+	Oid			relid;
+
+	if (stmt->relation == NULL || federation_get() == NULL)
+		return InvalidOid;
+	relid = RangeVarGetRelid(stmt->relation, stmt->is_from ? RowExclusiveLock : AccessShareLock, true);
+	if (!table_is_global(relid))
+		return InvalidOid;
+	if (stmt->is_from && table_is_wholly_here(table_get(relid)) && insert_is_contained(table_get(relid)))
+		return InvalidOid;
+	return relid;
+}
+
+CopyStmt *
+copy_as_query(const CopyStmt *stmt, Oid relid)
+{
+	Relation	rel = table_open(relid, NoLock);
+	CopyStmt   *copy = copyObject(unconstify(CopyStmt *, stmt));
+	SelectStmt *select = makeNode(SelectStmt);
+	ListCell   *cell;
+
+	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, stmt->attlist))
+	{
+		ResTarget  *target = makeNode(ResTarget);
+		ColumnRef  *column = makeNode(ColumnRef);
+
+		column->fields = list_make1(makeString(get_attname(relid, (AttrNumber) lfirst_int(cell), false)));
+		column->location = target->location = -1;
+		target->val = (Node *) column;
+		select->targetList = lappend(select->targetList, target);
+	}
+	select->fromClause = list_make1(makeRangeVar(get_namespace_name(RelationGetNamespace(rel)),
+												 get_rel_name(relid), -1));
+	table_close(rel, NoLock);
+
+	copy->query = (Node *) select;
+	copy->relation = NULL;
+	copy->attlist = NIL;
+	return copy;
+}
+
+static void
+check_may_load(ParseState *pstate, const CopyStmt *stmt, Relation rel, ParseNamespaceItem *item)
+{
+	Oid			file_role = stmt->is_program ? ROLE_PG_EXECUTE_SERVER_PROGRAM : ROLE_PG_READ_SERVER_FILES;
+	RelationRights *rights = rights_of_item(item);
+	ListCell   *cell;
+
+	if (stmt->filename != NULL && !has_privs_of_role(GetUserId(), file_role))
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to COPY from a %s", stmt->is_program ? "program" : "file"),
+				errdetail("That takes the privileges of role \"%s\".", GetUserNameFromId(file_role, false)),
+				errhint("Anyone can COPY from stdin, as psql's \\copy does."));
+
+	rights->requiredPerms = ACL_INSERT;
+	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, stmt->attlist))
+		rights->insertedCols = bms_add_member(rights->insertedCols,
+											  lfirst_int(cell) - FirstLowInvalidHeapAttributeNumber);
+	(void) check_parsed_rights(pstate);
+
+	if (check_enable_rls(RelationGetRelid(rel), InvalidOid, false) == RLS_ENABLED)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("COPY FROM not supported with row-level security"),
+				errhint("Use INSERT statements instead."));
+	PreventCommandIfReadOnly("COPY FROM");
+	PreventCommandIfParallelMode("COPY FROM");
+}
+
+static Expr *
+read_filter(ParseState *pstate, const CopyStmt *stmt, Relation rel, ParseNamespaceItem *item)
+{
+	TupleDesc	desc = RelationGetDescr(rel);
+	Bitmapset  *columns;
+	Node	   *filter;
+
+	if (stmt->whereClause == NULL)
+		return NULL;
+	addNSItemToQuery(pstate, item, false, true, true);
+	filter = coerce_to_boolean(pstate, transformExpr(pstate, stmt->whereClause, EXPR_KIND_COPY_WHERE), "WHERE");
+	assign_expr_collations(pstate, filter);
+
+	columns = add_expr_columns(NULL, filter, desc->natts);
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+	{
+		if (TupleDescAttr(desc, attnum - 1)->attgenerated)
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+					errmsg("generated columns are not supported in COPY FROM WHERE conditions"));
+	}
+	return (Expr *) filter;
+}
+
+static Bitmapset *
+generated_columns(Relation rel, List *given)
+{
+	Bitmapset  *columns = NULL;
+
+	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	{
+		if (!list_member_int(given, attnum) && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped &&
+			expr_generates_key(build_column_default(rel, attnum), rel, attnum))
+			columns = bms_add_member(columns, attnum);
+	}
+	return columns;
+}
+
+/* Under ON_ERROR, NextCopyFrom counts the rows that it could not read. */
+static bool
+skips_bad_row(Load *load)
+{
+	int64		limit = copy_reject_limit(load->input);
+
+	if (copy_error_count(load->input) == load->nskipped)
+		return false;
+	copy_clear_error(load->input);
+	if (++load->nskipped > limit && limit > 0)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("skipped more than REJECT_LIMIT (%lld) rows due to data type incompatibility",
+					   (long long) limit));
+	return true;
+}
+
+/* False at the end of the input.  An error here is about this very line. */
+static bool
+read_row(Load *load, bool *is_wanted)
+{
+	ErrorContextCallback context = {error_context_stack, CopyFromErrorCallback, load->input};
+	ExprContext *econtext = GetPerTupleExprContext(load->estate);
+	TupleTableSlot *row = ExecClearTuple(load->row);
+	bool		found;
+
+	ResetExprContext(econtext);
+	error_context_stack = &context;
+	found = NextCopyFrom(load->input, econtext, row->tts_values, row->tts_isnull);
+	*is_wanted = found && !skips_bad_row(load);
+	if (*is_wanted)
+	{
+		econtext->ecxt_scantuple = ExecStoreVirtualTuple(row);
+		*is_wanted = ExecQual(load->filter, econtext);
+	}
+	if (*is_wanted)
+		complete_row(load->info, load->estate, row, CMD_INSERT);
+	error_context_stack = context.previous;
+	return found;
+}
+
+static uint64
+load_rows(Load *load, bool is_watched)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(load->estate));
+	int64		count = 0;
+	bool		is_wanted;
+
+	while (read_row(load, &is_wanted))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!is_wanted)
+			continue;
+		writer_insert(load->writer, load->row);
+		if (is_watched)
+			writer_flush(load->writer);
+		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, ++count);
+	}
+	MemoryContextSwitchTo(caller);
+	if (load->nskipped > 0 && !copy_is_silent(load->input))
+		ereport(NOTICE,
+				errmsg_plural("%lld row was skipped due to data type incompatibility",
+							  "%lld rows were skipped due to data type incompatibility",
+							  load->nskipped, (long long) load->nskipped));
+	return count;
+}
+
+/* A user's volatile function in a default or the filter may look at the table. */
+static bool
+is_watched(Relation rel, List *given, Expr *filter)
+{
+	bool		watched = calls_volatile_user_function((Node *) filter);
+
+	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	{
+		if (!list_member_int(given, attnum) && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
+			watched |= calls_volatile_user_function(build_column_default(rel, attnum));
+	}
+	return watched;
+}
+
+uint64
+copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
+{
+	Load		load = {.rel = table_open(relid, NoLock)};
+	ParseNamespaceItem *item = addRangeTableEntryForRelation(pstate, load.rel, RowExclusiveLock, NULL, false, false);
+	Expr	   *filter = read_filter(pstate, stmt, load.rel, item);
+	WriteSet   *writes = write_set_create(GetCurrentCommandId(true));
+	uint64		count;
+
+	check_may_load(pstate, stmt, load.rel, item);
+	load.input = BeginCopyFrom(pstate, load.rel, NULL, stmt->filename, stmt->is_program, NULL,
+							   stmt->attlist, stmt->options);
+	load.estate = CreateExecutorState();
+	init_range_table(load.estate, pstate);
+	load.info = makeNode(ResultRelInfo);
+	InitResultRelInfo(load.info, load.rel, 1, NULL, 0);
+	load.filter = filter ? ExecPrepareQual(list_make1(filter), load.estate) : NULL;
+	load.row = MakeSingleTupleTableSlot(RelationGetDescr(load.rel), &TTSOpsVirtual);
+	load.writer = writer_begin(writes, load.rel, writes->command_id,
+							   generated_columns(load.rel, load.input->attnumlist));
+	writes->writers = list_make1(load.writer);
+
+	count = load_rows(&load, is_watched(load.rel, load.input->attnumlist, filter));
+	write_set_finish(writes);
+
+	EndCopyFrom(load.input);
+	ExecDropSingleTupleTableSlot(load.row);
+	FreeExecutorState(load.estate);
+	table_close(load.rel, NoLock);
+	return count;
+}

@@ -1,0 +1,371 @@
+/*
+ * distribute.c
+ *		The SQL functions that state a table's layout.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_type.h"
+#include "catalog/placement.h"
+#include "commands/arguments.h"
+#include "commands/layout.h"
+#include "compat.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+/* The fields of type ddb.fragment. */
+typedef enum FragmentField
+{
+	FIELD_NAME = 1,
+	FIELD_SITES,
+	FIELD_PREDICATE,
+	FIELD_COLUMNS,
+	FIELD_REPLICATION
+} FragmentField;
+
+PG_FUNCTION_INFO_V1(ddb_distribute);
+PG_FUNCTION_INFO_V1(ddb_distribute_by_hash);
+PG_FUNCTION_INFO_V1(ddb_distribute_by_parent);
+PG_FUNCTION_INFO_V1(ddb_replicate);
+PG_FUNCTION_INFO_V1(ddb_undistribute);
+
+static void
+check_replication(const char *mode)
+{
+	static const char *const planned[] = {"majority", "async", "snapshot", "merge"};
+
+	for (int i = 0; i < lengthof(planned); i++)
+	{
+		if (strcmp(mode, planned[i]) == 0)
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("replication \"%s\" is not supported", mode),
+					errhint("Use \"sync\"."));
+	}
+	if (strcmp(mode, "sync") != 0)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("unknown replication \"%s\"", mode),
+				errhint("Use \"sync\"."));
+}
+
+static List *
+read_sites(Datum array)
+{
+	List	   *sites = NIL;
+	ListCell   *cell;
+
+	foreach(cell, array_argument(array, "sites"))
+	{
+		int			site = site_lookup(text_to_cstring(lfirst(cell)), false);
+
+		if (list_member_int(sites, site))
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("site \"%s\" is listed twice", site_name(site)));
+		sites = lappend_int(sites, site);
+	}
+	return sites;
+}
+
+static Datum
+required_field(HeapTupleHeader value, FragmentField field, const char *name)
+{
+	bool		isnull;
+	Datum		datum = GetAttributeByNum(value, field, &isnull);
+
+	require_not_null(isnull, name);
+	return datum;
+}
+
+static Fragment *
+read_fragment(HeapTupleHeader value)
+{
+	Fragment   *fragment = palloc0(sizeof(Fragment));
+	bool		isnull;
+	Datum		predicate = GetAttributeByNum(value, FIELD_PREDICATE, &isnull);
+
+	fragment->predicate = isnull ? NULL : TextDatumGetCString(predicate);
+	fragment->name = TextDatumGetCString(required_field(value, FIELD_NAME, "name"));
+	fragment->sites = read_sites(required_field(value, FIELD_SITES, "sites"));
+	check_replication(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
+
+	(void) GetAttributeByNum(value, FIELD_COLUMNS, &isnull);
+	if (!isnull)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("fragment \"%s\" names columns, but vertical fragments are not supported",
+					   fragment->name));
+	return fragment;
+}
+
+static int
+compare_fragment_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((Fragment *) lfirst(a))->name, ((Fragment *) lfirst(b))->name);
+}
+
+static void
+check_fragments_differ(List *fragments)
+{
+	Fragment   *previous = NULL;
+	Fragment   *rest = NULL;
+	ListCell   *cell;
+
+	fragments = list_copy(fragments);
+	list_sort(fragments, compare_fragment_names);
+	foreach(cell, fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+
+		if (previous != NULL && strcmp(previous->name, fragment->name) == 0)
+			ereport(ERROR,
+					errcode(ERRCODE_DUPLICATE_OBJECT),
+					errmsg("two fragments are named \"%s\"", fragment->name));
+		if (rest != NULL && fragment->predicate == NULL)
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+					errmsg("fragments \"%s\" and \"%s\" overlap, as neither has a predicate",
+						   rest->name, fragment->name),
+					errhint("To store rows at several sites, list them all in one fragment."));
+		previous = fragment;
+		rest = fragment->predicate == NULL ? fragment : rest;
+	}
+}
+
+static void
+check_no_overlap(Relation rel, const LayoutChange *change)
+{
+	PredicateSet *set = predicates_analyze(RelationGetDescr(rel), change->predicates);
+	int			first;
+	int			second;
+	char	   *example;
+
+	if (predicate_set_find_overlap(set, &first, &second, &example))
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("fragments \"%s\" and \"%s\" overlap",
+					   ((Fragment *) list_nth(change->layout.fragments, first))->name,
+					   ((Fragment *) list_nth(change->layout.fragments, second))->name),
+				errdetail("A row with %s fits both.", example));
+}
+
+static void
+distribute_by_predicates(Oid relid, List *tied, LayoutMethod method, List *fragments)
+{
+	LayoutChange *change = make_layout_change(relid, method, fragments);
+	Relation	rel = table_open(relid, NoLock);
+	ListCell   *cell;
+
+	foreach(cell, fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+		Node	   *predicate = fragment->predicate ? predicate_parse(rel, fragment->predicate) : NULL;
+
+		change->predicates = lappend(change->predicates, predicate);
+		if (predicate != NULL)
+			fragment->predicate = predicate_deparse(rel, predicate);
+	}
+	if (method == LAYOUT_PREDICATE)
+		check_no_overlap(rel, change);
+	table_close(rel, NoLock);
+	layout_change(change, tied);
+}
+
+Datum
+ddb_distribute(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	List	   *values = array_argument(required_argument(fcinfo, 1, "fragments"), "fragments");
+	List	   *fragments = NIL;
+	List	   *tied;
+	ListCell   *cell;
+
+	if (list_length(values) > MAX_FRAGMENTS)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("a table can have at most %d fragments", MAX_FRAGMENTS));
+
+	tied = layout_lock(relid);
+	foreach(cell, values)
+		fragments = lappend(fragments, read_fragment(DatumGetHeapTupleHeader(PointerGetDatum(lfirst(cell)))));
+	check_fragments_differ(fragments);
+	distribute_by_predicates(relid, tied, LAYOUT_PREDICATE, fragments);
+	PG_RETURN_VOID();
+}
+
+static int
+compare_site_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(site_name(lfirst_int(a)), site_name(lfirst_int(b)));
+}
+
+static List *
+all_sites(void)
+{
+	List	   *sites = NIL;
+
+	foreach_site(site, federation_require()->sites)
+		sites = lappend_int(sites, site);
+	return sites;
+}
+
+static void
+check_hash_key(Oid relid, const char *key)
+{
+	AttrNumber	attnum = get_attnum(relid, key);
+
+	if (attnum <= 0)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" of relation \"%s\" does not exist", key, get_rel_name(relid)));
+	(void) hashable_type(get_atttype(relid, attnum));
+}
+
+Datum
+ddb_distribute_by_hash(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	char	   *key = TextDatumGetCString(required_argument(fcinfo, 1, "key"));
+	int			copies = DatumGetInt32(required_argument(fcinfo, 3, "copies"));
+	List	   *tied = layout_lock(relid);
+	List	   *sites = PG_ARGISNULL(2) ? all_sites() : read_sites(PG_GETARG_DATUM(2));
+	int			nsites = list_length(sites);
+	List	   *fragments = NIL;
+
+	check_hash_key(relid, key);
+	if (copies < 1 || copies > nsites)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("copies must be between 1 and the number of sites, %d", nsites));
+
+	/* The same sites give the same layout, in whatever order they are listed. */
+	list_sort(sites, compare_site_names);
+	for (int bucket = 0; bucket < nsites; bucket++)
+	{
+		Fragment   *fragment = palloc0(sizeof(Fragment));
+
+		fragment->name = psprintf("hash_%d", bucket);
+		fragment->predicate = psprintf("ddb.hash_bucket(%s, %d) OPERATOR(pg_catalog.=) %d",
+									   quote_identifier(key), nsites, bucket);
+		for (int copy = 0; copy < copies; copy++)
+			fragment->sites = lappend_int(fragment->sites, list_nth_int(sites, (bucket + copy) % nsites));
+		fragments = lappend(fragments, fragment);
+	}
+	distribute_by_predicates(relid, tied, LAYOUT_HASH, fragments);
+	PG_RETURN_VOID();
+}
+
+static ForeignKey *
+key_to_parent(Oid relid, Oid parent, const char *name)
+{
+	List	   *keys = NIL;
+	ListCell   *cell;
+
+	foreach(cell, foreign_keys_of(relid))
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (key->child.relid == relid && key->parent.relid == parent &&
+			(name == NULL || strcmp(key->name, name) == 0))
+			keys = lappend(keys, key);
+	}
+	if (keys == NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table \"%s\" has no foreign key%s that references \"%s\"", get_rel_name(relid),
+					   name ? psprintf(" \"%s\"", name) : "", get_rel_name(parent)));
+	if (list_length(keys) > 1)
+		ereport(ERROR,
+				errcode(ERRCODE_AMBIGUOUS_PARAMETER),
+				errmsg("table \"%s\" has several foreign keys that reference \"%s\"",
+					   get_rel_name(relid), get_rel_name(parent)),
+				errhint("Name one with foreign_key => '%s'.", ((ForeignKey *) linitial(keys))->name));
+	return linitial(keys);
+}
+
+Datum
+ddb_distribute_by_parent(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	Oid			parent = relation_argument(fcinfo, 1, "parent");
+	List	   *tied = layout_lock(relid);
+	ForeignKey *key = key_to_parent(relid, parent, PG_ARGISNULL(2) ? NULL : NameStr(*PG_GETARG_NAME(2)));
+	LayoutChange *change = make_layout_change(relid, LAYOUT_DERIVED, NIL);
+
+	if (!key->is_validated)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("foreign key \"%s\" is not validated, so a row may have no parent", key->name),
+				errhint("Use ALTER TABLE ... VALIDATE CONSTRAINT first."));
+	change->layout.parent_key = key->name;
+	layout_change(change, tied);
+	PG_RETURN_VOID();
+}
+
+Datum
+ddb_replicate(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	List	   *tied;
+	List	   *sites;
+
+	check_replication(TextDatumGetCString(required_argument(fcinfo, 1, "replication")));
+	tied = layout_lock(relid);
+	sites = lcons_int(local_site(), list_delete_int(all_sites(), local_site()));
+	layout_change(make_layout_change(relid, LAYOUT_EVERYWHERE, whole_table_at(sites)), tied);
+	PG_RETURN_VOID();
+}
+
+/* A tied table that has been given a layout of its own, if there is one. */
+static Oid
+table_with_own_layout(List *tied)
+{
+	ListCell   *cell;
+
+	foreach(cell, tied)
+	{
+		LayoutMethod method = table_require(lfirst_oid(cell))->layout.method;
+
+		if (method != LAYOUT_TIED && method != LAYOUT_DERIVED)
+			return lfirst_oid(cell);
+	}
+	return InvalidOid;
+}
+
+static void
+gather_here(Oid relid, List *tied)
+{
+	layout_change(make_layout_change(relid, LAYOUT_TIED, whole_table_at(list_make1_int(local_site()))), tied);
+}
+
+Datum
+ddb_undistribute(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	List	   *tied = layout_lock(relid);
+	Oid			anchor;
+	ListCell   *cell;
+
+	(void) table_require(relid);
+	gather_here(relid, tied);
+
+	anchor = table_with_own_layout(tied);
+	if (OidIsValid(anchor))
+	{
+		ereport(NOTICE,
+				errmsg("table \"%s\" is stored whole here, but stays global", get_rel_name(relid)),
+				errdetail("Foreign keys tie it to global table \"%s\".", get_rel_name(anchor)));
+		PG_RETURN_VOID();
+	}
+
+	foreach(cell, tied)
+	{
+		require_ownership(lfirst_oid(cell));
+		if (table_require(lfirst_oid(cell))->sites != SITE_BIT(local_site()))
+			gather_here(lfirst_oid(cell), tied);
+	}
+	layout_withdraw(tied);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,17 @@
+/*
+ * duplicates.h
+ *		Searching all sites for rows that share a unique key.
+ */
+#ifndef DDB_DUPLICATES_H
+#define DDB_DUPLICATES_H
+
+#include "nodes/pg_list.h"
+#include "utils/relcache.h"
+
+/* Each as "(a)=(1)"; a limit of 0 means all. */
+extern List *duplicate_keys(Relation rel, Relation index, long limit);
+
+/* Raise 23505, saying that "action" could not be done to the index. */
+extern void require_no_duplicates(Relation rel, Relation index, const char *action);
+
+#endif

@@ -1,0 +1,121 @@
+/*
+ * guard.c
+ *		Refusing global tables on a server that was started without ddb.
+ *
+ * Their heaps would pass for the whole table.  So a site's database names the
+ * library in its session_preload_libraries.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "catalog/sequence.h"
+#include "catalog/table.h"
+#include "commands/dbcommands.h"
+#include "commands/guard.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/varlena.h"
+
+#define LIBRARY "ddb"
+#define SETTING "session_preload_libraries"
+
+static ExecutorCheckPerms_hook_type next_check_perms;
+static object_access_hook_type next_object_access;
+
+static List *
+add_library(List *libraries, const char *name)
+{
+	A_Const    *value = makeNode(A_Const);
+
+	value->val.sval.type = T_String;
+	value->val.sval.sval = pstrdup(name);
+	value->location = -1;
+	return lappend(libraries, value);
+}
+
+void
+guard_database(bool is_site)
+{
+	AlterDatabaseSetStmt *stmt = makeNode(AlterDatabaseSetStmt);
+	VariableSetStmt *setting = makeNode(VariableSetStmt);
+	List	   *names = NIL;
+	ListCell   *cell;
+
+	/* The database's setting replaces the server's, so that is kept in it. */
+	(void) SplitDirectoriesString(pstrdup(GetConfigOption(SETTING, false, false)), ',', &names);
+	foreach(cell, names)
+	{
+		if (strcmp(lfirst(cell), LIBRARY) != 0)
+			setting->args = add_library(setting->args, lfirst(cell));
+	}
+	if (is_site)
+		setting->args = add_library(setting->args, LIBRARY);
+
+	setting->kind = setting->args ? VAR_SET_VALUE : VAR_RESET;
+	setting->name = SETTING;
+	stmt->dbname = get_database_name(MyDatabaseId);
+	stmt->setstmt = setting;
+	(void) AlterDatabaseSet(stmt);
+	CommandCounterIncrement();
+}
+
+static void
+refuse_if_global(Oid relid)
+{
+	if (table_is_global(relid) || (relid >= FirstNormalObjectId && sequence_get(relid, NULL)))
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot use global table \"%s\": site \"%s\" was started without ddb",
+					   get_rel_name(relid), site_name(local_site())),
+				errhint("Add ddb to shared_preload_libraries, and restart the server."));
+}
+
+static bool
+on_check_perms(CHECK_PERMS_PARAMETERS)
+{
+	ListCell   *cell;
+
+	foreach(cell, rtable)
+	{
+		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
+			refuse_if_global(lfirst_node(RangeTblEntry, cell)->relid);
+	}
+	return next_check_perms == NULL || next_check_perms(CHECK_PERMS_ARGUMENTS);
+}
+
+/* A schema change holds at least a ShareLock on each table that it changes. */
+static void
+on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, void *arg)
+{
+	ListCell   *cell;
+
+	if (next_object_access != NULL)
+		next_object_access(access, classid, objid, subid, arg);
+	if (access == OAT_NAMESPACE_SEARCH || access == OAT_FUNCTION_EXECUTE)
+		return;
+
+	if (classid == RelationRelationId)
+		refuse_if_global(objid);
+	foreach(cell, global_table_oids())
+	{
+		Relation	rel = RelationIdGetRelation(lfirst_oid(cell));
+		bool		is_changing = rel != NULL && CheckRelationLockedByMe(rel, ShareLock, true);
+
+		if (rel != NULL)
+			RelationClose(rel);
+		if (is_changing)
+			refuse_if_global(lfirst_oid(cell));
+	}
+}
+
+void
+guard_init(void)
+{
+	next_check_perms = ExecutorCheckPerms_hook;
+	ExecutorCheckPerms_hook = on_check_perms;
+	next_object_access = object_access_hook;
+	object_access_hook = on_object_access;
+}

@@ -1,0 +1,477 @@
+/*
+ * layout.c
+ *		Giving tables new layouts, at every site.
+ *
+ * With the tables locked everywhere, each site stores the new layouts and keeps
+ * the old ones in mind.  Rows are then moved, parents before their children.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/keys.h"
+#include "catalog/session.h"
+#include "commands/arguments.h"
+#include "commands/definition.h"
+#include "commands/duplicates.h"
+#include "commands/layout.h"
+#include "commands/locking.h"
+#include "commands/movement.h"
+#include "commands/sequences.h"
+#include "commands/tablecmds.h"
+#include "compat.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "transaction/fault.h"
+#include "transaction/serve.h"
+#include "transaction/site_sql.h"
+#include "utils/lsyscache.h"
+
+LayoutChange *
+make_layout_change(Oid relid, LayoutMethod method, List *fragments)
+{
+	LayoutChange *change = palloc0(sizeof(LayoutChange));
+
+	change->relid = relid;
+	change->layout.method = method;
+	change->layout.fragments = fragments;
+	change->moves_rows = true;
+	return change;
+}
+
+/* A change that keeps the layout, for now. */
+static LayoutChange *
+current_layout(Oid relid)
+{
+	LayoutChange *change = palloc0(sizeof(LayoutChange));
+	TransactionId xmin;
+
+	change->relid = relid;
+	if (!layout_read(relid, &change->layout, &xmin))
+		elog(ERROR, "table %u has no layout", relid);
+	return change;
+}
+
+List *
+whole_table_at(List *sites)
+{
+	Fragment   *fragment = palloc0(sizeof(Fragment));
+
+	fragment->name = "whole";
+	fragment->sites = sites;
+	return list_make1(fragment);
+}
+
+static void
+put_layout(StringInfo out, const Layout *layout)
+{
+	ListCell   *cell;
+	ListCell   *site;
+
+	pq_sendbyte(out, layout->method);
+	put_string(out, layout->parent_key);
+	pq_sendint16(out, list_length(layout->fragments));
+	foreach(cell, layout->fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+
+		put_string(out, fragment->name);
+		put_string(out, fragment->predicate);
+		pq_sendbyte(out, list_length(fragment->sites));
+		foreach(site, fragment->sites)
+			pq_sendbyte(out, lfirst_int(site));
+	}
+}
+
+static void
+get_layout(StringInfo in, Layout *layout)
+{
+	layout->method = (LayoutMethod) pq_getmsgbyte(in);
+	layout->parent_key = unconstify(char *, get_string(in));
+	layout->fragments = NIL;
+	for (int left = get_number(in, sizeof(int16), MAX_FRAGMENTS + 1); left > 0; left--)
+	{
+		Fragment   *fragment = palloc0(sizeof(Fragment));
+
+		fragment->name = unconstify(char *, get_string(in));
+		fragment->predicate = unconstify(char *, get_string(in));
+		for (int nsites = get_number(in, 1, MAX_SITES + 1); nsites > 0; nsites--)
+			fragment->sites = lappend_int(fragment->sites, get_number(in, 1, MAX_SITES));
+		layout->fragments = lappend(layout->fragments, fragment);
+	}
+}
+
+static void
+handle_store_layouts(Call *call)
+{
+	bool		erases = pq_getmsgbyte(call->body);
+	List	   *changes = NIL;
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	while (buffer_has_more(call->body))
+	{
+		LayoutChange *change = palloc(sizeof(LayoutChange));
+
+		change->relid = get_relation(call, AccessExclusiveLock);
+		get_layout(call->body, &change->layout);
+		changes = lappend(changes, change);
+		relids = lappend_oid(relids, change->relid);
+	}
+
+	remember_old_layouts(relids);
+	foreach(cell, changes)
+	{
+		LayoutChange *change = lfirst(cell);
+
+		if (erases)
+			layout_erase(change->relid);
+		else
+			layout_store(change->relid, &change->layout);
+	}
+}
+
+void
+layout_init(void)
+{
+	serve_register(REQUEST_STORE_LAYOUTS, handle_store_layouts);
+}
+
+static void
+store_layouts(List *changes, SiteSet sites, bool erase)
+{
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, sites)
+	{
+		Request    *request = request_new(site, REQUEST_STORE_LAYOUTS, INVOLVE_WRITE);
+
+		request->role = AS_SUPERUSER;
+		pq_sendbyte(&request->body, erase);
+		foreach(cell, changes)
+		{
+			put_relation(request, ((LayoutChange *) lfirst(cell))->relid);
+			put_layout(&request->body, &((LayoutChange *) lfirst(cell))->layout);
+		}
+		requests = lappend(requests, request);
+	}
+	requests_send(requests);
+	requests_finish(requests);
+}
+
+static List *
+global_among(List *relids, bool are_global)
+{
+	List	   *chosen = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		if (table_is_global(lfirst_oid(cell)) == are_global)
+			chosen = lappend_oid(chosen, lfirst_oid(cell));
+	}
+	return chosen;
+}
+
+/*
+ * Whether a write can stay at one site depends on every table that its cascades
+ * could reach, so all that keys tie together change together.
+ */
+List *
+layout_lock(Oid relid)
+{
+	List	   *tied = list_make1_oid(relid);
+	List	   *locked = NIL;
+	ListCell   *cell;
+
+	require_ownership(relid);
+	require_read_committed("change a layout");
+	if (!table_is_global(relid))
+		definition_check_supported(relid);
+	lock_federation();
+
+	while (tied = foreign_key_closure(tied), list_length(tied) > list_length(locked))
+	{
+		foreach(cell, global_among(tied, false))
+		{
+			require_ownership(lfirst_oid(cell));
+			LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
+			definition_check_supported(lfirst_oid(cell));
+		}
+		lock_tables_everywhere(global_among(tied, true), AccessExclusiveLock);
+		locked = tied;
+	}
+	return tied;
+}
+
+static SiteSet
+sites_with_rows(Oid relid, SiteSet sites)
+{
+	char	   *sql = psprintf("SELECT FROM %s LIMIT 1", qualified_relation_name(relid));
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, sites)
+		requests = lappend(requests, site_sql_send(site, relation_owner(relid), SQL_AS_OWNER, sql));
+	foreach(cell, requests)
+	{
+		if (site_sql_rows(lfirst(cell)) == NIL)
+			sites &= ~SITE_BIT(((Request *) lfirst(cell))->site);
+	}
+	return sites;
+}
+
+static LayoutChange *
+find_change(List *changes, Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, changes)
+	{
+		if (((LayoutChange *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+/* This site comes first, if it is among them or there are none. */
+static List *
+where_rows_are(SiteSet holders)
+{
+	List	   *sites = NIL;
+
+	foreach_site(site, holders)
+		sites = site == local_site() ? lcons_int(site, sites) : lappend_int(sites, site);
+	return sites ? sites : list_make1_int(local_site());
+}
+
+/* One change for each tied table, which it is created for wherever it is missing. */
+static List *
+changes_for_tied_tables(LayoutChange *wanted, List *tied)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	definition_send_tables(global_among(tied, false), other_sites());
+	foreach(cell, tied)
+	{
+		Oid			relid = lfirst_oid(cell);
+		bool		is_global = table_is_global(relid);
+		SiteSet		adopters = is_global ? 0 : sites_with_rows(relid, federation_require()->sites);
+		LayoutChange *change;
+
+		if (wanted != NULL && wanted->relid == relid)
+			change = wanted;
+		else if (is_global)
+			change = current_layout(relid);
+		else
+			change = make_layout_change(relid, LAYOUT_TIED, whole_table_at(where_rows_are(adopters)));
+		change->was_global = is_global;
+		change->adopters = adopters;
+		changes = lappend(changes, change);
+	}
+	return changes;
+}
+
+static Oid
+parent_under(const LayoutChange *change)
+{
+	if (change->layout.method != LAYOUT_DERIVED)
+		return InvalidOid;
+	return foreign_key_load(get_relation_constraint_oid(change->relid, change->layout.parent_key,
+														false))->parent.relid;
+}
+
+/* A derived table's rows move whenever its parent's may. */
+static List *
+parents_first(List *changes)
+{
+	List	   *sorted = NIL;
+	ListCell   *cell;
+
+	changes = list_copy(changes);
+	foreach(cell, changes)
+		((LayoutChange *) lfirst(cell))->parent = parent_under(lfirst(cell));
+
+	for (int before = -1; before < list_length(sorted);)
+	{
+		before = list_length(sorted);
+		foreach(cell, changes)
+		{
+			LayoutChange *change = lfirst(cell);
+			LayoutChange *parent = find_change(sorted, change->parent);
+
+			if (OidIsValid(change->parent) && parent == NULL)
+				continue;
+			change->moves_rows |= parent != NULL && parent->moves_rows;
+			sorted = lappend(sorted, change);
+			changes = foreach_delete_current(changes, cell);
+		}
+	}
+	if (changes != NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("table \"%s\" would be derived from itself",
+					   get_rel_name(((LayoutChange *) linitial(changes))->relid)),
+				errhint("Give one table of the chain a layout of its own."));
+	return sorted;
+}
+
+/* Rows that came from several places have not yet been compared. */
+static void
+check_merged_keys(const LayoutChange *change)
+{
+	Relation	rel = table_open(change->relid, NoLock);
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table_require(change->relid))->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+		Relation	index;
+
+		if (unique->is_implied && !unique->deferral.is_deferrable)
+			continue;
+		index = index_open(unique->key.index, AccessShareLock);
+		require_no_duplicates(rel, index, "adopt the rows of all sites under");
+		index_close(index, AccessShareLock);
+	}
+	table_close(rel, NoLock);
+}
+
+static void
+carry_out(List *changes)
+{
+	List	   *moved = NIL;
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	changes = parents_first(changes);
+	foreach(cell, changes)
+	{
+		LayoutChange *change = lfirst(cell);
+		Relation	rel = table_open(change->relid, NoLock);
+
+		if (change->moves_rows)
+		{
+			CheckTableNotInUse(rel, "change the layout of");
+			moved = lappend(moved, change);
+			relids = lappend_oid(relids, change->relid);
+		}
+		table_close(rel, NoLock);
+	}
+
+	store_layouts(moved, federation_require()->sites, false);
+	fault_point("layout_stored");
+	move_rows(moved);
+	fault_point("rows_moved");
+	foreach(cell, moved)
+	{
+		if (merges_rows(lfirst(cell)))
+			check_merged_keys(lfirst(cell));
+	}
+	sequences_share(relids);
+}
+
+void
+layout_change(LayoutChange *change, List *tied)
+{
+	List	   *changes = changes_for_tied_tables(change, tied);
+
+	if (change != NULL && change->predicates != NIL)
+		definition_send_expression((Node *) change->predicates, other_sites());
+	carry_out(changes);
+	definition_send_views(other_sites());
+}
+
+void
+layout_tie_tables(Oid relid)
+{
+	layout_change(NULL, layout_lock(relid));
+}
+
+void
+layout_withdraw(List *relids)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+		changes = lappend(changes, current_layout(lfirst_oid(cell)));
+	store_layouts(changes, federation_require()->sites, true);
+	sequences_unshare(relids);
+	definition_withdraw_tables(relids, other_sites());
+}
+
+void
+layouts_add_site(int site)
+{
+	List	   *relids = global_table_oids();
+	List	   *changes = NIL;
+	List	   *unmoved = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		LayoutChange *change = current_layout(lfirst_oid(cell));
+
+		change->was_global = true;
+		change->adopters = sites_with_rows(change->relid, SITE_BIT(site));
+		change->moves_rows = change->adopters != 0 || change->layout.method == LAYOUT_EVERYWHERE;
+		if (change->layout.method == LAYOUT_EVERYWHERE)
+		{
+			Fragment   *whole = linitial(change->layout.fragments);
+
+			whole->sites = lappend_int(whole->sites, site);
+		}
+		changes = lappend(changes, change);
+	}
+
+	foreach(cell, parents_first(changes))
+	{
+		if (!((LayoutChange *) lfirst(cell))->moves_rows)
+			unmoved = lappend(unmoved, lfirst(cell));
+	}
+	store_layouts(unmoved, SITE_BIT(site), false);
+	carry_out(changes);
+}
+
+/* Returns whether the site had a copy. */
+static bool
+drop_copies(LayoutChange *change, int site)
+{
+	bool		had_copy = false;
+	ListCell   *cell;
+
+	foreach(cell, change->layout.fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+
+		had_copy |= list_member_int(fragment->sites, site);
+		fragment->sites = list_delete_int(fragment->sites, site);
+		if (fragment->sites == NIL)
+			ereport(ERROR,
+					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
+						   site_name(site), fragment->name, get_rel_name(change->relid)),
+					errhint("Give the table a layout without that site first."));
+	}
+	return had_copy;
+}
+
+/* No row moves: each copy that remains is already whole. */
+void
+layouts_remove_site(int site)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, global_table_oids())
+	{
+		LayoutChange *change = current_layout(lfirst_oid(cell));
+
+		if (drop_copies(change, site))
+			changes = lappend(changes, change);
+	}
+	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), false);
+}

@@ -1,0 +1,46 @@
+/*
+ * layout.h
+ *		Giving tables new layouts, at every site.
+ */
+#ifndef DDB_LAYOUT_H
+#define DDB_LAYOUT_H
+
+#include "catalog/table.h"
+
+typedef struct LayoutChange
+{
+	Oid			relid;
+	Layout		layout;
+	List	   *predicates;		/* as expressions, where they are new */
+
+	/* Worked out along the way. */
+	Oid			parent;			/* under the new layout */
+	bool		moves_rows;
+	SiteSet		adopters;		/* sites with rows that no layout has placed */
+	bool		was_global;
+} LayoutChange;
+
+extern void layout_init(void);
+
+extern LayoutChange *make_layout_change(Oid relid, LayoutMethod method, List *fragments);
+
+/* One fragment with every row; "sites" has the primary first. */
+extern List *whole_table_at(List *sites);
+
+/* Check ownership, and lock all that foreign keys tie to the table, everywhere. */
+extern List *layout_lock(Oid relid);
+
+/* "tied" is the result of layout_lock. */
+extern void layout_change(LayoutChange *change, List *tied);
+
+/* Make the tables that foreign keys tie to this one global, stored where they are. */
+extern void layout_tie_tables(Oid relid);
+
+/* Make these tables, whose rows are all here, ordinary again. */
+extern void layout_withdraw(List *relids);
+
+/* All global tables must be locked, and exist at the site. */
+extern void layouts_add_site(int site);
+extern void layouts_remove_site(int site);
+
+#endif

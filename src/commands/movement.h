@@ -1,0 +1,35 @@
+/*
+ * movement.h
+ *		Bringing stored rows in line with new layouts.
+ */
+#ifndef DDB_MOVEMENT_H
+#define DDB_MOVEMENT_H
+
+#include "commands/layout.h"
+
+extern void movement_init(void);
+
+/* At each site, just before the layouts of these tables are replaced. */
+extern void remember_old_layouts(List *relids);
+
+/* "changes" are stored by now, and list parents before their children. */
+extern void move_rows(List *changes);
+
+/* Does the change bring together rows that were never one table? */
+static inline bool
+merges_rows(const LayoutChange *change)
+{
+	return pg_popcount64(change->adopters) + change->was_global > 1;
+}
+
+/* The body of REQUEST_FIND_MOVES is a table, a block to start at, and this. */
+typedef enum MoveScope
+{
+	SEND_MOVED_ROWS,
+	SEND_COPIED_ROWS			/* also give up all that have several copies */
+} MoveScope;
+
+/* In its reply, the home of a row whose parent is not at that site. */
+#define UNKNOWN_HOME MAX_FRAGMENTS
+
+#endif

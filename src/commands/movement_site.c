@@ -1,0 +1,165 @@
+/*
+ * movement_site.c
+ *		One site's part in a layout change.
+ *
+ * It deletes the rows that no longer belong here.  Of those that another site
+ * now needs, it sends the ones that it was the primary of.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/placement.h"
+#include "commands/movement.h"
+#include "compat.h"
+#include "executor/apply.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "transaction/serve.h"
+#include "utils/snapmgr.h"
+
+#define REPLY_SIZE (1024 * 1024)
+
+typedef struct Sorting
+{
+	Relation	rel;
+	Call	   *call;
+	MoveScope	scope;
+	GlobalTable *old;			/* NULL if the table was not global here */
+	GlobalTable *new;
+	HomeFinder	old_homes;
+	HomeFinder	new_homes;
+	RowCodec   *codec;
+} Sorting;
+
+/* GlobalTables; set anew by each layout change, and not used outside one. */
+static List *old_tables = NIL;
+
+void
+remember_old_layouts(List *relids)
+{
+	ListCell   *cell;
+
+	old_tables = NIL;
+	foreach(cell, relids)
+	{
+		GlobalTable *table = table_get(lfirst_oid(cell));
+		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+		if (table != NULL)
+			old_tables = lappend(old_tables, table);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+static GlobalTable *
+old_table(Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, old_tables)
+	{
+		if (((GlobalTable *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+static int
+new_home_of(Sorting *sorting, TupleTableSlot *row)
+{
+	int			home = home_of_row(&sorting->new_homes, row);
+
+	if (home != NO_HOME)
+		return home;
+	if (sorting->new->parent == NULL)
+		raise_no_fragment(sorting->rel, row);
+	return sorting->new->follows_parent ? UNKNOWN_HOME : 0;
+}
+
+static void
+sort_out_row(Sorting *sorting, TupleTableSlot *row)
+{
+	int			here = local_site();
+	Home		old = {here, SITE_BIT(here)};
+	int			home = new_home_of(sorting, row);
+	SiteSet		sites = home == UNKNOWN_HOME ? 0 : sorting->new->homes[home].sites;
+	bool		starts_afresh = sorting->scope == SEND_COPIED_ROWS && pg_popcount64(sites) != 1;
+
+	if (sorting->old != NULL)
+		old = sorting->old->homes[home_of_stored_row(&sorting->old_homes, row)];
+
+	if (old.primary == here && (starts_afresh || sites == 0 || (sites & ~old.sites) != 0))
+	{
+		pq_sendint16(sorting->call->reply, home);
+		pq_sendint64(sorting->call->reply, old.sites);
+		codec_put_row(sorting->codec, sorting->call->reply, row);
+	}
+	if (starts_afresh || !SITE_IN(here, sites))
+		delete_row(sorting->rel, &row->tts_tid, sorting->call->command_id, true);
+}
+
+/* Returns the block to go on from, if any. */
+static BlockNumber
+sort_out_blocks(Sorting *sorting, BlockNumber block, Snapshot snapshot)
+{
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row",
+													  ALLOCSET_DEFAULT_SIZES);
+	TupleTableSlot *row = table_slot_create(sorting->rel, NULL);
+	BlockNumber next = InvalidBlockNumber;
+	ItemPointerData low;
+	ItemPointerData high;
+	TableScanDesc scan;
+
+	ItemPointerSet(&low, block, FirstOffsetNumber);
+	ItemPointerSet(&high, MaxBlockNumber, MaxOffsetNumber);
+	scan = table_beginscan_tidrange(sorting->rel, snapshot, &low, &high);
+	while (next == InvalidBlockNumber && table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+		CHECK_FOR_INTERRUPTS();
+		if (ItemPointerGetBlockNumber(&row->tts_tid) != block && sorting->call->reply->len >= REPLY_SIZE)
+			next = ItemPointerGetBlockNumber(&row->tts_tid);
+		else
+			sort_out_row(sorting, row);
+		block = ItemPointerGetBlockNumber(&row->tts_tid);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	return next;
+}
+
+/* The statement's snapshot shows all tables as they were before any move. */
+static void
+handle_find_moves(Call *call)
+{
+	Sorting		sorting = {.call = call};
+	Oid			relid = get_relation(call, AccessExclusiveLock);
+	BlockNumber block = pq_getmsgint(call->body, sizeof(int32));
+	int			start = call->reply->len;
+
+	sorting.scope = (MoveScope) get_number(call->body, 1, SEND_COPIED_ROWS + 1);
+	sorting.rel = table_open(relid, NoLock);
+	sorting.old = old_table(relid);
+	sorting.new = table_require(relid);
+	sorting.codec = codec_create(RelationGetDescr(sorting.rel), false);
+	home_finder_init(&sorting.old_homes, sorting.old, call_snapshot(call));
+	home_finder_init(&sorting.new_homes, sorting.new, SnapshotSelf);
+
+	pq_sendint32(call->reply, 0);
+	block = pg_hton32(sort_out_blocks(&sorting, block, call_snapshot(call)));
+	memcpy(call->reply->data + start, &block, sizeof(block));
+
+	home_finder_end(&sorting.old_homes);
+	home_finder_end(&sorting.new_homes);
+	table_close(sorting.rel, NoLock);
+}
+
+void
+movement_init(void)
+{
+	serve_register(REQUEST_FIND_MOVES, handle_find_moves);
+}

@@ -1,0 +1,311 @@
+/*
+ * sequences.c
+ *		Dealing the values of sequences to the sites.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_sequence.h"
+#include "catalog/sequence.h"
+#include "catalog/session.h"
+#include "catalog/table.h"
+#include "commands/sequences.h"
+#include "common/int.h"
+#include "compat.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "transaction/serve.h"
+#include "transaction/site_sql.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+static Form_pg_sequence
+parameters_of(Oid relid)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(SEQRELID, ObjectIdGetDatum(relid));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for sequence %u", relid);
+	return (Form_pg_sequence) GETSTRUCT(tuple);
+}
+
+static GlobalSequence
+as_declared(Oid relid)
+{
+	Form_pg_sequence form = parameters_of(relid);
+	GlobalSequence sequence = {relid, form->seqstart, form->seqincrement, form->seqcache,
+	form->seqincrement > 0 ? form->seqmax : form->seqmin};
+
+	if (form->seqcycle)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("sequence \"%s\" of a global table cannot CYCLE", get_rel_name(relid)));
+	(void) sequence_get(relid, &sequence);
+	return sequence;
+}
+
+static int64
+value_before(const GlobalSequence *sequence, int64 value)
+{
+	int64		before;
+
+	return pg_sub_s64_overflow(value, sequence->step > 0 ? 1 : -1, &before) ? value : before;
+}
+
+static DefElem *
+sequence_option(char *name, int64 value)
+{
+	return makeDefElem(name, (Node *) makeFloat(psprintf(INT64_FORMAT, value)), -1);
+}
+
+/* RESTART makes it transactional, and drops the values that sessions have cached. */
+static void
+alter_sequence(Oid relid, int64 start, int64 increment, int64 cache, int64 restart)
+{
+	AlterSeqStmt *stmt = makeNode(AlterSeqStmt);
+	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
+
+	stmt->sequence = makeRangeVar(get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid), -1);
+	stmt->options = list_make4(sequence_option("start", start), sequence_option("increment", increment),
+							   sequence_option("cache", cache), sequence_option("restart", restart));
+	(void) AlterSequence(make_parsestate(NULL), stmt);
+	CommandCounterIncrement();
+	role_restore(role);
+}
+
+/* Stops the sequence until the transaction ends, and says how far it has got. */
+static void
+handle_hold(Call *call)
+{
+	GlobalSequence sequence = as_declared(get_relation(call, ShareRowExclusiveLock));
+	int64		value;
+	bool		is_issued = sequence_last_issued(sequence.relid, &value);
+
+	pq_sendint64(call->reply, is_issued ? value : value_before(&sequence, value));
+}
+
+static void
+handle_deal(Call *call)
+{
+	GlobalSequence sequence = as_declared(get_relation(call, ShareRowExclusiveLock));
+	int64		reached;
+	int64		increment;
+	int64		start;
+	int64		next;
+	bool		has_next;
+
+	sequence.first = pq_getmsgint64(call->body);
+	sequence.step = pq_getmsgint64(call->body);
+	sequence.cache = pq_getmsgint64(call->body);
+	reached = pq_getmsgint64(call->body);
+	sequence_store(&sequence);
+
+	if (pg_mul_s64_overflow(sequence.step, pg_popcount64(federation_require()->sites), &increment))
+		ereport(ERROR,
+				errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+				errmsg("the increment of sequence \"%s\" is too large to share among the sites",
+					   get_rel_name(sequence.relid)));
+	if (!sequence_next_here(&sequence, value_before(&sequence, sequence.first), &start))
+		start = sequence.last;
+	has_next = sequence_next_here(&sequence, reached, &next);
+	alter_sequence(sequence.relid, start, increment, 1, has_next ? next : sequence.last);
+	if (!has_next)
+		(void) sequence_advance(&sequence, sequence.last);
+}
+
+static void
+handle_advance(Call *call)
+{
+	GlobalSequence sequence = as_declared(get_relation(call, RowExclusiveLock));
+
+	(void) sequence_advance(&sequence, pq_getmsgint64(call->body));
+}
+
+void
+sequences_init(void)
+{
+	serve_register(REQUEST_HOLD_SEQUENCE, handle_hold);
+	serve_register(REQUEST_DEAL_SEQUENCE, handle_deal);
+	serve_register(REQUEST_ADVANCE_SEQUENCE, handle_advance);
+}
+
+/* Returns the requests, answered. */
+static List *
+ask_all_sites(RequestKind kind, Oid relid, const int64 *numbers, int count)
+{
+	List	   *requests = NIL;
+
+	foreach_site(site, federation_require()->sites)
+	{
+		Request    *request = request_new(site, kind,
+										  kind == REQUEST_ADVANCE_SEQUENCE ? INVOLVE_READ : INVOLVE_WRITE);
+
+		request->role = AS_SUPERUSER;
+		put_relation(request, relid);
+		for (int i = 0; i < count; i++)
+			pq_sendint64(&request->body, numbers[i]);
+		requests = lappend(requests, request);
+	}
+	requests_send(requests);
+	requests_finish(requests);
+	return requests;
+}
+
+static int64
+later_of(const GlobalSequence *sequence, int64 a, int64 b)
+{
+	return sequence_is_past(sequence, a, b) ? a : b;
+}
+
+static int64
+furthest_issued(const GlobalSequence *sequence)
+{
+	int64		reached = value_before(sequence, sequence->first);
+	ListCell   *cell;
+
+	foreach(cell, ask_all_sites(REQUEST_HOLD_SEQUENCE, sequence->relid, NULL, 0))
+		reached = later_of(sequence, reached, pq_getmsgint64(request_reply(lfirst(cell))));
+	return reached;
+}
+
+static int64
+furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, int64 reached)
+{
+	const char *column = quote_identifier(name);
+	char	   *sql = psprintf("SELECT %s(%s) FROM %s WHERE %s %s '" INT64_FORMAT "'::int8",
+							   sequence->step > 0 ? "max" : "min", column, qualified_relation_name(relid),
+							   column, sequence->step > 0 ? "<=" : ">=", sequence_last_unchecked(sequence));
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	/* Planning may fold the table's index expressions, which are its owner's. */
+	foreach_site(site, table_require(relid)->sites)
+		requests = lappend(requests, site_sql_request(site, relation_owner(relid), SQL_AS_OWNER, sql));
+	requests_send(requests);
+	foreach(cell, requests)
+	{
+		const char *value = linitial(linitial(site_sql_rows(lfirst(cell))));
+
+		if (value != NULL)
+			reached = later_of(sequence, reached, pg_strtoint64(value));
+	}
+	return reached;
+}
+
+static int64
+furthest_stored(const GlobalSequence *sequence, List *relids, int64 reached)
+{
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		Relation	rel = table_open(lfirst_oid(cell), AccessShareLock);
+
+		for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+		{
+			if (sequence_of_column(rel, attnum) == sequence->relid)
+				reached = furthest_in_column(sequence, lfirst_oid(cell),
+											 get_attname(lfirst_oid(cell), attnum, false), reached);
+		}
+		table_close(rel, NoLock);
+	}
+	return reached;
+}
+
+static List *
+sequences_of_tables(List *relids)
+{
+	List	   *sequences = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		Relation	rel = table_open(lfirst_oid(cell), AccessShareLock);
+
+		sequences = list_concat_unique_oid(sequences, sequences_of_table(rel));
+		table_close(rel, NoLock);
+	}
+	return sequences;
+}
+
+void
+sequences_share(List *relids)
+{
+	ListCell   *cell;
+
+	foreach(cell, sequences_of_tables(relids))
+	{
+		GlobalSequence sequence = as_declared(lfirst_oid(cell));
+		int64		numbers[] = {sequence.first, sequence.step, sequence.cache,
+		furthest_stored(&sequence, relids, furthest_issued(&sequence))};
+
+		(void) ask_all_sites(REQUEST_DEAL_SEQUENCE, sequence.relid, numbers, lengthof(numbers));
+	}
+}
+
+void
+sequences_unshare(List *relids)
+{
+	ListCell   *cell;
+
+	foreach(cell, list_difference_oid(sequences_of_tables(relids), sequences_of_tables(global_table_oids())))
+	{
+		GlobalSequence sequence = as_declared(lfirst_oid(cell));
+		int64		reached = furthest_issued(&sequence);
+		int64		next = sequence.first;
+		bool		is_spent = !sequence_is_past(&sequence, sequence.first, reached) &&
+			(pg_add_s64_overflow(reached, sequence.step, &next) ||
+			 sequence_is_past(&sequence, next, sequence.last));
+
+		alter_sequence(sequence.relid, sequence.first, sequence.step, sequence.cache,
+					   is_spent ? sequence.last : next);
+		if (is_spent)
+			(void) sequence_advance(&sequence, sequence.last);
+		site_sql_all(other_sites(), AS_SUPERUSER, SQL_WRITES,
+					 psprintf("DELETE FROM ddb.sequence_catalog WHERE sequence = %s::regclass",
+							  quote_literal_cstr(qualified_relation_name(sequence.relid))));
+		sequence_erase(sequence.relid);
+	}
+}
+
+void
+sequence_advance_everywhere(Oid relid, int64 value)
+{
+	(void) ask_all_sites(REQUEST_ADVANCE_SEQUENCE, relid, &value, 1);
+}
+
+PG_FUNCTION_INFO_V1(ddb_setval);
+
+/* A global sequence never goes back: rows may hold any value that it has passed. */
+Datum
+ddb_setval(PG_FUNCTION_ARGS)
+{
+	Oid			relid = PG_GETARG_OID(0);
+	int64		value = PG_GETARG_INT64(1);
+	bool		is_called = PG_NARGS() == 2 || PG_GETARG_BOOL(2);
+	GlobalSequence sequence;
+	Form_pg_sequence form;
+
+	if (!sequence_get(relid, &sequence))
+		return DirectFunctionCall3(setval3_oid, ObjectIdGetDatum(relid), Int64GetDatum(value),
+								   BoolGetDatum(is_called));
+
+	if (pg_class_aclcheck(relid, GetUserId(), ACL_UPDATE) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SEQUENCE, get_rel_name(relid));
+	PreventCommandIfReadOnly("setval()");
+	form = parameters_of(relid);
+	if (value < form->seqmin || value > form->seqmax)
+		ereport(ERROR,
+				errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+				errmsg("setval: value %lld is out of bounds for sequence \"%s\" (%lld..%lld)",
+					   (long long) value, get_rel_name(relid), (long long) form->seqmin,
+					   (long long) form->seqmax));
+
+	sequence_advance_everywhere(relid, is_called ? value : value_before(&sequence, value));
+	PG_RETURN_INT64(value);
+}

@@ -1,0 +1,323 @@
+/*
+ * sites.c
+ *		The SQL functions that manage sites.
+ */
+#include "postgres.h"
+
+#include "catalog/session.h"
+#include "catalog/store.h"
+#include "commands/arguments.h"
+#include "commands/candidate.h"
+#include "commands/definition.h"
+#include "commands/defrem.h"
+#include "commands/guard.h"
+#include "commands/layout.h"
+#include "commands/locking.h"
+#include "commands/sequences.h"
+#include "commands/sites.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "remote/conninfo.h"
+#include "storage/lmgr.h"
+#include "transaction/fault.h"
+#include "transaction/recovery.h"
+#include "transaction/serve.h"
+#include "transaction/site_sql.h"
+#include "utils/builtins.h"
+
+PG_FUNCTION_INFO_V1(ddb_create_federation);
+PG_FUNCTION_INFO_V1(ddb_add_site);
+PG_FUNCTION_INFO_V1(ddb_alter_site);
+PG_FUNCTION_INFO_V1(ddb_remove_site);
+PG_FUNCTION_INFO_V1(ddb_local_site);
+
+static void
+join_federation(uint64 id, int site)
+{
+	federation_store(id, site);
+	guard_database(true);
+}
+
+static void
+leave_federation(void)
+{
+	foreach_site(site, federation_require()->sites)
+		site_erase(site);
+	for (CatalogTable table = 0; table < CATALOG_COUNT; table++)
+	{
+		if (table != CATALOG_DECISION)
+			catalog_delete(table, catalog_read_all(table));
+	}
+	catalog_changed();
+	guard_database(false);
+}
+
+static void
+remove_site_here(int site)
+{
+	if (site == local_site())
+		leave_federation();
+	else
+		site_erase(site);
+}
+
+/* The federation, the receiver's number, and then sites; one with no name leaves. */
+static void
+handle_store_sites(Call *call)
+{
+	StringInfo	in = call->body;
+	uint64		id = pq_getmsgint64(in);
+	int			here = get_number(in, 1, MAX_SITES);
+
+	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
+	if (federation_get() == NULL)
+		join_federation(id, here);
+	if (federation_require()->id != id)
+		ereport(ERROR,
+				errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("the database has just joined another federation"));
+
+	while (buffer_has_more(in))
+	{
+		int			site = get_number(in, 1, MAX_SITES);
+		const char *name = get_string(in);
+		List	   *options = NIL;
+		const char *option;
+
+		while ((option = get_string(in)) != NULL)
+			options = lappend(options, makeDefElem(pstrdup(option), (Node *) makeString(pstrdup(get_string(in))), -1));
+		if (name != NULL)
+			site_store(site, name, options);
+		else
+			remove_site_here(site);
+	}
+}
+
+static void
+handle_check_settled(Call *call)
+{
+	recovery_check_settled(get_number(call->body, 1, MAX_SITES));
+}
+
+void
+sites_init(void)
+{
+	serve_register(REQUEST_CHECK_SETTLED, handle_check_settled);
+	serve_register(REQUEST_STORE_SITES, handle_store_sites);
+}
+
+/* Tell "receivers" this site's entries for "sites", or that they leave. */
+static void
+send_sites(SiteSet receivers, SiteSet sites, bool leave)
+{
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach_site(receiver, receivers)
+	{
+		Request    *request = request_new(receiver, REQUEST_STORE_SITES, INVOLVE_WRITE);
+
+		request->role = AS_SUPERUSER;
+		pq_sendint64(&request->body, federation_require()->id);
+		pq_sendbyte(&request->body, receiver);
+		foreach_site(site, sites)
+		{
+			pq_sendbyte(&request->body, site);
+			put_string(&request->body, leave ? NULL : site_name(site));
+			foreach(cell, leave ? NIL : site_options(site))
+			{
+				put_string(&request->body, lfirst_node(DefElem, cell)->defname);
+				put_string(&request->body, defGetString(lfirst(cell)));
+			}
+			put_string(&request->body, NULL);
+		}
+		requests = lappend(requests, request);
+	}
+	requests_send(requests);
+	requests_finish(requests);
+}
+
+static char *
+site_name_argument(FunctionCallInfo fcinfo)
+{
+	char	   *name = TextDatumGetCString(required_argument(fcinfo, 0, "name"));
+
+	if (!superuser())
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be superuser to manage sites"));
+	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_NAME),
+				errmsg("a site's name must have 1 to %d bytes", NAMEDATALEN - 1));
+	PreventCommandIfReadOnly("a change to the federation");
+	return name;
+}
+
+static List *
+conninfo_argument(FunctionCallInfo fcinfo, const char *site)
+{
+	return conninfo_parse(site, TextDatumGetCString(required_argument(fcinfo, 1, "conninfo")));
+}
+
+Datum
+ddb_create_federation(PG_FUNCTION_ARGS)
+{
+	char	   *name = site_name_argument(fcinfo);
+	List	   *options = conninfo_argument(fcinfo, name);
+	uint64		id;
+
+	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
+	if (federation_get() != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("this database is already site \"%s\" of a federation", site_name(local_site())),
+				errhint("Use ddb.add_site() to add others to it."));
+	check_first_site(name, options);
+
+	if (!pg_strong_random(&id, sizeof(id)))
+		elog(ERROR, "could not generate a federation's identifier");
+	join_federation(id, 0);
+	site_store(0, name, options);
+	PG_RETURN_VOID();
+}
+
+static int
+number_for_new_site(const char *name)
+{
+	int			site = site_set_next(~federation_require()->sites, 0);
+
+	if (site_lookup(name, true) != NO_SITE)
+		ereport(ERROR,
+				errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("site \"%s\" already exists", name),
+				errhint("Choose another name, or use ddb.alter_site() to change its address."));
+	if (site == NO_SITE)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("a federation can have at most %d sites", MAX_SITES));
+	return site;
+}
+
+Datum
+ddb_add_site(PG_FUNCTION_ARGS)
+{
+	char	   *name = site_name_argument(fcinfo);
+	List	   *options = conninfo_argument(fcinfo, name);
+	int			site;
+
+	require_read_committed("add a site");
+	lock_federation();
+	site = number_for_new_site(name);
+	check_new_site(name, options);
+	lock_tables_everywhere(global_table_oids(), AccessExclusiveLock);
+
+	site_store(site, name, options);
+	send_sites(SITE_BIT(site), federation_require()->sites, false);
+	send_sites(other_sites() & ~SITE_BIT(site), SITE_BIT(site), false);
+	fault_point("site_stored");
+
+	definition_send_all(site);
+	layouts_add_site(site);
+	sequences_share(global_table_oids());
+	PG_RETURN_VOID();
+}
+
+Datum
+ddb_alter_site(PG_FUNCTION_ARGS)
+{
+	char	   *name = site_name_argument(fcinfo);
+	List	   *options = conninfo_argument(fcinfo, name);
+	int			site = site_lookup(name, false);
+
+	require_preloaded();
+	check_new_address(name, options);
+
+	/* The old address may lead nowhere, so the new one is needed for the lock. */
+	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
+	site_store(site, name, options);
+	lock_federation();
+	send_sites(other_sites(), SITE_BIT(site), false);
+	PG_RETURN_VOID();
+}
+
+/* What it holds of global tables is only a part, and would pass for the whole. */
+static void
+drop_tables_at(int site, List *relids)
+{
+	List	   *names = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+		names = lappend(names, qualified_relation_name(lfirst_oid(cell)));
+	if (names != NIL)
+		(void) site_sql(site, AS_SUPERUSER, SQL_WRITES,
+						psprintf("DROP TABLE %s CASCADE", join_strings(names, ", ")));
+}
+
+static void
+check_removable(int site, bool force)
+{
+	if (site == local_site() && other_sites() != 0)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("site \"%s\" cannot remove itself while others remain", site_name(site)),
+				errhint("Call ddb.remove_site() at another site."));
+	if (force && participants_reach(SITE_BIT(site)) == 0)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("removing site \"%s\" while it cannot be reached is not supported", site_name(site)),
+				errdetail("If it came back, it would go on using its old copies."));
+}
+
+/* Checked before any lock is sought, which such a transaction might hold. */
+static void
+check_settled(int leaving)
+{
+	foreach_site(site, federation_require()->sites & ~SITE_BIT(leaving))
+	{
+		Request    *request = request_new(site, REQUEST_CHECK_SETTLED, INVOLVE_READ);
+
+		request->role = AS_SUPERUSER;
+		pq_sendbyte(&request->body, leaving);
+		request_send(request);
+		(void) request_reply(request);
+	}
+}
+
+Datum
+ddb_remove_site(PG_FUNCTION_ARGS)
+{
+	int			site = site_lookup(site_name_argument(fcinfo), false);
+	List	   *relids;
+
+	check_settled(site);
+	check_removable(site, DatumGetBool(required_argument(fcinfo, 1, "force")));
+	require_read_committed("remove a site");
+	lock_federation();
+	relids = global_table_oids();
+	lock_tables_everywhere(relids, AccessExclusiveLock);
+	layouts_remove_site(site);
+	if (site == local_site())
+	{
+		leave_federation();
+		PG_RETURN_VOID();
+	}
+
+	/* While it is still a member, it tells how far its sequences have got. */
+	sequences_share(relids);
+	drop_tables_at(site, relids);
+	send_sites(other_sites(), SITE_BIT(site), true);
+	remove_site_here(site);
+	sequences_share(relids);
+	PG_RETURN_VOID();
+}
+
+Datum
+ddb_local_site(PG_FUNCTION_ARGS)
+{
+	if (federation_get() == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(site_name(local_site())));
+}

@@ -1,0 +1,97 @@
+/*
+ * utility.c
+ *		Utility statements other than schema changes.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/objects.h"
+#include "commands/copy_table.h"
+#include "commands/locking.h"
+#include "commands/utility.h"
+#include "executor/deferral.h"
+#include "tcop/utility.h"
+#include "transaction/commit.h"
+#include "transaction/site_sql.h"
+
+static ProcessUtility_hook_type next_utility;
+
+/* PostgreSQL has checked the privileges, and taken the locks here. */
+static void
+lock_at_other_sites(const LockStmt *stmt)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, stmt->relations)
+	{
+		Oid			relid = RangeVarGetRelid(lfirst(cell), NoLock, false);
+
+		if (table_is_global(relid) || object_is_global(RelationRelationId, relid))
+			relids = lappend_oid(relids, relid);
+	}
+
+	/* The weakest mode only keeps out schema changes, which lock every site. */
+	if (stmt->mode > AccessShareLock)
+		lock_relations(relids, stmt->mode, stmt->nowait);
+}
+
+static void
+run_copy_from(const CopyStmt *stmt, Oid relid, const char *sql, QueryEnvironment *environment,
+			  QueryCompletion *completion)
+{
+	ParseState *pstate = make_parsestate(NULL);
+	uint64		count;
+
+	pstate->p_sourcetext = sql;
+	pstate->p_queryEnv = environment;
+	count = copy_into_table(pstate, copyObject(unconstify(CopyStmt *, stmt)), relid);
+	if (completion != NULL)
+		SetQueryCompletion(completion, CMDTAG_COPY, count);
+	free_parsestate(pstate);
+	CommandCounterIncrement();
+}
+
+static void
+on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtilityContext context,
+		   ParamListInfo params, QueryEnvironment *environment, DestReceiver *receiver,
+		   QueryCompletion *completion)
+{
+	Node	   *tree = stmt->utilityStmt;
+	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
+	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
+
+	PG_TRY();
+	{
+		PlannedStmt rewritten = *stmt;
+
+		if (OidIsValid(copied) && ((CopyStmt *) tree)->is_from)
+			run_copy_from((CopyStmt *) tree, copied, sql, environment, completion);
+		else
+		{
+			if (OidIsValid(copied))
+				rewritten.utilityStmt = (Node *) copy_as_query((CopyStmt *) tree, copied);
+			(next_utility ? next_utility : standard_ProcessUtility)
+				(OidIsValid(copied) ? &rewritten : stmt, sql, is_read_only, context, params,
+				 environment, receiver, completion);
+		}
+	}
+	PG_FINALLY();
+	{
+		commit_leave_utility(outer);
+	}
+	PG_END_TRY();
+
+	if (IsA(tree, ConstraintsSetStmt))
+		set_constraints((ConstraintsSetStmt *) tree);
+	else if (IsA(tree, LockStmt) && !site_sql_in_progress() && federation_get() != NULL)
+		lock_at_other_sites((LockStmt *) tree);
+}
+
+void
+utility_init(void)
+{
+	next_utility = ProcessUtility_hook;
+	ProcessUtility_hook = on_utility;
+}

@@ -1,0 +1,212 @@
+/*
+ * verify.c
+ *		Checking a global table's rows against its layout.
+ *
+ * Each site reports its misplaced rows, and a count and checksum for each home.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/placement.h"
+#include "catalog/session.h"
+#include "commands/arguments.h"
+#include "commands/definition.h"
+#include "commands/duplicates.h"
+#include "commands/locking.h"
+#include "commands/verify.h"
+#include "common/hashfn.h"
+#include "compat.h"
+#include "funcapi.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "transaction/serve.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+/* For each site, and for each key. */
+#define MAX_PROBLEMS 10000
+
+typedef struct Summary
+{
+	uint64		rows;
+	uint64		checksum;
+} Summary;
+
+static void
+summarize_rows(Relation rel, HomeFinder *finder, Summary *summaries, StringInfo misplaced)
+{
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row", ALLOCSET_DEFAULT_SIZES);
+	TableScanDesc scan = table_beginscan(rel, finder->snapshot, 0, NULL);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+	int			problems = 0;
+	FmgrInfo	output;
+
+	fmgr_info(F_RECORD_OUT, &output);
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+		char	   *text = OutputFunctionCall(&output, ExecFetchSlotHeapTupleDatum(row));
+		int			home = home_of_row(finder, row);
+
+		CHECK_FOR_INTERRUPTS();
+		if (home != NO_HOME && bms_is_member(home, finder->table->local_homes))
+		{
+			summaries[home].rows++;
+			summaries[home].checksum += hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0);
+		}
+		else if (problems++ < MAX_PROBLEMS)
+			put_string(misplaced, text);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+}
+
+static void
+handle_verify(Call *call)
+{
+	Relation	rel = table_open(get_relation(call, AccessShareLock), NoLock);
+	GlobalTable *table = table_require(RelationGetRelid(rel));
+	Summary    *summaries = palloc0(table->nhomes * sizeof(Summary));
+	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	int			nest_level = settings_pin();
+	HomeFinder	finder;
+
+	home_finder_init(&finder, table, snapshot);
+	summarize_rows(rel, &finder, summaries, call->reply);
+	put_string(call->reply, NULL);
+	for (int home = 0; home < table->nhomes; home++)
+	{
+		pq_sendint64(call->reply, summaries[home].rows);
+		pq_sendint64(call->reply, summaries[home].checksum);
+	}
+	home_finder_end(&finder);
+	settings_unpin(nest_level);
+	UnregisterSnapshot(snapshot);
+	table_close(rel, NoLock);
+}
+
+void
+verify_init(void)
+{
+	serve_register(REQUEST_VERIFY, handle_verify);
+}
+
+static void
+report(ReturnSetInfo *result, const char *problem, int site, const char *detail)
+{
+	Datum		values[] = {CStringGetTextDatum(problem),
+	site == NO_SITE ? (Datum) 0 : CStringGetTextDatum(site_name(site)), CStringGetTextDatum(detail)};
+	bool		isnull[] = {false, site == NO_SITE, false};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
+}
+
+static Summary *
+read_findings(ReturnSetInfo *result, const GlobalTable *table, Request *request)
+{
+	StringInfo	reply = request_reply(request);
+	Summary    *summaries = palloc(table->nhomes * sizeof(Summary));
+	const char *row;
+
+	while ((row = get_string(reply)) != NULL)
+		report(result, "misplaced row", request->site, row);
+	for (int home = 0; home < table->nhomes; home++)
+	{
+		summaries[home].rows = pq_getmsgint64(reply);
+		summaries[home].checksum = pq_getmsgint64(reply);
+	}
+	return summaries;
+}
+
+static char *
+fragments_of_home(const GlobalTable *table, int home)
+{
+	List	   *names = NIL;
+	ListCell   *cell;
+
+	foreach(cell, table->fragments)
+	{
+		if (table->fragment_homes[foreach_current_index(cell)] == home)
+			names = lappend(names, ((Fragment *) lfirst(cell))->name);
+	}
+	return join_strings(names, ", ");
+}
+
+static void
+compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summary *const *summaries)
+{
+	int			primary = table->homes[home].primary;
+	Summary		expected = summaries[primary][home];
+
+	foreach_site(site, table->homes[home].sites)
+	{
+		Summary		found = summaries[site][home];
+
+		if (found.rows != expected.rows || found.checksum != expected.checksum)
+			report(result, "differing copy", site,
+				   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT " of the primary at %s",
+							fragments_of_home(table, home), found.rows, expected.rows, site_name(primary)));
+	}
+}
+
+static void
+verify_placement(ReturnSetInfo *result, Relation rel, const GlobalTable *table)
+{
+	Summary    *summaries[MAX_SITES] = {0};
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, federation_require()->sites)
+	{
+		Request    *request = request_new(site, REQUEST_VERIFY, INVOLVE_READ);
+
+		request->role = rel->rd_rel->relowner;
+		put_relation(request, table->relid);
+		requests = lappend(requests, request);
+	}
+	requests_send(requests);
+	foreach(cell, requests)
+		summaries[((Request *) lfirst(cell))->site] = read_findings(result, table, lfirst(cell));
+	for (int home = 0; home < table->nhomes; home++)
+		compare_copies(result, table, home, summaries);
+}
+
+static void
+verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
+{
+	ListCell   *cell;
+	ListCell   *key;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		Relation	index = index_open(((UniqueKey *) lfirst(cell))->key.index, AccessShareLock);
+
+		foreach(key, duplicate_keys(rel, index, MAX_PROBLEMS))
+			report(result, "duplicate key", NO_SITE, lfirst(key));
+		index_close(index, AccessShareLock);
+	}
+}
+
+PG_FUNCTION_INFO_V1(ddb_verify);
+
+Datum
+ddb_verify(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	Relation	rel;
+
+	require_ownership(relid);
+	(void) table_require(relid);
+
+	/* A write in progress would look like a difference. */
+	lock_tables_everywhere(list_make1_oid(relid), ShareLock);
+	InitMaterializedSRF(fcinfo, 0);
+	rel = table_open(relid, NoLock);
+	verify_placement((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
+	verify_keys((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
+	table_close(rel, NoLock);
+	return (Datum) 0;
+}

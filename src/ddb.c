@@ -1,0 +1,100 @@
+/*
+ * ddb.c
+ *		Settings, and the order in which the parts start.
+ */
+#include "postgres.h"
+
+#include "catalog/store.h"
+#include "commands/ddl.h"
+#include "commands/guard.h"
+#include "commands/movement.h"
+#include "commands/sequences.h"
+#include "commands/sites.h"
+#include "commands/utility.h"
+#include "commands/verify.h"
+#include "executor/apply.h"
+#include "executor/generated_keys.h"
+#include "executor/probe.h"
+#include "executor/route.h"
+#include "executor/row_lock.h"
+#include "executor/scan.h"
+#include "executor/site_cursor.h"
+#include "executor/takeover.h"
+#include "miscadmin.h"
+#include "planner/planner.h"
+#include "transaction/commit.h"
+#include "transaction/deadlock.h"
+#include "transaction/fault.h"
+#include "transaction/recovery.h"
+#include "transaction/serve.h"
+#include "transaction/site_sql.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+static void
+define_settings(void)
+{
+	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
+							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
+							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomStringVariable("ddb.crash_at", "Names the fault point at which the server crashes, for tests.",
+							   NULL, &ddb_crash_at, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	MarkGUCPrefixReserved("ddb");
+}
+
+static void
+start_transactions(void)
+{
+	commit_init();
+	serve_init();
+	site_sql_init();
+	recovery_init();
+	deadlock_init();
+}
+
+static void
+start_executor(void)
+{
+	executor_init();
+	route_init();
+	scan_init();
+	site_cursor_init();
+	row_lock_init();
+	apply_init();
+	probe_site_init();
+	generated_keys_init();
+	deferral_init();
+}
+
+static void
+start_commands(void)
+{
+	utility_init();
+	ddl_init();
+	sites_init();
+	layout_init();
+	movement_init();
+	sequences_init();
+	verify_init();
+}
+
+void
+_PG_init(void)
+{
+	ddb_preloaded = process_shared_preload_libraries_in_progress;
+	define_settings();
+	catalog_init();
+	table_cache_init();
+	if (!ddb_preloaded)
+	{
+		guard_init();
+		return;
+	}
+
+	start_transactions();
+	planner_init();
+	start_executor();
+	start_commands();
+}

@@ -1,0 +1,47 @@
+/*
+ * apply.h
+ *		Storing finished rows at a site.
+ *
+ * The origin has computed and checked the rows, and sees to their foreign keys.
+ * A site only changes its heap and indexes, and fires no trigger.
+ */
+#ifndef DDB_APPLY_H
+#define DDB_APPLY_H
+
+#include "catalog/search.h"
+#include "transaction/request.h"
+
+typedef enum ApplyAction
+{
+	APPLY_INSERT,
+	APPLY_UPDATE,
+	APPLY_DELETE,
+	APPLY_MOVE_AWAY				/* a delete that rivals are told was a move */
+} ApplyAction;
+
+/* Encodes changes to one table, for any site. */
+typedef struct ChangeEncoder
+{
+	Relation	rel;
+	CommandId	command_id;
+	const UniqueKey *identity;
+	MemoryContext context;
+	RowCodec   *row_codecs[2];	/* for other sites, and for this one */
+	RowCodec   *identity_codecs[2];
+} ChangeEncoder;
+
+/* Without an "identity", a replica knows a row by all its values. */
+extern void change_encoder_init(ChangeEncoder *encoder, Relation rel, const UniqueKey *identity,
+								CommandId command_id);
+extern Request *apply_request(ChangeEncoder *encoder, int site);
+
+/* "tid" is the old row's address at a primary, and NULL at a replica. */
+extern void put_change(ChangeEncoder *encoder, Request *request, ApplyAction action,
+					   const ItemPointerData *tid, TupleTableSlot *old, TupleTableSlot *new);
+
+/* Of a row at this site that is locked, or that nobody else can change. */
+extern void delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move);
+
+extern void apply_init(void);
+
+#endif

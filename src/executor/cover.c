@@ -1,0 +1,277 @@
+/*
+ * cover.c
+ *		Run-time pruning, and the choice of one copy of each home.
+ */
+#include "postgres.h"
+
+#include "catalog/placement.h"
+#include "catalog/store.h"
+#include "executor/cover.h"
+#include "nodes/nodeFuncs.h"
+#include "transaction/participant.h"
+
+void
+values_allocate(Values *values, int count)
+{
+	int			size = count + 1;
+
+	values->count = count;
+	values->datums = palloc(size * (sizeof(Datum) + sizeof(Oid) + sizeof(bool)));
+	values->types = (Oid *) (values->datums + size);
+	values->isnull = (bool *) (values->types + size);
+}
+
+void
+values_init(Values *values, List *exprs)
+{
+	ListCell   *cell;
+
+	values_allocate(values, list_length(exprs));
+	foreach(cell, exprs)
+		values->types[foreach_current_index(cell)] = exprType(lfirst(cell));
+}
+
+void
+values_compute(Values *values, List *states, ExprContext *econtext)
+{
+	ListCell   *cell;
+
+	foreach(cell, states)
+	{
+		int			i = foreach_current_index(cell);
+
+		values->datums[i] = ExecEvalExprSwitchContext(lfirst(cell), econtext, &values->isnull[i]);
+	}
+}
+
+ParamListInfo
+values_as_params(const Values *values)
+{
+	ParamListInfo params = makeParamList(values->count);
+
+	for (int i = 0; i < values->count; i++)
+	{
+		params->params[i].value = values->datums[i];
+		params->params[i].isnull = values->isnull[i];
+		params->params[i].pflags = PARAM_FLAG_CONST;
+		params->params[i].ptype = values->types[i];
+	}
+	return params;
+}
+
+static PredicateQuery *
+prepared_query(Restriction *restriction, GlobalTable *table)
+{
+	MemoryContext caller;
+
+	if (restriction->query != NULL && restriction->query_generation == catalog_generation)
+		return restriction->query;
+
+	restriction->query = NULL;
+	if (restriction->query_context == NULL)
+		restriction->query_context = AllocSetContextCreate(GetMemoryChunkContext(restriction),
+														   "ddb pruning", ALLOCSET_SMALL_SIZES);
+	MemoryContextReset(restriction->query_context);
+	restriction->query_generation = catalog_generation;
+
+	caller = MemoryContextSwitchTo(restriction->query_context);
+	restriction->query = predicate_query_prepare(table->predicates, restriction->clauses);
+	MemoryContextSwitchTo(caller);
+	return restriction->query;
+}
+
+/* PREDICATE_NONE unless the row fits exactly one. */
+static int
+fragment_of_new_row(const Restriction *restriction, GlobalTable *table, const Values *values)
+{
+	Datum	   *row = palloc(table->desc->natts * sizeof(Datum));
+	bool	   *isnull = palloc(table->desc->natts * sizeof(bool));
+	int			attnum = -1;
+	int			second;
+	int			fragment;
+	ListCell   *cell;
+
+	foreach(cell, restriction->row_values)
+	{
+		attnum = bms_next_member(table->placement_columns, attnum);
+		row[attnum - 1] = values->datums[lfirst_int(cell) - 1];
+		isnull[attnum - 1] = values->isnull[lfirst_int(cell) - 1];
+	}
+	fragment = predicate_set_match(table->predicates, row, isnull, &second);
+	return second == PREDICATE_NONE ? fragment : PREDICATE_NONE;
+}
+
+/* Look for the row that the key names here; its absence says as much. */
+static Bitmapset *
+narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *values,
+			  Snapshot snapshot, const Bitmapset *homes)
+{
+	ForeignKey *reference = OidIsValid(restriction->key_index) ? NULL : table_parent_key(table);
+	const KeyColumns *key = reference ? &reference->parent :
+		&table_unique_key(table, restriction->key_index)->key;
+	Datum		datums[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS] = {0};
+	Oid			types[INDEX_MAX_KEYS];
+	Bitmapset  *narrowed;
+	KeySearch  *search;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		int			number = list_nth_int(restriction->key_values, i) - 1;
+
+		if (values->isnull[number])
+			return NULL;
+		datums[i] = values->datums[number];
+		types[i] = list_nth_oid(restriction->key_types, i);
+	}
+
+	search = key_search_begin(key, types, snapshot);
+	key_search_start(search, datums, isnull);
+	if (key_search_next(search))
+	{
+		HomeFinder	finder;
+
+		home_finder_init(&finder, reference ? table->parent : table, snapshot);
+		narrowed = bms_int_members(bms_make_singleton(home_of_stored_row(&finder, search->row)), homes);
+		home_finder_end(&finder);
+	}
+	else
+	{
+		narrowed = bms_difference(homes, table->local_homes);
+
+		/* Rows whose parent is yet to come wait in the first home. */
+		if (reference && reference->deferral.is_deferrable && bms_is_member(0, homes))
+			narrowed = bms_add_member(narrowed, 0);
+	}
+	key_search_end(search);
+	return narrowed;
+}
+
+static bool
+key_can_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes)
+{
+	return restriction->key_values != NIL && bms_membership(homes) == BMS_MULTIPLE &&
+		bms_overlap(homes, table->local_homes) &&
+		(restriction->use != USE_READ || !bms_is_subset(homes, table->local_homes));
+}
+
+Bitmapset *
+restriction_homes(Restriction *restriction, const Values *values, Snapshot snapshot,
+				  Bitmapset **fragments)
+{
+	GlobalTable *table = table_get(restriction->relid);
+	Bitmapset  *needed = restriction->fragments;
+	Bitmapset  *homes = restriction->homes;
+	ListCell   *cell;
+
+	if (restriction->row_values != NIL)
+	{
+		int			fragment = fragment_of_new_row(restriction, table, values);
+
+		needed = fragment == PREDICATE_NONE ? NULL : bms_make_singleton(fragment);
+	}
+	else if (restriction->clauses != NIL)
+		needed = bms_int_members(predicate_query_run(prepared_query(restriction, table),
+													 values->datums, values->isnull), needed);
+	if (needed != restriction->fragments)
+		homes = fragments_homes(table, needed);
+
+	if (key_can_narrow(restriction, table, homes))
+		homes = narrow_by_key(restriction, table, values, snapshot, homes);
+	foreach(cell, restriction->partners)
+	{
+		if (bms_membership(homes) == BMS_MULTIPLE)
+			homes = bms_intersect(homes, restriction_homes(lfirst(cell), values, snapshot, NULL));
+	}
+
+	if (fragments != NULL)
+		*fragments = needed;
+	return homes;
+}
+
+static SiteSet
+sites_offering(const Home *home, RowUse use)
+{
+	return use == USE_READ ? home->sites : SITE_BIT(home->primary);
+}
+
+/* The site with most of "homes"; a primary breaks ties, to spread the load. */
+static int
+best_site(const GlobalTable *table, const Bitmapset *homes, RowUse use, SiteSet allowed)
+{
+	int			scores[MAX_SITES] = {0};
+	int			best = NO_SITE;
+	SiteSet		offering = 0;
+
+	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
+	{
+		SiteSet		sites = sites_offering(&table->homes[i], use) & allowed;
+
+		offering |= sites;
+		foreach_site(site, sites)
+			scores[site] += MAX_FRAGMENTS + (site == table->homes[i].primary);
+	}
+	foreach_site(site, offering)
+	{
+		if (best == NO_SITE || scores[site] > scores[best])
+			best = site;
+	}
+	return best;
+}
+
+/* Returns the homes that none of the "allowed" sites has. */
+static Bitmapset *
+take_from(Cover *cover, const GlobalTable *table, Bitmapset *homes, RowUse use, SiteSet allowed)
+{
+	int			site;
+
+	while ((site = best_site(table, homes, use, allowed)) != NO_SITE)
+	{
+		Bitmapset  *taken = NULL;
+
+		for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
+		{
+			if (SITE_IN(site, sites_offering(&table->homes[i], use)))
+				taken = bms_add_member(taken, i);
+		}
+		cover->sites |= SITE_BIT(site);
+		cover->homes[site] = taken;
+		homes = bms_del_members(homes, taken);
+	}
+	return homes;
+}
+
+void
+cover_plan(Cover *cover, const GlobalTable *table, const Bitmapset *homes, RowUse use,
+		   SiteSet avoided)
+{
+	Bitmapset  *left = bms_copy(homes);
+
+	cover->sites = 0;
+	left = take_from(cover, table, left, use, SITE_BIT(local_site()));
+	left = take_from(cover, table, left, use, ~(avoided | participants_suspected()));
+	left = take_from(cover, table, left, use, ~avoided);
+	cover->unreachable = bms_is_empty(left) ? NO_SITE :
+		table->homes[bms_next_member(left, -1)].primary;
+}
+
+void
+cover_reach(Cover *cover, const GlobalTable *table, const Bitmapset *homes, RowUse use)
+{
+	SiteSet		down = 0;
+	SiteSet		missing;
+
+	do
+	{
+		cover_plan(cover, table, homes, use, down);
+		missing = cover->sites & ~participants_reach(cover->sites);
+		down |= missing;
+	} while (missing != 0);
+}
+
+void
+cover_require(const Cover *cover)
+{
+	if (cover->unreachable != NO_SITE)
+		participant_raise_unreachable(cover->unreachable);
+}

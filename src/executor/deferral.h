@@ -1,0 +1,35 @@
+/*
+ * deferral.h
+ *		Checks that wait for the end of a statement or of the transaction.
+ *
+ * Keys are checked as they are written, and only those that fail are kept.  What
+ * is kept is a question, such as "does any row have this key but no parent?",
+ * which stays fair to ask whatever is rolled back meanwhile.
+ */
+#ifndef DDB_DEFERRAL_H
+#define DDB_DEFERRAL_H
+
+#include "executor/key_batch.h"
+#include "nodes/parsenodes.h"
+
+typedef struct Suspects
+{
+	UniqueKey  *unique;			/* one of these two is set */
+	ForeignKey *reference;
+	KeyBatch	keys;
+} Suspects;
+
+extern void deferral_init(void);
+
+/* Check them now, or at commit if their constraint is deferred. */
+extern void check_or_defer(const Suspects *suspects, CommandId command_id);
+
+extern bool has_deferred_checks(void);
+
+/* Might rows be waiting for a parent under this key? */
+extern bool may_have_orphans(const ForeignKey *key);
+
+/* Call after PostgreSQL has accepted the statement. */
+extern void set_constraints(const ConstraintsSetStmt *stmt);
+
+#endif

@@ -1,0 +1,108 @@
+/*
+ * describe.c
+ *		What EXPLAIN says about sites and fragments.
+ */
+#include "postgres.h"
+
+#include "executor/describe.h"
+
+/* Text output names this many skipped fragments, unless it is VERBOSE. */
+#define MAX_NAMES_SHOWN 20
+
+void
+describe_sites(SiteSet sites, ExplainState *es)
+{
+	List	   *names = NIL;
+
+	foreach_site(site, sites)
+		names = lappend(names, pstrdup(site_name(site)));
+	if (names == NIL && es->format == EXPLAIN_FORMAT_TEXT)
+		names = list_make1("none");
+	ExplainPropertyList("Sites", names, es);
+}
+
+List *
+skipped_fragments(const GlobalTable *table, const Bitmapset *fragments, const Bitmapset *homes)
+{
+	List	   *names = NIL;
+	ListCell   *cell;
+
+	foreach(cell, table->fragments)
+	{
+		int			i = foreach_current_index(cell);
+
+		if (!bms_is_member(i, fragments) || !bms_is_member(table->fragment_homes[i], homes))
+			names = lappend(names, ((Fragment *) lfirst(cell))->name);
+	}
+	return names;
+}
+
+void
+describe_skipped(List *names, ExplainState *es)
+{
+	int			hidden = list_length(names) - MAX_NAMES_SHOWN;
+
+	if (es->format == EXPLAIN_FORMAT_TEXT && names == NIL)
+		return;
+	if (es->format == EXPLAIN_FORMAT_TEXT && !es->verbose && hidden > 0)
+		names = lappend(list_truncate(names, MAX_NAMES_SHOWN), psprintf("and %d more", hidden));
+	ExplainPropertyList("Skipped Fragments", names, es);
+}
+
+/* The deparser breaks lines; within quotes, white space is the user's. */
+void
+describe_sql(const char *sql, ExplainState *es)
+{
+	StringInfoData line;
+	char		quote = '\0';
+
+	initStringInfo(&line);
+	for (; *sql != '\0'; sql++)
+	{
+		if (quote == '\0' && (*sql == ' ' || *sql == '\n'))
+		{
+			if (line.len > 0 && line.data[line.len - 1] != ' ')
+				appendStringInfoChar(&line, ' ');
+			continue;
+		}
+		if (*sql == quote)
+			quote = '\0';
+		else if (quote == '\0' && (*sql == '\'' || *sql == '"'))
+			quote = *sql;
+		appendStringInfoChar(&line, *sql);
+	}
+	ExplainPropertyText("SQL", line.data, es);
+}
+
+static void
+describe_site_usage(int site, const SiteUsage *usage, ExplainState *es)
+{
+	if (es->format == EXPLAIN_FORMAT_TEXT)
+	{
+		char	   *text = psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT " requests=" UINT64_FORMAT,
+									usage->rows, usage->bytes, usage->requests);
+
+		ExplainPropertyText(psprintf("Site %s", site_name(site)),
+							es->timing ? psprintf("%s wait=%.3f ms", text, usage->wait_ms) : text, es);
+		return;
+	}
+	ExplainOpenGroup("Site", NULL, true, es);
+	ExplainPropertyText("Site", site_name(site), es);
+	ExplainPropertyUInteger("Rows", NULL, usage->rows, es);
+	ExplainPropertyUInteger("Bytes", NULL, usage->bytes, es);
+	ExplainPropertyUInteger("Requests", NULL, usage->requests, es);
+	if (es->timing)
+		ExplainPropertyFloat("Wait Time", "ms", usage->wait_ms, 3, es);
+	ExplainCloseGroup("Site", NULL, true, es);
+}
+
+void
+describe_usage(SiteSet sites, const SiteUsage *usage, ExplainState *es)
+{
+	if (!es->analyze || usage == NULL)
+		return;
+	ExplainOpenGroup("Site Usage", "Site Usage", false, es);
+	foreach_site(site, sites)
+		describe_site_usage(site, &usage[site], es);
+	ExplainCloseGroup("Site Usage", "Site Usage", false, es);
+}

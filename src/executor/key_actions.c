@@ -1,0 +1,362 @@
+/*
+ * key_actions.c
+ *		What foreign keys do when referenced rows change or move.
+ *
+ * Each action finds the children of a batch of keys, locks them, and passes them
+ * to a writer, as a command of its own and with the rights of their owner.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/session.h"
+#include "executor/key_actions.h"
+#include "executor/references.h"
+#include "executor/row_lock.h"
+#include "executor/violation.h"
+#include "executor/writer.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "utils/lsyscache.h"
+
+#define ROWS_PER_LOCK 1000
+
+/* Not one of PostgreSQL's actions: the rows only go to another home. */
+#define ACTION_FOLLOW '>'
+
+typedef struct Action
+{
+	WriteSet   *set;
+	ForeignKey *key;
+	char		kind;
+	bool		is_delete;		/* of the parent */
+	KeyBatch	old;
+	KeyBatch	new;
+
+	/* For changing the children. */
+	Writer	   *writer;
+	EState	   *estate;
+	ResultRelInfo *info;
+	TupleTableSlot *old_row;
+	TupleTableSlot *new_row;
+	ExprState  *assignments[INDEX_MAX_KEYS];	/* NULL where a column stays */
+	KeyReader	reader;
+	KeyComparator comparator;
+} Action;
+
+/* For CASCADE, the parent's new values come in as parameters. */
+static Node *
+assigned_value(const Action *action, Relation rel, int column)
+{
+	AttrNumber	attnum = action->key->child_attnums[column];
+	Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+	Node	   *value = NULL;
+
+	if (action->kind == FKCONSTR_ACTION_SETDEFAULT)
+		value = build_column_default(rel, attnum);
+	else if (action->kind == FKCONSTR_ACTION_CASCADE)
+	{
+		Param	   *param = makeNode(Param);
+
+		param->paramkind = PARAM_EXTERN;
+		param->paramid = column + 1;
+		param->paramtype = TupleDescAttr(action->key->parent.desc, column)->atttypid;
+		param->paramtypmod = -1;
+		value = (Node *) param;
+	}
+	if (value == NULL)
+		value = (Node *) makeNullConst(getBaseType(attr->atttypid), -1, InvalidOid);
+
+	value = coerce_to_target_type(NULL, value, exprType(value), attr->atttypid, attr->atttypmod,
+								  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+	if (value == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("cannot assign the referenced key to column \"%s\"", NameStr(attr->attname)));
+	assign_expr_collations(NULL, value);
+	return value;
+}
+
+static bool
+assigns_columns(const Action *action)
+{
+	return action->kind != ACTION_FOLLOW && !(action->kind == FKCONSTR_ACTION_CASCADE && action->is_delete);
+}
+
+static void
+begin_writing(Action *action, Relation rel)
+{
+	ForeignKey *key = action->key;
+
+	(void) GetCurrentCommandId(true);
+	CommandCounterIncrement();
+	action->writer = writer_begin(action->set, rel, GetCurrentCommandId(true), NULL);
+	action->estate = CreateExecutorState();
+	action->estate->es_param_list_info = makeParamList(key->parent.ncolumns);
+	action->info = makeNode(ResultRelInfo);
+	InitResultRelInfo(action->info, rel, 0, NULL, 0);
+	action->old_row = ExecInitExtraTupleSlot(action->estate, RelationGetDescr(rel), &TTSOpsHeapTuple);
+	action->new_row = ExecInitExtraTupleSlot(action->estate, RelationGetDescr(rel), &TTSOpsVirtual);
+	key_reader_init(&action->reader, &key->child);
+	key_comparator_init(&action->comparator, &key->child, key->parent.operand_types);
+
+	for (int i = 0; i < key->child.ncolumns && assigns_columns(action); i++)
+	{
+		if (!action->is_delete || bms_is_member(key->child_attnums[i], key->delete_set_columns))
+			action->assignments[i] = ExecPrepareExpr((Expr *) assigned_value(action, rel, i),
+													 action->estate);
+	}
+}
+
+static void
+end_writing(Action *action)
+{
+	writer_end(action->writer);
+	ExecResetTupleTable(action->estate->es_tupleTable, false);
+	FreeExecutorState(action->estate);
+}
+
+static TupleTableSlot *
+assign_columns(Action *action, int key_number)
+{
+	TupleTableSlot *row = ExecClearTuple(action->new_row);
+	TupleDesc	desc = row->tts_tupleDescriptor;
+	ExprContext *econtext = GetPerTupleExprContext(action->estate);
+	ParamExternData *params = action->estate->es_param_list_info->params;
+
+	slot_getallattrs(action->old_row);
+	memcpy(row->tts_values, action->old_row->tts_values, desc->natts * sizeof(Datum));
+	memcpy(row->tts_isnull, action->old_row->tts_isnull, desc->natts * sizeof(bool));
+	for (int i = 0; i < action->key->child.ncolumns; i++)
+	{
+		int			column = action->key->child_attnums[i] - 1;
+
+		if (action->kind == FKCONSTR_ACTION_CASCADE)
+		{
+			params[i].ptype = TupleDescAttr(action->new.key->desc, i)->atttypid;
+			params[i].value = key_values(&action->new, key_number)[i];
+			params[i].isnull = key_isnull(&action->new, key_number)[i];
+		}
+		if (action->assignments[i] != NULL)
+			row->tts_values[column] = ExecEvalExprSwitchContext(action->assignments[i], econtext,
+																&row->tts_isnull[column]);
+	}
+	ExecStoreVirtualTuple(row);
+	complete_row(action->info, action->estate, row, CMD_INSERT);
+	return row;
+}
+
+static bool
+still_references(Action *action, int key_number)
+{
+	return key_read(&action->reader, action->old_row) == 0 &&
+		key_compare(&action->comparator, action->reader.values, action->reader.isnull,
+					key_values(&action->old, key_number), key_isnull(&action->old, key_number)) == 0;
+}
+
+static void
+change_child(Action *action, const Match *match, const RowLock *lock)
+{
+	RowChange	change = {.old = action->old_row,.old_home = match->home,.tid = lock->tid,
+	.new_home = NO_HOME};
+
+	ResetPerTupleExprContext(action->estate);
+	ExecStoreHeapTuple(lock->row, action->old_row, false);
+	if (lock->outcome == NEWER_VERSION_LOCKED && !still_references(action, match->key))
+		return;
+
+	if (action->kind == ACTION_FOLLOW)
+	{
+		change.new = change.old;
+		change.new_home = action->new.homes[match->key];
+	}
+	else if (assigns_columns(action))
+		change.new = assign_columns(action, match->key);
+	writer_write(action->writer, &change);
+}
+
+static void
+change_children(Action *action, Relation rel, const Matches *children)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb children",
+												  ALLOCSET_DEFAULT_SIZES);
+	RowLock    *locks = palloc(Min(children->count, ROWS_PER_LOCK) * sizeof(RowLock));
+	LockRules	rules = {.mode = assigns_columns(action) ? LockTupleNoKeyExclusive : LockTupleExclusive,
+	.wait_policy = LockWaitBlock,.will_write = true,.returns_rows = true};
+
+	begin_writing(action, rel);
+	rules.command_id = action->writer->encoder.command_id;
+	for (int start = 0; start < children->count; start += ROWS_PER_LOCK)
+	{
+		const Match *matches = children->items + start;
+		int			count = Min(children->count - start, ROWS_PER_LOCK);
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		for (int i = 0; i < count; i++)
+		{
+			locks[i].site = matches[i].site;
+			locks[i].tid = matches[i].tid;
+		}
+		lock_rows(rel, locks, count, &rules);
+		for (int i = 0; i < count; i++)
+		{
+			if (locks[i].outcome != ROW_SKIPPED)
+				change_child(action, &matches[i], &locks[i]);
+		}
+		writer_flush(action->writer);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+	end_writing(action);
+}
+
+static void
+act_on_children(Action *action)
+{
+	Matches		children = find_children(action->key, &action->old, true, true, action->set->command_id);
+	Relation	rel;
+	SavedRole	role;
+	int			nest_level;
+
+	if (children.count == 0)
+		return;
+	rel = table_open(action->key->child.relid, RowExclusiveLock);
+	role = role_assume(rel->rd_rel->relowner);
+	nest_level = NewGUCNestLevel();
+	change_children(action, rel, &children);
+	AtEOXact_GUC(false, nest_level);
+	role_restore(role);
+	table_close(rel, NoLock);
+}
+
+/* Send the children of keys that lost their row to its successor, or to home 0. */
+static void
+rehome_children(const Action *action, const KeyBatch *keys)
+{
+	Action		follow = {.set = action->set,.key = action->key,.kind = ACTION_FOLLOW};
+	int		   *homes = lock_parents(action->key, keys, action->set->command_id);
+
+	key_batch_init(&follow.old, keys->key);
+	key_batch_init(&follow.new, keys->key);
+	for (int i = 0; i < keys->count; i++)
+	{
+		int			home = homes[i] == NO_HOME ? 0 : homes[i];
+
+		if (homes[i] == NO_HOME && !action->key->deferral.is_deferrable)
+			return;
+		if (home == keys->homes[i])
+			continue;
+		key_batch_add_from(&follow.old, keys, i);
+		key_batch_add(&follow.new, key_values(keys, i), key_isnull(keys, i), home);
+	}
+	act_on_children(&follow);
+}
+
+/* Under NO ACTION, another row may have taken the key, or yet will. */
+static void
+check_for_children(const Action *action)
+{
+	ForeignKey *key = action->key;
+	Matches		children = find_children(key, &action->old, true, false, action->set->command_id);
+	bool	   *is_noted = palloc0(action->old.count);
+	KeyBatch	referenced;
+
+	key_batch_init(&referenced, &key->parent);
+	for (Match *match = children.items; match < children.items + children.count; match++)
+	{
+		if (action->kind == FKCONSTR_ACTION_RESTRICT)
+			raise_still_referenced(key, &action->old, match->key, true);
+		if (!is_noted[match->key])
+		{
+			key_batch_add_from(&referenced, &action->old, match->key);
+			key_batch_add_from(write_set_suspects(action->set, NULL, key, &key->parent),
+							   &action->old, match->key);
+		}
+		is_noted[match->key] = true;
+	}
+	if (referenced.count > 0 && children_follow(key))
+		rehome_children(action, &referenced);
+}
+
+/* Children of a key that the statement took from another row are not waiting. */
+static KeyChanges *
+without_reused_keys(const WriteSet *set, const KeyChanges *arrivals)
+{
+	KeyChanges *rest = memcpy(palloc(sizeof(KeyChanges)), arrivals, sizeof(KeyChanges));
+	bool	   *is_reused = palloc0(arrivals->new.count);
+	KeySorter	sorter;
+	ListCell   *cell;
+
+	key_sorter_init(&sorter, &arrivals->new, arrivals->new.key);
+	foreach(cell, set->changes)
+	{
+		const KeyChanges *other = lfirst(cell);
+
+		if (other->event < KEYS_DELETED ||
+			other->key->deferral.constraint != arrivals->key->deferral.constraint)
+			continue;
+		for (int i = 0; i < other->old.count; i++)
+		{
+			int			first;
+			int			end = key_sorter_find(&sorter, key_values(&other->old, i),
+											  key_isnull(&other->old, i), &first);
+
+			while (first < end)
+				is_reused[sorter.order[first++]] = true;
+		}
+	}
+
+	key_batch_init(&rest->old, arrivals->old.key);
+	key_batch_init(&rest->new, arrivals->new.key);
+	for (int i = 0; i < arrivals->new.count; i++)
+	{
+		if (is_reused[i])
+			continue;
+		key_batch_add_from(&rest->old, &arrivals->old, i);
+		key_batch_add_from(&rest->new, &arrivals->new, i);
+	}
+	return rest;
+}
+
+static char
+action_kind(const KeyChanges *changes)
+{
+	if (changes->event == KEYS_DELETED)
+		return changes->key->on_delete;
+	return changes->event == KEYS_CHANGED ? changes->key->on_update : ACTION_FOLLOW;
+}
+
+void
+run_key_action(WriteSet *set, const KeyChanges *changes)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb key action",
+												  ALLOCSET_DEFAULT_SIZES);
+	char		kind = action_kind(changes);
+	bool		only_checks = kind == FKCONSTR_ACTION_NOACTION || kind == FKCONSTR_ACTION_RESTRICT;
+
+	if (changes->event == KEYS_ARRIVED)
+		changes = without_reused_keys(set, changes);
+
+	for (int start = 0; start < changes->old.count; start += KEYS_PER_REQUEST)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		Action		action = {.set = set,.key = changes->key,.kind = kind};
+
+		action.is_delete = changes->event == KEYS_DELETED;
+		action.old = key_batch_slice(&changes->old, start);
+		if (!action.is_delete)
+			action.new = key_batch_slice(&changes->new, start);
+
+		if (!only_checks)
+			act_on_children(&action);
+
+		/* The default may be the very key that is gone. */
+		if (only_checks || kind == FKCONSTR_ACTION_SETDEFAULT)
+			check_for_children(&action);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+	MemoryContextDelete(context);
+}

@@ -1,0 +1,308 @@
+/*
+ * key_checks.c
+ *		What the rows of a writer's batch ask of the table's keys.
+ *
+ * A row that moves is checked like a new one, since a probe that went from site
+ * to site meanwhile could have missed it at both.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/key_checks.h"
+#include "executor/references.h"
+#include "executor/unique.h"
+#include "executor/violation.h"
+#include "utils/lsyscache.h"
+
+typedef struct KeyCheck
+{
+	UniqueKey  *unique;			/* one of these two is set */
+	ForeignKey *reference;
+	KeyReader	reader;
+	KeyBatch	keys;
+	ExprState  *predicate;		/* of a partial index */
+	ExprContext *econtext;
+} KeyCheck;
+
+static KeyCheck *
+make_check(UniqueKey *unique, ForeignKey *reference, KeyColumns *key)
+{
+	KeyCheck   *check = palloc(sizeof(KeyCheck));
+
+	check->unique = unique;
+	check->reference = reference;
+	check->predicate = NULL;
+	key_reader_init(&check->reader, key);
+	key_batch_init(&check->keys, key);
+	return check;
+}
+
+static void
+add_unique_check(KeyChecks *checks, UniqueKey *unique)
+{
+	KeyCheck   *check = make_check(unique, NULL, &unique->key);
+
+	if (unique->predicate != NIL)
+	{
+		check->predicate = ExecInitQual(unique->predicate, NULL);
+		check->econtext = CreateStandaloneExprContext();
+	}
+	for (int i = 0; i < unique->key.ncolumns; i++)
+	{
+		if (OidIsValid(unique->sequences[i]) &&
+			bms_is_member(unique->key.attnums[i], checks->generated_columns))
+			checks->generators = list_append_unique_oid(checks->generators, unique->sequences[i]);
+	}
+	checks->unique = lappend(checks->unique, check);
+}
+
+KeyChecks *
+key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_columns)
+{
+	KeyChecks  *checks = palloc0(sizeof(KeyChecks));
+	TableKeys  *keys = table_keys(table);
+	ListCell   *cell;
+
+	checks->set = set;
+	checks->table = table;
+	checks->generated_columns = generated_columns;
+	checks->has_unique_keys = keys->unique != NIL;
+	foreach(cell, keys->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+
+		if (!unique->is_implied || unique->deferral.is_deferrable)
+			add_unique_check(checks, unique);
+	}
+	foreach(cell, keys->references)
+		checks->references = lappend(checks->references,
+									 make_check(NULL, lfirst(cell), &((ForeignKey *) lfirst(cell))->child));
+	checks->referenced_by = keys->referenced_by;
+	return checks;
+}
+
+void
+key_checks_reset(KeyChecks *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->unique)
+		key_batch_init(&((KeyCheck *) lfirst(cell))->keys, ((KeyCheck *) lfirst(cell))->keys.key);
+	foreach(cell, checks->references)
+		key_batch_init(&((KeyCheck *) lfirst(cell))->keys, ((KeyCheck *) lfirst(cell))->keys.key);
+	checks->reservations = NIL;
+}
+
+static int64
+integer_value(Datum value, int length)
+{
+	if (length == sizeof(int16))
+		return DatumGetInt16(value);
+	return length == sizeof(int32) ? DatumGetInt32(value) : DatumGetInt64(value);
+}
+
+/* Reserves the values given by hand; returns whether one was generated here. */
+static bool
+key_is_generated(KeyChecks *checks, KeyCheck *check)
+{
+	const UniqueKey *unique = check->unique;
+	MemoryContext caller = MemoryContextSwitchTo(check->keys.context);
+	bool		is_generated = false;
+
+	for (int i = 0; i < unique->key.ncolumns; i++)
+	{
+		bool		from_default = bms_is_member(unique->key.attnums[i], checks->generated_columns);
+		GlobalSequence sequence;
+		int64		value;
+
+		if (!OidIsValid(unique->sequences[i]) || check->reader.isnull[i] ||
+			!sequence_get(unique->sequences[i], &sequence))
+		{
+			is_generated |= from_default && !OidIsValid(unique->sequences[i]);
+			continue;
+		}
+		value = integer_value(check->reader.values[i], TupleDescAttr(unique->key.desc, i)->attlen);
+		if (from_default && sequence_issuer(&sequence, value) == local_site())
+			is_generated = true;
+		else if (!unique->is_implied)
+			checks->reservations = add_reservation(checks->reservations, &sequence, value);
+	}
+	MemoryContextSwitchTo(caller);
+	return is_generated;
+}
+
+static bool
+is_in_index(KeyCheck *check, TupleTableSlot *row)
+{
+	if (check->predicate == NULL)
+		return true;
+	check->econtext->ecxt_scantuple = row;
+	return ExecQualAndReset(check->predicate, check->econtext);
+}
+
+static void
+note_unique_key(KeyChecks *checks, KeyCheck *check, const RowChange *change)
+{
+	bool		is_new = change->old == NULL || columns_differ(check->unique->columns, change->old, change->new);
+
+	if ((!is_new && change->new_home == change->old_home) || !is_in_index(check, change->new) ||
+		(key_read(&check->reader, change->new) > 0 && !check->unique->nulls_are_equal) ||
+		(is_new && key_is_generated(checks, check) && !check->unique->is_implied))
+		return;
+	key_batch_add(&check->keys, check->reader.values, check->reader.isnull, change->new_home);
+}
+
+bool
+read_reference(KeyReader *reader, const ForeignKey *key, TupleTableSlot *row)
+{
+	int			nulls = key_read(reader, row);
+
+	if (nulls > 0 && nulls < key->child.ncolumns && key->match == FKCONSTR_MATCH_FULL)
+		raise_partly_null(key);
+	return nulls == 0;
+}
+
+static void
+note_reference(KeyCheck *check, const RowChange *change)
+{
+	const ForeignKey *key = check->reference;
+
+	if (change->old != NULL && !columns_differ(key->child.columns, change->old, change->new) &&
+		(change->new_home == change->old_home || key->is_colocated))
+		return;
+	if (read_reference(&check->reader, key, change->new))
+		key_batch_add(&check->keys, check->reader.values, check->reader.isnull, change->new_home);
+}
+
+static void
+add_key_change(WriteSet *set, ForeignKey *key, KeyEvent event, TupleTableSlot *old, int old_home,
+			   const RowChange *change)
+{
+	KeyChanges *changes;
+	KeyReader	reader;
+
+	key_reader_init(&reader, &key->parent);
+	if (key_read(&reader, old) > 0)
+		return;
+	changes = write_set_changes(set, key, event);
+	key_batch_add(&changes->old, reader.values, reader.isnull, old_home);
+	if (change->new != NULL)
+	{
+		(void) key_read(&reader, change->new);
+		key_batch_add(&changes->new, reader.values, reader.isnull, change->new_home);
+	}
+}
+
+static void
+note_referenced_key(WriteSet *set, ForeignKey *key, const RowChange *change)
+{
+	bool		key_differs = change->old == NULL || change->new == NULL ||
+		columns_differ(key->parent.columns, change->old, change->new);
+
+	if (change->old != NULL && key_differs)
+		add_key_change(set, key, change->new ? KEYS_CHANGED : KEYS_DELETED, change->old,
+					   change->old_home, change);
+	if (change->new == NULL || !key->places_child || !children_follow(key))
+		return;
+	if (!key_differs && change->new_home != change->old_home)
+		add_key_change(set, key, KEYS_MOVED, change->old, change->old_home, change);
+	if (key_differs && change->new_home != 0 && may_have_orphans(key))
+		add_key_change(set, key, KEYS_ARRIVED, change->new, 0, change);
+}
+
+void
+key_checks_note(KeyChecks *checks, const RowChange *change, bool parent_is_locked)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->referenced_by)
+		note_referenced_key(checks->set, lfirst(cell), change);
+	if (change->new == NULL)
+		return;
+	foreach(cell, checks->unique)
+		note_unique_key(checks, lfirst(cell), change);
+	foreach(cell, checks->references)
+	{
+		if (!(parent_is_locked && ((KeyCheck *) lfirst(cell))->reference->places_child))
+			note_reference(lfirst(cell), change);
+	}
+}
+
+void
+key_checks_run_references(KeyChecks *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->references)
+	{
+		KeyCheck   *check = lfirst(cell);
+		ForeignKey *key = check->reference;
+		int		   *homes;
+
+		if (check->keys.count == 0)
+			continue;
+		homes = key->is_colocated ? lock_nearby_parents(key, &check->keys) :
+			lock_parents(key, &check->keys, checks->set->command_id);
+		for (int i = 0; i < check->keys.count; i++)
+		{
+			if (homes[i] == NO_HOME)
+				key_batch_add_from(write_set_suspects(checks->set, NULL, key, &key->child), &check->keys, i);
+		}
+	}
+}
+
+bool
+key_checks_has_unique(const KeyChecks *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->unique)
+	{
+		if (((KeyCheck *) lfirst(cell))->keys.count > 0)
+			return true;
+	}
+	return false;
+}
+
+void
+key_checks_run_unique(KeyChecks *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->unique)
+	{
+		KeyCheck   *check = lfirst(cell);
+		UniqueKey  *unique = check->unique;
+
+		if (check->keys.count > 0 && unique->deferral.is_deferrable)
+			count_unique_keys(checks->table, unique, &check->keys,
+							  write_set_suspects(checks->set, unique, NULL, &unique->key));
+		else if (check->keys.count > 0)
+			check_unique_keys(checks->table, unique, &check->keys);
+	}
+}
+
+bool
+key_checks_fit_one_site(const KeyChecks *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->references)
+	{
+		KeyCheck   *check = lfirst(cell);
+
+		if (check->keys.count > 0 && !check->reference->is_colocated)
+			return false;
+	}
+	return !key_checks_has_unique(checks) && checks->reservations == NIL;
+}
+
+/* A deferred check has its turn too, as the commit comes next. */
+void
+key_checks_leave_to(KeyChecks *checks, int site)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->references)
+		require_parents_at(((KeyCheck *) lfirst(cell))->reference, &((KeyCheck *) lfirst(cell))->keys, site);
+}

@@ -1,0 +1,46 @@
+/*
+ * key_checks.h
+ *		What the rows of a writer's batch ask of the table's keys.
+ */
+#ifndef DDB_KEY_CHECKS_H
+#define DDB_KEY_CHECKS_H
+
+#include "executor/writer.h"
+
+typedef struct KeyChecks
+{
+	WriteSet   *set;
+	GlobalTable *table;
+	const Bitmapset *generated_columns;
+	List	   *generators;		/* sequences whose values go unchecked */
+	bool		has_unique_keys;
+
+	List	   *unique;			/* one KeyCheck for each constraint */
+	List	   *references;
+	List	   *referenced_by;
+	List	   *reservations;
+} KeyChecks;
+
+extern KeyChecks *key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_columns);
+
+/* Keys are gathered in the context that was current at the last reset. */
+extern void key_checks_reset(KeyChecks *checks);
+
+/* "parent_is_locked" says that the key which places the row needs no check. */
+extern void key_checks_note(KeyChecks *checks, const RowChange *change, bool parent_is_locked);
+
+/* Read a reference; false if it is null, and so needs no parent. */
+extern bool read_reference(KeyReader *reader, const ForeignKey *key, TupleTableSlot *row);
+
+/* These may follow the rows down the same connections at once. */
+extern void key_checks_run_references(KeyChecks *checks);
+
+/* These need the rows stored, and the reservations made. */
+extern bool key_checks_has_unique(const KeyChecks *checks);
+extern void key_checks_run_unique(KeyChecks *checks);
+
+/* Can the one site that gets the rows do all the checks, and will it? */
+extern bool key_checks_fit_one_site(const KeyChecks *checks);
+extern void key_checks_leave_to(KeyChecks *checks, int site);
+
+#endif

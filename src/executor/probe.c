@@ -1,0 +1,113 @@
+/*
+ * probe.c
+ *		Asking sites for rows by key, on behalf of a constraint.
+ */
+#include "postgres.h"
+
+#include "executor/probe.h"
+#include "libpq/pqformat.h"
+
+/* The key's number, the home, whether it is pending, and the address. */
+#define MATCH_SIZE (4 + 2 + 1 + 6)
+
+KeyColumns *
+probed_key(const Probe *probe)
+{
+	if (probe->kind == PROBE_RIVALS)
+		return &probe->unique->key;
+	return probe->kind == PROBE_PARENTS ? &probe->reference->parent : &probe->reference->child;
+}
+
+static Request *
+begin_request(const Probe *probe, int site, RequestKind kind, int flags)
+{
+	/* A parent's lock must hold until the child is committed, crash or not. */
+	Request    *request = request_new(site, kind,
+									  probe->kind == PROBE_PARENTS ? INVOLVE_WRITE : INVOLVE_READ);
+
+	pq_sendbyte(&request->body, probe->kind);
+	pq_sendbyte(&request->body, flags | (probe->keys->key != probed_key(probe) ? PROBE_OPPOSITE : 0));
+	pq_sendint32(&request->body, probe->patience);
+	pq_sendint32(&request->body, probe->command_id);
+	if (probe->kind == PROBE_RIVALS)
+	{
+		put_relation(request, probe->unique->key.relid);
+		put_relation(request, probe->unique->key.index);
+	}
+	else
+	{
+		put_relation(request, probe->reference->child.relid);
+		put_string(&request->body, probe->reference->name);
+	}
+	return request;
+}
+
+static List *
+send_keys(const Probe *probe, const SiteSet *sites, RequestKind kind, int flags)
+{
+	const KeyBatch *keys = probe->keys;
+	List	   *requests = NIL;
+	SiteSet		asked = 0;
+
+	for (int i = 0; i < keys->count; i++)
+		asked |= sites[i];
+	foreach_site(site, asked)
+	{
+		Request    *request = begin_request(probe, site, kind, flags);
+		RowCodec   *codec = codec_create(keys->key->desc, request->is_local);
+
+		for (int i = 0; i < keys->count; i++)
+		{
+			if (!SITE_IN(site, sites[i]))
+				continue;
+			pq_sendint32(&request->body, i);
+			codec_put(codec, &request->body, key_values(keys, i), key_isnull(keys, i));
+		}
+		requests = lappend(requests, request);
+	}
+	requests_send(requests);
+	return requests;
+}
+
+List *
+probe_send(const Probe *probe, const SiteSet *sites)
+{
+	return send_keys(probe, sites, REQUEST_PROBE, probe->flags);
+}
+
+List *
+probe_yield(const Probe *probe, const SiteSet *sites, bool yields)
+{
+	return send_keys(probe, sites, REQUEST_YIELD, yields ? PROBE_YIELDS : 0);
+}
+
+Matches
+probe_collect(const Probe *probe, List *requests)
+{
+	int			nhomes = table_get(probed_key(probe)->relid)->nhomes;
+	Matches		matches = {0};
+	Size		total = 0;
+	ListCell   *cell;
+
+	requests_finish(requests);
+	foreach(cell, requests)
+		total += request_reply(lfirst(cell))->len / MATCH_SIZE;
+	matches.items = palloc_extended(total * sizeof(Match), MCXT_ALLOC_HUGE);
+
+	foreach(cell, requests)
+	{
+		StringInfo	reply = request_reply(lfirst(cell));
+
+		while (buffer_has_more(reply))
+		{
+			Match		match = {.site = ((Request *) lfirst(cell))->site};
+
+			match.key = get_number(reply, sizeof(int32), probe->keys->count);
+			match.home = get_number(reply, sizeof(int16), nhomes);
+			match.is_pending = pq_getmsgbyte(reply);
+			get_tid(reply, &match.tid);
+			matches.items[matches.count++] = match;
+		}
+	}
+	return matches;
+}

@@ -1,0 +1,370 @@
+/*
+ * probe_site.c
+ *		Answering probes from this site's own rows.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "compat.h"
+#include "executor/liveness.h"
+#include "executor/probe.h"
+#include "executor/violation.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "storage/procarray.h"
+#include "transaction/serve.h"
+#include "utils/datum.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+/* Sets ddb's locks apart from others of type LOCKTAG_USERLOCK. */
+#define YIELD_LOCK_CLASS 0xdd59
+
+typedef struct Prober
+{
+	Probe		probe;
+	KeyBatch	keys;			/* "homes" holds each one's number at the origin */
+	KeyColumns *key;
+	GlobalTable *table;
+	Relation	rel;
+	Liveness	liveness;
+	HomeFinder	finder;
+	HomeFinder	old_finder;
+	TimestampTz deadline;
+	StringInfo	reply;
+} Prober;
+
+typedef enum Verdict
+{
+	NO_MATCH,
+	MATCH,
+	PENDING_MATCH,
+	START_AGAIN
+} Verdict;
+
+static void
+read_constraint(Prober *prober, Call *call)
+{
+	Probe	   *probe = &prober->probe;
+	Oid			relid = get_relation(call, AccessShareLock);
+
+	if (probe->kind == PROBE_RIVALS)
+		probe->unique = table_unique_key(table_require(relid), get_relation(call, NoLock));
+	else
+		probe->reference = table_foreign_key(table_require(relid), get_string(call->body));
+
+	prober->key = probed_key(probe);
+	prober->rel = table_open(prober->key->relid,
+							 probe->kind == PROBE_PARENTS ? RowShareLock : AccessShareLock);
+	prober->table = table_require(prober->key->relid);
+}
+
+static void
+read_probe(Prober *prober, Call *call)
+{
+	Probe	   *probe = &prober->probe;
+	KeyColumns *source;
+	RowCodec   *codec;
+
+	probe->kind = (ProbeKind) get_number(call->body, 1, PROBE_CHILDREN + 1);
+	probe->flags = pq_getmsgbyte(call->body);
+	probe->patience = (int) pq_getmsgint(call->body, sizeof(int32));
+	probe->command_id = pq_getmsgint(call->body, sizeof(int32));
+	read_constraint(prober, call);
+
+	source = prober->key;
+	if ((probe->flags & PROBE_OPPOSITE) && probe->reference != NULL)
+		source = probe->kind == PROBE_PARENTS ? &probe->reference->child : &probe->reference->parent;
+	codec = codec_create(source->desc, call->is_local);
+	key_batch_init(&prober->keys, source);
+	while (buffer_has_more(call->body))
+	{
+		int			number = (int) pq_getmsgint(call->body, sizeof(int32));
+		Datum		values[INDEX_MAX_KEYS];
+		bool		isnull[INDEX_MAX_KEYS];
+
+		codec_get(codec, call->body, values, isnull);
+		key_batch_add(&prober->keys, values, isnull, number);
+	}
+	prober->reply = call->reply;
+}
+
+static void
+set_yield_tag(LOCKTAG *tag, const Prober *prober, int i, TransactionId writer)
+{
+	const KeyBatch *keys = &prober->keys;
+	uint32		hash = 0;
+
+	for (int column = 0; column < keys->key->ncolumns; column++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(keys->key->desc, column);
+
+		if (!key_isnull(keys, i)[column])
+			hash = hash_combine(hash, datum_image_hash(key_values(keys, i)[column],
+													   attr->attbyval, attr->attlen));
+	}
+	SET_LOCKTAG_ADVISORY(*tag, prober->key->index, writer, hash, YIELD_LOCK_CLASS);
+	tag->locktag_type = LOCKTAG_USERLOCK;
+	tag->locktag_lockmethodid = DEFAULT_LOCKMETHOD;
+}
+
+static bool
+rival_yields(const Prober *prober, int i)
+{
+	LOCKTAG		tag;
+
+	set_yield_tag(&tag, prober, i, prober->liveness.rival);
+	if (LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(&tag, ShareLock, false);
+	return false;
+}
+
+static void
+handle_yield(Call *call)
+{
+	Prober		prober = {0};
+	ResourceOwner owner = CurrentResourceOwner;
+
+	read_probe(&prober, call);
+	table_close(prober.rel, NoLock);
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	for (int i = 0; i < prober.keys.count; i++)
+	{
+		LOCKTAG		tag;
+
+		set_yield_tag(&tag, &prober, i, GetCurrentTransactionId());
+		if (prober.probe.flags & PROBE_YIELDS)
+			(void) LockAcquire(&tag, ExclusiveLock, false, false);
+		else
+			LockRelease(&tag, ExclusiveLock, false);
+	}
+	CurrentResourceOwner = owner;
+}
+
+/* False if the rival is still running when the probe's patience ends. */
+static bool
+outwait_rival(Prober *prober)
+{
+	if (prober->probe.patience == WAIT_FOR_EVER)
+	{
+		wait_for_rival(&prober->liveness);
+		return true;
+	}
+	if (GetCurrentTimestamp() >= prober->deadline)
+		return false;
+
+	while (TransactionIdIsInProgress(prober->liveness.rival))
+	{
+		if (GetCurrentTimestamp() >= prober->deadline)
+			return false;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 1, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return true;
+}
+
+static Verdict
+judge_rival(Prober *prober, int i, RowState state)
+{
+	if (state == ROW_LIVE)
+		return MATCH;
+	if (state == ROW_ARRIVING && prober->probe.patience == 0 && rival_yields(prober, i))
+		return NO_MATCH;
+	return outwait_rival(prober) ? START_AGAIN : PENDING_MATCH;
+}
+
+static Verdict
+lock_parent(Prober *prober, TupleTableSlot *row)
+{
+	TupleTableSlot *locked = table_slot_create(prober->rel, NULL);
+	ItemPointerData tid = row->tts_tid;
+	TM_FailureData failure;
+	TM_Result	result = table_tuple_lock(prober->rel, &tid, SnapshotSelf, locked, InvalidCommandId,
+										  LockTupleKeyShare, LockWaitBlock,
+										  TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS, &failure);
+
+	ExecDropSingleTupleTableSlot(locked);
+	return result == TM_Ok ? MATCH : START_AGAIN;
+}
+
+/*
+ * As on one server, a foreign key ignores rows that are not yet committed; the
+ * parent's lock keeps their transactions apart from ours.
+ */
+static Verdict
+judge_relative(Prober *prober, TupleTableSlot *row, RowState state)
+{
+	if (state == ROW_ARRIVING && !rival_is_prepared(&prober->liveness))
+		return NO_MATCH;
+	if (state != ROW_ARRIVING && prober->probe.kind == PROBE_PARENTS)
+		return lock_parent(prober, row);
+	if (state == ROW_LIVE)
+		return MATCH;
+	wait_for_rival(&prober->liveness);
+	return START_AGAIN;
+}
+
+/* Adds the row to the reply if it matches key "i". */
+static Verdict
+consider_row(Prober *prober, int i, TupleTableSlot *row)
+{
+	const Probe *probe = &prober->probe;
+	RowState	state = row_state(&prober->liveness, row);
+	Verdict		verdict;
+	int			home = 0;
+
+	CHECK_FOR_INTERRUPTS();
+	if (state == ROW_DEAD || state == ROW_CHANGED)
+		return state == ROW_DEAD ? NO_MATCH : START_AGAIN;
+	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, state) :
+		judge_relative(prober, row, state);
+	if (verdict == NO_MATCH || verdict == START_AGAIN)
+		return verdict;
+
+	if (verdict == MATCH && (probe->flags & (PROBE_PRIMARIES | PROBE_HOMES)))
+		home = home_of_stored_row(&prober->finder, row);
+	if (verdict == MATCH && (probe->flags & PROBE_PRIMARIES) &&
+		prober->table->homes[home].primary != local_site())
+		return NO_MATCH;
+
+	pq_sendint32(prober->reply, prober->keys.homes[i]);
+	pq_sendint16(prober->reply, home);
+	pq_sendbyte(prober->reply, verdict == PENDING_MATCH);
+	put_tid(prober->reply, &row->tts_tid);
+	return verdict;
+}
+
+/* False if it must start again. */
+static bool
+search_for_key(Prober *prober, KeySearch *search, int i)
+{
+	bool		found = false;
+
+	key_search_start(search, key_values(&prober->keys, i), key_isnull(&prober->keys, i));
+	while (key_search_next(search))
+	{
+		Verdict		verdict = consider_row(prober, i, search->row);
+
+		if (verdict == START_AGAIN)
+			return false;
+		found |= verdict == MATCH;
+		if (found && !(prober->probe.flags & PROBE_ALL_ROWS))
+			break;
+	}
+	if (!found && (prober->probe.flags & PROBE_REQUIRED))
+		raise_missing_parent(prober->probe.reference, &prober->keys, i);
+	return true;
+}
+
+static void
+search_index(Prober *prober)
+{
+	KeySearch  *search = key_search_begin(prober->key, prober->keys.key->operand_types,
+										  &prober->liveness.every_version);
+
+	for (int i = 0; i < prober->keys.count; i++)
+	{
+		int			reply_length = prober->reply->len;
+
+		while (!search_for_key(prober, search, i))
+		{
+			prober->reply->len = reply_length;
+			liveness_restart(&prober->liveness);
+		}
+	}
+	key_search_end(search);
+}
+
+/* False if it must start again. */
+static bool
+scan_for_keys(Prober *prober, KeySorter *sorter, KeyReader *reader, TupleTableSlot *row)
+{
+	TableScanDesc scan = table_beginscan(prober->rel, &prober->liveness.every_version, 0, NULL);
+	bool	   *found = palloc0(prober->keys.count);
+	Verdict		verdict = NO_MATCH;
+
+	while (verdict != START_AGAIN && table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		int			position = 0;
+		int			end = key_read(reader, row) > 0 ? 0 :
+			key_sorter_find(sorter, reader->values, reader->isnull, &position);
+
+		for (; position < end && verdict != START_AGAIN; position++)
+		{
+			int			i = sorter->order[position];
+
+			if (found[i] && !(prober->probe.flags & PROBE_ALL_ROWS))
+				continue;
+			verdict = consider_row(prober, i, row);
+			found[i] |= verdict == MATCH;
+		}
+	}
+	table_endscan(scan);
+	return verdict != START_AGAIN;
+}
+
+/* Referencing columns need not have an index. */
+static void
+search_table(Prober *prober)
+{
+	TupleTableSlot *row = table_slot_create(prober->rel, NULL);
+	int			reply_length = prober->reply->len;
+	KeySorter	sorter;
+	KeyReader	reader;
+
+	key_sorter_init(&sorter, &prober->keys, prober->key);
+	key_reader_init(&reader, prober->key);
+	while (!scan_for_keys(prober, &sorter, &reader, row))
+	{
+		prober->reply->len = reply_length;
+		liveness_restart(&prober->liveness);
+	}
+	ExecDropSingleTupleTableSlot(row);
+}
+
+static void
+handle_probe(Call *call)
+{
+	Prober		prober = {0};
+	Snapshot	before = NULL;
+
+	read_probe(&prober, call);
+	if (prober.probe.patience > 0)
+		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);
+	liveness_begin(&prober.liveness, prober.rel);
+
+	/* The statement may have deleted a parent that still decides a row's home. */
+	home_finder_init(&prober.finder, prober.table, SnapshotSelf);
+	if (prober.table->follows_parent)
+	{
+		before = RegisterSnapshot(GetLatestSnapshot());
+		before->curcid = prober.probe.command_id;
+		home_finder_init(&prober.old_finder, prober.table, before);
+		prober.finder.fallback = &prober.old_finder;
+	}
+
+	if (OidIsValid(prober.key->index))
+		search_index(&prober);
+	else
+		search_table(&prober);
+
+	home_finder_end(&prober.finder);
+	home_finder_end(&prober.old_finder);
+	UnregisterSnapshot(before);
+	liveness_end(&prober.liveness);
+	table_close(prober.rel, NoLock);
+}
+
+void
+probe_site_init(void)
+{
+	serve_register(REQUEST_PROBE, handle_probe);
+	serve_register(REQUEST_YIELD, handle_yield);
+}

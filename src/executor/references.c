@@ -1,0 +1,178 @@
+/*
+ * references.c
+ *		Finding the rows at either end of a foreign key, at any site.
+ *
+ * A new child takes KEY SHARE on one copy of its parent.  Deleting the parent or
+ * changing its key must reach every copy, and so meets that lock.
+ */
+#include "postgres.h"
+
+#include "executor/cover.h"
+#include "executor/references.h"
+
+typedef struct ParentSearch
+{
+	Probe		probe;
+	GlobalTable *table;
+	SiteSet    *sites;
+	int		   *homes;
+	int			missing;
+} ParentSearch;
+
+bool
+children_follow(const ForeignKey *key)
+{
+	return key->places_child && table_get(key->child.relid)->follows_parent;
+}
+
+static void
+begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys)
+{
+	memset(search, 0, sizeof(ParentSearch));
+	search->probe.kind = PROBE_PARENTS;
+	search->probe.reference = key;
+	search->probe.keys = keys;
+	search->table = table_get(key->parent.relid);
+	search->sites = palloc(keys->count * sizeof(SiteSet));
+	search->homes = palloc(keys->count * sizeof(int));
+	search->missing = keys->count;
+	for (int i = 0; i < keys->count; i++)
+		search->homes[i] = NO_HOME;
+}
+
+static void
+ask_sites(ParentSearch *search)
+{
+	Matches		matches = probe_collect(&search->probe, probe_send(&search->probe, search->sites));
+
+	for (Match *match = matches.items; match < matches.items + matches.count; match++)
+	{
+		search->missing -= search->homes[match->key] == NO_HOME;
+		search->homes[match->key] = match->home;
+	}
+}
+
+static Bitmapset *
+candidate_homes(ParentSearch *search, int i)
+{
+	const KeyBatch *keys = search->probe.keys;
+
+	if (search->homes[i] != NO_HOME)
+		return NULL;
+	return key_homes(search->table, &search->probe.reference->parent, keys->key,
+					 key_values(keys, i), key_isnull(keys, i));
+}
+
+static void
+ask_here(ParentSearch *search)
+{
+	for (int i = 0; i < search->probe.keys->count; i++)
+		search->sites[i] = bms_overlap(candidate_homes(search, i), search->table->local_homes) ?
+			SITE_BIT(local_site()) : 0;
+	ask_sites(search);
+}
+
+/* A site that is down matters only if the others do not have the parent. */
+static void
+ask_everywhere(ParentSearch *search)
+{
+	const KeyBatch *keys = search->probe.keys;
+	int		   *unreachable = palloc(keys->count * sizeof(int));
+	Bitmapset  *covered = NULL;
+	Cover		cover = {.unreachable = NO_SITE};
+
+	for (int i = 0; i < keys->count; i++)
+	{
+		Bitmapset  *homes = candidate_homes(search, i);
+
+		if (!bms_is_empty(homes) && !bms_equal(homes, covered))
+			cover_reach(&cover, search->table, covered = homes, USE_READ);
+		search->sites[i] = bms_is_empty(homes) ? 0 : cover.sites;
+		unreachable[i] = bms_is_empty(homes) ? NO_SITE : cover.unreachable;
+	}
+	ask_sites(search);
+
+	for (int i = 0; i < keys->count; i++)
+	{
+		if (search->homes[i] == NO_HOME && unreachable[i] != NO_SITE)
+			participant_raise_unreachable(unreachable[i]);
+	}
+}
+
+int *
+lock_parents(ForeignKey *key, const KeyBatch *keys, CommandId command_id)
+{
+	ParentSearch search;
+
+	begin_search(&search, key, keys);
+	search.probe.flags = children_follow(key) ? PROBE_HOMES : 0;
+	search.probe.command_id = command_id;
+
+	if (search.table->local_homes != NULL)
+		ask_here(&search);
+
+	/* A parent on the move may reach one site just after it was asked. */
+	for (int round = 0; round < 2 && search.missing > 0; round++)
+		ask_everywhere(&search);
+	return search.homes;
+}
+
+int *
+lock_nearby_parents(ForeignKey *key, const KeyBatch *keys)
+{
+	GlobalTable *child = table_get(key->child.relid);
+	int			here = local_site();
+	ParentSearch search;
+
+	begin_search(&search, key, keys);
+	for (int i = 0; i < keys->count; i++)
+	{
+		const Home *home = &child->homes[keys->homes[i]];
+
+		search.sites[i] = SITE_BIT(SITE_IN(here, home->sites) ? here : home->primary);
+	}
+	ask_sites(&search);
+	return search.homes;
+}
+
+void
+require_parents_at(ForeignKey *key, const KeyBatch *keys, int site)
+{
+	ParentSearch search;
+
+	begin_search(&search, key, keys);
+	search.probe.flags = PROBE_REQUIRED;
+	for (int i = 0; i < keys->count; i++)
+		search.sites[i] = SITE_BIT(site);
+	(void) probe_send(&search.probe, search.sites);
+}
+
+Matches
+find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_rows,
+			  CommandId command_id)
+{
+	GlobalTable *child = table_get(key->child.relid);
+	GlobalTable *parent = table_get(key->parent.relid);
+	bool		share_home = near_parent && children_follow(key);
+	Probe		probe = {.kind = PROBE_CHILDREN,.reference = key,.keys = keys,.command_id = command_id};
+	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
+	Matches		matches;
+
+	for (int i = 0; i < keys->count; i++)
+	{
+		if (share_home)
+			sites[i] = SITE_BIT(parent->homes[keys->homes[i]].primary);
+		else
+			sites[i] = primaries_of(child, key_homes(child, &key->child, keys->key,
+													 key_values(keys, i), key_isnull(keys, i)));
+		if (near_parent && key->is_colocated)
+			sites[i] &= parent->homes[keys->homes[i]].sites;
+	}
+	if (all_rows)
+		probe.flags = PROBE_ALL_ROWS | (share_home ? 0 : PROBE_PRIMARIES);
+
+	matches = probe_collect(&probe, probe_send(&probe, sites));
+	for (int i = 0; i < matches.count && share_home; i++)
+		matches.items[i].home = keys->homes[matches.items[i].key];
+	return matches;
+}

@@ -1,0 +1,34 @@
+/*
+ * references.h
+ *		Finding the rows at either end of a foreign key, at any site.
+ *
+ * Each takes a batch of at most KEYS_PER_REQUEST keys, of either side.
+ */
+#ifndef DDB_REFERENCES_H
+#define DDB_REFERENCES_H
+
+#include "executor/probe.h"
+
+/* Lock the parents.  Returns the home of each, or NO_HOME. */
+extern int *lock_parents(ForeignKey *key, const KeyBatch *keys, CommandId command_id);
+
+/*
+ * The same for a co-located key, asking only a site of each child.  The homes
+ * are not told; NO_HOME still means missing.
+ */
+extern int *lock_nearby_parents(ForeignKey *key, const KeyBatch *keys);
+
+/* Have "site" lock them and raise the error itself, without waiting for it. */
+extern void require_parents_at(ForeignKey *key, const KeyBatch *keys, int site);
+
+/*
+ * One child for each key, or with "all_rows" each at its primary.  With
+ * "near_parent", the batch holds the homes that the parents had.
+ */
+extern Matches find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_rows,
+							 CommandId command_id);
+
+/* Do the child's rows go wherever this key's parent does? */
+extern bool children_follow(const ForeignKey *key);
+
+#endif

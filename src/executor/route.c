@@ -1,0 +1,352 @@
+/*
+ * route.c
+ *		Running a statement whole at one site.
+ *
+ * If that site is this one, PostgreSQL's own plan takes the route's place before
+ * the executor starts, and ddb has no further part in it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/deferral.h"
+#include "executor/describe.h"
+#include "executor/generated_keys.h"
+#include "executor/route.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "planner/planner.h"
+#include "planner/restriction.h"
+#include "planner/values.h"
+#include "transaction/commit.h"
+#include "utils/lsyscache.h"
+
+struct RouteChoice
+{
+	int			site;
+	ShippedQuery *shipped;		/* NULL if the site is this one */
+	bool		is_generic;
+	bool		writes;			/* or locks rows */
+	List	   *skipped;		/* fragments, for EXPLAIN */
+};
+
+typedef struct RouteState
+{
+	CustomScanState base;
+	RouteChoice choice;
+	Stream	   *stream;
+	SiteUsage  *usage;
+} RouteState;
+
+/* False if it is not simply a constant or a parameter with a value. */
+static bool
+read_value(Node *expr, ParamListInfo params, Datum *value, bool *isnull)
+{
+	Param	   *param = (Param *) expr;
+	ParamExternData workspace;
+	ParamExternData *found;
+
+	if (IsA(expr, Const))
+	{
+		*value = ((Const *) expr)->constvalue;
+		*isnull = ((Const *) expr)->constisnull;
+		return true;
+	}
+	if (!IsA(expr, Param) || params == NULL || param->paramid > params->numParams)
+		return false;
+
+	found = params->paramFetch ? params->paramFetch(params, param->paramid, false, &workspace) :
+		&params->params[param->paramid - 1];
+	*value = found->value;
+	*isnull = found->isnull;
+	return found->ptype == param->paramtype;
+}
+
+/* The results may live in an executor state made in CurrentMemoryContext. */
+static void
+evaluate_values(Values *values, List *exprs, ParamListInfo params)
+{
+	EState	   *estate = NULL;
+	ListCell   *cell;
+
+	values_init(values, exprs);
+	foreach(cell, exprs)
+	{
+		int			i = foreach_current_index(cell);
+
+		if (read_value(lfirst(cell), params, &values->datums[i], &values->isnull[i]))
+			continue;
+		if (estate == NULL)
+		{
+			estate = CreateExecutorState();
+			estate->es_param_list_info = params;
+		}
+		values->datums[i] = ExecEvalExprSwitchContext(ExecPrepareExpr(lfirst(cell), estate),
+													  GetPerTupleExprContext(estate),
+													  &values->isnull[i]);
+	}
+}
+
+static void
+note_skipped(RouteChoice *choice, const Route *route, const GlobalTable *table,
+			 const Bitmapset *fragments, const Bitmapset *homes)
+{
+	ListCell   *cell;
+
+	foreach(cell, skipped_fragments(table, fragments, homes))
+		choice->skipped = lappend(choice->skipped,
+								  list_length(route->restrictions) == 1 ? pstrdup(lfirst(cell)) :
+								  psprintf("%s.%s", get_rel_name(table->relid), (char *) lfirst(cell)));
+}
+
+/* The sites that can run the statement alone. */
+static SiteSet
+sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool explains)
+{
+	SiteSet		sites = federation_require()->sites;
+	Values		values;
+	ListCell   *cell;
+
+	evaluate_values(&values, route->values, query->params);
+	foreach(cell, route->restrictions)
+	{
+		Restriction *restriction = lfirst(cell);
+		GlobalTable *table = table_get(restriction->relid);
+		Bitmapset  *fragments;
+		Bitmapset  *homes = restriction_homes(restriction, &values, query->snapshot, &fragments);
+
+		/* The general path says why a new row has no home. */
+		if (restriction->row_values != NIL && bms_is_empty(homes))
+			return 0;
+		sites &= sites_for_use(table, homes, restriction->use);
+		choice->writes |= restriction->use != USE_READ;
+		if (explains)
+			note_skipped(choice, route, table, fragments, homes);
+	}
+	return sites;
+}
+
+/* One that this transaction uses already, and otherwise one that answers. */
+static int
+pick_site(SiteSet sites, bool connect)
+{
+	const SiteSet preferences[] = {joined_sites, ~participants_suspected(), ~(SiteSet) 0};
+
+	for (int i = 0; i < lengthof(preferences); i++)
+	{
+		foreach_site(site, sites & preferences[i])
+		{
+			if (!connect || participants_reach(SITE_BIT(site)) != 0)
+				return site;
+		}
+	}
+	return NO_SITE;
+}
+
+static void
+choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, bool explains)
+{
+	SiteSet		sites;
+
+	/* EXPLAIN can show a generic plan without values for its parameters. */
+	if (query->params == NULL && has_params_or_subplans((Node *) route->values))
+		sites = 0;
+	else
+		sites = sufficient_sites(query, route, choice, explains);
+
+	choice->site = NO_SITE;
+	if (route->query == NULL || SITE_IN(local_site(), sites))
+		choice->site = local_site();
+	else if (sites != 0 && route_shipped_query(route)->sql != NULL)
+	{
+		choice->shipped = route->shipped;
+		choice->site = pick_site(sites, (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0);
+
+		/* Rows with several copies may still be found at several sites. */
+		if (choice->site == NO_SITE && choice->writes)
+			participant_raise_unreachable(site_set_next(sites, 0));
+	}
+}
+
+/* The local plan under a node that only tells EXPLAIN about the route. */
+static PlannedStmt *
+explained_local_plan(const PlannedStmt *routed, const Route *route)
+{
+	PlannedStmt *stmt = makeNode(PlannedStmt);
+	CustomScan *scan = makeNode(CustomScan);
+	ListCell   *cell;
+
+	*stmt = *route->local_plan;
+	*scan = *(CustomScan *) routed->planTree;
+	scan->scan.plan.lefttree = stmt->planTree;
+	scan->scan.plan.targetlist = scan->custom_scan_tlist = NIL;
+	foreach(cell, stmt->planTree->targetlist)
+	{
+		TargetEntry *entry = flatCopyTargetEntry(lfirst(cell));
+
+		entry->expr = (Expr *) makeVarFromTargetEntry(OUTER_VAR, entry);
+		scan->scan.plan.targetlist = lappend(scan->scan.plan.targetlist, entry);
+	}
+	stmt->planTree = &scan->scan.plan;
+	return stmt;
+}
+
+RouteChoice *
+route_choose(QueryDesc *query, Route *route, int eflags)
+{
+	bool		explains = (eflags & EXEC_FLAG_EXPLAIN_ONLY) || query->instrument_options != 0;
+	RouteChoice choice = {.is_generic = route->is_generic};
+
+	if (route->query == NULL && !explains)
+		choice.site = local_site();
+	else
+		choose_site(query, route, &choice, eflags, explains);
+
+	if (choice.site == NO_SITE)
+	{
+		query->plannedstmt = route_general_plan(route, query->sourceText, query->params);
+		return NULL;
+	}
+	if (choice.shipped == NULL)
+	{
+		query->plannedstmt = explains ? explained_local_plan(query->plannedstmt, route) :
+			route->local_plan;
+		if (!explains)
+			return NULL;
+	}
+	return memcpy(palloc(sizeof(RouteChoice)), &choice, sizeof(RouteChoice));
+}
+
+void
+route_begin(QueryDesc *query, RouteChoice *choice)
+{
+	((RouteState *) query->planstate)->choice = *choice;
+}
+
+static void
+begin_route(CustomScanState *node, EState *estate, int eflags)
+{
+	if (outerPlan(node->ss.ps.plan) != NULL)
+		outerPlanState(node) = ExecInitNode(outerPlan(node->ss.ps.plan), estate, eflags);
+	else if (estate->es_instrument)
+		((RouteState *) node)->usage = palloc0(MAX_SITES * sizeof(SiteUsage));
+}
+
+static Involvement
+first_involvement(const RouteState *state, WorkMark start)
+{
+	const RouteChoice *choice = &state->choice;
+	List	   *sequences = NIL;
+	ListCell   *cell;
+
+	if (!choice->writes)
+		return INVOLVE_ONCE;
+	foreach(cell, choice->shipped->values)
+	{
+		Oid			sequence = sequence_of_expr(lfirst(cell));
+
+		if (OidIsValid(sequence))
+			sequences = lappend_oid(sequences, sequence);
+	}
+	if (secure_issued_values(sequences, start) && participants[choice->site].depth == 0 &&
+		!IsolationUsesXactSnapshot() && !has_deferred_checks() &&
+		can_commit_with_statement(state->base.ss.ps.state->es_plannedstmt, choice->site))
+		return INVOLVE_ONCE;
+	return INVOLVE_WRITE;
+}
+
+static void
+send_statement(RouteState *state)
+{
+	EState	   *estate = state->base.ss.ps.state;
+	const RouteChoice *choice = &state->choice;
+	SiteQuery	query = {.sql = choice->shipped->sql,.is_generic = choice->is_generic};
+	Stream	   *stream = palloc0(sizeof(Stream));
+	WorkMark	start = mark_local_work();
+
+	evaluate_values(&query.params, choice->shipped->values, estate->es_param_list_info);
+	stream->site = choice->site;
+	stream->statement = statement_of(estate);
+	stream->involvement = choice->writes ? INVOLVE_WRITE : INVOLVE_READ;
+	stream->context = CurrentMemoryContext;
+	stream->usage = state->usage ? &state->usage[choice->site] : NULL;
+	stream_open(stream, &query, state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor,
+				first_involvement(state, start));
+	state->stream = stream;
+}
+
+static TupleTableSlot *
+exec_route(CustomScanState *node)
+{
+	RouteState *state = (RouteState *) node;
+	EState	   *estate = node->ss.ps.state;
+	TupleTableSlot *row = node->ss.ss_ScanTupleSlot;
+	MemoryContext caller;
+	bool		found;
+
+	if (outerPlanState(node) != NULL)
+		return ExecProcNode(outerPlanState(node));
+	if (state->stream == NULL)
+		send_statement(state);
+
+	ExecClearTuple(row);
+	ResetExprContext(node->ss.ps.ps_ExprContext);
+	caller = MemoryContextSwitchTo(node->ss.ps.ps_ExprContext->ecxt_per_tuple_memory);
+	found = stream_next(state->stream, row->tts_values, row->tts_isnull);
+	MemoryContextSwitchTo(caller);
+
+	if (estate->es_plannedstmt->commandType != CMD_SELECT)
+		estate->es_processed = state->stream->processed;
+	return found ? ExecStoreVirtualTuple(row) : NULL;
+}
+
+static void
+end_route(CustomScanState *node)
+{
+	ExecEndNode(outerPlanState(node));
+}
+
+static void
+restart_route(CustomScanState *node)
+{
+	if (outerPlanState(node) != NULL)
+		ExecReScan(outerPlanState(node));
+	((RouteState *) node)->stream = NULL;
+}
+
+static void
+explain_route(CustomScanState *node, List *ancestors, ExplainState *es)
+{
+	RouteState *state = (RouteState *) node;
+
+	describe_sites(SITE_BIT(state->choice.site), es);
+	describe_skipped(state->choice.skipped, es);
+	if (state->choice.shipped != NULL)
+		describe_sql(state->choice.shipped->sql, es);
+	describe_usage(SITE_BIT(state->choice.site), state->usage, es);
+}
+
+static const CustomExecMethods exec_methods = {
+	.CustomName = ROUTE_NODE_NAME,
+	.BeginCustomScan = begin_route,
+	.ExecCustomScan = exec_route,
+	.EndCustomScan = end_route,
+	.ReScanCustomScan = restart_route,
+	.ExplainCustomScan = explain_route
+};
+
+static Node *
+create_route(CustomScan *plan)
+{
+	RouteState *state = (RouteState *) newNode(sizeof(RouteState), T_CustomScanState);
+
+	state->base.methods = &exec_methods;
+	return (Node *) state;
+}
+
+static const CustomScanMethods route_methods = {ROUTE_NODE_NAME, create_route};
+
+void
+route_init(void)
+{
+	RegisterCustomScanMethods(&route_methods);
+}

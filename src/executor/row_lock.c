@@ -1,0 +1,171 @@
+/*
+ * row_lock.c
+ *		Locking rows at their primaries.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "executor/row_lock.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "transaction/serve.h"
+#include "utils/hsearch.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+void
+raise_write_conflict(TM_Result result)
+{
+	if (result == TM_SelfModified || result == TM_Invisible)
+		ereport(ERROR,
+				errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+				errmsg("tuple to be changed was already modified by an operation triggered by the current command"));
+	ereport(ERROR,
+			errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			errmsg("could not serialize access due to concurrent update"));
+}
+
+static LockOutcome
+lock_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules)
+{
+	uint8		flags = TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS;
+	TM_FailureData failure;
+	TM_Result	result;
+
+	if (!IsolationUsesXactSnapshot())
+		flags |= TUPLE_LOCK_FLAG_FIND_LAST_VERSION;
+	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id, rules->mode,
+							  rules->wait_policy, flags, &failure);
+
+	if (result == TM_Ok)
+		return failure.traversed ? NEWER_VERSION_LOCKED : ROW_LOCKED;
+	if (result == TM_WouldBlock || (result == TM_Deleted && !IsolationUsesXactSnapshot()) ||
+		(result == TM_SelfModified && (!rules->will_write || failure.cmax == rules->command_id)))
+		return ROW_SKIPPED;
+	raise_write_conflict(result);
+	return ROW_SKIPPED;
+}
+
+static void
+handle_lock(Call *call)
+{
+	Relation	rel = table_open(get_relation(call, RowShareLock), NoLock);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+	RowCodec   *codec = codec_create(RelationGetDescr(rel), call->is_local);
+	LockRules	rules = {.command_id = call->command_id};
+
+	rules.mode = (LockTupleMode) get_number(call->body, 1, LockTupleExclusive + 1);
+	rules.wait_policy = (LockWaitPolicy) get_number(call->body, 1, LockWaitError + 1);
+	rules.will_write = pq_getmsgbyte(call->body);
+	rules.returns_rows = pq_getmsgbyte(call->body);
+
+	while (buffer_has_more(call->body))
+	{
+		ItemPointerData tid;
+		LockOutcome outcome;
+
+		CHECK_FOR_INTERRUPTS();
+		get_tid(call->body, &tid);
+		outcome = lock_row(rel, &tid, row, &rules);
+		pq_sendbyte(call->reply, outcome);
+		if (outcome == NEWER_VERSION_LOCKED || (outcome == ROW_LOCKED && rules.returns_rows))
+		{
+			put_tid(call->reply, &row->tts_tid);
+			codec_put_row(codec, call->reply, row);
+		}
+	}
+	ExecDropSingleTupleTableSlot(row);
+	table_close(rel, NoLock);
+}
+
+void
+row_lock_init(void)
+{
+	serve_register(REQUEST_LOCK, handle_lock);
+}
+
+/* Returns the sites of the rows. */
+static SiteSet
+skip_repeats(RowLock *locks, int count)
+{
+	HASHCTL		control = {.keysize = sizeof(uint64),.entrysize = sizeof(uint64),
+	.hcxt = CurrentMemoryContext};
+	HTAB	   *seen = count > 1 ?
+		hash_create("ddb locked rows", count, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT) : NULL;
+	SiteSet		sites = 0;
+
+	for (RowLock *lock = locks; lock < locks + count; lock++)
+	{
+		uint64		address = (uint64) lock->site << 48 |
+			(uint64) ItemPointerGetBlockNumber(&lock->tid) << 16 | ItemPointerGetOffsetNumber(&lock->tid);
+		bool		is_repeat = false;
+
+		if (seen != NULL)
+			(void) hash_search(seen, &address, HASH_ENTER, &is_repeat);
+		lock->outcome = is_repeat ? ROW_SKIPPED : ROW_LOCKED;
+		lock->row = NULL;
+		sites |= SITE_BIT(lock->site);
+	}
+	return sites;
+}
+
+static Request *
+make_request(Relation rel, int site, const RowLock *locks, int count, const LockRules *rules)
+{
+	Request    *request = request_new(site, REQUEST_LOCK, INVOLVE_WRITE);
+
+	request->command_id = rules->command_id;
+	put_relation(request, RelationGetRelid(rel));
+	pq_sendbyte(&request->body, rules->mode);
+	pq_sendbyte(&request->body, rules->wait_policy);
+	pq_sendbyte(&request->body, rules->will_write);
+	pq_sendbyte(&request->body, rules->returns_rows);
+	for (const RowLock *lock = locks; lock < locks + count; lock++)
+	{
+		if (lock->site == site && lock->outcome != ROW_SKIPPED)
+			put_tid(&request->body, &lock->tid);
+	}
+	return request;
+}
+
+static void
+read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const LockRules *rules)
+{
+	TupleDesc	desc = RelationGetDescr(rel);
+	StringInfo	reply = request_reply(request);
+	RowCodec   *codec = codec_create(desc, request->is_local);
+	Datum	   *values = palloc((desc->natts + 1) * sizeof(Datum));
+	bool	   *isnull = palloc((desc->natts + 1) * sizeof(bool));
+
+	for (RowLock *lock = locks; lock < locks + count; lock++)
+	{
+		if (lock->site != request->site || lock->outcome == ROW_SKIPPED)
+			continue;
+		lock->outcome = (LockOutcome) get_number(reply, 1, ROW_SKIPPED + 1);
+		if (lock->outcome == NEWER_VERSION_LOCKED || (lock->outcome == ROW_LOCKED && rules->returns_rows))
+		{
+			get_tid(reply, &lock->tid);
+			codec_get(codec, reply, values, isnull);
+			lock->row = heap_form_tuple(desc, values, isnull);
+			lock->row->t_self = lock->tid;
+			lock->row->t_tableOid = RelationGetRelid(rel);
+		}
+	}
+}
+
+void
+lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
+{
+	SiteSet		sites = skip_repeats(locks, count);
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, sites)
+		requests = lappend(requests, make_request(rel, site, locks, count, rules));
+	requests_send(requests);
+	requests_finish(requests);
+	foreach(cell, requests)
+		read_outcomes(rel, lfirst(cell), locks, count, rules);
+}

@@ -1,0 +1,42 @@
+/*
+ * row_lock.h
+ *		Locking rows at their primaries.
+ */
+#ifndef DDB_ROW_LOCK_H
+#define DDB_ROW_LOCK_H
+
+#include "access/tableam.h"
+
+typedef enum LockOutcome
+{
+	ROW_LOCKED,
+	NEWER_VERSION_LOCKED,
+	ROW_SKIPPED					/* it is gone, busy, or changed by this command */
+} LockOutcome;
+
+typedef struct RowLock
+{
+	int			site;
+	ItemPointerData tid;		/* becomes that of the locked version */
+	LockOutcome outcome;
+	HeapTuple	row;			/* if it is newer, or the rules ask for all */
+} RowLock;
+
+typedef struct LockRules
+{
+	LockTupleMode mode;
+	LockWaitPolicy wait_policy;
+	CommandId	command_id;
+	bool		will_write;
+	bool		returns_rows;
+} LockRules;
+
+extern void row_lock_init(void);
+
+/* One round trip.  A row that is listed twice is skipped the second time. */
+extern void lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules);
+
+/* Raise the error for a row that could not be locked or written. */
+extern void raise_write_conflict(TM_Result result);
+
+#endif

@@ -1,0 +1,396 @@
+/*
+ * scan.c
+ *		The plan node that gathers a global table's rows from its sites.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "catalog/pg_type.h"
+#include "executor/describe.h"
+#include "executor/scan.h"
+#include "planner/restriction.h"
+#include "utils/array.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
+/* A virtual slot that also has the system columns of a row stored elsewhere. */
+typedef struct ScanSlot
+{
+	VirtualTupleTableSlot base;
+	Datum		system_values[-FirstLowInvalidHeapAttributeNumber];
+} ScanSlot;
+
+typedef struct GlobalScan
+{
+	CustomScanState base;
+	ScanPlan   *plan;
+	List	   *value_states;
+	Values		values;
+	ExprContext *value_context; /* reset when the scan starts again */
+	ExprState  *recheck;
+
+	TupleDesc	selected;		/* the columns that the sites send */
+	Datum	   *datums;
+	bool	   *isnull;
+	TupleTableSlot *row;
+
+	uint32		cursor;
+	bool		has_started;
+	List	   *streams;		/* that have rows left */
+	Stream	   *reading;
+
+	/* Over all loops, for EXPLAIN ANALYZE. */
+	SiteUsage  *usage;
+	SiteSet		sites_asked;
+	Bitmapset  *fragments_needed;
+	Bitmapset  *homes_needed;
+} GlobalScan;
+
+static TupleTableSlotOps scan_slot_ops;
+
+static Datum
+get_system_value(TupleTableSlot *slot, int attnum, bool *isnull)
+{
+	*isnull = false;
+	return ((ScanSlot *) slot)->system_values[-attnum];
+}
+
+static TupleDesc
+describe_selected(const ScanPlan *plan, TupleDesc table_desc)
+{
+	TupleDesc	desc = CreateTemplateTupleDesc(list_length(plan->columns));
+	ListCell   *cell;
+
+	foreach(cell, plan->columns)
+	{
+		int			attnum = lfirst_int(cell);
+		AttrNumber	position = (AttrNumber) (foreach_current_index(cell) + 1);
+
+		/* The other system columns, and the home, are all of four bytes. */
+		if (attnum > 0)
+			TupleDescCopyEntry(desc, position, table_desc, (AttrNumber) attnum);
+		else
+			TupleDescInitEntry(desc, position, NULL,
+							   attnum == SelfItemPointerAttributeNumber ? TIDOID : INT4OID, -1, 0);
+	}
+	return desc;
+}
+
+static void
+begin_scan(CustomScanState *node, EState *estate, int eflags)
+{
+	GlobalScan *scan = (GlobalScan *) node;
+	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
+	TupleDesc	desc = RelationGetDescr(node->ss.ss_currentRelation);
+
+	scan->plan = linitial(plan->custom_private);
+	scan->value_states = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
+	values_init(&scan->values, plan->custom_exprs);
+	scan->value_context = CreateExprContext(estate);
+
+	scan->selected = describe_selected(scan->plan, desc);
+	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
+	scan->isnull = palloc((scan->selected->natts + 1) * sizeof(bool));
+	scan->row = ExecInitExtraTupleSlot(estate, desc, &scan_slot_ops);
+	scan->row->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
+	memset(scan->row->tts_isnull, true, desc->natts * sizeof(bool));
+
+	if (estate->es_instrument)
+		scan->usage = palloc0(MAX_SITES * sizeof(SiteUsage));
+}
+
+/* They are copied, as the scan may outlive the rows that they came from. */
+static void
+compute_values(GlobalScan *scan)
+{
+	Values	   *values = &scan->values;
+
+	values_compute(values, scan->value_states, scan->value_context);
+	for (int i = 0; i < values->count; i++)
+	{
+		int16		length;
+		bool		by_value;
+
+		get_typlenbyval(values->types[i], &length, &by_value);
+		if (!values->isnull[i])
+			values->datums[i] = datumCopy(values->datums[i], by_value, length);
+	}
+}
+
+static Datum
+homes_array(const Bitmapset *homes)
+{
+	Datum	   *numbers = palloc(bms_num_members(homes) * sizeof(Datum));
+	int			count = 0;
+
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+		numbers[count++] = Int32GetDatum(home);
+	return PointerGetDatum(construct_array(numbers, count, INT4OID, sizeof(int32), true, TYPALIGN_INT));
+}
+
+/* Does the site hold rows of the scan that another site is asked for? */
+static bool
+needs_filter(const GlobalTable *table, const Bitmapset *homes, const Cover *cover, int site)
+{
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+	{
+		if (SITE_IN(site, table->homes[home].sites) && !bms_is_member(home, cover->homes[site]))
+			return true;
+	}
+	return false;
+}
+
+static void
+open_stream(GlobalScan *scan, int site, const Bitmapset *filter)
+{
+	Stream	   *stream = palloc0(sizeof(Stream));
+	SiteQuery	query = {scan->plan->sql, scan->values, scan->plan->is_generic};
+
+	if (filter != NULL)
+	{
+		int			last = query.params.count++;
+
+		query.sql = scan->plan->filtered_sql;
+		query.params.types[last] = INT4ARRAYOID;
+		query.params.datums[last] = homes_array(filter);
+		query.params.isnull[last] = false;
+	}
+
+	stream->site = site;
+	stream->statement = statement_of(scan->base.ss.ps.state);
+	if (scan->cursor == 0)
+		scan->cursor = ++stream->statement->last_cursor;
+	else
+		query.is_generic |= scan->sites_asked != 0;
+	stream->cursor = scan->cursor;
+	stream->involvement = scan->plan->locks_rows ? INVOLVE_WRITE : INVOLVE_READ;
+	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
+	stream->usage = scan->usage ? &scan->usage[site] : NULL;
+	stream_open(stream, &query, scan->selected, stream->involvement);
+	scan->streams = lcons(stream, scan->streams);
+}
+
+static void
+open_streams(GlobalScan *scan, const GlobalTable *table, const Bitmapset *homes, const Cover *cover,
+			 SiteSet sites)
+{
+	foreach_site(site, sites)
+		open_stream(scan, site, needs_filter(table, homes, cover, site) ? cover->homes[site] : NULL);
+}
+
+static void
+start_scan(GlobalScan *scan)
+{
+	EState	   *estate = scan->base.ss.ps.state;
+	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
+	Restriction *restriction = scan->plan->restriction;
+	GlobalTable *table = table_get(restriction->relid);
+	SiteSet		here = SITE_BIT(local_site());
+	Bitmapset  *fragments;
+	Bitmapset  *homes;
+	Cover		cover;
+
+	compute_values(scan);
+	homes = restriction_homes(restriction, &scan->values, estate->es_snapshot, &fragments);
+	cover_reach(&cover, table, homes, restriction->use);
+	cover_require(&cover);
+
+	/* The other sites start first, and work while this one does. */
+	open_streams(scan, table, homes, &cover, cover.sites & ~here);
+	open_streams(scan, table, homes, &cover, cover.sites & here);
+	scan->has_started = true;
+	scan->sites_asked |= cover.sites;
+
+	MemoryContextSwitchTo(estate->es_query_cxt);
+	scan->fragments_needed = bms_add_members(scan->fragments_needed, fragments);
+	scan->homes_needed = bms_add_members(scan->homes_needed, homes);
+	MemoryContextSwitchTo(caller);
+}
+
+/* A stream that has rows now, or else the first to get some. */
+static Stream *
+choose_stream(GlobalScan *scan)
+{
+	List	   *awaited = NIL;
+	Command    *done;
+	ListCell   *cell;
+
+	foreach(cell, scan->streams)
+	{
+		Command    *command = stream_awaited(lfirst(cell));
+
+		if (command == NULL || list_length(scan->streams) == 1)
+			return lfirst(cell);
+		awaited = lappend(awaited, command);
+	}
+
+	done = commands_wait_any(awaited);
+	foreach(cell, awaited)
+	{
+		if (lfirst(cell) == done)
+			break;
+	}
+	return list_nth(scan->streams, list_cell_number(awaited, cell));
+}
+
+static bool
+read_row(GlobalScan *scan)
+{
+	while (scan->streams != NIL)
+	{
+		if (scan->reading == NULL || stream_awaited(scan->reading) != NULL)
+			scan->reading = choose_stream(scan);
+		if (stream_next(scan->reading, scan->datums, scan->isnull))
+			return true;
+
+		stream_close(scan->reading);
+		MemoryContextDelete(scan->reading->context);
+		scan->streams = list_delete_ptr(scan->streams, scan->reading);
+		scan->reading = NULL;
+	}
+	return false;
+}
+
+static TupleTableSlot *
+next_row(ScanState *node)
+{
+	GlobalScan *scan = (GlobalScan *) node;
+	TupleTableSlot *row = ExecClearTuple(scan->row);
+	MemoryContext caller;
+	bool		found;
+	ListCell   *cell;
+
+	if (!scan->has_started)
+		start_scan(scan);
+	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
+	found = read_row(scan);
+	MemoryContextSwitchTo(caller);
+	if (!found)
+		return row;
+
+	foreach(cell, scan->plan->columns)
+	{
+		int			attnum = lfirst_int(cell);
+		int			i = foreach_current_index(cell);
+
+		if (attnum > 0)
+		{
+			row->tts_values[attnum - 1] = scan->datums[i];
+			row->tts_isnull[attnum - 1] = scan->isnull[i];
+		}
+		else if (attnum == SelfItemPointerAttributeNumber)
+			row->tts_tid = *(ItemPointer) DatumGetPointer(scan->datums[i]);
+		else
+			((ScanSlot *) row)->system_values[-attnum] = scan->datums[i];
+	}
+	return ExecStoreVirtualTuple(row);
+}
+
+/* Does a row's newest version still pass the clauses that its site checked? */
+static bool
+recheck_row(ScanState *node, TupleTableSlot *row)
+{
+	GlobalScan *scan = (GlobalScan *) node;
+	ExprContext *econtext = scan->value_context;
+	ParamListInfo statement_params = econtext->ecxt_param_list_info;
+	MemoryContext caller;
+	bool		passes;
+
+	/* The node's expressions were compiled for a virtual slot. */
+	slot_getallattrs(row);
+	if (scan->recheck == NULL)
+		scan->recheck = ExecInitQual((List *) expression_planner((Expr *) scan->plan->pushed_quals), NULL);
+
+	ResetExprContext(econtext);
+	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
+	compute_values(scan);
+	econtext->ecxt_param_list_info = values_as_params(&scan->values);
+	econtext->ecxt_scantuple = row;
+	passes = ExecQual(scan->recheck, econtext);
+	econtext->ecxt_param_list_info = statement_params;
+	MemoryContextSwitchTo(caller);
+	return passes;
+}
+
+static TupleTableSlot *
+exec_scan(CustomScanState *node)
+{
+	return ExecScan(&node->ss, next_row, recheck_row);
+}
+
+static void
+end_scan(CustomScanState *node)
+{
+	GlobalScan *scan = (GlobalScan *) node;
+	ListCell   *cell;
+
+	foreach(cell, scan->streams)
+		stream_close(lfirst(cell));
+	scan->streams = NIL;
+	scan->reading = NULL;
+	scan->has_started = false;
+	ExecClearTuple(scan->row);
+	MemoryContextReset(scan->value_context->ecxt_per_tuple_memory);
+}
+
+static void
+restart_scan(CustomScanState *node)
+{
+	end_scan(node);
+	ExecScanReScan(&node->ss);
+}
+
+static void
+explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
+{
+	GlobalScan *scan = (GlobalScan *) node;
+	Restriction *restriction = scan->plan->restriction;
+	GlobalTable *table = table_get(restriction->relid);
+	bool		is_filtered = false;
+	Cover		cover;
+
+	if (!es->analyze)
+	{
+		scan->fragments_needed = restriction->fragments;
+		scan->homes_needed = restriction->homes;
+	}
+	cover_plan(&cover, table, scan->homes_needed, restriction->use, 0);
+	foreach_site(site, cover.sites)
+		is_filtered |= needs_filter(table, scan->homes_needed, &cover, site);
+
+	describe_sites(es->analyze ? scan->sites_asked : cover.sites, es);
+	describe_skipped(skipped_fragments(table, scan->fragments_needed, scan->homes_needed), es);
+	if (!es->analyze && !restriction_is_final(restriction))
+		ExplainPropertyBool("Prunes at Run Time", true, es);
+	describe_sql(is_filtered ? scan->plan->filtered_sql : scan->plan->sql, es);
+	describe_usage(scan->sites_asked, scan->usage, es);
+}
+
+static const CustomExecMethods exec_methods = {
+	.CustomName = SCAN_NODE_NAME,
+	.BeginCustomScan = begin_scan,
+	.ExecCustomScan = exec_scan,
+	.EndCustomScan = end_scan,
+	.ReScanCustomScan = restart_scan,
+	.ExplainCustomScan = explain_scan
+};
+
+static Node *
+create_scan(CustomScan *plan)
+{
+	GlobalScan *scan = (GlobalScan *) newNode(sizeof(GlobalScan), T_CustomScanState);
+
+	scan->base.methods = &exec_methods;
+	return (Node *) scan;
+}
+
+static const CustomScanMethods scan_methods = {SCAN_NODE_NAME, create_scan};
+
+void
+scan_init(void)
+{
+	scan_slot_ops = TTSOpsVirtual;
+	scan_slot_ops.base_slot_size = sizeof(ScanSlot);
+	scan_slot_ops.getsysattr = get_system_value;
+	RegisterCustomScanMethods(&scan_methods);
+}

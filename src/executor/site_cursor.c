@@ -1,0 +1,368 @@
+/*
+ * site_cursor.c
+ *		A query running on this site's own rows, for a statement here or elsewhere.
+ *
+ * These are not portals, because the origin's cursor may be older than a
+ * savepoint that is rolled back after its first fetch.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "compat.h"
+#include "executor/site_cursor.h"
+#include "executor/tstoreReceiver.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "transaction/serve.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+typedef struct ServedCursor
+{
+	uint32		number;
+	MemoryContext context;
+	ResourceOwner owner;
+	QueryDesc  *query;			/* NULL once a write has run */
+	RowCodec   *codec;
+
+	/* A write runs to its end at once. */
+	uint64		processed;
+	Tuplestorestate *returned;
+	TupleTableSlot *returned_row;
+} ServedCursor;
+
+static QueryDesc *
+start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, Snapshot snapshot,
+			DestReceiver *receiver)
+{
+	QueryDesc  *query = CreateQueryDesc(stmt, pstrdup(sql), snapshot, InvalidSnapshot, receiver,
+										params, NULL, 0);
+
+	check_layouts_against(stmt, snapshot);
+	PushActiveSnapshot(query->snapshot);
+	ExecutorStart(query, stmt->commandType == CMD_SELECT ? EXEC_FLAG_SKIP_TRIGGERS : 0);
+	PopActiveSnapshot();
+	return query;
+}
+
+void
+check_layouts_against(const PlannedStmt *stmt, Snapshot snapshot)
+{
+	ListCell   *cell;
+
+	foreach(cell, stmt->rtable)
+	{
+		RangeTblEntry *rte = lfirst(cell);
+
+		if (rte->rtekind == RTE_RELATION)
+			table_check_snapshot(table_get(rte->relid), snapshot);
+	}
+}
+
+QueryDesc *
+local_cursor_open(const SiteQuery *query, Snapshot snapshot)
+{
+	ParamListInfo params = values_as_params(&query->params);
+
+	return start_query(site_plan_get(query, params), query->sql, params, snapshot, None_Receiver);
+}
+
+/* The active snapshot must be the cursor's, or one like it. */
+TupleTableSlot *
+local_cursor_next(QueryDesc *cursor)
+{
+	EState	   *estate = cursor->estate;
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	TupleTableSlot *row;
+
+	ResetPerTupleExprContext(estate);
+	row = ExecProcNode(cursor->planstate);
+	if (TupIsNull(row))
+		row = NULL;
+	else if (estate->es_junkFilter != NULL)
+		row = ExecFilterJunk(estate->es_junkFilter, row);
+	MemoryContextSwitchTo(caller);
+	return row;
+}
+
+void
+local_cursor_close(QueryDesc *cursor)
+{
+	ExecutorFinish(cursor);
+	ExecutorEnd(cursor);
+	FreeQueryDesc(cursor);
+}
+
+static RowCodec *
+params_codec(const Values *params)
+{
+	TupleDesc	desc = CreateTemplateTupleDesc(params->count);
+
+	for (int i = 0; i < params->count; i++)
+		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL, params->types[i], -1, 0);
+	return codec_create(desc, false);
+}
+
+static void
+put_type(StringInfo out, Oid type)
+{
+	HeapTuple	tuple;
+
+	pq_sendint32(out, type < FirstGenbkiObjectId ? type : InvalidOid);
+	if (type < FirstGenbkiObjectId)
+		return;
+
+	tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+	put_string(out, get_namespace_name(((Form_pg_type) GETSTRUCT(tuple))->typnamespace));
+	put_string(out, NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname));
+}
+
+static Oid
+get_type(StringInfo in)
+{
+	Oid			type = pq_getmsgint(in, sizeof(int32));
+	const char *schema;
+	const char *name;
+
+	if (OidIsValid(type))
+		return type;
+	schema = get_string(in);
+	name = get_string(in);
+	type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+						   ObjectIdGetDatum(get_namespace_oid(schema, false)));
+	if (!OidIsValid(type))
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("type \"%s.%s\" does not exist", schema, name));
+	return type;
+}
+
+void
+put_site_query(StringInfo out, const SiteQuery *query)
+{
+	const Values *params = &query->params;
+
+	put_string(out, query->sql);
+	pq_sendbyte(out, query->is_generic);
+	pq_sendint16(out, params->count);
+	for (int i = 0; i < params->count; i++)
+		put_type(out, params->types[i]);
+	codec_put(params_codec(params), out, params->datums, params->isnull);
+}
+
+static void
+get_site_query(StringInfo in, SiteQuery *query)
+{
+	Values	   *params = &query->params;
+
+	query->sql = get_string(in);
+	query->is_generic = pq_getmsgbyte(in);
+	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
+	for (int i = 0; i < params->count; i++)
+		params->types[i] = get_type(in);
+	codec_get(params_codec(params), in, params->datums, params->isnull);
+}
+
+static void
+run_write(ServedCursor *cursor, PlannedStmt *stmt, const char *sql, ParamListInfo params,
+		  Snapshot snapshot)
+{
+	DestReceiver *receiver = None_Receiver;
+	QueryDesc  *query;
+
+	if (stmt->hasReturning)
+	{
+		cursor->returned = tuplestore_begin_heap(false, false, work_mem);
+		receiver = CreateTuplestoreDestReceiver();
+		SetTuplestoreDestReceiverParams(receiver, cursor->returned, cursor->context, false, NULL, NULL);
+	}
+	query = start_query(stmt, sql, params, snapshot, receiver);
+	if (stmt->hasReturning)
+		cursor->returned_row = MakeSingleTupleTableSlot(CreateTupleDescCopy(query->tupDesc),
+														&TTSOpsMinimalTuple);
+	cursor->codec = codec_create(query->tupDesc, false);
+
+	PushActiveSnapshot(query->snapshot);
+	run_executor(query);
+	cursor->processed = query->estate->es_processed;
+	local_cursor_close(query);
+	PopActiveSnapshot();
+}
+
+static void
+open_cursor(ServedCursor *cursor, Call *call)
+{
+	SiteQuery	query;
+	ParamListInfo params;
+	PlannedStmt *stmt;
+
+	get_site_query(call->body, &query);
+	params = values_as_params(&query.params);
+	stmt = site_plan_get(&query, params);
+	if (stmt->commandType != CMD_SELECT)
+		run_write(cursor, stmt, query.sql, params, call_snapshot(call));
+	else
+	{
+		cursor->query = start_query(stmt, query.sql, params, call_snapshot(call), None_Receiver);
+		cursor->codec = codec_create(cursor->query->tupDesc, false);
+	}
+}
+
+static TupleTableSlot *
+next_row(ServedCursor *cursor)
+{
+	if (cursor->query != NULL)
+		return local_cursor_next(cursor->query);
+	if (cursor->returned != NULL &&
+		tuplestore_gettupleslot(cursor->returned, true, false, cursor->returned_row))
+		return cursor->returned_row;
+	return NULL;
+}
+
+/* Returns whether more may follow. */
+static bool
+put_rows(ServedCursor *cursor, Call *call, int size)
+{
+	StringInfo	reply = call->reply;
+	MemoryContext reply_context = GetMemoryChunkContext(reply->data);
+	int			start = reply->len;
+	uint32		count = 0;
+	TupleTableSlot *row;
+
+	pq_sendbyte(reply, false);
+	pq_sendint64(reply, cursor->processed);
+	pq_sendint32(reply, 0);
+
+	PushActiveSnapshot(call_snapshot(call));
+	while ((row = next_row(cursor)) != NULL)
+	{
+		slot_getallattrs(row);
+		MemoryContextSwitchTo(reply_context);
+		codec_put_row(cursor->codec, reply, row);
+		MemoryContextSwitchTo(cursor->context);
+
+		/* Rows of no columns take no bytes. */
+		if (++count >= (uint32) size || reply->len >= size)
+			break;
+	}
+	PopActiveSnapshot();
+
+	count = pg_hton32(count);
+	memcpy(&reply->data[start + 1 + sizeof(int64)], &count, sizeof(count));
+	reply->data[start] = row != NULL;
+	return row != NULL;
+}
+
+static void
+close_cursor(void *arg)
+{
+	ServedCursor *cursor = arg;
+	ResourceOwner caller = CurrentResourceOwner;
+
+	CurrentResourceOwner = cursor->owner;
+	if (cursor->query != NULL)
+		local_cursor_close(cursor->query);
+	if (cursor->returned != NULL)
+		tuplestore_end(cursor->returned);
+	CurrentResourceOwner = caller;
+
+	ResourceOwnerRelease(cursor->owner, RESOURCE_RELEASE_BEFORE_LOCKS, true, false);
+	ResourceOwnerRelease(cursor->owner, RESOURCE_RELEASE_LOCKS, true, false);
+	ResourceOwnerRelease(cursor->owner, RESOURCE_RELEASE_AFTER_LOCKS, true, false);
+	ResourceOwnerDelete(cursor->owner);
+	MemoryContextDelete(cursor->context);
+}
+
+/* While it runs, a cursor belongs to the subtransaction that its error would end. */
+static ServedCursor *
+take_cursor(Call *call, uint32 number)
+{
+	ListCell   *cell;
+
+	if (call->statement == NULL)
+		elog(ERROR, "request for rows names no statement");
+	foreach(cell, call->statement->cursors)
+	{
+		ServedCursor *cursor = lfirst(cell);
+
+		if (cursor->number != number)
+			continue;
+		call->statement->cursors = list_delete_cell(call->statement->cursors, cell);
+		ResourceOwnerNewParent(cursor->owner, CurTransactionResourceOwner);
+		MemoryContextSetParent(cursor->context, CurTransactionContext);
+		return cursor;
+	}
+	return NULL;
+}
+
+static void
+run_cursor(ServedCursor *cursor, Call *call, bool is_new)
+{
+	int			size = (int) pq_getmsgint(call->body, sizeof(int32));
+	ResourceOwner owner = CurrentResourceOwner;
+	MemoryContext caller = MemoryContextSwitchTo(cursor->context);
+	bool		has_more;
+
+	CurrentResourceOwner = cursor->owner;
+	if (is_new)
+		open_cursor(cursor, call);
+	has_more = put_rows(cursor, call, size);
+	CurrentResourceOwner = owner;
+
+	MemoryContextSwitchTo(TopTransactionContext);
+	if (has_more)
+	{
+		call->statement->cursors = lappend(call->statement->cursors, cursor);
+		ResourceOwnerNewParent(cursor->owner, TopTransactionResourceOwner);
+		MemoryContextSetParent(cursor->context, TopTransactionContext);
+	}
+	MemoryContextSwitchTo(caller);
+	if (!has_more)
+		close_cursor(cursor);
+}
+
+static void
+handle_query(Call *call)
+{
+	uint32		number = pq_getmsgint(call->body, sizeof(int32));
+	ServedCursor *cursor = take_cursor(call, number);
+	MemoryContext context;
+
+	/* The origin is scanning again. */
+	if (cursor != NULL)
+		close_cursor(cursor);
+
+	context = AllocSetContextCreate(CurTransactionContext, "ddb cursor", ALLOCSET_DEFAULT_SIZES);
+	cursor = MemoryContextAllocZero(context, sizeof(ServedCursor));
+	cursor->number = number;
+	cursor->context = context;
+	cursor->owner = ResourceOwnerCreate(CurTransactionResourceOwner, "ddb cursor");
+	run_cursor(cursor, call, true);
+}
+
+static void
+handle_fetch(Call *call)
+{
+	ServedCursor *cursor = take_cursor(call, pq_getmsgint(call->body, sizeof(int32)));
+
+	if (cursor == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the cursor was lost to an earlier error or a broken connection"));
+	run_cursor(cursor, call, false);
+}
+
+void
+site_cursor_init(void)
+{
+	site_plan_init();
+	serve_register(REQUEST_QUERY, handle_query);
+	serve_register(REQUEST_FETCH, handle_fetch);
+	close_served_cursor = close_cursor;
+}

@@ -1,0 +1,29 @@
+/*
+ * site_cursor.h
+ *		A query running on this site's own rows, for a statement here or elsewhere.
+ */
+#ifndef DDB_SITE_CURSOR_H
+#define DDB_SITE_CURSOR_H
+
+#include "executor/execdesc.h"
+#include "executor/site_plan.h"
+#include "transaction/request.h"
+
+extern void site_cursor_init(void);
+
+/* table_check_snapshot for each table of a plan. */
+extern void check_layouts_against(const PlannedStmt *stmt, Snapshot snapshot);
+
+/* For a SELECT of a statement here.  It lives in CurrentMemoryContext. */
+extern QueryDesc *local_cursor_open(const SiteQuery *query, Snapshot snapshot);
+extern TupleTableSlot *local_cursor_next(QueryDesc *cursor);
+extern void local_cursor_close(QueryDesc *cursor);
+
+/*
+ * The body of REQUEST_QUERY is a cursor number, a size and a query, and that of
+ * REQUEST_FETCH the first two.  The reply is whether more rows may follow, the
+ * row count of a write, and about that many bytes of rows, counted.
+ */
+extern void put_site_query(StringInfo out, const SiteQuery *query);
+
+#endif

@@ -1,0 +1,217 @@
+/*
+ * site_plan.c
+ *		Plans for the SQL that a site is asked to run on its own rows.
+ *
+ * The origin has checked the caller's privileges on the tables and applied row
+ * security and views.  So the SQL is read as a superuser would read it, and then
+ * planned and run as the caller, whose rights bind every function in it.
+ * PostgreSQL's plan cache would read it again as the caller after a change.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/session.h"
+#include "common/hashfn.h"
+#include "compat.h"
+#include "executor/site_plan.h"
+#include "lib/ilist.h"
+#include "miscadmin.h"
+#include "planner/planner.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "utils/inval.h"
+#include "utils/syscache.h"
+
+#define MAX_CACHED_PLANS 128
+
+typedef struct SitePlan
+{
+	dlist_node	link;			/* most recently used first */
+	MemoryContext context;
+	uint32		hash;
+	int			key_length;
+	char	   *key;
+	PlannedStmt *stmt;
+	bool		is_valid;
+	int			users;
+} SitePlan;
+
+static dlist_head plans = DLIST_STATIC_INIT(plans);
+static uint64 invalidations = 0;
+
+static void
+on_relation_change(Datum arg, Oid relid)
+{
+	dlist_iter	iter;
+
+	invalidations++;
+	dlist_foreach(iter, &plans)
+	{
+		SitePlan   *plan = dlist_container(SitePlan, link, iter.cur);
+
+		if (!OidIsValid(relid) || list_member_oid(plan->stmt->relationOids, relid))
+			plan->is_valid = false;
+	}
+}
+
+static void
+on_object_change(Datum arg, int cacheid, uint32 hash)
+{
+	on_relation_change(arg, InvalidOid);
+}
+
+void
+site_plan_init(void)
+{
+	static const int caches[] = {PROCOID, TYPEOID, NAMESPACEOID, OPEROID, AMOPOPID};
+
+	CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
+	for (int i = 0; i < lengthof(caches); i++)
+		CacheRegisterSyscacheCallback(caches[i], on_object_change, (Datum) 0);
+}
+
+static PlannedStmt *
+build_plan(const SiteQuery *query, ParamListInfo params)
+{
+	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
+	int			nest_level = settings_pin();
+	RawStmt    *raw = linitial_node(RawStmt, pg_parse_query(query->sql));
+	List	   *rewritten = pg_analyze_and_rewrite_fixedparams(raw, query->sql, query->params.types,
+															   query->params.count, NULL);
+	PlannedStmt *stmt;
+	ListCell   *cell;
+
+	settings_unpin(nest_level);
+	role_restore(role);
+
+	stmt = plan_locally(linitial_node(Query, rewritten), query->sql, params);
+	foreach(cell, rights_of_statement(stmt))
+		((RelationRights *) lfirst(cell))->checkAsUser = BOOTSTRAP_SUPERUSERID;
+	return stmt;
+}
+
+/* Inlined functions make a plan depend on the role and its search_path. */
+static void
+make_key(StringInfo key, const SiteQuery *query)
+{
+	Oid			role = GetUserId();
+
+	initStringInfo(key);
+	appendBinaryStringInfo(key, query->sql, (int) strlen(query->sql) + 1);
+	appendBinaryStringInfo(key, namespace_search_path, (int) strlen(namespace_search_path) + 1);
+	appendBinaryStringInfo(key, (char *) &role, sizeof(role));
+	appendBinaryStringInfo(key, (char *) query->params.types, query->params.count * sizeof(Oid));
+}
+
+static bool
+lock_tables(SitePlan *plan)
+{
+	ListCell   *cell;
+
+	foreach(cell, plan->stmt->rtable)
+	{
+		RangeTblEntry *rte = lfirst(cell);
+
+		if (rte->rtekind == RTE_RELATION)
+			LockRelationOid(rte->relid, rte->rellockmode);
+	}
+	return plan->is_valid;
+}
+
+static SitePlan *
+find_plan(const StringInfoData *key, uint32 hash)
+{
+	dlist_iter	iter;
+
+	dlist_foreach(iter, &plans)
+	{
+		SitePlan   *plan = dlist_container(SitePlan, link, iter.cur);
+
+		if (plan->hash == hash && plan->is_valid && plan->key_length == key->len &&
+			memcmp(plan->key, key->data, key->len) == 0)
+			return lock_tables(plan) ? plan : NULL;
+	}
+	return NULL;
+}
+
+static void
+evict_plans(void)
+{
+	dlist_mutable_iter iter;
+	int			kept = 0;
+
+	dlist_foreach_modify(iter, &plans)
+	{
+		SitePlan   *plan = dlist_container(SitePlan, link, iter.cur);
+
+		if (plan->users > 0 || (plan->is_valid && ++kept < MAX_CACHED_PLANS))
+			continue;
+		dlist_delete(&plan->link);
+		MemoryContextDelete(plan->context);
+	}
+}
+
+static void
+keep_plan(const StringInfoData *key, uint32 hash, const PlannedStmt *stmt)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb site plan",
+												  ALLOCSET_START_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	SitePlan   *plan = palloc0(sizeof(SitePlan));
+
+	plan->context = context;
+	plan->hash = hash;
+	plan->key_length = key->len;
+	plan->key = memcpy(palloc(key->len), key->data, key->len);
+	plan->stmt = copyObject(unconstify(PlannedStmt *, stmt));
+	plan->is_valid = true;
+	MemoryContextSwitchTo(caller);
+
+	evict_plans();
+	MemoryContextSetParent(context, CacheMemoryContext);
+	dlist_push_head(&plans, &plan->link);
+}
+
+static void
+release_plan(void *plan)
+{
+	((SitePlan *) plan)->users--;
+}
+
+static PlannedStmt *
+use_plan(SitePlan *plan)
+{
+	MemoryContextCallback *callback = palloc(sizeof(MemoryContextCallback));
+
+	callback->func = release_plan;
+	callback->arg = plan;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, callback);
+	plan->users++;
+	dlist_move_head(&plans, &plan->link);
+	return plan->stmt;
+}
+
+PlannedStmt *
+site_plan_get(const SiteQuery *query, ParamListInfo params)
+{
+	uint64		invalidations_before = invalidations;
+	StringInfoData key;
+	PlannedStmt *stmt;
+	SitePlan   *plan;
+	uint32		hash;
+
+	if (!query->is_generic)
+		return build_plan(query, params);
+
+	make_key(&key, query);
+	hash = hash_bytes((unsigned char *) key.data, key.len);
+	plan = find_plan(&key, hash);
+	if (plan != NULL)
+		return use_plan(plan);
+
+	stmt = build_plan(query, NULL);
+	if (invalidations == invalidations_before && !stmt->transientPlan)
+		keep_plan(&key, hash, stmt);
+	return stmt;
+}

@@ -1,0 +1,22 @@
+/*
+ * site_plan.h
+ *		Plans for the SQL that a site is asked to run on its own rows.
+ */
+#ifndef DDB_SITE_PLAN_H
+#define DDB_SITE_PLAN_H
+
+#include "executor/cover.h"
+
+typedef struct SiteQuery
+{
+	const char *sql;
+	Values		params;
+	bool		is_generic;		/* one plan is to serve all values of them */
+} SiteQuery;
+
+extern void site_plan_init(void);
+
+/* Locks its tables.  The plan lasts as long as CurrentMemoryContext. */
+extern PlannedStmt *site_plan_get(const SiteQuery *query, ParamListInfo params);
+
+#endif

@@ -1,0 +1,160 @@
+/*
+ * stream.c
+ *		The rows of a query at one site, as they arrive.
+ *
+ * Rows come in replies of bounded size, and the next is asked for as soon as one
+ * arrives.  Memory stays flat, and any number of scans share a connection.
+ */
+#include "postgres.h"
+
+#include "executor/stream.h"
+#include "libpq/pqformat.h"
+#include "portability/instr_time.h"
+
+#define FIRST_REPLY_SIZE (256 * 1024)
+#define MAX_REPLY_SIZE (1024 * 1024)
+
+Statement *
+statement_of(EState *estate)
+{
+	Statement  *statement = statement_find(estate->es_query_cxt);
+
+	return statement ? statement : statement_begin(estate->es_query_cxt, estate->es_snapshot);
+}
+
+/* Each request has a context of its own, with which its reply is freed. */
+static void
+ask(Stream *stream, const SiteQuery *query, Involvement involvement)
+{
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(stream->context, "ddb rows",
+																	   ALLOCSET_DEFAULT_SIZES));
+	Request    *request = request_new(stream->site, query ? REQUEST_QUERY : REQUEST_FETCH, involvement);
+
+	request->statement = stream->statement;
+	pq_sendint32(&request->body, stream->cursor);
+	pq_sendint32(&request->body, stream->size);
+	if (query != NULL)
+		put_site_query(&request->body, query);
+	request_send(request);
+	MemoryContextSwitchTo(caller);
+
+	stream->pending = request;
+	stream->size = Min(stream->size * 2, MAX_REPLY_SIZE);
+}
+
+void
+stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement first)
+{
+	MemoryContext caller = MemoryContextSwitchTo(stream->context);
+
+	stream->ncolumns = desc->natts;
+	if (stream->site == local_site())
+		stream->local = local_cursor_open(query, stream->statement->snapshot);
+	else
+	{
+		stream->codec = codec_create(desc, false);
+		stream->size = FIRST_REPLY_SIZE;
+		stream->commits = first == INVOLVE_ONCE && stream->involvement == INVOLVE_WRITE;
+		ask(stream, query, first);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+/* A cursor that is left open at another site ends with its statement. */
+void
+stream_close(Stream *stream)
+{
+	if (stream->local != NULL)
+		local_cursor_close(stream->local);
+	stream->local = NULL;
+	stream->pending = stream->current = NULL;
+	stream->rows_left = 0;
+}
+
+Command *
+stream_awaited(const Stream *stream)
+{
+	if (stream->rows_left > 0 || stream->pending == NULL)
+		return NULL;
+	return stream->pending->command->connection ? stream->pending->command : NULL;
+}
+
+static StringInfo
+await_reply(Stream *stream)
+{
+	SiteUsage  *usage = stream->usage;
+	instr_time	start;
+	instr_time	elapsed;
+	StringInfo	reply;
+
+	INSTR_TIME_SET_CURRENT(start);
+	reply = stream->commits ? request_outcome(stream->pending) : request_reply(stream->pending);
+	stream->commits = false;
+	if (usage != NULL)
+	{
+		INSTR_TIME_SET_CURRENT(elapsed);
+		INSTR_TIME_SUBTRACT(elapsed, start);
+		usage->wait_ms += INSTR_TIME_GET_MILLISEC(elapsed);
+		usage->bytes += stream->pending->body.len + reply->len;
+		usage->requests++;
+	}
+	return reply;
+}
+
+static void
+take_reply(Stream *stream)
+{
+	StringInfo	reply;
+	bool		has_more;
+
+	if (stream->current != NULL)
+		MemoryContextDelete(GetMemoryChunkContext(stream->current));
+	stream->current = NULL;
+
+	reply = await_reply(stream);
+	stream->current = stream->pending;
+	stream->pending = NULL;
+	has_more = pq_getmsgbyte(reply);
+	stream->processed = pq_getmsgint64(reply);
+	stream->rows_left = pq_getmsgint(reply, sizeof(int32));
+	if (has_more)
+		ask(stream, NULL, stream->involvement);
+}
+
+static bool
+next_local_row(Stream *stream, Datum *values, bool *isnull)
+{
+	TupleTableSlot *row = local_cursor_next(stream->local);
+
+	if (row == NULL)
+		return false;
+	slot_getallattrs(row);
+	memcpy(values, row->tts_values, stream->ncolumns * sizeof(Datum));
+	memcpy(isnull, row->tts_isnull, stream->ncolumns * sizeof(bool));
+	return true;
+}
+
+static bool
+next_remote_row(Stream *stream, Datum *values, bool *isnull)
+{
+	while (stream->rows_left == 0)
+	{
+		if (stream->pending == NULL)
+			return false;
+		take_reply(stream);
+	}
+	stream->rows_left--;
+	codec_get(stream->codec, &stream->current->reply, values, isnull);
+	return true;
+}
+
+bool
+stream_next(Stream *stream, Datum *values, bool *isnull)
+{
+	bool		found = stream->local ? next_local_row(stream, values, isnull) :
+		next_remote_row(stream, values, isnull);
+
+	if (found && stream->usage != NULL)
+		stream->usage->rows++;
+	return found;
+}

@@ -1,0 +1,53 @@
+/*
+ * stream.h
+ *		The rows of a query at one site, as they arrive.
+ */
+#ifndef DDB_STREAM_H
+#define DDB_STREAM_H
+
+#include "executor/site_cursor.h"
+
+/* What EXPLAIN ANALYZE shows for a site. */
+typedef struct SiteUsage
+{
+	uint64		rows;
+	uint64		bytes;
+	uint64		requests;
+	double		wait_ms;
+} SiteUsage;
+
+typedef struct Stream
+{
+	int			site;
+	Statement  *statement;
+	uint32		cursor;
+	Involvement involvement;	/* of the requests after the first */
+	MemoryContext context;
+	SiteUsage  *usage;			/* may be NULL */
+	int			ncolumns;
+
+	QueryDesc  *local;
+
+	RowCodec   *codec;
+	Request    *pending;		/* sent, and not yet read */
+	Request    *current;
+	uint32		rows_left;		/* in the current reply */
+	int			size;			/* to ask for next */
+	bool		commits;		/* the pending request does, by itself */
+	uint64		processed;		/* the row count of a write */
+} Stream;
+
+/* The statement that "estate" runs. */
+extern Statement *statement_of(EState *estate);
+
+/* Set the first six fields, and the rest to zero; this then sends the query. */
+extern void stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement first);
+extern void stream_close(Stream *stream);
+
+/* What stream_next would wait for, or NULL. */
+extern Command *stream_awaited(const Stream *stream);
+
+/* Values are allocated in CurrentMemoryContext, or last until the next call. */
+extern bool stream_next(Stream *stream, Datum *values, bool *isnull);
+
+#endif

@@ -1,0 +1,152 @@
+/*
+ * takeover.c
+ *		The executor's hooks.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/route.h"
+#include "executor/site_cursor.h"
+#include "executor/takeover.h"
+#include "nodes/nodeFuncs.h"
+
+static ExecutorStart_hook_type next_start;
+static ExecutorFinish_hook_type next_finish;
+
+static List *takeovers = NIL;
+
+static Takeover *
+find_takeover(const EState *estate)
+{
+	for (int i = list_length(takeovers) - 1; i >= 0; i--)
+	{
+		if (((Takeover *) list_nth(takeovers, i))->estate == estate)
+			return list_nth(takeovers, i);
+	}
+	return NULL;
+}
+
+static void
+forget_takeover(void *takeover)
+{
+	takeovers = list_delete_ptr(takeovers, takeover);
+}
+
+Takeover *
+take_over(PlanState *node, ExecProcNodeMtd run, void *state)
+{
+	Takeover   *takeover = find_takeover(node->state);
+
+	if (takeover == NULL)
+	{
+		MemoryContext caller;
+
+		takeover = palloc0(sizeof(Takeover));
+		takeover->estate = node->state;
+		takeover->cleanup.func = forget_takeover;
+		takeover->cleanup.arg = takeover;
+		MemoryContextRegisterResetCallback(node->state->es_query_cxt, &takeover->cleanup);
+		caller = MemoryContextSwitchTo(TopMemoryContext);
+		takeovers = lappend(takeovers, takeover);
+		MemoryContextSwitchTo(caller);
+	}
+	takeover->nodes = lappend(takeover->nodes, node);
+	takeover->node_states = lappend(takeover->node_states, state);
+	ExecSetExecProcNode(node, run);
+	return takeover;
+}
+
+void *
+takeover_state(const PlanState *node)
+{
+	Takeover   *takeover = find_takeover(node->state);
+	ListCell   *cell;
+
+	foreach(cell, takeover->nodes)
+	{
+		if (lfirst(cell) == node)
+			return list_nth(takeover->node_states, foreach_current_index(cell));
+	}
+	pg_unreachable();
+}
+
+static bool
+take_over_nodes(PlanState *node, void *context)
+{
+	if (node == NULL || (context != NULL && list_member_ptr(context, node)))
+		return false;
+	if (IsA(node, ModifyTableState))
+		take_over_modify((ModifyTableState *) node);
+	else if (IsA(node, LockRowsState))
+		take_over_locking((LockRowsState *) node);
+	return node->state->es_rowmarks != NULL &&
+		planstate_tree_walker(node, take_over_nodes, node->state->es_subplanstates);
+}
+
+/* The walk skips subplans, which are all in one list, so that none is seen twice. */
+static void
+take_over_plan(QueryDesc *query, const PlannedStmt *given)
+{
+	Takeover   *takeover;
+	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	ListCell   *cell;
+
+	(void) take_over_nodes(query->planstate, NULL);
+	foreach(cell, query->estate->es_subplanstates)
+		(void) take_over_nodes(lfirst(cell), NULL);
+	MemoryContextSwitchTo(caller);
+
+	takeover = find_takeover(query->estate);
+	if (takeover != NULL)
+		takeover->stmt = given;
+}
+
+static void
+on_start(QueryDesc *query, int eflags)
+{
+	Route	   *route = route_of(query->plannedstmt->planTree);
+	const PlannedStmt *given = query->plannedstmt;
+	RouteChoice *choice = NULL;
+	PlannedStmt *stmt;
+
+	if (IsolationUsesXactSnapshot() && query->snapshot != NULL && federation_get() != NULL)
+		check_layouts_against(query->plannedstmt, query->snapshot);
+	if (route != NULL)
+		choice = route_choose(query, route, eflags);
+
+	(next_start ? next_start : standard_ExecutorStart) (query, eflags);
+
+	stmt = query->plannedstmt;
+	if (choice != NULL)
+		route_begin(query, choice);
+	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
+			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+		take_over_plan(query, given);
+}
+
+static void
+on_finish(QueryDesc *query)
+{
+	Takeover   *takeover;
+
+	/* This runs data-modifying WITH clauses to their end. */
+	(next_finish ? next_finish : standard_ExecutorFinish) (query);
+
+	takeover = find_takeover(query->estate);
+	if (takeover != NULL && takeover->writes != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+
+		write_set_finish(takeover->writes);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+void
+executor_init(void)
+{
+	next_start = ExecutorStart_hook;
+	ExecutorStart_hook = on_start;
+	next_finish = ExecutorFinish_hook;
+	ExecutorFinish_hook = on_finish;
+}

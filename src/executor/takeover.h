@@ -1,0 +1,34 @@
+/*
+ * takeover.h
+ *		Plan nodes that PostgreSQL sets up and ddb runs.
+ *
+ * ModifyTable and LockRows assume that a row's ctid is in the local heap.  For
+ * global tables their ExecProcNode is replaced, and all else about them stays.
+ */
+#ifndef DDB_TAKEOVER_H
+#define DDB_TAKEOVER_H
+
+#include "executor/write_set.h"
+#include "nodes/execnodes.h"
+
+/* Lasts as long as the executor state. */
+typedef struct Takeover
+{
+	EState	   *estate;
+	const PlannedStmt *stmt;	/* as it was before any route was taken */
+	WriteSet   *writes;			/* NULL if it only locks rows */
+	List	   *nodes;
+	List	   *node_states;
+	MemoryContextCallback cleanup;
+} Takeover;
+
+extern void executor_init(void);
+
+extern Takeover *take_over(PlanState *node, ExecProcNodeMtd run, void *state);
+extern void *takeover_state(const PlanState *node);
+
+/* modify.c and lock_rows.c; they leave other nodes alone. */
+extern void take_over_modify(ModifyTableState *node);
+extern void take_over_locking(LockRowsState *node);
+
+#endif

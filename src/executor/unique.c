@@ -1,0 +1,144 @@
+/*
+ * unique.c
+ *		Unique keys that the layout does not imply.
+ *
+ * A writer stores its row, and then probes the other homes that could hold the
+ * key.  Of two rivals, at least one sees the other, and waits for it as it would
+ * on one server.
+ *
+ * If both do, one must go first.  So a writer "yields" its key while it waits,
+ * and probes again afterward.  A probe may pass a row that is yielded, since its
+ * writer is bound to see the prober's.  Waits are of random length, so that one
+ * of the two soon finds the other waiting.
+ */
+#include "postgres.h"
+
+#include "common/pg_prng.h"
+#include "executor/cover.h"
+#include "executor/probe.h"
+#include "executor/unique.h"
+#include "executor/violation.h"
+
+/* Waits double from the first to the last, in ms, and then have no end. */
+#define FIRST_PATIENCE 4
+#define LAST_PATIENCE 512
+
+/* Each takes a place in the shared lock table. */
+#define MAX_YIELDED_KEYS 32
+
+/* A home that shares a site with the row's own is checked by that site's index. */
+static SiteSet
+sites_of_rivals(GlobalTable *table, const Bitmapset *candidates, int own_home)
+{
+	Bitmapset  *homes = NULL;
+	Cover		cover;
+
+	for (int home = -1; (home = bms_next_member(candidates, home)) >= 0;)
+	{
+		if ((table->homes[home].sites & table->homes[own_home].sites) == 0)
+			homes = bms_add_member(homes, home);
+	}
+	cover_reach(&cover, table, homes, USE_READ);
+	cover_require(&cover);
+	return cover.sites;
+}
+
+static SiteSet *
+choose_sites(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys)
+{
+	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
+	int		   *example = palloc0(table->nhomes * sizeof(int));
+
+	for (int i = 0; i < keys->count; i++)
+	{
+		Bitmapset  *homes = key_homes(table, &unique->key, &unique->key, key_values(keys, i),
+									  key_isnull(keys, i));
+		int		   *earlier = &example[keys->homes[i]];
+
+		/* Most keys rule out no home, and then the row's own decides. */
+		if (homes == table->all_homes && *earlier > 0)
+			sites[i] = sites[*earlier - 1];
+		else
+			sites[i] = sites_of_rivals(table, homes, keys->homes[i]);
+		if (homes == table->all_homes)
+			*earlier = i + 1;
+	}
+	return sites;
+}
+
+/* Clears sites[i] for each key that is free; returns whether any is not. */
+static bool
+probe_rivals(Probe *probe, SiteSet *sites)
+{
+	Matches		matches = probe_collect(probe, probe_send(probe, sites));
+	bool	   *is_contested = palloc0(probe->keys->count);
+
+	for (Match *match = matches.items; match < matches.items + matches.count; match++)
+	{
+		if (!match->is_pending)
+			raise_duplicate_key(probe->unique, probe->keys, match->key);
+		is_contested[match->key] = true;
+	}
+	for (int i = 0; i < probe->keys->count; i++)
+		sites[i] = is_contested[i] ? sites[i] : 0;
+	return matches.count > 0;
+}
+
+static void
+wait_and_yield(GlobalTable *table, const Probe *probe, const SiteSet *contested, int patience)
+{
+	const KeyBatch *keys = probe->keys;
+	SiteSet    *own_sites = palloc0(keys->count * sizeof(SiteSet));
+	Probe		waiting = *probe;
+	int			yielded = 0;
+
+	for (int i = 0; i < keys->count && yielded < MAX_YIELDED_KEYS; i++)
+	{
+		if (contested[i] == 0)
+			continue;
+		own_sites[i] = table->homes[keys->homes[i]].sites;
+		yielded++;
+	}
+	waiting.patience = patience > LAST_PATIENCE ? WAIT_FOR_EVER :
+		(int) pg_prng_uint64_range(&pg_global_prng_state, 1, patience);
+
+	requests_finish(probe_yield(probe, own_sites, true));
+	requests_finish(probe_send(&waiting, contested));
+	requests_finish(probe_yield(probe, own_sites, false));
+}
+
+void
+check_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys)
+{
+	Probe		probe = {.kind = PROBE_RIVALS,.unique = unique,.keys = keys};
+	SiteSet    *sites = choose_sites(table, unique, keys);
+
+	for (int patience = FIRST_PATIENCE; probe_rivals(&probe, sites);
+		 patience = Min(patience, LAST_PATIENCE) * 2)
+		wait_and_yield(table, &probe, sites, patience);
+}
+
+void
+count_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, KeyBatch *suspects)
+{
+	Probe		probe = {.kind = PROBE_RIVALS,.flags = PROBE_ALL_ROWS | PROBE_PRIMARIES,
+	.unique = unique,.keys = keys,.patience = suspects ? 0 : WAIT_FOR_EVER};
+	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
+	int		   *counts = palloc0(keys->count * sizeof(int));
+	Matches		matches;
+
+	for (int i = 0; i < keys->count; i++)
+		sites[i] = unique->is_implied && suspects ? SITE_BIT(table->homes[keys->homes[i]].primary) :
+			primaries_of(table, key_homes(table, &unique->key, &unique->key, key_values(keys, i),
+										  key_isnull(keys, i)));
+	matches = probe_collect(&probe, probe_send(&probe, sites));
+
+	for (Match *match = matches.items; match < matches.items + matches.count; match++)
+	{
+		if (++counts[match->key] != 2)
+			continue;
+		if (suspects == NULL)
+			raise_duplicate_key(unique, keys, match->key);
+		key_batch_add_from(suspects, keys, match->key);
+	}
+}

@@ -1,0 +1,97 @@
+/*
+ * violation.c
+ *		The errors of keys that ddb checks, as PostgreSQL words them.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "executor/violation.h"
+#include "utils/lsyscache.h"
+
+static int
+blame_constraint(Oid relid, const char *constraint)
+{
+	return errtableconstraint(table_open(relid, AccessShareLock), constraint);
+}
+
+void
+raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i)
+{
+	Relation	index = index_open(unique->key.index, AccessShareLock);
+	char	   *key = BuildIndexValueDescription(index, key_values(keys, i), key_isnull(keys, i));
+
+	ereport(ERROR,
+			errcode(ERRCODE_UNIQUE_VIOLATION),
+			errmsg("duplicate key value violates unique constraint \"%s\"", RelationGetRelationName(index)),
+			key ? errdetail("Key %s already exists.", key) : 0,
+			blame_constraint(unique->key.relid, RelationGetRelationName(index)));
+	pg_unreachable();
+}
+
+/* "Key (a)=(1)", or just "Key" for a role that may not see it. */
+static char *
+describe_key(Oid relid, const AttrNumber *attnums, const KeyBatch *keys, int i)
+{
+	StringInfoData names;
+	StringInfoData values;
+
+	if (!may_see_values(relid))
+		return "Key";
+
+	initStringInfo(&names);
+	initStringInfo(&values);
+	for (int column = 0; column < keys->key->ncolumns; column++)
+	{
+		const char *separator = column > 0 ? ", " : "";
+
+		appendStringInfo(&names, "%s%s", separator, get_attname(relid, attnums[column], false));
+		appendStringInfo(&values, "%s%s", separator,
+						 value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
+									TupleDescAttr(keys->key->desc, column)->atttypid));
+	}
+	return psprintf("Key (%s)=(%s)", names.data, values.data);
+}
+
+DDB_NORETURN static void
+raise_bad_reference(const ForeignKey *key, const char *detail)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
+			errmsg("insert or update on table \"%s\" violates foreign key constraint \"%s\"",
+				   get_rel_name(key->child.relid), key->name),
+			errdetail_internal("%s", detail),
+			blame_constraint(key->child.relid, key->name));
+	pg_unreachable();
+}
+
+void
+raise_missing_parent(const ForeignKey *key, const KeyBatch *keys, int i)
+{
+	raise_bad_reference(key, psprintf("%s is not present in table \"%s\".",
+									  describe_key(key->child.relid, key->child_attnums, keys, i),
+									  get_rel_name(key->parent.relid)));
+}
+
+void
+raise_partly_null(const ForeignKey *key)
+{
+	raise_bad_reference(key, "MATCH FULL does not allow mixing of null and nonnull key values.");
+}
+
+void
+raise_still_referenced(const ForeignKey *key, const KeyBatch *keys, int i, bool is_restricted)
+{
+	char	   *described = describe_key(key->parent.relid, key->parent.attnums, keys, i);
+	char	   *child = get_rel_name(key->child.relid);
+	int			sqlstate = ERRCODE_FOREIGN_KEY_VIOLATION;
+
+	if (is_restricted)
+		sqlstate = ERRCODE_RESTRICTED_KEY;
+	ereport(ERROR,
+			errcode(sqlstate),
+			errmsg("update or delete on table \"%s\" violates foreign key constraint \"%s\" on table \"%s\"",
+				   get_rel_name(key->parent.relid), key->name, child),
+			errdetail("%s is still referenced from table \"%s\".", described, child),
+			blame_constraint(key->child.relid, key->name));
+	pg_unreachable();
+}

@@ -1,0 +1,17 @@
+/*
+ * violation.h
+ *		The errors of keys that ddb checks, as PostgreSQL words them.
+ */
+#ifndef DDB_VIOLATION_H
+#define DDB_VIOLATION_H
+
+#include "compat.h"
+#include "executor/key_batch.h"
+
+DDB_NORETURN extern void raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i);
+DDB_NORETURN extern void raise_missing_parent(const ForeignKey *key, const KeyBatch *keys, int i);
+DDB_NORETURN extern void raise_partly_null(const ForeignKey *key);
+DDB_NORETURN extern void raise_still_referenced(const ForeignKey *key, const KeyBatch *keys, int i,
+												bool is_restricted);
+
+#endif

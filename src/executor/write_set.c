@@ -1,0 +1,131 @@
+/*
+ * write_set.c
+ *		All that one statement writes by the general path, and what follows from it.
+ */
+#include "postgres.h"
+
+#include "executor/key_actions.h"
+#include "executor/writer.h"
+
+WriteSet *
+write_set_create(CommandId command_id)
+{
+	WriteSet   *set = palloc0(sizeof(WriteSet));
+
+	set->context = CurrentMemoryContext;
+	set->command_id = command_id;
+	return set;
+}
+
+KeyChanges *
+write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent event)
+{
+	MemoryContext caller;
+	KeyChanges *changes;
+
+	for (int i = list_length(set->changes) - 1; i >= 0; i--)
+	{
+		changes = list_nth(set->changes, i);
+		if (changes->key == key && changes->event == event && !changes->is_taken)
+			return changes;
+	}
+
+	caller = MemoryContextSwitchTo(set->context);
+	changes = palloc0(sizeof(KeyChanges));
+	changes->key = key;
+	changes->event = event;
+	key_batch_init(&changes->old, &key->parent);
+	key_batch_init(&changes->new, &key->parent);
+	set->changes = lappend(set->changes, changes);
+	MemoryContextSwitchTo(caller);
+	return changes;
+}
+
+KeyBatch *
+write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference, KeyColumns *source)
+{
+	MemoryContext caller;
+	Suspects   *suspects;
+	ListCell   *cell;
+
+	foreach(cell, set->suspects)
+	{
+		if (((Suspects *) lfirst(cell))->keys.key == source)
+			return &((Suspects *) lfirst(cell))->keys;
+	}
+
+	caller = MemoryContextSwitchTo(set->context);
+	suspects = palloc(sizeof(Suspects));
+	suspects->unique = unique;
+	suspects->reference = reference;
+	key_batch_init(&suspects->keys, source);
+	set->suspects = lappend(set->suspects, suspects);
+	MemoryContextSwitchTo(caller);
+	return &suspects->keys;
+}
+
+static KeyChanges *
+take_changes(WriteSet *set, KeyEvent last_event)
+{
+	ListCell   *cell;
+
+	foreach(cell, set->changes)
+	{
+		KeyChanges *changes = lfirst(cell);
+
+		if (!changes->is_taken && changes->event <= last_event)
+		{
+			changes->is_taken = true;
+			return changes;
+		}
+	}
+	return NULL;
+}
+
+/* Until rows have caught up with their parents, their homes cannot be told. */
+static void
+run_moves(WriteSet *set)
+{
+	KeyChanges *changes;
+
+	while ((changes = take_changes(set, KEYS_ARRIVED)) != NULL)
+		run_key_action(set, changes);
+}
+
+static int
+lineage_depth(const Writer *writer)
+{
+	int			depth = 0;
+
+	for (const GlobalTable *table = writer->table; table->parent != NULL; table = table->parent)
+		depth++;
+	return depth;
+}
+
+static int
+parents_first(const ListCell *a, const ListCell *b)
+{
+	return lineage_depth(lfirst(a)) - lineage_depth(lfirst(b));
+}
+
+void
+write_set_finish(WriteSet *set)
+{
+	KeyChanges *changes;
+	ListCell   *cell;
+
+	foreach(cell, set->writers)
+		writer_sync(lfirst(cell));
+
+	list_sort(set->writers, parents_first);
+	foreach(cell, set->writers)
+	{
+		run_moves(set);
+		writer_end(lfirst(cell));
+	}
+
+	for (run_moves(set); (changes = take_changes(set, KEYS_CHANGED)) != NULL; run_moves(set))
+		run_key_action(set, changes);
+	foreach(cell, set->suspects)
+		check_or_defer(lfirst(cell), set->command_id);
+}

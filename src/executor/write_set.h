@@ -1,0 +1,48 @@
+/*
+ * write_set.h
+ *		All that one statement writes by the general path, and what follows from it.
+ */
+#ifndef DDB_WRITE_SET_H
+#define DDB_WRITE_SET_H
+
+#include "executor/deferral.h"
+
+/* What happened to referenced rows. */
+typedef enum KeyEvent
+{
+	KEYS_MOVED,
+	KEYS_ARRIVED,				/* a parent that rows may be waiting for */
+	KEYS_DELETED,
+	KEYS_CHANGED,
+	KEY_EVENTS
+} KeyEvent;
+
+typedef struct KeyChanges
+{
+	ForeignKey *key;
+	KeyEvent	event;
+	KeyBatch	old;			/* each with its row's home */
+	KeyBatch	new;			/* in step with it, unless they were deleted */
+	bool		is_taken;		/* it is being acted on, or has been */
+} KeyChanges;
+
+typedef struct WriteSet
+{
+	MemoryContext context;
+	CommandId	command_id;
+	List	   *writers;
+	List	   *changes;		/* KeyChanges */
+	List	   *suspects;
+} WriteSet;
+
+extern WriteSet *write_set_create(CommandId command_id);
+
+/* These return a batch to add to. */
+extern KeyChanges *write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent event);
+extern KeyBatch *write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference,
+									KeyColumns *source);
+
+/* Finish the writers, run the actions of foreign keys, and check what is left. */
+extern void write_set_finish(WriteSet *set);
+
+#endif

@@ -1,0 +1,391 @@
+/*
+ * writer.c
+ *		The general write path: routing changed rows to their sites in batches.
+ *
+ * One batch is gathered while the sites work on the last.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "compat.h"
+#include "executor/key_checks.h"
+#include "executor/nodeModifyTable.h"
+#include "executor/references.h"
+#include "executor/violation.h"
+#include "transaction/commit.h"
+
+#define BATCH_ROWS 5000
+#define BATCH_BYTES ((Size) 1024 * 1024)
+
+/* A long load lets those who wait to reserve a key pass this often. */
+#define BATCHES_PER_GENERATOR_LOCK 16
+
+StaticAssertDecl(BATCH_ROWS <= KEYS_PER_REQUEST, "a batch's keys must fit one request");
+
+typedef struct UnplacedRow
+{
+	RowChange	change;			/* without its slots */
+	HeapTuple	old;
+	HeapTuple	new;
+} UnplacedRow;
+
+void
+complete_row(ResultRelInfo *info, EState *estate, TupleTableSlot *row, CmdType operation)
+{
+	TupleConstr *constraints = RelationGetDescr(info->ri_RelationDesc)->constr;
+
+	row->tts_tableOid = RelationGetRelid(info->ri_RelationDesc);
+	if (constraints != NULL && constraints->has_generated_stored)
+		ExecComputeStoredGenerated(info, estate, row, operation);
+	if (info->ri_WithCheckOptions != NIL)
+		ExecWithCheckOptions(operation == CMD_INSERT ? WCO_RLS_INSERT_CHECK : WCO_RLS_UPDATE_CHECK,
+							 info, row, estate);
+	if (constraints != NULL)
+		ExecConstraints(info, row, estate);
+}
+
+static MemoryContext
+make_batch_context(const Writer *writer)
+{
+	return AllocSetContextCreate(writer->context, "ddb batch", ALLOCSET_DEFAULT_SIZES);
+}
+
+static void
+begin_batch(Writer *writer)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
+
+	writer->requests = writer->replica_inserts = NIL;
+	writer->nrows = 0;
+	writer->nbytes = 0;
+	key_checks_reset(writer->checks);
+	MemoryContextSwitchTo(caller);
+}
+
+Writer *
+writer_begin(WriteSet *set, Relation rel, CommandId command_id, const Bitmapset *generated_columns)
+{
+	Writer	   *writer = palloc0(sizeof(Writer));
+
+	writer->set = set;
+	writer->table = table_require(RelationGetRelid(rel));
+	writer->rel = rel;
+	writer->context = CurrentMemoryContext;
+	writer->checks = key_checks_create(set, writer->table, generated_columns);
+	writer->start = mark_local_work();
+	change_encoder_init(&writer->encoder, rel, table_keys(writer->table)->identity, command_id);
+	writer->batch_context = make_batch_context(writer);
+	begin_batch(writer);
+	lock_generators(writer->checks->generators);
+	return writer;
+}
+
+static Request *
+request_for(Writer *writer, List **requests, int site)
+{
+	MemoryContext caller;
+	ListCell   *cell;
+
+	foreach(cell, *requests)
+	{
+		if (((Request *) lfirst(cell))->site == site)
+			return lfirst(cell);
+	}
+	caller = MemoryContextSwitchTo(writer->batch_context);
+	*requests = lappend(*requests, apply_request(&writer->encoder, site));
+	MemoryContextSwitchTo(caller);
+	return llast(*requests);
+}
+
+static void
+put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChange *change)
+{
+	const Home *home = &writer->table->homes[home_number];
+	TupleTableSlot *old = action == APPLY_INSERT ? NULL : change->old;
+	TupleTableSlot *new = action == APPLY_INSERT || action == APPLY_UPDATE ? change->new : NULL;
+
+	foreach_site(site, home->sites)
+	{
+		/* Rivals for a key queue at the primary, and so cannot deadlock. */
+		bool		waits = action == APPLY_INSERT && site != home->primary && writer->checks->has_unique_keys;
+		Request    *request = request_for(writer, waits ? &writer->replica_inserts : &writer->requests, site);
+		int			length = request->body.len;
+
+		put_change(&writer->encoder, request, action, site == home->primary ? &change->tid : NULL, old, new);
+		writer->nbytes += request->body.len - length;
+	}
+}
+
+/*
+ * A row that changes its home is deleted and inserted even at a site that has
+ * both.  Whoever follows a row to its newest version then knows its home.
+ */
+static void
+route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
+{
+	if (change->old != NULL && change->new != NULL && change->old_home == change->new_home)
+		put_for_home(writer, change->old_home, APPLY_UPDATE, change);
+	else
+	{
+		if (change->old != NULL)
+			put_for_home(writer, change->old_home, change->new ? APPLY_MOVE_AWAY : APPLY_DELETE, change);
+		if (change->new != NULL)
+			put_for_home(writer, change->new_home, APPLY_INSERT, change);
+	}
+	key_checks_note(writer->checks, change, parent_is_locked);
+	writer->nrows++;
+}
+
+static void
+finish_sent(Writer *writer)
+{
+	requests_finish(writer->sent);
+	writer->sent = NIL;
+}
+
+static void
+send_batch(Writer *writer)
+{
+	MemoryContext caller;
+	MemoryContext spare = writer->sent_context;
+
+	if (writer->nrows == 0)
+		return;
+	caller = MemoryContextSwitchTo(writer->batch_context);
+	finish_sent(writer);
+	writer->sent = list_concat(writer->requests, reservation_requests(writer->checks->reservations));
+	requests_send(writer->sent);
+	if (writer->replica_inserts != NIL)
+	{
+		finish_sent(writer);
+		requests_send(writer->sent = writer->replica_inserts);
+	}
+
+	key_checks_run_references(writer->checks);
+	if (key_checks_has_unique(writer->checks))
+	{
+		finish_sent(writer);
+		key_checks_run_unique(writer->checks);
+	}
+	MemoryContextSwitchTo(caller);
+
+	if (spare != NULL)
+		MemoryContextReset(spare);
+	writer->sent_context = writer->batch_context;
+	writer->batch_context = spare ? spare : make_batch_context(writer);
+	begin_batch(writer);
+}
+
+static bool
+batch_is_full(const Writer *writer)
+{
+	return writer->nrows + list_length(writer->unplaced) >= BATCH_ROWS || writer->nbytes >= BATCH_BYTES;
+}
+
+static void
+hold_unplaced(Writer *writer, const RowChange *change)
+{
+	MemoryContext caller;
+	UnplacedRow *row;
+
+	if (writer->unplaced_context == NULL)
+		writer->unplaced_context = make_batch_context(writer);
+	caller = MemoryContextSwitchTo(writer->unplaced_context);
+	row = palloc(sizeof(UnplacedRow));
+	row->change = *change;
+	row->old = change->old ? ExecCopySlotHeapTuple(change->old) : NULL;
+	row->new = ExecCopySlotHeapTuple(change->new);
+	writer->unplaced = lappend(writer->unplaced, row);
+	writer->nbytes += row->new->t_len;
+	MemoryContextSwitchTo(caller);
+}
+
+/* A row whose parent may yet come waits for it in home 0. */
+static int
+home_without_parent(Writer *writer, ForeignKey *key, const KeyBatch *keys, int i)
+{
+	if (!key->deferral.is_deferrable)
+		raise_missing_parent(key, keys, i);
+	key_batch_add_from(write_set_suspects(writer->set, NULL, key, &key->child), keys, i);
+	return 0;
+}
+
+static void
+place_rows(Writer *writer, List *rows, TupleTableSlot *old, TupleTableSlot *new)
+{
+	ForeignKey *key = table_parent_key(writer->table);
+	KeyReader	reader;
+	KeyBatch	keys;
+	KeyBatch	slice = {0};
+	int		   *homes = NULL;
+	ListCell   *cell;
+
+	key_reader_init(&reader, &key->child);
+	key_batch_init(&keys, &key->child);
+	foreach(cell, rows)
+	{
+		(void) key_read(&reader, ExecStoreHeapTuple(((UnplacedRow *) lfirst(cell))->new, new, false));
+		key_batch_add(&keys, reader.values, reader.isnull, 0);
+	}
+
+	foreach(cell, rows)
+	{
+		UnplacedRow *row = lfirst(cell);
+		int			i = foreach_current_index(cell) % KEYS_PER_REQUEST;
+
+		if (i == 0)
+		{
+			slice = key_batch_slice(&keys, foreach_current_index(cell));
+			homes = lock_parents(key, &slice, writer->set->command_id);
+		}
+		row->change.old = row->old ? ExecStoreHeapTuple(row->old, old, false) : NULL;
+		row->change.new = ExecStoreHeapTuple(row->new, new, false);
+		row->change.new_home = homes[i] != NO_HOME ? homes[i] : home_without_parent(writer, key, &slice, i);
+		route_change(writer, &row->change, true);
+		if (writer->nrows >= BATCH_ROWS)
+			send_batch(writer);
+	}
+}
+
+static void
+place_unplaced(Writer *writer)
+{
+	TupleDesc	desc = RelationGetDescr(writer->rel);
+	List	   *rows = writer->unplaced;
+	MemoryContext caller;
+	TupleTableSlot *old;
+	TupleTableSlot *new;
+
+	if (rows == NIL || writer->places_last)
+		return;
+	caller = MemoryContextSwitchTo(writer->unplaced_context);
+	old = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
+	new = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
+	writer->unplaced = NIL;
+	place_rows(writer, rows, old, new);
+	ExecDropSingleTupleTableSlot(old);
+	ExecDropSingleTupleTableSlot(new);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(writer->unplaced_context);
+}
+
+void
+writer_flush(Writer *writer)
+{
+	place_unplaced(writer);
+	send_batch(writer);
+}
+
+void
+writer_sync(Writer *writer)
+{
+	writer_flush(writer);
+	finish_sent(writer);
+}
+
+/* NO_HOME if only the parent can tell. */
+static int
+home_of_follower(const Writer *writer, const RowChange *change)
+{
+	ForeignKey *key = table_parent_key(writer->table);
+
+	if (change->old != NULL && !columns_differ(key->child.columns, change->old, change->new))
+		return change->old_home;
+	slot_getallattrs(change->new);
+	for (int i = 0; i < key->child.ncolumns; i++)
+	{
+		if (change->new->tts_isnull[key->child_attnums[i] - 1])
+			return 0;
+	}
+	return NO_HOME;
+}
+
+static int
+home_of_new_row(const Writer *writer, const RowChange *change)
+{
+	GlobalTable *table = writer->table;
+	int			home;
+
+	if (table->follows_parent)
+		return home_of_follower(writer, change);
+	slot_getallattrs(change->new);
+	home = home_by_predicate(table, change->new->tts_values, change->new->tts_isnull);
+
+	/* A derived row that fits nowhere has no parent, which is the error to give. */
+	if (home == NO_HOME && table->parent == NULL)
+		raise_no_fragment(writer->rel, change->new);
+	return Max(home, 0);
+}
+
+static void
+flush_full_batch(Writer *writer)
+{
+	List	   *generators = writer->checks->generators;
+
+	writer_flush(writer);
+	if (generators != NIL && ++writer->nbatches % BATCHES_PER_GENERATOR_LOCK == 0 && !writer->places_last)
+	{
+		finish_sent(writer);
+		unlock_generators(generators);
+		lock_generators(generators);
+	}
+}
+
+void
+writer_write(Writer *writer, RowChange *change)
+{
+	bool		only_follows = change->new_home != NO_HOME;
+
+	if (change->new != NULL && !only_follows)
+		change->new_home = home_of_new_row(writer, change);
+	if (change->new != NULL && change->new_home == NO_HOME)
+		hold_unplaced(writer, change);
+	else
+		route_change(writer, change, only_follows);
+
+	if (batch_is_full(writer))
+		flush_full_batch(writer);
+}
+
+void
+writer_insert(Writer *writer, TupleTableSlot *row)
+{
+	RowChange	change = {.new = row,.new_home = NO_HOME};
+
+	writer_write(writer, &change);
+}
+
+void
+writer_try_commit(Writer *writer, const PlannedStmt *stmt)
+{
+	WriteSet   *set = writer->set;
+	Request    *request;
+
+	place_unplaced(writer);
+	if (list_length(writer->requests) != 1 || writer->replica_inserts != NIL)
+		return;
+	request = linitial(writer->requests);
+	if (request->is_local || set->changes != NIL || set->suspects != NIL || has_deferred_checks() ||
+		!key_checks_fit_one_site(writer->checks) ||
+		!can_commit_with_statement(stmt, request->site) ||
+		!secure_issued_values(writer->checks->generators, writer->start))
+		return;
+
+	finish_sent(writer);
+	request_send(request);
+	key_checks_leave_to(writer->checks, request->site);
+	commit_only_writer(request->site);
+	begin_batch(writer);
+}
+
+void
+writer_end(Writer *writer)
+{
+	writer->places_last = false;
+	writer_sync(writer);
+	if (writer->checks->generators == NIL)
+		return;
+	unlock_generators(writer->checks->generators);
+	if (participants_writing() != 0)
+		(void) secure_issued_values(writer->checks->generators, writer->start);
+}

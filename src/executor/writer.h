@@ -1,0 +1,67 @@
+/*
+ * writer.h
+ *		The general write path: routing changed rows to their sites in batches.
+ */
+#ifndef DDB_WRITER_H
+#define DDB_WRITER_H
+
+#include "executor/apply.h"
+#include "executor/generated_keys.h"
+#include "executor/write_set.h"
+
+typedef struct RowChange
+{
+	TupleTableSlot *old;		/* locked at its primary; NULL for an insert */
+	int			old_home;
+	ItemPointerData tid;
+
+	TupleTableSlot *new;		/* NULL for a delete */
+	int			new_home;		/* NO_HOME unless it is only following its parent */
+} RowChange;
+
+typedef struct Writer
+{
+	WriteSet   *set;
+	GlobalTable *table;
+	Relation	rel;
+	MemoryContext context;
+	ChangeEncoder encoder;
+	struct KeyChecks *checks;
+	WorkMark	start;
+
+	/* The batch that is being gathered. */
+	MemoryContext batch_context;
+	List	   *requests;
+	List	   *replica_inserts;	/* requests that wait for the others */
+	int			nrows;
+	Size		nbytes;
+
+	/* The batch that the sites are working on. */
+	MemoryContext sent_context;
+	List	   *sent;
+	int			nbatches;
+
+	/* Rows whose home only their parent can tell. */
+	MemoryContext unplaced_context;
+	List	   *unplaced;
+	bool		places_last;	/* the statement may yet write their parents */
+} Writer;
+
+/* Compute generated columns, and check row security and the row's constraints. */
+extern void complete_row(ResultRelInfo *info, EState *estate, TupleTableSlot *row, CmdType operation);
+
+/* Call it before any default of "generated_columns" is evaluated. */
+extern Writer *writer_begin(WriteSet *set, Relation rel, CommandId command_id,
+							const Bitmapset *generated_columns);
+extern void writer_write(Writer *writer, RowChange *change);
+extern void writer_insert(Writer *writer, TupleTableSlot *row);
+
+/* Send what is gathered; later requests see it.  "sync" also waits for it. */
+extern void writer_flush(Writer *writer);
+extern void writer_sync(Writer *writer);
+
+/* Commit along with the last batch, if "stmt" and the batch allow it. */
+extern void writer_try_commit(Writer *writer, const PlannedStmt *stmt);
+extern void writer_end(Writer *writer);
+
+#endif
