@@ -287,13 +287,15 @@ static void
 log_state(Relation rel, Buffer buffer, HeapTuple tuple)
 {
 	xl_seq_rec	record;
+	XLogRecPtr	position;
 
 	sequence_record_set_file(record, rel);
 	XLogBeginInsert();
 	XLogRegisterBuffer(0, buffer, REGBUF_WILL_INIT);
 	XLogRegisterData((char *) &record, sizeof(record));
 	XLogRegisterData((char *) tuple->t_data, tuple->t_len);
-	PageSetLSN(BufferGetPage(buffer), XLogInsert(RM_SEQ_ID, XLOG_SEQ_LOG));
+	position = XLogInsert(RM_SEQ_ID, XLOG_SEQ_LOG);
+	PageSetLSN(BufferGetPage(buffer), position);
 }
 
 /*
