@@ -254,13 +254,6 @@ definition_send_tables(List *relids, SiteSet sites)
 	List	   *schemas = NIL;
 	ListCell   *cell;
 
-	if (relids != NIL && table_is_global(linitial_oid(relids)))
-	{
-		foreach_site(site, sites)
-			definition_send_all(site);
-		return;
-	}
-
 	require_relations(&walk, relids);
 	add_global_referrers(&walk, relids);
 	foreach(cell, relids)
@@ -431,8 +424,7 @@ definition_withdraw_tables(List *relids, SiteSet sites)
 	foreach(cell, shared_dependents(relids))
 	{
 		statements = lappend(statements, psprintf("DROP %s", object_label(lfirst_object(cell))));
-		if (!table_is_global(linitial_oid(relids)))
-			forget(lfirst_object(cell));
+		forget(lfirst_object(cell));
 	}
 	catalog_changed();
 

@@ -12,9 +12,10 @@
 extern void definition_check_supported(Oid relid);
 
 /*
- * Make the tables "relids", a set closed under foreign keys, exist at "sites" as
- * they do here, with all that they depend on.  A table that exists there already
- * must have the same definition; it keeps its rows, and is left locked.
+ * Make the local tables "relids" exist at "sites" as they do here, with all that
+ * they depend on.  Their foreign keys lead only to each other or to global
+ * tables.  A table that exists there already must have the same definition; it
+ * keeps its rows, and is left locked.
  */
 extern void definition_send_tables(List *relids, SiteSet sites);
 
