@@ -31,14 +31,14 @@ CREATE TABLE review (id int, ref int REFERENCES paper ON DELETE CASCADE ON UPDAT
 
 sub lay_out
 {
-	my ($index) = @_;
+	my ($site, $index) = @_;
 	my $call = random_layout(
 		$tables[$index],
 		$index ? $tables[ $index - 1 ] : undef,
 		map { $_->name } @sites);
 
 	note $call;
-	return pick(@sites)->sql($call);
+	return $site->sql($call);
 }
 
 # Stops at the first difference, since every later answer would differ too.
@@ -62,7 +62,7 @@ sub play
 				"seed $seed, " . $site->name . ": $sql");
 			return on_both($site, 'ROLLBACK');
 		}
-		lay_out(int rand @tables) if $step % 15 == 0;
+		lay_out($site, int rand @tables) if $step % 15 == 0;
 	}
 	same_answer(pick(@sites), "TABLE $_", "seed $seed: all of $_")
 	  foreach @tables;
@@ -77,7 +77,7 @@ foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 8) - 1)
 	create_tables($site);
 	on_both($site, "INSERT INTO $_ VALUES " . random_rows(1 .. 30))
 	  foreach @tables;
-	lay_out($_) foreach 0 .. $#tables;
+	lay_out($site, $_) foreach 0 .. $#tables;
 	play($seed);
 	on_both(pick(@sites), 'DROP TABLE ' . join ', ', @tables);
 }

@@ -128,9 +128,9 @@ is_sound($london, qw(rate parcel));
 
 $london->sql(
 	q{CREATE TABLE word (spelling text);
-	SELECT ddb.distribute('word', ddb.fragment('a', '{london}', $$spelling ~ 'a'$$),
-		ddb.fragment('b', '{edinburgh}', $$spelling ~ 'b'$$))});
-is( $manchester->attempt(q{INSERT INTO word VALUES ('cat'), ('bin')})->{count},
+	SELECT ddb.distribute('word', ddb.fragment('a', '{london}', $$spelling ~ '^.a[a-z]'$$),
+		ddb.fragment('b', '{edinburgh}', $$spelling ~ '^..b'$$))});
+is( $manchester->attempt(q{INSERT INTO word VALUES ('cat'), ('bib')})->{count},
 	2, 'predicates that may overlap are accepted');
 fails_with($manchester, q{INSERT INTO word VALUES ('cab')},
 	'(23514|42P17)', qr/word/, 'but not a row that fits both');

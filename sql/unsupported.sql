@@ -1,0 +1,39 @@
+-- What ddb cannot do right is refused with 0A000, and leaves no trace.
+\i test/lib/federate.sql
+\set VERBOSITY sqlstate
+
+CREATE TABLE tally (id int PRIMARY KEY, site text, n int);
+SELECT ddb.distribute('tally', ddb.fragment('a', '{home}', columns => '{site}'),
+    ddb.fragment('b', '{north}', columns => '{n}'));
+SELECT ddb.replicate('tally', 'async');
+SELECT ddb.replicate('tally', 'majority');
+SELECT ddb.replicate('tally', 'merge');
+SELECT ddb.replicate('tally', 'snapshot');
+
+CREATE TABLE parted (id int) PARTITION BY RANGE (id);
+CREATE TABLE part PARTITION OF parted DEFAULT;
+SELECT ddb.replicate('parted');
+SELECT ddb.replicate('part');
+
+CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+CREATE TRIGGER early BEFORE INSERT ON tally FOR EACH ROW EXECUTE FUNCTION nothing();
+SELECT ddb.replicate('tally');
+DROP TRIGGER early ON tally;
+SELECT count(*) FROM ddb.fragments;
+
+SELECT ddb.distribute('tally', ddb.fragment('a', '{north}', $$site = 'north'$$), ddb.fragment('b', '{south}'));
+INSERT INTO tally VALUES (1, 'north', 0), (2, 'south', 0);
+CREATE TRIGGER late BEFORE INSERT ON tally FOR EACH ROW EXECUTE FUNCTION nothing();
+
+INSERT INTO tally VALUES (1, 'south', 1) ON CONFLICT (id) DO UPDATE SET n = 1;
+MERGE INTO tally USING (VALUES (1), (2)) v (id) ON tally.id = v.id WHEN MATCHED THEN DELETE;
+
+BEGIN ISOLATION LEVEL SERIALIZABLE;
+UPDATE tally SET n = 1;
+ROLLBACK;
+
+BEGIN;
+UPDATE tally SET n = 1;
+PREPARE TRANSACTION 'mine';
+
+SELECT * FROM tally ORDER BY id;
