@@ -14,7 +14,8 @@ COMMENT ON TABLE ddb.federation_catalog IS 'the federation that this database is
 
 CREATE TABLE ddb.site_catalog (
     site integer PRIMARY KEY,
-    name text NOT NULL
+    name text NOT NULL,
+    token bigint NOT NULL
 );
 COMMENT ON TABLE ddb.site_catalog IS 'sites; each is reached through the foreign server of its name';
 

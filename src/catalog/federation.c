@@ -47,6 +47,7 @@ load_federation(void)
 		row = lfirst(cell);
 		site = DatumGetInt32(row->values[0]);
 		federation->sites |= SITE_BIT(site);
+		federation->tokens[site] = DatumGetUInt64(row->values[2]);
 		federation->names[site] = MemoryContextStrdup(context, TextDatumGetCString(row->values[1]));
 	}
 	return federation;
@@ -157,13 +158,6 @@ federation_store(uint64 id, int local)
 	catalog_changed();
 }
 
-void
-federation_erase(void)
-{
-	catalog_delete(CATALOG_FEDERATION, catalog_read_all(CATALOG_FEDERATION));
-	catalog_changed();
-}
-
 /* Only options that are known to be harmless are shown to everyone. */
 static bool
 option_is_credential(const char *name)
@@ -200,9 +194,9 @@ create_server(const char *name, List *options)
 }
 
 void
-site_store(int site, const char *name, List *options)
+site_store(int site, const char *name, uint64 token, List *options)
 {
-	Datum		values[] = {Int32GetDatum(site), CStringGetTextDatum(name)};
+	Datum		values[] = {Int32GetDatum(site), CStringGetTextDatum(name), UInt64GetDatum(token)};
 
 	site_erase(site);
 	if (GetForeignServerByName(name, true) != NULL)

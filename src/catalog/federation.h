@@ -37,6 +37,7 @@ typedef struct Federation
 	int			local;			/* this site */
 	SiteSet		sites;			/* all of them, this one included */
 	char	   *names[MAX_SITES];	/* also the names of their foreign servers */
+	uint64		tokens[MAX_SITES];	/* random; tell apart sites that had one number */
 } Federation;
 
 /* NULL unless this database is a site.  Valid until the transaction ends. */
@@ -54,8 +55,7 @@ extern List *site_options(int site);
 
 /* Changes to this site's copy of the catalog. */
 extern void federation_store(uint64 id, int local);
-extern void federation_erase(void);
-extern void site_store(int site, const char *name, List *options);
+extern void site_store(int site, const char *name, uint64 token, List *options);
 extern void site_erase(int site);
 
 #endif

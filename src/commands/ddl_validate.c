@@ -17,6 +17,7 @@
 #include "commands/definition.h"
 #include "commands/duplicates.h"
 #include "commands/layout.h"
+#include "commands/sequences.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
@@ -51,6 +52,9 @@ validate_unique_index(Oid oid)
 	{
 		require_fresh_snapshots(RelationGetRelationName(index));
 		require_no_duplicates(rel, index, "create");
+
+		/* Keys given by hand before now were never reserved. */
+		sequences_share(list_make1_oid(table->relid));
 	}
 	index_close(index, NoLock);
 	table_close(rel, NoLock);

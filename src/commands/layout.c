@@ -438,7 +438,7 @@ layouts_add_site(int site)
 
 /* Returns whether the site had a copy. */
 static bool
-drop_copies(LayoutChange *change, int site)
+drop_copies(LayoutChange *change, int site, const char *name)
 {
 	bool		had_copy = false;
 	ListCell   *cell;
@@ -453,7 +453,7 @@ drop_copies(LayoutChange *change, int site)
 			ereport(ERROR,
 					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
-						   site_name(site), fragment->name, get_rel_name(change->relid)),
+						   name, fragment->name, get_rel_name(change->relid)),
 					errhint("Give the table a layout without that site first."));
 	}
 	return had_copy;
@@ -461,7 +461,7 @@ drop_copies(LayoutChange *change, int site)
 
 /* No row moves: each copy that remains is already whole. */
 void
-layouts_remove_site(int site)
+layouts_remove_site(int site, const char *name)
 {
 	List	   *changes = NIL;
 	ListCell   *cell;
@@ -470,7 +470,7 @@ layouts_remove_site(int site)
 	{
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 
-		if (drop_copies(change, site))
+		if (drop_copies(change, site, name))
 			changes = lappend(changes, change);
 	}
 	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), false);

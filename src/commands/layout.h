@@ -41,6 +41,6 @@ extern void layout_withdraw(List *relids);
 
 /* All global tables must be locked, and exist at the site. */
 extern void layouts_add_site(int site);
-extern void layouts_remove_site(int site);
+extern void layouts_remove_site(int site, const char *name);
 
 #endif

@@ -53,15 +53,6 @@ leave_federation(void)
 	guard_database(false);
 }
 
-static void
-remove_site_here(int site)
-{
-	if (site == local_site())
-		leave_federation();
-	else
-		site_erase(site);
-}
-
 /* The federation, the receiver's number, and then sites; one with no name leaves. */
 static void
 handle_store_sites(Call *call)
@@ -82,15 +73,18 @@ handle_store_sites(Call *call)
 	{
 		int			site = get_number(in, 1, MAX_SITES);
 		const char *name = get_string(in);
+		uint64		token = pq_getmsgint64(in);
 		List	   *options = NIL;
 		const char *option;
 
 		while ((option = get_string(in)) != NULL)
 			options = lappend(options, makeDefElem(pstrdup(option), (Node *) makeString(pstrdup(get_string(in))), -1));
 		if (name != NULL)
-			site_store(site, name, options);
+			site_store(site, name, token, options);
+		else if (site == here)
+			leave_federation();
 		else
-			remove_site_here(site);
+			site_erase(site);
 	}
 }
 
@@ -125,6 +119,7 @@ send_sites(SiteSet receivers, SiteSet sites, bool leave)
 		{
 			pq_sendbyte(&request->body, site);
 			put_string(&request->body, leave ? NULL : site_name(site));
+			pq_sendint64(&request->body, federation_require()->tokens[site]);
 			foreach(cell, leave ? NIL : site_options(site))
 			{
 				put_string(&request->body, lfirst_node(DefElem, cell)->defname);
@@ -161,12 +156,21 @@ conninfo_argument(FunctionCallInfo fcinfo, const char *site)
 	return conninfo_parse(site, TextDatumGetCString(required_argument(fcinfo, 1, "conninfo")));
 }
 
+static uint64
+random_token(void)
+{
+	uint64		token;
+
+	if (!pg_strong_random(&token, sizeof(token)))
+		elog(ERROR, "could not generate a random identifier");
+	return token;
+}
+
 Datum
 ddb_create_federation(PG_FUNCTION_ARGS)
 {
 	char	   *name = site_name_argument(fcinfo);
 	List	   *options = conninfo_argument(fcinfo, name);
-	uint64		id;
 
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
 	if (federation_get() != NULL)
@@ -176,10 +180,8 @@ ddb_create_federation(PG_FUNCTION_ARGS)
 				errhint("Use ddb.add_site() to add others to it."));
 	check_first_site(name, options);
 
-	if (!pg_strong_random(&id, sizeof(id)))
-		elog(ERROR, "could not generate a federation's identifier");
-	join_federation(id, 0);
-	site_store(0, name, options);
+	join_federation(random_token(), 0);
+	site_store(0, name, random_token(), options);
 	PG_RETURN_VOID();
 }
 
@@ -213,7 +215,7 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	check_new_site(name, options);
 	lock_tables_everywhere(global_table_oids(), AccessExclusiveLock);
 
-	site_store(site, name, options);
+	site_store(site, name, random_token(), options);
 	send_sites(SITE_BIT(site), federation_require()->sites, false);
 	send_sites(other_sites() & ~SITE_BIT(site), SITE_BIT(site), false);
 	fault_point("site_stored");
@@ -236,7 +238,7 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 
 	/* The old address may lead nowhere, so the new one is needed for the lock. */
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
-	site_store(site, name, options);
+	site_store(site, name, federation_require()->tokens[site], options);
 	lock_federation();
 	send_sites(other_sites(), SITE_BIT(site), false);
 	PG_RETURN_VOID();
@@ -256,21 +258,6 @@ drop_tables_at(int site, List *relids)
 						psprintf("DROP TABLE %s CASCADE", join_strings(names, ", ")));
 }
 
-static void
-check_removable(int site, bool force)
-{
-	if (site == local_site() && other_sites() != 0)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("site \"%s\" cannot remove itself while others remain", site_name(site)),
-				errhint("Call ddb.remove_site() at another site."));
-	if (force && participants_reach(SITE_BIT(site)) == 0)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("removing site \"%s\" while it cannot be reached is not supported", site_name(site)),
-				errdetail("If it came back, it would go on using its old copies."));
-}
-
 /* Checked before any lock is sought, which such a transaction might hold. */
 static void
 check_settled(int leaving)
@@ -286,30 +273,57 @@ check_settled(int leaving)
 	}
 }
 
+static void
+remove_last_site(const char *name)
+{
+	if (other_sites() != 0)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("site \"%s\" cannot remove itself while others remain", name),
+				errhint("Call ddb.remove_site() at another site."));
+	lock_federation();
+	layouts_remove_site(local_site(), name);
+	leave_federation();
+}
+
 Datum
 ddb_remove_site(PG_FUNCTION_ARGS)
 {
-	int			site = site_lookup(site_name_argument(fcinfo), false);
+	char	   *name = site_name_argument(fcinfo);
+	bool		force = DatumGetBool(required_argument(fcinfo, 1, "force"));
+	int			site = site_lookup(name, false);
+	bool		is_gone;
 	List	   *relids;
 
-	check_settled(site);
-	check_removable(site, DatumGetBool(required_argument(fcinfo, 1, "force")));
+	require_preloaded();
 	require_read_committed("remove a site");
+	if (site == local_site())
+	{
+		remove_last_site(name);
+		PG_RETURN_VOID();
+	}
+	check_settled(site);
+
+	/* A site that is gone is forgotten first, so that nothing waits for it. */
+	is_gone = force && participants_reach(SITE_BIT(site)) == 0;
+	if (is_gone)
+	{
+		LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
+		site_erase(site);
+	}
 	lock_federation();
 	relids = global_table_oids();
 	lock_tables_everywhere(relids, AccessExclusiveLock);
-	layouts_remove_site(site);
-	if (site == local_site())
-	{
-		leave_federation();
-		PG_RETURN_VOID();
-	}
+	layouts_remove_site(site, name);
 
-	/* While it is still a member, it tells how far its sequences have got. */
-	sequences_share(relids);
-	drop_tables_at(site, relids);
+	/* The others take note of how far its sequences have got. */
+	if (!is_gone)
+	{
+		sequences_share(relids);
+		drop_tables_at(site, relids);
+	}
 	send_sites(other_sites(), SITE_BIT(site), true);
-	remove_site_here(site);
+	site_erase(site);
 	sequences_share(relids);
 	PG_RETURN_VOID();
 }

@@ -26,8 +26,15 @@ struct RouteChoice
 	ShippedQuery *shipped;		/* NULL if the site is this one */
 	bool		is_generic;
 	bool		writes;			/* or locks rows */
-	List	   *skipped;		/* fragments, for EXPLAIN */
+	List	   *needs;			/* TableNeeds, for EXPLAIN */
 };
+
+typedef struct TableNeed
+{
+	GlobalTable *table;
+	Bitmapset  *fragments;
+	Bitmapset  *homes;
+} TableNeed;
 
 typedef struct RouteState
 {
@@ -87,15 +94,24 @@ evaluate_values(Values *values, List *exprs, ParamListInfo params)
 }
 
 static void
-note_skipped(RouteChoice *choice, const Route *route, const GlobalTable *table,
-			 const Bitmapset *fragments, const Bitmapset *homes)
+note_needed(RouteChoice *choice, GlobalTable *table, const Bitmapset *fragments, const Bitmapset *homes)
 {
+	TableNeed  *need = NULL;
 	ListCell   *cell;
 
-	foreach(cell, skipped_fragments(table, fragments, homes))
-		choice->skipped = lappend(choice->skipped,
-								  list_length(route->restrictions) == 1 ? pstrdup(lfirst(cell)) :
-								  psprintf("%s.%s", get_rel_name(table->relid), (char *) lfirst(cell)));
+	foreach(cell, choice->needs)
+	{
+		if (((TableNeed *) lfirst(cell))->table == table)
+			need = lfirst(cell);
+	}
+	if (need == NULL)
+	{
+		need = palloc0(sizeof(TableNeed));
+		need->table = table;
+		choice->needs = lappend(choice->needs, need);
+	}
+	need->fragments = bms_add_members(need->fragments, fragments);
+	need->homes = bms_add_members(need->homes, homes);
 }
 
 /* The sites that can run the statement alone. */
@@ -120,7 +136,7 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 		sites &= sites_for_use(table, homes, restriction->use);
 		choice->writes |= restriction->use != USE_READ;
 		if (explains)
-			note_skipped(choice, route, table, fragments, homes);
+			note_needed(choice, table, fragments, homes);
 	}
 	return sites;
 }
@@ -313,13 +329,31 @@ restart_route(CustomScanState *node)
 	((RouteState *) node)->stream = NULL;
 }
 
+static List *
+all_skipped(List *needs)
+{
+	List	   *names = NIL;
+	ListCell   *cell;
+	ListCell   *name;
+
+	foreach(cell, needs)
+	{
+		TableNeed  *need = lfirst(cell);
+
+		foreach(name, skipped_fragments(need->table, need->fragments, need->homes))
+			names = lappend(names, list_length(needs) == 1 ? lfirst(name) :
+							psprintf("%s.%s", get_rel_name(need->table->relid), (char *) lfirst(name)));
+	}
+	return names;
+}
+
 static void
 explain_route(CustomScanState *node, List *ancestors, ExplainState *es)
 {
 	RouteState *state = (RouteState *) node;
 
 	describe_sites(SITE_BIT(state->choice.site), es);
-	describe_skipped(state->choice.skipped, es);
+	describe_skipped(all_skipped(state->choice.needs), es);
 	if (state->choice.shipped != NULL)
 		describe_sql(state->choice.shipped->sql, es);
 	describe_usage(SITE_BIT(state->choice.site), state->usage, es);

@@ -292,7 +292,7 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 static bool
 is_foreign_key_query(const char *sql)
 {
-	static const char *const openings[] = {"SELECT 1 FROM ", "DELETE FROM ", "UPDATE "};
+	static const char *const openings[] = {"SELECT 1 FROM ONLY \"", "DELETE FROM ONLY \"", "UPDATE ONLY \""};
 
 	if (!InNoForceRLSOperation() || sql == NULL || strstr(sql, " OPERATOR(") == NULL)
 		return false;

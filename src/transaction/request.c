@@ -129,6 +129,7 @@ put_identity(StringInfo out, const Request *request)
 	pq_sendbyte(out, id.origin);
 	pq_sendint32(out, id.pid);
 	pq_sendint64(out, id.start);
+	pq_sendint64(out, federation->tokens[id.origin]);
 
 	put_string(out, OidIsValid(request->role) ? GetUserNameFromId(request->role, false) : NULL);
 	pq_sendbyte(out, !OidIsValid(request->role) || superuser_arg(request->role));

@@ -156,14 +156,39 @@ check_address(RequestKind kind, StringInfo in)
 				errhint("Correct it with ddb.alter_site()."));
 }
 
+static bool
+is_member(int site, uint64 token)
+{
+	const Federation *federation = federation_get();
+
+	return federation == NULL || federation->tokens[site] == token;
+}
+
+static void
+check_membership(int origin, uint64 token)
+{
+	if (is_member(origin, token))
+		return;
+
+	/* The transaction that added it may have committed there and not yet here. */
+	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareLock);
+	UnlockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareLock);
+	if (!is_member(origin, token))
+		ereport(ERROR,
+				errcode(ERRCODE_SQLSERVER_REJECTED_ESTABLISHMENT_OF_SQLCONNECTION),
+				errmsg("the calling site has been removed from the federation"),
+				errhint("Its copies are out of date. Drop its database."));
+}
+
 static void
 enlist(StringInfo in)
 {
 	GlobalTransactionId id;
 
-	id.origin = pq_getmsgbyte(in);
+	id.origin = get_number(in, 1, MAX_SITES);
 	id.pid = (int) pq_getmsgint(in, sizeof(int32));
 	id.start = pq_getmsgint64(in);
+	check_membership(id.origin, pq_getmsgint64(in));
 	deadlock_enlist(&id);
 }
 
