@@ -1,7 +1,7 @@
 # Random layouts, rows and statements, compared with one plain server.
 #
 #	DDB_SEED    the first round's seed (1); a failure names its own
-#	DDB_ROUNDS  how many seeds to try (8)
+#	DDB_ROUNDS  how many seeds to try (30)
 
 use strict;
 use warnings FATAL => 'all';
@@ -69,7 +69,7 @@ sub play
 	return is_sound(pick(@sites), @tables);
 }
 
-foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 8) - 1)
+foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 30) - 1)
 {
 	srand $seed;
 
