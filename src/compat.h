@@ -47,6 +47,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 typedef RTEPermissionInfo RelationRights;
 
 #define rights_of_statement(stmt) ((stmt)->permInfos)
+#define has_rights_for(query) ExecCheckPermissions((query)->rtable, (query)->rteperminfos, false)
 #define rights_of_item(item) ((item)->p_perminfo)
 #define check_parsed_rights(pstate) \
 	ExecCheckPermissions((pstate)->p_rtable, (pstate)->p_rteperminfos, true)
@@ -69,6 +70,7 @@ typedef bool IndexUpdates;
 typedef RangeTblEntry RelationRights;
 
 #define rights_of_statement(stmt) ((stmt)->rtable)
+#define has_rights_for(query) ExecCheckRTPerms((query)->rtable, false)
 #define rights_of_item(item) ((item)->p_rte)
 #define check_parsed_rights(pstate) ExecCheckRTPerms((pstate)->p_rtable, true)
 #define CHECK_PERMS_PARAMETERS List *rtable, bool raise
@@ -108,6 +110,8 @@ typedef RangeTblEntry RelationRights;
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
+#define EXECUTOR_RUN_ARGUMENTS query, direction, count
 #define constraint_is_enforced(form) ((form)->conenforced)
 #define column_is_virtual(attr) ((attr)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 #define column_has_no_nulls(desc, attnum) \
@@ -144,6 +148,8 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
+#define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #define constraint_is_enforced(form) true
 #define column_is_virtual(attr) false
 #define column_has_no_nulls(desc, attnum) (TupleDescAttr(desc, (attnum) - 1)->attnotnull)

@@ -303,7 +303,7 @@ foreign_key_closure(List *relids)
 }
 
 /* Can the child's column stand for the parent's in an expression? */
-bool
+static bool
 foreign_key_column_matches(const ForeignKey *key, int column)
 {
 	Node	   *child = list_nth(key->child.exprs, column);
@@ -311,6 +311,20 @@ foreign_key_column_matches(const ForeignKey *key, int column)
 
 	return IsA(child, Var) && exprType(child) == exprType(parent) &&
 		exprCollation(child) == exprCollation(parent);
+}
+
+bool
+key_carries_placement(const GlobalTable *parent, const ForeignKey *key)
+{
+	for (int i = 0; i < key->parent.ncolumns; i++)
+	{
+		if (bms_is_member(key->parent.attnums[i], parent->placement_columns) &&
+			!foreign_key_column_matches(key, i))
+			return false;
+	}
+	return parent->predicates != NULL &&
+		bms_is_subset(parent->placement_columns, key->parent.columns) &&
+		predicate_set_determined_by(parent->predicates, key->parent.columns);
 }
 
 static Node *

@@ -109,9 +109,7 @@ hashed_on_key(const GlobalTable *child, const GlobalTable *parent, const Foreign
 static bool
 same_predicates_on_key(const GlobalTable *child, const GlobalTable *parent, const ForeignKey *key)
 {
-	return parent->predicates != NULL &&
-		bms_is_subset(parent->placement_columns, key->parent.columns) &&
-		predicate_set_determined_by(parent->predicates, key->parent.columns) &&
+	return key_carries_placement(parent, key) &&
 		equal(child->predicate_exprs, foreign_key_translate(key, parent->predicate_exprs));
 }
 

@@ -90,7 +90,9 @@ extern UniqueKey *table_unique_key(GlobalTable *table, Oid index);
 /* These read the constraint alone, and know nothing of layouts. */
 extern ForeignKey *foreign_key_load(Oid constraint);
 extern List *foreign_keys_of(Oid relid);
-extern bool foreign_key_column_matches(const ForeignKey *key, int column);
+
+/* Can the parent's predicates be put to the child's columns instead? */
+extern bool key_carries_placement(const GlobalTable *parent, const ForeignKey *key);
 extern List *foreign_key_translate(const ForeignKey *key, List *parent_exprs);
 
 /* Add the attnums that "expr" uses; a whole row is all "natts" of them. */

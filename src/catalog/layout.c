@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/store.h"
+#include "catalog/operators.h"
 #include "catalog/pg_type.h"
 #include "catalog/session.h"
 #include "catalog/table.h"
@@ -175,6 +176,11 @@ predicate_parse(Relation rel, const char *source)
 	predicate = expand_virtual_columns(predicate, rel);
 
 	check_predicate_columns(predicate);
+	if (tree_hides_operator(predicate))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a predicate cannot have " HIDDEN_OPERATOR_USE),
+				errhint("Write the operator out."));
 	if (contain_mutable_functions_after_planning((Expr *) predicate))
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),

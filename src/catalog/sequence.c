@@ -101,10 +101,16 @@ sequence_erase(Oid relid)
 	catalog_changed();
 }
 
-static bool
-is_integer_cast(const FuncExpr *call)
+Node *
+without_integer_cast(Node *expr)
 {
-	return call->funcid == F_INT4_INT8 || call->funcid == F_INT2_INT8;
+	FuncExpr   *call = (FuncExpr *) expr;
+
+	if (expr != NULL && IsA(expr, CoerceToDomain))
+		return without_integer_cast((Node *) ((CoerceToDomain *) expr)->arg);
+	if (expr != NULL && IsA(expr, FuncExpr) && (call->funcid == F_INT4_INT8 || call->funcid == F_INT2_INT8))
+		return linitial(call->args);
+	return expr;
 }
 
 Oid
@@ -113,16 +119,13 @@ sequence_of_expr(Node *expr)
 	FuncExpr   *call;
 	Const	   *argument;
 
+	expr = without_integer_cast(expr);
 	if (expr != NULL && IsA(expr, NextValueExpr))
 		return ((NextValueExpr *) expr)->seqid;
-	if (expr != NULL && IsA(expr, CoerceToDomain))
-		return sequence_of_expr((Node *) ((CoerceToDomain *) expr)->arg);
 	if (expr == NULL || !IsA(expr, FuncExpr))
 		return InvalidOid;
 
 	call = (FuncExpr *) expr;
-	if (is_integer_cast(call))
-		return sequence_of_expr(linitial(call->args));
 	if (call->funcid != F_NEXTVAL || !IsA(linitial(call->args), Const))
 		return InvalidOid;
 	argument = linitial(call->args);

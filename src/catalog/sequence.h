@@ -29,6 +29,7 @@ extern void sequence_erase(Oid relid);
 
 /* The sequence whose next value "expr" is, or InvalidOid. */
 extern Oid	sequence_of_expr(Node *expr);
+extern Node *without_integer_cast(Node *expr);
 
 /* The sequence that a column's default draws from, or InvalidOid. */
 extern Oid	sequence_of_column(Relation rel, AttrNumber attnum);

@@ -166,21 +166,6 @@ load_predicates(GlobalTable *table, Relation rel)
 		set_predicates(table, predicates);
 }
 
-/* Is the parent's home a function of the referenced columns alone? */
-static bool
-key_carries_placement(const GlobalTable *parent, const ForeignKey *key)
-{
-	for (int i = 0; i < key->parent.ncolumns; i++)
-	{
-		if (bms_is_member(key->parent.attnums[i], parent->placement_columns) &&
-			!foreign_key_column_matches(key, i))
-			return false;
-	}
-	return parent->predicates != NULL &&
-		bms_is_subset(parent->placement_columns, key->parent.columns) &&
-		predicate_set_determined_by(parent->predicates, key->parent.columns);
-}
-
 /* NIL, or the tests that the reference is not null. */
 static List *
 reference_tests(const GlobalTable *table, const ForeignKey *key)

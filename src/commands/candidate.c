@@ -168,9 +168,10 @@ require_server_settings(const char *name, bool is_preloaded, bool can_prepare)
 static void
 require_same(const Candidate *candidate, const Candidate *here, Fact fact, const char *what, const char *fix)
 {
-	require_setup(candidate->name, strcmp(candidate->facts[fact], here->facts[fact]) == 0,
-				  psprintf("has %s %s, but this site has %s", what, candidate->facts[fact], here->facts[fact]),
-				  fix);
+	const char *theirs = candidate->facts[fact] ? candidate->facts[fact] : "none";
+
+	require_setup(candidate->name, strcmp(theirs, here->facts[fact]) == 0,
+				  psprintf("has %s %s, but this site has %s", what, theirs, here->facts[fact]), fix);
 }
 
 static void

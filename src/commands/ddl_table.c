@@ -213,7 +213,6 @@ command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid re
 		case AT_SetRelOptions:
 		case AT_SetStatistics:
 		case AT_SetStorage:
-		case AT_SetUnLogged:
 		case AT_ValidateConstraint:
 			return NULL;
 		case AT_ColumnDefault:

@@ -4,9 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/objects.h"
+#include "catalog/operators.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_collation.h"
@@ -24,7 +27,9 @@
 #include "commands/definition_parts.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 static bool visit(Walk *walk, ObjectAddress object);
@@ -117,6 +122,29 @@ postpone_sequences(Walk *walk, ObjectAddress table)
 	}
 }
 
+/* Looks at every expression in the piece's catalog row. */
+static bool
+hides_operator(ObjectAddress piece)
+{
+	bool		is_index = is_relation(piece, RELKIND_INDEX);
+	Relation	catalog = table_open(is_index ? IndexRelationId : piece.classId, AccessShareLock);
+	TupleDesc	desc = RelationGetDescr(catalog);
+	HeapTuple	tuple = is_index ? SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(piece.objectId)) :
+		get_catalog_object_by_oid(catalog, 1, piece.objectId);
+	bool		hides = false;
+
+	for (int i = 0; i < desc->natts && HeapTupleIsValid(tuple); i++)
+	{
+		bool		isnull;
+		Datum		tree = heap_getattr(tuple, i + 1, desc, &isnull);
+
+		if (!isnull && TupleDescAttr(desc, i)->atttypid == PG_NODE_TREEOID)
+			hides |= tree_hides_operator(stringToNode(TextDatumGetCString(tree)));
+	}
+	table_close(catalog, AccessShareLock);
+	return hides;
+}
+
 static bool
 visit_dependencies(Walk *walk, ObjectAddress whole)
 {
@@ -134,6 +162,8 @@ visit_dependencies(Walk *walk, ObjectAddress whole)
 			ObjectAddress needed = object_whole(object_address(row->refclassid,
 															   row->refobjid));
 
+			if (row->refclassid == OperatorRelationId && hides_operator(piece))
+				return blocked(walk, psprintf(HIDDEN_OPERATOR_USE ", for %s", describe(piece)));
 			if (same_object(needed, whole))
 				continue;
 			if (is_table && is_late(piece, whole))

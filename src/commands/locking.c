@@ -9,6 +9,7 @@
 #include "catalog/store.h"
 #include "commands/definition.h"
 #include "commands/locking.h"
+#include "executor/deferral.h"
 #include "miscadmin.h"
 #include "transaction/site_sql.h"
 
@@ -53,6 +54,10 @@ lock_relations(List *relids, LOCKMODE mode, bool nowait)
 void
 lock_tables_everywhere(List *relids, LOCKMODE mode)
 {
+	ListCell   *cell;
+
+	foreach(cell, mode > ShareLock ? relids : NIL)
+		require_no_deferred_checks(lfirst_oid(cell));
 	lock_relations(relids, mode, false);
 }
 

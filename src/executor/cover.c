@@ -137,7 +137,13 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 	}
 	else
 	{
-		narrowed = bms_difference(homes, table->local_homes);
+		/* Another site's copy of a home may show the row, to its later snapshot. */
+		narrowed = bms_copy(homes);
+		for (int home = -1; (home = bms_next_member(table->local_homes, home)) >= 0;)
+		{
+			if (table->homes[home].sites == SITE_BIT(local_site()))
+				narrowed = bms_del_member(narrowed, home);
+		}
 
 		/* Rows whose parent is yet to come wait in the first home. */
 		if (reference && reference->deferral.is_deferrable && bms_is_member(0, homes))

@@ -65,8 +65,9 @@ is_deferred(const Deferral *deferral)
 }
 
 static void
-check_references(ForeignKey *key, const KeyBatch *keys, CommandId command_id)
+check_references(const Suspects *suspects, const KeyBatch *keys, CommandId command_id)
 {
+	ForeignKey *key = suspects->reference;
 	bool		came_from_child = keys->key == &key->child;
 	int		   *homes = lock_parents(key, keys, command_id);
 	KeyBatch	missing;
@@ -77,7 +78,7 @@ check_references(ForeignKey *key, const KeyBatch *keys, CommandId command_id)
 	{
 		if (homes[i] != NO_HOME)
 			continue;
-		if (came_from_child && !key->deferral.is_deferrable)
+		if (came_from_child && suspects->rows_remain)
 			raise_missing_parent(key, keys, i);
 		key_batch_add_from(&missing, keys, i);
 	}
@@ -88,6 +89,8 @@ check_references(ForeignKey *key, const KeyBatch *keys, CommandId command_id)
 		raise_missing_parent(key, &missing, children.items[0].key);
 	if (children.count > 0)
 		raise_still_referenced(key, &missing, children.items[0].key, false);
+	if (children_follow(key))
+		require_children_with_parents(key, keys, homes);
 }
 
 static void
@@ -104,7 +107,7 @@ check_suspects(const Suspects *suspects, CommandId command_id)
 		if (suspects->unique != NULL)
 			count_unique_keys(table_require(slice.key->relid), suspects->unique, &slice, NULL);
 		else
-			check_references(suspects->reference, &slice, command_id);
+			check_references(suspects, &slice, command_id);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -126,6 +129,7 @@ defer(const Suspects *suspects)
 	if (kept == NULL)
 	{
 		kept = memcpy(palloc(sizeof(Suspects)), suspects, sizeof(Suspects));
+		kept->rows_remain = false;
 		key_batch_init(&kept->keys, suspects->keys.key);
 		deferred = lappend(deferred, kept);
 	}
@@ -149,6 +153,24 @@ bool
 has_deferred_checks(void)
 {
 	return deferred != NIL;
+}
+
+void
+require_no_deferred_checks(Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, deferred)
+	{
+		Suspects   *suspects = lfirst(cell);
+		ForeignKey *key = suspects->reference;
+
+		if (key ? key->child.relid == relid || key->parent.relid == relid : suspects->keys.key->relid == relid)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("cannot change table \"%s\" because it has deferred checks pending", get_rel_name(relid)),
+					errhint("Use SET CONSTRAINTS ALL IMMEDIATE first."));
+	}
 }
 
 bool

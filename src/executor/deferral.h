@@ -17,6 +17,7 @@ typedef struct Suspects
 	UniqueKey  *unique;			/* one of these two is set */
 	ForeignKey *reference;
 	KeyBatch	keys;
+	bool		rows_remain;	/* those that the keys came from, unchanged */
 } Suspects;
 
 extern void deferral_init(void);
@@ -25,6 +26,9 @@ extern void deferral_init(void);
 extern void check_or_defer(const Suspects *suspects, CommandId command_id);
 
 extern bool has_deferred_checks(void);
+
+/* Raise 55006, as PostgreSQL does, if a table to be changed has any. */
+extern void require_no_deferred_checks(Oid relid);
 
 /* Might rows be waiting for a parent under this key? */
 extern bool may_have_orphans(const ForeignKey *key);

@@ -86,8 +86,8 @@ add_reservation(List *reservations, const GlobalSequence *sequence, int64 value)
 	return lappend(reservations, reservation);
 }
 
-List *
-reservation_requests(List *reservations)
+void
+make_reservations(List *reservations)
 {
 	List	   *requests = NIL;
 	ListCell   *cell;
@@ -102,7 +102,8 @@ reservation_requests(List *reservations)
 		pq_sendint64(&request->body, reservation->last);
 		requests = lappend(requests, request);
 	}
-	return requests;
+	requests_send(requests);
+	requests_finish(requests);
 }
 
 static void

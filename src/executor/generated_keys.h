@@ -20,7 +20,7 @@ extern void unlock_generators(List *sequences);
 
 /* Add a value to a list of reservations to make. */
 extern List *add_reservation(List *reservations, const GlobalSequence *sequence, int64 value);
-extern List *reservation_requests(List *reservations);
+extern void make_reservations(List *reservations);
 
 /* What the transaction had done here at some point. */
 typedef struct WorkMark

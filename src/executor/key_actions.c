@@ -157,6 +157,16 @@ still_references(Action *action, int key_number)
 }
 
 static void
+require_successor(const Action *action, int key_number)
+{
+	KeyBatch	key = key_batch_slice(&action->old, key_number);
+
+	key.count = 1;
+	if (lock_parents(action->key, &key, action->set->command_id)[0] == NO_HOME)
+		raise_still_referenced(action->key, &key, 0, false);
+}
+
+static void
 change_child(Action *action, const Match *match, const RowLock *lock)
 {
 	RowChange	change = {.old = action->old_row,.old_home = match->home,.tid = lock->tid,
@@ -164,7 +174,7 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 
 	ResetPerTupleExprContext(action->estate);
 	ExecStoreHeapTuple(lock->row, action->old_row, false);
-	if (lock->outcome == NEWER_VERSION_LOCKED && !still_references(action, match->key))
+	if (!still_references(action, match->key))
 		return;
 
 	if (action->kind == ACTION_FOLLOW)
@@ -174,6 +184,11 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 	}
 	else if (assigns_columns(action))
 		change.new = assign_columns(action, match->key);
+
+	/* The default may be the very key that is gone. */
+	if (action->kind == FKCONSTR_ACTION_SETDEFAULT &&
+		!columns_differ(action->key->child.columns, change.old, change.new))
+		require_successor(action, match->key);
 	writer_write(action->writer, &change);
 }
 
@@ -349,12 +364,10 @@ run_key_action(WriteSet *set, const KeyChanges *changes)
 		if (!action.is_delete)
 			action.new = key_batch_slice(&changes->new, start);
 
-		if (!only_checks)
-			act_on_children(&action);
-
-		/* The default may be the very key that is gone. */
-		if (only_checks || kind == FKCONSTR_ACTION_SETDEFAULT)
+		if (only_checks)
 			check_for_children(&action);
+		else
+			act_on_children(&action);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 	}

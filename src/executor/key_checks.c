@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
+#include "commands/trigger.h"
 #include "executor/key_checks.h"
 #include "executor/references.h"
 #include "executor/unique.h"
@@ -20,6 +20,7 @@ typedef struct KeyCheck
 	ForeignKey *reference;
 	KeyReader	reader;
 	KeyBatch	keys;
+	KeyBatch	moved;			/* unchanged references, whose parents are only locked */
 	ExprState  *predicate;		/* of a partial index */
 	ExprContext *econtext;
 } KeyCheck;
@@ -33,7 +34,7 @@ make_check(UniqueKey *unique, ForeignKey *reference, KeyColumns *key)
 	check->reference = reference;
 	check->predicate = NULL;
 	key_reader_init(&check->reader, key);
-	key_batch_init(&check->keys, key);
+	check->keys.key = key;
 	return check;
 }
 
@@ -56,6 +57,23 @@ add_unique_check(KeyChecks *checks, UniqueKey *unique)
 	checks->unique = lappend(checks->unique, check);
 }
 
+/* Loaders turn foreign keys off this way, but a layout cannot do without its own. */
+static List *
+keys_in_force(List *keys)
+{
+	List	   *in_force = NIL;
+	ListCell   *cell;
+
+	if (SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA)
+		return keys;
+	foreach(cell, keys)
+	{
+		if (((ForeignKey *) lfirst(cell))->places_child)
+			in_force = lappend(in_force, lfirst(cell));
+	}
+	return in_force;
+}
+
 KeyChecks *
 key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_columns)
 {
@@ -74,22 +92,32 @@ key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_
 		if (!unique->is_implied || unique->deferral.is_deferrable)
 			add_unique_check(checks, unique);
 	}
-	foreach(cell, keys->references)
+	foreach(cell, keys_in_force(keys->references))
 		checks->references = lappend(checks->references,
 									 make_check(NULL, lfirst(cell), &((ForeignKey *) lfirst(cell))->child));
-	checks->referenced_by = keys->referenced_by;
+	checks->referenced_by = keys_in_force(keys->referenced_by);
 	return checks;
+}
+
+static void
+reset_checks(List *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks)
+	{
+		KeyCheck   *check = lfirst(cell);
+
+		key_batch_init(&check->keys, check->keys.key);
+		check->moved = check->keys;
+	}
 }
 
 void
 key_checks_reset(KeyChecks *checks)
 {
-	ListCell   *cell;
-
-	foreach(cell, checks->unique)
-		key_batch_init(&((KeyCheck *) lfirst(cell))->keys, ((KeyCheck *) lfirst(cell))->keys.key);
-	foreach(cell, checks->references)
-		key_batch_init(&((KeyCheck *) lfirst(cell))->keys, ((KeyCheck *) lfirst(cell))->keys.key);
+	reset_checks(checks->unique);
+	reset_checks(checks->references);
 	checks->reservations = NIL;
 }
 
@@ -166,12 +194,13 @@ static void
 note_reference(KeyCheck *check, const RowChange *change)
 {
 	const ForeignKey *key = check->reference;
+	bool		is_new = change->old == NULL || columns_differ(key->child.columns, change->old, change->new);
 
-	if (change->old != NULL && !columns_differ(key->child.columns, change->old, change->new) &&
-		(change->new_home == change->old_home || key->is_colocated))
+	if (!is_new && change->new_home == change->old_home)
 		return;
-	if (read_reference(&check->reader, key, change->new))
-		key_batch_add(&check->keys, check->reader.values, check->reader.isnull, change->new_home);
+	if (is_new ? read_reference(&check->reader, key, change->new) : key_read(&check->reader, change->new) == 0)
+		key_batch_add(is_new ? &check->keys : &check->moved,
+					  check->reader.values, check->reader.isnull, change->new_home);
 }
 
 static void
@@ -228,6 +257,13 @@ key_checks_note(KeyChecks *checks, const RowChange *change, bool parent_is_locke
 	}
 }
 
+static int *
+lock_parents_of(const KeyChecks *checks, ForeignKey *key, const KeyBatch *keys)
+{
+	return key->is_colocated ? lock_nearby_parents(key, keys) :
+		lock_parents(key, keys, checks->set->command_id);
+}
+
 void
 key_checks_run_references(KeyChecks *checks)
 {
@@ -239,10 +275,11 @@ key_checks_run_references(KeyChecks *checks)
 		ForeignKey *key = check->reference;
 		int		   *homes;
 
+		if (check->moved.count > 0)
+			(void) lock_parents_of(checks, key, &check->moved);
 		if (check->keys.count == 0)
 			continue;
-		homes = key->is_colocated ? lock_nearby_parents(key, &check->keys) :
-			lock_parents(key, &check->keys, checks->set->command_id);
+		homes = lock_parents_of(checks, key, &check->keys);
 		for (int i = 0; i < check->keys.count; i++)
 		{
 			if (homes[i] == NO_HOME)
@@ -291,7 +328,7 @@ key_checks_fit_one_site(const KeyChecks *checks)
 	{
 		KeyCheck   *check = lfirst(cell);
 
-		if (check->keys.count > 0 && !check->reference->is_colocated)
+		if (check->moved.count > 0 || (check->keys.count > 0 && !check->reference->is_colocated))
 			return false;
 	}
 	return !key_checks_has_unique(checks) && checks->reservations == NIL;

@@ -263,6 +263,8 @@ begin_writing(Modification *modification)
 
 	modification->writer = writer_begin(writes, modification->info->ri_RelationDesc,
 										estate->es_output_cid, modification->plan->generated_columns);
+	modification->writer->rank = modification->node->operation == CMD_DELETE ? 0 :
+		modification->node->operation == CMD_UPDATE ? 1 : 2;
 	modification->writer->places_last = estate->es_plannedstmt->hasModifyingCTE;
 	writes->writers = lappend(writes->writers, modification->writer);
 	MemoryContextSwitchTo(caller);

@@ -25,6 +25,7 @@ begin_request(const Probe *probe, int site, RequestKind kind, int flags)
 	Request    *request = request_new(site, kind,
 									  probe->kind == PROBE_PARENTS ? INVOLVE_WRITE : INVOLVE_READ);
 
+	request->statement = probe->pin;
 	pq_sendbyte(&request->body, probe->kind);
 	pq_sendbyte(&request->body, flags | (probe->keys->key != probed_key(probe) ? PROBE_OPPOSITE : 0));
 	pq_sendint32(&request->body, probe->patience);

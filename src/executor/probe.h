@@ -36,6 +36,7 @@ typedef struct Probe
 	const KeyBatch *keys;
 	int			patience;		/* how long to wait for rivals, in ms */
 	CommandId	command_id;		/* of the statement that the check is for */
+	Statement  *pin;			/* keeps the addresses of matches valid; may be NULL */
 } Probe;
 
 typedef struct Match

@@ -336,6 +336,10 @@ handle_probe(Call *call)
 	Snapshot	before = NULL;
 
 	read_probe(&prober, call);
+
+	/* While the snapshot is kept, no row that is found can be vacuumed. */
+	if (call->statement != NULL)
+		(void) call_snapshot(call);
 	if (prober.probe.patience > 0)
 		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);
 	liveness_begin(&prober.liveness, prober.rel);

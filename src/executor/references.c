@@ -9,6 +9,8 @@
 
 #include "executor/cover.h"
 #include "executor/references.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 typedef struct ParentSearch
 {
@@ -169,10 +171,50 @@ find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_
 			sites[i] &= parent->homes[keys->homes[i]].sites;
 	}
 	if (all_rows)
+	{
 		probe.flags = PROBE_ALL_ROWS | (share_home ? 0 : PROBE_PRIMARIES);
+		probe.pin = statement_begin(CurrentMemoryContext, GetActiveSnapshot());
+	}
 
 	matches = probe_collect(&probe, probe_send(&probe, sites));
 	for (int i = 0; i < matches.count && share_home; i++)
 		matches.items[i].home = keys->homes[matches.items[i].key];
 	return matches;
+}
+
+void
+require_children_with_parents(ForeignKey *key, const KeyBatch *keys, const int *homes)
+{
+	const Home *all = table_get(key->parent.relid)->homes;
+	Probe		probe = {.kind = PROBE_CHILDREN,.flags = PROBE_ALL_ROWS,.reference = key,.keys = keys};
+	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
+	int64	   *surplus = palloc0(keys->count * sizeof(int64));
+	Matches		matches;
+
+	/* Compare a site of home 0 with one that only one of the two homes has. */
+	for (int i = 0; i < keys->count; i++)
+	{
+		SiteSet		proper = homes[i] == NO_HOME ? all[0].sites : all[homes[i]].sites;
+
+		if (proper == all[0].sites)
+			sites[i] = 0;
+		else if ((all[0].sites & ~proper) != 0)
+			sites[i] = SITE_BIT(site_set_next(all[0].sites & ~proper, 0));
+		else
+			sites[i] = SITE_BIT(all[0].primary) | SITE_BIT(site_set_next(proper & ~all[0].sites, 0));
+	}
+	matches = probe_collect(&probe, probe_send(&probe, sites));
+	for (Match *match = matches.items; match < matches.items + matches.count; match++)
+		surplus[match->key] += SITE_IN(match->site, all[0].sites) ? 1 : -1;
+
+	for (int i = 0; i < keys->count; i++)
+	{
+		if (surplus[i] > 0)
+			ereport(ERROR,
+					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("could not serialize access due to a concurrent insert of a referenced row"),
+					errdetail("Rows of \"%s\" were stored before their parent existed.",
+							  get_rel_name(key->child.relid)),
+					errhint("The transaction might succeed if retried."));
+	}
 }

@@ -22,11 +22,17 @@ extern int *lock_nearby_parents(ForeignKey *key, const KeyBatch *keys);
 extern void require_parents_at(ForeignKey *key, const KeyBatch *keys, int site);
 
 /*
- * One child for each key, or with "all_rows" each at its primary.  With
- * "near_parent", the batch holds the homes that the parents had.
+ * One child for each key, or with "all_rows" each at its primary, with an
+ * address that is good while CurrentMemoryContext lasts.  With "near_parent", the batch holds the homes that the parents had.
  */
 extern Matches find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_rows,
 							 CommandId command_id);
+
+/*
+ * These keys' children waited in home 0 for parents that now have "homes".  Raise
+ * 40001 if they are still there, as when another transaction added the parent.
+ */
+extern void require_children_with_parents(ForeignKey *key, const KeyBatch *keys, const int *homes);
 
 /* Do the child's rows go wherever this key's parent does? */
 extern bool children_follow(const ForeignKey *key);

@@ -42,6 +42,7 @@ typedef struct RouteState
 	RouteChoice choice;
 	Stream	   *stream;
 	SiteUsage  *usage;
+	uint64		demand;
 } RouteState;
 
 /* False if it is not simply a constant or a parameter with a value. */
@@ -158,6 +159,20 @@ pick_site(SiteSet sites, bool connect)
 	return NO_SITE;
 }
 
+/* The other site checks no table privileges, and the plan only those it uses. */
+static bool
+may_ship(const ShippedQuery *shipped)
+{
+	ListCell   *cell;
+
+	foreach(cell, shipped->subqueries)
+	{
+		if (!has_rights_for(lfirst_node(Query, cell)))
+			return false;
+	}
+	return shipped->sql != NULL;
+}
+
 static void
 choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, bool explains)
 {
@@ -172,7 +187,7 @@ choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, boo
 	choice->site = NO_SITE;
 	if (route->query == NULL || SITE_IN(local_site(), sites))
 		choice->site = local_site();
-	else if (sites != 0 && route_shipped_query(route)->sql != NULL)
+	else if (sites != 0 && may_ship(route_shipped_query(route)))
 	{
 		choice->shipped = route->shipped;
 		choice->site = pick_site(sites, (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0);
@@ -238,6 +253,19 @@ route_begin(QueryDesc *query, RouteChoice *choice)
 	((RouteState *) query->planstate)->choice = *choice;
 }
 
+void
+route_expect(QueryDesc *query, uint64 count)
+{
+	RouteState *state = (RouteState *) query->planstate;
+
+	/* Reading ahead would lock rows that nobody has asked for. */
+	if (!state->choice.writes || query->operation != CMD_SELECT)
+		return;
+	state->demand = count;
+	if (state->stream != NULL)
+		state->stream->demand = count;
+}
+
 static void
 begin_route(CustomScanState *node, EState *estate, int eflags)
 {
@@ -245,6 +273,7 @@ begin_route(CustomScanState *node, EState *estate, int eflags)
 		outerPlanState(node) = ExecInitNode(outerPlan(node->ss.ps.plan), estate, eflags);
 	else if (estate->es_instrument)
 		((RouteState *) node)->usage = palloc0(MAX_SITES * sizeof(SiteUsage));
+	(void) statement_of(estate);
 }
 
 static Involvement
@@ -285,6 +314,7 @@ send_statement(RouteState *state)
 	stream->involvement = choice->writes ? INVOLVE_WRITE : INVOLVE_READ;
 	stream->context = CurrentMemoryContext;
 	stream->usage = state->usage ? &state->usage[choice->site] : NULL;
+	stream->demand = state->demand;
 	stream_open(stream, &query, state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor,
 				first_involvement(state, start));
 	state->stream = stream;

@@ -19,4 +19,7 @@ extern void route_init(void);
 extern RouteChoice *route_choose(QueryDesc *query, Route *route, int eflags);
 extern void route_begin(QueryDesc *query, RouteChoice *choice);
 
+/* The executor is about to ask a route for "count" rows, or for all if 0. */
+extern void route_expect(QueryDesc *query, uint64 count);
+
 #endif

@@ -76,22 +76,37 @@ describe_selected(const ScanPlan *plan, TupleDesc table_desc)
 	return desc;
 }
 
+/* PostgreSQL has compiled the node's expressions for a plain virtual slot. */
+static void
+accept_any_slot(ScanState *node)
+{
+	node->ps.scanopsfixed = false;
+	node->ps.subPlan = NIL;
+	ExecAssignScanProjectionInfo(node);
+	node->ps.qual = ExecInitQual(node->ps.plan->qual, &node->ps);
+}
+
 static void
 begin_scan(CustomScanState *node, EState *estate, int eflags)
 {
 	GlobalScan *scan = (GlobalScan *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 	TupleDesc	desc = RelationGetDescr(node->ss.ss_currentRelation);
+	bool		has_system_columns;
 
 	scan->plan = linitial(plan->custom_private);
+	has_system_columns = scan->plan->columns != NIL && linitial_int(scan->plan->columns) < 0;
+	if (has_system_columns || estate->es_epq_active != NULL)
+		accept_any_slot(&node->ss);
 	scan->value_states = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
 	values_init(&scan->values, plan->custom_exprs);
+	(void) statement_of(estate);
 	scan->value_context = CreateExprContext(estate);
 
 	scan->selected = describe_selected(scan->plan, desc);
 	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
 	scan->isnull = palloc((scan->selected->natts + 1) * sizeof(bool));
-	scan->row = ExecInitExtraTupleSlot(estate, desc, &scan_slot_ops);
+	scan->row = ExecInitExtraTupleSlot(estate, desc, has_system_columns ? &scan_slot_ops : &TTSOpsVirtual);
 	scan->row->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
 	memset(scan->row->tts_isnull, true, desc->natts * sizeof(bool));
 
@@ -128,13 +143,19 @@ homes_array(const Bitmapset *homes)
 	return PointerGetDatum(construct_array(numbers, count, INT4OID, sizeof(int32), true, TYPALIGN_INT));
 }
 
-/* Does the site hold rows of the scan that another site is asked for? */
+/*
+ * Could the site return rows of a home that it is not asked for?  A replica's
+ * address must never pass for the primary's, whatever has been pruned.
+ */
 static bool
-needs_filter(const GlobalTable *table, const Bitmapset *homes, const Cover *cover, int site)
+needs_filter(const GlobalTable *table, const Restriction *restriction, const Cover *cover, int site)
 {
+	const Bitmapset *homes = restriction->use == USE_READ ? restriction->homes : table->all_homes;
+
 	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
 	{
-		if (SITE_IN(site, table->homes[home].sites) && !bms_is_member(home, cover->homes[site]))
+		if (pg_popcount64(table->homes[home].sites) > 1 && SITE_IN(site, table->homes[home].sites) &&
+			!bms_is_member(home, cover->homes[site]))
 			return true;
 	}
 	return false;
@@ -171,11 +192,11 @@ open_stream(GlobalScan *scan, int site, const Bitmapset *filter)
 }
 
 static void
-open_streams(GlobalScan *scan, const GlobalTable *table, const Bitmapset *homes, const Cover *cover,
-			 SiteSet sites)
+open_streams(GlobalScan *scan, const GlobalTable *table, const Cover *cover, SiteSet sites)
 {
 	foreach_site(site, sites)
-		open_stream(scan, site, needs_filter(table, homes, cover, site) ? cover->homes[site] : NULL);
+		open_stream(scan, site, needs_filter(table, scan->plan->restriction, cover, site) ?
+					 cover->homes[site] : NULL);
 }
 
 static void
@@ -196,8 +217,8 @@ start_scan(GlobalScan *scan)
 	cover_require(&cover);
 
 	/* The other sites start first, and work while this one does. */
-	open_streams(scan, table, homes, &cover, cover.sites & ~here);
-	open_streams(scan, table, homes, &cover, cover.sites & here);
+	open_streams(scan, table, &cover, cover.sites & ~here);
+	open_streams(scan, table, &cover, cover.sites & here);
 	scan->has_started = true;
 	scan->sites_asked |= cover.sites;
 
@@ -212,7 +233,6 @@ static Stream *
 choose_stream(GlobalScan *scan)
 {
 	List	   *awaited = NIL;
-	Command    *done;
 	ListCell   *cell;
 
 	foreach(cell, scan->streams)
@@ -224,13 +244,8 @@ choose_stream(GlobalScan *scan)
 		awaited = lappend(awaited, command);
 	}
 
-	done = commands_wait_any(awaited);
-	foreach(cell, awaited)
-	{
-		if (lfirst(cell) == done)
-			break;
-	}
-	return list_nth(scan->streams, list_cell_number(awaited, cell));
+	(void) commands_wait_any(awaited);
+	return choose_stream(scan);
 }
 
 static bool
@@ -296,8 +311,7 @@ recheck_row(ScanState *node, TupleTableSlot *row)
 	MemoryContext caller;
 	bool		passes;
 
-	/* The node's expressions were compiled for a virtual slot. */
-	slot_getallattrs(row);
+	row->tts_tableOid = scan->row->tts_tableOid;
 	if (scan->recheck == NULL)
 		scan->recheck = ExecInitQual((List *) expression_planner((Expr *) scan->plan->pushed_quals), NULL);
 
@@ -356,7 +370,7 @@ explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
 	}
 	cover_plan(&cover, table, scan->homes_needed, restriction->use, 0);
 	foreach_site(site, cover.sites)
-		is_filtered |= needs_filter(table, scan->homes_needed, &cover, site);
+		is_filtered |= needs_filter(table, restriction, &cover, site);
 
 	describe_sites(es->analyze ? scan->sites_asked : cover.sites, es);
 	describe_skipped(skipped_fragments(table, scan->fragments_needed, scan->homes_needed), es);

@@ -227,7 +227,7 @@ next_row(ServedCursor *cursor)
 
 /* Returns whether more may follow. */
 static bool
-put_rows(ServedCursor *cursor, Call *call, int size)
+put_rows(ServedCursor *cursor, Call *call, int size, uint32 max_rows)
 {
 	StringInfo	reply = call->reply;
 	MemoryContext reply_context = GetMemoryChunkContext(reply->data);
@@ -246,9 +246,7 @@ put_rows(ServedCursor *cursor, Call *call, int size)
 		MemoryContextSwitchTo(reply_context);
 		codec_put_row(cursor->codec, reply, row);
 		MemoryContextSwitchTo(cursor->context);
-
-		/* Rows of no columns take no bytes. */
-		if (++count >= (uint32) size || reply->len >= size)
+		if (++count >= max_rows || reply->len >= size)
 			break;
 	}
 	PopActiveSnapshot();
@@ -305,6 +303,7 @@ static void
 run_cursor(ServedCursor *cursor, Call *call, bool is_new)
 {
 	int			size = (int) pq_getmsgint(call->body, sizeof(int32));
+	uint32		max_rows = pq_getmsgint(call->body, sizeof(int32));
 	ResourceOwner owner = CurrentResourceOwner;
 	MemoryContext caller = MemoryContextSwitchTo(cursor->context);
 	bool		has_more;
@@ -312,7 +311,7 @@ run_cursor(ServedCursor *cursor, Call *call, bool is_new)
 	CurrentResourceOwner = cursor->owner;
 	if (is_new)
 		open_cursor(cursor, call);
-	has_more = put_rows(cursor, call, size);
+	has_more = put_rows(cursor, call, size, max_rows);
 	CurrentResourceOwner = owner;
 
 	MemoryContextSwitchTo(TopTransactionContext);

@@ -20,8 +20,8 @@ extern TupleTableSlot *local_cursor_next(QueryDesc *cursor);
 extern void local_cursor_close(QueryDesc *cursor);
 
 /*
- * The body of REQUEST_QUERY is a cursor number, a size and a query, and that of
- * REQUEST_FETCH the first two.  The reply is whether more rows may follow, the
+ * The body of REQUEST_QUERY is a cursor number, limits on bytes and on rows, and a
+ * query; that of REQUEST_FETCH the first three.  The reply is whether more rows may follow, the
  * row count of a write, and about that many bytes of rows, counted.
  */
 extern void put_site_query(StringInfo out, const SiteQuery *query);

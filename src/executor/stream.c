@@ -14,11 +14,17 @@
 #define FIRST_REPLY_SIZE (256 * 1024)
 #define MAX_REPLY_SIZE (1024 * 1024)
 
+/* Rows of no columns take no bytes. */
+#define MAX_REPLY_ROWS 1000000
+
 Statement *
 statement_of(EState *estate)
 {
-	Statement  *statement = statement_find(estate->es_query_cxt);
+	Statement  *statement;
 
+	while (estate->es_epq_active != NULL)
+		estate = estate->es_epq_active->parentestate;
+	statement = statement_find(estate->es_query_cxt);
 	return statement ? statement : statement_begin(estate->es_query_cxt, estate->es_snapshot);
 }
 
@@ -33,12 +39,14 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	request->statement = stream->statement;
 	pq_sendint32(&request->body, stream->cursor);
 	pq_sendint32(&request->body, stream->size);
+	pq_sendint32(&request->body, stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
 	if (query != NULL)
 		put_site_query(&request->body, query);
 	request_send(request);
 	MemoryContextSwitchTo(caller);
 
 	stream->pending = request;
+	stream->has_more = false;
 	stream->size = Min(stream->size * 2, MAX_REPLY_SIZE);
 }
 
@@ -69,6 +77,7 @@ stream_close(Stream *stream)
 	stream->local = NULL;
 	stream->pending = stream->current = NULL;
 	stream->rows_left = 0;
+	stream->has_more = false;
 }
 
 Command *
@@ -105,7 +114,6 @@ static void
 take_reply(Stream *stream)
 {
 	StringInfo	reply;
-	bool		has_more;
 
 	if (stream->current != NULL)
 		MemoryContextDelete(GetMemoryChunkContext(stream->current));
@@ -114,11 +122,14 @@ take_reply(Stream *stream)
 	reply = await_reply(stream);
 	stream->current = stream->pending;
 	stream->pending = NULL;
-	has_more = pq_getmsgbyte(reply);
+	stream->has_more = pq_getmsgbyte(reply);
 	stream->processed = pq_getmsgint64(reply);
 	stream->rows_left = pq_getmsgint(reply, sizeof(int32));
-	if (has_more)
+	if (stream->has_more && stream->demand == 0)
+	{
 		ask(stream, NULL, stream->involvement);
+		stream->pending->command->wanted_at_level = stream->statement->nest_level;
+	}
 }
 
 static bool
@@ -139,11 +150,14 @@ next_remote_row(Stream *stream, Datum *values, bool *isnull)
 {
 	while (stream->rows_left == 0)
 	{
+		if (stream->has_more)
+			ask(stream, NULL, stream->involvement);
 		if (stream->pending == NULL)
 			return false;
 		take_reply(stream);
 	}
 	stream->rows_left--;
+	stream->demand -= stream->demand > 0;
 	codec_get(stream->codec, &stream->current->reply, values, isnull);
 	return true;
 }

@@ -24,6 +24,10 @@ typedef struct Stream
 	Involvement involvement;	/* of the requests after the first */
 	MemoryContext context;
 	SiteUsage  *usage;			/* may be NULL */
+
+	/* If not 0, how many more rows are wanted; none is then read ahead. */
+	uint64		demand;
+
 	int			ncolumns;
 
 	QueryDesc  *local;
@@ -31,16 +35,17 @@ typedef struct Stream
 	RowCodec   *codec;
 	Request    *pending;		/* sent, and not yet read */
 	Request    *current;
+	bool		has_more;		/* that is not yet asked for */
 	uint32		rows_left;		/* in the current reply */
 	int			size;			/* to ask for next */
 	bool		commits;		/* the pending request does, by itself */
 	uint64		processed;		/* the row count of a write */
 } Stream;
 
-/* The statement that "estate" runs. */
+/* The statement that "estate" runs; a node calls it first as it begins. */
 extern Statement *statement_of(EState *estate);
 
-/* Set the first six fields, and the rest to zero; this then sends the query. */
+/* Set the fields up to "demand", and the rest to zero; this then sends the query. */
 extern void stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement first);
 extern void stream_close(Stream *stream);
 

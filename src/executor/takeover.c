@@ -5,12 +5,16 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/trigger.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
+#include "planner/containment.h"
+#include "utils/fmgroids.h"
 
 static ExecutorStart_hook_type next_start;
+static ExecutorRun_hook_type next_run;
 static ExecutorFinish_hook_type next_finish;
 
 static List *takeovers = NIL;
@@ -101,6 +105,31 @@ take_over_plan(QueryDesc *query, const PlannedStmt *given)
 		takeover->stmt = given;
 }
 
+/*
+ * PostgreSQL checks a reference again if this transaction wrote the row, even
+ * unchanged, and would look for the parent at this site only.  The update is
+ * contained, so it cannot change a reference that is not.
+ */
+static void
+skip_distant_checks(ResultRelInfo *info)
+{
+	TriggerDesc *triggers = info->ri_TrigDesc;
+	GlobalTable *table = triggers ? table_get(RelationGetRelid(info->ri_RelationDesc)) : NULL;
+	ListCell   *cell;
+
+	foreach(cell, table ? table_keys(table)->references : NIL)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		for (int i = 0; i < triggers->numtriggers && !reference_is_contained(key); i++)
+		{
+			if (triggers->triggers[i].tgconstraint == key->deferral.constraint &&
+				triggers->triggers[i].tgfoid == F_RI_FKEY_CHECK_UPD)
+				triggers->triggers[i].tgenabled = TRIGGER_DISABLED;
+		}
+	}
+}
+
 static void
 on_start(QueryDesc *query, int eflags)
 {
@@ -108,6 +137,7 @@ on_start(QueryDesc *query, int eflags)
 	const PlannedStmt *given = query->plannedstmt;
 	RouteChoice *choice = NULL;
 	PlannedStmt *stmt;
+	ListCell   *cell;
 
 	if (IsolationUsesXactSnapshot() && query->snapshot != NULL && federation_get() != NULL)
 		check_layouts_against(query->plannedstmt, query->snapshot);
@@ -116,12 +146,23 @@ on_start(QueryDesc *query, int eflags)
 
 	(next_start ? next_start : standard_ExecutorStart) (query, eflags);
 
+	foreach(cell, query->estate->es_opened_result_relations)
+		skip_distant_checks(lfirst(cell));
+
 	stmt = query->plannedstmt;
 	if (choice != NULL)
 		route_begin(query, choice);
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
 			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		take_over_plan(query, given);
+}
+
+static void
+on_run(EXECUTOR_RUN_PARAMETERS)
+{
+	if (route_of(query->plannedstmt->planTree) != NULL)
+		route_expect(query, count);
+	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
 }
 
 static void
@@ -147,6 +188,8 @@ executor_init(void)
 {
 	next_start = ExecutorStart_hook;
 	ExecutorStart_hook = on_start;
+	next_run = ExecutorRun_hook;
+	ExecutorRun_hook = on_run;
 	next_finish = ExecutorFinish_hook;
 	ExecutorFinish_hook = on_finish;
 }

@@ -127,5 +127,8 @@ write_set_finish(WriteSet *set)
 	for (run_moves(set); (changes = take_changes(set, KEYS_CHANGED)) != NULL; run_moves(set))
 		run_key_action(set, changes);
 	foreach(cell, set->suspects)
+	{
+		((Suspects *) lfirst(cell))->rows_remain = set->changes == NIL;
 		check_or_defer(lfirst(cell), set->command_id);
+	}
 }

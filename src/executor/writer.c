@@ -11,7 +11,6 @@
 #include "executor/key_checks.h"
 #include "executor/nodeModifyTable.h"
 #include "executor/references.h"
-#include "executor/violation.h"
 #include "transaction/commit.h"
 
 #define BATCH_ROWS 5000
@@ -143,6 +142,21 @@ finish_sent(Writer *writer)
 	writer->sent = NIL;
 }
 
+/* Keys that a statement frees must be free before it takes them again. */
+static void
+flush_earlier_writers(const Writer *writer)
+{
+	ListCell   *cell;
+
+	foreach(cell, writer->set->writers)
+	{
+		Writer	   *other = lfirst(cell);
+
+		if (other->table == writer->table && other->rank < writer->rank)
+			writer_flush(other);
+	}
+}
+
 static void
 send_batch(Writer *writer)
 {
@@ -151,10 +165,13 @@ send_batch(Writer *writer)
 
 	if (writer->nrows == 0)
 		return;
+	flush_earlier_writers(writer);
 	caller = MemoryContextSwitchTo(writer->batch_context);
 	finish_sent(writer);
-	writer->sent = list_concat(writer->requests, reservation_requests(writer->checks->reservations));
-	requests_send(writer->sent);
+
+	/* A reservation may wait for an insert that would wait for these rows. */
+	make_reservations(writer->checks->reservations);
+	requests_send(writer->sent = writer->requests);
 	if (writer->replica_inserts != NIL)
 	{
 		finish_sent(writer);
@@ -200,12 +217,10 @@ hold_unplaced(Writer *writer, const RowChange *change)
 	MemoryContextSwitchTo(caller);
 }
 
-/* A row whose parent may yet come waits for it in home 0. */
+/* It waits in home 0 for its parent, or for the error, which unique keys precede. */
 static int
 home_without_parent(Writer *writer, ForeignKey *key, const KeyBatch *keys, int i)
 {
-	if (!key->deferral.is_deferrable)
-		raise_missing_parent(key, keys, i);
 	key_batch_add_from(write_set_suspects(writer->set, NULL, key, &key->child), keys, i);
 	return 0;
 }

@@ -28,6 +28,7 @@ typedef struct Writer
 	ChangeEncoder encoder;
 	struct KeyChecks *checks;
 	WorkMark	start;
+	int			rank;			/* its batches follow those of lower rank */
 
 	/* The batch that is being gathered. */
 	MemoryContext batch_context;

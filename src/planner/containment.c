@@ -19,7 +19,7 @@
 static bool update_is_contained(GlobalTable *table, Bitmapset *columns, List *path);
 static bool delete_is_contained(GlobalTable *table, List *path);
 
-static bool
+bool
 reference_is_contained(const ForeignKey *key)
 {
 	return key->is_colocated && !key->deferral.is_deferrable;

@@ -5,7 +5,7 @@
 #ifndef DDB_CONTAINMENT_H
 #define DDB_CONTAINMENT_H
 
-#include "catalog/table.h"
+#include "catalog/keys.h"
 #include "nodes/parsenodes.h"
 
 /*
@@ -15,6 +15,7 @@
 extern bool write_is_contained(const Query *query, GlobalTable *table);
 
 extern bool insert_is_contained(GlobalTable *table);
+extern bool reference_is_contained(const ForeignKey *key);
 
 /* Could it read the table that is being written, and expect the rows so far? */
 extern bool calls_volatile_user_function(Node *expr);

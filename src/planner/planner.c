@@ -274,7 +274,10 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	/* Whether a cursor can scroll is read off the top of its plan. */
 	if (is_local && (options & (CURSOR_OPT_SCROLL | CURSOR_OPT_FAST_PLAN)))
 		return route->local_plan;
-	if (possible == 0 || (options & CURSOR_OPT_SCROLL))
+
+	/* A cursor is routed when it is declared, and what is stable may change by its FETCH. */
+	if (possible == 0 || (options & CURSOR_OPT_SCROLL) ||
+		((options & CURSOR_OPT_FAST_PLAN) && contain_mutable_functions((Node *) planning->values)))
 		return survey_and_plan_globally(original, sql, options, params);
 
 	route->restrictions = planning->restrictions;
@@ -329,6 +332,7 @@ route_shipped_query(Route *route)
 
 		kept->sql = shipped->sql ? pstrdup(shipped->sql) : NULL;
 		kept->values = copyObject(shipped->values);
+		kept->subqueries = copyObject(shipped->subqueries);
 		route->shipped = kept;
 		MemoryContextSwitchTo(caller);
 	}

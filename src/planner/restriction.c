@@ -22,6 +22,8 @@ typedef struct Analysis
 	PlannerInfo *root;
 	List	  **values;
 	bool		executor_params;
+	bool		is_guarded;		/* the statement might never evaluate this part */
+	bool		has_stray_operand;	/* a Param that is not among the values */
 	Relids		visited;
 } Analysis;
 
@@ -56,7 +58,8 @@ sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 static bool
 is_usable_value(const Analysis *analysis, Node *node)
 {
-	return is_scan_constant(node) && (analysis->executor_params || !uses_executor_params(node));
+	return is_scan_constant(node) && (analysis->executor_params || !uses_executor_params(node)) &&
+		(!analysis->is_guarded || cannot_fail(node));
 }
 
 static bool
@@ -66,30 +69,27 @@ is_comparison_or_logic(Node *node)
 		IsA(node, ScalarArrayOpExpr) || IsA(node, DistinctExpr);
 }
 
-/* Only operands that are sure to be evaluated, as an index scan would. */
+/* The clause with its operands as values. */
 static Node *
 replace_operands(Node *node, void *context)
 {
 	Analysis   *analysis = context;
+	bool		was_guarded = analysis->is_guarded;
 
 	if (node == NULL || IsA(node, Const))
 		return node;
 	if (is_usable_value(analysis, node))
 		return (Node *) add_value(analysis->values, node);
-	if (is_comparison_or_logic(node))
-		return expression_tree_mutator(node, replace_operands, context);
-	return node;
-}
+	if (!is_comparison_or_logic(node) || (!IsA(node, List) && !contain_var_clause(node)))
+	{
+		analysis->has_stray_operand |= has_params_or_subplans(node);
+		return node;
+	}
 
-/* After replace_operands, is any Param left that is not one of the values? */
-static bool
-has_stray_operands(Node *node, void *context)
-{
-	if (node == NULL || is_usable_value(context, node))
-		return false;
-	if (is_comparison_or_logic(node))
-		return expression_tree_walker(node, has_stray_operands, context);
-	return has_params_or_subplans(node);
+	analysis->is_guarded |= is_orclause(node);
+	node = expression_tree_mutator(node, replace_operands, context);
+	analysis->is_guarded = was_guarded;
+	return node;
 }
 
 static void
@@ -106,12 +106,14 @@ prune_by_predicates(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Res
 		List	   *trial_values = NIL;
 		Node	   *replaced;
 
-		if (has_stray_operands(clause, analysis))
-			continue;
 		clause = renumber_vars(clause);
 		trial.values = &trial_values;
 		replaced = replace_operands(clause, &trial);
-		if (trial_values == NIL)
+		if (trial.has_stray_operand)
+			continue;
+
+		/* A comparison that depends on the time zone must wait for run time too. */
+		if (trial_values == NIL && !contain_mutable_functions(clause))
 			fixed = lappend(fixed, clause);
 		else if (predicate_clause_is_useful(table->predicates, replaced))
 			varying = lappend(varying, replace_operands(clause, analysis));
@@ -362,6 +364,8 @@ restrict_scan(PlannerInfo *root, RelOptInfo *rel, List **values, bool executor_p
 {
 	Analysis	analysis = {.root = root,.values = values,.executor_params = executor_params};
 
+	/* A route computes values even for scans that a condition will skip. */
+	analysis.is_guarded = !executor_params && (root->hasPseudoConstantQuals || root->query_level > 1);
 	return restrict_relation(&analysis, rel);
 }
 

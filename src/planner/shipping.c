@@ -8,7 +8,10 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/objects.h"
+#include "catalog/operators.h"
+#include "catalog/pg_aggregate.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_proc.h"
@@ -16,8 +19,10 @@
 #include "catalog/session.h"
 #include "compat.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
+#include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
 #include "planner/restriction.h"
 #include "planner/shipping.h"
@@ -25,12 +30,15 @@
 #include "remote/codec.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
+#include "utils/syscache.h"
 
 typedef struct Shipment
 {
 	List	  **values;
 	bool		is_planned;		/* constant folding has dropped COLLATE clauses */
+	bool		is_guarded;		/* within a part that may not be evaluated */
 	bool		has_failed;
+	List	   *subqueries;
 } Shipment;
 
 /* Stable built-ins that depend only on the settings that requests carry. */
@@ -72,11 +80,30 @@ depends_only_on_settings(Oid function)
 	return false;
 }
 
+static bool function_must_stay(Oid function, void *context);
+
+/* An aggregate counts as immutable, whatever it is made of. */
+static bool
+aggregate_must_stay(Oid function)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(AGGFNOID, ObjectIdGetDatum(function));
+	Form_pg_aggregate form;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	form = (Form_pg_aggregate) GETSTRUCT(tuple);
+	return function_must_stay(form->aggtransfn, NULL) || OidIsValid(form->aggmtransfn) ||
+		(OidIsValid(form->aggfinalfn) && function_must_stay(form->aggfinalfn, NULL));
+}
+
 static bool
 function_must_stay(Oid function, void *context)
 {
 	char		volatility = func_volatile(function);
 
+	/* Inlining one could bring in tables that nobody has pruned or checked. */
+	if (!is_builtin(function) && (get_func_retset(function) || aggregate_must_stay(function)))
+		return true;
 	if (volatility == PROVOLATILE_IMMUTABLE)
 		return !exists_everywhere(ProcedureRelationId, function);
 	return volatility == PROVOLATILE_VOLATILE || !is_builtin(function) ||
@@ -113,36 +140,78 @@ literal_can_go(const Const *literal)
 }
 
 static bool
-has_collation(Node *node, void *collation)
+gather_collations(Node *node, void *context)
 {
+	List	  **collations = context;
+
 	if (node == NULL)
 		return false;
 	if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, NamedArgExpr))
-		return expression_tree_walker(node, has_collation, collation);
-	return exprCollation(node) == *(Oid *) collation;
+		return expression_tree_walker(node, gather_collations, context);
+	if (OidIsValid(exprCollation(node)))
+		*collations = list_append_unique_oid(*collations, exprCollation(node));
+	return false;
 }
 
-/* Will the other site's parser arrive at the same collation? */
+/* Will the other site's parser arrive at the same collation?  Any beats the default. */
 static bool
 collation_follows_from_arguments(Node *node)
 {
 	Oid			collation = exprInputCollation(node);
+	List	   *collations = NIL;
 
-	return !OidIsValid(collation) || expression_tree_walker(node, has_collation, &collation);
+	if (!OidIsValid(collation))
+		return true;
+	(void) expression_tree_walker(node, gather_collations, &collations);
+	if (collation != DEFAULT_COLLATION_OID)
+		collations = list_delete_oid(collations, DEFAULT_COLLATION_OID);
+	return list_length(collations) == 1 && linitial_oid(collations) == collation;
 }
 
+/* The deparser prints no field names. */
 static bool
-operator_can_go(Node *node)
+has_default_field_names(const RowExpr *row)
 {
 	ListCell   *cell;
 
-	if (IsA(node, ScalarArrayOpExpr))
-		return exists_everywhere(OperatorRelationId, ((ScalarArrayOpExpr *) node)->opno);
-	if (!IsA(node, RowCompareExpr))
-		return exists_everywhere(OperatorRelationId, ((OpExpr *) node)->opno);
-	foreach(cell, ((RowCompareExpr *) node)->opnos)
+	foreach(cell, row->row_typeid == RECORDOID ? row->colnames : NIL)
 	{
-		if (!exists_everywhere(OperatorRelationId, lfirst_oid(cell)))
+		if (strcmp(strVal(lfirst(cell)), psprintf("f%d", foreach_current_index(cell) + 1)) != 0)
+			return false;
+	}
+	return true;
+}
+
+/* Text such as 'now' would be read by the other site's clock. */
+static bool
+reads_date_or_time(const CoerceViaIO *cast)
+{
+	Oid			element = get_element_type(cast->resulttype);
+
+	return TypeCategory(OidIsValid(element) ? element : cast->resulttype) == TYPCATEGORY_DATETIME;
+}
+
+static bool
+operator_can_go(const OpExpr *op)
+{
+	/* It would be read as a comparison of fields, which treats nulls otherwise. */
+	if (IsA(linitial(op->args), RowExpr) && IsA(llast(op->args), RowExpr))
+		return false;
+	return exists_everywhere(OperatorRelationId, op->opno);
+}
+
+/* CASE x WHEN y is printed from the comparisons that the parser made of it. */
+static bool
+case_can_go(const CaseExpr *expr)
+{
+	ListCell   *cell;
+
+	foreach(cell, expr->arg ? expr->args : NIL)
+	{
+		OpExpr	   *test = (OpExpr *) lfirst_node(CaseWhen, cell)->expr;
+
+		if (!IsA(test, OpExpr) || list_length(test->args) != 2 ||
+			!IsA(strip_implicit_coercions(linitial(test->args)), CaseTestExpr))
 			return false;
 	}
 	return true;
@@ -168,27 +237,39 @@ expression_can_go(Node *node, const Shipment *shipment)
 		case T_OpExpr:
 		case T_DistinctExpr:
 		case T_NullIfExpr:
+			if (!operator_can_go((OpExpr *) node))
+				return false;
+			break;
 		case T_ScalarArrayOpExpr:
-		case T_RowCompareExpr:
-			if (!operator_can_go(node))
+			if (!exists_everywhere(OperatorRelationId, ((ScalarArrayOpExpr *) node)->opno))
 				return false;
 			break;
 		case T_SubscriptingRef:
 			if (((SubscriptingRef *) node)->refassgnexpr != NULL)
 				return false;
 			break;
+		case T_RowExpr:
+			if (!has_default_field_names((RowExpr *) node))
+				return false;
+			break;
+		case T_CoerceViaIO:
+			if (reads_date_or_time((CoerceViaIO *) node))
+				return false;
+			break;
 		case T_SubLink:
 			return ((SubLink *) node)->subLinkType != MULTIEXPR_SUBLINK;
+		case T_CaseExpr:
+			if (!case_can_go((CaseExpr *) node))
+				return false;
+			break;
 		case T_Aggref:
 		case T_ArrayCoerceExpr:
 		case T_ArrayExpr:
 		case T_BoolExpr:
 		case T_BooleanTest:
-		case T_CaseExpr:
 		case T_CaseTestExpr:
 		case T_CoalesceExpr:
 		case T_CoerceToDomain:
-		case T_CoerceViaIO:
 		case T_CollateExpr:
 		case T_FieldSelect:
 		case T_FuncExpr:
@@ -197,7 +278,7 @@ expression_can_go(Node *node, const Shipment *shipment)
 		case T_NamedArgExpr:
 		case T_NullTest:
 		case T_RelabelType:
-		case T_RowExpr:
+		case T_RowCompareExpr:
 		case T_WindowFunc:
 			break;
 		default:
@@ -239,15 +320,19 @@ ship_as_value(Node *node, Shipment *shipment)
 static Node *
 ship_expression(Node *node, Shipment *shipment)
 {
-	if (!expression_can_go(node, shipment))
+	bool		was_guarded = shipment->is_guarded;
+
+	if (node_hides_operator(node) || !expression_can_go(node, shipment))
 	{
-		if (is_scan_constant(node))
+		if (is_scan_constant(node) && (!shipment->is_guarded || cannot_fail(node)))
 			return ship_as_value(node, shipment);
 		shipment->has_failed = true;
 		return node;
 	}
 
+	shipment->is_guarded |= IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || is_orclause(node);
 	node = expression_tree_mutator(node, ship_node, shipment);
+	shipment->is_guarded = was_guarded;
 	if (shipment->is_planned && IsA(node, RelabelType) && OidIsValid(exprCollation(node)) &&
 		exprCollation(node) != exprCollation((Node *) ((RelabelType *) node)->arg))
 		return collated(node, exprCollation(node));
@@ -270,10 +355,11 @@ range_entry_can_go(RangeTblEntry *rte)
 			/* A view's columns may have been renamed since it was made. */
 			rte->alias = rte->eref;
 			return true;
+		case RTE_VALUES:
+			return rte->coltypes != NIL;
 		case RTE_CTE:
 		case RTE_FUNCTION:
 		case RTE_JOIN:
-		case RTE_VALUES:
 			return true;
 		default:
 			return rte_is_grouping_step(rte);
@@ -293,6 +379,15 @@ sorting_can_go(List *clauses)
 	return true;
 }
 
+/* Grouping sets are printed by expression, so two equal ones would become one. */
+static bool
+grouping_can_go(const Query *query)
+{
+	List	   *exprs = query->groupingSets ? get_sortgrouplist_exprs(query->groupClause, query->targetList) : NIL;
+
+	return list_length(list_concat_unique(NIL, exprs)) == list_length(exprs);
+}
+
 static Node *
 ship_subquery(Query *query, Shipment *shipment)
 {
@@ -301,7 +396,7 @@ ship_subquery(Query *query, Shipment *shipment)
 	check_stack_depth();
 	query = query_tree_mutator(query, ship_node, shipment, 0);
 	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
-		!sorting_can_go(query->sortClause))
+		!sorting_can_go(query->sortClause) || !grouping_can_go(query))
 		shipment->has_failed = true;
 	foreach(cell, query->rtable)
 	{
@@ -322,15 +417,18 @@ ship_node(Node *node, void *context)
 	switch (nodeTag(node))
 	{
 		case T_Query:
+			shipment->subqueries = lappend(shipment->subqueries, node);
 			return ship_subquery((Query *) node, shipment);
 		case T_CommonTableExpr:
 			shipment->has_failed |= ((CommonTableExpr *) node)->cycle_clause != NULL ||
 				((CommonTableExpr *) node)->search_clause != NULL;
 			break;
+		case T_JoinExpr:
+			shipment->has_failed |= node_hides_operator(node);
+			break;
 		case T_CaseWhen:
 		case T_FromExpr:
 		case T_InferenceElem:
-		case T_JoinExpr:
 		case T_List:
 		case T_OnConflictExpr:
 		case T_RangeTblFunction:
@@ -368,8 +466,12 @@ outputs_can_cross(List *targets)
 	foreach(cell, targets)
 	{
 		TargetEntry *entry = lfirst(cell);
+		Oid			type = exprType((Node *) entry->expr);
 
-		if (!entry->resjunk && !type_can_cross(exprType((Node *) entry->expr)))
+		/* An array's elements are checked on arrival, and a computed one may be null. */
+		if (!entry->resjunk &&
+			(!type_can_cross(type) ||
+			 (!IsA(entry->expr, Var) && !is_builtin(type) && get_typtype(get_element_type(type)) == TYPTYPE_DOMAIN)))
 			return false;
 	}
 	return true;
@@ -386,7 +488,7 @@ take_row(Query *query, Shipment *shipment)
 
 	shipment->has_failed = !is_one_row_insert(query) || query->hasSubLinks;
 	query->targetList = NIL;
-	query->override = OVERRIDING_SYSTEM_VALUE;
+	query->override = row ? OVERRIDING_SYSTEM_VALUE : OVERRIDING_NOT_SET;
 	return row;
 }
 
@@ -419,7 +521,8 @@ ship_query(Query *query)
 	query = copyObject(query);
 	if (query->commandType == CMD_INSERT)
 		row = take_row(query, &shipment);
-	query = (Query *) ship_node((Node *) query, &shipment);
+	if (!shipment.has_failed)
+		query = (Query *) ship_subquery(query, &shipment);
 	if (query->commandType == CMD_INSERT && !shipment.has_failed)
 		restore_row(query, row, &shipment);
 	if (shipment.has_failed)
@@ -429,6 +532,17 @@ ship_query(Query *query)
 	if (query->resultRelation > 0)
 		rt_fetch(query->resultRelation, query->rtable)->inFromCl = false;
 
+	/* With one entry the deparser qualifies no column, and ORDER BY could mean an alias. */
+	if (list_length(query->rtable) == 1 && (query->sortClause != NIL || query->distinctClause != NIL))
+	{
+		RangeTblEntry *extra = makeNode(RangeTblEntry);
+
+		extra->rtekind = RTE_RESULT;
+		extra->eref = makeAlias("*RESULT*", NIL);
+		query->rtable = lappend(query->rtable, extra);
+	}
+
+	shipped->subqueries = shipment.subqueries;
 	nest_level = settings_pin();
 	shipped->sql = pg_get_querydef(query, false);
 	settings_unpin(nest_level);

@@ -7,6 +7,8 @@
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/values.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 
 static bool
 varies(Node *node, void *context)
@@ -59,6 +61,31 @@ is_scan_constant(Node *node)
 {
 	return !IsA(node, List) && !IsA(node, CaseWhen) && !IsA(node, NamedArgExpr) &&
 		!varies(node, NULL) && !contain_volatile_functions(node);
+}
+
+static bool
+function_may_fail(Oid function, void *context)
+{
+	return function != F_NOW && function != F_TRANSACTION_TIMESTAMP &&
+		function != F_STATEMENT_TIMESTAMP && !get_func_leakproof(function);
+}
+
+static bool
+may_fail(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, CoerceToDomain) || IsA(node, SubscriptingRef) ||
+		(IsA(node, ArrayExpr) && ((ArrayExpr *) node)->multidims))
+		return true;
+	return check_functions_in_node(node, function_may_fail, context) ||
+		expression_tree_walker(node, may_fail, context);
+}
+
+bool
+cannot_fail(Node *node)
+{
+	return !may_fail(node, NULL);
 }
 
 static bool

@@ -10,6 +10,9 @@
 /* Does it have one value throughout a scan, and can it be computed before? */
 extern bool is_scan_constant(Node *node);
 
+/* Is it safe to compute even if the statement would not have? */
+extern bool cannot_fail(Node *node);
+
 /* Does it use the output of another part of the plan? */
 extern bool uses_executor_params(Node *node);
 

@@ -47,22 +47,45 @@ choose_write_method(Planning *planning, Query *query)
 	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
 }
 
+/* Does each row that the query reads give one row, at once? */
 static bool
-column_is_generated(const Query *query, Relation rel, const TargetEntry *entry)
+passes_rows_through(const Query *query)
 {
-	Var		   *var = (Var *) entry->expr;
-	RangeTblEntry *rte = IsA(var, Var) ? rt_fetch(var->varno, query->rtable) : NULL;
+	return !query->hasTargetSRFs && !query->hasAggs && !query->hasWindowFuncs &&
+		query->setOperations == NULL && query->groupClause == NIL && query->groupingSets == NIL &&
+		query->sortClause == NIL && query->distinctClause == NIL;
+}
+
+/* Is "expr", in the query's output, generated afresh for each row? */
+static bool
+is_generated(const Query *query, Node *expr, Relation rel, AttrNumber attnum)
+{
+	List	   *from = query->jointree->fromlist;
+	RangeTblEntry *rte;
+	Var		   *var;
 	ListCell   *cell;
 
-	if (rte == NULL || rte->rtekind != RTE_VALUES || var->varattno <= 0)
-		return expr_generates_key((Node *) entry->expr, rel, entry->resno);
+	if (!passes_rows_through(query))
+		return false;
+	var = (Var *) without_integer_cast(expr);
+	if (!IsA(var, Var))
+		return expr_generates_key(expr, rel, attnum);
 
+	/* A join would repeat its rows. */
+	if (list_length(from) != 1 || !IsA(linitial(from), RangeTblRef) || var->varlevelsup > 0 ||
+		var->varattno <= 0)
+		return false;
+	rte = rt_fetch(var->varno, query->rtable);
+	if (rte->rtekind == RTE_SUBQUERY)
+		return rte->subquery != NULL &&
+			is_generated(rte->subquery, (Node *) get_tle_by_resno(rte->subquery->targetList, var->varattno)->expr,
+						 rel, attnum);
 	foreach(cell, rte->values_lists)
 	{
-		if (!expr_generates_key(list_nth(lfirst(cell), var->varattno - 1), rel, entry->resno))
+		if (!expr_generates_key(list_nth(lfirst(cell), var->varattno - 1), rel, attnum))
 			return false;
 	}
-	return true;
+	return rte->rtekind == RTE_VALUES;
 }
 
 static Bitmapset *
@@ -76,7 +99,7 @@ generated_columns(const Query *query)
 	{
 		TargetEntry *entry = lfirst(cell);
 
-		if (!entry->resjunk && column_is_generated(query, rel, entry))
+		if (!entry->resjunk && is_generated(query, (Node *) entry->expr, rel, entry->resno))
 			columns = bms_add_member(columns, entry->resno);
 	}
 	table_close(rel, NoLock);

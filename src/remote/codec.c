@@ -102,6 +102,9 @@ has_portable_binary(Oid type)
 		elog(ERROR, "cache lookup failed for type %u", type);
 	form = (Form_pg_type) GETSTRUCT(tuple);
 
+	/* These refuse an empty value, or check it against the session's settings. */
+	if (type == INT2VECTOROID || type == OIDVECTOROID || type == TSQUERYOID || type == XMLOID)
+		return false;
 	if (!OidIsValid(form->typsend) || !OidIsValid(form->typreceive) || type_names_objects(type))
 		return false;
 	if (form->typtype == TYPTYPE_DOMAIN)

@@ -393,6 +393,21 @@ connection_is_busy(const Connection *connection)
 }
 
 bool
+connection_works_for_outer_level(const Connection *connection, int level)
+{
+	ListCell   *cell;
+
+	foreach(cell, connection->segments)
+	{
+		Command    *command = ((Segment *) lfirst(cell))->command;
+
+		if (command != NULL && command->wanted_at_level > 0 && command->wanted_at_level < level)
+			return true;
+	}
+	return false;
+}
+
+bool
 connection_has_failed(const Connection *connection)
 {
 	return connection->first_error != NULL;

@@ -26,6 +26,7 @@ typedef struct Command
 	PGresult   *result;			/* NULL if the connection was lost */
 	char	   *failure;		/* why it was lost */
 	ErrorData  *error;			/* the other end's, if it failed there */
+	int			wanted_at_level;	/* if not 0, it outlasts deeper savepoints */
 	char		site[NAMEDATALEN];
 	MemoryContextCallback cleanup;
 } Command;
@@ -46,6 +47,7 @@ extern void connections_establish(List *connections);
 extern bool connection_is_alive(Connection *connection);
 extern bool connection_is_lost(const Connection *connection);
 extern bool connection_is_busy(const Connection *connection);
+extern bool connection_works_for_outer_level(const Connection *connection, int level);
 extern bool connection_has_failed(const Connection *connection);
 extern int	connection_backend_pid(const Connection *connection);
 

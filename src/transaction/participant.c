@@ -260,7 +260,9 @@ participant_roll_back(Participant *participant, int level)
 	if (connection == NULL || (is_partial && participant->depth < level))
 		return;
 
-	if (stop_work(participant, is_partial))
+	/* A cancel could hit the rows that an outer cursor is reading ahead. */
+	if ((is_partial && connection_works_for_outer_level(connection, level)) ||
+		stop_work(participant, is_partial))
 	{
 		if (is_partial)
 		{

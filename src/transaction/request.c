@@ -17,7 +17,9 @@
 
 const char *const carried_settings[] = {
 	"search_path", "timezone", "datestyle", "intervalstyle", "extra_float_digits",
-	"bytea_output", "lc_monetary", "lc_numeric", "lc_time", "lock_timeout", NULL
+	"bytea_output", "lc_monetary", "lc_numeric", "lc_time", "lock_timeout",
+	"timezone_abbreviations", "array_nulls", "quote_all_identifiers", "xmlbinary",
+	"session_replication_role", NULL
 };
 
 static List *running_statements = NIL;
@@ -42,6 +44,7 @@ statement_begin(MemoryContext context, Snapshot snapshot)
 		last_id = 1;
 	statement->id = last_id;
 	statement->snapshot = snapshot;
+	statement->nest_level = GetCurrentTransactionNestLevel();
 	statement->cleanup.func = statement_end;
 	statement->cleanup.arg = statement;
 	MemoryContextRegisterResetCallback(context, &statement->cleanup);

@@ -40,6 +40,7 @@ typedef struct Statement
 {
 	uint32		id;
 	Snapshot	snapshot;
+	int			nest_level;		/* of the transaction that it belongs to */
 	uint32		last_cursor;
 	MemoryContextCallback cleanup;
 } Statement;

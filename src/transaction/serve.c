@@ -260,8 +260,12 @@ adopt_settings(StringInfo in)
 	if (!pq_getmsgbyte(in))
 		return;
 	for (const char *const *name = carried_settings; *name != NULL; name++)
-		(void) set_config_option(*name, get_string(in), PGC_USERSET, PGC_S_SESSION,
-								 GUC_ACTION_SET, true, 0, false);
+	{
+		const char *value = get_string(in);
+
+		if (value != NULL && strcmp(value, GetConfigOption(*name, false, false)) != 0)
+			(void) set_config_option(*name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SET, true, 0, false);
+	}
 }
 
 static RequestKind
