@@ -141,22 +141,28 @@ read_new_row(Applier *applier, StringInfo body, int position)
 	return row;
 }
 
+void
+insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count, CommandId command_id)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+
+	if (count == 1)
+		table_tuple_insert(info->ri_RelationDesc, rows[0], command_id, 0, NULL);
+	else
+		table_multi_insert(info->ri_RelationDesc, rows, count, command_id, 0, NULL);
+
+	MemoryContextSwitchTo(estate->es_query_cxt);
+	for (int i = 0; i < count && info->ri_NumIndices > 0; i++)
+		list_free(insert_index_entries(info, rows[i], estate));
+	MemoryContextSwitchTo(caller);
+}
+
 static void
 insert_gathered(Applier *applier)
 {
-	MemoryContext caller;
-
 	if (applier->ngathered == 0)
 		return;
-	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(applier->estate));
-	if (applier->ngathered == 1)
-		table_tuple_insert(applier->rel, applier->slots[0], applier->command_id, 0, NULL);
-	else
-		table_multi_insert(applier->rel, applier->slots, applier->ngathered, applier->command_id, 0, NULL);
-	MemoryContextSwitchTo(caller);
-
-	for (int i = 0; i < applier->ngathered && applier->info->ri_NumIndices > 0; i++)
-		list_free(insert_index_entries(applier->info, applier->slots[i], applier->estate));
+	insert_rows(applier->info, applier->estate, applier->slots, applier->ngathered, applier->command_id);
 	applier->ngathered = 0;
 	ResetPerTupleExprContext(applier->estate);
 }

@@ -39,6 +39,10 @@ extern Request *apply_request(ChangeEncoder *encoder, int site);
 extern void put_change(ChangeEncoder *encoder, Request *request, ApplyAction action,
 					   const ItemPointerData *tid, TupleTableSlot *old, TupleTableSlot *new);
 
+/* Into the table and indexes of "info", which are open. */
+extern void insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count,
+						CommandId command_id);
+
 /* Of a row at this site that is locked, or that nobody else can change. */
 extern void delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move);
 

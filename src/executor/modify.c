@@ -266,6 +266,11 @@ begin_writing(Modification *modification)
 	modification->writer->rank = modification->node->operation == CMD_DELETE ? 0 :
 		modification->node->operation == CMD_UPDATE ? 1 : 2;
 	modification->writer->places_last = estate->es_plannedstmt->hasModifyingCTE;
+	if (modification->node->operation == CMD_INSERT && !modification->writer->places_last)
+	{
+		modification->writer->direct_info = modification->info;
+		modification->writer->direct_estate = estate;
+	}
 	writes->writers = lappend(writes->writers, modification->writer);
 	MemoryContextSwitchTo(caller);
 }

@@ -191,12 +191,14 @@ require_children_with_parents(ForeignKey *key, const KeyBatch *keys, const int *
 	int64	   *surplus = palloc0(keys->count * sizeof(int64));
 	Matches		matches;
 
-	/* Compare a site of home 0 with one that only one of the two homes has. */
+	/* Compare a site of home 0 with one that only one of the two homes has.  With no parent, none may be left. */
 	for (int i = 0; i < keys->count; i++)
 	{
-		SiteSet		proper = homes[i] == NO_HOME ? all[0].sites : all[homes[i]].sites;
+		SiteSet		proper = homes[i] == NO_HOME ? 0 : all[homes[i]].sites;
 
-		if (proper == all[0].sites)
+		if (proper == 0)
+			sites[i] = all[0].sites & ~SITE_BIT(all[0].primary);
+		else if (proper == all[0].sites)
 			sites[i] = 0;
 		else if ((all[0].sites & ~proper) != 0)
 			sites[i] = SITE_BIT(site_set_next(all[0].sites & ~proper, 0));

@@ -37,6 +37,7 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	Request    *request = request_new(stream->site, query ? REQUEST_QUERY : REQUEST_FETCH, involvement);
 
 	request->statement = stream->statement;
+	request->reads_ahead = query == NULL && stream->demand == 0;
 	pq_sendint32(&request->body, stream->cursor);
 	pq_sendint32(&request->body, stream->size);
 	pq_sendint32(&request->body, stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
@@ -126,10 +127,7 @@ take_reply(Stream *stream)
 	stream->processed = pq_getmsgint64(reply);
 	stream->rows_left = pq_getmsgint(reply, sizeof(int32));
 	if (stream->has_more && stream->demand == 0)
-	{
 		ask(stream, NULL, stream->involvement);
-		stream->pending->command->wanted_at_level = stream->statement->nest_level;
-	}
 }
 
 static bool

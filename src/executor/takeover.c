@@ -83,7 +83,7 @@ take_over_nodes(PlanState *node, void *context)
 		take_over_modify((ModifyTableState *) node);
 	else if (IsA(node, LockRowsState))
 		take_over_locking((LockRowsState *) node);
-	return node->state->es_rowmarks != NULL &&
+	return node->state->es_plannedstmt->rowMarks != NIL &&
 		planstate_tree_walker(node, take_over_nodes, node->state->es_subplanstates);
 }
 
@@ -134,23 +134,29 @@ static void
 on_start(QueryDesc *query, int eflags)
 {
 	Route	   *route = route_of(query->plannedstmt->planTree);
-	const PlannedStmt *given = query->plannedstmt;
+	PlannedStmt *given = query->plannedstmt;
+	bool		tries_here = route != NULL && route->tries_here_first && query->instrument_options == 0 &&
+		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_SECOND_ATTEMPT)) == 0;
 	RouteChoice *choice = NULL;
 	PlannedStmt *stmt;
 	ListCell   *cell;
 
 	if (IsolationUsesXactSnapshot() && query->snapshot != NULL && federation_get() != NULL)
 		check_layouts_against(query->plannedstmt, query->snapshot);
-	if (route != NULL)
+	if (tries_here)
+		query->plannedstmt = route->local_plan;
+	else if (route != NULL)
 		choice = route_choose(query, route, eflags);
 
-	(next_start ? next_start : standard_ExecutorStart) (query, eflags);
+	(next_start ? next_start : standard_ExecutorStart) (query, eflags & ~EXEC_FLAG_SECOND_ATTEMPT);
 
 	foreach(cell, query->estate->es_opened_result_relations)
 		skip_distant_checks(lfirst(cell));
 
 	stmt = query->plannedstmt;
-	if (choice != NULL)
+	if (tries_here)
+		take_over_lookup(query, given);
+	else if (choice != NULL)
 		route_begin(query, choice);
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
 			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)

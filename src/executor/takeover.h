@@ -4,6 +4,7 @@
  *
  * ModifyTable and LockRows assume that a row's ctid is in the local heap.  For
  * global tables their ExecProcNode is replaced, and all else about them stays.
+ * So is that of the top node of a lookup that tries this site first.
  */
 #ifndef DDB_TAKEOVER_H
 #define DDB_TAKEOVER_H
@@ -26,6 +27,11 @@ extern void executor_init(void);
 
 extern Takeover *take_over(PlanState *node, ExecProcNodeMtd run, void *state);
 extern void *takeover_state(const PlanState *node);
+
+/* Above PostgreSQL's own flags: the row is not at this site; see local_first.c. */
+#define EXEC_FLAG_SECOND_ATTEMPT 0x4000
+
+extern void take_over_lookup(QueryDesc *query, PlannedStmt *routed);
 
 /* modify.c and lock_rows.c; they leave other nodes alone. */
 extern void take_over_modify(ModifyTableState *node);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "executor/key_actions.h"
+#include "executor/references.h"
 #include "executor/writer.h"
 
 WriteSet *
@@ -64,31 +65,38 @@ write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference, KeyC
 	return &suspects->keys;
 }
 
+/* Rows must be with their parents before another key's action asks for their homes. */
+static int
+urgency(const KeyChanges *changes)
+{
+	return changes->event <= KEYS_ARRIVED ? 2 : children_follow(changes->key);
+}
+
 static KeyChanges *
 take_changes(WriteSet *set, KeyEvent last_event)
 {
+	KeyChanges *next = NULL;
 	ListCell   *cell;
 
 	foreach(cell, set->changes)
 	{
 		KeyChanges *changes = lfirst(cell);
 
-		if (!changes->is_taken && changes->event <= last_event)
-		{
-			changes->is_taken = true;
-			return changes;
-		}
+		if (!changes->is_taken && changes->event <= last_event &&
+			(next == NULL || urgency(changes) > urgency(next)))
+			next = changes;
 	}
-	return NULL;
+	if (next != NULL)
+		next->is_taken = true;
+	return next;
 }
 
-/* Until rows have caught up with their parents, their homes cannot be told. */
 static void
-run_moves(WriteSet *set)
+run_actions(WriteSet *set, KeyEvent last_event)
 {
 	KeyChanges *changes;
 
-	while ((changes = take_changes(set, KEYS_ARRIVED)) != NULL)
+	while ((changes = take_changes(set, last_event)) != NULL)
 		run_key_action(set, changes);
 }
 
@@ -111,7 +119,6 @@ parents_first(const ListCell *a, const ListCell *b)
 void
 write_set_finish(WriteSet *set)
 {
-	KeyChanges *changes;
 	ListCell   *cell;
 
 	foreach(cell, set->writers)
@@ -120,12 +127,11 @@ write_set_finish(WriteSet *set)
 	list_sort(set->writers, parents_first);
 	foreach(cell, set->writers)
 	{
-		run_moves(set);
+		run_actions(set, KEYS_ARRIVED);
 		writer_end(lfirst(cell));
 	}
 
-	for (run_moves(set); (changes = take_changes(set, KEYS_CHANGED)) != NULL; run_moves(set))
-		run_key_action(set, changes);
+	run_actions(set, KEYS_CHANGED);
 	foreach(cell, set->suspects)
 	{
 		((Suspects *) lfirst(cell))->rows_remain = set->changes == NIL;

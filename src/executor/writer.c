@@ -115,6 +115,24 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 	}
 }
 
+/* Most statements insert one row, and then a request would cost more than it. */
+static bool
+can_store_directly(const Writer *writer, const RowChange *change)
+{
+	return writer->direct_info != NULL && writer->checks->reservations == NIL &&
+		writer->table->homes[change->new_home].sites == SITE_BIT(local_site());
+}
+
+static void
+store_directly(Writer *writer, TupleTableSlot *row)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->context);
+
+	ExecOpenIndices(writer->direct_info, false);
+	MemoryContextSwitchTo(caller);
+	insert_rows(writer->direct_info, writer->direct_estate, &row, 1, writer->encoder.command_id);
+}
+
 /*
  * A row that changes its home is deleted and inserted even at a site that has
  * both.  Whoever follows a row to its newest version then knows its home.
@@ -122,7 +140,10 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 static void
 route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 {
-	if (change->old != NULL && change->new != NULL && change->old_home == change->new_home)
+	key_checks_note(writer->checks, change, parent_is_locked);
+	if (can_store_directly(writer, change))
+		store_directly(writer, change->new);
+	else if (change->old != NULL && change->new != NULL && change->old_home == change->new_home)
 		put_for_home(writer, change->old_home, APPLY_UPDATE, change);
 	else
 	{
@@ -131,7 +152,7 @@ route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 		if (change->new != NULL)
 			put_for_home(writer, change->new_home, APPLY_INSERT, change);
 	}
-	key_checks_note(writer->checks, change, parent_is_locked);
+	writer->direct_info = NULL;
 	writer->nrows++;
 }
 

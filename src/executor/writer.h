@@ -30,6 +30,10 @@ typedef struct Writer
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
 
+	/* If set, the next row may be stored through these, with no request. */
+	ResultRelInfo *direct_info;
+	EState	   *direct_estate;
+
 	/* The batch that is being gathered. */
 	MemoryContext batch_context;
 	List	   *requests;

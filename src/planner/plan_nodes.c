@@ -51,6 +51,7 @@ copy_route(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->values = copyObject(from->values);
 	to->local_plan = copyObject(from->local_plan);
 	to->query = copyObject(from->query);
+	to->tries_here_first = from->tries_here_first;
 	to->cursor_options = from->cursor_options;
 	to->is_generic = from->is_generic;
 }

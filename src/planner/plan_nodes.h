@@ -86,6 +86,7 @@ typedef struct Route
 	PlannedStmt *local_plan;	/* PostgreSQL's own */
 	Query	   *query;			/* NULL if it always runs here */
 	int			cursor_options;
+	bool		tries_here_first;
 	bool		is_generic;
 
 	/* Made when first needed, and not copied. */

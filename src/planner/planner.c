@@ -283,6 +283,8 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	route->restrictions = planning->restrictions;
 	route->values = planning->values;
 	route->query = is_local ? NULL : original;
+	route->tries_here_first = !is_local && !(options & CURSOR_OPT_FAST_PLAN) &&
+		is_lookup_by_key(original, route->restrictions);
 	route->cursor_options = options;
 	route->is_generic = planning->is_generic;
 	return make_route_statement(route);

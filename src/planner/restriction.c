@@ -377,6 +377,24 @@ restriction_is_final(const Restriction *restriction)
 }
 
 bool
+is_lookup_by_key(const Query *query, List *restrictions)
+{
+	Restriction *restriction = list_length(restrictions) == 1 ? linitial(restrictions) : NULL;
+	GlobalTable *table;
+
+	if (restriction == NULL || !OidIsValid(restriction->key_index) || list_length(query->rtable) != 1 ||
+		linitial_node(RangeTblEntry, query->rtable)->rtekind != RTE_RELATION ||
+		query->hasAggs || query->hasTargetSRFs || query->hasSubLinks || query->hasRowSecurity ||
+		query->groupingSets != NIL || query->havingQual != NULL || query->cteList != NIL ||
+		query->rowMarks != NIL || query->limitOffset != NULL ||
+		ExecCleanTargetListLength(query->targetList) != list_length(query->targetList) ||
+		contain_volatile_functions(query->jointree->quals) || contain_volatile_functions(query->limitCount))
+		return false;
+	table = table_get(restriction->relid);
+	return SITE_IN(local_site(), sites_for_use(table, table->local_homes, restriction->use));
+}
+
+bool
 is_one_row_insert(const Query *query)
 {
 	return query->commandType == CMD_INSERT && query->jointree->fromlist == NIL &&

@@ -26,6 +26,12 @@ extern bool restriction_is_final(const Restriction *restriction);
 /* The sites that could do the scan's work alone, if it needs "homes". */
 extern SiteSet sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use);
 
+/*
+ * Does the statement act on one row, named by a unique key, and do nothing at all
+ * without it?  And may this site act on any such row that it has?
+ */
+extern bool is_lookup_by_key(const Query *query, List *restrictions);
+
 extern bool is_one_row_insert(const Query *query);
 
 #endif

@@ -35,6 +35,7 @@
 typedef struct Shipment
 {
 	List	  **values;
+	Query	   *query;			/* the innermost */
 	bool		is_planned;		/* constant folding has dropped COLLATE clauses */
 	bool		is_guarded;		/* within a part that may not be evaluated */
 	bool		has_failed;
@@ -317,6 +318,20 @@ ship_as_value(Node *node, Shipment *shipment)
 		collated(param, collation) : param;
 }
 
+static bool
+may_skip_arguments(Node *node)
+{
+	ListCell   *cell;
+
+	/* The order of AND is open, except that an arm without columns goes first. */
+	foreach(cell, is_andclause(node) ? ((BoolExpr *) node)->args : NIL)
+	{
+		if (!contain_var_clause(lfirst(cell)))
+			return true;
+	}
+	return IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || is_orclause(node);
+}
+
 static Node *
 ship_expression(Node *node, Shipment *shipment)
 {
@@ -330,7 +345,7 @@ ship_expression(Node *node, Shipment *shipment)
 		return node;
 	}
 
-	shipment->is_guarded |= IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || is_orclause(node);
+	shipment->is_guarded |= may_skip_arguments(node);
 	node = expression_tree_mutator(node, ship_node, shipment);
 	shipment->is_guarded = was_guarded;
 	if (shipment->is_planned && IsA(node, RelabelType) && OidIsValid(exprCollation(node)) &&
@@ -366,17 +381,39 @@ range_entry_can_go(RangeTblEntry *rte)
 	}
 }
 
+/* A column that a full join has merged is printed bare, and could mean an alias. */
 static bool
-sorting_can_go(List *clauses)
+sorting_can_go(const Query *query, List *clauses)
 {
 	ListCell   *cell;
 
 	foreach(cell, clauses)
 	{
-		if (!exists_everywhere(OperatorRelationId, lfirst_node(SortGroupClause, cell)->sortop))
+		Var		   *key = (Var *) get_sortgroupclause_expr(lfirst(cell), query->targetList);
+
+		if (!exists_everywhere(OperatorRelationId, lfirst_node(SortGroupClause, cell)->sortop) ||
+			(IsA(key, Var) && key->varlevelsup == 0 && rt_fetch(key->varno, query->rtable)->rtekind == RTE_JOIN))
 			return false;
 	}
 	return true;
+}
+
+/* The deparser overruns its arrays if a joined view has since gained columns. */
+static bool
+joins_grown_view(const Query *query, Node *input, List *columns)
+{
+	RangeTblEntry *rte = IsA(input, RangeTblRef) ? rt_fetch(((RangeTblRef *) input)->rtindex, query->rtable) : NULL;
+
+	return rte != NULL && rte->rtekind == RTE_SUBQUERY && list_length(rte->eref->colnames) != list_length(columns);
+}
+
+static bool
+join_can_go(const Query *query, JoinExpr *join)
+{
+	RangeTblEntry *rte = rt_fetch(join->rtindex, query->rtable);
+
+	return !node_hides_operator((Node *) join) && !joins_grown_view(query, join->larg, rte->joinleftcols) &&
+		!joins_grown_view(query, join->rarg, rte->joinrightcols);
 }
 
 /* Grouping sets are printed by expression, so two equal ones would become one. */
@@ -391,12 +428,16 @@ grouping_can_go(const Query *query)
 static Node *
 ship_subquery(Query *query, Shipment *shipment)
 {
+	Query	   *outer = shipment->query;
 	ListCell   *cell;
 
 	check_stack_depth();
+	shipment->query = query;
 	query = query_tree_mutator(query, ship_node, shipment, 0);
+	shipment->query = outer;
 	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
-		!sorting_can_go(query->sortClause) || !grouping_can_go(query))
+		!sorting_can_go(query, query->sortClause) || !sorting_can_go(query, query->distinctClause) ||
+		 !grouping_can_go(query))
 		shipment->has_failed = true;
 	foreach(cell, query->rtable)
 	{
@@ -424,7 +465,7 @@ ship_node(Node *node, void *context)
 				((CommonTableExpr *) node)->search_clause != NULL;
 			break;
 		case T_JoinExpr:
-			shipment->has_failed |= node_hides_operator(node);
+			shipment->has_failed |= !join_can_go(shipment->query, (JoinExpr *) node);
 			break;
 		case T_CaseWhen:
 		case T_FromExpr:

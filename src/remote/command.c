@@ -25,7 +25,7 @@ void
 connection_end_segment(Connection *connection, Command *command, bool is_setup)
 {
 	MemoryContext caller = MemoryContextSwitchTo(connection->context);
-	Segment    *segment = palloc(sizeof(Segment));
+	Segment    *segment = palloc0(sizeof(Segment));
 
 	segment->command = command;
 	segment->is_setup = is_setup;
@@ -103,8 +103,9 @@ connection_flush(Connection *connection)
 }
 
 Command *
-connection_call(Connection *connection, const StringInfoData *request)
+connection_call(Connection *connection, const StringInfoData *request, int level)
 {
+	Command    *command;
 	const Oid	type = BYTEAOID;
 	const int	binary = 1;
 	const char *value = request->data;
@@ -119,7 +120,32 @@ connection_call(Connection *connection, const StringInfoData *request)
 	if (connection->state == LINK_OPEN)
 		check_sent(connection, PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
 												   &request->len, &binary, binary));
-	return end_with_command(connection);
+	command = end_with_command(connection);
+	if (command->connection != NULL)
+		((Segment *) llast(connection->segments))->level = level;
+	return command;
+}
+
+bool
+connection_works_for_outer_level(const Connection *connection, int level)
+{
+	ListCell   *cell;
+
+	foreach(cell, connection->segments)
+	{
+		if (((Segment *) lfirst(cell))->level > 0 && ((Segment *) lfirst(cell))->level < level)
+			return true;
+	}
+	return false;
+}
+
+void
+connection_release_level(Connection *connection, int level)
+{
+	ListCell   *cell;
+
+	foreach(cell, connection->segments)
+		((Segment *) lfirst(cell))->level = Min(((Segment *) lfirst(cell))->level, level - 1);
 }
 
 bool
@@ -149,7 +175,7 @@ commands_wait_any(List *commands)
 				return lfirst(cell);
 		}
 		CHECK_FOR_INTERRUPTS();
-		(void) wait_for_activity(NO_DEADLINE);
+		wait_for_replies();
 	}
 }
 
@@ -159,9 +185,9 @@ command_result(Command *command)
 	while (command->connection != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
-		(void) wait_for_activity(NO_DEADLINE);
+		wait_for_replies();
 	}
-	pass_on_all_notices();
+	pass_on_notices();
 	if (command->result == NULL)
 		raise_lost(command->site, command->failure);
 	if (command->error != NULL)
@@ -190,7 +216,7 @@ command_outcome(Command *command)
 		CHECK_FOR_INTERRUPTS();
 		RESUME_CANCEL_INTERRUPTS();
 		if (!QueryCancelPending)
-			(void) wait_for_activity(NO_DEADLINE);
+			wait_for_replies();
 	}
 	was_cancelled = command->connection != NULL;
 	if (was_cancelled)

@@ -199,6 +199,7 @@ connection_abandon(Connection *connection)
 void
 connection_close(Connection *connection)
 {
+	pulse_stop(connection);
 	connection_lose(connection, "The connection was closed.");
 	MemoryContextDelete(connection->context);
 }
@@ -357,6 +358,7 @@ connection_pump(Connection *connection)
 	if (connection->state != LINK_OPEN)
 		return;
 
+	connection->quiet_since = 0;
 	if (!PQconsumeInput(connection->pg))
 		note_failure(connection, PQerrorMessage(connection->pg));
 	else
@@ -393,21 +395,6 @@ connection_is_busy(const Connection *connection)
 }
 
 bool
-connection_works_for_outer_level(const Connection *connection, int level)
-{
-	ListCell   *cell;
-
-	foreach(cell, connection->segments)
-	{
-		Command    *command = ((Segment *) lfirst(cell))->command;
-
-		if (command != NULL && command->wanted_at_level > 0 && command->wanted_at_level < level)
-			return true;
-	}
-	return false;
-}
-
-bool
 connection_has_failed(const Connection *connection)
 {
 	return connection->first_error != NULL;
@@ -440,14 +427,14 @@ connection_drain(Connection *connection, TimestampTz deadline)
 	return connection->state == LINK_OPEN && !connection_is_busy(connection);
 }
 
-static List *
-options_in_use(PGconn *pg)
+Connection *
+connection_open_twin(const Connection *connection)
 {
-	PQconninfoOption *all = PQconninfo(pg);
+	PQconninfoOption *all = PQconninfo(connection->pg);
 	List	   *options = conninfo_to_options(all);
 
 	PQconninfoFree(all);
-	return options;
+	return connection_open(connection->site, options);
 }
 
 /* libpq's own cancel request blocks, for ever if the server is frozen. */
@@ -458,7 +445,7 @@ connection_cancel(Connection *connection, TimestampTz deadline)
 
 	if (connection->state != LINK_OPEN)
 		return;
-	second = connection_open(connection->site, options_in_use(connection->pg));
+	second = connection_open_twin(connection);
 	while (wait_for_opening(second, deadline))
 		;
 	if (connection_is_busy(connection))

@@ -26,7 +26,6 @@ typedef struct Command
 	PGresult   *result;			/* NULL if the connection was lost */
 	char	   *failure;		/* why it was lost */
 	ErrorData  *error;			/* the other end's, if it failed there */
-	int			wanted_at_level;	/* if not 0, it outlasts deeper savepoints */
 	char		site[NAMEDATALEN];
 	MemoryContextCallback cleanup;
 } Command;
@@ -47,7 +46,6 @@ extern void connections_establish(List *connections);
 extern bool connection_is_alive(Connection *connection);
 extern bool connection_is_lost(const Connection *connection);
 extern bool connection_is_busy(const Connection *connection);
-extern bool connection_works_for_outer_level(const Connection *connection, int level);
 extern bool connection_has_failed(const Connection *connection);
 extern int	connection_backend_pid(const Connection *connection);
 
@@ -61,8 +59,10 @@ extern Command *connection_query(Connection *connection, const char *sql,
 /* Queue a statement to go with the next command, which fails if it does. */
 extern void connection_post(Connection *connection, const char *sql);
 
-/* Queue a call of ddb.serve. */
-extern Command *connection_call(Connection *connection, const StringInfoData *request);
+/* Queue a call of ddb.serve, on behalf of transaction nesting level "level". */
+extern Command *connection_call(Connection *connection, const StringInfoData *request, int level);
+extern bool connection_works_for_outer_level(const Connection *connection, int level);
+extern void connection_release_level(Connection *connection, int level);
 
 /* Send what is queued, as far as that is possible without waiting. */
 extern void connection_flush(Connection *connection);

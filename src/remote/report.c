@@ -65,8 +65,8 @@ raise_remote_error(const ErrorData *error, const char *site)
 	pg_unreachable();
 }
 
-void
-pass_on_notices(Connection *connection)
+static void
+pass_on_notices_of(Connection *connection)
 {
 	while (connection->notices != NIL)
 	{
@@ -76,6 +76,17 @@ pass_on_notices(Connection *connection)
 		ThrowErrorData(report);
 		FreeErrorData(report);
 	}
+}
+
+void
+pass_on_notices(void)
+{
+	List	   *connections = all_connections();
+	ListCell   *cell;
+
+	foreach(cell, connections)
+		pass_on_notices_of(lfirst(cell));
+	list_free(connections);
 }
 
 void

@@ -106,9 +106,8 @@ wait_for_activity(TimestampTz deadline)
 	return true;
 }
 
-void
-pass_on_all_notices(void)
+List *
+all_connections(void)
 {
-	for (int i = 0; i < list_length(connections); i++)
-		pass_on_notices(list_nth(connections, i));
+	return list_copy(connections);
 }

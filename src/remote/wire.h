@@ -18,6 +18,7 @@ typedef enum ConnectionState
 typedef struct Segment
 {
 	Command    *command;		/* NULL if nobody wants the reply */
+	int			level;			/* that a call is for, or 0 */
 	bool		is_setup;		/* the connection is useless if it fails */
 	TimestampTz sent_at;
 } Segment;
@@ -42,6 +43,11 @@ struct Connection
 	ErrorData  *first_error;	/* that failed the remote transaction */
 	List	   *notices;		/* ErrorData to pass on */
 	int64		round_trip;		/* the shortest seen, in microseconds */
+
+	/* See pulse.c. */
+	TimestampTz quiet_since;	/* 0 if it has been heard since the last look */
+	Connection *pulse;
+	bool		is_pulse;
 };
 
 /* Move whatever can be moved without waiting. */
@@ -54,11 +60,18 @@ extern void connection_lose(Connection *connection, const char *failure);
 extern void wait_add(Connection *connection);
 extern void wait_remove(Connection *connection);
 extern void wait_sockets_changed(void);
-extern void pass_on_all_notices(void);
+
+/* Another connection to the same place. */
+extern Connection *connection_open_twin(const Connection *connection);
+extern List *all_connections(void);
+
+/* pulse.c: wait_for_activity with no deadline, but not for a site that is gone. */
+extern void wait_for_replies(void);
+extern void pulse_stop(Connection *connection);
 
 /* report.c */
 extern ErrorData *remote_report(const PGresult *result, int level);
-extern void pass_on_notices(Connection *connection);
+extern void pass_on_notices(void);
 extern ErrorData *copy_report(const ErrorData *report);
 DDB_NORETURN extern void raise_remote_error(const ErrorData *error, const char *site);
 DDB_NORETURN extern void raise_lost(const char *site, const char *failure);

@@ -13,8 +13,8 @@
 #include "transaction/commit.h"
 #include "transaction/decision.h"
 #include "transaction/fault.h"
-#include "transaction/participant.h"
 #include "transaction/recovery.h"
+#include "transaction/request.h"
 #include "utils/timestamp.h"
 
 /* How long the second phase waits before recovery takes over, in ms. */
@@ -227,6 +227,8 @@ on_transaction_event(XactEvent event, void *arg)
 static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
+	if (event == SUBXACT_EVENT_COMMIT_SUB)
+		statements_release_level(GetCurrentTransactionNestLevel());
 	foreach_site(site, joined_sites)
 	{
 		if (event == SUBXACT_EVENT_COMMIT_SUB)

@@ -93,18 +93,23 @@ has_just_failed(const Participant *participant)
 		!TimestampDifferenceExceeds(participant->failed_at, GetCurrentTimestamp(), RETRY_INTERVAL);
 }
 
+/* Looking takes a system call, so it is done once for each statement. */
+static bool
+seems_alive(Participant *participant)
+{
+	if (participant->looked_at == GetCurrentStatementStartTimestamp() && SITE_IN(participant->site, joined_sites))
+		return !connection_is_lost(participant->connection);
+	participant->looked_at = GetCurrentStatementStartTimestamp();
+	return connection_is_alive(participant->connection);
+}
+
 /* Returns the connection if it has yet to be established. */
 static Connection *
 begin_reaching(Participant *participant)
 {
-	bool		is_joined = SITE_IN(participant->site, joined_sites);
-
-	if (!is_joined)
+	if (!SITE_IN(participant->site, joined_sites))
 		check_address(participant);
-	if (participant->connection != NULL &&
-		(!can_reconnect(participant) ||
-		 (is_joined ? !connection_is_lost(participant->connection) :
-		  connection_is_alive(participant->connection))))
+	if (participant->connection != NULL && (!can_reconnect(participant) || seems_alive(participant)))
 		return NULL;
 
 	if (participant->connection != NULL && has_just_failed(participant))
@@ -260,7 +265,7 @@ participant_roll_back(Participant *participant, int level)
 	if (connection == NULL || (is_partial && participant->depth < level))
 		return;
 
-	/* A cancel could hit the rows that an outer cursor is reading ahead. */
+	/* A cancel could hit work for an outer level, such as rows being read ahead. */
 	if ((is_partial && connection_works_for_outer_level(connection, level)) ||
 		stop_work(participant, is_partial))
 	{
@@ -287,6 +292,7 @@ participant_release_savepoint(Participant *participant, int level)
 	if (participant->depth < level)
 		return;
 	post_for_savepoint(participant, "RELEASE", level);
+	connection_release_level(participant->connection, level);
 	participant->depth = level - 1;
 	participant->write_depth = Min(participant->write_depth, level - 1);
 }

@@ -21,6 +21,7 @@ typedef struct Participant
 	Connection *connection;
 	char	   *address;		/* the options that it was opened with */
 	uint64		checked_generation; /* of the catalog, when they were current */
+	TimestampTz looked_at;		/* the statement that last saw it alive */
 	TimestampTz failed_at;		/* when it last could not be reached */
 	char	   *settings;		/* as the other end has them */
 	int			settings_length;	/* 0 if that is not known */

@@ -64,6 +64,15 @@ statement_find(MemoryContext context)
 	return NULL;
 }
 
+void
+statements_release_level(int level)
+{
+	ListCell   *cell;
+
+	foreach(cell, running_statements)
+		((Statement *) lfirst(cell))->nest_level = Min(((Statement *) lfirst(cell))->nest_level, level - 1);
+}
+
 Request *
 request_new(int site, RequestKind kind, Involvement involvement)
 {
@@ -170,7 +179,9 @@ request_send(Request *request)
 	put_statements(&message, request);
 	put_settings(&message, participant);
 	appendBinaryStringInfo(&message, request->body.data, request->body.len);
-	request->command = connection_call(participant->connection, &message);
+	request->command = connection_call(participant->connection, &message,
+									   request->reads_ahead ? request->statement->nest_level :
+									   GetCurrentTransactionNestLevel());
 	pfree(message.data);
 }
 

@@ -54,6 +54,7 @@ typedef struct Request
 	Involvement involvement;
 	Statement  *statement;		/* whose snapshot to read with, or NULL */
 	CommandId	command_id;		/* that its writes carry */
+	bool		reads_ahead;	/* for its statement, which may outlast a savepoint */
 	Oid			role;			/* InvalidOid for the site credential's */
 	StringInfoData body;
 
@@ -64,6 +65,9 @@ typedef struct Request
 /* Ends when "context" is reset. */
 extern Statement *statement_begin(MemoryContext context, Snapshot snapshot);
 extern Statement *statement_find(MemoryContext context);
+
+/* Statements that began at nesting level "level" pass to the one outside it. */
+extern void statements_release_level(int level);
 
 /* Advance the command counter to "command_id", if it is behind. */
 extern void catch_up_commands(CommandId command_id);

@@ -1,0 +1,78 @@
+/*
+ * local_first.c
+ *		Lookups by unique key, which try this site first.
+ *
+ * PostgreSQL's own plan runs on the rows here.  If it finds the row, that is the
+ * answer, at no more cost than on one server.  If not, it has done nothing, and
+ * the statement is routed in the usual way.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "executor/takeover.h"
+#include "executor/tstoreReceiver.h"
+#include "miscadmin.h"
+
+typedef struct Lookup
+{
+	QueryDesc  *query;
+	PlannedStmt *routed;
+	ExecProcNodeMtd run_local_plan;
+	bool		is_settled;
+
+	/* The result of the second attempt. */
+	Tuplestorestate *rows;
+	TupleTableSlot *row;
+} Lookup;
+
+static void
+run_routed(Lookup *lookup)
+{
+	QueryDesc  *first = lookup->query;
+	DestReceiver *receiver = CreateTuplestoreDestReceiver();
+	QueryDesc  *query = CreateQueryDesc(lookup->routed, first->sourceText, first->snapshot, InvalidSnapshot,
+										receiver, first->params, first->queryEnv, 0);
+
+	/* It holds one row at most, so it never needs a file, or closing. */
+	lookup->rows = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
+	lookup->row = ExecInitExtraTupleSlot(first->estate, first->tupDesc, &TTSOpsMinimalTuple);
+	SetTuplestoreDestReceiverParams(receiver, lookup->rows, CurrentMemoryContext, true, NULL, NULL);
+
+	ExecutorStart(query, EXEC_FLAG_SECOND_ATTEMPT);
+	run_executor(query);
+	if (query->operation != CMD_SELECT)
+		first->estate->es_processed = query->estate->es_processed;
+	ExecutorFinish(query);
+	ExecutorEnd(query);
+	FreeQueryDesc(query);
+}
+
+static TupleTableSlot *
+run_lookup(PlanState *node)
+{
+	Lookup	   *lookup = takeover_state(node);
+
+	if (lookup->rows == NULL)
+	{
+		TupleTableSlot *row = lookup->run_local_plan(node);
+
+		lookup->is_settled |= !TupIsNull(row) || node->state->es_processed > 0;
+		if (lookup->is_settled)
+			return row;
+		run_routed(lookup);
+	}
+	return tuplestore_gettupleslot(lookup->rows, true, false, lookup->row) ? lookup->row : NULL;
+}
+
+void
+take_over_lookup(QueryDesc *query, PlannedStmt *routed)
+{
+	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	Lookup	   *lookup = palloc0(sizeof(Lookup));
+
+	lookup->query = query;
+	lookup->routed = routed;
+	lookup->run_local_plan = query->planstate->ExecProcNodeReal;
+	(void) take_over(query->planstate, run_lookup, lookup);
+	MemoryContextSwitchTo(caller);
+}
