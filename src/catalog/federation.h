@@ -37,7 +37,8 @@ typedef struct Federation
 	int			local;			/* this site */
 	SiteSet		sites;			/* all of them, this one included */
 	char	   *names[MAX_SITES];	/* also the names of their foreign servers */
-	uint64		tokens[MAX_SITES];	/* random; tell apart sites that had one number */
+	uint64		tokens[MAX_SITES];	/* random; tell apart sites that had one
+									 * number */
 } Federation;
 
 /* NULL unless this database is a site.  Valid until the transaction ends. */

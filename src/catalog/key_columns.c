@@ -99,7 +99,7 @@ unique_key_of_index(Relation rel, Relation index)
 
 	unique->predicate = RelationGetIndexPredicate(index);
 	unique->columns = add_expr_columns(bms_copy(key->columns), (Node *) unique->predicate,
-								  RelationGetNumberOfAttributes(rel));
+									   RelationGetNumberOfAttributes(rel));
 	unique->nulls_are_equal = index->rd_index->indnullsnotdistinct;
 	if (!index->rd_index->indimmediate)
 		(void) copy_constraint(get_index_constraint(key->index), &tuple, &unique->deferral);

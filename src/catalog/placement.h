@@ -31,7 +31,8 @@ typedef struct HomeFinder
 {
 	GlobalTable *table;
 	Snapshot	snapshot;
-	struct HomeFinder *fallback;	/* asked if the parent is gone; may be NULL */
+	struct HomeFinder *fallback;	/* asked if the parent is gone; may be
+									 * NULL */
 	MemoryContext context;
 	KeyReader  *reference;		/* these three are made when first needed */
 	KeySearch  *parents;

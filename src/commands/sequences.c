@@ -260,7 +260,7 @@ sequences_unshare(List *relids)
 		int64		next = sequence.first;
 		bool		is_spent = !sequence_is_past(&sequence, sequence.first, reached) &&
 			(pg_add_s64_overflow(reached, sequence.step, &next) ||
-			 sequence_is_past(&sequence, next, sequence.last));
+		 sequence_is_past(&sequence, next, sequence.last));
 
 		alter_sequence(sequence.relid, sequence.first, sequence.step, sequence.cache,
 					   is_spent ? sequence.last : next);

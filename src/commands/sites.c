@@ -236,7 +236,10 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 	require_preloaded();
 	check_new_address(name, options);
 
-	/* The old address may lead nowhere, so the new one is needed for the lock. */
+	/*
+	 * The old address may lead nowhere, so the new one is needed for the
+	 * lock.
+	 */
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
 	site_store(site, name, federation_require()->tokens[site], options);
 	lock_federation();

@@ -137,7 +137,10 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 	}
 	else
 	{
-		/* Another site's copy of a home may show the row, to its later snapshot. */
+		/*
+		 * Another site's copy of a home may show the row, to its later
+		 * snapshot.
+		 */
 		narrowed = bms_copy(homes);
 		for (int home = -1; (home = bms_next_member(table->local_homes, home)) >= 0;)
 		{

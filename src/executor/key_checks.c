@@ -20,7 +20,8 @@ typedef struct KeyCheck
 	ForeignKey *reference;
 	KeyReader	reader;
 	KeyBatch	keys;
-	KeyBatch	moved;			/* unchanged references, whose parents are only locked */
+	KeyBatch	moved;			/* unchanged references, whose parents are
+								 * only locked */
 	ExprState  *predicate;		/* of a partial index */
 	ExprContext *econtext;
 } KeyCheck;

@@ -28,7 +28,8 @@ typedef struct Liveness
 	Relation	rel;
 	SnapshotData every_version; /* to scan with */
 	Snapshot	start;
-	TransactionId rival;		/* of the last row that was arriving or leaving */
+	TransactionId rival;		/* of the last row that was arriving or
+								 * leaving */
 } Liveness;
 
 extern void liveness_begin(Liveness *liveness, Relation rel);

@@ -19,8 +19,10 @@ typedef enum ProbeFlags
 {
 	PROBE_ALL_ROWS = 1 << 0,	/* not only the first for each key */
 	PROBE_PRIMARIES = 1 << 1,	/* only those whose primary is that site */
-	PROBE_REQUIRED = 1 << 2,	/* the site raises the error for a missing parent */
-	PROBE_OPPOSITE = 1 << 3,	/* the keys are of the foreign key's other side */
+	PROBE_REQUIRED = 1 << 2,	/* the site raises the error for a missing
+								 * parent */
+	PROBE_OPPOSITE = 1 << 3,	/* the keys are of the foreign key's other
+								 * side */
 	PROBE_HOMES = 1 << 4,		/* tell each match's home */
 	PROBE_YIELDS = 1 << 5		/* for REQUEST_YIELD: begin, not end */
 } ProbeFlags;
@@ -36,7 +38,8 @@ typedef struct Probe
 	const KeyBatch *keys;
 	int			patience;		/* how long to wait for rivals, in ms */
 	CommandId	command_id;		/* of the statement that the check is for */
-	Statement  *pin;			/* keeps the addresses of matches valid; may be NULL */
+	Statement  *pin;			/* keeps the addresses of matches valid; may
+								 * be NULL */
 } Probe;
 
 typedef struct Match

@@ -27,7 +27,8 @@
 typedef struct Prober
 {
 	Probe		probe;
-	KeyBatch	keys;			/* "homes" holds each one's number at the origin */
+	KeyBatch	keys;			/* "homes" holds each one's number at the
+								 * origin */
 	KeyColumns *key;
 	GlobalTable *table;
 	Relation	rel;
@@ -344,7 +345,10 @@ handle_probe(Call *call)
 		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);
 	liveness_begin(&prober.liveness, prober.rel);
 
-	/* The statement may have deleted a parent that still decides a row's home. */
+	/*
+	 * The statement may have deleted a parent that still decides a row's
+	 * home.
+	 */
 	home_finder_init(&prober.finder, prober.table, SnapshotSelf);
 	if (prober.table->follows_parent)
 	{

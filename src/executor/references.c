@@ -191,7 +191,10 @@ require_children_with_parents(ForeignKey *key, const KeyBatch *keys, const int *
 	int64	   *surplus = palloc0(keys->count * sizeof(int64));
 	Matches		matches;
 
-	/* Compare a site of home 0 with one that only one of the two homes has.  With no parent, none may be left. */
+	/*
+	 * Compare a site of home 0 with one that only one of the two homes has.
+	 * With no parent, none may be left.
+	 */
 	for (int i = 0; i < keys->count; i++)
 	{
 		SiteSet		proper = homes[i] == NO_HOME ? 0 : all[homes[i]].sites;

@@ -11,7 +11,8 @@ typedef enum LockOutcome
 {
 	ROW_LOCKED,
 	NEWER_VERSION_LOCKED,
-	ROW_SKIPPED					/* it is gone, busy, or changed by this command */
+	ROW_SKIPPED					/* it is gone, busy, or changed by this
+								 * command */
 } LockOutcome;
 
 typedef struct RowLock

@@ -196,7 +196,7 @@ open_streams(GlobalScan *scan, const GlobalTable *table, const Cover *cover, Sit
 {
 	foreach_site(site, sites)
 		open_stream(scan, site, needs_filter(table, scan->plan->restriction, cover, site) ?
-					 cover->homes[site] : NULL);
+					cover->homes[site] : NULL);
 }
 
 static void

@@ -347,7 +347,10 @@ home_of_new_row(const Writer *writer, const RowChange *change)
 	slot_getallattrs(change->new);
 	home = home_by_predicate(table, change->new->tts_values, change->new->tts_isnull);
 
-	/* A derived row that fits nowhere has no parent, which is the error to give. */
+	/*
+	 * A derived row that fits nowhere has no parent, which is the error to
+	 * give.
+	 */
 	if (home == NO_HOME && table->parent == NULL)
 		raise_no_fragment(writer->rel, change->new);
 	return Max(home, 0);

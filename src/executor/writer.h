@@ -16,7 +16,8 @@ typedef struct RowChange
 	ItemPointerData tid;
 
 	TupleTableSlot *new;		/* NULL for a delete */
-	int			new_home;		/* NO_HOME unless it is only following its parent */
+	int			new_home;		/* NO_HOME unless it is only following its
+								 * parent */
 } RowChange;
 
 typedef struct Writer

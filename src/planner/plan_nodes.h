@@ -74,7 +74,8 @@ typedef struct ShippedQuery
 {
 	char	   *sql;			/* NULL if the statement cannot be shipped */
 	List	   *values;
-	List	   *subqueries;		/* some of which the local plan may have dropped */
+	List	   *subqueries;		/* some of which the local plan may have
+								 * dropped */
 } ShippedQuery;
 
 /* A statement that may turn out to need one site only. */

@@ -275,7 +275,10 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	if (is_local && (options & (CURSOR_OPT_SCROLL | CURSOR_OPT_FAST_PLAN)))
 		return route->local_plan;
 
-	/* A cursor is routed when it is declared, and what is stable may change by its FETCH. */
+	/*
+	 * A cursor is routed when it is declared, and what is stable may change
+	 * by its FETCH.
+	 */
 	if (possible == 0 || (options & CURSOR_OPT_SCROLL) ||
 		((options & CURSOR_OPT_FAST_PLAN) && contain_mutable_functions((Node *) planning->values)))
 		return survey_and_plan_globally(original, sql, options, params);

@@ -22,7 +22,8 @@ typedef struct Analysis
 	PlannerInfo *root;
 	List	  **values;
 	bool		executor_params;
-	bool		is_guarded;		/* the statement might never evaluate this part */
+	bool		is_guarded;		/* the statement might never evaluate this
+								 * part */
 	bool		has_stray_operand;	/* a Param that is not among the values */
 	Relids		visited;
 } Analysis;
@@ -112,7 +113,10 @@ prune_by_predicates(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Res
 		if (trial.has_stray_operand)
 			continue;
 
-		/* A comparison that depends on the time zone must wait for run time too. */
+		/*
+		 * A comparison that depends on the time zone must wait for run time
+		 * too.
+		 */
 		if (trial_values == NIL && !contain_mutable_functions(clause))
 			fixed = lappend(fixed, clause);
 		else if (predicate_clause_is_useful(table->predicates, replaced))

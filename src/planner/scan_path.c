@@ -152,7 +152,10 @@ push_clauses(ScanDraft *draft, RelOptInfo *rel)
 						   get_rel_name(draft->table->relid)),
 					errhint("Name the row by its key."));
 
-		/* A leaky clause must not run before the row security that hides rows. */
+		/*
+		 * A leaky clause must not run before the row security that hides
+		 * rows.
+		 */
 		if (!info->pseudoconstant && restriction_is_securely_promotable(info, rel))
 			clause = ship_clause((Node *) info->clause, &draft->values);
 		if (clause != NULL)

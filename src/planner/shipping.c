@@ -36,7 +36,8 @@ typedef struct Shipment
 {
 	List	  **values;
 	Query	   *query;			/* the innermost */
-	bool		is_planned;		/* constant folding has dropped COLLATE clauses */
+	bool		is_planned;		/* constant folding has dropped COLLATE
+								 * clauses */
 	bool		is_guarded;		/* within a part that may not be evaluated */
 	bool		has_failed;
 	List	   *subqueries;
@@ -195,7 +196,10 @@ reads_date_or_time(const CoerceViaIO *cast)
 static bool
 operator_can_go(const OpExpr *op)
 {
-	/* It would be read as a comparison of fields, which treats nulls otherwise. */
+	/*
+	 * It would be read as a comparison of fields, which treats nulls
+	 * otherwise.
+	 */
 	if (IsA(linitial(op->args), RowExpr) && IsA(llast(op->args), RowExpr))
 		return false;
 	return exists_everywhere(OperatorRelationId, op->opno);
@@ -323,7 +327,10 @@ may_skip_arguments(Node *node)
 {
 	ListCell   *cell;
 
-	/* The order of AND is open, except that an arm without columns goes first. */
+	/*
+	 * The order of AND is open, except that an arm without columns goes
+	 * first.
+	 */
 	foreach(cell, is_andclause(node) ? ((BoolExpr *) node)->args : NIL)
 	{
 		if (!contain_var_clause(lfirst(cell)))
@@ -437,7 +444,7 @@ ship_subquery(Query *query, Shipment *shipment)
 	shipment->query = outer;
 	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
 		!sorting_can_go(query, query->sortClause) || !sorting_can_go(query, query->distinctClause) ||
-		 !grouping_can_go(query))
+		!grouping_can_go(query))
 		shipment->has_failed = true;
 	foreach(cell, query->rtable)
 	{
@@ -509,7 +516,10 @@ outputs_can_cross(List *targets)
 		TargetEntry *entry = lfirst(cell);
 		Oid			type = exprType((Node *) entry->expr);
 
-		/* An array's elements are checked on arrival, and a computed one may be null. */
+		/*
+		 * An array's elements are checked on arrival, and a computed one may
+		 * be null.
+		 */
 		if (!entry->resjunk &&
 			(!type_can_cross(type) ||
 			 (!IsA(entry->expr, Var) && !is_builtin(type) && get_typtype(get_element_type(type)) == TYPTYPE_DOMAIN)))
@@ -573,7 +583,10 @@ ship_query(Query *query)
 	if (query->resultRelation > 0)
 		rt_fetch(query->resultRelation, query->rtable)->inFromCl = false;
 
-	/* With one entry the deparser qualifies no column, and ORDER BY could mean an alias. */
+	/*
+	 * With one entry the deparser qualifies no column, and ORDER BY could
+	 * mean an alias.
+	 */
 	if (list_length(query->rtable) == 1 && (query->sortClause != NIL || query->distinctClause != NIL))
 	{
 		RangeTblEntry *extra = makeNode(RangeTblEntry);

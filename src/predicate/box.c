@@ -100,7 +100,7 @@ intersect_boxes(Box *a, Box *b)
 	while (i < a->count || j < b->count)
 	{
 		int			difference = i == a->count ? 1 : j == b->count ? -1 :
-		a->sides[i].dimension->id - b->sides[j].dimension->id;
+			a->sides[i].dimension->id - b->sides[j].dimension->id;
 		Side		side = difference <= 0 ? a->sides[i++] : b->sides[j++];
 
 		if (difference == 0)

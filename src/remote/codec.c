@@ -25,7 +25,8 @@
 typedef enum ValueForm
 {
 	FORM_DROPPED,
-	FORM_WORD,					/* passed by value; leading zero bytes left out */
+	FORM_WORD,					/* passed by value; leading zero bytes left
+								 * out */
 	FORM_IMAGE,					/* as it is in memory */
 	FORM_BYTES,					/* the content of a bytea */
 	FORM_STRING,				/* the content of a text */
@@ -102,7 +103,10 @@ has_portable_binary(Oid type)
 		elog(ERROR, "cache lookup failed for type %u", type);
 	form = (Form_pg_type) GETSTRUCT(tuple);
 
-	/* These refuse an empty value, or check it against the session's settings. */
+	/*
+	 * These refuse an empty value, or check it against the session's
+	 * settings.
+	 */
 	if (type == INT2VECTOROID || type == OIDVECTOROID || type == TSQUERYOID || type == XMLOID)
 		return false;
 	if (!OidIsValid(form->typsend) || !OidIsValid(form->typreceive) || type_names_objects(type))

@@ -65,7 +65,10 @@ is_clients_last_statement(const PlannedStmt *stmt)
 	if (portal == NULL || list_length(portal->stmts) != 1 || linitial(portal->stmts) != stmt)
 		return false;
 
-	/* EXECUTE runs its statement in a hidden portal, unlike a function's loop. */
+	/*
+	 * EXECUTE runs its statement in a hidden portal, unlike a function's
+	 * loop.
+	 */
 	if (running_utility != NULL)
 		portal = portal->visible ? NULL : executing_portal;
 

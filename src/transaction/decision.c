@@ -133,7 +133,7 @@ compare_tokens(const void *a, const void *b)
 	return memcmp(a, b, sizeof(uint64));
 }
 
-List	   *
+List *
 decisions_unconfirmed(List *rows, List **confirmed)
 {
 	Confirmations copy;

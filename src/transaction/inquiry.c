@@ -90,7 +90,7 @@ inquiries_wait(SiteSet sites)
 	return done;
 }
 
-PGresult   *
+PGresult *
 inquiry_rows(int site)
 {
 	Command    *command = inquiries[site].command;

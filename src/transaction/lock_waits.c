@@ -131,7 +131,7 @@ leader_of(PGPROC *proc)
 	return leader ? leader : proc;
 }
 
-List	   *
+List *
 lock_waits_glance(TimestampTz *oldest)
 {
 	List	   *databases = NIL;
@@ -339,7 +339,7 @@ make_edge(Process *waiter, const Process *holder)
 	return wait;
 }
 
-List	   *
+List *
 lock_waits_list(void)
 {
 	WaitGraph	graph = read_wait_graph();

@@ -265,7 +265,10 @@ participant_roll_back(Participant *participant, int level)
 	if (connection == NULL || (is_partial && participant->depth < level))
 		return;
 
-	/* A cancel could hit work for an outer level, such as rows being read ahead. */
+	/*
+	 * A cancel could hit work for an outer level, such as rows being read
+	 * ahead.
+	 */
 	if ((is_partial && connection_works_for_outer_level(connection, level)) ||
 		stop_work(participant, is_partial))
 	{

@@ -54,7 +54,8 @@ typedef struct Request
 	Involvement involvement;
 	Statement  *statement;		/* whose snapshot to read with, or NULL */
 	CommandId	command_id;		/* that its writes carry */
-	bool		reads_ahead;	/* for its statement, which may outlast a savepoint */
+	bool		reads_ahead;	/* for its statement, which may outlast a
+								 * savepoint */
 	Oid			role;			/* InvalidOid for the site credential's */
 	StringInfoData body;
 

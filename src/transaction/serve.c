@@ -170,7 +170,10 @@ check_membership(int origin, uint64 token)
 	if (is_member(origin, token))
 		return;
 
-	/* The transaction that added it may have committed there and not yet here. */
+	/*
+	 * The transaction that added it may have committed there and not yet
+	 * here.
+	 */
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareLock);
 	UnlockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareLock);
 	if (!is_member(origin, token))
