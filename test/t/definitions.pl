@@ -97,6 +97,7 @@ $_->sql('ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM nosy')
 $london->sql(<<'SQL');
 SET search_path = mine;
 CREATE TEMP TABLE fleeting (a int);
+CREATE UNLOGGED TABLE unlogged (a int);
 CREATE TABLE parted (a int) PARTITION BY LIST (a);
 CREATE TABLE part PARTITION OF parted DEFAULT;
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
@@ -113,6 +114,7 @@ SQL
 fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
   foreach (
 	[ fleeting => qr/temporary/ ],
+	[ 'mine.unlogged' => qr/is unlogged/ ],
 	[ 'mine.parted' => qr/partitioned/ ],
 	[ 'mine.part' => qr/a partition/ ],
 	[ 'mine.elder' => qr/inheritance/ ],

@@ -147,6 +147,63 @@ DELETE FROM booking;
 DELETE FROM room;
 SQL
 
+create_spread('author', 'id int PRIMARY KEY');
+create_spread('paper',
+	'id int PRIMARY KEY, author int REFERENCES author DEFERRABLE, pages int');
+on_both($london, 'INSERT INTO author VALUES (2, 1)');
+
+subtest 'an update finds the parent, at another site, of a new row' => sub {
+	same_answers($_, <<'SQL') foreach @sites;
+BEGIN;
+INSERT INTO paper VALUES (0, 1, 1, 0);
+UPDATE paper SET pages = 1 WHERE site = 0;
+UPDATE paper SET pages = 2 WHERE site = 0;
+SET CONSTRAINTS ALL IMMEDIATE;
+TABLE paper;
+ROLLBACK;
+SQL
+};
+
+on_both($london, 'INSERT INTO paper VALUES (2, 1, 1)');
+same_answer(
+	$_,
+	'INSERT INTO paper VALUES (0, 1, 99)',
+	$_->name . ' reports a duplicate before a missing parent') foreach @sites;
+
+subtest 'session_replication_role turns foreign keys off' => sub {
+	same_answers($_, <<'SQL') foreach @sites;
+BEGIN;
+SET LOCAL session_replication_role = replica;
+INSERT INTO paper VALUES (0, 2, 99), (1, 3, 99), (2, 4, 99);
+DELETE FROM author;
+TABLE paper;
+ROLLBACK;
+SQL
+};
+
+my $pending =
+  'BEGIN; SET CONSTRAINTS ALL DEFERRED; INSERT INTO paper VALUES (2, 2, 99)';
+fails_with($london, "$pending; $_; ROLLBACK",
+	'55006', qr/pending/, "refused while a check is deferred: $_")
+  foreach q{SELECT ddb.undistribute('author')},
+  q{SELECT ddb.replicate('paper')}, 'TRUNCATE paper',
+  'ALTER TABLE paper RENAME CONSTRAINT paper_author_fkey TO renamed';
+
+on_both(
+	$london, 'CREATE TABLE shift (start timestamp PRIMARY KEY);
+	CREATE TABLE duty (day date REFERENCES shift)');
+$london->sql(
+	q{SELECT ddb.distribute_by_hash('shift', 'start'), ddb.distribute_by_hash('duty', 'day')}
+);
+subtest 'a foreign key holds between types that hash differently' => sub {
+	same_answers($london, <<'SQL');
+INSERT INTO shift SELECT date '2020-01-01' + n FROM generate_series(1, 9) n;
+INSERT INTO duty SELECT start FROM shift;
+SQL
+	same_answer($london, "DELETE FROM shift WHERE start = '2020-01-0$_'")
+	  foreach 2 .. 9;
+};
+
 # Keys that the layout implies need no other site.
 $london->sql(
 	q{CREATE TABLE shop (town text, id int, code int UNIQUE, token uuid UNIQUE DEFAULT gen_random_uuid(),

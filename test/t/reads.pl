@@ -123,6 +123,14 @@ EXECUTE by_id(2005);
 EXECUTE by_range(900, 2100);
 SQL
 
+on_both(
+	$london, q{CREATE TABLE delay (at timestamptz);
+	INSERT INTO delay VALUES ('2020-03-01 00:00+00'), ('2020-12-31 20:00+00'), ('2021-03-01 00:00+00')}
+);
+$london->sql(
+	q{SELECT ddb.distribute('delay', ddb.fragment('old', '{london}', $$at < '2021-01-01 00:00+00'$$),
+		ddb.fragment('new', '{edinburgh}'))});
+
 $edinburgh->stop;
 same_answers($session, <<'SQL');
 SELECT count(*) FROM ticket WHERE id < 2000;
@@ -138,6 +146,11 @@ EXECUTE by_id(NULL);
 EXECUTE by_range(900, 1100);
 EXECUTE by_list('{Euston,Piccadilly}');
 SQL
+same_answer(
+	$session,
+	"SELECT * FROM delay WHERE at < $_ '2021-01-01'",
+	"a $_ prunes by timestamptz, in the session's time zone"
+) foreach qw(date timestamp);
 fails_with($session, $_, '08', qr/edinburgh/)
   foreach 'SELECT count(*) FROM ticket', 'EXECUTE by_id(2005)',
   q{EXECUTE by_list('{Euston,Waverley}')},

@@ -102,6 +102,42 @@ COMMIT;
 TABLE patient;
 SQL
 
+# The visitor may read "notice" but not "chart", and both are at one other site.
+on_both($london, <<'SQL');
+CREATE TABLE notice AS SELECT 1 AS id;
+CREATE TABLE chart AS SELECT 'secret' AS entry;
+GRANT SELECT ON notice TO visitor;
+SQL
+$london->sql("SELECT ddb.distribute('$_', ddb.fragment('all', '{manchester}'))")
+  foreach qw(notice chart);
+on_both($london,
+	q{CREATE FUNCTION entries() RETURNS SETOF text IMMUTABLE LANGUAGE sql AS 'SELECT entry FROM chart'}
+);
+
+subtest 'a subquery that planning has dropped reads nothing' => sub {
+	same_answers($london->session, <<'SQL');
+SET SESSION AUTHORIZATION visitor;
+CREATE FUNCTION pg_temp.is_on() RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+	AS 'BEGIN RETURN current_setting(''app.switch''); END';
+SET app.switch = off;
+PREPARE q AS SELECT CASE WHEN pg_temp.is_on() THEN (SELECT entry FROM chart) END FROM notice;
+EXECUTE q;
+SET app.switch = on;
+EXECUTE q;
+SQL
+};
+subtest 'an inlined function reads no table that its caller cannot' => sub {
+	same_answers($london->session, <<'SQL');
+SET SESSION AUTHORIZATION visitor;
+SELECT e FROM notice, entries() e;
+CREATE TEMP TABLE chart AS SELECT 'own' AS entry;
+SELECT e FROM notice, entries() e;
+DROP TABLE pg_temp.chart;
+SELECT e FROM notice, entries() e;
+RESET SESSION AUTHORIZATION;
+SQL
+};
+
 my $porter = $london->session(user => 'porter');
 $london->sql('GRANT UPDATE (id) ON patient TO porter');
 unlike(

@@ -108,6 +108,30 @@ foreach my $rewind (
 	all_unique('plain', "no key is repeated after $rewind");
 }
 
+foreach my $key ([ uuid => 'gen_random_uuid()' ],
+	[ bigserial => q{nextval('joined_id_seq')} ])
+{
+	my ($type, $call) = @$key;
+
+	$london->sql(
+		"CREATE TABLE joined (id $type PRIMARY KEY, site text);
+		ALTER TABLE joined ALTER id SET DEFAULT $call");
+	distribute('joined');
+	fails_with(
+		$london,
+		"INSERT INTO joined SELECT id, site FROM (VALUES ($call), ($call)) v (id),
+			unnest('{london,manchester}'::text[]) site",
+		'23505',
+		qr/joined_pkey/,
+		"a join that repeats a value of $call is caught");
+	$london->sql('DROP TABLE joined');
+}
+
+$london->sql(
+	'CREATE TABLE token (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), site text)'
+);
+distribute('token');
+
 foreach my $n (0 .. 2)
 {
 	$sites[$n]->sql(
@@ -120,6 +144,13 @@ is_deeply([ grep { $_ <= 1401 } generate('adopted') ],
 
 $_->crash foreach $london, $manchester;
 is(scalar(generate('ident', $edinburgh)), 20, 'a site generates keys alone');
+is( $edinburgh->attempt(
+		"INSERT INTO $_->[0] SELECT $_->[1], 'edinburgh' FROM generate_series(1, 3)"
+	)->{messages},
+	'',
+	"also by selecting $_->[1]")
+  foreach [ small => q{nextval('small_id_seq')} ],
+  [ token => 'gen_random_uuid()' ];
 $_->start foreach $london, $manchester;
 generate('ident');
 all_unique('ident', 'values stay unique through a crash');

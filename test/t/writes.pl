@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
+use PostgreSQL::Test::Utils;
 use Test::More;
 
 my @sites = start_federation();
@@ -91,6 +92,26 @@ SQL
 	on_both($site,
 		'DELETE FROM parcel; DELETE FROM scan; DELETE FROM rate; DELETE FROM remark'
 	);
+}
+
+my $file = PostgreSQL::Test::Utils::tempdir() . '/parcels';
+append_to_file($file, "1\t1\nbad\t2\n3\t2\n4\tbad\n5\t3\n");
+
+# A server that lacks an option refuses it, as the oracle does.
+foreach my $options (
+	'ON_ERROR stop',
+	'ON_ERROR ignore',
+	'ON_ERROR ignore, REJECT_LIMIT 1',
+	'ON_ERROR ignore, REJECT_LIMIT 2')
+{
+	same_answer(
+		$manchester,
+		"COPY parcel (id, zone) FROM '$file' ($options)",
+		"COPY with $options treats bad lines as one server does");
+	same_answer(
+		$london,
+		'DELETE FROM parcel RETURNING id, zone',
+		'and stores the same rows');
 }
 
 # More rows than one batch holds.
