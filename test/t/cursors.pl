@@ -59,6 +59,20 @@ COMMIT;
 SQL
 };
 
+subtest 'also if it was declared in a savepoint since released' => sub {
+	same_answers($london, <<'SQL');
+BEGIN;
+SAVEPOINT a;
+DECLARE c CURSOR FOR SELECT * FROM job WHERE dawdle(id);
+RELEASE a;
+SAVEPOINT b;
+MOVE 1 IN c;
+ROLLBACK TO b;
+MOVE ALL IN c;
+COMMIT;
+SQL
+};
+
 same_answer($london, <<'SQL', 'a loop outlives an error caught in its body');
 DO $$ DECLARE r record; BEGIN
 	FOR r IN SELECT * FROM job WHERE dawdle(id) LOOP
@@ -68,6 +82,18 @@ DO $$ DECLARE r record; BEGIN
 		EXCEPTION WHEN division_by_zero THEN NULL;
 		END;
 	END LOOP;
+END $$
+SQL
+
+same_answer($london, <<'SQL', 'rows left unread do not spoil a later rollback');
+DO $$ DECLARE r record; BEGIN
+	INSERT INTO office VALUES ('Salford');
+	SELECT * INTO r FROM job WHERE dawdle(id);
+	BEGIN
+		PERFORM 1 / (length(city) - length(city)) FROM office;
+	EXCEPTION WHEN division_by_zero THEN NULL;
+	END;
+	PERFORM FROM office;
 END $$
 SQL
 

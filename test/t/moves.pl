@@ -110,4 +110,36 @@ is_stored(
 
 is_sound($edinburgh, qw(parcel staff team player fan van folder sheet));
 
+# Each fragment of "route" has another set of replicas.
+on_both($london, <<'SQL');
+CREATE TABLE route (id int PRIMARY KEY, site int);
+CREATE TABLE link (onward int REFERENCES route ON UPDATE CASCADE, route int REFERENCES route ON UPDATE CASCADE);
+INSERT INTO route VALUES (2, 0), (3, 1), (4, 2);
+INSERT INTO link VALUES (2, 3), (3, 4), (4, 2);
+SQL
+$london->sql(<<'SQL');
+SELECT ddb.distribute('route', ddb.fragment('a', '{london}', 'site = 0'),
+	ddb.fragment('b', '{london,manchester}', 'site = 1'), ddb.fragment('c', '{london,edinburgh}'));
+SELECT ddb.distribute_by_parent('link', 'route', 'link_route_fkey');
+SQL
+subtest 'two cascades reach rows whose parents take each other\'s keys' => sub {
+	same_answers($london, <<'SQL');
+UPDATE route SET id = id - 1;
+TABLE link;
+SQL
+	is_sound($london, qw(route link));
+};
+
+$london->sql(<<'SQL');
+CREATE TABLE album (id int PRIMARY KEY, site int);
+CREATE TABLE photo (album int REFERENCES album ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED);
+SELECT ddb.distribute('album', ddb.fragment('a', '{london,manchester}', 'site = 0'), ddb.fragment('b', '{london}'));
+SELECT ddb.distribute_by_parent('photo', 'album');
+SQL
+$session->sql('BEGIN; INSERT INTO photo VALUES (1)');
+$london->sql('INSERT INTO album VALUES (1, 1)');
+like($session->attempt('DELETE FROM album; COMMIT')->{sqlstate},
+	qr/^(00000|40001)$/, 'a cascade meets a child that came before its parent');
+is_stored(\@sites, 'photo', [ 0, 0, 0 ], 'and leaves no copy of it');
+
 done_testing();

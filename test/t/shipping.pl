@@ -70,6 +70,9 @@ PREPARE pick(text) AS SELECT id FROM item WHERE $1 = 'all' OR id = $1::int;
 EXECUTE pick('all');
 EXECUTE pick('3');
 DEALLOCATE pick;
+PREPARE named(text) AS SELECT id FROM item WHERE $1 <> '' AND note = current_setting($1);
+EXECUTE named('');
+DEALLOCATE named;
 SELECT (SELECT count(*) FROM stock WHERE shelf = 0 OR stock.id = 4 / shelf) FROM item;
 SELECT CASE WHEN id > 100 THEN current_setting('no.such') END FROM item;
 SELECT coalesce(id, refuse()) FROM item;
@@ -93,6 +96,7 @@ SQL
 agrees('a column is not taken for an alias of the same name', <<'SQL');
 SELECT -id AS id FROM item ORDER BY item.id LIMIT 3;
 SELECT to_char(added, 'Mon') AS added FROM item ORDER BY item.added;
+SELECT -id AS id FROM stock a FULL JOIN stock b USING (id) AS j ORDER BY j.id LIMIT 2;
 SELECT DISTINCT ON (item.shelf) 0 AS shelf FROM item;
 SQL
 
@@ -104,6 +108,13 @@ SELECT count(*) FROM item a JOIN item b USING (tag);
 SELECT count(*) FROM item NATURAL JOIN (SELECT tag FROM item) t;
 SELECT id FROM item WHERE (tag, id) > ('a', 5);
 SELECT id FROM item WHERE (tag, id) IN (SELECT 'a'::citext, id FROM stock);
+SQL
+
+agrees('a view that is joined may have gained columns since', <<'SQL');
+CREATE VIEW narrow AS SELECT id FROM item;
+CREATE VIEW joined AS SELECT * FROM (narrow JOIN stock USING (id)) j (p, q);
+CREATE OR REPLACE VIEW narrow AS SELECT id, shelf, note FROM item;
+TABLE joined;
 SQL
 
 agrees('CASE tests a boolean', <<'SQL');

@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
+use PostgreSQL::Test::Utils;
 use Test::More;
 
 my @sites = start_federation();
@@ -136,6 +137,37 @@ fails_with($session, 'MOVE ALL IN c',
 	'a site that dies in the middle of a scan gives no partial answer');
 $session->sql('ROLLBACK');
 $edinburgh->start;
+
+$london->sql(
+	q{CREATE TABLE lid AS SELECT 1 AS id;
+	SELECT ddb.distribute('lid', ddb.fragment('all', '{manchester,edinburgh}'))}
+);
+foreach my $site ($manchester, $edinburgh)
+{
+	$session->sql('BEGIN; TABLE lid');
+	$site->stop;
+	is_deeply($session->attempt('TABLE lid')->{rows},
+		[1], 'a transaction that only reads goes on without ' . $site->name);
+	$session->sql('ROLLBACK');
+	$site->start;
+}
+
+# The timeout lets the test go on, and wake the server, whatever happens.
+$session->sql(
+	q{SELECT FROM jar WHERE id = 2; SET ddb.connect_timeout = '1s'; SET statement_timeout = '30s'}
+);
+my @frozen = (
+	slurp_file($manchester->data_dir . '/postmaster.pid') =~ /\A(\d+)/,
+	split ' ',
+	$manchester->sql(
+		q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'}
+	));
+kill 'STOP', @frozen;
+fails_with($session, 'SELECT FROM jar WHERE id = 2',
+	'08', qr/manchester/, 'a frozen site counts as down');
+kill 'CONT', @frozen;
+$session->sql('RESET ALL');
+same_answer($session, 'SELECT * FROM jar WHERE id = 2', 'until it wakes');
 
 ok($_->wait_until('SELECT count(*) = 0 FROM pg_prepared_xacts'),
 	$_->name . ' is left with nothing prepared')
