@@ -27,6 +27,13 @@ site_set_next(SiteSet set, int from)
 	return from + pg_rightmost_one_pos64(set >> from);
 }
 
+/* Its lowest member alone. */
+static inline SiteSet
+site_set_first(SiteSet set)
+{
+	return set & (~set + 1);
+}
+
 #define foreach_site(site, set) \
 	for (int site = site_set_next(set, 0); site != NO_SITE; \
 		 site = site_set_next(set, site + 1))

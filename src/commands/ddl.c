@@ -21,6 +21,7 @@
 #include "commands/definition.h"
 #include "commands/extension.h"
 #include "commands/locking.h"
+#include "commands/sequences.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
@@ -372,6 +373,21 @@ apply_and_check(Utility *utility, List *wholes)
 	}
 }
 
+static bool
+sets_default(Node *statement)
+{
+	ListCell   *cell;
+
+	foreach(cell, IsA(statement, AlterTableStmt) ? ((AlterTableStmt *) statement)->cmds : NIL)
+	{
+		AlterTableCmd *command = lfirst(cell);
+
+		if (command->subtype == AT_ColumnDefault && command->def != NULL)
+			return true;
+	}
+	return false;
+}
+
 static void
 change_everywhere(Utility *utility, List *shared)
 {
@@ -399,6 +415,10 @@ change_everywhere(Utility *utility, List *shared)
 
 	tie_tables(&utility->effects);
 	validate_keys(&utility->effects, utility->unchecked_keys);
+
+	/* Keys given by hand while a column had no such default were never reserved. */
+	if (sets_default(statement))
+		sequences_share(global_tables_among(changed));
 	if (IsA(statement, AlterObjectSchemaStmt) && global_tables_among(changed) != NIL)
 		definition_send_functions(get_rel_namespace(lfirst_object(list_head(changed)).objectId));
 }
@@ -439,6 +459,8 @@ change_local_objects(Utility *utility, List *targets)
 		definition_offer(targets);
 	if (IsA(statement, GrantRoleStmt))
 		send_membership_change((GrantRoleStmt *) statement);
+	if (IsA(statement, CreateRoleStmt))
+		send_new_member((CreateRoleStmt *) statement);
 }
 
 static void

@@ -95,6 +95,7 @@ extern void names_rewrite(const StoredNames *names);
 
 /* ddl_roles.c */
 extern void check_role_statement(Node *statement);
+extern void send_new_member(CreateRoleStmt *statement);
 extern void send_membership_change(GrantRoleStmt *statement);
 extern List *role_oids(List *specs);
 

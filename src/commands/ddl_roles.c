@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/federation.h"
@@ -139,22 +140,40 @@ send_revocation(Oid group, List *members)
 							  join_strings(names, ", ")));
 }
 
-/* The statement has run here, so the caller may administer these roles. */
+/* The statement has run here, so the caller may administer the group. */
+static void
+send_members(Oid group, List *members, bool is_grant)
+{
+	if (group < FirstNormalObjectId || !role_is_shared(group))
+		return;
+	lock_federation();
+	definition_send_dependencies(NIL, lcons_oid(group, list_copy(members)));
+	if (!is_grant)
+		send_revocation(group, members);
+}
+
+void
+send_new_member(CreateRoleStmt *statement)
+{
+	ListCell   *cell;
+	ListCell   *group;
+
+	CommandCounterIncrement();
+	foreach(cell, statement->options)
+	{
+		DefElem    *option = lfirst(cell);
+
+		foreach(group, strcmp(option->defname, "addroleto") == 0 ? role_oids((List *) option->arg) : NIL)
+			send_members(lfirst_oid(group), list_make1_oid(get_role_oid(statement->role, false)), true);
+	}
+}
+
 void
 send_membership_change(GrantRoleStmt *statement)
 {
-	List	   *members = role_oids(statement->grantee_roles);
 	ListCell   *cell;
 
 	foreach(cell, statement->granted_roles)
-	{
-		Oid			group = get_role_oid(lfirst_node(AccessPriv, cell)->priv_name, false);
-
-		if (group < FirstNormalObjectId || !role_is_shared(group))
-			continue;
-		lock_federation();
-		definition_send_dependencies(NIL, lcons_oid(group, list_copy(members)));
-		if (!statement->is_grant)
-			send_revocation(group, members);
-	}
+		send_members(get_role_oid(lfirst_node(AccessPriv, cell)->priv_name, false),
+					 role_oids(statement->grantee_roles), statement->is_grant);
 }

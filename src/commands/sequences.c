@@ -7,6 +7,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/objectaccess.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_sequence.h"
 #include "catalog/sequence.h"
@@ -21,8 +22,11 @@
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+
+static object_access_hook_type next_object_access;
 
 static Form_pg_sequence
 parameters_of(Oid relid)
@@ -126,9 +130,25 @@ handle_advance(Call *call)
 	(void) sequence_advance(&sequence, pq_getmsgint64(call->body));
 }
 
+/* The planner puts ddb.setval in its place, but not every expression is planned. */
+static void
+on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, void *arg)
+{
+	if (next_object_access != NULL)
+		next_object_access(access, classid, objid, subid, arg);
+	if (access == OAT_FUNCTION_EXECUTE &&
+		(objid == F_SETVAL_REGCLASS_INT8 || objid == F_SETVAL_REGCLASS_INT8_BOOL) && federation_get() != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("at a site, setval can be called only in a query"),
+				errhint("Call it in a SELECT of its own."));
+}
+
 void
 sequences_init(void)
 {
+	next_object_access = object_access_hook;
+	object_access_hook = on_object_access;
 	serve_register(REQUEST_HOLD_SEQUENCE, handle_hold);
 	serve_register(REQUEST_DEAL_SEQUENCE, handle_deal);
 	serve_register(REQUEST_ADVANCE_SEQUENCE, handle_advance);

@@ -25,6 +25,7 @@
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 
 PG_FUNCTION_INFO_V1(ddb_create_federation);
 PG_FUNCTION_INFO_V1(ddb_add_site);
@@ -35,6 +36,8 @@ PG_FUNCTION_INFO_V1(ddb_local_site);
 static void
 join_federation(uint64 id, int site)
 {
+	/* Plans made before now call PostgreSQL's own setval. */
+	CacheInvalidateRelcacheAll();
 	federation_store(id, site);
 	guard_database(true);
 }

@@ -257,14 +257,15 @@ rehome_children(const Action *action, const KeyBatch *keys)
 	key_batch_init(&follow.new, keys->key);
 	for (int i = 0; i < keys->count; i++)
 	{
-		int			home = homes[i] == NO_HOME ? 0 : homes[i];
+		int			home = Max(homes[i], 0);
+		KeyChanges *later = NULL;
 
-		if (homes[i] == NO_HOME && !action->key->deferral.is_deferrable)
-			return;
-		if (home == keys->homes[i])
+		if (home == keys->homes[i] || (homes[i] == NO_HOME && !action->key->deferral.is_deferrable))
 			continue;
-		key_batch_add_from(&follow.old, keys, i);
-		key_batch_add(&follow.new, key_values(keys, i), key_isnull(keys, i), home);
+		if (homes[i] == NO_HOME)
+			later = write_set_changes(action->set, action->key, KEYS_VACATED);
+		key_batch_add_from(later ? &later->old : &follow.old, keys, i);
+		key_batch_add(later ? &later->new : &follow.new, key_values(keys, i), key_isnull(keys, i), home);
 	}
 	act_on_children(&follow);
 }

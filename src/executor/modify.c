@@ -299,7 +299,11 @@ run_modification(PlanState *node)
 	}
 
 	modification->node->mt_done = true;
-	if (!stmt->hasModifyingCTE && !modification->plan->is_watched)
+
+	/* Another part of the statement may have AFTER triggers, which must see these rows. */
+	if (stmt->hasModifyingCTE)
+		writer_sync(modification->writer);
+	else if (!modification->plan->is_watched)
 		writer_try_commit(modification->writer, stmt);
 	return NULL;
 }

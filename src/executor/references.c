@@ -204,9 +204,9 @@ require_children_with_parents(ForeignKey *key, const KeyBatch *keys, const int *
 		else if (proper == all[0].sites)
 			sites[i] = 0;
 		else if ((all[0].sites & ~proper) != 0)
-			sites[i] = SITE_BIT(site_set_next(all[0].sites & ~proper, 0));
+			sites[i] = site_set_first(all[0].sites & ~proper);
 		else
-			sites[i] = SITE_BIT(all[0].primary) | SITE_BIT(site_set_next(proper & ~all[0].sites, 0));
+			sites[i] = SITE_BIT(all[0].primary) | site_set_first(proper & ~all[0].sites);
 	}
 	matches = probe_collect(&probe, probe_send(&probe, sites));
 	for (Match *match = matches.items; match < matches.items + matches.count; match++)

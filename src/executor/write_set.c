@@ -65,10 +65,15 @@ write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference, KeyC
 	return &suspects->keys;
 }
 
-/* Rows must be with their parents before another key's action asks for their homes. */
+/*
+ * Another key's action tells a row's home from its parent, or from the parent
+ * that the statement deleted.  So rows join a parent first, and leave one last.
+ */
 static int
 urgency(const KeyChanges *changes)
 {
+	if (changes->event == KEYS_VACATED)
+		return -1;
 	return changes->event <= KEYS_ARRIVED ? 2 : children_follow(changes->key);
 }
 
@@ -131,7 +136,7 @@ write_set_finish(WriteSet *set)
 		writer_end(lfirst(cell));
 	}
 
-	run_actions(set, KEYS_CHANGED);
+	run_actions(set, KEYS_VACATED);
 	foreach(cell, set->suspects)
 	{
 		((Suspects *) lfirst(cell))->rows_remain = set->changes == NIL;

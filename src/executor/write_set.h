@@ -14,7 +14,7 @@ typedef enum KeyEvent
 	KEYS_ARRIVED,				/* a parent that rows may be waiting for */
 	KEYS_DELETED,
 	KEYS_CHANGED,
-	KEY_EVENTS
+	KEYS_VACATED				/* their children are to wait in home 0 */
 } KeyEvent;
 
 typedef struct KeyChanges

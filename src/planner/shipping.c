@@ -472,7 +472,7 @@ ship_node(Node *node, void *context)
 				((CommonTableExpr *) node)->search_clause != NULL;
 			break;
 		case T_JoinExpr:
-			shipment->has_failed |= !join_can_go(shipment->query, (JoinExpr *) node);
+			shipment->has_failed |= shipment->query == NULL || !join_can_go(shipment->query, (JoinExpr *) node);
 			break;
 		case T_CaseWhen:
 		case T_FromExpr:
