@@ -204,6 +204,16 @@ SQL
 	  foreach 2 .. 9;
 };
 
+on_both(
+	$london, 'CREATE TABLE colour (id int PRIMARY KEY);
+	CREATE TABLE tin (id int PRIMARY KEY, colour int REFERENCES colour)');
+$london->sql(q{SELECT ddb.replicate('colour')});
+same_answer(
+	$london,
+	'WITH c AS (INSERT INTO colour VALUES (1) RETURNING id)
+	INSERT INTO tin SELECT id, id FROM c ON CONFLICT DO NOTHING',
+	'a child finds the parent that its own statement inserts');
+
 # Keys that the layout implies need no other site.
 $london->sql(
 	q{CREATE TABLE shop (town text, id int, code int UNIQUE, token uuid UNIQUE DEFAULT gen_random_uuid(),

@@ -138,6 +138,18 @@ RESET SESSION AUTHORIZATION;
 SQL
 };
 
+on_both($london, <<'SQL');
+CREATE FUNCTION is_urgent(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 = 1; END';
+REVOKE ALL ON FUNCTION is_urgent FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION is_urgent TO visitor;
+CREATE ROLE relative LOGIN IN ROLE visitor;
+SQL
+same_answer(
+	$london,
+	'SET ROLE relative; SELECT id FROM notice WHERE is_urgent(id)',
+	'a role created IN ROLE has that role\'s rights at other sites');
+on_both($london, 'RESET ROLE');
+
 my $porter = $london->session(user => 'porter');
 $london->sql('GRANT UPDATE (id) ON patient TO porter');
 unlike(

@@ -127,10 +127,26 @@ foreach my $key ([ uuid => 'gen_random_uuid()' ],
 	$london->sql('DROP TABLE joined');
 }
 
+$london->sql('CREATE TABLE paused (id serial PRIMARY KEY, site text)');
+distribute('paused');
+$london->sql(
+	q{ALTER TABLE paused ALTER id DROP DEFAULT;
+	INSERT INTO paused SELECT generate_series(1, 20), 'edinburgh';
+	ALTER TABLE paused ALTER id SET DEFAULT nextval('paused_id_seq')});
+generate('paused', $london, $manchester);
+all_unique('paused', 'keys given while the default was dropped are skipped');
+
 $london->sql(
 	'CREATE TABLE token (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), site text)'
 );
 distribute('token');
+
+$london->sql(
+	q{CREATE PROCEDURE pg_temp.ignore(bigint) LANGUAGE sql AS '';
+	PREPARE ignore(bigint) AS SELECT $1});
+fails_with($london, "$_(setval('plain_id_seq', 1))",
+	'0A000', qr/setval/, "setval is refused in the arguments of $_")
+  foreach 'CALL pg_temp.ignore', 'EXECUTE ignore';
 
 foreach my $n (0 .. 2)
 {
