@@ -43,7 +43,7 @@ survey_node(Node *node, void *context)
 {
 	Planning   *planning = context;
 
-	if (node == NULL)
+	if (node == NULL || IsA(node, Var) || IsA(node, Const))
 		return false;
 	if (IsA(node, Query))
 	{
@@ -55,11 +55,31 @@ survey_node(Node *node, void *context)
 	return expression_tree_walker(node, survey_node, context);
 }
 
+/* One table, and nothing but a target list and a WHERE clause to look into. */
+static bool
+is_plain(const Query *query)
+{
+	return list_length(query->rtable) == 1 &&
+		linitial_node(RangeTblEntry, query->rtable)->rtekind == RTE_RELATION &&
+		!query->hasSubLinks && !query->hasRowSecurity && query->cteList == NIL &&
+		query->returningList == NIL && query->havingQual == NULL && query->withCheckOptions == NIL;
+}
+
 void
 survey_query(Query *query, Planning *planning)
 {
 	planning->has_modifying_cte = query->hasModifyingCTE;
-	(void) survey_node((Node *) query, planning);
+	if (!is_plain(query))
+	{
+		(void) survey_node((Node *) query, planning);
+		return;
+	}
+
+	/* Walking its many empty clauses would tax every statement on ordinary tables. */
+	survey_range_table(query, planning);
+	(void) survey_node((Node *) query->targetList, planning);
+	if (query->jointree->quals != NULL)
+		(void) survey_node(query->jointree->quals, planning);
 }
 
 static bool

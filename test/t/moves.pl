@@ -142,4 +142,24 @@ like($session->attempt('DELETE FROM album; COMMIT')->{sqlstate},
 	qr/^(00000|40001)$/, 'a cascade meets a child that came before its parent');
 is_stored(\@sites, 'photo', [ 0, 0, 0 ], 'and leaves no copy of it');
 
+on_both($london, <<'SQL');
+CREATE TABLE farm (id int PRIMARY KEY, site int);
+CREATE TABLE field (id int PRIMARY KEY, farm int REFERENCES farm ON DELETE CASCADE);
+CREATE TABLE tractor (farm int REFERENCES farm DEFERRABLE INITIALLY DEFERRED, field int REFERENCES field ON DELETE SET NULL);
+INSERT INTO farm VALUES (1, 1);
+INSERT INTO field VALUES (1, 1);
+INSERT INTO tractor VALUES (1, 1);
+SQL
+$london->sql(<<'SQL');
+SELECT ddb.distribute('farm', ddb.fragment('a', '{london}', 'site = 0'), ddb.fragment('b', '{london,manchester}'));
+SELECT ddb.distribute_by_parent('tractor', 'farm');
+SQL
+subtest 'a cascade reaches a row that has just lost its parent' => sub {
+	same_answers($london, <<'SQL');
+BEGIN; DELETE FROM farm; INSERT INTO farm VALUES (1, 0); COMMIT;
+TABLE tractor;
+SQL
+	is_sound($london, qw(farm field tractor));
+};
+
 done_testing();
