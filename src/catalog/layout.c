@@ -156,25 +156,38 @@ predicate_error_context(void *source)
 	errcontext("predicate of a fragment");
 }
 
+static ParseState *
+parse_state_over(Relation rel)
+{
+	ParseState *pstate = make_parsestate(NULL);
+
+	addNSItemToQuery(pstate,
+					 addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, false, true),
+					 false, true, true);
+	return pstate;
+}
+
+static Node *
+transform_predicate(ParseState *pstate, const char *source)
+{
+	Node	   *predicate;
+
+	pstate->p_sourcetext = source;
+	predicate = transformExpr(pstate, parse_expression(source), EXPR_KIND_CHECK_CONSTRAINT);
+	predicate = coerce_to_boolean(pstate, predicate, "predicate");
+	assign_expr_collations(pstate, predicate);
+	return predicate;
+}
+
 Node *
 predicate_parse(Relation rel, const char *source)
 {
-	ParseState *pstate = make_parsestate(NULL);
 	ErrorContextCallback context = {error_context_stack, predicate_error_context,
 	unconstify(char *, source)};
 	Node	   *predicate;
 
 	error_context_stack = &context;
-	pstate->p_sourcetext = source;
-	addNSItemToQuery(pstate,
-					 addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, false, true),
-					 false, true, true);
-
-	predicate = transformExpr(pstate, parse_expression(source), EXPR_KIND_CHECK_CONSTRAINT);
-	predicate = coerce_to_boolean(pstate, predicate, "predicate");
-	assign_expr_collations(pstate, predicate);
-	predicate = expand_virtual_columns(predicate, rel);
-
+	predicate = expand_virtual_columns(transform_predicate(parse_state_over(rel), source), rel);
 	check_predicate_columns(predicate);
 	if (tree_hides_operator(predicate))
 		ereport(ERROR,
@@ -186,8 +199,23 @@ predicate_parse(Relation rel, const char *source)
 				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 				errmsg("functions in a predicate must be marked IMMUTABLE"));
 	error_context_stack = context.previous;
-	free_parsestate(pstate);
 	return predicate;
+}
+
+List *
+predicates_read(Relation rel, List *fragments)
+{
+	ParseState *pstate = parse_state_over(rel);
+	List	   *predicates = NIL;
+	ListCell   *cell;
+
+	foreach(cell, fragments)
+	{
+		const char *source = ((Fragment *) lfirst(cell))->predicate;
+
+		predicates = lappend(predicates, source ? transform_predicate(pstate, source) : NULL);
+	}
+	return predicates;
 }
 
 char *

@@ -153,15 +153,8 @@ set_predicates(GlobalTable *table, List *predicates)
 static void
 load_predicates(GlobalTable *table, Relation rel)
 {
-	List	   *predicates = NIL;
-	ListCell   *cell;
+	List	   *predicates = predicates_read(rel, table->fragments);
 
-	foreach(cell, table->fragments)
-	{
-		const char *source = ((Fragment *) lfirst(cell))->predicate;
-
-		predicates = lappend(predicates, source ? predicate_parse(rel, source) : NULL);
-	}
 	if (list_length(predicates) > 1 || linitial(predicates) != NULL)
 		set_predicates(table, predicates);
 }

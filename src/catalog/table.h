@@ -100,6 +100,9 @@ extern void layout_erase(Oid relid);
 /* Check a user's predicate, and write it so that every site reads it alike. */
 extern Node *predicate_parse(Relation rel, const char *source);
 extern char *predicate_deparse(Relation rel, Node *predicate);
+
+/* Those of stored fragments, which were checked then; NULL for one with none. */
+extern List *predicates_read(Relation rel, List *fragments);
 extern PredicateSet *predicates_analyze(TupleDesc desc, List *predicates);
 
 /* A column as predicates and keys refer to it. */

@@ -416,7 +416,10 @@ change_everywhere(Utility *utility, List *shared)
 	tie_tables(&utility->effects);
 	validate_keys(&utility->effects, utility->unchecked_keys);
 
-	/* Keys given by hand while a column had no such default were never reserved. */
+	/*
+	 * Keys given by hand while a column had no such default were never
+	 * reserved.
+	 */
 	if (sets_default(statement))
 		sequences_share(global_tables_among(changed));
 	if (IsA(statement, AlterObjectSchemaStmt) && global_tables_among(changed) != NIL)

@@ -300,7 +300,10 @@ run_modification(PlanState *node)
 
 	modification->node->mt_done = true;
 
-	/* Another part of the statement may have AFTER triggers, which must see these rows. */
+	/*
+	 * Another part of the statement may have AFTER triggers, which must see
+	 * these rows.
+	 */
 	if (stmt->hasModifyingCTE)
 		writer_sync(modification->writer);
 	else if (!modification->plan->is_watched)

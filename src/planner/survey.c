@@ -75,7 +75,10 @@ survey_query(Query *query, Planning *planning)
 		return;
 	}
 
-	/* Walking its many empty clauses would tax every statement on ordinary tables. */
+	/*
+	 * Walking its many empty clauses would tax every statement on ordinary
+	 * tables.
+	 */
 	survey_range_table(query, planning);
 	(void) survey_node((Node *) query->targetList, planning);
 	if (query->jointree->quals != NULL)

@@ -125,7 +125,10 @@ sub _peak_megabytes
 
 sub memory
 {
-	my (@contenders) = @_;
+	my @all = @_;
+
+	# On PostgreSQL 15, postgres_fdw copies these rows in one at a time.
+	my @contenders = grep { $_->{name} ne 'postgres_fdw' } @all;
 	my $count = $ENV{MEMORY_ROWS} // 10_000_000;
 
 	_write_rows($count);
