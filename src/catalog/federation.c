@@ -112,6 +112,17 @@ site_name(int site)
 	return name;
 }
 
+static char *
+site_set_names(SiteSet sites)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	foreach_site(site, sites)
+		appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "", site_name(site));
+	return names.data;
+}
+
 int
 site_lookup(const char *name, bool missing_ok)
 {
@@ -128,17 +139,6 @@ site_lookup(const char *name, bool missing_ok)
 				errmsg("site \"%s\" does not exist", name),
 				errhint("The sites are: %s.", site_set_names(federation->sites)));
 	return NO_SITE;
-}
-
-char *
-site_set_names(SiteSet sites)
-{
-	StringInfoData names;
-
-	initStringInfo(&names);
-	foreach_site(site, sites)
-		appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "", site_name(site));
-	return names.data;
 }
 
 List *

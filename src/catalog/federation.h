@@ -56,7 +56,6 @@ extern int	local_site(void);
 extern SiteSet other_sites(void);
 extern const char *site_name(int site);
 extern int	site_lookup(const char *name, bool missing_ok);
-extern char *site_set_names(SiteSet sites);
 
 /* A site's libpq options, credential included, as DefElems. */
 extern List *site_options(int site);

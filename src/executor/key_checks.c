@@ -181,7 +181,8 @@ note_unique_key(KeyChecks *checks, KeyCheck *check, const RowChange *change)
 	key_batch_add(&check->keys, check->reader.values, check->reader.isnull, change->new_home);
 }
 
-bool
+/* False if it is null, and so needs no parent. */
+static bool
 read_reference(KeyReader *reader, const ForeignKey *key, TupleTableSlot *row)
 {
 	int			nulls = key_read(reader, row);

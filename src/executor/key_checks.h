@@ -29,13 +29,10 @@ extern void key_checks_reset(KeyChecks *checks);
 /* "parent_is_locked" says that the key which places the row needs no check. */
 extern void key_checks_note(KeyChecks *checks, const RowChange *change, bool parent_is_locked);
 
-/* Read a reference; false if it is null, and so needs no parent. */
-extern bool read_reference(KeyReader *reader, const ForeignKey *key, TupleTableSlot *row);
-
 /* These may follow the rows down the same connections at once. */
 extern void key_checks_run_references(KeyChecks *checks);
 
-/* These need the rows stored, and the reservations made. */
+/* These need the rows stored. */
 extern bool key_checks_has_unique(const KeyChecks *checks);
 extern void key_checks_run_unique(KeyChecks *checks);
 

@@ -13,9 +13,6 @@ extern void planner_init(void);
 /* Plan for this site's own rows. */
 extern PlannedStmt *plan_locally(Query *query, const char *sql, ParamListInfo params);
 
-/* SQL for the number of a stored row's home. */
-extern char *home_expression(const GlobalTable *table);
-
 /* The other ways to run a routed statement, made once and kept with the plan. */
 extern ShippedQuery *route_shipped_query(Route *route);
 extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListInfo params);

@@ -14,7 +14,6 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
-#include "planner/planner.h"
 #include "planner/planning.h"
 #include "planner/restriction.h"
 #include "planner/shipping.h"
@@ -43,7 +42,8 @@ typedef struct ScanDraft
 	const char *locking_clause;
 } ScanDraft;
 
-char *
+/* SQL for the number of a stored row's home. */
+static char *
 home_expression(const GlobalTable *table)
 {
 	StringInfoData sql;

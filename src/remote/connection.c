@@ -406,12 +406,6 @@ connection_in_transaction(const Connection *connection)
 	return connection->state == LINK_OPEN && PQtransactionStatus(connection->pg) != PQTRANS_IDLE;
 }
 
-int
-connection_backend_pid(const Connection *connection)
-{
-	return PQbackendPID(connection->pg);
-}
-
 TimestampTz
 connection_patience(const Connection *connection)
 {
@@ -451,7 +445,7 @@ connection_cancel(Connection *connection, TimestampTz deadline)
 	if (connection_is_busy(connection))
 	{
 		connection_post(second, psprintf("SELECT pg_catalog.pg_cancel_backend(%d)",
-										 connection_backend_pid(connection)));
+										 PQbackendPID(connection->pg)));
 
 		/* A signal still on its way could hit a later command. */
 		if (!connection_drain(second, deadline))

@@ -47,7 +47,6 @@ extern bool connection_is_alive(Connection *connection);
 extern bool connection_is_lost(const Connection *connection);
 extern bool connection_is_busy(const Connection *connection);
 extern bool connection_has_failed(const Connection *connection);
-extern int	connection_backend_pid(const Connection *connection);
 
 /* Raises class 08, naming the site and the likely fix. */
 DDB_NORETURN extern void connection_raise(const Connection *connection);

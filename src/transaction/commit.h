@@ -9,7 +9,7 @@
 
 extern void commit_init(void);
 
-/* Brackets a utility statement, so that statement_ends_transaction sees EXECUTE. */
+/* Brackets a utility statement, so that can_commit_with_statement sees EXECUTE. */
 extern Node *commit_enter_utility(Node *statement, bool is_top_level);
 extern void commit_leave_utility(Node *outer);
 

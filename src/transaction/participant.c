@@ -46,7 +46,7 @@ check_may_call_out(void)
 				errhint("Use REPEATABLE READ, and lock the rows that the transaction relies on."));
 }
 
-void
+static void
 participant_disconnect(Participant *participant)
 {
 	if (participant->connection != NULL)

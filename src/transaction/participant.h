@@ -67,6 +67,5 @@ extern void participant_release_savepoint(Participant *participant, int level);
 
 /* End a site's part in the transaction, without waiting for it. */
 extern void participant_release(Participant *participant);
-extern void participant_disconnect(Participant *participant);
 
 #endif
