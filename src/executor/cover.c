@@ -9,6 +9,7 @@
 #include "executor/cover.h"
 #include "nodes/nodeFuncs.h"
 #include "transaction/participant.h"
+#include "utils/array.h"
 
 void
 values_allocate(Values *values, int count)
@@ -156,6 +157,40 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 	return narrowed;
 }
 
+/* The homes of the listed rows, if every one of them is here. */
+static Bitmapset *
+narrow_by_key_list(const Restriction *restriction, GlobalTable *table, const Values *values,
+				   Snapshot snapshot, Bitmapset *homes)
+{
+	int			number = linitial_int(restriction->key_values) - 1;
+	Bitmapset  *found = NULL;
+	bool		are_all_here = true;
+	ArrayIterator keys;
+	KeySearch  *search;
+	HomeFinder	finder;
+	Datum		key;
+	bool		isnull;
+
+	if (values->isnull[number])
+		return NULL;
+	keys = array_create_iterator(DatumGetArrayTypeP(values->datums[number]), 0, NULL);
+	search = key_search_begin(&table_unique_key(table, restriction->key_index)->key,
+							  &linitial_oid(restriction->key_types), snapshot);
+	home_finder_init(&finder, table, snapshot);
+	while (are_all_here && array_iterate(keys, &key, &isnull))
+	{
+		if (isnull)
+			continue;
+		key_search_start(search, &key, &isnull);
+		are_all_here = key_search_next(search);
+		if (are_all_here)
+			found = bms_add_member(found, home_of_stored_row(&finder, search->row));
+	}
+	home_finder_end(&finder);
+	key_search_end(search);
+	return are_all_here ? bms_int_members(found, homes) : homes;
+}
+
 static bool
 key_can_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes)
 {
@@ -186,7 +221,8 @@ restriction_homes(Restriction *restriction, const Values *values, Snapshot snaps
 		homes = fragments_homes(table, needed);
 
 	if (key_can_narrow(restriction, table, homes))
-		homes = narrow_by_key(restriction, table, values, snapshot, homes);
+		homes = restriction->key_is_array ? narrow_by_key_list(restriction, table, values, snapshot, homes) :
+			narrow_by_key(restriction, table, values, snapshot, homes);
 	foreach(cell, restriction->partners)
 	{
 		if (bms_membership(homes) == BMS_MULTIPLE)

@@ -21,6 +21,7 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->clauses = copyObject(from->clauses);
 	to->key_index = from->key_index;
 	to->key_values = list_copy(from->key_values);
+	to->key_is_array = from->key_is_array;
 	to->key_types = list_copy(from->key_types);
 	to->row_values = list_copy(from->row_values);
 	to->partners = copyObject(from->partners);

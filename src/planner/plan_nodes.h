@@ -42,6 +42,7 @@ typedef struct Restriction
 	/* Values that name one row of the table, or the parent of all its rows. */
 	Oid			key_index;		/* InvalidOid for the parent */
 	List	   *key_values;		/* their numbers */
+	bool		key_is_array;	/* its one value lists several keys */
 	List	   *key_types;		/* their operand types */
 
 	/* For a one-row INSERT, the numbers of its placement columns' values. */

@@ -8,8 +8,10 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/prep.h"
 #include "parser/parsetree.h"
@@ -203,6 +205,34 @@ bind_key(Analysis *analysis, RelOptInfo *rel, const KeyColumns *key, const KeyCo
 	return true;
 }
 
+/* The same for a key of one column that is IN a list. */
+static bool
+bind_key_list(Analysis *analysis, RelOptInfo *rel, const KeyColumns *key, Restriction *restriction)
+{
+	ListCell   *cell;
+
+	foreach(cell, key->ncolumns == 1 ? rel->baserestrictinfo : NIL)
+	{
+		ScalarArrayOpExpr *test = (ScalarArrayOpExpr *) lfirst_node(RestrictInfo, cell)->clause;
+		Node	   *list;
+		Oid			type;
+
+		if (!IsA(test, ScalarArrayOpExpr) || !test->useOr)
+			continue;
+		list = equated_with((Node *) make_opclause(test->opno, BOOLOID, false, linitial(test->args),
+												   lsecond(test->args), InvalidOid, test->inputcollid),
+							rel->relid, key, 0, &type);
+		if (list != NULL && list == lsecond(test->args) && is_usable_value(analysis, list))
+		{
+			restriction->key_is_array = true;
+			restriction->key_types = list_make1_oid(type);
+			restriction->key_values = list_make1_int(add_value(analysis->values, list)->paramid);
+			return true;
+		}
+	}
+	return false;
+}
+
 static void
 find_key_lookup(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Restriction *restriction)
 {
@@ -217,7 +247,8 @@ find_key_lookup(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Restric
 		if (unique->is_implied && !table->follows_parent)
 			continue;
 		if (unique->predicate == NIL && !unique->deferral.is_deferrable &&
-			bind_key(analysis, rel, &unique->key, &unique->key, restriction))
+			(bind_key(analysis, rel, &unique->key, &unique->key, restriction) ||
+			 bind_key_list(analysis, rel, &unique->key, restriction)))
 		{
 			restriction->key_index = unique->key.index;
 			return;
@@ -386,7 +417,8 @@ is_lookup_by_key(const Query *query, List *restrictions)
 	Restriction *restriction = list_length(restrictions) == 1 ? linitial(restrictions) : NULL;
 	GlobalTable *table;
 
-	if (restriction == NULL || !OidIsValid(restriction->key_index) || list_length(query->rtable) != 1 ||
+	if (restriction == NULL || !OidIsValid(restriction->key_index) || restriction->key_is_array ||
+		list_length(query->rtable) != 1 ||
 		linitial_node(RangeTblEntry, query->rtable)->rtekind != RTE_RELATION ||
 		query->hasAggs || query->hasTargetSRFs || query->hasSubLinks || query->hasRowSecurity ||
 		query->groupingSets != NIL || query->havingQual != NULL || query->cteList != NIL ||

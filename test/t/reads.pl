@@ -179,4 +179,28 @@ same_answer(
 	'SELECT count(*) FROM ticket',
 	'connections that died while idle are reopened');
 
+on_both($london, <<'SQL');
+CREATE TABLE badge (id int PRIMARY KEY, code text UNIQUE, town text);
+INSERT INTO badge VALUES (1, 'a', 'here'), (2, 'b', 'here'), (3, 'c', 'there');
+SQL
+$london->sql(
+	q{SELECT ddb.distribute('badge', ddb.fragment('here', '{london}', $$town = 'here'$$),
+	ddb.fragment('there', '{manchester}'))});
+same_answers($london, <<'SQL');
+SELECT * FROM badge WHERE id IN (1, 3);
+SELECT * FROM badge WHERE id IN (1, 9);
+SELECT * FROM badge WHERE id <> ALL ('{1,2}');
+SQL
+$manchester->crash;
+subtest 'a list of keys whose rows are all here needs no other site' => sub {
+	same_answers($london, <<'SQL');
+SELECT * FROM badge WHERE id IN (1, 2, NULL);
+SELECT * FROM badge WHERE id = ANY ('{2}'::bigint[]);
+UPDATE badge SET town = town WHERE code IN ('a', 'b') RETURNING id;
+DELETE FROM badge WHERE id IN (1, 2);
+SQL
+};
+fails_with($london, 'SELECT * FROM badge WHERE id IN (3, 4)',
+	'08', qr/manchester/, 'but one with a row that is not here does');
+
 done_testing();
