@@ -56,6 +56,17 @@ layout_read(Oid relid, Layout *layout, TransactionId *xmin)
 	return true;
 }
 
+Layout
+layout_require(Oid relid)
+{
+	Layout		layout;
+	TransactionId xmin;
+
+	if (!layout_read(relid, &layout, &xmin))
+		elog(ERROR, "table %u has no layout", relid);
+	return layout;
+}
+
 static void
 store_fragment(Oid relid, int ordinal, const Fragment *fragment)
 {

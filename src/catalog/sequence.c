@@ -166,15 +166,17 @@ collect_sequences(Node *node, void *context)
 }
 
 List *
-sequences_of_table(Relation rel)
+sequences_of_table(Oid relid)
 {
-	List	   *relids = getOwnedSequences(RelationGetRelid(rel));
+	Relation	rel = relation_open(relid, AccessShareLock);
+	List	   *relids = getOwnedSequences(relid);
 
 	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
 	{
 		if (!TupleDescAttr(RelationGetDescr(rel), i)->attisdropped)
 			(void) collect_sequences(build_column_default(rel, i + 1), &relids);
 	}
+	relation_close(rel, NoLock);
 	return relids;
 }
 

@@ -38,7 +38,7 @@ extern Oid	sequence_of_column(Relation rel, AttrNumber attnum);
 extern bool expr_generates_key(Node *expr, Relation rel, AttrNumber attnum);
 
 /* The sequences that a table owns or that its defaults use. */
-extern List *sequences_of_table(Relation rel);
+extern List *sequences_of_table(Oid relid);
 
 /* The last value that any site would issue unchecked. */
 extern int64 sequence_last_unchecked(const GlobalSequence *sequence);

@@ -92,6 +92,7 @@ extern GlobalTable *table_require(Oid relid);
 extern void table_check_snapshot(const GlobalTable *table, Snapshot snapshot);
 
 extern bool layout_read(Oid relid, Layout *layout, TransactionId *xmin);
+extern Layout layout_require(Oid relid);
 
 /* Changes to this site's copy of the catalog. */
 extern void layout_store(Oid relid, const Layout *layout);

@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/sequence.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
@@ -362,7 +363,7 @@ apply_and_check(Utility *utility, List *wholes)
 	bool		is_alter = IsA(statement, AlterTableStmt);
 	List	   *uses = is_alter || IsA(statement, DropStmt) ? layout_uses() : NIL;
 	List	   *tables = is_alter ? global_tables_among(wholes) : NIL;
-	List	   *sequences = tables ? table_sequences(linitial_oid(tables)) : NIL;
+	List	   *sequences = tables ? sequences_of_table(linitial_oid(tables)) : NIL;
 
 	apply_here(utility);
 	check_layouts_survive(uses, &utility->effects);

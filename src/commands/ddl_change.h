@@ -67,7 +67,6 @@ extern List *postpone_key_validation(Node *statement);
 extern void check_alter_table(AlterTableStmt *statement, Oid relid);
 extern void check_altered_table(Node *statement, Oid relid, const Effects *effects,
 								List *old_sequences);
-extern List *table_sequences(Oid relid);
 
 /* Carry out the statement if it is a RESTART, which no site can do alone. */
 extern bool restart_sequence(Node *statement, Oid relid);

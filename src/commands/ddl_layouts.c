@@ -39,11 +39,9 @@ static ResolvedLayout *
 resolve_layout(Oid relid)
 {
 	ResolvedLayout *resolved = palloc0(sizeof(ResolvedLayout));
-	TransactionId xmin;
 
 	resolved->relid = relid;
-	if (!layout_read(relid, &resolved->layout, &xmin))
-		elog(ERROR, "layout of table %u is missing", relid);
+	resolved->layout = layout_require(relid);
 	if (resolved->layout.parent_key != NULL)
 		resolved->parent_key = get_relation_constraint_oid(relid, resolved->layout.parent_key,
 														   false);

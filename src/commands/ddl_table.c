@@ -245,16 +245,6 @@ check_alter_table(AlterTableStmt *statement, Oid relid)
 	}
 }
 
-List *
-table_sequences(Oid relid)
-{
-	Relation	rel = table_open(relid, AccessShareLock);
-	List	   *sequences = sequences_of_table(rel);
-
-	table_close(rel, NoLock);
-	return sequences;
-}
-
 void
 check_altered_table(Node *statement, Oid relid, const Effects *effects, List *old_sequences)
 {
@@ -262,7 +252,7 @@ check_altered_table(Node *statement, Oid relid, const Effects *effects, List *ol
 	Relation	rel;
 	ListCell   *cell;
 
-	if (list_difference_oid(table_sequences(relid), old_sequences) != NIL)
+	if (list_difference_oid(sequences_of_table(relid), old_sequences) != NIL)
 		refuse_change(statement, table, "A global table cannot start to use a sequence.");
 
 	rel = table_open(relid, NoLock);

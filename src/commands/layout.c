@@ -44,11 +44,9 @@ static LayoutChange *
 current_layout(Oid relid)
 {
 	LayoutChange *change = palloc0(sizeof(LayoutChange));
-	TransactionId xmin;
 
 	change->relid = relid;
-	if (!layout_read(relid, &change->layout, &xmin))
-		elog(ERROR, "table %u has no layout", relid);
+	change->layout = layout_require(relid);
 	return change;
 }
 

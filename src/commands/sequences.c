@@ -244,12 +244,7 @@ sequences_of_tables(List *relids)
 	ListCell   *cell;
 
 	foreach(cell, relids)
-	{
-		Relation	rel = table_open(lfirst_oid(cell), AccessShareLock);
-
-		sequences = list_concat_unique_oid(sequences, sequences_of_table(rel));
-		table_close(rel, NoLock);
-	}
+		sequences = list_concat_unique_oid(sequences, sequences_of_table(lfirst_oid(cell)));
 	return sequences;
 }
 
