@@ -60,6 +60,11 @@ CREATE TABLE ddb.decision_catalog (
 );
 COMMENT ON TABLE ddb.decision_catalog IS 'commits decided here that another site may not have finished';
 
+CREATE TABLE ddb.stale_catalog (
+    relation regclass NOT NULL
+);
+COMMENT ON TABLE ddb.stale_catalog IS 'linked tables and partitioned views whose far CHECK constraints have changed';
+
 -- Sites
 
 CREATE FUNCTION ddb.validate_options(text[], oid) RETURNS void
@@ -136,6 +141,16 @@ COMMENT ON FUNCTION ddb.verify IS 'lists misplaced rows, duplicate keys and diff
 CREATE FUNCTION ddb.hash_bucket(key anyelement, buckets integer) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_hash_bucket' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.hash_bucket IS 'the fragment, from 0, that a key hashes to';
+
+-- Links and partitioned views
+
+CREATE FUNCTION ddb.table_default(anyelement) RETURNS anyelement
+    AS 'MODULE_PATHNAME', 'ddb_table_default' LANGUAGE c STABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.table_default IS 'as a default, stands for that of the table that stores the row';
+
+CREATE FUNCTION ddb.partitioned_view() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'ddb_partitioned_view' LANGUAGE c;
+COMMENT ON FUNCTION ddb.partitioned_view IS 'as a trigger, marks a view whose writes go to its members';
 
 -- Looking inside
 

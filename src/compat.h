@@ -43,6 +43,10 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
 
+/* The view that a subquery was made of, if any. */
+#define view_of_subquery(rte) ((rte)->relid)
+#define rights_of_entry(query, rte) getRTEPermissionInfo((query)->rteperminfos, rte)
+
 /* What a statement asks of a relation. */
 typedef RTEPermissionInfo RelationRights;
 
@@ -66,6 +70,16 @@ typedef bool IndexUpdates;
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)
+
+static inline Oid
+view_of_subquery(const RangeTblEntry *rte)
+{
+	RangeTblEntry *old = rte->subquery && rte->subquery->rtable ? linitial(rte->subquery->rtable) : NULL;
+
+	return old != NULL && old->rtekind == RTE_RELATION && old->relkind == RELKIND_VIEW ? old->relid : InvalidOid;
+}
+
+#define rights_of_entry(query, rte) (rte)
 
 typedef RangeTblEntry RelationRights;
 

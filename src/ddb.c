@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/member.h"
 #include "catalog/store.h"
 #include "commands/ddl.h"
 #include "commands/guard.h"
@@ -25,6 +26,7 @@
 #include "transaction/commit.h"
 #include "transaction/deadlock.h"
 #include "transaction/fault.h"
+#include "transaction/link.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -48,6 +50,7 @@ static void
 start_transactions(void)
 {
 	commit_init();
+	link_init();
 	serve_init();
 	site_sql_init();
 	recovery_init();
@@ -87,6 +90,7 @@ _PG_init(void)
 	define_settings();
 	catalog_init();
 	table_cache_init();
+	member_cache_init();
 	if (!ddb_preloaded)
 	{
 		guard_init();

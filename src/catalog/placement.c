@@ -184,12 +184,9 @@ may_see_values(Oid relid)
 		pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
 }
 
-/* NULL if the current role may not see them. */
-static char *
-describe_placement_values(Relation rel, TupleTableSlot *row)
+char *
+describe_values(Oid relid, TupleDesc desc, const Bitmapset *columns, const Datum *datums, const bool *isnull)
 {
-	Oid			relid = RelationGetRelid(rel);
-	Bitmapset  *columns = table_get(relid)->placement_columns;
 	StringInfoData names;
 	StringInfoData values;
 
@@ -200,13 +197,11 @@ describe_placement_values(Relation rel, TupleTableSlot *row)
 	initStringInfo(&values);
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
 	{
-		Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+		Form_pg_attribute attr = TupleDescAttr(desc, attnum - 1);
 		const char *separator = names.len > 0 ? ", " : "";
-		bool		isnull;
-		Datum		value = slot_getattr(row, attnum, &isnull);
 
 		appendStringInfo(&names, "%s%s", separator, NameStr(attr->attname));
-		appendStringInfo(&values, "%s%s", separator, value_text(value, isnull, attr->atttypid));
+		appendStringInfo(&values, "%s%s", separator, value_text(datums[attnum - 1], isnull[attnum - 1], attr->atttypid));
 	}
 	return psprintf("(%s)=(%s)", names.data, values.data);
 }
@@ -214,8 +209,11 @@ describe_placement_values(Relation rel, TupleTableSlot *row)
 void
 raise_no_fragment(Relation rel, TupleTableSlot *row)
 {
-	char	   *values = describe_placement_values(rel, row);
+	GlobalTable *table = table_get(RelationGetRelid(rel));
+	char	   *values;
 
+	slot_getallattrs(row);
+	values = describe_values(table->relid, table->desc, table->placement_columns, row->tts_values, row->tts_isnull);
 	ereport(ERROR,
 			errcode(ERRCODE_CHECK_VIOLATION),
 			errmsg("no fragment of table \"%s\" fits the row", RelationGetRelationName(rel)),

@@ -53,6 +53,10 @@ extern void raise_no_fragment(Relation rel, TupleTableSlot *row);
 /* May an error show the current role values from this table? */
 extern bool may_see_values(Oid relid);
 
+/* Some columns of a row as "(a)=(1)"; NULL if it may not. */
+extern char *describe_values(Oid relid, TupleDesc desc, const Bitmapset *columns, const Datum *datums,
+							 const bool *isnull);
+
 /* A value as error messages show it. */
 extern char *value_text(Datum value, bool isnull, Oid type);
 

@@ -34,6 +34,7 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_VIEW] = "view_catalog",
 	[CATALOG_OBJECT] = "object_catalog",
 	[CATALOG_DECISION] = "decision_catalog",
+	[CATALOG_STALE] = "stale_catalog",
 };
 
 static uint64 located_generation = 0;

@@ -22,6 +22,7 @@ typedef enum CatalogTable
 	CATALOG_VIEW,
 	CATALOG_OBJECT,
 	CATALOG_DECISION,
+	CATALOG_STALE,
 	CATALOG_COUNT
 } CatalogTable;
 

@@ -167,13 +167,8 @@ reference_tests(const GlobalTable *table, const ForeignKey *key)
 
 	for (int attnum = -1; (attnum = bms_next_member(key->child.columns, attnum)) >= 0;)
 	{
-		NullTest   *test = makeNode(NullTest);
-
-		test->arg = (Expr *) column_var(table->desc, attnum);
-		test->nulltesttype = IS_NOT_NULL;
-		test->location = -1;
 		if (!column_has_no_nulls(table->desc, attnum))
-			tests = lappend(tests, test);
+			tests = lappend(tests, column_is_not_null(table->desc, attnum));
 	}
 	return tests;
 }
@@ -313,4 +308,15 @@ column_var(TupleDesc desc, AttrNumber attnum)
 	Form_pg_attribute attr = TupleDescAttr(desc, attnum - 1);
 
 	return makeVar(1, attnum, attr->atttypid, attr->atttypmod, attr->attcollation, 0);
+}
+
+Expr *
+column_is_not_null(TupleDesc desc, AttrNumber attnum)
+{
+	NullTest   *test = makeNode(NullTest);
+
+	test->arg = (Expr *) column_var(desc, attnum);
+	test->nulltesttype = IS_NOT_NULL;
+	test->location = -1;
+	return (Expr *) test;
 }

@@ -108,5 +108,6 @@ extern PredicateSet *predicates_analyze(TupleDesc desc, List *predicates);
 
 /* A column as predicates and keys refer to it. */
 extern Var *column_var(TupleDesc desc, AttrNumber attnum);
+extern Expr *column_is_not_null(TupleDesc desc, AttrNumber attnum);
 
 #endif

@@ -95,7 +95,7 @@ interview(Candidate *candidate, Connection *connection)
 {
 	connections_establish(list_make1(connection));
 	if (connection_is_lost(connection))
-		connection_raise(connection);
+		connection_raise(connection, NULL);
 
 	connection_post(connection, "SET search_path = pg_catalog, pg_temp");
 	read_facts(connection, server_facts, candidate->facts, SERVER_FACTS);

@@ -291,7 +291,7 @@ commit_separately(int site, List *statements)
 
 		connections_establish(list_make1(connection));
 		if (connection_is_lost(connection))
-			connection_raise(connection);
+			connection_raise(connection, NULL);
 		foreach(cell, statements)
 			(void) command_result(connection_query(connection, lfirst(cell), 0, NULL));
 	}

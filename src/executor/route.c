@@ -294,7 +294,7 @@ first_involvement(const RouteState *state, WorkMark start)
 	}
 	if (secure_issued_values(sequences, start) && participants[choice->site].depth == 0 &&
 		!IsolationUsesXactSnapshot() && !has_deferred_checks() &&
-		can_commit_with_statement(state->base.ss.ps.state->es_plannedstmt, choice->site))
+		can_commit_with_statement(state->base.ss.ps.state->es_plannedstmt, &participants[choice->site]))
 		return INVOLVE_ONCE;
 	return INVOLVE_WRITE;
 }

@@ -406,14 +406,14 @@ writer_try_commit(Writer *writer, const PlannedStmt *stmt)
 	request = linitial(writer->requests);
 	if (request->is_local || set->changes != NIL || set->suspects != NIL || has_deferred_checks() ||
 		!key_checks_fit_one_site(writer->checks) ||
-		!can_commit_with_statement(stmt, request->site) ||
+		!can_commit_with_statement(stmt, &participants[request->site]) ||
 		!secure_issued_values(writer->checks->generators, writer->start))
 		return;
 
 	finish_sent(writer);
 	request_send(request);
 	key_checks_leave_to(writer->checks, request->site);
-	commit_only_writer(request->site);
+	commit_only_writer(&participants[request->site]);
 	begin_batch(writer);
 }
 

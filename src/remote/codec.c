@@ -16,6 +16,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "remote/codec.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -39,6 +40,7 @@ typedef struct ValueCodec
 	ValueForm	form;
 	int16		length;
 	Oid			type;
+	int32		typmod;			/* to enforce on arrival, or -1 */
 	Oid			io_parameter;
 	FmgrInfo	writer;			/* looked up when first needed */
 	FmgrInfo	reader;
@@ -149,6 +151,7 @@ codec_create(TupleDesc desc, bool stays_here)
 		ValueCodec *column = &codec->columns[i];
 
 		column->length = attr->attlen;
+		column->typmod = -1;
 		if (attr->attisdropped)
 			column->form = FORM_DROPPED;
 		else if (stays_here)
@@ -160,6 +163,36 @@ codec_create(TupleDesc desc, bool stays_here)
 				getBaseType(attr->atttypid);
 			column->form = portable_form(column->type, attr->attbyval);
 		}
+	}
+	return codec;
+}
+
+Oid
+link_binary_type(Oid type)
+{
+	if (type >= FirstGenbkiObjectId)
+		type = getBaseType(type);
+	return type < FirstGenbkiObjectId && portable_form(type, false) != FORM_TEXT ? type : InvalidOid;
+}
+
+RowCodec *
+codec_create_for_link(TupleDesc desc)
+{
+	RowCodec   *codec = codec_create(desc, false);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		ValueCodec *column = &codec->columns[i];
+
+		if (column->form == FORM_DROPPED)
+			continue;
+
+		/* The far column may allow more than this one. */
+		column->typmod = TupleDescAttr(desc, i)->atttypmod;
+		if (column->type >= FirstGenbkiObjectId)
+			column->form = FORM_TEXT;
+		else if (column->form == FORM_WORD)
+			column->form = FORM_BINARY;
 	}
 	return codec;
 }
@@ -298,18 +331,18 @@ reader_of(RowCodec *codec, ValueCodec *column)
 
 /* Send and receive functions convert text to and from the client's encoding. */
 static Datum
-call_unconverted(FmgrInfo *function, Datum value, Oid io_parameter)
+call_unconverted(FmgrInfo *function, Datum value, const ValueCodec *column)
 {
 	int			client_encoding = pg_get_client_encoding();
 	Datum		result;
 
 	if (client_encoding == GetDatabaseEncoding())
-		return FunctionCall3(function, value, ObjectIdGetDatum(io_parameter), Int32GetDatum(-1));
+		return FunctionCall3(function, value, ObjectIdGetDatum(column->io_parameter), Int32GetDatum(column->typmod));
 
 	(void) SetClientEncoding(GetDatabaseEncoding());
 	PG_TRY();
 	{
-		result = FunctionCall3(function, value, ObjectIdGetDatum(io_parameter), Int32GetDatum(-1));
+		result = FunctionCall3(function, value, ObjectIdGetDatum(column->io_parameter), Int32GetDatum(column->typmod));
 	}
 	PG_FINALLY();
 	{
@@ -319,22 +352,30 @@ call_unconverted(FmgrInfo *function, Datum value, Oid io_parameter)
 	return result;
 }
 
+static char *
+text_of(RowCodec *codec, ValueCodec *column, Datum value)
+{
+	int			nest_level = settings_pin();
+	char	   *text = OutputFunctionCall(writer_of(codec, column), value);
+
+	settings_unpin(nest_level);
+	return text;
+}
+
 static void
 put_converted(RowCodec *codec, ValueCodec *column, StringInfo out, Datum value)
 {
 	if (column->form == FORM_BINARY)
 	{
-		Datum		binary = call_unconverted(writer_of(codec, column), value, InvalidOid);
+		Datum		binary = call_unconverted(writer_of(codec, column), value, column);
 
 		put_content(out, binary);
 		pfree(DatumGetPointer(binary));
 	}
 	else
 	{
-		int			nest_level = settings_pin();
-		char	   *text = OutputFunctionCall(writer_of(codec, column), value);
+		char	   *text = text_of(codec, column, value);
 
-		settings_unpin(nest_level);
 		put_bytes(out, text, strlen(text));
 	}
 }
@@ -357,10 +398,10 @@ converted_datum(RowCodec *codec, ValueCodec *column, const char *bytes, int leng
 	resetStringInfo(&codec->scratch);
 	appendBinaryStringInfo(&codec->scratch, bytes, length);
 	if (column->form == FORM_BINARY)
-		return call_unconverted(reader, PointerGetDatum(&codec->scratch), column->io_parameter);
+		return call_unconverted(reader, PointerGetDatum(&codec->scratch), column);
 
 	nest_level = settings_pin();
-	value = InputFunctionCall(reader, codec->scratch.data, column->io_parameter, -1);
+	value = InputFunctionCall(reader, codec->scratch.data, column->io_parameter, column->typmod);
 	settings_unpin(nest_level);
 	return value;
 }
@@ -373,6 +414,23 @@ varlena_datum(const char *bytes, int length)
 	SET_VARSIZE(value, length + VARHDRSZ);
 	memcpy(VARDATA(value), bytes, length);
 	return PointerGetDatum(value);
+}
+
+static inline Datum
+decode(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
+{
+	if (column->form == FORM_WORD)
+		return word_datum(bytes, length, column->length);
+	if (column->form == FORM_IMAGE)
+		return PointerGetDatum(memcpy(palloc(length), bytes, length));
+	if (column->form == FORM_STRING)
+		(void) pg_verifymbstr(bytes, length, false);
+	if (column->form == FORM_STRING && column->typmod >= 0)
+		return DirectFunctionCall3(column->type == BPCHAROID ? bpchar : varchar, varlena_datum(bytes, length),
+								   Int32GetDatum(column->typmod), BoolGetDatum(false));
+	if (column->form == FORM_BYTES || column->form == FORM_STRING)
+		return varlena_datum(bytes, length);
+	return converted_datum(codec, column, bytes, length);
 }
 
 void
@@ -407,20 +465,7 @@ codec_get(RowCodec *codec, StringInfo in, Datum *values, bool *isnull)
 		const char *bytes = column->form == FORM_DROPPED ? NULL : get_bytes(in, &length);
 
 		isnull[i] = bytes == NULL;
-		if (bytes == NULL)
-			values[i] = (Datum) 0;
-		else if (column->form == FORM_WORD)
-			values[i] = word_datum(bytes, length, column->length);
-		else if (column->form == FORM_IMAGE)
-			values[i] = PointerGetDatum(memcpy(palloc(length), bytes, length));
-		else if (column->form == FORM_BYTES || column->form == FORM_STRING)
-		{
-			if (column->form == FORM_STRING)
-				(void) pg_verifymbstr(bytes, length, false);
-			values[i] = varlena_datum(bytes, length);
-		}
-		else
-			values[i] = converted_datum(codec, column, bytes, length);
+		values[i] = bytes ? decode(codec, column, bytes, length) : (Datum) 0;
 	}
 }
 
@@ -437,6 +482,52 @@ codec_get_row(RowCodec *codec, StringInfo in, TupleTableSlot *row)
 	ExecClearTuple(row);
 	codec_get(codec, in, row->tts_values, row->tts_isnull);
 	ExecStoreVirtualTuple(row);
+}
+
+void
+codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values, bool *isnull)
+{
+	for (int i = 0; i < codec->ncolumns; i++)
+	{
+		isnull[i] = PQgetisnull(result, row, i);
+		values[i] = isnull[i] ? (Datum) 0 :
+			decode(codec, &codec->columns[i], PQgetvalue(result, row, i), PQgetlength(result, row, i));
+	}
+}
+
+void
+parameters_allocate(Parameters *params, int capacity)
+{
+	params->count = 0;
+	params->values = palloc(capacity * (sizeof(char *) + sizeof(Oid) + 2 * sizeof(int)));
+	params->types = (Oid *) (params->values + capacity);
+	params->lengths = (int *) (params->types + capacity);
+	params->formats = params->lengths + capacity;
+}
+
+void
+codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull, bool is_assigned)
+{
+	ValueCodec *column = &codec->columns[number];
+	int			i = params->count++;
+	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING;
+
+	params->types[i] = is_text && (is_assigned || column->type >= FirstGenbkiObjectId) ? InvalidOid : column->type;
+	params->formats[i] = !is_text;
+	params->values[i] = NULL;
+	params->lengths[i] = 0;
+	if (isnull)
+		return;
+	if (is_text)
+	{
+		params->values[i] = column->form == FORM_STRING ? TextDatumGetCString(value) : text_of(codec, column, value);
+		params->lengths[i] = (int) strlen(params->values[i]);
+		return;
+	}
+	value = column->form == FORM_BYTES ? PointerGetDatum(DatumGetByteaPCopy(value)) :
+		call_unconverted(writer_of(codec, column), value, column);
+	params->values[i] = VARDATA(DatumGetPointer(value));
+	params->lengths[i] = (int) (VARSIZE(DatumGetPointer(value)) - VARHDRSZ);
 }
 
 void

@@ -9,7 +9,7 @@
 #define DDB_CODEC_H
 
 #include "executor/tuptable.h"
-#include "lib/stringinfo.h"
+#include "remote/connection.h"
 
 typedef struct RowCodec RowCodec;
 
@@ -22,6 +22,19 @@ extern void codec_put_row(RowCodec *codec, StringInfo out, TupleTableSlot *row);
 /* Values are allocated in CurrentMemoryContext. */
 extern void codec_get(RowCodec *codec, StringInfo in, Datum *values, bool *isnull);
 extern void codec_get_row(RowCodec *codec, StringInfo in, TupleTableSlot *row);
+
+/*
+ * A link has only PostgreSQL's own formats.  It must select each column as the
+ * type that link_binary_type gives, or as text if that is InvalidOid.
+ */
+extern Oid	link_binary_type(Oid type);
+extern RowCodec *codec_create_for_link(TupleDesc desc);
+extern void codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values, bool *isnull);
+
+/* Text that "is_assigned" to a far column is left for that column's type to read. */
+extern void parameters_allocate(Parameters *params, int capacity);
+extern void codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull,
+								bool is_assigned);
 
 /* Is this regclass or its like, whose values are OIDs of one site? */
 extern bool type_names_objects(Oid type);

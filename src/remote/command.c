@@ -14,8 +14,8 @@
 /* How long a commit that was asked to stop has to say what it did, in ms. */
 #define OUTCOME_TIMEOUT 1000
 
-static void
-check_sent(Connection *connection, int sent)
+void
+connection_check_sent(Connection *connection, int sent)
 {
 	if (!sent)
 		connection_lose(connection, PQerrorMessage(connection->pg));
@@ -37,9 +37,19 @@ connection_end_segment(Connection *connection, Command *command, bool is_setup)
 	if (connection->state != LINK_OPEN)
 		connection_lose(connection, "The connection is not open.");
 	else
-		check_sent(connection, PQpipelineSync(connection->pg));
+		connection_check_sent(connection, PQpipelineSync(connection->pg));
 	if (connection->state == LINK_OPEN)
 		connection_send_pending(connection);
+}
+
+void
+clear_results(List *results)
+{
+	ListCell   *cell;
+
+	foreach(cell, results)
+		PQclear(lfirst(cell));
+	list_free(results);
 }
 
 static void
@@ -49,6 +59,7 @@ release_command(void *arg)
 	ListCell   *cell;
 
 	PQclear(command->result);
+	clear_results(command->earlier);
 	if (command->connection == NULL)
 		return;
 	foreach(cell, command->connection->segments)
@@ -64,7 +75,7 @@ end_with_command(Connection *connection)
 	Command    *command = palloc0(sizeof(Command));
 
 	command->connection = connection;
-	strlcpy(command->site, connection->site, sizeof(command->site));
+	strlcpy(command->peer, connection->peer, sizeof(command->peer));
 	command->cleanup.func = release_command;
 	command->cleanup.arg = command;
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &command->cleanup);
@@ -78,7 +89,7 @@ queue_query(Connection *connection, const char *sql, int nparams, const char *co
 	if (connection->state != LINK_OPEN)
 		return;
 	connection->has_posts = true;
-	check_sent(connection,
+	connection_check_sent(connection,
 			   PQsendQueryParams(connection->pg, sql, nparams, NULL, params, NULL, NULL, 0));
 }
 
@@ -96,6 +107,37 @@ connection_post(Connection *connection, const char *sql)
 }
 
 void
+connection_post_binary(Connection *connection, const char *sql, const Parameters *params, bool recurs)
+{
+	const char *name = recurs && connection->state == LINK_OPEN ? prepared_name(connection, sql, params) : "";
+
+	if (connection->state != LINK_OPEN)
+		return;
+	connection->has_posts = true;
+	if (name[0] == '\0')
+		connection_check_sent(connection,
+							  PQsendQueryParams(connection->pg, sql, params->count, params->types,
+												params->values, params->lengths, params->formats, 1));
+	else
+		connection_check_sent(connection,
+							  PQsendQueryPrepared(connection->pg, name, params->count, params->values,
+												  params->lengths, params->formats, 1));
+}
+
+Command *
+connection_send(Connection *connection, int level, bool keeps_all)
+{
+	Command    *command = end_with_command(connection);
+
+	if (command->connection != NULL)
+	{
+		((Segment *) llast(connection->segments))->level = level;
+		((Segment *) llast(connection->segments))->keeps_all = keeps_all;
+	}
+	return command;
+}
+
+void
 connection_flush(Connection *connection)
 {
 	if (connection->has_posts)
@@ -105,25 +147,21 @@ connection_flush(Connection *connection)
 Command *
 connection_call(Connection *connection, const StringInfoData *request, int level)
 {
-	Command    *command;
 	const Oid	type = BYTEAOID;
 	const int	binary = 1;
 	const char *value = request->data;
 
 	if (connection->state == LINK_OPEN && !connection->can_call)
 	{
-		check_sent(connection,
+		connection_check_sent(connection,
 				   PQsendPrepare(connection->pg, SERVE_STATEMENT, "SELECT ddb.serve($1)", 1, &type));
 		connection_end_segment(connection, NULL, true);
 		connection->can_call = true;
 	}
 	if (connection->state == LINK_OPEN)
-		check_sent(connection, PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
+		connection_check_sent(connection, PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
 												   &request->len, &binary, binary));
-	command = end_with_command(connection);
-	if (command->connection != NULL)
-		((Segment *) llast(connection->segments))->level = level;
-	return command;
+	return connection_send(connection, level, false);
 }
 
 bool
@@ -189,9 +227,9 @@ command_result(Command *command)
 	}
 	pass_on_notices();
 	if (command->result == NULL)
-		raise_lost(command->site, command->failure);
+		raise_lost(command->peer, command->failure, command->subject);
 	if (command->error != NULL)
-		raise_remote_error(command->error, command->site);
+		raise_remote_error(command);
 	return command->result;
 }
 
@@ -225,7 +263,7 @@ command_outcome(Command *command)
 	if (command->result == NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_TRANSACTION_RESOLUTION_UNKNOWN),
-				errmsg("lost the connection to site \"%s\" while it was committing", command->site),
+				errmsg("lost the connection to %s while it was committing", command->peer),
 				errdetail_internal("%s", command->failure),
 				errhint("The transaction may or may not have committed there."));
 	if (command->error == NULL)

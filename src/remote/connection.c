@@ -29,7 +29,7 @@ static const char *const default_options[][2] = {
  * The origin's settings govern its work, not the far end's defaults.  Closing
  * the connection must stop that work, even while it waits for a lock.
  */
-static const char *const session_setup =
+static const char *const site_setup =
 "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES"
 " ('client_connection_check_interval', '200'), ('client_min_messages', 'notice'),"
 " ('default_transaction_isolation', 'read committed'),"
@@ -37,6 +37,21 @@ static const char *const session_setup =
 " ('log_parameter_max_length', '0'), ('log_parameter_max_length_on_error', '0'),"
 " ('idle_in_transaction_session_timeout', '0'), ('statement_timeout', '0')"
 ") setting (name, value) WHERE pg_catalog.current_setting('is_superuser')::pg_catalog.bool";
+
+/*
+ * A link keeps its own limits, time zone and search_path, which its defaults and
+ * triggers rely on.  Only how SQL and values are read and written is fixed.
+ */
+static const char *const link_setup =
+"SELECT pg_catalog.set_config(name, value, false) FROM (VALUES"
+" ('datestyle', 'ISO, MDY'), ('intervalstyle', 'postgres'), ('extra_float_digits', '3'),"
+" ('lc_monetary', 'C'), ('standard_conforming_strings', 'on'), ('array_nulls', 'on'),"
+" ('transform_null_equals', 'off'), ('quote_all_identifiers', 'off'), ('xmloption', 'content'),"
+" ('default_transaction_isolation', 'read committed'), ('cursor_tuple_fraction', '1')"
+") setting (name, value)";
+
+/* Not every platform has it. */
+static const char *const optional_link_setup = "SET client_connection_check_interval = 200";
 
 static void
 drop_socket(Connection *connection)
@@ -47,6 +62,16 @@ drop_socket(Connection *connection)
 	PQfinish(connection->pg);
 	ReleaseExternalFD();
 	connection->pg = NULL;
+}
+
+static List *
+copy_list_near(const List *list, void *neighbour)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(neighbour));
+	List	   *copy = list_copy(list);
+
+	MemoryContextSwitchTo(caller);
+	return copy;
 }
 
 static void
@@ -64,9 +89,14 @@ finish_segment(Connection *connection, const char *failure)
 		else
 		{
 			command->result = connection->result;
+			command->earlier = connection->earlier ? copy_list_near(connection->earlier, command) : NIL;
 			connection->result = NULL;
+			list_free(connection->earlier);
+			connection->earlier = NIL;
 		}
 	}
+	clear_results(connection->earlier);
+	connection->earlier = NIL;
 	PQclear(connection->result);
 	connection->result = NULL;
 	pfree(segment);
@@ -158,15 +188,17 @@ start_connecting(List *options)
 	return PQconnectStartParams(keywords, values, false);
 }
 
-Connection *
-connection_open(const char *site, List *options)
+static Connection *
+open_peer(const char *name, bool is_link, List *options)
 {
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "ddb connection",
 												  ALLOCSET_SMALL_SIZES);
 	Connection *connection = MemoryContextAllocZero(context, sizeof(Connection));
 
 	connection->context = context;
-	connection->site = MemoryContextStrdup(context, site);
+	connection->name = MemoryContextStrdup(context, name);
+	connection->peer = MemoryContextStrdup(context, psprintf("%s \"%s\"", is_link ? "link" : "site", name));
+	connection->is_link = is_link;
 	connection->state = LINK_OPENING;
 	connection->wants_write = true;
 	connection->opening_deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
@@ -188,6 +220,18 @@ connection_open(const char *site, List *options)
 	if (PQstatus(connection->pg) == CONNECTION_BAD)
 		connection_lose(connection, PQerrorMessage(connection->pg));
 	return connection;
+}
+
+Connection *
+connection_open(const char *site, List *options)
+{
+	return open_peer(site, false, options);
+}
+
+Connection *
+connection_open_link(const char *link, List *options)
+{
+	return open_peer(link, true, options);
 }
 
 void
@@ -224,8 +268,11 @@ continue_opening(Connection *connection)
 		connection->was_open = true;
 		if (PQsetnonblocking(connection->pg, 1) != 0 || !PQenterPipelineMode(connection->pg))
 			connection_lose(connection, PQerrorMessage(connection->pg));
-		connection_post(connection, session_setup);
+		connection_post(connection, connection->is_link ? link_setup : site_setup);
 		connection_end_segment(connection, NULL, true);
+		if (connection->is_link)
+			connection_post(connection, optional_link_setup);
+		connection_flush(connection);
 	}
 }
 
@@ -263,12 +310,20 @@ keep_result(Connection *connection, PGresult *result)
 		note_failure(connection, PQresultErrorMessage(result));
 
 	if (connection->result != NULL && PQresultStatus(connection->result) == PGRES_FATAL_ERROR)
-		PQclear(result);
-	else
 	{
-		PQclear(connection->result);
-		connection->result = result;
+		PQclear(result);
+		return;
 	}
+	if (connection->result != NULL && ((Segment *) linitial(connection->segments))->keeps_all)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(connection->context);
+
+		connection->earlier = lappend(connection->earlier, connection->result);
+		MemoryContextSwitchTo(caller);
+	}
+	else
+		PQclear(connection->result);
+	connection->result = result;
 }
 
 /*
@@ -286,6 +341,7 @@ note_outcome(Connection *connection, Command *command)
 
 	if (!is_error && !is_aftermath)
 		return;
+	prepared_forget(connection);
 	if (!is_aftermath)
 	{
 		connection_clear_error(connection);
@@ -383,6 +439,12 @@ connection_is_alive(Connection *connection)
 }
 
 bool
+connection_is_opening(const Connection *connection)
+{
+	return connection->state == LINK_OPENING;
+}
+
+bool
 connection_is_lost(const Connection *connection)
 {
 	return connection->state == LINK_LOST;
@@ -398,6 +460,24 @@ bool
 connection_has_failed(const Connection *connection)
 {
 	return connection->first_error != NULL;
+}
+
+bool
+connection_used_password(const Connection *connection)
+{
+	return PQconnectionUsedPassword(connection->pg);
+}
+
+int
+connection_far_pid(const Connection *connection)
+{
+	return PQbackendPID(connection->pg);
+}
+
+const char *
+connection_peer(const Connection *connection)
+{
+	return connection->peer;
 }
 
 bool
@@ -428,7 +508,7 @@ connection_open_twin(const Connection *connection)
 	List	   *options = conninfo_to_options(all);
 
 	PQconninfoFree(all);
-	return connection_open(connection->site, options);
+	return open_peer(connection->name, connection->is_link, options);
 }
 
 /* libpq's own cancel request blocks, for ever if the server is frozen. */

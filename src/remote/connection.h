@@ -17,16 +17,31 @@
 
 #define NO_DEADLINE DT_NOEND
 
+/* The other end as messages name it, such as: site "london" */
+#define PEER_NAME_SIZE (NAMEDATALEN + 8)
+
 typedef struct Connection Connection;
+
+/* The arguments of one statement, as libpq takes them. */
+typedef struct Parameters
+{
+	int			count;
+	Oid		   *types;
+	const char **values;
+	int		   *lengths;
+	int		   *formats;
+} Parameters;
 
 /* Lives, with its result, as long as the memory context that it was sent in. */
 typedef struct Command
 {
 	Connection *connection;		/* NULL once it is done */
 	PGresult   *result;			/* NULL if the connection was lost */
+	List	   *earlier;		/* results before it; see connection_send */
 	char	   *failure;		/* why it was lost */
 	ErrorData  *error;			/* the other end's, if it failed there */
-	char		site[NAMEDATALEN];
+	char		peer[PEER_NAME_SIZE];
+	const char *subject;		/* the linked tables that it is about, or NULL */
 	MemoryContextCallback cleanup;
 } Command;
 
@@ -34,6 +49,7 @@ extern int	ddb_connect_timeout;
 
 /* Start to connect; "options" are libpq's, as DefElems. */
 extern Connection *connection_open(const char *site, List *options);
+extern Connection *connection_open_link(const char *link, List *options);
 extern void connection_close(Connection *connection);
 
 /* Hang up, which stops the work there; the connection is then a lost one. */
@@ -44,12 +60,22 @@ extern void connections_establish(List *connections);
 
 /* Notices, without waiting, that the other end has closed. */
 extern bool connection_is_alive(Connection *connection);
+extern bool connection_is_opening(const Connection *connection);
 extern bool connection_is_lost(const Connection *connection);
 extern bool connection_is_busy(const Connection *connection);
 extern bool connection_has_failed(const Connection *connection);
 
-/* Raises class 08, naming the site and the likely fix. */
-DDB_NORETURN extern void connection_raise(const Connection *connection);
+extern bool connection_used_password(const Connection *connection);
+
+/* The process at the other end. */
+extern int	connection_far_pid(const Connection *connection);
+extern const char *connection_peer(const Connection *connection);
+
+/* Raises class 08, naming the other end, the "subject" if any, and the likely fix. */
+DDB_NORETURN extern void connection_raise(const Connection *connection, const char *subject);
+
+/* Sees each error of another server before it is raised, and may raise its own. */
+extern void (*remote_error_hook) (const ErrorData *error);
 
 /* Queue one SQL statement.  Parameters and results are text. */
 extern Command *connection_query(Connection *connection, const char *sql,
@@ -57,6 +83,16 @@ extern Command *connection_query(Connection *connection, const char *sql,
 
 /* Queue a statement to go with the next command, which fails if it does. */
 extern void connection_post(Connection *connection, const char *sql);
+
+/* The same with binary results.  One that "recurs" is prepared if it does. */
+extern void connection_post_binary(Connection *connection, const char *sql, const Parameters *params,
+								   bool recurs);
+
+/*
+ * Send what was posted as one command, on behalf of nesting level "level".  With
+ * "keeps_all", the results of all its statements are kept.
+ */
+extern Command *connection_send(Connection *connection, int level, bool keeps_all);
 
 /* Queue a call of ddb.serve, on behalf of transaction nesting level "level". */
 extern Command *connection_call(Connection *connection, const StringInfoData *request, int level);

@@ -24,7 +24,7 @@ conninfo_to_options(const PQconninfoOption *conninfo)
 }
 
 List *
-conninfo_parse(const char *site, const char *conninfo)
+conninfo_parse(const char *name, const char *conninfo)
 {
 	PQconninfoOption *parsed = PQconninfoParse(conninfo, NULL);
 	List	   *options = conninfo_to_options(parsed);
@@ -33,13 +33,13 @@ conninfo_parse(const char *site, const char *conninfo)
 	if (parsed == NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_SYNTAX_ERROR),
-				errmsg("invalid conninfo for site \"%s\"", site),
+				errmsg("invalid conninfo for \"%s\"", name),
 				errhint("Write it as libpq does: \"host=... port=... dbname=... user=...\"."));
 	PQconninfoFree(parsed);
 	return options;
 }
 
-static bool
+bool
 is_libpq_option(const char *name)
 {
 	PQconninfoOption *known = PQconninfoParse("", NULL);

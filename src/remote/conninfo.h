@@ -10,6 +10,7 @@
 
 /* The options that have a value, as DefElems. */
 extern List *conninfo_to_options(const PQconninfoOption *conninfo);
-extern List *conninfo_parse(const char *site, const char *conninfo);
+extern List *conninfo_parse(const char *name, const char *conninfo);
+extern bool is_libpq_option(const char *name);
 
 #endif

@@ -1,10 +1,12 @@
 /*
  * report.c
- *		Raising another site's errors and notices here.
+ *		Raising another server's errors and notices here.
  */
 #include "postgres.h"
 
 #include "remote/wire.h"
+
+void		(*remote_error_hook) (const ErrorData *error) = NULL;
 
 static char *
 copy_field(const PGresult *result, int field)
@@ -54,13 +56,32 @@ copy_report(const ErrorData *report)
 	return copy;
 }
 
-void
-raise_remote_error(const ErrorData *error, const char *site)
+/* The table or column that ddb asked for is not what was imported. */
+static bool
+is_mismatch(const ErrorData *error)
 {
-	ErrorData  *report = copy_report(error);
+	return error->context == NULL &&
+		(error->sqlerrcode == ERRCODE_UNDEFINED_COLUMN || error->sqlerrcode == ERRCODE_UNDEFINED_TABLE ||
+		 error->sqlerrcode == ERRCODE_UNDEFINED_FUNCTION || error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH ||
+		 error->sqlerrcode == ERRCODE_CANNOT_COERCE);
+}
 
-	report->context = psprintf("%s%sat site \"%s\"", report->context ? report->context : "",
-							   report->context ? "\n" : "", site);
+void
+raise_remote_error(const Command *command)
+{
+	ErrorData  *report = copy_report(command->error);
+
+	if (remote_error_hook != NULL)
+		remote_error_hook(report);
+	if (command->subject != NULL && is_mismatch(report))
+	{
+		report->message = psprintf("%s does not match %s: %s", command->peer, command->subject, report->message);
+		report->hint = "Call ddb.link() again, or alter the foreign table.";
+	}
+	report->context = psprintf("%s%sat %s", report->context ? report->context : "",
+							   report->context ? "\n" : "", command->peer);
+	if (command->subject != NULL)
+		report->context = psprintf("%s, for %s", report->context, command->subject);
 	ThrowErrorData(report);
 	pg_unreachable();
 }
@@ -89,27 +110,43 @@ pass_on_notices(void)
 	list_free(connections);
 }
 
+static const char *
+for_subject(const char *subject)
+{
+	return subject ? psprintf(" for %s", subject) : "";
+}
+
 void
-raise_lost(const char *site, const char *failure)
+raise_lost(const char *peer, const char *failure, const char *subject)
 {
 	ereport(ERROR,
 			errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("lost the connection to site \"%s\"", site),
+			errmsg("lost the connection to %s%s", peer, for_subject(subject)),
 			errdetail_internal("%s", failure));
 	pg_unreachable();
 }
 
+static const char *
+likely_fix(const Connection *connection)
+{
+	if (connection->is_link)
+		return connection->needs_password ?
+			"Check the user and password in the user mapping, and the far server's pg_hba.conf." :
+			"Check that the far server is running, and that the link's options are right.";
+	return connection->needs_password ?
+		"Check the user and password in the site's conninfo, and its pg_hba.conf." :
+		"Check that the site is running, and that its conninfo is right.";
+}
+
 void
-connection_raise(const Connection *connection)
+connection_raise(const Connection *connection, const char *subject)
 {
 	if (connection->was_open)
-		raise_lost(connection->site, connection->failure);
+		raise_lost(connection->peer, connection->failure, subject);
 	ereport(ERROR,
 			errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-			errmsg("could not connect to site \"%s\"", connection->site),
+			errmsg("could not connect to %s%s", connection->peer, for_subject(subject)),
 			errdetail_internal("%s", connection->failure),
-			connection->needs_password ?
-			errhint("Check the user and password in the site's conninfo, and its pg_hba.conf.") :
-			errhint("Check that the site is running, and that its conninfo is right."));
+			errhint("%s", likely_fix(connection)));
 	pg_unreachable();
 }

@@ -19,6 +19,7 @@ typedef struct Segment
 {
 	Command    *command;		/* NULL if nobody wants the reply */
 	int			level;			/* that a call is for, or 0 */
+	bool		keeps_all;		/* its results, and not only the last */
 	bool		is_setup;		/* the connection is useless if it fails */
 	TimestampTz sent_at;
 } Segment;
@@ -26,7 +27,9 @@ typedef struct Segment
 struct Connection
 {
 	MemoryContext context;
-	char	   *site;
+	char	   *name;
+	char	   *peer;			/* see PEER_NAME_SIZE */
+	bool		is_link;
 	PGconn	   *pg;
 	ConnectionState state;
 	bool		wants_write;
@@ -40,9 +43,16 @@ struct Connection
 	bool		has_posts;		/* statements that are in no segment yet */
 	bool		can_call;		/* ddb.serve is prepared */
 	PGresult   *result;			/* of the oldest segment, so far */
+	List	   *earlier;		/* its other results, if it keeps all */
 	ErrorData  *first_error;	/* that failed the remote transaction */
 	List	   *notices;		/* ErrorData to pass on */
 	int64		round_trip;		/* the shortest seen, in microseconds */
+
+	/* See prepared.c. */
+	struct HTAB *statements;
+	MemoryContext statements_context;
+	uint32		last_statement;
+	int			statements_there;
 
 	/* See pulse.c. */
 	TimestampTz quiet_since;	/* 0 if it has been heard since the last look */
@@ -54,7 +64,12 @@ struct Connection
 extern void connection_pump(Connection *connection);
 extern void connection_send_pending(Connection *connection);
 extern void connection_end_segment(Connection *connection, Command *command, bool is_setup);
+extern void connection_check_sent(Connection *connection, int sent);
 extern void connection_lose(Connection *connection, const char *failure);
+
+/* prepared.c; the name is empty for a statement that is not worth preparing. */
+extern const char *prepared_name(Connection *connection, const char *sql, const Parameters *params);
+extern void prepared_forget(Connection *connection);
 
 /* wait.c: every connection makes progress during any wait. */
 extern void wait_add(Connection *connection);
@@ -69,11 +84,13 @@ extern List *all_connections(void);
 extern void wait_for_replies(void);
 extern void pulse_stop(Connection *connection);
 
+extern void clear_results(List *results);
+
 /* report.c */
 extern ErrorData *remote_report(const PGresult *result, int level);
 extern void pass_on_notices(void);
 extern ErrorData *copy_report(const ErrorData *report);
-DDB_NORETURN extern void raise_remote_error(const ErrorData *error, const char *site);
-DDB_NORETURN extern void raise_lost(const char *site, const char *failure);
+DDB_NORETURN extern void raise_remote_error(const Command *command);
+DDB_NORETURN extern void raise_lost(const char *peer, const char *failure, const char *subject);
 
 #endif

@@ -1,13 +1,15 @@
 /*
  * commit.c
- *		Ending a transaction at all its sites.
+ *		Ending a transaction at all its sites and links.
  *
  * One writer commits in one phase.  Several use presumed-abort two-phase commit:
- * the other sites prepare, and this site's own commit is the decision.
+ * the others prepare, and this site's own commit is the decision.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "tcop/pquery.h"
 #include "transaction/commit.h"
@@ -15,6 +17,7 @@
 #include "transaction/fault.h"
 #include "transaction/recovery.h"
 #include "transaction/request.h"
+#include "utils/pgstat_internal.h"
 #include "utils/timestamp.h"
 
 /* How long the second phase waits before recovery takes over, in ms. */
@@ -22,6 +25,9 @@
 #define ROLLBACK_PREPARED_TIMEOUT 900
 
 static CommitId commit_id;
+
+/* See commit_claim_only_writer. */
+static Oid	only_server = InvalidOid;
 
 /* The portal of the client's EXECUTE, while that is the innermost utility. */
 static Node *running_utility = NULL;
@@ -77,81 +83,183 @@ is_clients_last_statement(const PlannedStmt *stmt)
 		(!portal->visible || next_client_message_is_sync());
 }
 
-bool
-can_commit_with_statement(const PlannedStmt *stmt, int site)
+static List *
+list_writers(void)
 {
-	return !IsTransactionBlock() && !IsSubTransaction() &&
-		(participants_writing() & ~SITE_BIT(site)) == 0 &&
+	List	   *writers = NIL;
+	ListCell   *cell;
+
+	foreach(cell, joined_participants)
+	{
+		if (((Participant *) lfirst(cell))->write_depth > 0)
+			writers = lappend(writers, lfirst(cell));
+	}
+	return writers;
+}
+
+bool
+can_commit_with_statement(const PlannedStmt *stmt, const Participant *participant)
+{
+	return !IsTransactionBlock() && !IsSubTransaction() && !OidIsValid(only_server) &&
+		list_delete_ptr(list_writers(), unconstify(Participant *, participant)) == NIL &&
 		(MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
 		is_clients_last_statement(stmt);
 }
 
-void
-commit_only_writer(int site)
+/* The statistics count every row that is written, by the subtransactions that stand. */
+bool
+has_written_here(void)
 {
-	Participant *participant = &participants[site];
+	if (!TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		return false;
+	for (PgStat_SubXactStatus *level = pgstat_get_xact_stack_level(GetCurrentTransactionNestLevel());
+		 level != NULL; level = level->prev)
+	{
+		if (level->first != NULL)
+			return true;
+	}
+	return !pgstat_track_counts;
+}
 
+static void
+refuse_second_writer(const char *first, const char *detail)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot write to %s and elsewhere in one transaction", first),
+			errdetail_internal("%s", detail));
+}
+
+static void
+refuse_beside_server(Oid server)
+{
+	refuse_second_writer(psprintf("server \"%s\"", GetForeignServer(server)->servername),
+						 "Its foreign-data wrapper cannot prepare transactions.");
+}
+
+void
+commit_claim_only_writer(Oid server)
+{
+	if ((OidIsValid(only_server) && only_server != server) || list_writers() != NIL || has_written_here())
+		refuse_beside_server(server);
+	only_server = server;
+}
+
+void
+commit_check_may_write(void)
+{
+	if (OidIsValid(only_server))
+		refuse_beside_server(only_server);
+}
+
+static void
+require_connection(const Participant *participant)
+{
 	if (connection_is_lost(participant->connection))
-		connection_raise(participant->connection);
+		connection_raise(participant->connection, NULL);
+}
+
+void
+commit_only_writer(Participant *participant)
+{
+	require_connection(participant);
+
+	/* A crash here must not issue again the sequence values that it stores. */
+	if (participant->site == NO_SITE && XactLastRecEnd != InvalidXLogRecPtr &&
+		TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		XLogFlush(XactLastRecEnd);
 	(void) command_outcome(connection_query(participant->connection, "COMMIT", 0, NULL));
 	participant->depth = participant->write_depth = 0;
 }
 
-static Command *
+static void
 send_with_gid(Participant *participant, const char *command)
 {
 	char		gid[GIDSIZE];
 	char		sql[GIDSIZE + 32];
 
-	decision_format_gid(&commit_id, participant->site, gid);
+	if (participant->site == NO_SITE)
+		decision_format_link_gid(&commit_id, participant->mapping, gid);
+	else
+		decision_format_gid(&commit_id, participant->site, gid);
 	snprintf(sql, sizeof(sql), "%s '%s'", command, gid);
-	return connection_query(participant->connection, sql, 0, NULL);
+	participant->vote = connection_query(participant->connection, sql, 0, NULL);
 }
 
 static void
-prepare_writers(SiteSet writers)
+await_vote(Participant *participant)
 {
-	Command    *votes[MAX_SITES];
+	Command    *vote = commands_wait_any(list_make1(participant->vote));
 
-	foreach_site(site, writers)
-	{
-		if (connection_is_lost(participants[site].connection))
-			connection_raise(participants[site].connection);
-	}
-	commit_id = decision_begin();
+	participant->is_prepared = vote->error == NULL;
+	if (vote->error != NULL && vote->error->sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE &&
+		vote->error->hint != NULL && strstr(vote->error->hint, "max_prepared_transactions") != NULL)
+		refuse_second_writer(vote->peer, "Its max_prepared_transactions is zero.");
+	(void) command_result(vote);
+	participant->depth = 0;
+}
+
+static void
+prepare_writers(List *writers)
+{
+	ListCell   *cell;
+
+	foreach(cell, writers)
+		require_connection(lfirst(cell));
+	commit_id = decision_begin(writers);
 	fault_point("before_prepare");
-
-	foreach_site(site, writers)
+	foreach(cell, writers)
 	{
-		participants[site].is_prepared = true;
-		votes[site] = send_with_gid(&participants[site], "PREPARE TRANSACTION");
+		((Participant *) lfirst(cell))->is_prepared = true;
+		send_with_gid(lfirst(cell), "PREPARE TRANSACTION");
 	}
 
 	/* The row counts only if this transaction commits, so it need not wait. */
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
-
-	foreach_site(site, writers)
-	{
-		(void) commands_wait_any(list_make1(votes[site]));
-		participants[site].is_prepared = votes[site]->error == NULL;
-		(void) command_result(votes[site]);
-		participants[site].depth = 0;
-	}
+	foreach(cell, writers)
+		await_vote(lfirst(cell));
 	fault_point("after_prepare");
+}
+
+/* Locks that guard a site's keys must last until it commits; a link has no such keys. */
+static bool
+needs_two_phases(List *writers)
+{
+	if (list_length(writers) > 1)
+		return true;
+	return ((Participant *) linitial(writers))->site == NO_SITE ? has_written_here() :
+		TransactionIdIsValid(GetTopTransactionIdIfAny());
 }
 
 static void
 decide(void)
 {
-	SiteSet		writers = participants_writing();
+	List	   *writers = list_writers();
 
-	if (writers == 0)
+	if (OidIsValid(only_server))
+		commit_claim_only_writer(only_server);
+	if (writers == NIL)
 		return;
-	if (pg_popcount64(writers) == 1 && !TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		commit_only_writer(site_set_next(writers, 0));
-	else
+	if (needs_two_phases(writers))
 		prepare_writers(writers);
+	else
+		commit_only_writer(linitial(writers));
+}
+
+static void
+leave_to_recovery(Participant *participant, bool commit)
+{
+	connection_abandon(participant->connection);
+	if (participant->site == NO_SITE)
+		recovery_wake_for_links();
+	else
+		recovery_wake();
+	if (commit)
+		ereport(WARNING,
+				errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the transaction has committed, but %s has not confirmed it", participant->vote->peer),
+				errdetail("It will show the changes when it next hears from this server."));
 }
 
 /* The outcome is settled by now, so this must raise no error. */
@@ -161,83 +269,79 @@ finish_prepared(bool commit)
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
 													   commit ? COMMIT_PREPARED_TIMEOUT :
 													   ROLLBACK_PREPARED_TIMEOUT);
-	Command    *replies[MAX_SITES];
-	SiteSet		prepared = 0;
+	List	   *prepared = NIL;
 	bool		all_confirmed = true;
+	ListCell   *cell;
 
-	foreach_site(site, joined_sites)
+	foreach(cell, joined_participants)
 	{
-		if (!participants[site].is_prepared)
-			continue;
-		if (commit && prepared == 0)
-			fault_point("after_commit");
-		prepared |= SITE_BIT(site);
-		replies[site] = send_with_gid(&participants[site],
-									  commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED");
+		if (((Participant *) lfirst(cell))->is_prepared)
+			prepared = lappend(prepared, lfirst(cell));
 	}
-	foreach_site(site, prepared)
+	if (commit && prepared != NIL)
+		fault_point("after_commit");
+	foreach(cell, prepared)
+		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED");
+	foreach(cell, prepared)
 	{
-		if (command_wait(replies[site], deadline) && command_succeeded(replies[site]))
+		Participant *participant = lfirst(cell);
+
+		if (command_wait(participant->vote, deadline) && command_succeeded(participant->vote))
 			continue;
 		all_confirmed = false;
-		connection_abandon(participants[site].connection);
-		recovery_wake();
-		if (commit)
-			ereport(WARNING,
-					errcode(ERRCODE_CONNECTION_FAILURE),
-					errmsg("the transaction has committed, but site \"%s\" has not confirmed it",
-						   replies[site]->site),
-					errdetail("That site will show the changes when it next hears from this one."));
+		leave_to_recovery(participant, commit);
 	}
-	if (commit && prepared != 0 && all_confirmed)
+	if (commit && prepared != NIL && all_confirmed)
 		decision_confirmed(&commit_id);
 }
 
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
-	if (joined_sites == 0)
-		return;
+	ListCell   *cell;
 
+	if (joined_participants == NIL && !OidIsValid(only_server))
+		return;
 	switch (event)
 	{
 		case XACT_EVENT_PRE_COMMIT:
 			decide();
 			return;
 		case XACT_EVENT_PRE_PREPARE:
-			if (participants_writing() != 0)
+			if (list_writers() != NIL || OidIsValid(only_server))
 				ereport(ERROR,
 						errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot PREPARE a transaction that has written to another site"));
+						errmsg("cannot PREPARE a transaction that has written to another server"));
 			return;
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:
 			finish_prepared(true);
 			break;
 		case XACT_EVENT_ABORT:
-			foreach_site(site, joined_sites)
-				participant_roll_back(&participants[site], 1);
+			foreach(cell, joined_participants)
+				participant_roll_back(lfirst(cell), 1);
 			finish_prepared(false);
 			break;
 		default:
 			return;
 	}
-	foreach_site(site, joined_sites)
-		participant_release(&participants[site]);
-	joined_sites = 0;
+	participants_release();
+	only_server = InvalidOid;
 }
 
 static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
+	ListCell   *cell;
+
 	if (event == SUBXACT_EVENT_COMMIT_SUB)
 		statements_release_level(GetCurrentTransactionNestLevel());
-	foreach_site(site, joined_sites)
+	foreach(cell, joined_participants)
 	{
 		if (event == SUBXACT_EVENT_COMMIT_SUB)
-			participant_release_savepoint(&participants[site], GetCurrentTransactionNestLevel());
+			participant_release_savepoint(lfirst(cell), GetCurrentTransactionNestLevel());
 		else if (event == SUBXACT_EVENT_ABORT_SUB)
-			participant_roll_back(&participants[site], GetCurrentTransactionNestLevel());
+			participant_roll_back(lfirst(cell), GetCurrentTransactionNestLevel());
 	}
 }
 

@@ -1,11 +1,12 @@
 /*
  * commit.h
- *		Ending a transaction at all its sites.
+ *		Ending a transaction at all its sites and links.
  */
 #ifndef DDB_COMMIT_H
 #define DDB_COMMIT_H
 
 #include "nodes/plannodes.h"
+#include "transaction/participant.h"
 
 extern void commit_init(void);
 
@@ -15,12 +16,22 @@ extern void commit_leave_utility(Node *outer);
 
 /*
  * Is "stmt", which is running, the last thing that its transaction does, and
- * "site" the only other site to write?  If nothing was written here either, that
- * site can commit in the same round trip.
+ * "participant" the only one to write?  If nothing was written here either, it
+ * can commit in the same round trip.
  */
-extern bool can_commit_with_statement(const PlannedStmt *stmt, int site);
+extern bool can_commit_with_statement(const PlannedStmt *stmt, const Participant *participant);
 
-/* Commit the one site that wrote, behind the requests that it was sent. */
-extern void commit_only_writer(int site);
+/* Commit the only writer, behind the requests that it was sent. */
+extern void commit_only_writer(Participant *participant);
+
+/* Has the transaction changed a row or a catalog here?  Locks and nextval do not count. */
+extern bool has_written_here(void);
+
+/*
+ * The transaction is about to write through another wrapper's "server", which
+ * cannot prepare.  Raises an error, now or later, if it also writes elsewhere.
+ */
+extern void commit_claim_only_writer(Oid server);
+extern void commit_check_may_write(void);
 
 #endif

@@ -64,18 +64,24 @@ token_lock(uint64 token)
 }
 
 CommitId
-decision_begin(void)
+decision_begin(List *writers)
 {
-	const Federation *federation = federation_require();
-	CommitId	id;
+	const Federation *federation = federation_get();
+	CommitId	id = {0};
 	LOCKTAG		tag;
+	ListCell   *cell;
 
 	PreventCommandDuringRecovery("a commit at several sites");
 
-	id.federation = federation->id;
-	id.origin = federation->local;
+	id.federation = federation ? federation->id : 0;
+	id.origin = federation ? federation->local : 0;
 	id.timeline = GetWALInsertionTimeLine();
 	id.participants = participants_writing();
+	foreach(cell, writers)
+	{
+		if (((Participant *) lfirst(cell))->site == NO_SITE)
+			id.links = lappend_oid(id.links, ((Participant *) lfirst(cell))->mapping);
+	}
 
 	/* A counter, an xid too, could repeat what a crash kept from the disk. */
 	if (!pg_strong_random(&id.token, sizeof(id.token)))
@@ -167,6 +173,13 @@ decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE])
 {
 	snprintf(gid, GIDSIZE, GID_FORMAT, (uint64_t) id->federation, id->origin,
 			 id->timeline, (uint64_t) id->token, participant);
+}
+
+void
+decision_format_link_gid(const CommitId *id, Oid mapping, char gid[GIDSIZE])
+{
+	snprintf(gid, GIDSIZE, "ddb_link_%" PRIx64 "_%u_%u_%" PRIx64 "_%u", (uint64_t) GetSystemIdentifier(),
+			 MyDatabaseId, id->timeline, (uint64_t) id->token, mapping);
 }
 
 bool

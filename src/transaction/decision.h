@@ -20,6 +20,7 @@ typedef struct CommitId
 	uint32		timeline;		/* the origin's */
 	uint64		token;			/* never repeats, also across crashes */
 	SiteSet		participants;	/* known only at the origin */
+	List	   *links;			/* likewise; their user mappings */
 } CommitId;
 
 /* A row of ddb.decision_catalog. */
@@ -38,10 +39,10 @@ typedef enum DecisionColumn
 #define OUTCOME_OTHER_TIMELINE	"other timeline"
 
 /*
- * Mark the current transaction as undecided, until it ends.  Only the sites
- * that have written by now may prepare.
+ * Mark the current transaction as undecided, until it ends.  Only the
+ * Participants in "writers" may prepare.
  */
-extern CommitId decision_begin(void);
+extern CommitId decision_begin(List *writers);
 
 /* Make the current transaction's own commit the durable decision. */
 extern void decision_record(const CommitId *id);
@@ -54,6 +55,8 @@ extern void decision_confirmed(const CommitId *id);
 
 /* The name under which "participant" prepares. */
 extern void decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE]);
+
+extern void decision_format_link_gid(const CommitId *id, Oid mapping, char gid[GIDSIZE]);
 
 /* False unless decision_format_gid could have made "gid". */
 extern bool decision_parse_gid(const char *gid, CommitId *id, int *participant);

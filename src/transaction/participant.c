@@ -1,6 +1,6 @@
 /*
  * participant.c
- *		The other sites' parts in this session's transaction.
+ *		The parts of other sites, and of links, in this session's transaction.
  *
  * A site learns of BEGIN and SAVEPOINT only along with the next request that it
  * gets, so they cost no round trip.
@@ -21,12 +21,13 @@
 #define CANCEL_TIMEOUT 900
 
 Participant participants[MAX_SITES];
+List	   *joined_participants = NIL;
 SiteSet		joined_sites = 0;
 bool		serving_remote_call = false;
 
 static SiteSet failed_sites = 0;
 
-static void
+void
 check_may_call_out(void)
 {
 	if (serving_remote_call)
@@ -37,8 +38,14 @@ check_may_call_out(void)
 	if (IsParallelWorker())
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("a parallel worker cannot use rows of another site"),
-				errhint("Do not mark a function that reads global tables PARALLEL SAFE."));
+				errmsg("a parallel worker cannot use rows of another server"),
+				errhint("Do not mark a function that reads global or linked tables PARALLEL SAFE."));
+}
+
+static void
+check_may_reach_sites(void)
+{
+	check_may_call_out();
 	if (IsolationIsSerializable())
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -46,7 +53,7 @@ check_may_call_out(void)
 				errhint("Use REPEATABLE READ, and lock the rows that the transaction relies on."));
 }
 
-static void
+void
 participant_disconnect(Participant *participant)
 {
 	if (participant->connection != NULL)
@@ -94,10 +101,10 @@ has_just_failed(const Participant *participant)
 }
 
 /* Looking takes a system call, so it is done once for each statement. */
-static bool
-seems_alive(Participant *participant)
+bool
+participant_seems_alive(Participant *participant)
 {
-	if (participant->looked_at == GetCurrentStatementStartTimestamp() && SITE_IN(participant->site, joined_sites))
+	if (participant->looked_at == GetCurrentStatementStartTimestamp() && participant->is_joined)
 		return !connection_is_lost(participant->connection);
 	participant->looked_at = GetCurrentStatementStartTimestamp();
 	return connection_is_alive(participant->connection);
@@ -107,9 +114,9 @@ seems_alive(Participant *participant)
 static Connection *
 begin_reaching(Participant *participant)
 {
-	if (!SITE_IN(participant->site, joined_sites))
+	if (!participant->is_joined)
 		check_address(participant);
-	if (participant->connection != NULL && (!can_reconnect(participant) || seems_alive(participant)))
+	if (participant->connection != NULL && (!can_reconnect(participant) || participant_seems_alive(participant)))
 		return NULL;
 
 	if (participant->connection != NULL && has_just_failed(participant))
@@ -122,6 +129,17 @@ begin_reaching(Participant *participant)
 	return participant->connection;
 }
 
+void
+participant_enlist(Participant *participant)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (!participant->is_joined)
+		joined_participants = lappend(joined_participants, participant);
+	participant->is_joined = true;
+	MemoryContextSwitchTo(caller);
+}
+
 SiteSet
 participants_reach(SiteSet sites)
 {
@@ -129,7 +147,7 @@ participants_reach(SiteSet sites)
 	List	   *opening = NIL;
 
 	if (remote != 0)
-		check_may_call_out();
+		check_may_reach_sites();
 	foreach_site(site, remote)
 	{
 		Connection *connection;
@@ -145,6 +163,7 @@ participants_reach(SiteSet sites)
 	{
 		if (!connection_is_lost(participants[site].connection))
 		{
+			participant_enlist(&participants[site]);
 			joined_sites |= SITE_BIT(site);
 			failed_sites &= ~SITE_BIT(site);
 			continue;
@@ -174,7 +193,7 @@ participants_suspected(void)
 void
 participant_raise_unreachable(int site)
 {
-	connection_raise(participants[site].connection);
+	connection_raise(participants[site].connection, NULL);
 }
 
 void
@@ -195,25 +214,29 @@ post_for_savepoint(Participant *participant, const char *command, int level)
 	connection_post(participant->connection, sql);
 }
 
-Participant *
-participant_join(int site, Involvement involvement)
+void
+participant_enter(Participant *participant, const char *begin, int level, bool writes)
 {
-	Participant *participant = &participants[site];
-	int			level = GetCurrentTransactionNestLevel();
-
-	participants_require(SITE_BIT(site));
 	if (participant->depth == 0)
 	{
-		if (involvement == INVOLVE_ONCE && !IsolationUsesXactSnapshot())
-			return participant;
-		connection_post(participant->connection,
-						IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : "BEGIN");
+		connection_post(participant->connection, begin);
 		participant->depth = 1;
 	}
 	while (participant->depth < level)
 		post_for_savepoint(participant, "SAVEPOINT", ++participant->depth);
-	if (involvement == INVOLVE_WRITE && participant->write_depth == 0)
+	if (writes && participant->write_depth == 0)
 		participant->write_depth = level;
+}
+
+Participant *
+participant_join(int site, Involvement involvement)
+{
+	Participant *participant = &participants[site];
+
+	participants_require(SITE_BIT(site));
+	if (participant->depth > 0 || involvement != INVOLVE_ONCE || IsolationUsesXactSnapshot())
+		participant_enter(participant, IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : "BEGIN",
+						  GetCurrentTransactionNestLevel(), involvement == INVOLVE_WRITE);
 	return participant;
 }
 
@@ -256,13 +279,25 @@ stop_work(Participant *participant, bool must_keep_connection)
 	return false;
 }
 
+static void
+forget_cursors(Participant *participant, int level)
+{
+	for (int i = list_length(participant->cursors) - 1; i >= 0; i--)
+	{
+		if (list_nth_int(participant->cursor_levels, i) < level)
+			continue;
+		participant->cursors = list_delete_nth_cell(participant->cursors, i);
+		participant->cursor_levels = list_delete_nth_cell(participant->cursor_levels, i);
+	}
+}
+
 void
 participant_roll_back(Participant *participant, int level)
 {
 	Connection *connection = participant->connection;
 	bool		is_partial = level > 1 && participant->depth > 0;
 
-	if (connection == NULL || (is_partial && participant->depth < level))
+	if (connection == NULL || connection_is_opening(connection) || (is_partial && participant->depth < level))
 		return;
 
 	/*
@@ -283,6 +318,7 @@ participant_roll_back(Participant *participant, int level)
 		connection_clear_error(connection);
 	}
 
+	forget_cursors(participant, is_partial ? level : 0);
 	participant->settings_length = 0;
 	participant->depth = is_partial ? level - 1 : 0;
 	if (participant->write_depth >= level)
@@ -292,16 +328,20 @@ participant_roll_back(Participant *participant, int level)
 void
 participant_release_savepoint(Participant *participant, int level)
 {
+	ListCell   *cell;
+
 	if (participant->depth < level)
 		return;
 	post_for_savepoint(participant, "RELEASE", level);
 	connection_release_level(participant->connection, level);
+	foreach(cell, participant->cursor_levels)
+		lfirst_int(cell) = Min(lfirst_int(cell), level - 1);
 	participant->depth = level - 1;
 	participant->write_depth = Min(participant->write_depth, level - 1);
 }
 
-void
-participant_release(Participant *participant)
+static void
+release(Participant *participant)
 {
 	if (participant->depth > 0)
 	{
@@ -314,5 +354,20 @@ participant_release(Participant *participant)
 		connection_clear_error(participant->connection);
 	}
 	participant->depth = participant->write_depth = 0;
-	participant->is_prepared = false;
+	participant->is_prepared = participant->is_joined = false;
+	forget_cursors(participant, 0);
+	if (participant->is_outdated || (participant->connection != NULL && connection_is_opening(participant->connection)))
+		participant_disconnect(participant);
+}
+
+void
+participants_release(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, joined_participants)
+		release(lfirst(cell));
+	list_free(joined_participants);
+	joined_participants = NIL;
+	joined_sites = 0;
 }

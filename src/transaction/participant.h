@@ -1,6 +1,6 @@
 /*
  * participant.h
- *		The other sites' parts in this session's transaction.
+ *		The parts of other sites, and of links, in this session's transaction.
  */
 #ifndef DDB_PARTICIPANT_H
 #define DDB_PARTICIPANT_H
@@ -17,7 +17,8 @@ typedef enum Involvement
 
 typedef struct Participant
 {
-	int			site;
+	int			site;			/* NO_SITE for a link */
+	Oid			mapping;		/* the user mapping of a link */
 	Connection *connection;
 	char	   *address;		/* the options that it was opened with */
 	uint64		checked_generation; /* of the catalog, when they were current */
@@ -29,11 +30,21 @@ typedef struct Participant
 	int			depth;			/* savepoints there plus one; 0 if not begun */
 	int			write_depth;	/* outermost level that wrote, or 0 */
 	bool		is_prepared;	/* or may be */
+	bool		is_joined;
+	Command    *vote;			/* of the commit's current phase */
+
+	/* See link.c. */
+	Oid			server;
+	bool		is_outdated;	/* close it when the transaction ends */
+	uint32		snapshot_statement; /* that its transaction was begun for, or 0 */
+	List	   *cursors;		/* the number of each that is open */
+	List	   *cursor_levels;	/* and its nesting level there */
 } Participant;
 
 extern Participant participants[MAX_SITES];
 
-/* The sites that this transaction has sent anything to. */
+/* Those that this transaction has sent anything to, and the sites among them. */
+extern List *joined_participants;
 extern SiteSet joined_sites;
 
 /* Set while this backend serves another site; it then calls no third. */
@@ -54,6 +65,13 @@ DDB_NORETURN extern void participant_raise_unreachable(int site);
 /* Bring a site into the current subtransaction. */
 extern Participant *participant_join(int site, Involvement involvement);
 
+/* The steps of that, for links.  "begin" is the SQL that starts a transaction there. */
+extern void check_may_call_out(void);
+extern bool participant_seems_alive(Participant *participant);
+extern void participant_disconnect(Participant *participant);
+extern void participant_enlist(Participant *participant);
+extern void participant_enter(Participant *participant, const char *begin, int level, bool writes);
+
 /* Note a transaction that the site began by itself. */
 extern void participant_adopt_transaction(int site);
 
@@ -65,7 +83,7 @@ extern void participant_roll_back(Participant *participant, int level);
 /* Hand a site's work at nesting level "level" to the level outside it. */
 extern void participant_release_savepoint(Participant *participant, int level);
 
-/* End a site's part in the transaction, without waiting for it. */
-extern void participant_release(Participant *participant);
+/* End every participant's part in the transaction, without waiting for them. */
+extern void participants_release(void);
 
 #endif

@@ -109,6 +109,12 @@ recovery_wake(void)
 		launcher_request(MyDatabaseId, JOB_SETTLE, GetCurrentTimestamp());
 }
 
+void
+recovery_wake_for_links(void)
+{
+	launcher_request(MyDatabaseId, JOB_SWEEP, GetCurrentTimestamp());
+}
+
 static void
 wake_at_exit(int code, Datum argument)
 {

@@ -16,6 +16,9 @@ extern void recovery_note_participant(void);
 /* Have this database's transactions looked at soon.  Never raises an error. */
 extern void recovery_wake(void);
 
+/* The same for those that it may have left prepared at links. */
+extern void recovery_wake_for_links(void);
+
 /*
  * Raise an error while this database holds a prepared transaction that "site"
  * has yet to decide.  Without that site nobody could, and a later site with the

@@ -64,6 +64,19 @@ statement_find(MemoryContext context)
 	return NULL;
 }
 
+bool
+statement_is_running(uint32 id)
+{
+	ListCell   *cell;
+
+	foreach(cell, running_statements)
+	{
+		if (((Statement *) lfirst(cell))->id == id)
+			return true;
+	}
+	return false;
+}
+
 void
 statements_release_level(int level)
 {
@@ -232,7 +245,7 @@ request_reply(Request *request)
 	if (PQntuples(result) != 1 || PQnfields(result) != 1)
 		ereport(ERROR,
 				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("malformed reply from site \"%s\"", request->command->site));
+				errmsg("malformed reply from %s", request->command->peer));
 	request->reply = reading_buffer(PQgetvalue(result, 0, 0), PQgetlength(result, 0, 0));
 
 	if (pq_getmsgbyte(&request->reply))

@@ -42,6 +42,8 @@ typedef struct Statement
 	Snapshot	snapshot;
 	int			nest_level;		/* of the transaction that it belongs to */
 	uint32		last_cursor;
+	bool		only_reads;
+	List	   *links_read;		/* the server of each of its scans of links */
 	MemoryContextCallback cleanup;
 } Statement;
 
@@ -66,6 +68,7 @@ typedef struct Request
 /* Ends when "context" is reset. */
 extern Statement *statement_begin(MemoryContext context, Snapshot snapshot);
 extern Statement *statement_find(MemoryContext context);
+extern bool statement_is_running(uint32 id);
 
 /* Statements that began at nesting level "level" pass to the one outside it. */
 extern void statements_release_level(int level);

@@ -1,0 +1,47 @@
+/*
+ * link.h
+ *		The connections to links, and their part in this session's transaction.
+ *
+ * A link has no ddb, so it is sent plain SQL.  A "subject" names the tables that
+ * the work is for, in errors; it may be NULL.
+ */
+#ifndef DDB_LINK_H
+#define DDB_LINK_H
+
+#include "catalog/link.h"
+#include "transaction/request.h"
+
+extern void link_init(void);
+
+/* The libpq options of a server and a mapping, credential included. */
+extern List *link_options(const ForeignServer *server, const UserMapping *mapping);
+
+/* Start to connect if need be, so that several links can at once. */
+extern void link_start_reaching(Link link);
+
+/* Connect, or raise class 08.  Nothing is sent yet. */
+extern Participant *link_reach(Link link, const char *subject);
+
+/*
+ * Bring it into the current subtransaction.  "statement" is the one whose scan
+ * this is for, or NULL.
+ */
+extern void link_join(Participant *participant, Involvement involvement, const Statement *statement);
+
+/* Have the next command fail if these linked tables' far CHECKs have changed. */
+extern void link_post_guards(Participant *participant, List *relids);
+
+/* Send what was posted, for the current subtransaction. */
+extern Command *link_send(Participant *participant, const char *subject, bool keeps_all);
+
+/* All those steps for one statement.  Its parameters and its result are text. */
+extern PGresult *link_sql(Link link, const char *subject, Involvement involvement, const char *sql,
+						  int nparams, const char *const *params);
+
+/* Post the opening of a cursor for a scan of "statement", and return its number. */
+extern int	link_declare(Participant *participant, const Statement *statement, const char *sql,
+						 const Parameters *params);
+extern void link_post_fetch(Participant *participant, int cursor, int count);
+extern void link_close_cursor(Participant *participant, int cursor);
+
+#endif
