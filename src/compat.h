@@ -45,6 +45,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 
 /* The view that a subquery was made of, if any. */
 #define view_of_subquery(rte) ((rte)->relid)
+#define result_check_as(info, estate) ExecGetResultRelCheckAsUser(info, estate)
 #define rights_of_entry(query, rte) getRTEPermissionInfo((query)->rteperminfos, rte)
 
 /* What a statement asks of a relation. */
@@ -80,6 +81,9 @@ view_of_subquery(const RangeTblEntry *rte)
 }
 
 #define rights_of_entry(query, rte) (rte)
+#define result_check_as(info, estate) \
+	(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, \
+				   estate)->checkAsUser)
 
 typedef RangeTblEntry RelationRights;
 
@@ -100,14 +104,19 @@ typedef RangeTblEntry RelationRights;
 #define copy_clear_error(copy) ((copy)->escontext->error_occurred = false)
 #define copy_is_silent(copy) ((int) (copy)->opts.log_verbosity < COPY_LOG_VERBOSITY_DEFAULT)
 #define lock_instance_vxid(lock) ((lock)->vxid)
+#define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define client_has_sent_more() pq_buffer_has_data()
 #define copy_error_count(copy) INT64CONST(0)
 #define copy_clear_error(copy) ((void) 0)
 #define copy_is_silent(copy) true
+#define function_took_old_oid(oid) false
 #define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})
 #endif
+
+/* Does PostgreSQL 14 have this built-in?  Each release numbers its own upward. */
+#define function_is_in_14(oid) ((oid) <= F_EXTRACT_TEXT_INTERVAL && !function_took_old_oid(oid))
 
 /* Changed in 18. */
 #if PG_VERSION_NUM >= 180000
@@ -133,6 +142,8 @@ typedef RangeTblEntry RelationRights;
 #define expand_virtual_columns(node, rel) expand_generated_columns_in_expr(node, rel, 1)
 #define var_is_old_or_new(var) ((var)->varreturningtype != VAR_RETURNING_DEFAULT)
 #define rte_is_grouping_step(rte) ((rte)->rtekind == RTE_GROUP)
+#define pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
+#define path_copy_disabled(to, from) ((to)->disabled_nodes = (from)->disabled_nodes)
 #define init_range_table(estate, pstate) \
 	ExecInitRangeTable(estate, (pstate)->p_rtable, (pstate)->p_rteperminfos, \
 					   bms_make_singleton(1))
@@ -170,6 +181,8 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define expand_virtual_columns(node, rel) (node)
 #define var_is_old_or_new(var) false
 #define rte_is_grouping_step(rte) false
+#define pathkey_descends(pathkey) ((pathkey)->pk_strategy == BTGreaterStrategyNumber)
+#define path_copy_disabled(to, from) ((void) 0)
 #define set_returning_rows(info, estate, old, new) ((void) 0)
 #if PG_VERSION_NUM >= 160000
 #define init_range_table(estate, pstate) \

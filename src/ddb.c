@@ -15,7 +15,9 @@
 #include "commands/verify.h"
 #include "executor/apply.h"
 #include "executor/generated_keys.h"
+#include "executor/legs.h"
 #include "executor/probe.h"
+#include "executor/relay.h"
 #include "executor/route.h"
 #include "executor/row_lock.h"
 #include "executor/scan.h"
@@ -63,6 +65,8 @@ start_executor(void)
 	executor_init();
 	route_init();
 	scan_init();
+	relay_init();
+	legs_init();
 	site_cursor_init();
 	row_lock_init();
 	apply_init();

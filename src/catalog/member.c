@@ -134,13 +134,15 @@ get_fact(Oid relid, Fact kind, FactLoader load)
 static void *
 load_linked(Relation rel)
 {
-	return table_is_linked(RelationGetRelid(rel)) ? linked_table_load(rel) : NULL;
+	return table_is_linked(RelationGetRelid(rel)) ? linked_table_as_view(rel) : NULL;
 }
 
 const LinkedTable *
 linked_table_get(Oid relid)
 {
-	return get_fact(relid, FACT_LINKED, load_linked);
+	PartitionedView *view = get_fact(relid, FACT_LINKED, load_linked);
+
+	return view ? view->members->linked : NULL;
 }
 
 static void *
@@ -163,6 +165,14 @@ PartitionedView *
 partitioned_view_get(Oid relid)
 {
 	return relid < FirstNormalObjectId || !catalog_is_installed() ? NULL : get_fact(relid, FACT_VIEW, load_view);
+}
+
+PartitionedView *
+members_of_target(Oid relid, char relkind)
+{
+	if (relkind == RELKIND_VIEW)
+		return partitioned_view_get(relid);
+	return relkind == RELKIND_FOREIGN_TABLE ? get_fact(relid, FACT_LINKED, load_linked) : NULL;
 }
 
 static void *

@@ -22,6 +22,9 @@ extern const LinkedTable *linked_table_get(Oid relid);
 /* The same; raises an error for a view that must be created again. */
 extern PartitionedView *partitioned_view_get(Oid relid);
 
+/* Either of the two, as a view; see linked_table_as_view. */
+extern PartitionedView *members_of_target(Oid relid, char relkind);
+
 /* Raises an error if the table's far CHECK constraints are known to have changed. */
 extern void require_current_checks(Oid relid);
 

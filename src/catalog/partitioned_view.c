@@ -6,14 +6,16 @@
 
 #include "access/table.h"
 #include "catalog/keys.h"
-#include "catalog/partitioned_view.h"
+#include "catalog/member.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "catalog/stale.h"
 #include "catalog/store.h"
 #include "compat.h"
+#include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/appendinfo.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
@@ -167,6 +169,73 @@ not_null_tests(Relation rel)
 	return tests;
 }
 
+/* Another wrapper says which columns find a row only when it plans a write. */
+static Bitmapset *
+wrapper_key_columns(const Member *member, Relation rel, int natts)
+{
+	PlannerInfo *root = makeNode(PlannerInfo);
+	RangeTblEntry *rte = makeNode(RangeTblEntry);
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	rte->relid = member->relid;
+	root->parse = makeNode(Query);
+	root->parse->commandType = CMD_DELETE;
+	root->parse->rtable = list_make1(rte);
+	root->parse->resultRelation = 1;
+	add_row_identity_columns(root, 1, rte, rel);
+	foreach(cell, pull_var_clause((Node *) root->processed_tlist, 0))
+	{
+		if (lfirst_node(Var, cell)->varattno == SelfItemPointerAttributeNumber)
+			return NULL;
+		for (int i = 0; i < natts; i++)
+		{
+			if (member->attnums[i] == lfirst_node(Var, cell)->varattno)
+				columns = bms_add_member(columns, i + 1);
+		}
+	}
+	return columns ? columns : bms_add_range(NULL, 1, natts);
+}
+
+static void
+name_member(Member *member, Relation rel, int natts)
+{
+	bool		is_linked = table_is_linked(member->relid);
+
+	member->linked = is_linked ? linked_table_load(rel) : NULL;
+	member->name = is_linked ? member->linked->far_name : qualified_relation_name(member->relid);
+	for (int i = 0; i < natts; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), member->attnums[i] - 1);
+
+		member->columns = lappend(member->columns, is_linked ? list_nth(member->linked->far_columns, attr->attnum - 1) :
+								  makeString(pstrdup(NameStr(attr->attname))));
+		if (attr->attgenerated)
+			member->generated_columns = bms_add_member(member->generated_columns, i + 1);
+	}
+	if (is_linked || rel->rd_rel->relkind != RELKIND_FOREIGN_TABLE)
+		return;
+	member->other_server = GetForeignServerIdByRelId(member->relid);
+	member->key_columns = wrapper_key_columns(member, rel, natts);
+}
+
+PartitionedView *
+linked_table_as_view(Relation rel)
+{
+	PartitionedView *view = palloc0(sizeof(PartitionedView));
+
+	view->relid = RelationGetRelid(rel);
+	view->desc = CreateTupleDescCopy(RelationGetDescr(rel));
+	view->nmembers = 1;
+	view->members = palloc0(sizeof(Member));
+	view->members->relid = view->relid;
+	view->members->attnums = palloc((view->desc->natts + 1) * sizeof(AttrNumber));
+	for (int i = 0; i < view->desc->natts; i++)
+		view->members->attnums[i] = (AttrNumber) (i + 1);
+	name_member(view->members, rel, view->desc->natts);
+	return view;
+}
+
 /* Returns its CHECKs over the view's columns, less those on columns that the view lacks. */
 static List *
 load_member(PartitionedView *view, Member *member, const Query *leaf)
@@ -195,6 +264,7 @@ load_member(PartitionedView *view, Member *member, const Query *leaf)
 		if (bms_is_subset(add_expr_columns(NULL, lfirst(cell), map->maplen), shown))
 			checks = lappend(checks, map_variable_attnos(lfirst(cell), 1, 0, map, InvalidOid, &has_whole_row));
 	}
+	name_member(member, rel, view->desc->natts);
 	table_close(rel, AccessShareLock);
 	return checks;
 }
@@ -290,9 +360,12 @@ int
 member_of_row(const PartitionedView *view, const Datum *values, const bool *isnull)
 {
 	int			second;
-	int			member = predicate_set_match(view->predicates, values, isnull, &second);
+	int			member;
 	char	   *shown;
 
+	if (view->predicates == NULL)
+		return 0;
+	member = predicate_set_match(view->predicates, values, isnull, &second);
 	if (member != PREDICATE_NONE && second == PREDICATE_NONE)
 		return member;
 	for (int attnum = -1; (attnum = bms_next_member(view->placement_columns, attnum)) >= 0;)

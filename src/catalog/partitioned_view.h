@@ -9,6 +9,7 @@
 #ifndef DDB_PARTITIONED_VIEW_H
 #define DDB_PARTITIONED_VIEW_H
 
+#include "catalog/link.h"
 #include "nodes/parsenodes.h"
 #include "predicate/predicate.h"
 #include "utils/relcache.h"
@@ -22,6 +23,14 @@ typedef struct Member
 
 	/* The CHECKs that not all members have, over the view's columns. */
 	Expr	   *predicate;
+
+	/* For SQL that writes to it: at its link if it is linked, or else here. */
+	const LinkedTable *linked;
+	Oid			other_server;	/* if it belongs to another wrapper */
+	char	   *name;
+	List	   *columns;		/* a String for each of the view's */
+	Bitmapset  *generated_columns;	/* these two are the view's attnums */
+	Bitmapset  *key_columns;	/* that find a row, if its address does not */
 } Member;
 
 typedef struct PartitionedView
@@ -48,6 +57,9 @@ extern List *union_leaves(Query *query);
  * unless the members can be told apart.
  */
 extern PartitionedView *partitioned_view_load(Relation rel, List *members);
+
+/* A linked table as the only member of a view that is itself. */
+extern PartitionedView *linked_table_as_view(Relation rel);
 
 /* The number of the member that takes this row of the view, or else an error. */
 extern int	member_of_row(const PartitionedView *view, const Datum *values, const bool *isnull);

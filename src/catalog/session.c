@@ -7,6 +7,7 @@
 #include "access/htup_details.h"
 #include "catalog/pg_class.h"
 #include "catalog/session.h"
+#include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -88,4 +89,16 @@ qualified_relation_name(Oid relid)
 	if (name == NULL)
 		elog(ERROR, "cache lookup failed for relation %u", relid);
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
+}
+
+char *
+join_strings(List *strings, const char *separator)
+{
+	StringInfo	joined = makeStringInfo();
+	ListCell   *cell;
+
+	foreach(cell, strings)
+		appendStringInfo(joined, "%s%s", foreach_current_index(cell) > 0 ? separator : "",
+						 (char *) lfirst(cell));
+	return joined->data;
 }

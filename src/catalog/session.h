@@ -7,6 +7,8 @@
 #ifndef DDB_SESSION_H
 #define DDB_SESSION_H
 
+#include "nodes/pg_list.h"
+
 typedef struct SavedRole
 {
 	Oid			role;
@@ -26,5 +28,6 @@ extern void settings_unpin(int nest_level);
 
 extern Oid	relation_owner(Oid relid);
 extern char *qualified_relation_name(Oid relid);
+extern char *join_strings(List *strings, const char *separator);
 
 #endif

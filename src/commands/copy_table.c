@@ -1,6 +1,6 @@
 /*
  * copy_table.c
- *		COPY to and from global tables.
+ *		COPY to and from global tables and partitioned views.
  *
  * PostgreSQL reads and writes the file.
  */
@@ -9,13 +9,17 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/member.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "catalog/store.h"
 #include "commands/copy.h"
 #include "commands/copy_table.h"
 #include "commands/copyfrom_internal.h"
 #include "commands/progress.h"
+#include "commands/trigger.h"
 #include "compat.h"
+#include "executor/view_writer.h"
 #include "executor/writer.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -36,7 +40,9 @@ typedef struct Load
 	ResultRelInfo *info;
 	ExprState  *filter;
 	TupleTableSlot *row;
-	Writer	   *writer;
+	Writer	   *writer;			/* one of these two is set */
+	ViewWriter *view_writer;
+	Bitmapset  *default_columns;	/* that members are to fill */
 	int64		nskipped;
 } Load;
 
@@ -45,9 +51,18 @@ copy_target(const CopyStmt *stmt)
 {
 	Oid			relid;
 
-	if (stmt->relation == NULL || federation_get() == NULL)
+	if (stmt->relation == NULL || !catalog_is_installed())
 		return InvalidOid;
 	relid = RangeVarGetRelid(stmt->relation, stmt->is_from ? RowExclusiveLock : AccessShareLock, true);
+	if (OidIsValid(relid) && members_of_target(relid, get_rel_relkind(relid)) != NULL)
+	{
+		if (find_option(stmt->options, "default") != NULL)
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("COPY with DEFAULT is not supported on linked tables and partitioned views"),
+					errhint("Leave the column out of the column list."));
+		return stmt->is_from && table_is_linked(relid) ? InvalidOid : relid;
+	}
 	if (!table_is_global(relid))
 		return InvalidOid;
 	if (stmt->is_from && table_is_wholly_here(table_get(relid)) && insert_is_contained(table_get(relid)))
@@ -191,6 +206,19 @@ read_row(Load *load, bool *is_wanted)
 	return found;
 }
 
+static void
+store_row(Load *load, bool is_watched)
+{
+	if (load->writer != NULL)
+		writer_insert(load->writer, load->row);
+	else
+		(void) view_writer_insert(load->view_writer, load->row, load->default_columns);
+	if (is_watched && load->writer != NULL)
+		writer_flush(load->writer);
+	else if (is_watched)
+		view_writer_flush(load->view_writer);
+}
+
 static uint64
 load_rows(Load *load, bool is_watched)
 {
@@ -203,9 +231,7 @@ load_rows(Load *load, bool is_watched)
 		CHECK_FOR_INTERRUPTS();
 		if (!is_wanted)
 			continue;
-		writer_insert(load->writer, load->row);
-		if (is_watched)
-			writer_flush(load->writer);
+		store_row(load, is_watched);
 		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, ++count);
 	}
 	MemoryContextSwitchTo(caller);
@@ -231,13 +257,48 @@ is_watched(Relation rel, List *given, Expr *filter)
 	return watched;
 }
 
+static uint64
+load_table(Load *load, bool is_watched)
+{
+	WriteSet   *writes = write_set_create(GetCurrentCommandId(true));
+	uint64		count;
+
+	load->writer = writer_begin(writes, load->rel, writes->command_id,
+								generated_columns(load->rel, load->input->attnumlist));
+	writes->writers = list_make1(load->writer);
+	count = load_rows(load, is_watched);
+	write_set_finish(writes);
+	return count;
+}
+
+static uint64
+load_view(Load *load, PartitionedView *view, bool is_watched)
+{
+	WriteOptions options = {.override = OVERRIDING_SYSTEM_VALUE};
+	uint64		count;
+
+	require_no_row_triggers(load->rel);
+	load->default_columns = omitted_columns(load->rel, load->input->attnumlist);
+	load->view_writer = view_writer_begin(view, &options);
+	AfterTriggerBeginQuery();
+	ExecBSInsertTriggers(load->estate, load->info);
+	(void) load_rows(load, is_watched);
+	count = view_writer_finish(load->view_writer, NULL);
+	ExecASInsertTriggers(load->estate, load->info, NULL);
+	AfterTriggerEndQuery(load->estate);
+	ExecResetTupleTable(load->estate->es_tupleTable, false);
+	ExecCloseResultRelations(load->estate);
+	return count;
+}
+
 uint64
 copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
 {
 	Load		load = {.rel = table_open(relid, NoLock)};
 	ParseNamespaceItem *item = addRangeTableEntryForRelation(pstate, load.rel, RowExclusiveLock, NULL, false, false);
 	Expr	   *filter = read_filter(pstate, stmt, load.rel, item);
-	WriteSet   *writes = write_set_create(GetCurrentCommandId(true));
+	PartitionedView *view = members_of_target(relid, load.rel->rd_rel->relkind);
+	bool		watched;
 	uint64		count;
 
 	check_may_load(pstate, stmt, load.rel, item);
@@ -249,13 +310,8 @@ copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
 	InitResultRelInfo(load.info, load.rel, 1, NULL, 0);
 	load.filter = filter ? ExecPrepareQual(list_make1(filter), load.estate) : NULL;
 	load.row = MakeSingleTupleTableSlot(RelationGetDescr(load.rel), &TTSOpsVirtual);
-	load.writer = writer_begin(writes, load.rel, writes->command_id,
-							   generated_columns(load.rel, load.input->attnumlist));
-	writes->writers = list_make1(load.writer);
-
-	count = load_rows(&load, is_watched(load.rel, load.input->attnumlist, filter));
-	write_set_finish(writes);
-
+	watched = is_watched(load.rel, load.input->attnumlist, filter);
+	count = view ? load_view(&load, view, watched) : load_table(&load, watched);
 	EndCopyFrom(load.input);
 	ExecDropSingleTupleTableSlot(load.row);
 	FreeExecutorState(load.estate);

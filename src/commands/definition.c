@@ -37,18 +37,6 @@ typedef struct Parcel
 	List	   *actors;			/* the owners, and the caller */
 } Parcel;
 
-char *
-join_strings(List *strings, const char *separator)
-{
-	StringInfo	joined = makeStringInfo();
-	ListCell   *cell;
-
-	foreach(cell, strings)
-		appendStringInfo(joined, "%s%s", foreach_current_index(cell) > 0 ? separator : "",
-						 (char *) lfirst(cell));
-	return joined->data;
-}
-
 static bool
 has_user_triggers(Relation rel)
 {

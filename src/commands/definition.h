@@ -6,6 +6,7 @@
 #define DDB_DEFINITION_H
 
 #include "catalog/federation.h"
+#include "catalog/session.h"
 #include "catalog/objectaddress.h"
 
 /* Raise 0A000, with the reason, unless this relation can be a global table. */
@@ -56,7 +57,5 @@ extern List *expression_objects(Node *expr);
 
 /* One site for each other server, as roles belong to servers. */
 extern SiteSet sites_on_other_servers(void);
-
-extern char *join_strings(List *strings, const char *separator);
 
 #endif

@@ -4,68 +4,19 @@
  */
 #include "postgres.h"
 
+#include "catalog/member.h"
 #include "catalog/placement.h"
 #include "catalog/store.h"
 #include "executor/cover.h"
-#include "nodes/nodeFuncs.h"
 #include "transaction/participant.h"
 #include "utils/array.h"
 
-void
-values_allocate(Values *values, int count)
-{
-	int			size = count + 1;
-
-	values->count = count;
-	values->datums = palloc(size * (sizeof(Datum) + sizeof(Oid) + sizeof(bool)));
-	values->types = (Oid *) (values->datums + size);
-	values->isnull = (bool *) (values->types + size);
-}
-
-void
-values_init(Values *values, List *exprs)
-{
-	ListCell   *cell;
-
-	values_allocate(values, list_length(exprs));
-	foreach(cell, exprs)
-		values->types[foreach_current_index(cell)] = exprType(lfirst(cell));
-}
-
-void
-values_compute(Values *values, List *states, ExprContext *econtext)
-{
-	ListCell   *cell;
-
-	foreach(cell, states)
-	{
-		int			i = foreach_current_index(cell);
-
-		values->datums[i] = ExecEvalExprSwitchContext(lfirst(cell), econtext, &values->isnull[i]);
-	}
-}
-
-ParamListInfo
-values_as_params(const Values *values)
-{
-	ParamListInfo params = makeParamList(values->count);
-
-	for (int i = 0; i < values->count; i++)
-	{
-		params->params[i].value = values->datums[i];
-		params->params[i].isnull = values->isnull[i];
-		params->params[i].pflags = PARAM_FLAG_CONST;
-		params->params[i].ptype = values->types[i];
-	}
-	return params;
-}
-
 static PredicateQuery *
-prepared_query(Restriction *restriction, GlobalTable *table)
+prepared_query(Restriction *restriction, PredicateSet *predicates, uint64 generation)
 {
 	MemoryContext caller;
 
-	if (restriction->query != NULL && restriction->query_generation == catalog_generation)
+	if (restriction->query != NULL && restriction->query_generation == generation)
 		return restriction->query;
 
 	restriction->query = NULL;
@@ -73,12 +24,21 @@ prepared_query(Restriction *restriction, GlobalTable *table)
 		restriction->query_context = AllocSetContextCreate(GetMemoryChunkContext(restriction),
 														   "ddb pruning", ALLOCSET_SMALL_SIZES);
 	MemoryContextReset(restriction->query_context);
-	restriction->query_generation = catalog_generation;
+	restriction->query_generation = generation;
 
 	caller = MemoryContextSwitchTo(restriction->query_context);
-	restriction->query = predicate_query_prepare(table->predicates, restriction->clauses);
+	restriction->query = predicate_query_prepare(predicates, restriction->clauses);
 	MemoryContextSwitchTo(caller);
 	return restriction->query;
+}
+
+Bitmapset *
+restriction_members(Restriction *restriction, PredicateSet *predicates, const Values *values)
+{
+	if (restriction->clauses == NIL || predicates == NULL)
+		return restriction->fragments;
+	return bms_int_members(predicate_query_run(prepared_query(restriction, predicates, member_generation),
+											   values->datums, values->isnull), restriction->fragments);
 }
 
 /* PREDICATE_NONE unless the row fits exactly one. */
@@ -215,7 +175,7 @@ restriction_homes(Restriction *restriction, const Values *values, Snapshot snaps
 		needed = fragment == PREDICATE_NONE ? NULL : bms_make_singleton(fragment);
 	}
 	else if (restriction->clauses != NIL)
-		needed = bms_int_members(predicate_query_run(prepared_query(restriction, table),
+		needed = bms_int_members(predicate_query_run(prepared_query(restriction, table->predicates, catalog_generation),
 													 values->datums, values->isnull), needed);
 	if (needed != restriction->fragments)
 		homes = fragments_homes(table, needed);

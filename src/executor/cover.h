@@ -5,27 +5,15 @@
 #ifndef DDB_COVER_H
 #define DDB_COVER_H
 
-#include "nodes/execnodes.h"
+#include "executor/values.h"
 #include "planner/plan_nodes.h"
-
-/* The computed values of a plan; see plan_nodes.h. */
-typedef struct Values
-{
-	int			count;
-	Oid		   *types;
-	Datum	   *datums;
-	bool	   *isnull;
-} Values;
-
-/* Leaves room for one more. */
-extern void values_allocate(Values *values, int count);
-extern void values_init(Values *values, List *exprs);
-extern void values_compute(Values *values, List *states, ExprContext *econtext);
-extern ParamListInfo values_as_params(const Values *values);
 
 /* The result may be shared.  "fragments", if not NULL, gets those still needed. */
 extern Bitmapset *restriction_homes(Restriction *restriction, const Values *values,
 									Snapshot snapshot, Bitmapset **fragments);
+
+/* For what restrict_members made, with the same predicates as the member cache has them now. */
+extern Bitmapset *restriction_members(Restriction *restriction, PredicateSet *predicates, const Values *values);
 
 typedef struct Cover
 {

@@ -75,25 +75,25 @@ describe_sql(const char *sql, ExplainState *es)
 }
 
 static void
-describe_site_usage(int site, const SiteUsage *usage, ExplainState *es)
+describe_peer_usage(const char *kind, const char *name, const SiteUsage *usage, ExplainState *es)
 {
 	if (es->format == EXPLAIN_FORMAT_TEXT)
 	{
 		char	   *text = psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT " requests=" UINT64_FORMAT,
 									usage->rows, usage->bytes, usage->requests);
 
-		ExplainPropertyText(psprintf("Site %s", site_name(site)),
+		ExplainPropertyText(psprintf("%s %s", kind, name),
 							es->timing ? psprintf("%s wait=%.3f ms", text, usage->wait_ms) : text, es);
 		return;
 	}
-	ExplainOpenGroup("Site", NULL, true, es);
-	ExplainPropertyText("Site", site_name(site), es);
+	ExplainOpenGroup(kind, NULL, true, es);
+	ExplainPropertyText(kind, name, es);
 	ExplainPropertyUInteger("Rows", NULL, usage->rows, es);
 	ExplainPropertyUInteger("Bytes", NULL, usage->bytes, es);
 	ExplainPropertyUInteger("Requests", NULL, usage->requests, es);
 	if (es->timing)
 		ExplainPropertyFloat("Wait Time", "ms", usage->wait_ms, 3, es);
-	ExplainCloseGroup("Site", NULL, true, es);
+	ExplainCloseGroup(kind, NULL, true, es);
 }
 
 void
@@ -103,6 +103,21 @@ describe_usage(SiteSet sites, const SiteUsage *usage, ExplainState *es)
 		return;
 	ExplainOpenGroup("Site Usage", "Site Usage", false, es);
 	foreach_site(site, sites)
-		describe_site_usage(site, &usage[site], es);
+		describe_peer_usage("Site", site_name(site), &usage[site], es);
 	ExplainCloseGroup("Site Usage", "Site Usage", false, es);
+}
+
+void
+describe_link_query(const LinkQuery *query, const SiteUsage *usage, ExplainState *es)
+{
+	const char *name = OidIsValid(query->link.server) ? GetForeignServer(query->link.server)->servername : NULL;
+
+	if (name != NULL)
+		ExplainPropertyText("Link", name, es);
+	describe_sql(query->sql, es);
+	if (!es->analyze || usage == NULL || name == NULL)
+		return;
+	ExplainOpenGroup("Link Usage", "Link Usage", false, es);
+	describe_peer_usage("Link", name, usage, es);
+	ExplainCloseGroup("Link Usage", "Link Usage", false, es);
 }

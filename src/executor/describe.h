@@ -18,4 +18,7 @@ extern void describe_sql(const char *sql, ExplainState *es);
 /* "usage" is indexed by site. */
 extern void describe_usage(SiteSet sites, const SiteUsage *usage, ExplainState *es);
 
+/* "usage" may be NULL. */
+extern void describe_link_query(const LinkQuery *query, const SiteUsage *usage, ExplainState *es);
+
 #endif

@@ -348,7 +348,9 @@ take_over_modify(ModifyTableState *node)
 	Modification *modification;
 	Takeover   *takeover;
 
-	if (plan == NULL)
+	if (plan != NULL && plan->is_for_members)
+		take_over_member_modify(node, plan);
+	if (plan == NULL || plan->is_for_members)
 		return;
 	modification = palloc0(sizeof(Modification));
 	modification->node = node;

@@ -45,55 +45,6 @@ typedef struct RouteState
 	uint64		demand;
 } RouteState;
 
-/* False if it is not simply a constant or a parameter with a value. */
-static bool
-read_value(Node *expr, ParamListInfo params, Datum *value, bool *isnull)
-{
-	Param	   *param = (Param *) expr;
-	ParamExternData workspace;
-	ParamExternData *found;
-
-	if (IsA(expr, Const))
-	{
-		*value = ((Const *) expr)->constvalue;
-		*isnull = ((Const *) expr)->constisnull;
-		return true;
-	}
-	if (!IsA(expr, Param) || params == NULL || param->paramid > params->numParams)
-		return false;
-
-	found = params->paramFetch ? params->paramFetch(params, param->paramid, false, &workspace) :
-		&params->params[param->paramid - 1];
-	*value = found->value;
-	*isnull = found->isnull;
-	return found->ptype == param->paramtype;
-}
-
-/* The results may live in an executor state made in CurrentMemoryContext. */
-static void
-evaluate_values(Values *values, List *exprs, ParamListInfo params)
-{
-	EState	   *estate = NULL;
-	ListCell   *cell;
-
-	values_init(values, exprs);
-	foreach(cell, exprs)
-	{
-		int			i = foreach_current_index(cell);
-
-		if (read_value(lfirst(cell), params, &values->datums[i], &values->isnull[i]))
-			continue;
-		if (estate == NULL)
-		{
-			estate = CreateExecutorState();
-			estate->es_param_list_info = params;
-		}
-		values->datums[i] = ExecEvalExprSwitchContext(ExecPrepareExpr(lfirst(cell), estate),
-													  GetPerTupleExprContext(estate),
-													  &values->isnull[i]);
-	}
-}
-
 static void
 note_needed(RouteChoice *choice, GlobalTable *table, const Bitmapset *fragments, const Bitmapset *homes)
 {
@@ -123,7 +74,7 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 	Values		values;
 	ListCell   *cell;
 
-	evaluate_values(&values, route->values, query->params);
+	values_evaluate(&values, route->values, query->params);
 	foreach(cell, route->restrictions)
 	{
 		Restriction *restriction = lfirst(cell);
@@ -159,18 +110,23 @@ pick_site(SiteSet sites, bool connect)
 	return NO_SITE;
 }
 
-/* The other site checks no table privileges, and the plan only those it uses. */
-static bool
-may_ship(const ShippedQuery *shipped)
+bool
+may_read_subqueries(List *subqueries)
 {
 	ListCell   *cell;
 
-	foreach(cell, shipped->subqueries)
+	foreach(cell, subqueries)
 	{
 		if (!has_rights_for(lfirst_node(Query, cell)))
 			return false;
 	}
-	return shipped->sql != NULL;
+	return true;
+}
+
+static bool
+may_ship(const ShippedQuery *shipped)
+{
+	return shipped->sql != NULL && may_read_subqueries(shipped->subqueries);
 }
 
 static void
@@ -308,7 +264,7 @@ send_statement(RouteState *state)
 	Stream	   *stream = palloc0(sizeof(Stream));
 	WorkMark	start = mark_local_work();
 
-	evaluate_values(&query.params, choice->shipped->values, estate->es_param_list_info);
+	values_evaluate(&query.params, choice->shipped->values, estate->es_param_list_info);
 	stream->site = choice->site;
 	stream->statement = statement_of(estate);
 	stream->involvement = choice->writes ? INVOLVE_WRITE : INVOLVE_READ;

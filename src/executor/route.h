@@ -22,4 +22,7 @@ extern void route_begin(QueryDesc *query, RouteChoice *choice);
 /* The executor is about to ask a route for "count" rows, or for all if 0. */
 extern void route_expect(QueryDesc *query, uint64 count);
 
+/* The other end checks none of the caller's privileges, and a plan only those that it uses. */
+extern bool may_read_subqueries(List *subqueries);
+
 #endif

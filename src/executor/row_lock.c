@@ -27,8 +27,8 @@ raise_write_conflict(TM_Result result)
 			errmsg("could not serialize access due to concurrent update"));
 }
 
-static LockOutcome
-lock_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules)
+LockOutcome
+lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules)
 {
 	uint8		flags = TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS;
 	TM_FailureData failure;
@@ -68,7 +68,7 @@ handle_lock(Call *call)
 
 		CHECK_FOR_INTERRUPTS();
 		get_tid(call->body, &tid);
-		outcome = lock_row(rel, &tid, row, &rules);
+		outcome = lock_stored_row(rel, &tid, row, &rules);
 		pq_sendbyte(call->reply, outcome);
 		if (outcome == NEWER_VERSION_LOCKED || (outcome == ROW_LOCKED && rules.returns_rows))
 		{

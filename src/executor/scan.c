@@ -1,6 +1,7 @@
 /*
  * scan.c
- *		The plan node that gathers a global table's rows from its sites.
+ *		The plan node that gathers a global table's rows from its sites, or a
+ *		query's from a link.
  */
 #include "postgres.h"
 
@@ -8,7 +9,9 @@
 #include "catalog/pg_type.h"
 #include "executor/describe.h"
 #include "executor/scan.h"
+#include "executor/takeover.h"
 #include "planner/restriction.h"
+#include "transaction/link.h"
 #include "utils/array.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
@@ -20,7 +23,7 @@ typedef struct ScanSlot
 	Datum		system_values[-FirstLowInvalidHeapAttributeNumber];
 } ScanSlot;
 
-typedef struct GlobalScan
+typedef struct Gathering
 {
 	CustomScanState base;
 	ScanPlan   *plan;
@@ -44,7 +47,7 @@ typedef struct GlobalScan
 	SiteSet		sites_asked;
 	Bitmapset  *fragments_needed;
 	Bitmapset  *homes_needed;
-} GlobalScan;
+} Gathering;
 
 static TupleTableSlotOps scan_slot_ops;
 
@@ -89,25 +92,29 @@ accept_any_slot(ScanState *node)
 static void
 begin_scan(CustomScanState *node, EState *estate, int eflags)
 {
-	GlobalScan *scan = (GlobalScan *) node;
+	Gathering *scan = (Gathering *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
-	TupleDesc	desc = RelationGetDescr(node->ss.ss_currentRelation);
+	TupleDesc	desc = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
 	bool		has_system_columns;
 
 	scan->plan = linitial(plan->custom_private);
 	has_system_columns = scan->plan->columns != NIL && linitial_int(scan->plan->columns) < 0;
-	if (has_system_columns || estate->es_epq_active != NULL)
+	if (has_system_columns || (estate->es_epq_active != NULL && plan->scan.scanrelid > 0))
 		accept_any_slot(&node->ss);
 	scan->value_states = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
 	values_init(&scan->values, plan->custom_exprs);
 	(void) statement_of(estate);
+	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE)
+		statement_reads_link(estate, scan->plan->link_query->link.server,
+							 (eflags & EXEC_FLAG_REWIND) || plan->scan.plan.extParam != NULL);
 	scan->value_context = CreateExprContext(estate);
 
 	scan->selected = describe_selected(scan->plan, desc);
 	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
 	scan->isnull = palloc((scan->selected->natts + 1) * sizeof(bool));
 	scan->row = ExecInitExtraTupleSlot(estate, desc, has_system_columns ? &scan_slot_ops : &TTSOpsVirtual);
-	scan->row->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
+	if (plan->scan.scanrelid > 0)
+		scan->row->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
 	memset(scan->row->tts_isnull, true, desc->natts * sizeof(bool));
 
 	if (estate->es_instrument)
@@ -116,7 +123,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 
 /* They are copied, as the scan may outlive the rows that they came from. */
 static void
-compute_values(GlobalScan *scan)
+compute_values(Gathering *scan)
 {
 	Values	   *values = &scan->values;
 
@@ -162,7 +169,7 @@ needs_filter(const GlobalTable *table, const Restriction *restriction, const Cov
 }
 
 static void
-open_stream(GlobalScan *scan, int site, const Bitmapset *filter)
+open_stream(Gathering *scan, int site, const Bitmapset *filter)
 {
 	Stream	   *stream = palloc0(sizeof(Stream));
 	SiteQuery	query = {scan->plan->sql, scan->values, scan->plan->is_generic};
@@ -192,7 +199,7 @@ open_stream(GlobalScan *scan, int site, const Bitmapset *filter)
 }
 
 static void
-open_streams(GlobalScan *scan, const GlobalTable *table, const Cover *cover, SiteSet sites)
+open_streams(Gathering *scan, const GlobalTable *table, const Cover *cover, SiteSet sites)
 {
 	foreach_site(site, sites)
 		open_stream(scan, site, needs_filter(table, scan->plan->restriction, cover, site) ?
@@ -200,10 +207,9 @@ open_streams(GlobalScan *scan, const GlobalTable *table, const Cover *cover, Sit
 }
 
 static void
-start_scan(GlobalScan *scan)
+start_at_sites(Gathering *scan)
 {
 	EState	   *estate = scan->base.ss.ps.state;
-	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
 	Restriction *restriction = scan->plan->restriction;
 	GlobalTable *table = table_get(restriction->relid);
 	SiteSet		here = SITE_BIT(local_site());
@@ -211,7 +217,6 @@ start_scan(GlobalScan *scan)
 	Bitmapset  *homes;
 	Cover		cover;
 
-	compute_values(scan);
 	homes = restriction_homes(restriction, &scan->values, estate->es_snapshot, &fragments);
 	cover_reach(&cover, table, homes, restriction->use);
 	cover_require(&cover);
@@ -219,18 +224,42 @@ start_scan(GlobalScan *scan)
 	/* The other sites start first, and work while this one does. */
 	open_streams(scan, table, &cover, cover.sites & ~here);
 	open_streams(scan, table, &cover, cover.sites & here);
-	scan->has_started = true;
 	scan->sites_asked |= cover.sites;
 
 	MemoryContextSwitchTo(estate->es_query_cxt);
 	scan->fragments_needed = bms_add_members(scan->fragments_needed, fragments);
 	scan->homes_needed = bms_add_members(scan->homes_needed, homes);
+}
+
+static void
+start_at_link(Gathering *scan)
+{
+	EState	   *estate = scan->base.ss.ps.state;
+	Stream	   *stream = palloc0(sizeof(Stream));
+
+	stream->link_query = scan->plan->link_query;
+	stream->statement = statement_of(estate);
+	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
+	stream->usage = scan->usage;
+	link_stream_open(stream, &scan->values, scan->selected,
+					 scan->plan->is_only_write && !statement_has_triggers(estate) ? estate->es_plannedstmt : NULL);
+	scan->streams = list_make1(stream);
+}
+
+static void
+start_scan(Gathering *scan)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
+
+	compute_values(scan);
+	(scan->plan->link_query ? start_at_link : start_at_sites) (scan);
+	scan->has_started = true;
 	MemoryContextSwitchTo(caller);
 }
 
 /* A stream that has rows now, or else the first to get some. */
 static Stream *
-choose_stream(GlobalScan *scan)
+choose_stream(Gathering *scan)
 {
 	List	   *awaited = NIL;
 	ListCell   *cell;
@@ -249,7 +278,7 @@ choose_stream(GlobalScan *scan)
 }
 
 static bool
-read_row(GlobalScan *scan)
+read_row(Gathering *scan)
 {
 	while (scan->streams != NIL)
 	{
@@ -258,6 +287,8 @@ read_row(GlobalScan *scan)
 		if (stream_next(scan->reading, scan->datums, scan->isnull))
 			return true;
 
+		if (scan->plan->sets_tag)
+			scan->base.ss.ps.state->es_processed += scan->reading->processed;
 		stream_close(scan->reading);
 		MemoryContextDelete(scan->reading->context);
 		scan->streams = list_delete_ptr(scan->streams, scan->reading);
@@ -269,7 +300,7 @@ read_row(GlobalScan *scan)
 static TupleTableSlot *
 next_row(ScanState *node)
 {
-	GlobalScan *scan = (GlobalScan *) node;
+	Gathering *scan = (Gathering *) node;
 	TupleTableSlot *row = ExecClearTuple(scan->row);
 	MemoryContext caller;
 	bool		found;
@@ -305,12 +336,20 @@ next_row(ScanState *node)
 static bool
 recheck_row(ScanState *node, TupleTableSlot *row)
 {
-	GlobalScan *scan = (GlobalScan *) node;
+	Gathering *scan = (Gathering *) node;
 	ExprContext *econtext = scan->value_context;
 	ParamListInfo statement_params = econtext->ecxt_param_list_info;
 	MemoryContext caller;
 	bool		passes;
 
+	/* A join or an aggregate is here only in a subquery, which is simply run. */
+	if (node->ss_currentRelation == NULL)
+	{
+		passes = !TupIsNull(next_row(node));
+		if (passes)
+			ExecCopySlot(row, scan->row);
+		return passes;
+	}
 	row->tts_tableOid = scan->row->tts_tableOid;
 	if (scan->recheck == NULL)
 		scan->recheck = ExecInitQual((List *) expression_planner((Expr *) scan->plan->pushed_quals), NULL);
@@ -335,7 +374,7 @@ exec_scan(CustomScanState *node)
 static void
 end_scan(CustomScanState *node)
 {
-	GlobalScan *scan = (GlobalScan *) node;
+	Gathering *scan = (Gathering *) node;
 	ListCell   *cell;
 
 	foreach(cell, scan->streams)
@@ -355,9 +394,8 @@ restart_scan(CustomScanState *node)
 }
 
 static void
-explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
+explain_sites(Gathering *scan, ExplainState *es)
 {
-	GlobalScan *scan = (GlobalScan *) node;
 	Restriction *restriction = scan->plan->restriction;
 	GlobalTable *table = table_get(restriction->relid);
 	bool		is_filtered = false;
@@ -380,6 +418,17 @@ explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
 	describe_usage(scan->sites_asked, scan->usage, es);
 }
 
+static void
+explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
+{
+	Gathering *scan = (Gathering *) node;
+
+	if (scan->plan->link_query != NULL)
+		describe_link_query(scan->plan->link_query, scan->usage, es);
+	else
+		explain_sites(scan, es);
+}
+
 static const CustomExecMethods exec_methods = {
 	.CustomName = SCAN_NODE_NAME,
 	.BeginCustomScan = begin_scan,
@@ -389,10 +438,25 @@ static const CustomExecMethods exec_methods = {
 	.ExplainCustomScan = explain_scan
 };
 
+/* Locks are taken one member after another, so that two statements queue. */
+bool
+scan_start_ahead(PlanState *node, bool only_connects)
+{
+	Gathering *scan = (Gathering *) node;
+
+	if (!IsA(node, CustomScanState) || scan->base.methods != &exec_methods || scan->plan->link_query == NULL)
+		return false;
+	if (only_connects)
+		link_start_reaching(scan->plan->link_query->link);
+	else if (!scan->has_started && scan->plan->link_query->use == USE_READ)
+		start_scan(scan);
+	return true;
+}
+
 static Node *
 create_scan(CustomScan *plan)
 {
-	GlobalScan *scan = (GlobalScan *) newNode(sizeof(GlobalScan), T_CustomScanState);
+	Gathering *scan = (Gathering *) newNode(sizeof(Gathering), T_CustomScanState);
 
 	scan->base.methods = &exec_methods;
 	return (Node *) scan;

@@ -37,14 +37,14 @@ typedef struct ServedCursor
 
 static QueryDesc *
 start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, Snapshot snapshot,
-			DestReceiver *receiver)
+			DestReceiver *receiver, bool fires_triggers)
 {
 	QueryDesc  *query = CreateQueryDesc(stmt, pstrdup(sql), snapshot, InvalidSnapshot, receiver,
 										params, NULL, 0);
 
 	check_layouts_against(stmt, snapshot);
 	PushActiveSnapshot(query->snapshot);
-	ExecutorStart(query, stmt->commandType == CMD_SELECT ? EXEC_FLAG_SKIP_TRIGGERS : 0);
+	ExecutorStart(query, fires_triggers ? 0 : EXEC_FLAG_SKIP_TRIGGERS);
 	PopActiveSnapshot();
 	return query;
 }
@@ -68,7 +68,7 @@ local_cursor_open(const SiteQuery *query, Snapshot snapshot)
 {
 	ParamListInfo params = values_as_params(&query->params);
 
-	return start_query(site_plan_get(query, params), query->sql, params, snapshot, None_Receiver);
+	return start_query(site_plan_get(query, params), query->sql, params, snapshot, None_Receiver, false);
 }
 
 /* The active snapshot must be the cursor's, or one like it. */
@@ -97,14 +97,36 @@ local_cursor_close(QueryDesc *cursor)
 	FreeQueryDesc(cursor);
 }
 
-static RowCodec *
-params_codec(const Values *params)
+static DestReceiver *
+receiver_for(Tuplestorestate *store)
 {
-	TupleDesc	desc = CreateTemplateTupleDesc(params->count);
+	DestReceiver *receiver = store ? CreateTuplestoreDestReceiver() : None_Receiver;
 
-	for (int i = 0; i < params->count; i++)
-		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL, params->types[i], -1, 0);
-	return codec_create(desc, false);
+	if (store != NULL)
+		SetTuplestoreDestReceiverParams(receiver, store, CurrentMemoryContext, false, NULL, NULL);
+	return receiver;
+}
+
+static uint64
+run_to_end(QueryDesc *query)
+{
+	uint64		processed;
+
+	PushActiveSnapshot(query->snapshot);
+	run_executor(query);
+	processed = query->estate->es_processed;
+	local_cursor_close(query);
+	PopActiveSnapshot();
+	return processed;
+}
+
+uint64
+local_member_write(const SiteQuery *query, Snapshot snapshot, Tuplestorestate *returned)
+{
+	ParamListInfo params = values_as_params(&query->params);
+
+	return run_to_end(start_query(site_plan_get(query, params), query->sql, params, snapshot,
+								  receiver_for(returned), false));
 }
 
 static void
@@ -153,7 +175,7 @@ put_site_query(StringInfo out, const SiteQuery *query)
 	pq_sendint16(out, params->count);
 	for (int i = 0; i < params->count; i++)
 		put_type(out, params->types[i]);
-	codec_put(params_codec(params), out, params->datums, params->isnull);
+	codec_put(codec_create(values_desc(params), false), out, params->datums, params->isnull);
 }
 
 static void
@@ -162,37 +184,29 @@ get_site_query(StringInfo in, SiteQuery *query)
 	Values	   *params = &query->params;
 
 	query->sql = get_string(in);
+	query->is_for_member = false;
 	query->is_generic = pq_getmsgbyte(in);
 	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
 	for (int i = 0; i < params->count; i++)
 		params->types[i] = get_type(in);
-	codec_get(params_codec(params), in, params->datums, params->isnull);
+	codec_get(codec_create(values_desc(params), false), in, params->datums, params->isnull);
 }
 
 static void
 run_write(ServedCursor *cursor, PlannedStmt *stmt, const char *sql, ParamListInfo params,
 		  Snapshot snapshot)
 {
-	DestReceiver *receiver = None_Receiver;
 	QueryDesc  *query;
 
 	if (stmt->hasReturning)
-	{
 		cursor->returned = tuplestore_begin_heap(false, false, work_mem);
-		receiver = CreateTuplestoreDestReceiver();
-		SetTuplestoreDestReceiverParams(receiver, cursor->returned, cursor->context, false, NULL, NULL);
-	}
-	query = start_query(stmt, sql, params, snapshot, receiver);
+	query = start_query(stmt, sql, params, snapshot, receiver_for(cursor->returned), true);
 	if (stmt->hasReturning)
 		cursor->returned_row = MakeSingleTupleTableSlot(CreateTupleDescCopy(query->tupDesc),
 														&TTSOpsMinimalTuple);
 	cursor->codec = codec_create(query->tupDesc, false);
 
-	PushActiveSnapshot(query->snapshot);
-	run_executor(query);
-	cursor->processed = query->estate->es_processed;
-	local_cursor_close(query);
-	PopActiveSnapshot();
+	cursor->processed = run_to_end(query);
 }
 
 static void
@@ -209,7 +223,7 @@ open_cursor(ServedCursor *cursor, Call *call)
 		run_write(cursor, stmt, query.sql, params, call_snapshot(call));
 	else
 	{
-		cursor->query = start_query(stmt, query.sql, params, call_snapshot(call), None_Receiver);
+		cursor->query = start_query(stmt, query.sql, params, call_snapshot(call), None_Receiver, false);
 		cursor->codec = codec_create(cursor->query->tupDesc, false);
 	}
 }

@@ -20,6 +20,12 @@ extern TupleTableSlot *local_cursor_next(QueryDesc *cursor);
 extern void local_cursor_close(QueryDesc *cursor);
 
 /*
+ * Returns its row count; "returned" may be NULL.  Its AFTER triggers, and so its
+ * foreign keys, wait for the end of the statement that it is part of.
+ */
+extern uint64 local_member_write(const SiteQuery *query, Snapshot snapshot, Tuplestorestate *returned);
+
+/*
  * The body of REQUEST_QUERY is a cursor number, limits on bytes and on rows, and a
  * query; that of REQUEST_FETCH the first three.  The reply is whether more rows may follow, the
  * row count of a write, and about that many bytes of rows, counted.

@@ -17,10 +17,14 @@
 #include "executor/site_plan.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
+#include "parser/analyze.h"
+#include "parser/parsetree.h"
 #include "planner/planner.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 
 #define MAX_CACHED_PLANS 128
@@ -64,7 +68,8 @@ on_object_change(Datum arg, int cacheid, uint32 hash)
 void
 site_plan_init(void)
 {
-	static const int caches[] = {PROCOID, TYPEOID, NAMESPACEOID, OPEROID, AMOPOPID};
+	static const int caches[] = {PROCOID, TYPEOID, NAMESPACEOID, OPEROID, AMOPOPID, AUTHOID, AUTHMEMROLEMEM,
+	FOREIGNSERVEROID};
 
 	CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
 	for (int i = 0; i < lengthof(caches); i++)
@@ -72,7 +77,29 @@ site_plan_init(void)
 }
 
 static PlannedStmt *
-build_plan(const SiteQuery *query, ParamListInfo params)
+build_member_plan(const SiteQuery *query, ParamListInfo params)
+{
+	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
+	int			nest_level = settings_pin();
+	Query	   *parsed = parse_analyze_fixedparams(linitial_node(RawStmt, pg_parse_query(query->sql)), query->sql,
+												   query->params.types, query->params.count, NULL);
+	RangeTblEntry *target = rt_fetch(parsed->resultRelation, parsed->rtable);
+	Oid			relid = target->relid;
+	List	   *rewritten;
+
+	settings_unpin(nest_level);
+	role_restore(role);
+	rights_of_entry(parsed, target)->checkAsUser = query->check_as;
+	rewritten = pg_rewrite_query(parsed);
+	if (list_length(rewritten) != 1 || linitial_node(Query, rewritten)->querySource != QSRC_ORIGINAL)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot write through a partitioned view to table \"%s\", which has rules", get_rel_name(relid)));
+	return pg_plan_query(linitial(rewritten), query->sql, 0, params);
+}
+
+static PlannedStmt *
+build_site_plan(const SiteQuery *query, ParamListInfo params)
 {
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 	int			nest_level = settings_pin();
@@ -91,16 +118,22 @@ build_plan(const SiteQuery *query, ParamListInfo params)
 	return stmt;
 }
 
+static PlannedStmt *
+build_plan(const SiteQuery *query, ParamListInfo params)
+{
+	return (query->is_for_member ? build_member_plan : build_site_plan) (query, params);
+}
+
 /* Inlined functions make a plan depend on the role and its search_path. */
 static void
 make_key(StringInfo key, const SiteQuery *query)
 {
-	Oid			role = GetUserId();
+	Oid			roles[] = {GetUserId(), query->is_for_member, query->is_for_member ? query->check_as : InvalidOid, row_security};
 
 	initStringInfo(key);
 	appendBinaryStringInfo(key, query->sql, (int) strlen(query->sql) + 1);
 	appendBinaryStringInfo(key, namespace_search_path, (int) strlen(namespace_search_path) + 1);
-	appendBinaryStringInfo(key, (char *) &role, sizeof(role));
+	appendBinaryStringInfo(key, (char *) roles, sizeof(roles));
 	appendBinaryStringInfo(key, (char *) query->params.types, query->params.count * sizeof(Oid));
 }
 

@@ -28,6 +28,19 @@ statement_of(EState *estate)
 	return statement ? statement : statement_begin(estate->es_query_cxt, estate->es_snapshot);
 }
 
+void
+statement_reads_link(EState *estate, Oid server, bool may_repeat)
+{
+	Statement  *statement = statement_of(estate);
+	const PlannedStmt *stmt = estate->es_plannedstmt;
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
+
+	statement->only_reads = stmt->commandType == CMD_SELECT && !stmt->hasModifyingCTE && stmt->rowMarks == NIL;
+	for (int i = 0; i <= may_repeat; i++)
+		statement->links_read = lappend_oid(statement->links_read, server);
+	MemoryContextSwitchTo(caller);
+}
+
 /* Each request has a context of its own, with which its reply is freed. */
 static void
 ask(Stream *stream, const SiteQuery *query, Involvement involvement)
@@ -73,6 +86,8 @@ stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement 
 void
 stream_close(Stream *stream)
 {
+	if (stream->link != NULL)
+		link_stream_close(stream);
 	if (stream->local != NULL)
 		local_cursor_close(stream->local);
 	stream->local = NULL;
@@ -84,9 +99,22 @@ stream_close(Stream *stream)
 Command *
 stream_awaited(const Stream *stream)
 {
+	if (stream->link != NULL)
+		return link_stream_awaited(stream);
 	if (stream->rows_left > 0 || stream->pending == NULL)
 		return NULL;
 	return stream->pending->command->connection ? stream->pending->command : NULL;
+}
+
+void
+usage_add_wait(SiteUsage *usage, instr_time start)
+{
+	instr_time	elapsed;
+
+	INSTR_TIME_SET_CURRENT(elapsed);
+	INSTR_TIME_SUBTRACT(elapsed, start);
+	usage->wait_ms += INSTR_TIME_GET_MILLISEC(elapsed);
+	usage->requests++;
 }
 
 static StringInfo
@@ -94,7 +122,6 @@ await_reply(Stream *stream)
 {
 	SiteUsage  *usage = stream->usage;
 	instr_time	start;
-	instr_time	elapsed;
 	StringInfo	reply;
 
 	INSTR_TIME_SET_CURRENT(start);
@@ -102,11 +129,8 @@ await_reply(Stream *stream)
 	stream->commits = false;
 	if (usage != NULL)
 	{
-		INSTR_TIME_SET_CURRENT(elapsed);
-		INSTR_TIME_SUBTRACT(elapsed, start);
-		usage->wait_ms += INSTR_TIME_GET_MILLISEC(elapsed);
+		usage_add_wait(usage, start);
 		usage->bytes += stream->pending->body.len + reply->len;
-		usage->requests++;
 	}
 	return reply;
 }
@@ -164,7 +188,7 @@ bool
 stream_next(Stream *stream, Datum *values, bool *isnull)
 {
 	bool		found = stream->local ? next_local_row(stream, values, isnull) :
-		next_remote_row(stream, values, isnull);
+		stream->link ? link_stream_next(stream, values, isnull) : next_remote_row(stream, values, isnull);
 
 	if (found && stream->usage != NULL)
 		stream->usage->rows++;

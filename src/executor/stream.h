@@ -1,6 +1,6 @@
 /*
  * stream.h
- *		The rows of a query at one site, as they arrive.
+ *		The rows of a query at one site or link, as they arrive.
  */
 #ifndef DDB_STREAM_H
 #define DDB_STREAM_H
@@ -19,6 +19,7 @@ typedef struct SiteUsage
 typedef struct Stream
 {
 	int			site;
+	LinkQuery  *link_query;		/* instead of a site */
 	Statement  *statement;
 	uint32		cursor;
 	Involvement involvement;	/* of the requests after the first */
@@ -40,10 +41,14 @@ typedef struct Stream
 	int			size;			/* to ask for next */
 	bool		commits;		/* the pending request does, by itself */
 	uint64		processed;		/* the row count of a write */
+	struct LinkReading *link;
 } Stream;
 
 /* The statement that "estate" runs; a node calls it first as it begins. */
 extern Statement *statement_of(EState *estate);
+
+/* Count a scan of a link, at the start of the statement. */
+extern void statement_reads_link(EState *estate, Oid server, bool may_repeat);
 
 /* Set the fields up to "demand", and the rest to zero; this then sends the query. */
 extern void stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement first);
@@ -54,5 +59,13 @@ extern Command *stream_awaited(const Stream *stream);
 
 /* Values are allocated in CurrentMemoryContext, or last until the next call. */
 extern bool stream_next(Stream *stream, Datum *values, bool *isnull);
+
+/* link_stream.c; "may_commit" says that a write is all that its statement does. */
+extern void link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const PlannedStmt *may_commit);
+extern void link_stream_close(Stream *stream);
+extern Command *link_stream_awaited(const Stream *stream);
+extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);
+
+extern void usage_add_wait(SiteUsage *usage, instr_time start);
 
 #endif

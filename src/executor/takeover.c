@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "executor/foreign_modify.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
 #include "executor/takeover.h"
@@ -72,6 +73,28 @@ takeover_state(const PlanState *node)
 			return list_nth(takeover->node_states, foreach_current_index(cell));
 	}
 	pg_unreachable();
+}
+
+static bool
+has_triggers(List *infos)
+{
+	ListCell   *cell;
+
+	foreach(cell, infos)
+	{
+		ResultRelInfo *info = lfirst(cell);
+
+		/* A partitioned view's mark never fires. */
+		if (info->ri_TrigDesc != NULL && info->ri_TrigDesc->numtriggers > (info->ri_RelationDesc->rd_rel->relkind == RELKIND_VIEW))
+			return true;
+	}
+	return false;
+}
+
+bool
+statement_has_triggers(const EState *estate)
+{
+	return has_triggers(estate->es_opened_result_relations) || has_triggers(estate->es_tuple_routing_result_relations);
 }
 
 static bool
@@ -161,6 +184,8 @@ on_start(QueryDesc *query, int eflags)
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
 			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		take_over_plan(query, given);
+	if (stmt->appendRelations != NIL && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+		take_over_appends(query);
 }
 
 static void
@@ -169,6 +194,8 @@ on_run(EXECUTOR_RUN_PARAMETERS)
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
+	if (query->operation != CMD_SELECT)
+		finish_foreign_writes(query->estate);
 }
 
 static void

@@ -11,6 +11,7 @@
 
 #include "executor/write_set.h"
 #include "nodes/execnodes.h"
+#include "planner/plan_nodes.h"
 
 /* Lasts as long as the executor state. */
 typedef struct Takeover
@@ -32,6 +33,15 @@ extern void *takeover_state(const PlanState *node);
 #define EXEC_FLAG_SECOND_ATTEMPT 0x4000
 
 extern void take_over_lookup(QueryDesc *query, PlannedStmt *routed);
+
+/* Does a table that the statement writes have triggers, which may yet fail it? */
+extern bool statement_has_triggers(const EState *estate);
+
+/* ahead.c: have each Append send all its links their queries at once. */
+extern void take_over_appends(QueryDesc *query);
+
+/* member_modify.c */
+extern void take_over_member_modify(ModifyTableState *node, WritePlan *plan);
 
 /* modify.c and lock_rows.c; they leave other nodes alone. */
 extern void take_over_modify(ModifyTableState *node);

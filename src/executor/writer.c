@@ -413,7 +413,7 @@ writer_try_commit(Writer *writer, const PlannedStmt *stmt)
 	finish_sent(writer);
 	request_send(request);
 	key_checks_leave_to(writer->checks, request->site);
-	commit_only_writer(&participants[request->site]);
+	commit_only_writer(&participants[request->site], NULL);
 	begin_batch(writer);
 }
 

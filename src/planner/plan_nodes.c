@@ -27,6 +27,42 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->partners = copyObject(from->partners);
 }
 
+static char *
+copy_string(const char *string)
+{
+	return string ? pstrdup(string) : NULL;
+}
+
+static void
+copy_link_query(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	LinkQuery  *to = (LinkQuery *) to_node;
+	const LinkQuery *from = (const LinkQuery *) from_node;
+
+	to->link = from->link;
+	to->subject = copy_string(from->subject);
+	to->sql = copy_string(from->sql);
+	to->use = from->use;
+	to->guards = list_copy(from->guards);
+	to->fetch_size = from->fetch_size;
+	to->member = from->member;
+	to->small_sql = copy_string(from->small_sql);
+	to->is_surely_small = from->is_surely_small;
+}
+
+static void
+copy_legs_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	LegsPlan   *to = (LegsPlan *) to_node;
+	const LegsPlan *from = (const LegsPlan *) from_node;
+
+	to->legs = copyObject(from->legs);
+	to->values = copyObject(from->values);
+	to->subqueries = copyObject(from->subqueries);
+	to->restriction = copyObject(from->restriction);
+	to->pruning_values = copyObject(from->pruning_values);
+}
+
 static void
 copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 {
@@ -34,11 +70,14 @@ copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	const ScanPlan *from = (const ScanPlan *) from_node;
 
 	to->restriction = copyObject(from->restriction);
-	to->sql = pstrdup(from->sql);
-	to->filtered_sql = pstrdup(from->filtered_sql);
+	to->link_query = copyObject(from->link_query);
+	to->sql = copy_string(from->sql);
+	to->filtered_sql = copy_string(from->filtered_sql);
 	to->columns = list_copy(from->columns);
 	to->pushed_quals = copyObject(from->pushed_quals);
 	to->locks_rows = from->locks_rows;
+	to->sets_tag = from->sets_tag;
+	to->is_only_write = from->is_only_write;
 	to->is_generic = from->is_generic;
 }
 
@@ -67,6 +106,11 @@ copy_write_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->generated_columns = bms_copy(from->generated_columns);
 	to->scan_locks_rows = from->scan_locks_rows;
 	to->is_watched = from->is_watched;
+	to->is_for_members = from->is_for_members;
+	to->has_joins = from->has_joins;
+	to->override = from->override;
+	to->default_columns = bms_copy(from->default_columns);
+	to->row_defaults = copyObject(from->row_defaults);
 }
 
 /* Plans are never compared, and these never go to a parallel worker. */
@@ -94,6 +138,10 @@ static const ExtensibleNodeMethods restriction_methods =
 NODE_METHODS("ddb restriction", Restriction, copy_restriction);
 static const ExtensibleNodeMethods scan_plan_methods =
 NODE_METHODS("ddb scan plan", ScanPlan, copy_scan_plan);
+static const ExtensibleNodeMethods link_query_methods =
+NODE_METHODS("ddb link query", LinkQuery, copy_link_query);
+static const ExtensibleNodeMethods legs_plan_methods =
+NODE_METHODS("ddb legs plan", LegsPlan, copy_legs_plan);
 static const ExtensibleNodeMethods route_methods =
 NODE_METHODS("ddb route plan", Route, copy_route);
 static const ExtensibleNodeMethods write_plan_methods =
@@ -104,6 +152,8 @@ plan_nodes_init(void)
 {
 	RegisterExtensibleNodeMethods(&restriction_methods);
 	RegisterExtensibleNodeMethods(&scan_plan_methods);
+	RegisterExtensibleNodeMethods(&link_query_methods);
+	RegisterExtensibleNodeMethods(&legs_plan_methods);
 	RegisterExtensibleNodeMethods(&route_methods);
 	RegisterExtensibleNodeMethods(&write_plan_methods);
 }
@@ -130,6 +180,18 @@ make_scan_plan(void)
 	return make_node(&scan_plan_methods);
 }
 
+LinkQuery *
+make_link_query(void)
+{
+	return make_node(&link_query_methods);
+}
+
+LegsPlan *
+make_legs_plan(void)
+{
+	return make_node(&legs_plan_methods);
+}
+
 Route *
 make_route(void)
 {
@@ -142,14 +204,26 @@ make_write_plan(void)
 	return make_node(&write_plan_methods);
 }
 
-Route *
-route_of(const Plan *plan)
+static void *
+private_of(const Plan *plan, const char *name)
 {
 	const CustomScan *scan = (const CustomScan *) plan;
 
-	if (!IsA(plan, CustomScan) || strcmp(scan->methods->CustomName, ROUTE_NODE_NAME) != 0)
+	if (!IsA(plan, CustomScan) || strcmp(scan->methods->CustomName, name) != 0)
 		return NULL;
 	return linitial(scan->custom_private);
+}
+
+Route *
+route_of(const Plan *plan)
+{
+	return private_of(plan, ROUTE_NODE_NAME);
+}
+
+ScanPlan *
+scan_plan_of(const Plan *plan)
+{
+	return private_of(plan, SCAN_NODE_NAME);
 }
 
 WritePlan *

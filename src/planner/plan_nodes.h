@@ -9,17 +9,25 @@
 #ifndef DDB_PLAN_NODES_H
 #define DDB_PLAN_NODES_H
 
+#include "catalog/link.h"
 #include "catalog/table.h"
 #include "nodes/extensible.h"
 
 #define SCAN_NODE_NAME "ddb scan"
 #define ROUTE_NODE_NAME "ddb route"
+#define RELAY_NODE_NAME "ddb relay"
+#define GATE_NODE_NAME "ddb gate"
+#define LEGS_NODE_NAME "ddb statement"
 
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
 #define JUNK_HOME "ddb_home"
+#define JUNK_MEMBER "ddb_member"
 
-/* A scan reports a row's home in this system column, which mirrors cmin. */
+/*
+ * A scan reports a row's home in this system column, which mirrors cmin.  The home
+ * of a linked row is its far table, which may be one of several partitions.
+ */
 #define HomeAttributeNumber MaxCommandIdAttributeNumber
 
 typedef enum RowUse
@@ -57,10 +65,35 @@ typedef struct Restriction
 	PredicateQuery *query;
 } Restriction;
 
-/* The private part of a scan of one global table. */
+/* A result with fewer rows than this needs no cursor. */
+#define SMALL_RESULT_ROWS 1000
+
+/* SQL for a link; or, with no server, for a member that is stored here. */
+typedef struct LinkQuery
+{
+	ExtensibleNode node;
+	Link		link;
+	char	   *subject;		/* the tables, as errors name them */
+	char	   *sql;
+	RowUse		use;
+	List	   *guards;			/* members whose far CHECKs to check first */
+	int			fetch_size;		/* 0 if the user has set none */
+	int			member;			/* its number, if it is a leg */
+
+	/*
+	 * To run instead of a cursor, or NULL.  Unless it is sure to be small, it
+	 * stops at SMALL_RESULT_ROWS, and a cursor then starts over.
+	 */
+	char	   *small_sql;
+	bool		is_surely_small;
+	bool		was_large;		/* kept by the executor */
+} LinkQuery;
+
+/* The private part of a scan of one global table, or of a query at one link. */
 typedef struct ScanPlan
 {
 	ExtensibleNode node;
+	LinkQuery  *link_query;		/* one of these two is set */
 	Restriction *restriction;
 	char	   *sql;
 	char	   *filtered_sql;	/* takes the wanted homes as a last parameter */
@@ -68,7 +101,20 @@ typedef struct ScanPlan
 	List	   *pushed_quals;	/* over varno 1 and the values, for rechecks */
 	bool		locks_rows;
 	bool		is_generic;
+	bool		sets_tag;		/* it is a write, whose rows count */
+	bool		is_only_write;	/* of its statement */
 } ScanPlan;
+
+/* A whole statement, as SQL for one link or for each member of a view. */
+typedef struct LegsPlan
+{
+	ExtensibleNode node;
+	List	   *legs;			/* LinkQueries */
+	List	   *values;			/* their parameters */
+	List	   *subqueries;		/* see ShippedQuery */
+	Restriction *restriction;	/* of a view's members, or NULL */
+	List	   *pruning_values;
+} LegsPlan;
 
 /* SQL for another site, with the values that are its parameters. */
 typedef struct ShippedQuery
@@ -104,17 +150,27 @@ typedef struct WritePlan
 	Bitmapset  *generated_columns;	/* see expr_generates_key */
 	bool		scan_locks_rows;
 	bool		is_watched;		/* a function may look at the table meanwhile */
+
+	/* For a linked table or a partitioned view. */
+	bool		is_for_members;
+	bool		has_joins;		/* a row may come twice, and unlocked */
+	OverridingKind override;
+	Bitmapset  *default_columns;	/* that the member is to fill */
+	List	   *row_defaults;	/* more of them, for each row of VALUES */
 } WritePlan;
 
 extern void plan_nodes_init(void);
 
 extern Restriction *make_restriction(void);
 extern ScanPlan *make_scan_plan(void);
+extern LinkQuery *make_link_query(void);
+extern LegsPlan *make_legs_plan(void);
 extern Route *make_route(void);
 extern WritePlan *make_write_plan(void);
 
 /* NULL unless the node is one of ddb's. */
 extern Route *route_of(const Plan *plan);
+extern ScanPlan *scan_plan_of(const Plan *plan);
 extern WritePlan *write_plan_of(const ModifyTable *plan);
 
 #endif

@@ -19,9 +19,11 @@
 #include "optimizer/planner.h"
 #include "parser/parsetree.h"
 #include "planner/containment.h"
+#include "planner/link_path.h"
 #include "planner/planner.h"
 #include "planner/planning.h"
 #include "planner/restriction.h"
+#include "planner/scan_path.h"
 #include "planner/shipping.h"
 #include "transaction/site_sql.h"
 
@@ -56,6 +58,8 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 		next_get_relation_info(root, relid, is_parent, rel);
 	if (table != NULL && current->mode == PLAN_GLOBALLY)
 		prepare_row_identity(current, root, rel->relid, table);
+	if (table == NULL)
+		require_sound_member(current, root, rel);
 }
 
 static void
@@ -65,10 +69,11 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 
 	if (next_set_rel_pathlist != NULL)
 		next_set_rel_pathlist(root, rel, rti, rte);
-	if (table == NULL || IS_DUMMY_REL(rel))
+	if (IS_DUMMY_REL(rel))
 		return;
-
-	if (current->mode == PLAN_GLOBALLY)
+	if (table == NULL)
+		prune_member(current, root, rel);
+	else if (current->mode == PLAN_GLOBALLY)
 		replace_scan_paths(current, root, rel, table);
 	else
 		current->restrictions = lappend(current->restrictions,
@@ -81,9 +86,12 @@ on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, Re
 {
 	if (next_create_upper_paths != NULL)
 		next_create_upper_paths(root, stage, input, output, extra);
+	if (stage == UPPERREL_GROUP_AGG)
+		add_link_aggregate_paths(root, input, output, extra);
 	if (current == NULL || stage != UPPERREL_FINAL)
 		return;
-	redirect_inlined_calls(root);
+	if (current->is_in_federation)
+		redirect_inlined_calls(root);
 	add_write_plan(current, root, output);
 }
 
@@ -123,7 +131,10 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 	ListCell   *cell;
 
 	planning->mode = PLAN_GLOBALLY;
-	planning->calls_volatile_code = planning->writes != NIL && calls_volatile_user_function((Node *) query);
+	planning->calls_volatile_code = (planning->writes != NIL || planning->member_writes != NIL) &&
+		calls_volatile_user_function((Node *) query);
+	foreach(cell, planning->member_writes)
+		prepare_member_write(planning, lfirst(cell));
 	foreach(cell, planning->writes)
 		choose_write_method(planning, lfirst(cell));
 	stmt = run_planner(planning, query, sql, options, params);
@@ -134,7 +145,7 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 static PlannedStmt *
 survey_and_plan_globally(Query *query, const char *sql, int options, ParamListInfo params)
 {
-	Planning	planning = {.is_generic = params == NULL};
+	Planning	planning = {.is_generic = params == NULL,.is_in_federation = true};
 
 	survey_query(query, &planning);
 	return plan_globally(&planning, query, sql, options, params);
@@ -159,6 +170,8 @@ restrict_writes(Planning *planning)
 {
 	ListCell   *cell;
 
+	if (planning->uses_members)
+		return false;
 	foreach(cell, planning->writes)
 	{
 		Query	   *query = lfirst(cell);
@@ -232,20 +245,18 @@ set_route_columns(CustomScan *scan, PlannedStmt *stmt)
  * checks, and its cost, so that the plan cache chooses as it would for that.
  */
 static PlannedStmt *
-make_route_statement(Route *route)
+replace_plan(const PlannedStmt *planned, const char *node_name, void *private)
 {
 	PlannedStmt *stmt = makeNode(PlannedStmt);
-	CustomScan *scan = makeNode(CustomScan);
-	Plan	   *local = route->local_plan->planTree;
+	CustomScan *scan = make_custom_scan(node_name, NIL, private, NIL);
+	Plan	   *local = planned->planTree;
 
-	*stmt = *route->local_plan;
+	*stmt = *planned;
 	set_route_columns(scan, stmt);
 	scan->scan.plan.startup_cost = local->startup_cost;
 	scan->scan.plan.total_cost = local->total_cost;
 	scan->scan.plan.plan_rows = local->plan_rows;
 	scan->scan.plan.plan_width = local->plan_width;
-	scan->custom_private = list_make1(route);
-	scan->methods = GetCustomScanMethods(ROUTE_NODE_NAME, false);
 
 	stmt->planTree = &scan->scan.plan;
 	stmt->subplans = stmt->rowMarks = stmt->resultRelations = stmt->appendRelations = NIL;
@@ -290,7 +301,24 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 		is_lookup_by_key(original, route->restrictions);
 	route->cursor_options = options;
 	route->is_generic = planning->is_generic;
-	return make_route_statement(route);
+	return replace_plan(route->local_plan, ROUTE_NODE_NAME, route);
+}
+
+/* A scan alone has sent the link all that there is to send. */
+static PlannedStmt *
+plan_with_legs(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
+{
+	Query	   *original = copyObject(query);
+	PlannedStmt *stmt = plan_globally(planning, query, sql, options, params);
+	LegsPlan   *legs = scan_plan_of(stmt->planTree) ? NULL : plan_legs(original, stmt->planTree->plan_rows);
+
+	if (legs == NULL)
+		return stmt;
+	stmt = replace_plan(stmt, LEGS_NODE_NAME, legs);
+
+	/* Legs are the same for any parameters, so the plan cache should keep one plan. */
+	stmt->planTree->startup_cost = stmt->planTree->total_cost = 0;
+	return stmt;
 }
 
 /*
@@ -317,10 +345,13 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 {
 	Planning	planning = {.is_generic = params == NULL};
 
-	if (federation_get() == NULL || site_sql_is_running(sql) || is_foreign_key_query(sql))
+	if (!catalog_is_installed() || site_sql_is_running(sql) || is_foreign_key_query(sql))
 		return run_planner(NULL, query, sql, options, params);
-
+	planning.is_in_federation = federation_get() != NULL;
 	survey_query(query, &planning);
+	if (planning.uses_members && !planning.uses_global_tables && !(options & CURSOR_OPT_SCROLL) &&
+		may_have_legs(query, &planning))
+		return plan_with_legs(&planning, query, sql, options, params);
 	if (planning.uses_global_tables && restrict_writes(&planning))
 		return plan_with_route(&planning, query, sql, options, params);
 	return plan_globally(&planning, query, sql, options, params);

@@ -18,11 +18,16 @@ typedef struct Planning
 {
 	PlanningMode mode;
 	bool		is_generic;
+	bool		is_in_federation;
 	bool		uses_global_tables;
 
 	/* Found by survey_query. */
 	List	   *writes;			/* Queries that change global tables */
 	bool		has_modifying_cte;
+	bool		uses_members;	/* linked tables or partitioned views */
+	bool		uses_local_tables;
+	bool		has_union;
+	List	   *member_writes;	/* Queries that change the former */
 
 	/* Gathered by PLAN_AND_OBSERVE. */
 	List	   *restrictions;
@@ -47,6 +52,21 @@ extern void prepare_row_identity(Planning *planning, PlannerInfo *root, Index rt
 extern void choose_write_method(Planning *planning, Query *query);
 extern void add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel);
 extern void attach_write_plans(Planning *planning, PlannedStmt *stmt);
+
+/* member_write.c */
+extern void prepare_member_write(Planning *planning, Query *query);
+extern void lock_members(Query *query, Index rti);
+extern bool has_triggers_beyond(Oid relid, int expected);
+extern Index source_of_view_write(const Query *query);
+extern WritePlan *make_member_write_plan(PlannerInfo *root, Index rti);
+
+/* member_gate.c; "planning" may be NULL. */
+extern void require_sound_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);
+extern void prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);
+
+/* legs.c */
+extern bool may_have_legs(const Query *query, const Planning *planning);
+extern LegsPlan *plan_legs(Query *query, double rows);
 
 /* scan_path.c */
 extern void replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel,

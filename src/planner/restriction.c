@@ -14,6 +14,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/prep.h"
+#include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
 #include "planner/restriction.h"
 #include "planner/values.h"
@@ -96,15 +97,15 @@ replace_operands(Node *node, void *context)
 }
 
 static void
-prune_by_predicates(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Restriction *restriction)
+prune_by_predicates(Analysis *analysis, List *clauses, PredicateSet *predicates, Restriction *restriction)
 {
 	List	   *fixed = NIL;
 	List	   *varying = NIL;
 	ListCell   *cell;
 
-	foreach(cell, rel->baserestrictinfo)
+	foreach(cell, clauses)
 	{
-		Node	   *clause = (Node *) lfirst_node(RestrictInfo, cell)->clause;
+		Node	   *clause = lfirst(cell);
 		Analysis	trial = *analysis;
 		List	   *trial_values = NIL;
 		Node	   *replaced;
@@ -121,10 +122,10 @@ prune_by_predicates(Analysis *analysis, RelOptInfo *rel, GlobalTable *table, Res
 		 */
 		if (trial_values == NIL && !contain_mutable_functions(clause))
 			fixed = lappend(fixed, clause);
-		else if (predicate_clause_is_useful(table->predicates, replaced))
+		else if (predicate_clause_is_useful(predicates, replaced))
 			varying = lappend(varying, replace_operands(clause, analysis));
 	}
-	restriction->fragments = predicate_set_prune(table->predicates, fixed);
+	restriction->fragments = predicate_set_prune(predicates, fixed);
 	if (varying != NIL)
 		restriction->clauses = list_concat(varying, fixed);
 }
@@ -375,6 +376,24 @@ unrestricted(const GlobalTable *table, RowUse use)
 	return restriction;
 }
 
+List *
+clauses_of(const RelOptInfo *rel)
+{
+	return list_concat(extract_actual_clauses(rel->baserestrictinfo, true),
+					   extract_actual_clauses(rel->baserestrictinfo, false));
+}
+
+Restriction *
+restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **values, bool is_guarded)
+{
+	Analysis	analysis = {.values = values,.executor_params = true,.is_guarded = is_guarded};
+	Restriction *restriction = make_restriction();
+
+	restriction->relid = relid;
+	prune_by_predicates(&analysis, clauses, predicates, restriction);
+	return restriction;
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
@@ -382,7 +401,7 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
 
 	if (table->predicates != NULL)
-		prune_by_predicates(analysis, rel, table, restriction);
+		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);
 	if (table->nhomes > 1 && rel->reloptkind == RELOPT_BASEREL)
 		restrict_by_partners(analysis, rel, restriction);
 	restriction->homes = fragments_homes(table, restriction->fragments);

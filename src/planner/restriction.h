@@ -17,6 +17,14 @@ extern RowUse relation_use(PlannerInfo *root, Index rti);
 extern Restriction *restrict_scan(PlannerInfo *root, RelOptInfo *rel, List **values,
 								  bool executor_params);
 
+/*
+ * The same for clauses over one relation, and predicates that are not a layout's.
+ * "is_guarded" says that the statement might never evaluate the clauses.
+ */
+extern Restriction *restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **values,
+									 bool is_guarded);
+extern List *clauses_of(const RelOptInfo *rel);
+
 /* For the rows that an INSERT or MERGE adds; NULL if their homes can't be told. */
 extern Restriction *restrict_insert(Query *query, GlobalTable *table, List **values);
 

@@ -16,20 +16,12 @@
 #include "parser/parsetree.h"
 #include "planner/planning.h"
 #include "planner/restriction.h"
+#include "planner/scan_path.h"
 #include "planner/shipping.h"
+#include "planner/values.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
-
-/*
- * This site's statistics say little about the others' rows.  Assuming many
- * keeps the planner from nested loops that would be ruinous if there are.
- */
-#define ASSUMED_TUPLES 100000.0
-#define ASSUMED_MATCHES 100.0
-
-#define ROUND_TRIP_COST 1000.0
-#define TRANSFER_TUPLE_COST 0.05
 
 /* What the path knows, until a plan is made of it. */
 typedef struct ScanDraft
@@ -60,28 +52,36 @@ home_expression(const GlobalTable *table)
 	return sql.data;
 }
 
-static void
-select_columns(ScanDraft *draft, const Bitmapset *used, StringInfo sql)
+List *
+scanned_columns(TupleDesc desc, const Bitmapset *used)
 {
-	TupleDesc	desc = draft->table->desc;
 	bool		whole_row = bms_is_member(-FirstLowInvalidHeapAttributeNumber, used);
+	List	   *columns = NIL;
 
-	appendStringInfoString(sql, "SELECT");
 	for (int attnum = FirstLowInvalidHeapAttributeNumber + 1; attnum <= desc->natts; attnum++)
 	{
 		if (attnum == 0 || attnum == TableOidAttributeNumber ||
 			!((whole_row && attnum > 0) ||
 			  bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, used)))
 			continue;
-		if (attnum > 0 && (TupleDescAttr(desc, attnum - 1)->attisdropped ||
-						   column_is_virtual(TupleDescAttr(desc, attnum - 1))))
-			continue;
-
-		appendStringInfo(sql, "%s %s", draft->plan->columns ? "," : "",
-						 attnum == HomeAttributeNumber ? home_expression(draft->table) :
-						 quote_identifier(get_attname(draft->table->relid, attnum, false)));
-		draft->plan->columns = lappend_int(draft->plan->columns, attnum);
+		if (attnum < 0 || !(TupleDescAttr(desc, attnum - 1)->attisdropped ||
+							column_is_virtual(TupleDescAttr(desc, attnum - 1))))
+			columns = lappend_int(columns, attnum);
 	}
+	return columns;
+}
+
+static void
+select_columns(ScanDraft *draft, const Bitmapset *used, StringInfo sql)
+{
+	ListCell   *cell;
+
+	draft->plan->columns = scanned_columns(draft->table->desc, used);
+	appendStringInfoString(sql, "SELECT");
+	foreach(cell, draft->plan->columns)
+		appendStringInfo(sql, "%s %s", foreach_current_index(cell) > 0 ? "," : "",
+						 lfirst_int(cell) == HomeAttributeNumber ? home_expression(draft->table) :
+						 quote_identifier(get_attname(draft->table->relid, (AttrNumber) lfirst_int(cell), false)));
 }
 
 static void
@@ -109,20 +109,42 @@ write_sql(ScanDraft *draft, const Bitmapset *used)
 								  draft->locking_clause);
 }
 
+CustomScan *
+make_custom_scan(const char *name, List *targets, void *private, List *values)
+{
+	CustomScan *scan = makeNode(CustomScan);
+
+	scan->scan.plan.targetlist = targets;
+	scan->flags = CUSTOMPATH_SUPPORT_PROJECTION;
+	scan->custom_exprs = values;
+	scan->custom_private = list_make1(private);
+	scan->methods = GetCustomScanMethods(name, false);
+	return scan;
+}
+
+CustomPath *
+make_custom_path(const CustomPathMethods *methods, RelOptInfo *rel, PathTarget *target, void *private)
+{
+	CustomPath *path = makeNode(CustomPath);
+
+	path->path.pathtype = T_CustomScan;
+	path->path.parent = rel;
+	path->path.pathtarget = target;
+	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
+	path->custom_private = list_make1(private);
+	path->methods = methods;
+	return path;
+}
+
 static Plan *
 create_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 				 List *clauses, List *children)
 {
 	ScanDraft  *draft = linitial(path->custom_private);
-	CustomScan *scan = makeNode(CustomScan);
+	CustomScan *scan = make_custom_scan(SCAN_NODE_NAME, targets, draft->plan, draft->values);
 
-	scan->scan.plan.targetlist = targets;
 	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, draft->pushed), false);
 	scan->scan.scanrelid = rel->relid;
-	scan->flags = path->flags;
-	scan->custom_exprs = draft->values;
-	scan->custom_private = list_make1(draft->plan);
-	scan->methods = GetCustomScanMethods(SCAN_NODE_NAME, false);
 
 	pull_varattnos((Node *) scan->scan.plan.qual, rel->relid, &draft->used);
 	write_sql(draft, draft->used);
@@ -157,7 +179,7 @@ push_clauses(ScanDraft *draft, RelOptInfo *rel)
 		 * rows.
 		 */
 		if (!info->pseudoconstant && restriction_is_securely_promotable(info, rel))
-			clause = ship_clause((Node *) info->clause, &draft->values);
+			clause = ship_planned(renumber_vars((Node *) info->clause), NULL, &draft->values);
 		if (clause != NULL)
 		{
 			draft->pushed = lappend(draft->pushed, info);
@@ -207,20 +229,14 @@ estimate(PlannerInfo *root, RelOptInfo *rel, const GlobalTable *table, Path *pat
 static void
 add_scan_path(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 {
-	CustomPath *path = makeNode(CustomPath);
+	CustomPath *path = make_custom_path(&scan_path_methods, rel, rel->reltarget, draft);
 
 	/* A worker has no connections of its own, and would see no remote writes. */
 	rel->consider_parallel = false;
 	rel->pathlist = rel->partial_pathlist = rel->ppilist = NIL;
 
 	estimate(root, rel, draft->table, &path->path);
-	path->path.pathtype = T_CustomScan;
-	path->path.parent = rel;
-	path->path.pathtarget = rel->reltarget;
 	path->path.param_info = get_baserel_parampathinfo(root, rel, rel->lateral_relids);
-	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_private = list_make1(draft);
-	path->methods = &scan_path_methods;
 	add_path(rel, &path->path);
 }
 

@@ -1,9 +1,9 @@
 /*
  * shipping.c
- *		SQL for other sites.
+ *		SQL for other sites and for links.
  *
  * PostgreSQL's own deparser writes it.  This file admits only what that prints
- * faithfully and what means the same at every site.  A part that does not, but
+ * faithfully and what means the same at the other end.  A part that does not, but
  * is constant, is computed here and sent as a parameter.
  */
 #include "postgres.h"
@@ -34,6 +34,7 @@
 
 typedef struct Shipment
 {
+	const Dialect *link;		/* NULL for a site */
 	List	  **values;
 	Query	   *query;			/* the innermost */
 	bool		is_planned;		/* constant folding has dropped COLLATE
@@ -61,8 +62,10 @@ is_builtin(Oid oid)
 }
 
 static bool
-exists_everywhere(Oid classid, Oid oid)
+exists_there(const Shipment *shipment, Oid classid, Oid oid)
 {
+	if (shipment->link != NULL)
+		return link_has_object(shipment->link, classid, oid);
 	return is_builtin(oid) || object_is_global(classid, oid);
 }
 
@@ -86,7 +89,7 @@ static bool function_must_stay(Oid function, void *context);
 
 /* An aggregate counts as immutable, whatever it is made of. */
 static bool
-aggregate_must_stay(Oid function)
+aggregate_must_stay(Oid function, Shipment *shipment)
 {
 	HeapTuple	tuple = SearchSysCacheCopy1(AGGFNOID, ObjectIdGetDatum(function));
 	Form_pg_aggregate form;
@@ -94,26 +97,27 @@ aggregate_must_stay(Oid function)
 	if (!HeapTupleIsValid(tuple))
 		return false;
 	form = (Form_pg_aggregate) GETSTRUCT(tuple);
-	return function_must_stay(form->aggtransfn, NULL) || OidIsValid(form->aggmtransfn) ||
-		(OidIsValid(form->aggfinalfn) && function_must_stay(form->aggfinalfn, NULL));
+	return function_must_stay(form->aggtransfn, shipment) || OidIsValid(form->aggmtransfn) ||
+		(OidIsValid(form->aggfinalfn) && function_must_stay(form->aggfinalfn, shipment));
 }
 
 static bool
 function_must_stay(Oid function, void *context)
 {
+	Shipment   *shipment = context;
 	char		volatility = func_volatile(function);
 
 	/* Inlining one could bring in tables that nobody has pruned or checked. */
-	if (!is_builtin(function) && (get_func_retset(function) || aggregate_must_stay(function)))
+	if (!is_builtin(function) && (get_func_retset(function) || aggregate_must_stay(function, shipment)))
 		return true;
 	if (volatility == PROVOLATILE_IMMUTABLE)
-		return !exists_everywhere(ProcedureRelationId, function);
-	return volatility == PROVOLATILE_VOLATILE || !is_builtin(function) ||
+		return !exists_there(shipment, ProcedureRelationId, function);
+	return volatility == PROVOLATILE_VOLATILE || !is_builtin(function) || shipment->link != NULL ||
 		!depends_only_on_settings(function);
 }
 
 static bool
-type_can_go(Oid type)
+type_can_go(Oid type, const Shipment *shipment)
 {
 	Oid			element = get_element_type(type);
 
@@ -121,24 +125,24 @@ type_can_go(Oid type)
 		type = element;
 	if (is_builtin(type))
 		return !type_names_objects(type);
-	return table_is_global(get_typ_typrelid(type)) || exists_everywhere(TypeRelationId, type);
+	return (shipment->link == NULL && table_is_global(get_typ_typrelid(type))) || exists_there(shipment, TypeRelationId, type);
 }
 
 static bool
-type_can_cross(Oid type)
+type_can_cross(Oid type, const Shipment *shipment)
 {
-	return type_can_go(type) && get_typtype(type) != TYPTYPE_PSEUDO && type != RECORDARRAYOID;
+	return type_can_go(type, shipment) && get_typtype(type) != TYPTYPE_PSEUDO && type != RECORDARRAYOID;
 }
 
 /* Reading a literal of another type could run a domain's checks too early. */
 static bool
-literal_can_go(const Const *literal)
+literal_can_go(const Const *literal, const Shipment *shipment)
 {
 	Oid			type = literal->consttype;
 
 	if (literal->constisnull || type == UNKNOWNOID)
 		return true;
-	return is_builtin(type) ? type_can_cross(type) : type_is_enum(type);
+	return is_builtin(type) ? type_can_cross(type, shipment) : type_is_enum(type);
 }
 
 static bool
@@ -194,7 +198,7 @@ reads_date_or_time(const CoerceViaIO *cast)
 }
 
 static bool
-operator_can_go(const OpExpr *op)
+operator_can_go(const OpExpr *op, const Shipment *shipment)
 {
 	/*
 	 * It would be read as a comparison of fields, which treats nulls
@@ -202,7 +206,7 @@ operator_can_go(const OpExpr *op)
 	 */
 	if (IsA(linitial(op->args), RowExpr) && IsA(llast(op->args), RowExpr))
 		return false;
-	return exists_everywhere(OperatorRelationId, op->opno);
+	return exists_there(shipment, OperatorRelationId, op->opno);
 }
 
 /* CASE x WHEN y is printed from the comparisons that the parser made of it. */
@@ -224,7 +228,7 @@ case_can_go(const CaseExpr *expr)
 
 /* Looks at the expression's top node alone. */
 static bool
-expression_can_go(Node *node, const Shipment *shipment)
+expression_can_go(Node *node, Shipment *shipment)
 {
 	switch (nodeTag(node))
 	{
@@ -234,7 +238,7 @@ expression_can_go(Node *node, const Shipment *shipment)
 				return false;
 			break;
 		case T_Const:
-			if (!literal_can_go((Const *) node))
+			if (!literal_can_go((Const *) node, shipment))
 				return false;
 			break;
 		case T_Param:
@@ -242,11 +246,11 @@ expression_can_go(Node *node, const Shipment *shipment)
 		case T_OpExpr:
 		case T_DistinctExpr:
 		case T_NullIfExpr:
-			if (!operator_can_go((OpExpr *) node))
+			if (!operator_can_go((OpExpr *) node, shipment))
 				return false;
 			break;
 		case T_ScalarArrayOpExpr:
-			if (!exists_everywhere(OperatorRelationId, ((ScalarArrayOpExpr *) node)->opno))
+			if (!exists_there(shipment, OperatorRelationId, ((ScalarArrayOpExpr *) node)->opno))
 				return false;
 			break;
 		case T_SubscriptingRef:
@@ -289,10 +293,15 @@ expression_can_go(Node *node, const Shipment *shipment)
 		default:
 			return false;
 	}
-	return type_can_go(exprType(node)) &&
-		exists_everywhere(CollationRelationId, exprCollation(node)) &&
+	if (shipment->link != NULL)
+		return type_can_go(IsA(node, Var) ? getBaseType(exprType(node)) : exprType(node), shipment) &&
+			link_collates_alike(shipment->link, node) &&
+			(!shipment->is_planned || collation_follows_from_arguments(node)) &&
+			!check_functions_in_node(node, function_must_stay, shipment);
+	return type_can_go(exprType(node), shipment) &&
+		exists_there(shipment, CollationRelationId, exprCollation(node)) &&
 		(!shipment->is_planned || collation_follows_from_arguments(node)) &&
-		(IsA(node, CoerceViaIO) || !check_functions_in_node(node, function_must_stay, NULL));
+		(IsA(node, CoerceViaIO) || !check_functions_in_node(node, function_must_stay, shipment));
 }
 
 static Node *
@@ -312,12 +321,14 @@ ship_as_value(Node *node, Shipment *shipment)
 	Oid			collation = exprCollation(node);
 	Node	   *param;
 
-	if (!type_can_cross(exprType(node)) || !exists_everywhere(CollationRelationId, collation))
+	if (!type_can_cross(exprType(node), shipment) || !exists_there(shipment, CollationRelationId, collation))
 	{
 		shipment->has_failed = true;
 		return node;
 	}
 	param = (Node *) add_value(shipment->values, node);
+	if (shipment->link != NULL && link_reads_as_text(exprType(node)))
+		param = (Node *) makeRelabelType((Expr *) param, exprType(node), -1, collation, COERCE_EXPLICIT_CAST);
 	return OidIsValid(collation) && collation != get_typcollation(exprType(node)) ?
 		collated(param, collation) : param;
 }
@@ -362,7 +373,7 @@ ship_expression(Node *node, Shipment *shipment)
 }
 
 static bool
-range_entry_can_go(RangeTblEntry *rte)
+range_entry_can_go(RangeTblEntry *rte, const Shipment *shipment)
 {
 	if (rte->securityQuals != NIL || rte->security_barrier)
 		return false;
@@ -372,7 +383,7 @@ range_entry_can_go(RangeTblEntry *rte)
 		case RTE_RELATION:
 			/* The rewriter leaves entries for views, which are not printed. */
 			return rte->tablesample == NULL &&
-				(rte->relkind == RELKIND_VIEW || table_is_global(rte->relid));
+				(rte->relkind == RELKIND_VIEW || shipment->link != NULL || table_is_global(rte->relid));
 		case RTE_SUBQUERY:
 			/* A view's columns may have been renamed since it was made. */
 			rte->alias = rte->eref;
@@ -390,7 +401,7 @@ range_entry_can_go(RangeTblEntry *rte)
 
 /* A column that a full join has merged is printed bare, and could mean an alias. */
 static bool
-sorting_can_go(const Query *query, List *clauses)
+sorting_can_go(const Query *query, List *clauses, const Shipment *shipment)
 {
 	ListCell   *cell;
 
@@ -398,7 +409,7 @@ sorting_can_go(const Query *query, List *clauses)
 	{
 		Var		   *key = (Var *) get_sortgroupclause_expr(lfirst(cell), query->targetList);
 
-		if (!exists_everywhere(OperatorRelationId, lfirst_node(SortGroupClause, cell)->sortop) ||
+		if (!exists_there(shipment, OperatorRelationId, lfirst_node(SortGroupClause, cell)->sortop) ||
 			(IsA(key, Var) && key->varlevelsup == 0 && rt_fetch(key->varno, query->rtable)->rtekind == RTE_JOIN))
 			return false;
 	}
@@ -443,15 +454,25 @@ ship_subquery(Query *query, Shipment *shipment)
 	query = query_tree_mutator(query, ship_node, shipment, 0);
 	shipment->query = outer;
 	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
-		!sorting_can_go(query, query->sortClause) || !sorting_can_go(query, query->distinctClause) ||
-		!grouping_can_go(query))
+		!sorting_can_go(query, query->sortClause, shipment) || !sorting_can_go(query, query->distinctClause, shipment) ||
+		!grouping_can_go(query) || (shipment->link != NULL && !link_sorts_alike(shipment->link, query)))
 		shipment->has_failed = true;
 	foreach(cell, query->rtable)
 	{
-		if (!range_entry_can_go(lfirst(cell)))
+		if (!range_entry_can_go(lfirst(cell), shipment))
 			shipment->has_failed = true;
 	}
 	return (Node *) query;
+}
+
+/* A link need not know the type of such a column. */
+static bool
+is_only_passed_on(const TargetEntry *entry)
+{
+	Var		   *var = (Var *) entry->expr;
+
+	return IsA(var, Var) && var->varattno > 0 && !var_is_old_or_new(var) && entry->ressortgroupref == 0 &&
+		var->vartype != RECORDOID && var->vartype != RECORDARRAYOID;
 }
 
 static Node *
@@ -474,6 +495,10 @@ ship_node(Node *node, void *context)
 		case T_JoinExpr:
 			shipment->has_failed |= shipment->query == NULL || !join_can_go(shipment->query, (JoinExpr *) node);
 			break;
+		case T_TargetEntry:
+			if (shipment->link != NULL && is_only_passed_on((TargetEntry *) node))
+				return copyObject(node);
+			break;
 		case T_CaseWhen:
 		case T_FromExpr:
 		case T_InferenceElem:
@@ -483,7 +508,6 @@ ship_node(Node *node, void *context)
 		case T_RangeTblRef:
 		case T_SetOperationStmt:
 		case T_SortGroupClause:
-		case T_TargetEntry:
 			break;
 		default:
 			return ship_expression(node, shipment);
@@ -492,22 +516,22 @@ ship_node(Node *node, void *context)
 }
 
 Node *
-ship_clause(Node *clause, List **values)
+ship_planned(Node *expr, const Dialect *link, List **values)
 {
 	List	   *new_values = list_copy(*values);
-	Shipment	shipment = {.values = &new_values,.is_planned = true};
+	Shipment	shipment = {.link = link,.values = &new_values,.is_planned = true};
 
-	if (contain_subplans(clause))
+	if (contain_subplans(expr))
 		return NULL;
-	clause = ship_node(renumber_vars(clause), &shipment);
+	expr = ship_node(expr, &shipment);
 	if (shipment.has_failed)
 		return NULL;
 	*values = new_values;
-	return clause;
+	return expr;
 }
 
 static bool
-outputs_can_cross(List *targets)
+outputs_can_cross(List *targets, const Shipment *shipment)
 {
 	ListCell   *cell;
 
@@ -520,8 +544,8 @@ outputs_can_cross(List *targets)
 		 * An array's elements are checked on arrival, and a computed one may
 		 * be null.
 		 */
-		if (!entry->resjunk &&
-			(!type_can_cross(type) ||
+		if (!entry->resjunk && !(shipment->link != NULL && is_only_passed_on(entry)) &&
+			(!type_can_cross(type, shipment) ||
 			 (!IsA(entry->expr, Var) && !is_builtin(type) && get_typtype(get_element_type(type)) == TYPTYPE_DOMAIN)))
 			return false;
 	}
@@ -557,18 +581,15 @@ restore_row(Query *query, List *row, Shipment *shipment)
 	query->targetList = row;
 }
 
-ShippedQuery *
-ship_query(Query *query)
+Query *
+ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped)
 {
-	ShippedQuery *shipped = palloc0(sizeof(ShippedQuery));
-	Shipment	shipment = {.values = &shipped->values};
+	Shipment	shipment = {.link = link,.values = &shipped->values};
 	List	   *row = NIL;
-	int			nest_level;
 
 	if (query->commandType == CMD_MERGE ||
-		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList : query->returningList))
-		return shipped;
-
+		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList : query->returningList, &shipment))
+		return NULL;
 	query = copyObject(query);
 	if (query->commandType == CMD_INSERT)
 		row = take_row(query, &shipment);
@@ -576,8 +597,15 @@ ship_query(Query *query)
 		query = (Query *) ship_subquery(query, &shipment);
 	if (query->commandType == CMD_INSERT && !shipment.has_failed)
 		restore_row(query, row, &shipment);
-	if (shipment.has_failed)
-		return shipped;
+	shipped->subqueries = shipment.subqueries;
+	return shipment.has_failed ? NULL : query;
+}
+
+char *
+deparse_statement(Query *query)
+{
+	int			nest_level;
+	char	   *sql;
 
 	/* The table under an updated view would be printed in FROM as well. */
 	if (query->resultRelation > 0)
@@ -596,9 +624,18 @@ ship_query(Query *query)
 		query->rtable = lappend(query->rtable, extra);
 	}
 
-	shipped->subqueries = shipment.subqueries;
 	nest_level = settings_pin();
-	shipped->sql = pg_get_querydef(query, false);
+	sql = pg_get_querydef(query, false);
 	settings_unpin(nest_level);
+	return sql;
+}
+
+ShippedQuery *
+ship_query(Query *query)
+{
+	ShippedQuery *shipped = palloc0(sizeof(ShippedQuery));
+
+	query = ship_statement(query, NULL, shipped);
+	shipped->sql = query ? deparse_statement(query) : NULL;
 	return shipped;
 }

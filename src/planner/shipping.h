@@ -1,16 +1,23 @@
 /*
  * shipping.h
- *		SQL for other sites.
+ *		SQL for other sites and for links.
+ *
+ * "link" is NULL for a site.
  */
 #ifndef DDB_SHIPPING_H
 #define DDB_SHIPPING_H
 
+#include "planner/dialect.h"
 #include "planner/plan_nodes.h"
 
-/* A planned clause with its values as Params; NULL if it must be checked here. */
-extern Node *ship_clause(Node *clause, List **values);
+/* A planned expression with its values as Params; NULL if it must be computed here. */
+extern Node *ship_planned(Node *expr, const Dialect *link, List **values);
 
-/* A whole statement, as the rewriter left it. */
+/* The same for a whole statement, as the rewriter left it.  Fills all of "shipped" but its SQL. */
+extern Query *ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped);
+extern char *deparse_statement(Query *query);
+
+/* Both steps, for a site. */
 extern ShippedQuery *ship_query(Query *query);
 
 #endif

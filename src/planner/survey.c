@@ -4,8 +4,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/member.h"
 #include "catalog/pg_type.h"
 #include "catalog/store.h"
+#include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "planner/planning.h"
@@ -22,19 +24,45 @@ redirect_setval(FuncExpr *call)
 }
 
 static void
+survey_relation(Query *query, Index rti, const RangeTblEntry *rte, Planning *planning)
+{
+	bool		is_target = rti == query->resultRelation;
+
+	if (table_is_global(rte->relid))
+	{
+		planning->uses_global_tables = true;
+		if (is_target)
+			planning->writes = lappend(planning->writes, query);
+	}
+	else if ((rte->relkind == RELKIND_FOREIGN_TABLE || (rte->relkind == RELKIND_VIEW && is_target)) &&
+			 members_of_target(rte->relid, rte->relkind) != NULL)
+	{
+		planning->uses_members = true;
+		if (is_target)
+			planning->member_writes = lappend(planning->member_writes, query);
+	}
+	else if (rte->relkind != RELKIND_VIEW)
+		planning->uses_local_tables = true;
+}
+
+static void
 survey_range_table(Query *query, Planning *planning)
 {
 	ListCell   *cell;
 
+	planning->has_union |= query->setOperations != NULL;
 	foreach(cell, query->rtable)
 	{
 		RangeTblEntry *rte = lfirst(cell);
+		Index		rti = foreach_current_index(cell) + 1;
 
-		if (rte->rtekind != RTE_RELATION || !table_is_global(rte->relid))
-			continue;
-		planning->uses_global_tables = true;
-		if (foreach_current_index(cell) + 1 == query->resultRelation)
-			planning->writes = lappend(planning->writes, query);
+		if (rte->rtekind == RTE_RELATION)
+			survey_relation(query, rti, rte, planning);
+		else if (rte->rtekind == RTE_SUBQUERY && partitioned_view_get(view_of_subquery(rte)) != NULL)
+		{
+			planning->uses_members = planning->has_union = true;
+			lock_members(query, rti);
+		}
 	}
 }
 
@@ -50,7 +78,7 @@ survey_node(Node *node, void *context)
 		survey_range_table((Query *) node, planning);
 		return query_tree_walker((Query *) node, survey_node, context, QTW_IGNORE_JOINALIASES);
 	}
-	if (IsA(node, FuncExpr))
+	if (IsA(node, FuncExpr) && planning->is_in_federation)
 		redirect_setval((FuncExpr *) node);
 	return expression_tree_walker(node, survey_node, context);
 }

@@ -110,21 +110,22 @@ void
 add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
 {
 	Query	   *query = root->parse;
+	bool		is_global;
 	ListCell   *cell;
 
 	if (query->resultRelation == 0 || !list_member_oid(planning->general_targets, target_of(query)))
 		return;
-	if (query->onConflict != NULL)
+	is_global = table_is_global(target_of(query));
+	if (query->onConflict != NULL && is_global)
 		refuse(query, "ON CONFLICT");
-
 	foreach(cell, final_rel->pathlist)
 	{
-		WritePlan  *plan = make_write_plan();
+		WritePlan  *plan = is_global ? make_write_plan() : make_member_write_plan(root, query->resultRelation);
 
 		plan->epq_param = lfirst_node(ModifyTablePath, cell)->epqParam;
 		plan->scan_locks_rows = planning->scan_locks_rows;
 		plan->is_watched = planning->calls_volatile_code;
-		if (query->commandType == CMD_INSERT)
+		if (query->commandType == CMD_INSERT && is_global)
 			plan->generated_columns = generated_columns(query);
 		planning->write_plans = lappend(planning->write_plans, plan);
 	}

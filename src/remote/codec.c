@@ -175,6 +175,13 @@ link_binary_type(Oid type)
 	return type < FirstGenbkiObjectId && portable_form(type, false) != FORM_TEXT ? type : InvalidOid;
 }
 
+bool
+link_reads_as_text(Oid type)
+{
+	type = link_binary_type(type);
+	return !OidIsValid(type) || portable_form(type, false) == FORM_STRING;
+}
+
 RowCodec *
 codec_create_for_link(TupleDesc desc)
 {
@@ -506,13 +513,13 @@ parameters_allocate(Parameters *params, int capacity)
 }
 
 void
-codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull, bool is_assigned)
+codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull)
 {
 	ValueCodec *column = &codec->columns[number];
 	int			i = params->count++;
 	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING;
 
-	params->types[i] = is_text && (is_assigned || column->type >= FirstGenbkiObjectId) ? InvalidOid : column->type;
+	params->types[i] = is_text ? InvalidOid : column->type;
 	params->formats[i] = !is_text;
 	params->values[i] = NULL;
 	params->lengths[i] = 0;

@@ -31,10 +31,11 @@ extern Oid	link_binary_type(Oid type);
 extern RowCodec *codec_create_for_link(TupleDesc desc);
 extern void codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values, bool *isnull);
 
-/* Text that "is_assigned" to a far column is left for that column's type to read. */
+/* A parameter that goes as text has no type, so that any far column can take it. */
+extern bool link_reads_as_text(Oid type);
 extern void parameters_allocate(Parameters *params, int capacity);
-extern void codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull,
-								bool is_assigned);
+extern void codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull);
+
 
 /* Is this regclass or its like, whose values are OIDs of one site? */
 extern bool type_names_objects(Oid type);

@@ -160,15 +160,19 @@ require_connection(const Participant *participant)
 }
 
 void
-commit_only_writer(Participant *participant)
+commit_only_writer(Participant *participant, const char *subject)
 {
+	Command    *command;
+
 	require_connection(participant);
 
 	/* A crash here must not issue again the sequence values that it stores. */
 	if (participant->site == NO_SITE && XactLastRecEnd != InvalidXLogRecPtr &&
 		TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		XLogFlush(XactLastRecEnd);
-	(void) command_outcome(connection_query(participant->connection, "COMMIT", 0, NULL));
+	command = connection_query(participant->connection, "COMMIT", 0, NULL);
+	command->subject = subject;
+	(void) command_outcome(command);
 	participant->depth = participant->write_depth = 0;
 }
 
@@ -244,7 +248,7 @@ decide(void)
 	if (needs_two_phases(writers))
 		prepare_writers(writers);
 	else
-		commit_only_writer(linitial(writers));
+		commit_only_writer(linitial(writers), NULL);
 }
 
 static void

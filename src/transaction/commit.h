@@ -22,7 +22,7 @@ extern void commit_leave_utility(Node *outer);
 extern bool can_commit_with_statement(const PlannedStmt *stmt, const Participant *participant);
 
 /* Commit the only writer, behind the requests that it was sent. */
-extern void commit_only_writer(Participant *participant);
+extern void commit_only_writer(Participant *participant, const char *subject);
 
 /* Has the transaction changed a row or a catalog here?  Locks and nextval do not count. */
 extern bool has_written_here(void);

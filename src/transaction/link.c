@@ -277,7 +277,7 @@ join_at_level(Participant *participant, Involvement involvement, const Statement
 			begin = "BEGIN ISOLATION LEVEL REPEATABLE READ";
 		else if (involvement == INVOLVE_ONCE)
 			return;
-		if (!IsolationUsesXactSnapshot() && needs_one_snapshot(participant, statement))
+		if (!IsolationUsesXactSnapshot() && statement != NULL && statement->only_reads)
 			participant->snapshot_statement = statement->id;
 	}
 	participant_enter(participant, begin, level, involvement == INVOLVE_WRITE);
@@ -328,9 +328,9 @@ link_post_guards(Participant *participant, List *relids)
 }
 
 Command *
-link_send(Participant *participant, const char *subject, bool keeps_all)
+link_send(Participant *participant, const char *subject, int level, bool keeps_all)
 {
-	Command    *command = connection_send(participant->connection, GetCurrentTransactionNestLevel(), keeps_all);
+	Command    *command = connection_send(participant->connection, level, keeps_all);
 
 	command->subject = subject;
 	return command;

@@ -31,8 +31,8 @@ extern void link_join(Participant *participant, Involvement involvement, const S
 /* Have the next command fail if these linked tables' far CHECKs have changed. */
 extern void link_post_guards(Participant *participant, List *relids);
 
-/* Send what was posted, for the current subtransaction. */
-extern Command *link_send(Participant *participant, const char *subject, bool keeps_all);
+/* Send what was posted, as connection_send does. */
+extern Command *link_send(Participant *participant, const char *subject, int level, bool keeps_all);
 
 /* All those steps for one statement.  Its parameters and its result are text. */
 extern PGresult *link_sql(Link link, const char *subject, Involvement involvement, const char *sql,

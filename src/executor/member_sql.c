@@ -1,0 +1,180 @@
+/*
+ * member_sql.c
+ *		The statements of a member writer.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/member_sql.h"
+#include "planner/far_sql.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/typcache.h"
+
+void
+member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member, const WriteOptions *options)
+{
+	*sql = (MemberSql)
+	{
+		.desc = desc,.member = member,.options = options,.context = CurrentMemoryContext
+	};
+}
+
+static const char *
+column_name(const MemberSql *sql, int attnum)
+{
+	return quote_identifier(strVal(list_nth(sql->member->columns, attnum - 1)));
+}
+
+const Bitmapset *
+inserted_columns(MemberSql *sql, const Bitmapset *defaults)
+{
+	MemoryContext caller;
+
+	if (sql->recent_columns != NULL && bms_equal(sql->recent_defaults, defaults))
+		return sql->recent_columns;
+	caller = MemoryContextSwitchTo(sql->context);
+	bms_free(sql->recent_defaults);
+	bms_free(sql->recent_columns);
+	sql->recent_defaults = bms_copy(defaults);
+	sql->recent_columns = NULL;
+	for (int attnum = 1; attnum <= sql->desc->natts; attnum++)
+	{
+		if (!TupleDescAttr(sql->desc, attnum - 1)->attisdropped && !bms_is_member(attnum, defaults))
+			sql->recent_columns = bms_add_member(sql->recent_columns, attnum);
+	}
+	MemoryContextSwitchTo(caller);
+	return sql->recent_columns;
+}
+
+Bitmapset *
+assigned_columns(const MemberSql *sql, const Bitmapset *defaults)
+{
+	return bms_difference(sql->options->updated_columns, defaults);
+}
+
+TupleDesc
+address_desc(void)
+{
+	static TupleDesc kept = NULL;
+
+	if (kept == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+		TupleDesc	desc = CreateTemplateTupleDesc(2);
+
+		TupleDescInitEntry(desc, 1, "ctid", TIDOID, -1, 0);
+		TupleDescInitEntry(desc, 2, "tableoid", OIDOID, -1, 0);
+		MemoryContextSwitchTo(caller);
+		kept = desc;
+	}
+	return kept;
+}
+
+TupleDesc
+returned_desc(const MemberSql *sql)
+{
+	const Bitmapset *columns = sql->options->returned_columns;
+	TupleDesc	desc = CreateTemplateTupleDesc(bms_num_members(columns));
+	AttrNumber	position = 0;
+
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+		TupleDescCopyEntry(desc, ++position, sql->desc, (AttrNumber) attnum);
+	return desc;
+}
+
+static void
+append_insert(MemberSql *sql, StringInfo out, const Bitmapset *defaults, int nrows)
+{
+	const Bitmapset *columns = inserted_columns(sql, defaults);
+	OverridingKind override = sql->options->override;
+	int			ncolumns = bms_num_members(columns);
+	List	   *names = NIL;
+
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+		names = lappend(names, unconstify(char *, column_name(sql, attnum)));
+	appendStringInfo(out, "INSERT INTO %s ", sql->member->name);
+	if (names == NIL)
+		appendStringInfoString(out, "DEFAULT VALUES");
+	else
+		appendStringInfo(out, "(%s)%s VALUES ", join_strings(names, ", "),
+						 override == OVERRIDING_SYSTEM_VALUE ? " OVERRIDING SYSTEM VALUE" :
+						 override == OVERRIDING_USER_VALUE ? " OVERRIDING USER VALUE" : "");
+	for (int i = 0; i < nrows * ncolumns; i++)
+		appendStringInfo(out, "%s$%d%s", i == 0 ? "(" : i % ncolumns == 0 ? ", (" : ", ", i + 1,
+						 i % ncolumns == ncolumns - 1 ? ")" : "");
+	if (sql->options->skips_conflicts)
+		appendStringInfoString(out, " ON CONFLICT DO NOTHING");
+}
+
+static void
+append_assignments(const MemberSql *sql, StringInfo out, const Bitmapset *defaults)
+{
+	int			number = sql->member->key_columns ? bms_num_members(sql->member->key_columns) : address_desc()->natts;
+	const char *separator = " SET ";
+
+	for (int attnum = -1; (attnum = bms_next_member(sql->options->updated_columns, attnum)) >= 0; separator = ", ")
+		appendStringInfo(out, "%s%s = %s", separator, column_name(sql, attnum),
+						 bms_is_member(attnum, defaults) ? "DEFAULT" : psprintf("$%d", ++number));
+}
+
+/* A wrapper's own key is one column, and is never null; equality lets it use an index. */
+static void
+append_condition(const MemberSql *sql, StringInfo out)
+{
+	const Bitmapset *keys = sql->member->key_columns;
+	int			number = 0;
+
+	if (keys == NULL)
+		appendStringInfoString(out, " WHERE ctid = $1 AND tableoid = $2");
+	for (int attnum = -1; (attnum = bms_next_member(keys, attnum)) >= 0;)
+	{
+		appendStringInfo(out, " %s %s %s $%d", number == 0 ? "WHERE" : "AND", column_name(sql, attnum),
+						 bms_num_members(keys) == 1 ? "=" : "IS NOT DISTINCT FROM", number + 1);
+		number++;
+	}
+}
+
+static void
+append_returning(const MemberSql *sql, StringInfo out)
+{
+	const char *separator = " RETURNING ";
+
+	for (int attnum = -1; (attnum = bms_next_member(sql->options->returned_columns, attnum)) >= 0; separator = ", ")
+		appendStringInfo(out, "%s%s", separator, sql->member->linked == NULL ? column_name(sql, attnum) :
+						 as_link_output(column_name(sql, attnum), TupleDescAttr(sql->desc, attnum - 1)->atttypid));
+}
+
+const char *
+member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nrows, bool returns_rows)
+{
+	RecentSql  *recent = &sql->recent[operation];
+	StringInfoData out;
+	MemoryContext caller;
+
+	if (recent->sql != NULL && recent->nrows == nrows && recent->returns_rows == returns_rows &&
+		bms_equal(recent->defaults, defaults))
+		return recent->sql;
+	initStringInfo(&out);
+	if (operation == CMD_INSERT)
+		append_insert(sql, &out, defaults, nrows);
+	else
+		appendStringInfo(&out, "%s %s", operation == CMD_UPDATE ? "UPDATE" : "DELETE FROM", sql->member->name);
+	if (operation == CMD_UPDATE)
+		append_assignments(sql, &out, defaults);
+	if (operation != CMD_INSERT)
+		append_condition(sql, &out);
+	if (returns_rows)
+		append_returning(sql, &out);
+
+	caller = MemoryContextSwitchTo(sql->context);
+	if (recent->sql != NULL)
+		pfree(recent->sql);
+	bms_free(recent->defaults);
+	*recent = (RecentSql)
+	{
+		bms_copy(defaults), nrows, returns_rows, pstrdup(out.data)
+	};
+	MemoryContextSwitchTo(caller);
+	return recent->sql;
+}

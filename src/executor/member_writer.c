@@ -1,0 +1,454 @@
+/*
+ * member_writer.c
+ *		Writing rows to one linked table, or one member of a view, as plain SQL.
+ *
+ * Values are parameters, and the same few statements recur, so they are planned
+ * once.  The member's own triggers, constraints and defaults all apply.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "catalog/stale.h"
+#include "compat.h"
+#include "executor/member_sql.h"
+#include "executor/site_cursor.h"
+#include "miscadmin.h"
+#include "planner/far_sql.h"
+#include "transaction/commit.h"
+#include "transaction/link.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#define ROWS_PER_INSERT 100
+#define VALUES_PER_INSERT 4000
+#define BATCH_STATEMENTS 1000
+#define BATCH_BYTES ((Size) 1024 * 1024)
+
+typedef struct MemberStatement
+{
+	CmdType		operation;
+	bool		is_move;
+	int			nrows;
+	Bitmapset  *defaults;
+	Parameters	params;			/* for a link */
+	Values		values;			/* for a table here */
+} MemberStatement;
+
+struct MemberWriter
+{
+	MemberSql	sql;
+	Oid			role;
+	MemoryContext context;
+	int			rows_per_insert;
+	uint64		processed;
+
+	MemoryContext batch_context;
+	List	   *batch;
+	Size		batch_bytes;
+
+	/* For a link. */
+	RowCodec   *codec;
+	RowCodec   *address_codec;
+	RowCodec   *returned_codec;
+	Participant *participant;
+	MemoryContext sent_context;
+	List	   *sent;
+	Command    *command;
+
+	/* The rows that came back, and for each row given, whether it did. */
+	Tuplestorestate *returned;
+	StringInfoData outcomes;
+	TupleTableSlot *narrow_row;
+	TupleTableSlot *wide_row;
+};
+
+void
+require_member_writable(const PartitionedView *view, const Member *member, CmdType operation)
+{
+	AclMode		mode = operation == CMD_INSERT ? ACL_INSERT : operation == CMD_UPDATE ? ACL_UPDATE : ACL_DELETE;
+	Relation	rel;
+
+	/* PostgreSQL checks all this for a table that a statement names. */
+	if (member->linked == NULL || member->relid == view->relid)
+		return;
+	if (pg_class_aclcheck(member->relid, OidIsValid(view->check_as) ? view->check_as : GetUserId(), mode) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FOREIGN_TABLE, get_rel_name(member->relid));
+	if (!member->linked->is_updatable)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s does not allow writes", describe_member(member->relid)));
+	rel = table_open(member->relid, RowExclusiveLock);
+	if (rel->trigdesc != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot write through a partitioned view to %s, which has triggers here", describe_member(member->relid)),
+				errhint("Put the triggers on the far table."));
+	table_close(rel, NoLock);
+}
+
+Bitmapset *
+omitted_columns(Relation rel, List *given)
+{
+	Bitmapset  *columns = NULL;
+
+	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	{
+		Node	   *expr;
+
+		if (list_member_int(given, attnum) || TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
+			continue;
+		expr = build_column_default(rel, attnum);
+		if (expr == NULL || is_table_default(expr))
+			columns = bms_add_member(columns, attnum);
+	}
+	return columns;
+}
+
+static MemoryContext
+make_batch_context(const MemberWriter *writer)
+{
+	return AllocSetContextCreate(writer->context, "ddb batch", ALLOCSET_DEFAULT_SIZES);
+}
+
+static void
+prepare_to_return(MemberWriter *writer)
+{
+	TupleDesc	desc = returned_desc(&writer->sql);
+
+	writer->returned = tuplestore_begin_heap(false, false, work_mem);
+	initStringInfo(&writer->outcomes);
+	writer->narrow_row = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	writer->wide_row = MakeSingleTupleTableSlot(writer->sql.desc, &TTSOpsVirtual);
+	writer->returned_codec = writer->codec ? codec_create_for_link(desc) : NULL;
+}
+
+MemberWriter *
+member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteOptions *options)
+{
+	MemberWriter *writer = palloc0(sizeof(MemberWriter));
+
+	member_sql_init(&writer->sql, desc, member, options);
+	writer->role = role;
+	writer->context = CurrentMemoryContext;
+	writer->rows_per_insert = Max(1, Min(ROWS_PER_INSERT, VALUES_PER_INSERT / Max(desc->natts, 1)));
+	writer->batch_context = make_batch_context(writer);
+	if (member->linked != NULL)
+		writer->codec = codec_create_for_link(desc);
+	if (options->returns_rows)
+		prepare_to_return(writer);
+	return writer;
+}
+
+static MemberStatement *
+add_statement(MemberWriter *writer, CmdType operation, const Bitmapset *defaults, int capacity)
+{
+	MemberStatement *statement = palloc0(sizeof(MemberStatement));
+
+	statement->operation = operation;
+	statement->defaults = bms_copy(defaults);
+	if (writer->codec != NULL)
+		parameters_allocate(&statement->params, capacity);
+	else
+		values_allocate(&statement->values, capacity);
+	statement->values.count = 0;
+	writer->batch = lappend(writer->batch, statement);
+	return statement;
+}
+
+/* "codec" is NULL for a table here. */
+static void
+add_value(MemberWriter *writer, MemberStatement *statement, RowCodec *codec, Form_pg_attribute column,
+		  Datum value, bool isnull)
+{
+	Values	   *values = &statement->values;
+
+	if (codec != NULL)
+	{
+		codec_add_parameter(codec, column->attnum - 1, &statement->params, value, isnull);
+		writer->batch_bytes += statement->params.lengths[statement->params.count - 1] + sizeof(int64);
+		return;
+	}
+	values->types[values->count] = column->atttypid;
+	values->isnull[values->count] = isnull;
+	values->datums[values->count++] = isnull ? (Datum) 0 : datumCopy(value, column->attbyval, column->attlen);
+	writer->batch_bytes += isnull ? 0 : datumGetSize(value, column->attbyval, column->attlen) + sizeof(int64);
+}
+
+static void
+add_columns(MemberWriter *writer, MemberStatement *statement, TupleTableSlot *row, const Bitmapset *columns)
+{
+	slot_getallattrs(row);
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+		add_value(writer, statement, writer->codec, TupleDescAttr(writer->sql.desc, attnum - 1),
+				  row->tts_values[attnum - 1], row->tts_isnull[attnum - 1]);
+}
+
+static void
+add_identity(MemberWriter *writer, MemberStatement *statement, const OldRow *old)
+{
+	TupleDesc	desc = address_desc();
+
+	if (writer->sql.member->key_columns != NULL)
+	{
+		add_columns(writer, statement, old->values, writer->sql.member->key_columns);
+		return;
+	}
+	if (writer->codec != NULL && writer->address_codec == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(writer->context);
+
+		writer->address_codec = codec_create_for_link(desc);
+		MemoryContextSwitchTo(caller);
+	}
+	add_value(writer, statement, writer->address_codec, TupleDescAttr(desc, 0), PointerGetDatum(&old->tid), false);
+	add_value(writer, statement, writer->address_codec, TupleDescAttr(desc, 1), ObjectIdGetDatum(old->home), false);
+}
+
+/* Another wrapper may commit each row, so it gets none until it is known to be the only writer. */
+static void
+send_if_full(MemberWriter *writer)
+{
+	if (!writer->sql.options->is_held && !OidIsValid(writer->sql.member->other_server) &&
+		(list_length(writer->batch) >= BATCH_STATEMENTS || writer->batch_bytes >= BATCH_BYTES))
+		member_writer_send(writer, NULL);
+}
+
+void
+member_insert(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
+	MemberStatement *statement = writer->batch ? llast(writer->batch) : NULL;
+	const Bitmapset *columns = inserted_columns(&writer->sql, defaults);
+
+	if (statement == NULL || statement->operation != CMD_INSERT || statement->nrows == writer->rows_per_insert ||
+		columns == NULL || !bms_equal(statement->defaults, defaults))
+		statement = add_statement(writer, CMD_INSERT, defaults, writer->rows_per_insert * bms_num_members(columns));
+	add_columns(writer, statement, row, columns);
+	statement->nrows++;
+	MemoryContextSwitchTo(caller);
+	if (statement->nrows == writer->rows_per_insert || writer->batch_bytes >= 2 * BATCH_BYTES || columns == NULL)
+		send_if_full(writer);
+}
+
+void
+member_update(MemberWriter *writer, const OldRow *old, TupleTableSlot *row, const Bitmapset *defaults)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
+	MemberStatement *statement = add_statement(writer, CMD_UPDATE, defaults, 2 * writer->sql.desc->natts + 2);
+
+	statement->nrows = 1;
+	add_identity(writer, statement, old);
+	add_columns(writer, statement, row, assigned_columns(&writer->sql, defaults));
+	MemoryContextSwitchTo(caller);
+	send_if_full(writer);
+}
+
+void
+member_delete(MemberWriter *writer, const OldRow *old, bool is_move)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
+	MemberStatement *statement = add_statement(writer, CMD_DELETE, NULL, writer->sql.desc->natts + 2);
+
+	statement->nrows = 1;
+	statement->is_move = is_move;
+	add_identity(writer, statement, old);
+	MemoryContextSwitchTo(caller);
+	send_if_full(writer);
+}
+
+static const char *
+statement_sql(MemberWriter *writer, const MemberStatement *statement)
+{
+	return member_sql(&writer->sql, statement->operation, statement->defaults, statement->nrows, !statement->is_move);
+}
+
+/* It is not known which rows of an INSERT were skipped, but nothing else is paired with them. */
+static void
+note_outcome(MemberWriter *writer, const MemberStatement *statement, uint64 count)
+{
+	if (statement->is_move && count != 1)
+		ereport(ERROR,
+				errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+				errmsg("could not move a row out of %s", describe_member(writer->sql.member->relid)),
+				errdetail("A trigger or a policy there kept it from being deleted."));
+	if (statement->is_move)
+		return;
+	writer->processed += count;
+	for (uint64 i = 0; writer->returned != NULL && i < Max(count, (uint64) statement->nrows); i++)
+		appendStringInfoChar(&writer->outcomes, (char) (i < count));
+}
+
+/* A row that was locked may be newer than the statement's snapshot. */
+static void
+run_here(MemberWriter *writer)
+{
+	Snapshot	snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	MemoryContext context = make_batch_context(writer);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	ListCell   *cell;
+
+	if (OidIsValid(writer->sql.member->other_server))
+		commit_claim_only_writer(writer->sql.member->other_server);
+	else
+		commit_check_may_write();
+	foreach(cell, writer->batch)
+	{
+		MemberStatement *statement = lfirst(cell);
+		SiteQuery	query = {statement_sql(writer, statement), statement->values, true, true, writer->role};
+
+		note_outcome(writer, statement, local_member_write(&query, snapshot, statement->is_move ? NULL : writer->returned));
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	UnregisterSnapshot(snapshot);
+}
+
+static void
+keep_returned(MemberWriter *writer, const PGresult *result)
+{
+	TupleDesc	desc = writer->narrow_row->tts_tupleDescriptor;
+	Datum	   *values = palloc((desc->natts + 1) * sizeof(Datum));
+	bool	   *isnull = palloc((desc->natts + 1) * sizeof(bool));
+
+	for (int row = 0; row < PQntuples(result) && PQnfields(result) == desc->natts; row++)
+	{
+		codec_get_result(writer->returned_codec, result, row, values, isnull);
+		tuplestore_putvalues(writer->returned, desc, values, isnull);
+	}
+}
+
+static bool
+is_write(PGresult *result)
+{
+	const char *tag = PQcmdStatus(result);
+
+	return strncmp(tag, "INSERT ", 7) == 0 || strncmp(tag, "UPDATE ", 7) == 0 || strncmp(tag, "DELETE ", 7) == 0;
+}
+
+static void
+finish_sent(MemberWriter *writer)
+{
+	MemoryContext caller;
+	int			count = 0;
+	ListCell   *cell;
+
+	if (writer->command == NULL)
+		return;
+	caller = MemoryContextSwitchTo(writer->sent_context);
+	(void) command_result(writer->command);
+	foreach(cell, lappend(list_copy(writer->command->earlier), writer->command->result))
+	{
+		if (!is_write(lfirst(cell)) || count == list_length(writer->sent))
+			continue;
+		note_outcome(writer, list_nth(writer->sent, count++), strtou64(PQcmdTuples(lfirst(cell)), NULL, 10));
+		if (writer->returned != NULL)
+			keep_returned(writer, lfirst(cell));
+	}
+	writer->command = NULL;
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(writer->sent_context);
+}
+
+static void
+send_to_link(MemberWriter *writer, List *statements)
+{
+	const LinkedTable *table = writer->sql.member->linked;
+	MemoryContext caller;
+	ListCell   *cell;
+
+	finish_sent(writer);
+	writer->sent_context = make_batch_context(writer);
+	caller = MemoryContextSwitchTo(writer->sent_context);
+	if (writer->participant == NULL)
+	{
+		writer->participant = link_reach((Link) {table->server, writer->role}, table->subject);
+		link_join(writer->participant, INVOLVE_WRITE, NULL);
+		if (writer->sql.member->predicate != NULL)
+			link_post_guards(writer->participant, list_make1_oid(table->relid));
+	}
+	link_join(writer->participant, INVOLVE_WRITE, NULL);
+	foreach(cell, statements)
+		connection_post_binary(writer->participant->connection, statement_sql(writer, lfirst(cell)),
+							   &((MemberStatement *) lfirst(cell))->params, true);
+	writer->command = link_send(writer->participant, table->subject, GetCurrentTransactionNestLevel(), true);
+	writer->sent = list_copy(statements);
+	MemoryContextSwitchTo(caller);
+}
+
+/* A batch that was held goes in pieces, as each statement's result takes memory. */
+static void
+send_batch_to_link(MemberWriter *writer)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
+	List	   *piece = NIL;
+	ListCell   *cell;
+
+	foreach(cell, writer->batch)
+	{
+		piece = lappend(piece, lfirst(cell));
+		if (list_length(piece) < BATCH_STATEMENTS && lnext(writer->batch, cell) != NULL)
+			continue;
+		send_to_link(writer, piece);
+		piece = NIL;
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextSetParent(writer->batch_context, writer->sent_context);
+	writer->batch_context = make_batch_context(writer);
+}
+
+void
+member_writer_send(MemberWriter *writer, const PlannedStmt *last_of)
+{
+	if (writer->batch == NIL)
+		return;
+	if (writer->codec == NULL)
+	{
+		run_here(writer);
+		MemoryContextReset(writer->batch_context);
+	}
+	else
+		send_batch_to_link(writer);
+	writer->batch = NIL;
+	writer->batch_bytes = 0;
+	if (writer->codec != NULL && last_of != NULL && !has_written_here() &&
+		can_commit_with_statement(last_of, writer->participant))
+		commit_only_writer(writer->participant, writer->command->subject);
+}
+
+uint64
+member_writer_wait(MemberWriter *writer)
+{
+	finish_sent(writer);
+	return writer->processed;
+}
+
+TupleTableSlot *
+member_writer_next(MemberWriter *writer)
+{
+	TupleTableSlot *row = ExecClearTuple(writer->wide_row);
+	const Bitmapset *columns = writer->sql.options->returned_columns;
+	int			i = 0;
+
+	if (!buffer_has_more(&writer->outcomes) || !writer->outcomes.data[writer->outcomes.cursor++])
+		return NULL;
+	memset(row->tts_isnull, true, row->tts_tupleDescriptor->natts * sizeof(bool));
+	if (columns != NULL && !tuplestore_gettupleslot(writer->returned, true, false, writer->narrow_row))
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("%s returned fewer rows than it wrote", describe_member(writer->sql.member->relid)));
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+		row->tts_values[attnum - 1] = slot_getattr(writer->narrow_row, ++i, &row->tts_isnull[attnum - 1]);
+	return ExecStoreVirtualTuple(row);
+}
+
+void
+member_writer_end(MemberWriter *writer)
+{
+	if (writer->returned != NULL)
+		tuplestore_end(writer->returned);
+	writer->returned = NULL;
+}

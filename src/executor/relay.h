@@ -1,0 +1,15 @@
+/*
+ * relay.h
+ *		Plan nodes that pass on another's rows.
+ */
+#ifndef DDB_RELAY_H
+#define DDB_RELAY_H
+
+#include "nodes/execnodes.h"
+
+extern void relay_init(void);
+
+/* If the node is one of them and is going to read its input, that input. */
+extern PlanState *relayed_input(PlanState *node);
+
+#endif

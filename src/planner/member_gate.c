@@ -1,0 +1,174 @@
+/*
+ * member_gate.c
+ *		Pruning the members of a union by their CHECK constraints.
+ *
+ * A member that parameters may rule out is put behind a gate, which asks the
+ * solver again when it has their values.
+ */
+#include "postgres.h"
+
+#include "catalog/member.h"
+#include "compat.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/tlist.h"
+#include "parser/parsetree.h"
+#include "planner/link_path.h"
+#include "planner/planning.h"
+#include "planner/restriction.h"
+#include "planner/scan_path.h"
+
+typedef struct Gate
+{
+	Restriction *restriction;
+	List	   *values;
+	double		odds;			/* that it opens */
+} Gate;
+
+typedef struct Relay
+{
+	List	   *columns;
+	List	   *quals;
+} Relay;
+
+static List *
+as_scan_columns(List *exprs)
+{
+	List	   *columns = NIL;
+	ListCell   *cell;
+
+	foreach(cell, exprs)
+		columns = lappend(columns, makeTargetEntry(copyObject((Expr *) lfirst(cell)),
+												   (AttrNumber) (foreach_current_index(cell) + 1), NULL, false));
+	return columns;
+}
+
+static Plan *
+create_gate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+{
+	Gate	   *gate = linitial(path->custom_private);
+	CustomScan *scan = make_custom_scan(GATE_NODE_NAME, targets, gate->restriction, gate->values);
+
+	scan->custom_plans = children;
+	scan->custom_scan_tlist = as_scan_columns(get_tlist_exprs(((Plan *) linitial(children))->targetlist, true));
+	return &scan->scan.plan;
+}
+
+static Plan *
+create_relay(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+{
+	Relay	   *relay = linitial(path->custom_private);
+	CustomScan *scan = make_custom_scan(RELAY_NODE_NAME, targets, NULL, NIL);
+
+	scan->scan.plan.qual = relay->quals;
+	scan->custom_plans = children;
+	scan->custom_scan_tlist = as_scan_columns(relay->columns);
+	return &scan->scan.plan;
+}
+
+static const CustomPathMethods gate_methods = {.CustomName = GATE_NODE_NAME,.PlanCustomPath = create_gate};
+static const CustomPathMethods relay_methods = {.CustomName = RELAY_NODE_NAME,.PlanCustomPath = create_relay};
+
+static Path *
+wrap_path(CustomPath *wrapper, Path *input)
+{
+	wrapper->path.param_info = input->param_info;
+	wrapper->path.rows = input->rows;
+	wrapper->path.startup_cost = input->startup_cost;
+	wrapper->path.total_cost = input->total_cost;
+	path_copy_disabled(&wrapper->path, input);
+	wrapper->custom_paths = list_make1(input);
+	return &wrapper->path;
+}
+
+Path *
+make_relay_path(RelOptInfo *rel, Path *input, List *columns, List *quals)
+{
+	Relay	   *relay = palloc(sizeof(Relay));
+
+	relay->columns = columns;
+	relay->quals = quals;
+	return wrap_path(make_custom_path(&relay_methods, rel, rel->reltarget, relay), input);
+}
+
+/*
+ * A generic plan must look no dearer than the plans for single values, or the plan
+ * cache would make one each time.  Which member those needed is unknown, so the
+ * round trip is left out.
+ */
+Path *
+path_behind_gate(const Gate *gate, Path *input)
+{
+	Path	   *path;
+
+	if (gate == NULL)
+		return input;
+	path = wrap_path(make_custom_path(&gate_methods, input->parent, input->pathtarget, unconstify(Gate *, gate)), input);
+	path->pathkeys = input->pathkeys;
+	path->startup_cost *= gate->odds;
+	path->total_cost *= gate->odds;
+	return path;
+}
+
+/* Could its CHECK constraints be used to leave it out? */
+static bool
+is_member(const Planning *planning, PlannerInfo *root, const RelOptInfo *rel)
+{
+	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
+	bool		is_in_union = planning != NULL && planning->uses_members && planning->has_union;
+
+	if (rte->rtekind != RTE_RELATION)
+		return false;
+	return is_in_union || (rte->relkind == RELKIND_FOREIGN_TABLE && IS_OTHER_REL(rel) && table_is_linked(rte->relid));
+}
+
+/* PostgreSQL may go on to exclude the member by itself. */
+void
+require_sound_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
+{
+	if (is_member(planning, root, rel) && planner_rt_fetch(rel->relid, root)->relkind == RELKIND_FOREIGN_TABLE)
+		require_current_checks(planner_rt_fetch(rel->relid, root)->relid);
+}
+
+/* One that had no column could be taken for one of the gate's values. */
+static bool
+outputs_have_columns(const RelOptInfo *rel)
+{
+	ListCell   *cell;
+
+	foreach(cell, rel->reltarget->exprs)
+	{
+		if (!IsA(lfirst(cell), Const) && !contain_var_clause(lfirst(cell)))
+			return false;
+	}
+	return true;
+}
+
+void
+prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
+{
+	Oid			relid = planner_rt_fetch(rel->relid, root)->relid;
+	FarRel	   *far = far_rel_of(rel);
+	PredicateSet *bounds = is_member(planning, root, rel) ? member_bounds(relid) : NULL;
+	Gate	   *gate;
+	ListCell   *cell;
+
+	if (bounds == NULL)
+		return;
+	if (far != NULL)
+		far->is_member = true;
+	gate = palloc0(sizeof(Gate));
+	gate->restriction = restrict_members(relid, bounds, clauses_of(rel), &gate->values, root->hasPseudoConstantQuals);
+	gate->odds = far ? 1 / ROUND_TRIP_COST : 0.5;
+	if (bms_is_empty(gate->restriction->fragments))
+		mark_dummy_rel(rel);
+	else if (gate->restriction->clauses != NIL && !bms_is_member((int) rel->relid, root->all_result_relids) &&
+			 outputs_have_columns(rel) && bms_is_empty(rel->lateral_relids))
+	{
+		foreach(cell, rel->pathlist)
+			lfirst(cell) = path_behind_gate(gate, lfirst(cell));
+		if (far != NULL)
+			far->gate = gate;
+	}
+}
