@@ -10,12 +10,23 @@ use Bench::Transactions;
 use List::Util qw(pairkeys);
 use Test::More;
 
+sub links
+{
+	my (undef, $postgres_fdw) = @_;
+	my @contenders = ($postgres_fdw, start_links());
+
+	Bench::Transactions::linked_rows(@contenders);
+	Bench::Bulk::linked_tables(@contenders);
+	return;
+}
+
 my @sections = (
 	local => \&Bench::Transactions::local_rows,
 	ordinary => \&Bench::Transactions::ordinary_tables,
 	remote => \&Bench::Transactions::remote_rows,
 	bulk => \&Bench::Bulk::speed,
 	memory => \&Bench::Bulk::memory,
+	links => \&links,
 	planning => \&Bench::Planning::point_query);
 my %section = @sections;
 my @chosen = @ARGV ? @ARGV : pairkeys @sections;

@@ -1,9 +1,10 @@
-# The three ways of holding the same tables.  A contender has:
+# The ways of holding the same tables.  A contender has:
 #
 #	name
 #	servers    the first takes the statements
 #	create     ->(table, columns, fragments...) makes a table keyed on "id".  A
 #	           fragment is [server index, from, to]; none means "by hash".
+#	create_far ->(table, columns) makes one foreign table, stored at server 1
 #	replicate  ->(table), as far as the contender can
 #	redirect   ->(server index, port) reaches that server through another port
 
@@ -13,9 +14,10 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
+use DDB::Link;
 use Exporter 'import';
 
-our @EXPORT = qw(start_contenders);
+our @EXPORT = qw(start_contenders start_links);
 
 my $conf = q{
 log_statement = none
@@ -63,6 +65,24 @@ sub _create_partitioned
 	return;
 }
 
+sub _create_foreign
+{
+	my ($servers, $table, $columns) = @_;
+
+	$servers->[1]->sql("CREATE TABLE $table ($columns)");
+	return $servers->[0]->sql(
+		"IMPORT FOREIGN SCHEMA public LIMIT TO ($table) FROM SERVER s1 INTO public"
+	);
+}
+
+sub _redirect_server
+{
+	my ($servers, $index, $port) = @_;
+
+	return $servers->[0]
+	  ->sql("ALTER SERVER s$index OPTIONS (SET port '$port')");
+}
+
 sub _postgres_fdw
 {
 	my @servers = map {
@@ -85,10 +105,9 @@ enable_partitionwise_aggregate = on
 		name => 'postgres_fdw',
 		servers => \@servers,
 		create => sub { _create_partitioned(\@servers, @_) },
+		create_far => sub { _create_foreign(\@servers, @_) },
 		replicate => sub { },
-		redirect => sub {
-			$servers[0]->sql("ALTER SERVER s$_[0] OPTIONS (SET port '$_[1]')");
-		}
+		redirect => sub { _redirect_server(\@servers, @_) }
 	};
 }
 
@@ -129,6 +148,44 @@ sub _ddb
 sub start_contenders
 {
 	return (_one_server(), _postgres_fdw(), _ddb());
+}
+
+sub _create_view
+{
+	my ($servers, $table, $columns, @fragments) = @_;
+	my @members;
+
+	foreach my $fragment (@fragments)
+	{
+		my ($index, $from, $to) = @$fragment;
+		my $name = "${table}_" . @members;
+
+		$servers->[$index]->sql(
+			"CREATE TABLE $name ($columns, CHECK (id >= $from AND id < $to))");
+		$servers->[0]->sql("SELECT ddb.link('s$index')") if $index > 0;
+		push @members, $index > 0 ? "'s$index.$name'" : "'$name'";
+	}
+	return $servers->[0]->sql(
+		"SELECT ddb.create_partitioned_view('$table', "
+		  . join(', ', @members) . ')');
+}
+
+# ddb at the first server only, with no tuning.  It takes no "by hash".
+sub start_links
+{
+	my @servers = (
+		start_site('origin', conf => $conf),
+		map { start_far("s$_", conf => $conf) } 1, 2);
+
+	link_to(@servers);
+	return {
+		name => 'ddb links',
+		servers => \@servers,
+		create => sub { _create_view(\@servers, @_) },
+		create_far => sub { _create_foreign(\@servers, @_) },
+		replicate => sub { },
+		redirect => sub { _redirect_server(\@servers, @_) }
+	};
 }
 
 1;

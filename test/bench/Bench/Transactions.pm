@@ -8,6 +8,7 @@ use warnings FATAL => 'all';
 use Bench::Report;
 use Bench::Relay;
 use List::Util qw(sum);
+use POSIX qw(ceil);
 use PostgreSQL::Test::Utils;
 
 my $rounds = $ENV{ROUNDS} // 9;
@@ -71,12 +72,12 @@ sub _update
 
 sub _insert
 {
-	my ($server) = @_;
+	my ($table, $server) = @_;
 
 	return {
 		script => "\\set entry :entry + 1\n\\set id $server * $span + :entry\n"
-		  . 'INSERT INTO entry VALUES (:id, 0, :n, 0);',
-		total => 'SELECT count(*) FROM entry',
+		  . "INSERT INTO $table VALUES (:id, 0, :n, 0);",
+		total => "SELECT count(*) FROM $table",
 		step => 1
 	};
 }
@@ -118,9 +119,10 @@ sub _latencies
 sub _compare
 {
 	my ($label, $workload, $baseline, @contenders) = @_;
+	my $count = $workload->{transactions} // $transactions;
 	my @rates =
 	  take_turns($rounds,
-		sub { $transactions / sum(_latencies(@_, $workload, $transactions)) },
+		sub { $count / sum(_latencies(@_, $workload, $count)) },
 		@contenders);
 
 	return row(
@@ -138,7 +140,7 @@ sub local_rows
 		(map { $_->{name} } @contenders), 'ddb/one');
 	_compare(@$_, 0, @contenders)
 	  foreach [ 'read', _point_read('account', ':id0') ],
-	  [ 'update', _update('account', ':id0') ], [ 'insert', _insert(0) ],
+	  [ 'update', _update('account', ':id0') ], [ 'insert', _insert('entry', 0) ],
 	  [
 		'join to a replicated table',
 		_read(
@@ -178,14 +180,26 @@ sub _count_round_trips
 	return \@trips;
 }
 
+sub _compare_round_trips
+{
+	my ($contenders, @workloads) = @_;
+	my @trips = map { _count_round_trips($_, @workloads) } @$contenders;
+
+	heading(
+		'Round trips (target 1 for one row)',
+		map { $_->{name} } @$contenders);
+	row('%.0f', $workloads[$_][0], $trips[0][$_], $trips[1][$_])
+	  foreach 0 .. $#workloads;
+	return;
+}
+
 sub remote_rows
 {
 	my (@contenders) = @_;
-	my @distributed = @contenders[ 1, 2 ];
 	my @workloads = (
 		[ 'read', _point_read('account', ':id1') ],
 		[ 'update', _update('account', ':id1') ],
-		[ 'insert', _insert(1) ],
+		[ 'insert', _insert('entry', 1) ],
 		[
 			'sum a row of each site',
 			_read(
@@ -197,14 +211,67 @@ sub remote_rows
 	_load($_) foreach @contenders;
 	heading('Remote rows, tps', (map { $_->{name} } @contenders), 'ddb/fdw');
 	_compare(@$_, 1, @contenders) foreach @workloads;
+	return _compare_round_trips([ @contenders[ 1, 2 ] ], @workloads);
+}
 
-	my @trips = map { _count_round_trips($_, @workloads) } @distributed;
-	heading(
-		'Round trips (target 1 for one row)',
-		map { $_->{name} } @distributed);
-	row('%.0f', $workloads[$_][0], $trips[0][$_], $trips[1][$_])
-	  foreach 0 .. $#workloads;
+sub _load_far
+{
+	my ($contender) = @_;
+	my $origin = $contender->{servers}[0];
+
+	_load($contender);
+	$contender->{create_far}->($_, $columns) foreach qw(far_account far_entry);
+	$contender->{servers}[1]->sql(
+		'INSERT INTO far_account TABLE account_1; VACUUM ANALYZE far_account');
+	$origin->sql(
+		q{SELECT 'ANALYZE ' || name FROM pg_foreign_table, CAST(ftrelid AS regclass) name
+		WHERE name::text LIKE '%account%'
+		\gexec});
+	$origin->sql(
+		"CREATE FUNCTION read_$_(int, OUT int) LANGUAGE plpgsql
+			AS 'BEGIN SELECT code INTO \$2 FROM $_ WHERE id = \$1; END';
+		CREATE PROCEDURE update_$_(int) LANGUAGE plpgsql
+			AS 'BEGIN UPDATE $_ SET balance = balance + 1 WHERE id = \$1; END'")
+	  foreach qw(account far_account);
 	return;
+}
+
+sub _far_workloads
+{
+	my ($label, $account, $entry) = @_;
+	my $read = _point_read($account, ':id1');
+	my $update = _update($account, ':id1');
+
+	return (
+		[ "$label: read", $read ],
+		[ "$label: read, not prepared", { %$read, protocol => 'simple' } ],
+		[
+			"$label: read, from PL/pgSQL",
+			_read("SELECT read_$account(:id1) AS answer", ':n * 7')
+		],
+		[ "$label: update", $update ],
+		[ "$label: update, not prepared", { %$update, protocol => 'simple' } ],
+		[
+			"$label: update, from PL/pgSQL",
+			{ %$update, script => "CALL update_$account(:id1);" }
+		],
+		[ "$label: insert", _insert($entry, 1) ]);
+}
+
+sub linked_rows
+{
+	my (@contenders) = @_;
+	my @workloads = (
+		_far_workloads(qw(table far_account far_entry)),
+		_far_workloads(qw(view account entry)));
+
+	# There are many workloads, so their turns are short.
+	$_->[1]{transactions} = ceil($transactions / 6) foreach @workloads;
+	_load_far($_) foreach @contenders;
+	heading('Linked rows, tps (target 2 x for reads)',
+		(map { $_->{name} } @contenders), 'ddb/fdw');
+	_compare(@$_, 0, @contenders) foreach @workloads;
+	return _compare_round_trips(\@contenders, @workloads);
 }
 
 1;
