@@ -45,6 +45,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 
 /* The view that a subquery was made of, if any. */
 #define view_of_subquery(rte) ((rte)->relid)
+#define subquery_forget_view(rte) ((rte)->relid = InvalidOid, (rte)->perminfoindex = 0)
 #define result_check_as(info, estate) ExecGetResultRelCheckAsUser(info, estate)
 #define rights_of_entry(query, rte) getRTEPermissionInfo((query)->rteperminfos, rte)
 
@@ -80,6 +81,7 @@ view_of_subquery(const RangeTblEntry *rte)
 	return old != NULL && old->rtekind == RTE_RELATION && old->relkind == RELKIND_VIEW ? old->relid : InvalidOid;
 }
 
+#define subquery_forget_view(rte) ((rte)->relid = InvalidOid)
 #define rights_of_entry(query, rte) (rte)
 #define result_check_as(info, estate) \
 	(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, \

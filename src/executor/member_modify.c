@@ -41,6 +41,7 @@ typedef struct MemberModification
 	/* The source's rows, if they are needed after its end, and each one's writer. */
 	Tuplestorestate *sources;
 	TupleTableSlot *source_row;
+	TupleTableSlot *outer_row;	/* of the kind that RETURNING was compiled for */
 	List	   *writers;
 	int			nreturned;
 } MemberModification;
@@ -199,6 +200,8 @@ write_source_rows(MemberModification *modification)
 	{
 		modification->sources = tuplestore_begin_heap(false, false, work_mem);
 		modification->source_row = ExecInitExtraTupleSlot(input->state, ExecGetResultType(input), &TTSOpsMinimalTuple);
+		modification->outer_row = ExecInitExtraTupleSlot(input->state, ExecGetResultType(input),
+														 ExecGetResultSlotOps(input, NULL));
 	}
 	for (source = ExecProcNode(input); !TupIsNull(source); source = ExecProcNode(input))
 	{
@@ -318,7 +321,7 @@ next_returned_row(MemberModification *modification)
 		econtext = info->ri_projectReturning->pi_exprContext;
 		ResetExprContext(econtext);
 		econtext->ecxt_scantuple = row;
-		econtext->ecxt_outertuple = modification->source_row;
+		econtext->ecxt_outertuple = ExecCopySlot(modification->outer_row, modification->source_row);
 		set_returning_rows(info, estate, is_delete ? row : read_old_row(modification, modification->source_row),
 						   is_delete ? NULL : row);
 		return ExecProject(info->ri_projectReturning);

@@ -123,12 +123,30 @@ is_member(const Planning *planning, PlannerInfo *root, const RelOptInfo *rel)
 	return is_in_union || (rte->relkind == RELKIND_FOREIGN_TABLE && IS_OTHER_REL(rel) && table_is_linked(rte->relid));
 }
 
-/* PostgreSQL may go on to exclude the member by itself. */
-void
-require_sound_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
+/* Another wrapper may connect to estimate a table's size, which a member that is ruled out must not need. */
+static void
+size_unless_ruled_out(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
-	if (is_member(planning, root, rel) && planner_rt_fetch(rel->relid, root)->relkind == RELKIND_FOREIGN_TABLE)
-		require_current_checks(planner_rt_fetch(rel->relid, root)->relid);
+	List	   *values = NIL;
+
+	if (bms_is_empty(restrict_members(relid, member_bounds(relid), clauses_of(rel), &values, true)->fragments))
+		mark_dummy_rel(rel);
+	else
+		GetFdwRoutineByRelId(relid)->GetForeignRelSize(root, rel, relid);
+}
+
+void
+prepare_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
+{
+	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
+
+	if (rte->relkind != RELKIND_FOREIGN_TABLE || !is_member(planning, root, rel))
+		return;
+
+	/* PostgreSQL may go on to exclude the member by itself. */
+	require_current_checks(rte->relid);
+	if (!table_is_linked(rte->relid) && member_bounds(rte->relid) != NULL)
+		rel->fdwroutine->GetForeignRelSize = size_unless_ruled_out;
 }
 
 /* One that had no column could be taken for one of the gate's values. */

@@ -173,6 +173,7 @@ identify_old_rows(Query *query, const PartitionedView *view)
 	query->cteList = NIL;
 	*query = *(Query *) replace_rte_variables((Node *) query, (int) source, 0, spell_out_whole_row, view->desc, NULL);
 	query->cteList = ctes;
+	subquery_forget_view(rt_fetch(source, query->rtable));
 	foreach(cell, union_leaves(rt_fetch(source, query->rtable)->subquery))
 	{
 		const Member *member = &view->members[foreach_current_index(cell)];

@@ -59,7 +59,7 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 	if (table != NULL && current->mode == PLAN_GLOBALLY)
 		prepare_row_identity(current, root, rel->relid, table);
 	if (table == NULL)
-		require_sound_member(current, root, rel);
+		prepare_member(current, root, rel);
 }
 
 static void

@@ -61,7 +61,7 @@ extern Index source_of_view_write(const Query *query);
 extern WritePlan *make_member_write_plan(PlannerInfo *root, Index rti);
 
 /* member_gate.c; "planning" may be NULL. */
-extern void require_sound_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);
+extern void prepare_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);
 extern void prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);
 
 /* legs.c */

@@ -28,6 +28,7 @@ typedef enum ValueForm
 	FORM_DROPPED,
 	FORM_WORD,					/* passed by value; leading zero bytes left
 								 * out */
+	FORM_LINK_WORD,				/* passed by value; high byte first */
 	FORM_IMAGE,					/* as it is in memory */
 	FORM_BYTES,					/* the content of a bytea */
 	FORM_STRING,				/* the content of a text */
@@ -199,7 +200,7 @@ codec_create_for_link(TupleDesc desc)
 		if (column->type >= FirstGenbkiObjectId)
 			column->form = FORM_TEXT;
 		else if (column->form == FORM_WORD)
-			column->form = FORM_BINARY;
+			column->form = column->typmod < 0 ? FORM_LINK_WORD : FORM_BINARY;
 	}
 	return codec;
 }
@@ -267,12 +268,12 @@ put_word(StringInfo out, uint64 word, int size)
 }
 
 static inline Datum
-word_datum(const char *bytes, int length, int size)
+word_datum(const char *bytes, int length, int size, bool is_high_first)
 {
 	uint64		word = 0;
 
 	for (int i = 0; i < Min(length, size); i++)
-		word |= (uint64) (uint8) bytes[i] << (i * 8);
+		word = is_high_first ? word << 8 | (uint8) bytes[i] : word | (uint64) (uint8) bytes[i] << (i * 8);
 	switch (size)
 	{
 		case sizeof(char):
@@ -387,14 +388,9 @@ put_converted(RowCodec *codec, ValueCodec *column, StringInfo out, Datum value)
 	}
 }
 
-static Datum
-converted_datum(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
+static StringInfo
+empty_scratch(RowCodec *codec)
 {
-	FmgrInfo   *reader = reader_of(codec, column);
-	int			nest_level;
-	Datum		value;
-
-	/* Both kinds of reader want a terminated buffer that they can write to. */
 	if (codec->scratch.data == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(codec->context);
@@ -403,7 +399,18 @@ converted_datum(RowCodec *codec, ValueCodec *column, const char *bytes, int leng
 		MemoryContextSwitchTo(caller);
 	}
 	resetStringInfo(&codec->scratch);
-	appendBinaryStringInfo(&codec->scratch, bytes, length);
+	return &codec->scratch;
+}
+
+static Datum
+converted_datum(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
+{
+	FmgrInfo   *reader = reader_of(codec, column);
+	int			nest_level;
+	Datum		value;
+
+	/* Both kinds of reader want a terminated buffer that they can write to. */
+	appendBinaryStringInfo(empty_scratch(codec), bytes, length);
 	if (column->form == FORM_BINARY)
 		return call_unconverted(reader, PointerGetDatum(&codec->scratch), column);
 
@@ -427,7 +434,9 @@ static inline Datum
 decode(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
 {
 	if (column->form == FORM_WORD)
-		return word_datum(bytes, length, column->length);
+		return word_datum(bytes, length, column->length, false);
+	if (column->form == FORM_LINK_WORD)
+		return word_datum(bytes, length, column->length, true);
 	if (column->form == FORM_IMAGE)
 		return PointerGetDatum(memcpy(palloc(length), bytes, length));
 	if (column->form == FORM_STRING)
@@ -512,29 +521,52 @@ parameters_allocate(Parameters *params, int capacity)
 	params->formats = params->lengths + capacity;
 }
 
+static void
+append_content(StringInfo out, Datum value)
+{
+	struct varlena *plain = PG_DETOAST_DATUM_PACKED(value);
+
+	appendBinaryStringInfo(out, VARDATA_ANY(plain), VARSIZE_ANY_EXHDR(plain));
+	if ((Pointer) plain != DatumGetPointer(value))
+		pfree(plain);
+}
+
+/* As a link reads it, with no length. */
+static void
+append_for_link(RowCodec *codec, ValueCodec *column, StringInfo out, Datum value)
+{
+	if (column->form == FORM_LINK_WORD)
+	{
+		uint64		word = pg_hton64((uint64) value);
+
+		appendBinaryStringInfo(out, (char *) &word + sizeof(word) - column->length, column->length);
+	}
+	else if (column->form == FORM_BYTES || column->form == FORM_STRING)
+		append_content(out, value);
+	else if (column->form == FORM_TEXT)
+		appendStringInfoString(out, text_of(codec, column, value));
+	else
+	{
+		value = call_unconverted(writer_of(codec, column), value, column);
+		append_content(out, value);
+		pfree(DatumGetPointer(value));
+	}
+}
+
 void
 codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull)
 {
 	ValueCodec *column = &codec->columns[number];
+	StringInfo	scratch = empty_scratch(codec);
 	int			i = params->count++;
 	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING;
 
+	if (!isnull)
+		append_for_link(codec, column, scratch, value);
 	params->types[i] = is_text ? InvalidOid : column->type;
 	params->formats[i] = !is_text;
-	params->values[i] = NULL;
-	params->lengths[i] = 0;
-	if (isnull)
-		return;
-	if (is_text)
-	{
-		params->values[i] = column->form == FORM_STRING ? TextDatumGetCString(value) : text_of(codec, column, value);
-		params->lengths[i] = (int) strlen(params->values[i]);
-		return;
-	}
-	value = column->form == FORM_BYTES ? PointerGetDatum(DatumGetByteaPCopy(value)) :
-		call_unconverted(writer_of(codec, column), value, column);
-	params->values[i] = VARDATA(DatumGetPointer(value));
-	params->lengths[i] = (int) (VARSIZE(DatumGetPointer(value)) - VARHDRSZ);
+	params->lengths[i] = scratch->len;
+	params->values[i] = isnull ? NULL : memcpy(palloc(scratch->len + 1), scratch->data, scratch->len + 1);
 }
 
 void

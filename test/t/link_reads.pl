@@ -1,0 +1,148 @@
+# Reads of linked tables and partitioned views, compared with one server.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use DDB::Flowers;
+use Test::More;
+
+my ($london, $taipei, $taichung, $oracle) = start_flowers();
+my $session = $london->session;
+
+my $over_members = <<'SQL';
+SELECT * FROM @;
+SELECT f FROM @ f WHERE id % 50 = 1;
+SELECT count(*) FROM @ WHERE id IS NULL OR id NOT BETWEEN 20 AND 250;
+SELECT count(*), count(name), sum(stock), avg(stock), sum(price), avg(price), avg(weight), min(name), max(picked) FROM @;
+SELECT count(*), sum(stock), avg(price), min(id) FROM @ WHERE name = 'none';
+SELECT name, count(*) FILTER (WHERE stock > 1), bool_or(stock = 3), sum(id::bigint), avg(weight::real) FROM @ GROUP BY name;
+SELECT stock + 1, sum(price) / count(*) FROM @ GROUP BY 1 HAVING min(id) > 1 AND avg(price) > 0 ORDER BY 2, 1;
+SELECT count(DISTINCT name), stddev(stock), string_agg(name, '' ORDER BY id) FROM @;
+SELECT name, stock, count(*) FROM @ GROUP BY ROLLUP (name, stock);
+SELECT name, rank() OVER (ORDER BY sum(price)) FROM @ GROUP BY name;
+SELECT stock FROM @ WHERE stock = 2 GROUP BY stock;
+SELECT id FROM @ ORDER BY price DESC, id LIMIT 7;
+SELECT id FROM @ ORDER BY name NULLS FIRST, id DESC LIMIT 5 OFFSET 30;
+SELECT * FROM (SELECT id FROM @ ORDER BY stock DESC NULLS LAST FETCH FIRST 2 ROWS WITH TIES) s;
+SELECT count(*) FROM (SELECT FROM @ LIMIT 100) s;
+SELECT id FROM @ WHERE random() < 2 AND stock = 1 ORDER BY id DESC LIMIT 3;
+SELECT body, name FROM note LEFT JOIN @ f ON f.id = flower;
+SELECT body, (SELECT name FROM @ WHERE id = flower), (SELECT count(*) FROM @ WHERE id < flower) FROM note;
+SELECT body, s.* FROM note, LATERAL (SELECT id FROM @ WHERE id > flower ORDER BY id LIMIT 2) s;
+SELECT * FROM @ WHERE id = (SELECT max(flower) - 100 FROM note);
+SELECT * FROM @ a WHERE price = (SELECT max(price) FROM @ b WHERE b.stock = a.stock) AND id < 40;
+SELECT town, sum(amount * price) FROM @ f JOIN sale ON flower = f.id JOIN shop ON shop.id = shop GROUP BY town;
+SELECT id FROM @ WHERE id IN (5, 105) FOR UPDATE;
+SELECT 1 / (id - 150) FROM @;
+SQL
+
+my $at_one_link = <<'SQL';
+SELECT * FROM shop;
+SELECT * FROM sale;
+SELECT FROM sale WHERE amount = 3;
+SELECT * FROM sale WHERE id % 2 = 0 AND id % 1 = 0 AND id * 0 = 0;
+SELECT id FROM shop WHERE town = 't1' OR facts ->> 'n' = '2' OR tags @> '{b0}' AND code = 'new';
+SELECT id FROM shop WHERE opened::date = '2020-01-02' AND opened < now();
+SELECT town, count(*), avg(took), array_agg(sale.id ORDER BY sale.id) FROM shop JOIN sale ON shop = shop.id GROUP BY town ORDER BY 1;
+SELECT s.id, amount FROM shop s FULL JOIN sale USING (id) WHERE s.id > 9 OR amount = 22;
+SELECT DISTINCT ON (shop) shop, id, sum(amount) OVER (PARTITION BY shop) FROM sale ORDER BY shop, id DESC;
+WITH big AS (SELECT shop, sum(amount) total FROM sale GROUP BY 1) SELECT * FROM big WHERE total > (SELECT avg(total) FROM big);
+SELECT id, (SELECT max(amount) FROM sale WHERE shop = s.id) FROM shop s;
+SELECT id FROM shop EXCEPT SELECT shop FROM sale WHERE amount > 21 AND id < 100;
+SELECT body, town, amount FROM note JOIN sale USING (flower) LEFT JOIN shop ON shop.id = shop AND town <> 't1';
+SELECT count(*), (SELECT count(*) FROM note) FROM sale a WHERE EXISTS (SELECT FROM shop WHERE id = a.shop AND town = 't2');
+SELECT shop, count(*), (SELECT count(*) FROM note) FROM sale a WHERE NOT EXISTS (SELECT FROM shop WHERE id = a.shop) GROUP BY 1;
+SELECT a.id, b.id, (SELECT count(*) FROM note) FROM (SELECT * FROM shop WHERE id < 5) a FULL JOIN shop b ON a.id = b.id + 2;
+SELECT a.id, one, (SELECT count(*) FROM note) FROM shop a LEFT JOIN (SELECT id, 1 one FROM sale WHERE id < 4) b USING (id);
+SELECT shop, max(id) FROM sale GROUP BY 1 HAVING sum(amount) > 0 AND count(*) > (SELECT count(*) FROM note) + random() * 0;
+SELECT id FROM sale WHERE amount = 1 ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED;
+SQL
+
+foreach my $analyzed (0, 1)
+{
+	same_answers($session, $over_members =~ s/@/$_/gr) foreach qw(flower part);
+	same_answers($session, $at_one_link);
+	$session->sql('ANALYZE flower_100, part, shop, sale, note') unless $analyzed;
+}
+
+# Past the fifth run, one plan serves all values.
+my %prepared = (
+	'SELECT * FROM flower WHERE id = $1' => [ 5, 150, 250, 999, 'NULL' ],
+	'SELECT count(*), max(name) FROM flower WHERE id >= $1' => [ 1, 201, 999 ],
+	'SELECT id FROM flower ORDER BY id DESC LIMIT $1::int' => [ 2, 0, 'NULL', -1 ],
+	'SELECT count(*) FROM part WHERE id = ANY ($1)' => [ "'{1,101}'", "'{}'" ],
+	'SELECT id FROM sale WHERE id < $1' => [ 3, 2000, 1001, 2 ],
+	'SELECT id FROM shop WHERE town = $1 OR $1 IS NULL' => [ "'t1'", 'NULL' ]);
+my $plain = $oracle->session;
+
+foreach my $sql (sort keys %prepared)
+{
+	$_->sql("DEALLOCATE ALL; SET plan_cache_mode = force_generic_plan; PREPARE p AS $sql")
+	  foreach $session, $plain;
+	same_result(
+		$session->attempt("EXECUTE p($_)"),
+		$plain->attempt("EXECUTE p($_)"),
+		'', "$sql with $_") foreach (@{ $prepared{$sql} }) x 2;
+}
+$session->sql('RESET plan_cache_mode');
+
+sub sends
+{
+	my ($sql, $pattern, $count) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $plan = $session->sql("EXPLAIN (COSTS OFF) $sql");
+
+	return is(scalar(() = $plan =~ /SQL: .*$pattern/g), $count, "sent: $sql")
+	  || diag $plan;
+}
+
+sends('SELECT * FROM flower WHERE id = 150', 'WHERE .*= 150', 1);
+sends('SELECT * FROM flower WHERE id < 101', '', 0);
+sends('SELECT name, avg(price) FROM flower GROUP BY 1', 'sum.*GROUP BY', 2);
+sends('SELECT count(*) FROM part', 'count', 2);
+sends('SELECT * FROM flower ORDER BY price LIMIT 3', 'ORDER BY .* LIMIT', 2);
+sends('SELECT * FROM sale JOIN shop ON shop.id = shop LIMIT 1', 'JOIN', 1);
+sends('SELECT count(*), (SELECT max(body) FROM note) FROM sale JOIN shop ON shop.id = shop',
+	'count.*JOIN', 1);
+sends(q{SELECT id FROM shop WHERE opened::date = '2020-01-02'}, 'WHERE', 0);
+
+$session->sql(q{ALTER FOREIGN TABLE shop OPTIONS (SET same_collation 'false')});
+sends(q{SELECT id FROM shop WHERE town = 't1'}, 'WHERE', 1);
+sends($_, '(WHERE|ORDER|max)', 0)
+  foreach q{SELECT id FROM shop WHERE town < 't1'},
+  q{SELECT id FROM shop WHERE upper(town) = 'T1'},
+  'SELECT id FROM shop ORDER BY town', 'SELECT max(town) FROM shop';
+
+# In turn, the second would end long after the first.
+$_->sql('CREATE VIEW slow AS SELECT clock_timestamp() AS began, 1 AS n FROM pg_sleep(0.3)')
+  foreach $taipei, $taichung;
+$session->sql("CREATE FOREIGN TABLE slow_$_ (began timestamptz, n int) SERVER $_ OPTIONS (table_name 'slow')")
+  foreach qw(taipei taichung);
+is( $session->sql(
+		q{SELECT max(began) - min(began) < '0.25 s'
+		FROM (TABLE slow_taipei UNION ALL TABLE slow_taichung) s}),
+	't',
+	'members work at the same time');
+
+# A cursor outlasts savepoints, and shares its link with other work.
+is( $session->sql(
+		q{BEGIN; DECLARE c CURSOR FOR SELECT id FROM sale ORDER BY id;
+		SAVEPOINT a; MOVE 1 IN c; UPDATE sale SET amount = 0; ROLLBACK TO a;
+		MOVE 2498 IN c; FETCH c; COMMIT}),
+	2500,
+	'a cursor is read across a rollback');
+
+# Only the members that can hold the rows are needed.
+$session->sql(
+	'CREATE VIEW by_hand AS TABLE flower_100 UNION ALL TABLE taipei.flower_200 UNION ALL TABLE taichung.flower_300;
+	DEALLOCATE ALL; SET plan_cache_mode = force_generic_plan;
+	PREPARE p AS SELECT count(*) FROM by_hand WHERE id = $1');
+$taipei->crash;
+same_answer($session, 'SELECT count(*) FROM flower WHERE id NOT BETWEEN 101 AND 200');
+is($session->sql("EXECUTE p($_)"), 1, "a view by hand is pruned for $_") foreach 5, 205;
+fails_with($session, 'EXECUTE p(105)', '08', qr/link "taipei".*taipei\.flower_200/);
+$taipei->start;
+is($session->sql('EXECUTE p(105)'), 1, 'the link is back');
+
+done_testing();
