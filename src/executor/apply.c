@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "commands/trigger.h"
 #include "compat.h"
 #include "executor/apply.h"
 #include "executor/replica_rows.h"
@@ -142,7 +143,8 @@ read_new_row(Applier *applier, StringInfo body, int position)
 }
 
 void
-insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count, CommandId command_id)
+insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count, CommandId command_id,
+			bool fires_triggers)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
 
@@ -152,8 +154,14 @@ insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int coun
 		table_multi_insert(info->ri_RelationDesc, rows, count, command_id, 0, NULL);
 
 	MemoryContextSwitchTo(estate->es_query_cxt);
-	for (int i = 0; i < count && info->ri_NumIndices > 0; i++)
-		list_free(insert_index_entries(info, rows[i], estate));
+	for (int i = 0; i < count; i++)
+	{
+		List	   *rechecks = info->ri_NumIndices > 0 ? insert_index_entries(info, rows[i], estate) : NIL;
+
+		if (fires_triggers)
+			ExecARInsertTriggers(estate, info, rows[i], rechecks, NULL);
+		list_free(rechecks);
+	}
 	MemoryContextSwitchTo(caller);
 }
 
@@ -162,7 +170,7 @@ insert_gathered(Applier *applier)
 {
 	if (applier->ngathered == 0)
 		return;
-	insert_rows(applier->info, applier->estate, applier->slots, applier->ngathered, applier->command_id);
+	insert_rows(applier->info, applier->estate, applier->slots, applier->ngathered, applier->command_id, false);
 	applier->ngathered = 0;
 	ResetPerTupleExprContext(applier->estate);
 }

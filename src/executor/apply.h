@@ -39,9 +39,9 @@ extern Request *apply_request(ChangeEncoder *encoder, int site);
 extern void put_change(ChangeEncoder *encoder, Request *request, ApplyAction action,
 					   const ItemPointerData *tid, TupleTableSlot *old, TupleTableSlot *new);
 
-/* Into the table and indexes of "info", which are open. */
+/* Into the table and indexes of "info", which are open.  "fires_triggers" is for AFTER ones. */
 extern void insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count,
-						CommandId command_id);
+						CommandId command_id, bool fires_triggers);
 
 /* Of a row at this site that is locked, or that nobody else can change. */
 extern void delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move);

@@ -9,7 +9,9 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/member.h"
+#include "catalog/placement.h"
 #include "commands/trigger.h"
+#include "common/sha2.h"
 #include "compat.h"
 #include "executor/row_lock.h"
 #include "executor/stream.h"
@@ -18,6 +20,7 @@
 #include "miscadmin.h"
 #include "planner/scan_path.h"
 #include "planner/values.h"
+#include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 
@@ -51,6 +54,7 @@ typedef struct RowAddress
 	int			member;
 	Oid			home;
 	ItemPointerData tid;
+	uint8		key_digest[PG_SHA256_DIGEST_LENGTH];	/* if it has no address */
 } RowAddress;
 
 static bool
@@ -90,6 +94,21 @@ lock_local_row(const MemberModification *modification, const OldRow *old)
 	return outcome == ROW_LOCKED;
 }
 
+static void
+digest_key(const Member *member, TupleTableSlot *row, uint8 *digest)
+{
+	StringInfoData key;
+
+	initStringInfo(&key);
+	slot_getallattrs(row);
+	for (int attnum = -1; (attnum = bms_next_member(member->key_columns, attnum)) >= 0;)
+		put_string(&key, row->tts_isnull[attnum - 1] ? NULL :
+				   value_text(row->tts_values[attnum - 1], false, TupleDescAttr(row->tts_tupleDescriptor, attnum - 1)->atttypid));
+	memcpy(digest, VARDATA(DatumGetPointer(DirectFunctionCall1(sha256_bytea,
+															   PointerGetDatum(cstring_to_text_with_len(key.data, key.len))))),
+		   PG_SHA256_DIGEST_LENGTH);
+}
+
 /* False if the row is not to be written after all. */
 static bool
 claim_old_row(MemberModification *modification, int number, const OldRow *old)
@@ -105,7 +124,7 @@ claim_old_row(MemberModification *modification, int number, const OldRow *old)
 	address.home = old->home;
 	address.tid = old->tid;
 	if (member->key_columns != NULL)
-		return true;
+		digest_key(member, old->values, address.key_digest);
 	(void) hash_search(modification->seen, &address, HASH_ENTER, &was_seen);
 	return !was_seen && (member->linked != NULL || OidIsValid(member->other_server) ||
 						 get_rel_relkind(old->home) != RELKIND_RELATION || lock_local_row(modification, old));

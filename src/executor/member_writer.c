@@ -12,7 +12,8 @@
 #include "catalog/pg_type.h"
 #include "catalog/stale.h"
 #include "compat.h"
-#include "executor/member_sql.h"
+#include "executor/member_copy.h"
+#include "executor/member_load.h"
 #include "executor/site_cursor.h"
 #include "miscadmin.h"
 #include "planner/far_sql.h"
@@ -26,6 +27,9 @@
 #define VALUES_PER_INSERT 4000
 #define BATCH_STATEMENTS 1000
 #define BATCH_BYTES ((Size) 1024 * 1024)
+
+/* A longer load is worth the round trips that COPY takes to start. */
+#define BYTES_BEFORE_LOAD ((Size) 256 * 1024)
 
 typedef struct MemberStatement
 {
@@ -57,6 +61,12 @@ struct MemberWriter
 	MemoryContext sent_context;
 	List	   *sent;
 	Command    *command;
+
+	/* A long run of inserts goes on by one of these. */
+	bool		may_load;		/* neither has been tried yet */
+	MemberCopy *copy;
+	MemberLoad *load;
+	Bitmapset  *load_defaults;
 
 	/* The rows that came back, and for each row given, whether it did. */
 	Tuplestorestate *returned;
@@ -137,6 +147,8 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 	writer->batch_context = make_batch_context(writer);
 	if (member->linked != NULL)
 		writer->codec = codec_create_for_link(desc);
+	writer->may_load = !OidIsValid(member->other_server) && !options->returns_rows && !options->skips_conflicts &&
+		!options->is_held && options->override != OVERRIDING_USER_VALUE && options->updated_columns == NULL;
 	if (options->returns_rows)
 		prepare_to_return(writer);
 	return writer;
@@ -216,8 +228,40 @@ send_if_full(MemberWriter *writer)
 		member_writer_send(writer, NULL);
 }
 
-void
-member_insert(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
+static void
+try_loading(MemberWriter *writer, const Bitmapset *defaults)
+{
+	const Member *member = writer->sql.member;
+	MemoryContext caller;
+
+	member_writer_send(writer, NULL);
+	caller = MemoryContextSwitchTo(writer->context);
+	writer->may_load = false;
+	writer->load_defaults = bms_copy(defaults);
+	if (member->linked != NULL)
+		writer->copy = member_copy_begin(&writer->sql, (Link) {member->linked->server, writer->role}, writer->codec,
+										 inserted_columns(&writer->sql, defaults));
+	else
+		writer->load = member_load_begin(member, inserted_columns(&writer->sql, defaults));
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+stop_loading(MemberWriter *writer)
+{
+	if (writer->copy != NULL)
+	{
+		member_copy_send(writer->copy);
+		writer->processed += member_copy_wait(writer->copy);
+	}
+	if (writer->load != NULL)
+		writer->processed += member_load_end(writer->load);
+	writer->copy = NULL;
+	writer->load = NULL;
+}
+
+static void
+add_inserted_row(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
 {
 	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
 	MemberStatement *statement = writer->batch ? llast(writer->batch) : NULL;
@@ -227,10 +271,28 @@ member_insert(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaul
 		columns == NULL || !bms_equal(statement->defaults, defaults))
 		statement = add_statement(writer, CMD_INSERT, defaults, writer->rows_per_insert * bms_num_members(columns));
 	add_columns(writer, statement, row, columns);
-	statement->nrows++;
 	MemoryContextSwitchTo(caller);
-	if (statement->nrows == writer->rows_per_insert || writer->batch_bytes >= 2 * BATCH_BYTES || columns == NULL)
+
+	/* Statements of one length are planned once, so a batch ends with a full one if it can. */
+	if (++statement->nrows < writer->rows_per_insert && writer->batch_bytes < 2 * BATCH_BYTES && columns != NULL)
+		return;
+	if (writer->may_load && writer->batch_bytes >= BYTES_BEFORE_LOAD)
+		try_loading(writer, defaults);
+	else
 		send_if_full(writer);
+}
+
+void
+member_insert(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
+{
+	if (!bms_equal(defaults, writer->load_defaults))
+		stop_loading(writer);
+	if (writer->copy != NULL)
+		member_copy_row(writer->copy, row);
+	else if (writer->load != NULL)
+		member_load_row(writer->load, row);
+	else
+		add_inserted_row(writer, row, defaults);
 }
 
 void
@@ -403,6 +465,10 @@ send_batch_to_link(MemberWriter *writer)
 void
 member_writer_send(MemberWriter *writer, const PlannedStmt *last_of)
 {
+	if (writer->copy != NULL)
+		member_copy_send(writer->copy);
+	else
+		stop_loading(writer);
 	if (writer->batch == NIL)
 		return;
 	if (writer->codec == NULL)
@@ -423,6 +489,7 @@ uint64
 member_writer_wait(MemberWriter *writer)
 {
 	finish_sent(writer);
+	stop_loading(writer);
 	return writer->processed;
 }
 

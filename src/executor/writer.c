@@ -130,7 +130,7 @@ store_directly(Writer *writer, TupleTableSlot *row)
 
 	ExecOpenIndices(writer->direct_info, false);
 	MemoryContextSwitchTo(caller);
-	insert_rows(writer->direct_info, writer->direct_estate, &row, 1, writer->encoder.command_id);
+	insert_rows(writer->direct_info, writer->direct_estate, &row, 1, writer->encoder.command_id, false);
 }
 
 /*

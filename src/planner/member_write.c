@@ -152,6 +152,8 @@ has_joins(const Query *query)
 static Expr *
 home_column(const Member *member, Index rti)
 {
+	if (OidIsValid(member->other_server))
+		return (Expr *) makeConst(OIDOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(member->relid), false, true);
 	if (member->linked == NULL)
 		return (Expr *) makeVar((int) rti, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0);
 	return (Expr *) makeRelabelType((Expr *) makeVar((int) rti, HomeAttributeNumber, CIDOID, -1, InvalidOid, 0),
@@ -163,6 +165,7 @@ static void
 identify_old_rows(Query *query, const PartitionedView *view)
 {
 	Index		source = source_of_view_write(query);
+	const Member *member = view->members;
 	List	   *numbers = NIL;
 	List	   *homes = NIL;
 	List	   *addresses = NIL;
@@ -176,11 +179,13 @@ identify_old_rows(Query *query, const PartitionedView *view)
 	subquery_forget_view(rt_fetch(source, query->rtable));
 	foreach(cell, union_leaves(rt_fetch(source, query->rtable)->subquery))
 	{
-		const Member *member = &view->members[foreach_current_index(cell)];
 		Index		rti = table_of_leaf(lfirst(cell));
 
+		/* Some may have been dropped from the union. */
+		while (member->relid != rt_fetch(rti, lfirst_node(Query, cell)->rtable)->relid)
+			member++;
 		numbers = lappend(numbers, makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
-											 Int32GetDatum(foreach_current_index(cell)), false, true));
+											 Int32GetDatum(member - view->members), false, true));
 		homes = lappend(homes, home_column(member, rti));
 		addresses = lappend(addresses, member->key_columns ? (Expr *) makeNullConst(TIDOID, -1, InvalidOid) :
 							(Expr *) makeVar((int) rti, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));

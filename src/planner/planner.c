@@ -145,7 +145,7 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 static PlannedStmt *
 survey_and_plan_globally(Query *query, const char *sql, int options, ParamListInfo params)
 {
-	Planning	planning = {.is_generic = params == NULL,.is_in_federation = true};
+	Planning	planning = {.params = params,.is_generic = params == NULL,.is_in_federation = true};
 
 	survey_query(query, &planning);
 	return plan_globally(&planning, query, sql, options, params);
@@ -310,7 +310,7 @@ plan_with_legs(Planning *planning, Query *query, const char *sql, int options, P
 {
 	Query	   *original = copyObject(query);
 	PlannedStmt *stmt = plan_globally(planning, query, sql, options, params);
-	LegsPlan   *legs = scan_plan_of(stmt->planTree) ? NULL : plan_legs(original, stmt->planTree->plan_rows);
+	LegsPlan   *legs = scan_plan_of(stmt->planTree) && stmt->subplans == NIL ? NULL : plan_legs(original, stmt->planTree->plan_rows);
 
 	if (legs == NULL)
 		return stmt;
@@ -343,7 +343,7 @@ is_foreign_key_query(const char *sql)
 static PlannedStmt *
 on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 {
-	Planning	planning = {.is_generic = params == NULL};
+	Planning	planning = {.params = params,.is_generic = params == NULL};
 
 	if (!catalog_is_installed() || site_sql_is_running(sql) || is_foreign_key_query(sql))
 		return run_planner(NULL, query, sql, options, params);

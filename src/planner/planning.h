@@ -5,6 +5,7 @@
 #ifndef DDB_PLANNING_H
 #define DDB_PLANNING_H
 
+#include "catalog/partitioned_view.h"
 #include "nodes/pathnodes.h"
 #include "planner/plan_nodes.h"
 
@@ -17,6 +18,8 @@ typedef enum PlanningMode
 typedef struct Planning
 {
 	PlanningMode mode;
+	Query	   *statement;
+	ParamListInfo params;		/* NULL for a generic plan */
 	bool		is_generic;
 	bool		is_in_federation;
 	bool		uses_global_tables;
@@ -59,6 +62,9 @@ extern void lock_members(Query *query, Index rti);
 extern bool has_triggers_beyond(Oid relid, int expected);
 extern Index source_of_view_write(const Query *query);
 extern WritePlan *make_member_write_plan(PlannerInfo *root, Index rti);
+
+/* member_union.c */
+extern void drop_needless_members(Query *query, Index rti, const PartitionedView *view, ParamListInfo params);
 
 /* member_gate.c; "planning" may be NULL. */
 extern void prepare_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);

@@ -607,6 +607,8 @@ deparse_statement(Query *query)
 	int			nest_level;
 	char	   *sql;
 
+	query->isReturn = false;
+
 	/* The table under an updated view would be printed in FROM as well. */
 	if (query->resultRelation > 0)
 		rt_fetch(query->resultRelation, query->rtable)->inFromCl = false;

@@ -61,6 +61,8 @@ survey_range_table(Query *query, Planning *planning)
 		else if (rte->rtekind == RTE_SUBQUERY && partitioned_view_get(view_of_subquery(rte)) != NULL)
 		{
 			planning->uses_members = planning->has_union = true;
+			if (query == planning->statement)
+				drop_needless_members(query, rti, partitioned_view_get(view_of_subquery(rte)), planning->params);
 			lock_members(query, rti);
 		}
 	}
@@ -96,6 +98,7 @@ is_plain(const Query *query)
 void
 survey_query(Query *query, Planning *planning)
 {
+	planning->statement = query;
 	planning->has_modifying_cte = query->hasModifyingCTE;
 	if (!is_plain(query))
 	{

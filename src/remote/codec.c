@@ -570,6 +570,20 @@ codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value
 }
 
 void
+codec_put_copy_field(RowCodec *codec, int number, StringInfo out, Datum value, bool isnull)
+{
+	int			start = out->len;
+	uint32		length;
+
+	pq_sendint32(out, -1);
+	if (isnull)
+		return;
+	append_for_link(codec, &codec->columns[number], out, value);
+	length = pg_hton32(out->len - start - sizeof(length));
+	memcpy(out->data + start, &length, sizeof(length));
+}
+
+void
 put_string(StringInfo out, const char *string)
 {
 	if (string == NULL)

@@ -37,6 +37,9 @@ extern void parameters_allocate(Parameters *params, int capacity);
 extern void codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull);
 
 
+/* For binary COPY, of a column that has a link_binary_type. */
+extern void codec_put_copy_field(RowCodec *codec, int number, StringInfo out, Datum value, bool isnull);
+
 /* Is this regclass or its like, whose values are OIDs of one site? */
 extern bool type_names_objects(Oid type);
 

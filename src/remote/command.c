@@ -36,7 +36,7 @@ connection_end_segment(Connection *connection, Command *command, bool is_setup)
 
 	if (connection->state != LINK_OPEN)
 		connection_lose(connection, "The connection is not open.");
-	else
+	else if (connection->copy_state != COPY_STARTING)
 		connection_check_sent(connection, PQpipelineSync(connection->pg));
 	if (connection->state == LINK_OPEN)
 		connection_send_pending(connection);

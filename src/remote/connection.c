@@ -361,30 +361,39 @@ note_outcome(Connection *connection, Command *command)
 }
 
 static void
+end_of_segment(Connection *connection)
+{
+	Segment    *segment = linitial(connection->segments);
+	int64		elapsed = GetCurrentTimestamp() - segment->sent_at;
+
+	if (connection->round_trip == 0 || elapsed < connection->round_trip)
+		connection->round_trip = Max(elapsed, 1);
+	note_outcome(connection, segment->command);
+	finish_segment(connection, NULL);
+}
+
+static void
 receive_results(Connection *connection)
 {
 	bool		after_result = true;
 
-	while (!PQisBusy(connection->pg) && connection->failure == NULL &&
-		   connection->segments != NIL)
+	while (connection->failure == NULL && connection->segments != NIL &&
+		   connection->copy_state != COPY_SENDING && !PQisBusy(connection->pg))
 	{
 		PGresult   *result = PQgetResult(connection->pg);
+		bool		is_copying = connection->copy_state != COPY_NONE;
 
-		/* One NULL ends each statement; two mean that nothing more is due. */
-		if (result == NULL && !after_result)
+		if (is_copying && (!copy_receive(connection, result) || connection->failure != NULL))
+			continue;
+
+		/* In a pipeline, one NULL ends each statement; two mean that nothing more is due. */
+		if (result == NULL && !after_result && !is_copying)
 			break;
 		after_result = result != NULL;
-
-		if (result != NULL && PQresultStatus(result) == PGRES_PIPELINE_SYNC)
+		if (result == NULL ? is_copying : PQresultStatus(result) == PGRES_PIPELINE_SYNC)
 		{
-			Segment    *segment = linitial(connection->segments);
-			int64		elapsed = GetCurrentTimestamp() - segment->sent_at;
-
-			if (connection->round_trip == 0 || elapsed < connection->round_trip)
-				connection->round_trip = Max(elapsed, 1);
 			PQclear(result);
-			note_outcome(connection, segment->command);
-			finish_segment(connection, NULL);
+			end_of_segment(connection);
 		}
 		else if (result != NULL)
 			keep_result(connection, result);
@@ -495,6 +504,7 @@ connection_patience(const Connection *connection)
 bool
 connection_drain(Connection *connection, TimestampTz deadline)
 {
+	connection_end_copy(connection, false);
 	connection_flush(connection);
 	while (connection_is_busy(connection) && wait_for_activity(deadline))
 		;

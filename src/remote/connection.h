@@ -94,6 +94,16 @@ extern void connection_post_binary(Connection *connection, const char *sql, cons
  */
 extern Command *connection_send(Connection *connection, int level, bool keeps_all);
 
+/*
+ * Start a COPY FROM STDIN.  Until it is finished, nothing else may be sent.  All
+ * but connection_end_copy wait, and accept interrupts.
+ */
+extern Command *connection_begin_copy(Connection *connection, const char *sql, int level);
+extern bool command_takes_rows(const Command *command);
+extern void command_put_rows(Command *command, const StringInfoData *data);
+extern void connection_end_copy(Connection *connection, bool is_complete);
+extern void connection_finish_copy(Connection *connection);
+
 /* Queue a call of ddb.serve, on behalf of transaction nesting level "level". */
 extern Command *connection_call(Connection *connection, const StringInfoData *request, int level);
 extern bool connection_works_for_outer_level(const Connection *connection, int level);

@@ -73,7 +73,14 @@ raise_remote_error(const Command *command)
 
 	if (remote_error_hook != NULL)
 		remote_error_hook(report);
-	if (command->subject != NULL && is_mismatch(report))
+	if (command->subject != NULL && is_mismatch(report) &&
+		strstr(report->message, "r1.tableoid") != NULL)
+	{
+		report->sqlerrcode = ERRCODE_FEATURE_NOT_SUPPORTED;
+		report->message = psprintf("cannot change %s row by row, as it is a view at %s", command->subject, command->peer);
+		report->hint = "Use a statement that the link can run by itself.";
+	}
+	else if (command->subject != NULL && is_mismatch(report))
 	{
 		report->message = psprintf("%s does not match %s: %s", command->peer, command->subject, report->message);
 		report->hint = "Call ddb.link() again, or alter the foreign table.";

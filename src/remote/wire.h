@@ -14,7 +14,16 @@ typedef enum ConnectionState
 	LINK_LOST
 } ConnectionState;
 
-/* The statements up to one Sync. */
+typedef enum CopyState
+{
+	COPY_NONE,
+	COPY_STARTING,
+	COPY_UNWANTED,				/* it is to fail as soon as it has started */
+	COPY_SENDING,
+	COPY_ENDING
+} CopyState;
+
+/* The statements up to one Sync, or one COPY. */
 typedef struct Segment
 {
 	Command    *command;		/* NULL if nobody wants the reply */
@@ -41,6 +50,7 @@ struct Connection
 
 	List	   *segments;		/* that await their replies, oldest first */
 	bool		has_posts;		/* statements that are in no segment yet */
+	CopyState	copy_state;
 	bool		can_call;		/* ddb.serve is prepared */
 	PGresult   *result;			/* of the oldest segment, so far */
 	List	   *earlier;		/* its other results, if it keeps all */
@@ -70,6 +80,9 @@ extern void connection_lose(Connection *connection, const char *failure);
 /* prepared.c; the name is empty for a statement that is not worth preparing. */
 extern const char *prepared_name(Connection *connection, const char *sql, const Parameters *params);
 extern void prepared_forget(Connection *connection);
+
+/* copy_in.c: takes each result during a COPY; false for the one that asks for rows. */
+extern bool copy_receive(Connection *connection, PGresult *result);
 
 /* wait.c: every connection makes progress during any wait. */
 extern void wait_add(Connection *connection);

@@ -45,9 +45,8 @@ on_options_change(Datum arg, int cacheid, uint32 hash)
 	foreach(cell, link_participants)
 	{
 		Participant *participant = lfirst(cell);
-		Oid			object = cacheid == FOREIGNSERVEROID ? participant->server : participant->mapping;
 
-		if (hash != 0 && hash != GetSysCacheHashValue1(cacheid, ObjectIdGetDatum(object)))
+		if (hash != 0 && hash != (cacheid == FOREIGNSERVEROID ? participant->server_hash : participant->mapping_hash))
 			continue;
 		participant->is_outdated = true;
 		if (!participant->is_joined)
@@ -117,6 +116,8 @@ participant_of(const UserMapping *mapping)
 	participant->site = NO_SITE;
 	participant->server = mapping->serverid;
 	participant->mapping = mapping->umid;
+	participant->server_hash = GetSysCacheHashValue1(FOREIGNSERVEROID, ObjectIdGetDatum(mapping->serverid));
+	participant->mapping_hash = GetSysCacheHashValue1(USERMAPPINGOID, ObjectIdGetDatum(mapping->umid));
 	link_participants = lappend(link_participants, participant);
 	MemoryContextSwitchTo(caller);
 	return participant;
@@ -259,6 +260,7 @@ join_at_level(Participant *participant, Involvement involvement, const Statement
 {
 	const char *begin = "BEGIN";
 
+	connection_finish_copy(participant->connection);
 	end_finished_snapshot(participant);
 	if (involvement == INVOLVE_WRITE)
 		commit_check_may_write();
@@ -392,6 +394,7 @@ link_close_cursor(Participant *participant, int cursor)
 			continue;
 		participant->cursor_levels = list_delete_nth_cell(participant->cursor_levels, foreach_current_index(cell));
 		participant->cursors = list_delete_cell(participant->cursors, cell);
+		connection_finish_copy(participant->connection);
 		connection_post(participant->connection, psprintf("CLOSE c%d", cursor));
 		return;
 	}

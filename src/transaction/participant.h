@@ -35,6 +35,8 @@ typedef struct Participant
 
 	/* See link.c. */
 	Oid			server;
+	uint32		server_hash;	/* as invalidations name them */
+	uint32		mapping_hash;
 	bool		is_outdated;	/* close it when the transaction ends */
 	uint32		snapshot_statement; /* that its transaction was begun for, or 0 */
 	List	   *cursors;		/* the number of each that is open */

@@ -77,6 +77,29 @@ foreach my $target ('flower (id, name)', 'part (id, name)', 'shop (id, town)')
 same_answer($session, q{COPY flower (id) FROM PROGRAM 'seq 295 305'});
 is($session->sql(q{COPY flower (id) TO PROGRAM 'cat >/dev/null'; SELECT 1}), 1, 'COPY reads a view');
 
+# A long load goes on as COPY, between the reads of other statements.
+on_both($session, 'CREATE FUNCTION peek(n int) RETURNS int STABLE LANGUAGE sql
+	RETURN CASE WHEN n % 9000 = 0 THEN (SELECT min(id) FROM shop) END');
+same_answers($session, <<'SQL');
+INSERT INTO sale (id, shop, took) SELECT n, peek(n), n * interval '1 s' FROM generate_series(10001, 70000) n;
+INSERT INTO sale (id) SELECT n FROM generate_series(70001, 150000) n UNION ALL SELECT 1 / 0;
+INSERT INTO sale (id) SELECT least(n, 149990) FROM generate_series(70001, 150000) n;
+DO $$ BEGIN DELETE FROM sale WHERE id = 10001; BEGIN INSERT INTO sale (id) SELECT n + 0 / (150000 - n) FROM generate_series(70001, 150000) n; EXCEPTION WHEN division_by_zero THEN END; END $$;
+COPY sale (id) FROM PROGRAM 'seq 200001 260000';
+SELECT count(*), sum(id), count(shop), sum(took) FROM sale;
+SQL
+
+# A local member has its defaults and foreign keys in a long load too.
+$taipei->sql('CREATE TABLE high (id int CHECK (id > 0), parent int, n int DEFAULT 2)');
+link_to($session, $taipei);
+$session->sql(
+	q{CREATE TABLE low (n int DEFAULT 1, id int PRIMARY KEY CHECK (id <= 0), parent int REFERENCES low);
+	SELECT ddb.create_partitioned_view('wide', 'low', 'taipei.high')});
+my $load = 'INSERT INTO wide (id, parent) SELECT n, %s FROM generate_series(-30000, 30000) n';
+fails_with($session, sprintf($load, 'CASE n WHEN -5 THEN 1 END'), '23503');
+$session->sql(sprintf $load, 0);
+is($session->sql('SELECT count(*), sum(n) FROM wide'), '60001|90001', 'both members are loaded');
+
 # Far partitions have rows at the same addresses.
 $taipei->sql(
 	'CREATE TABLE split (id int, n int) PARTITION BY LIST (id);
