@@ -69,10 +69,14 @@ COMMENT ON TABLE ddb.stale_catalog IS 'linked tables and partitioned views whose
 
 CREATE FUNCTION ddb.validate_options(text[], oid) RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_validate_options' LANGUAGE c STRICT;
-COMMENT ON FUNCTION ddb.validate_options IS 'checks the options of a ddb server or user mapping';
+COMMENT ON FUNCTION ddb.validate_options IS 'checks the options of a ddb server, user mapping or foreign table';
 
-CREATE FOREIGN DATA WRAPPER ddb VALIDATOR ddb.validate_options;
-COMMENT ON FOREIGN DATA WRAPPER ddb IS 'connections to other sites';
+CREATE FUNCTION ddb.handler() RETURNS fdw_handler
+    AS 'MODULE_PATHNAME', 'ddb_handler' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.handler IS 'the callbacks of the foreign data wrapper ddb';
+
+CREATE FOREIGN DATA WRAPPER ddb HANDLER ddb.handler VALIDATOR ddb.validate_options;
+COMMENT ON FOREIGN DATA WRAPPER ddb IS 'connections to other sites, and links';
 
 CREATE FUNCTION ddb.create_federation(name text, conninfo text) RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_create_federation' LANGUAGE c;
@@ -144,6 +148,14 @@ COMMENT ON FUNCTION ddb.hash_bucket IS 'the fragment, from 0, that a key hashes 
 
 -- Links and partitioned views
 
+CREATE FUNCTION ddb.link(name text, conninfo text DEFAULT NULL, far_schema text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_link' LANGUAGE c;
+COMMENT ON FUNCTION ddb.link IS 'imports the tables of another database, or brings them up to date';
+
+CREATE FUNCTION ddb.unlink(name text, cascade boolean DEFAULT false) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_unlink' LANGUAGE c;
+COMMENT ON FUNCTION ddb.unlink IS 'drops a link and its tables';
+
 CREATE FUNCTION ddb.table_default(anyelement) RETURNS anyelement
     AS 'MODULE_PATHNAME', 'ddb_table_default' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.table_default IS 'as a default, stands for that of the table that stores the row';
@@ -161,6 +173,17 @@ CREATE VIEW ddb.sites AS
     CROSS JOIN ddb.federation_catalog f
     JOIN pg_foreign_server server ON server.srvname = s.name;
 COMMENT ON VIEW ddb.sites IS 'the sites of the federation';
+
+CREATE VIEW ddb.links AS
+    SELECT s.srvname::text COLLATE "default" AS name,
+           (SELECT string_agg(option_name || '=' || option_value, ' ' ORDER BY option_name)
+            FROM pg_options_to_table(s.srvoptions)
+            WHERE option_name IN ('service', 'host', 'hostaddr', 'port', 'dbname')) AS address,
+           pg_get_userbyid(s.srvowner) AS owner,
+           (SELECT option_value FROM pg_options_to_table(s.srvoptions) WHERE option_name = 'far_schema') AS far_schema
+    FROM pg_foreign_server s JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw
+    WHERE w.fdwname = 'ddb' AND NOT EXISTS (SELECT FROM ddb.site_catalog WHERE name = s.srvname);
+COMMENT ON VIEW ddb.links IS 'the databases that are reached but are not sites';
 
 CREATE VIEW ddb.fragments AS
     WITH RECURSIVE lineage (relation, parent, root) AS (
@@ -186,7 +209,7 @@ CREATE VIEW ddb.copies AS
     FROM ddb.fragments, unnest(sites) WITH ORDINALITY u (site, n);
 COMMENT ON VIEW ddb.copies IS 'where each fragment is stored';
 
-GRANT SELECT ON ddb.sites, ddb.fragments, ddb.copies TO PUBLIC;
+GRANT SELECT ON ddb.sites, ddb.links, ddb.fragments, ddb.copies TO PUBLIC;
 
 -- Transactions
 

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/reloptions.h"
-#include "fmgr.h"
 #include "nodes/makefuncs.h"
 #include "remote/conninfo.h"
 
@@ -49,24 +47,4 @@ is_libpq_option(const char *name)
 		found |= strcmp(option->keyword, name) == 0;
 	PQconninfoFree(known);
 	return found;
-}
-
-PG_FUNCTION_INFO_V1(ddb_validate_options);
-
-Datum
-ddb_validate_options(PG_FUNCTION_ARGS)
-{
-	ListCell   *cell;
-
-	foreach(cell, untransformRelOptions(PG_GETARG_DATUM(0)))
-	{
-		const char *name = lfirst_node(DefElem, cell)->defname;
-
-		if (!is_libpq_option(name))
-			ereport(ERROR,
-					errcode(ERRCODE_FDW_INVALID_OPTION_NAME),
-					errmsg("invalid option \"%s\"", name),
-					errhint("The options are libpq's connection parameters."));
-	}
-	PG_RETURN_VOID();
 }
