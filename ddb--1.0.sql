@@ -140,7 +140,7 @@ COMMENT ON FUNCTION ddb.undistribute IS 'makes a global table an ordinary one at
 CREATE FUNCTION ddb.verify(relation regclass)
     RETURNS TABLE (problem text, site text, detail text)
     AS 'MODULE_PATHNAME', 'ddb_verify' LANGUAGE c;
-COMMENT ON FUNCTION ddb.verify IS 'lists misplaced rows, duplicate keys and differing copies';
+COMMENT ON FUNCTION ddb.verify IS 'lists misplaced rows, duplicate keys, differing copies and far changes';
 
 CREATE FUNCTION ddb.hash_bucket(key anyelement, buckets integer) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_hash_bucket' LANGUAGE c IMMUTABLE PARALLEL SAFE;
@@ -155,6 +155,10 @@ COMMENT ON FUNCTION ddb.link IS 'imports the tables of another database, or brin
 CREATE FUNCTION ddb.unlink(name text, cascade boolean DEFAULT false) RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_unlink' LANGUAGE c;
 COMMENT ON FUNCTION ddb.unlink IS 'drops a link and its tables';
+
+CREATE FUNCTION ddb.create_partitioned_view(name text, VARIADIC members regclass[]) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_create_partitioned_view' LANGUAGE c;
+COMMENT ON FUNCTION ddb.create_partitioned_view IS 'makes one writable view of tables that CHECK constraints tell apart';
 
 CREATE FUNCTION ddb.table_default(anyelement) RETURNS anyelement
     AS 'MODULE_PATHNAME', 'ddb_table_default' LANGUAGE c STABLE PARALLEL SAFE;
@@ -200,8 +204,22 @@ CREATE VIEW ddb.fragments AS
            ARRAY(SELECT s.name FROM unnest(f.sites) WITH ORDINALITY u (site, n)
                  JOIN ddb.site_catalog s USING (site) ORDER BY n) AS sites,
            l.parent
-    FROM lineage l JOIN ddb.fragment_catalog f ON f.relation = l.root;
-COMMENT ON VIEW ddb.fragments IS 'the fragments of global tables';
+    FROM lineage l JOIN ddb.fragment_catalog f ON f.relation = l.root
+    UNION ALL
+    SELECT v.relation, format('%s.%I', m.relnamespace::regnamespace, m.relname) COLLATE "default",
+           (SELECT string_agg(pg_get_expr(conbin, conrelid), ' AND ' ORDER BY conname) FROM pg_constraint
+            WHERE conrelid = m.oid AND contype = 'c' AND convalidated),
+           NULL, 'sync', ARRAY[coalesce(s.srvname::text COLLATE "default", ddb.local_site(), 'local')], NULL
+    FROM (SELECT DISTINCT t.tgrelid::regclass, d.refobjid
+          FROM pg_trigger t
+          JOIN pg_rewrite r ON r.ev_class = t.tgrelid AND r.ev_type = '1'
+          JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+          WHERE t.tgfoid = 'ddb.partitioned_view'::regproc AND d.refclassid = 'pg_class'::regclass
+            AND d.refobjid <> t.tgrelid) v (relation, member)
+    JOIN pg_class m ON m.oid = v.member
+    LEFT JOIN pg_foreign_table ft ON ft.ftrelid = m.oid
+    LEFT JOIN pg_foreign_server s ON s.oid = ft.ftserver;
+COMMENT ON VIEW ddb.fragments IS 'the fragments of global tables, and the members of partitioned views';
 
 CREATE VIEW ddb.copies AS
     SELECT relation, name AS fragment, site, n = 1 AS is_primary,

@@ -9,6 +9,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/dependency.h"
+#include "catalog/link.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_inherits.h"
@@ -169,6 +170,14 @@ check_owning_table(Node *statement, ObjectAddress object)
 					  "A global table cannot own a local sequence.");
 }
 
+/* It would use the site's credential, which is a superuser's. */
+static void
+check_foreign_table(ObjectAddress object)
+{
+	if (object.classId == RelationRelationId && table_is_linked(object.objectId))
+		(void) link_server(GetForeignTable(object.objectId)->serverid);
+}
+
 void
 effects_check_local(Node *statement, const Effects *effects)
 {
@@ -177,6 +186,7 @@ effects_check_local(Node *statement, const Effects *effects)
 	foreach(cell, effects->created)
 	{
 		protect_site_server(lfirst_object(cell));
+		check_foreign_table(lfirst_object(cell));
 		check_owning_table(statement, lfirst_object(cell));
 		if (object_is_shared(lfirst_object(cell)))
 			refuse_unforeseen(statement, lfirst_object(cell));

@@ -20,6 +20,7 @@
 #include "catalog/table.h"
 #include "commands/definition.h"
 #include "commands/definition_parts.h"
+#include "commands/dependent_views.h"
 #include "commands/locking.h"
 #include "miscadmin.h"
 #include "transaction/site_sql.h"
@@ -75,6 +76,7 @@ static const char *
 find_obstacle(Relation rel)
 {
 	Oid			relid = RelationGetRelid(rel);
+	List	   *views;
 
 	if (relid < FirstNormalObjectId)
 		return "it is a system catalog";
@@ -92,6 +94,8 @@ find_obstacle(Relation rel)
 		return "it takes part in inheritance";
 	if (OidIsValid(rel->rd_rel->reloftype))
 		return "it is a typed table";
+	if (rel->rd_rel->relkind == RELKIND_RELATION && (views = partitioned_views_over(relid)) != NIL)
+		return psprintf("it is a member of partitioned view \"%s\"", get_rel_name(linitial_oid(views)));
 	if (has_user_triggers(rel))
 		return "it has triggers";
 	if (has_user_rules(rel))

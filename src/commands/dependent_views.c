@@ -1,6 +1,6 @@
 /*
  * dependent_views.c
- *		Finding the views that read a relation.
+ *		The views that read a relation.
  */
 #include "postgres.h"
 
@@ -12,7 +12,9 @@
 #include "catalog/pg_rewrite.h"
 #include "catalog/session.h"
 #include "commands/dependent_views.h"
+#include "miscadmin.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 static Oid
 relation_of_rule(Oid rule)
@@ -73,6 +75,16 @@ partitioned_views_over(Oid relid)
 			views = foreach_delete_current(views, cell);
 	}
 	return views;
+}
+
+Oid
+view_reader(Oid view)
+{
+	Relation	rel = relation_open(view, AccessShareLock);
+	Oid			reader = RelationHasSecurityInvoker(rel) ? GetUserId() : rel->rd_rel->relowner;
+
+	relation_close(rel, NoLock);
+	return reader;
 }
 
 void

@@ -1,6 +1,6 @@
 /*
  * dependent_views.h
- *		Finding the views that read a relation.
+ *		The views that read a relation.
  */
 #ifndef DDB_DEPENDENT_VIEWS_H
 #define DDB_DEPENDENT_VIEWS_H
@@ -15,6 +15,9 @@ extern List *views_over_columns(Oid relid, const Bitmapset *attnums);
 /* These keep no lock. */
 extern bool is_partitioned_view(Oid relid);
 extern List *partitioned_views_over(Oid relid);
+
+/* The role whose rights and user mappings reach what the view reads. */
+extern Oid	view_reader(Oid view);
 
 /* Raise 2BP01: a change that the far end has made cannot be made to "what". */
 extern void refuse_for_view(const char *what, Oid view);

@@ -20,10 +20,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#define foreach_column(attr, rel) \
-	for (Form_pg_attribute attr = next_column(rel, 0); attr != NULL; attr = next_column(rel, attr->attnum))
-
-static Form_pg_attribute
+Form_pg_attribute
 next_column(Relation rel, AttrNumber after)
 {
 	for (int i = after; i < RelationGetNumberOfAttributes(rel); i++)
@@ -37,7 +34,7 @@ next_column(Relation rel, AttrNumber after)
 static bool
 is_imported(const Pairing *pairing)
 {
-	return find_option(GetForeignTable(RelationGetRelid(pairing->rel))->options, OPTION_IMPORTED) != NULL;
+	return table_is_imported(RelationGetRelid(pairing->rel));
 }
 
 static bool

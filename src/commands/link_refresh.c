@@ -32,10 +32,15 @@ table_options(Oid relid)
 }
 
 bool
+table_is_imported(Oid relid)
+{
+	return find_option(table_options(relid), OPTION_IMPORTED) != NULL;
+}
+
+bool
 table_follows_far(Oid relid)
 {
-	return find_option(table_options(relid), OPTION_IMPORTED) != NULL ||
-		find_option(table_options(relid), OPTION_CHECKS) != NULL;
+	return table_is_imported(relid) || find_option(table_options(relid), OPTION_CHECKS) != NULL;
 }
 
 /* A "value" of NULL drops the option. */
@@ -189,17 +194,21 @@ has_checks(Oid relid, List *checks)
 }
 
 /* A dump and restore at the far end changes the hashes, but not the constraints. */
-static bool
-checks_have_changed(List *elements, List *checks)
+List *
+changed_checks(const Pairing *pairing)
 {
+	List	   *changed = NIL;
 	ListCell   *cell;
 
-	foreach(cell, elements)
+	foreach(cell, linked_table_load(pairing->rel)->checks)
 	{
-		if (far_check_for(checks, lfirst(cell)) == NULL)
-			return true;
+		char	   *element = lfirst(cell);
+		FarCheck   *check = far_check_for(pairing->far->checks, element);
+
+		if (check == NULL || !check->covers_all_rows)
+			changed = lappend(changed, psprintf("the far table no longer enforces%s", element + strcspn(element, " ")));
 	}
-	return list_length(elements) != list_length(checks);
+	return changed;
 }
 
 static void
@@ -207,7 +216,8 @@ refresh_checks(Oid relid, const FarTable *far)
 {
 	Pairing		pairing = pairing_open(relid, far, NoLock);
 	Checks		checks = choose_checks(&pairing);
-	bool		have_changed = checks_have_changed(linked_table_load(pairing.rel)->checks, checks.far);
+	bool		have_changed = changed_checks(&pairing) != NIL ||
+		list_length(linked_table_load(pairing.rel)->checks) != list_length(checks.far);
 	ListCell   *cell;
 
 	table_close(pairing.rel, NoLock);
@@ -253,7 +263,7 @@ linked_table_refresh(Oid relid, const FarTable *far)
 
 	LockRelationOid(relid, ShareUpdateExclusiveLock);
 	role = role_assume(relation_owner(relid));
-	is_imported = find_option(table_options(relid), OPTION_IMPORTED) != NULL;
+	is_imported = table_is_imported(relid);
 	context.arg = describe_member(relid);
 	error_context_stack = &context;
 

@@ -17,13 +17,24 @@ extern void linked_table_import(const FarTable *far, Oid server, const char *sch
 
 /* link_refresh.c */
 
+extern bool table_is_imported(Oid relid);
+
 /* Was it imported, or at least its CHECK constraints? */
 extern bool table_follows_far(Oid relid);
+
+/* A sentence for each imported CHECK that the far table has no longer. */
+extern List *changed_checks(const Pairing *pairing);
 
 /* The caller has checked that it owns the table.  The work is done as its owner. */
 extern void linked_table_refresh(Oid relid, const FarTable *far);
 
 /* link_columns.c */
+
+/* Passes over dropped columns. */
+#define foreach_column(attr, rel) \
+	for (Form_pg_attribute attr = next_column(rel, 0); attr != NULL; attr = next_column(rel, attr->attnum))
+
+extern Form_pg_attribute next_column(Relation rel, AttrNumber after);
 
 /* The caller closes its relation. */
 extern Pairing pairing_open(Oid relid, const FarTable *far, LOCKMODE mode);

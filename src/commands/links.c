@@ -257,7 +257,7 @@ refresh_tables(const ForeignServer *server, const char *far_schema)
 	{
 		Oid			relid = lfirst_oid(cell);
 		bool		is_in_schema = get_rel_namespace(relid) == schema;
-		bool		is_links = is_in_schema && find_option(GetForeignTable(relid)->options, OPTION_IMPORTED) != NULL &&
+		bool		is_links = is_in_schema && table_is_imported(relid) &&
 			strcmp(far_schema_name(relid), old_far_schema ? old_far_schema : far_schema) == 0;
 		FarTable   *far = far_table_named(far_tables, is_links ? far_table_name(relid) : get_rel_name(relid));
 

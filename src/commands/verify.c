@@ -7,10 +7,12 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/link.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
+#include "commands/dependent_views.h"
 #include "commands/duplicates.h"
 #include "commands/locking.h"
 #include "commands/verify.h"
@@ -23,9 +25,6 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
-
-/* For each site, and for each key. */
-#define MAX_PROBLEMS 10000
 
 typedef struct Summary
 {
@@ -94,12 +93,12 @@ verify_init(void)
 	serve_register(REQUEST_VERIFY, handle_verify);
 }
 
-static void
-report(ReturnSetInfo *result, const char *problem, int site, const char *detail)
+void
+report_problem(ReturnSetInfo *result, const char *problem, const char *place, const char *detail)
 {
 	Datum		values[] = {CStringGetTextDatum(problem),
-	site == NO_SITE ? (Datum) 0 : CStringGetTextDatum(site_name(site)), CStringGetTextDatum(detail)};
-	bool		isnull[] = {false, site == NO_SITE, false};
+	place ? CStringGetTextDatum(place) : (Datum) 0, CStringGetTextDatum(detail)};
+	bool		isnull[] = {false, place == NULL, false};
 
 	tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
 }
@@ -112,7 +111,7 @@ read_findings(ReturnSetInfo *result, const GlobalTable *table, Request *request)
 	const char *row;
 
 	while ((row = get_string(reply)) != NULL)
-		report(result, "misplaced row", request->site, row);
+		report_problem(result, "misplaced row", site_name(request->site), row);
 	for (int home = 0; home < table->nhomes; home++)
 	{
 		summaries[home].rows = pq_getmsgint64(reply);
@@ -146,7 +145,7 @@ compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summar
 		Summary		found = summaries[site][home];
 
 		if (found.rows != expected.rows || found.checksum != expected.checksum)
-			report(result, "differing copy", site,
+			report_problem(result, "differing copy", site_name(site),
 				   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT " of the primary at %s",
 							fragments_of_home(table, home), found.rows, expected.rows, site_name(primary)));
 	}
@@ -185,7 +184,7 @@ verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
 		Relation	index = index_open(((UniqueKey *) lfirst(cell))->key.index, AccessShareLock);
 
 		foreach(key, duplicate_keys(rel, index, MAX_PROBLEMS))
-			report(result, "duplicate key", NO_SITE, lfirst(key));
+			report_problem(result, "duplicate key", NULL, lfirst(key));
 		index_close(index, AccessShareLock);
 	}
 }
@@ -199,11 +198,16 @@ ddb_verify(PG_FUNCTION_ARGS)
 	Relation	rel;
 
 	require_ownership(relid);
+	InitMaterializedSRF(fcinfo, 0);
+	if (table_is_linked(relid) || is_partitioned_view(relid))
+	{
+		verify_members((ReturnSetInfo *) fcinfo->resultinfo, relid);
+		return (Datum) 0;
+	}
 	(void) table_require(relid);
 
 	/* A write in progress would look like a difference. */
 	lock_tables_everywhere(list_make1_oid(relid), ShareLock);
-	InitMaterializedSRF(fcinfo, 0);
 	rel = table_open(relid, NoLock);
 	verify_placement((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
 	verify_keys((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
