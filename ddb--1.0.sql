@@ -55,10 +55,23 @@ CREATE TABLE ddb.object_catalog (
 COMMENT ON TABLE ddb.object_catalog IS 'schemas, types, functions and the like that exist at every site';
 
 CREATE TABLE ddb.decision_catalog (
-    token bigint PRIMARY KEY,
-    participants bigint NOT NULL
+    token bigint,
+    watch bigint,
+    participants bigint NOT NULL,
+    PRIMARY KEY (token, watch)
 );
-COMMENT ON TABLE ddb.decision_catalog IS 'commits decided here that another site may not have finished';
+COMMENT ON TABLE ddb.decision_catalog IS 'commits decided here that a site or link may not have finished';
+
+CREATE TABLE ddb.watch_catalog (
+    id bigint NOT NULL,
+    address bigint NOT NULL,
+    identity bigint NOT NULL,
+    since timestamptz NOT NULL,
+    timeline integer NOT NULL,
+    mapping oid NOT NULL,
+    link name NOT NULL
+);
+COMMENT ON TABLE ddb.watch_catalog IS 'links at which this database may have left transactions prepared';
 
 CREATE TABLE ddb.stale_catalog (
     relation regclass NOT NULL
@@ -255,18 +268,38 @@ CREATE FUNCTION ddb.lock_waits(
     AS 'MODULE_PATHNAME', 'ddb_lock_waits' LANGUAGE c;
 COMMENT ON FUNCTION ddb.lock_waits IS 'which distributed transactions wait for which at this server';
 
+CREATE FUNCTION ddb.link_doubts(
+    OUT gid text, OUT link text, OUT since timestamptz, OUT doubt text) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_link_doubts' LANGUAGE c;
+COMMENT ON FUNCTION ddb.link_doubts IS 'part of the view ddb.transactions';
+
+CREATE FUNCTION ddb.link_sessions(
+    OUT transaction text, OUT server bigint, OUT pid integer, OUT origin_pid integer, OUT token bigint,
+    OUT awaits_reply boolean, OUT mapping oid, OUT link text) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_link_sessions' LANGUAGE c;
+COMMENT ON FUNCTION ddb.link_sessions IS 'which processes, here and at links, work for which distributed transactions';
+
+CREATE FUNCTION ddb.link_waits(
+    mapping oid, OUT server text, OUT waiter text, OUT blocker text, OUT blocker_gid text,
+    OUT since text, OUT description text) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_link_waits' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.link_waits IS 'which processes wait for which at the server of a link';
+
 REVOKE ALL ON FUNCTION ddb.is_site, ddb.commit_outcome, ddb.prepared_transactions,
-    ddb.open_transactions, ddb.lock_waits FROM PUBLIC;
+    ddb.open_transactions, ddb.lock_waits, ddb.link_doubts, ddb.link_sessions, ddb.link_waits FROM PUBLIC;
 
 CREATE VIEW ddb.transactions AS
-SELECT 'open' AS state, origin, since, pid, origin_pid, NULL AS gid, NULL AS reason
+SELECT 'open' AS state, origin, since, pid, origin_pid, NULL AS gid, NULL AS reason, NULL AS link
 FROM ddb.open_transactions()
 UNION ALL
-SELECT CASE WHEN doubt IS NULL THEN 'prepared' ELSE 'in doubt' END, origin, since, NULL, NULL, gid, doubt
-FROM ddb.prepared_transactions();
-COMMENT ON VIEW ddb.transactions IS 'distributed transactions that are open, prepared or in doubt at this site';
+SELECT CASE WHEN doubt IS NULL THEN 'prepared' ELSE 'in doubt' END, origin, since, NULL, NULL, gid, doubt, NULL
+FROM ddb.prepared_transactions()
+UNION ALL
+SELECT 'in doubt', ddb.local_site(), since, NULL, NULL, gid, doubt, link
+FROM ddb.link_doubts();
+COMMENT ON VIEW ddb.transactions IS 'distributed transactions that are open, prepared or in doubt here or at links';
 
-GRANT EXECUTE ON FUNCTION ddb.prepared_transactions, ddb.open_transactions TO pg_read_all_stats;
+GRANT EXECUTE ON FUNCTION ddb.prepared_transactions, ddb.open_transactions, ddb.link_doubts TO pg_read_all_stats;
 GRANT SELECT ON ddb.transactions TO pg_read_all_stats;
 
 -- For ddb's own use

@@ -17,6 +17,7 @@
 #include "transaction/fault.h"
 #include "transaction/recovery.h"
 #include "transaction/request.h"
+#include "transaction/watch.h"
 #include "utils/pgstat_internal.h"
 #include "utils/timestamp.h"
 
@@ -183,7 +184,7 @@ send_with_gid(Participant *participant, const char *command)
 	char		sql[GIDSIZE + 32];
 
 	if (participant->site == NO_SITE)
-		decision_format_link_gid(&commit_id, participant->mapping, gid);
+		decision_format_link_gid(&commit_id, watch_entered(participant->mapping), gid);
 	else
 		decision_format_gid(&commit_id, participant->site, gid);
 	snprintf(sql, sizeof(sql), "%s '%s'", command, gid);
@@ -256,7 +257,7 @@ leave_to_recovery(Participant *participant, bool commit)
 {
 	connection_abandon(participant->connection);
 	if (participant->site == NO_SITE)
-		recovery_wake_for_links();
+		watch_spoil(participant->mapping);
 	else
 		recovery_wake();
 	if (commit)

@@ -1,12 +1,13 @@
 /*
  * deadlock.c
- *		Detection of lock waits that form a cycle over several sites.
+ *		Detection of lock waits that form a cycle over several servers.
  *
- * Each site with a waiting distributed transaction gathers the edges of all
- * sites and picks victims by the same rule.  It cancels only those that wait at
- * its own server, so the detectors need not know of each other.
+ * Each database with a waiting distributed transaction gathers the edges of all
+ * sites and of their links, and picks victims by the same rule.  It cancels only
+ * those that wait at its own server or through its own links, so the detectors
+ * need not know of each other.
  *
- * The sites are not read at one instant.  So an edge counts only if it is seen
+ * The servers are not read at one instant.  So an edge counts only if it is seen
  * twice, as the same wait, and every second look begins after all the first have
  * ended.  Between the two, all the waits of a cycle then existed together.
  */
@@ -16,11 +17,12 @@
 #include "transaction/deadlock.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
+#include "transaction/link_waits.h"
 #include "transaction/lock_waits.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#define QUESTION "SELECT * FROM ddb.lock_waits()"
+#define WAITS_QUESTION "SELECT * FROM ddb.lock_waits()"
 
 /* Each check starts a worker, so a tiny deadlock_timeout is not followed. */
 #define MIN_CHECK_INTERVAL_MS 100
@@ -40,10 +42,24 @@ typedef struct Graph
 	int			nwaiters;
 } Graph;
 
+/* A site, or the server that a link leads to. */
+typedef struct Source
+{
+	Inquiry    *inquiry;
+	const LinkSession *session; /* whose link is asked; NULL for a site */
+} Source;
+
+typedef struct Check
+{
+	List	   *sources;
+	List	   *cancelled;		/* LockWaits */
+} Check;
+
 void
 deadlock_init(void)
 {
 	lock_waits_init();
+	link_waits_init();
 }
 
 /*
@@ -74,9 +90,9 @@ deadlock_watch(TimestampTz now)
 }
 
 static List *
-read_answer(int site)
+read_site_waits(const Inquiry *inquiry)
 {
-	PGresult   *rows = inquiry_rows(site);
+	PGresult   *rows = inquiry_rows(inquiry, 0, 6);
 	List	   *waits = NIL;
 
 	for (int i = 0; i < PQntuples(rows); i++)
@@ -89,7 +105,7 @@ read_answer(int site)
 		wait->since = pg_strtoint64(PQgetvalue(rows, i, 3));
 		wait->is_in_database = strcmp(PQgetvalue(rows, i, 4), "t") == 0;
 		wait->description = PQgetvalue(rows, i, 5);
-		wait->site = site;
+		wait->site = inquiry->site;
 		waits = lappend(waits, wait);
 	}
 	return waits;
@@ -114,14 +130,39 @@ compare_waits(const ListCell *a, const ListCell *b)
 	return order;
 }
 
-/* This server's edges as they are now, and those that "sites" last reported. */
+/* This server's as they are now, and those that the sites last reported. */
 static List *
-collect_waits(SiteSet sites)
+collect_sessions(List *sources)
 {
-	List	   *waits = lock_waits_list();
+	List	   *sessions = link_sessions_list();
+	ListCell   *cell;
 
-	foreach_site(site, sites)
-		waits = list_concat(waits, read_answer(site));
+	foreach(cell, sources)
+	{
+		Source	   *source = lfirst(cell);
+
+		if (source->session == NULL && !source->inquiry->is_open)
+			sessions = list_concat(sessions, link_sessions_read(inquiry_rows(source->inquiry, 1, LINK_SESSIONS_COLUMNS),
+																source->inquiry->site));
+	}
+	return sessions;
+}
+
+/* The same for the edges. */
+static List *
+collect_waits(List *sources)
+{
+	List	   *sessions = collect_sessions(sources);
+	List	   *waits = lock_waits_list();
+	ListCell   *cell;
+
+	foreach(cell, sources)
+	{
+		Source	   *source = lfirst(cell);
+
+		waits = list_concat(waits, source->session ? link_waits_read(source->inquiry, sessions) :
+							read_site_waits(source->inquiry));
+	}
 	list_sort(waits, compare_waits);
 	return waits;
 }
@@ -205,7 +246,7 @@ find_cycle(Graph *graph, LockWait *first)
  * Admit the transactions from the oldest on; one that would close a cycle is a
  * victim, and stays out.  So a cycle loses its youngest member, and only if no
  * other victim breaks it already.  Returns the cycles, each from its victim on,
- * whose first wait is at this server.
+ * whose first wait is at this server or at a link.
  */
 static List *
 find_cycles_to_break(List *waits)
@@ -233,12 +274,31 @@ find_cycles_to_break(List *waits)
 	return cycles;
 }
 
+static const char *
+name_of_site(int site)
+{
+	return site_name(site == NO_SITE ? local_site() : site);
+}
+
+static char *
+describe_link(const LinkSession *session)
+{
+	if (session->link == NULL)
+		return psprintf(" at a link, for process %d of another database,", session->origin_pid);
+	return psprintf(" at link \"%s\", for process %d%s,", session->link, session->origin_pid,
+					federation_get() ? psprintf(" at site \"%s\"", name_of_site(session->site)) : "");
+}
+
 /* All the sites of a server report its waits; name the waiter's own. */
 static char *
 describe_place(const LockWait *wait, List *waits)
 {
+	const LinkSession *session = wait->process ? wait->process->session : NULL;
+	int			site = session ? session->site : wait->site;
 	ListCell   *cell;
 
+	if (session != NULL && session->origin_pid != 0)
+		return describe_link(session);
 	if (federation_get() == NULL)
 		return "";
 
@@ -248,10 +308,9 @@ describe_place(const LockWait *wait, List *waits)
 
 		if (twin->is_in_database && twin->waiter_pid == wait->waiter_pid &&
 			twin->since == wait->since)
-			wait = twin;
+			return psprintf(" at site \"%s\"", name_of_site(twin->site));
 	}
-	return psprintf(" at %ssite \"%s\"", wait->is_in_database ? "" : "the server of ",
-					site_name(wait->site == NO_SITE ? local_site() : wait->site));
+	return psprintf(" at the server of site \"%s\"", name_of_site(site));
 }
 
 static char *
@@ -272,24 +331,140 @@ describe_cycle(List *cycle, List *waits)
 	return text.data;
 }
 
-/* "sites" have just answered. */
-static void
-break_cycles(SiteSet sites)
+static bool
+has_answered(const Source *source)
 {
-	List	   *first = collect_waits(sites);
+	return !source->inquiry->is_open &&
+		(source->session ? link_waits_answered(source->inquiry) : inquiry_rows(source->inquiry, 0, 6) != NULL);
+}
+
+/* Returns the inquiries. */
+static List *
+ask_again(List *sources)
+{
+	List	   *inquiries = NIL;
+	ListCell   *cell;
+
+	foreach(cell, sources)
+	{
+		Inquiry    *inquiry = ((Source *) lfirst(cell))->inquiry;
+
+		inquiry_ask(inquiry, inquiry->questions);
+		inquiries = lappend(inquiries, inquiry);
+	}
+	return inquiries;
+}
+
+/* A second cancel of one wait at a link could hit the next statement. */
+static void
+cancel(Check *check, LockWait *wait, const char *detail)
+{
+	Process    *process = wait->process;
+	ListCell   *cell;
+
+	foreach(cell, check->cancelled)
+	{
+		LockWait   *earlier = lfirst(cell);
+
+		if (earlier->process->key == process->key && earlier->process->since == process->since)
+			return;
+	}
+	check->cancelled = lappend(check->cancelled, wait);
+	if (process->session != NULL)
+		link_wait_cancel(wait, detail);
+	else
+		lock_wait_cancel(process->key, process->since, detail);
+}
+
+/* Cycles that avoid a silent server are broken without it. */
+static void
+break_cycles(Check *check)
+{
+	List	   *sources = NIL;
+	List	   *first;
+	List	   *awaited;
 	List	   *cycles;
 	ListCell   *cell;
 
+	foreach(cell, check->sources)
+	{
+		if (has_answered(lfirst(cell)))
+			sources = lappend(sources, lfirst(cell));
+	}
+	first = collect_waits(sources);
 	if (find_cycles_to_break(first) == NIL)
 		return;
 
-	inquiry_send(sites, QUESTION);
-	while (inquiries_open & sites)
-		inquiries_wait(sites);
+	awaited = ask_again(sources);
+	while (awaited != NIL)
+		awaited = list_difference_ptr(awaited, inquiries_wait(awaited));
 
-	cycles = find_cycles_to_break(common_waits(first, collect_waits(sites)));
+	cycles = find_cycles_to_break(common_waits(first, collect_waits(sources)));
 	foreach(cell, cycles)
-		lock_wait_cancel(linitial((List *) lfirst(cell)), describe_cycle(lfirst(cell), first));
+		cancel(check, linitial((List *) lfirst(cell)), describe_cycle(lfirst(cell), first));
+}
+
+static void
+add_source(Check *check, Inquiry *inquiry, const LinkSession *session)
+{
+	Source	   *source = palloc(sizeof(Source));
+
+	source->inquiry = inquiry;
+	source->session = session;
+	check->sources = lappend(check->sources, source);
+}
+
+/* A cycle enters a server by one process and leaves by another. */
+static bool
+has_company(const LinkSession *session, List *sessions)
+{
+	ListCell   *cell;
+
+	foreach(cell, sessions)
+	{
+		LinkSession *other = lfirst(cell);
+
+		if (other->server == session->server && other->pid != session->pid)
+			return true;
+	}
+	return false;
+}
+
+/* One way to a server is enough, unless it fails. */
+static bool
+is_worth_asking(const Check *check, const LinkSession *session)
+{
+	ListCell   *cell;
+
+	foreach(cell, check->sources)
+	{
+		Source	   *source = lfirst(cell);
+		const LinkSession *asked = source->session;
+
+		if (asked != NULL && asked->server == session->server &&
+			(source->inquiry->is_open || has_answered(source) ||
+			 (asked->site == session->site && asked->mapping == session->mapping)))
+			return false;
+	}
+	return true;
+}
+
+static void
+add_link_sources(Check *check)
+{
+	List	   *sessions = collect_sessions(check->sources);
+	ListCell   *cell;
+
+	foreach(cell, sessions)
+	{
+		LinkSession *session = lfirst(cell);
+		Inquiry    *inquiry = NULL;
+
+		if (OidIsValid(session->mapping) && is_worth_asking(check, session) && has_company(session, sessions))
+			inquiry = link_waits_inquire(session);
+		if (inquiry != NULL)
+			add_source(check, inquiry, session);
+	}
 }
 
 bool
@@ -297,33 +472,28 @@ deadlock_check(void)
 {
 	/* A database that is being added has no peers yet, but can block itself. */
 	SiteSet		sites = federation_get() != NULL ? other_sites() : 0;
-	SiteSet		answered = 0;
+	Check		check = {0};
+	TimestampTz oldest;
 
-	if (lock_waits_list() == NIL)
+	if (lock_waits_glance(&oldest) == NIL)
 		return true;
-	if (sites == 0)
-		break_cycles(0);
 
-	inquiry_send(sites, QUESTION);
-	while (inquiries_open != 0)
+	foreach_site(site, sites)
 	{
-		SiteSet		done = inquiries_wait(sites);
+		Inquiry    *inquiry = inquiry_at_site(site);
 
-		foreach_site(site, done)
-		{
-			if (inquiry_rows(site) != NULL)
-				answered |= SITE_BIT(site);
-		}
-
-		/* Cycles that avoid a silent site are broken without it. */
-		if (done != 0 || answered == 0)
-			break_cycles(answered);
-
-		if (inquiries_open != 0 && worker_renew())
-		{
-			inquiry_send(sites, QUESTION);
-			answered = 0;
-		}
+		inquiry_ask(inquiry, list_make2(WAITS_QUESTION, LINK_SESSIONS_QUESTION));
+		add_source(&check, inquiry, NULL);
 	}
-	return true;
+
+	for (;;)
+	{
+		add_link_sources(&check);
+		break_cycles(&check);
+		if (inquiries_open() == NIL)
+			return true;
+		if (!worker_is_out_of_time() && worker_renew())
+			(void) ask_again(check.sources);
+		(void) inquiries_wait(inquiries_open());
+	}
 }

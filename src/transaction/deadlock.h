@@ -1,6 +1,6 @@
 /*
  * deadlock.h
- *		Detection of lock waits that form a cycle over several sites.
+ *		Detection of lock waits that form a cycle over several servers.
  */
 #ifndef DDB_DEADLOCK_H
 #define DDB_DEADLOCK_H
@@ -27,7 +27,7 @@ extern void deadlock_enlist(const GlobalTransactionId *id);
 /* In the launcher: request the work that is due, and say when to look again. */
 extern TimestampTz deadlock_watch(TimestampTz now);
 
-/* In a worker: cancel the victims that wait at this server. */
+/* In a worker: cancel the victims that wait at this server, or at its links. */
 extern bool deadlock_check(void);
 
 #endif

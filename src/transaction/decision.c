@@ -14,8 +14,10 @@
 #include "tcop/utility.h"
 #include "transaction/decision.h"
 #include "transaction/launcher.h"
+#include "transaction/link_waits.h"
 #include "transaction/participant.h"
 #include "transaction/shared_area.h"
+#include "transaction/watch.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
@@ -23,10 +25,13 @@
 /* Federation, origin, timeline, token and participant. */
 #define GID_FORMAT "ddb_%" PRIx64 "_%u_%u_%" PRIx64 "_%u"
 
+/* System identifier and database, then timeline, token and watch. */
+#define LINK_GID_PREFIX "ddb_link_%" PRIx64 "_%u_"
+#define LINK_GID_FORMAT LINK_GID_PREFIX "%u_%" PRIx64 "_%" PRIx64
+
 /* PostgreSQL's own advisory locks use 1 and 2, so users cannot take ours. */
 #define TOKEN_LOCK_CLASS 0xddb
 
-#define SWEEP_DELAY_MS 5000
 #define CONFIRMED_TOKENS 1024
 
 /*
@@ -63,6 +68,19 @@ token_lock(uint64 token)
 	return tag;
 }
 
+/* A counter, an xid too, could repeat what a crash kept from the disk. */
+uint64
+random_token(void)
+{
+	uint64		token;
+
+	if (!pg_strong_random(&token, sizeof(token)))
+		ereport(ERROR,
+				errcode(ERRCODE_INTERNAL_ERROR),
+				errmsg("could not generate a random commit token"));
+	return token | 1;
+}
+
 CommitId
 decision_begin(List *writers)
 {
@@ -77,17 +95,17 @@ decision_begin(List *writers)
 	id.origin = federation ? federation->local : 0;
 	id.timeline = GetWALInsertionTimeLine();
 	id.participants = participants_writing();
+	id.token = random_token();
 	foreach(cell, writers)
 	{
-		if (((Participant *) lfirst(cell))->site == NO_SITE)
-			id.links = lappend_oid(id.links, ((Participant *) lfirst(cell))->mapping);
-	}
+		Participant *writer = lfirst(cell);
 
-	/* A counter, an xid too, could repeat what a crash kept from the disk. */
-	if (!pg_strong_random(&id.token, sizeof(id.token)))
-		ereport(ERROR,
-				errcode(ERRCODE_INTERNAL_ERROR),
-				errmsg("could not generate a random commit token"));
+		if (writer->site != NO_SITE)
+			continue;
+		watch_enter(writer);
+		link_waits_note(writer, id.token);
+		id.links = lappend_oid(id.links, writer->mapping);
+	}
 
 	tag = token_lock(id.token);
 	LockAcquire(&tag, ExclusiveLock, false, false);
@@ -105,22 +123,50 @@ decision_is_running(uint64 token)
 	return false;
 }
 
-void
-decision_record(const CommitId *id)
+static void
+insert_decision(const CommitId *id, uint64 watch, SiteSet sites)
 {
 	Datum		values[DECISION_COLUMNS];
 
 	values[DECISION_TOKEN] = UInt64GetDatum(id->token);
-	values[DECISION_PARTICIPANTS] = UInt64GetDatum(id->participants);
+	values[DECISION_WATCH] = UInt64GetDatum(watch);
+	values[DECISION_PARTICIPANTS] = UInt64GetDatum(sites);
 	catalog_insert(CATALOG_DECISION, values, NULL);
+}
+
+void
+decision_record(const CommitId *id)
+{
+	ListCell   *cell;
+
+	foreach(cell, id->links)
+		insert_decision(id, watch_entered(lfirst_oid(cell)), 0);
+	if (id->participants != 0)
+	{
+		insert_decision(id, NO_WATCH, id->participants);
+		launcher_request(MyDatabaseId, JOB_SWEEP,
+						 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SWEEP_DELAY_MS));
+	}
 
 	/* Participants act on the decision, so no crash or failover may lose it. */
 	if (synchronous_commit < SYNCHRONOUS_COMMIT_ON)
 		set_config_option("synchronous_commit", "on", PGC_USERSET, PGC_S_SESSION,
 						  GUC_ACTION_LOCAL, true, 0, false);
+}
 
-	launcher_request(MyDatabaseId, JOB_SWEEP,
-					 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SWEEP_DELAY_MS));
+List *
+decisions_read(uint64 watch)
+{
+	List	   *all = catalog_read_all(CATALOG_DECISION);
+	List	   *rows = NIL;
+	ListCell   *cell;
+
+	foreach(cell, all)
+	{
+		if (DatumGetUInt64(((CatalogRow *) lfirst(cell))->values[DECISION_WATCH]) == watch)
+			rows = lappend(rows, lfirst(cell));
+	}
+	return rows;
 }
 
 void
@@ -176,10 +222,35 @@ decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE])
 }
 
 void
-decision_format_link_gid(const CommitId *id, Oid mapping, char gid[GIDSIZE])
+decision_format_link_gid(const CommitId *id, uint64 watch, char gid[GIDSIZE])
 {
-	snprintf(gid, GIDSIZE, "ddb_link_%" PRIx64 "_%u_%u_%" PRIx64 "_%u", (uint64_t) GetSystemIdentifier(),
-			 MyDatabaseId, id->timeline, (uint64_t) id->token, mapping);
+	snprintf(gid, GIDSIZE, LINK_GID_FORMAT, (uint64_t) GetSystemIdentifier(), MyDatabaseId,
+			 id->timeline, (uint64_t) id->token, (uint64_t) watch);
+}
+
+char *
+decision_link_gid_prefix(void)
+{
+	return psprintf(LINK_GID_PREFIX, (uint64_t) GetSystemIdentifier(), MyDatabaseId);
+}
+
+bool
+decision_parse_link_gid(const char *gid, CommitId *id, uint64 *watch)
+{
+	uint64_t	system;
+	uint64_t	token;
+	uint64_t	watch_id;
+	unsigned int database;
+	unsigned int timeline;
+
+	if (sscanf(gid, LINK_GID_FORMAT, &system, &database, &timeline, &token, &watch_id) != 5)
+		return false;
+
+	memset(id, 0, sizeof(CommitId));
+	id->timeline = timeline;
+	id->token = token;
+	*watch = watch_id;
+	return strcmp(gid, psprintf(LINK_GID_FORMAT, system, database, timeline, token, watch_id)) == 0;
 }
 
 bool
@@ -222,8 +293,8 @@ ddb_is_site(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(is_site(PG_GETARG_INT64(0), PG_GETARG_INT32(1)));
 }
 
-static const char *
-commit_outcome(const CommitId *id)
+const char *
+decision_outcome(const CommitId *id, bool is_origin)
 {
 	if (RecoveryInProgress())
 		return OUTCOME_OTHER_SITE;
@@ -235,7 +306,7 @@ commit_outcome(const CommitId *id)
 		return OUTCOME_COMMITTED;
 
 	/* A row is proof even after this site has left; the lack of one is not. */
-	if (!is_site(id->federation, id->origin))
+	if (!is_origin)
 		return OUTCOME_OTHER_SITE;
 
 	/* The old primary may have committed it, and told some participants. */
@@ -257,5 +328,5 @@ ddb_commit_outcome(PG_FUNCTION_ARGS)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"%s\" is not the name of a transaction prepared by ddb", gid));
 
-	PG_RETURN_TEXT_P(cstring_to_text(commit_outcome(&id)));
+	PG_RETURN_TEXT_P(cstring_to_text(decision_outcome(&id, is_site(id.federation, id.origin))));
 }

@@ -4,7 +4,7 @@
  *
  * A row in ddb.decision_catalog at the origin, inserted by the committing
  * transaction itself, is the decision to commit.  No row means abort, once that
- * transaction has ended.
+ * transaction has ended.  There is one row for the sites, and one for each link.
  */
 #ifndef DDB_DECISION_H
 #define DDB_DECISION_H
@@ -27,9 +27,16 @@ typedef struct CommitId
 typedef enum DecisionColumn
 {
 	DECISION_TOKEN,
+	DECISION_WATCH,
 	DECISION_PARTICIPANTS,
 	DECISION_COLUMNS
 } DecisionColumn;
+
+/* In DECISION_WATCH, marks the row for the sites. */
+#define NO_WATCH UINT64CONST(0)
+
+/* How long decisions gather before they are deleted together. */
+#define SWEEP_DELAY_MS 5000
 
 /* The answers of ddb.commit_outcome. */
 #define OUTCOME_COMMITTED		"committed"
@@ -56,12 +63,26 @@ extern void decision_confirmed(const CommitId *id);
 /* The name under which "participant" prepares. */
 extern void decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE]);
 
-extern void decision_format_link_gid(const CommitId *id, Oid mapping, char gid[GIDSIZE]);
+/* The same at a link.  Those of this database begin with the prefix. */
+extern void decision_format_link_gid(const CommitId *id, uint64 watch, char gid[GIDSIZE]);
+extern char *decision_link_gid_prefix(void);
 
 /* False unless decision_format_gid could have made "gid". */
 extern bool decision_parse_gid(const char *gid, CommitId *id, int *participant);
 
+/* The same for a link's, of any origin. */
+extern bool decision_parse_link_gid(const char *gid, CommitId *id, uint64 *watch);
+
 extern bool decision_is_running(uint64 token);
+
+/* One of the OUTCOMEs.  Abort is presumed only if this database "is_origin". */
+extern const char *decision_outcome(const CommitId *id, bool is_origin);
+
+/* The CatalogRows of one watch, or of NO_WATCH. */
+extern List *decisions_read(uint64 watch);
+
+/* Never zero, and never repeats, also across crashes. */
+extern uint64 random_token(void);
 
 /* Those of "rows" that are not among the decisions lately confirmed. */
 extern List *decisions_unconfirmed(List *rows, List **confirmed);

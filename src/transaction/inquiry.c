@@ -1,11 +1,12 @@
 /*
  * inquiry.c
- *		Questions that a background worker asks other sites, all at once.
+ *		Questions that a background worker asks sites and links, all at once.
  */
 #include "postgres.h"
 
+#include "catalog/link.h"
+#include "commands/defrem.h"
 #include "miscadmin.h"
-#include "remote/connection.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "utils/snapmgr.h"
@@ -13,96 +14,152 @@
 
 #define MOMENT_MS 100
 
-typedef struct Inquiry
+static List *open_inquiries = NIL;
+
+Inquiry *
+inquiry_at_site(int site)
 {
-	Connection *connection;
-	const char *unsent;			/* the question, until the connection is open */
-	Command    *command;
-} Inquiry;
+	Inquiry    *inquiry = palloc0(sizeof(Inquiry));
 
-SiteSet		inquiries_open;
+	inquiry->site = site;
+	return inquiry;
+}
 
-static Inquiry inquiries[MAX_SITES];
-
-void
-inquiry_send(SiteSet sites, const char *sql)
+Inquiry *
+inquiry_at_link(const Route *route)
 {
-	foreach_site(site, sites & ~inquiries_open)
-	{
-		Inquiry    *inquiry = &inquiries[site];
+	Inquiry    *inquiry = inquiry_at_site(NO_SITE);
+	DefElem    *password = find_option(route->options, "password");
 
-		if (inquiry->connection != NULL && connection_is_lost(inquiry->connection))
-		{
-			connection_close(inquiry->connection);
-			inquiry->connection = NULL;
-		}
-		if (inquiry->connection == NULL)
-			inquiry->connection = connection_open(site_name(site), site_options(site));
-		inquiry->unsent = sql;
-	}
-	inquiries_open |= sites;
+	inquiry->route = route;
+	inquiry->lacks_password = route->needs_password && (password == NULL || defGetString(password)[0] == '\0');
+	return inquiry;
+}
+
+static void
+hang_up(Inquiry *inquiry)
+{
+	if (inquiry->connection != NULL)
+		connection_close(inquiry->connection);
+	inquiry->connection = NULL;
 }
 
 void
-inquiry_post(int site, const char *sql)
+inquiry_close(Inquiry *inquiry)
 {
-	(void) connection_query(inquiries[site].connection, sql, 0, NULL);
+	hang_up(inquiry);
+	open_inquiries = list_delete_ptr(open_inquiries, inquiry);
+	inquiry->is_open = false;
+}
+
+void
+inquiry_ask(Inquiry *inquiry, List *questions)
+{
+	if (inquiry->is_open)
+		return;
+	if (inquiry->connection != NULL && connection_is_lost(inquiry->connection))
+		hang_up(inquiry);
+	if (inquiry->connection == NULL && !inquiry->lacks_password)
+		inquiry->connection = inquiry->route != NULL ?
+			connection_open_link(inquiry->route->server->servername, inquiry->route->options) :
+			connection_open(site_name(inquiry->site), site_options(inquiry->site));
+	inquiry->questions = questions;
+	inquiry->commands = NIL;
+	inquiry->is_open = true;
+	open_inquiries = lappend(open_inquiries, inquiry);
+}
+
+List *
+inquiries_open(void)
+{
+	return list_copy(open_inquiries);
+}
+
+static void
+send_questions(Inquiry *inquiry)
+{
+	Connection *connection = inquiry->connection;
+	ListCell   *cell;
+
+	if (inquiry->route != NULL && connection_is_alive(connection))
+	{
+		inquiry->lacks_password = inquiry->route->needs_password && !connection_used_password(connection);
+		if (inquiry->lacks_password)
+		{
+			hang_up(inquiry);
+			return;
+		}
+		connection_post(connection, "SET search_path = pg_catalog");
+		connection_flush(connection);
+	}
+	foreach(cell, inquiry->questions)
+		inquiry->commands = lappend(inquiry->commands, connection_query(connection, lfirst(cell), 0, NULL));
 }
 
 /* True once it is done. */
 static bool
 advance(Inquiry *inquiry)
 {
-	Connection *connection = inquiry->connection;
-
+	if (inquiry->lacks_password)
+		return true;
 	if (worker_is_out_of_time())
-		connection_abandon(connection);
-	if (inquiry->unsent != NULL &&
-		(connection_is_alive(connection) || connection_is_lost(connection)))
-	{
-		inquiry->command = connection_query(connection, inquiry->unsent, 0, NULL);
-		inquiry->unsent = NULL;
-	}
-	return inquiry->unsent == NULL && inquiry->command->connection == NULL;
+		connection_abandon(inquiry->connection);
+	if (inquiry->commands == NIL && !connection_is_opening(inquiry->connection))
+		send_questions(inquiry);
+	return inquiry->lacks_password ||
+		(inquiry->commands != NIL && ((Command *) llast(inquiry->commands))->connection == NULL);
 }
 
-SiteSet
-inquiries_wait(SiteSet sites)
+List *
+inquiries_wait(List *inquiries)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MOMENT_MS);
-	SiteSet		awaited = sites & inquiries_open;
-	SiteSet		done = 0;
+	List	   *done = NIL;
+	bool		is_any_open;
 
 	/* Do not hold back vacuum meanwhile. */
 	InvalidateCatalogSnapshot();
 
 	do
 	{
-		CHECK_FOR_INTERRUPTS();
-		foreach_site(site, awaited & ~done)
-		{
-			if (advance(&inquiries[site]))
-				done |= SITE_BIT(site);
-		}
-	} while (done != awaited && wait_for_activity(deadline));
+		ListCell   *cell;
 
-	inquiries_open &= ~done;
+		CHECK_FOR_INTERRUPTS();
+		is_any_open = false;
+		foreach(cell, inquiries)
+		{
+			Inquiry    *inquiry = lfirst(cell);
+
+			if (inquiry->is_open && advance(inquiry))
+			{
+				inquiry->is_open = false;
+				open_inquiries = list_delete_ptr(open_inquiries, inquiry);
+				done = lappend(done, inquiry);
+			}
+			is_any_open |= inquiry->is_open;
+		}
+	} while (is_any_open && wait_for_activity(deadline));
 	return done;
 }
 
 PGresult *
-inquiry_rows(int site)
+inquiry_rows(const Inquiry *inquiry, int n, int ncolumns)
 {
-	Command    *command = inquiries[site].command;
+	Command    *command = n < list_length(inquiry->commands) ? list_nth(inquiry->commands, n) : NULL;
 
-	return command_succeeded(command) ? command->result : NULL;
+	return command != NULL && command_succeeded(command) && PQnfields(command->result) == ncolumns ?
+		command->result : NULL;
 }
 
 const char *
-inquiry_failure(int site)
+inquiry_failure(const Inquiry *inquiry, int n)
 {
-	Command    *command = inquiries[site].command;
-	const char *message = command->error ? command->error->message : command->failure;
+	Command    *command;
+	const char *message;
 
-	return pnstrdup(message, strcspn(message, "\n"));
+	if (inquiry->lacks_password)
+		return "its user mapping may only be used with a password";
+	command = list_nth(inquiry->commands, n);
+	message = command->error ? command->error->message : command->failure;
+	return message ? pnstrdup(message, strcspn(message, "\n")) : "its reply was malformed";
 }

@@ -1,33 +1,50 @@
 /*
  * inquiry.h
- *		Questions that a background worker asks other sites, all at once.
+ *		Questions that a background worker asks sites and links, all at once.
  *
- * A site has one question open at a time.  One that stays silent delays no
- * answer from the others, and its failure raises no error.
+ * An inquiry has one set of questions open at a time.  One that stays silent
+ * delays no answer to the others, and its failure raises no error.
  */
 #ifndef DDB_INQUIRY_H
 #define DDB_INQUIRY_H
 
-#include "catalog/federation.h"
-#include "libpq-fe.h"
+#include "transaction/link_place.h"
 
-/* The sites whose answers inquiries_wait has yet to report. */
-extern SiteSet inquiries_open;
+typedef struct Inquiry
+{
+	int			site;			/* NO_SITE for a link */
+	const Route *route;			/* NULL for a site */
+	bool		is_open;		/* inquiries_wait has yet to report it */
+	bool		lacks_password; /* so the route may not be used */
 
-/* Does nothing for a site that has a question open. */
-extern void inquiry_send(SiteSet sites, const char *sql);
+	Connection *connection;
+	List	   *questions;
+	List	   *commands;		/* one for each, once the connection is open */
+} Inquiry;
+
+extern Inquiry *inquiry_at_site(int site);
+extern Inquiry *inquiry_at_link(const Route *route);
+
+/* Send statements, each a transaction of its own.  Does nothing if it is open. */
+extern void inquiry_ask(Inquiry *inquiry, List *questions);
+
+/* Those that are open. */
+extern List *inquiries_open(void);
 
 /*
- * Wait until "sites" are done, or for a moment if some are slow, and return
+ * Wait until "inquiries" are done, or for a moment if some are slow, and return
  * those that are done.  When the worker is out of time, all of them fail.
  */
-extern SiteSet inquiries_wait(SiteSet sites);
+extern List *inquiries_wait(List *inquiries);
 
-/* For a site that is done: its rows, or else NULL and a reason. */
-extern PGresult *inquiry_rows(int site);
-extern const char *inquiry_failure(int site);
+/*
+ * For one that is done: the rows of question "n", or else NULL and a reason.
+ * Rows count only if they have "ncolumns".
+ */
+extern PGresult *inquiry_rows(const Inquiry *inquiry, int n, int ncolumns);
+extern const char *inquiry_failure(const Inquiry *inquiry, int n);
 
-/* At a site that has just answered, run "sql", whatever comes of it. */
-extern void inquiry_post(int site, const char *sql);
+/* Hang up; its rows stay. */
+extern void inquiry_close(Inquiry *inquiry);
 
 #endif

@@ -17,9 +17,11 @@
 #include "tcop/tcopprot.h"
 #include "transaction/deadlock.h"
 #include "transaction/launcher.h"
+#include "transaction/link_recovery.h"
 #include "transaction/recovery.h"
 #include "transaction/shared_area.h"
 #include "transaction/sweep.h"
+#include "transaction/watch.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -48,6 +50,9 @@ static const struct
 	[JOB_DEADLOCK] = {"ddb deadlock detector", deadlock_check, 1000},
 	[JOB_SETTLE] = {"ddb recovery", recovery_settle, 500},
 	[JOB_SWEEP] = {"ddb decision sweeper", sweep_decisions, 10000},
+	[JOB_LINKS] = {"ddb link recovery", link_recovery_settle, 1000},
+	[JOB_SEARCH] = {"ddb link search", link_recovery_search, 10000},
+	[JOB_RESUME] = {"ddb startup", recovery_resume, 1000},
 };
 
 /*
@@ -59,7 +64,7 @@ typedef struct Task
 	Oid			database;
 	Job			job;
 	TimestampTz due;
-	bool		is_claimed;		/* a worker began after the last request */
+	TimestampTz requested;		/* the same, of requests since a worker began */
 } Task;
 
 typedef struct Queue
@@ -85,8 +90,8 @@ static int	nworkers;
 static Job	my_job;
 
 /*
- * Only sweeps can outnumber this.  One that finds no room is made up for by the
- * next sweep of its database.
+ * Only jobs that outlast their transactions can outnumber this.  One that finds
+ * no room is made up for by the next request in its database.
  */
 static int
 max_tasks_of_job(void)
@@ -117,7 +122,7 @@ find_task(Oid database, Job job)
 static void
 claim_task(Task *task)
 {
-	task->is_claimed = true;
+	task->requested = DT_NOEND;
 	task->due = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), jobs[task->job].retry_ms);
 }
 
@@ -147,12 +152,12 @@ launcher_request(Oid database, Job job, TimestampTz due)
 		task = &queue->tasks[queue->ntasks++];
 		*task = (Task)
 		{
-			database, job, DT_NOEND
+			database, job, DT_NOEND, DT_NOEND
 		};
 	}
 	if (task != NULL)
 	{
-		task->is_claimed = false;
+		task->requested = Min(task->requested, due);
 		if (due < task->due)
 		{
 			task->due = due;
@@ -293,11 +298,13 @@ dispatch(Oid database, Job job)
 		remove_task(task);
 	LWLockRelease(area.lock);
 
+	if (!exists)
+		watches_forget(database);
 	if (!dispatched && nworkers == 0 && !has_warned)
 		ereport(WARNING,
 				errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				errmsg("out of background worker slots"),
-				errdetail("Transactions in doubt and deadlocks between sites have to wait."),
+				errdetail("Transactions in doubt and deadlocks between servers have to wait."),
 				errhint("You might need to increase \"max_worker_processes\"."));
 	has_warned = !dispatched && (has_warned || nworkers == 0);
 	return dispatched;
@@ -339,7 +346,7 @@ void
 ddb_launcher_main(Datum argument)
 {
 	MemoryContext round_context;
-	List	   *unswept;
+	List	   *unvisited;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
@@ -351,7 +358,7 @@ ddb_launcher_main(Datum argument)
 
 	/* Any database may hold decisions from before a crash. */
 	MemoryContextSwitchTo(TopMemoryContext);
-	unswept = list_databases();
+	unvisited = list_databases();
 	round_context = AllocSetContextCreate(TopMemoryContext, "ddb launcher", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(round_context);
 
@@ -362,10 +369,10 @@ ddb_launcher_main(Datum argument)
 		TimestampTz next_dispatch;
 
 		forget_stopped_workers();
-		if (unswept != NIL && nworkers < MAX_WORKERS / 2 && next_task().due > now)
+		if (unvisited != NIL && nworkers < MAX_WORKERS / 2 && next_task().due > now)
 		{
-			launcher_request(llast_oid(unswept), JOB_SWEEP, now);
-			unswept = list_delete_last(unswept);
+			launcher_request(llast_oid(unvisited), JOB_RESUME, now);
+			unvisited = list_delete_last(unvisited);
 		}
 		next_dispatch = dispatch_due_tasks(now);
 		MemoryContextReset(round_context);
@@ -401,12 +408,27 @@ worker_renew(void)
 	return is_due;
 }
 
+/* What a job allocates lasts as long as its worker. */
+static void
+begin_transaction(void)
+{
+	StartTransactionCommand();
+	MemoryContextSwitchTo(TopMemoryContext);
+}
+
+void
+worker_commit(void)
+{
+	CommitTransactionCommand();
+	begin_transaction();
+}
+
 bool
 worker_is_out_of_time(void)
 {
 	Queue	   *queue = area.memory;
 
-	return TimestampDifferenceExceeds(GetCurrentTransactionStartTimestamp(), GetCurrentTimestamp(),
+	return TimestampDifferenceExceeds(GetCurrentStatementStartTimestamp(), GetCurrentTimestamp(),
 									  queue->is_crowded ? CROWDED_PATIENCE_MS : PATIENCE_MS);
 }
 
@@ -417,8 +439,10 @@ report_success(void)
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	task = find_task(MyDatabaseId, my_job);
-	if (task != NULL && task->is_claimed)
+	if (task != NULL && task->requested == DT_NOEND)
 		remove_task(task);
+	else if (task != NULL)
+		task->due = task->requested;
 	LWLockRelease(area.lock);
 }
 
@@ -436,8 +460,11 @@ ddb_worker_main(Datum argument)
 	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
 
+	/* What a worker writes can be written again, so it waits for no standby. */
+	SetConfigOption("synchronous_commit", "local", PGC_USERSET, PGC_S_SESSION);
+
 	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
+	begin_transaction();
 	succeeded = jobs[my_job].run();
 	CommitTransactionCommand();
 

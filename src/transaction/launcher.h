@@ -15,6 +15,9 @@ typedef enum Job
 	JOB_DEADLOCK,				/* deadlock_check */
 	JOB_SETTLE,					/* recovery_settle */
 	JOB_SWEEP,					/* sweep_decisions */
+	JOB_LINKS,					/* link_recovery_settle */
+	JOB_SEARCH,					/* link_recovery_search */
+	JOB_RESUME,					/* recovery_resume */
 	JOB_COUNT
 } Job;
 
@@ -26,7 +29,10 @@ extern void launcher_request(Oid database, Job job, TimestampTz due);
 /* In a worker: has its job come due again?  If so, this worker takes it on. */
 extern bool worker_renew(void);
 
-/* In a worker: is it time to stop waiting for silent sites? */
+/* In a worker: commit its work so far, and go on in a new transaction. */
+extern void worker_commit(void);
+
+/* In a worker: is it time to stop waiting for silent sites and links? */
 extern bool worker_is_out_of_time(void);
 
 #endif

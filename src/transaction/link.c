@@ -14,6 +14,9 @@
 #include "remote/conninfo.h"
 #include "transaction/commit.h"
 #include "transaction/link.h"
+#include "transaction/link_place.h"
+#include "transaction/link_waits.h"
+#include "transaction/lock_waits.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
@@ -71,6 +74,8 @@ on_remote_error(const ErrorData *error)
 	const char *message = strstr(error->message, GUARD_MESSAGE);
 	Oid			relid = message ? atooid(message + strlen(GUARD_MESSAGE)) : InvalidOid;
 
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		raise_if_victim();
 	if (message == NULL || strstr(message, psprintf("%u (%x)", relid, guard_token(relid))) == NULL)
 		return;
 	stale_store_at_once(relid);
@@ -203,6 +208,7 @@ start_reaching(const Access *access)
 	server = GetForeignServer(access->link.server);
 	options = link_options(server, GetUserMapping(access->link.role, access->link.server));
 	participant_disconnect(participant);
+	link_place_reset(participant, server);
 	participant->connection = connection_open_link(server->servername, options);
 	participant->is_outdated = !access->keeps_connection;
 }
@@ -229,6 +235,7 @@ link_reach(Link link, const char *subject)
 	if (connection_is_lost(participant->connection))
 		connection_raise(participant->connection, subject);
 	require_password(&access, connection_used_password(participant->connection));
+	link_place_learn(participant, subject);
 	return participant;
 }
 
@@ -260,6 +267,7 @@ join_at_level(Participant *participant, Involvement involvement, const Statement
 {
 	const char *begin = "BEGIN";
 
+	link_waits_note(participant, 0);
 	connection_finish_copy(participant->connection);
 	end_finished_snapshot(participant);
 	if (involvement == INVOLVE_WRITE)
@@ -334,6 +342,7 @@ link_send(Participant *participant, const char *subject, int level, bool keeps_a
 {
 	Command    *command = connection_send(participant->connection, level, keeps_all);
 
+	link_waits_note(participant, 0);
 	command->subject = subject;
 	return command;
 }

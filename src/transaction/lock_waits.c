@@ -13,10 +13,10 @@
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "transaction/deadlock.h"
+#include "transaction/link_waits.h"
 #include "transaction/lock_waits.h"
 #include "transaction/shared_area.h"
 #include "utils/builtins.h"
-#include "utils/hsearch.h"
 #include "utils/timestamp.h"
 
 /*
@@ -40,28 +40,11 @@ typedef struct Slot
 	char		detail[1024];
 } Slot;
 
-/* A backend with its parallel workers, or a transaction that it prepared. */
-typedef struct Process
+typedef struct LocalGraph
 {
-	int			key;			/* the leader's pid; negated if prepared */
-	char	   *transaction;	/* NULL if it is purely local */
-
-	PGPROC	   *proc;			/* the member that waits, if any */
-	LockInstanceData awaited;
-	List	   *blockers;
-
-	/* The state of a search from another process. */
-	struct Process *reached_from;
-	struct Process *first_blocker;
-	TimestampTz chain_since;
-} Process;
-
-typedef struct WaitGraph
-{
+	WaitGraph	waits;
 	Enlistment *enlistments;	/* a copy, in the order of the slots */
-	HTAB	   *processes;
-	List	   *waiters;
-} WaitGraph;
+} LocalGraph;
 
 static emit_log_hook_type previous_emit_log_hook;
 
@@ -80,8 +63,8 @@ slot_of(const PGPROC *proc)
 	return (Slot *) area.memory + (proc - ProcGlobal->allProcs);
 }
 
-static bool
-is_running(const PGPROC *proc, VirtualTransactionId vxid)
+bool
+proc_is_running(const PGPROC *proc, VirtualTransactionId vxid)
 {
 	VirtualTransactionId current;
 
@@ -98,7 +81,7 @@ deadlock_enlist(const GlobalTransactionId *id)
 		return;
 
 	enlistment = &slot_of(MyProc)->enlistment;
-	if (is_running(MyProc, enlistment->vxid) && enlistment->id.start == id->start)
+	if (proc_is_running(MyProc, enlistment->vxid) && enlistment->id.start == id->start)
 		return;
 
 	LWLockAcquire(area.lock, LW_SHARED);
@@ -141,10 +124,9 @@ lock_waits_glance(TimestampTz *oldest)
 	{
 		PGPROC	   *proc = GetPGProcByNumber(i);
 		PGPROC	   *leader = leader_of(proc);
-		TimestampTz since = pg_atomic_read_u64(&proc->waitStart);
+		TimestampTz since = proc->waitLock != NULL ? pg_atomic_read_u64(&proc->waitStart) : link_wait_start(proc);
 
-		if (proc->waitLock != NULL && since != 0 &&
-			is_running(leader, slot_of(leader)->enlistment.vxid))
+		if (since != 0 && proc_is_running(leader, slot_of(leader)->enlistment.vxid))
 		{
 			databases = list_append_unique_oid(databases, proc->databaseId);
 			*oldest = Min(*oldest, since);
@@ -153,33 +135,46 @@ lock_waits_glance(TimestampTz *oldest)
 	return databases;
 }
 
-static Process *
-find_process(WaitGraph *graph, int key)
+static char *
+transaction_name(const GlobalTransactionId *id)
 {
-	bool		found;
-	Process    *process = hash_search(graph->processes, &key, HASH_ENTER, &found);
+	return psprintf("%016llx.%d.%d", (unsigned long long) id->start, id->origin, id->pid);
+}
 
-	if (!found)
-		*process = (Process)
+List *
+enlisted_backends(void)
+{
+	Enlistment *enlistments = copy_enlistments();
+	List	   *backends = NIL;
+
+	for (int i = 0; i < MaxBackends; i++)
 	{
-		key
-	};
-	return process;
+		Enlisted   *backend;
+
+		if (!proc_is_running(GetPGProcByNumber(i), enlistments[i].vxid))
+			continue;
+		backend = palloc(sizeof(Enlisted));
+		backend->proc = GetPGProcByNumber(i);
+		backend->pid = enlistments[i].pid;
+		backend->vxid = enlistments[i].vxid;
+		backend->transaction = transaction_name(&enlistments[i].id);
+		backends = lappend(backends, backend);
+	}
+	return backends;
 }
 
 static Process *
-add_enlisted(WaitGraph *graph, int key, const GlobalTransactionId *id)
+add_enlisted(LocalGraph *graph, int key, const GlobalTransactionId *id)
 {
-	Process    *process = find_process(graph, key);
+	Process    *process = wait_graph_process(&graph->waits, key);
 
-	process->transaction = psprintf("%016llx.%d.%d", (unsigned long long) id->start,
-									id->origin, id->pid);
+	process->transaction = transaction_name(id);
 	return process;
 }
 
 /* A prepared transaction has no pid, but keeps the vxid that it ran under. */
 static Process *
-find_owner(WaitGraph *graph, const LockInstanceData *lock)
+find_owner(LocalGraph *graph, const LockInstanceData *lock)
 {
 	VirtualTransactionId vxid = lock_instance_vxid(lock);
 
@@ -190,7 +185,7 @@ find_owner(WaitGraph *graph, const LockInstanceData *lock)
 		if (VirtualTransactionIdIsValid(vxid) && VirtualTransactionIdEquals(vxid, enlistment->vxid))
 			return add_enlisted(graph, -enlistment->pid, &enlistment->id);
 	}
-	return find_process(graph, lock->leaderPid);
+	return wait_graph_process(&graph->waits, lock->leaderPid);
 }
 
 /*
@@ -219,8 +214,19 @@ is_blocker(const LockInstanceData *other, const LockInstanceData *waiter,
 	return false;
 }
 
+static char *
+describe_lock(const LockInstanceData *awaited)
+{
+	StringInfoData text;
+
+	initStringInfo(&text);
+	appendStringInfo(&text, "%s on ", GetLockmodeName(awaited->locktag.locktag_lockmethodid, awaited->waitLockMode));
+	DescribeLockTag(&text, &awaited->locktag);
+	return text.data;
+}
+
 static void
-add_wait(WaitGraph *graph, PGPROC *proc, const BlockedProcsData *data,
+add_wait(LocalGraph *graph, PGPROC *proc, const BlockedProcsData *data,
 		 const BlockedProcData *blocked)
 {
 	const LockInstanceData *locks = &data->locks[blocked->first_lock];
@@ -229,7 +235,7 @@ add_wait(WaitGraph *graph, PGPROC *proc, const BlockedProcsData *data,
 
 	while (awaited->pid != blocked->pid)
 		awaited++;
-	process = find_process(graph, awaited->leaderPid);
+	process = wait_graph_process(&graph->waits, awaited->leaderPid);
 
 	/* The holder of an extension lock never waits, wherever its peers do. */
 	if (process->proc != NULL || awaited->locktag.locktag_type == LOCKTAG_RELATION_EXTEND)
@@ -237,16 +243,17 @@ add_wait(WaitGraph *graph, PGPROC *proc, const BlockedProcsData *data,
 
 	process->proc = proc;
 	process->awaited = *awaited;
-	process->awaited.waitStart = pg_atomic_read_u64(&proc->waitStart);
+	process->since = pg_atomic_read_u64(&proc->waitStart);
+	process->description = describe_lock(awaited);
 	for (int i = 0; i < blocked->num_locks; i++)
 		if (is_blocker(&locks[i], awaited, &data->waiter_pids[blocked->first_waiter],
 					   blocked->num_waiters))
 			process->blockers = lappend(process->blockers, find_owner(graph, &locks[i]));
-	graph->waiters = lappend(graph->waiters, process);
+	graph->waits.waiters = lappend(graph->waits.waiters, process);
 }
 
 static void
-add_wait_if_any(WaitGraph *graph, PGPROC *proc)
+add_wait_if_any(LocalGraph *graph, PGPROC *proc)
 {
 	int			pid = proc->pid;
 	BlockedProcsData *data;
@@ -261,108 +268,38 @@ add_wait_if_any(WaitGraph *graph, PGPROC *proc)
 	pfree(data->locks);
 }
 
-static WaitGraph
+static LocalGraph
 read_wait_graph(void)
 {
-	HASHCTL		options = {.keysize = sizeof(int),.entrysize = sizeof(Process),.hcxt = CurrentMemoryContext};
-	WaitGraph	graph = {copy_enlistments()};
+	LocalGraph	graph = {wait_graph_new(), copy_enlistments()};
 
-	graph.processes = hash_create("ddb processes", 64, &options,
-								  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	for (int i = 0; i < MaxBackends; i++)
 	{
 		Enlistment *enlistment = &graph.enlistments[i];
 
-		if (is_running(GetPGProcByNumber(i), enlistment->vxid))
+		if (proc_is_running(GetPGProcByNumber(i), enlistment->vxid))
 			add_enlisted(&graph, enlistment->pid, &enlistment->id);
 		add_wait_if_any(&graph, GetPGProcByNumber(i));
 	}
 	return graph;
 }
 
-/* All that "waiter" waits for, directly or not. */
-static List *
-follow_blockers(Process *waiter)
-{
-	List	   *reached = list_make1(waiter);
-
-	for (int i = 0; i < list_length(reached); i++)
-	{
-		Process    *process = list_nth(reached, i);
-		TimestampTz since = process->awaited.waitStart;
-		ListCell   *cell;
-
-		/* A wait that has no start yet could not be recognized again. */
-		if (since == 0)
-			continue;
-
-		foreach(cell, process->blockers)
-		{
-			Process    *blocker = lfirst(cell);
-
-			if (blocker->reached_from == waiter)
-				continue;
-			blocker->reached_from = waiter;
-			blocker->first_blocker = i == 0 ? blocker : process->first_blocker;
-			blocker->chain_since = i == 0 ? since : Max(since, process->chain_since);
-			reached = lappend(reached, blocker);
-		}
-	}
-	return list_delete_first(reached);
-}
-
-static LockWait *
-make_edge(Process *waiter, const Process *holder)
-{
-	const LOCKTAG *tag = &waiter->awaited.locktag;
-	LockWait   *wait = palloc0(sizeof(LockWait));
-	StringInfoData text;
-
-	initStringInfo(&text);
-	appendStringInfo(&text, "%s on ",
-					 GetLockmodeName(tag->locktag_lockmethodid, waiter->awaited.waitLockMode));
-	DescribeLockTag(&text, tag);
-	appendStringInfoString(&text, "; blocked");
-	if (holder->first_blocker != holder)
-		appendStringInfo(&text, ", by way of process %d,", holder->first_blocker->key);
-	appendStringInfo(&text, " by process %d", abs(holder->key));
-
-	wait->waiter = waiter->transaction;
-	wait->holder = holder->transaction;
-	wait->waiter_pid = waiter->key;
-	wait->since = holder->chain_since;
-	wait->is_in_database = waiter->proc->databaseId == MyDatabaseId;
-	wait->description = text.data;
-
-	wait->site = NO_SITE;
-	wait->process = waiter;
-	return wait;
-}
-
 List *
 lock_waits_list(void)
 {
-	WaitGraph	graph = read_wait_graph();
-	List	   *waits = NIL;
-	ListCell   *cell;
+	LocalGraph	graph = read_wait_graph();
 
-	foreach(cell, graph.waiters)
-	{
-		Process    *waiter = lfirst(cell);
-		List	   *holders = waiter->transaction ? follow_blockers(waiter) : NIL;
-		ListCell   *holder;
+	return wait_graph_edges(&graph.waits);
+}
 
-		/* A cycle within this server is for PostgreSQL to reorder or break. */
-		if (waiter->reached_from == waiter)
-			continue;
+static void
+note_victim(const PGPROC *proc, VirtualTransactionId vxid, const char *detail)
+{
+	Slot	   *slot = slot_of(proc);
 
-		foreach(holder, holders)
-		{
-			if (((Process *) lfirst(holder))->transaction != NULL)
-				waits = lappend(waits, make_edge(waiter, lfirst(holder)));
-		}
-	}
-	return waits;
+	strlcpy(slot->detail, detail, pg_mbcliplen(detail, strlen(detail), sizeof(slot->detail) - 1) + 1);
+	slot->victim = vxid;
+	pg_write_barrier();
 }
 
 /*
@@ -370,41 +307,77 @@ lock_waits_list(void)
  * the usual error.  Unlike a signal, it cannot hit a later statement.
  */
 void
-lock_wait_cancel(const LockWait *wait, const char *detail)
+lock_wait_cancel(int pid, TimestampTz since, const char *detail)
 {
-	PGPROC	   *proc = wait->process->proc;
-	const LockInstanceData *awaited = &wait->process->awaited;
+	LocalGraph	graph = read_wait_graph();
+	Process    *process = wait_graph_process(&graph.waits, pid);
+	PGPROC	   *proc = process->proc;
+	const LockInstanceData *awaited = &process->awaited;
 	uint32		hash = LockTagHashCode(&awaited->locktag);
-	Slot	   *slot = slot_of(proc);
 	LOCK	   *lock;
+
+	if (proc == NULL || process->since != since)
+		return;
 
 	LWLockAcquire(LockHashPartitionLock(hash), LW_EXCLUSIVE);
 	lock = proc->waitLock;
 	if (lock != NULL && memcmp(&lock->tag, &awaited->locktag, sizeof(LOCKTAG)) == 0 &&
-		proc->pid == awaited->pid &&
-		pg_atomic_read_u64(&proc->waitStart) == awaited->waitStart)
+		proc->pid == awaited->pid && pg_atomic_read_u64(&proc->waitStart) == since)
 	{
-		GET_VXID_FROM_PGPROC(slot->victim, *proc);
-		strlcpy(slot->detail, detail,
-				pg_mbcliplen(detail, strlen(detail), sizeof(slot->detail) - 1) + 1);
-		pg_write_barrier();
+		VirtualTransactionId vxid;
+
+		GET_VXID_FROM_PGPROC(vxid, *proc);
+		note_victim(proc, vxid, detail);
 		RemoveFromWaitQueue(proc, hash);
 		SetLatch(&proc->procLatch);
 	}
 	LWLockRelease(LockHashPartitionLock(hash));
 }
 
+bool
+mark_victim(int pid, VirtualTransactionId vxid, const char *detail)
+{
+	PGPROC	   *proc = BackendPidGetProc(pid);
+
+	if (proc == NULL || !proc_is_running(proc, vxid))
+		return false;
+	note_victim(proc, vxid, detail);
+	return true;
+}
+
+/* NULL unless this transaction was chosen, and has not yet been told. */
+static char *
+take_victims_detail(void)
+{
+	if (MyProc == NULL || !proc_is_running(MyProc, slot_of(MyProc)->victim))
+		return NULL;
+	SetInvalidVirtualTransactionId(slot_of(MyProc)->victim);
+	return pstrdup(slot_of(MyProc)->detail);
+}
+
+void
+raise_if_victim(void)
+{
+	char	   *detail = take_victims_detail();
+
+	if (detail != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_DEADLOCK_DETECTED),
+				errmsg("deadlock detected"),
+				errdetail_internal("%s", detail));
+}
+
 /* PostgreSQL words the victim's error, and knows nothing of the cycle. */
 static void
 add_cycle_to_error(ErrorData *error)
 {
-	if (error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED && MyProc != NULL &&
-		is_running(MyProc, slot_of(MyProc)->victim))
+	char	   *detail = error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ? take_victims_detail() : NULL;
+
+	if (detail != NULL)
 	{
-		error->detail = pstrdup(slot_of(MyProc)->detail);
+		error->detail = detail;
 		error->detail_log = NULL;
 		error->hint = NULL;
-		SetInvalidVirtualTransactionId(slot_of(MyProc)->victim);
 	}
 	if (previous_emit_log_hook)
 		previous_emit_log_hook(error);
@@ -454,19 +427,20 @@ ddb_open_transactions(PG_FUNCTION_ARGS)
 	Enlistment *enlistments = copy_enlistments();
 
 	InitMaterializedSRF(fcinfo, 0);
-	for (int i = 0; i < MaxBackends && federation != NULL; i++)
+	for (int i = 0; i < MaxBackends; i++)
 	{
 		PGPROC	   *proc = GetPGProcByNumber(i);
 		GlobalTransactionId *id = &enlistments[i].id;
 		Datum		values[4];
 		bool		isnull[lengthof(values)] = {0};
 
-		if (proc->databaseId != MyDatabaseId || !is_running(proc, enlistments[i].vxid) ||
-			!SITE_IN(id->origin, federation->sites))
+		if (proc->databaseId != MyDatabaseId || !proc_is_running(proc, enlistments[i].vxid) ||
+			!(federation ? SITE_IN(id->origin, federation->sites) : uses_links(proc)))
 			continue;
 
 		values[0] = Int32GetDatum(enlistments[i].pid);
-		values[1] = CStringGetTextDatum(site_name(id->origin));
+		values[1] = CStringGetTextDatum(federation ? site_name(id->origin) : "");
+		isnull[1] = federation == NULL;
 		values[2] = Int32GetDatum(id->pid);
 		values[3] = TimestampTzGetDatum(id->start);
 		tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);

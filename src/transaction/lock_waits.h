@@ -5,40 +5,38 @@
 #ifndef DDB_LOCK_WAITS_H
 #define DDB_LOCK_WAITS_H
 
-#include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
+#include "transaction/wait_graph.h"
 
-/*
- * An edge of the wait-for graph.  It stands for a chain of one or more lock
- * waits, which may pass through any backends, purely local ones included.
- */
-typedef struct LockWait
+/* A backend that works for a distributed transaction. */
+typedef struct Enlisted
 {
-	/* Transactions; of two names, the older transaction's sorts first. */
-	char	   *waiter;
-	char	   *holder;
-
-	int			waiter_pid;
-	TimestampTz since;			/* when the chain's latest wait began */
-	bool		is_in_database; /* the waiter is in the one that reports it */
-	char	   *description;
-
-	int			site;			/* that reported it; NO_SITE for this one */
-	struct Process *process;	/* the waiter, if this backend found the edge */
-} LockWait;
+	PGPROC	   *proc;
+	int			pid;
+	VirtualTransactionId vxid;
+	char	   *transaction;
+} Enlisted;
 
 extern void lock_waits_init(void);
 
+extern bool proc_is_running(const PGPROC *proc, VirtualTransactionId vxid);
+extern List *enlisted_backends(void);
+
 /*
- * The databases in which a distributed transaction waits for a lock, and when
- * the oldest of those waits began.  Cheap, and only approximate.
+ * The databases in which a distributed transaction waits for a lock or a link,
+ * and when the oldest of those waits began.  Cheap, and only approximate.
  */
 extern List *lock_waits_glance(TimestampTz *oldest);
 
-/* The edges of the whole server, as ddb.lock_waits also returns them. */
+/* The LockWaits of the whole server, as ddb.lock_waits also returns them. */
 extern List *lock_waits_list(void);
 
-/* If it is still in that wait, make the waiter fail as a deadlock's victim. */
-extern void lock_wait_cancel(const LockWait *wait, const char *detail);
+/* If it is still in the wait that began at "since", make it fail as a deadlock's victim. */
+extern void lock_wait_cancel(int pid, TimestampTz since, const char *detail);
+
+/* Tell a backend why its wait at a link will be cancelled; false if "vxid" has ended. */
+extern bool mark_victim(int pid, VirtualTransactionId vxid, const char *detail);
+
+/* Raises 40P01 if this transaction has been marked. */
+extern void raise_if_victim(void);
 
 #endif

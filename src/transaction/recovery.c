@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/twophase.h"
+#include "catalog/store.h"
 #include "executor/spi.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
@@ -17,8 +18,10 @@
 #include "transaction/decision.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
+#include "transaction/link_recovery.h"
 #include "transaction/recovery.h"
 #include "transaction/shared_area.h"
+#include "transaction/watch.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -67,6 +70,7 @@ recovery_init(void)
 {
 	shared_area_reserve(&area);
 	decision_init();
+	watch_init();
 	launcher_init();
 }
 
@@ -109,10 +113,15 @@ recovery_wake(void)
 		launcher_request(MyDatabaseId, JOB_SETTLE, GetCurrentTimestamp());
 }
 
-void
-recovery_wake_for_links(void)
+bool
+recovery_resume(void)
 {
-	launcher_request(MyDatabaseId, JOB_SWEEP, GetCurrentTimestamp());
+	if (!catalog_is_installed())
+		return true;
+	if (decisions_read(NO_WATCH) != NIL)
+		launcher_request(MyDatabaseId, JOB_SWEEP, GetCurrentTimestamp());
+	link_recovery_resume();
+	return true;
 }
 
 static void
@@ -283,13 +292,12 @@ finish(const Prepared *prepared, bool commit)
 
 /* Act on what the origin answered.  It may have been asked about others only. */
 static void
-apply_answer(const Prepared *prepared)
+apply_answer(const Prepared *prepared, const Inquiry *inquiry)
 {
-	PGresult   *rows = inquiry_rows(prepared->id.origin);
+	PGresult   *rows = inquiry_rows(inquiry, 0, 2);
 
 	if (rows == NULL)
-		set_doubt(prepared, psprintf("could not ask the origin: %s",
-									 inquiry_failure(prepared->id.origin)));
+		set_doubt(prepared, psprintf("could not ask the origin: %s", inquiry_failure(inquiry, 0)));
 
 	for (int i = 0; i < PQntuples(rows); i++)
 	{
@@ -312,7 +320,7 @@ apply_answer(const Prepared *prepared)
 }
 
 static void
-ask_origins(List *list)
+ask_origins(Inquiry **inquiries, List *list)
 {
 	if (list == NIL)
 		return;
@@ -331,10 +339,13 @@ ask_origins(List *list)
 				appendStringInfo(&gids, "%s(%s)", gids.len > 0 ? ", " : "",
 								 quote_literal_cstr(prepared->gid));
 		}
-		if (gids.len > 0)
-			inquiry_send(SITE_BIT(site),
-						 psprintf("SELECT gid, ddb.commit_outcome(gid) FROM (VALUES %s) prepared (gid)",
-								  gids.data));
+		if (gids.len == 0)
+			continue;
+		if (inquiries[site] == NULL)
+			inquiries[site] = inquiry_at_site(site);
+		inquiry_ask(inquiries[site],
+					list_make1(psprintf("SELECT gid, ddb.commit_outcome(gid) FROM (VALUES %s) prepared (gid)",
+										gids.data)));
 	}
 }
 
@@ -356,13 +367,15 @@ list_unsettled(void)
 bool
 recovery_settle(void)
 {
+	Inquiry    *inquiries[MAX_SITES] = {0};
+
 	if (federation_get() == NULL)
 		return true;
 
-	ask_origins(list_unsettled());
-	while (inquiries_open != 0)
+	ask_origins(inquiries, list_unsettled());
+	while (inquiries_open() != NIL)
 	{
-		SiteSet		done = inquiries_wait(inquiries_open);
+		List	   *done = inquiries_wait(inquiries_open());
 		ListCell   *cell;
 
 		/* Look afresh: the origin may have finished some before it answered. */
@@ -372,13 +385,13 @@ recovery_settle(void)
 		{
 			int			origin = known_origin(lfirst(cell));
 
-			if (origin != NO_SITE && SITE_IN(origin, done))
-				apply_answer(lfirst(cell));
+			if (origin != NO_SITE && list_member_ptr(done, inquiries[origin]))
+				apply_answer(lfirst(cell), inquiries[origin]);
 		}
 
 		/* One silent origin must not put off the next attempt at the others. */
-		if (inquiries_open != 0 && worker_renew())
-			ask_origins(list_unsettled());
+		if (inquiries_open() != NIL && worker_renew())
+			ask_origins(inquiries, list_unsettled());
 	}
 	return list_unsettled() == NIL;
 }

@@ -16,9 +16,6 @@ extern void recovery_note_participant(void);
 /* Have this database's transactions looked at soon.  Never raises an error. */
 extern void recovery_wake(void);
 
-/* The same for those that it may have left prepared at links. */
-extern void recovery_wake_for_links(void);
-
 /*
  * Raise an error while this database holds a prepared transaction that "site"
  * has yet to decide.  Without that site nobody could, and a later site with the
@@ -28,6 +25,9 @@ extern void recovery_check_settled(int site);
 
 /* In the launcher: request the work that is due, and say when to look again. */
 extern TimestampTz recovery_watch(TimestampTz now);
+
+/* In a worker, once after a start: request what was left undone before it. */
+extern bool recovery_resume(void);
 
 /* In a worker: false if something is left for a later attempt. */
 extern bool recovery_settle(void);

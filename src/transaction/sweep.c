@@ -1,10 +1,10 @@
 /*
  * sweep.c
- *		Removal of decisions that no participant can still ask for.
+ *		Removal of decisions that no other site can still ask for.
  *
  * Every participant had prepared before a decision became visible.  So one that
  * is asked after the decision was read, and does not hold the transaction, has
- * committed it.
+ * committed it.  The rows for links go with their watches instead.
  */
 #include "postgres.h"
 
@@ -27,7 +27,6 @@ typedef struct Sweep
 {
 	Decision   *decisions;		/* ordered by token */
 	int			ndecisions;
-	SiteSet		told;			/* sites that were sent COMMIT PREPARED */
 } Sweep;
 
 static int
@@ -65,13 +64,14 @@ sites_to_ask(const Sweep *sweep)
 	return federation_get() != NULL ? sites & other_sites() : 0;
 }
 
+/* "orders" go first, whatever comes of them. */
 static void
-ask_what_is_prepared(int site)
+ask_what_is_prepared(Inquiry *inquiry, List *orders)
 {
-	inquiry_send(SITE_BIT(site),
-				 psprintf("SELECT ddb.is_site('" INT64_FORMAT "', %d), gid "
-						  "FROM (SELECT) one LEFT JOIN ddb.prepared_transactions() ON true",
-						  (int64) federation_get()->id, site));
+	inquiry_ask(inquiry,
+				lappend(orders, psprintf("SELECT ddb.is_site('" INT64_FORMAT "', %d), gid "
+										 "FROM (SELECT) one LEFT JOIN ddb.prepared_transactions() ON true",
+										 (int64) federation_get()->id, inquiry->site)));
 }
 
 static Decision *
@@ -95,10 +95,13 @@ find_decision(const Sweep *sweep, const char *gid)
  * transaction in doubt is the one that tells it this site's address.
  */
 static void
-read_answer(Sweep *sweep, int site, PGresult *rows)
+read_answer(Sweep *sweep, Inquiry *inquiry)
 {
-	bool		is_that_site = strcmp(PQgetvalue(rows, 0, 0), "t") == 0;
-	bool		may_tell = !SITE_IN(site, sweep->told);
+	int			site = inquiry->site;
+	int			ntold = list_length(inquiry->commands) - 1;
+	PGresult   *rows = inquiry_rows(inquiry, ntold, 2);
+	bool		is_that_site = PQntuples(rows) > 0 && strcmp(PQgetvalue(rows, 0, 0), "t") == 0;
+	List	   *orders = NIL;
 
 	for (int i = 0; i < PQntuples(rows); i++)
 	{
@@ -108,11 +111,8 @@ read_answer(Sweep *sweep, int site, PGresult *rows)
 		if (decision == NULL)
 			continue;
 		decision->holders |= SITE_BIT(site);
-		if (may_tell && !decision_is_running(decision->token))
-		{
-			inquiry_post(site, psprintf("COMMIT PREPARED %s", quote_literal_cstr(gid)));
-			sweep->told |= SITE_BIT(site);
-		}
+		if (ntold == 0 && !decision_is_running(decision->token))
+			orders = lappend(orders, psprintf("COMMIT PREPARED %s", quote_literal_cstr(gid)));
 	}
 
 	for (int i = 0; i < sweep->ndecisions; i++)
@@ -124,8 +124,8 @@ read_answer(Sweep *sweep, int site, PGresult *rows)
 		decision->holders = 0;
 	}
 
-	if (may_tell && SITE_IN(site, sweep->told))
-		ask_what_is_prepared(site);
+	if (orders != NIL)
+		ask_what_is_prepared(inquiry, orders);
 }
 
 bool
@@ -141,20 +141,18 @@ sweep_decisions(void)
 	/* A lost deletion is only done again, so wait for no disk or standby. */
 	SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION);
 
-	sweep = begin_sweep(decisions_unconfirmed(catalog_read_all(CATALOG_DECISION), &settled));
+	sweep = begin_sweep(decisions_unconfirmed(decisions_read(NO_WATCH), &settled));
 	asked = sites_to_ask(&sweep);
 	foreach_site(site, asked)
-		ask_what_is_prepared(site);
+		ask_what_is_prepared(inquiry_at_site(site), NIL);
 
-	while (inquiries_open != 0)
+	while (inquiries_open() != NIL)
 	{
-		SiteSet		done = inquiries_wait(asked);
+		List	   *done = inquiries_wait(inquiries_open());
+		ListCell   *cell;
 
-		foreach_site(site, done)
-		{
-			if (inquiry_rows(site) != NULL)
-				read_answer(&sweep, site, inquiry_rows(site));
-		}
+		foreach(cell, done)
+			read_answer(&sweep, lfirst(cell));
 	}
 
 	for (int i = 0; i < sweep.ndecisions; i++)

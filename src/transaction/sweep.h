@@ -1,6 +1,6 @@
 /*
  * sweep.h
- *		Removal of decisions that no participant can still ask for.
+ *		Removal of decisions that no other site can still ask for.
  */
 #ifndef DDB_SWEEP_H
 #define DDB_SWEEP_H
