@@ -166,6 +166,33 @@ subtest 'what is imported' => sub {
 	is($london->sql($versions), $before, 'a second call alters nothing');
 };
 
+subtest 'using what is imported' => sub {
+	$london->sql(
+		q{INSERT INTO taipei.kinds (m, cs, p) VALUES ('glad', '{a}', 1);
+		INSERT INTO taipei.kinds (m, p, later) VALUES ('sad', 2, 4);
+		INSERT INTO taipei.limits VALUES (1, 'a')});
+	$taipei->sql(q{UPDATE kinds SET ms = '{sad}' WHERE id = 1});
+	is( $london->sql('SELECT * FROM taipei.kinds ORDER BY m'),
+		"1|1|14|t|7|glad|{sad}|x|{a}|1.00|NULL\n2|2|8|f|4|sad|NULL|x|NULL|2.00|NULL",
+		'far defaults, generated columns and substitute types');
+	foreach my $filter (
+		"m = 'glad'", "m <> 'sad' AND m <> 'no label'",
+		"m < 'h'", "m LIKE 'g%'", "ms = '{sad}'", "'a' = ANY (cs)")
+	{
+		my $result = $london->attempt("SELECT id FROM taipei.kinds WHERE $filter");
+
+		is("@{ $result->{rows} }$result->{messages}", 1, $filter);
+	}
+	is( $london->sql(
+			q{UPDATE taipei.kinds SET m = 'sad', cs = cs || c WHERE id = 1 RETURNING m, cs}),
+		'sad|{a,x}',
+		'an update of them');
+	is( $london->sql(
+			'SELECT id FROM taipei.limits UNION ALL SELECT * FROM taipei."Odd ""name"""'),
+		1,
+		'CHECKs that were just read count as unchanged');
+};
+
 subtest 'IMPORT FOREIGN SCHEMA' => sub {
 	my $import = 'IMPORT FOREIGN SCHEMA public';
 	my $from = 'FROM SERVER taipei INTO';
@@ -194,7 +221,7 @@ subtest 'another encoding and search_path' => sub {
 	$taipei->session(dbname => 'latin', client_encoding => 'UTF8')->sql(
 		q{CREATE SCHEMA sales;
 		CREATE FUNCTION abs(int) RETURNS int IMMUTABLE RETURN 1;
-		CREATE TABLE pg_temp.unused (); CREATE TABLE public.pg_class ();
+		CREATE TABLE public.pg_class ();
 		CREATE TABLE sales.t (id int, city varchar(9),
 			CONSTRAINT shadowed CHECK (public.abs(id) = 1),
 			CONSTRAINT ordered CHECK (city < 'm'),
@@ -213,6 +240,40 @@ subtest 'another encoding and search_path' => sub {
 		'listed ordered',
 		'unless the user vouches for it; the far schema is remembered');
 	$london->sql(q{SELECT ddb.unlink('latin')});
+};
+
+subtest 'far text is not trusted' => sub {
+	$taipei->sql('CREATE DATABASE liar');
+	my $liar = $taipei->session(dbname => 'liar');
+
+	$liar->sql(
+		q{CREATE TABLE t (id int CHECK (id > 0)); CREATE SCHEMA s; CREATE TABLE s.lie (text text);
+		INSERT INTO s.lie VALUES ('id > 0');
+		CREATE VIEW path AS SELECT current_setting('search_path');
+		ALTER FUNCTION pg_get_expr(pg_node_tree, oid) RENAME TO unused;
+		CREATE FUNCTION pg_catalog.pg_get_expr(pg_node_tree, oid) RETURNS text
+			RETURN (SELECT text FROM s.lie)});
+	$london->sql(
+		"CREATE FUNCTION mine(int) RETURNS bool IMMUTABLE RETURN true;
+		SELECT ddb.link('liar', '${\ $taipei->conninfo('liar')}')");
+	is(checks('liar.t'), 't_id_check', 'an expression is taken');
+	foreach my $lie (
+		'true); DROP TABLE t; --', 'true, false', 'true FROM pg_class',
+		'(SELECT true)', 'public.mine(id)', 'pg_sleep(60) IS NULL',
+		'newer(id)', 'id', '')
+	{
+		$liar->sql("UPDATE s.lie SET text = '$lie'");
+		like(
+			$london->attempt(q{SELECT ddb.link('liar')})->{messages}
+			  . checks('liar.t'),
+			qr/\ANOTICE.*is left out.*NULL\z/s,
+			"but not: $lie");
+	}
+	is( $london->sql(
+			q{BEGIN; TRUNCATE liar.t; SELECT ddb.link('liar'); TABLE liar.path; COMMIT}),
+		qq{\n"\$user", public},
+		'a far transaction keeps its search_path');
+	$london->sql(q{SELECT ddb.unlink('liar')});
 };
 
 subtest 'calling ddb.link again' => sub {
