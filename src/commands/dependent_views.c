@@ -71,7 +71,8 @@ partitioned_views_over(Oid relid)
 
 	foreach(cell, views)
 	{
-		if (!is_partitioned_view(lfirst_oid(cell)))
+		/* Opening a temporary one would keep this transaction from preparing. */
+		if (get_rel_persistence(lfirst_oid(cell)) == RELPERSISTENCE_TEMP || !is_partitioned_view(lfirst_oid(cell)))
 			views = foreach_delete_current(views, cell);
 	}
 	return views;

@@ -12,7 +12,7 @@
 extern List *views_over(Oid relid);
 extern List *views_over_columns(Oid relid, const Bitmapset *attnums);
 
-/* These keep no lock. */
+/* These keep no lock.  The second leaves out temporary views. */
 extern bool is_partitioned_view(Oid relid);
 extern List *partitioned_views_over(Oid relid);
 

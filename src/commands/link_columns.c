@@ -294,9 +294,9 @@ refresh_column_parts(Oid relid, const FarTable *far)
 	table_close(pairing.rel, NoLock);
 	alter_foreign_table(relid, drops);
 	alter_foreign_table(relid, commands);
-	for (AttrNumber attnum = 1; attnum <= natts; attnum++)
+	for (int i = 0; i < natts; i++)
 	{
-		if (generations[attnum - 1] != NULL)
-			make_generated(relid, attnum, generations[attnum - 1]);
+		if (generations[i] != NULL)
+			make_generated(relid, (AttrNumber) (i + 1), generations[i]);
 	}
 }

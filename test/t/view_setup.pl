@@ -13,8 +13,10 @@ my $taipei = start_far('taipei', passwords => 1);
 
 sub create
 {
+	my (@names) = @_;
+
 	return sprintf 'SELECT ddb.create_partitioned_view(%s)', join ', ',
-	  map { "'$_'" } @_;
+	  map { "'$_'" } @names;
 }
 
 sub problems
