@@ -257,6 +257,8 @@ load_member(PartitionedView *view, Member *member, const Query *leaf)
 		if (!column_has_no_nulls(RelationGetDescr(rel), attnum))
 			view->not_null_columns = bms_del_member(view->not_null_columns, i + 1);
 	}
+	for (int attnum = 1; attnum <= map->maplen; attnum++)
+		member->has_hidden_columns |= !bms_is_member(attnum, shown) && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped;
 	foreach(cell, relation_checks(rel))
 	{
 		bool		has_whole_row;

@@ -20,6 +20,7 @@ typedef struct Member
 {
 	Oid			relid;
 	AttrNumber *attnums;		/* its column for each of the view's */
+	bool		has_hidden_columns; /* added since the view was created */
 
 	/* The CHECKs that not all members have, over the view's columns. */
 	Expr	   *predicate;

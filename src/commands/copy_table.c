@@ -70,6 +70,27 @@ copy_target(const CopyStmt *stmt)
 	return relid;
 }
 
+/* Without a list, COPY leaves out generated columns, and a view does not know its own. */
+static List *
+copied_columns(const CopyStmt *stmt, Relation rel)
+{
+	PartitionedView *view = view_is_partitioned(rel) ? partitioned_view_get(RelationGetRelid(rel)) : NULL;
+	List	   *names = NIL;
+
+	if (stmt->attlist != NIL || view == NULL)
+		return stmt->attlist;
+	for (int attnum = 1; attnum <= view->desc->natts; attnum++)
+	{
+		bool		is_generated = true;
+
+		for (int i = 0; i < view->nmembers; i++)
+			is_generated &= bms_is_member(attnum, view->members[i].generated_columns);
+		if (!is_generated)
+			names = lappend(names, makeString(pstrdup(NameStr(TupleDescAttr(view->desc, attnum - 1)->attname))));
+	}
+	return names;
+}
+
 CopyStmt *
 copy_as_query(const CopyStmt *stmt, Oid relid)
 {
@@ -78,7 +99,7 @@ copy_as_query(const CopyStmt *stmt, Oid relid)
 	SelectStmt *select = makeNode(SelectStmt);
 	ListCell   *cell;
 
-	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, stmt->attlist))
+	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, copied_columns(stmt, rel)))
 	{
 		ResTarget  *target = makeNode(ResTarget);
 		ColumnRef  *column = makeNode(ColumnRef);
@@ -113,7 +134,7 @@ check_may_load(ParseState *pstate, const CopyStmt *stmt, Relation rel, ParseName
 				errhint("Anyone can COPY from stdin, as psql's \\copy does."));
 
 	rights->requiredPerms = ACL_INSERT;
-	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, stmt->attlist))
+	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, copied_columns(stmt, rel)))
 		rights->insertedCols = bms_add_member(rights->insertedCols,
 											  lfirst_int(cell) - FirstLowInvalidHeapAttributeNumber);
 	(void) check_parsed_rights(pstate);
@@ -274,7 +295,7 @@ load_table(Load *load, bool is_watched)
 static uint64
 load_view(Load *load, PartitionedView *view, bool is_watched)
 {
-	WriteOptions options = {.override = OVERRIDING_SYSTEM_VALUE};
+	WriteOptions options = {.estate = load->estate,.override = OVERRIDING_SYSTEM_VALUE};
 	uint64		count;
 
 	require_no_row_triggers(load->rel);
@@ -303,7 +324,7 @@ copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
 
 	check_may_load(pstate, stmt, load.rel, item);
 	load.input = BeginCopyFrom(pstate, load.rel, NULL, stmt->filename, stmt->is_program, NULL,
-							   stmt->attlist, stmt->options);
+							   copied_columns(stmt, load.rel), stmt->options);
 	load.estate = CreateExecutorState();
 	init_range_table(load.estate, pstate);
 	load.info = makeNode(ResultRelInfo);

@@ -12,6 +12,7 @@
 #include "compat.h"
 #include "executor/foreign_modify.h"
 #include "executor/member_writer.h"
+#include "executor/seen_rows.h"
 #include "executor/stream.h"
 #include "executor/takeover.h"
 #include "planner/scan_path.h"
@@ -25,6 +26,7 @@ typedef struct ForeignWrite
 	Bitmapset  *default_columns;
 	AttrNumber	address_column;
 	AttrNumber	home_column;
+	HTAB	   *seen;			/* old rows, if a join may repeat them */
 	WriteOptions options;
 	MemberWriter *writer;		/* NULL before the first row */
 	uint64		uncounted;		/* rows reported as written, and not yet known to be */
@@ -51,6 +53,7 @@ begin_write(ModifyTableState *node, ResultRelInfo *info)
 	write->node = node;
 	write->info = info;
 	write->table = members_of_target(RelationGetRelid(info->ri_RelationDesc), RELKIND_FOREIGN_TABLE);
+	write->options.estate = write->estate;
 	write->options.role = result_check_as(info, write->estate);
 	write->options.skips_conflicts = plan != NULL && plan->onConflictAction == ONCONFLICT_NOTHING;
 	write->options.override = OVERRIDING_SYSTEM_VALUE;
@@ -99,6 +102,8 @@ begin_modify(ModifyTableState *node, ResultRelInfo *info, List *private, int sub
 	write->options.override = plan->override;
 	write->address_column = ExecFindJunkAttributeInTlist(columns, "ctid");
 	write->home_column = ExecFindJunkAttributeInTlist(columns, JUNK_HOME);
+	if (node->operation != CMD_INSERT && plan->has_joins)
+		write->seen = seen_rows_create();
 	if (node->operation != CMD_UPDATE)
 		return;
 	foreach(cell, attnums_of(ExecGetUpdatedCols(info, write->estate)))
@@ -188,12 +193,15 @@ static TupleTableSlot *
 write_row(ForeignWrite *write, CmdType operation, TupleTableSlot *row, TupleTableSlot *source)
 {
 	MemberWriter *writer = writer_of(write);
-	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(write->estate));
+	MemoryContext caller;
 	OldRow		old;
 	TupleTableSlot *stored;
 
 	if (operation != CMD_INSERT)
 		old = old_row_of(write, source);
+	if (write->seen != NULL && was_seen(write->seen, write->table->members, &old))
+		return NULL;
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(write->estate));
 	if (operation == CMD_INSERT)
 		member_insert(writer, row, columns_to_default(write, row));
 	else if (operation == CMD_UPDATE)

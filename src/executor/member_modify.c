@@ -9,19 +9,16 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/member.h"
-#include "catalog/placement.h"
 #include "commands/trigger.h"
-#include "common/sha2.h"
 #include "compat.h"
 #include "executor/row_lock.h"
+#include "executor/seen_rows.h"
 #include "executor/stream.h"
 #include "executor/takeover.h"
 #include "executor/view_writer.h"
 #include "miscadmin.h"
 #include "planner/scan_path.h"
 #include "planner/values.h"
-#include "utils/builtins.h"
-#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 
 typedef struct MemberModification
@@ -48,14 +45,6 @@ typedef struct MemberModification
 	List	   *writers;
 	int			nreturned;
 } MemberModification;
-
-typedef struct RowAddress
-{
-	int			member;
-	Oid			home;
-	ItemPointerData tid;
-	uint8		key_digest[PG_SHA256_DIGEST_LENGTH];	/* if it has no address */
-} RowAddress;
 
 static bool
 returns_rows(const MemberModification *modification)
@@ -94,40 +83,18 @@ lock_local_row(const MemberModification *modification, const OldRow *old)
 	return outcome == ROW_LOCKED;
 }
 
-static void
-digest_key(const Member *member, TupleTableSlot *row, uint8 *digest)
-{
-	StringInfoData key;
-
-	initStringInfo(&key);
-	slot_getallattrs(row);
-	for (int attnum = -1; (attnum = bms_next_member(member->key_columns, attnum)) >= 0;)
-		put_string(&key, row->tts_isnull[attnum - 1] ? NULL :
-				   value_text(row->tts_values[attnum - 1], false, TupleDescAttr(row->tts_tupleDescriptor, attnum - 1)->atttypid));
-	memcpy(digest, VARDATA(DatumGetPointer(DirectFunctionCall1(sha256_bytea,
-															   PointerGetDatum(cstring_to_text_with_len(key.data, key.len))))),
-		   PG_SHA256_DIGEST_LENGTH);
-}
-
 /* False if the row is not to be written after all. */
 static bool
 claim_old_row(MemberModification *modification, int number, const OldRow *old)
 {
 	const Member *member = &modification->view->members[number];
-	RowAddress	address;
-	bool		was_seen;
 
 	if (modification->seen == NULL)
 		return true;
-	memset(&address, 0, sizeof(address));
-	address.member = number;
-	address.home = old->home;
-	address.tid = old->tid;
-	if (member->key_columns != NULL)
-		digest_key(member, old->values, address.key_digest);
-	(void) hash_search(modification->seen, &address, HASH_ENTER, &was_seen);
-	return !was_seen && (member->linked != NULL || OidIsValid(member->other_server) ||
-						 get_rel_relkind(old->home) != RELKIND_RELATION || lock_local_row(modification, old));
+	if (was_seen(modification->seen, member, old))
+		return false;
+	return member->linked != NULL || OidIsValid(member->other_server) ||
+		get_rel_relkind(old->home) != RELKIND_RELATION || lock_local_row(modification, old);
 }
 
 static MemberWriter *
@@ -262,6 +229,7 @@ write_options(const MemberModification *modification)
 	WriteOptions options = {.override = plan->operation == CMD_INSERT ? modification->plan->override : OVERRIDING_SYSTEM_VALUE};
 	ListCell   *cell;
 
+	options.estate = modification->node->ps.state;
 	options.role = result_check_as(modification->info, modification->node->ps.state);
 	options.skips_conflicts = plan->onConflictAction == ONCONFLICT_NOTHING;
 	options.returns_rows = returns_rows(modification);
@@ -375,7 +343,6 @@ prepare_for_old_rows(MemberModification *modification)
 	EState	   *estate = modification->node->ps.state;
 	List	   *columns = outerPlan(plan)->targetlist;
 	TupleDesc	desc = RelationGetDescr(modification->info->ri_RelationDesc);
-	HASHCTL		control = {.keysize = sizeof(RowAddress),.entrysize = sizeof(RowAddress),.hcxt = CurrentMemoryContext};
 
 	modification->member_column = ExecFindJunkAttributeInTlist(columns, JUNK_MEMBER);
 	modification->home_column = ExecFindJunkAttributeInTlist(columns, JUNK_HOME);
@@ -387,7 +354,7 @@ prepare_for_old_rows(MemberModification *modification)
 			ExecBuildUpdateProjection(columns, false, linitial(plan->updateColnosLists), desc, GetPerTupleExprContext(estate),
 									  ExecInitExtraTupleSlot(estate, desc, &TTSOpsVirtual), NULL);
 	if (modification->plan->has_joins)
-		modification->seen = hash_create("ddb old rows", 256, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		modification->seen = seen_rows_create();
 }
 
 void

@@ -11,6 +11,12 @@
 #include "utils/memutils.h"
 #include "utils/typcache.h"
 
+/* The login may have rights on a partitioned table alone, and currtid2 asks for the partition's. */
+#define LATEST_ADDRESS \
+	"(SELECT COALESCE((SELECT pg_catalog.currtid2(oid::pg_catalog.regclass::pg_catalog.text, $1) FROM pg_catalog.pg_class " \
+	"WHERE oid = $2 AND relkind = 'r' AND pg_catalog.has_table_privilege(oid, 'SELECT') " \
+	"AND pg_catalog.has_schema_privilege(relnamespace, 'USAGE')), $1))"
+
 void
 member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member, const WriteOptions *options)
 {
@@ -118,15 +124,25 @@ append_assignments(const MemberSql *sql, StringInfo out, const Bitmapset *defaul
 						 bms_is_member(attnum, defaults) ? "DEFAULT" : psprintf("$%d", ++number));
 }
 
+/*
+ * A link fires triggers and foreign key actions after each row, and they may give
+ * later rows new addresses.  Two writes in one statement must not both find a row.
+ */
+static bool
+follows_rows(const MemberSql *sql)
+{
+	return sql->member->linked != NULL && !sql->options->estate->es_plannedstmt->hasModifyingCTE;
+}
+
 /* A wrapper's own key is one column, and is never null; equality lets it use an index. */
 static void
-append_condition(const MemberSql *sql, StringInfo out)
+append_condition(const MemberSql *sql, StringInfo out, bool is_move)
 {
 	const Bitmapset *keys = sql->member->key_columns;
 	int			number = 0;
 
 	if (keys == NULL)
-		appendStringInfoString(out, " WHERE ctid = $1 AND tableoid = $2");
+		appendStringInfo(out, " WHERE ctid = %s AND tableoid = $2", follows_rows(sql) && !is_move ? LATEST_ADDRESS : "$1");
 	for (int attnum = -1; (attnum = bms_next_member(keys, attnum)) >= 0;)
 	{
 		appendStringInfo(out, " %s %s %s $%d", number == 0 ? "WHERE" : "AND", column_name(sql, attnum),
@@ -146,13 +162,13 @@ append_returning(const MemberSql *sql, StringInfo out)
 }
 
 const char *
-member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nrows, bool returns_rows)
+member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nrows, bool is_move)
 {
 	RecentSql  *recent = &sql->recent[operation];
 	StringInfoData out;
 	MemoryContext caller;
 
-	if (recent->sql != NULL && recent->nrows == nrows && recent->returns_rows == returns_rows &&
+	if (recent->sql != NULL && recent->nrows == nrows && recent->is_move == is_move &&
 		bms_equal(recent->defaults, defaults))
 		return recent->sql;
 	initStringInfo(&out);
@@ -163,8 +179,8 @@ member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nro
 	if (operation == CMD_UPDATE)
 		append_assignments(sql, &out, defaults);
 	if (operation != CMD_INSERT)
-		append_condition(sql, &out);
-	if (returns_rows)
+		append_condition(sql, &out, is_move);
+	if (!is_move)
 		append_returning(sql, &out);
 
 	caller = MemoryContextSwitchTo(sql->context);
@@ -173,7 +189,7 @@ member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nro
 	bms_free(recent->defaults);
 	*recent = (RecentSql)
 	{
-		bms_copy(defaults), nrows, returns_rows, pstrdup(out.data)
+		bms_copy(defaults), nrows, is_move, pstrdup(out.data)
 	};
 	MemoryContextSwitchTo(caller);
 	return recent->sql;

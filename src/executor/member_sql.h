@@ -12,7 +12,7 @@ typedef struct RecentSql
 {
 	Bitmapset  *defaults;
 	int			nrows;
-	bool		returns_rows;
+	bool		is_move;
 	char	   *sql;
 } RecentSql;
 
@@ -33,7 +33,7 @@ extern void member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member
  * Its parameters are, for each row, the inserted columns; or else the row's key
  * columns or address, and then the assigned ones.  It lasts until the next call.
  */
-extern const char *member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nrows, bool returns_rows);
+extern const char *member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nrows, bool is_move);
 extern const Bitmapset *inserted_columns(MemberSql *sql, const Bitmapset *defaults);
 extern Bitmapset *assigned_columns(const MemberSql *sql, const Bitmapset *defaults);
 extern TupleDesc address_desc(void);

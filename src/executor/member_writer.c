@@ -14,6 +14,7 @@
 #include "compat.h"
 #include "executor/member_copy.h"
 #include "executor/member_load.h"
+#include "executor/scan.h"
 #include "executor/site_cursor.h"
 #include "miscadmin.h"
 #include "planner/far_sql.h"
@@ -146,7 +147,10 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 	writer->rows_per_insert = Max(1, Min(ROWS_PER_INSERT, VALUES_PER_INSERT / Max(desc->natts, 1)));
 	writer->batch_context = make_batch_context(writer);
 	if (member->linked != NULL)
+	{
+		scans_precede_write(options->estate, member->relid);
 		writer->codec = codec_create_for_link(desc);
+	}
 	writer->may_load = !OidIsValid(member->other_server) && !options->returns_rows && !options->skips_conflicts &&
 		!options->is_held && options->override != OVERRIDING_USER_VALUE && options->updated_columns == NULL;
 	if (options->returns_rows)
@@ -324,7 +328,7 @@ member_delete(MemberWriter *writer, const OldRow *old, bool is_move)
 static const char *
 statement_sql(MemberWriter *writer, const MemberStatement *statement)
 {
-	return member_sql(&writer->sql, statement->operation, statement->defaults, statement->nrows, !statement->is_move);
+	return member_sql(&writer->sql, statement->operation, statement->defaults, statement->nrows, statement->is_move);
 }
 
 /* It is not known which rows of an INSERT were skipped, but nothing else is paired with them. */

@@ -9,11 +9,11 @@
 #define DDB_MEMBER_WRITER_H
 
 #include "catalog/partitioned_view.h"
-#include "executor/tuptable.h"
-#include "nodes/plannodes.h"
+#include "nodes/execnodes.h"
 
 typedef struct WriteOptions
 {
+	EState	   *estate;
 	Oid			role;			/* whose user mapping reaches a lone linked table */
 	OverridingKind override;
 	bool		skips_conflicts;

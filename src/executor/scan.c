@@ -11,6 +11,7 @@
 #include "executor/scan.h"
 #include "executor/takeover.h"
 #include "planner/restriction.h"
+#include "planner/values.h"
 #include "transaction/link.h"
 #include "utils/array.h"
 #include "utils/datum.h"
@@ -39,6 +40,7 @@ typedef struct Gathering
 
 	uint32		cursor;
 	bool		has_started;
+	bool		is_early;		/* started before a write, and not read yet */
 	List	   *streams;		/* that have rows left */
 	Stream	   *reading;
 
@@ -107,6 +109,8 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE)
 		statement_reads_link(estate, scan->plan->link_query->link.server,
 							 (eflags & EXEC_FLAG_REWIND) || plan->scan.plan.extParam != NULL);
+	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE && estate->es_epq_active == NULL)
+		statement_of(estate)->link_scans = lappend(statement_of(estate)->link_scans, scan);
 	scan->value_context = CreateExprContext(estate);
 
 	scan->selected = describe_selected(scan->plan, desc);
@@ -232,11 +236,28 @@ start_at_sites(Gathering *scan)
 }
 
 static void
+require_unwritten(const LinkQuery *query, const Statement *statement)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->tables)
+	{
+		if (list_member_oid(statement->tables_written, lfirst_oid(cell)))
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("cannot scan %s again after the same statement has written there", query->subject),
+					errdetail("The link would show the statement's own changes."),
+					errhint("Read the table in a MATERIALIZED WITH query, or in a statement of its own."));
+	}
+}
+
+static void
 start_at_link(Gathering *scan)
 {
 	EState	   *estate = scan->base.ss.ps.state;
 	Stream	   *stream = palloc0(sizeof(Stream));
 
+	require_unwritten(scan->plan->link_query, statement_of(estate));
 	stream->link_query = scan->plan->link_query;
 	stream->statement = statement_of(estate);
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
@@ -308,6 +329,7 @@ next_row(ScanState *node)
 
 	if (!scan->has_started)
 		start_scan(scan);
+	scan->is_early = false;
 	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
 	found = read_row(scan);
 	MemoryContextSwitchTo(caller);
@@ -389,7 +411,8 @@ end_scan(CustomScanState *node)
 static void
 restart_scan(CustomScanState *node)
 {
-	end_scan(node);
+	if (!((Gathering *) node)->is_early)
+		end_scan(node);
 	ExecScanReScan(&node->ss);
 }
 
@@ -451,6 +474,39 @@ scan_start_ahead(PlanState *node, bool only_connects)
 	else if (!scan->has_started && scan->plan->link_query->use == USE_READ)
 		start_scan(scan);
 	return true;
+}
+
+void
+scans_precede_write(EState *estate, Oid relid)
+{
+	const PlannedStmt *stmt = estate->es_plannedstmt;
+	Statement  *statement;
+	MemoryContext caller;
+	ListCell   *cell;
+
+	/* Any other statement has done its reading by now. */
+	if (stmt == NULL || !(stmt->hasModifyingCTE || (stmt->hasReturning && stmt->subplans != NIL)))
+		return;
+	statement = statement_of(estate);
+	if (list_member_oid(statement->tables_written, relid))
+		return;
+	foreach(cell, statement->link_scans)
+	{
+		Gathering  *scan = lfirst(cell);
+		LinkQuery  *query = scan->plan->link_query;
+
+		if (scan->has_started || !list_member_oid(query->tables, relid) ||
+			uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
+			continue;
+
+		/* It will be too late to start over with a cursor. */
+		query->was_large |= !query->is_surely_small;
+		start_scan(scan);
+		scan->is_early = true;
+	}
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
+	statement->tables_written = lappend_oid(statement->tables_written, relid);
+	MemoryContextSwitchTo(caller);
 }
 
 static Node *

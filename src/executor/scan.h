@@ -16,4 +16,10 @@ extern void scan_init(void);
  */
 extern bool scan_start_ahead(PlanState *node, bool only_connects);
 
+/*
+ * Call before a statement first writes to a linked table.  A link would show the
+ * new rows to a later scan, so those that can start now, and the others will fail.
+ */
+extern void scans_precede_write(EState *estate, Oid relid);
+
 #endif

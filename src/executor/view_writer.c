@@ -87,9 +87,14 @@ move_row(ViewWriter *writer, int from, int to, const OldRow *old, TupleTableSlot
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot move a row from %s to %s", describe_member(members[from].relid), describe_member(members[to].relid)),
 				errdetail("Another foreign-data wrapper cannot prepare transactions."));
+	if (members[from].has_hidden_columns)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot move a row out of %s, which has columns that the view lacks", describe_member(members[from].relid)),
+				errhint("Call ddb.create_partitioned_view() again."));
 	member_delete(writer_of(writer, from, CMD_UPDATE), old, true);
 	target = writer_of(writer, to, CMD_UPDATE);
-	member_insert(target, row, bms_union(defaults, members[to].generated_columns));
+	member_insert(target, row, bms_union(defaults, bms_difference(members[to].generated_columns, writer->options.updated_columns)));
 	return target;
 }
 

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "catalog/placement.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "nodes/makefuncs.h"
@@ -16,6 +17,7 @@
 #include "remote/codec.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
 /* Errors name this many of a statement's tables. */
@@ -92,7 +94,13 @@ first_of_its_name(const Member *member, AttrNumber attnum)
 	return (AttrNumber) (list_cell_number(member->columns, cell) + 1);
 }
 
-/* A column that is text here may be of any type there. */
+/* Text here may be of any type there, and an array may be one of a domain. */
+static bool
+needs_cast(Oid type)
+{
+	return type == TEXTOID || (type < FirstGenbkiObjectId && type_is_array(type));
+}
+
 static Node *
 far_column(const FarScope *scope, const Var *original)
 {
@@ -102,7 +110,7 @@ far_column(const FarScope *scope, const Var *original)
 
 	var->varnosyn = var->varno = i + 1;
 	var->varattnosyn = var->varattno = first_of_its_name(member, var->varattno);
-	if (member->linked == NULL || (var->vartype != TEXTOID && var->vartype != TEXTARRAYOID))
+	if (member->linked == NULL || !needs_cast(var->vartype))
 		return (Node *) var;
 	return (Node *) makeRelabelType((Expr *) var, var->vartype, -1, var->varcollid, COERCE_EXPLICIT_CAST);
 }
@@ -189,6 +197,7 @@ far_query(List *members, Oid role, RowUse use)
 			subjects = lappend(subjects, table->subject);
 		named = list_append_unique_oid(named, table->relid);
 	}
+	query->tables = named;
 	query->subject = join_strings(subjects, " and ");
 	return query;
 }
@@ -212,8 +221,8 @@ assigned_sql(FarScope *scope, Node *expr)
 {
 	if (expr == NULL)
 		return "DEFAULT";
-	if (IsA(expr, Const) && exprType(expr) == TEXTOID)
-		return ((Const *) expr)->constisnull ? "NULL" : quote_literal_cstr(TextDatumGetCString(((Const *) expr)->constvalue));
+	if (IsA(expr, Const) && (exprType(expr) == TEXTOID || exprType(expr) == TEXTARRAYOID))
+		return ((Const *) expr)->constisnull ? "NULL" : quote_literal_cstr(value_text(((Const *) expr)->constvalue, false, exprType(expr)));
 	if (IsA(expr, RelabelType) && IsA(((RelabelType *) expr)->arg, Param) &&
 		exprType(expr) == exprType((Node *) ((RelabelType *) expr)->arg))
 		expr = (Node *) ((RelabelType *) expr)->arg;

@@ -278,6 +278,21 @@ note_insert_defaults(WritePlan *plan, const Query *query, int natts)
 		note_row_defaults(plan, query, source);
 }
 
+static void
+check_returned_columns(const Query *query, Oid relid)
+{
+	Bitmapset  *columns = NULL;
+	int			first;
+
+	pull_varattnos((Node *) query->returningList, query->resultRelation, &columns);
+	first = bms_next_member(bms_del_member(columns, TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber), -1);
+	if (first >= 0 && first + FirstLowInvalidHeapAttributeNumber < 0)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("RETURNING cannot show system column \"%s\" of linked table \"%s\"",
+					   get_attname(relid, first + FirstLowInvalidHeapAttributeNumber, false), get_rel_name(relid)));
+}
+
 WritePlan *
 make_member_write_plan(PlannerInfo *root, Index rti)
 {
@@ -289,6 +304,7 @@ make_member_write_plan(PlannerInfo *root, Index rti)
 	ListCell   *target;
 	ListCell   *column;
 
+	check_returned_columns(query, rte->relid);
 	plan->is_for_members = true;
 	plan->has_joins = has_joins(query);
 	plan->override = query->override;
@@ -352,7 +368,10 @@ ship_assignments(FarWrite *write, PlannerInfo *root, const FarRel *far, List **v
 	return true;
 }
 
-/* For a partition or a child: its scan becomes the write, and returns no rows. */
+/*
+ * For a partition or a child: its scan becomes the write, and returns no rows.
+ * Beside another write it would see that one's rows, and could commit too soon.
+ */
 static bool
 plan_direct_write(PlannerInfo *root, ModifyTable *plan, Index rti, int subplan)
 {
@@ -365,7 +384,7 @@ plan_direct_write(PlannerInfo *root, ModifyTable *plan, Index rti, int subplan)
 	List	   *guards;
 
 	if (plan->operation == CMD_INSERT || scan == NULL || plan->returningLists != NIL || plan->partColsUpdated ||
-		rti == root->parse->resultRelation)
+		rti == root->parse->resultRelation || root->parent_root != NULL || root->parse->hasModifyingCTE)
 		return false;
 	far = far_rel_of(find_base_rel(root, (int) rti));
 	if (!far->is_whole || (plan->operation == CMD_UPDATE && !ship_assignments(&write, root, far, &values)))

@@ -43,6 +43,7 @@ copy_link_query(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->subject = copy_string(from->subject);
 	to->sql = copy_string(from->sql);
 	to->use = from->use;
+	to->tables = list_copy(from->tables);
 	to->guards = list_copy(from->guards);
 	to->fetch_size = from->fetch_size;
 	to->member = from->member;

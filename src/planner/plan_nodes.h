@@ -76,6 +76,7 @@ typedef struct LinkQuery
 	char	   *subject;		/* the tables, as errors name them */
 	char	   *sql;
 	RowUse		use;
+	List	   *tables;			/* the linked ones */
 	List	   *guards;			/* members whose far CHECKs to check first */
 	int			fetch_size;		/* 0 if the user has set none */
 	int			member;			/* its number, if it is a leg */

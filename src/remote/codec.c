@@ -559,9 +559,12 @@ codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value
 	ValueCodec *column = &codec->columns[number];
 	StringInfo	scratch = empty_scratch(codec);
 	int			i = params->count++;
-	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING;
+	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING || column->type == TEXTARRAYOID;
 
-	if (!isnull)
+	/* Like text, text[] may stand for a type that only the link has. */
+	if (!isnull && column->type == TEXTARRAYOID)
+		appendStringInfoString(scratch, OidOutputFunctionCall(F_ARRAY_OUT, value));
+	else if (!isnull)
 		append_for_link(codec, column, scratch, value);
 	params->types[i] = is_text ? InvalidOid : column->type;
 	params->formats[i] = !is_text;

@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "foreign/foreign.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "tcop/pquery.h"
 #include "transaction/commit.h"
@@ -104,6 +105,9 @@ can_commit_with_statement(const PlannedStmt *stmt, const Participant *participan
 	return !IsTransactionBlock() && !IsSubTransaction() && !OidIsValid(only_server) &&
 		list_delete_ptr(list_writers(), unconstify(Participant *, participant)) == NIL &&
 		(MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
+
+	/* A returned row might not convert to the client's encoding. */
+		(!stmt->hasReturning || pg_get_client_encoding() == GetDatabaseEncoding()) &&
 		is_clients_last_statement(stmt);
 }
 
@@ -301,12 +305,10 @@ finish_prepared(bool commit)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+end_transaction(XactEvent event)
 {
 	ListCell   *cell;
 
-	if (joined_participants == NIL && !OidIsValid(only_server))
-		return;
 	switch (event)
 	{
 		case XACT_EVENT_PRE_COMMIT:
@@ -332,6 +334,19 @@ on_transaction_event(XactEvent event, void *arg)
 	}
 	participants_release();
 	only_server = InvalidOid;
+}
+
+/* A procedure commits in a context that lasts as long as it runs. */
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	MemoryContext caller;
+
+	if (joined_participants == NIL && !OidIsValid(only_server))
+		return;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	end_transaction(event);
+	MemoryContextSwitchTo(caller);
 }
 
 static void

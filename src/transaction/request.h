@@ -44,6 +44,8 @@ typedef struct Statement
 	uint32		last_cursor;
 	bool		only_reads;
 	List	   *links_read;		/* the server of each of its scans of links */
+	List	   *link_scans;		/* these two are for scans_precede_write */
+	List	   *tables_written;
 	MemoryContextCallback cleanup;
 } Statement;
 

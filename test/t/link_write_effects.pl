@@ -1,0 +1,144 @@
+# Writes over links that meet their own effects, odd columns, and errors that come late.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use DDB::Flowers;
+use DDB::Link;
+use Test::More;
+
+my ($london, $taipei, $taichung, $oracle) = start_flowers();
+my $session = $london->session;
+
+sub create_far_table
+{
+	my ($name, $sql) = @_;
+
+	on_both($taipei, $sql);
+	$session->sql("IMPORT FOREIGN SCHEMA public LIMIT TO ($name) FROM SERVER taipei INTO public");
+	return;
+}
+
+# A statement does not see its own rows.
+my $own_rows = <<'SQL';
+WITH i AS (INSERT INTO @ (id) VALUES (181) RETURNING id) SELECT id FROM i UNION ALL SELECT id FROM @ WHERE id = 181;
+WITH d AS (DELETE FROM @ WHERE id % 100 = 3 RETURNING id) SELECT (SELECT count(*) FROM d), (SELECT count(*) FROM @);
+WITH u AS (UPDATE @ SET stock = 50 WHERE id % 100 = 4 RETURNING id, stock) SELECT u.stock, f.stock FROM u JOIN @ f USING (id);
+WITH u AS (UPDATE @ SET stock = 51 WHERE id % 100 = 4 RETURNING id) UPDATE @ SET stock = 52 WHERE id IN (SELECT id + 1 FROM u);
+WITH u AS (UPDATE @ SET stock = 53 WHERE id = 106 RETURNING id) UPDATE @ SET stock = 54 WHERE id IN (SELECT id FROM u);
+WITH a AS (DELETE FROM @ WHERE id = 107), b AS (INSERT INTO note SELECT count(*) FROM @) SELECT 1;
+WITH a AS (DELETE FROM @ WHERE id = 108), b AS (DELETE FROM @ WHERE id = 109) SELECT 1;
+WITH a AS (INSERT INTO @ (id) VALUES (999)), b AS (DELETE FROM @ WHERE id = 111) SELECT 1;
+WITH a AS (DELETE FROM @ WHERE id = 110 RETURNING *) INSERT INTO @ (id) SELECT id FROM a;
+INSERT INTO @ (id) VALUES (182), (183) RETURNING id, (SELECT count(*) FROM @);
+WITH m AS MATERIALIZED (TABLE @) UPDATE @ f SET stock = 60 WHERE id IN (112, 113) RETURNING (SELECT stock FROM m WHERE m.id = f.id);
+SELECT sum(id), sum(stock), (SELECT sum(flower) FROM note) FROM @;
+SQL
+same_answers($session, $own_rows =~ s/@/$_/gr) foreach qw(flower part);
+same_answer($session,
+	'WITH d AS (DELETE FROM sale WHERE id > 2000 RETURNING id) SELECT count(*), sum(id) FROM (TABLE d UNION ALL SELECT id FROM sale) s'
+);
+fails_with($session,
+	'UPDATE flower f SET stock = 0 WHERE id IN (112, 113) RETURNING (SELECT stock FROM flower g WHERE g.id = f.id)',
+	'0A000', qr/taipei\.flower_200/);
+
+# A far foreign key's action changes rows that the statement has yet to write.
+create_far_table(
+	'tree',
+	'CREATE TABLE tree (id int PRIMARY KEY, up int REFERENCES tree ON DELETE SET NULL ON UPDATE CASCADE);
+	INSERT INTO tree SELECT n, nullif(n - 1, 0) FROM generate_series(1, 9) n');
+same_answers($session, <<'SQL');
+UPDATE tree SET id = id + 10 + (random() * 0)::int RETURNING id;
+DELETE FROM tree WHERE id < 15 + random() * 0;
+TABLE tree;
+SQL
+
+# The login has no rights on the far partition.
+$taipei->sql(
+	'CREATE TABLE split (id int) PARTITION BY LIST (id); CREATE TABLE split_1 PARTITION OF split DEFAULT;
+	INSERT INTO split VALUES (1); CREATE ROLE clerk LOGIN; GRANT ALL ON split TO clerk');
+$session->sql("SELECT ddb.link('clerk', '" . $taipei->conninfo =~ s/user=\w+/user=clerk/r =~ s/'/''/gr . "')");
+is($session->sql('UPDATE clerk.split SET id = 2 + random() * 0 RETURNING id'), 2, 'rights on the parent are enough');
+
+# Columns whose types or values only the far end has.
+create_far_table(
+	'odd', q{CREATE TYPE mood AS ENUM ('a', 'b'); CREATE DOMAIN code AS varchar(5) NOT NULL DEFAULT 'd';
+	CREATE TABLE odd (id int GENERATED ALWAYS AS IDENTITY, m mood, ms mood[], c code, cs code[], t text,
+		g int GENERATED ALWAYS AS (id * 2) STORED)});
+same_answers($session, <<'SQL');
+INSERT INTO odd (m, ms, cs) VALUES ('a', '{a}', '{x}'), (NULL, NULL, NULL) RETURNING *;
+INSERT INTO odd (id) VALUES (5);
+INSERT INTO odd (id) OVERRIDING SYSTEM VALUE VALUES (50) RETURNING id, g;
+UPDATE odd SET id = DEFAULT WHERE id = 50 RETURNING id, g;
+UPDATE odd SET m = 'b', ms = '{b}' WHERE id = 1 RETURNING m, ms;
+UPDATE odd SET ms = '{a,b}', t = repeat(md5(id::text), 100000) WHERE random() < 2 RETURNING ms, md5(t);
+UPDATE odd SET c = NULL;
+SQL
+
+# Two members at one link take turns at its connection, also with an exception block between.
+my $columns = 'id int PRIMARY KEY, t text, g int GENERATED ALWAYS AS (id + 1) STORED';
+$taipei->sql("CREATE TABLE third_$_ ($columns, CHECK (id % 3 = $_))") foreach 0, 1;
+link_to($session, $taipei);
+$session->sql(
+	"CREATE TABLE third_2 ($columns, CHECK (id % 3 = 2));
+	SELECT ddb.create_partitioned_view('thirds', 'taipei.third_0', 'taipei.third_1', 'third_2')");
+$oracle->sql("CREATE TABLE thirds ($columns)");
+on_both(
+	$session, q{CREATE FUNCTION guarded(n int) RETURNS int STABLE LANGUAGE plpgsql AS
+	'BEGIN PERFORM 1 / (id - id) FROM shop; RETURN n; EXCEPTION WHEN OTHERS THEN RETURN n; END'});
+same_answers($session, <<'SQL');
+INSERT INTO thirds (id, t) SELECT CASE n % 9000 WHEN 0 THEN guarded(n) ELSE n END, repeat('x', 50) FROM generate_series(9, 60000) n;
+UPDATE thirds SET id = id + 60001 WHERE id < 4000;
+UPDATE thirds SET id = 1, g = 1 WHERE id = 6000;
+UPDATE thirds SET id = 1, g = DEFAULT WHERE id = 6000 RETURNING g;
+COPY thirds FROM PROGRAM 'printf "%s,a\n" 2 3 4' (FORMAT csv);
+SELECT count(*), sum(id), sum(g) FROM thirds;
+DELETE FROM thirds WHERE id <> 3;
+COPY thirds TO STDOUT;
+INSERT INTO thirds VALUES (2);
+SQL
+$session->sql('ALTER TABLE third_2 ADD extra int DEFAULT 4');
+fails_with($session, 'UPDATE thirds SET id = 1 WHERE id = 2', '55000', qr/third_2, which has columns that the view lacks/);
+
+# A statement that fails has written nothing.
+$session->sql('SET client_encoding = LATIN1');
+fails_with($session, $_, '22P05')
+  foreach q{INSERT INTO shop (id, town) VALUES (50, U&'\4e2d') RETURNING town},
+  q{UPDATE shop SET id = 50, town = U&'\4e2d' WHERE id = 1 RETURNING town};
+$session->sql('RESET client_encoding');
+fails_with($session, "INSERT INTO shop (id) VALUES (50) RETURNING $_", '0A000', qr/system column/) foreach qw(xmin ctid);
+fails_with($session, 'INSERT INTO shop (id) VALUES (50) \; SELECT 1 / 0', '22012');
+$session->sql('BEGIN; INSERT INTO shop (id) VALUES (40); SAVEPOINT a; SET LOCAL statement_timeout = 300');
+fails_with($session, 'INSERT INTO shop (id) SELECT generate_series(50, 100000000)', '57014');
+$session->sql('ROLLBACK TO a; COMMIT');
+is($taipei->sql('SELECT max(id) FROM shop'), 40, 'only the row before the savepoint is stored');
+
+# Commits leave nothing behind in a procedure's memory.
+$session->sql(
+	q{DO $$ BEGIN
+		FOR i IN 1..200 LOOP UPDATE flower SET stock = i WHERE id IN (1, 101); COMMIT; END LOOP;
+		CREATE TABLE used AS SELECT sum(used_bytes) FROM pg_backend_memory_contexts WHERE name = 'SPI Proc';
+	END $$});
+cmp_ok($session->sql('TABLE used'), '<', 50_000, 'a procedure that commits does not grow');
+
+SKIP:
+{
+	skip 'RETURNING OLD needs PostgreSQL 18', 1 if $london->sql('SHOW server_version_num') < 180000;
+	on_both($session, 'DELETE FROM shop WHERE id > 12');
+	same_answers($session, <<'SQL');
+UPDATE shop SET town = 'q' WHERE id = 1 RETURNING old.town, new.town;
+UPDATE shop SET town = 'r' WHERE id = 1 + random() * 0 RETURNING old.*, new.town;
+DELETE FROM shop WHERE id = 2 RETURNING old.town, new.town;
+UPDATE part SET stock = 99 WHERE id IN (30, 130) RETURNING old.stock, new.stock;
+DELETE FROM part WHERE id IN (32, 132) RETURNING old.id, new.id;
+UPDATE flower SET stock = 99 WHERE id IN (30, 130) RETURNING old.stock, new.stock;
+UPDATE flower SET id = id + 154 WHERE id IN (31, 131) RETURNING old, new;
+DELETE FROM flower WHERE id IN (32, 132) RETURNING old.id, new.id, new;
+INSERT INTO flower (id) VALUES (32), (132) RETURNING old.id, new.id, old;
+UPDATE flower SET stock = 98 WHERE id IN (30, 130) RETURNING WITH (OLD AS o) o.stock, (SELECT o.stock + new.stock);
+UPDATE flower SET id = 187 WHERE id = 33 RETURNING old.name;
+SQL
+}
+
+done_testing();
