@@ -377,8 +377,9 @@ receive_results(Connection *connection)
 {
 	bool		after_result = true;
 
-	while (connection->failure == NULL && connection->segments != NIL &&
-		   connection->copy_state != COPY_SENDING && !PQisBusy(connection->pg))
+	/* Asking whether it is busy also reads a last word from a server that is closing. */
+	while (connection->state == LINK_OPEN && !PQisBusy(connection->pg) && connection->failure == NULL &&
+		   connection->segments != NIL && connection->copy_state != COPY_SENDING)
 	{
 		PGresult   *result = PQgetResult(connection->pg);
 		bool		is_copying = connection->copy_state != COPY_NONE;

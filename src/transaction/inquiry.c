@@ -26,7 +26,7 @@ inquiry_at_site(int site)
 }
 
 Inquiry *
-inquiry_at_link(const Route *route)
+inquiry_at_link(const LinkRoute *route)
 {
 	Inquiry    *inquiry = inquiry_at_site(NO_SITE);
 	DefElem    *password = find_option(route->options, "password");

@@ -13,7 +13,7 @@
 typedef struct Inquiry
 {
 	int			site;			/* NO_SITE for a link */
-	const Route *route;			/* NULL for a site */
+	const LinkRoute *route;			/* NULL for a site */
 	bool		is_open;		/* inquiries_wait has yet to report it */
 	bool		lacks_password; /* so the route may not be used */
 
@@ -23,7 +23,7 @@ typedef struct Inquiry
 } Inquiry;
 
 extern Inquiry *inquiry_at_site(int site);
-extern Inquiry *inquiry_at_link(const Route *route);
+extern Inquiry *inquiry_at_link(const LinkRoute *route);
 
 /* Send statements, each a transaction of its own.  Does nothing if it is open. */
 extern void inquiry_ask(Inquiry *inquiry, List *questions);

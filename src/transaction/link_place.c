@@ -169,11 +169,11 @@ belongs_to_superusers(const ForeignServer *server, Oid role)
 	return superuser_arg(server->owner) && (!OidIsValid(role) || superuser_arg(role));
 }
 
-static Route *
+static LinkRoute *
 make_route(ForeignServer *server, Oid role)
 {
 	UserMapping *mapping = GetUserMapping(role, server->serverid);
-	Route	   *route = palloc(sizeof(Route));
+	LinkRoute	   *route = palloc(sizeof(LinkRoute));
 
 	route->mapping = mapping->umid;
 	route->server = server;
@@ -205,14 +205,14 @@ link_routes(void)
 	return routes;
 }
 
-const Route *
+const LinkRoute *
 find_route(List *routes, Oid mapping)
 {
 	ListCell   *cell;
 
 	foreach(cell, routes)
 	{
-		if (((Route *) lfirst(cell))->mapping == mapping)
+		if (((LinkRoute *) lfirst(cell))->mapping == mapping)
 			return lfirst(cell);
 	}
 	return NULL;

@@ -35,14 +35,14 @@ typedef struct Place
 } Place;
 
 /* A user mapping of a link, as a background worker may use it. */
-typedef struct Route
+typedef struct LinkRoute
 {
 	Oid			mapping;
 	ForeignServer *server;
 	uint64		address;
 	List	   *options;
 	bool		needs_password; /* or it could borrow the server's own login */
-} Route;
+} LinkRoute;
 
 /* The link is getting a new connection, to this server. */
 extern void link_place_reset(Participant *participant, const ForeignServer *server);
@@ -58,6 +58,6 @@ extern bool place_read(Place *place, uint64 address, const Command *system, cons
 
 /* All the Routes of this database. */
 extern List *link_routes(void);
-extern const Route *find_route(List *routes, Oid mapping);
+extern const LinkRoute *find_route(List *routes, Oid mapping);
 
 #endif

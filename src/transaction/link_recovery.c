@@ -103,7 +103,7 @@ ask(Visit *visit)
 }
 
 static Visit *
-begin_visit(const Watch *watch, const Route *route)
+begin_visit(const Watch *watch, const LinkRoute *route)
 {
 	Visit	   *visit = palloc0(sizeof(Visit));
 
@@ -288,16 +288,16 @@ continue_visit(Visit *visit)
 }
 
 /* The likeliest way to the watch's database; NULL if none is likely. */
-static const Route *
+static const LinkRoute *
 choose_route(const Watch *watch, List *routes)
 {
-	const Route *best = NULL;
+	const LinkRoute *best = NULL;
 	int			best_score = 0;
 	ListCell   *cell;
 
 	foreach(cell, routes)
 	{
-		const Route *route = lfirst(cell);
+		const LinkRoute *route = lfirst(cell);
 		int			score = 4 * (route->address == watch->row.address) + 2 * (route->mapping == watch->row.mapping) +
 			(strcmp(route->server->servername, NameStr(watch->row.link)) == 0);
 
@@ -335,7 +335,7 @@ visit_spoiled(List **visits)
 	foreach(cell, spoiled)
 	{
 		const Watch *watch = lfirst(cell);
-		const Route *route = choose_route(watch, routes);
+		const LinkRoute *route = choose_route(watch, routes);
 
 		if (route == NULL)
 			doubt_link(watch, "the link or its user mapping has been dropped", true);
@@ -411,7 +411,7 @@ is_in_doubt(uint64 watch)
 static void
 follow_find(const Visit *visit, const FarPrepared *prepared, List **followed)
 {
-	const Route *route = visit->inquiry->route;
+	const LinkRoute *route = visit->inquiry->route;
 	const Watch *old = find_watch(watches_read(), prepared->watch);
 	WatchRow	row = {prepared->watch, visit->place.address, visit->place.identity, prepared->since,
 	prepared->id.timeline, route->mapping};
@@ -473,7 +473,7 @@ link_recovery_search(void)
 
 		foreach(cell, routes)
 		{
-			if (!has_room_at(((Route *) lfirst(cell))->server, visits))
+			if (!has_room_at(((LinkRoute *) lfirst(cell))->server, visits))
 				continue;
 			visits = lappend(visits, begin_visit(NULL, lfirst(cell)));
 			routes = foreach_delete_current(routes, cell);

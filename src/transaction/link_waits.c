@@ -177,7 +177,7 @@ sessions_at_links(const Enlisted *backend, List *routes)
 	for (int i = 0; i < copy.count && VirtualTransactionIdEquals(copy.vxid, backend->vxid); i++)
 	{
 		LinkSession *session = make_session(backend, copy.notes[i].server, copy.notes[i].pid);
-		const Route *route = find_route(routes, copy.notes[i].mapping);
+		const LinkRoute *route = find_route(routes, copy.notes[i].mapping);
 
 		session->origin_pid = backend->pid;
 		session->token = copy.token;
@@ -247,7 +247,7 @@ link_sessions_read(const PGresult *rows, int site)
 static Inquiry *
 ask_link(Oid mapping, const char *question)
 {
-	const Route *route = find_route(link_routes(), mapping);
+	const LinkRoute *route = find_route(link_routes(), mapping);
 	Inquiry    *inquiry = route ? inquiry_at_link(route) : NULL;
 
 	if (inquiry != NULL)
