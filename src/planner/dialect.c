@@ -9,20 +9,21 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/dialect.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-/* Built-ins whose result is the same under any deterministic collation. */
+/* Built-ins whose result is the same under any deterministic collation, and in any encoding. */
 static const char *const collation_blind_prefixes[] = {
 	"array_append", "array_cat", "array_eq", "array_length", "array_ne", "arraycontain", "arrayoverlap",
-	"ascii", "bpchareq", "bpcharlike", "bpcharne", "bpcharnlike", "btrim", "cardinality", "char_length",
-	"count", "json_array_element", "json_extract_path", "json_object_field", "jsonb_array_element",
-	"jsonb_exists", "jsonb_extract_path", "jsonb_object_field", "left", "length", "lpad", "ltrim", "md5",
-	"nameeq", "namene", "octet_length", "position", "repeat", "replace", "reverse", "right", "rpad", "rtrim",
-	"split_part", "starts_with", "strpos", "substr", "textcat", "texteq", "textlike", "textne", "textnlike",
+	"bpchareq", "bpcharlike", "bpcharne", "bpcharnlike", "btrim", "cardinality", "char_length", "count",
+	"json_array_element", "json_extract_path", "json_object_field", "jsonb_array_element", "jsonb_exists",
+	"jsonb_extract_path", "jsonb_object_field", "left", "length", "lpad", "ltrim", "nameeq", "namene",
+	"position", "repeat", "replace", "reverse", "right", "rpad", "rtrim", "split_part", "starts_with",
+	"strpos", "substr", "textcat", "texteq", "textlike", "textne", "textnlike",
 };
 
 Dialect
@@ -76,17 +77,66 @@ heeds_collation(Oid function, void *context)
 	return true;
 }
 
+/* The strings in jsonb and in records are compared under a collation that the expression does not show. */
 static bool
-has_collated_key(List *clauses, List *targets)
+may_hold_strings(Node *expr)
+{
+	Oid			type = getBaseType(exprType(expr));
+
+	if (OidIsValid(get_element_type(type)))
+		type = get_element_type(type);
+	return OidIsValid(exprCollation(expr)) || type == JSONBOID || type_is_rowtype(type);
+}
+
+bool
+link_orders_alike(const Dialect *link, Node *expr)
+{
+	return link->has_same_collation || !may_hold_strings(expr);
+}
+
+static bool
+is_inequality(Oid operator)
+{
+	RegProcedure estimator = get_oprrest(operator);
+
+	return estimator == F_SCALARLTSEL || estimator == F_SCALARLESEL || estimator == F_SCALARGTSEL ||
+		estimator == F_SCALARGESEL;
+}
+
+/* What the node compares for order, if anything. */
+static List *
+ordered_arguments(Node *node)
+{
+	if (IsA(node, OpExpr) && is_inequality(((OpExpr *) node)->opno))
+		return ((OpExpr *) node)->args;
+	if (IsA(node, ScalarArrayOpExpr) && is_inequality(((ScalarArrayOpExpr *) node)->opno))
+		return ((ScalarArrayOpExpr *) node)->args;
+	if (IsA(node, RowCompareExpr))
+		return ((RowCompareExpr *) node)->largs;
+	if (IsA(node, Aggref) && ((Aggref *) node)->aggfnoid != F_COUNT_ANY)
+		return get_sortgrouplist_exprs(list_concat_copy(((Aggref *) node)->aggorder, ((Aggref *) node)->aggdistinct),
+									   ((Aggref *) node)->args);
+	return IsA(node, MinMaxExpr) ? ((MinMaxExpr *) node)->args : NIL;
+}
+
+static bool
+has_strings(List *exprs)
 {
 	ListCell   *cell;
 
-	foreach(cell, clauses)
+	foreach(cell, exprs)
 	{
-		if (OidIsValid(exprCollation(get_sortgroupclause_expr(lfirst(cell), targets))))
+		if (may_hold_strings(lfirst(cell)))
 			return true;
 	}
 	return false;
+}
+
+/* Its like_regex follows the database's locale. */
+static bool
+runs_json_path(Oid function, void *context)
+{
+	return strncmp(get_func_name(function), "jsonb_path_", strlen("jsonb_path_")) == 0;
 }
 
 /* These are printed with a COLLATE clause, unless the collation is what it would be anyway. */
@@ -107,15 +157,12 @@ link_collates_alike(const Dialect *link, Node *node)
 		return false;
 	if (link->has_same_collation)
 		return true;
-	if (IsA(node, RowCompareExpr))
-		return list_delete_oid(list_concat_unique_oid(NIL, ((RowCompareExpr *) node)->inputcollids), InvalidOid) == NIL;
-	if (IsA(node, Aggref) && has_collated_key(((Aggref *) node)->aggorder, ((Aggref *) node)->args))
+	if (has_strings(ordered_arguments(node)) || check_functions_in_node(node, runs_json_path, NULL))
 		return false;
 	if (IsA(node, Var))
 		return link_equates_alike(link, exprCollation(node));
 	return !OidIsValid(collation) ||
-		(!IsA(node, MinMaxExpr) && link_equates_alike(link, collation) &&
-		 !check_functions_in_node(node, heeds_collation, NULL));
+		(link_equates_alike(link, collation) && !check_functions_in_node(node, heeds_collation, NULL));
 }
 
 bool
@@ -127,8 +174,8 @@ link_sorts_alike(const Dialect *link, const Query *query)
 		return true;
 	foreach(cell, query->windowClause)
 	{
-		if (has_collated_key(lfirst_node(WindowClause, cell)->orderClause, query->targetList))
+		if (has_strings(get_sortgrouplist_exprs(lfirst_node(WindowClause, cell)->orderClause, query->targetList)))
 			return false;
 	}
-	return !has_collated_key(query->sortClause, query->targetList);
+	return !has_strings(get_sortgrouplist_exprs(query->sortClause, query->targetList));
 }

@@ -23,6 +23,7 @@ extern bool link_has_object(const Dialect *link, Oid classid, Oid oid);
 
 /* For the top node of an expression, and for the clauses of a query. */
 extern bool link_collates_alike(const Dialect *link, Node *node);
+extern bool link_orders_alike(const Dialect *link, Node *expr);
 extern bool link_sorts_alike(const Dialect *link, const Query *query);
 extern bool link_equates_alike(const Dialect *link, Oid collation);
 

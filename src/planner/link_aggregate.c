@@ -13,6 +13,7 @@
 #include "optimizer/appendinfo.h"
 #include "optimizer/cost.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/prep.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
 #include "planner/aggregate_split.h"
@@ -45,6 +46,13 @@ gather_aggregates(Node *node, void *context)
 	return expression_tree_walker(node, gather_aggregates, context);
 }
 
+/* The cast of an output would move its COLLATE, and the link would no longer know it for the key. */
+static bool
+changes_collation(Node *key)
+{
+	return IsA(key, RelabelType) && exprCollation(key) != exprCollation((Node *) ((RelabelType *) key)->arg);
+}
+
 static bool
 link_can_group(const FarRel *far, const Grouping *grouping)
 {
@@ -55,7 +63,7 @@ link_can_group(const FarRel *far, const Grouping *grouping)
 	foreach(cell, grouping->keys)
 	{
 		/* A key with no column would be taken for one of the scan's values. */
-		if (!contain_var_clause(lfirst(cell)) || !link_can_compute(far, lfirst(cell)) ||
+		if (!contain_var_clause(lfirst(cell)) || !link_can_compute(far, lfirst(cell)) || changes_collation(lfirst(cell)) ||
 			!link_equates_alike(&far->dialect, exprCollation(lfirst(cell))) || exprType(lfirst(cell)) == RECORDOID)
 			return false;
 	}
@@ -119,9 +127,12 @@ group_at_link(PlannerInfo *root, FarRel *far, const Grouping *grouping, PathTarg
 static Path *
 group_here(PlannerInfo *root, RelOptInfo *rel, Path *input, List *keys, List *outputs)
 {
+	AggClauseCosts costs = {0};
+
+	get_agg_clause_costs(root, AGGSPLIT_SIMPLE, &costs);
 	return (Path *) create_agg_path(root, rel, input, keyed_target(root, keys, outputs),
 									keys ? AGG_HASHED : AGG_PLAIN, AGGSPLIT_SIMPLE, root->parse->groupClause, NIL,
-									NULL, count_groups(root, keys, input->rows));
+									&costs, count_groups(root, keys, input->rows));
 }
 
 static bool
@@ -225,7 +236,8 @@ add_link_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *group
 		return;
 	grouping.keys = get_sortgrouplist_exprs(query->groupClause, root->processed_tlist);
 	if (gather_aggregates((Node *) list_make2(grouped->reltarget->exprs, having), &grouping) ||
-		(grouping.keys == NIL && grouping.aggregates == NIL) || contain_volatile_functions((Node *) grouping.keys))
+		(grouping.keys == NIL && grouping.aggregates == NIL) ||
+		contain_volatile_functions((Node *) list_make2(grouping.keys, grouping.aggregates)))
 		return;
 	if (link_can_group(far_rel_of(input), &grouping) && far_rel_of(input)->gate == NULL)
 		path = group_at_link(root, far_rel_of(input), &grouping, grouped->reltarget, having);

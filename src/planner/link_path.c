@@ -104,7 +104,8 @@ sort_key_for(PlannerInfo *root, const FarRel *far, const PathKey *pathkey)
 		find_computable_ec_member(root, class, far->rel->reltarget->exprs, far->rel->relids, false);
 
 	if (member == NULL || !contain_var_clause((Node *) member->em_expr) ||
-		(OidIsValid(class->ec_collation) && !far->dialect.has_same_collation) ||
+		exprCollation((Node *) member->em_expr) != class->ec_collation ||
+		!link_orders_alike(&far->dialect, (Node *) member->em_expr) ||
 		lookup_type_cache(exprType((Node *) member->em_expr), TYPECACHE_BTREE_OPFAMILY)->btree_opf != pathkey->pk_opfamily ||
 		!bms_is_subset(pull_varnos(root, (Node *) member->em_expr), far->rel->relids) ||
 		!link_can_compute(far, (Node *) member->em_expr))

@@ -43,6 +43,7 @@ typedef struct FarSelect
 	List	   *having;
 	List	   *local_having;
 	List	   *sort_keys;		/* an expression for each of the path's pathkeys */
+	bool		is_probe;		/* for the partners of one row of a join */
 	bool		is_limited;		/* to what the query's LIMIT and OFFSET can use */
 } FarSelect;
 
@@ -52,6 +53,12 @@ extern void set_link_planner_callbacks(FdwRoutine *routine);
 extern FarRel *far_rel_of(const RelOptInfo *rel);
 extern bool link_can_compute(const FarRel *far, Node *expr);
 extern Path *make_link_path(RelOptInfo *rel, PathTarget *target, FarSelect *select, double rows);
+
+/* link_probe.c */
+extern void add_probe_paths(PlannerInfo *root, FarRel *far);
+
+/* The join clauses that a probe sends, with the outer row's columns as parameters. */
+extern List *probe_conditions(PlannerInfo *root, const FarRel *far, const Path *path);
 
 /* link_select.c */
 extern Plan *create_link_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,

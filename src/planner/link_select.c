@@ -153,7 +153,7 @@ append_limit(Draft *draft, PlannerInfo *root, StringInfo sql)
 	if (query->limitOffset == NULL)
 		appendStringInfo(sql, " LIMIT %s", (char *) linitial(parts));
 	else
-		appendStringInfo(sql, " LIMIT LEAST((%s)::numeric + %s, 1e18)", (char *) linitial(parts), (char *) lsecond(parts));
+		appendStringInfo(sql, " LIMIT LEAST((%s)::numeric + COALESCE(%s, 0), 1e18)", (char *) linitial(parts), (char *) lsecond(parts));
 	return is_known(query->limitCount) && is_known(query->limitOffset) ? root->limit_tuples : -1;
 }
 
@@ -194,6 +194,8 @@ write_query(Draft *draft, PlannerInfo *root, const Path *path, List *outputs, co
 	initStringInfo(&sql);
 	appendStringInfo(&sql, "SELECT %s%sFROM %s", join_strings(outputs, ", "), outputs ? " " : "",
 					 from_sql(draft, select->from, &where));
+	if (select->is_probe)
+		where = list_concat(where, expressions_sql(draft, probe_conditions(root, select->from, path)));
 	append_clause(&sql, "WHERE", where, " AND ");
 	append_clause(&sql, "GROUP BY", expressions_sql(draft, select->group_keys), ", ");
 	append_clause(&sql, "HAVING", expressions_sql(draft, select->having), " AND ");
@@ -215,6 +217,7 @@ plan_table_scan(Draft *draft, PlannerInfo *root, const Path *path, CustomScan *s
 	Relation	rel = table_open(far->table->relid, NoLock);
 	Bitmapset  *used = bms_copy(far->used);
 
+	/* A probe's join clauses stay here too, for a recheck after a concurrent update. */
 	scan->scan.scanrelid = rti;
 	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, far->pushed), false);
 	pull_varattnos((Node *) scan->scan.plan.qual, rti, &used);

@@ -118,7 +118,8 @@ is_member(const Planning *planning, PlannerInfo *root, const RelOptInfo *rel)
 	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
 	bool		is_in_union = planning != NULL && planning->uses_members && planning->has_union;
 
-	if (rte->rtekind != RTE_RELATION)
+	/* A child need not share its parent's NOT NULL, and is asked about by itself. */
+	if (rte->rtekind != RTE_RELATION || rte->inh)
 		return false;
 	return is_in_union || (rte->relkind == RELKIND_FOREIGN_TABLE && IS_OTHER_REL(rel) && table_is_linked(rte->relid));
 }
@@ -172,6 +173,9 @@ prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 	Gate	   *gate;
 	ListCell   *cell;
 
+	/* A cursor's probes would see what is written between its fetches. */
+	if (far != NULL && planning != NULL && !planning->is_cursor)
+		add_probe_paths(root, far);
 	if (bounds == NULL)
 		return;
 	if (far != NULL)

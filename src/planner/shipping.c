@@ -150,7 +150,7 @@ gather_collations(Node *node, void *context)
 {
 	List	  **collations = context;
 
-	if (node == NULL)
+	if (node == NULL || IsA(node, SortGroupClause))
 		return false;
 	if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, NamedArgExpr))
 		return expression_tree_walker(node, gather_collations, context);
@@ -195,6 +195,15 @@ reads_date_or_time(const CoerceViaIO *cast)
 	Oid			element = get_element_type(cast->resulttype);
 
 	return TypeCategory(OidIsValid(element) ? element : cast->resulttype) == TYPCATEGORY_DATETIME;
+}
+
+/* These count as immutable, but heed bytea_output or extra_float_digits. */
+static bool
+prints_by_settings(const CoerceViaIO *cast)
+{
+	Oid			type = getBaseType(exprType((Node *) cast->arg));
+
+	return type == BYTEAOID || type == FLOAT4OID || type == FLOAT8OID || TypeCategory(type) == TYPCATEGORY_GEOMETRIC;
 }
 
 static bool
@@ -262,7 +271,8 @@ expression_can_go(Node *node, Shipment *shipment)
 				return false;
 			break;
 		case T_CoerceViaIO:
-			if (reads_date_or_time((CoerceViaIO *) node))
+			if (reads_date_or_time((CoerceViaIO *) node) ||
+				(shipment->link != NULL && prints_by_settings((CoerceViaIO *) node)))
 				return false;
 			break;
 		case T_SubLink:

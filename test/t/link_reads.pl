@@ -35,6 +35,7 @@ SELECT * FROM @ a WHERE price = (SELECT max(price) FROM @ b WHERE b.stock = a.st
 SELECT town, sum(amount * price) FROM @ f JOIN sale ON flower = f.id JOIN shop ON shop.id = shop GROUP BY town;
 SELECT id FROM @ WHERE id IN (5, 105) FOR UPDATE;
 SELECT 1 / (id - 150) FROM @;
+SELECT count(*), avg(CASE WHEN random() < 0.5 THEN 1 END) = 1, avg(1) FILTER (WHERE random() < 0.5) = 1 FROM @;
 SQL
 
 my $at_one_link = <<'SQL';
@@ -57,6 +58,8 @@ SELECT a.id, b.id, (SELECT count(*) FROM note) FROM (SELECT * FROM shop WHERE id
 SELECT a.id, one, (SELECT count(*) FROM note) FROM shop a LEFT JOIN (SELECT id, 1 one FROM sale WHERE id < 4) b USING (id);
 SELECT shop, max(id) FROM sale GROUP BY 1 HAVING sum(amount) > 0 AND count(*) > (SELECT count(*) FROM note) + random() * 0;
 SELECT id FROM sale WHERE amount = 1 ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED;
+SELECT count(DISTINCT town), string_agg(town, '' ORDER BY id), (SELECT count(*) FROM note) FROM shop;
+SELECT town COLLATE "C", count(*), (SELECT count(*) FROM note) FROM shop GROUP BY 1;
 SQL
 
 foreach my $analyzed (0, 1)
@@ -102,6 +105,8 @@ sends('SELECT * FROM flower WHERE id < 101', '', 0);
 sends('SELECT name, avg(price) FROM flower GROUP BY 1', 'sum.*GROUP BY', 2);
 sends('SELECT count(*) FROM part', 'count', 2);
 sends('SELECT * FROM flower ORDER BY price LIMIT 3', 'ORDER BY .* LIMIT', 2);
+like($session->sql('EXPLAIN ANALYZE SELECT * FROM part WHERE id > 200 LIMIT 2 OFFSET NULL'),
+	qr/taichung: rows=2 /, 'a null OFFSET leaves the LIMIT in force');
 sends('SELECT * FROM sale JOIN shop ON shop.id = shop LIMIT 1', 'JOIN', 1);
 sends('SELECT count(*), (SELECT max(body) FROM note) FROM sale JOIN shop ON shop.id = shop',
 	'count.*JOIN', 1);
@@ -112,7 +117,64 @@ sends(q{SELECT id FROM shop WHERE town = 't1'}, 'WHERE', 1);
 sends($_, '(WHERE|ORDER|max)', 0)
   foreach q{SELECT id FROM shop WHERE town < 't1'},
   q{SELECT id FROM shop WHERE upper(town) = 'T1'},
-  'SELECT id FROM shop ORDER BY town', 'SELECT max(town) FROM shop';
+  'SELECT id FROM shop ORDER BY town', 'SELECT max(town) FROM shop',
+  'SELECT id FROM shop ORDER BY facts', 'SELECT id FROM shop ORDER BY ROW(town, id)',
+  q{SELECT id FROM shop WHERE facts < '"a"'},
+  q{SELECT id FROM shop WHERE facts @? '$ ? (@ like_regex "a" flag "i")'},
+  'SELECT id FROM shop WHERE octet_length(town) = 2';
+sends('SELECT array_agg(DISTINCT facts) FROM shop', 'DISTINCT', 0);
+sends('SELECT count(DISTINCT town) FROM shop', 'DISTINCT', 1);
+
+# Far types that are not those declared here, and output that follows our settings.
+$_->sql(
+	q{CREATE DOMAIN code AS int;
+	CREATE TABLE crate (codes code[], seal bytea, weight float8, label text);
+	INSERT INTO crate VALUES ('{1}', 'ab', 1 / 3.0, 'a'), ('{2}', 'cd', 2, 'B')}) foreach $taipei, $oracle;
+$session->sql(
+	q{CREATE FOREIGN TABLE crate (codes int[], seal bytea, weight float8, label text)
+	SERVER taipei OPTIONS (same_collation 'true')});
+same_answer($session, q{SELECT label FROM crate WHERE codes = '{1}'});
+same_answer($session,
+	'SET bytea_output = escape; SET extra_float_digits = -5;
+	SELECT DISTINCT seal::text, weight::text FROM crate; RESET ALL');
+
+# A union sorts by its own collation, and not by each member's.
+sends('SELECT body COLLATE "POSIX" FROM note UNION ALL SELECT label FROM crate ORDER BY 1 LIMIT 1', 'ORDER', 0);
+
+# A child may hold what its parent forbids, before PostgreSQL 18.
+on_both($session, 'CREATE TABLE elder (id int NOT NULL CHECK (id > 0)); CREATE TABLE heir () INHERITS (elder)');
+same_answers(
+	$session, <<'SQL');
+ALTER TABLE heir ALTER id DROP NOT NULL; INSERT INTO heir VALUES (NULL);
+SELECT id FROM elder WHERE id IS NULL UNION SELECT id FROM shop;
+SQL
+
+# A few rows ask a large table for their partners by key.
+$_->sql(
+	q{CREATE TABLE stem (id int PRIMARY KEY CHECK (id > 0), length int);
+	INSERT INTO stem SELECT n, n FROM generate_series(1, 100000) n}) foreach $taipei, $oracle;
+on_both($session, 'CREATE TABLE few (id int, length int); INSERT INTO few VALUES (5), (9), (NULL); ANALYZE few');
+$session->sql('IMPORT FOREIGN SCHEMA public LIMIT TO (stem) FROM SERVER taipei INTO public; ANALYZE stem');
+foreach my $sql (
+	'SELECT * FROM few JOIN stem USING (id)',
+	'SELECT * FROM few LEFT JOIN stem ON stem.id = few.id + 1',
+	'SELECT * FROM few WHERE NOT EXISTS (SELECT FROM stem WHERE id = few.id)',
+	'SELECT * FROM few JOIN (TABLE stem UNION ALL TABLE few) s USING (id)',
+	'UPDATE few SET length = stem.length FROM stem WHERE stem.id = few.id RETURNING *')
+{
+	sends($sql, 'WHERE .*\$1', 1);
+	same_answer($session, $sql);
+}
+same_answer($session,
+	'BEGIN; DECLARE c CURSOR FOR SELECT stem.length FROM few JOIN stem USING (id);
+	FETCH c; UPDATE stem SET length = 0 WHERE id < 10; FETCH c; ROLLBACK');
+
+my $rival = $london->session;
+$rival->sql('BEGIN; UPDATE few SET id = 6 WHERE id = 5');
+$session->start('SELECT stem.id FROM few JOIN stem USING (id) FOR UPDATE OF few');
+$session->wait_until_blocked;
+$rival->sql('COMMIT');
+is("@{ $session->finish->{rows} }", 9, 'a row that has changed meanwhile is joined again');
 
 # In turn, the second would end long after the first.
 $_->sql('CREATE VIEW slow AS SELECT clock_timestamp() AS began, 1 AS n FROM pg_sleep(0.3)')
