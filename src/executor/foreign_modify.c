@@ -154,6 +154,7 @@ writer_of(ForeignWrite *write)
 	/* A later scan of the link would see the statement's own rows. */
 	write->options.is_held = statement != NULL &&
 		list_member_oid(statement->links_read, write->table->members->linked->server);
+	write->options.reads_later = write->options.is_held && write->options.returns_rows;
 	write->writer = member_writer_begin(write->table->desc, write->table->members, write->options.role, &write->options);
 	write->cleanup.func = forget_write;
 	write->cleanup.arg = write;

@@ -211,6 +211,13 @@ take_reply(Stream *stream)
 	}
 }
 
+void
+link_stream_settle(Stream *stream)
+{
+	if (stream->link->cursor == 0 && stream->link->pending != NULL)
+		take_reply(stream);
+}
+
 bool
 link_stream_next(Stream *stream, Datum *values, bool *isnull)
 {

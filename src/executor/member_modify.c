@@ -226,10 +226,12 @@ static WriteOptions
 write_options(const MemberModification *modification)
 {
 	ModifyTable *plan = (ModifyTable *) modification->node->ps.plan;
+	const PlannedStmt *stmt = modification->node->ps.state->es_plannedstmt;
 	WriteOptions options = {.override = plan->operation == CMD_INSERT ? modification->plan->override : OVERRIDING_SYSTEM_VALUE};
 	ListCell   *cell;
 
 	options.estate = modification->node->ps.state;
+	options.reads_later = stmt->hasModifyingCTE || (stmt->hasReturning && stmt->subplans != NIL);
 	options.role = result_check_as(modification->info, modification->node->ps.state);
 	options.skips_conflicts = plan->onConflictAction == ONCONFLICT_NOTHING;
 	options.returns_rows = returns_rows(modification);

@@ -146,11 +146,10 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 	writer->context = CurrentMemoryContext;
 	writer->rows_per_insert = Max(1, Min(ROWS_PER_INSERT, VALUES_PER_INSERT / Max(desc->natts, 1)));
 	writer->batch_context = make_batch_context(writer);
-	if (member->linked != NULL)
-	{
+	if (member->linked != NULL && options->reads_later)
 		scans_precede_write(options->estate, member->relid);
+	if (member->linked != NULL)
 		writer->codec = codec_create_for_link(desc);
-	}
 	writer->may_load = !OidIsValid(member->other_server) && !options->returns_rows && !options->skips_conflicts &&
 		!options->is_held && options->override != OVERRIDING_USER_VALUE && options->updated_columns == NULL;
 	if (options->returns_rows)

@@ -21,6 +21,7 @@ typedef struct WriteOptions
 	bool		returns_rows;	/* see member_writer_next */
 	Bitmapset  *returned_columns;
 	bool		is_held;		/* send nothing before a flush */
+	bool		reads_later;	/* the statement may start a scan after a write */
 } WriteOptions;
 
 /* A stored row, as a scan of its member found it. */

@@ -479,30 +479,25 @@ scan_start_ahead(PlanState *node, bool only_connects)
 void
 scans_precede_write(EState *estate, Oid relid)
 {
-	const PlannedStmt *stmt = estate->es_plannedstmt;
-	Statement  *statement;
+	Statement  *statement = statement_of(estate);
 	MemoryContext caller;
 	ListCell   *cell;
 
-	/* Any other statement has done its reading by now. */
-	if (stmt == NULL || !(stmt->hasModifyingCTE || (stmt->hasReturning && stmt->subplans != NIL)))
-		return;
-	statement = statement_of(estate);
 	if (list_member_oid(statement->tables_written, relid))
 		return;
 	foreach(cell, statement->link_scans)
 	{
 		Gathering  *scan = lfirst(cell);
-		LinkQuery  *query = scan->plan->link_query;
 
-		if (scan->has_started || !list_member_oid(query->tables, relid) ||
-			uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
+		if (!list_member_oid(scan->plan->link_query->tables, relid))
 			continue;
-
-		/* It will be too late to start over with a cursor. */
-		query->was_large |= !query->is_surely_small;
-		start_scan(scan);
-		scan->is_early = true;
+		if (!scan->has_started && !uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
+		{
+			start_scan(scan);
+			scan->is_early = true;
+		}
+		if (scan->streams != NIL)
+			link_stream_settle(linitial(scan->streams));
 	}
 	caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
 	statement->tables_written = lappend_oid(statement->tables_written, relid);

@@ -66,6 +66,9 @@ extern void link_stream_close(Stream *stream);
 extern Command *link_stream_awaited(const Stream *stream);
 extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);
 
+/* If a result that was thought small must start over as a cursor, do so now. */
+extern void link_stream_settle(Stream *stream);
+
 extern void usage_add_wait(SiteUsage *usage, instr_time start);
 
 #endif

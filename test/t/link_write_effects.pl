@@ -6,6 +6,7 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use DDB::Flowers;
 use DDB::Link;
+use PostgreSQL::Test::Utils;
 use Test::More;
 
 my ($london, $taipei, $taichung, $oracle) = start_flowers();
@@ -42,6 +43,12 @@ same_answer($session,
 fails_with($session,
 	'UPDATE flower f SET stock = 0 WHERE id IN (112, 113) RETURNING (SELECT stock FROM flower g WHERE g.id = f.id)',
 	'0A000', qr/taipei\.flower_200/);
+
+# The second partition is taken to be small, and is written before its scan is read.
+on_both($session, 'INSERT INTO part (id, name) SELECT 150, n FROM generate_series(1, 3000) n');
+same_answer($session, $_) foreach (
+	'INSERT INTO part (id, weight) SELECT 150, 9 FROM part WHERE id % 149 = 1 RETURNING id',
+	'SELECT count(*) FROM part');
 
 # A far foreign key's action changes rows that the statement has yet to write.
 create_far_table(
@@ -113,6 +120,13 @@ $session->sql('BEGIN; INSERT INTO shop (id) VALUES (40); SAVEPOINT a; SET LOCAL 
 fails_with($session, 'INSERT INTO shop (id) SELECT generate_series(50, 100000000)', '57014');
 $session->sql('ROLLBACK TO a; COMMIT');
 is($taipei->sql('SELECT max(id) FROM shop'), 40, 'only the row before the savepoint is stored');
+
+my $script = $london->basedir . '/pipeline';
+append_to_file($script, "\\startpipeline\nINSERT INTO shop (id) VALUES (50);\nSELECT 1 / 0;\n\\endpipeline\n");
+command_fails_like(
+	[ qw(pgbench -n -t 1 -M extended -f), $script, $london->conninfo ],
+	qr/division by zero/, 'a pipeline fails');
+is($taipei->sql('SELECT max(id) FROM shop'), 40, 'its first statement is undone');
 
 # Commits leave nothing behind in a procedure's memory.
 $session->sql(
