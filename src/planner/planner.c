@@ -305,14 +305,26 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	return replace_plan(route->local_plan, ROUTE_NODE_NAME, route);
 }
 
-/* A scan alone has sent the link all that there is to send. */
+/*
+ * PostgreSQL's plan is needed even so, for its locks and privilege checks.  For a
+ * write that is all, so it is made for no rows.  A query that comes out as one scan
+ * has sent the link all that there is to send.
+ */
 static PlannedStmt *
 plan_with_legs(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
 {
 	Query	   *original = copyObject(query);
-	PlannedStmt *stmt = plan_globally(planning, query, sql, options, params);
-	LegsPlan   *legs = scan_plan_of(stmt->planTree) && stmt->subplans == NIL ? NULL : plan_legs(original, stmt->planTree->plan_rows);
+	LegsPlan   *legs = query->commandType == CMD_SELECT ? NULL : plan_legs(original, 0);
+	PlannedStmt *stmt;
 
+	if (legs != NULL)
+	{
+		query->jointree->quals = makeBoolConst(false, false);
+		planning->member_writes = NIL;
+	}
+	stmt = plan_globally(planning, query, sql, options, params);
+	if (query->commandType == CMD_SELECT && (scan_plan_of(stmt->planTree) == NULL || stmt->subplans != NIL))
+		legs = plan_legs(original, stmt->planTree->plan_rows);
 	if (legs == NULL)
 		return stmt;
 	stmt = replace_plan(stmt, LEGS_NODE_NAME, legs);
