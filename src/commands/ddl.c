@@ -65,7 +65,7 @@ run_next_hook(const Utility *utility)
 static void
 run_watched(Utility *utility, bool may_change_shared)
 {
-	Watch		watch = {&utility->effects, utility->statement, may_change_shared,
+	DdlWatch	watch = {&utility->effects, utility->statement, may_change_shared,
 	CurrentMemoryContext};
 	Utility		call = *utility;
 
@@ -478,7 +478,7 @@ refuse_shared_targets(Node *statement)
 }
 
 static void
-change_schema(Utility *utility, const Watch *outer)
+change_schema(Utility *utility, const DdlWatch *outer)
 {
 	Node	   *statement = utility->statement;
 	List	   *targets;
@@ -551,7 +551,7 @@ process_utility(PlannedStmt *plan, const char *source, bool is_read_only,
 {
 	Utility		utility = {plan, source, is_read_only, context, params, environment, dest,
 	completion, plan->utilityStmt};
-	Watch	   *outer = current_watch;
+	DdlWatch   *outer = current_watch;
 
 	if (!is_schema_change(utility.statement) || federation_get() == NULL)
 	{

@@ -31,15 +31,15 @@ typedef struct Effects
 extern void effects_init(void);
 
 /* The statement whose effects are being noted, or refused. */
-typedef struct Watch
+typedef struct DdlWatch
 {
 	Effects    *effects;
 	Node	   *statement;
 	bool		may_change_shared;
 	MemoryContext context;
-} Watch;
+} DdlWatch;
 
-extern Watch *current_watch;
+extern DdlWatch *current_watch;
 
 /* Refuse what could not be judged until the statement had run. */
 extern void effects_check_local(Node *statement, const Effects *effects);

@@ -24,7 +24,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-Watch	   *current_watch = NULL;
+DdlWatch   *current_watch = NULL;
 
 static object_access_hook_type next_access_hook = NULL;
 
@@ -76,7 +76,7 @@ protect_extension(ObjectAddress object)
 
 /* Returns whether the object is shared. */
 static bool
-note_touched(Watch *watch, ObjectAddress object)
+note_touched(DdlWatch *watch, ObjectAddress object)
 {
 	if (!object_is_shared(object))
 		return false;
@@ -87,7 +87,7 @@ note_touched(Watch *watch, ObjectAddress object)
 }
 
 static void
-note_dropped(Watch *watch, ObjectAddress object)
+note_dropped(DdlWatch *watch, ObjectAddress object)
 {
 	Dropped    *dropped;
 
@@ -110,7 +110,7 @@ note_dropped(Watch *watch, ObjectAddress object)
 }
 
 static void
-note_altered(Watch *watch, ObjectAddress object, const ObjectAccessPostAlter *details)
+note_altered(DdlWatch *watch, ObjectAddress object, const ObjectAccessPostAlter *details)
 {
 	if (object.classId == InheritsRelationId)
 	{
@@ -125,7 +125,7 @@ note_altered(Watch *watch, ObjectAddress object, const ObjectAccessPostAlter *de
 static void
 on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, void *arg)
 {
-	Watch	   *watch = current_watch;
+	DdlWatch   *watch = current_watch;
 	MemoryContext caller;
 	ObjectAddress object;
 

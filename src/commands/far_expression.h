@@ -12,7 +12,8 @@ typedef struct Pairing
 {
 	Relation	rel;
 	const FarTable *far;
-	FarColumn **columns;		/* by attnum - 1; NULL if the far table has none */
+	FarColumn **columns;		/* by attnum - 1; NULL if the far table has
+								 * none */
 	bool		trusts_collation;	/* the user says that they agree */
 } Pairing;
 
