@@ -78,7 +78,7 @@ far_columns(Relation rel)
 {
 	List	   *names = NIL;
 
-	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
 	{
 		Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
 

@@ -29,6 +29,14 @@ typedef struct Link
 	Oid			role;			/* InvalidOid for the current one */
 } Link;
 
+static inline Link
+link_as(Oid server, Oid role)
+{
+	Link		link = {server, role};
+
+	return link;
+}
+
 typedef struct LinkedTable
 {
 	Oid			relid;

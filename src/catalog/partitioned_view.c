@@ -161,7 +161,7 @@ not_null_tests(Relation rel)
 	TupleDesc	desc = RelationGetDescr(rel);
 	List	   *tests = NIL;
 
-	for (AttrNumber attnum = 1; attnum <= desc->natts; attnum++)
+	for (int attnum = 1; attnum <= desc->natts; attnum++)
 	{
 		if (!TupleDescAttr(desc, attnum - 1)->attisdropped && column_has_no_nulls(desc, attnum))
 			tests = lappend(tests, column_is_not_null(desc, attnum));

@@ -265,7 +265,10 @@ read_definitions(Link link, const char *subject, const char *schema, const char 
 	command = link_send(participant, subject, GetCurrentTransactionNestLevel(), true);
 	(void) command_result(command);
 
-	/* Any before the three queries' are of the statements that begin a transaction. */
+	/*
+	 * Any before the three queries' are of the statements that begin a
+	 * transaction.
+	 */
 	results = list_copy_tail(command->earlier, list_length(command->earlier) - 3);
 	if (name == NULL && !flag(linitial(results), 0, DATABASE_HAS_SCHEMA))
 		ereport(ERROR,
@@ -287,7 +290,7 @@ far_schema_read(Link link, const char *schema)
 FarTable *
 far_table_read(Oid relid, Oid role)
 {
-	List	   *tables = read_definitions((Link) {GetForeignTable(relid)->serverid, role},
+	List	   *tables = read_definitions(link_as(GetForeignTable(relid)->serverid, role),
 										  psprintf("table %s", qualified_relation_name(relid)),
 										  far_schema_name(relid), far_table_name(relid));
 

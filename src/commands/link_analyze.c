@@ -39,7 +39,7 @@ ask(Relation rel, const char *sql)
 {
 	const LinkedTable *table = linked_table_get(RelationGetRelid(rel));
 
-	return link_sql((Link) {table->server, rel->rd_rel->relowner}, table->subject, INVOLVE_READ, sql, 0, NULL);
+	return link_sql(link_as(table->server, rel->rd_rel->relowner), table->subject, INVOLVE_READ, sql, 0, NULL);
 }
 
 static char *

@@ -60,7 +60,7 @@ import_foreign_schema(ImportForeignSchemaStmt *stmt, Oid server)
 	char	   *imports = chosen_imports(stmt->options);
 	ListCell   *cell;
 
-	foreach(cell, far_schema_read((Link) {server, InvalidOid}, stmt->remote_schema))
+	foreach(cell, far_schema_read(link_as(server, InvalidOid), stmt->remote_schema))
 	{
 		FarTable   *far = lfirst(cell);
 

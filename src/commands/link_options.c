@@ -231,7 +231,10 @@ describe_option(const char *name)
 		if (strcmp(((Option *) lfirst(cell))->name, name) == 0)
 			return *(Option *) lfirst(cell);
 	}
-	return (Option) {name, 0, NULL};
+	return (Option)
+	{
+		name, 0, NULL
+	};
 }
 
 bool

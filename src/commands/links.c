@@ -190,7 +190,7 @@ store_conninfo(const ForeignServer *server, List *conninfo)
 
 	alter_server(server, changes);
 	if ((store_mapping(server, conninfo) || changes != NIL) &&
-		link_reach((Link) {server->serverid, InvalidOid}, NULL)->depth > 0)
+		link_reach(link_as(server->serverid, InvalidOid), NULL)->depth > 0)
 		ereport(ERROR,
 				errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 				errmsg("cannot change the conninfo of link \"%s\" in a transaction that has used it", server->servername));
@@ -249,7 +249,7 @@ refresh_tables(const ForeignServer *server, const char *far_schema)
 {
 	Oid			schema = get_namespace_oid(server->servername, false);
 	const char *old_far_schema = option_value(server->options, OPTION_FAR_SCHEMA);
-	List	   *far_tables = far_schema_read((Link) {server->serverid, InvalidOid}, far_schema);
+	List	   *far_tables = far_schema_read(link_as(server->serverid, InvalidOid), far_schema);
 	List	   *missing = list_copy(far_tables);
 	ListCell   *cell;
 

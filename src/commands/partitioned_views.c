@@ -106,7 +106,10 @@ blueprint_of_view(Oid view)
 	Blueprint  *blueprint = palloc(sizeof(Blueprint));
 	Relation	rel = relation_open(view, AccessExclusiveLock);
 
-	*blueprint = (Blueprint) {get_rel_namespace(view), get_rel_name(view), view, view_members(rel)};
+	*blueprint = (Blueprint)
+	{
+		get_rel_namespace(view), get_rel_name(view), view, view_members(rel)
+	};
 	relation_close(rel, NoLock);
 	return blueprint;
 }

@@ -146,8 +146,8 @@ compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summar
 
 		if (found.rows != expected.rows || found.checksum != expected.checksum)
 			report_problem(result, "differing copy", site_name(site),
-				   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT " of the primary at %s",
-							fragments_of_home(table, home), found.rows, expected.rows, site_name(primary)));
+						   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT " of the primary at %s",
+									fragments_of_home(table, home), found.rows, expected.rows, site_name(primary)));
 	}
 }
 

@@ -29,7 +29,8 @@ typedef struct ForeignWrite
 	HTAB	   *seen;			/* old rows, if a join may repeat them */
 	WriteOptions options;
 	MemberWriter *writer;		/* NULL before the first row */
-	uint64		uncounted;		/* rows reported as written, and not yet known to be */
+	uint64		uncounted;		/* rows reported as written, and not yet known
+								 * to be */
 	uint64		counted;
 	MemoryContextCallback cleanup;
 } ForeignWrite;

@@ -38,7 +38,10 @@ typedef struct MemberModification
 	ProjectionInfo *project_new;
 	HTAB	   *seen;			/* old rows, if a join may repeat them */
 
-	/* The source's rows, if they are needed after its end, and each one's writer. */
+	/*
+	 * The source's rows, if they are needed after its end, and each one's
+	 * writer.
+	 */
 	Tuplestorestate *sources;
 	TupleTableSlot *source_row;
 	TupleTableSlot *outer_row;	/* of the kind that RETURNING was compiled for */

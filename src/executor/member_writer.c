@@ -242,7 +242,7 @@ try_loading(MemberWriter *writer, const Bitmapset *defaults)
 	writer->may_load = false;
 	writer->load_defaults = bms_copy(defaults);
 	if (member->linked != NULL)
-		writer->copy = member_copy_begin(&writer->sql, (Link) {member->linked->server, writer->role}, writer->codec,
+		writer->copy = member_copy_begin(&writer->sql, link_as(member->linked->server, writer->role), writer->codec,
 										 inserted_columns(&writer->sql, defaults));
 	else
 		writer->load = member_load_begin(member, inserted_columns(&writer->sql, defaults));
@@ -276,7 +276,10 @@ add_inserted_row(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *def
 	add_columns(writer, statement, row, columns);
 	MemoryContextSwitchTo(caller);
 
-	/* Statements of one length are planned once, so a batch ends with a full one if it can. */
+	/*
+	 * Statements of one length are planned once, so a batch ends with a full
+	 * one if it can.
+	 */
 	if (++statement->nrows < writer->rows_per_insert && writer->batch_bytes < 2 * BATCH_BYTES && columns != NULL)
 		return;
 	if (writer->may_load && writer->batch_bytes >= BYTES_BEFORE_LOAD)
@@ -430,7 +433,7 @@ send_to_link(MemberWriter *writer, List *statements)
 	caller = MemoryContextSwitchTo(writer->sent_context);
 	if (writer->participant == NULL)
 	{
-		writer->participant = link_reach((Link) {table->server, writer->role}, table->subject);
+		writer->participant = link_reach(link_as(table->server, writer->role), table->subject);
 		link_join(writer->participant, INVOLVE_WRITE, NULL);
 		if (writer->sql.member->predicate != NULL)
 			link_post_guards(writer->participant, list_make1_oid(table->relid));

@@ -14,14 +14,16 @@
 typedef struct WriteOptions
 {
 	EState	   *estate;
-	Oid			role;			/* whose user mapping reaches a lone linked table */
+	Oid			role;			/* whose user mapping reaches a lone linked
+								 * table */
 	OverridingKind override;
 	bool		skips_conflicts;
 	Bitmapset  *updated_columns;
 	bool		returns_rows;	/* see member_writer_next */
 	Bitmapset  *returned_columns;
 	bool		is_held;		/* send nothing before a flush */
-	bool		reads_later;	/* the statement may start a scan after a write */
+	bool		reads_later;	/* the statement may start a scan after a
+								 * write */
 } WriteOptions;
 
 /* A stored row, as a scan of its member found it. */

@@ -94,7 +94,7 @@ accept_any_slot(ScanState *node)
 static void
 begin_scan(CustomScanState *node, EState *estate, int eflags)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 	TupleDesc	desc = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
 	bool		has_system_columns;
@@ -321,7 +321,7 @@ read_row(Gathering *scan)
 static TupleTableSlot *
 next_row(ScanState *node)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	TupleTableSlot *row = ExecClearTuple(scan->row);
 	MemoryContext caller;
 	bool		found;
@@ -358,7 +358,7 @@ next_row(ScanState *node)
 static bool
 recheck_row(ScanState *node, TupleTableSlot *row)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	ExprContext *econtext = scan->value_context;
 	ParamListInfo statement_params = econtext->ecxt_param_list_info;
 	MemoryContext caller;
@@ -396,7 +396,7 @@ exec_scan(CustomScanState *node)
 static void
 end_scan(CustomScanState *node)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
 	foreach(cell, scan->streams)
@@ -444,7 +444,7 @@ explain_sites(Gathering *scan, ExplainState *es)
 static void
 explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 
 	if (scan->plan->link_query != NULL)
 		describe_link_query(scan->plan->link_query, scan->usage, es);
@@ -465,7 +465,7 @@ static const CustomExecMethods exec_methods = {
 bool
 scan_start_ahead(PlanState *node, bool only_connects)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 
 	if (!IsA(node, CustomScanState) || scan->base.methods != &exec_methods || scan->plan->link_query == NULL)
 		return false;
@@ -507,7 +507,7 @@ scans_precede_write(EState *estate, Oid relid)
 static Node *
 create_scan(CustomScan *plan)
 {
-	Gathering *scan = (Gathering *) newNode(sizeof(Gathering), T_CustomScanState);
+	Gathering  *scan = (Gathering *) newNode(sizeof(Gathering), T_CustomScanState);
 
 	scan->base.methods = &exec_methods;
 	return (Node *) scan;

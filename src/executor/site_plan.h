@@ -13,7 +13,10 @@ typedef struct SiteQuery
 	Values		params;
 	bool		is_generic;		/* one plan is to serve all values of them */
 
-	/* A write to a view's member, which is subject to rights as a view's table is. */
+	/*
+	 * A write to a view's member, which is subject to rights as a view's
+	 * table is.
+	 */
 	bool		is_for_member;
 	Oid			check_as;
 } SiteQuery;

@@ -299,7 +299,10 @@ plan_for_members(Query *query, const PartitionedView *view)
 										 &plan->pruning_values, true);
 	for (int i = -1; (i = bms_next_member(plan->restriction->fragments, i)) >= 0;)
 	{
-		/* Such a member may be written to only if no other is, which only its rows can tell. */
+		/*
+		 * Such a member may be written to only if no other is, which only its
+		 * rows can tell.
+		 */
 		if (OidIsValid(view->members[i].other_server))
 			return NULL;
 		if (view->members[i].linked != NULL)

@@ -42,9 +42,11 @@ typedef struct FarSelect
 	List	   *group_keys;
 	List	   *having;
 	List	   *local_having;
-	List	   *sort_keys;		/* an expression for each of the path's pathkeys */
+	List	   *sort_keys;		/* an expression for each of the path's
+								 * pathkeys */
 	bool		is_probe;		/* for the partners of one row of a join */
-	bool		is_limited;		/* to what the query's LIMIT and OFFSET can use */
+	bool		is_limited;		/* to what the query's LIMIT and OFFSET can
+								 * use */
 } FarSelect;
 
 extern void set_link_planner_callbacks(FdwRoutine *routine);

@@ -217,7 +217,10 @@ plan_table_scan(Draft *draft, PlannerInfo *root, const Path *path, CustomScan *s
 	Relation	rel = table_open(far->table->relid, NoLock);
 	Bitmapset  *used = bms_copy(far->used);
 
-	/* A probe's join clauses stay here too, for a recheck after a concurrent update. */
+	/*
+	 * A probe's join clauses stay here too, for a recheck after a concurrent
+	 * update.
+	 */
 	scan->scan.scanrelid = rti;
 	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, far->pushed), false);
 	pull_varattnos((Node *) scan->scan.plan.qual, rti, &used);

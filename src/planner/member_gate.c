@@ -118,7 +118,10 @@ is_member(const Planning *planning, PlannerInfo *root, const RelOptInfo *rel)
 	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
 	bool		is_in_union = planning != NULL && planning->uses_members && planning->has_union;
 
-	/* A child need not share its parent's NOT NULL, and is asked about by itself. */
+	/*
+	 * A child need not share its parent's NOT NULL, and is asked about by
+	 * itself.
+	 */
 	if (rte->rtekind != RTE_RELATION || rte->inh)
 		return false;
 	return is_in_union || (rte->relkind == RELKIND_FOREIGN_TABLE && IS_OTHER_REL(rel) && table_is_linked(rte->relid));

@@ -114,7 +114,7 @@ spell_out_whole_row(Var *var, replace_rte_variables_context *context)
 	row->row_typeid = var->vartype;
 	row->row_format = COERCE_IMPLICIT_CAST;
 	row->location = -1;
-	for (AttrNumber attnum = 1; attnum <= desc->natts; attnum++)
+	for (int attnum = 1; attnum <= desc->natts; attnum++)
 	{
 		Var		   *column = column_var(desc, attnum);
 
@@ -172,7 +172,10 @@ identify_old_rows(Query *query, const PartitionedView *view)
 	List	   *ctes = query->cteList;
 	ListCell   *cell;
 
-	/* Its own WITH clauses cannot see the row, and the survey has pointers into them. */
+	/*
+	 * Its own WITH clauses cannot see the row, and the survey has pointers
+	 * into them.
+	 */
 	query->cteList = NIL;
 	*query = *(Query *) replace_rte_variables((Node *) query, (int) source, 0, spell_out_whole_row, view->desc, NULL);
 	query->cteList = ctes;
@@ -267,7 +270,7 @@ note_insert_defaults(WritePlan *plan, const Query *query, int natts)
 	RangeTblEntry *source = list_length(from) == 1 && IsA(linitial(from), RangeTblRef) ?
 		rt_fetch(linitial_node(RangeTblRef, from)->rtindex, query->rtable) : NULL;
 
-	for (AttrNumber attnum = 1; attnum <= natts; attnum++)
+	for (int attnum = 1; attnum <= natts; attnum++)
 	{
 		TargetEntry *entry = get_tle_by_resno(query->targetList, attnum);
 

@@ -329,7 +329,10 @@ plan_with_legs(Planning *planning, Query *query, const char *sql, int options, P
 		return stmt;
 	stmt = replace_plan(stmt, LEGS_NODE_NAME, legs);
 
-	/* Legs are the same for any parameters, so the plan cache should keep one plan. */
+	/*
+	 * Legs are the same for any parameters, so the plan cache should keep one
+	 * plan.
+	 */
 	stmt->planTree->startup_cost = stmt->planTree->total_cost = 0;
 	return stmt;
 }

@@ -90,7 +90,7 @@ queue_query(Connection *connection, const char *sql, int nparams, const char *co
 		return;
 	connection->has_posts = true;
 	connection_check_sent(connection,
-			   PQsendQueryParams(connection->pg, sql, nparams, NULL, params, NULL, NULL, 0));
+						  PQsendQueryParams(connection->pg, sql, nparams, NULL, params, NULL, NULL, 0));
 }
 
 Command *
@@ -154,13 +154,13 @@ connection_call(Connection *connection, const StringInfoData *request, int level
 	if (connection->state == LINK_OPEN && !connection->can_call)
 	{
 		connection_check_sent(connection,
-				   PQsendPrepare(connection->pg, SERVE_STATEMENT, "SELECT ddb.serve($1)", 1, &type));
+							  PQsendPrepare(connection->pg, SERVE_STATEMENT, "SELECT ddb.serve($1)", 1, &type));
 		connection_end_segment(connection, NULL, true);
 		connection->can_call = true;
 	}
 	if (connection->state == LINK_OPEN)
 		connection_check_sent(connection, PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
-												   &request->len, &binary, binary));
+															  &request->len, &binary, binary));
 	return connection_send(connection, level, false);
 }
 

@@ -377,7 +377,10 @@ receive_results(Connection *connection)
 {
 	bool		after_result = true;
 
-	/* Asking whether it is busy also reads a last word from a server that is closing. */
+	/*
+	 * Asking whether it is busy also reads a last word from a server that is
+	 * closing.
+	 */
 	while (connection->state == LINK_OPEN && !PQisBusy(connection->pg) && connection->failure == NULL &&
 		   connection->segments != NIL && connection->copy_state != COPY_SENDING)
 	{
@@ -387,7 +390,10 @@ receive_results(Connection *connection)
 		if (is_copying && (!copy_receive(connection, result) || connection->failure != NULL))
 			continue;
 
-		/* In a pipeline, one NULL ends each statement; two mean that nothing more is due. */
+		/*
+		 * In a pipeline, one NULL ends each statement; two mean that nothing
+		 * more is due.
+		 */
 		if (result == NULL && !after_result && !is_copying)
 			break;
 		after_result = result != NULL;

@@ -13,7 +13,7 @@
 typedef struct Inquiry
 {
 	int			site;			/* NO_SITE for a link */
-	const LinkRoute *route;			/* NULL for a site */
+	const LinkRoute *route;		/* NULL for a site */
 	bool		is_open;		/* inquiries_wait has yet to report it */
 	bool		lacks_password; /* so the route may not be used */
 

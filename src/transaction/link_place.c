@@ -173,7 +173,7 @@ static LinkRoute *
 make_route(ForeignServer *server, Oid role)
 {
 	UserMapping *mapping = GetUserMapping(role, server->serverid);
-	LinkRoute	   *route = palloc(sizeof(LinkRoute));
+	LinkRoute  *route = palloc(sizeof(LinkRoute));
 
 	route->mapping = mapping->umid;
 	route->server = server;

@@ -29,7 +29,8 @@
 typedef struct Place
 {
 	uint64		address;		/* a hash of host, port and database name */
-	uint64		identity;		/* a hash of system identifier and database OID */
+	uint64		identity;		/* a hash of system identifier and database
+								 * OID */
 	TimestampTz server;			/* see FAR_SERVER */
 	bool		is_standby;
 } Place;

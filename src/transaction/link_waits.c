@@ -299,7 +299,10 @@ add_far_wait(WaitGraph *graph, const PGresult *rows, int row, List *sessions)
 	Process    *waiter = wait_graph_process(graph, (int) number_at(rows, row, WAIT_WAITER));
 	const LinkSession *session = waiter->session;
 
-	/* Work sent ahead, which its origin may never wait for, holds up only others. */
+	/*
+	 * Work sent ahead, which its origin may never wait for, holds up only
+	 * others.
+	 */
 	if (waiter->blockers == NIL && session != NULL && (session->origin_pid == 0 || session->awaits_reply))
 		graph->waiters = lappend(graph->waiters, waiter);
 	waiter->since = number_at(rows, row, WAIT_SINCE);

@@ -31,14 +31,15 @@ typedef struct Participant
 	int			write_depth;	/* outermost level that wrote, or 0 */
 	bool		is_prepared;	/* or may be */
 	bool		is_joined;
+	bool		is_outdated;	/* close it when the transaction ends */
 	Command    *vote;			/* of the commit's current phase */
 
 	/* See link.c. */
 	Oid			server;
 	uint32		server_hash;	/* as invalidations name them */
 	uint32		mapping_hash;
-	bool		is_outdated;	/* close it when the transaction ends */
-	uint32		snapshot_statement; /* that its transaction was begun for, or 0 */
+	uint32		snapshot_statement; /* that its transaction was begun for, or
+									 * 0 */
 	List	   *cursors;		/* the number of each that is open */
 	List	   *cursor_levels;	/* and its nesting level there */
 } Participant;

@@ -20,8 +20,8 @@ $_->sql(
 	q{
 	CREATE TABLE account (id int PRIMARY KEY, balance int);
 	INSERT INTO account SELECT id, 0 FROM generate_series(1, 3) id;
-	CREATE TABLE seat (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)})
-  foreach $london, $taipei, $tainan;
+	CREATE TABLE seat (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)}
+) foreach $london, $taipei, $tainan;
 link_to($london, $taipei, $tainan);
 
 sub touch
@@ -93,7 +93,8 @@ like(
 Process \d+ at link "tainan"/,
 	'the detail gives the cycle');
 cmp_ok($seconds, '<', 2, 'with default settings it is broken soon');
-is( join(' ', map { $_->sql('SELECT sum(balance) FROM account') } $taipei, $tainan),
+is( join(' ',
+		map { $_->sql('SELECT sum(balance) FROM account') } $taipei, $tainan),
 	'1 1',
 	'the victim is undone at both');
 
@@ -137,7 +138,8 @@ ok($taipei->wait_until('SELECT count(*) = 0 FROM pg_prepared_xacts'),
 
 my @results = collide(
 	$crosswise[0],
-	[   $london, touch('tainan'),
+	[
+		$london, touch('tainan'),
 		"DO \$\$ BEGIN ${\ touch('taipei')} EXCEPTION WHEN deadlock_detected THEN
 			RAISE NOTICE 'caught %', (SELECT count(*) FROM taipei.account); END \$\$;"
 	]);
@@ -182,7 +184,7 @@ $end->sql('BEGIN;' . touch('taipei', 2));
 $end->start(touch('public') . 'COMMIT');
 wait_for_waiters(2);
 sleep 0.8;
-is($london->sql(q{SELECT count(*) FROM ddb.transactions WHERE state = 'open'}),
+is( $london->sql(q{SELECT count(*) FROM ddb.transactions WHERE state = 'open'}),
 	3, 'ddb.transactions shows open transactions');
 $holder->sql('COMMIT');
 is(join(' ', map { $_->finish->{sqlstate} } $middle, $end),

@@ -18,7 +18,8 @@ my $session = $london->session;
 my $plain = $oracle->session;
 
 $_->sql('DELETE FROM sale WHERE id > 60') foreach $taipei, $oracle;
-$_->sql('DELETE FROM flower WHERE id % 4 > 1; DELETE FROM part WHERE id % 3 = 0')
+$_->sql(
+	'DELETE FROM flower WHERE id % 4 > 1; DELETE FROM part WHERE id % 3 = 0')
   foreach $london, $oracle;
 
 # Members that are more than a plain scan.
@@ -28,7 +29,8 @@ my $by_hand = q{CREATE VIEW by_hand AS
 	UNION ALL SELECT id - 100, price::int, NULL FROM taichung.flower_300};
 $session->sql($by_hand);
 $plain->sql($by_hand =~
-	  s/(?:\w+\.)?flower_(\d)00/(SELECT * FROM flower WHERE id \/ 100 + 1 = $1) f/gr);
+	  s/(?:\w+\.)?flower_(\d)00/(SELECT * FROM flower WHERE id \/ 100 + 1 = $1) f/gr
+);
 
 # Each has two integer columns and one of text.
 my %columns = (
@@ -57,7 +59,8 @@ sub maybe
 
 sub constant
 {
-	return pick(0, 1, 2, 3, 5, 100, 101, 149, 201, 300, int rand 300, '$1', '$1', '$2');
+	return pick(0, 1, 2, 3, 5, 100, 101, 149, 201, 300, int rand 300,
+		'$1', '$1', '$2');
 }
 
 # A scope is a list of rows, each of which lists its three columns.
@@ -86,7 +89,9 @@ sub string
 {
 	my (@scope) = @_;
 
-	return sprintf pick('%s', '%s', 'upper(%s)', q{coalesce(%s, 'f1')}, '%s COLLATE "C"'), pick(@scope)->[2];
+	return
+	  sprintf pick('%s', '%s', 'upper(%s)', q{coalesce(%s, 'f1')},
+		'%s COLLATE "C"'), pick(@scope)->[2];
 }
 
 sub comparison
@@ -97,10 +102,23 @@ sub comparison
 
 	return one_of(
 		(sub { number(@scope) . " $operator " . constant() }) x 3,
-		sub { "$column $operator " . constant() . pick('::bigint', '::numeric', ' + 0.5', '::float8') },
+		sub {
+			"$column $operator "
+			  . constant()
+			  . pick('::bigint', '::numeric', ' + 0.5', '::float8');
+		},
 		sub { "$column $operator " . column(@scope) },
-		sub { "$column " . pick('IS NULL', 'IS NOT NULL', 'IS DISTINCT FROM ' . constant()) },
-		sub { "$column " . pick('IN', 'NOT IN') . ' (' . constant() . ', ' . pick(constant(), 5, 'NULL') . ')' },
+		sub {
+			"$column "
+			  . pick('IS NULL', 'IS NOT NULL',
+				'IS DISTINCT FROM ' . constant());
+		},
+		sub {
+			"$column "
+			  . pick('IN', 'NOT IN') . ' ('
+			  . constant() . ', '
+			  . pick(constant(), 5, 'NULL') . ')';
+		},
 		sub { string(@scope) . " $operator " . pick("'f1'", "'t1'", '$3') },
 		sub { "$column > random() - 1.5" },
 		sub { pick('$1', '$2') . " $operator " . constant() });
@@ -114,11 +132,24 @@ sub subquery_test
 	my $filter = comparison(@inner);
 
 	return one_of(
-		(sub { pick('', 'NOT ') . "EXISTS (SELECT FROM $from WHERE $link AND $filter)" }) x 2,
-		sub { column(@scope) . pick(' IN', ' NOT IN') . ' (SELECT ' . number(@inner) . " FROM $from WHERE $filter)" },
+		(   sub {
+				pick('', 'NOT ')
+				  . "EXISTS (SELECT FROM $from WHERE $link AND $filter)";
+			}) x 2,
 		sub {
-			column(@scope) . ' >= (SELECT ' . pick(qw(min max count)) . '(' . column(@inner)
-			  . ") FROM $from WHERE " . pick($link, $filter) . ')';
+			column(@scope)
+			  . pick(' IN', ' NOT IN')
+			  . ' (SELECT '
+			  . number(@inner)
+			  . " FROM $from WHERE $filter)";
+		},
+		sub {
+			column(@scope)
+			  . ' >= (SELECT '
+			  . pick(qw(min max count)) . '('
+			  . column(@inner)
+			  . ") FROM $from WHERE "
+			  . pick($link, $filter) . ')';
 		});
 }
 
@@ -128,7 +159,12 @@ sub condition
 
 	return one_of(
 		(sub { comparison(@scope) }) x 3,
-		sub { '(' . comparison(@scope) . pick(' AND ', ' OR ', ' OR NOT ') . condition($depth, @scope) . ')' },
+		sub {
+			'('
+			  . comparison(@scope)
+			  . pick(' AND ', ' OR ', ' OR NOT ')
+			  . condition($depth, @scope) . ')';
+		},
 		(sub { subquery_test($depth, @scope) }) x ($depth > 0 ? 2 : 0));
 }
 
@@ -138,9 +174,12 @@ sub aggregate
 
 	return one_of(
 		sub { 'count(*)' },
-		(sub { pick(qw(count sum min max avg bit_or)) . '(' . number(@scope) . ')' }) x 4,
-		sub { 'count(DISTINCT ' . number(@scope) . ')' })
-	  . maybe(0.25, sub { ' FILTER (WHERE ' . comparison(@scope) . ')' });
+		(   sub {
+				pick(qw(count sum min max avg bit_or)) . '('
+				  . number(@scope) . ')';
+			}) x 4,
+		sub { 'count(DISTINCT ' . number(@scope) . ')' }
+	) . maybe(0.25, sub { ' FILTER (WHERE ' . comparison(@scope) . ')' });
 }
 
 sub table
@@ -156,7 +195,8 @@ sub derived_table
 	my ($depth, @outer) = @_;
 	my $alias = 't' . ++$aliases;
 
-	return ('(' . query($depth - 1, @outer) . ") $alias (a, b, c)", [ map { "$alias.$_" } qw(a b c) ]);
+	return ('(' . query($depth - 1, @outer) . ") $alias (a, b, c)",
+		[ map { "$alias.$_" } qw(a b c) ]);
 }
 
 sub joined_tables
@@ -164,9 +204,15 @@ sub joined_tables
 	my ($depth) = @_;
 	my ($left, @left) = from_item($depth - 1);
 	my $is_lateral = rand() < 0.15;
-	my ($right, @right) = $is_lateral ? derived_table(1, @left) : from_item($depth - 1);
-	my $join = $is_lateral ? pick('JOIN', 'LEFT JOIN') . ' LATERAL' : pick('', '', qw(LEFT LEFT RIGHT FULL)) . ' JOIN';
-	my $on = pick(@left)->[ pick(0, 0, 1) ] . ' = ' . pick(@right)->[0]
+	my ($right, @right) =
+	  $is_lateral ? derived_table(1, @left) : from_item($depth - 1);
+	my $join =
+	  $is_lateral
+	  ? pick('JOIN', 'LEFT JOIN') . ' LATERAL'
+	  : pick('', '', qw(LEFT LEFT RIGHT FULL)) . ' JOIN';
+	my $on =
+		pick(@left)->[ pick(0, 0, 1) ] . ' = '
+	  . pick(@right)->[0]
 	  . maybe(0.4, sub { ' AND ' . comparison(@left, @right) });
 
 	return ("($left $join $right ON $on)", @left, @right);
@@ -178,29 +224,47 @@ sub from_item
 	my ($depth) = @_;
 
 	return table() if $depth <= 0;
-	return one_of((\&table) x 2, (sub { joined_tables($depth) }) x 3, sub { derived_table($depth) });
+	return one_of(
+		(\&table) x 2,
+		(sub { joined_tables($depth) }) x 3,
+		sub { derived_table($depth) });
 }
 
 sub grouped
 {
 	my ($source, @scope) = @_;
-	my $key = one_of((sub { number(@scope) }) x 4, sub { constant() . '::int' });
+	my $key =
+	  one_of((sub { number(@scope) }) x 4, sub { constant() . '::int' });
 	my ($first, $text, $clause) = @{
 		pick(
 			[ 'count(*)::int', 'min(' . string(@scope) . ')', '' ],
 			[ $key, 'max(' . string(@scope) . ')', ' GROUP BY 1' ],
 			[ $key, string(@scope), pick(' GROUP BY 1, 3', ' GROUP BY 3, 1') ],
-			[ column(@scope), pick(@scope)->[2], pick(' GROUP BY 1, 3', ' GROUP BY ROLLUP (1, 3)') ])
+			[
+				column(@scope),
+				pick(@scope)->[2],
+				pick(' GROUP BY 1, 3', ' GROUP BY ROLLUP (1, 3)')
+			])
 	};
 
-	return "SELECT $first, (" . aggregate(@scope) . " % 1000 * 7)::int, $text $source$clause"
-	  . maybe(0.3, sub { ' HAVING ' . aggregate(@scope) . ' > ' . pick(constant(), 1, '(SELECT count(*) FROM shop)') });
+	return
+		"SELECT $first, ("
+	  . aggregate(@scope)
+	  . " % 1000 * 7)::int, $text $source$clause"
+	  . maybe(
+		0.3,
+		sub {
+			' HAVING '
+			  . aggregate(@scope) . ' > '
+			  . pick(constant(), 1, '(SELECT count(*) FROM shop)');
+		});
 }
 
 sub ordering
 {
 	return ' ORDER BY ' . join ', ',
-	  map { $_ . pick('', '', ' DESC', ' NULLS FIRST', ' DESC NULLS LAST') } @{ pick([ 1, 2, 3 ], [ 2, 3, 1 ], [ 3, 1, 2 ]) };
+	  map { $_ . pick('', '', ' DESC', ' NULLS FIRST', ' DESC NULLS LAST') }
+	  @{ pick([ 1, 2, 3 ], [ 2, 3, 1 ], [ 3, 1, 2 ]) };
 }
 
 sub simple_query
@@ -210,13 +274,23 @@ sub simple_query
 	my @where = (
 		(@outer ? column(@scope) . pick(' = ', ' < ') . column(@outer) : ()),
 		(rand() < 0.6 ? condition($depth, @scope) : ()));
-	my $source = "FROM $from" . (@where ? ' WHERE ' . join ' AND ', @where : '');
+	my $source =
+	  "FROM $from" . (@where ? ' WHERE ' . join ' AND ', @where : '');
 
 	return grouped($source, @scope) if rand() < 0.35;
-	return sprintf 'SELECT %s%s, %s, %s %s', pick('', '', '', 'DISTINCT '), number(@scope), one_of(
+	return sprintf 'SELECT %s%s, %s, %s %s', pick('', '', '', 'DISTINCT '),
+	  number(@scope), one_of(
 		(sub { number(@scope, @outer) }) x 5,
 		sub { constant() },
-		sub { '(' . pick('rank()', 'count(*)') . ' OVER (PARTITION BY ' . number(@scope) . ' ORDER BY ' . column(@scope) . '))::int' }),
+		sub {
+			'('
+			  . pick('rank()', 'count(*)')
+			  . ' OVER (PARTITION BY '
+			  . number(@scope)
+			  . ' ORDER BY '
+			  . column(@scope)
+			  . '))::int';
+		}),
 	  string(@scope), $source;
 }
 
@@ -225,10 +299,18 @@ sub query
 	my ($depth, @outer) = @_;
 	my $sql = simple_query($depth, @outer);
 
-	$sql .= pick(' UNION ALL ', ' UNION ALL ', ' UNION ', ' EXCEPT ', ' INTERSECT ALL ') . simple_query($depth - 1, @outer)
+	$sql .= pick(
+		' UNION ALL ',
+		' UNION ALL ',
+		' UNION ',
+		' EXCEPT ',
+		' INTERSECT ALL ')
+	  . simple_query($depth - 1, @outer)
 	  if rand() < 0.15;
 	return $sql if rand() < 0.65;
-	return $sql . ordering()
+	return
+		$sql
+	  . ordering()
 	  . maybe(0.7, sub { ' LIMIT ' . pick(0, 1, 7, 30, '$1', '$2') })
 	  . maybe(0.3, sub { ' OFFSET ' . pick(3, 3, '$2') });
 }
@@ -236,13 +318,17 @@ sub query
 sub settings
 {
 	my @settings = (
-		(map { "enable_$_ = off" } qw(hashjoin mergejoin nestloop hashagg sort material seqscan memoize)),
-		(map { "enable_partitionwise_$_ = on" } qw(join join aggregate aggregate)),
+		(   map { "enable_$_ = off" }
+			  qw(hashjoin mergejoin nestloop hashagg sort material seqscan memoize)
+		),
+		(   map { "enable_partitionwise_$_ = on" }
+			  qw(join join aggregate aggregate)),
 		('plan_cache_mode = force_generic_plan') x 4,
 		'constraint_exclusion = ' . pick(qw(on off)),
 		'join_collapse_limit = 1',
 		'cpu_operator_cost = 10',
-		'parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0');
+		'parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0'
+	);
 
 	return join '', map { "SET $_; " } grep { rand() < 0.15 } @settings;
 }
@@ -251,14 +337,20 @@ sub compare
 {
 	my ($seed, $settings, $sql) = @_;
 	my $prepare = "DEALLOCATE ALL; PREPARE p (int, int, text) AS $sql;";
-	my $execute = sprintf 'EXECUTE p (%d, %s, %s)', pick(2, 101, 205), pick(0, 1, 149, 'NULL'), pick("'f5'", 'NULL');
+	my $execute = sprintf 'EXECUTE p (%d, %s, %s)', pick(2, 101, 205),
+	  pick(0, 1, 149, 'NULL'), pick("'f5'", 'NULL');
 	my $name = "seed $seed: $settings$prepare $execute";
 	my $expected = $plain->attempt("$prepare $execute");
 
-	same_result($session->attempt("$prepare $execute"), $expected, $sql, $name) or return;
+	same_result($session->attempt("$prepare $execute"), $expected, $sql, $name)
+	  or return;
 	return if $expected->{sqlstate} ne '00000';
-	is($session->attempt('EXPLAIN (VERBOSE, ' . pick('FORMAT JSON', 'COSTS OFF', 'ANALYZE') . ") $execute")->{messages},
-		'', "explained, $name");
+	is( $session->attempt(
+				'EXPLAIN (VERBOSE, '
+			  . pick('FORMAT JSON', 'COSTS OFF', 'ANALYZE')
+			  . ") $execute")->{messages},
+		'',
+		"explained, $name");
 	return;
 }
 
@@ -274,8 +366,14 @@ foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 20) - 1)
 
 	$session->sql(
 		"RESET ALL; ANALYZE flower_100, part, note;
-		UPDATE pg_class SET reltuples = $rows, relpages = 1 WHERE relkind = 'f'; $settings");
-	@tables = @{ pick([ keys %columns ], [ keys %columns ], [qw(shop sale)], [qw(shop sale shop sale note)], [qw(part flower)]) };
+		UPDATE pg_class SET reltuples = $rows, relpages = 1 WHERE relkind = 'f'; $settings"
+	);
+	@tables = @{
+		pick(
+			[ keys %columns ], [ keys %columns ],
+			[qw(shop sale)], [qw(shop sale shop sale note)],
+			[qw(part flower)])
+	};
 	@tables = sort @tables;
 	foreach (1 .. 25)
 	{

@@ -21,7 +21,8 @@ my $oracle = start_oracle();
 my $session = $london->session;
 my $csv = PostgreSQL::Test::Utils::tempdir() . '/flower_300.csv';
 
-my $columns = 'id int NOT NULL, name varchar(20), price numeric(8, 2), shop int';
+my $columns =
+  'id int NOT NULL, name varchar(20), price numeric(8, 2), shop int';
 my @members = qw(flower_100 taipei.flower_200 flower_300);
 
 # Member n holds the ids after (n - 1) * 100.  These are the first half of them.
@@ -29,7 +30,8 @@ sub rows_of
 {
 	my ($n) = @_;
 
-	return "SELECT n, nullif('f' || n % 7, 'f3'), (n % 17 / 4.0)::numeric(8, 2), nullif(n % 6, 0)
+	return
+	  "SELECT n, nullif('f' || n % 7, 'f3'), (n % 17 / 4.0)::numeric(8, 2), nullif(n % 6, 0)
 		FROM generate_series($n * 100 - 99, $n * 100 - 50) n";
 }
 
@@ -42,10 +44,11 @@ sub bounds_of
 
 sub create_view
 {
-	$london->sql(
-		"SELECT ddb.create_partitioned_view('flower', '"
-		  . join("', '", @members) . "')");
-	$oracle->sql('INSERT INTO flower ' . rows_of($_) . ' ON CONFLICT DO NOTHING')
+	$london->sql("SELECT ddb.create_partitioned_view('flower', '"
+		  . join("', '", @members)
+		  . "')");
+	$oracle->sql(
+		'INSERT INTO flower ' . rows_of($_) . ' ON CONFLICT DO NOTHING')
 	  foreach 1 .. @members;
 	return;
 }
@@ -109,8 +112,8 @@ on_both(
 $oracle->sql("CREATE TABLE flower ($columns, PRIMARY KEY (id))");
 $_->[0]->sql(
 	"CREATE TABLE flower_$_->[1]00 ($columns, PRIMARY KEY (id), ${\ bounds_of($_->[1])});
-	INSERT INTO flower_$_->[1]00 ${\ rows_of($_->[1])}")
-  foreach [ $london, 1 ], [ $taipei, 2 ];
+	INSERT INTO flower_$_->[1]00 ${\ rows_of($_->[1])}"
+) foreach [ $london, 1 ], [ $taipei, 2 ];
 link_to($london, $taipei);
 $london->sql(
 	"COPY (${\ rows_of(3)}) TO '$csv' (FORMAT csv);
@@ -238,7 +241,9 @@ fails_with($session, 'INSERT INTO flower (id) VALUES (397), (303), (398)',
 $oracle->sql('INSERT INTO flower (id) VALUES (396), (397)');
 has_oracles_rows('rows stay after a rollback or an error');
 
-same_answer($session, 'INSERT INTO flower (id) VALUES (90), (190)',
+same_answer(
+	$session,
+	'INSERT INTO flower (id) VALUES (90), (190)',
 	'the next transaction may write elsewhere');
 
 done_testing();

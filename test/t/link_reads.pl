@@ -66,14 +66,16 @@ foreach my $analyzed (0, 1)
 {
 	same_answers($session, $over_members =~ s/@/$_/gr) foreach qw(flower part);
 	same_answers($session, $at_one_link);
-	$session->sql('ANALYZE flower_100, part, shop, sale, note') unless $analyzed;
+	$session->sql('ANALYZE flower_100, part, shop, sale, note')
+	  unless $analyzed;
 }
 
 # Past the fifth run, one plan serves all values.
 my %prepared = (
 	'SELECT * FROM flower WHERE id = $1' => [ 5, 150, 250, 999, 'NULL' ],
 	'SELECT count(*), max(name) FROM flower WHERE id >= $1' => [ 1, 201, 999 ],
-	'SELECT id FROM flower ORDER BY id DESC LIMIT $1::int' => [ 2, 0, 'NULL', -1 ],
+	'SELECT id FROM flower ORDER BY id DESC LIMIT $1::int' =>
+	  [ 2, 0, 'NULL', -1 ],
 	'SELECT count(*) FROM part WHERE id = ANY ($1)' => [ "'{1,101}'", "'{}'" ],
 	'SELECT id FROM sale WHERE id < $1' => [ 3, 2000, 1001, 2 ],
 	'SELECT id FROM shop WHERE town = $1 OR $1 IS NULL' => [ "'t1'", 'NULL' ]);
@@ -81,8 +83,9 @@ my $plain = $oracle->session;
 
 foreach my $sql (sort keys %prepared)
 {
-	$_->sql("DEALLOCATE ALL; SET plan_cache_mode = force_generic_plan; PREPARE p AS $sql")
-	  foreach $session, $plain;
+	$_->sql(
+		"DEALLOCATE ALL; SET plan_cache_mode = force_generic_plan; PREPARE p AS $sql"
+	) foreach $session, $plain;
 	same_result(
 		$session->attempt("EXECUTE p($_)"),
 		$plain->attempt("EXECUTE p($_)"),
@@ -105,10 +108,15 @@ sends('SELECT * FROM flower WHERE id < 101', '', 0);
 sends('SELECT name, avg(price) FROM flower GROUP BY 1', 'sum.*GROUP BY', 2);
 sends('SELECT count(*) FROM part', 'count', 2);
 sends('SELECT * FROM flower ORDER BY price LIMIT 3', 'ORDER BY .* LIMIT', 2);
-like($session->sql('EXPLAIN ANALYZE SELECT * FROM part WHERE id > 200 LIMIT 2 OFFSET NULL'),
-	qr/taichung: rows=2 /, 'a null OFFSET leaves the LIMIT in force');
+like(
+	$session->sql(
+		'EXPLAIN ANALYZE SELECT * FROM part WHERE id > 200 LIMIT 2 OFFSET NULL'
+	),
+	qr/taichung: rows=2 /,
+	'a null OFFSET leaves the LIMIT in force');
 sends('SELECT * FROM sale JOIN shop ON shop.id = shop LIMIT 1', 'JOIN', 1);
-sends('SELECT count(*), (SELECT max(body) FROM note) FROM sale JOIN shop ON shop.id = shop',
+sends(
+	'SELECT count(*), (SELECT max(body) FROM note) FROM sale JOIN shop ON shop.id = shop',
 	'count.*JOIN', 1);
 sends(q{SELECT id FROM shop WHERE opened::date = '2020-01-02'}, 'WHERE', 0);
 
@@ -118,7 +126,8 @@ sends($_, '(WHERE|ORDER|max)', 0)
   foreach q{SELECT id FROM shop WHERE town < 't1'},
   q{SELECT id FROM shop WHERE upper(town) = 'T1'},
   'SELECT id FROM shop ORDER BY town', 'SELECT max(town) FROM shop',
-  'SELECT id FROM shop ORDER BY facts', 'SELECT id FROM shop ORDER BY ROW(town, id)',
+  'SELECT id FROM shop ORDER BY facts',
+  'SELECT id FROM shop ORDER BY ROW(town, id)',
   q{SELECT id FROM shop WHERE facts < '"a"'},
   q{SELECT id FROM shop WHERE facts @? '$ ? (@ like_regex "a" flag "i")'},
   'SELECT id FROM shop WHERE octet_length(town) = 2';
@@ -129,22 +138,27 @@ sends('SELECT count(DISTINCT town) FROM shop', 'DISTINCT', 1);
 $_->sql(
 	q{CREATE DOMAIN code AS int;
 	CREATE TABLE crate (codes code[], seal bytea, weight float8, label text);
-	INSERT INTO crate VALUES ('{1}', 'ab', 1 / 3.0, 'a'), ('{2}', 'cd', 2, 'B')}) foreach $taipei, $oracle;
+	INSERT INTO crate VALUES ('{1}', 'ab', 1 / 3.0, 'a'), ('{2}', 'cd', 2, 'B')}
+) foreach $taipei, $oracle;
 $session->sql(
 	q{CREATE FOREIGN TABLE crate (codes int[], seal bytea, weight float8, label text)
 	SERVER taipei OPTIONS (same_collation 'true')});
 same_answer($session, q{SELECT label FROM crate WHERE codes = '{1}'});
-same_answer($session,
+same_answer(
+	$session,
 	'SET bytea_output = escape; SET extra_float_digits = -5;
 	SELECT DISTINCT seal::text, weight::text FROM crate; RESET ALL');
 
 # A union sorts by its own collation, and not by each member's.
-sends('SELECT body COLLATE "POSIX" FROM note UNION ALL SELECT label FROM crate ORDER BY 1 LIMIT 1', 'ORDER', 0);
+sends(
+	'SELECT body COLLATE "POSIX" FROM note UNION ALL SELECT label FROM crate ORDER BY 1 LIMIT 1',
+	'ORDER', 0);
 
 # A child may hold what its parent forbids, before PostgreSQL 18.
-on_both($session, 'CREATE TABLE elder (id int NOT NULL CHECK (id > 0)); CREATE TABLE heir () INHERITS (elder)');
-same_answers(
-	$session, <<'SQL');
+on_both($session,
+	'CREATE TABLE elder (id int NOT NULL CHECK (id > 0)); CREATE TABLE heir () INHERITS (elder)'
+);
+same_answers($session, <<'SQL');
 ALTER TABLE heir ALTER id DROP NOT NULL; INSERT INTO heir VALUES (NULL);
 SELECT id FROM elder WHERE id IS NULL UNION SELECT id FROM shop;
 SQL
@@ -152,35 +166,46 @@ SQL
 # A few rows ask a large table for their partners by key.
 $_->sql(
 	q{CREATE TABLE stem (id int PRIMARY KEY CHECK (id > 0), length int);
-	INSERT INTO stem SELECT n, n FROM generate_series(1, 100000) n}) foreach $taipei, $oracle;
-on_both($session, 'CREATE TABLE few (id int, length int); INSERT INTO few VALUES (5), (9), (NULL); ANALYZE few');
-$session->sql('IMPORT FOREIGN SCHEMA public LIMIT TO (stem) FROM SERVER taipei INTO public; ANALYZE stem');
+	INSERT INTO stem SELECT n, n FROM generate_series(1, 100000) n}
+) foreach $taipei, $oracle;
+on_both($session,
+	'CREATE TABLE few (id int, length int); INSERT INTO few VALUES (5), (9), (NULL); ANALYZE few'
+);
+$session->sql(
+	'IMPORT FOREIGN SCHEMA public LIMIT TO (stem) FROM SERVER taipei INTO public; ANALYZE stem'
+);
 foreach my $sql (
 	'SELECT * FROM few JOIN stem USING (id)',
 	'SELECT * FROM few LEFT JOIN stem ON stem.id = few.id + 1',
 	'SELECT * FROM few WHERE NOT EXISTS (SELECT FROM stem WHERE id = few.id)',
 	'SELECT * FROM few JOIN (TABLE stem UNION ALL TABLE few) s USING (id)',
-	'UPDATE few SET length = stem.length FROM stem WHERE stem.id = few.id RETURNING *')
+	'UPDATE few SET length = stem.length FROM stem WHERE stem.id = few.id RETURNING *'
+  )
 {
 	sends($sql, 'WHERE .*\$1', 1);
 	same_answer($session, $sql);
 }
-same_answer($session,
+same_answer(
+	$session,
 	'BEGIN; DECLARE c CURSOR FOR SELECT stem.length FROM few JOIN stem USING (id);
 	FETCH c; UPDATE stem SET length = 0 WHERE id < 10; FETCH c; ROLLBACK');
 
 my $rival = $london->session;
 $rival->sql('BEGIN; UPDATE few SET id = 6 WHERE id = 5');
-$session->start('SELECT stem.id FROM few JOIN stem USING (id) FOR UPDATE OF few');
+$session->start(
+	'SELECT stem.id FROM few JOIN stem USING (id) FOR UPDATE OF few');
 $session->wait_until_blocked;
 $rival->sql('COMMIT');
-is("@{ $session->finish->{rows} }", 9, 'a row that has changed meanwhile is joined again');
+is("@{ $session->finish->{rows} }",
+	9, 'a row that has changed meanwhile is joined again');
 
 # In turn, the second would end long after the first.
-$_->sql('CREATE VIEW slow AS SELECT clock_timestamp() AS began, 1 AS n FROM pg_sleep(0.3)')
-  foreach $taipei, $taichung;
-$session->sql("CREATE FOREIGN TABLE slow_$_ (began timestamptz, n int) SERVER $_ OPTIONS (table_name 'slow')")
-  foreach qw(taipei taichung);
+$_->sql(
+	'CREATE VIEW slow AS SELECT clock_timestamp() AS began, 1 AS n FROM pg_sleep(0.3)'
+) foreach $taipei, $taichung;
+$session->sql(
+	"CREATE FOREIGN TABLE slow_$_ (began timestamptz, n int) SERVER $_ OPTIONS (table_name 'slow')"
+) foreach qw(taipei taichung);
 is( $session->sql(
 		q{SELECT max(began) - min(began) < '0.25 s'
 		FROM (TABLE slow_taipei UNION ALL TABLE slow_taichung) s}),
@@ -201,9 +226,12 @@ $session->sql(
 	DEALLOCATE ALL; SET plan_cache_mode = force_generic_plan;
 	PREPARE p AS SELECT count(*) FROM by_hand WHERE id = $1');
 $taipei->crash;
-same_answer($session, 'SELECT count(*) FROM flower WHERE id NOT BETWEEN 101 AND 200');
-is($session->sql("EXECUTE p($_)"), 1, "a view by hand is pruned for $_") foreach 5, 205;
-fails_with($session, 'EXECUTE p(105)', '08', qr/link "taipei".*taipei\.flower_200/);
+same_answer($session,
+	'SELECT count(*) FROM flower WHERE id NOT BETWEEN 101 AND 200');
+is($session->sql("EXECUTE p($_)"), 1, "a view by hand is pruned for $_")
+  foreach 5, 205;
+fails_with($session, 'EXECUTE p(105)',
+	'08', qr/link "taipei".*taipei\.flower_200/);
 $taipei->start;
 is($session->sql('EXECUTE p(105)'), 1, 'the link is back');
 

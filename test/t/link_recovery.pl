@@ -36,8 +36,8 @@ $_->sql(
 		RETURN NULL;
 	END $$;
 	CREATE CONSTRAINT TRIGGER pause AFTER INSERT ON deposit
-		INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pause()})
-  foreach $taipei, $tainan;
+		INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pause()}
+) foreach $taipei, $tainan;
 my $as_ann = far_login($taipei, 'ann', 'ann-secret');
 far_login($taipei, 'bob', 'bob-secret');
 
@@ -62,7 +62,8 @@ my %server = (
 	deposit => $london,
 	ledger => $leeds);
 my @links = qw(taipei.deposit tainan.deposit);
-my $ours = q{pg_prepared_xacts WHERE gid NOT IN ('other', 'ddb_link_1_5_1_1_1')};
+my $ours =
+  q{pg_prepared_xacts WHERE gid NOT IN ('other', 'ddb_link_1_5_1_1_1')};
 my ($id, @tables);
 
 # The SQL of a new transaction.  settles_as checks the latest.
@@ -98,9 +99,7 @@ sub settles_as
 	} @tables;
 	$london->wait_until(
 		q{SELECT count(*) = 0 FROM ddb.transactions WHERE state = 'in doubt'});
-	return is(
-		"@counts",
-		join(' ', ($committed) x @tables),
+	return is("@counts", join(' ', ($committed) x @tables),
 		"$name: all or nothing");
 }
 
@@ -266,7 +265,8 @@ $london->sql(
 	 ALTER $mapping OPTIONS (SET user 'ann', SET password 'ann-secret')");
 
 strand_at_taipei();
-$london->sql("ALTER SERVER taipei OPTIONS (SET port '${\ $tainan->port}');
+$london->sql(
+	"ALTER SERVER taipei OPTIONS (SET port '${\ $tainan->port}');
 	ALTER $mapping OPTIONS (SET user 'postgres')");
 $taipei->start;
 is_in_doubt('taipei', 'another address', 'a stranger is not believed');
@@ -320,7 +320,7 @@ foreach my $far ($taipei, $tainan)
 }
 settles_as(0, 'settled by hand');
 
-is( $taipei->sql('SELECT gid FROM pg_prepared_xacts ORDER BY gid'),
+is($taipei->sql('SELECT gid FROM pg_prepared_xacts ORDER BY gid'),
 	"ddb_link_1_5_1_1_1\nother",
 	q{others' prepared transactions are left alone});
 

@@ -75,7 +75,8 @@ subtest 'options' => sub {
 	my $server = 'ALTER SERVER s OPTIONS';
 	my $mapping = 'ALTER USER MAPPING FOR ann SERVER s OPTIONS';
 
-	fails_with($ann, "$server (password 'hunter2')",
+	fails_with(
+		$ann, "$server (password 'hunter2')",
 		'HV00D', qr/\A(?!.*hunter2).*user mapping/s);
 	fails_with($ann, "$server (user 'u')", 'HV00D');
 	fails_with($ann, "$server (replication 'true')", 'HV00D');
@@ -94,8 +95,7 @@ subtest 'options' => sub {
 	  foreach "password_required 'false'", "sslkey 'k'", "passfile 'p'";
 	is( $london->attempt("$mapping (password_required 'false', sslkey 'k')")
 		  ->{sqlstate},
-		'00000',
-		'a superuser may set those');
+		'00000', 'a superuser may set those');
 	fails_with($london,
 		q{CREATE FOREIGN TABLE t () SERVER s OPTIONS (checks 'x')}, '22P02');
 	$ann->sql('DROP SERVER s CASCADE');
@@ -135,9 +135,9 @@ subtest 'what is imported' => sub {
 	  $london->attempt('SELECT ddb.link' . $taipei->arguments)->{messages};
 	my $default = 'ddb.table_default(NULL::integer)';
 
-	is(tables('taipei'), 'Odd "name" empty heir kinds limits parted seen',
-		'tables and views, but no partitions')
-	  or diag $notices;
+	is( tables('taipei'),
+		'Odd "name" empty heir kinds limits parted seen',
+		'tables and views, but no partitions') or diag $notices;
 	is( columns('taipei.kinds'),
 		"id integer NOT NULL $default, n integer NOT NULL $default, "
 		  . 'twice integer AS (later * 2), is_odd boolean AS NULL::boolean, '
@@ -175,20 +175,22 @@ subtest 'using what is imported' => sub {
 	is( $london->sql('SELECT * FROM taipei.kinds ORDER BY m'),
 		"1|1|14|t|7|glad|{sad}|x|{a}|1.00|NULL\n2|2|8|f|4|sad|NULL|x|NULL|2.00|NULL",
 		'far defaults, generated columns and substitute types');
-	foreach my $filter (
-		"m = 'glad'", "m <> 'sad' AND m <> 'no label'",
+	foreach my $filter ("m = 'glad'", "m <> 'sad' AND m <> 'no label'",
 		"m < 'h'", "m LIKE 'g%'", "ms = '{sad}'", "'a' = ANY (cs)")
 	{
-		my $result = $london->attempt("SELECT id FROM taipei.kinds WHERE $filter");
+		my $result =
+		  $london->attempt("SELECT id FROM taipei.kinds WHERE $filter");
 
 		is("@{ $result->{rows} }$result->{messages}", 1, $filter);
 	}
 	is( $london->sql(
-			q{UPDATE taipei.kinds SET m = 'sad', cs = cs || c WHERE id = 1 RETURNING m, cs}),
+			q{UPDATE taipei.kinds SET m = 'sad', cs = cs || c WHERE id = 1 RETURNING m, cs}
+		),
 		'sad|{a,x}',
 		'an update of them');
 	is( $london->sql(
-			'SELECT id FROM taipei.limits UNION ALL SELECT * FROM taipei."Odd ""name"""'),
+			'SELECT id FROM taipei.limits UNION ALL SELECT * FROM taipei."Odd ""name"""'
+		),
 		1,
 		'CHECKs that were just read count as unchanged');
 };
@@ -258,9 +260,15 @@ subtest 'far text is not trusted' => sub {
 		SELECT ddb.link('liar', '${\ $taipei->conninfo('liar')}')");
 	is(checks('liar.t'), 't_id_check', 'an expression is taken');
 	foreach my $lie (
-		'true); DROP TABLE t; --', 'true, false', 'true FROM pg_class',
-		'(SELECT true)', 'public.mine(id)', 'pg_sleep(60) IS NULL',
-		'newer(id)', 'id', '')
+		'true); DROP TABLE t; --',
+		'true, false',
+		'true FROM pg_class',
+		'(SELECT true)',
+		'public.mine(id)',
+		'pg_sleep(60) IS NULL',
+		'newer(id)',
+		'id',
+		'')
 	{
 		$liar->sql("UPDATE s.lie SET text = '$lie'");
 		like(
@@ -270,7 +278,8 @@ subtest 'far text is not trusted' => sub {
 			"but not: $lie");
 	}
 	is( $london->sql(
-			q{BEGIN; TRUNCATE liar.t; SELECT ddb.link('liar'); TABLE liar.path; COMMIT}),
+			q{BEGIN; TRUNCATE liar.t; SELECT ddb.link('liar'); TABLE liar.path; COMMIT}
+		),
 		qq{\n"\$user", public},
 		'a far transaction keeps its search_path');
 	$london->sql(q{SELECT ddb.unlink('liar')});
@@ -332,7 +341,8 @@ subtest 'calling ddb.link again' => sub {
 };
 
 subtest 'mistakes and rights' => sub {
-	my $down = 'host=127.0.0.1 port=' . PostgreSQL::Test::Cluster::get_free_port();
+	my $down =
+	  'host=127.0.0.1 port=' . PostgreSQL::Test::Cluster::get_free_port();
 	my $secret = qr/\A(?!.*hunter)/s;
 
 	fails_with($london, "SELECT ddb.link('down', '$down password=hunter2')",
@@ -341,10 +351,12 @@ subtest 'mistakes and rights' => sub {
 		'08', qr/$secret.*link "x".*password/s);
 	fails_with($ann, q{SELECT ddb.link('x', 'password=a hunter2')},
 		'42601', $secret);
-	fails_with($ann, "SELECT ddb.link('x', '${\ $taipei->conninfo}$_')", '2F003')
+	fails_with($ann, "SELECT ddb.link('x', '${\ $taipei->conninfo}$_')",
+		'2F003')
 	  foreach '', ' password=unused';
 	fails_with($bob, "SELECT ddb.link('x', '$down')", '42501', qr/wrapper/);
-	fails_with($ann, "SELECT ddb.$_('taipei')", '42501') foreach qw(link unlink);
+	fails_with($ann, "SELECT ddb.$_('taipei')", '42501')
+	  foreach qw(link unlink);
 	fails_with($london, q{SELECT ddb.link('x')}, '22004');
 	fails_with($london, "SELECT ddb.link('', '$login')", '42602');
 	fails_with($london, "SELECT ddb.link('$_', '$login')", '42P06')
@@ -353,16 +365,19 @@ subtest 'mistakes and rights' => sub {
 	$london->sql(
 		'CREATE FOREIGN DATA WRAPPER w; CREATE SERVER other FOREIGN DATA WRAPPER w'
 	);
-	fails_with($london, "SELECT ddb.$_('other')", '42809') foreach qw(link unlink);
+	fails_with($london, "SELECT ddb.$_('other')", '42809')
+	  foreach qw(link unlink);
 	is($london->sql('SELECT name FROM ddb.links'), 'taipei', 'nothing is left');
 
 	$ann->sql("SELECT ddb.link('Ann''s', '$login')");
 	is( $bob->sql(q{SELECT * FROM ddb.links WHERE owner = 'ann'}),
-		sprintf(q{Ann's|dbname=postgres host=%s port=%d|ann|public},
+		sprintf(
+			q{Ann's|dbname=postgres host=%s port=%d|ann|public},
 			$taipei->host, $taipei->port),
 		'ddb.links shows no login');
 	is( $bob->sql(
-			'SELECT srvname, usename, umoptions FROM pg_user_mappings ORDER BY 1'),
+			'SELECT srvname, usename, umoptions FROM pg_user_mappings ORDER BY 1'
+		),
 		"Ann's|ann|NULL\ntaipei|public|NULL",
 		'whom the mappings are for');
 	fails_with($bob, 'TRUNCATE taipei.fresh', '42501');
@@ -436,7 +451,8 @@ subtest 'ddb.unlink' => sub {
 	);
 	fails_with($london, q{SELECT ddb.unlink('taipei', true)}, '2BP01', qr/kid/);
 	$london->sql('DROP TABLE taipei.kid');
-	fails_with($london, q{SELECT ddb.unlink('taipei')},
+	fails_with(
+		$london, q{SELECT ddb.unlink('taipei')},
 		'2BP01', qr/"taipei".*view keys.*cascade/s);
 	$london->sql(q{SELECT ddb.unlink('taipei', cascade => true)});
 	is(tables('taipei'), 'mine', 'a local table stays');

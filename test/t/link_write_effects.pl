@@ -17,7 +17,9 @@ sub create_far_table
 	my ($name, $sql) = @_;
 
 	on_both($taipei, $sql);
-	$session->sql("IMPORT FOREIGN SCHEMA public LIMIT TO ($name) FROM SERVER taipei INTO public");
+	$session->sql(
+		"IMPORT FOREIGN SCHEMA public LIMIT TO ($name) FROM SERVER taipei INTO public"
+	);
 	return;
 }
 
@@ -40,13 +42,18 @@ same_answers($session, $own_rows =~ s/@/$_/gr) foreach qw(flower part);
 same_answer($session,
 	'WITH d AS (DELETE FROM sale WHERE id > 2000 RETURNING id) SELECT count(*), sum(id) FROM (TABLE d UNION ALL SELECT id FROM sale) s'
 );
-fails_with($session,
+fails_with(
+	$session,
 	'UPDATE flower f SET stock = 0 WHERE id IN (112, 113) RETURNING (SELECT stock FROM flower g WHERE g.id = f.id)',
-	'0A000', qr/taipei\.flower_200/);
+	'0A000',
+	qr/taipei\.flower_200/);
 
 # The second partition is taken to be small, and is written before its scan is read.
-on_both($session, 'INSERT INTO part (id, name) SELECT 150, n FROM generate_series(1, 3000) n');
-same_answer($session, $_) foreach (
+on_both($session,
+	'INSERT INTO part (id, name) SELECT 150, n FROM generate_series(1, 3000) n'
+);
+same_answer($session, $_)
+  foreach (
 	'INSERT INTO part (id, weight) SELECT 150, 9 FROM part WHERE id % 149 = 1 RETURNING id',
 	'SELECT count(*) FROM part');
 
@@ -64,13 +71,17 @@ SQL
 # The login has no rights on the far partition.
 $taipei->sql(
 	'CREATE TABLE split (id int) PARTITION BY LIST (id); CREATE TABLE split_1 PARTITION OF split DEFAULT;
-	INSERT INTO split VALUES (1); CREATE ROLE clerk LOGIN; GRANT ALL ON split TO clerk');
-$session->sql("SELECT ddb.link('clerk', '" . $taipei->conninfo =~ s/user=\w+/user=clerk/r =~ s/'/''/gr . "')");
-is($session->sql('UPDATE clerk.split SET id = 2 + random() * 0 RETURNING id'), 2, 'rights on the parent are enough');
+	INSERT INTO split VALUES (1); CREATE ROLE clerk LOGIN; GRANT ALL ON split TO clerk'
+);
+$session->sql("SELECT ddb.link('clerk', '" . $taipei->conninfo =~
+	  s/user=\w+/user=clerk/r =~ s/'/''/gr . "')");
+is( $session->sql('UPDATE clerk.split SET id = 2 + random() * 0 RETURNING id'),
+	2, 'rights on the parent are enough');
 
 # Columns whose types or values only the far end has.
 create_far_table(
-	'odd', q{CREATE TYPE mood AS ENUM ('a', 'b'); CREATE DOMAIN code AS varchar(5) NOT NULL DEFAULT 'd';
+	'odd',
+	q{CREATE TYPE mood AS ENUM ('a', 'b'); CREATE DOMAIN code AS varchar(5) NOT NULL DEFAULT 'd';
 	CREATE TABLE odd (id int GENERATED ALWAYS AS IDENTITY, m mood, ms mood[], c code, cs code[], t text,
 		g int GENERATED ALWAYS AS (id * 2) STORED)});
 same_answers($session, <<'SQL');
@@ -84,16 +95,21 @@ UPDATE odd SET c = NULL;
 SQL
 
 # Two members at one link take turns at its connection, also with an exception block between.
-my $columns = 'id int PRIMARY KEY, t text, g int GENERATED ALWAYS AS (id + 1) STORED';
-$taipei->sql("CREATE TABLE third_$_ ($columns, CHECK (id % 3 = $_))") foreach 0, 1;
+my $columns =
+  'id int PRIMARY KEY, t text, g int GENERATED ALWAYS AS (id + 1) STORED';
+$taipei->sql("CREATE TABLE third_$_ ($columns, CHECK (id % 3 = $_))")
+  foreach 0, 1;
 link_to($session, $taipei);
 $session->sql(
 	"CREATE TABLE third_2 ($columns, CHECK (id % 3 = 2));
-	SELECT ddb.create_partitioned_view('thirds', 'taipei.third_0', 'taipei.third_1', 'third_2')");
+	SELECT ddb.create_partitioned_view('thirds', 'taipei.third_0', 'taipei.third_1', 'third_2')"
+);
 $oracle->sql("CREATE TABLE thirds ($columns)");
 on_both(
-	$session, q{CREATE FUNCTION guarded(n int) RETURNS int STABLE LANGUAGE plpgsql AS
-	'BEGIN PERFORM 1 / (id - id) FROM shop; RETURN n; EXCEPTION WHEN OTHERS THEN RETURN n; END'});
+	$session,
+	q{CREATE FUNCTION guarded(n int) RETURNS int STABLE LANGUAGE plpgsql AS
+	'BEGIN PERFORM 1 / (id - id) FROM shop; RETURN n; EXCEPTION WHEN OTHERS THEN RETURN n; END'}
+);
 same_answers($session, <<'SQL');
 INSERT INTO thirds (id, t) SELECT CASE n % 9000 WHEN 0 THEN guarded(n) ELSE n END, repeat('x', 50) FROM generate_series(9, 60000) n;
 UPDATE thirds SET id = id + 60001 WHERE id < 4000;
@@ -106,7 +122,9 @@ COPY thirds TO STDOUT;
 INSERT INTO thirds VALUES (2);
 SQL
 $session->sql('ALTER TABLE third_2 ADD extra int DEFAULT 4');
-fails_with($session, 'UPDATE thirds SET id = 1 WHERE id = 2', '55000', qr/third_2, which has columns that the view lacks/);
+fails_with(
+	$session, 'UPDATE thirds SET id = 1 WHERE id = 2',
+	'55000', qr/third_2, which has columns that the view lacks/);
 
 # A statement that fails has written nothing.
 $session->sql('SET client_encoding = LATIN1');
@@ -114,19 +132,30 @@ fails_with($session, $_, '22P05')
   foreach q{INSERT INTO shop (id, town) VALUES (50, U&'\4e2d') RETURNING town},
   q{UPDATE shop SET id = 50, town = U&'\4e2d' WHERE id = 1 RETURNING town};
 $session->sql('RESET client_encoding');
-fails_with($session, "INSERT INTO shop (id) VALUES (50) RETURNING $_", '0A000', qr/system column/) foreach qw(xmin ctid);
-fails_with($session, 'INSERT INTO shop (id) VALUES (50) \; SELECT 1 / 0', '22012');
-$session->sql('BEGIN; INSERT INTO shop (id) VALUES (40); SAVEPOINT a; SET LOCAL statement_timeout = 300');
-fails_with($session, 'INSERT INTO shop (id) SELECT generate_series(50, 100000000)', '57014');
+fails_with($session, "INSERT INTO shop (id) VALUES (50) RETURNING $_",
+	'0A000', qr/system column/)
+  foreach qw(xmin ctid);
+fails_with($session, 'INSERT INTO shop (id) VALUES (50) \; SELECT 1 / 0',
+	'22012');
+$session->sql(
+	'BEGIN; INSERT INTO shop (id) VALUES (40); SAVEPOINT a; SET LOCAL statement_timeout = 300'
+);
+fails_with($session,
+	'INSERT INTO shop (id) SELECT generate_series(50, 100000000)', '57014');
 $session->sql('ROLLBACK TO a; COMMIT');
-is($taipei->sql('SELECT max(id) FROM shop'), 40, 'only the row before the savepoint is stored');
+is($taipei->sql('SELECT max(id) FROM shop'),
+	40, 'only the row before the savepoint is stored');
 
 my $script = $london->basedir . '/pipeline';
-append_to_file($script, "\\startpipeline\nINSERT INTO shop (id) VALUES (50);\nSELECT 1 / 0;\n\\endpipeline\n");
+append_to_file($script,
+	"\\startpipeline\nINSERT INTO shop (id) VALUES (50);\nSELECT 1 / 0;\n\\endpipeline\n"
+);
 command_fails_like(
 	[ qw(pgbench -n -t 1 -M extended -f), $script, $london->conninfo ],
-	qr/division by zero/, 'a pipeline fails');
-is($taipei->sql('SELECT max(id) FROM shop'), 40, 'its first statement is undone');
+	qr/division by zero/,
+	'a pipeline fails');
+is($taipei->sql('SELECT max(id) FROM shop'),
+	40, 'its first statement is undone');
 
 # Commits leave nothing behind in a procedure's memory.
 $session->sql(
@@ -134,11 +163,13 @@ $session->sql(
 		FOR i IN 1..200 LOOP UPDATE flower SET stock = i WHERE id IN (1, 101); COMMIT; END LOOP;
 		CREATE TABLE used AS SELECT sum(used_bytes) FROM pg_backend_memory_contexts WHERE name = 'SPI Proc';
 	END $$});
-cmp_ok($session->sql('TABLE used'), '<', 50_000, 'a procedure that commits does not grow');
+cmp_ok($session->sql('TABLE used'),
+	'<', 50_000, 'a procedure that commits does not grow');
 
 SKIP:
 {
-	skip 'RETURNING OLD needs PostgreSQL 18', 1 if $london->sql('SHOW server_version_num') < 180000;
+	skip 'RETURNING OLD needs PostgreSQL 18', 1
+	  if $london->sql('SHOW server_version_num') < 180000;
 	on_both($session, 'DELETE FROM shop WHERE id > 12');
 	same_answers($session, <<'SQL');
 UPDATE shop SET town = 'q' WHERE id = 1 RETURNING old.town, new.town;

@@ -70,15 +70,18 @@ SQL
 
 foreach my $target ('flower (id, name)', 'part (id, name)', 'shop (id, town)')
 {
-	my $copy = "COPY $target FROM PROGRAM 'printf \"%s,a\\n\" 88 188 288' (FORMAT csv)";
+	my $copy =
+	  "COPY $target FROM PROGRAM 'printf \"%s,a\\n\" 88 188 288' (FORMAT csv)";
 
 	same_answer($session, $_) foreach $copy, 'TABLE ' . $target =~ s/ .*//r;
 }
 same_answer($session, q{COPY flower (id) FROM PROGRAM 'seq 295 305'});
-is($session->sql(q{COPY flower (id) TO PROGRAM 'cat >/dev/null'; SELECT 1}), 1, 'COPY reads a view');
+is($session->sql(q{COPY flower (id) TO PROGRAM 'cat >/dev/null'; SELECT 1}),
+	1, 'COPY reads a view');
 
 # A long load goes on as COPY, between the reads of other statements.
-on_both($session, 'CREATE FUNCTION peek(n int) RETURNS int STABLE LANGUAGE sql
+on_both(
+	$session, 'CREATE FUNCTION peek(n int) RETURNS int STABLE LANGUAGE sql
 	RETURN CASE WHEN n % 9000 = 0 THEN (SELECT min(id) FROM shop) END');
 same_answers($session, <<'SQL');
 INSERT INTO sale (id, shop, took) SELECT n, peek(n), n * interval '1 s' FROM generate_series(10001, 70000) n;
@@ -90,15 +93,18 @@ SELECT count(*), sum(id), count(shop), sum(took) FROM sale;
 SQL
 
 # A local member has its defaults and foreign keys in a long load too.
-$taipei->sql('CREATE TABLE high (id int CHECK (id > 0), parent int, n int DEFAULT 2)');
+$taipei->sql(
+	'CREATE TABLE high (id int CHECK (id > 0), parent int, n int DEFAULT 2)');
 link_to($session, $taipei);
 $session->sql(
 	q{CREATE TABLE low (n int DEFAULT 1, id int PRIMARY KEY CHECK (id <= 0), parent int REFERENCES low);
 	SELECT ddb.create_partitioned_view('wide', 'low', 'taipei.high')});
-my $load = 'INSERT INTO wide (id, parent) SELECT n, %s FROM generate_series(-30000, 30000) n';
+my $load =
+  'INSERT INTO wide (id, parent) SELECT n, %s FROM generate_series(-30000, 30000) n';
 fails_with($session, sprintf($load, 'CASE n WHEN -5 THEN 1 END'), '23503');
 $session->sql(sprintf $load, 0);
-is($session->sql('SELECT count(*), sum(n) FROM wide'), '60001|90001', 'both members are loaded');
+is($session->sql('SELECT count(*), sum(n) FROM wide'),
+	'60001|90001', 'both members are loaded');
 
 # Far partitions have rows at the same addresses.
 $taipei->sql(
@@ -116,9 +122,11 @@ $session->sql(
 	'BEGIN; INSERT INTO flower (id) VALUES (89);
 	SAVEPOINT a; INSERT INTO flower (id) VALUES (189), (289); ROLLBACK TO a;
 	INSERT INTO flower (id) VALUES (289); COMMIT');
-is($session->sql('SELECT sum(id) FROM flower WHERE id % 100 = 89'), 378, 'a savepoint undoes far rows');
+is($session->sql('SELECT sum(id) FROM flower WHERE id % 100 = 89'),
+	378, 'a savepoint undoes far rows');
 $session->sql('BEGIN; DELETE FROM flower; ROLLBACK');
-isnt($taipei->sql('SELECT count(*) FROM flower_200'), 0, 'ROLLBACK undoes far rows');
+isnt($taipei->sql('SELECT count(*) FROM flower_200'),
+	0, 'ROLLBACK undoes far rows');
 
 # Two writers of one row queue, and neither update is lost.
 my $rival = $london->session;
@@ -129,10 +137,13 @@ foreach my $id (2, 102)
 		$session->sql("UPDATE flower SET stock = 0 WHERE id = $id");
 		$session->sql("BEGIN; UPDATE flower SET stock = $set WHERE id = $id");
 		$rival->start("UPDATE flower SET stock = $set WHERE id = $id");
-		($id < 100 ? $london : $taipei)->poll_query_until('postgres', 'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
+		($id < 100 ? $london : $taipei)
+		  ->poll_query_until('postgres',
+			'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
 		$session->sql('COMMIT');
 		$rival->finish;
-		is($session->sql("SELECT stock FROM flower WHERE id = $id"), 2, "both set $set for $id");
+		is($session->sql("SELECT stock FROM flower WHERE id = $id"),
+			2, "both set $set for $id");
 	}
 }
 
@@ -143,31 +154,44 @@ link_to($session, $old);
 $session->sql(
 	q{CREATE TABLE flower_0 (id int CHECK (id <= 300), n int); CREATE SEQUENCE s START 301;
 	SELECT ddb.create_partitioned_view('mixed', 'flower_0', 'old.flower_400')});
-$session->sql(q{BEGIN; INSERT INTO mixed VALUES (nextval('s'), 1); SELECT FROM note FOR UPDATE; COMMIT});
-fails_with($session, 'INSERT INTO mixed VALUES (1, 2), (302, 2)', '0A000', qr/link "old"/);
+$session->sql(
+	q{BEGIN; INSERT INTO mixed VALUES (nextval('s'), 1); SELECT FROM note FOR UPDATE; COMMIT}
+);
+fails_with($session, 'INSERT INTO mixed VALUES (1, 2), (302, 2)',
+	'0A000', qr/link "old"/);
 $session->sql('INSERT INTO mixed VALUES (1, 3)');
 $session->sql('UPDATE mixed SET n = 4 WHERE n = 3');
 is($session->sql('SELECT sum(n) FROM mixed'), 5, 'each wrote alone');
 
 # A changed CHECK is noticed, and then no member answers.
-$taichung->sql('ALTER TABLE flower_300 DROP CONSTRAINT flower_300_id_check, ADD CHECK (id BETWEEN 201 AND 400)');
-fails_with($session, 'INSERT INTO flower (id) VALUES (287)', '55000', qr/CHECK.*taichung\.flower_300/);
-is($taichung->sql('SELECT count(*) FROM flower_300 WHERE id = 287'), 0, 'nothing was written');
-fails_with($rival, 'SELECT * FROM flower WHERE id = 1', '55000', qr/CHECK.*taichung\.flower_300/);
+$taichung->sql(
+	'ALTER TABLE flower_300 DROP CONSTRAINT flower_300_id_check, ADD CHECK (id BETWEEN 201 AND 400)'
+);
+fails_with(
+	$session, 'INSERT INTO flower (id) VALUES (287)',
+	'55000', qr/CHECK.*taichung\.flower_300/);
+is($taichung->sql('SELECT count(*) FROM flower_300 WHERE id = 287'),
+	0, 'nothing was written');
+fails_with(
+	$rival, 'SELECT * FROM flower WHERE id = 1',
+	'55000', qr/CHECK.*taichung\.flower_300/);
 $session->sql(
-	q{SELECT ddb.create_partitioned_view('flower', 'flower_100', 'taipei.flower_200', 'taichung.flower_300')});
-is($rival->sql('INSERT INTO flower (id) VALUES (400) RETURNING id'), 400, 'it is created again');
+	q{SELECT ddb.create_partitioned_view('flower', 'flower_100', 'taipei.flower_200', 'taichung.flower_300')}
+);
+is($rival->sql('INSERT INTO flower (id) VALUES (400) RETURNING id'),
+	400, 'it is created again');
 
 # Writing through a view takes the owner's rights on the member.
 $session->sql(
 	q{ALTER USER MAPPING FOR PUBLIC SERVER taipei OPTIONS (ADD password_required 'false');
 	CREATE ROLE ann; GRANT USAGE ON SCHEMA taipei TO ann; GRANT CREATE ON SCHEMA public TO ann;
 	GRANT SELECT ON flower_100, taipei.flower_200 TO ann; SET ROLE ann;
-	SELECT ddb.create_partitioned_view('anns', 'flower_100', 'taipei.flower_200')});
-fails_with($session, $_, '42501')
-  foreach map {
-	("INSERT INTO anns (id) VALUES ($_ + 95)", "UPDATE anns SET stock = 0 WHERE id = $_",
+	SELECT ddb.create_partitioned_view('anns', 'flower_100', 'taipei.flower_200')}
+);
+fails_with($session, $_, '42501') foreach map {
+	(   "INSERT INTO anns (id) VALUES ($_ + 95)",
+		"UPDATE anns SET stock = 0 WHERE id = $_",
 		"DELETE FROM anns WHERE id = $_ AND random() < 2")
-  } 2, 102;
+} 2, 102;
 
 done_testing();

@@ -65,10 +65,13 @@ my $ann = $london->session(user => 'ann');
 
 subtest 'mistakes' => sub {
 	my %mistakes = (
-		'taipei.open' => [ '42P17', qr/taipei.open of link "taipei" has no CHECK/ ],
+		'taipei.open' =>
+		  [ '42P17', qr/taipei.open of link "taipei" has no CHECK/ ],
 		'taipei.clash' => [ '42P17', qr/overlap.*\(id\) = \(9\d\)/s ],
-		'taipei.wide' => [ '42804', qr/"id" of table taipei.wide of link "taipei" is bigint/ ],
-		'taipei.narrow' => [ '42804', qr/taipei.narrow .* lacks column "price"/ ],
+		'taipei.wide' =>
+		  [ '42804', qr/"id" of table taipei.wide of link "taipei" is bigint/ ],
+		'taipei.narrow' =>
+		  [ '42804', qr/taipei.narrow .* lacks column "price"/ ],
 		'taipei.sorted' => [ '42804', qr/"name" .* COLLATE "C"/ ],
 		'near' => [ '22023', qr/twice/ ],
 		'pg_roles' => [ '42809', qr/views/ ],
@@ -79,7 +82,8 @@ subtest 'mistakes' => sub {
 	fails_with($london, create(qw(v taipei.narrow near)), '42804', qr/"price"/);
 	fails_with($london, create(qw(near near)), '42809', qr/not a partitioned/);
 	fails_with($london, create('a b', 'near'), '42602');
-	fails_with($london, q{SELECT ddb.create_partitioned_view('v', NULL)}, '22004');
+	fails_with($london, q{SELECT ddb.create_partitioned_view('v', NULL)},
+		'22004');
 	fails_with(
 		$london,
 		q{SELECT ddb.create_partitioned_view('v', VARIADIC array_fill('near'::regclass, '{1001}'))},
@@ -90,11 +94,12 @@ subtest 'mistakes' => sub {
 
 subtest 'a new view' => sub {
 	$london->sql("$flower; INSERT INTO flower (id) VALUES (1), (101)");
-	is( $london->sql('SELECT * FROM flower ORDER BY id'),
+	is($london->sql('SELECT * FROM flower ORDER BY id'),
 		"1|NULL|NULL\n101|far|NULL",
 		'columns match by name, and each member gives its defaults');
 	is( $ann->sql(
-			'SELECT relation, name, predicate, sites FROM ddb.fragments ORDER BY 2'),
+			'SELECT relation, name, predicate, sites FROM ddb.fragments ORDER BY 2'
+		),
 		"flower|public.near|((id >= 1) AND (id <= 100))|{local}\n"
 		  . 'flower|taipei.far|((id >= 101) AND (id <= 200))|{taipei}',
 		'ddb.fragments');
@@ -124,15 +129,19 @@ subtest 'other members' => sub {
 	$london->sql("$mixed; INSERT INTO mixed (id) VALUES (901)");
 	is($london->sql('SELECT * FROM by_hand'),
 		'901|other|9', 'it keeps its columns, and has the far defaults');
-	is( $london->sql(q{SELECT predicate FROM ddb.fragments WHERE name ~ 'by_hand'}),
+	is( $london->sql(
+			q{SELECT predicate FROM ddb.fragments WHERE name ~ 'by_hand'}),
 		'(id > 900)',
 		'under its own column names');
 	$london->sql('SET constraint_exclusion = on');
-	is(problems('mixed'), 'misplaced row|files|public.file: (7,stray,2)',
+	is( problems('mixed'),
+		'misplaced row|files|public.file: (7,stray,2)',
 		'a row that breaks its CHECK');
 	$london->sql('RESET constraint_exclusion');
 	$taipei->sql('DROP TABLE "Other"');
-	like(problems('mixed'), qr/^missing table\|taipei\|public.by_hand/,
+	like(
+		problems('mixed'),
+		qr/^missing table\|taipei\|public.by_hand/,
 		'a far table that is gone');
 	fails_with($london, $mixed, '42P01', qr/by_hand of link "taipei"/);
 	$london->sql('DROP SERVER files CASCADE; DROP FOREIGN TABLE by_hand');
@@ -144,13 +153,16 @@ subtest 'changed CHECKs' => sub {
 		ALTER VIEW flower ALTER price SET DEFAULT 5;
 		CREATE VIEW names AS SELECT id, name FROM flower});
 	set_range(101, 250);
-	like(problems('flower'), qr/^changed check\|taipei\|taipei.far: .*<= 200/, $_)
+	like(problems('flower'), qr/^changed check\|taipei\|taipei.far: .*<= 200/,
+		$_)
 	  foreach 'ddb.verify notices', 'also once the view is stale';
 	fails_with($ann, 'SELECT * FROM flower WHERE id = 1', '55000');
-	is($ann->sql('SELECT count(*) FROM ddb.fragments'), 2, 'it is still listed');
+	is($ann->sql('SELECT count(*) FROM ddb.fragments'), 2,
+		'it is still listed');
 
 	$london->sql(q{SELECT ddb.link('taipei')});
-	fails_with($ann, 'SELECT * FROM flower', '55000', qr/create_partitioned_view/);
+	fails_with($ann, 'SELECT * FROM flower',
+		'55000', qr/create_partitioned_view/);
 	like(problems('flower'), qr/^out of date/, 'ddb.link is not enough');
 	$london->sql("$flower; INSERT INTO flower (id) VALUES (250)");
 	is($ann->sql('SELECT price FROM flower WHERE id = 250'),
@@ -168,7 +180,10 @@ subtest 'changed CHECKs' => sub {
 		'ALTER TABLE near ADD CHECK (id < 101);
 		CREATE OR REPLACE VIEW flower WITH (security_barrier) AS SELECT * FROM near WHERE id > 0'
 	);
-	like(problems('flower'), qr/^out of date.*no longer a union/, 'another query');
+	like(
+		problems('flower'),
+		qr/^out of date.*no longer a union/,
+		'another query');
 	$london->sql($flower);
 	is_sound($london, 'flower');
 };
@@ -190,7 +205,8 @@ subtest 'changed columns' => sub {
 		qq{differing column|taipei|taipei.far: column "colour" is not in the far table\n}
 		  . 'differing column|taipei|taipei.far: column "size" is integer here, but bigint in the far table',
 		'a dropped one, and another type');
-	fails_with($london, q{SELECT ddb.link('taipei')},
+	fails_with(
+		$london, q{SELECT ddb.link('taipei')},
 		'2BP01', qr/"colour".*create_partitioned_view/s);
 
 	$london->sql(
@@ -199,10 +215,13 @@ subtest 'changed columns' => sub {
 	$flower = create(qw(flower taipei.far nearer));
 	fails_with($london, $flower, '2BP01', qr/"size".*public.sizes/);
 	$london->sql(
-		"DROP VIEW sizes; $flower; ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM ann");
-	is(columns('flower'), 'id integer, name text, price integer, size bigint',
+		"DROP VIEW sizes; $flower; ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM ann"
+	);
+	is( columns('flower'),
+		'id integer, name text, price integer, size bigint',
 		'creating the view again is enough');
-	is(columns('twin'), 'name text, price integer, id integer, size bigint',
+	is( columns('twin'),
+		'name text, price integer, id integer, size bigint',
 		'another over that member follows');
 	is( $london->sql(
 			q{SELECT obj_description(oid), reloptions, has_table_privilege('ann', oid, 'DELETE'),
@@ -212,7 +231,8 @@ subtest 'changed columns' => sub {
 		'all of them|{security_barrier=true}|f|t|f',
 		'its comment, options and grants stay');
 	$london->sql('INSERT INTO flower (id) VALUES (2)');
-	is($ann->sql('SELECT price FROM flower WHERE id = 2'), 5, 'its default too');
+	is($ann->sql('SELECT price FROM flower WHERE id = 2'), 5,
+		'its default too');
 	is($london->sql('SELECT count(*) FROM names'), 3, 'and a dependent view');
 	is_sound($london, 'flower', 'twin');
 };
@@ -221,10 +241,12 @@ subtest 'a member that the caller does not own' => sub {
 	my $hers = create(q{"Ann''s"."My view"}, 'taipei.far');
 
 	$london->sql(
-		"GRANT USAGE ON SCHEMA taipei TO ann; GRANT SELECT ON taipei.far TO ann");
+		"GRANT USAGE ON SCHEMA taipei TO ann; GRANT SELECT ON taipei.far TO ann"
+	);
 	fails_with($ann, $hers, '2F003');
 	$london->sql(
-		"SELECT ddb.link('taipei', '${\ far_login($taipei, 'guest', 'secret')}')");
+		"SELECT ddb.link('taipei', '${\ far_login($taipei, 'guest', 'secret')}')"
+	);
 	is($ann->sql(qq{$hers; SELECT count(*) FROM "Ann's"."My view"}),
 		"\n2", 'GRANT shares a link that has a password');
 	fails_with($ann, create(qw(public.flower taipei.far)), '42501');
@@ -240,7 +262,9 @@ subtest 'dump and restore' => sub {
 	$london->sql('CREATE DATABASE copy');
 	command_ok([ 'pg_dump', '-f', $dump, $london->conninfo ], 'dump');
 	command_ok(
-		[ qw(psql -Xq -v ON_ERROR_STOP=1 -f), $dump, $london->conninfo('copy') ],
+		[
+			qw(psql -Xq -v ON_ERROR_STOP=1 -f), $dump, $london->conninfo('copy')
+		],
 		'restore');
 
 	my $copy = $london->session(dbname => 'copy');
@@ -275,15 +299,21 @@ subtest 'in a federation' => sub {
 	is($london->sql('SELECT count(*) FROM sold'), 2, 'a view over both kinds');
 	is($_->sql($arrived), 'sales', 'only the global view is at ' . $_->name)
 	  foreach $manchester, $edinburgh;
-	is($london->sql(q{SELECT sites FROM ddb.fragments WHERE name = 'public.near'}),
-		'{london}', 'a local member is at this site');
+	is( $london->sql(
+			q{SELECT sites FROM ddb.fragments WHERE name = 'public.near'}),
+		'{london}',
+		'a local member is at this site');
 	is($london->sql('SELECT name FROM ddb.links ORDER BY 1'),
 		"again\ntaipei", 'sites are not links');
 
-	fails_with($london, q{SELECT ddb.replicate('near')},
+	fails_with(
+		$london, q{SELECT ddb.replicate('near')},
 		'0A000', qr/member of partitioned view "homely"/);
-	fails_with($london, 'ALTER TABLE near ADD UNIQUE (id); ALTER TABLE sale ADD FOREIGN KEY (id) REFERENCES near (id)',
-		'0A000', qr/"homely"/);
+	fails_with(
+		$london,
+		'ALTER TABLE near ADD UNIQUE (id); ALTER TABLE sale ADD FOREIGN KEY (id) REFERENCES near (id)',
+		'0A000',
+		qr/"homely"/);
 	fails_with($london, "SELECT ddb.replicate('$_')", '42809')
 	  foreach qw(taipei.far flower);
 	fails_with($london, create(qw(v sale)), '0A000', qr/global table/);
@@ -293,9 +323,11 @@ subtest 'in a federation' => sub {
 	  foreach 'CREATE FOREIGN TABLE t () SERVER manchester',
 	  'IMPORT FOREIGN SCHEMA public FROM SERVER manchester INTO public',
 	  q{SELECT ddb.link('manchester')}, q{SELECT ddb.unlink('manchester')};
-	fails_with($manchester, "SELECT ddb.link('london', '${\ $taipei->conninfo}')", '42809');
+	fails_with($manchester,
+		"SELECT ddb.link('london', '${\ $taipei->conninfo}')", '42809');
 
-	$london->sql(q{SELECT ddb.unlink('again', true); SELECT ddb.unlink('taipei', true)});
+	$london->sql(
+		q{SELECT ddb.unlink('again', true); SELECT ddb.unlink('taipei', true)});
 	is($london->sql(q{SELECT to_regclass('sold'), count(*) FROM sales}),
 		'NULL|3', 'unlinking leaves what is global');
 };

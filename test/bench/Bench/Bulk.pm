@@ -73,8 +73,8 @@ sub speed
 	heading("$bulk_rows rows, seconds",
 		(map { $_->{name} } @contenders), 'ddb/one');
 
-	my @rounds = take_turns($bulk_rounds,
-		sub { _one_round(@_, $bulk_rows) }, @contenders);
+	my @rounds =
+	  take_turns($bulk_rounds, sub { _one_round(@_, $bulk_rows) }, @contenders);
 	foreach my $step (0 .. $#labels)
 	{
 		my @seconds = map {
@@ -159,7 +159,8 @@ sub _create_in_thirds
 	my $third = int($count / 3) + 1;
 
 	return $contender->{create}->(
-		$table, $columns, map { [ $_, $_ * $third, ($_ + 1) * $third ] } 0 .. 2);
+		$table, $columns, map { [ $_, $_ * $third, ($_ + 1) * $third ] } 0 .. 2
+	);
 }
 
 sub _empty_members
@@ -242,7 +243,8 @@ sub linked_tables
 	}
 	heading("$bulk_rows rows, seconds (target 2 x)",
 		(map { $_->{name} } @contenders), 'fdw/ddb');
-	_compare_table(@$_, @contenders) foreach [qw(table far_big)], [qw(view thirds)];
+	_compare_table(@$_, @contenders)
+	  foreach [qw(table far_big)], [qw(view thirds)];
 
 	_create_in_thirds($links, 'huge', $memory_rows);
 	return _compare_memory('huge', $links);

@@ -165,9 +165,9 @@ sub _create_view
 		$servers->[0]->sql("SELECT ddb.link('s$index')") if $index > 0;
 		push @members, $index > 0 ? "'s$index.$name'" : "'$name'";
 	}
-	return $servers->[0]->sql(
-		"SELECT ddb.create_partitioned_view('$table', "
-		  . join(', ', @members) . ')');
+	return $servers->[0]->sql("SELECT ddb.create_partitioned_view('$table', "
+		  . join(', ', @members)
+		  . ')');
 }
 
 # ddb at the first server only, with no tuning.  It takes no "by hash".

@@ -122,8 +122,7 @@ sub _compare
 	my $count = $workload->{transactions} // $transactions;
 	my @rates =
 	  take_turns($rounds,
-		sub { $count / sum(_latencies(@_, $workload, $count)) },
-		@contenders);
+		sub { $count / sum(_latencies(@_, $workload, $count)) }, @contenders);
 
 	return row(
 		'%.0f', $label,
@@ -140,7 +139,8 @@ sub local_rows
 		(map { $_->{name} } @contenders), 'ddb/one');
 	_compare(@$_, 0, @contenders)
 	  foreach [ 'read', _point_read('account', ':id0') ],
-	  [ 'update', _update('account', ':id0') ], [ 'insert', _insert('entry', 0) ],
+	  [ 'update', _update('account', ':id0') ],
+	  [ 'insert', _insert('entry', 0) ],
 	  [
 		'join to a replicated table',
 		_read(
@@ -231,8 +231,8 @@ sub _load_far
 		"CREATE FUNCTION read_$_(int, OUT int) LANGUAGE plpgsql
 			AS 'BEGIN SELECT code INTO \$2 FROM $_ WHERE id = \$1; END';
 		CREATE PROCEDURE update_$_(int) LANGUAGE plpgsql
-			AS 'BEGIN UPDATE $_ SET balance = balance + 1 WHERE id = \$1; END'")
-	  foreach qw(account far_account);
+			AS 'BEGIN UPDATE $_ SET balance = balance + 1 WHERE id = \$1; END'"
+	) foreach qw(account far_account);
 	return;
 }
 

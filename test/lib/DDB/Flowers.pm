@@ -33,12 +33,10 @@ sub _member
 {
 	my ($suffix, $from, $to) = @_;
 
-	return
-	  "CREATE TABLE flower$suffix ($columns, PRIMARY KEY (id),
+	return "CREATE TABLE flower$suffix ($columns, PRIMARY KEY (id),
 			CHECK (id BETWEEN $from AND $to), CHECK (price >= 0));
 		CREATE TABLE part$suffix ($columns);"
-	  . _rows("flower$suffix", $from, $to)
-	  . _rows("part$suffix", $from, $to);
+	  . _rows("flower$suffix", $from, $to) . _rows("part$suffix", $from, $to);
 }
 
 my $shops = q{

@@ -36,7 +36,8 @@ sub start_far
 	return $far unless $options{passwords};
 	unlink $far->data_dir . '/pg_hba.conf';
 	$far->append_conf('pg_hba.conf',
-		"host all postgres samehost trust\nhost all all samehost scram-sha-256");
+		"host all postgres samehost trust\nhost all all samehost scram-sha-256"
+	);
 	$far->restart;
 	return $far;
 }

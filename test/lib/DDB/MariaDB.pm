@@ -55,7 +55,8 @@ sub create
 	system_or_bail(
 		qw(mariadb-install-db --no-defaults --skip-name-resolve),
 		'--auth-root-authentication-method=normal',
-		"--datadir=$self->{directory}/data", @tuning);
+		"--datadir=$self->{directory}/data",
+		@tuning);
 	push @servers, $self;
 	$self->start;
 	return $self;
@@ -104,8 +105,7 @@ sub start
 	if ($self->{pid} == 0)
 	{
 		# The parent's END blocks would stop its servers.
-		exec(
-			$program,
+		exec($program,
 			qw(--no-defaults --bind-address=127.0.0.1 --skip-name-resolve),
 			"--port=$self->{port}",
 			"--datadir=$self->{directory}/data",
