@@ -38,19 +38,18 @@ struct Connection
 	MemoryContext context;
 	char	   *name;
 	char	   *peer;			/* see PEER_NAME_SIZE */
-	bool		is_link;
 	PGconn	   *pg;
 	ConnectionState state;
+	bool		is_link;
 	bool		wants_write;
-	TimestampTz opening_deadline;
-
 	bool		was_open;
 	bool		needs_password;
+	TimestampTz opening_deadline;
 	char	   *failure;		/* why it is lost */
 
 	List	   *segments;		/* that await their replies, oldest first */
-	bool		has_posts;		/* statements that are in no segment yet */
 	CopyState	copy_state;
+	bool		has_posts;		/* statements that are in no segment yet */
 	bool		can_call;		/* ddb.serve is prepared */
 	PGresult   *result;			/* of the oldest segment, so far */
 	List	   *earlier;		/* its other results, if it keeps all */
