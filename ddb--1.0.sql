@@ -58,6 +58,7 @@ CREATE TABLE ddb.decision_catalog (
     token bigint,
     watch bigint,
     participants bigint NOT NULL,
+    stamp bigint NOT NULL,
     PRIMARY KEY (token, watch)
 );
 COMMENT ON TABLE ddb.decision_catalog IS 'commits decided here that a site or link may not have finished';
@@ -248,6 +249,14 @@ CREATE FUNCTION ddb.is_site(federation bigint, site integer) RETURNS boolean
     AS 'MODULE_PATHNAME', 'ddb_is_site' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.is_site IS 'whether this database is that site of that federation';
 
+CREATE FUNCTION ddb.keep_snapshots(origin integer, stamps bigint[], ages bigint[], sent_at bigint, round_trip bigint)
+    RETURNS void AS 'MODULE_PATHNAME', 'ddb_keep_snapshots' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.keep_snapshots IS 'holds snapshots ready for the lasting transactions of another site';
+
+CREATE FUNCTION ddb.commit_stamp(gid text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_commit_stamp' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.commit_stamp IS 'where a transaction that this site committed stands among all commits';
+
 CREATE FUNCTION ddb.commit_outcome(gid text) RETURNS text
     AS 'MODULE_PATHNAME', 'ddb_commit_outcome' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.commit_outcome IS 'what this site decided for a transaction that is still prepared';
@@ -285,7 +294,7 @@ CREATE FUNCTION ddb.link_waits(
     AS 'MODULE_PATHNAME', 'ddb_link_waits' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.link_waits IS 'which processes wait for which at the server of a link';
 
-REVOKE ALL ON FUNCTION ddb.is_site, ddb.commit_outcome, ddb.prepared_transactions,
+REVOKE ALL ON FUNCTION ddb.is_site, ddb.keep_snapshots, ddb.commit_stamp, ddb.commit_outcome, ddb.prepared_transactions,
     ddb.open_transactions, ddb.lock_waits, ddb.link_doubts, ddb.link_sessions, ddb.link_waits FROM PUBLIC;
 
 CREATE VIEW ddb.transactions AS

@@ -7,6 +7,7 @@
 
 #include "access/genam.h"
 #include "access/tableam.h"
+#include "access/transam.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
 #include "commands/explain.h"
@@ -17,6 +18,7 @@
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/latch.h"
+#include "storage/predicate_internals.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -48,6 +50,20 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define subquery_forget_view(rte) ((rte)->relid = InvalidOid, (rte)->perminfoindex = 0)
 #define result_check_as(info, estate) ExecGetResultRelCheckAsUser(info, estate)
 #define rights_of_entry(query, rte) getRTEPermissionInfo((query)->rteperminfos, rte)
+
+/* The serializable transactions that read what this one then wrote, and the reverse. */
+#define sxact_has_overwriters(sxact) (!dlist_is_empty(&(sxact)->outConflicts))
+
+static inline List *
+sxact_readers(SERIALIZABLEXACT *sxact)
+{
+	List	   *readers = NIL;
+	dlist_iter	iter;
+
+	dlist_foreach(iter, &sxact->inConflicts)
+		readers = lappend(readers, dlist_container(RWConflictData, inLink, iter.cur)->sxactOut);
+	return readers;
+}
 
 /* What a statement asks of a relation. */
 typedef RTEPermissionInfo RelationRights;
@@ -87,6 +103,18 @@ view_of_subquery(const RangeTblEntry *rte)
 	(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, \
 				   estate)->checkAsUser)
 
+#define sxact_has_overwriters(sxact) (!SHMQueueEmpty(&(sxact)->outConflicts))
+
+static inline List *
+sxact_readers(SERIALIZABLEXACT *sxact)
+{
+	List	   *readers = NIL;
+
+	for (SHM_QUEUE *link = sxact->inConflicts.next; link != &sxact->inConflicts; link = link->next)
+		readers = lappend(readers, ((RWConflict) ((char *) link - offsetof(RWConflictData, inLink)))->sxactOut);
+	return readers;
+}
+
 typedef RangeTblEntry RelationRights;
 
 #define rights_of_statement(stmt) ((stmt)->rtable)
@@ -101,6 +129,7 @@ typedef RangeTblEntry RelationRights;
 /* Changed in 17. */
 #if PG_VERSION_NUM >= 170000
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
+#define peek_next_xid() XidFromFullTransactionId(TransamVariables->nextXid)
 #define client_has_sent_more() (pq_buffer_remaining_data() > 0)
 #define copy_error_count(copy) ((int64) (copy)->num_errors)
 #define copy_clear_error(copy) ((copy)->escontext->error_occurred = false)
@@ -109,6 +138,7 @@ typedef RangeTblEntry RelationRights;
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
+#define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)
 #define client_has_sent_more() pq_buffer_has_data()
 #define copy_error_count(copy) INT64CONST(0)
 #define copy_clear_error(copy) ((void) 0)

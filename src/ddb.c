@@ -25,13 +25,20 @@
 #include "executor/takeover.h"
 #include "miscadmin.h"
 #include "planner/planner.h"
+#include "transaction/announcement.h"
 #include "transaction/commit.h"
+#include "transaction/cut.h"
+#include "transaction/cut_site.h"
 #include "transaction/deadlock.h"
 #include "transaction/fault.h"
+#include "transaction/horizon.h"
+#include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
+#include "transaction/pending.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
+#include "transaction/stamping.h"
 
 PG_MODULE_MAGIC;
 
@@ -45,15 +52,31 @@ define_settings(void)
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.crash_at", "Names the fault point at which the server crashes, for tests.",
 							   NULL, &ddb_crash_at, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	DefineCustomStringVariable("ddb.switch_off", "Names a safeguard to do without, for tests.",
+							   NULL, &ddb_switch_off, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	DefineCustomIntVariable("ddb.clock_skew", "Sets how far wrong the time of day is taken to be, for tests.",
+							NULL, &ddb_clock_skew, 0, INT_MIN, INT_MAX,
+							PGC_SUSET, GUC_UNIT_MS | GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("ddb");
 }
 
 static void
 start_transactions(void)
 {
+	clock_init();
+	history_init();
+	pending_init();
+	kept_snapshots_init();
+	announcement_init();
+	horizon_init();
+
+	/* At the end of a transaction, the last of these acts first. */
+	stamping_init();
+	cut_init();
 	commit_init();
 	link_init();
 	serve_init();
+	cut_site_init();
 	site_sql_init();
 	recovery_init();
 	deadlock_init();

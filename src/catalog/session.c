@@ -71,6 +71,12 @@ settings_unpin(int nest_level)
 	AtEOXact_GUC(true, nest_level);
 }
 
+void
+stop_waiting_for_locks(void)
+{
+	(void) set_config_option("lock_timeout", "1", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
+
 Oid
 relation_owner(Oid relid)
 {

@@ -26,6 +26,9 @@ extern void role_restore(SavedRole saved);
 extern int	settings_pin(void);
 extern void settings_unpin(int nest_level);
 
+/* Within a nest level of settings: a lock that is not free at once gives 55P03. */
+extern void stop_waiting_for_locks(void);
+
 extern Oid	relation_owner(Oid relid);
 extern char *qualified_relation_name(Oid relid);
 extern char *join_strings(List *strings, const char *separator);

@@ -159,16 +159,6 @@ conninfo_argument(FunctionCallInfo fcinfo, const char *site)
 	return conninfo_parse(site, TextDatumGetCString(required_argument(fcinfo, 1, "conninfo")));
 }
 
-static uint64
-random_token(void)
-{
-	uint64		token;
-
-	if (!pg_strong_random(&token, sizeof(token)))
-		elog(ERROR, "could not generate a random identifier");
-	return token;
-}
-
 Datum
 ddb_create_federation(PG_FUNCTION_ARGS)
 {

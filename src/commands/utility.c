@@ -13,7 +13,10 @@
 #include "executor/deferral.h"
 #include "tcop/utility.h"
 #include "transaction/commit.h"
+#include "transaction/cut.h"
 #include "transaction/site_sql.h"
+#include "transaction/stamping.h"
+#include "utils/snapmgr.h"
 
 static ProcessUtility_hook_type next_utility;
 
@@ -53,6 +56,23 @@ run_copy_from(const CopyStmt *stmt, Oid relid, const char *sql, QueryEnvironment
 	CommandCounterIncrement();
 }
 
+/* Returns the xid of a prepared transaction that the statement is to finish. */
+static TransactionId
+before_utility(Node *tree, const char *sql)
+{
+	if (IsA(tree, TransactionStmt))
+		return stamping_before_statement((TransactionStmt *) tree, sql);
+	if (IsA(tree, VariableSetStmt) && ((VariableSetStmt *) tree)->kind == VAR_SET_MULTI &&
+		strcmp(((VariableSetStmt *) tree)->name, "TRANSACTION SNAPSHOT") == 0)
+		cut_note_import();
+
+	/* It reads a table without the executor. */
+	if (IsA(tree, CopyStmt) && IsolationUsesXactSnapshot() && federation_get() != NULL && !serving_remote_call &&
+		cut_find(GetActiveSnapshot()) == NULL)
+		cut_fix(cut_begin(GetActiveSnapshot()));
+	return InvalidTransactionId;
+}
+
 static void
 on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtilityContext context,
 		   ParamListInfo params, QueryEnvironment *environment, DestReceiver *receiver,
@@ -60,6 +80,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 {
 	Node	   *tree = stmt->utilityStmt;
 	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
+	TransactionId finished = before_utility(tree, sql);
 	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
 
 	PG_TRY();
@@ -83,6 +104,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	}
 	PG_END_TRY();
 
+	stamping_after_statement(finished);
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
 	else if (IsA(tree, LockStmt) && !site_sql_in_progress() && federation_get() != NULL)

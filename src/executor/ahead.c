@@ -14,17 +14,18 @@
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
 
-static void start_ahead(PlanState *node, bool only_connects);
+static List *add_certain_scans(List *scans, PlanState *node);
 
 /* Under run-time partition pruning, "chosen" is all that may be started. */
-static void
-start_inputs(PlanState **inputs, int count, const PartitionPruneState *pruning, const Bitmapset *chosen, bool only_connects)
+static List *
+add_from_inputs(List *scans, PlanState **inputs, int count, const PartitionPruneState *pruning, const Bitmapset *chosen)
 {
 	for (int i = 0; i < count; i++)
 	{
 		if (pruning == NULL || bms_is_member(i, chosen))
-			start_ahead(inputs[i], only_connects);
+			scans = add_certain_scans(scans, inputs[i]);
 	}
+	return scans;
 }
 
 static PlanState *
@@ -34,41 +35,60 @@ certain_input(PlanState *node)
 	{
 		case T_SubqueryScanState:
 			return ((SubqueryScanState *) node)->subplan;
+		case T_CteScanState:
+			return ((CteScanState *) node)->cteplanstate;
 		case T_ResultState:
 			return ((ResultState *) node)->resconstantqual ? NULL : outerPlanState(node);
-		case T_AggState:
-		case T_SortState:
-			return outerPlanState(node);
-		default:
+		case T_CustomScanState:
 			return relayed_input(node);
+		case T_GatherState:
+		case T_GatherMergeState:
+			return NULL;
+		default:
+			return outerPlanState(node);
 	}
 }
 
-static void
-start_ahead(PlanState *node, bool only_connects)
+static List *
+add_certain_scans(List *scans, PlanState *node)
 {
 	AppendState *append = (AppendState *) node;
 	MergeAppendState *merge = (MergeAppendState *) node;
 
 	if (node == NULL)
-		return;
+		return scans;
 	if (node->chgParam != NULL)
 		ExecReScan(node);
+	if (is_scan(node))
+		return list_append_unique_ptr(scans, node);
 	if (IsA(node, AppendState))
-		start_inputs(append->appendplans, append->as_nplans, append->as_prune_state, append->as_valid_subplans, only_connects);
-	else if (IsA(node, MergeAppendState))
-		start_inputs(merge->mergeplans, merge->ms_nplans, merge->ms_prune_state, merge->ms_valid_subplans, only_connects);
-	else if (!scan_start_ahead(node, only_connects))
-		start_ahead(certain_input(node), only_connects);
+		return add_from_inputs(scans, append->appendplans, append->as_nplans, append->as_prune_state, append->as_valid_subplans);
+	if (IsA(node, MergeAppendState))
+		return add_from_inputs(scans, merge->mergeplans, merge->ms_nplans, merge->ms_prune_state, merge->ms_valid_subplans);
+	scans = add_certain_scans(scans, certain_input(node));
+	if (IsA(node, HashJoinState) || IsA(node, MergeJoinState) ||
+		(IsA(node, NestLoopState) && ((NestLoop *) node->plan)->nestParams == NIL))
+		scans = add_certain_scans(scans, innerPlanState(node));
+	return scans;
+}
+
+List *
+certain_scans(PlanState *node)
+{
+	return add_certain_scans(NIL, node);
 }
 
 static TupleTableSlot *
 start_append(PlanState *node)
 {
 	ExecProcNodeMtd run = *(ExecProcNodeMtd *) takeover_state(node);
+	List	   *scans = certain_scans(node);
+	ListCell   *cell;
 
-	start_ahead(node, true);
-	start_ahead(node, false);
+	foreach(cell, scans)
+		scan_start_at_link(lfirst(cell), true);
+	foreach(cell, scans)
+		scan_start_at_link(lfirst(cell), false);
 	ExecSetExecProcNode(node, run);
 	return run(node);
 }

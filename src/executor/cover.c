@@ -180,13 +180,16 @@ restriction_homes(Restriction *restriction, const Values *values, Snapshot snaps
 	if (needed != restriction->fragments)
 		homes = fragments_homes(table, needed);
 
-	if (key_can_narrow(restriction, table, homes))
+	restriction->has_read_rows = key_can_narrow(restriction, table, homes);
+	if (restriction->has_read_rows)
 		homes = restriction->key_is_array ? narrow_by_key_list(restriction, table, values, snapshot, homes) :
 			narrow_by_key(restriction, table, values, snapshot, homes);
 	foreach(cell, restriction->partners)
 	{
-		if (bms_membership(homes) == BMS_MULTIPLE)
-			homes = bms_intersect(homes, restriction_homes(lfirst(cell), values, snapshot, NULL));
+		if (bms_membership(homes) != BMS_MULTIPLE)
+			break;
+		homes = bms_intersect(homes, restriction_homes(lfirst(cell), values, snapshot, NULL));
+		restriction->has_read_rows |= ((Restriction *) lfirst(cell))->has_read_rows;
 	}
 
 	if (fragments != NULL)

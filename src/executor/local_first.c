@@ -4,7 +4,9 @@
  *
  * PostgreSQL's own plan runs on the rows here.  If it finds the row, that is the
  * answer, at no more cost than on one server.  If not, it has done nothing, and
- * the statement is routed in the usual way.
+ * the statement is routed in the usual way.  If one other site is all that is left
+ * to ask and has no row either, the row may have just moved here.  Only a snapshot
+ * across the sites can tell.
  */
 #include "postgres.h"
 
@@ -25,26 +27,31 @@ typedef struct Lookup
 	TupleTableSlot *row;
 } Lookup;
 
-static void
-run_routed(Lookup *lookup)
+/* Returns whether the result stands. */
+static bool
+run_routed(Lookup *lookup, int attempt)
 {
 	QueryDesc  *first = lookup->query;
 	DestReceiver *receiver = CreateTuplestoreDestReceiver();
 	QueryDesc  *query = CreateQueryDesc(lookup->routed, first->sourceText, first->snapshot, InvalidSnapshot,
 										receiver, first->params, first->queryEnv, 0);
+	bool		stands;
 
 	/* It holds one row at most, so it never needs a file, or closing. */
 	lookup->rows = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
 	lookup->row = ExecInitExtraTupleSlot(first->estate, first->tupDesc, &TTSOpsMinimalTuple);
 	SetTuplestoreDestReceiverParams(receiver, lookup->rows, CurrentMemoryContext, true, NULL, NULL);
 
-	ExecutorStart(query, EXEC_FLAG_SECOND_ATTEMPT);
+	ExecutorStart(query, attempt);
 	run_executor(query);
 	if (query->operation != CMD_SELECT)
 		first->estate->es_processed = query->estate->es_processed;
+	stands = query->estate->es_processed > 0 || route_of(query->plannedstmt->planTree) == NULL ||
+		cut_find(query->snapshot) != NULL;
 	ExecutorFinish(query);
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
+	return stands;
 }
 
 static TupleTableSlot *
@@ -59,7 +66,8 @@ run_lookup(PlanState *node)
 		lookup->is_settled |= !TupIsNull(row) || node->state->es_processed > 0;
 		if (lookup->is_settled)
 			return row;
-		run_routed(lookup);
+		if (!run_routed(lookup, EXEC_FLAG_SECOND_ATTEMPT))
+			(void) run_routed(lookup, EXEC_FLAG_LAST_ATTEMPT);
 	}
 	return tuplestore_gettupleslot(lookup->rows, true, false, lookup->row) ? lookup->row : NULL;
 }

@@ -132,7 +132,11 @@ relayed_input(PlanState *node)
 {
 	RelayState *relay = (RelayState *) node;
 
-	return IsA(node, CustomScanState) && relay->base.methods == &exec_methods && is_open(relay) ? relay->input : NULL;
+	/* Deciding now could read rows, or use a row that is yet to come. */
+	if (!IsA(node, CustomScanState) || relay->base.methods != &exec_methods ||
+		(!relay->is_decided && uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs)))
+		return NULL;
+	return is_open(relay) ? relay->input : NULL;
 }
 
 static Node *

@@ -8,10 +8,13 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/placement.h"
 #include "executor/deferral.h"
 #include "executor/describe.h"
 #include "executor/generated_keys.h"
 #include "executor/route.h"
+#include "executor/spread.h"
+#include "executor/takeover.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/planner.h"
@@ -22,7 +25,11 @@
 
 struct RouteChoice
 {
-	int			site;
+	int			site;			/* the first, if there are several */
+	SiteSet		spread;			/* all of them if there are, or else 0 */
+	bool		has_read_rows;	/* here, to tell that they are elsewhere */
+	bool		is_cursor;
+	PlannedStmt *local_plan;
 	ShippedQuery *shipped;		/* NULL if the site is this one */
 	bool		is_generic;
 	bool		writes;			/* or locks rows */
@@ -66,11 +73,25 @@ note_needed(RouteChoice *choice, GlobalTable *table, const Bitmapset *fragments,
 	need->homes = bms_add_members(need->homes, homes);
 }
 
+/* 0 if any of the homes has a replica. */
+static SiteSet
+sole_holders(const GlobalTable *table, const Bitmapset *homes)
+{
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+	{
+		if (pg_popcount64(table->homes[home].sites) > 1)
+			return 0;
+	}
+	return primaries_of(table, homes);
+}
+
 /* The sites that can run the statement alone. */
 static SiteSet
 sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool explains)
 {
 	SiteSet		sites = federation_require()->sites;
+	SiteSet		readers = sites;
+	SiteSet		writers = 0;
 	Values		values;
 	ListCell   *cell;
 
@@ -87,9 +108,16 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 			return 0;
 		sites &= sites_for_use(table, homes, restriction->use);
 		choice->writes |= restriction->use != USE_READ;
+		choice->has_read_rows |= restriction->has_read_rows;
+		if (restriction->use == USE_READ)
+			readers &= sites_for_use(table, homes, USE_READ);
+		else if (route->may_spread)
+			writers = sole_holders(table, homes);
 		if (explains)
 			note_needed(choice, table, fragments, homes);
 	}
+	if (sites == 0 && (writers & ~readers) == 0 && !choice->has_read_rows)
+		choice->spread = writers;
 	return sites;
 }
 
@@ -135,14 +163,25 @@ choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, boo
 	SiteSet		sites;
 
 	/* EXPLAIN can show a generic plan without values for its parameters. */
-	if (query->params == NULL && has_params_or_subplans((Node *) route->values))
+	if ((query->params == NULL && has_params_or_subplans((Node *) route->values)) || (eflags & EXEC_FLAG_LAST_ATTEMPT))
 		sites = 0;
 	else
 		sites = sufficient_sites(query, route, choice, explains);
 
 	choice->site = NO_SITE;
 	if (route->query == NULL || SITE_IN(local_site(), sites))
+	{
 		choice->site = local_site();
+		choice->spread = 0;
+	}
+	else if (choice->has_read_rows && cut_find(query->snapshot) == NULL &&
+			 !(route->tries_here_first && (eflags & (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_EXPLAIN_ONLY))))
+		return;					/* the rows might be moving here */
+	else if (choice->spread != 0 && may_ship(route_shipped_query(route)))
+	{
+		choice->shipped = route->shipped;
+		choice->site = site_set_next(choice->spread, 0);
+	}
 	else if (sites != 0 && may_ship(route_shipped_query(route)))
 	{
 		choice->shipped = route->shipped;
@@ -181,7 +220,8 @@ RouteChoice *
 route_choose(QueryDesc *query, Route *route, int eflags)
 {
 	bool		explains = (eflags & EXEC_FLAG_EXPLAIN_ONLY) || query->instrument_options != 0;
-	RouteChoice choice = {.is_generic = route->is_generic};
+	RouteChoice choice = {.is_generic = route->is_generic,.local_plan = route->local_plan,
+	.is_cursor = (route->cursor_options & CURSOR_OPT_FAST_PLAN) != 0};
 
 	if (route->query == NULL && !explains)
 		choice.site = local_site();
@@ -206,7 +246,15 @@ route_choose(QueryDesc *query, Route *route, int eflags)
 void
 route_begin(QueryDesc *query, RouteChoice *choice)
 {
+	Cut		   *cut = cut_find(query->snapshot);
+
 	((RouteState *) query->planstate)->choice = *choice;
+
+	/* A cursor shows the rows as they were when it was declared. */
+	if (!choice->is_cursor || choice->shipped == NULL || (query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		return;
+	cut = cut ? cut : cut_begin(query->snapshot);
+	cut_settle(cut, SITE_BIT(choice->site));
 }
 
 void
@@ -249,7 +297,7 @@ first_involvement(const RouteState *state, WorkMark start)
 			sequences = lappend_oid(sequences, sequence);
 	}
 	if (secure_issued_values(sequences, start) && participants[choice->site].depth == 0 &&
-		!IsolationUsesXactSnapshot() && !has_deferred_checks() &&
+		cut_find(state->base.ss.ps.state->es_snapshot) == NULL && !has_deferred_checks() &&
 		can_commit_with_statement(state->base.ss.ps.state->es_plannedstmt, &participants[choice->site]))
 		return INVOLVE_ONCE;
 	return INVOLVE_WRITE;
@@ -276,6 +324,18 @@ send_statement(RouteState *state)
 	state->stream = stream;
 }
 
+static void
+spread_statement(RouteState *state)
+{
+	EState	   *estate = state->base.ss.ps.state;
+	const RouteChoice *choice = &state->choice;
+	SpreadWrite write = {estate, choice->spread, choice->local_plan, state->usage,
+	{.sql = choice->shipped->sql,.is_generic = choice->is_generic}};
+
+	values_evaluate(&write.query.params, choice->shipped->values, estate->es_param_list_info);
+	estate->es_processed = spread_write(&write);
+}
+
 static TupleTableSlot *
 exec_route(CustomScanState *node)
 {
@@ -287,6 +347,11 @@ exec_route(CustomScanState *node)
 
 	if (outerPlanState(node) != NULL)
 		return ExecProcNode(outerPlanState(node));
+	if (state->choice.spread != 0)
+	{
+		spread_statement(state);
+		return NULL;
+	}
 	if (state->stream == NULL)
 		send_statement(state);
 
@@ -337,12 +402,13 @@ static void
 explain_route(CustomScanState *node, List *ancestors, ExplainState *es)
 {
 	RouteState *state = (RouteState *) node;
+	SiteSet		sites = state->choice.spread | SITE_BIT(state->choice.site);
 
-	describe_sites(SITE_BIT(state->choice.site), es);
+	describe_sites(sites, es);
 	describe_skipped(all_skipped(state->choice.needs), es);
 	if (state->choice.shipped != NULL)
 		describe_sql(state->choice.shipped->sql, es);
-	describe_usage(SITE_BIT(state->choice.site), state->usage, es);
+	describe_usage(sites, state->usage, es);
 }
 
 static const CustomExecMethods exec_methods = {

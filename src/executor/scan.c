@@ -10,7 +10,9 @@
 #include "executor/describe.h"
 #include "executor/scan.h"
 #include "executor/takeover.h"
+#include "planner/planner.h"
 #include "planner/restriction.h"
+#include "planner/values.h"
 #include "planner/values.h"
 #include "transaction/link.h"
 #include "utils/array.h"
@@ -98,6 +100,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 	TupleDesc	desc = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
 	bool		has_system_columns;
+	Statement  *statement;
 
 	scan->plan = linitial(plan->custom_private);
 	has_system_columns = scan->plan->columns != NIL && linitial_int(scan->plan->columns) < 0;
@@ -105,7 +108,9 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 		accept_any_slot(&node->ss);
 	scan->value_states = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
 	values_init(&scan->values, plan->custom_exprs);
-	(void) statement_of(estate);
+	statement = statement_of(estate);
+	if (scan->plan->link_query == NULL && estate->es_epq_active == NULL)
+		statement->site_scans = lappend(statement->site_scans, scan);
 	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE)
 		statement_reads_link(estate, scan->plan->link_query->link.server,
 							 (eflags & EXEC_FLAG_REWIND) || plan->scan.plan.extParam != NULL);
@@ -461,19 +466,64 @@ static const CustomExecMethods exec_methods = {
 	.ExplainCustomScan = explain_scan
 };
 
-/* Locks are taken one member after another, so that two statements queue. */
-bool
-scan_start_ahead(PlanState *node, bool only_connects)
+/* Before it is needed, they must read no rows, and be what they will be then. */
+static bool
+has_early_values(const Gathering *scan, bool is_certain)
 {
-	Gathering *scan = (Gathering *) node;
+	Node	   *values = (Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs;
 
-	if (!IsA(node, CustomScanState) || scan->base.methods != &exec_methods || scan->plan->link_query == NULL)
-		return false;
+	return values == NULL ||
+		(!uses_executor_params(values) && (is_certain || cannot_fail(values)) &&
+		 (!contain_mutable_functions(values) ||
+		  (!plan_shares_snapshot(scan->base.ss.ps.state->es_plannedstmt) && !is_starting_cursor())));
+}
+
+SiteSet
+scan_other_sites(PlanState *node, bool is_certain, bool *is_known)
+{
+	Gathering  *scan = (Gathering *) node;
+	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
+	Restriction *restriction = scan->plan->restriction;
+	Bitmapset  *homes = restriction->homes;
+	Cover		cover;
+
+	*is_known = has_early_values(scan, is_certain);
+	if (*is_known && !restriction_is_final(restriction))
+	{
+		compute_values(scan);
+		homes = restriction_homes(restriction, &scan->values, node->state->es_snapshot, NULL);
+	}
+	*is_known |= restriction_is_final(restriction);
+	cover_plan(&cover, table_get(restriction->relid), homes, restriction->use, 0);
+	MemoryContextSwitchTo(caller);
+	return cover.sites & ~SITE_BIT(local_site());
+}
+
+bool
+is_scan(const PlanState *node)
+{
+	return IsA(node, CustomScanState) && ((CustomScanState *) node)->methods == &exec_methods;
+}
+
+void
+scan_start_at_sites(PlanState *node)
+{
+	if (has_early_values((Gathering *) node, true))
+		start_scan((Gathering *) node);
+}
+
+/* Locks are taken one member after another, so that two statements queue. */
+void
+scan_start_at_link(PlanState *node, bool only_connects)
+{
+	Gathering  *scan = (Gathering *) node;
+
+	if (scan->plan->link_query == NULL)
+		return;
 	if (only_connects)
 		link_start_reaching(scan->plan->link_query->link);
 	else if (!scan->has_started && scan->plan->link_query->use == USE_READ)
 		start_scan(scan);
-	return true;
 }
 
 void

@@ -6,15 +6,20 @@
 #ifndef DDB_SCAN_H
 #define DDB_SCAN_H
 
+#include "catalog/federation.h"
 #include "nodes/execnodes.h"
 
 extern void scan_init(void);
 
-/*
- * If the node scans a link, start to connect, or send its query, ahead of its
- * first row.  Returns whether it does.
- */
-extern bool scan_start_ahead(PlanState *node, bool only_connects);
+extern bool is_scan(const PlanState *node);
+
+/* The sites that a scan of a global table will ask if it "is_known", or else may ask. */
+extern SiteSet scan_other_sites(PlanState *node, bool is_certain, bool *is_known);
+
+/* Send its query ahead of its first row, if that is possible; or only start to connect. */
+extern void scan_start_at_sites(PlanState *node);
+extern void scan_start_at_link(PlanState *node, bool only_connects);
+
 
 /*
  * Call before a statement first writes to a linked table.  A link would show the

@@ -121,6 +121,13 @@ run_to_end(QueryDesc *query)
 }
 
 uint64
+local_plan_write(PlannedStmt *stmt, const EState *outer)
+{
+	return run_to_end(start_query(stmt, outer->es_sourceText, outer->es_param_list_info, outer->es_snapshot,
+								  None_Receiver, true));
+}
+
+uint64
 local_member_write(const SiteQuery *query, Snapshot snapshot, Tuplestorestate *returned)
 {
 	ParamListInfo params = values_as_params(&query->params);

@@ -19,6 +19,9 @@ extern QueryDesc *local_cursor_open(const SiteQuery *query, Snapshot snapshot);
 extern TupleTableSlot *local_cursor_next(QueryDesc *cursor);
 extern void local_cursor_close(QueryDesc *cursor);
 
+/* This site's share of the write that "outer" runs.  Returns its row count. */
+extern uint64 local_plan_write(PlannedStmt *stmt, const EState *outer);
+
 /*
  * Returns its row count; "returned" may be NULL.  Its AFTER triggers, and so its
  * foreign keys, wait for the end of the statement that it is part of.

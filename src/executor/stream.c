@@ -10,6 +10,7 @@
 #include "executor/stream.h"
 #include "libpq/pqformat.h"
 #include "portability/instr_time.h"
+#include "transaction/cut.h"
 
 #define FIRST_REPLY_SIZE (256 * 1024)
 #define MAX_REPLY_SIZE (1024 * 1024)
@@ -56,6 +57,9 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	pq_sendint32(&request->body, stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
 	if (query != NULL)
 		put_site_query(&request->body, query);
+	request->never_waits = stream->never_waits;
+	if (stream->cut != NULL)
+		cut_attach(stream->cut, request);
 	request_send(request);
 	MemoryContextSwitchTo(caller);
 
@@ -76,6 +80,7 @@ stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement 
 	{
 		stream->codec = codec_create(desc, false);
 		stream->size = FIRST_REPLY_SIZE;
+		stream->cut = cut_find(stream->statement->snapshot);
 		stream->commits = first == INVOLVE_ONCE && stream->involvement == INVOLVE_WRITE;
 		ask(stream, query, first);
 	}
@@ -117,6 +122,27 @@ usage_add_wait(SiteUsage *usage, instr_time start)
 	usage->requests++;
 }
 
+/* The cut is fixed by now, so only a query that was skipped is sent again. */
+static void
+await_agreement(Stream *stream)
+{
+	Request    *request = stream->pending;
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(request));
+
+	for (;;)
+	{
+		(void) cut_agree(stream->cut);
+		(void) request_reply(request);
+		if (!request->was_skipped)
+			break;
+		request->reply.data = NULL;
+		cut_attach(stream->cut, request);
+		request_send(request);
+	}
+	stream->cut = NULL;
+	MemoryContextSwitchTo(caller);
+}
+
 static StringInfo
 await_reply(Stream *stream)
 {
@@ -125,6 +151,8 @@ await_reply(Stream *stream)
 	StringInfo	reply;
 
 	INSTR_TIME_SET_CURRENT(start);
+	if (stream->cut != NULL)
+		await_agreement(stream);
 	reply = stream->commits ? request_outcome(stream->pending) : request_reply(stream->pending);
 	stream->commits = false;
 	if (usage != NULL)

@@ -25,6 +25,7 @@ typedef struct Stream
 	Involvement involvement;	/* of the requests after the first */
 	MemoryContext context;
 	SiteUsage  *usage;			/* may be NULL */
+	bool		never_waits;	/* for a lock */
 
 	/* If not 0, how many more rows are wanted; none is then read ahead. */
 	uint64		demand;
@@ -41,6 +42,7 @@ typedef struct Stream
 	int			size;			/* to ask for next */
 	bool		commits;		/* the pending request does, by itself */
 	uint64		processed;		/* the row count of a write */
+	struct Cut *cut;			/* until the site has agreed to it */
 	struct LinkReading *link;
 } Stream;
 

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/parallel.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
 #include "executor/foreign_modify.h"
@@ -12,11 +13,15 @@
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/containment.h"
+#include "planner/planner.h"
+#include "transaction/cut.h"
+#include "transaction/serve.h"
 #include "utils/fmgroids.h"
 
 static ExecutorStart_hook_type next_start;
 static ExecutorRun_hook_type next_run;
 static ExecutorFinish_hook_type next_finish;
+static ExecutorEnd_hook_type next_end;
 
 static List *takeovers = NIL;
 
@@ -153,25 +158,47 @@ skip_distant_checks(ResultRelInfo *info)
 	}
 }
 
+/*
+ * A snapshot that later statements will use needs its cut before anything is read
+ * with it.  Returns the cut if it is new.
+ */
+static Cut *
+begin_cut(QueryDesc *query, int eflags)
+{
+	Cut		   *cut = NULL;
+
+	if (!IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt))
+		return NULL;
+	if (query->snapshot == NULL || federation_get() == NULL)
+		return NULL;
+	if (!is_site_connection() && !IsParallelWorker() && cut_find(query->snapshot) == NULL)
+		cut = cut_begin(query->snapshot);
+	if (cut != NULL && (eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		cut_fix(cut);
+	if (IsolationUsesXactSnapshot())
+		check_layouts_against(query->plannedstmt, query->snapshot);
+	return cut;
+}
+
 static void
 on_start(QueryDesc *query, int eflags)
 {
 	Route	   *route = route_of(query->plannedstmt->planTree);
 	PlannedStmt *given = query->plannedstmt;
 	bool		tries_here = route != NULL && route->tries_here_first && query->instrument_options == 0 &&
-		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_SECOND_ATTEMPT)) == 0;
+		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAGS_ATTEMPT)) == 0;
 	RouteChoice *choice = NULL;
 	PlannedStmt *stmt;
+	Cut		   *cut;
 	ListCell   *cell;
 
-	if (IsolationUsesXactSnapshot() && query->snapshot != NULL && federation_get() != NULL)
-		check_layouts_against(query->plannedstmt, query->snapshot);
+	cut = begin_cut(query, eflags);
 	if (tries_here)
 		query->plannedstmt = route->local_plan;
 	else if (route != NULL)
 		choice = route_choose(query, route, eflags);
 
-	(next_start ? next_start : standard_ExecutorStart) (query, eflags & ~EXEC_FLAG_SECOND_ATTEMPT);
+	(next_start ? next_start : standard_ExecutorStart) (query, eflags & ~EXEC_FLAGS_ATTEMPT);
 
 	foreach(cell, query->estate->es_opened_result_relations)
 		skip_distant_checks(lfirst(cell));
@@ -186,6 +213,8 @@ on_start(QueryDesc *query, int eflags)
 		take_over_plan(query, given);
 	if (stmt->appendRelations != NIL && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		take_over_appends(query);
+	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+		start_at_sites_together(query, cut);
 }
 
 static void
@@ -216,6 +245,13 @@ on_finish(QueryDesc *query)
 	}
 }
 
+static void
+on_end(QueryDesc *query)
+{
+	(next_end ? next_end : standard_ExecutorEnd) (query);
+	cuts_release_unused();
+}
+
 void
 executor_init(void)
 {
@@ -225,4 +261,6 @@ executor_init(void)
 	ExecutorRun_hook = on_run;
 	next_finish = ExecutorFinish_hook;
 	ExecutorFinish_hook = on_finish;
+	next_end = ExecutorEnd_hook;
+	ExecutorEnd_hook = on_end;
 }

@@ -12,6 +12,7 @@
 #include "executor/write_set.h"
 #include "nodes/execnodes.h"
 #include "planner/plan_nodes.h"
+#include "transaction/cut.h"
 
 /* Lasts as long as the executor state. */
 typedef struct Takeover
@@ -29,8 +30,10 @@ extern void executor_init(void);
 extern Takeover *take_over(PlanState *node, ExecProcNodeMtd run, void *state);
 extern void *takeover_state(const PlanState *node);
 
-/* Above PostgreSQL's own flags: the row is not at this site; see local_first.c. */
+/* Above PostgreSQL's own flags: the row is not at this site, or at the next; see local_first.c. */
 #define EXEC_FLAG_SECOND_ATTEMPT 0x4000
+#define EXEC_FLAG_LAST_ATTEMPT 0x8000
+#define EXEC_FLAGS_ATTEMPT (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_LAST_ATTEMPT)
 
 extern void take_over_lookup(QueryDesc *query, PlannedStmt *routed);
 
@@ -39,6 +42,13 @@ extern bool statement_has_triggers(const EState *estate);
 
 /* ahead.c: have each Append send all its links their queries at once. */
 extern void take_over_appends(QueryDesc *query);
+
+/* The scans that the node will come to, short of an early end. */
+extern List *certain_scans(PlanState *node);
+
+/* first_round.c; "cut" may be NULL. */
+extern void start_at_sites_together(QueryDesc *query, Cut *cut);
+extern bool is_starting_cursor(void);
 
 /* member_modify.c */
 extern void take_over_member_modify(ModifyTableState *node, WritePlan *plan);

@@ -394,27 +394,41 @@ writer_insert(Writer *writer, TupleTableSlot *row)
 	writer_write(writer, &change);
 }
 
-void
-writer_try_commit(Writer *writer, const PlannedStmt *stmt)
+static bool
+commit_with_batch(Writer *writer, const PlannedStmt *stmt)
 {
 	WriteSet   *set = writer->set;
 	Request    *request;
 
-	place_unplaced(writer);
 	if (list_length(writer->requests) != 1 || writer->replica_inserts != NIL)
-		return;
+		return false;
 	request = linitial(writer->requests);
+	participants_require(SITE_BIT(request->site));
 	if (request->is_local || set->changes != NIL || set->suspects != NIL || has_deferred_checks() ||
 		!key_checks_fit_one_site(writer->checks) ||
 		!can_commit_with_statement(stmt, &participants[request->site]) ||
 		!secure_issued_values(writer->checks->generators, writer->start))
-		return;
-
+		return false;
 	finish_sent(writer);
 	request_send(request);
 	key_checks_leave_to(writer->checks, request->site);
 	commit_only_writer(&participants[request->site], NULL);
 	begin_batch(writer);
+	return true;
+}
+
+void
+writer_try_commit(Writer *writer, const PlannedStmt *stmt)
+{
+	WriteSet   *set = writer->set;
+
+	place_unplaced(writer);
+	if (commit_with_batch(writer, stmt))
+		return;
+	writer_flush(writer);
+	if (set->changes == NIL && set->suspects == NIL && !has_deferred_checks() && commit_needs_votes() &&
+		statement_ends_transaction(stmt))
+		commit_ask_votes_early();
 }
 
 void

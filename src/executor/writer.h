@@ -66,7 +66,7 @@ extern void writer_insert(Writer *writer, TupleTableSlot *row);
 extern void writer_flush(Writer *writer);
 extern void writer_sync(Writer *writer);
 
-/* Commit along with the last batch, if "stmt" and the batch allow it. */
+/* Commit or prepare along with the last batch, if "stmt" and the batch allow it. */
 extern void writer_try_commit(Writer *writer, const PlannedStmt *stmt);
 extern void writer_end(Writer *writer);
 

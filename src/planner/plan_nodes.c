@@ -93,6 +93,7 @@ copy_route(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->local_plan = copyObject(from->local_plan);
 	to->query = copyObject(from->query);
 	to->tries_here_first = from->tries_here_first;
+	to->may_spread = from->may_spread;
 	to->cursor_options = from->cursor_options;
 	to->is_generic = from->is_generic;
 }

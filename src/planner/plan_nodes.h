@@ -60,6 +60,7 @@ typedef struct Restriction
 	List	   *partners;
 
 	/* Kept by the executor, and not copied. */
+	bool		has_read_rows;	/* the last time, to find its homes */
 	MemoryContext query_context;
 	uint64		query_generation;
 	PredicateQuery *query;
@@ -136,6 +137,7 @@ typedef struct Route
 	Query	   *query;			/* NULL if it always runs here */
 	int			cursor_options;
 	bool		tries_here_first;
+	bool		may_spread;		/* over sites that each write their own rows */
 	bool		is_generic;
 
 	/* Made when first needed, and not copied. */

@@ -115,7 +115,18 @@ run_planner(Planning *planning, Query *query, const char *sql, int options, Para
 	/* A plan depends on layouts, and on those of tables that keys lead to. */
 	if (planning != NULL && planning->uses_global_tables)
 		stmt->relationOids = lappend_oid(stmt->relationOids, catalog_relid(CATALOG_LAYOUT));
+
+	/* A plan has no room of its own for this mark. */
+	if (planning != NULL && planning->shares_snapshot)
+		stmt->relationOids = lcons_oid(catalog_relid(CATALOG_SITE), stmt->relationOids);
 	return stmt;
+}
+
+bool
+plan_shares_snapshot(const PlannedStmt *stmt)
+{
+	return stmt->invalItems != NIL && stmt->relationOids != NIL && federation_get() != NULL &&
+		linitial_oid(stmt->relationOids) == catalog_relid(CATALOG_SITE);
 }
 
 PlannedStmt *
@@ -268,6 +279,21 @@ replace_plan(const PlannedStmt *planned, const char *node_name, void *private)
 	return stmt;
 }
 
+/* Could each site change its own rows, if none of them has a replica? */
+static bool
+may_spread(const Query *query, List *restrictions)
+{
+	int			writes = 0;
+	ListCell   *cell;
+
+	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE) || query->returningList != NIL ||
+		query->hasModifyingCTE)
+		return false;
+	foreach(cell, restrictions)
+		writes += ((Restriction *) lfirst(cell))->use != USE_READ;
+	return writes == 1;
+}
+
 static PlannedStmt *
 plan_with_route(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
 {
@@ -290,7 +316,8 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	 * A cursor is routed when it is declared, and what is stable may change
 	 * by its FETCH.
 	 */
-	if (possible == 0 || (options & CURSOR_OPT_SCROLL) ||
+	route->may_spread = may_spread(original, planning->restrictions);
+	if ((possible == 0 && !route->may_spread) || (options & CURSOR_OPT_SCROLL) ||
 		((options & CURSOR_OPT_FAST_PLAN) && contain_mutable_functions((Node *) planning->values)))
 		return survey_and_plan_globally(original, sql, options, params);
 

@@ -17,4 +17,7 @@ extern PlannedStmt *plan_locally(Query *query, const char *sql, ParamListInfo pa
 extern ShippedQuery *route_shipped_query(Route *route);
 extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListInfo params);
 
+/* Might a function that it calls read global tables with its snapshot? */
+extern bool plan_shares_snapshot(const PlannedStmt *stmt);
+
 #endif

@@ -27,6 +27,7 @@ typedef struct Planning
 	/* Found by survey_query. */
 	List	   *writes;			/* Queries that change global tables */
 	bool		has_modifying_cte;
+	bool		shares_snapshot;
 	bool		uses_members;	/* linked tables or partitioned views */
 	bool		uses_local_tables;
 	bool		has_union;

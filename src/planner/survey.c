@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "catalog/member.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "catalog/store.h"
 #include "compat.h"
@@ -12,6 +14,8 @@
 #include "parser/parsetree.h"
 #include "planner/planning.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 /* PostgreSQL's setval would put a site's sequence out of step with the others. */
 static void
@@ -21,6 +25,14 @@ redirect_setval(FuncExpr *call)
 
 	if (call->funcid == F_SETVAL_REGCLASS_INT8 || call->funcid == F_SETVAL_REGCLASS_INT8_BOOL)
 		call->funcid = catalog_function("setval", list_length(call->args), types);
+}
+
+/* A stable function's queries use its caller's snapshot, and may read global tables. */
+static bool
+may_share_snapshot(Oid function, void *context)
+{
+	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_STABLE &&
+		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != ClanguageId;
 }
 
 static void
@@ -82,6 +94,8 @@ survey_node(Node *node, void *context)
 	}
 	if (IsA(node, FuncExpr) && planning->is_in_federation)
 		redirect_setval((FuncExpr *) node);
+	if ((IsA(node, FuncExpr) || IsA(node, OpExpr)) && planning->is_in_federation)
+		planning->shares_snapshot |= check_functions_in_node(node, may_share_snapshot, NULL);
 	return expression_tree_walker(node, survey_node, context);
 }
 

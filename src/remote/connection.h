@@ -16,6 +16,7 @@
 #include "nodes/pg_list.h"
 
 #define NO_DEADLINE DT_NOEND
+#define SERVE_SQL "SELECT ddb.serve($1)"
 
 /* The other end as messages name it, such as: site "london" */
 #define PEER_NAME_SIZE (NAMEDATALEN + 8)
@@ -114,6 +115,11 @@ extern void connection_flush(Connection *connection);
 
 /* When a prompt reply to what was just sent would have come. */
 extern TimestampTz connection_patience(const Connection *connection);
+/* The shortest seen, in microseconds; waits for a new connection's first reply. */
+extern int64 connection_round_trip(Connection *connection);
+
+/* The last value that the other end reported for it, or NULL. */
+extern const char *connection_parameter(const Connection *connection, const char *name);
 extern bool connection_in_transaction(const Connection *connection);
 
 /* Let every connection advance; returns after some activity, or false at the deadline. */

@@ -18,6 +18,8 @@
 #include "transaction/fault.h"
 #include "transaction/recovery.h"
 #include "transaction/request.h"
+#include "transaction/serializable.h"
+#include "transaction/stamping.h"
 #include "transaction/watch.h"
 #include "utils/pgstat_internal.h"
 #include "utils/timestamp.h"
@@ -27,6 +29,7 @@
 #define ROLLBACK_PREPARED_TIMEOUT 900
 
 static CommitId commit_id;
+static bool has_asked_votes = false;
 
 /* See commit_claim_only_writer. */
 static Oid	only_server = InvalidOid;
@@ -99,16 +102,24 @@ list_writers(void)
 	return writers;
 }
 
+/* A serializable transaction that has used sites commits at all of them, after a check. */
 bool
-can_commit_with_statement(const PlannedStmt *stmt, const Participant *participant)
+statement_ends_transaction(const PlannedStmt *stmt)
 {
 	return !IsTransactionBlock() && !IsSubTransaction() && !OidIsValid(only_server) &&
-		list_delete_ptr(list_writers(), unconstify(Participant *, participant)) == NIL &&
+		!(IsolationIsSerializable() && joined_sites != 0) &&
 		(MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
 
 	/* A returned row might not convert to the client's encoding. */
 		(!stmt->hasReturning || pg_get_client_encoding() == GetDatabaseEncoding()) &&
 		is_clients_last_statement(stmt);
+}
+
+bool
+can_commit_with_statement(const PlannedStmt *stmt, const Participant *participant)
+{
+	return list_delete_ptr(list_writers(), unconstify(Participant *, participant)) == NIL &&
+		statement_ends_transaction(stmt);
 }
 
 /* The statistics count every row that is written, by the subtransactions that stand. */
@@ -182,17 +193,21 @@ commit_only_writer(Participant *participant, const char *subject)
 }
 
 static void
-send_with_gid(Participant *participant, const char *command)
+send_with_gid(Participant *participant, const char *command, uint64 remark)
 {
 	char		gid[GIDSIZE];
-	char		sql[GIDSIZE + 32];
+	char		sql[GIDSIZE + 64];
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
 	if (participant->site == NO_SITE)
 		decision_format_link_gid(&commit_id, watch_entered(participant->mapping), gid);
 	else
 		decision_format_gid(&commit_id, participant->site, gid);
 	snprintf(sql, sizeof(sql), "%s '%s'", command, gid);
+	if (participant->site != NO_SITE && remark != 0)
+		snprintf(sql + strlen(sql), sizeof(sql) - strlen(sql), STAMP_COMMENT, remark);
 	participant->vote = connection_query(participant->connection, sql, 0, NULL);
+	MemoryContextSwitchTo(caller);
 }
 
 static void
@@ -205,30 +220,49 @@ await_vote(Participant *participant)
 		vote->error->hint != NULL && strstr(vote->error->hint, "max_prepared_transactions") != NULL)
 		refuse_second_writer(vote->peer, "Its max_prepared_transactions is zero.");
 	(void) command_result(vote);
-	participant->depth = 0;
+	require_connection(participant);
+	if (participant->site != NO_SITE && connection_parameter(participant->connection, VOTE_PARAMETER) != NULL)
+		clock_observe(strtou64(connection_parameter(participant->connection, VOTE_PARAMETER), NULL, 10));
 }
 
 static void
-prepare_writers(List *writers)
+ask_votes(List *writers)
 {
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	ListCell   *cell;
 
 	foreach(cell, writers)
 		require_connection(lfirst(cell));
 	commit_id = decision_begin(writers);
+	MemoryContextSwitchTo(caller);
 	fault_point("before_prepare");
+	has_asked_votes = true;
 	foreach(cell, writers)
 	{
-		((Participant *) lfirst(cell))->is_prepared = true;
-		send_with_gid(lfirst(cell), "PREPARE TRANSACTION");
-	}
+		Participant *writer = lfirst(cell);
 
-	/* The row counts only if this transaction commits, so it need not wait. */
-	decision_record(&commit_id);
-	fault_point("after_decision_record");
+		writer->is_prepared = true;
+		writer->depth = 0;
+		send_with_gid(writer, "PREPARE TRANSACTION",
+					  writer->site == NO_SITE ? 0 : commit_id.participants | SITE_BIT(commit_id.origin));
+	}
+}
+
+/* The row counts only if this transaction commits. */
+static void
+commit_in_two_phases(List *writers)
+{
+	ListCell   *cell;
+
+	if (!has_asked_votes)
+		ask_votes(writers);
 	foreach(cell, writers)
 		await_vote(lfirst(cell));
 	fault_point("after_prepare");
+	if (commit_id.participants != 0)
+		commit_id.stamp = stamp_commit();
+	decision_record(&commit_id);
+	fault_point("after_decision_record");
 }
 
 /* Locks that guard a site's keys must last until it commits; a link has no such keys. */
@@ -241,17 +275,50 @@ needs_two_phases(List *writers)
 		TransactionIdIsValid(GetTopTransactionIdIfAny());
 }
 
-static void
-decide(void)
+void
+commit_ask_votes_early(void)
 {
 	List	   *writers = list_writers();
 
+	if (writers != NIL)
+		ask_votes(writers);
+}
+
+bool
+commit_needs_votes(void)
+{
+	List	   *writers = list_writers();
+
+	return writers != NIL && needs_two_phases(writers);
+}
+
+/* Each site that was read must hold off writers until the commit; see serializable.h. */
+static void
+validate_serializable(void)
+{
+	foreach_site(site, joined_sites)
+	{
+		if (participants[site].depth > 0)
+			participants[site].write_depth = 1;
+	}
+	(void) GetTopTransactionId();
+	serializable_check(true);
+}
+
+static void
+decide(void)
+{
+	List	   *writers;
+
 	if (OidIsValid(only_server))
 		commit_claim_only_writer(only_server);
+	if (IsolationIsSerializable() && joined_sites != 0 && (participants_writing() != 0 || has_written_here()))
+		validate_serializable();
+	writers = list_writers();
 	if (writers == NIL)
 		return;
-	if (needs_two_phases(writers))
-		prepare_writers(writers);
+	if (has_asked_votes || needs_two_phases(writers))
+		commit_in_two_phases(writers);
 	else
 		commit_only_writer(linitial(writers), NULL);
 }
@@ -284,13 +351,16 @@ finish_prepared(bool commit)
 
 	foreach(cell, joined_participants)
 	{
-		if (((Participant *) lfirst(cell))->is_prepared)
-			prepared = lappend(prepared, lfirst(cell));
+		Participant *participant = lfirst(cell);
+
+		if (participant->is_prepared && (participant->vote->connection != NULL || participant->vote->error == NULL))
+			prepared = lappend(prepared, participant);
+		participant->is_prepared = false;
 	}
 	if (commit && prepared != NIL)
 		fault_point("after_commit");
 	foreach(cell, prepared)
-		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED");
+		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED", commit ? commit_id.stamp : 0);
 	foreach(cell, prepared)
 	{
 		Participant *participant = lfirst(cell);
@@ -302,6 +372,13 @@ finish_prepared(bool commit)
 	}
 	if (commit && prepared != NIL && all_confirmed)
 		decision_confirmed(&commit_id);
+	has_asked_votes = false;
+}
+
+void
+commit_withdraw_votes(void)
+{
+	finish_prepared(false);
 }
 
 static void
@@ -315,10 +392,10 @@ end_transaction(XactEvent event)
 			decide();
 			return;
 		case XACT_EVENT_PRE_PREPARE:
-			if (list_writers() != NIL || OidIsValid(only_server))
+			if (list_writers() != NIL || OidIsValid(only_server) || (IsolationIsSerializable() && joined_sites != 0))
 				ereport(ERROR,
 						errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot PREPARE a transaction that has written to another server"));
+						errmsg("cannot PREPARE a transaction that has written to another server, or is serializable across sites"));
 			return;
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:

@@ -21,6 +21,18 @@ extern void commit_leave_utility(Node *outer);
  */
 extern bool can_commit_with_statement(const PlannedStmt *stmt, const Participant *participant);
 
+/* The first of those conditions alone. */
+extern bool statement_ends_transaction(const PlannedStmt *stmt);
+
+/*
+ * Within such a statement, have the writers prepare behind the requests that they
+ * were sent.  They can be sent no more, unless the votes are withdrawn, which rolls
+ * back all their work; the subtransaction that asked for them must have been too.
+ */
+extern bool commit_needs_votes(void);
+extern void commit_ask_votes_early(void);
+extern void commit_withdraw_votes(void);
+
 /* Commit the only writer, behind the requests that it was sent. */
 extern void commit_only_writer(Participant *participant, const char *subject);
 

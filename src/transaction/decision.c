@@ -131,6 +131,7 @@ insert_decision(const CommitId *id, uint64 watch, SiteSet sites)
 	values[DECISION_TOKEN] = UInt64GetDatum(id->token);
 	values[DECISION_WATCH] = UInt64GetDatum(watch);
 	values[DECISION_PARTICIPANTS] = UInt64GetDatum(sites);
+	values[DECISION_STAMP] = UInt64GetDatum(id->stamp);
 	catalog_insert(CATALOG_DECISION, values, NULL);
 }
 
@@ -329,4 +330,20 @@ ddb_commit_outcome(PG_FUNCTION_ARGS)
 				errmsg("\"%s\" is not the name of a transaction prepared by ddb", gid));
 
 	PG_RETURN_TEXT_P(cstring_to_text(decision_outcome(&id, is_site(id.federation, id.origin))));
+}
+
+PG_FUNCTION_INFO_V1(ddb_commit_stamp);
+
+/* Null unless it has committed. */
+Datum
+ddb_commit_stamp(PG_FUNCTION_ARGS)
+{
+	CommitId	id;
+	int			participant;
+	List	   *rows = decision_parse_gid(text_to_cstring(PG_GETARG_TEXT_PP(0)), &id, &participant) ?
+		catalog_read(CATALOG_DECISION, UInt64GetDatum(id.token)) : NIL;
+
+	if (rows == NIL)
+		PG_RETURN_NULL();
+	return ((CatalogRow *) linitial(rows))->values[DECISION_STAMP];
 }

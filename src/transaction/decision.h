@@ -11,6 +11,7 @@
 
 #include "access/xact.h"
 #include "catalog/federation.h"
+#include "transaction/clock.h"
 
 /* One distributed commit. */
 typedef struct CommitId
@@ -21,6 +22,7 @@ typedef struct CommitId
 	uint64		token;			/* never repeats, also across crashes */
 	SiteSet		participants;	/* known only at the origin */
 	List	   *links;			/* likewise; their user mappings */
+	Stamp		stamp;			/* of the commit, once it is chosen */
 } CommitId;
 
 /* A row of ddb.decision_catalog. */
@@ -29,6 +31,7 @@ typedef enum DecisionColumn
 	DECISION_TOKEN,
 	DECISION_WATCH,
 	DECISION_PARTICIPANTS,
+	DECISION_STAMP,
 	DECISION_COLUMNS
 } DecisionColumn;
 

@@ -11,6 +11,13 @@
 #include "transaction/fault.h"
 
 char	   *ddb_crash_at;
+char	   *ddb_switch_off;
+
+bool
+is_switched_off(const char *part)
+{
+	return ddb_switch_off != NULL && strcmp(ddb_switch_off, part) == 0;
+}
 
 /*
  * An immediate shutdown loses what a power cut would, and the server stays down

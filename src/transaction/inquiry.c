@@ -113,7 +113,12 @@ advance(Inquiry *inquiry)
 List *
 inquiries_wait(List *inquiries)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MOMENT_MS);
+	return inquiries_wait_until(inquiries, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MOMENT_MS));
+}
+
+List *
+inquiries_wait_until(List *inquiries, TimestampTz deadline)
+{
 	List	   *done = NIL;
 	bool		is_any_open;
 

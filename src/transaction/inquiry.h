@@ -36,6 +36,7 @@ extern List *inquiries_open(void);
  * those that are done.  When the worker is out of time, all of them fail.
  */
 extern List *inquiries_wait(List *inquiries);
+extern List *inquiries_wait_until(List *inquiries, TimestampTz deadline);
 
 /*
  * For one that is done: the rows of question "n", or else NULL and a reason.

@@ -15,6 +15,7 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "tcop/tcopprot.h"
+#include "transaction/announcement.h"
 #include "transaction/deadlock.h"
 #include "transaction/launcher.h"
 #include "transaction/link_recovery.h"
@@ -53,6 +54,7 @@ static const struct
 	[JOB_LINKS] = {"ddb link recovery", link_recovery_settle, 1000},
 	[JOB_SEARCH] = {"ddb link search", link_recovery_search, 10000},
 	[JOB_RESUME] = {"ddb startup", recovery_resume, 1000},
+	[JOB_ANNOUNCE] = {"ddb snapshot announcer", announce_snapshots, 10},
 };
 
 /*
@@ -184,13 +186,19 @@ describe_worker(const char *name, const char *function)
 }
 
 void
+register_lasting_worker(const char *name, const char *function)
+{
+	BackgroundWorker worker = describe_worker(name, function);
+
+	worker.bgw_restart_time = 1;
+	RegisterBackgroundWorker(&worker);
+}
+
+void
 launcher_init(void)
 {
-	BackgroundWorker launcher = describe_worker("ddb launcher", "ddb_launcher_main");
-
 	shared_area_reserve(&area);
-	launcher.bgw_restart_time = 1;
-	RegisterBackgroundWorker(&launcher);
+	register_lasting_worker("ddb launcher", "ddb_launcher_main");
 }
 
 /* The databases that could be sites. */

@@ -18,10 +18,14 @@ typedef enum Job
 	JOB_LINKS,					/* link_recovery_settle */
 	JOB_SEARCH,					/* link_recovery_search */
 	JOB_RESUME,					/* recovery_resume */
+	JOB_ANNOUNCE,				/* announce_snapshots */
 	JOB_COUNT
 } Job;
 
 extern void launcher_init(void);
+
+/* At preload: one that runs as long as the server does. */
+extern void register_lasting_worker(const char *name, const char *function);
 
 /* Have "job" run at "due" or sooner, and until it succeeds.  Raises no error. */
 extern void launcher_request(Oid database, Job job, TimestampTz due);

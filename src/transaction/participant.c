@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "catalog/store.h"
 #include "transaction/participant.h"
+#include "transaction/stamping.h"
 #include "utils/timestamp.h"
 
 /* How long a site that did not answer is tried last, in ms. */
@@ -40,17 +41,6 @@ check_may_call_out(void)
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a parallel worker cannot use rows of another server"),
 				errhint("Do not mark a function that reads global or linked tables PARALLEL SAFE."));
-}
-
-static void
-check_may_reach_sites(void)
-{
-	check_may_call_out();
-	if (IsolationIsSerializable())
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("a serializable transaction cannot use rows of another site"),
-				errhint("Use REPEATABLE READ, and lock the rows that the transaction relies on."));
 }
 
 void
@@ -147,7 +137,7 @@ participants_reach(SiteSet sites)
 	List	   *opening = NIL;
 
 	if (remote != 0)
-		check_may_reach_sites();
+		check_may_call_out();
 	foreach_site(site, remote)
 	{
 		Connection *connection;
@@ -228,15 +218,24 @@ participant_enter(Participant *participant, const char *begin, int level, bool w
 		participant->write_depth = level;
 }
 
+const char *
+begin_statement(void)
+{
+	return IsolationIsSerializable() ? "BEGIN ISOLATION LEVEL SERIALIZABLE" :
+		IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : "BEGIN";
+}
+
 Participant *
 participant_join(int site, Involvement involvement)
 {
 	Participant *participant = &participants[site];
 
+	if (participant->is_prepared)
+		elog(ERROR, "site \"%s\" has been asked to prepare already", site_name(site));
 	participants_require(SITE_BIT(site));
+	stamping_note_global();
 	if (participant->depth > 0 || involvement != INVOLVE_ONCE || IsolationUsesXactSnapshot())
-		participant_enter(participant, IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : "BEGIN",
-						  GetCurrentTransactionNestLevel(), involvement == INVOLVE_WRITE);
+		participant_enter(participant, begin_statement(), GetCurrentTransactionNestLevel(), involvement == INVOLVE_WRITE);
 	return participant;
 }
 

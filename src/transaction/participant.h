@@ -72,6 +72,7 @@ extern void check_may_call_out(void);
 extern bool participant_seems_alive(Participant *participant);
 extern void participant_disconnect(Participant *participant);
 extern void participant_enlist(Participant *participant);
+extern const char *begin_statement(void);
 extern void participant_enter(Participant *participant, const char *begin, int level, bool writes);
 
 /* Note a transaction that the site began by itself. */

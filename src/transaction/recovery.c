@@ -9,22 +9,24 @@
 
 #include "access/twophase.h"
 #include "catalog/store.h"
-#include "executor/spi.h"
+#include "executor/executor.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
-#include "transaction/decision.h"
+#include "transaction/fault.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "transaction/link_recovery.h"
 #include "transaction/recovery.h"
 #include "transaction/shared_area.h"
+#include "transaction/stamping.h"
 #include "transaction/watch.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 /* A commit that takes longer than this may have lost its origin. */
@@ -32,16 +34,6 @@
 
 /* What no worker could settle is tried again, as its origin may become known. */
 #define LOOKS_PER_REQUEST 60
-
-/* One of ddb's prepared transactions in this database. */
-typedef struct Prepared
-{
-	TransactionId xid;
-	char	   *gid;
-	CommitId	id;
-	int			participant;
-	TimestampTz since;
-} Prepared;
 
 /* Why a transaction is in doubt.  There is one for each of PreparedXactProcs. */
 typedef struct Doubt
@@ -180,41 +172,67 @@ recovery_watch(TimestampTz now)
 	return next_look;
 }
 
-static Datum
-column_value(uint64 row, int column)
+/* Not by a query, as this may be needed to take a transaction's first snapshot. */
+List *
+prepared_at_server(void)
 {
-	bool		isnull;
-
-	return SPI_getbinval(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, column, &isnull);
-}
-
-static List *
-list_prepared(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
+	EState	   *estate = CreateExecutorState();
+	ExprContext *econtext = GetPerTupleExprContext(estate);
+	Expr	   *call = (Expr *) makeFuncExpr(F_PG_PREPARED_XACT, RECORDOID, NIL, InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+	TupleDesc	desc = get_expr_result_tupdesc((Node *) call, false);
+	TupleTableSlot *row = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	Tuplestorestate *rows;
 	List	   *list = NIL;
 
-	SPI_connect();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	if (SPI_execute("SELECT dbid, transaction, gid, prepared FROM pg_catalog.pg_prepared_xact()",
-					true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not list the prepared transactions");
-
-	MemoryContextSwitchTo(caller);
-	for (uint64 row = 0; row < SPI_processed; row++)
+	((FuncExpr *) call)->funcretset = true;
+	rows = ExecMakeTableFunctionResult(ExecInitTableFunctionResult(call, econtext, NULL), econtext,
+									   AllocSetContextCreate(estate->es_query_cxt, "ddb arguments", ALLOCSET_SMALL_SIZES),
+									   desc, false);
+	while (tuplestore_gettupleslot(rows, true, false, row))
 	{
 		Prepared   *prepared = palloc(sizeof(Prepared));
 
-		prepared->xid = DatumGetTransactionId(column_value(row, 2));
-		prepared->gid = TextDatumGetCString(column_value(row, 3));
-		prepared->since = DatumGetTimestampTz(column_value(row, 4));
-		if (DatumGetObjectId(column_value(row, 1)) == MyDatabaseId &&
-			decision_parse_gid(prepared->gid, &prepared->id, &prepared->participant))
-			list = lappend(list, prepared);
+		slot_getallattrs(row);
+		prepared->xid = DatumGetTransactionId(row->tts_values[0]);
+		prepared->gid = TextDatumGetCString(row->tts_values[1]);
+		prepared->since = DatumGetTimestampTz(row->tts_values[2]);
+		prepared->database = DatumGetObjectId(row->tts_values[4]);
+		prepared->is_ddbs = decision_parse_gid(prepared->gid, &prepared->id, &prepared->participant);
+		list = lappend(list, prepared);
 	}
+	ExecDropSingleTupleTableSlot(row);
+	tuplestore_end(rows);
+	FreeExecutorState(estate);
+	return list;
+}
 
-	PopActiveSnapshot();
-	SPI_finish();
+TransactionId
+prepared_xid(const char *gid)
+{
+	ListCell   *cell;
+
+	foreach(cell, prepared_at_server())
+	{
+		Prepared   *prepared = lfirst(cell);
+
+		if (prepared->database == MyDatabaseId && strcmp(prepared->gid, gid) == 0)
+			return prepared->xid;
+	}
+	return InvalidTransactionId;
+}
+
+/* Those of ddb's in this database. */
+static List *
+list_prepared(void)
+{
+	List	   *list = prepared_at_server();
+	ListCell   *cell;
+
+	foreach(cell, list)
+	{
+		if (((Prepared *) lfirst(cell))->database != MyDatabaseId || !((Prepared *) lfirst(cell))->is_ddbs)
+			list = foreach_delete_current(list, cell);
+	}
 	return list;
 }
 
@@ -233,19 +251,31 @@ known_origin(const Prepared *prepared)
 
 /* NULL if it is no longer prepared.  Use it under the area's lock. */
 static Doubt *
-find_doubt(const Prepared *prepared)
+find_doubt(TransactionId xid)
 {
 	for (int slot = 0; slot < max_prepared_xacts && area.memory != NULL; slot++)
-		if (PreparedXactProcs[slot].xid == prepared->xid)
+		if (PreparedXactProcs[slot].xid == xid)
 			return (Doubt *) area.memory + slot;
 	return NULL;
+}
+
+bool
+recovery_has_doubt(TransactionId xid)
+{
+	Doubt	   *doubt = find_doubt(xid);
+	bool		has_doubt;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	has_doubt = doubt != NULL && doubt->xid == xid && doubt->reason[0] != '\0';
+	LWLockRelease(area.lock);
+	return has_doubt;
 }
 
 /* NULL if nothing is known to be wrong. */
 static const char *
 reason_for_doubt(const Prepared *prepared)
 {
-	Doubt	   *doubt = find_doubt(prepared);
+	Doubt	   *doubt = find_doubt(prepared->xid);
 	char	   *reason = NULL;
 
 	if (known_origin(prepared) == NO_SITE)
@@ -264,7 +294,7 @@ reason_for_doubt(const Prepared *prepared)
 static void
 set_doubt(const Prepared *prepared, const char *reason)
 {
-	Doubt	   *doubt = find_doubt(prepared);
+	Doubt	   *doubt = find_doubt(prepared->xid);
 
 	if (doubt == NULL)
 		return;
@@ -279,22 +309,23 @@ set_doubt(const Prepared *prepared, const char *reason)
 	LWLockRelease(area.lock);
 }
 
+/* "stamp" is 0 to roll it back. */
 static void
-finish(const Prepared *prepared, bool commit)
+finish(const Prepared *prepared, Stamp stamp)
 {
 	/* The transaction may be the one that removes this site. */
 	const char *origin = site_name(prepared->id.origin);
 
-	FinishPreparedTransaction(prepared->gid, commit);
+	finish_stamped(prepared->gid, stamp);
 	ereport(LOG, errmsg("prepared transaction \"%s\" was %s, as site \"%s\" decided",
-						prepared->gid, commit ? "committed" : "rolled back", origin));
+						prepared->gid, stamp != 0 ? "committed" : "rolled back", origin));
 }
 
 /* Act on what the origin answered.  It may have been asked about others only. */
 static void
 apply_answer(const Prepared *prepared, const Inquiry *inquiry)
 {
-	PGresult   *rows = inquiry_rows(inquiry, 0, 2);
+	PGresult   *rows = inquiry_rows(inquiry, 0, 3);
 
 	if (rows == NULL)
 		set_doubt(prepared, psprintf("could not ask the origin: %s", inquiry_failure(inquiry, 0)));
@@ -307,9 +338,9 @@ apply_answer(const Prepared *prepared, const Inquiry *inquiry)
 			continue;
 
 		if (strcmp(outcome, OUTCOME_COMMITTED) == 0)
-			finish(prepared, true);
+			finish(prepared, PQgetisnull(rows, i, 2) ? clock_tick() : strtou64(PQgetvalue(rows, i, 2), NULL, 10));
 		else if (strcmp(outcome, OUTCOME_ABORTED) == 0)
-			finish(prepared, false);
+			finish(prepared, 0);
 		else if (strcmp(outcome, OUTCOME_RUNNING) == 0)
 			set_doubt(prepared, "");
 		else if (strcmp(outcome, OUTCOME_OTHER_TIMELINE) == 0)
@@ -344,7 +375,7 @@ ask_origins(Inquiry **inquiries, List *list)
 		if (inquiries[site] == NULL)
 			inquiries[site] = inquiry_at_site(site);
 		inquiry_ask(inquiries[site],
-					list_make1(psprintf("SELECT gid, ddb.commit_outcome(gid) FROM (VALUES %s) prepared (gid)",
+					list_make1(psprintf("SELECT gid, ddb.commit_outcome(gid), ddb.commit_stamp(gid) FROM (VALUES %s) prepared (gid)",
 										gids.data)));
 	}
 }
@@ -369,7 +400,7 @@ recovery_settle(void)
 {
 	Inquiry    *inquiries[MAX_SITES] = {0};
 
-	if (federation_get() == NULL)
+	if (federation_get() == NULL || is_switched_off("recovery"))
 		return true;
 
 	ask_origins(inquiries, list_unsettled());

@@ -5,7 +5,27 @@
 #ifndef DDB_RECOVERY_H
 #define DDB_RECOVERY_H
 
-#include "datatype/timestamp.h"
+#include "transaction/decision.h"
+
+typedef struct Prepared
+{
+	TransactionId xid;
+	Oid			database;
+	char	   *gid;
+	TimestampTz since;
+	bool		is_ddbs;		/* it was prepared for a site, and has the rest */
+	CommitId	id;
+	int			participant;
+} Prepared;
+
+/* Those of all databases. */
+extern List *prepared_at_server(void);
+
+/* InvalidTransactionId if this database has none of that name. */
+extern TransactionId prepared_xid(const char *gid);
+
+/* Has its origin been asked in vain? */
+extern bool recovery_has_doubt(TransactionId xid);
 
 /* Reserve shared memory and register the background worker, at preload. */
 extern void recovery_init(void);

@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "transaction/clock.h"
 #include "transaction/deadlock.h"
 #include "transaction/serve.h"
 #include "utils/lsyscache.h"
@@ -170,6 +171,7 @@ put_statements(StringInfo out, const Request *request)
 	pq_sendint32(out, list_length(running_statements));
 	foreach(cell, running_statements)
 		pq_sendint32(out, ((Statement *) lfirst(cell))->id);
+	pq_sendint32(out, request->cut);
 	pq_sendint32(out, statement ? statement->id : 0);
 	pq_sendint32(out, statement ? statement->snapshot->curcid : FirstCommandId);
 }
@@ -191,6 +193,8 @@ request_send(Request *request)
 	put_identity(&message, request);
 	put_statements(&message, request);
 	put_settings(&message, participant);
+	pq_sendint64(&message, clock_read());
+	pq_sendbyte(&message, request->never_waits);
 	appendBinaryStringInfo(&message, request->body.data, request->body.len);
 	request->command = connection_call(participant->connection, &message,
 									   request->reads_ahead ? request->statement->nest_level :
@@ -250,7 +254,9 @@ request_reply(Request *request)
 
 	if (pq_getmsgbyte(&request->reply))
 		participant_adopt_transaction(request->site);
+	request->was_skipped = pq_getmsgbyte(&request->reply);
 	command_id = pq_getmsgint(&request->reply, sizeof(int32));
+	clock_observe(pq_getmsgint64(&request->reply));
 	if (request->involvement == INVOLVE_WRITE)
 	{
 		catch_up_commands(command_id);

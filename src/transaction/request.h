@@ -17,6 +17,7 @@
 typedef enum RequestKind
 {
 	REQUEST_SQL,
+	REQUEST_SNAPSHOT,
 	REQUEST_QUERY,
 	REQUEST_FETCH,
 	REQUEST_LOCK,
@@ -42,6 +43,7 @@ typedef struct Statement
 	Snapshot	snapshot;
 	int			nest_level;		/* of the transaction that it belongs to */
 	uint32		last_cursor;
+	List	   *site_scans;		/* its plan nodes that read global tables */
 	bool		only_reads;
 	List	   *links_read;		/* the server of each of its scans of links */
 	List	   *link_scans;		/* these two are for scans_precede_write */
@@ -60,6 +62,9 @@ typedef struct Request
 	CommandId	command_id;		/* that its writes carry */
 	bool		reads_ahead;	/* for its statement, which may outlast a
 								 * savepoint */
+	uint32		cut;			/* that it reads with, or 0; see cut_attach */
+	bool		was_skipped;	/* as the site did not agree to that cut */
+	bool		never_waits;	/* for a lock; it fails with 55P03 instead */
 	Oid			role;			/* InvalidOid for the site credential's */
 	StringInfoData body;
 

@@ -16,17 +16,20 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "transaction/cut_site.h"
 #include "transaction/deadlock.h"
 #include "transaction/fault.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
+#include "transaction/stamping.h"
 #include "utils/snapmgr.h"
 
 /* No role has a catalog's OID, so this stands for one with PUBLIC's rights. */
 #define NO_ROLE AuthIdRelationId
 
-/* A reply begins with whether a transaction was begun, and the command id. */
-#define REPLY_HEADER_SIZE (1 + sizeof(int32))
+/* A reply begins with whether a transaction was begun and the request skipped, the command id, and the clock. */
+#define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp))
 
 void		(*close_served_cursor) (void *cursor) = NULL;
 
@@ -38,6 +41,13 @@ void
 serve_register(RequestKind kind, RequestHandler handler)
 {
 	handlers[kind] = handler;
+}
+
+/* The first request's own statement starts before it is served. */
+bool
+is_site_connection(void)
+{
+	return has_served || (debug_query_string != NULL && strcmp(debug_query_string, SERVE_SQL) == 0);
 }
 
 void
@@ -98,7 +108,7 @@ call_snapshot(Call *call)
 
 	if (statement->snapshot == NULL)
 	{
-		PushCopiedSnapshot(GetTransactionSnapshot());
+		PushCopiedSnapshot(call->cut ? call->cut->site_cut->snapshot : GetTransactionSnapshot());
 		GetActiveSnapshot()->curcid = statement->command_id;
 		statement->snapshot = RegisterSnapshotOnOwner(GetActiveSnapshot(),
 													  TopTransactionResourceOwner);
@@ -118,8 +128,20 @@ end_statement(ServedStatement *statement)
 		close_served_cursor(cursor);
 	}
 	UnregisterSnapshotFromOwner(statement->snapshot, TopTransactionResourceOwner);
+	if (statement->site_cut != NULL)
+		site_cut_end(statement->site_cut);
 	served_statements = list_delete_ptr(served_statements, statement);
 	pfree(statement);
+}
+
+void
+end_statements_of(const ServedStatement *cut)
+{
+	for (int i = list_length(served_statements) - 1; i >= 0; i--)
+	{
+		if (((ServedStatement *) list_nth(served_statements, i))->cut == cut->id)
+			end_statement(list_nth(served_statements, i));
+	}
 }
 
 static void
@@ -183,7 +205,8 @@ check_membership(int origin, uint64 token)
 				errhint("Its copies are out of date. Drop its database."));
 }
 
-static void
+/* Returns the origin. */
+static int
 enlist(StringInfo in)
 {
 	GlobalTransactionId id;
@@ -193,6 +216,7 @@ enlist(StringInfo in)
 	id.start = pq_getmsgint64(in);
 	check_membership(id.origin, pq_getmsgint64(in));
 	deadlock_enlist(&id);
+	return id.origin;
 }
 
 /* The role of the caller's name, unless that has other powers here. */
@@ -232,10 +256,8 @@ end_finished_statements(StringInfo in)
 }
 
 static ServedStatement *
-get_statement(StringInfo in)
+find_statement(uint32 id)
 {
-	uint32		id = pq_getmsgint(in, sizeof(int32));
-	CommandId	command_id = pq_getmsgint(in, sizeof(int32));
 	ServedStatement *statement;
 	MemoryContext caller;
 	ListCell   *cell;
@@ -251,10 +273,36 @@ get_statement(StringInfo in)
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	statement = palloc0(sizeof(ServedStatement));
 	statement->id = id;
-	statement->command_id = command_id;
 	served_statements = lappend(served_statements, statement);
 	MemoryContextSwitchTo(caller);
 	return statement;
+}
+
+static void
+get_statements(Call *call)
+{
+	CommandId	command_id;
+
+	call->cut = find_statement(pq_getmsgint(call->body, sizeof(int32)));
+	call->statement = find_statement(pq_getmsgint(call->body, sizeof(int32)));
+	command_id = pq_getmsgint(call->body, sizeof(int32));
+	if (call->statement == NULL || call->statement->snapshot != NULL)
+		return;
+	call->statement->command_id = command_id;
+	call->statement->cut = call->cut ? call->cut->id : 0;
+}
+
+/* It was sent behind the cut, before the origin could know the answer to that. */
+static bool
+must_skip(RequestKind kind, const Call *call)
+{
+	if (call->cut == NULL || kind == REQUEST_SNAPSHOT)
+		return false;
+	if (call->cut->site_cut == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the snapshot was lost to a broken connection"));
+	return !call->cut->site_cut->is_aligned;
 }
 
 static void
@@ -286,13 +334,15 @@ get_kind(StringInfo in)
 }
 
 static void
-run_handler(RequestKind kind, Call *call, Oid role)
+run_handler(RequestKind kind, Call *call, Oid role, bool never_waits)
 {
 	SavedRole	saved = role_assume(role);
 
 	/* Whatever the caller's functions set must not outlast the request. */
 	int			nest_level = NewGUCNestLevel();
 
+	if (never_waits)
+		stop_waiting_for_locks();
 	serving_remote_call = true;
 	PG_TRY();
 	{
@@ -317,6 +367,19 @@ keep_transaction_open(const Call *call)
 	return true;
 }
 
+static void
+put_reply_header(const Call *call, bool is_skipped)
+{
+	StringInfoData header = *call->reply;
+
+	header.len = VARHDRSZ;
+	pq_writeint8(&header, keep_transaction_open(call));
+	pq_writeint8(&header, is_skipped);
+	pq_writeint32(&header, GetCurrentCommandId(false));
+	pq_writeint64(&header, clock_read());
+	SET_VARSIZE(call->reply->data, call->reply->len);
+}
+
 PG_FUNCTION_INFO_V1(ddb_serve);
 
 Datum
@@ -328,7 +391,8 @@ ddb_serve(PG_FUNCTION_ARGS)
 	Call		call = {.body = &body,.reply = &reply};
 	RequestKind kind;
 	Oid			role;
-	uint32		command_id;
+	bool		never_waits;
+	bool		is_skipped;
 
 	if (!superuser() || serving_remote_call)
 		ereport(ERROR,
@@ -342,21 +406,23 @@ ddb_serve(PG_FUNCTION_ARGS)
 
 	kind = get_kind(&body);
 	check_address(kind, &body);
-	enlist(&body);
+	call.origin = enlist(&body);
 	role = get_role(&call);
 	call.command_id = pq_getmsgint(&body, sizeof(int32));
 	end_finished_statements(&body);
-	call.statement = get_statement(&body);
+	get_statements(&call);
 	adopt_settings(&body);
+	clock_observe(pq_getmsgint64(&body));
+	never_waits = pq_getmsgbyte(&body);
+	if (IsTransactionBlock())
+		stamping_note_global();
 	catch_up_commands(call.command_id);
 
 	initStringInfo(&reply);
 	appendStringInfoSpaces(&reply, VARHDRSZ + REPLY_HEADER_SIZE);
-	run_handler(kind, &call, role);
-
-	reply.data[VARHDRSZ] = keep_transaction_open(&call);
-	command_id = pg_hton32(GetCurrentCommandId(false));
-	memcpy(&reply.data[VARHDRSZ + 1], &command_id, sizeof(command_id));
-	SET_VARSIZE(reply.data, reply.len);
+	is_skipped = must_skip(kind, &call);
+	if (!is_skipped)
+		run_handler(kind, &call, role, never_waits);
+	put_reply_header(&call, is_skipped);
 	PG_RETURN_BYTEA_P(reply.data);
 }

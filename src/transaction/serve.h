@@ -16,6 +16,8 @@ typedef struct ServedStatement
 	CommandId	command_id;
 	Snapshot	snapshot;		/* NULL until call_snapshot */
 	List	   *cursors;		/* in TopTransactionContext */
+	uint32		cut;			/* that it reads with, or 0 */
+	struct SiteCut *site_cut;	/* if it stands for a cut instead */
 } ServedStatement;
 
 /* A request as its handler sees it. */
@@ -24,6 +26,8 @@ typedef struct Call
 	bool		is_local;		/* it comes from this very backend */
 	Snapshot	local_snapshot; /* of its statement, if so */
 	ServedStatement *statement; /* if not; may be NULL */
+	ServedStatement *cut;		/* likewise */
+	int			origin;
 	CommandId	command_id;
 	bool		role_is_missing;	/* it runs with PUBLIC's rights alone */
 	const char *role_name;
@@ -35,6 +39,9 @@ typedef void (*RequestHandler) (Call *call);
 
 extern void serve_init(void);
 extern void serve_register(RequestKind kind, RequestHandler handler);
+
+/* Does this backend work for other sites?  Its snapshots are then theirs to choose. */
+extern bool is_site_connection(void);
 extern void serve_local(Request *request);
 
 /* Called for each cursor that is still open when its statement ends. */
@@ -45,6 +52,9 @@ extern void (*close_served_cursor) (void *cursor);
  * for a change that the origin has seen already.
  */
 extern Snapshot call_snapshot(Call *call);
+
+/* They are to start over, as their cut has moved. */
+extern void end_statements_of(const ServedStatement *cut);
 
 /* Read what put_relation wrote, and lock it. */
 extern Oid	get_relation(Call *call, LOCKMODE mode);

@@ -50,6 +50,8 @@ attach_areas(void)
 		area->lock = &GetNamedLWLockTranche(area->name)->lock;
 		if (!found)
 			memset(area->memory, 0, area->size());
+		if (!found && area->start != NULL)
+			area->start(area->memory);
 	}
 	LWLockRelease(AddinShmemInitLock);
 }

@@ -11,6 +11,7 @@ typedef struct SharedArea
 {
 	const char *name;
 	Size		(*size) (void);
+	void		(*start) (void *memory);	/* may be NULL */
 
 	/* NULL unless the library was preloaded. */
 	void	   *memory;			/* starts as zeroes */

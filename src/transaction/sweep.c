@@ -10,7 +10,9 @@
 
 #include "catalog/store.h"
 #include "transaction/decision.h"
+#include "transaction/fault.h"
 #include "transaction/inquiry.h"
+#include "transaction/stamping.h"
 #include "transaction/sweep.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -112,7 +114,8 @@ read_answer(Sweep *sweep, Inquiry *inquiry)
 			continue;
 		decision->holders |= SITE_BIT(site);
 		if (ntold == 0 && !decision_is_running(decision->token))
-			orders = lappend(orders, psprintf("COMMIT PREPARED %s", quote_literal_cstr(gid)));
+			orders = lappend(orders, psprintf("COMMIT PREPARED %s" STAMP_COMMENT, quote_literal_cstr(gid),
+											  DatumGetUInt64(decision->row->values[DECISION_STAMP])));
 	}
 
 	for (int i = 0; i < sweep->ndecisions; i++)
@@ -135,7 +138,7 @@ sweep_decisions(void)
 	Sweep		sweep;
 	SiteSet		asked;
 
-	if (!catalog_is_installed())
+	if (!catalog_is_installed() || is_switched_off("recovery"))
 		return true;
 
 	/* A lost deletion is only done again, so wait for no disk or standby. */

@@ -1,0 +1,140 @@
+/*
+ * spread.c
+ *		An UPDATE or DELETE that each of several sites runs on its own rows.
+ *
+ * Two such statements that waited for locks at all their sites at once could
+ * deadlock, where on one server they would queue.  So the sites first try together,
+ * and give up at any lock that is held.  They then go one after another, in the
+ * same order from every origin.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/session.h"
+#include "executor/deferral.h"
+#include "executor/spread.h"
+#include "transaction/commit.h"
+#include "transaction/cut.h"
+#include "utils/resowner.h"
+
+/* Readers wait for a site that has voted, so a longer write votes only when all are done. */
+#define MAX_COST_FOR_EARLY_VOTE 10000.0
+
+static Stream *
+send_write(const SpreadWrite *write, int site, bool never_waits)
+{
+	Stream	   *stream = palloc0(sizeof(Stream));
+
+	stream->site = site;
+	stream->statement = statement_of(write->estate);
+	stream->involvement = INVOLVE_WRITE;
+	stream->context = CurrentMemoryContext;
+	stream->usage = write->usage ? &write->usage[site] : NULL;
+	stream->never_waits = never_waits;
+	stream_open(stream, &write->query, CreateTemplateTupleDesc(0), INVOLVE_WRITE);
+	return stream;
+}
+
+static uint64
+await_count(Stream *stream)
+{
+	(void) stream_next(stream, NULL, NULL);
+	return stream->processed;
+}
+
+/* False if the cut had to move. */
+static bool
+write_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
+{
+	List	   *streams = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, write->sites & ~SITE_BIT(local_site()))
+		streams = lappend(streams, send_write(write, site, true));
+	if (votes_early)
+		commit_ask_votes_early();
+	if (SITE_IN(local_site(), write->sites))
+	{
+		int			nest_level = NewGUCNestLevel();
+
+		stop_waiting_for_locks();
+		*count = local_plan_write(write->local_plan, write->estate);
+		AtEOXact_GUC(true, nest_level);
+	}
+	if (!cut_agree(cut))
+		return false;
+	foreach(cell, streams)
+		*count += await_count(lfirst(cell));
+	return true;
+}
+
+static bool
+try_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile bool is_done = false;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	PG_TRY();
+	{
+		is_done = write_together(write, cut, votes_early, count);
+		(is_done ? ReleaseCurrentSubTransaction : RollbackAndReleaseCurrentSubTransaction) ();
+	}
+	PG_CATCH();
+	{
+		ErrorData  *error;
+
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		MemoryContextSwitchTo(caller);
+		CurrentResourceOwner = owner;
+		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+			ReThrowError(error);
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+	return is_done;
+}
+
+static uint64
+write_in_turn(const SpreadWrite *write, Cut *cut)
+{
+	uint64		count = 0;
+
+	cut_settle(cut, write->sites);
+	foreach_site(site, write->sites)
+		count += site == local_site() ? local_plan_write(write->local_plan, write->estate) :
+			await_count(send_write(write, site, false));
+	return count;
+}
+
+uint64
+spread_write(const SpreadWrite *write)
+{
+	Cut		   *cut = cut_find(write->estate->es_snapshot);
+	bool		votes_early;
+	uint64		count = 0;
+
+	participants_require(write->sites);
+	votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
+		participants_writing() == 0 && write->local_plan->planTree->total_cost < MAX_COST_FOR_EARLY_VOTE &&
+		!has_deferred_checks() && statement_ends_transaction(write->estate->es_plannedstmt);
+	if (cut == NULL)
+		cut = cut_begin(write->estate->es_snapshot);
+
+	/* It is asked outside the subtransaction, which it must outlast. */
+	cut_ask(cut, write->sites);
+	if (try_together(write, cut, votes_early, &count))
+		return count;
+	if (votes_early)
+	{
+		commit_withdraw_votes();
+		cut_forget_sites(cut);
+	}
+	return write_in_turn(write, cut);
+}

@@ -1,0 +1,22 @@
+/*
+ * spread.h
+ *		An UPDATE or DELETE that each of several sites runs on its own rows.
+ */
+#ifndef DDB_SPREAD_H
+#define DDB_SPREAD_H
+
+#include "executor/stream.h"
+
+typedef struct SpreadWrite
+{
+	EState	   *estate;
+	SiteSet		sites;
+	PlannedStmt *local_plan;
+	SiteUsage  *usage;			/* by site; may be NULL */
+	SiteQuery	query;
+} SpreadWrite;
+
+/* Returns the row count. */
+extern uint64 spread_write(const SpreadWrite *write);
+
+#endif

@@ -1,0 +1,166 @@
+/*
+ * announcement.c
+ *		Telling other sites of snapshots that last, so that they keep them.
+ *
+ * The backend cannot, as it may be waiting for its client.
+ */
+#include "postgres.h"
+
+#include "catalog/session.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "transaction/announcement.h"
+#include "transaction/inquiry.h"
+#include "transaction/launcher.h"
+#include "transaction/shared_area.h"
+#include "utils/timestamp.h"
+
+/* Each site's own history covers this much, so a short transaction stays off the network. */
+#define DELAY_MS 20
+#define LOOK_INTERVAL_MS 10
+#define SNAPSHOTS_PER_BACKEND 4
+
+typedef struct Announcement
+{
+	Oid			database;
+	Stamp		stamp;			/* 0 if the slot is free */
+	TimestampTz began_at;
+} Announcement;
+
+/* What a site is told, or was. */
+typedef struct Notice
+{
+	char	   *stamps;
+	char	   *ages;
+	TimestampTz sent_at;
+} Notice;
+
+static Size
+slots_size(void)
+{
+	return sizeof(Announcement) * SNAPSHOTS_PER_BACKEND * MaxBackends;
+}
+
+static SharedArea area = {"ddb announcements", slots_size};
+
+void
+announcement_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+/* A backend writes only its own, under the shared lock; the worker reads under the exclusive one. */
+static Announcement *
+own_slots(void)
+{
+	return (Announcement *) area.memory + (MyProc - ProcGlobal->allProcs) * SNAPSHOTS_PER_BACKEND;
+}
+
+void
+announcement_make(Stamp stamp, TimestampTz began_at)
+{
+	Announcement *slot = own_slots();
+	Announcement *end = slot + SNAPSHOTS_PER_BACKEND;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	while (slot < end && slot->stamp != 0)
+		slot++;
+	if (slot < end)
+		*slot = (Announcement)
+	{
+		MyDatabaseId, stamp, began_at
+	};
+	LWLockRelease(area.lock);
+	launcher_request(MyDatabaseId, JOB_ANNOUNCE, TimestampTzPlusMilliseconds(began_at, DELAY_MS / 2));
+}
+
+void
+announcement_withdraw(Stamp stamp)
+{
+	Announcement *slots = own_slots();
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	for (int i = 0; i < SNAPSHOTS_PER_BACKEND; i++)
+	{
+		if (stamp == 0 || slots[i].stamp == stamp)
+			slots[i].stamp = 0;
+	}
+	LWLockRelease(area.lock);
+}
+
+/* Returns whether there are any, counting those that are too young to tell of. */
+static bool
+compose(Notice *notice)
+{
+	Announcement *slots = area.memory;
+	TimestampTz now = GetCurrentTimestamp();
+	List	   *stamps = NIL;
+	List	   *ages = NIL;
+	bool		has_any = false;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	for (Announcement *slot = slots; slot < slots + SNAPSHOTS_PER_BACKEND * MaxBackends; slot++)
+	{
+		if (slot->stamp == 0 || slot->database != MyDatabaseId)
+			continue;
+		has_any = true;
+		if (!TimestampDifferenceExceeds(slot->began_at, now, DELAY_MS))
+			continue;
+		stamps = lappend(stamps, psprintf(UINT64_FORMAT, slot->stamp));
+		ages = lappend(ages, psprintf(INT64_FORMAT, now - slot->began_at));
+	}
+	LWLockRelease(area.lock);
+	notice->stamps = join_strings(stamps, ",");
+	notice->ages = join_strings(ages, ",");
+	notice->sent_at = time_of_day();
+	return has_any;
+}
+
+/* The first question only opens the connection, as that would make the ages wrong. */
+static void
+tell(Inquiry *inquiry, const Notice *notice, char **told)
+{
+	if (inquiry->is_open || strcmp(*told, notice->stamps) == 0)
+		return;
+	if (inquiry->connection == NULL)
+		inquiry_ask(inquiry, list_make1("SELECT ddb.local_site()"));
+	if (inquiry->is_open || connection_is_lost(inquiry->connection))
+		return;
+	*told = pstrdup(notice->stamps);
+	inquiry_ask(inquiry, list_make1(psprintf("SELECT ddb.keep_snapshots(%d, '{%s}', '{%s}', " INT64_FORMAT ", " INT64_FORMAT ")",
+											 local_site(), notice->stamps, notice->ages, notice->sent_at,
+											 connection_round_trip(inquiry->connection))));
+}
+
+/* Each worker tells the sites anew, well within the lease. */
+bool
+announce_snapshots(void)
+{
+	MemoryContext look_context = AllocSetContextCreate(CurrentMemoryContext, "ddb announcement", ALLOCSET_SMALL_SIZES);
+	SiteSet		sites = federation_get() ? other_sites() : 0;
+	Inquiry    *inquiries[MAX_SITES];
+	char	   *told[MAX_SITES];
+	bool		has_any = false;
+
+	foreach_site(site, sites)
+	{
+		inquiries[site] = inquiry_at_site(site);
+		told[site] = "";
+	}
+	while (sites != 0 && !worker_is_out_of_time())
+	{
+		MemoryContext caller = MemoryContextSwitchTo(look_context);
+		TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LOOK_INTERVAL_MS);
+		Notice		notice;
+
+		MemoryContextReset(look_context);
+		has_any = compose(&notice);
+		MemoryContextSwitchTo(caller);
+		foreach_site(site, sites)
+			tell(inquiries[site], &notice, &told[site]);
+		if (inquiries_wait_until(inquiries_open(), deadline) == NIL)
+			(void) wait_for_activity(deadline);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return !has_any;
+}

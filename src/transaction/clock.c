@@ -1,0 +1,136 @@
+/*
+ * clock.c
+ *		This server's hybrid logical clock.
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "port/atomics.h"
+#include "storage/fd.h"
+#include "transaction/clock.h"
+#include "transaction/shared_area.h"
+#include "utils/timestamp.h"
+
+/* It holds a ceiling on the stamps of commits, raised this far at a time. */
+#define CEILING_FILE "ddb_clock"
+#define CEILING_STEP (2 * USECS_PER_SEC)
+
+/* How long a message may wait to be read, in microseconds. */
+#define POSSIBLE_QUEUING 1000
+
+typedef struct Clock
+{
+	pg_atomic_uint64 now;
+	pg_atomic_uint64 ceiling;
+	Stamp		at_startup;
+} Clock;
+
+int			ddb_clock_skew = 0;
+
+static Size
+clock_size(void)
+{
+	return sizeof(Clock);
+}
+
+static void
+start_clock(void *memory)
+{
+	Clock	   *clock = memory;
+	int			file = BasicOpenFile(CEILING_FILE, O_RDONLY | PG_BINARY);
+
+	if (file < 0 ? errno != ENOENT : read(file, &clock->at_startup, sizeof(Stamp)) < 0)
+		ereport(FATAL, errcode_for_file_access(), errmsg("could not read file \"%s\": %m", CEILING_FILE));
+	if (file >= 0)
+		close(file);
+	pg_atomic_init_u64(&clock->now, clock->at_startup);
+	pg_atomic_init_u64(&clock->ceiling, clock->at_startup);
+}
+
+static SharedArea area = {"ddb clock", clock_size, start_clock};
+
+void
+clock_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+TimestampTz
+time_of_day(void)
+{
+	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ddb_clock_skew);
+}
+
+/*
+ * The age alone errs late, by the time that the message took.  The sender's time of
+ * day is exact, and is believed if that time then comes out as a possible one.
+ */
+TimestampTz
+time_ago(int64 age, TimestampTz sent_at, int64 round_trip)
+{
+	int64		delay = time_of_day() - sent_at;
+
+	return GetCurrentTimestamp() - age - (delay >= 0 && delay <= round_trip + POSSIBLE_QUEUING ? delay : 0);
+}
+
+Stamp
+clock_read(void)
+{
+	return pg_atomic_read_u64(&((Clock *) area.memory)->now);
+}
+
+Stamp
+clock_tick(void)
+{
+	Stamp		wall = (Stamp) time_of_day();
+	Stamp		last = clock_read();
+
+	while (!pg_atomic_compare_exchange_u64(&((Clock *) area.memory)->now, &last, Max(last + 1, wall)))
+		;
+	return Max(last + 1, wall);
+}
+
+void
+clock_observe(Stamp stamp)
+{
+	Stamp		last = clock_read();
+
+	while (last < stamp && !pg_atomic_compare_exchange_u64(&((Clock *) area.memory)->now, &last, stamp))
+		;
+}
+
+static void
+write_ceiling(Stamp ceiling, bool is_first)
+{
+	int			file = OpenTransientFile(CEILING_FILE, O_WRONLY | O_CREAT | PG_BINARY);
+
+	if (file < 0 || write(file, &ceiling, sizeof(ceiling)) != sizeof(ceiling) || pg_fsync(file) != 0)
+		ereport(ERROR, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", CEILING_FILE));
+	(void) CloseTransientFile(file);
+	if (is_first)
+		fsync_fname(".", true);
+}
+
+void
+clock_secure(Stamp stamp)
+{
+	pg_atomic_uint64 *ceiling = &((Clock *) area.memory)->ceiling;
+
+	if (stamp <= pg_atomic_read_u64(ceiling))
+		return;
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	if (stamp > pg_atomic_read_u64(ceiling))
+	{
+		write_ceiling(stamp + CEILING_STEP, pg_atomic_read_u64(ceiling) == 0);
+		pg_atomic_write_u64(ceiling, stamp + CEILING_STEP);
+	}
+	LWLockRelease(area.lock);
+}
+
+Stamp
+clock_at_startup(void)
+{
+	return ((Clock *) area.memory)->at_startup;
+}

@@ -1,0 +1,35 @@
+/*
+ * clock.h
+ *		This server's hybrid logical clock.
+ *
+ * It follows the time of day, but never goes back, and stays ahead of every stamp
+ * that another site has shown it.  No result depends on the clocks agreeing.
+ */
+#ifndef DDB_CLOCK_H
+#define DDB_CLOCK_H
+
+#include "datatype/timestamp.h"
+
+typedef uint64 Stamp;
+
+/* The value of ddb.clock_skew, in ms. */
+extern int	ddb_clock_skew;
+
+extern void clock_init(void);
+extern TimestampTz time_of_day(void);
+
+/* The time here of what was "age" ago when another site, at its time of day "sent_at", sent word. */
+extern TimestampTz time_ago(int64 age, TimestampTz sent_at, int64 round_trip);
+
+/* Later than any that this server has given out or seen. */
+extern Stamp clock_tick(void);
+extern Stamp clock_read(void);
+extern void clock_observe(Stamp stamp);
+
+/* Make sure that the clock is past "stamp" after a crash.  Seldom has to write. */
+extern void clock_secure(Stamp stamp);
+
+/* No commit from before the server started has a later stamp. */
+extern Stamp clock_at_startup(void);
+
+#endif

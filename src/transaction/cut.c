@@ -1,0 +1,376 @@
+/*
+ * cut.c
+ *		One snapshot across sites, as its origin keeps it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "libpq/pqformat.h"
+#include "transaction/alignment.h"
+#include "transaction/announcement.h"
+#include "transaction/cut.h"
+#include "transaction/fault.h"
+#include "transaction/pending.h"
+#include "transaction/serializable.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+/* A transaction in doubt that some sites of the cut leave out. */
+typedef struct Omission
+{
+	uint64		token;
+	int			origin;
+	SiteSet		sites;			/* that it may have written at */
+	SiteSet		omitted_at;
+} Omission;
+
+struct Cut
+{
+	MemoryContext context;
+	Statement  *statement;		/* its id names the cut at other sites */
+	Snapshot	snapshot;
+	Moment		moment;
+	Stamp		stamp;
+	Stamp		first_stamp;	/* that it was fixed with, and is announced by */
+	TimestampTz began_at;
+	bool		is_fixed;
+	bool		is_unconfirmed; /* its snapshot was imported */
+	SiteSet		agreed;
+	SiteSet		asked;			/* and not yet heard */
+	Request   **requests;		/* to those, by site */
+	List	   *omissions;
+};
+
+static List *cuts = NIL;
+static bool is_imported = false;
+
+static void
+end_cut(Cut *cut)
+{
+	cuts = list_delete_ptr(cuts, cut);
+	announcement_withdraw(cut->first_stamp);
+	UnregisterSnapshotFromOwner(cut->snapshot, TopTransactionResourceOwner);
+	if (!IsolationUsesXactSnapshot())
+		MemoryContextDelete(cut->context);
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	bool		is_before = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE;
+
+	while (cuts != NIL && is_before)
+		end_cut(linitial(cuts));
+	if (cuts != NIL)
+		announcement_withdraw(0);
+	cuts = NIL;
+	is_imported &= is_before;
+}
+
+void
+cut_init(void)
+{
+	RegisterXactCallback(on_transaction_event, NULL);
+}
+
+void
+cuts_release_unused(void)
+{
+	for (int i = list_length(cuts) - 1; i >= 0 && !IsolationUsesXactSnapshot(); i--)
+	{
+		Cut		   *cut = list_nth(cuts, i);
+
+		if (cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
+			end_cut(cut);
+	}
+}
+
+Cut *
+cut_find(Snapshot snapshot)
+{
+	ListCell   *cell;
+
+	foreach(cell, cuts)
+	{
+		if (((Cut *) lfirst(cell))->snapshot == snapshot || IsolationUsesXactSnapshot())
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+void
+cut_note_import(void)
+{
+	is_imported = true;
+}
+
+static void
+note_omission(Cut *cut, int site, uint64 token, int origin, SiteSet sites)
+{
+	MemoryContext caller = MemoryContextSwitchTo(cut->context);
+	Omission   *omission = NULL;
+	ListCell   *cell;
+
+	foreach(cell, cut->omissions)
+	{
+		if (((Omission *) lfirst(cell))->token == token)
+			omission = lfirst(cell);
+	}
+	if (omission == NULL)
+	{
+		omission = palloc(sizeof(Omission));
+		*omission = (Omission)
+		{
+			token, origin, sites, 0
+		};
+		cut->omissions = lappend(cut->omissions, omission);
+	}
+	omission->sites &= sites;
+	omission->omitted_at |= SITE_BIT(site);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+note_local_doubts(Cut *cut, List *doubts)
+{
+	ListCell   *cell;
+
+	foreach(cell, doubts)
+	{
+		Pending    *pending = lfirst(cell);
+
+		note_omission(cut, local_site(), pending->token, pending->origin, pending->sites);
+	}
+}
+
+static void
+align_here(Cut *cut)
+{
+	MemoryContext caller = MemoryContextSwitchTo(cut->context);
+
+	cut->omissions = NIL;
+	note_local_doubts(cut, snapshot_align(cut->snapshot, cut->moment, cut->stamp, false));
+	MemoryContextSwitchTo(caller);
+	if (!IsolationUsesXactSnapshot())
+		return;
+
+	/* The running statement has copies of it. */
+	snapshot_share(cut->statement->snapshot, cut->snapshot);
+	if (ActiveSnapshotSet())
+		snapshot_share(GetActiveSnapshot(), cut->snapshot);
+}
+
+Cut *
+cut_begin(Snapshot snapshot)
+{
+	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
+
+	cut->context = context;
+	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ? GetTransactionSnapshot() : snapshot,
+											TopTransactionResourceOwner);
+	cut->statement = statement_begin(context, snapshot);
+	cut->began_at = GetCurrentTimestamp();
+	cut->moment = history_now();
+	cut->stamp = clock_tick();
+	cut->is_unconfirmed = is_imported || IsInParallelMode() || serializable_is_exempt();
+	cuts = lappend(cuts, cut);
+	MemoryContextSwitchTo(caller);
+	if (cut->is_unconfirmed)
+		cut_fix(cut);
+	else if (!is_switched_off("snapshots"))
+	{
+		/* If the wait is cancelled, a later statement must not take it for aligned. */
+		cut->is_unconfirmed = true;
+		align_here(cut);
+		cut->is_unconfirmed = false;
+	}
+	return cut;
+}
+
+void
+cut_fix(Cut *cut)
+{
+	if (cut->is_fixed)
+		return;
+	cut->is_fixed = true;
+	cut->first_stamp = cut->stamp;
+	if (!IsolationIsSerializable() && (other_sites() & ~cut->agreed) != 0)
+		announcement_make(cut->stamp, cut->began_at);
+}
+
+bool
+cut_is_fixed(const Cut *cut)
+{
+	return cut->is_fixed;
+}
+
+static void
+send_order(Cut *cut, int site, CutOrder order)
+{
+	MemoryContext caller = MemoryContextSwitchTo(cut->context);
+	Request    *request = request_new(site, REQUEST_SNAPSHOT, INVOLVE_READ);
+	TimestampTz now;
+	int64		round_trip = 0;
+
+	/* The site tells the time from the age, so nothing may delay the request. */
+	participants_require(SITE_BIT(site));
+	if (order == CUT_GO_BACK)
+		round_trip = connection_round_trip(participants[site].connection);
+	now = GetCurrentTimestamp();
+	request->cut = cut->statement->id;
+	pq_sendbyte(&request->body, order);
+	pq_sendint64(&request->body, cut->stamp);
+	pq_sendint64(&request->body, cut->first_stamp);
+	pq_sendint64(&request->body, now - cut->began_at);
+	pq_sendint64(&request->body, time_of_day());
+	pq_sendint64(&request->body, round_trip);
+	if (cut->requests == NULL)
+		cut->requests = palloc0(MAX_SITES * sizeof(Request *));
+	request_send(request);
+	cut->requests[site] = request;
+	cut->asked |= SITE_BIT(site);
+	MemoryContextSwitchTo(caller);
+}
+
+/* An error there may have been caught here, and the transaction gone on. */
+static void
+forget_failed_orders(Cut *cut)
+{
+	foreach_site(site, cut->asked)
+	{
+		Command    *command = cut->requests[site]->command;
+
+		if (command->connection == NULL && !command_succeeded(command) && !connection_has_failed(participants[site].connection))
+			cut->asked &= ~SITE_BIT(site);
+	}
+}
+
+/* PostgreSQL could not tell a serializable reader's conflicts with what going back would hide. */
+void
+cut_ask(Cut *cut, SiteSet sites)
+{
+	if (is_switched_off("snapshots"))
+		return;
+	forget_failed_orders(cut);
+	sites &= ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
+	if (sites != 0 && cut->is_unconfirmed)
+	{
+		note_local_doubts(cut, snapshot_confirm(cut->snapshot, cut->moment, cut->stamp));
+		cut->is_unconfirmed = false;
+	}
+	foreach_site(site, sites)
+		send_order(cut, site, cut->is_fixed && !IsolationIsSerializable() ? CUT_GO_BACK : CUT_TAKE);
+}
+
+void
+cut_attach(Cut *cut, Request *request)
+{
+	cut_ask(cut, SITE_BIT(request->site));
+	request->cut = is_switched_off("snapshots") ? 0 : cut->statement->id;
+}
+
+/* Returns the highest stamp that the site shows. */
+static Stamp
+hear_site(Cut *cut, int site)
+{
+	StringInfo	reply;
+	Stamp		stamp;
+
+	cut->asked &= ~SITE_BIT(site);
+	reply = request_reply(cut->requests[site]);
+	stamp = pq_getmsgint64(reply);
+	while (buffer_has_more(reply))
+	{
+		uint64		token = pq_getmsgint64(reply);
+		int			origin = get_number(reply, 1, MAX_SITES);
+
+		note_omission(cut, site, token, origin, pq_getmsgint64(reply));
+	}
+	if (stamp <= cut->stamp)
+		cut->agreed |= SITE_BIT(site);
+	return stamp;
+}
+
+/* Another of its sites may have heard the outcome, and show it. */
+static void
+check_omissions(const Cut *cut)
+{
+	ListCell   *cell;
+
+	foreach(cell, cut->omissions)
+	{
+		Omission   *omission = lfirst(cell);
+		SiteSet		others = omission->sites & (cut->agreed | SITE_BIT(local_site())) & ~omission->omitted_at;
+
+		if (others != 0)
+			ereport(ERROR,
+					errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("site \"%s\" has yet to hear from site \"%s\" whether a transaction has committed",
+						   site_name(site_set_next(omission->omitted_at, 0)), site_name(omission->origin)),
+					errdetail("The statement might see it at site \"%s\" and not there.", site_name(site_set_next(others, 0))),
+					errhint("See the view ddb.transactions."));
+	}
+}
+
+static void
+move_to(Cut *cut, Stamp stamp)
+{
+	SiteSet		agreed = cut->agreed;
+
+	if (!cut->is_fixed)
+	{
+		cut->stamp = stamp;
+		cut->agreed = 0;
+		cut->is_unconfirmed = true;
+		align_here(cut);
+		cut->is_unconfirmed = false;
+		return;
+	}
+	note_local_doubts(cut, snapshot_confirm(cut->snapshot, cut->moment, stamp));
+	cut->stamp = stamp;
+	cut->agreed = 0;
+	foreach_site(site, agreed)
+		send_order(cut, site, CUT_CONFIRM);
+}
+
+bool
+cut_agree(Cut *cut)
+{
+	bool		has_moved = false;
+
+	while (cut->asked != 0)
+	{
+		Stamp		highest = 0;
+
+		foreach_site(site, cut->asked)
+		{
+			Stamp		stamp = hear_site(cut, site);
+
+			highest = Max(highest, stamp);
+		}
+		if (highest <= cut->stamp)
+			break;
+		move_to(cut, highest);
+		has_moved = true;
+	}
+	if (cut->agreed != 0)
+		check_omissions(cut);
+	return !has_moved;
+}
+
+void
+cut_settle(Cut *cut, SiteSet sites)
+{
+	do
+		cut_ask(cut, sites);
+	while (!cut_agree(cut));
+	cut_fix(cut);
+}
+
+void
+cut_forget_sites(Cut *cut)
+{
+	cut->agreed = cut->asked = 0;
+}

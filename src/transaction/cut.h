@@ -1,0 +1,60 @@
+/*
+ * cut.h
+ *		One snapshot across sites, as its origin keeps it.
+ *
+ * A cut is a stamp: each site shows the commits up to it.  A site that already
+ * shows a later one objects, and the cut moves up to that.  Until the origin has
+ * read anything, that only means starting over.  Afterward the cut is fixed: it can
+ * move only if that changes no site's snapshot, and a site that is asked later
+ * goes back in its history.  docs/transactions.md has the whole protocol.
+ */
+#ifndef DDB_CUT_H
+#define DDB_CUT_H
+
+#include "transaction/request.h"
+
+typedef struct Cut Cut;
+
+/* What a site is asked to do in REQUEST_SNAPSHOT. */
+typedef enum CutOrder
+{
+	CUT_TAKE,					/* it may be asked again, with a later stamp */
+	CUT_GO_BACK,
+	CUT_CONFIRM
+} CutOrder;
+
+extern void cut_init(void);
+
+/* NULL if the snapshot, or the transaction that keeps one, has none yet. */
+extern Cut *cut_find(Snapshot snapshot);
+
+/* Nothing may have been read with the snapshot, which this may change. */
+extern Cut *cut_begin(Snapshot snapshot);
+extern void cut_fix(Cut *cut);
+extern bool cut_is_fixed(const Cut *cut);
+
+/* The transaction has taken over another's snapshot, which must stay as it is. */
+extern void cut_note_import(void);
+
+/* Ask those of "sites" that have not been asked, without waiting for them. */
+extern void cut_ask(Cut *cut, SiteSet sites);
+
+/* Have the request read with it.  A site that objects skips such a request. */
+extern void cut_attach(Cut *cut, Request *request);
+
+/*
+ * Wait until all sites that were asked have agreed.  False if the cut had to move:
+ * what was sent with it must be sent again, if it was skipped or the cut is not fixed.
+ */
+extern bool cut_agree(Cut *cut);
+
+/* Ask and wait until "sites" have all agreed, and fix it. */
+extern void cut_settle(Cut *cut, SiteSet sites);
+
+/* The sites have lost their snapshots, with their transactions. */
+extern void cut_forget_sites(Cut *cut);
+
+/* Let go of those whose snapshots nothing else uses. */
+extern void cuts_release_unused(void);
+
+#endif

@@ -1,0 +1,140 @@
+/*
+ * cut_site.c
+ *		A site's part of another's snapshot; see cut.h.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "libpq/pqformat.h"
+#include "transaction/alignment.h"
+#include "transaction/cut.h"
+#include "transaction/cut_site.h"
+#include "transaction/kept_snapshots.h"
+#include "transaction/pending.h"
+#include "transaction/serve.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+void
+site_cut_end(SiteCut *cut)
+{
+	UnregisterSnapshotFromOwner(cut->holder, TopTransactionResourceOwner);
+	UnregisterSnapshotFromOwner(cut->snapshot, TopTransactionResourceOwner);
+
+	/* A transaction's own snapshot goes on using the arrays. */
+	if (!IsolationUsesXactSnapshot())
+		MemoryContextDelete(cut->context);
+}
+
+static SiteCut *
+begin_site_cut(void)
+{
+	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut", ALLOCSET_SMALL_SIZES);
+	SiteCut    *cut = MemoryContextAllocZero(context, sizeof(SiteCut));
+
+	cut->context = context;
+	cut->snapshot = RegisterSnapshotOnOwner(GetTransactionSnapshot(), TopTransactionResourceOwner);
+	cut->moment = history_now();
+	return cut;
+}
+
+/* PostgreSQL orders registered snapshots by xmin, so a new one holds the lower. */
+static void
+hold_xmin(SiteCut *cut, TransactionId xmin)
+{
+	SnapshotData holder = *cut->snapshot;
+
+	if (!TransactionIdPrecedes(xmin, cut->snapshot->xmin))
+		return;
+	holder.xmin = xmin;
+	holder.copied = false;
+	UnregisterSnapshotFromOwner(cut->holder, TopTransactionResourceOwner);
+	cut->holder = RegisterSnapshotOnOwner(&holder, TopTransactionResourceOwner);
+	cut->snapshot->xmin = xmin;
+}
+
+static void
+put_doubts(StringInfo reply, List *doubts)
+{
+	ListCell   *cell;
+
+	foreach(cell, doubts)
+	{
+		Pending    *pending = lfirst(cell);
+
+		pq_sendint64(reply, pending->token);
+		pq_sendbyte(reply, pending->origin);
+		pq_sendint64(reply, pending->sites);
+	}
+}
+
+/* Returns whether it now has a kept snapshot, made for an earlier stamp. */
+static bool
+go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
+{
+	int64		age = pq_getmsgint64(call->body);
+	TimestampTz sent_at = pq_getmsgint64(call->body);
+	TimestampTz time = time_ago(age, sent_at, pq_getmsgint64(call->body));
+	KeptSnapshot *kept = kept_snapshot_find(call->origin, first_stamp);
+	TransactionId xmin;
+
+	if (kept != NULL && kept->moment.highest > stamp)
+		cut->moment = kept->moment;
+	else if (kept != NULL && history_adopt_xmin(kept->snapshot.xmin))
+	{
+		cut->moment = kept->moment;
+		hold_xmin(cut, kept->snapshot.xmin);
+		snapshot_share(cut->snapshot, &kept->snapshot);
+		cut->is_aligned = true;
+		return stamp > kept->stamp;
+	}
+	else if (history_go_back(time, &cut->moment, &xmin))
+		hold_xmin(cut, xmin);
+	else
+		raise_snapshot_gone();
+	return false;
+}
+
+static void
+handle_snapshot(Call *call)
+{
+	CutOrder	order = (CutOrder) get_number(call->body, 1, CUT_CONFIRM + 1);
+	Stamp		stamp = pq_getmsgint64(call->body);
+	Stamp		first_stamp = pq_getmsgint64(call->body);
+	bool		must_confirm = order == CUT_CONFIRM;
+	MemoryContext caller;
+	List	   *doubts = NIL;
+	SiteCut    *cut;
+
+	if (call->cut == NULL || (must_confirm && call->cut->site_cut == NULL))
+		ereport(ERROR,
+				errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the snapshot was lost to a broken connection"));
+	if (call->cut->site_cut == NULL)
+		call->cut->site_cut = begin_site_cut();
+	cut = call->cut->site_cut;
+	caller = MemoryContextSwitchTo(cut->context);
+	if (!must_confirm)
+	{
+		end_statements_of(call->cut);
+		cut->is_aligned = false;
+	}
+	if (order == CUT_GO_BACK)
+		must_confirm = go_back(cut, call, stamp, first_stamp);
+	if (must_confirm)
+		doubts = snapshot_confirm(cut->snapshot, cut->moment, stamp);
+	else if (!cut->is_aligned && cut->moment.highest <= stamp)
+	{
+		doubts = snapshot_align(cut->snapshot, cut->moment, stamp, order == CUT_GO_BACK);
+		cut->is_aligned = true;
+	}
+	MemoryContextSwitchTo(caller);
+	pq_sendint64(call->reply, cut->moment.highest);
+	put_doubts(call->reply, doubts);
+}
+
+void
+cut_site_init(void)
+{
+	serve_register(REQUEST_SNAPSHOT, handle_snapshot);
+}

@@ -1,0 +1,263 @@
+/*
+ * history.c
+ *		The latest commits at this server, and the old row versions kept for them.
+ *
+ * The keeper's xmin may fall only to the xid of a transaction that is still
+ * running.  So no version that it covers has ever been open to removal.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "compat.h"
+#include "storage/procarray.h"
+#include "transaction/history.h"
+#include "transaction/shared_area.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#define HISTORY_SIZE 32768
+
+/* Versions are kept for this many commits, but no longer than this.  Hot rows pay for each. */
+#define KEPT_COMMITS 256
+#define KEPT_TIME (2 * USECS_PER_SEC)
+
+/* While other sites ask for the past, they are also kept for at least this long. */
+#define LONGER_TIME USECS_PER_SEC
+#define LONGER_LEASE (15 * USECS_PER_SEC)
+
+#define COMMITS_PER_RELEASE 64
+
+typedef struct History
+{
+	uint64		end;
+	uint64		first_kept;		/* whose replaced versions are kept */
+	Stamp		highest;
+	TimestampTz started_at;
+	TimestampTz longer_until;
+	TransactionId kept_xmin;	/* see history_keep_xmin */
+	PGPROC	   *keeper;
+	Commit		commits[HISTORY_SIZE];
+} History;
+
+static Size
+history_size(void)
+{
+	return sizeof(History);
+}
+
+static void
+start_history(void *memory)
+{
+	((History *) memory)->highest = clock_at_startup();
+	((History *) memory)->started_at = GetCurrentTimestamp();
+}
+
+static SharedArea area = {"ddb history", history_size, start_history};
+
+#define history ((History *) area.memory)
+#define commit_at(position) (&history->commits[(position) % HISTORY_SIZE])
+
+void
+history_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+static TransactionId
+older_xid(TransactionId a, TransactionId b)
+{
+	return !TransactionIdIsValid(a) || (TransactionIdIsValid(b) && TransactionIdPrecedes(b, a)) ? b : a;
+}
+
+/* The caller holds the lock, here and in the next two functions. */
+static TransactionId
+oldest_xid_since(uint64 position)
+{
+	TransactionId oldest = InvalidTransactionId;
+
+	for (; position < history->end; position++)
+		oldest = older_xid(oldest, commit_at(position)->xid);
+	return oldest;
+}
+
+static bool
+is_worth_keeping(uint64 position, TimestampTz now)
+{
+	int64		age = now - commit_at(position)->time;
+
+	if (history->end - position > HISTORY_SIZE - COMMITS_PER_RELEASE || age >= KEPT_TIME)
+		return false;
+	return history->end - position <= KEPT_COMMITS || (now < history->longer_until && age < LONGER_TIME);
+}
+
+static void
+release_old(TimestampTz now)
+{
+	TransactionId xmin;
+
+	while (history->first_kept < history->end && !is_worth_keeping(history->first_kept, now))
+		history->first_kept++;
+	if (history->keeper == NULL || !TransactionIdIsValid(history->keeper->xmin))
+		return;
+	xmin = older_xid(oldest_xid_since(history->first_kept), history->kept_xmin);
+	if (!TransactionIdIsValid(xmin) || TransactionIdPrecedes(history->keeper->xmin, xmin))
+		history->keeper->xmin = xmin;
+}
+
+void
+history_record(TransactionId xid, Stamp stamp, bool has_subtransactions)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	Latch	   *to_wake = NULL;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	history->highest = Max(history->highest, stamp);
+	*commit_at(history->end++) = (Commit)
+	{
+		xid, peek_next_xid(), stamp ? stamp : history->highest, history->highest, now, stamp != 0, has_subtransactions
+	};
+	if (history->keeper != NULL)
+	{
+		to_wake = TransactionIdIsValid(history->keeper->xmin) ? NULL : &history->keeper->procLatch;
+		history->keeper->xmin = older_xid(history->keeper->xmin, xid);
+	}
+	if (history->end % COMMITS_PER_RELEASE == 0)
+		release_old(now);
+	LWLockRelease(area.lock);
+	if (to_wake != NULL)
+		SetLatch(to_wake);
+}
+
+Moment
+history_now(void)
+{
+	Moment		moment;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	moment.position = history->end;
+	moment.highest = history->highest;
+	LWLockRelease(area.lock);
+	return moment;
+}
+
+/* The caller holds the lock, so the keeper's xmin stands still. */
+static bool
+lower_own_xmin(TransactionId xmin)
+{
+	if (!TransactionIdPrecedes(xmin, TransactionXmin) && !TransactionIdPrecedes(xmin, MyProc->xmin))
+		return true;
+	if (history->keeper == NULL || !TransactionIdIsValid(history->keeper->xmin) ||
+		TransactionIdPrecedes(xmin, history->keeper->xmin))
+		return false;
+	LWLockAcquire(ProcArrayLock, LW_EXCLUSIVE);
+	MyProc->xmin = older_xid(MyProc->xmin, xmin);
+	TransactionXmin = older_xid(TransactionXmin, xmin);
+	LWLockRelease(ProcArrayLock);
+	return true;
+}
+
+bool
+history_go_back(TimestampTz time, Moment *moment, TransactionId *xmin)
+{
+	uint64		position;
+	bool		is_kept;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	position = history->end;
+	while (position > 0 && history->end - position < HISTORY_SIZE && commit_at(position - 1)->time > time)
+		position--;
+	moment->position = position;
+	moment->highest = position > 0 ? commit_at(position - 1)->highest : clock_at_startup();
+	*xmin = older_xid(oldest_xid_since(position), MyProc->xmin);
+	is_kept = time >= history->started_at && history->end - position < HISTORY_SIZE && lower_own_xmin(*xmin);
+	LWLockRelease(area.lock);
+	return is_kept;
+}
+
+bool
+history_adopt_xmin(TransactionId xmin)
+{
+	bool		is_kept;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	is_kept = lower_own_xmin(xmin);
+	LWLockRelease(area.lock);
+	return is_kept;
+}
+
+Moment
+history_before(Moment moment, TransactionId xmin)
+{
+	LWLockAcquire(area.lock, LW_SHARED);
+	while (moment.position > 0 && history->end - moment.position < HISTORY_SIZE &&
+		   TransactionIdPrecedes(xmin, commit_at(moment.position - 1)->next_xid))
+		moment.position--;
+	LWLockRelease(area.lock);
+	return moment;
+}
+
+Commit *
+history_since(Moment moment, int *count)
+{
+	Commit	   *commits = NULL;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	if (history->end - moment.position <= HISTORY_SIZE)
+	{
+		*count = (int) (history->end - moment.position);
+		commits = palloc(*count * sizeof(Commit));
+		for (int i = 0; i < *count; i++)
+			commits[i] = *commit_at(moment.position + i);
+	}
+	LWLockRelease(area.lock);
+	return commits;
+}
+
+void
+history_keep_longer(void)
+{
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	history->longer_until = GetCurrentTimestamp() + LONGER_LEASE;
+	LWLockRelease(area.lock);
+}
+
+/* The caller's own xmin covers any xmin that is older than those kept so far. */
+void
+history_keep_xmin(TransactionId xmin)
+{
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	history->kept_xmin = xmin;
+	if (history->keeper != NULL && TransactionIdIsValid(xmin) && TransactionIdIsValid(MyProc->xmin))
+	{
+		LWLockAcquire(ProcArrayLock, LW_EXCLUSIVE);
+		history->keeper->xmin = older_xid(history->keeper->xmin,
+										  TransactionIdPrecedes(xmin, MyProc->xmin) ? MyProc->xmin : xmin);
+		LWLockRelease(ProcArrayLock);
+		SetLatch(&history->keeper->procLatch);
+	}
+	release_old(GetCurrentTimestamp());
+	LWLockRelease(area.lock);
+}
+
+void
+history_set_keeper(PGPROC *keeper)
+{
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	if (history->keeper != NULL)
+		history->keeper->xmin = InvalidTransactionId;
+	history->keeper = keeper;
+	LWLockRelease(area.lock);
+}
+
+TimestampTz
+history_release_old(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	bool		keeps_any;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	release_old(now);
+	keeps_any = TransactionIdIsValid(history->keeper->xmin);
+	LWLockRelease(area.lock);
+	return keeps_any ? now + KEPT_TIME / 8 : DT_NOEND;
+}

@@ -1,0 +1,65 @@
+/*
+ * history.h
+ *		The latest commits at this server, and the old row versions kept for them.
+ *
+ * A commit is recorded before it becomes visible.  One at several sites has the
+ * same stamp at each.  A local one takes the highest stamp recorded so far, since
+ * it may depend on any of those commits.
+ */
+#ifndef DDB_HISTORY_H
+#define DDB_HISTORY_H
+
+#include "storage/proc.h"
+#include "transaction/clock.h"
+
+typedef struct Commit
+{
+	TransactionId xid;
+	TransactionId next_xid;		/* no transaction that was running had this one */
+	Stamp		stamp;
+	Stamp		highest;		/* of this commit and all before it */
+	TimestampTz time;
+	bool		is_global;
+	bool		has_subtransactions;
+} Commit;
+
+/* A point in the history. */
+typedef struct Moment
+{
+	uint64		position;
+	Stamp		highest;		/* of the commits before it */
+} Moment;
+
+extern void history_init(void);
+
+/* "stamp" is 0 for a local commit. */
+extern void history_record(TransactionId xid, Stamp stamp, bool has_subtransactions);
+
+extern Moment history_now(void);
+
+/*
+ * An earlier one.  This also lowers the backend's xmin to keep the row versions of
+ * that time, if it has to, and gives what it then is.  False if they may be gone.
+ */
+extern bool history_go_back(TimestampTz time, Moment *moment, TransactionId *xmin);
+
+/* Lower the backend's xmin to what history_keep_xmin was given; false if that came too late. */
+extern bool history_adopt_xmin(TransactionId xmin);
+
+/* The latest one, from "moment" back, before which every commit is older than "xmin". */
+extern Moment history_before(Moment moment, TransactionId xmin);
+
+/* A copy of the commits from "moment" on; NULL if some are forgotten. */
+extern Commit *history_since(Moment moment, int *count);
+
+/* Sites have been asking for the past, so keep more of it for a while. */
+extern void history_keep_longer(void);
+
+/* Keep the row versions of this xmin too, or with InvalidTransactionId no longer. */
+extern void history_keep_xmin(TransactionId xmin);
+
+/* For the process whose xmin does the keeping; see horizon.c.  Returns when to call again. */
+extern void history_set_keeper(PGPROC *keeper);
+extern TimestampTz history_release_old(void);
+
+#endif

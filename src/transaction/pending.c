@@ -1,0 +1,196 @@
+/*
+ * pending.c
+ *		Transactions at several sites that are between their vote and their commit here.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/condition_variable.h"
+#include "storage/procarray.h"
+#include "transaction/pending.h"
+#include "transaction/recovery.h"
+#include "transaction/shared_area.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+/* Its origin answers, but may be waiting for a vote that waits for the reader. */
+#define LONGEST_WAIT_MS 10000
+#define LOOK_INTERVAL_MS 50
+
+typedef struct Pendings
+{
+	ConditionVariable removal;
+	bool		is_complete;	/* those from before a restart are here too */
+	int			count;
+	Pending		items[FLEXIBLE_ARRAY_MEMBER];
+} Pendings;
+
+/* A backend can have one of its own, and one that it has just finished. */
+static int
+capacity(void)
+{
+	return 2 * MaxBackends + max_prepared_xacts;
+}
+
+static Size
+pendings_size(void)
+{
+	return offsetof(Pendings, items) + capacity() * sizeof(Pending);
+}
+
+static void
+start_pendings(void *memory)
+{
+	ConditionVariableInit(&((Pendings *) memory)->removal);
+}
+
+static SharedArea area = {"ddb pending commits", pendings_size, start_pendings};
+
+#define pendings ((Pendings *) area.memory)
+
+void
+pending_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+/* The caller holds the lock, here and in the next function. */
+static Pending *
+find_xid(TransactionId xid)
+{
+	for (int i = 0; i < pendings->count; i++)
+	{
+		if (pendings->items[i].xid == xid)
+			return &pendings->items[i];
+	}
+	return NULL;
+}
+
+static void
+append(const Pending *pending)
+{
+	if (pendings->count == capacity())
+		elog(ERROR, "too many pending commits");
+	pendings->items[pendings->count++] = *pending;
+}
+
+Stamp
+pending_add(Pending pending)
+{
+	pending.database = MyDatabaseId;
+	pending.since = GetCurrentTimestamp();
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	pending.stamp = clock_tick();
+	append(&pending);
+	LWLockRelease(area.lock);
+	return pending.stamp;
+}
+
+bool
+pending_find(uint64 token, Pending *pending)
+{
+	bool		found = false;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	for (int i = 0; i < pendings->count && !found; i++)
+	{
+		*pending = pendings->items[i];
+		found = pending->token == token && pending->database == MyDatabaseId;
+	}
+	LWLockRelease(area.lock);
+	return found;
+}
+
+void
+pending_remove(TransactionId xid)
+{
+	Pending    *pending;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	pending = find_xid(xid);
+	if (pending != NULL)
+		*pending = pendings->items[--pendings->count];
+	LWLockRelease(area.lock);
+	ConditionVariableBroadcast(&pendings->removal);
+}
+
+/* What they voted is forgotten, so every reader waits for them. */
+static void
+adopt_prepared(void)
+{
+	List	   *prepared = RecoveryInProgress() ? NIL : prepared_at_server();
+	ListCell   *cell;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	foreach(cell, prepared)
+	{
+		Prepared   *found = lfirst(cell);
+		Pending		pending = {found->xid, found->database, found->id.token, found->id.origin, ~(SiteSet) 0, true,
+		0, GetCurrentTimestamp()};
+
+		if (found->is_ddbs && find_xid(found->xid) == NULL)
+			append(&pending);
+	}
+	pendings->is_complete = !RecoveryInProgress();
+	LWLockRelease(area.lock);
+}
+
+static List *
+list_up_to(Stamp stamp)
+{
+	List	   *list = NIL;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	for (Pending *pending = pendings->items; pending < pendings->items + pendings->count; pending++)
+	{
+		if (pending->database == MyDatabaseId && pending->stamp <= stamp)
+			list = lappend(list, memcpy(palloc(sizeof(Pending)), pending, sizeof(Pending)));
+	}
+	LWLockRelease(area.lock);
+	return list;
+}
+
+static bool
+is_in_doubt(const Pending *pending)
+{
+	return pending->token != 0 &&
+		(recovery_has_doubt(pending->xid) || TimestampDifferenceExceeds(pending->since, GetCurrentTimestamp(), LONGEST_WAIT_MS));
+}
+
+List *
+pending_await(Stamp stamp)
+{
+	List	   *doubts;
+
+	if (!pendings->is_complete)
+		adopt_prepared();
+	clock_observe(stamp);
+	for (;;)
+	{
+		bool		must_wait = false;
+		ListCell   *cell;
+
+		doubts = list_up_to(stamp);
+		foreach(cell, doubts)
+		{
+			Pending    *pending = lfirst(cell);
+
+			/* One may have been adopted just as it ended. */
+			if (pending->stamp == 0 && !TransactionIdIsInProgress(pending->xid))
+			{
+				pending_remove(pending->xid);
+				doubts = foreach_delete_current(doubts, cell);
+			}
+			else
+				must_wait |= !is_in_doubt(pending);
+		}
+		if (!must_wait)
+			break;
+		list_free_deep(doubts);
+		(void) ConditionVariableTimedSleep(&pendings->removal, LOOK_INTERVAL_MS, PG_WAIT_EXTENSION);
+	}
+	ConditionVariableCancelSleep();
+	return doubts;
+}

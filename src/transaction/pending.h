@@ -1,0 +1,39 @@
+/*
+ * pending.h
+ *		Transactions at several sites that are between their vote and their commit here.
+ *
+ * Each will commit, if at all, with a stamp no earlier than that of its vote.
+ */
+#ifndef DDB_PENDING_H
+#define DDB_PENDING_H
+
+#include "catalog/federation.h"
+#include "transaction/clock.h"
+
+typedef struct Pending
+{
+	TransactionId xid;
+	Oid			database;
+	uint64		token;			/* 0 unless it is prepared here */
+	int			origin;
+	SiteSet		sites;			/* that it may have written at */
+	bool		has_subtransactions;
+	Stamp		stamp;
+	TimestampTz since;
+} Pending;
+
+extern void pending_init(void);
+
+/* Gives it a stamp, which it returns. */
+extern Stamp pending_add(Pending pending);
+extern bool pending_find(uint64 token, Pending *pending);
+extern void pending_remove(TransactionId xid);
+
+/*
+ * Move the clock up to "stamp", and wait until this database has no transaction
+ * that could yet commit with it or an earlier one.  Returns those that are in
+ * doubt and were not waited for.
+ */
+extern List *pending_await(Stamp stamp);
+
+#endif

@@ -1,0 +1,74 @@
+/*
+ * serializable.c
+ *		SERIALIZABLE across sites, on top of each site's own.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "compat.h"
+#include "storage/predicate.h"
+#include "transaction/serializable.h"
+
+/* Above PostgreSQL's own flags, and saved with them when a transaction prepares. */
+#define SXACT_FLAG_HAS_VOTED 0x00100000
+
+#define SXACT_FLAGS_OVERWRITTEN (SXACT_FLAG_CONFLICT_OUT | SXACT_FLAG_SUMMARY_CONFLICT_OUT)
+
+static bool
+overwrote_voters_read(SERIALIZABLEXACT *own)
+{
+	ListCell   *cell;
+
+	foreach(cell, sxact_readers(own))
+	{
+		uint32		flags = ((SERIALIZABLEXACT *) lfirst(cell))->flags;
+
+		if ((flags & SXACT_FLAG_HAS_VOTED) && !(flags & (SXACT_FLAG_COMMITTED | SXACT_FLAG_ROLLED_BACK)))
+			return true;
+	}
+	return false;
+}
+
+/* A writer that is still running counts too, as it may be past its own check. */
+void
+serializable_check(bool is_global)
+{
+	SERIALIZABLEXACT *own = ShareSerializableXact();
+	bool		must_restart;
+
+	if (own == NULL)
+		return;
+	LWLockAcquire(SerializableXactHashLock, is_global ? LW_EXCLUSIVE : LW_SHARED);
+	must_restart = overwrote_voters_read(own) ||
+		(is_global && ((own->flags & SXACT_FLAGS_OVERWRITTEN) || sxact_has_overwriters(own)));
+	if (is_global && !must_restart)
+		own->flags |= SXACT_FLAG_HAS_VOTED;
+	LWLockRelease(SerializableXactHashLock);
+	if (must_restart)
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access due to read/write dependencies among transactions"),
+				errdetail("One of them uses several sites, and read rows that the other changed."),
+				errhint("The transaction might succeed if retried."));
+}
+
+/* It takes every commit to be before the snapshot, which only makes it more cautious. */
+void
+serializable_note_later_snapshot(void)
+{
+	SERIALIZABLEXACT *own = ShareSerializableXact();
+
+	if (own == NULL)
+		return;
+	LWLockAcquire(SerializableXactHashLock, LW_EXCLUSIVE);
+	own->SeqNo.lastCommitBeforeSnapshot = InvalidSerCommitSeqNo - 1;
+	LWLockRelease(SerializableXactHashLock);
+}
+
+bool
+serializable_is_exempt(void)
+{
+	SERIALIZABLEXACT *own = ShareSerializableXact();
+
+	return IsolationIsSerializable() && (own == NULL || (own->flags & SXACT_FLAG_READ_ONLY));
+}

@@ -1,0 +1,23 @@
+/*
+ * serializable.h
+ *		SERIALIZABLE across sites, on top of each site's own.
+ *
+ * A cycle of dependencies needs a transaction that read something which another
+ * overwrote and committed first.  One site sees both sides of a local such
+ * transaction, and PostgreSQL deals with it.  One at several sites is not allowed
+ * to be such: it restarts if what it read has been overwritten, and once it has
+ * voted, whoever overwrites that restarts instead.
+ */
+#ifndef DDB_SERIALIZABLE_H
+#define DDB_SERIALIZABLE_H
+
+/* Before a serializable transaction commits or prepares; raises 40001. */
+extern void serializable_check(bool is_global);
+
+/* Its snapshot has been moved forward, which PostgreSQL must allow for. */
+extern void serializable_note_later_snapshot(void);
+
+/* PostgreSQL has found its snapshot safe, and no longer watches its reads. */
+extern bool serializable_is_exempt(void);
+
+#endif

@@ -1,0 +1,185 @@
+/*
+ * stamping.c
+ *		Giving each commit its stamp, and its place in the history.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "access/xact.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "tcop/tcopprot.h"
+#include "transaction/history.h"
+#include "transaction/pending.h"
+#include "transaction/recovery.h"
+#include "transaction/serializable.h"
+#include "transaction/stamping.h"
+
+/* For the current transaction. */
+static bool is_global = false;
+static bool is_recorded = false;
+static TransactionId pending_xid = InvalidTransactionId;
+static Pending vote;			/* its token is 0 unless it is to prepare for another site */
+
+void
+stamping_note_global(void)
+{
+	is_global = true;
+}
+
+static bool
+has_subtransactions(void)
+{
+	TransactionId *children;
+
+	return xactGetCommittedChildren(&children) > 0;
+}
+
+static Stamp
+become_pending(Pending pending)
+{
+	pending.xid = GetTopTransactionId();
+	pending.has_subtransactions = has_subtransactions();
+	pending_xid = pending.xid;
+	return pending_add(pending);
+}
+
+static void
+record_global(TransactionId xid, Stamp stamp, bool has_children)
+{
+	clock_observe(stamp);
+	clock_secure(stamp);
+	history_record(xid, stamp, has_children);
+}
+
+Stamp
+stamp_commit(void)
+{
+	Stamp		stamp = become_pending((Pending) {0});
+
+	record_global(pending_xid, stamp, has_subtransactions());
+	is_recorded = true;
+	return stamp;
+}
+
+static void
+record_own_commit(void)
+{
+	TransactionId xid = GetTopTransactionIdIfAny();
+
+	if (is_recorded || !TransactionIdIsValid(xid) || !OidIsValid(MyDatabaseId) || !IsNormalProcessingMode() ||
+		federation_get() == NULL)
+		return;
+	if (is_global)
+		(void) stamp_commit();
+	else
+		history_record(xid, 0, has_subtransactions());
+}
+
+static void
+send_vote(void)
+{
+	char	   *stamp = psprintf(UINT64_FORMAT, become_pending(vote));
+	StringInfoData message;
+
+	if (whereToSendOutput != DestRemote)
+		return;
+	pq_beginmessage(&message, 'S');
+	pq_sendstring(&message, VOTE_PARAMETER);
+	pq_sendstring(&message, stamp);
+	pq_endmessage(&message);
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+	{
+		if (IsolationIsSerializable())
+			serializable_check(vote.token != 0);
+		if (event == XACT_EVENT_PRE_COMMIT)
+			record_own_commit();
+		else if (vote.token != 0)
+			send_vote();
+		return;
+	}
+	if (TransactionIdIsValid(pending_xid) && event != XACT_EVENT_PREPARE)
+		pending_remove(pending_xid);
+	pending_xid = InvalidTransactionId;
+	is_global = is_recorded = false;
+	vote.token = 0;
+}
+
+void
+stamping_init(void)
+{
+	RegisterXactCallback(on_transaction_event, NULL);
+}
+
+/* 0 if there is none.  Anyone else could push the clock to its end. */
+static uint64
+number_in_comment(const char *sql)
+{
+	const char *comment = strstr(sql, "' /* ddb ");
+
+	return comment != NULL && superuser() ? strtou64(comment + strlen("' /* ddb "), NULL, 10) : 0;
+}
+
+/* Returns its xid, if it is prepared in this database. */
+static TransactionId
+before_finishing(const char *gid, bool commits, Stamp stamp)
+{
+	CommitId	id;
+	int			participant;
+	bool		is_ddbs = decision_parse_gid(gid, &id, &participant);
+	Pending		pending;
+
+	if (!is_ddbs || !pending_find(id.token, &pending))
+	{
+		pending.xid = is_ddbs || (commits && federation_get() != NULL) ? prepared_xid(gid) : InvalidTransactionId;
+		pending.has_subtransactions = true;
+	}
+	if (!commits || !TransactionIdIsValid(pending.xid))
+		return pending.xid;
+
+	/* One that is settled by hand comes with no stamp. */
+	if (is_ddbs)
+		record_global(pending.xid, stamp ? stamp : clock_tick(), pending.has_subtransactions);
+	else
+		history_record(pending.xid, 0, true);
+	return pending.xid;
+}
+
+TransactionId
+stamping_before_statement(const TransactionStmt *stmt, const char *sql)
+{
+	CommitId	id;
+	int			participant;
+
+	if (stmt->gid == NULL || IsAbortedTransactionBlockState())
+		return InvalidTransactionId;
+	if (stmt->kind != TRANS_STMT_PREPARE)
+		return before_finishing(stmt->gid, stmt->kind == TRANS_STMT_COMMIT_PREPARED, number_in_comment(sql));
+	if (decision_parse_gid(stmt->gid, &id, &participant) && number_in_comment(sql) != 0)
+		vote = (Pending)
+	{
+		.token = id.token,.origin = id.origin,.sites = number_in_comment(sql)
+	};
+	return InvalidTransactionId;
+}
+
+void
+stamping_after_statement(TransactionId finished)
+{
+	if (TransactionIdIsValid(finished))
+		pending_remove(finished);
+}
+
+void
+finish_stamped(const char *gid, Stamp stamp)
+{
+	TransactionId xid = before_finishing(gid, stamp != 0, stamp);
+
+	FinishPreparedTransaction(gid, stamp != 0);
+	stamping_after_statement(xid);
+}

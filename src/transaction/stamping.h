@@ -1,0 +1,35 @@
+/*
+ * stamping.h
+ *		Giving each commit its stamp, and its place in the history.
+ *
+ * Stamps travel in comments on PREPARE TRANSACTION and COMMIT PREPARED, and votes
+ * come back as a parameter status, so neither takes a statement of its own.
+ */
+#ifndef DDB_STAMPING_H
+#define DDB_STAMPING_H
+
+#include "catalog/federation.h"
+#include "nodes/parsenodes.h"
+#include "transaction/clock.h"
+
+#define VOTE_PARAMETER "ddb.vote"
+
+/* Carries the sites that a transaction wrote at, or else its stamp. */
+#define STAMP_COMMENT " /* ddb " UINT64_FORMAT " */"
+
+extern void stamping_init(void);
+
+/* The transaction has used another site, or is serving one, and so its commit is ordered with theirs. */
+extern void stamping_note_global(void);
+
+/* At the origin, once the clock has seen all votes: the transaction is to commit now. */
+extern Stamp stamp_commit(void);
+
+/* Bracket a transaction statement. */
+extern TransactionId stamping_before_statement(const TransactionStmt *stmt, const char *sql);
+extern void stamping_after_statement(TransactionId finished);
+
+/* Finish one of ddb's prepared transactions; "stamp" is 0 to roll it back. */
+extern void finish_stamped(const char *gid, Stamp stamp);
+
+#endif
