@@ -29,7 +29,8 @@ typedef struct ForeignWrite
 	HTAB	   *seen;			/* old rows, if a join may repeat them */
 	WriteOptions options;
 	MemberWriter *writer;		/* NULL before the first row */
-	uint64		uncounted;		/* rows reported as written, and not yet known to be */
+	uint64		uncounted;		/* rows reported as written, and not yet known
+								 * to be */
 	uint64		counted;
 	MemoryContextCallback cleanup;
 } ForeignWrite;
@@ -154,6 +155,7 @@ writer_of(ForeignWrite *write)
 	/* A later scan of the link would see the statement's own rows. */
 	write->options.is_held = statement != NULL &&
 		list_member_oid(statement->links_read, write->table->members->linked->server);
+	write->options.reads_later = write->options.is_held && write->options.returns_rows;
 	write->writer = member_writer_begin(write->table->desc, write->table->members, write->options.role, &write->options);
 	write->cleanup.func = forget_write;
 	write->cleanup.arg = write;

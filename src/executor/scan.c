@@ -96,7 +96,7 @@ accept_any_slot(ScanState *node)
 static void
 begin_scan(CustomScanState *node, EState *estate, int eflags)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 	TupleDesc	desc = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
 	bool		has_system_columns;
@@ -326,7 +326,7 @@ read_row(Gathering *scan)
 static TupleTableSlot *
 next_row(ScanState *node)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	TupleTableSlot *row = ExecClearTuple(scan->row);
 	MemoryContext caller;
 	bool		found;
@@ -363,7 +363,7 @@ next_row(ScanState *node)
 static bool
 recheck_row(ScanState *node, TupleTableSlot *row)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	ExprContext *econtext = scan->value_context;
 	ParamListInfo statement_params = econtext->ecxt_param_list_info;
 	MemoryContext caller;
@@ -401,7 +401,7 @@ exec_scan(CustomScanState *node)
 static void
 end_scan(CustomScanState *node)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
 	foreach(cell, scan->streams)
@@ -449,7 +449,7 @@ explain_sites(Gathering *scan, ExplainState *es)
 static void
 explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
 {
-	Gathering *scan = (Gathering *) node;
+	Gathering  *scan = (Gathering *) node;
 
 	if (scan->plan->link_query != NULL)
 		describe_link_query(scan->plan->link_query, scan->usage, es);
@@ -529,30 +529,25 @@ scan_start_at_link(PlanState *node, bool only_connects)
 void
 scans_precede_write(EState *estate, Oid relid)
 {
-	const PlannedStmt *stmt = estate->es_plannedstmt;
-	Statement  *statement;
+	Statement  *statement = statement_of(estate);
 	MemoryContext caller;
 	ListCell   *cell;
 
-	/* Any other statement has done its reading by now. */
-	if (stmt == NULL || !(stmt->hasModifyingCTE || (stmt->hasReturning && stmt->subplans != NIL)))
-		return;
-	statement = statement_of(estate);
 	if (list_member_oid(statement->tables_written, relid))
 		return;
 	foreach(cell, statement->link_scans)
 	{
 		Gathering  *scan = lfirst(cell);
-		LinkQuery  *query = scan->plan->link_query;
 
-		if (scan->has_started || !list_member_oid(query->tables, relid) ||
-			uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
+		if (!list_member_oid(scan->plan->link_query->tables, relid))
 			continue;
-
-		/* It will be too late to start over with a cursor. */
-		query->was_large |= !query->is_surely_small;
-		start_scan(scan);
-		scan->is_early = true;
+		if (!scan->has_started && !uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
+		{
+			start_scan(scan);
+			scan->is_early = true;
+		}
+		if (scan->streams != NIL)
+			link_stream_settle(linitial(scan->streams));
 	}
 	caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
 	statement->tables_written = lappend_oid(statement->tables_written, relid);
@@ -562,7 +557,7 @@ scans_precede_write(EState *estate, Oid relid)
 static Node *
 create_scan(CustomScan *plan)
 {
-	Gathering *scan = (Gathering *) newNode(sizeof(Gathering), T_CustomScanState);
+	Gathering  *scan = (Gathering *) newNode(sizeof(Gathering), T_CustomScanState);
 
 	scan->base.methods = &exec_methods;
 	return (Node *) scan;
