@@ -11,7 +11,7 @@ SHLIB_LINK_INTERNAL = $(libpq)
 override with_llvm = no
 
 # The targets that install PostgreSQL must also work before it is there.
-TASKS = test demo bench lint format
+TASKS = test torture demo bench lint format
 PG_CONFIG ?= pg_config
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -39,6 +39,9 @@ endif
 
 test:
 	@test/run $(TESTS)
+
+torture:
+	@DDB_DURATION=$(or $(DURATION),600) DDB_SEED=$(SEED) test/run test/torture/torture.pl
 
 demo:
 	@test/demo/run
