@@ -6,7 +6,7 @@
  * shows a later one objects, and the cut moves up to that.  Until the origin has
  * read anything, that only means starting over.  Afterward the cut is fixed: it can
  * move only if that changes no site's snapshot, and a site that is asked later
- * goes back in its history.  docs/transactions.md has the whole protocol.
+ * goes back in its history.  docs/isolation.md has the whole protocol.
  */
 #ifndef DDB_CUT_H
 #define DDB_CUT_H
