@@ -8,15 +8,22 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/reloptions.h"
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/store.h"
 #include "catalog/dependency.h"
 #include "catalog/federation.h"
 #include "catalog/pg_foreign_server.h"
+#include "catalog/pg_user_mapping.h"
 #include "commands/defrem.h"
 #include "foreign/foreign.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 
 static uint64 cached_generation = 0;
 static Federation *cached_federation = NULL;
@@ -141,11 +148,52 @@ site_lookup(const char *name, bool missing_ok)
 	return NO_SITE;
 }
 
+/* Returns the OID of the row that "key" finds.  The system caches would show only a committed one. */
+static Oid
+add_options(List **options, Oid catalog, AttrNumber column, ScanKey key)
+{
+	Relation	rel = table_open(catalog, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, catalog_snapshot, 1, key);
+	HeapTuple	tuple = systable_getnext(scan);
+	Datum		array;
+	bool		isnull;
+	Oid			oid;
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the foreign server of a site, or its user mapping, is missing"),
+				errhint("Restore it with ddb.alter_site()."));
+	oid = DatumGetObjectId(heap_getattr(tuple, 1, RelationGetDescr(rel), &isnull));
+	array = heap_getattr(tuple, column, RelationGetDescr(rel), &isnull);
+	*options = list_concat(*options, isnull ? NIL : untransformRelOptions(array));
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return oid;
+}
+
+static List *
+uncommitted_options(const char *name)
+{
+	List	   *options = NIL;
+	ScanKeyData key;
+
+	ScanKeyInit(&key, Anum_pg_foreign_server_srvname, BTEqualStrategyNumber, F_NAMEEQ,
+				DirectFunctionCall1(namein, CStringGetDatum(name)));
+	ScanKeyInit(&key, Anum_pg_user_mapping_umserver, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(add_options(&options, ForeignServerRelationId, Anum_pg_foreign_server_srvoptions, &key)));
+	(void) add_options(&options, UserMappingRelationId, Anum_pg_user_mapping_umoptions, &key);
+	return options;
+}
+
 List *
 site_options(int site)
 {
-	ForeignServer *server = GetForeignServerByName(site_name(site), false);
+	ForeignServer *server;
 
+	if (catalog_snapshot != NULL)
+		return uncommitted_options(site_name(site));
+	server = GetForeignServerByName(site_name(site), false);
 	return list_concat(server->options, GetUserMapping(InvalidOid, server->serverid)->options);
 }
 

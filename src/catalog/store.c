@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
@@ -43,6 +44,8 @@ static Oid	schema_oid;
 static Oid	table_oids[CATALOG_COUNT];
 
 static MemoryContext retired_contexts = NULL;
+
+Snapshot	catalog_snapshot = NULL;
 
 /* An invalidation of the layout table stands for a change to any of them. */
 static void
@@ -172,7 +175,7 @@ read_rows(CatalogTable table, const Datum *key)
 					*key);
 	}
 	scan = systable_beginscan(rel, indexes ? linitial_oid(indexes) : InvalidOid,
-							  indexes != NIL, NULL, key ? 1 : 0, &scan_key);
+							  indexes != NIL, catalog_snapshot, key ? 1 : 0, &scan_key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
 	{
 		CatalogRow *row = palloc(sizeof(CatalogRow));
@@ -190,6 +193,16 @@ read_rows(CatalogTable table, const Datum *key)
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
 	return rows;
+}
+
+void
+catalog_show_uncommitted(void)
+{
+	static SnapshotData dirty;
+
+	InitDirtySnapshot(dirty);
+	catalog_snapshot = &dirty;
+	catalog_generation++;
 }
 
 List *

@@ -10,6 +10,7 @@
 #include "nodes/pg_list.h"
 #include "storage/itemptr.h"
 #include "utils/relcache.h"
+#include "utils/snapshot.h"
 
 /* The first column of each is its key, or the leading part of it. */
 typedef enum CatalogTable
@@ -49,6 +50,10 @@ extern Oid	catalog_function(const char *name, int nargs, const Oid *types);
 /* Lists of CatalogRow, as last committed or as this transaction left them. */
 extern List *catalog_read_all(CatalogTable table);
 extern List *catalog_read(CatalogTable table, Datum key);
+
+/* From now on this process also sees rows that are not committed, through catalog_snapshot. */
+extern void catalog_show_uncommitted(void);
+extern Snapshot catalog_snapshot;
 
 /* "isnull" may be NULL.  These check no privileges. */
 extern void catalog_insert(CatalogTable table, Datum *values, bool *isnull);

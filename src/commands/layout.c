@@ -359,6 +359,7 @@ carry_out(List *changes)
 		table_close(rel, NoLock);
 	}
 
+	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
 	move_rows(moved);
@@ -369,6 +370,7 @@ carry_out(List *changes)
 			check_merged_keys(lfirst(cell));
 	}
 	sequences_share(relids);
+	fault_point("layout_done");
 }
 
 void

@@ -17,6 +17,7 @@
 #include "executor/references.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "transaction/fault.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
@@ -312,7 +313,10 @@ move_rows(List *changes)
 	before = RegisterSnapshot(GetLatestSnapshot());
 	statement = statement_begin(context, before);
 	foreach(cell, changes)
+	{
 		move_table(lfirst(cell), statement);
+		fault_point("table_moved");
+	}
 	UnregisterSnapshot(before);
 	CommandCounterIncrement();
 

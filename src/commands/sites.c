@@ -214,8 +214,10 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	fault_point("site_stored");
 
 	definition_send_all(site);
+	fault_point("schema_sent");
 	layouts_add_site(site);
 	sequences_share(global_table_oids());
+	fault_point("site_done");
 	PG_RETURN_VOID();
 }
 

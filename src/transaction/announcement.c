@@ -24,15 +24,14 @@ typedef struct Announcement
 {
 	Oid			database;
 	Stamp		stamp;			/* 0 if the slot is free */
-	TimestampTz began_at;
+	SteadyTime	began_at;
 } Announcement;
 
 /* What a site is told, or was. */
 typedef struct Notice
 {
 	char	   *stamps;
-	char	   *ages;
-	TimestampTz sent_at;
+	char	   *times;
 } Notice;
 
 static Size
@@ -57,7 +56,7 @@ own_slots(void)
 }
 
 void
-announcement_make(Stamp stamp, TimestampTz began_at)
+announcement_make(Stamp stamp, SteadyTime began_at)
 {
 	Announcement *slot = own_slots();
 	Announcement *end = slot + SNAPSHOTS_PER_BACKEND;
@@ -71,7 +70,7 @@ announcement_make(Stamp stamp, TimestampTz began_at)
 		MyDatabaseId, stamp, began_at
 	};
 	LWLockRelease(area.lock);
-	launcher_request(MyDatabaseId, JOB_ANNOUNCE, TimestampTzPlusMilliseconds(began_at, DELAY_MS / 2));
+	launcher_request(MyDatabaseId, JOB_ANNOUNCE, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DELAY_MS / 2));
 }
 
 void
@@ -93,9 +92,9 @@ static bool
 compose(Notice *notice)
 {
 	Announcement *slots = area.memory;
-	TimestampTz now = GetCurrentTimestamp();
+	SteadyTime	now = steady_now();
 	List	   *stamps = NIL;
-	List	   *ages = NIL;
+	List	   *times = NIL;
 	bool		has_any = false;
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
@@ -104,19 +103,18 @@ compose(Notice *notice)
 		if (slot->stamp == 0 || slot->database != MyDatabaseId)
 			continue;
 		has_any = true;
-		if (!TimestampDifferenceExceeds(slot->began_at, now, DELAY_MS))
+		if (now - slot->began_at < DELAY_MS * 1000)
 			continue;
 		stamps = lappend(stamps, psprintf(UINT64_FORMAT, slot->stamp));
-		ages = lappend(ages, psprintf(INT64_FORMAT, now - slot->began_at));
+		times = lappend(times, psprintf(INT64_FORMAT, slot->began_at));
 	}
 	LWLockRelease(area.lock);
 	notice->stamps = join_strings(stamps, ",");
-	notice->ages = join_strings(ages, ",");
-	notice->sent_at = time_of_day();
+	notice->times = join_strings(times, ",");
 	return has_any;
 }
 
-/* The first question only opens the connection, as that would make the ages wrong. */
+/* The first question only opens the connection, as that would make the times too late. */
 static void
 tell(Inquiry *inquiry, const Notice *notice, char **told)
 {
@@ -128,7 +126,7 @@ tell(Inquiry *inquiry, const Notice *notice, char **told)
 		return;
 	*told = pstrdup(notice->stamps);
 	inquiry_ask(inquiry, list_make1(psprintf("SELECT ddb.keep_snapshots(%d, '{%s}', '{%s}', " INT64_FORMAT ", " INT64_FORMAT ")",
-											 local_site(), notice->stamps, notice->ages, notice->sent_at,
+											 local_site(), notice->stamps, notice->times, steady_now(),
 											 connection_round_trip(inquiry->connection))));
 }
 

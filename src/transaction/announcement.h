@@ -6,11 +6,12 @@
 #define DDB_ANNOUNCEMENT_H
 
 #include "transaction/clock.h"
+#include "transaction/steady.h"
 
 extern void announcement_init(void);
 
 /* A worker tells the sites a moment later, unless it is withdrawn by then. */
-extern void announcement_make(Stamp stamp, TimestampTz began_at);
+extern void announcement_make(Stamp stamp, SteadyTime began_at);
 
 /* With 0, all of this backend's. */
 extern void announcement_withdraw(Stamp stamp);

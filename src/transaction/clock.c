@@ -11,18 +11,17 @@
 #include "storage/fd.h"
 #include "transaction/clock.h"
 #include "transaction/shared_area.h"
+#include "transaction/steady.h"
 #include "utils/timestamp.h"
 
 /* It holds a ceiling on the stamps of commits, raised this far at a time. */
 #define CEILING_FILE "ddb_clock"
 #define CEILING_STEP (2 * USECS_PER_SEC)
 
-/* How long a message may wait to be read, in microseconds. */
-#define POSSIBLE_QUEUING 1000
-
 typedef struct Clock
 {
 	pg_atomic_uint64 now;
+	pg_atomic_uint64 lead;		/* of the foremost stamp seen, over slow_time */
 	pg_atomic_uint64 ceiling;
 	Stamp		at_startup;
 } Clock;
@@ -46,6 +45,7 @@ start_clock(void *memory)
 	if (file >= 0)
 		close(file);
 	pg_atomic_init_u64(&clock->now, clock->at_startup);
+	pg_atomic_init_u64(&clock->lead, 0);
 	pg_atomic_init_u64(&clock->ceiling, clock->at_startup);
 }
 
@@ -57,48 +57,52 @@ clock_init(void)
 	shared_area_reserve(&area);
 }
 
-TimestampTz
-time_of_day(void)
-{
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ddb_clock_skew);
-}
-
-/*
- * The age alone errs late, by the time that the message took.  The sender's time of
- * day is exact, and is believed if that time then comes out as a possible one.
- */
-TimestampTz
-time_ago(int64 age, TimestampTz sent_at, int64 round_trip)
-{
-	int64		delay = time_of_day() - sent_at;
-
-	return GetCurrentTimestamp() - age - (delay >= 0 && delay <= round_trip + POSSIBLE_QUEUING ? delay : 0);
-}
-
 Stamp
 clock_read(void)
 {
 	return pg_atomic_read_u64(&((Clock *) area.memory)->now);
 }
 
+/* A little slow, so that the time of day catches up with a lead that nothing renews. */
+static uint64
+slow_time(void)
+{
+	SteadyTime	now = steady_now();
+
+	return now - now / 1024;
+}
+
+static void
+raise_to(pg_atomic_uint64 *value, uint64 wanted)
+{
+	uint64		last = pg_atomic_read_u64(value);
+
+	while (last < wanted && !pg_atomic_compare_exchange_u64(value, &last, wanted))
+		;
+}
+
 Stamp
 clock_tick(void)
 {
-	Stamp		wall = (Stamp) time_of_day();
-	Stamp		last = clock_read();
+	Clock	   *clock = area.memory;
+	Stamp		wall = (Stamp) TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ddb_clock_skew);
+	Stamp		followed = slow_time() + pg_atomic_read_u64(&clock->lead);
 
-	while (!pg_atomic_compare_exchange_u64(&((Clock *) area.memory)->now, &last, Max(last + 1, wall)))
-		;
-	return Max(last + 1, wall);
+	raise_to(&clock->now, Max(wall, followed));
+	return pg_atomic_add_fetch_u64(&clock->now, 1);
 }
 
 void
 clock_observe(Stamp stamp)
 {
-	Stamp		last = clock_read();
+	Clock	   *clock = area.memory;
+	uint64		steady;
 
-	while (last < stamp && !pg_atomic_compare_exchange_u64(&((Clock *) area.memory)->now, &last, stamp))
-		;
+	if (stamp <= clock_read())
+		return;
+	steady = slow_time();
+	raise_to(&clock->now, stamp);
+	raise_to(&clock->lead, Max(stamp, steady) - steady);
 }
 
 static void

@@ -2,7 +2,7 @@
  * clock.h
  *		This server's hybrid logical clock.
  *
- * It follows the time of day, but never goes back, and stays ahead of every stamp
+ * It follows the time of day, but never goes back, and runs on from any later stamp
  * that another site has shown it.  No result depends on the clocks agreeing.
  */
 #ifndef DDB_CLOCK_H
@@ -16,10 +16,6 @@ typedef uint64 Stamp;
 extern int	ddb_clock_skew;
 
 extern void clock_init(void);
-extern TimestampTz time_of_day(void);
-
-/* The time here of what was "age" ago when another site, at its time of day "sent_at", sent word. */
-extern TimestampTz time_ago(int64 age, TimestampTz sent_at, int64 round_trip);
 
 /* Later than any that this server has given out or seen. */
 extern Stamp clock_tick(void);

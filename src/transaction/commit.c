@@ -241,6 +241,8 @@ ask_votes(List *writers)
 	{
 		Participant *writer = lfirst(cell);
 
+		if (foreach_current_index(cell) > 0)
+			fault_point("between_prepares");
 		writer->is_prepared = true;
 		writer->depth = 0;
 		send_with_gid(writer, "PREPARE TRANSACTION",
@@ -260,7 +262,7 @@ commit_in_two_phases(List *writers)
 		await_vote(lfirst(cell));
 	fault_point("after_prepare");
 	if (commit_id.participants != 0)
-		commit_id.stamp = stamp_commit();
+		commit_id.stamp = stamp_commit(commit_id.participants);
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
 }
@@ -280,8 +282,10 @@ commit_ask_votes_early(void)
 {
 	List	   *writers = list_writers();
 
-	if (writers != NIL)
-		ask_votes(writers);
+	if (writers == NIL)
+		return;
+	ask_votes(writers);
+	fault_point("after_early_prepare");
 }
 
 bool
@@ -360,7 +364,11 @@ finish_prepared(bool commit)
 	if (commit && prepared != NIL)
 		fault_point("after_commit");
 	foreach(cell, prepared)
+	{
+		if (commit && foreach_current_index(cell) > 0)
+			fault_point("between_commits");
 		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED", commit ? commit_id.stamp : 0);
+	}
 	foreach(cell, prepared)
 	{
 		Participant *participant = lfirst(cell);
@@ -371,7 +379,10 @@ finish_prepared(bool commit)
 		leave_to_recovery(participant, commit);
 	}
 	if (commit && prepared != NIL && all_confirmed)
+	{
+		fault_point("after_confirmation");
 		decision_confirmed(&commit_id);
+	}
 	has_asked_votes = false;
 }
 

@@ -13,7 +13,6 @@
 #include "transaction/pending.h"
 #include "transaction/serializable.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 /* A transaction in doubt that some sites of the cut leave out. */
 typedef struct Omission
@@ -32,7 +31,8 @@ struct Cut
 	Moment		moment;
 	Stamp		stamp;
 	Stamp		first_stamp;	/* that it was fixed with, and is announced by */
-	TimestampTz began_at;
+	SteadyTime	began_at;
+	Stamp		later_votes;	/* see Occasion */
 	bool		is_fixed;
 	bool		is_unconfirmed; /* its snapshot was imported */
 	SiteSet		agreed;
@@ -150,6 +150,8 @@ align_here(Cut *cut)
 
 	cut->omissions = NIL;
 	note_local_doubts(cut, snapshot_align(cut->snapshot, cut->moment, cut->stamp, false));
+	if (cut->omissions == NIL)
+		cut->later_votes = Min(cut->later_votes, clock_read());
 	MemoryContextSwitchTo(caller);
 	if (!IsolationUsesXactSnapshot())
 		return;
@@ -171,9 +173,10 @@ cut_begin(Snapshot snapshot)
 	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ? GetTransactionSnapshot() : snapshot,
 											TopTransactionResourceOwner);
 	cut->statement = statement_begin(context, snapshot);
-	cut->began_at = GetCurrentTimestamp();
+	cut->began_at = steady_now();
 	cut->moment = history_now();
 	cut->stamp = clock_tick();
+	cut->later_votes = PG_UINT64_MAX;
 	cut->is_unconfirmed = is_imported || IsInParallelMode() || serializable_is_exempt();
 	cuts = lappend(cuts, cut);
 	MemoryContextSwitchTo(caller);
@@ -211,21 +214,18 @@ send_order(Cut *cut, int site, CutOrder order)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cut->context);
 	Request    *request = request_new(site, REQUEST_SNAPSHOT, INVOLVE_READ);
-	TimestampTz now;
 	int64		round_trip = 0;
 
-	/* The site tells the time from the age, so nothing may delay the request. */
 	participants_require(SITE_BIT(site));
 	if (order == CUT_GO_BACK)
 		round_trip = connection_round_trip(participants[site].connection);
-	now = GetCurrentTimestamp();
 	request->cut = cut->statement->id;
 	pq_sendbyte(&request->body, order);
 	pq_sendint64(&request->body, cut->stamp);
 	pq_sendint64(&request->body, cut->first_stamp);
-	pq_sendint64(&request->body, now - cut->began_at);
-	pq_sendint64(&request->body, time_of_day());
+	pq_sendint64(&request->body, cut->began_at);
 	pq_sendint64(&request->body, round_trip);
+	pq_sendint64(&request->body, Max(cut->later_votes, cut->stamp));
 	if (cut->requests == NULL)
 		cut->requests = palloc0(MAX_SITES * sizeof(Request *));
 	request_send(request);

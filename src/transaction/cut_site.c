@@ -13,7 +13,6 @@
 #include "transaction/pending.h"
 #include "transaction/serve.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 void
 site_cut_end(SiteCut *cut)
@@ -72,9 +71,9 @@ put_doubts(StringInfo reply, List *doubts)
 static bool
 go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
 {
-	int64		age = pq_getmsgint64(call->body);
-	TimestampTz sent_at = pq_getmsgint64(call->body);
-	TimestampTz time = time_ago(age, sent_at, pq_getmsgint64(call->body));
+	SteadyTime	began_at = pq_getmsgint64(call->body);
+	SteadyTime	time = steady_translate(began_at, pq_getmsgint64(call->body));
+	Occasion	beginning = {time, call->origin, pq_getmsgint64(call->body)};
 	KeptSnapshot *kept = kept_snapshot_find(call->origin, first_stamp);
 	TransactionId xmin;
 
@@ -88,7 +87,7 @@ go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
 		cut->is_aligned = true;
 		return stamp > kept->stamp;
 	}
-	else if (history_go_back(time, &cut->moment, &xmin))
+	else if (history_go_back(beginning, &cut->moment, &xmin))
 		hold_xmin(cut, xmin);
 	else
 		raise_snapshot_gone();

@@ -9,6 +9,7 @@
 
 #include "access/transam.h"
 #include "compat.h"
+#include "miscadmin.h"
 #include "storage/procarray.h"
 #include "transaction/history.h"
 #include "transaction/shared_area.h"
@@ -32,8 +33,8 @@ typedef struct History
 	uint64		end;
 	uint64		first_kept;		/* whose replaced versions are kept */
 	Stamp		highest;
-	TimestampTz started_at;
-	TimestampTz longer_until;
+	SteadyTime	started_at;
+	SteadyTime	longer_until;
 	TransactionId kept_xmin;	/* see history_keep_xmin */
 	PGPROC	   *keeper;
 	Commit		commits[HISTORY_SIZE];
@@ -49,7 +50,7 @@ static void
 start_history(void *memory)
 {
 	((History *) memory)->highest = clock_at_startup();
-	((History *) memory)->started_at = GetCurrentTimestamp();
+	((History *) memory)->started_at = steady_now();
 }
 
 static SharedArea area = {"ddb history", history_size, start_history};
@@ -81,7 +82,7 @@ oldest_xid_since(uint64 position)
 }
 
 static bool
-is_worth_keeping(uint64 position, TimestampTz now)
+is_worth_keeping(uint64 position, SteadyTime now)
 {
 	int64		age = now - commit_at(position)->time;
 
@@ -91,7 +92,7 @@ is_worth_keeping(uint64 position, TimestampTz now)
 }
 
 static void
-release_old(TimestampTz now)
+release_old(SteadyTime now)
 {
 	TransactionId xmin;
 
@@ -105,16 +106,17 @@ release_old(TimestampTz now)
 }
 
 void
-history_record(TransactionId xid, Stamp stamp, bool has_subtransactions)
+history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtransactions)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	SteadyTime	now = steady_now();
 	Latch	   *to_wake = NULL;
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	history->highest = Max(history->highest, stamp);
 	*commit_at(history->end++) = (Commit)
 	{
-		xid, peek_next_xid(), stamp ? stamp : history->highest, history->highest, now, stamp != 0, has_subtransactions
+		xid, peek_next_xid(), stamp ? stamp : history->highest, history->highest, now, voters, MyDatabaseId,
+			stamp != 0, has_subtransactions
 	};
 	if (history->keeper != NULL)
 	{
@@ -156,20 +158,36 @@ lower_own_xmin(TransactionId xmin)
 	return true;
 }
 
+static uint64
+position_of(Occasion occasion)
+{
+	uint64		first = history->end - Min(history->end, HISTORY_SIZE);
+	uint64		position = history->end;
+
+	while (position > first && commit_at(position - 1)->time > occasion.time)
+		position--;
+	for (uint64 i = position; i > first && commit_at(i - 1)->highest > occasion.later_votes; i--)
+	{
+		const Commit *commit = commit_at(i - 1);
+
+		if (commit->database == MyDatabaseId && SITE_IN(occasion.site, commit->voters) && commit->stamp > occasion.later_votes)
+			position = i - 1;
+	}
+	return position;
+}
+
 bool
-history_go_back(TimestampTz time, Moment *moment, TransactionId *xmin)
+history_go_back(Occasion occasion, Moment *moment, TransactionId *xmin)
 {
 	uint64		position;
 	bool		is_kept;
 
 	LWLockAcquire(area.lock, LW_SHARED);
-	position = history->end;
-	while (position > 0 && history->end - position < HISTORY_SIZE && commit_at(position - 1)->time > time)
-		position--;
+	position = position_of(occasion);
 	moment->position = position;
 	moment->highest = position > 0 ? commit_at(position - 1)->highest : clock_at_startup();
 	*xmin = older_xid(oldest_xid_since(position), MyProc->xmin);
-	is_kept = time >= history->started_at && history->end - position < HISTORY_SIZE && lower_own_xmin(*xmin);
+	is_kept = occasion.time >= history->started_at && history->end - position < HISTORY_SIZE && lower_own_xmin(*xmin);
 	LWLockRelease(area.lock);
 	return is_kept;
 }
@@ -217,7 +235,7 @@ void
 history_keep_longer(void)
 {
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
-	history->longer_until = GetCurrentTimestamp() + LONGER_LEASE;
+	history->longer_until = steady_now() + LONGER_LEASE;
 	LWLockRelease(area.lock);
 }
 
@@ -235,7 +253,7 @@ history_keep_xmin(TransactionId xmin)
 		LWLockRelease(ProcArrayLock);
 		SetLatch(&history->keeper->procLatch);
 	}
-	release_old(GetCurrentTimestamp());
+	release_old(steady_now());
 	LWLockRelease(area.lock);
 }
 
@@ -249,15 +267,15 @@ history_set_keeper(PGPROC *keeper)
 	LWLockRelease(area.lock);
 }
 
-TimestampTz
+long
 history_release_old(void)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	SteadyTime	now = steady_now();
 	bool		keeps_any;
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	release_old(now);
 	keeps_any = TransactionIdIsValid(history->keeper->xmin);
 	LWLockRelease(area.lock);
-	return keeps_any ? now + KEPT_TIME / 8 : DT_NOEND;
+	return keeps_any ? KEPT_TIME / 8 / 1000 : -1;
 }

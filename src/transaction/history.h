@@ -9,8 +9,10 @@
 #ifndef DDB_HISTORY_H
 #define DDB_HISTORY_H
 
+#include "catalog/federation.h"
 #include "storage/proc.h"
 #include "transaction/clock.h"
+#include "transaction/steady.h"
 
 typedef struct Commit
 {
@@ -18,7 +20,9 @@ typedef struct Commit
 	TransactionId next_xid;		/* no transaction that was running had this one */
 	Stamp		stamp;
 	Stamp		highest;		/* of this commit and all before it */
-	TimestampTz time;
+	SteadyTime	time;
+	SiteSet		voters;			/* if they are known */
+	Oid			database;
 	bool		is_global;
 	bool		has_subtransactions;
 } Commit;
@@ -33,15 +37,23 @@ typedef struct Moment
 extern void history_init(void);
 
 /* "stamp" is 0 for a local commit. */
-extern void history_record(TransactionId xid, Stamp stamp, bool has_subtransactions);
+extern void history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtransactions);
 
 extern Moment history_now(void);
+
+/* When something happened at another site. */
+typedef struct Occasion
+{
+	SteadyTime	time;			/* here; it errs late */
+	int			site;
+	Stamp		later_votes;	/* a commit above this voted there afterward */
+} Occasion;
 
 /*
  * An earlier one.  This also lowers the backend's xmin to keep the row versions of
  * that time, if it has to, and gives what it then is.  False if they may be gone.
  */
-extern bool history_go_back(TimestampTz time, Moment *moment, TransactionId *xmin);
+extern bool history_go_back(Occasion occasion, Moment *moment, TransactionId *xmin);
 
 /* Lower the backend's xmin to what history_keep_xmin was given; false if that came too late. */
 extern bool history_adopt_xmin(TransactionId xmin);
@@ -58,8 +70,8 @@ extern void history_keep_longer(void);
 /* Keep the row versions of this xmin too, or with InvalidTransactionId no longer. */
 extern void history_keep_xmin(TransactionId xmin);
 
-/* For the process whose xmin does the keeping; see horizon.c.  Returns when to call again. */
+/* For the process whose xmin does the keeping; see horizon.c.  Returns the ms until the next call, or -1. */
 extern void history_set_keeper(PGPROC *keeper);
-extern TimestampTz history_release_old(void);
+extern long history_release_old(void);
 
 #endif

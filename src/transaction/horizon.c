@@ -14,7 +14,6 @@
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/launcher.h"
-#include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 PGDLLEXPORT void ddb_horizon_main(Datum argument);
@@ -47,12 +46,11 @@ ddb_horizon_main(Datum argument)
 
 	while (!ShutdownRequestPending)
 	{
-		TimestampTz next;
+		long		timeout;
 
 		kept_snapshots_expire();
-		next = history_release_old();
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | (next == DT_NOEND ? 0 : WL_TIMEOUT),
-						 next == DT_NOEND ? -1 : TimestampDifferenceMilliseconds(GetCurrentTimestamp(), next),
+		timeout = history_release_old();
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | (timeout < 0 ? 0 : WL_TIMEOUT), timeout,
 						 PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();

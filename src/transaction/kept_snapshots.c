@@ -127,12 +127,13 @@ store(KeptSnapshot *kept)
 
 /* One that would leave out a transaction in doubt could not be used later. */
 static void
-keep(int origin, Stamp first_stamp, TimestampTz time)
+keep(int origin, Stamp first_stamp, SteadyTime time)
 {
 	KeptSnapshot kept = {MyDatabaseId, origin, first_stamp,.snapshot = *GetActiveSnapshot()};
+	Occasion	beginning = {time, origin, PG_UINT64_MAX};
 	Snapshot	holder;
 
-	if (!history_go_back(time, &kept.moment, &kept.snapshot.xmin))
+	if (!history_go_back(beginning, &kept.moment, &kept.snapshot.xmin))
 		return;
 	kept.snapshot.copied = false;
 	holder = RegisterSnapshot(&kept.snapshot);
@@ -175,20 +176,20 @@ ddb_keep_snapshots(PG_FUNCTION_ARGS)
 {
 	int			origin = PG_GETARG_INT32(0);
 	ArrayType  *stamps = PG_GETARG_ARRAYTYPE_P(1);
-	ArrayType  *ages = PG_GETARG_ARRAYTYPE_P(2);
+	ArrayType  *times = PG_GETARG_ARRAYTYPE_P(2);
 	int			count = ArrayGetNItems(ARR_NDIM(stamps), ARR_DIMS(stamps));
-	TimestampTz sent_at = time_ago(0, PG_GETARG_INT64(3), PG_GETARG_INT64(4));
 	ListCell   *cell;
 
 	require_preloaded();
-	if (ARR_HASNULL(stamps) || ARR_HASNULL(ages) || count != ArrayGetNItems(ARR_NDIM(ages), ARR_DIMS(ages)))
+	if (ARR_HASNULL(stamps) || ARR_HASNULL(times) || count != ArrayGetNItems(ARR_NDIM(times), ARR_DIMS(times)))
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("each snapshot must have a stamp and an age"));
+				errmsg("each snapshot must have a stamp and a time"));
+	steady_note_message(PG_GETARG_INT64(3));
 	if (count > 0)
 		history_keep_longer();
 	foreach(cell, renew(origin, (int64 *) ARR_DATA_PTR(stamps), count))
 		keep(origin, ((int64 *) ARR_DATA_PTR(stamps))[lfirst_int(cell)],
-			 sent_at - ((int64 *) ARR_DATA_PTR(ages))[lfirst_int(cell)]);
+			 steady_translate(((int64 *) ARR_DATA_PTR(times))[lfirst_int(cell)], PG_GETARG_INT64(4)));
 	PG_RETURN_VOID();
 }

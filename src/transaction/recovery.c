@@ -400,6 +400,9 @@ recovery_settle(void)
 {
 	Inquiry    *inquiries[MAX_SITES] = {0};
 
+	/* The transaction that adds this site is all that knows its origin. */
+	if (federation_get() == NULL)
+		catalog_show_uncommitted();
 	if (federation_get() == NULL || is_switched_off("recovery"))
 		return true;
 

@@ -14,6 +14,7 @@
 #include "transaction/clock.h"
 #include "transaction/deadlock.h"
 #include "transaction/serve.h"
+#include "transaction/steady.h"
 #include "utils/lsyscache.h"
 
 const char *const carried_settings[] = {
@@ -194,6 +195,7 @@ request_send(Request *request)
 	put_statements(&message, request);
 	put_settings(&message, participant);
 	pq_sendint64(&message, clock_read());
+	pq_sendint64(&message, steady_now());
 	pq_sendbyte(&message, request->never_waits);
 	appendBinaryStringInfo(&message, request->body.data, request->body.len);
 	request->command = connection_call(participant->connection, &message,

@@ -23,6 +23,7 @@
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/stamping.h"
+#include "transaction/steady.h"
 #include "utils/snapmgr.h"
 
 /* No role has a catalog's OID, so this stands for one with PUBLIC's rights. */
@@ -154,6 +155,8 @@ on_transaction_event(XactEvent event, void *arg)
 	}
 	if (event == XACT_EVENT_PRE_PREPARE && has_served)
 		fault_point("participant_prepare");
+	if (event == XACT_EVENT_PREPARE && has_served)
+		fault_point("participant_prepared");
 	served_statements = NIL;
 }
 
@@ -333,6 +336,16 @@ get_kind(StringInfo in)
 	return (RequestKind) kind;
 }
 
+/* Reached once the request has been carried out. */
+static const char *const fault_points[REQUEST_KINDS] = {
+	[REQUEST_SQL] = "served_sql",
+	[REQUEST_APPLY] = "served_rows",
+	[REQUEST_STORE_SITES] = "served_sites",
+	[REQUEST_STORE_LAYOUTS] = "served_layouts",
+	[REQUEST_FIND_MOVES] = "served_moves",
+	[REQUEST_DEAL_SEQUENCE] = "served_sequence",
+};
+
 static void
 run_handler(RequestKind kind, Call *call, Oid role, bool never_waits)
 {
@@ -353,6 +366,8 @@ run_handler(RequestKind kind, Call *call, Oid role, bool never_waits)
 		serving_remote_call = false;
 	}
 	PG_END_TRY();
+	if (fault_points[kind] != NULL)
+		fault_point(fault_points[kind]);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(saved);
 }
@@ -413,6 +428,7 @@ ddb_serve(PG_FUNCTION_ARGS)
 	get_statements(&call);
 	adopt_settings(&body);
 	clock_observe(pq_getmsgint64(&body));
+	steady_note_message(pq_getmsgint64(&body));
 	never_waits = pq_getmsgbyte(&body);
 	if (IsTransactionBlock())
 		stamping_note_global();

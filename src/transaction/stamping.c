@@ -9,6 +9,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "tcop/tcopprot.h"
+#include "transaction/fault.h"
 #include "transaction/history.h"
 #include "transaction/pending.h"
 #include "transaction/recovery.h"
@@ -45,19 +46,20 @@ become_pending(Pending pending)
 }
 
 static void
-record_global(TransactionId xid, Stamp stamp, bool has_children)
+record_global(TransactionId xid, Stamp stamp, SiteSet voters, bool has_children)
 {
 	clock_observe(stamp);
 	clock_secure(stamp);
-	history_record(xid, stamp, has_children);
+	history_record(xid, stamp, voters, has_children);
 }
 
 Stamp
-stamp_commit(void)
+stamp_commit(SiteSet voters)
 {
-	Stamp		stamp = become_pending((Pending) {0});
+	Pending		own = {0};
+	Stamp		stamp = become_pending(own);
 
-	record_global(pending_xid, stamp, has_subtransactions());
+	record_global(pending_xid, stamp, voters, has_subtransactions());
 	is_recorded = true;
 	return stamp;
 }
@@ -71,9 +73,9 @@ record_own_commit(void)
 		federation_get() == NULL)
 		return;
 	if (is_global)
-		(void) stamp_commit();
+		(void) stamp_commit(0);
 	else
-		history_record(xid, 0, has_subtransactions());
+		history_record(xid, 0, 0, has_subtransactions());
 }
 
 static void
@@ -138,15 +140,18 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	{
 		pending.xid = is_ddbs || (commits && federation_get() != NULL) ? prepared_xid(gid) : InvalidTransactionId;
 		pending.has_subtransactions = true;
+		pending.stamp = 0;
 	}
 	if (!commits || !TransactionIdIsValid(pending.xid))
 		return pending.xid;
 
 	/* One that is settled by hand comes with no stamp. */
 	if (is_ddbs)
-		record_global(pending.xid, stamp ? stamp : clock_tick(), pending.has_subtransactions);
+		record_global(pending.xid, stamp ? stamp : clock_tick(), stamp && pending.stamp ? pending.sites : 0,
+					  pending.has_subtransactions);
 	else
-		history_record(pending.xid, 0, true);
+		history_record(pending.xid, 0, 0, true);
+	fault_point("participant_commit");
 	return pending.xid;
 }
 
@@ -171,8 +176,10 @@ stamping_before_statement(const TransactionStmt *stmt, const char *sql)
 void
 stamping_after_statement(TransactionId finished)
 {
-	if (TransactionIdIsValid(finished))
-		pending_remove(finished);
+	if (!TransactionIdIsValid(finished))
+		return;
+	fault_point("participant_finished");
+	pending_remove(finished);
 }
 
 void

@@ -23,7 +23,7 @@ extern void stamping_init(void);
 extern void stamping_note_global(void);
 
 /* At the origin, once the clock has seen all votes: the transaction is to commit now. */
-extern Stamp stamp_commit(void);
+extern Stamp stamp_commit(SiteSet voters);
 
 /* Bracket a transaction statement. */
 extern TransactionId stamping_before_statement(const TransactionStmt *stmt, const char *sql);
