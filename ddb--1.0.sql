@@ -241,7 +241,15 @@ CREATE VIEW ddb.copies AS
     FROM ddb.fragments, unnest(sites) WITH ORDINALITY u (site, n);
 COMMENT ON VIEW ddb.copies IS 'where each fragment is stored';
 
-GRANT SELECT ON ddb.sites, ddb.links, ddb.fragments, ddb.copies TO PUBLIC;
+CREATE FUNCTION ddb.site_distances(
+    OUT site text, OUT round_trip_ms real, OUT bytes_per_ms real, OUT slowness real) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_site_distances' LANGUAGE c;
+COMMENT ON FUNCTION ddb.site_distances IS 'part of the view ddb.distances';
+
+CREATE VIEW ddb.distances AS SELECT * FROM ddb.site_distances();
+COMMENT ON VIEW ddb.distances IS 'how far away and how fast each other site has been, as seen from this one';
+
+GRANT SELECT ON ddb.sites, ddb.links, ddb.fragments, ddb.copies, ddb.distances TO PUBLIC;
 
 -- Transactions
 

@@ -30,6 +30,7 @@
 #include "transaction/cut.h"
 #include "transaction/cut_site.h"
 #include "transaction/deadlock.h"
+#include "transaction/distance.h"
 #include "transaction/fault.h"
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
@@ -69,6 +70,7 @@ start_transactions(void)
 	kept_snapshots_init();
 	announcement_init();
 	horizon_init();
+	distance_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	stamping_init();

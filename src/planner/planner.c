@@ -25,6 +25,7 @@
 #include "planner/restriction.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
+#include "planner/statistics.h"
 #include "transaction/site_sql.h"
 
 static planner_hook_type next_planner;
@@ -57,7 +58,10 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 	if (next_get_relation_info != NULL)
 		next_get_relation_info(root, relid, is_parent, rel);
 	if (table != NULL && current->mode == PLAN_GLOBALLY)
+	{
 		prepare_row_identity(current, root, rel->relid, table);
+		use_global_statistics(root, rel, table);
+	}
 	if (table == NULL)
 		prepare_member(current, root, rel);
 }

@@ -368,6 +368,8 @@ end_of_segment(Connection *connection)
 
 	if (connection->round_trip == 0 || elapsed < connection->round_trip)
 		connection->round_trip = Max(elapsed, 1);
+	if (segment->command != NULL)
+		segment->command->elapsed = elapsed;
 	note_outcome(connection, segment->command);
 	finish_segment(connection, NULL);
 }

@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "transaction/clock.h"
 #include "transaction/deadlock.h"
+#include "transaction/distance.h"
 #include "transaction/serve.h"
 #include "transaction/steady.h"
 #include "utils/lsyscache.h"
@@ -259,6 +260,9 @@ request_reply(Request *request)
 	request->was_skipped = pq_getmsgbyte(&request->reply);
 	command_id = pq_getmsgint(&request->reply, sizeof(int32));
 	clock_observe(pq_getmsgint64(&request->reply));
+	request->time_there = pq_getmsgint64(&request->reply);
+	distance_note_exchange(request->site, request->body.len + request->reply.len,
+						   request->command->elapsed - request->time_there);
 	if (request->involvement == INVOLVE_WRITE)
 	{
 		catch_up_commands(command_id);

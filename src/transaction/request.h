@@ -70,6 +70,7 @@ typedef struct Request
 
 	Command    *command;
 	StringInfoData reply;
+	int64		time_there;		/* that the site worked on it, in microseconds */
 } Request;
 
 /* Ends when "context" is reset. */

@@ -25,12 +25,13 @@
 #include "transaction/stamping.h"
 #include "transaction/steady.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 /* No role has a catalog's OID, so this stands for one with PUBLIC's rights. */
 #define NO_ROLE AuthIdRelationId
 
-/* A reply begins with whether a transaction was begun and the request skipped, the command id, and the clock. */
-#define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp))
+/* A reply begins with whether a transaction was begun and the request skipped, the command id, the clock, and the time taken. */
+#define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp) + sizeof(int64))
 
 void		(*close_served_cursor) (void *cursor) = NULL;
 
@@ -392,6 +393,7 @@ put_reply_header(const Call *call, bool is_skipped)
 	pq_writeint8(&header, is_skipped);
 	pq_writeint32(&header, GetCurrentCommandId(false));
 	pq_writeint64(&header, clock_read());
+	pq_writeint64(&header, GetCurrentTimestamp() - GetCurrentStatementStartTimestamp());
 	SET_VARSIZE(call->reply->data, call->reply->len);
 }
 
