@@ -6,14 +6,15 @@ use warnings FATAL => 'all';
 use Bench::Bulk;
 use Bench::Contenders;
 use Bench::Planning;
+use Bench::Queries;
+use Bench::Report;
 use Bench::Transactions;
 use List::Util qw(pairkeys);
 use Test::More;
 
 sub links
 {
-	my (undef, $postgres_fdw) = @_;
-	my @contenders = ($postgres_fdw, start_links());
+	my @contenders = contenders(qw(postgres_fdw links));
 
 	Bench::Transactions::linked_rows(@contenders);
 	Bench::Bulk::linked_tables(@contenders);
@@ -26,6 +27,9 @@ my @sections = (
 	remote => \&Bench::Transactions::remote_rows,
 	bulk => \&Bench::Bulk::speed,
 	memory => \&Bench::Bulk::memory,
+	'tpch-hashed' => \&Bench::Queries::hashed,
+	'tpch-replicated' => \&Bench::Queries::replicated,
+	'tpch-regions' => \&Bench::Queries::regions,
 	links => \&links,
 	planning => \&Bench::Planning::point_query);
 my %section = @sections;
@@ -33,9 +37,9 @@ my @chosen = @ARGV ? @ARGV : pairkeys @sections;
 
 my $finished = eval {
 	$section{$_} or die "there is no section \"$_\"\n" foreach @chosen;
-
-	my @contenders = start_contenders();
-	$section{$_}->(@contenders) foreach @chosen;
+	check_contenders();
+	$section{$_}->() foreach @chosen;
+	print_score();
 	1;
 };
 

@@ -5,15 +5,17 @@ package Bench::Bulk;
 use strict;
 use warnings FATAL => 'all';
 
+use Bench::Contenders;
 use Bench::Report;
-use List::Util qw(max sum);
+use Bench::Settings;
+use List::Util qw(max sum sum0);
 use PostgreSQL::Test::Utils;
 use Time::HiRes qw(sleep time);
 
 my $columns = 'id int PRIMARY KEY, amount int, day date, note text';
-my $bulk_rows = $ENV{BULK_ROWS} // 1_000_000;
-my $bulk_rounds = $ENV{BULK_ROUNDS} // 3;
-my $memory_rows = $ENV{MEMORY_ROWS} // 10_000_000;
+my $bulk_rows = setting('BULK_ROWS');
+my $bulk_rounds = setting('BULK_ROUNDS');
+my $memory_rows = setting('MEMORY_ROWS');
 
 sub _write_rows
 {
@@ -31,9 +33,10 @@ sub _empty_table
 {
 	my ($contender) = @_;
 
-	$contender->{create}->('big', $columns) unless $contender->{has_big}++;
-	$contender->{servers}[0]->sql('TRUNCATE big');
-	$_->sql('CHECKPOINT') foreach @{ $contender->{servers} };
+	$contender->create_hashed('big', $columns, 'id')
+	  unless $contender->{has_big}++;
+	$contender->sql('TRUNCATE big');
+	$contender->at_each_server('CHECKPOINT');
 	return;
 }
 
@@ -41,7 +44,7 @@ sub _timed
 {
 	my ($contender, $sql, $count) = @_;
 	my $start = time;
-	my $result = $contender->{servers}[0]->attempt($sql);
+	my $result = $contender->origin->attempt($sql);
 	my $seconds = time - $start;
 
 	check($contender, $sql, $result->{messages} || $result->{count}, $count);
@@ -58,32 +61,35 @@ sub _one_round
 	check(
 		$contender,
 		'the updated rows',
-		$contender->{servers}[0]
-		  ->sql('SELECT count(*) FROM big WHERE amount = id % 1000 + 1'),
+		$contender->sql(
+			'SELECT count(*) FROM big WHERE amount = id % 1000 + 1'),
 		$count);
 	return \@seconds;
 }
 
 sub speed
 {
-	my (@contenders) = @_;
-	my @labels = ('COPY in', 'SELECT *', 'UPDATE all');
+	my @contenders = contenders();
+	my @steps = (
+		[ 'COPY in', [ 'Citus', 1, \&at_most ] ],
+		[ 'SELECT *', [ 'one server', 1.1, \&at_most ] ],
+		[ 'UPDATE all', [ 'Citus', 1, \&at_most ] ]);
 
 	_write_rows($bulk_rows);
-	heading("$bulk_rows rows, seconds",
-		(map { $_->{name} } @contenders), 'ddb/one');
+	heading("$bulk_rows rows, seconds", names(@contenders), qw(ratio target));
 
-	my @rounds =
+	my $rounds =
 	  take_turns($bulk_rounds, sub { _one_round(@_, $bulk_rows) }, @contenders);
-	foreach my $step (0 .. $#labels)
+	foreach my $step (0 .. $#steps)
 	{
-		my @seconds = map {
-			[ map { $_->[$step] } @$_ ]
-		} @rounds;
+		my ($label, $target) = @{ $steps[$step] };
+		my %turns;
 
-		row('%.2f', $labels[$step],
-			(map { median(@$_) } @seconds),
-			sprintf('%.2f x', median_ratio($seconds[-1], $seconds[0])));
+		$turns{$_} = [ map { $_->[$step] } @{ $rounds->{$_} } ]
+		  foreach keys %$rounds;
+		row('%.2f', $label,
+			medians(\%turns, @contenders),
+			against(\%turns, 'ddb', $target));
 	}
 	return;
 }
@@ -97,12 +103,20 @@ sub _private_megabytes
 	return ($kilobytes // 0) / 1024;
 }
 
+sub _temporary_megabytes
+{
+	my (@servers) = @_;
+	my @files = map { glob $_->data_dir . '/base/pgsql_tmp/{*,*/*}' } @servers;
+
+	return sum0(map { -f $_ && -s _ || 0 } @files) / 2**20;
+}
+
 # The kernel keeps no peak of private memory alone, so it is sampled.
 sub _peak_megabytes
 {
 	my ($contender, $table, $sql) = @_;
-	my @servers = @{ $contender->{servers} };
-	my $peak = 0;
+	my @servers = $contender->servers;
+	my %peak = (private => 0, temporary => 0);
 
 	# New backends, connected to each other before they are listed.
 	$_->restart foreach @servers;
@@ -117,62 +131,75 @@ sub _peak_megabytes
 	do
 	{
 		sleep 0.005;
-		$peak = max($peak, map { _private_megabytes($_) } @pids);
+		$peak{private} =
+		  max($peak{private}, map { _private_megabytes($_) } @pids);
+		$peak{temporary} =
+		  max($peak{temporary}, _temporary_megabytes(@servers));
 	} until $session->is_ready;
 
 	my $result = $session->finish;
 	check($contender, $sql, $result->{messages} || $result->{count},
 		$memory_rows);
-	return $peak;
+	return \%peak;
+}
+
+sub _print_peaks
+{
+	my ($label, $target, @megabytes) = @_;
+
+	return row('%.1f', $label, @megabytes, $target,
+		at_most($megabytes[-1], $target));
 }
 
 sub _compare_memory
 {
 	my ($table, @contenders) = @_;
+	my $peaks = sub {
+		map { _peak_megabytes($_, $table, @_) } @contenders;
+	};
+	my $allowed = 50 + $contenders[-1]
+	  ->sql(q{SELECT pg_size_bytes(current_setting('work_mem')) / 2 ^ 20});
 
 	_write_rows($memory_rows);
-	heading("$memory_rows rows, peak MB (target 50)",
-		map { $_->{name} } @contenders);
-	foreach my $step ([ 'COPY in', "\\copy $table FROM rows" ],
-		[ 'scan', "\\copy (SELECT * FROM $table) TO /dev/null" ])
-	{
-		row('%.1f', $step->[0],
-			map { _peak_megabytes($_, $table, $step->[1]) } @contenders);
-	}
-	return;
+	heading("$memory_rows rows, peak MB", names(@contenders), 'target');
+	_print_peaks('COPY in: private memory of any backend',
+		$allowed, map { $_->{private} } $peaks->("\\copy $table FROM rows"));
+
+	my @scans = $peaks->("\\copy (SELECT * FROM $table) TO /dev/null");
+	_print_peaks('scan: private memory of any backend',
+		$allowed, map { $_->{private} } @scans);
+	return _print_peaks('scan: temporary files', 0,
+		map { $_->{temporary} } @scans);
 }
 
 sub memory
 {
-	my @all = @_;
-
 	# On PostgreSQL 15, postgres_fdw copies these rows in one at a time.
-	my @contenders = grep { $_->{name} ne 'postgres_fdw' } @all;
+	my @contenders = contenders(qw(plain citus ddb));
 
 	_empty_table($_) foreach @contenders;
 	return _compare_memory('big', @contenders);
 }
 
-sub _create_in_thirds
+sub _create_in_shares
 {
 	my ($contender, $table, $count) = @_;
-	my $third = int($count / 3) + 1;
+	my $sites = setting('SITES');
+	my $share = int($count / $sites) + 1;
 
-	return $contender->{create}->(
-		$table, $columns, map { [ $_, $_ * $third, ($_ + 1) * $third ] } 0 .. 2
-	);
+	return $contender->create_ranged($table, $columns,
+		map { [ $_, $_ * $share, ($_ + 1) * $share ] } 0 .. $sites - 1);
 }
 
 sub _empty_members
 {
 	my ($contender, $table) = @_;
 
-	$_->sql(
+	return $contender->at_each_server(
 		qq{SELECT 'TRUNCATE ' || relname FROM pg_class
-		WHERE relkind = 'r' AND relname ~ '^$table(_[0-9])?\$'
+		WHERE relkind = 'r' AND relname ~ '^$table(_[0-9]+)?\$'
 		\\gexec
-		CHECKPOINT}) foreach @{ $contender->{servers} };
-	return;
+		CHECKPOINT});
 }
 
 sub _timed_sum
@@ -180,7 +207,7 @@ sub _timed_sum
 	my ($contender, $table) = @_;
 	my $sql = "SELECT sum(amount) FROM $table";
 	my $start = time;
-	my $total = $contender->{servers}[0]->sql($sql);
+	my $total = $contender->sql($sql);
 	my $seconds = time - $start;
 
 	check($contender, $sql, $total, sum(map { $_ % 1000 } 1 .. $bulk_rows));
@@ -197,16 +224,15 @@ sub _timed_load
 	return $seconds;
 }
 
-# Prints each time, and how many times as fast the second contender is.
 sub _compare_seconds
 {
 	my ($label, $rounds, $measure, @contenders) = @_;
-	my @seconds = take_turns($rounds, $measure, @contenders);
+	my $turns = take_turns($rounds, $measure, @contenders);
 
 	return row(
 		'%.3f', $label,
-		(map { median(@$_) } @seconds),
-		sprintf('%.2f x', median_ratio(@seconds)));
+		medians($turns, @contenders),
+		against($turns, 'ddb links', [ 'postgres_fdw', 0.5, \&at_most ]));
 }
 
 sub _compare_table
@@ -238,15 +264,14 @@ sub linked_tables
 	_write_rows($bulk_rows);
 	foreach my $contender (@contenders)
 	{
-		$contender->{create_far}->('far_big', $columns);
-		_create_in_thirds($contender, 'thirds', $bulk_rows);
+		$contender->create_far('far_big', $columns);
+		_create_in_shares($contender, 'shares', $bulk_rows);
 	}
-	heading("$bulk_rows rows, seconds (target 2 x)",
-		(map { $_->{name} } @contenders), 'fdw/ddb');
+	heading("$bulk_rows rows, seconds", names(@contenders), qw(ratio target));
 	_compare_table(@$_, @contenders)
-	  foreach [qw(table far_big)], [qw(view thirds)];
+	  foreach [qw(table far_big)], [qw(view shares)];
 
-	_create_in_thirds($links, 'huge', $memory_rows);
+	_create_in_shares($links, 'huge', $memory_rows);
 	return _compare_memory('huge', $links);
 }
 

@@ -1,191 +1,67 @@
-# The ways of holding the same tables.  A contender has:
-#
-#	name
-#	servers    the first takes the statements
-#	create     ->(table, columns, fragments...) makes a table keyed on "id".  A
-#	           fragment is [server index, from, to]; none means "by hash".
-#	create_far ->(table, columns) makes one foreign table, stored at server 1
-#	replicate  ->(table), as far as the contender can
-#	redirect   ->(server index, port) reaches that server through another port
+# The contenders of this run.  Each starts when a section first asks for it.
 
 package Bench::Contenders;
 
 use strict;
 use warnings FATAL => 'all';
 
-use DDB::Federation;
-use DDB::Link;
+use Bench::Contender;
+use Bench::Contender::Citus;
+use Bench::Contender::Ddb;
+use Bench::Contender::Fdw;
+use Bench::Contender::Links;
 use Exporter 'import';
+use List::Util qw(any);
 
-our @EXPORT = qw(start_contenders start_links);
+our @EXPORT = qw(contenders check_contenders);
 
-my $conf = q{
-log_statement = none
-shared_buffers = 256MB
-max_wal_size = 4GB
-autovacuum = off
-};
+my %classes = (
+	plain => 'Bench::Contender',
+	postgres_fdw => 'Bench::Contender::Fdw',
+	citus => 'Bench::Contender::Citus',
+	ddb => 'Bench::Contender::Ddb',
+	links => 'Bench::Contender::Links');
+my @asked_for = split /[\s,]+/, lc($ENV{CONTENDERS} // '');
+my %started;
 
-sub _one_server
+sub _start
 {
-	my $server = DDB::Site->create('plain', conf => $conf);
+	my ($key) = @_;
 
-	return {
-		name => 'one server',
-		servers => [$server],
-		create => sub { $server->sql("CREATE TABLE $_[0] ($_[1])") },
-		replicate => sub { }
-	};
+	return $started{$key} //= $classes{$key}->new;
 }
 
-sub _create_partitioned
+sub _has_citus
 {
-	my ($servers, $table, $columns, @fragments) = @_;
-	my $method = @fragments ? 'RANGE' : 'HASH';
-	my @partitions =
-	  @fragments
-	  ? map { [ $_->[0], "FROM ($_->[1]) TO ($_->[2])" ] } @fragments
-	  : map { [ $_, "WITH (MODULUS 3, REMAINDER $_)" ] } 0 .. 2;
+	return _start('plain')
+	  ->sql(
+		q{SELECT count(*) FROM pg_available_extensions WHERE name = 'citus'});
+}
 
-	# A table with foreign partitions can have no key of its own.
-	$servers->[0]->sql("CREATE TABLE $table (" . $columns =~
-		  s/ PRIMARY KEY//r . ") PARTITION BY $method (id)");
-	foreach my $n (0 .. $#partitions)
-	{
-		my ($index, $bounds) = @{ $partitions[$n] };
-		my $name = "${table}_$n";
+sub _takes_part
+{
+	my ($key) = @_;
 
-		$servers->[$index]->sql("CREATE TABLE $name ($columns)");
-		$servers->[0]->sql(
-			$index == 0
-			? "ALTER TABLE $table ATTACH PARTITION $name FOR VALUES $bounds"
-			: "CREATE FOREIGN TABLE $name PARTITION OF $table
-				FOR VALUES $bounds SERVER s$index");
-	}
+	return 1 if $key ne 'postgres_fdw' && $key ne 'citus';
+	return any { $_ eq $key } @asked_for if @asked_for;
+	return $key ne 'citus' || _has_citus();
+}
+
+sub check_contenders
+{
+	$classes{$_} or die "there is no contender \"$_\"\n" foreach @asked_for;
+	die "this server does not have Citus installed\n"
+	  if _takes_part('citus') && !_has_citus();
 	return;
 }
 
-sub _create_foreign
+# Those of the given contenders that take part, or else of the usual four.
+sub contenders
 {
-	my ($servers, $table, $columns) = @_;
+	my (@keys) = @_;
 
-	$servers->[1]->sql("CREATE TABLE $table ($columns)");
-	return $servers->[0]->sql(
-		"IMPORT FOREIGN SCHEMA public LIMIT TO ($table) FROM SERVER s1 INTO public"
-	);
-}
-
-sub _redirect_server
-{
-	my ($servers, $index, $port) = @_;
-
-	return $servers->[0]
-	  ->sql("ALTER SERVER s$index OPTIONS (SET port '$port')");
-}
-
-sub _postgres_fdw
-{
-	my @servers = map {
-		DDB::Site->create(
-			"fdw$_",
-			conf => $conf . q{
-enable_partitionwise_join = on
-enable_partitionwise_aggregate = on
-})
-	} 0 .. 2;
-
-	$servers[0]->sql('CREATE EXTENSION postgres_fdw');
-	$servers[0]->sql(
-		qq{CREATE SERVER s$_ FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
-			host '127.0.0.1', port '${\ $servers[$_]->port}', dbname 'postgres',
-			async_capable 'on', parallel_commit 'on',
-			batch_size '1000', fetch_size '10000');
-		CREATE USER MAPPING FOR postgres SERVER s$_}) foreach 1, 2;
-	return {
-		name => 'postgres_fdw',
-		servers => \@servers,
-		create => sub { _create_partitioned(\@servers, @_) },
-		create_far => sub { _create_foreign(\@servers, @_) },
-		replicate => sub { },
-		redirect => sub { _redirect_server(\@servers, @_) }
-	};
-}
-
-sub _create_global
-{
-	my ($sites, $table, $columns, @fragments) = @_;
-	my $layout = join ',', map {
-		sprintf
-		  q{ddb.fragment('from_%2$d', '{%1$s}', 'id >= %2$d AND id < %3$d')},
-		  $sites->[ $_->[0] ]->name, $_->[1], $_->[2]
-	} @fragments;
-
-	$sites->[0]->sql("CREATE TABLE $table ($columns)");
-	return $sites->[0]->sql(
-		@fragments
-		? "SELECT ddb.distribute('$table', VARIADIC ARRAY[$layout])"
-		: "SELECT ddb.distribute_by_hash('$table', 'id')");
-}
-
-sub _ddb
-{
-	my @sites = start_federation(conf => $conf);
-
-	return {
-		name => 'ddb',
-		servers => \@sites,
-		create => sub { _create_global(\@sites, @_) },
-		replicate => sub { $sites[0]->sql("SELECT ddb.replicate('$_[0]')") },
-		redirect => sub {
-			my ($site, $port) = ($sites[ $_[0] ], $_[1]);
-
-			$sites[0]->sql('SELECT ddb.alter_site' . $site->arguments =~
-				  s/port=\d+/port=$port/r);
-		}
-	};
-}
-
-sub start_contenders
-{
-	return (_one_server(), _postgres_fdw(), _ddb());
-}
-
-sub _create_view
-{
-	my ($servers, $table, $columns, @fragments) = @_;
-	my @members;
-
-	foreach my $fragment (@fragments)
-	{
-		my ($index, $from, $to) = @$fragment;
-		my $name = "${table}_" . @members;
-
-		$servers->[$index]->sql(
-			"CREATE TABLE $name ($columns, CHECK (id >= $from AND id < $to))");
-		$servers->[0]->sql("SELECT ddb.link('s$index')") if $index > 0;
-		push @members, $index > 0 ? "'s$index.$name'" : "'$name'";
-	}
-	return $servers->[0]->sql("SELECT ddb.create_partitioned_view('$table', "
-		  . join(', ', @members)
-		  . ')');
-}
-
-# ddb at the first server only, with no tuning.  It takes no "by hash".
-sub start_links
-{
-	my @servers = (
-		start_site('origin', conf => $conf),
-		map { start_far("s$_", conf => $conf) } 1, 2);
-
-	link_to(@servers);
-	return {
-		name => 'ddb links',
-		servers => \@servers,
-		create => sub { _create_view(\@servers, @_) },
-		create_far => sub { _create_foreign(\@servers, @_) },
-		replicate => sub { },
-		redirect => sub { _redirect_server(\@servers, @_) }
-	};
+	return map { _start($_) }
+	  grep { _takes_part($_) } @keys ? @keys : qw(plain postgres_fdw citus ddb);
 }
 
 1;

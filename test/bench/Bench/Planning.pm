@@ -5,20 +5,24 @@ package Bench::Planning;
 use strict;
 use warnings FATAL => 'all';
 
+use Bench::Contenders;
 use Bench::Report;
+use Bench::Settings;
 
-my $fragments = $ENV{FRAGMENTS} // 1000;
+my $fragments = setting('FRAGMENTS');
+my $sites = setting('SITES');
 my $width = 10;
 
 sub _load
 {
 	my ($contender) = @_;
 
-	$contender->{create}->(
+	$contender->create_ranged(
 		'wide',
 		'id int PRIMARY KEY, code int',
-		map { [ $_ % 3, $_ * $width, ($_ + 1) * $width ] } 0 .. $fragments - 1);
-	return $contender->{servers}[0]->sql(
+		map { [ $_ % $sites, $_ * $width, ($_ + 1) * $width ] }
+		  0 .. $fragments - 1);
+	return $contender->sql(
 		"INSERT INTO wide SELECT n, n * 7
 		FROM generate_series(0, $fragments * $width - 1) n");
 }
@@ -26,7 +30,7 @@ sub _load
 sub _milliseconds
 {
 	my ($contender, $session, $server) = @_;
-	my $id = (int(rand($fragments / 3 - 1)) * 3 + $server) * $width;
+	my $id = (int(rand($fragments / $sites - 1)) * $sites + $server) * $width;
 	my $query = "SELECT code FROM wide WHERE id = $id";
 	my ($milliseconds) =
 	  $session->sql("EXPLAIN (SUMMARY) $query") =~ /^Planning Time: (\S+)/m;
@@ -37,18 +41,18 @@ sub _milliseconds
 
 sub point_query
 {
-	my (@contenders) = @_;
+	my @contenders = contenders(qw(plain postgres_fdw ddb));
 	my %measure = (
-		'local row' => sub { _milliseconds(@_, $_[0]{servers}[0], 0) },
-		'remote row' => sub { _milliseconds(@_, $_[0]{servers}[0], 1) },
+		'local row' => sub { _milliseconds(@_, $_[0]->origin, 0) },
+		'remote row' => sub { _milliseconds(@_, $_[0]->origin, 1) },
 		'the first in a session' =>
-		  sub { _milliseconds(@_, $_[0]{servers}[0]->session, 0) });
+		  sub { _milliseconds(@_, $_[0]->origin->session, 0) });
 
 	_load($_) foreach @contenders;
 	heading("Planning, $fragments fragments, ms (target 5)",
-		map { $_->{name} } @contenders);
+		names(@contenders));
 	row('%.3f', $_,
-		map { median(@$_) } take_turns(25, $measure{$_}, @contenders))
+		medians(take_turns(25, $measure{$_}, @contenders), @contenders))
 	  foreach sort keys %measure;
 	return;
 }

@@ -1,93 +1,224 @@
-# A process that passes bytes to and from a server on 127.0.0.1, with a delay.
-# A statement's time through it, divided by the delay, is its round trips.
+# A process that stands for a wide-area network before some servers on
+# 127.0.0.1.  All the connections to a server share its bandwidth, each way.
+#
+#	my $relay = Bench::Relay->new($round_trip, $bytes_a_second, @ports);
+#	$relay->ports      one for each of @ports
+#	$relay->traffic    { bytes, trips } since the last call
+#	$relay->traffic($time)    the same, without the bytes from before that time
+#
+# "trips" is the longest chain in which a request follows the answer to another,
+# so requests that are under way together count once.
 
 package Bench::Relay;
 
 use strict;
 use warnings FATAL => 'all';
 
-use IO::Select;
+use DDB::Client;
 use IO::Socket::INET;
-use POSIX ();
-use Socket qw(IPPROTO_TCP TCP_NODELAY);
+use List::Util qw(max min pairs sum0);
+use Socket qw(AF_UNIX IPPROTO_TCP SOCK_STREAM TCP_NODELAY);
 use Time::HiRes qw(time);
+
+my $packet_size = 32_768;
+
+# The state of the relay's own process.  A flow is one way of one connection.
+my ($delay, $bandwidth, $window);
+my $watched = '';    # select's set of descriptors to read
+my %on_readable;     # by descriptor
+my %busy_flows;      # those with packets under way, by descriptor
+my @sent;            # the time and the size of each packet
+my $trips = 0;       # in the longest chain ever
 
 sub new
 {
-	my ($class, $target_port, $round_trip) = @_;
-	my $listener = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 16)
-	  or die "could not listen: $!\n";
-	my $parent = $$;
-	my $pid = fork // die "could not fork: $!\n";
+	my ($class, $round_trip, $bytes_a_second, @ports) = @_;
+	my @listeners = map {
+		IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 512)
+		  or die "could not listen: $!\n"
+	} @ports;
+	my ($control, $far_end) = IO::Socket->socketpair(AF_UNIX, SOCK_STREAM, 0)
+	  or die "could not create a socket pair: $!\n";
 
-	if ($pid == 0)
-	{
-		# The parent's END blocks would stop its servers.
-		my $ok =
-		  eval { _serve($listener, $target_port, $round_trip / 2, $parent) };
-		POSIX::_exit($ok ? 0 : 1);
-	}
-	return bless { pid => $pid, port => $listener->sockport }, $class;
+	in_child(
+		sub {
+			close $control;
+			($delay, $bandwidth) = ($round_trip / 2, $bytes_a_second);
+			$window = $bandwidth * $round_trip + 4 * $packet_size;
+			_listen($listeners[$_], $ports[$_]) foreach 0 .. $#ports;
+			_serve($far_end);
+		});
+	return bless {
+		control => $control,
+		ports => [ map { $_->sockport } @listeners ]
+	}, $class;
+}
+
+sub ports
+{
+	my ($self) = @_;
+
+	return @{ $self->{ports} };
+}
+
+sub traffic
+{
+	my ($self, $since) = @_;
+
+	$self->{control}->say($since // 0);
+	my $answer = $self->{control}->getline // die "the relay has gone\n";
+	my ($bytes, $chain) = split ' ', $answer;
+	my $earlier = $self->{chain} // 0;
+
+	$self->{chain} = $chain;
+	return { bytes => $bytes, trips => $chain - $earlier };
+}
+
+sub _watch
+{
+	my ($socket, $handler) = @_;
+
+	$on_readable{ fileno $socket } = $handler;
+	vec($watched, fileno $socket, 1) = 1;
+	return;
+}
+
+# Returns false once the benchmark has gone.
+sub _report
+{
+	my ($control) = @_;
+	my $since = $control->getline // return 0;
+	my $bytes = sum0 map { $_->[1] } grep { $_->[0] >= $since } pairs @sent;
+
+	@sent = ();
+	return $control->say("$bytes $trips");
 }
 
 sub _serve
 {
-	my ($listener, $target_port, $delay, $parent) = @_;
-	my $readable = IO::Select->new($listener);
-	my (%peer, @in_flight);
+	my ($control) = @_;
+	my $is_wanted = 1;
 
-	while (getppid == $parent)
+	local $SIG{PIPE} = 'IGNORE';
+	_watch($control, sub { $is_wanted = _report($control) });
+	while ($is_wanted)
 	{
-		my $wait = @in_flight ? $in_flight[0]{due} - time : 0.2;
+		my $writable = '';
+		my $due = min map { _deliver($_, \$writable) } values %busy_flows;
+		my $readable = $watched;
 
-		foreach my $socket ($readable->can_read($wait > 0 ? $wait : 0))
-		{
-			if ($socket == $listener)
-			{
-				my @ends = _connect($listener, $target_port);
-
-				@peer{@ends} = reverse @ends;
-				$readable->add(@ends);
-				next;
-			}
-
-			my $packet = { to => $peer{$socket}, due => time + $delay };
-
-			push @in_flight, $packet;
-			next if sysread $socket, $packet->{data}, 65536;
-			$readable->remove($socket);
-			delete $peer{$socket};
-		}
-		_deliver(shift @in_flight)
-		  while @in_flight && $in_flight[0]{due} <= time;
+		next
+		  if select($readable, $writable, undef, $due && max(0, $due - time))
+		  <= 0;
+		my $bits = unpack 'b*', $readable;
+		$on_readable{ pos($bits) - 1 }->() while $bits =~ /1/g;
 	}
-	return 1;
+	return;
 }
 
-sub _connect
+sub _listen
 {
-	my ($listener, $target_port) = @_;
-	my @ends = (
-		scalar $listener->accept,
-		IO::Socket::INET->new("127.0.0.1:$target_port"));
+	my ($listener, $port) = @_;
+	my @lanes = ({ free_at => 0 }, { free_at => 0 });
 
-	$_->setsockopt(IPPROTO_TCP, TCP_NODELAY, 1) foreach @ends;
-	return @ends;
+	return _watch($listener, sub { _accept($listener, $port, @lanes) });
 }
 
+sub _accept
+{
+	my ($listener, $port, @lanes) = @_;
+	my $client = $listener->accept or return;
+	my $server = IO::Socket::INET->new("127.0.0.1:$port") or return;
+	my $last_request = 0;
+
+	foreach my $flow (
+		{ from => $client, to => $server, lane => $lanes[0], asks => 1 },
+		{ from => $server, to => $client, lane => $lanes[1] })
+	{
+		@$flow{qw(packets bytes last_request)} = ([], 0, \$last_request);
+		$flow->{from}->setsockopt(IPPROTO_TCP, TCP_NODELAY, 1);
+		$flow->{from}->blocking(0);
+		_watch($flow->{from}, sub { _receive($flow) });
+	}
+	return;
+}
+
+# An empty packet is the end of the flow.
+sub _receive
+{
+	my ($flow) = @_;
+	my ($lane, $descriptor) = ($flow->{lane}, fileno $flow->{from});
+	my $data = '';
+	my $size = sysread $flow->{from}, $data, $packet_size;
+	my $now = time;
+
+	return if !defined $size && $!{EAGAIN};
+	$size //= 0;
+	$lane->{free_at} = max($lane->{free_at}, $now) + $size / $bandwidth;
+	push @{ $flow->{packets} },
+	  {
+		data => $data,
+		due => $lane->{free_at} + $delay,
+		trip => $flow->{asks} ? $trips + 1 : ${ $flow->{last_request} }
+	  };
+	push @sent, $now, $size;
+	$busy_flows{$descriptor} = $flow;
+	$flow->{bytes} += $size;
+	$flow->{has_ended} = $size == 0;
+	return _throttle($flow);
+}
+
+# As in TCP, a sender is held up once a window of its bytes is under way.
+sub _throttle
+{
+	my ($flow) = @_;
+
+	vec($watched, fileno $flow->{from}, 1) =
+	  !$flow->{has_ended} && $flow->{bytes} < $window ? 1 : 0;
+	return;
+}
+
+# The sockets close when neither flow refers to them.
+sub _end
+{
+	my ($flow) = @_;
+	my $descriptor = fileno $flow->{from};
+
+	$flow->{to}->shutdown(1);
+	vec($watched, $descriptor, 1) = 0;
+	delete $on_readable{$descriptor};
+	delete $busy_flows{$descriptor};
+	return;
+}
+
+# Writes the packets that are due.  Returns the time of the next, or nothing;
+# if the receiver is full, it is added to the set "writable".
 sub _deliver
 {
-	my ($packet) = @_;
+	my ($flow, $writable) = @_;
 
-	return $packet->{to}->shutdown(1) unless length $packet->{data};
-	return $packet->{to}->print($packet->{data});
-}
+	while (my $packet = $flow->{packets}[0])
+	{
+		return $packet->{due} if $packet->{due} > time;
 
-sub port
-{
-	my ($self) = @_;
+		my $size = syswrite $flow->{to}, $packet->{data};
 
-	return $self->{port};
+		if (!defined $size && $!{EAGAIN})
+		{
+			vec($$writable, fileno $flow->{to}, 1) = 1;
+			return;
+		}
+		return _end($flow) unless $size;
+
+		${ $flow->{last_request} } = $packet->{trip} if $flow->{asks};
+		$trips = max($trips, $packet->{trip}) unless $flow->{asks};
+		$flow->{bytes} -= $size;
+		_throttle($flow);
+		substr $packet->{data}, 0, $size, '';
+		shift @{ $flow->{packets} } if $packet->{data} eq '';
+	}
+	delete $busy_flows{ fileno $flow->{from} };
+	return;
 }
 
 1;

@@ -1,54 +1,64 @@
-# Short transactions, from one pgbench client.
+# Short transactions.  A case is a workload of Bench::Pgbench, with:
+#
+#	label
+#	target     for ddb's rate, as Bench::Report's "against" takes it
+#	trips      the most round trips that ddb may take
+#	length     of a turn, as a multiple of the usual
+#	only       a test of whether a contender can take part
 
 package Bench::Transactions;
 
 use strict;
 use warnings FATAL => 'all';
 
+use Bench::Contenders;
+use Bench::Pgbench;
 use Bench::Report;
-use Bench::Relay;
-use List::Util qw(sum);
+use Bench::Settings;
+use List::Util qw(any min sum);
 use POSIX qw(ceil);
-use PostgreSQL::Test::Utils;
 
-my $rounds = $ENV{ROUNDS} // 9;
-my $transactions = $ENV{TRANSACTIONS} // 3000;
-my $accounts = $ENV{ACCOUNTS} // 30_000;
+my $accounts = setting('ACCOUNTS');
+my $clients = setting('CLIENTS');
+my $sites = setting('SITES');
+my @every_id = map { ":id$_" } 0 .. $sites - 1;
+my $every_id = join ', ', @every_id;
 
-my $span = 100_000_000;    # server n holds the ids from n * $span on
-my $warm_up = 10;          # transactions that connect and settle on a plan
-my $round_trip = 0.02;     # seconds, through the relay
+my $columns = 'id bigint PRIMARY KEY, kind int, code int, balance int';
 
-my $columns = 'id int PRIMARY KEY, kind int, code int, balance int';
-my $next_entry = 0;
+sub _fill
+{
+	my ($contender, $table, $index) = @_;
+
+	return $contender->sql("INSERT INTO $table SELECT "
+		  . $contender->id_at($index, 'n')
+		  . ", n % 10, n * 7, 0 FROM generate_series(1, ${accounts}::bigint) n"
+	);
+}
 
 sub _load
 {
 	my ($contender) = @_;
-	my @fragments = map { [ $_, $_ * $span, ($_ + 1) * $span ] } 0 .. 2;
 
 	return if $contender->{has_accounts}++;
-	$contender->{create}->($_, $columns, @fragments) foreach qw(account entry);
-	$contender->{servers}[0]->sql(
-		qq{CREATE TABLE kind (kind int PRIMARY KEY, rate int);
-		INSERT INTO kind SELECT n, n * 3 FROM generate_series(0, 9) n;
-		INSERT INTO account SELECT server * $span + n, n % 10, n * 7, 0
-			FROM generate_series(0, 2) server, generate_series(1, $accounts) n;
-		CREATE TABLE ordinary ($columns);
-		INSERT INTO ordinary SELECT * FROM account WHERE id < $span});
-	$contender->{replicate}->('kind');
-	$_->sql('VACUUM ANALYZE') foreach @{ $contender->{servers} };
-	return;
+	$contender->create_placed($_, $columns) foreach qw(account entry);
+	$contender->create_plain('ordinary', $columns);
+	$contender->create_replicated('tariff', $columns);
+	$contender->create_replicated('kind', 'kind int PRIMARY KEY, rate int');
+	$contender->sql(
+		'INSERT INTO kind SELECT n, n * 3 FROM generate_series(0, 9) n');
+	_fill($contender, 'account', $_) foreach 0 .. $sites - 1;
+	_fill($contender, $_, 0) foreach qw(ordinary tariff);
+	return $contender->analyze;
 }
 
-# A workload is a pgbench script.  A read checks its own answer; a write names
-# a total, and how much each transaction must add to it.
+# A read checks its own answer.
 sub _read
 {
 	my ($query, $expected) = @_;
 
-	return { script => "$query \\gset\n\\if :answer != $expected\n"
-		  . "SELECT 'wrong answer'::int;\n\\endif\n" };
+	return (script => "$query \\gset\n\\if :answer != $expected\n"
+		  . "SELECT 'wrong answer'::int;\n\\endif\n");
 }
 
 sub _point_read
@@ -58,220 +68,283 @@ sub _point_read
 	return _read("SELECT code AS answer FROM $table WHERE id = $id", ':n * 7');
 }
 
+sub _sum_of_each_site
+{
+	return _read(
+		"SELECT sum(code) AS answer FROM account WHERE id IN ($every_id)",
+		":n * 7 * $sites");
+}
+
 sub _update
 {
 	my ($table, @ids) = @_;
 
-	return {
+	return (
 		script => "UPDATE $table SET balance = balance + 1 WHERE id "
-		  . (@ids == 1 ? "= @ids;" : 'IN (' . join(', ', @ids) . ');'),
+		  . (@ids == 1 ? "= @ids;\n" : 'IN (' . join(', ', @ids) . ");\n"),
 		total => "SELECT sum(balance) FROM $table",
-		step => scalar @ids
-	};
+		step => scalar @ids);
+}
+
+sub _update_in_block
+{
+	my @updates = map { +{ _update('account', $_) } } qw(:id0 :id1);
+
+	return (
+		%{ $updates[0] },
+		script =>
+		  join('', "BEGIN;\n", (map { $_->{script} } @updates), 'COMMIT;'),
+		step => 2);
 }
 
 sub _insert
 {
-	my ($table, $server) = @_;
+	my ($table, $id) = @_;
+
+	return (
+		script => "INSERT INTO $table VALUES ($id, 0, :n, 0);",
+		total => "SELECT count(*) FROM $table",
+		step => 1);
+}
+
+sub _case
+{
+	my ($label, $baseline, $factor, $trips, %rest) = @_;
 
 	return {
-		script => "\\set entry :entry + 1\n\\set id $server * $span + :entry\n"
-		  . "INSERT INTO $table VALUES (:id, 0, :n, 0);",
-		total => "SELECT count(*) FROM $table",
-		step => 1
+		label => $label,
+		target => [ $baseline, $factor, \&at_least ],
+		trips => $trips,
+		%rest
 	};
 }
 
-# The latency in seconds of each of "count" transactions.
-sub _latencies
+sub _takes_part
 {
-	my ($contender, $workload, $count) = @_;
-	my $server = $contender->{servers}[0];
-	my $total = $workload->{total};
-	my $before = $total && $server->sql($total);
-	my $runs = $warm_up + $count;
+	my ($contender, $case) = @_;
 
-	unlink 'script', glob 'latency.*';
-	append_to_file('script',
-			"\\set n random(1, $accounts)\n"
-		  . join('', map { "\\set id$_ $_ * $span + :n\n" } 0 .. 2)
-		  . $workload->{script});
-	my (undef, $errors) = run_command(
-		[
-			qw(pgbench -n -f script -l --log-prefix=latency),
-			'-M' => $workload->{protocol} // 'prepared',
-			'-t' => $runs,
-			'-D' => "entry=$next_entry",
-			$server->conninfo
-		]);
-	die "pgbench failed for $contender->{name}: $errors\n" if $errors;
-	$next_entry += $runs;
-	check(
-		$contender, $total,
-		$server->sql($total),
-		$before + $runs * $workload->{step}) if $total;
-
-	my @latencies = slurp_file((glob 'latency.*')[0]) =~ /^\d+ \d+ (\d+)/gm;
-	return map { $_ / 1e6 } @latencies[ $warm_up .. $#latencies ];
+	return !$case->{only} || $case->{only}->($contender);
 }
 
-# Prints each rate, and the last contender's over that at index "baseline".
-sub _compare
+sub _rate
 {
-	my ($label, $workload, $baseline, @contenders) = @_;
-	my $count = $workload->{transactions} // $transactions;
-	my @rates =
-	  take_turns($rounds,
-		sub { $count / sum(_latencies(@_, $workload, $count)) }, @contenders);
+	my ($contender, $case) = @_;
+	my $count =
+	  ceil(setting('TRANSACTIONS') * ($case->{length} // 1) / $clients);
+	my $latencies =
+	  run_workload($contender, $case, $clients, $count)->{latencies};
 
-	return row(
-		'%.0f', $label,
-		(map { median(@$_) } @rates),
-		sprintf('%.3f x', median_ratio($rates[-1], $rates[$baseline])));
+	return $clients * @$latencies / sum(@$latencies);
+}
+
+# The last contender is ours.
+sub _compare_rates
+{
+	my ($title, $contenders, @cases) = @_;
+
+	heading("$title, tps", names(@$contenders), qw(ratio target));
+	foreach my $case (@cases)
+	{
+		my $turns = take_turns(
+			setting('ROUNDS'),
+			sub { _rate(@_, $case) },
+			grep { _takes_part($_, $case) } @$contenders);
+
+		row('%.0f', $case->{label},
+			medians($turns, @$contenders),
+			against($turns, $contenders->[-1]->name, $case->{target}));
+	}
+	return;
+}
+
+# Round trips are told from the time, so only those count that the client waits
+# for.  Noise can only add to it.
+sub _traffic
+{
+	my ($contender, $case) = @_;
+	my $count = 9;
+	my $result = run_workload($contender, $case, 1, $count,
+		sub { $contender->traffic(@_) });
+
+	return {
+		trips => int(min(@{ $result->{latencies} }) * 1000 / setting('DELAY')),
+		bytes => $result->{watched}{bytes} / $count
+	};
+}
+
+sub _compare_traffic
+{
+	my ($title, $all, @cases) = @_;
+	my @contenders = grep { $_->servers > 1 } @$all;
+
+	$_->use_relay(1) foreach @contenders;
+	heading("$title, round trips (bytes)", names(@contenders), 'target');
+	foreach my $case (@cases)
+	{
+		my @traffic =
+		  map { _takes_part($_, $case) ? _traffic($_, $case) : undef }
+		  @contenders;
+		my $target = $case->{trips};
+
+		row('%s',
+			$case->{label},
+			(map { $_ && sprintf '%d (%.0f)', @$_{qw(trips bytes)} } @traffic),
+			defined $target
+			? ($target, at_most($traffic[-1]{trips}, $target))
+			: ());
+	}
+	$_->use_relay(0) foreach @contenders;
+	return;
+}
+
+# The background sums a row of each site, and moves money between such rows.
+# It is held to a rate, so that one server has as much of it to do.
+sub _beside_cross_site_work
+{
+	my %sum = _sum_of_each_site();
+	my %busy = (
+		length => 4,
+		background => $sum{script}
+		  . "UPDATE account SET balance = balance + CASE id WHEN :id0 THEN 1 - $sites ELSE 1 END
+			WHERE id IN ($every_id);");
+
+	return _compare_rates(
+		'Local rows beside cross-site work',
+		[ contenders(qw(plain ddb)) ],
+		_case(
+			'read', 'one server', 0.95, 0, _point_read('account', ':id0'),
+			%busy),
+		_case(
+			'update', 'one server', 0.95, 0, _update('account', ':id0'), %busy)
+	);
 }
 
 sub local_rows
 {
-	my (@contenders) = @_;
+	my @contenders = contenders();
+	my $join =
+	  'SELECT rate AS answer FROM account JOIN kind USING (kind) WHERE id = :id0';
+	my @target = ('one server', 0.95, 0);
+	my @cases = (
+		_case('read', @target, _point_read('account', ':id0')),
+		_case('update', @target, _update('account', ':id0')),
+		_case('insert', @target, _insert('entry', ':new0')),
+		_case(
+			'join to a replicated table',
+			@target,
+			_read($join, ':n % 10 * 3')));
 
 	_load($_) foreach @contenders;
-	heading('Local rows, tps (target 0.95 x)',
-		(map { $_->{name} } @contenders), 'ddb/one');
-	_compare(@$_, 0, @contenders)
-	  foreach [ 'read', _point_read('account', ':id0') ],
-	  [ 'update', _update('account', ':id0') ],
-	  [ 'insert', _insert('entry', 0) ],
-	  [
-		'join to a replicated table',
-		_read(
-			'SELECT rate AS answer FROM account JOIN kind USING (kind) WHERE id = :id0',
-			':n % 10 * 3')
-	  ];
-	return;
+	_compare_rates('Local rows', \@contenders, @cases);
+	_compare_traffic('Local rows', \@contenders, @cases);
+	return _beside_cross_site_work();
 }
 
 sub ordinary_tables
 {
-	my ($plain, undef, $ddb) = @_;
-	my $read = _point_read('ordinary', ':id0');
+	my @contenders = contenders(qw(plain ddb));
+	my @read = _point_read('ordinary', ':id0');
+	my @target = ('one server', 0.99, 0);
 
-	_load($_) foreach $plain, $ddb;
-	heading('Ordinary tables, tps (target 0.99 x)',
-		'without ddb', 'with ddb', 'ratio');
-	_compare(@$_, 0, $plain, $ddb)
-	  foreach [ 'read', $read ],
-	  [ 'read, not prepared', { %$read, protocol => 'simple' } ],
-	  [ 'update', _update('ordinary', ':id0') ];
-	return;
-}
-
-sub _count_round_trips
-{
-	my ($contender, @workloads) = @_;
-	my @ports = map { $_->port } @{ $contender->{servers} };
-
-	$contender->{redirect}
-	  ->($_, Bench::Relay->new($ports[$_], $round_trip)->port)
-	  foreach 1, 2;
-	my @trips =
-	  map { median(_latencies($contender, $_->[1], 9)) / $round_trip }
-	  @workloads;
-	$contender->{redirect}->($_, $ports[$_]) foreach 1, 2;
-	return \@trips;
-}
-
-sub _compare_round_trips
-{
-	my ($contenders, @workloads) = @_;
-	my @trips = map { _count_round_trips($_, @workloads) } @$contenders;
-
-	heading(
-		'Round trips (target 1 for one row)',
-		map { $_->{name} } @$contenders);
-	row('%.0f', $workloads[$_][0], $trips[0][$_], $trips[1][$_])
-	  foreach 0 .. $#workloads;
-	return;
+	_load($_) foreach @contenders;
+	return _compare_rates(
+		'Ordinary tables',
+		\@contenders,
+		_case('read', @target, @read),
+		_case('read, not prepared', @target, @read, protocol => 'simple'),
+		_case('update', @target, _update('ordinary', ':id0')));
 }
 
 sub remote_rows
 {
-	my (@contenders) = @_;
-	my @workloads = (
-		[ 'read', _point_read('account', ':id1') ],
-		[ 'update', _update('account', ':id1') ],
-		[ 'insert', _insert('entry', 1) ],
-		[
-			'sum a row of each site',
-			_read(
-				'SELECT sum(code) AS answer FROM account WHERE id IN (:id0, :id1, :id2)',
-				':n * 21')
-		],
-		[ 'update a row of each site', _update(qw(account :id0 :id1 :id2)) ]);
+	my @contenders = contenders();
+	my @slow = (length => 1 / 4);
+	my @cases = (
+		_case('read', 'Citus', 1.2, 1, _point_read('account', ':id1')),
+		_case('update', 'Citus', 1.2, 1, _update('account', ':id1')),
+		_case('insert', 'Citus', undef, 1, _insert('entry', ':new1'), @slow),
+		_case(
+			'sum a row of each site', 'Citus',
+			2, 1,
+			_sum_of_each_site(), @slow),
+		_case(
+			'update a row of each site', 'Citus',
+			2, 2,
+			_update('account', @every_id), @slow),
+		_case(
+			'update a replicated row', 'Citus',
+			2, 2,
+			_update('tariff', ':id0'), @slow,
+			only => sub { $_[0]->has_replicas }),
+		_case(
+			'BEGIN, local update, remote update, COMMIT',
+			'Citus', 1.5, 3, _update_in_block(), @slow));
 
+	# Without Citus there is no target for the rate, but a ratio still tells.
+	unless (any { $_ eq 'Citus' } names(@contenders))
+	{
+		$_->{target} = [ $contenders[-2]->name ] foreach @cases;
+	}
 	_load($_) foreach @contenders;
-	heading('Remote rows, tps', (map { $_->{name} } @contenders), 'ddb/fdw');
-	_compare(@$_, 1, @contenders) foreach @workloads;
-	return _compare_round_trips([ @contenders[ 1, 2 ] ], @workloads);
+	_compare_rates('Remote rows', \@contenders, @cases);
+	return _compare_traffic('Remote rows', \@contenders, @cases);
 }
 
 sub _load_far
 {
 	my ($contender) = @_;
-	my $origin = $contender->{servers}[0];
 
 	_load($contender);
-	$contender->{create_far}->($_, $columns) foreach qw(far_account far_entry);
-	$contender->{servers}[1]->sql(
-		'INSERT INTO far_account TABLE account_1; VACUUM ANALYZE far_account');
-	$origin->sql(
-		q{SELECT 'ANALYZE ' || name FROM pg_foreign_table, CAST(ftrelid AS regclass) name
-		WHERE name::text LIKE '%account%'
-		\gexec});
-	$origin->sql(
-		"CREATE FUNCTION read_$_(int, OUT int) LANGUAGE plpgsql
+	$contender->create_far($_, $columns) foreach qw(far_account far_entry);
+	_fill($contender, 'far_account', 1);
+	$contender->analyze;
+	$contender->sql(
+		"CREATE FUNCTION read_$_(bigint, OUT int) LANGUAGE plpgsql
 			AS 'BEGIN SELECT code INTO \$2 FROM $_ WHERE id = \$1; END';
-		CREATE PROCEDURE update_$_(int) LANGUAGE plpgsql
+		CREATE PROCEDURE update_$_(bigint) LANGUAGE plpgsql
 			AS 'BEGIN UPDATE $_ SET balance = balance + 1 WHERE id = \$1; END'"
 	) foreach qw(account far_account);
 	return;
 }
 
-sub _far_workloads
+# There are many of these, so their turns are short.
+sub _far_cases
 {
 	my ($label, $account, $entry) = @_;
-	my $read = _point_read($account, ':id1');
-	my $update = _update($account, ':id1');
+	my @read = _point_read($account, ':id1');
+	my @update = _update($account, ':id1');
 
-	return (
-		[ "$label: read", $read ],
-		[ "$label: read, not prepared", { %$read, protocol => 'simple' } ],
+	return map {
+		my ($kind, $factor, $trips, @workload) = @$_;
+
+		_case("$label: $kind",
+			'postgres_fdw', $factor, $trips, @workload, length => 1 / 6)
+	} ( [ 'read', 2, 1, @read ],
+		[ 'read, not prepared', 2, 1, @read, protocol => 'simple' ],
 		[
-			"$label: read, from PL/pgSQL",
-			_read("SELECT read_$account(:id1) AS answer", ':n * 7')
+			'read, from PL/pgSQL',
+			2, 1, _read("SELECT read_$account(:id1) AS answer", ':n * 7')
 		],
-		[ "$label: update", $update ],
-		[ "$label: update, not prepared", { %$update, protocol => 'simple' } ],
+		[ 'update', undef, 1, @update ],
+		[ 'update, not prepared', undef, 1, @update, protocol => 'simple' ],
 		[
-			"$label: update, from PL/pgSQL",
-			{ %$update, script => "CALL update_$account(:id1);" }
+			'update, from PL/pgSQL', undef,
+			undef, @update,
+			script => "CALL update_$account(:id1);"
 		],
-		[ "$label: insert", _insert($entry, 1) ]);
+		[ 'insert', undef, 1, _insert($entry, ':new1') ]);
 }
 
 sub linked_rows
 {
 	my (@contenders) = @_;
-	my @workloads = (
-		_far_workloads(qw(table far_account far_entry)),
-		_far_workloads(qw(view account entry)));
+	my @cases = (
+		_far_cases(qw(table far_account far_entry)),
+		_far_cases(qw(view account entry)));
 
-	# There are many workloads, so their turns are short.
-	$_->[1]{transactions} = ceil($transactions / 6) foreach @workloads;
 	_load_far($_) foreach @contenders;
-	heading('Linked rows, tps (target 2 x for reads)',
-		(map { $_->{name} } @contenders), 'ddb/fdw');
-	_compare(@$_, 0, @contenders) foreach @workloads;
-	return _compare_round_trips(\@contenders, @workloads);
+	_compare_rates('Linked rows', \@contenders, @cases);
+	return _compare_traffic('Linked rows', \@contenders, @cases);
 }
 
 1;
