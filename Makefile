@@ -11,7 +11,7 @@ SHLIB_LINK_INTERNAL = $(libpq)
 override with_llvm = no
 
 # The targets that install PostgreSQL must also work before it is there.
-TASKS = test torture demo bench lint format
+TASKS = test torture sqlsmith demo bench lint format
 PG_CONFIG ?= pg_config
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -42,6 +42,9 @@ test:
 
 torture:
 	@DDB_DURATION=$(or $(DURATION),600) DDB_SEED=$(SEED) test/run test/torture/torture.pl
+
+sqlsmith:
+	@DDB_ROUNDS=$(ROUNDS) DDB_SEED=$(SEED) test/sqlsmith/run
 
 demo:
 	@test/demo/run

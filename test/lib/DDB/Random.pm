@@ -11,7 +11,8 @@ use warnings FATAL => 'all';
 
 use Exporter 'import';
 
-our @EXPORT = qw(pick random_layout random_rows random_read random_write);
+our @EXPORT =
+  qw(pick some_sites random_layout random_rows random_read random_write);
 
 sub pick
 {
@@ -75,7 +76,7 @@ sub _predicate
 	  pick(qw(AND OR)), _predicate($prefix, $depth - 1);
 }
 
-sub _some_sites
+sub some_sites
 {
 	my (@sites) = @_;
 
@@ -94,11 +95,11 @@ sub _fragments
 		my $predicate = _predicate('', 1);
 
 		push @fragments, sprintf q{ddb.fragment('f%d', '{%s}', $$%s$$)},
-		  $n, _some_sites(@sites), $earlier . $predicate;
+		  $n, some_sites(@sites), $earlier . $predicate;
 		$earlier .= "($predicate) IS NOT TRUE AND ";
 	}
 	return join ', ', @fragments, sprintf q{ddb.fragment('rest', '{%s}')},
-	  _some_sites(@sites);
+	  some_sites(@sites);
 }
 
 sub random_layout

@@ -4,7 +4,7 @@
 #	$site->session(user => ..., dbname => ...)   another session
 #	$site->conninfo                     how other sites reach it
 #	$site->wait_until($query)           polls until the query gives true
-#	$site->crash, ->stop, ->start, ->restart
+#	$site->crash, ->stop, ->start, ->restart, ->revive
 
 package DDB::Site;
 
@@ -143,6 +143,16 @@ sub start
 
 	$self->crash;
 	return $self->SUPER::start(@arguments);
+}
+
+# Starts the server if it has died, and says whether it had.
+sub revive
+{
+	my ($self) = @_;
+
+	return 0 if $self->attempt('SELECT')->{sqlstate} eq '00000';
+	$self->start;
+	return 1;
 }
 
 sub restart

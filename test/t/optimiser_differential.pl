@@ -1,0 +1,376 @@
+# Random queries over random layouts, compared with one plain server under every
+# join strategy.  A difference is shrunk before it is shown.
+#
+#	DDB_SEED      the first round's seed (1); a failure names its own
+#	DDB_ROUNDS    how many seeds to try, each with its own tables (10)
+#	DDB_QUERIES   in a round (200)
+#	DDB_QUERY     the number of the only one to run
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Choice;
+use DDB::Client;
+use DDB::Federation;
+use DDB::RandomQuery;
+use DDB::RandomTables;
+use List::Util qw(first min);
+use Test::More;
+
+my ($oracle, @sites) = start_random_federation();
+my @strategies = strategies($sites[0]);
+
+# A query that the oracle expects to cost more than this is left out.
+my $greatest_cost = 5000;
+
+# Errors that are the generator's fault.
+my $invalid = qr/^(?:0A|22|42(?!501))/;
+
+my @numbers = $ENV{DDB_QUERY} || (1 .. $ENV{DDB_QUERIES} // 200);
+my %counts;
+
+# A place is a site with a connection to it, and another to the oracle.  Local
+# tables have the same names at each place, and other rows.
+sub connect_place
+{
+	my ($place) = @_;
+	my ($memo, $scratch) = @{ $place->{local_tables} };
+	my $grant = 'GRANT SELECT ON memo, scratch TO clerk';
+
+	$place->{client} = DDB::Client->new($place->{site});
+	$place->{client}->sql(
+		"DROP TABLE IF EXISTS memo; CREATE TABLE $memo; CREATE TEMP TABLE $scratch; $grant"
+	);
+	$place->{oracle} = DDB::Client->new($oracle);
+	$place->{oracle}->sql(
+		"CREATE TEMP TABLE $memo; CREATE TEMP TABLE $scratch; $grant; ANALYZE memo, scratch"
+	);
+	return $place;
+}
+
+sub set_up
+{
+	my $tables = create_random_tables($oracle, @sites);
+	my (@places, @local_sources);
+
+	foreach my $site (@sites)
+	{
+		my %place = (site => $site);
+
+		($local_sources[$_], $place{local_tables}[$_]) =
+		  random_local_table((qw(memo scratch))[$_])
+		  foreach 0, 1;
+		push @places, connect_place(\%place);
+	}
+	return {
+		%$tables,
+		sources => [ (@{ $tables->{sources} }) x 2, @local_sources ],
+		places => \@places
+	};
+}
+
+sub arguments
+{
+	return choose(2, 0, 1, 5, 12, 25, 'NULL'), choose(q{'a'}, q{'bb'}, 'NULL');
+}
+
+sub with_arguments
+{
+	my ($sql) = @_;
+	my ($number, $text) = arguments();
+
+	return $sql =~ s/\$1/($number + 0)/gr =~ s/\$2/${text}::text/gr;
+}
+
+# A case has "steps", whose results are compared, and one statement to explain.
+sub plain_case
+{
+	my ($query) = @_;
+	my $sql = with_arguments($query->{sql});
+
+	return { %$query, steps => [$sql], explain => $sql };
+}
+
+# From the sixth run on, the plan may be one that is kept.
+sub prepared_case
+{
+	my ($query) = @_;
+	my ($mode, $runs) = @{ choose([ 'force_generic_plan', 3 ], [ 'auto', 7 ]) };
+
+	return {
+		%{ plain_case($query) },
+		steps => [
+			"SET plan_cache_mode = $mode; PREPARE q (int, text) AS $query->{sql}",
+			map { sprintf 'EXECUTE q (%s, %s)', arguments() } 1 .. $runs
+		]
+	};
+}
+
+sub cursor_case
+{
+	my ($query) = @_;
+	my $case = plain_case($query);
+	my $sql = $case->{explain};
+	my $fetches = 'FETCH 1 c; FETCH 3 c; FETCH ALL c';
+
+	return {
+		%$case,
+		steps => choose(
+			["BEGIN; DECLARE c CURSOR FOR $sql; $fetches"],
+			[
+				"BEGIN; DECLARE c SCROLL CURSOR FOR $sql; MOVE 2 c; MOVE ABSOLUTE 0 c; $fetches"
+			],
+			[ "DECLARE c CURSOR WITH HOLD FOR $sql", $fetches ],
+			[
+				"BEGIN; DECLARE c CURSOR FOR $sql; DECLARE d CURSOR FOR $sql; MOVE 1 d; $fetches"
+			])
+	};
+}
+
+sub change_case
+{
+	my ($change) = @_;
+	my $sql = with_arguments($change->{sql});
+	my $table = $change->{target}{name};
+
+	return {
+		steps => [
+			"BEGIN; $sql",
+			'RESET ROLE',
+			$change->{target}{is_large}
+			? "SELECT count(*), sum(hashtext(t::text)) FROM $table t"
+			: "TABLE $table"
+		],
+		explain => $sql,
+		verify => $table
+	};
+}
+
+sub random_case
+{
+	my ($round) = @_;
+	my @sources = @{ $round->{sources} };
+	my $query = sub { random_query(@sources) };
+	my $case = choose(
+		(sub { plain_case($query->()) }) x 20,
+		sub { prepared_case($query->()) },
+		(sub { cursor_case($query->()) }) x 2,
+		(sub { change_case(random_change(@sources)) }) x 2);
+
+	$case->{place} = choose(@{ $round->{places} });
+	$case->{role} = maybe(0.15, 'SET ROLE clerk;');
+	$case->{settings} = join '', maybe(0.3, q{SET work_mem = '64kB';}),
+	  map { maybe(0.08, "SET enable_$_ = off;") }
+	  qw(hashjoin mergejoin nestloop hashagg sort material seqscan);
+	return $case;
+}
+
+sub result_text
+{
+	my ($client, $sql, $is_ordered) = @_;
+	my @rows = map {
+		join '|',
+		  map { $_ // 'NULL' }
+		  @$_
+	} $client->sql($sql);
+
+	return join "\n", ($is_ordered ? @rows : sort @rows),
+	  '(' . $client->count . ')';
+}
+
+# Returns { text }, with "sqlstate" and "message" after an error.
+sub attempt
+{
+	my ($client, $settings, $is_ordered, @steps) = @_;
+	my @results;
+	my $ok = eval {
+		$client->sql(
+			"RESET ALL; RESET ROLE; CLOSE ALL; DEALLOCATE ALL; $settings");
+		push @results, result_text($client, $_, $is_ordered) foreach @steps;
+		1;
+	};
+	my %error = $ok ? () : %{$@};
+
+	$client->roll_back;
+	return { %error, text => join "\n", @results, $error{sqlstate} // () };
+}
+
+sub plan_of
+{
+	my ($client, $case, $settings, $options) = @_;
+
+	return attempt($client, $case->{role} . $settings,
+		1, "EXPLAIN $options $case->{explain}")->{text};
+}
+
+# Nothing if the case is too much work.
+sub expected_result
+{
+	my ($case) = @_;
+	my $client = $case->{place}{oracle};
+	my $plan = plan_of($client, $case, '', '');
+
+	return if grep { $_ > $greatest_cost } $plan =~ /\.\.(\d+)/g;
+
+	my $result = attempt($client, "$case->{role} SET statement_timeout = '2s'",
+		$case->{is_ordered}, @{ $case->{steps} });
+
+	return
+	  if $result->{text} =~ /^57014\z/m || length $result->{text} > 200_000;
+	return $result;
+}
+
+sub revive_sites
+{
+	my ($round) = @_;
+
+	return unless grep { $_->revive } @sites;
+	connect_place($_) foreach @{ $round->{places} };
+	return;
+}
+
+# Nothing if the site agrees with the oracle.
+sub difference
+{
+	my ($round, $case, $strategy, $expected) = @_;
+	my @steps = @{ $case->{steps} };
+
+	$steps[-1] = "SELECT * FROM ddb.verify('$case->{verify}'); $steps[-1]"
+	  if $case->{verify};
+
+	my $got = attempt(
+		$case->{place}{client},
+		"$case->{role} $case->{settings} $strategy",
+		$case->{is_ordered}, @steps);
+
+	return if $got->{text} eq $expected->{text};
+	revive_sites($round);
+	return { case => $case, got => $got, expected => $expected };
+}
+
+sub case_text
+{
+	my ($case) = @_;
+
+	return join '', map { "$_\n" } "$case->{role}$case->{settings}" || (),
+	  map { "$_;" } @{ $case->{steps} };
+}
+
+# Keeps to differences of the same kind, so as not to slip to another fault.
+sub smallest_difference
+{
+	my ($round, $choices, $strategy, $found) = @_;
+	my $kind = $found->{got}{sqlstate} // '';
+
+	shrink(
+		sub { random_case($round) },
+		$choices,
+		sub { length case_text(@_) },
+		sub {
+			my ($case) = @_;
+			my $expected = expected_result($case) or return 0;
+			my $smaller = difference($round, $case, $strategy, $expected);
+
+			return 0 if !$smaller || ($smaller->{got}{sqlstate} // '') ne $kind;
+			return $found = $smaller;
+		});
+	return $found;
+}
+
+# Up to 15 lines, from just before the first that the other result lacks.
+sub excerpt
+{
+	my ($result, $other) = @_;
+	my @lines = split /\n/, $result->{text}, -1;
+	my @others = split /\n/, $other->{text}, -1;
+	my $start =
+	  (first { $_ > $#others || $lines[$_] ne $others[$_] } 0 .. $#lines) // 0;
+
+	$start -= min($start, 3);
+	return join "\n", @lines . ' lines, from line ' . ($start + 1) . ':',
+	  @lines[ $start .. min($#lines, $start + 14) ], $result->{message} // ();
+}
+
+sub report
+{
+	my ($round, $strategy, $found) = @_;
+	my ($case, $got, $expected) = @$found{qw(case got expected)};
+	my $plan = plan_of(
+		$case->{place}{client},
+		$case,
+		"$case->{settings} $strategy",
+		'(VERBOSE, COSTS OFF)');
+
+	revive_sites($round);
+	return join "\n", '== layout, made at ' . $round->{site}->name,
+	  @{ $round->{layouts} },
+	  '== at ' . $case->{place}{site}->name, "$strategy;", case_text($case),
+	  '== got ' . excerpt($got, $expected),
+	  '== expected ' . excerpt($expected, $got), '== plan', $plan;
+}
+
+# Passes over most cases that find no rows, since they show little.
+sub worthwhile_case
+{
+	my ($round) = @_;
+	my ($case, $choices) = generate(sub { random_case($round) });
+	my $expected = expected_result($case);
+	my $is_empty = $expected && $expected->{text} =~ /\A(?:\(0?\)\n?)+\z/;
+
+	return worthwhile_case($round) if !$expected || $is_empty && rand() < 0.7;
+	$counts{ $expected->{sqlstate} // ($is_empty ? 'no rows' : 'rows') }++;
+	return $case, $choices, $expected;
+}
+
+# Returns the report of a difference, if there is one.
+sub check_case
+{
+	my ($round) = @_;
+	my ($case, $choices, $expected) = worthwhile_case($round);
+
+	note "$expected->{message}: $case->{explain}"
+	  if ($expected->{sqlstate} // '') =~ $invalid;
+	foreach my $strategy (@strategies)
+	{
+		my $found = difference($round, $case, $strategy, $expected) or next;
+
+		return report($round, $strategy,
+			smallest_difference($round, $choices, $strategy, $found));
+	}
+	return;
+}
+
+sub play
+{
+	my ($seed) = @_;
+
+	srand $seed;
+
+	my $round = set_up();
+	my $differences = 0;
+
+	foreach my $number (@numbers)
+	{
+		srand $seed * 100_000 + $number;
+
+		my $report = check_case($round) or next;
+
+		diag "DDB_SEED=$seed DDB_ROUNDS=1 DDB_QUERY=$number\n$report";
+		last if ++$differences == 3;
+	}
+	is($differences, 0, "seed $seed: the answers are one server's")
+	  or note join ";\n", @{ $round->{script} }, '';
+	on_both($round->{site}, $round->{clean_up});
+	return;
+}
+
+my $first_seed = $ENV{DDB_SEED} || 1;
+
+play($_) foreach $first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 10) - 1;
+
+diag 'cases by outcome: ' . join ', ',
+  map { "$_: $counts{$_}" } sort keys %counts;
+ok(!grep({ $_ =~ $invalid } keys %counts), 'the queries are valid');
+has_clean_log($_) foreach @sites;
+
+done_testing();
