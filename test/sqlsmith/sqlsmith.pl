@@ -38,7 +38,12 @@ sub statements
 	  or die "sqlsmith failed: $progress\n";
 
 	# ddb refuses to sample other sites' rows, which would end a fifth of them.
-	return split /;\n/, $output =~ s/ tablesample \w+ \([\d.]+\)//gr;
+	$output =~ s/ tablesample \w+ \([\d.]+\)//g;
+
+	# The parts of aggregates give XX000 for some arrays, and which row's array
+	# they get depends on the order of rows.
+	return grep { !/pg_catalog\.(?:\w+_(?:accum|combine|avg)|int2int4_sum)/ }
+	  split /;\n/, $output;
 }
 
 # Returns { sqlstate, message }.
