@@ -53,11 +53,11 @@ sub keys_at
 # Each gives the keys that a transaction at a site chooses from.
 my %shapes = (
 	'local' => sub { keys_at($_[0]) },
-	'local and copied' => sub { keys_at($_[0]), @copied },
+	'local and copied' => sub { return (keys_at($_[0]), @copied) },
 	'one remote site' => sub { keys_at(($_[0] + pick(1, 2)) % 3) },
-	'several sites' => sub { keys_at(0 .. 2), @copied },
-	'read only' => sub { keys_at(0 .. 2), @copied },
-	'declared read only' => sub { keys_at(0 .. 2), @copied });
+	'several sites' => sub { return (keys_at(0 .. 2), @copied) },
+	'read only' => sub { return (keys_at(0 .. 2), @copied) },
+	'declared read only' => sub { return (keys_at(0 .. 2), @copied) });
 
 sub table_of
 {
@@ -112,9 +112,10 @@ sub run_client
 		};
 		my @keys = $shapes{$shape}->($number % 3);
 
-		$transaction->{sqlstate} =
-		  eval { run_transaction($client, $transaction, $level, @keys); '00000' }
-		  // $@->{sqlstate};
+		$transaction->{sqlstate} = eval {
+			run_transaction($client, $transaction, $level, @keys);
+			'00000';
+		} // $@->{sqlstate};
 		$client->roll_back;
 		push @transactions, $transaction;
 	}
@@ -149,7 +150,9 @@ sub dependencies
 {
 	my ($final, @committed) = @_;
 	my %writers =
-	  map { $_ => [ map { writer_of($_) } split ' ', $final->{$_} ] } keys %$final;
+	  map {
+		$_ => [ map { writer_of($_) } split ' ', $final->{$_} ]
+	  } keys %$final;
 	my %graph = map { $_->{name} => {} } @committed;
 	my $add = sub { $graph{ $_[0] }{ $_[1] } = $_[2] if $_[0] ne $_[1] };
 
@@ -166,7 +169,8 @@ sub dependencies
 			my $order = $writers{$key};
 
 			$add->($order->[ $seen - 1 ], $reader->{name}, "wr $key") if $seen;
-			$add->($reader->{name}, $order->[$seen], "rw $key") if $seen < @$order;
+			$add->($reader->{name}, $order->[$seen], "rw $key")
+			  if $seen < @$order;
 		}
 	}
 	return \%graph;
@@ -213,7 +217,8 @@ sub report_restarts
 		my @ran = grep { $shape eq 'all' || $_->{shape} eq $shape } @history;
 
 		note sprintf '%s, %s: %d transactions, %.0f%% restart', $level, $shape,
-		  scalar @ran, 100 * grep({ $_->{sqlstate} ne '00000' } @ran) / (@ran || 1);
+		  scalar @ran,
+		  100 * grep({ $_->{sqlstate} ne '00000' } @ran) / (@ran || 1);
 	}
 	return;
 }
@@ -235,8 +240,10 @@ sub cycle_under
 		push @stored, map { "$key $_" } split ' ', $final{$key};
 	}
 	report_restarts($level, @history);
-	is(join(' ', grep { !/00000|40001|40P01/ } map { $_->{sqlstate} } @history),
-		'', "$level: only conflicts make transactions fail");
+	is( join(
+			' ', grep { !/00000|40001|40P01/ } map { $_->{sqlstate} } @history),
+		'',
+		"$level: only conflicts make transactions fail");
 	is(keys %succeeded, keys %shapes, "$level: some of each shape commit");
 	is_deeply(
 		[ sort @stored ],

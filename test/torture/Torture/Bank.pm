@@ -71,7 +71,8 @@ sub random_transfer
 	return {
 		name => "$teller.$serial",
 		mark => "serial$teller = $serial",
-		level => pick(('READ COMMITTED') x 2, 'REPEATABLE READ', 'SERIALIZABLE'),
+		level =>
+		  pick(('READ COMMITTED') x 2, 'REPEATABLE READ', 'SERIALIZABLE'),
 		accounts => [ sort { $a <=> $b } @accounts ],
 		amounts => [ $amount, -$amount ]
 	};
@@ -130,8 +131,7 @@ sub _post
 	my ($client, @entries) = @_;
 
 	return unless @entries;
-	return $client->sql(
-		'INSERT INTO ledger VALUES ' . join ', ',
+	return $client->sql('INSERT INTO ledger VALUES ' . join ', ',
 		map { sprintf q{(%d, '%s', %d, %d)}, $_->[1] % 3, @$_ } @entries);
 }
 
@@ -154,10 +154,12 @@ sub _in_block
 		_post(
 			$client,
 			map {
-				[   $transfer->{name}, $transfer->{accounts}[$_],
+				[
+					$transfer->{name}, $transfer->{accounts}[$_],
 					$transfer->{amounts}[$_]
 				]
-			} 0, 1);
+			} 0,
+			1);
 		$transfer->{may_commit} = 1;
 		$client->sql('COMMIT');
 	};
@@ -230,7 +232,8 @@ sub _with_fee
 
 	_update_one($client, $transfer, 0, "fees = fees + $fee");
 	_update_one($client, $transfer, 1);
-	_change($client, 1, "UPDATE holder SET paid = paid + $fee WHERE id = $payer");
+	_change($client, 1,
+		"UPDATE holder SET paid = paid + $fee WHERE id = $payer");
 	return _change($client, 1,
 		"UPDATE treasury SET taken = taken + $fee WHERE id = $payer % 3");
 }
@@ -293,7 +296,8 @@ sub _site_by_site
 		foreach my $branch (shuffle 0 .. 2)
 		{
 			push @rows,
-			  $client->sql("SELECT $summary FROM account WHERE branch = $branch");
+			  $client->sql(
+				"SELECT $summary FROM account WHERE branch = $branch");
 			_dawdle();
 		}
 		$client->sql('COMMIT');
@@ -332,8 +336,8 @@ sub audit
 	my @accounts = $client->sql('SELECT id, unposted, balance FROM account');
 	my (%by_transfer, %by_account, @faults);
 
-	foreach my $entry (
-		$client->sql('SELECT transfer, account, amount FROM ledger'),
+	foreach
+	  my $entry ($client->sql('SELECT transfer, account, amount FROM ledger'),
 		map { _unposted_entries(@$_) } @accounts)
 	{
 		push @{ $by_transfer{ $entry->[0] } }, $entry->[2];

@@ -105,7 +105,8 @@ sub _transfer
 	$self->{shape} .= ', ' . lc $transfer->{level};
 
 	my $sqlstate =
-	  $self->_attempt(transfers => sub { $shape->($self->{client}, $transfer) });
+	  $self->_attempt(transfers => sub { $shape->($self->{client}, $transfer) }
+	  );
 
 	if ($sqlstate eq '00000')
 	{

@@ -100,7 +100,9 @@ sub _inflict_all
 	my $deadline = time + $run->{duration};
 	my @deck;
 
-	while ((time < $deadline || keys %{ $run->{doubts} } < keys %{ $run->{faults} })
+	while (
+		(   time < $deadline
+			|| keys %{ $run->{doubts} } < keys %{ $run->{faults} })
 		&& !@{ $run->{prepared} })
 	{
 		foreach my $site (shuffle @{ $run->{sites} })
