@@ -257,6 +257,10 @@ CREATE FUNCTION ddb.commit_stamp(gid text) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_commit_stamp' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.commit_stamp IS 'where a transaction that this site committed stands among all commits';
 
+CREATE FUNCTION ddb.postpone_commit(token bigint, stamp bigint) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'ddb_postpone_commit' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.postpone_commit IS 'makes a transaction that is still collecting votes commit after a reader';
+
 CREATE FUNCTION ddb.commit_outcome(gid text) RETURNS text
     AS 'MODULE_PATHNAME', 'ddb_commit_outcome' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.commit_outcome IS 'what this site decided for a transaction that is still prepared';
@@ -294,8 +298,8 @@ CREATE FUNCTION ddb.link_waits(
     AS 'MODULE_PATHNAME', 'ddb_link_waits' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.link_waits IS 'which processes wait for which at the server of a link';
 
-REVOKE ALL ON FUNCTION ddb.is_site, ddb.keep_snapshots, ddb.commit_stamp, ddb.commit_outcome, ddb.prepared_transactions,
-    ddb.open_transactions, ddb.lock_waits, ddb.link_doubts, ddb.link_sessions, ddb.link_waits FROM PUBLIC;
+REVOKE ALL ON FUNCTION ddb.is_site, ddb.keep_snapshots, ddb.commit_stamp, ddb.postpone_commit, ddb.commit_outcome,
+    ddb.prepared_transactions, ddb.open_transactions, ddb.lock_waits, ddb.link_doubts, ddb.link_sessions, ddb.link_waits FROM PUBLIC;
 
 CREATE VIEW ddb.transactions AS
 SELECT 'open' AS state, origin, since, pid, origin_pid, NULL AS gid, NULL AS reason, NULL AS link

@@ -15,6 +15,7 @@
 #include "executor/route.h"
 #include "executor/spread.h"
 #include "executor/takeover.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/planner.h"
@@ -50,6 +51,8 @@ typedef struct RouteState
 	Stream	   *stream;
 	SiteUsage  *usage;
 	uint64		demand;
+	Tuplestorestate *returned;	/* by a spread write */
+	TupleTableSlot *returned_row;
 } RouteState;
 
 static void
@@ -330,8 +333,14 @@ spread_statement(RouteState *state)
 	EState	   *estate = state->base.ss.ps.state;
 	const RouteChoice *choice = &state->choice;
 	SpreadWrite write = {estate, choice->spread, choice->local_plan, state->usage,
-	{.sql = choice->shipped->sql,.is_generic = choice->is_generic}};
+	{.sql = choice->shipped->sql,.is_generic = choice->is_generic},
+	state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor};
 
+	if (estate->es_plannedstmt->hasReturning)
+	{
+		state->returned = write.returned = tuplestore_begin_heap(false, false, work_mem);
+		state->returned_row = ExecInitExtraTupleSlot(estate, write.desc, &TTSOpsMinimalTuple);
+	}
 	values_evaluate(&write.query.params, choice->shipped->values, estate->es_param_list_info);
 	estate->es_processed = spread_write(&write);
 }
@@ -349,8 +358,10 @@ exec_route(CustomScanState *node)
 		return ExecProcNode(outerPlanState(node));
 	if (state->choice.spread != 0)
 	{
-		spread_statement(state);
-		return NULL;
+		if (state->returned == NULL)
+			spread_statement(state);
+		return state->returned && tuplestore_gettupleslot(state->returned, true, false, state->returned_row) ?
+			state->returned_row : NULL;
 	}
 	if (state->stream == NULL)
 		send_statement(state);
@@ -370,6 +381,8 @@ static void
 end_route(CustomScanState *node)
 {
 	ExecEndNode(outerPlanState(node));
+	if (((RouteState *) node)->returned != NULL)
+		tuplestore_end(((RouteState *) node)->returned);
 }
 
 static void

@@ -159,13 +159,14 @@ void
 lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 {
 	SiteSet		sites = skip_repeats(locks, count);
-	List	   *requests = NIL;
-	ListCell   *cell;
 
+	/* In the same order from every origin, so that two statements queue. */
+	participants_require(sites);
 	foreach_site(site, sites)
-		requests = lappend(requests, make_request(rel, site, locks, count, rules));
-	requests_send(requests);
-	requests_finish(requests);
-	foreach(cell, requests)
-		read_outcomes(rel, lfirst(cell), locks, count, rules);
+	{
+		Request    *request = make_request(rel, site, locks, count, rules);
+
+		request_send(request);
+		read_outcomes(rel, request, locks, count, rules);
+	}
 }

@@ -45,6 +45,8 @@ typedef struct Gathering
 	bool		is_early;		/* started before a write, and not read yet */
 	List	   *streams;		/* that have rows left */
 	Stream	   *reading;
+	Cover	   *cover;
+	SiteSet		unopened;		/* sites of it that wait for their turn */
 
 	/* Over all loops, for EXPLAIN ANALYZE. */
 	SiteUsage  *usage;
@@ -215,6 +217,19 @@ open_streams(Gathering *scan, const GlobalTable *table, const Cover *cover, Site
 					cover->homes[site] : NULL);
 }
 
+static bool
+open_next_site(Gathering *scan)
+{
+	SiteSet		next = scan->unopened ? SITE_BIT(site_set_next(scan->unopened, 0)) : 0;
+	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
+
+	scan->unopened &= ~next;
+	if (next != 0)
+		open_streams(scan, table_get(scan->plan->restriction->relid), scan->cover, next);
+	MemoryContextSwitchTo(caller);
+	return next != 0;
+}
+
 static void
 start_at_sites(Gathering *scan)
 {
@@ -230,9 +245,19 @@ start_at_sites(Gathering *scan)
 	cover_reach(&cover, table, homes, restriction->use);
 	cover_require(&cover);
 
-	/* The other sites start first, and work while this one does. */
-	open_streams(scan, table, &cover, cover.sites & ~here);
-	open_streams(scan, table, &cover, cover.sites & here);
+	/* Several rows are locked site by site, in the same order from every origin, so that two statements queue. */
+	if (scan->plan->locks_rows && (!OidIsValid(restriction->key_index) || restriction->key_is_array))
+	{
+		scan->cover = memcpy(palloc(sizeof(Cover)), &cover, sizeof(Cover));
+		scan->unopened = cover.sites;
+		(void) open_next_site(scan);
+	}
+	else
+	{
+		/* The other sites start first, and work while this one does. */
+		open_streams(scan, table, &cover, cover.sites & ~here);
+		open_streams(scan, table, &cover, cover.sites & here);
+	}
 	scan->sites_asked |= cover.sites;
 
 	MemoryContextSwitchTo(estate->es_query_cxt);
@@ -306,7 +331,7 @@ choose_stream(Gathering *scan)
 static bool
 read_row(Gathering *scan)
 {
-	while (scan->streams != NIL)
+	while (scan->streams != NIL || (scan->unopened != 0 && open_next_site(scan)))
 	{
 		if (scan->reading == NULL || stream_awaited(scan->reading) != NULL)
 			scan->reading = choose_stream(scan);
@@ -408,6 +433,7 @@ end_scan(CustomScanState *node)
 		stream_close(lfirst(cell));
 	scan->streams = NIL;
 	scan->reading = NULL;
+	scan->unopened = 0;
 	scan->has_started = false;
 	ExecClearTuple(scan->row);
 	MemoryContextReset(scan->value_context->ecxt_per_tuple_memory);

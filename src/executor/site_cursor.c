@@ -121,10 +121,10 @@ run_to_end(QueryDesc *query)
 }
 
 uint64
-local_plan_write(PlannedStmt *stmt, const EState *outer)
+local_plan_write(PlannedStmt *stmt, const EState *outer, Tuplestorestate *returned)
 {
 	return run_to_end(start_query(stmt, outer->es_sourceText, outer->es_param_list_info, outer->es_snapshot,
-								  None_Receiver, true));
+								  receiver_for(returned), true));
 }
 
 uint64

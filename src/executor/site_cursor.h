@@ -20,7 +20,7 @@ extern TupleTableSlot *local_cursor_next(QueryDesc *cursor);
 extern void local_cursor_close(QueryDesc *cursor);
 
 /* This site's share of the write that "outer" runs.  Returns its row count. */
-extern uint64 local_plan_write(PlannedStmt *stmt, const EState *outer);
+extern uint64 local_plan_write(PlannedStmt *stmt, const EState *outer, Tuplestorestate *returned);
 
 /*
  * Returns its row count; "returned" may be NULL.  Its AFTER triggers, and so its

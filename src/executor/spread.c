@@ -15,6 +15,7 @@
 #include "executor/spread.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
+#include "utils/memutils.h"
 #include "utils/resowner.h"
 
 /* Readers wait for a site that has voted, so a longer write votes only when all are done. */
@@ -31,18 +32,34 @@ send_write(const SpreadWrite *write, int site, bool never_waits)
 	stream->context = CurrentMemoryContext;
 	stream->usage = write->usage ? &write->usage[site] : NULL;
 	stream->never_waits = never_waits;
-	stream_open(stream, &write->query, CreateTemplateTupleDesc(0), INVOLVE_WRITE);
+
+	/* A site that has voted can be asked for no more, so nothing is read ahead. */
+	stream->demand = PG_UINT64_MAX;
+	stream_open(stream, &write->query, write->desc, INVOLVE_WRITE);
 	return stream;
 }
 
-static uint64
-await_count(Stream *stream)
+/* False if the site has voted, and its rows did not fit one reply. */
+static bool
+await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *count)
 {
-	(void) stream_next(stream, NULL, NULL);
-	return stream->processed;
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb returned row", ALLOCSET_SMALL_SIZES);
+	Datum	   *values = palloc(write->desc->natts * sizeof(Datum));
+	bool	   *isnull = palloc(write->desc->natts * sizeof(bool));
+	MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+	while (stream_next(stream, values, isnull) && !(has_voted && stream->has_more))
+	{
+		tuplestore_putvalues(write->returned, write->desc, values, isnull);
+		MemoryContextReset(row_context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(row_context);
+	*count += stream->processed;
+	return !stream->has_more;
 }
 
-/* False if the cut had to move. */
+/* False if it has to be done again. */
 static bool
 write_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
 {
@@ -58,13 +75,16 @@ write_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *cou
 		int			nest_level = NewGUCNestLevel();
 
 		stop_waiting_for_locks();
-		*count = local_plan_write(write->local_plan, write->estate);
+		*count = local_plan_write(write->local_plan, write->estate, write->returned);
 		AtEOXact_GUC(true, nest_level);
 	}
 	if (!cut_agree(cut))
 		return false;
 	foreach(cell, streams)
-		*count += await_count(lfirst(cell));
+	{
+		if (!await_rows(write, lfirst(cell), votes_early, count))
+			return false;
+	}
 	return true;
 }
 
@@ -108,8 +128,12 @@ write_in_turn(const SpreadWrite *write, Cut *cut)
 
 	cut_settle(cut, write->sites);
 	foreach_site(site, write->sites)
-		count += site == local_site() ? local_plan_write(write->local_plan, write->estate) :
-			await_count(send_write(write, site, false));
+	{
+		if (site == local_site())
+			count += local_plan_write(write->local_plan, write->estate, write->returned);
+		else
+			(void) await_rows(write, send_write(write, site, false), false, &count);
+	}
 	return count;
 }
 
@@ -131,6 +155,8 @@ spread_write(const SpreadWrite *write)
 	cut_ask(cut, write->sites);
 	if (try_together(write, cut, votes_early, &count))
 		return count;
+	if (write->returned != NULL)
+		tuplestore_clear(write->returned);
 	if (votes_early)
 	{
 		commit_withdraw_votes();

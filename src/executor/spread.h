@@ -14,6 +14,8 @@ typedef struct SpreadWrite
 	PlannedStmt *local_plan;
 	SiteUsage  *usage;			/* by site; may be NULL */
 	SiteQuery	query;
+	TupleDesc	desc;			/* of RETURNING */
+	Tuplestorestate *returned;	/* gets those rows; NULL if there is none */
 } SpreadWrite;
 
 /* Returns the row count. */

@@ -10,6 +10,7 @@
 #include "executor/foreign_modify.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
+#include "executor/stable_calls.h"
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/containment.h"
@@ -167,7 +168,7 @@ begin_cut(QueryDesc *query, int eflags)
 {
 	Cut		   *cut = NULL;
 
-	if (!IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt))
+	if (!IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt) && !call_shares_snapshot(query->snapshot))
 		return NULL;
 	if (query->snapshot == NULL || federation_get() == NULL)
 		return NULL;
@@ -263,4 +264,5 @@ executor_init(void)
 	ExecutorFinish_hook = on_finish;
 	next_end = ExecutorEnd_hook;
 	ExecutorEnd_hook = on_end;
+	stable_calls_init();
 }

@@ -123,6 +123,12 @@ run_planner(Planning *planning, Query *query, const char *sql, int options, Para
 }
 
 bool
+is_planning(void)
+{
+	return current != NULL;
+}
+
+bool
 plan_shares_snapshot(const PlannedStmt *stmt)
 {
 	return stmt->invalItems != NIL && stmt->relationOids != NIL && federation_get() != NULL &&
@@ -287,8 +293,7 @@ may_spread(const Query *query, List *restrictions)
 	int			writes = 0;
 	ListCell   *cell;
 
-	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE) || query->returningList != NIL ||
-		query->hasModifyingCTE)
+	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE) || query->hasModifyingCTE)
 		return false;
 	foreach(cell, restrictions)
 		writes += ((Restriction *) lfirst(cell))->use != USE_READ;

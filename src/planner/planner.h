@@ -20,4 +20,9 @@ extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListI
 /* Might a function that it calls read global tables with its snapshot? */
 extern bool plan_shares_snapshot(const PlannedStmt *stmt);
 
+/* A stable function's queries use its caller's snapshot, and may read global tables. */
+extern bool may_share_snapshot(Oid function, void *context);
+
+extern bool is_planning(void);
+
 #endif

@@ -12,6 +12,7 @@
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "planner/planner.h"
 #include "planner/planning.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -27,8 +28,7 @@ redirect_setval(FuncExpr *call)
 		call->funcid = catalog_function("setval", list_length(call->args), types);
 }
 
-/* A stable function's queries use its caller's snapshot, and may read global tables. */
-static bool
+bool
 may_share_snapshot(Oid function, void *context)
 {
 	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_STABLE &&

@@ -55,6 +55,19 @@ commit_leave_utility(Node *outer)
 	executing_portal = NULL;
 }
 
+bool
+is_reindexing_concurrently(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, running_utility && IsA(running_utility, ReindexStmt) ? ((ReindexStmt *) running_utility)->params : NIL)
+	{
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "concurrently") == 0)
+			return true;
+	}
+	return false;
+}
+
 static bool
 next_client_message_is_sync(void)
 {
@@ -262,7 +275,10 @@ commit_in_two_phases(List *writers)
 		await_vote(lfirst(cell));
 	fault_point("after_prepare");
 	if (commit_id.participants != 0)
+	{
+		decision_close(&commit_id);
 		commit_id.stamp = stamp_commit(commit_id.participants);
+	}
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
 }
@@ -410,6 +426,8 @@ end_transaction(XactEvent event)
 			return;
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:
+			if (event == XACT_EVENT_COMMIT)
+				stamping_note_end();
 			finish_prepared(true);
 			break;
 		case XACT_EVENT_ABORT:

@@ -13,6 +13,7 @@ extern void commit_init(void);
 /* Brackets a utility statement, so that can_commit_with_statement sees EXECUTE. */
 extern Node *commit_enter_utility(Node *statement, bool is_top_level);
 extern void commit_leave_utility(Node *outer);
+extern bool is_reindexing_concurrently(void);
 
 /*
  * Is "stmt", which is running, the last thing that its transaction does, and

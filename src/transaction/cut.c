@@ -35,6 +35,7 @@ struct Cut
 	Stamp		later_votes;	/* see Occasion */
 	bool		is_fixed;
 	bool		is_unconfirmed; /* its snapshot was imported */
+	SiteSet		others;			/* all sites but this one */
 	SiteSet		agreed;
 	SiteSet		asked;			/* and not yet heard */
 	Request   **requests;		/* to those, by site */
@@ -48,7 +49,8 @@ static void
 end_cut(Cut *cut)
 {
 	cuts = list_delete_ptr(cuts, cut);
-	announcement_withdraw(cut->first_stamp);
+	if (cut->is_fixed)
+		announcement_withdraw(cut->first_stamp);
 	UnregisterSnapshotFromOwner(cut->snapshot, TopTransactionResourceOwner);
 	if (!IsolationUsesXactSnapshot())
 		MemoryContextDelete(cut->context);
@@ -67,10 +69,24 @@ on_transaction_event(XactEvent event, void *arg)
 	is_imported &= is_before;
 }
 
+/* A statement that fails may leave its snapshot to later ones, which read without a first round. */
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	ListCell   *cell;
+
+	foreach(cell, event == SUBXACT_EVENT_ABORT_SUB ? cuts : NIL)
+	{
+		if (((Cut *) lfirst(cell))->statement->nest_level >= GetCurrentTransactionNestLevel())
+			cut_fix(lfirst(cell));
+	}
+}
+
 void
 cut_init(void)
 {
 	RegisterXactCallback(on_transaction_event, NULL);
+	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }
 
 void
@@ -170,6 +186,7 @@ cut_begin(Snapshot snapshot)
 	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
 
 	cut->context = context;
+	cut->others = other_sites();
 	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ? GetTransactionSnapshot() : snapshot,
 											TopTransactionResourceOwner);
 	cut->statement = statement_begin(context, snapshot);
@@ -199,7 +216,7 @@ cut_fix(Cut *cut)
 		return;
 	cut->is_fixed = true;
 	cut->first_stamp = cut->stamp;
-	if (!IsolationIsSerializable() && (other_sites() & ~cut->agreed) != 0)
+	if (!IsolationIsSerializable() && (cut->others & ~cut->agreed) != 0)
 		announcement_make(cut->stamp, cut->began_at);
 }
 

@@ -79,7 +79,7 @@ go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
 
 	if (kept != NULL && kept->moment.highest > stamp)
 		cut->moment = kept->moment;
-	else if (kept != NULL && history_adopt_xmin(kept->snapshot.xmin))
+	else if (kept != NULL && history_adopt_xmin(kept->moment, kept->snapshot.xmin))
 	{
 		cut->moment = kept->moment;
 		hold_xmin(cut, kept->snapshot.xmin);

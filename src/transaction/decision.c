@@ -112,15 +112,41 @@ decision_begin(List *writers)
 	return id;
 }
 
-bool
-decision_is_running(uint64 token)
+void
+decision_close(const CommitId *id)
+{
+	LOCKTAG		tag = token_lock(id->token);
+
+	LockAcquire(&tag, AccessExclusiveLock, false, false);
+}
+
+static bool
+token_refuses(uint64 token, LOCKMODE mode)
 {
 	LOCKTAG		tag = token_lock(token);
 
-	if (LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+	if (LockAcquire(&tag, mode, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return true;
-	LockRelease(&tag, ShareLock, false);
+	LockRelease(&tag, mode, false);
 	return false;
+}
+
+bool
+decision_is_running(uint64 token)
+{
+	return token_refuses(token, ShareLock);
+}
+
+/* In any other order, it could take an earlier stamp between two of the steps. */
+PG_FUNCTION_INFO_V1(ddb_postpone_commit);
+Datum
+ddb_postpone_commit(PG_FUNCTION_ARGS)
+{
+	uint64		token = PG_GETARG_INT64(0);
+
+	require_preloaded();
+	clock_observe(PG_GETARG_INT64(1));
+	PG_RETURN_BOOL(!token_refuses(token, AccessShareLock) && decision_is_running(token));
 }
 
 static void

@@ -54,6 +54,9 @@ typedef enum DecisionColumn
  */
 extern CommitId decision_begin(List *writers);
 
+/* Call it before choosing the stamp, which ddb.postpone_commit can then no longer raise. */
+extern void decision_close(const CommitId *id);
+
 /* Make the current transaction's own commit the durable decision. */
 extern void decision_record(const CommitId *id);
 

@@ -32,6 +32,7 @@ typedef struct History
 {
 	uint64		end;
 	uint64		first_kept;		/* whose replaced versions are kept */
+	uint64		first_open;		/* that a snapshot may go back to */
 	Stamp		highest;
 	SteadyTime	started_at;
 	SteadyTime	longer_until;
@@ -187,20 +188,29 @@ history_go_back(Occasion occasion, Moment *moment, TransactionId *xmin)
 	moment->position = position;
 	moment->highest = position > 0 ? commit_at(position - 1)->highest : clock_at_startup();
 	*xmin = older_xid(oldest_xid_since(position), MyProc->xmin);
-	is_kept = occasion.time >= history->started_at && history->end - position < HISTORY_SIZE && lower_own_xmin(*xmin);
+	is_kept = occasion.time >= history->started_at && history->end - position < HISTORY_SIZE &&
+		position >= history->first_open && lower_own_xmin(*xmin);
 	LWLockRelease(area.lock);
 	return is_kept;
 }
 
 bool
-history_adopt_xmin(TransactionId xmin)
+history_adopt_xmin(Moment moment, TransactionId xmin)
 {
 	bool		is_kept;
 
 	LWLockAcquire(area.lock, LW_SHARED);
-	is_kept = lower_own_xmin(xmin);
+	is_kept = moment.position >= history->first_open && lower_own_xmin(xmin);
 	LWLockRelease(area.lock);
 	return is_kept;
+}
+
+void
+history_close_past(void)
+{
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	history->first_open = history->end;
+	LWLockRelease(area.lock);
 }
 
 Moment

@@ -56,7 +56,10 @@ typedef struct Occasion
 extern bool history_go_back(Occasion occasion, Moment *moment, TransactionId *xmin);
 
 /* Lower the backend's xmin to what history_keep_xmin was given; false if that came too late. */
-extern bool history_adopt_xmin(TransactionId xmin);
+extern bool history_adopt_xmin(Moment moment, TransactionId xmin);
+
+/* Make those two fail for every earlier moment. */
+extern void history_close_past(void);
 
 /* The latest one, from "moment" back, before which every commit is older than "xmin". */
 extern Moment history_before(Moment moment, TransactionId xmin);

@@ -265,7 +265,7 @@ end_finished_snapshot(Participant *participant)
 static void
 join_at_level(Participant *participant, Involvement involvement, const Statement *statement, int level)
 {
-	const char *begin = "BEGIN";
+	const char *begin = begin_statement();
 
 	link_waits_note(participant, 0);
 	connection_finish_copy(participant->connection);
@@ -281,11 +281,9 @@ join_at_level(Participant *participant, Involvement involvement, const Statement
 	else
 	{
 		participant->snapshot_statement = 0;
-		if (IsolationIsSerializable())
-			begin = "BEGIN ISOLATION LEVEL SERIALIZABLE";
-		else if (IsolationUsesXactSnapshot() || needs_one_snapshot(participant, statement))
+		if (!IsolationUsesXactSnapshot() && needs_one_snapshot(participant, statement))
 			begin = "BEGIN ISOLATION LEVEL REPEATABLE READ";
-		else if (involvement == INVOLVE_ONCE)
+		else if (!IsolationUsesXactSnapshot() && involvement == INVOLVE_ONCE)
 			return;
 		if (!IsolationUsesXactSnapshot() && statement != NULL && statement->only_reads)
 			participant->snapshot_statement = statement->id;

@@ -7,6 +7,7 @@
 #include "access/twophase.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "remote/connection.h"
 #include "storage/condition_variable.h"
 #include "storage/procarray.h"
 #include "transaction/pending.h"
@@ -15,7 +16,8 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-/* Its origin answers, but may be waiting for a vote that waits for the reader. */
+/* By then its origin may be waiting for a vote that waits for a lock, even the reader's. */
+#define POSTPONE_AFTER_MS 500
 #define LONGEST_WAIT_MS 10000
 #define LOOK_INTERVAL_MS 50
 
@@ -159,10 +161,84 @@ is_in_doubt(const Pending *pending)
 		(recovery_has_doubt(pending->xid) || TimestampDifferenceExceeds(pending->since, GetCurrentTimestamp(), LONGEST_WAIT_MS));
 }
 
+static bool
+is_worth_postponing(const Pending *pending)
+{
+	Pending		current;
+
+	return pending->token != 0 && pending->stamp != 0 && SITE_IN(pending->origin, other_sites()) &&
+		TimestampDifferenceExceeds(pending->since, GetCurrentTimestamp(), POSTPONE_AFTER_MS) &&
+		pending_find(pending->token, &current) && !recovery_has_doubt(pending->xid);
+}
+
+static bool
+origin_postpones(Connection *connection, const Pending *pending, Stamp stamp)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ddb_connect_timeout);
+	Command    *command = NULL;
+
+	while (GetCurrentTimestamp() < deadline && is_worth_postponing(pending))
+	{
+		if (command == NULL && !connection_is_opening(connection))
+			command = connection_query(connection, psprintf("SELECT 1 WHERE ddb.postpone_commit('" INT64_FORMAT "', " UINT64_FORMAT ")",
+															(int64) pending->token, stamp), 0, NULL);
+		if (command != NULL && command->connection == NULL)
+			return command_succeeded(command) && PQntuples(command->result) == 1;
+		(void) wait_for_activity(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LOOK_INTERVAL_MS));
+		CHECK_FOR_INTERRUPTS();
+	}
+	return false;
+}
+
+/* Have it commit after "stamp", unless its origin has chosen already. */
+static void
+postpone(const Pending *pending, Stamp stamp)
+{
+	Connection *connection = connection_open(site_name(pending->origin), site_options(pending->origin));
+	volatile bool is_postponed = false;
+	Pending    *shared;
+
+	PG_TRY();
+	{
+		is_postponed = origin_postpones(connection, pending, stamp);
+	}
+	PG_FINALLY();
+	{
+		connection_close(connection);
+	}
+	PG_END_TRY();
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	shared = find_xid(pending->xid);
+	if (shared != NULL && is_postponed)
+		shared->stamp = Max(shared->stamp, stamp + 1);
+	LWLockRelease(area.lock);
+}
+
+/* Each is tried once, and then added to "tried".  False if there was none to try. */
+static bool
+postpone_next(List *candidates, Stamp stamp, List **tried)
+{
+	ListCell   *cell;
+
+	foreach(cell, candidates)
+	{
+		Pending    *pending = lfirst(cell);
+
+		if (list_member_int(*tried, (int) pending->xid) || !is_worth_postponing(pending))
+			continue;
+		*tried = lappend_int(*tried, (int) pending->xid);
+		postpone(pending, stamp);
+		return true;
+	}
+	return false;
+}
+
 List *
 pending_await(Stamp stamp)
 {
 	List	   *doubts;
+	List	   *tried = NIL;
 
 	if (!pendings->is_complete)
 		adopt_prepared();
@@ -173,6 +249,8 @@ pending_await(Stamp stamp)
 		ListCell   *cell;
 
 		doubts = list_up_to(stamp);
+		if (postpone_next(doubts, stamp, &tried))
+			continue;
 		foreach(cell, doubts)
 		{
 			Pending    *pending = lfirst(cell);

@@ -31,8 +31,8 @@ extern void pending_remove(TransactionId xid);
 
 /*
  * Move the clock up to "stamp", and wait until this database has no transaction
- * that could yet commit with it or an earlier one.  Returns those that are in
- * doubt and were not waited for.
+ * that could yet commit with it or an earlier one.  A slow one's origin is asked
+ * to make it later.  Returns those that are in doubt and were not waited for.
  */
 extern List *pending_await(Stamp stamp);
 

@@ -9,6 +9,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "tcop/tcopprot.h"
+#include "transaction/commit.h"
 #include "transaction/fault.h"
 #include "transaction/history.h"
 #include "transaction/pending.h"
@@ -92,6 +93,14 @@ send_vote(void)
 	pq_endmessage(&message);
 }
 
+void
+stamping_note_end(void)
+{
+	if (TransactionIdIsValid(pending_xid))
+		pending_remove(pending_xid);
+	pending_xid = InvalidTransactionId;
+}
+
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
@@ -105,8 +114,12 @@ on_transaction_event(XactEvent event, void *arg)
 			send_vote();
 		return;
 	}
-	if (TransactionIdIsValid(pending_xid) && event != XACT_EVENT_PREPARE)
-		pending_remove(pending_xid);
+	if (event != XACT_EVENT_PREPARE)
+		stamping_note_end();
+
+	/* The new index lacks rows that older snapshots need, and it waits only for those in use. */
+	if (event == XACT_EVENT_COMMIT && is_reindexing_concurrently())
+		history_close_past();
 	pending_xid = InvalidTransactionId;
 	is_global = is_recorded = false;
 	vote.token = 0;

@@ -25,6 +25,9 @@ extern void stamping_note_global(void);
 /* At the origin, once the clock has seen all votes: the transaction is to commit now. */
 extern Stamp stamp_commit(SiteSet voters);
 
+/* Its outcome shows here, so readers need not wait while other sites are told. */
+extern void stamping_note_end(void);
+
 /* Bracket a transaction statement. */
 extern TransactionId stamping_before_statement(const TransactionStmt *stmt, const char *sql);
 extern void stamping_after_statement(TransactionId finished);

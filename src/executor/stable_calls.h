@@ -1,0 +1,15 @@
+/*
+ * stable_calls.h
+ *		Calls of stable functions that no plan foretold.
+ */
+#ifndef DDB_STABLE_CALLS_H
+#define DDB_STABLE_CALLS_H
+
+#include "utils/snapshot.h"
+
+extern void stable_calls_init(void);
+
+/* Do all queries of the function that is running use this snapshot? */
+extern bool call_shares_snapshot(Snapshot snapshot);
+
+#endif

@@ -1,0 +1,61 @@
+# The round trips of writes, counted by their time over slow connections.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use DDB::Relay;
+use List::Util 'min';
+use Test::More;
+use Time::HiRes 'time';
+
+my $round_trip = 0.1;
+my @sites = my ($london, $manchester) = start_federation();
+
+$london->sql(
+	q{CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL);
+	SELECT ddb.distribute('account', ddb.fragment('a', '{london}', 'id < 10'),
+		ddb.fragment('b', '{manchester}', 'id >= 10 AND id < 20'), ddb.fragment('c', '{edinburgh}'));
+	CREATE TABLE rate (id serial PRIMARY KEY, value int);
+	SELECT ddb.replicate('rate');
+	INSERT INTO account VALUES (1, 100), (11, 100), (21, 100);
+	INSERT INTO rate VALUES (0, 1)});
+
+my @relays = map { DDB::Relay->new($_->port, $round_trip) } @sites;
+$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~ s/port=\K\d+/$relays[$_]->port/er) foreach 0 .. $#sites;
+
+# A busy machine only adds time, so the fastest run counts.
+sub takes
+{
+	my ($expected, $site, $sql, $undo) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my @counts;
+
+	while (@counts < 2 || (@counts < 8 && min(@counts) > $expected))
+	{
+		my $start = time;
+
+		$site->sql($sql);
+		push @counts, int((time - $start) / $round_trip);
+		$site->sql($undo) if defined $undo;
+	}
+	return is(min(@counts), $expected, $site->name . ": $sql");
+}
+
+takes(1, $london, 'SELECT sum(balance) FROM account');
+takes(1, $london, 'UPDATE account SET balance = balance + 1 WHERE id = 11 RETURNING *');
+takes(2, $london, 'UPDATE account SET balance = balance + 1');
+takes(2, $manchester, 'UPDATE account SET balance = balance + 1 RETURNING *');
+
+my ($insert, $delete) = ('INSERT INTO account VALUES (2, 0), (12, 0), (22, 0)', 'DELETE FROM account WHERE balance = 0');
+takes(2, $london, $insert, $delete);
+takes(2, $manchester, "$insert RETURNING id", $delete);
+$london->sql($insert);
+takes(2, $london, "$delete RETURNING id", $insert);
+
+takes(2, $london, 'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
+takes(2, $london, 'INSERT INTO rate (value) VALUES (1), (2)');
+takes(3, $manchester, 'UPDATE rate SET value = value + 1 WHERE id = 0');
+takes(3, $manchester, 'INSERT INTO rate (value) VALUES (1), (2)');
+
+done_testing();

@@ -1,0 +1,154 @@
+# Snapshots across sites under errors, functions, maintenance and other writers' locks.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use Test::More;
+use Time::HiRes 'sleep';
+
+my @sites = my ($london, $manchester, $edinburgh) = start_federation();
+
+$london->sql(
+	q{CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL, code int UNIQUE);
+	SELECT ddb.distribute('account', ddb.fragment('a', '{london}', 'id < 10'),
+		ddb.fragment('b', '{manchester}', 'id >= 10 AND id < 20'), ddb.fragment('c', '{edinburgh}'));
+	INSERT INTO account VALUES (1, 100), (11, 100), (21, 100);
+	CREATE TABLE note (n int);
+	CREATE FUNCTION pause() RETURNS int LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN 0; END';
+	CREATE FUNCTION balance_of(n int) RETURNS int STABLE LANGUAGE sql AS 'SELECT balance FROM account WHERE id = n';
+	CREATE FUNCTION total() RETURNS int STABLE LANGUAGE plpgsql AS $$
+		DECLARE here int := (SELECT balance FROM account WHERE id = 1) + pause();
+		BEGIN RETURN here + (SELECT sum(balance) FROM account WHERE id > 1); END $$;
+	CREATE FUNCTION inlined() RETURNS int LANGUAGE sql AS 'SELECT total()';
+	CREATE FUNCTION simple() RETURNS int LANGUAGE plpgsql
+		AS 'BEGIN RETURN balance_of(1) + pause() + balance_of(11) + balance_of(21); END';
+	CREATE PROCEDURE echo(INOUT n int) LANGUAGE plpgsql AS 'BEGIN END';
+	CREATE FUNCTION set_total() RETURNS trigger STABLE LANGUAGE plpgsql AS 'BEGIN NEW.n := total(); RETURN NEW; END';
+	CREATE TRIGGER set_total BEFORE INSERT ON note FOR EACH ROW EXECUTE FUNCTION set_total()});
+
+my $reader = $london->session;
+my $holder = $london->session;
+my $other = $manchester->session;
+my $all = q{SELECT string_agg(balance::text, ' ' ORDER BY id) FROM account};
+my $sum = 'SELECT sum(balance) FROM account';
+
+sub transfer
+{
+	my ($from, $to) = @_;
+
+	$other->sql("UPDATE account SET balance = balance + CASE id WHEN $from THEN -1 ELSE 1 END WHERE id IN ($from, $to)");
+	return;
+}
+
+sub await_lock_wait
+{
+	my ($site) = @_;
+
+	$site->wait_until(q{SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '50 ms'});
+	return;
+}
+
+foreach my $sql (
+	'SELECT simple()', 'SELECT inlined()', 'CALL echo(total())', 'INSERT INTO note VALUES (0) RETURNING n',
+	'CREATE TEMP TABLE made AS SELECT total(); TABLE made', 'COPY (SELECT total()) TO STDOUT',
+	'DECLARE held CURSOR WITH HOLD FOR SELECT total(); FETCH held',
+	'SET parallel_setup_cost = 0; SELECT total() + count(*) FROM note WHERE n < 0')
+{
+	$holder->sql('SELECT pg_advisory_lock(1)');
+	$reader->start($sql);
+	await_lock_wait($london);
+	transfer(1, 21);
+	$holder->sql('SELECT pg_advisory_unlock(1)');
+	is_deeply($reader->finish->{rows}, [300], "one snapshot in $sql");
+}
+$london->sql(q{CREATE FUNCTION notes() RETURNS SETOF note STABLE LANGUAGE sql AS 'TABLE note'});
+unlike($reader->sql('EXPLAIN SELECT * FROM notes()'), qr/Function Scan/, 'stable functions are still inlined');
+
+is( $reader->sql(
+		q{DO $$ DECLARE r record; BEGIN
+			FOR r IN SELECT id FROM account LOOP
+				BEGIN
+					UPDATE account SET balance = balance + 1 / (id - r.id);
+				EXCEPTION WHEN division_by_zero THEN ASSERT total() = 300;
+				END;
+				UPDATE account SET balance = balance;
+				COMMIT;
+			END LOOP; END $$;} . $sum),
+	300,
+	'a procedure catches errors and commits');
+
+# The first statement fails after it has taken the snapshot.
+my $before = $reader->sql($all);
+$reader->sql('CREATE ROLE stranger');
+$reader->attempt('BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT s; SET LOCAL ROLE stranger; TABLE note; ROLLBACK TO s');
+transfer(11, 21);
+is($reader->sql("$all; COMMIT"), $before, 'a snapshot outlasts the failure of its first statement');
+
+# The cursor comes to Edinburgh only after it would have forgotten.
+$before = $reader->sql('SELECT balance_of(21)');
+$reader->sql('BEGIN; DECLARE c CURSOR FOR SELECT balance_of(21); UPDATE account SET balance = balance WHERE id < 20; SELECT 1');
+$edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
+sleep 2.5;
+is_deeply($reader->attempt('FETCH c; COMMIT')->{rows}, [$before], "a write leaves a cursor's snapshot announced");
+$edinburgh->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
+
+# The new index has no entry for the row.
+$edinburgh->sql('INSERT INTO account VALUES (25, 0)');
+$reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+$edinburgh->sql('DELETE FROM account WHERE id = 25; REINDEX TABLE CONCURRENTLY account');
+fails_with($reader, 'SELECT count(*) FROM account WHERE id = 25', '40001');
+$reader->sql('ROLLBACK');
+
+# The insert has voted at Manchester, and waits at Edinburgh for the reader.
+$other->sql('BEGIN; INSERT INTO account VALUES (22, 0)');
+$reader->start('INSERT INTO account VALUES (12, 5), (22, -5)');
+await_lock_wait($edinburgh);
+is($manchester->sql('SELECT count(*) FROM pg_prepared_xacts'), 1, 'one site votes while another waits');
+is_deeply($_->attempt($sum)->{rows}, [300], 'and readers pass it at ' . $_->name) foreach $other, $london, $edinburgh;
+$holder->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM account WHERE id = 12");
+$other->sql('ROLLBACK');
+is($reader->finish->{count}, 2, 'it commits afterward');
+is($holder->sql('SELECT count(*) FROM account; COMMIT'), 3, 'unseen by a snapshot that passed it');
+$london->sql('DELETE FROM account WHERE id IN (12, 22)');
+
+# Whatever its path, a write that waits at one site holds no later one.
+foreach my $sql (
+	'UPDATE account SET balance = balance RETURNING id',
+	'UPDATE account SET code = id',
+	'UPDATE account SET code = id FROM (VALUES (1), (2)) v')
+{
+	$reader->sql('BEGIN; UPDATE account SET balance = balance WHERE id = 1');
+	$other->start($sql);
+	await_lock_wait($london);
+	is($reader->attempt('UPDATE account SET balance = balance; COMMIT')->{sqlstate} . ' ' . $other->finish->{count},
+		'00000 3', "two writers queue: $sql");
+}
+
+foreach my $width (1, 300_000)
+{
+	my $result = $reader->attempt("UPDATE account SET balance = balance + 1 RETURNING id, repeat('x', $width)");
+
+	is(join(' ', map { /^(\d+)\|x/ } sort @{ $result->{rows} }), '11 1 21', "RETURNING gives each row of $width bytes once");
+}
+is($reader->sql($sum), 306, 'and changes each once');
+
+# London has committed, and Edinburgh is slow to hear of it.
+my $served = 'SELECT pid FROM ddb.transactions WHERE state = \'open\'';
+$reader->sql('BEGIN; UPDATE account SET balance = 0');
+my ($first, $second) = map { $_->sql($served) } $manchester, $edinburgh;
+kill 'STOP', $first;
+$reader->start('COMMIT');
+$edinburgh->wait_until('SELECT count(*) = 1 FROM pg_prepared_xacts');
+kill 'STOP', $second;
+kill 'CONT', $first;
+$london->wait_until('SELECT balance = 0 FROM account WHERE id = 1');
+is_deeply(
+	$holder->attempt(
+		"SET statement_timeout = '2s'; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT balance FROM account WHERE id = 1; COMMIT")->{rows},
+	[0],
+	'a frozen participant holds up no reader at the origin');
+kill 'CONT', $second;
+$reader->finish;
+
+done_testing();
