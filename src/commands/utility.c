@@ -8,6 +8,7 @@
 #include "catalog/namespace.h"
 #include "catalog/objects.h"
 #include "commands/copy_table.h"
+#include "commands/lockcmds.h"
 #include "commands/locking.h"
 #include "commands/utility.h"
 #include "executor/deferral.h"
@@ -20,24 +21,44 @@
 
 static ProcessUtility_hook_type next_utility;
 
-/* PostgreSQL has checked the privileges, and taken the locks here. */
+/* PostgreSQL checks the privileges only as it takes the lock, which is then let go. */
+static Oid
+check_may_lock(const LockStmt *stmt, RangeVar *relation)
+{
+	ResourceOwner caller = CurrentResourceOwner;
+	ResourceOwner owner = ResourceOwnerCreate(caller, "ddb lock check");
+	LockStmt	one = *stmt;
+	Oid			relid;
+
+	one.relations = list_make1(relation);
+	CurrentResourceOwner = owner;
+	LockTableCommand(&one);
+	CurrentResourceOwner = caller;
+	relid = RangeVarGetRelid(relation, NoLock, false);
+	ResourceOwnerRelease(owner, RESOURCE_RELEASE_LOCKS, false, false);
+	ResourceOwnerDelete(owner);
+	return relid;
+}
+
+/* Before PostgreSQL's own lock, so that all origins take the sites in one order. */
 static void
-lock_at_other_sites(const LockStmt *stmt)
+lock_at_all_sites(const LockStmt *stmt, bool is_top_level)
 {
 	List	   *relids = NIL;
 	ListCell   *cell;
 
+	/* The weakest mode only keeps out schema changes, which lock every site. */
+	if (stmt->mode == AccessShareLock)
+		return;
+	RequireTransactionBlock(is_top_level, "LOCK TABLE");
 	foreach(cell, stmt->relations)
 	{
-		Oid			relid = RangeVarGetRelid(lfirst(cell), NoLock, false);
+		Oid			relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
 
-		if (table_is_global(relid) || object_is_global(RelationRelationId, relid))
-			relids = lappend_oid(relids, relid);
+		if (OidIsValid(relid) && (table_is_global(relid) || object_is_global(RelationRelationId, relid)))
+			relids = lappend_oid(relids, check_may_lock(stmt, lfirst(cell)));
 	}
-
-	/* The weakest mode only keeps out schema changes, which lock every site. */
-	if (stmt->mode > AccessShareLock)
-		lock_relations(relids, stmt->mode, stmt->nowait);
+	lock_relations(relids, stmt->mode, stmt->nowait);
 }
 
 static void
@@ -58,13 +79,15 @@ run_copy_from(const CopyStmt *stmt, Oid relid, const char *sql, QueryEnvironment
 
 /* Returns the xid of a prepared transaction that the statement is to finish. */
 static TransactionId
-before_utility(Node *tree, const char *sql)
+before_utility(Node *tree, const char *sql, bool is_top_level)
 {
 	if (IsA(tree, TransactionStmt))
 		return stamping_before_statement((TransactionStmt *) tree, sql);
 	if (IsA(tree, VariableSetStmt) && ((VariableSetStmt *) tree)->kind == VAR_SET_MULTI &&
 		strcmp(((VariableSetStmt *) tree)->name, "TRANSACTION SNAPSHOT") == 0)
 		cut_note_import();
+	if (IsA(tree, LockStmt) && !site_sql_in_progress() && federation_get() != NULL)
+		lock_at_all_sites((LockStmt *) tree, is_top_level);
 
 	/* It reads a table without the executor. */
 	if (IsA(tree, CopyStmt) && IsolationUsesXactSnapshot() && federation_get() != NULL && !serving_remote_call &&
@@ -80,7 +103,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 {
 	Node	   *tree = stmt->utilityStmt;
 	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
-	TransactionId finished = before_utility(tree, sql);
+	TransactionId finished = before_utility(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
 
 	PG_TRY();
@@ -107,8 +130,6 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	stamping_after_statement(finished);
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
-	else if (IsA(tree, LockStmt) && !site_sql_in_progress() && federation_get() != NULL)
-		lock_at_other_sites((LockStmt *) tree);
 }
 
 void

@@ -336,6 +336,19 @@ key_checks_fit_one_site(const KeyChecks *checks)
 	return !key_checks_has_unique(checks) && checks->reservations == NIL;
 }
 
+bool
+key_checks_are_empty(const KeyChecks *checks)
+{
+	ListCell   *cell;
+
+	foreach(cell, checks->references)
+	{
+		if (((KeyCheck *) lfirst(cell))->keys.count > 0)
+			return false;
+	}
+	return key_checks_fit_one_site(checks);
+}
+
 /* A deferred check has its turn too, as the commit comes next. */
 void
 key_checks_leave_to(KeyChecks *checks, int site)

@@ -40,4 +40,7 @@ extern void key_checks_run_unique(KeyChecks *checks);
 extern bool key_checks_fit_one_site(const KeyChecks *checks);
 extern void key_checks_leave_to(KeyChecks *checks, int site);
 
+/* Does the batch need no checks but those of the sites' own indexes? */
+extern bool key_checks_are_empty(const KeyChecks *checks);
+
 #endif

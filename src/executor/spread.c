@@ -21,6 +21,14 @@
 /* Readers wait for a site that has voted, so a longer write votes only when all are done. */
 #define MAX_COST_FOR_EARLY_VOTE 10000.0
 
+typedef struct Attempt
+{
+	const SpreadWrite *write;
+	Cut		   *cut;
+	bool		votes_early;
+	uint64		count;
+} Attempt;
+
 static Stream *
 send_write(const SpreadWrite *write, int site, bool never_waits)
 {
@@ -61,35 +69,37 @@ await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *cou
 
 /* False if it has to be done again. */
 static bool
-write_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
+write_together(void *arg)
 {
+	Attempt    *attempt = arg;
+	const SpreadWrite *write = attempt->write;
 	List	   *streams = NIL;
 	ListCell   *cell;
 
 	foreach_site(site, write->sites & ~SITE_BIT(local_site()))
 		streams = lappend(streams, send_write(write, site, true));
-	if (votes_early)
+	if (attempt->votes_early)
 		commit_ask_votes_early();
 	if (SITE_IN(local_site(), write->sites))
 	{
 		int			nest_level = NewGUCNestLevel();
 
 		stop_waiting_for_locks();
-		*count = local_plan_write(write->local_plan, write->estate, write->returned);
+		attempt->count = local_plan_write(write->local_plan, write->estate, write->returned);
 		AtEOXact_GUC(true, nest_level);
 	}
-	if (!cut_agree(cut))
+	if (!cut_agree(attempt->cut))
 		return false;
 	foreach(cell, streams)
 	{
-		if (!await_rows(write, lfirst(cell), votes_early, count))
+		if (!await_rows(write, lfirst(cell), attempt->votes_early, &attempt->count))
 			return false;
 	}
 	return true;
 }
 
-static bool
-try_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
+bool
+try_together(bool (*work) (void *arg), void *arg)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -99,7 +109,7 @@ try_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count
 	MemoryContextSwitchTo(caller);
 	PG_TRY();
 	{
-		is_done = write_together(write, cut, votes_early, count);
+		is_done = work(arg);
 		(is_done ? ReleaseCurrentSubTransaction : RollbackAndReleaseCurrentSubTransaction) ();
 	}
 	PG_CATCH();
@@ -141,11 +151,10 @@ uint64
 spread_write(const SpreadWrite *write)
 {
 	Cut		   *cut = cut_find(write->estate->es_snapshot);
-	bool		votes_early;
-	uint64		count = 0;
+	Attempt		attempt = {write};
 
 	participants_require(write->sites);
-	votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
+	attempt.votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
 		participants_writing() == 0 && write->local_plan->planTree->total_cost < MAX_COST_FOR_EARLY_VOTE &&
 		!has_deferred_checks() && statement_ends_transaction(write->estate->es_plannedstmt);
 	if (cut == NULL)
@@ -153,11 +162,12 @@ spread_write(const SpreadWrite *write)
 
 	/* It is asked outside the subtransaction, which it must outlast. */
 	cut_ask(cut, write->sites);
-	if (try_together(write, cut, votes_early, &count))
-		return count;
+	attempt.cut = cut;
+	if (try_together(write_together, &attempt))
+		return attempt.count;
 	if (write->returned != NULL)
 		tuplestore_clear(write->returned);
-	if (votes_early)
+	if (attempt.votes_early)
 	{
 		commit_withdraw_votes();
 		cut_forget_sites(cut);

@@ -18,6 +18,12 @@ typedef struct SpreadWrite
 	Tuplestorestate *returned;	/* gets those rows; NULL if there is none */
 } SpreadWrite;
 
+/*
+ * Run "work" in a subtransaction.  That is rolled back, and the result is false, if
+ * "work" returns false or meets a lock that it was told not to wait for.
+ */
+extern bool try_together(bool (*work) (void *arg), void *arg);
+
 /* Returns the row count. */
 extern uint64 spread_write(const SpreadWrite *write);
 

@@ -19,7 +19,7 @@
 #define RETRY_INTERVAL 1000
 
 /* How long a rollback to a savepoint waits for a site to stop, in ms. */
-#define CANCEL_TIMEOUT 900
+#define CANCEL_TIMEOUT 750
 
 Participant participants[MAX_SITES];
 List	   *joined_participants = NIL;

@@ -149,6 +149,9 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	bool		is_ddbs = decision_parse_gid(gid, &id, &participant);
 	Pending		pending;
 
+	/* PostgreSQL is about to refuse, so there is no commit to record. */
+	if (IsTransactionBlock() || (is_ddbs && !superuser()))
+		return InvalidTransactionId;
 	if (!is_ddbs || !pending_find(id.token, &pending))
 	{
 		pending.xid = is_ddbs || (commits && federation_get() != NULL) ? prepared_xid(gid) : InvalidTransactionId;

@@ -56,6 +56,6 @@ takes(2, $london, "$delete RETURNING id", $insert);
 takes(2, $london, 'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
 takes(2, $london, 'INSERT INTO rate (value) VALUES (1), (2)');
 takes(3, $manchester, 'UPDATE rate SET value = value + 1 WHERE id = 0');
-takes(3, $manchester, 'INSERT INTO rate (value) VALUES (1), (2)');
+takes(2, $manchester, 'INSERT INTO rate (value) VALUES (1), (2)');
 
 done_testing();

@@ -5,7 +5,7 @@ use warnings FATAL => 'all';
 
 use DDB::Federation;
 use Test::More;
-use Time::HiRes 'sleep';
+use Time::HiRes qw(sleep time);
 
 my @sites = my ($london, $manchester, $edinburgh) = start_federation();
 
@@ -31,6 +31,7 @@ my $reader = $london->session;
 my $holder = $london->session;
 my $other = $manchester->session;
 my $all = q{SELECT string_agg(balance::text, ' ' ORDER BY id) FROM account};
+my $served = q{SELECT pid FROM ddb.transactions WHERE state = 'open'};
 my $sum = 'SELECT sum(balance) FROM account';
 
 sub transfer
@@ -80,7 +81,7 @@ is( $reader->sql(
 
 # The first statement fails after it has taken the snapshot.
 my $before = $reader->sql($all);
-$reader->sql('CREATE ROLE stranger');
+$_->sql('CREATE ROLE stranger') foreach @sites;
 $reader->attempt('BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT s; SET LOCAL ROLE stranger; TABLE note; ROLLBACK TO s');
 transfer(11, 21);
 is($reader->sql("$all; COMMIT"), $before, 'a snapshot outlasts the failure of its first statement');
@@ -93,24 +94,46 @@ sleep 2.5;
 is_deeply($reader->attempt('FETCH c; COMMIT')->{rows}, [$before], "a write leaves a cursor's snapshot announced");
 $edinburgh->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
 
-# The new index has no entry for the row.
+# The rebuilt index has no entry for the deleted row.
 $edinburgh->sql('INSERT INTO account VALUES (25, 0)');
 $reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+$edinburgh->sql('CREATE DATABASE spare; CREATE TABLE own (n int)');
+$edinburgh->wait_until(q{SELECT backend_xmin IS NOT NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'});
+is($edinburgh->attempt('CREATE INDEX CONCURRENTLY ON own (n); DROP DATABASE spare')->{sqlstate},
+	'00000', 'a kept snapshot holds up no other maintenance');
 $edinburgh->sql('DELETE FROM account WHERE id = 25; REINDEX TABLE CONCURRENTLY account');
 fails_with($reader, 'SELECT count(*) FROM account WHERE id = 25', '40001');
 $reader->sql('ROLLBACK');
 
-# The insert has voted at Manchester, and waits at Edinburgh for the reader.
-$other->sql('BEGIN; INSERT INTO account VALUES (22, 0)');
-$reader->start('INSERT INTO account VALUES (12, 5), (22, -5)');
+# The insert has voted at Manchester, and waits at Edinburgh for a lock that only that site has.
+$london->sql(
+	q{CREATE TABLE entry (id int);
+	SELECT ddb.distribute('entry', ddb.fragment('b', '{manchester}', 'id < 20'), ddb.fragment('c', '{edinburgh}'))});
+my $locker = $edinburgh->session;
+$locker->sql('BEGIN; REINDEX TABLE entry');
+$reader->start('INSERT INTO entry VALUES (12), (22)');
 await_lock_wait($edinburgh);
 is($manchester->sql('SELECT count(*) FROM pg_prepared_xacts'), 1, 'one site votes while another waits');
-is_deeply($_->attempt($sum)->{rows}, [300], 'and readers pass it at ' . $_->name) foreach $other, $london, $edinburgh;
-$holder->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM account WHERE id = 12");
-$other->sql('ROLLBACK');
+is_deeply($_->attempt($sum)->{rows}, [300], 'and readers pass it at ' . $_->name) foreach $other, $london, $locker;
+my $gid = $manchester->sql('SELECT gid FROM pg_prepared_xacts');
+fails_with($manchester, "SET ROLE stranger; COMMIT PREPARED '$gid'; RESET ROLE", '42501');
+is_deeply($holder->attempt("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY; $sum; SELECT 1; COMMIT")->{rows},
+	[ 300, 1 ], 'also after a commit by hand was refused');
+$holder->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM entry WHERE id = 12");
+$locker->sql('ROLLBACK');
 is($reader->finish->{count}, 2, 'it commits afterward');
-is($holder->sql('SELECT count(*) FROM account; COMMIT'), 3, 'unseen by a snapshot that passed it');
-$london->sql('DELETE FROM account WHERE id IN (12, 22)');
+is($holder->sql('SELECT count(*) FROM entry; COMMIT'), 0, 'unseen by a snapshot that passed it');
+
+foreach my $end ('COMMIT', 'ROLLBACK')
+{
+	$reader->sql('BEGIN; INSERT INTO account VALUES (2, 0)');
+	$other->start('INSERT INTO account VALUES (22, 0), (12, 0), (2, 0)');
+	await_lock_wait($london);
+	$reader->sql("INSERT INTO account VALUES (12, 0), (22, 0); $end");
+	is($other->finish->{sqlstate} . ' ' . $london->sql('SELECT count(*) FROM account'),
+		($end eq 'COMMIT' ? '23505' : '00000') . ' 6', "two inserts of the same keys queue until $end");
+	$london->sql('DELETE FROM account WHERE balance = 0');
+}
 
 # Whatever its path, a write that waits at one site holds no later one.
 foreach my $sql (
@@ -125,6 +148,21 @@ foreach my $sql (
 		'00000 3', "two writers queue: $sql");
 }
 
+# Each would hold its own site, and wait for the other's.
+$reader->sql('BEGIN; LOCK TABLE account');
+$_->start('BEGIN; LOCK TABLE account; COMMIT') foreach $other, $locker;
+await_lock_wait($_) foreach $manchester, $edinburgh;
+$reader->sql('COMMIT');
+is($_->finish->{sqlstate}, '00000', 'LOCK TABLE queues at ' . $_->name) foreach $other, $locker;
+fails_with($other, 'BEGIN; SET LOCAL ROLE stranger; LOCK TABLE account; ROLLBACK', '42501');
+
+$other->sql('BEGIN; SELECT FROM account WHERE id = 21 FOR SHARE');
+fails_with($reader, 'SELECT FROM account FOR UPDATE NOWAIT', '55P03');
+fails_with($reader, 'BEGIN; SET LOCAL lock_timeout = 50; DELETE FROM account RETURNING id; ROLLBACK', '55P03');
+is($reader->sql('SELECT id FROM account ORDER BY id FOR UPDATE SKIP LOCKED'), "1\n11", 'SKIP LOCKED passes a row');
+is($reader->sql('SELECT id FROM account ORDER BY id FOR SHARE NOWAIT'), "1\n11\n21", 'FOR SHARE shares it');
+$other->sql('COMMIT');
+
 foreach my $width (1, 300_000)
 {
 	my $result = $reader->attempt("UPDATE account SET balance = balance + 1 RETURNING id, repeat('x', $width)");
@@ -133,8 +171,32 @@ foreach my $width (1, 300_000)
 }
 is($reader->sql($sum), 306, 'and changes each once');
 
+# Edinburgh stops with the statement on its way.
+foreach my $sql (
+	$sum, "BEGIN ISOLATION LEVEL REPEATABLE READ; $sum",
+	'UPDATE account SET balance = 0 RETURNING id',
+	'BEGIN; SAVEPOINT s; UPDATE account SET balance = 0',
+	'INSERT INTO account VALUES (12, 1), (22, 1)',
+	'BEGIN; SELECT FROM account FOR UPDATE',
+	'BEGIN; LOCK TABLE account')
+{
+	$reader->sql('BEGIN; UPDATE account SET balance = balance WHERE id = 21');
+	my $pid = $edinburgh->sql($served);
+
+	$reader->sql('COMMIT');
+	kill 'STOP', $pid;
+	my $start = time;
+	my $result = $reader->attempt("SET statement_timeout = 200; $sql");
+	my $elapsed = time - $start;
+
+	kill 'CONT', $pid;
+	$reader->attempt('ROLLBACK; RESET statement_timeout');
+	ok($result->{sqlstate} eq '57014' && $elapsed < 2, "a timeout ends $sql") or diag "$elapsed s: $result->{messages}";
+	$_->wait_until('SELECT count(*) = 0 FROM ddb.transactions') foreach @sites;
+}
+is($reader->sql($sum), 306, 'and leaves nothing changed');
+
 # London has committed, and Edinburgh is slow to hear of it.
-my $served = 'SELECT pid FROM ddb.transactions WHERE state = \'open\'';
 $reader->sql('BEGIN; UPDATE account SET balance = 0');
 my ($first, $second) = map { $_->sql($served) } $manchester, $edinburgh;
 kill 'STOP', $first;
