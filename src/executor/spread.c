@@ -15,10 +15,19 @@
 #include "executor/spread.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
+#include "utils/memutils.h"
 #include "utils/resowner.h"
 
 /* Readers wait for a site that has voted, so a longer write votes only when all are done. */
 #define MAX_COST_FOR_EARLY_VOTE 10000.0
+
+typedef struct Attempt
+{
+	const SpreadWrite *write;
+	Cut		   *cut;
+	bool		votes_early;
+	uint64		count;
+} Attempt;
 
 static Stream *
 send_write(const SpreadWrite *write, int site, bool never_waits)
@@ -31,45 +40,66 @@ send_write(const SpreadWrite *write, int site, bool never_waits)
 	stream->context = CurrentMemoryContext;
 	stream->usage = write->usage ? &write->usage[site] : NULL;
 	stream->never_waits = never_waits;
-	stream_open(stream, &write->query, CreateTemplateTupleDesc(0), INVOLVE_WRITE);
+
+	/* A site that has voted can be asked for no more, so nothing is read ahead. */
+	stream->demand = PG_UINT64_MAX;
+	stream_open(stream, &write->query, write->desc, INVOLVE_WRITE);
 	return stream;
 }
 
-static uint64
-await_count(Stream *stream)
+/* False if the site has voted, and its rows did not fit one reply. */
+static bool
+await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *count)
 {
-	(void) stream_next(stream, NULL, NULL);
-	return stream->processed;
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb returned row", ALLOCSET_SMALL_SIZES);
+	Datum	   *values = palloc(write->desc->natts * sizeof(Datum));
+	bool	   *isnull = palloc(write->desc->natts * sizeof(bool));
+	MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+	while (stream_next(stream, values, isnull) && !(has_voted && stream->has_more))
+	{
+		tuplestore_putvalues(write->returned, write->desc, values, isnull);
+		MemoryContextReset(row_context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(row_context);
+	*count += stream->processed;
+	return !stream->has_more;
 }
 
-/* False if the cut had to move. */
+/* False if it has to be done again. */
 static bool
-write_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
+write_together(void *arg)
 {
+	Attempt    *attempt = arg;
+	const SpreadWrite *write = attempt->write;
 	List	   *streams = NIL;
 	ListCell   *cell;
 
 	foreach_site(site, write->sites & ~SITE_BIT(local_site()))
 		streams = lappend(streams, send_write(write, site, true));
-	if (votes_early)
+	if (attempt->votes_early)
 		commit_ask_votes_early();
 	if (SITE_IN(local_site(), write->sites))
 	{
 		int			nest_level = NewGUCNestLevel();
 
 		stop_waiting_for_locks();
-		*count = local_plan_write(write->local_plan, write->estate);
+		attempt->count = local_plan_write(write->local_plan, write->estate, write->returned);
 		AtEOXact_GUC(true, nest_level);
 	}
-	if (!cut_agree(cut))
+	if (!cut_agree(attempt->cut))
 		return false;
 	foreach(cell, streams)
-		*count += await_count(lfirst(cell));
+	{
+		if (!await_rows(write, lfirst(cell), attempt->votes_early, &attempt->count))
+			return false;
+	}
 	return true;
 }
 
-static bool
-try_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count)
+bool
+try_together(bool (*work) (void *arg), void *arg)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -79,7 +109,7 @@ try_together(const SpreadWrite *write, Cut *cut, bool votes_early, uint64 *count
 	MemoryContextSwitchTo(caller);
 	PG_TRY();
 	{
-		is_done = write_together(write, cut, votes_early, count);
+		is_done = work(arg);
 		(is_done ? ReleaseCurrentSubTransaction : RollbackAndReleaseCurrentSubTransaction) ();
 	}
 	PG_CATCH();
@@ -108,8 +138,12 @@ write_in_turn(const SpreadWrite *write, Cut *cut)
 
 	cut_settle(cut, write->sites);
 	foreach_site(site, write->sites)
-		count += site == local_site() ? local_plan_write(write->local_plan, write->estate) :
-			await_count(send_write(write, site, false));
+	{
+		if (site == local_site())
+			count += local_plan_write(write->local_plan, write->estate, write->returned);
+		else
+			(void) await_rows(write, send_write(write, site, false), false, &count);
+	}
 	return count;
 }
 
@@ -117,11 +151,10 @@ uint64
 spread_write(const SpreadWrite *write)
 {
 	Cut		   *cut = cut_find(write->estate->es_snapshot);
-	bool		votes_early;
-	uint64		count = 0;
+	Attempt		attempt = {write};
 
 	participants_require(write->sites);
-	votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
+	attempt.votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
 		participants_writing() == 0 && write->local_plan->planTree->total_cost < MAX_COST_FOR_EARLY_VOTE &&
 		!has_deferred_checks() && statement_ends_transaction(write->estate->es_plannedstmt);
 	if (cut == NULL)
@@ -129,9 +162,12 @@ spread_write(const SpreadWrite *write)
 
 	/* It is asked outside the subtransaction, which it must outlast. */
 	cut_ask(cut, write->sites);
-	if (try_together(write, cut, votes_early, &count))
-		return count;
-	if (votes_early)
+	attempt.cut = cut;
+	if (try_together(write_together, &attempt))
+		return attempt.count;
+	if (write->returned != NULL)
+		tuplestore_clear(write->returned);
+	if (attempt.votes_early)
 	{
 		commit_withdraw_votes();
 		cut_forget_sites(cut);
