@@ -1,7 +1,8 @@
 # The 22 TPC-H-shaped queries, through the relay and with no parallel workers.
 #
 # An outcome has seconds, bytes and trips, or else a failure in a word and its
-# reason.  A result has a query's number, and the outcomes by contender's name.
+# reason.  A result has a query's number, its count of rows, and the outcomes
+# by contender's name.
 
 package Bench::Queries;
 
@@ -149,7 +150,11 @@ sub _measure
 	$outcomes{'better peer'} =
 	  reduce { $b->{seconds} < $a->{seconds} ? $b : $a }
 	  grep { $_ && !$_->{failure} } @outcomes{qw(postgres_fdw Citus)};
-	return { number => $query->{number}, outcomes => \%outcomes };
+	return {
+		number => $query->{number},
+		rows => scalar @{ $query->{answer} },
+		outcomes => \%outcomes
+	};
 }
 
 sub _ratio
@@ -168,7 +173,7 @@ sub _print_times
 
 	return row(
 		'%.0f',
-		"query $result->{number}",
+		"query $result->{number}, rows: $result->{rows}",
 		(map { $_->{failure} // $_->{seconds} * 1000 } @$outcomes{@names}),
 		map { $_ && sprintf '%.2f x', $_ } @ratios);
 }
