@@ -67,8 +67,9 @@ sub _attempt
 	my ($self, $sql) = @_;
 	my ($rows, $errors);
 
-	IPC::Run::run([ @client, "-P$self->{port}", 'test' ],
-		\$sql, \$rows, \$errors)
+	# A client that cannot connect would break a pipe to its input.
+	IPC::Run::run([ @client, "-P$self->{port}", '-e', $sql, 'test' ],
+		\undef, \$rows, \$errors)
 	  or return (undef, $errors);
 	chomp $rows;
 	return $rows =~ tr/\t/|/r;
