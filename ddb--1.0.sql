@@ -79,6 +79,16 @@ CREATE TABLE ddb.stale_catalog (
 );
 COMMENT ON TABLE ddb.stale_catalog IS 'linked tables and partitioned views whose far CHECK constraints have changed';
 
+CREATE TABLE ddb.summary_catalog (
+    relation regclass NOT NULL,
+    site integer NOT NULL,
+    stored timestamptz NOT NULL,
+    summary bytea NOT NULL,
+    mark bytea
+);
+CREATE INDEX ON ddb.summary_catalog (relation);
+COMMENT ON TABLE ddb.summary_catalog IS 'what each site last told of its rows, for the planner';
+
 -- Sites
 
 CREATE FUNCTION ddb.validate_options(text[], oid) RETURNS void

@@ -41,6 +41,8 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define update_index_entries(info, slot, estate, updates) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, \
 						  (updates) == TU_Summarizing)
+#define autoanalyze_count_of(counts) ((counts)->autoanalyze_count)
+#define owns_this_database(role) object_ownercheck(DatabaseRelationId, MyDatabaseId, role)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
@@ -85,6 +87,8 @@ typedef bool IndexUpdates;
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
 #define update_index_entries(info, slot, estate, updates) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
+#define autoanalyze_count_of(counts) ((counts)->autovac_analyze_count)
+#define owns_this_database(role) pg_database_ownercheck(MyDatabaseId, role)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)
@@ -128,6 +132,7 @@ typedef RangeTblEntry RelationRights;
 
 /* Changed in 17. */
 #if PG_VERSION_NUM >= 170000
+#define may_maintain(relid, role) (pg_class_aclcheck(relid, role, ACL_MAINTAIN) == ACLCHECK_OK)
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define peek_next_xid() XidFromFullTransactionId(TransamVariables->nextXid)
 #define client_has_sent_more() (pq_buffer_remaining_data() > 0)
@@ -137,6 +142,7 @@ typedef RangeTblEntry RelationRights;
 #define lock_instance_vxid(lock) ((lock)->vxid)
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
+#define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)
 #define client_has_sent_more() pq_buffer_has_data()
@@ -149,6 +155,15 @@ typedef RangeTblEntry RelationRights;
 
 /* Does PostgreSQL 14 have this built-in?  Each release numbers its own upward. */
 #define function_is_in_14(oid) ((oid) <= F_EXTRACT_TEXT_INTERVAL && !function_took_old_oid(oid))
+
+/* Added in 15.14, 16.10 and 17.6.  Without it, only leakproof operators see statistics. */
+#if PG_VERSION_NUM >= 170006 || (PG_VERSION_NUM >= 160010 && PG_VERSION_NUM < 170000) || \
+	(PG_VERSION_NUM >= 150014 && PG_VERSION_NUM < 160000)
+#define may_read_all_of_column(root, rti, attnum) \
+	all_rows_selectable(root, rti, bms_make_singleton((attnum) - FirstLowInvalidHeapAttributeNumber))
+#else
+#define may_read_all_of_column(root, rti, attnum) false
+#endif
 
 /* Changed in 18. */
 #if PG_VERSION_NUM >= 180000

@@ -6,6 +6,7 @@
 
 #include "catalog/member.h"
 #include "catalog/store.h"
+#include "commands/analyze.h"
 #include "commands/ddl.h"
 #include "commands/guard.h"
 #include "commands/movement.h"
@@ -25,6 +26,7 @@
 #include "executor/takeover.h"
 #include "miscadmin.h"
 #include "planner/planner.h"
+#include "planner/statistics.h"
 #include "transaction/announcement.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
@@ -110,6 +112,7 @@ start_commands(void)
 	movement_init();
 	sequences_init();
 	verify_init();
+	analyze_init();
 }
 
 void
@@ -128,6 +131,7 @@ _PG_init(void)
 
 	start_transactions();
 	planner_init();
+	global_statistics_init();
 	start_executor();
 	start_commands();
 }

@@ -8,6 +8,7 @@
 #include "catalog/operators.h"
 #include "catalog/pg_type.h"
 #include "catalog/session.h"
+#include "catalog/statistics.h"
 #include "catalog/table.h"
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
@@ -118,6 +119,7 @@ void
 layout_erase(Oid relid)
 {
 	delete_layout_rows(relid);
+	summaries_erase(relid);
 	catalog_changed();
 }
 

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -235,15 +236,37 @@ hashes_alike_everywhere(Oid type)
 }
 
 TypeCacheEntry *
-hashable_type(Oid type)
+find_hashable_type(Oid type)
 {
 	TypeCacheEntry *entry = lookup_type_cache(getBaseType(type), TYPECACHE_HASH_EXTENDED_PROC_FINFO);
 
-	if (!OidIsValid(entry->hash_extended_proc) || !hashes_alike_everywhere(entry->type_id))
+	return OidIsValid(entry->hash_extended_proc) && hashes_alike_everywhere(entry->type_id) ? entry : NULL;
+}
+
+TypeCacheEntry *
+hashable_type(Oid type)
+{
+	TypeCacheEntry *entry = find_hashable_type(type);
+
+	if (entry == NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_FUNCTION),
 				errmsg("type %s has no hash function that agrees at every site", format_type_be(type)));
 	return entry;
+}
+
+/*
+ * Hash partitioning relies on the same functions, so PostgreSQL keeps their
+ * results from version to version.  An enum's would be that of its OID.
+ */
+uint64
+hash_everywhere(TypeCacheEntry *type, Oid collation, Datum value)
+{
+	if (type->typtype == TYPTYPE_ENUM)
+		return DatumGetUInt64(DirectFunctionCall2Coll(hashtextextended, C_COLLATION_OID,
+													  CStringGetTextDatum(value_text(value, false, type->type_id)),
+													  Int64GetDatum(0)));
+	return DatumGetUInt64(FunctionCall2Coll(&type->hash_extended_proc_finfo, collation, value, Int64GetDatum(0)));
 }
 
 char *

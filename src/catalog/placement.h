@@ -23,6 +23,10 @@ extern Bitmapset *key_homes(GlobalTable *table, KeyColumns *key, const KeyColumn
 /* Raises an error unless values of the type can be the key of a hash layout. */
 extern TypeCacheEntry *hashable_type(Oid type);
 
+/* The same, but NULL if they cannot. */
+extern TypeCacheEntry *find_hashable_type(Oid type);
+extern uint64 hash_everywhere(TypeCacheEntry *type, Oid collation, Datum value);
+
 /* For a table that does not follow its parent.  Indexed by attnum - 1. */
 extern int	home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 

@@ -36,6 +36,7 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_OBJECT] = "object_catalog",
 	[CATALOG_DECISION] = "decision_catalog",
 	[CATALOG_STALE] = "stale_catalog",
+	[CATALOG_SUMMARY] = "summary_catalog",
 };
 
 static uint64 located_generation = 0;

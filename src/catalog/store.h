@@ -24,6 +24,7 @@ typedef enum CatalogTable
 	CATALOG_OBJECT,
 	CATALOG_DECISION,
 	CATALOG_STALE,
+	CATALOG_SUMMARY,
 	CATALOG_COUNT
 } CatalogTable;
 

@@ -73,6 +73,7 @@ typedef struct GlobalTable
 	bool		follows_parent; /* only the parent row tells a row's home */
 
 	struct TableKeys *keys;		/* see table_keys */
+	struct TableStatistics *statistics; /* see table_statistics */
 } GlobalTable;
 
 extern void table_cache_init(void);

@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/objects.h"
+#include "commands/analyze.h"
 #include "commands/copy_table.h"
 #include "commands/lockcmds.h"
 #include "commands/locking.h"
@@ -130,6 +131,8 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	stamping_after_statement(finished);
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
+	else if (IsA(tree, VacuumStmt))
+		analyze_at_all_sites((VacuumStmt *) tree);
 }
 
 void

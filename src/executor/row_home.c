@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -19,15 +18,10 @@
 PG_FUNCTION_INFO_V1(ddb_hash_bucket);
 PG_FUNCTION_INFO_V1(ddb_row_home);
 
-/*
- * Hash partitioning relies on the same functions, so PostgreSQL keeps their
- * results from version to version.  An enum's would be that of its OID.
- */
 Datum
 ddb_hash_bucket(PG_FUNCTION_ARGS)
 {
 	TypeCacheEntry *type = fcinfo->flinfo->fn_extra;
-	Datum		hash;
 
 	if (type == NULL)
 		fcinfo->flinfo->fn_extra = type = hashable_type(get_fn_expr_argtype(fcinfo->flinfo, 0));
@@ -37,15 +31,7 @@ ddb_hash_bucket(PG_FUNCTION_ARGS)
 				errmsg("the number of buckets must be positive"));
 	if (PG_ARGISNULL(0))
 		PG_RETURN_INT32(0);
-
-	if (type->typtype == TYPTYPE_ENUM)
-		hash = DirectFunctionCall2Coll(hashtextextended, C_COLLATION_OID,
-									   CStringGetTextDatum(value_text(PG_GETARG_DATUM(0), false, type->type_id)),
-									   Int64GetDatum(0));
-	else
-		hash = FunctionCall2Coll(&type->hash_extended_proc_finfo, PG_GET_COLLATION(),
-								 PG_GETARG_DATUM(0), Int64GetDatum(0));
-	PG_RETURN_INT32((int32) (DatumGetUInt64(hash) % PG_GETARG_INT32(1)));
+	PG_RETURN_INT32((int32) (hash_everywhere(type, PG_GET_COLLATION(), PG_GETARG_DATUM(0)) % PG_GETARG_INT32(1)));
 }
 
 static GlobalTable *

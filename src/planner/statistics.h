@@ -8,6 +8,8 @@
 #include "catalog/table.h"
 #include "nodes/pathnodes.h"
 
+extern void global_statistics_init(void);
+
 /*
  * Give "rel" and its indexes the sizes of the whole table, and its columns the
  * statistics of the whole table, for this run of the planner.

@@ -102,7 +102,10 @@ distance_note_exchange(int site, double bytes, int64 microseconds)
 	if (bytes < BULK_BYTES || ms < distance->round_trip_ms)
 		learn(&distance->round_trip_ms, ms);
 
-	/* A transfer that is lost in the jitter of the round trip took at most that. */
+	/*
+	 * A transfer that is lost in the jitter of the round trip took at most
+	 * that.
+	 */
 	else if (distance->round_trip_ms > 0)
 		learn(&distance->ms_per_byte, Max(ms - distance->round_trip_ms, ms * (DRIFT - 1)) / bytes);
 }
@@ -112,6 +115,12 @@ distance_note_pace(int site, double nanoseconds)
 {
 	if (nanoseconds > 0)
 		learn(&claim_slot(site)->pace, nanoseconds);
+}
+
+double
+site_pace(int site)
+{
+	return distance_to(site)->pace;
 }
 
 double
@@ -133,8 +142,8 @@ site_bytes_per_ms(int site)
 double
 site_slowness(int site)
 {
-	double		there = distance_to(site)->pace;
-	double		here = distance_to(local_site())->pace;
+	double		there = site_pace(site);
+	double		here = site_pace(local_site());
 
 	return Min(here, there) > 0 && Max(here, there) > Min(here, there) * PACE_TOLERANCE ? there / here : 1;
 }

@@ -22,5 +22,6 @@ extern void distance_note_exchange(int site, double bytes, int64 microseconds);
 
 /* A site, which may be this one, took so long for a step of work that all do alike. */
 extern void distance_note_pace(int site, double nanoseconds);
+extern double site_pace(int site);
 
 #endif

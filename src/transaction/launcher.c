@@ -42,7 +42,7 @@
 PGDLLEXPORT void ddb_launcher_main(Datum argument);
 PGDLLEXPORT void ddb_worker_main(Datum argument);
 
-static const struct
+static struct
 {
 	const char *name;
 	bool		(*run) (void);
@@ -55,6 +55,7 @@ static const struct
 	[JOB_SEARCH] = {"ddb link search", link_recovery_search, 10000},
 	[JOB_RESUME] = {"ddb startup", recovery_resume, 1000},
 	[JOB_ANNOUNCE] = {"ddb snapshot announcer", announce_snapshots, 10},
+	[JOB_STATISTICS] = {"ddb statistics", NULL, 20000},
 };
 
 /*
@@ -138,13 +139,19 @@ remove_task(Task *task)
 }
 
 void
+launcher_define(Job job, bool (*run) (void))
+{
+	jobs[job].run = run;
+}
+
+TimestampTz
 launcher_request(Oid database, Job job, TimestampTz due)
 {
 	Queue	   *queue = area.memory;
 	Task	   *task;
 
 	if (queue == NULL)
-		return;
+		return due;
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	task = find_task(database, job);
@@ -166,8 +173,10 @@ launcher_request(Oid database, Job job, TimestampTz due)
 			if (queue->launcher != NULL)
 				SetLatch(queue->launcher);
 		}
+		due = task->due;
 	}
 	LWLockRelease(area.lock);
+	return due;
 }
 
 static BackgroundWorker

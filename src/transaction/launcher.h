@@ -19,6 +19,7 @@ typedef enum Job
 	JOB_SEARCH,					/* link_recovery_search */
 	JOB_RESUME,					/* recovery_resume */
 	JOB_ANNOUNCE,				/* announce_snapshots */
+	JOB_STATISTICS,				/* see launcher_define */
 	JOB_COUNT
 } Job;
 
@@ -27,8 +28,14 @@ extern void launcher_init(void);
 /* At preload: one that runs as long as the server does. */
 extern void register_lasting_worker(const char *name, const char *function);
 
-/* Have "job" run at "due" or sooner, and until it succeeds.  Raises no error. */
-extern void launcher_request(Oid database, Job job, TimestampTz due);
+/* At preload: the code of a job that belongs to a later part. */
+extern void launcher_define(Job job, bool (*run) (void));
+
+/*
+ * Have "job" run at "due" or sooner, and until it succeeds.  Returns when it is
+ * next to run.  Raises no error.
+ */
+extern TimestampTz launcher_request(Oid database, Job job, TimestampTz due);
 
 /* In a worker: has its job come due again?  If so, this worker takes it on. */
 extern bool worker_renew(void);

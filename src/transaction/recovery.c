@@ -112,6 +112,8 @@ recovery_resume(void)
 		return true;
 	if (decisions_read(NO_WATCH) != NIL)
 		launcher_request(MyDatabaseId, JOB_SWEEP, GetCurrentTimestamp());
+	if (federation_get() != NULL)
+		launcher_request(MyDatabaseId, JOB_STATISTICS, GetCurrentTimestamp());
 	link_recovery_resume();
 	return true;
 }
