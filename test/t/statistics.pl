@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
+use DDB::Relay;
 use Test::More;
 use Time::HiRes qw(sleep time);
 
@@ -238,6 +239,18 @@ is( $london->sql(
 		FROM ddb.distances WHERE site = 'manchester'}),
 	't|t|t',
 	'distances are measured');
+
+my $relay = DDB::Relay->new($manchester->port, 0.03);
+$london->sql(
+	"SELECT ddb.alter_site('manchester', 'host=127.0.0.1 port=${\ $relay->port} user=postgres dbname=postgres')"
+);
+$london->restart;
+$london->sql('SELECT * FROM scan WHERE id = 600;' x 10);
+is_near(
+	$london->sql(
+		q{SELECT round_trip_ms FROM ddb.distances WHERE site = 'manchester'}),
+	35,
+	'a slow link shows');
 
 $edinburgh->stop;
 is_near(estimate($london, 'SELECT FROM scan'), 40000, 'planning needs no site');
