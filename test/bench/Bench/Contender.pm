@@ -14,8 +14,8 @@ package Bench::Contender;
 use strict;
 use warnings FATAL => 'all';
 
-use Bench::Relay;
 use Bench::Settings;
+use DDB::Relay;
 use DDB::Site;
 
 my $span = 100_000_000;    # server n holds the ids from n * $span on
@@ -154,10 +154,10 @@ sub _relay
 {
 	my ($self) = @_;
 
-	return $self->{relay} //= Bench::Relay->new(
+	return $self->{relay} //= DDB::Relay->new(
+		[ map { $_->port } $self->servers ],
 		setting('DELAY') / 1000,
-		setting('BANDWIDTH') * 1e6 / 8,
-		map { $_->port } $self->servers);
+		setting('BANDWIDTH') * 1e6 / 8);
 }
 
 # Whether sessions that start from now on reach other servers through the relay.
@@ -170,7 +170,7 @@ sub use_relay
 		$is_used ? $self->_relay->ports : map { $_->port } $self->servers);
 }
 
-# As in Bench::Relay.
+# As in DDB::Relay.
 sub traffic
 {
 	my ($self, $since) = @_;
