@@ -354,6 +354,25 @@ CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURN
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
+CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';
+
+CREATE AGGREGATE ddb.bloom(size integer, VARIADIC keys "any") (SFUNC = ddb.bloom_add, STYPE = bytea, PARALLEL = SAFE);
+COMMENT ON AGGREGATE ddb.bloom(integer, "any") IS 'a Bloom filter of the keys of a join';
+
+CREATE FUNCTION ddb.bloom_passes(filter bytea, VARIADIC keys "any") RETURNS boolean
+    AS 'MODULE_PATHNAME', 'ddb_bloom_passes' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.bloom_passes IS 'whether a Bloom filter may hold these keys';
+
+CREATE FUNCTION ddb.variance(count numeric, sum numeric, sum_of_squares numeric, is_of_sample boolean, takes_root boolean)
+    RETURNS numeric AS 'MODULE_PATHNAME', 'ddb_variance' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.variance IS 'a variance or standard deviation, from the sums that sites send';
+
+CREATE AGGREGATE ddb.moments(double precision[]) (
+    SFUNC = pg_catalog.float8_combine, STYPE = double precision[], INITCOND = '{0,0,0}', PARALLEL = SAFE);
+COMMENT ON AGGREGATE ddb.moments(double precision[]) IS 'combines what sites send for the variance of floats';
+
 CREATE FUNCTION ddb.setval(regclass, bigint) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_setval' LANGUAGE c STRICT;
 CREATE FUNCTION ddb.setval(regclass, bigint, boolean) RETURNS bigint

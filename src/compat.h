@@ -46,6 +46,14 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
+#define var_is_nulled(var) ((var)->varnullingrels != NULL)
+#define var_set_nulling(var, join) ((var)->varnullingrels = bms_make_singleton(join))
+#define aggregate_forget_order(aggregate) ((aggregate)->aggpresorted = false)
+#define copy_rights(to, from, rte) \
+	((to)->rteperminfos = lappend((to)->rteperminfos, copyObject(rights_of_entry(from, rte))), \
+	 (rte)->perminfoindex = list_length((to)->rteperminfos))
+#define make_grouping_sets_path(root, rel, input, model, costs) \
+	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups, costs)
 
 /* The view that a subquery was made of, if any. */
 #define view_of_subquery(rte) ((rte)->relid)
@@ -92,6 +100,12 @@ typedef bool IndexUpdates;
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)
+#define var_is_nulled(var) false
+#define var_set_nulling(var, join) ((void) 0)
+#define aggregate_forget_order(aggregate) ((void) 0)
+#define copy_rights(to, from, rte) ((void) 0)
+#define make_grouping_sets_path(root, rel, input, model, costs) \
+	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups, costs, (model)->path.rows)
 
 static inline Oid
 view_of_subquery(const RangeTblEntry *rte)
@@ -140,6 +154,7 @@ typedef RangeTblEntry RelationRights;
 #define copy_clear_error(copy) ((copy)->escontext->error_occurred = false)
 #define copy_is_silent(copy) ((int) (copy)->opts.log_verbosity < COPY_LOG_VERBOSITY_DEFAULT)
 #define lock_instance_vxid(lock) ((lock)->vxid)
+#define window_run_conditions(path) ((path)->runCondition)
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
 #define may_maintain(relid, role) owns_relation(relid, role)
@@ -150,6 +165,7 @@ typedef RangeTblEntry RelationRights;
 #define copy_clear_error(copy) ((void) 0)
 #define copy_is_silent(copy) true
 #define function_took_old_oid(oid) false
+#define window_run_conditions(path) ((path)->winclause->runCondition)
 #define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})
 #endif
 
@@ -189,6 +205,8 @@ typedef RangeTblEntry RelationRights;
 #define expand_virtual_columns(node, rel) expand_generated_columns_in_expr(node, rel, 1)
 #define var_is_old_or_new(var) ((var)->varreturningtype != VAR_RETURNING_DEFAULT)
 #define rte_is_grouping_step(rte) ((rte)->rtekind == RTE_GROUP)
+#define without_group_nulling(root, node) \
+	remove_nulling_relids(node, bms_make_singleton((root)->group_rtindex), NULL)
 #define pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
 #define path_copy_disabled(to, from) ((to)->disabled_nodes = (from)->disabled_nodes)
 #define init_range_table(estate, pstate) \
@@ -228,6 +246,7 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define expand_virtual_columns(node, rel) (node)
 #define var_is_old_or_new(var) false
 #define rte_is_grouping_step(rte) false
+#define without_group_nulling(root, node) (node)
 #define pathkey_descends(pathkey) ((pathkey)->pk_strategy == BTGreaterStrategyNumber)
 #define path_copy_disabled(to, from) ((void) 0)
 #define set_returning_rows(info, estate, old, new) ((void) 0)

@@ -23,10 +23,12 @@
 #include "executor/row_lock.h"
 #include "executor/scan.h"
 #include "executor/site_cursor.h"
+#include "executor/spool.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
 #include "planner/planner.h"
 #include "planner/statistics.h"
+#include "planner/strategy.h"
 #include "transaction/announcement.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
@@ -47,9 +49,18 @@ PG_MODULE_MAGIC;
 
 PGDLLEXPORT void _PG_init(void);
 
+static const struct config_enum_entry join_strategies[] = {
+	{"auto", STRATEGY_AUTO}, {"gather", STRATEGY_GATHER}, {"colocated", STRATEGY_COLOCATED},
+	{"ship", STRATEGY_SHIP}, {"keys", STRATEGY_KEYS}, {"bloom", STRATEGY_BLOOM}, {NULL}
+};
+
 static void
 define_settings(void)
 {
+	DefineCustomEnumVariable("ddb.join_strategy", "Sets how rows of different sites are joined.",
+							 NULL, &ddb_join_strategy, ddb_join_strategy, join_strategies, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomBoolVariable("ddb.decorrelate", "Lets subqueries and set operations on global tables be planned as joins.",
+							 NULL, &ddb_decorrelate, ddb_decorrelate, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
 							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
@@ -93,6 +104,7 @@ start_executor(void)
 	route_init();
 	scan_init();
 	relay_init();
+	spool_init();
 	legs_init();
 	site_cursor_init();
 	row_lock_init();

@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "catalog/store.h"
 #include "catalog/key_columns.h"
+#include "catalog/placement.h"
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
@@ -14,8 +15,7 @@
 
 uint64		keys_generation = 1;
 
-/* The columns that the key compares by their default equality. */
-static Bitmapset *
+Bitmapset *
 plainly_compared_columns(const KeyColumns *key)
 {
 	Bitmapset  *columns = NULL;
@@ -100,8 +100,7 @@ hashed_on_key(const GlobalTable *child, const GlobalTable *parent, const Foreign
 		if (bms_is_member(key->child.attnums[i], child->placement_columns) &&
 			bms_is_member(key->parent.attnums[i], parent->placement_columns))
 			return exprCollation(mine) == exprCollation(theirs) &&
-				lookup_type_cache(exprType(mine), TYPECACHE_HASH_OPFAMILY)->hash_opf ==
-				lookup_type_cache(exprType(theirs), TYPECACHE_HASH_OPFAMILY)->hash_opf;
+				types_hash_alike(exprType(mine), exprType(theirs));
 	}
 	return false;
 }

@@ -91,6 +91,9 @@ extern UniqueKey *table_unique_key(GlobalTable *table, Oid index);
 extern ForeignKey *foreign_key_load(Oid constraint);
 extern List *foreign_keys_of(Oid relid);
 
+/* The columns that the key compares by their default equality. */
+extern Bitmapset *plainly_compared_columns(const KeyColumns *key);
+
 /* Can the parent's predicates be put to the child's columns instead? */
 extern bool key_carries_placement(const GlobalTable *parent, const ForeignKey *key);
 extern List *foreign_key_translate(const ForeignKey *key, List *parent_exprs);

@@ -269,6 +269,23 @@ hash_everywhere(TypeCacheEntry *type, Oid collation, Datum value)
 	return DatumGetUInt64(FunctionCall2Coll(&type->hash_extended_proc_finfo, collation, value, Int64GetDatum(0)));
 }
 
+bool
+types_hash_alike(Oid a, Oid b)
+{
+	return lookup_type_cache(a, TYPECACHE_HASH_OPFAMILY)->hash_opf == lookup_type_cache(b, TYPECACHE_HASH_OPFAMILY)->hash_opf;
+}
+
+bool
+has_replicas(const GlobalTable *table)
+{
+	for (int home = 0; home < table->nhomes; home++)
+	{
+		if (pg_popcount64(table->homes[home].sites) > 1)
+			return true;
+	}
+	return false;
+}
+
 char *
 value_text(Datum value, bool isnull, Oid type)
 {

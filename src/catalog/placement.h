@@ -27,6 +27,11 @@ extern TypeCacheEntry *hashable_type(Oid type);
 extern TypeCacheEntry *find_hashable_type(Oid type);
 extern uint64 hash_everywhere(TypeCacheEntry *type, Oid collation, Datum value);
 
+/* Do equal values of the two have equal hashes? */
+extern bool types_hash_alike(Oid a, Oid b);
+
+extern bool has_replicas(const GlobalTable *table);
+
 /* For a table that does not follow its parent.  Indexed by attnum - 1. */
 extern int	home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 

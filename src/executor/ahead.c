@@ -10,6 +10,7 @@
 #include "executor/execPartition.h"
 #include "executor/relay.h"
 #include "executor/scan.h"
+#include "executor/spool.h"
 #include "executor/stream.h"
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
@@ -40,7 +41,7 @@ certain_input(PlanState *node)
 		case T_ResultState:
 			return ((ResultState *) node)->resconstantqual ? NULL : outerPlanState(node);
 		case T_CustomScanState:
-			return relayed_input(node);
+			return is_keys_node(node) ? linitial(((CustomScanState *) node)->custom_ps) : relayed_input(node);
 		case T_GatherState:
 		case T_GatherMergeState:
 			return NULL;
@@ -54,13 +55,18 @@ add_certain_scans(List *scans, PlanState *node)
 {
 	AppendState *append = (AppendState *) node;
 	MergeAppendState *merge = (MergeAppendState *) node;
+	ListCell   *cell;
 
 	if (node == NULL)
 		return scans;
 	if (node->chgParam != NULL)
 		ExecReScan(node);
 	if (is_scan(node))
+	{
+		foreach(cell, ((CustomScanState *) node)->custom_ps)
+			scans = add_certain_scans(scans, lfirst(cell));
 		return list_append_unique_ptr(scans, node);
+	}
 	if (IsA(node, AppendState))
 		return add_from_inputs(scans, append->appendplans, append->as_nplans, append->as_prune_state, append->as_valid_subplans);
 	if (IsA(node, MergeAppendState))

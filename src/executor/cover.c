@@ -8,6 +8,7 @@
 #include "catalog/placement.h"
 #include "catalog/store.h"
 #include "executor/cover.h"
+#include "transaction/distance.h"
 #include "transaction/participant.h"
 #include "utils/array.h"
 
@@ -203,7 +204,14 @@ sites_offering(const Home *home, RowUse use)
 	return use == USE_READ ? home->sites : SITE_BIT(home->primary);
 }
 
-/* The site with most of "homes"; a primary breaks ties, to spread the load. */
+/* Sites whose distances are within a factor of two, or are small, count as equally near. */
+static int
+remoteness(int site)
+{
+	return pg_leftmost_one_pos32((uint32) site_round_trip_ms(site) / 2 + 1);
+}
+
+/* The nearest site, and of those the one with most of "homes"; a primary breaks ties, to spread the load. */
 static int
 best_site(const GlobalTable *table, const Bitmapset *homes, RowUse use, SiteSet allowed)
 {
@@ -221,7 +229,7 @@ best_site(const GlobalTable *table, const Bitmapset *homes, RowUse use, SiteSet 
 	}
 	foreach_site(site, offering)
 	{
-		if (best == NO_SITE || scores[site] > scores[best])
+		if (best == NO_SITE || (remoteness(site) == remoteness(best) ? scores[site] > scores[best] : remoteness(site) < remoteness(best)))
 			best = site;
 	}
 	return best;

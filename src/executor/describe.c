@@ -79,18 +79,20 @@ describe_peer_usage(const char *kind, const char *name, const SiteUsage *usage, 
 {
 	if (es->format == EXPLAIN_FORMAT_TEXT)
 	{
-		char	   *text = psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT " requests=" UINT64_FORMAT,
+		char	   *text = psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT " round_trips=" UINT64_FORMAT,
 									usage->rows, usage->bytes, usage->requests);
 
 		ExplainPropertyText(psprintf("%s %s", kind, name),
-							es->timing ? psprintf("%s wait=%.3f ms", text, usage->wait_ms) : text, es);
+							es->timing ? psprintf("%s%s wait=%.3f ms", text, usage->work_ms > 0 ? psprintf(" work=%.3f", usage->work_ms) : "", usage->wait_ms) : text, es);
 		return;
 	}
 	ExplainOpenGroup(kind, NULL, true, es);
 	ExplainPropertyText(kind, name, es);
 	ExplainPropertyUInteger("Rows", NULL, usage->rows, es);
 	ExplainPropertyUInteger("Bytes", NULL, usage->bytes, es);
-	ExplainPropertyUInteger("Requests", NULL, usage->requests, es);
+	ExplainPropertyUInteger("Round Trips", NULL, usage->requests, es);
+	if (es->timing && usage->work_ms > 0)
+		ExplainPropertyFloat("Work Time", "ms", usage->work_ms, 3, es);
 	if (es->timing)
 		ExplainPropertyFloat("Wait Time", "ms", usage->wait_ms, 3, es);
 	ExplainCloseGroup(kind, NULL, true, es);

@@ -69,7 +69,7 @@ run_first_round(Cut *cut, List *scans, SiteSet sites)
 		if (cut_is_fixed(cut) || cut_agree(cut))
 			return;
 		foreach(cell, scans)
-			ExecReScan(lfirst(cell));
+			scan_start_over(lfirst(cell));
 	}
 }
 

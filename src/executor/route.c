@@ -119,7 +119,9 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 		if (explains)
 			note_needed(choice, table, fragments, homes);
 	}
-	if (sites == 0 && (writers & ~readers) == 0 && !choice->has_read_rows)
+	if (sites == 0 && writers != 0 && !choice->has_read_rows &&
+		((writers & ~readers) == 0 ||
+		 (route_shipped_query(route)->sql != NULL && route_is_colocated(route, query->sourceText, query->params))))
 		choice->spread = writers;
 	return sites;
 }

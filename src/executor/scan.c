@@ -8,14 +8,13 @@
 #include "access/sysattr.h"
 #include "catalog/pg_type.h"
 #include "executor/describe.h"
+#include "executor/gathering.h"
 #include "executor/scan.h"
 #include "executor/takeover.h"
 #include "planner/planner.h"
 #include "planner/restriction.h"
 #include "planner/values.h"
-#include "planner/values.h"
 #include "transaction/link.h"
-#include "utils/array.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 
@@ -25,35 +24,6 @@ typedef struct ScanSlot
 	VirtualTupleTableSlot base;
 	Datum		system_values[-FirstLowInvalidHeapAttributeNumber];
 } ScanSlot;
-
-typedef struct Gathering
-{
-	CustomScanState base;
-	ScanPlan   *plan;
-	List	   *value_states;
-	Values		values;
-	ExprContext *value_context; /* reset when the scan starts again */
-	ExprState  *recheck;
-
-	TupleDesc	selected;		/* the columns that the sites send */
-	Datum	   *datums;
-	bool	   *isnull;
-	TupleTableSlot *row;
-
-	uint32		cursor;
-	bool		has_started;
-	bool		is_early;		/* started before a write, and not read yet */
-	List	   *streams;		/* that have rows left */
-	Stream	   *reading;
-	Cover	   *cover;
-	SiteSet		unopened;		/* sites of it that wait for their turn */
-
-	/* Over all loops, for EXPLAIN ANALYZE. */
-	SiteUsage  *usage;
-	SiteSet		sites_asked;
-	Bitmapset  *fragments_needed;
-	Bitmapset  *homes_needed;
-} Gathering;
 
 static TupleTableSlotOps scan_slot_ops;
 
@@ -85,8 +55,7 @@ describe_selected(const ScanPlan *plan, TupleDesc table_desc)
 	return desc;
 }
 
-/* PostgreSQL has compiled the node's expressions for a plain virtual slot. */
-static void
+void
 accept_any_slot(ScanState *node)
 {
 	node->ps.scanopsfixed = false;
@@ -103,6 +72,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	TupleDesc	desc = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
 	bool		has_system_columns;
 	Statement  *statement;
+	ListCell   *cell;
 
 	scan->plan = linitial(plan->custom_private);
 	has_system_columns = scan->plan->columns != NIL && linitial_int(scan->plan->columns) < 0;
@@ -119,6 +89,11 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE && estate->es_epq_active == NULL)
 		statement_of(estate)->link_scans = lappend(statement_of(estate)->link_scans, scan);
 	scan->value_context = CreateExprContext(estate);
+	foreach(cell, plan->custom_plans)
+	{
+		node->custom_ps = lappend(node->custom_ps, ExecInitNode(lfirst(cell), estate, eflags & ~EXEC_FLAG_REWIND));
+		scan->inputs = lappend(scan->inputs, spool_create(llast(node->custom_ps)));
+	}
 
 	scan->selected = describe_selected(scan->plan, desc);
 	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
@@ -133,8 +108,8 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 }
 
 /* They are copied, as the scan may outlive the rows that they came from. */
-static void
-compute_values(Gathering *scan)
+void
+scan_compute_values(Gathering *scan)
 {
 	Values	   *values = &scan->values;
 
@@ -148,121 +123,6 @@ compute_values(Gathering *scan)
 		if (!values->isnull[i])
 			values->datums[i] = datumCopy(values->datums[i], by_value, length);
 	}
-}
-
-static Datum
-homes_array(const Bitmapset *homes)
-{
-	Datum	   *numbers = palloc(bms_num_members(homes) * sizeof(Datum));
-	int			count = 0;
-
-	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
-		numbers[count++] = Int32GetDatum(home);
-	return PointerGetDatum(construct_array(numbers, count, INT4OID, sizeof(int32), true, TYPALIGN_INT));
-}
-
-/*
- * Could the site return rows of a home that it is not asked for?  A replica's
- * address must never pass for the primary's, whatever has been pruned.
- */
-static bool
-needs_filter(const GlobalTable *table, const Restriction *restriction, const Cover *cover, int site)
-{
-	const Bitmapset *homes = restriction->use == USE_READ ? restriction->homes : table->all_homes;
-
-	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
-	{
-		if (pg_popcount64(table->homes[home].sites) > 1 && SITE_IN(site, table->homes[home].sites) &&
-			!bms_is_member(home, cover->homes[site]))
-			return true;
-	}
-	return false;
-}
-
-static void
-open_stream(Gathering *scan, int site, const Bitmapset *filter)
-{
-	Stream	   *stream = palloc0(sizeof(Stream));
-	SiteQuery	query = {scan->plan->sql, scan->values, scan->plan->is_generic};
-
-	if (filter != NULL)
-	{
-		int			last = query.params.count++;
-
-		query.sql = scan->plan->filtered_sql;
-		query.params.types[last] = INT4ARRAYOID;
-		query.params.datums[last] = homes_array(filter);
-		query.params.isnull[last] = false;
-	}
-
-	stream->site = site;
-	stream->statement = statement_of(scan->base.ss.ps.state);
-	if (scan->cursor == 0)
-		scan->cursor = ++stream->statement->last_cursor;
-	else
-		query.is_generic |= scan->sites_asked != 0;
-	stream->cursor = scan->cursor;
-	stream->involvement = scan->plan->locks_rows ? INVOLVE_WRITE : INVOLVE_READ;
-	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
-	stream->usage = scan->usage ? &scan->usage[site] : NULL;
-	stream_open(stream, &query, scan->selected, stream->involvement);
-	scan->streams = lcons(stream, scan->streams);
-}
-
-static void
-open_streams(Gathering *scan, const GlobalTable *table, const Cover *cover, SiteSet sites)
-{
-	foreach_site(site, sites)
-		open_stream(scan, site, needs_filter(table, scan->plan->restriction, cover, site) ?
-					cover->homes[site] : NULL);
-}
-
-static bool
-open_next_site(Gathering *scan)
-{
-	SiteSet		next = scan->unopened ? SITE_BIT(site_set_next(scan->unopened, 0)) : 0;
-	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
-
-	scan->unopened &= ~next;
-	if (next != 0)
-		open_streams(scan, table_get(scan->plan->restriction->relid), scan->cover, next);
-	MemoryContextSwitchTo(caller);
-	return next != 0;
-}
-
-static void
-start_at_sites(Gathering *scan)
-{
-	EState	   *estate = scan->base.ss.ps.state;
-	Restriction *restriction = scan->plan->restriction;
-	GlobalTable *table = table_get(restriction->relid);
-	SiteSet		here = SITE_BIT(local_site());
-	Bitmapset  *fragments;
-	Bitmapset  *homes;
-	Cover		cover;
-
-	homes = restriction_homes(restriction, &scan->values, estate->es_snapshot, &fragments);
-	cover_reach(&cover, table, homes, restriction->use);
-	cover_require(&cover);
-
-	/* Several rows are locked site by site, in the same order from every origin, so that two statements queue. */
-	if (scan->plan->locks_rows && (!OidIsValid(restriction->key_index) || restriction->key_is_array))
-	{
-		scan->cover = memcpy(palloc(sizeof(Cover)), &cover, sizeof(Cover));
-		scan->unopened = cover.sites;
-		(void) open_next_site(scan);
-	}
-	else
-	{
-		/* The other sites start first, and work while this one does. */
-		open_streams(scan, table, &cover, cover.sites & ~here);
-		open_streams(scan, table, &cover, cover.sites & here);
-	}
-	scan->sites_asked |= cover.sites;
-
-	MemoryContextSwitchTo(estate->es_query_cxt);
-	scan->fragments_needed = bms_add_members(scan->fragments_needed, fragments);
-	scan->homes_needed = bms_add_members(scan->homes_needed, homes);
 }
 
 static void
@@ -302,8 +162,18 @@ start_scan(Gathering *scan)
 {
 	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
 
-	compute_values(scan);
-	(scan->plan->link_query ? start_at_link : start_at_sites) (scan);
+	scan_compute_values(scan);
+	scan->runs++;
+	if (scan->plan->link_query != NULL)
+		start_at_link(scan);
+	else if (scan->plan->patience == 0 || scan->runs <= scan->plan->patience)
+		scan_open_at_sites(scan, scan->plan);
+	else
+	{
+		if (scan->cache == NULL)
+			cache_fill(scan);
+		cache_start(scan);
+	}
 	scan->has_started = true;
 	MemoryContextSwitchTo(caller);
 }
@@ -328,43 +198,44 @@ choose_stream(Gathering *scan)
 	return choose_stream(scan);
 }
 
-static bool
-read_row(Gathering *scan)
+void
+scan_finish_stream(Gathering *scan, Stream *stream)
 {
-	while (scan->streams != NIL || (scan->unopened != 0 && open_next_site(scan)))
+	if (scan->plan->sets_tag)
+		scan->base.ss.ps.state->es_processed += stream->processed;
+	stream_close(stream);
+	MemoryContextDelete(stream->context);
+	scan->streams = list_delete_ptr(scan->streams, stream);
+}
+
+bool
+scan_read_row(Gathering *scan)
+{
+	if (scan->merge != NULL || (scan->plan->order != NIL && list_length(scan->streams) > 1))
+		return merge_read_row(scan);
+	while (scan->streams != NIL)
 	{
-		if (scan->reading == NULL || stream_awaited(scan->reading) != NULL)
+		if (scan->reading == NULL && scan->turns != NIL)
+		{
+			scan->reading = linitial(scan->streams);
+			stream_open(scan->reading, linitial(scan->turns), scan->selected, INVOLVE_WRITE);
+			scan->turns = list_delete_first(scan->turns);
+		}
+		else if (scan->reading == NULL || (scan->turns == NIL && stream_awaited(scan->reading) != NULL))
 			scan->reading = choose_stream(scan);
 		if (stream_next(scan->reading, scan->datums, scan->isnull))
 			return true;
-
-		if (scan->plan->sets_tag)
-			scan->base.ss.ps.state->es_processed += scan->reading->processed;
-		stream_close(scan->reading);
-		MemoryContextDelete(scan->reading->context);
-		scan->streams = list_delete_ptr(scan->streams, scan->reading);
+		scan_finish_stream(scan, scan->reading);
 		scan->reading = NULL;
 	}
 	return false;
 }
 
-static TupleTableSlot *
-next_row(ScanState *node)
+void
+scan_store_row(Gathering *scan)
 {
-	Gathering  *scan = (Gathering *) node;
 	TupleTableSlot *row = ExecClearTuple(scan->row);
-	MemoryContext caller;
-	bool		found;
 	ListCell   *cell;
-
-	if (!scan->has_started)
-		start_scan(scan);
-	scan->is_early = false;
-	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
-	found = read_row(scan);
-	MemoryContextSwitchTo(caller);
-	if (!found)
-		return row;
 
 	foreach(cell, scan->plan->columns)
 	{
@@ -381,7 +252,28 @@ next_row(ScanState *node)
 		else
 			((ScanSlot *) row)->system_values[-attnum] = scan->datums[i];
 	}
-	return ExecStoreVirtualTuple(row);
+	ExecStoreVirtualTuple(row);
+}
+
+static TupleTableSlot *
+next_row(ScanState *node)
+{
+	Gathering  *scan = (Gathering *) node;
+	MemoryContext caller;
+	bool		found;
+
+	if (!scan->has_started)
+		start_scan(scan);
+	scan->is_early = false;
+	if (scan->cache != NULL)
+		return cache_read_row(scan) ? scan->row : ExecClearTuple(scan->row);
+	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
+	found = scan_read_row(scan);
+	MemoryContextSwitchTo(caller);
+	if (!found)
+		return ExecClearTuple(scan->row);
+	scan_store_row(scan);
+	return scan->row;
 }
 
 /* Does a row's newest version still pass the clauses that its site checked? */
@@ -408,7 +300,7 @@ recheck_row(ScanState *node, TupleTableSlot *row)
 
 	ResetExprContext(econtext);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	compute_values(scan);
+	scan_compute_values(scan);
 	econtext->ecxt_param_list_info = values_as_params(&scan->values);
 	econtext->ecxt_scantuple = row;
 	passes = ExecQual(scan->recheck, econtext);
@@ -424,52 +316,49 @@ exec_scan(CustomScanState *node)
 }
 
 static void
-end_scan(CustomScanState *node)
+stop_reading(Gathering *scan)
 {
-	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
 	foreach(cell, scan->streams)
 		stream_close(lfirst(cell));
-	scan->streams = NIL;
+	scan->streams = scan->turns = NIL;
 	scan->reading = NULL;
-	scan->unopened = 0;
+	scan->merge = NULL;
 	scan->has_started = false;
 	ExecClearTuple(scan->row);
 	MemoryContextReset(scan->value_context->ecxt_per_tuple_memory);
 }
 
 static void
-restart_scan(CustomScanState *node)
+end_scan(CustomScanState *node)
 {
-	if (!((Gathering *) node)->is_early)
-		end_scan(node);
-	ExecScanReScan(&node->ss);
+	Gathering  *scan = (Gathering *) node;
+	ListCell   *cell;
+
+	stop_reading(scan);
+	cache_drop(scan);
+	foreach(cell, scan->inputs)
+		spool_end(lfirst(cell));
 }
 
 static void
-explain_sites(Gathering *scan, ExplainState *es)
+restart_scan(CustomScanState *node)
 {
-	Restriction *restriction = scan->plan->restriction;
-	GlobalTable *table = table_get(restriction->relid);
-	bool		is_filtered = false;
-	Cover		cover;
+	Gathering  *scan = (Gathering *) node;
+	ListCell   *cell;
 
-	if (!es->analyze)
+	if (!scan->is_early)
+		stop_reading(scan);
+	foreach(cell, scan->inputs)
+		spool_notice_change(lfirst(cell), node->ss.ps.chgParam);
+	if (node->ss.ps.chgParam != NULL && scan->plan->whole == NULL &&
+		(scan->inputs != NIL || uses_executor_params((Node *) ((CustomScan *) node->ss.ps.plan)->custom_exprs)))
 	{
-		scan->fragments_needed = restriction->fragments;
-		scan->homes_needed = restriction->homes;
+		cache_drop(scan);
+		scan->runs = 0;
 	}
-	cover_plan(&cover, table, scan->homes_needed, restriction->use, 0);
-	foreach_site(site, cover.sites)
-		is_filtered |= needs_filter(table, restriction, &cover, site);
-
-	describe_sites(es->analyze ? scan->sites_asked : cover.sites, es);
-	describe_skipped(skipped_fragments(table, scan->fragments_needed, scan->homes_needed), es);
-	if (!es->analyze && !restriction_is_final(restriction))
-		ExplainPropertyBool("Prunes at Run Time", true, es);
-	describe_sql(is_filtered ? scan->plan->filtered_sql : scan->plan->sql, es);
-	describe_usage(scan->sites_asked, scan->usage, es);
+	ExecScanReScan(&node->ss);
 }
 
 static void
@@ -480,7 +369,7 @@ explain_scan(CustomScanState *node, List *ancestors, ExplainState *es)
 	if (scan->plan->link_query != NULL)
 		describe_link_query(scan->plan->link_query, scan->usage, es);
 	else
-		explain_sites(scan, es);
+		scan_explain_sites(scan, es);
 }
 
 static const CustomExecMethods exec_methods = {
@@ -511,18 +400,18 @@ scan_other_sites(PlanState *node, bool is_certain, bool *is_known)
 	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
 	Restriction *restriction = scan->plan->restriction;
 	Bitmapset  *homes = restriction->homes;
-	Cover		cover;
+	SiteSet		sites;
 
 	*is_known = has_early_values(scan, is_certain);
 	if (*is_known && !restriction_is_final(restriction))
 	{
-		compute_values(scan);
+		scan_compute_values(scan);
 		homes = restriction_homes(restriction, &scan->values, node->state->es_snapshot, NULL);
 	}
 	*is_known |= restriction_is_final(restriction);
-	cover_plan(&cover, table_get(restriction->relid), homes, restriction->use, 0);
+	sites = scan_likely_sites(scan, homes);
 	MemoryContextSwitchTo(caller);
-	return cover.sites & ~SITE_BIT(local_site());
+	return sites & ~SITE_BIT(local_site());
 }
 
 bool
@@ -531,11 +420,42 @@ is_scan(const PlanState *node)
 	return IsA(node, CustomScanState) && ((CustomScanState *) node)->methods == &exec_methods;
 }
 
+/* The rows that it needs before it can ask its sites. */
+static List *
+spools_of(const Gathering *scan)
+{
+	return filter_spool(scan) ? lappend(list_copy(scan->inputs), filter_spool(scan)) : scan->inputs;
+}
+
 void
 scan_start_at_sites(PlanState *node)
 {
-	if (has_early_values((Gathering *) node, true))
-		start_scan((Gathering *) node);
+	Gathering  *scan = (Gathering *) node;
+	ListCell   *cell;
+
+	if (!has_early_values(scan, true) || (scan->plan->filter != NULL && scan->plan->filter->source == FILTER_FROM_SITES))
+		return;
+	foreach(cell, spools_of(scan))
+	{
+		if (!spool_is_replayable(lfirst(cell)) || is_starting_cursor())
+			return;
+	}
+	foreach(cell, scan->inputs)
+		spool_fill(lfirst(cell));
+	if (inputs_are_small(scan))
+		start_scan(scan);
+}
+
+void
+scan_start_over(PlanState *node)
+{
+	Gathering  *scan = (Gathering *) node;
+	ListCell   *cell;
+
+	stop_reading(scan);
+	scan->runs = 0;
+	foreach(cell, spools_of(scan))
+		spool_clear(lfirst(cell));
 }
 
 /* Locks are taken one member after another, so that two statements queue. */

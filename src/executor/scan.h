@@ -20,6 +20,8 @@ extern SiteSet scan_other_sites(PlanState *node, bool is_certain, bool *is_known
 extern void scan_start_at_sites(PlanState *node);
 extern void scan_start_at_link(PlanState *node, bool only_connects);
 
+/* Undo the first of those, as the snapshot has moved. */
+extern void scan_start_over(PlanState *node);
 
 /*
  * Call before a statement first writes to a linked table.  A link would show the

@@ -7,19 +7,15 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/xact.h"
-#include "catalog/namespace.h"
-#include "catalog/pg_type.h"
 #include "compat.h"
 #include "executor/site_cursor.h"
+#include "executor/site_input.h"
 #include "executor/tstoreReceiver.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/serve.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 typedef struct ServedCursor
 {
@@ -28,6 +24,7 @@ typedef struct ServedCursor
 	ResourceOwner owner;
 	QueryDesc  *query;			/* NULL once a write has run */
 	RowCodec   *codec;
+	QueryEnvironment *inputs;
 
 	/* A write runs to its end at once. */
 	uint64		processed;
@@ -36,11 +33,11 @@ typedef struct ServedCursor
 } ServedCursor;
 
 static QueryDesc *
-start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, Snapshot snapshot,
+start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, QueryEnvironment *inputs, Snapshot snapshot,
 			DestReceiver *receiver, bool fires_triggers)
 {
 	QueryDesc  *query = CreateQueryDesc(stmt, pstrdup(sql), snapshot, InvalidSnapshot, receiver,
-										params, NULL, 0);
+										params, inputs, 0);
 
 	check_layouts_against(stmt, snapshot);
 	PushActiveSnapshot(query->snapshot);
@@ -68,7 +65,7 @@ local_cursor_open(const SiteQuery *query, Snapshot snapshot)
 {
 	ParamListInfo params = values_as_params(&query->params);
 
-	return start_query(site_plan_get(query, params), query->sql, params, snapshot, None_Receiver, false);
+	return start_query(site_plan_get(query, params), query->sql, params, query->inputs, snapshot, None_Receiver, false);
 }
 
 /* The active snapshot must be the cursor's, or one like it. */
@@ -123,7 +120,7 @@ run_to_end(QueryDesc *query)
 uint64
 local_plan_write(PlannedStmt *stmt, const EState *outer, Tuplestorestate *returned)
 {
-	return run_to_end(start_query(stmt, outer->es_sourceText, outer->es_param_list_info, outer->es_snapshot,
+	return run_to_end(start_query(stmt, outer->es_sourceText, outer->es_param_list_info, NULL, outer->es_snapshot,
 								  receiver_for(returned), true));
 }
 
@@ -132,44 +129,8 @@ local_member_write(const SiteQuery *query, Snapshot snapshot, Tuplestorestate *r
 {
 	ParamListInfo params = values_as_params(&query->params);
 
-	return run_to_end(start_query(site_plan_get(query, params), query->sql, params, snapshot,
+	return run_to_end(start_query(site_plan_get(query, params), query->sql, params, NULL, snapshot,
 								  receiver_for(returned), false));
-}
-
-static void
-put_type(StringInfo out, Oid type)
-{
-	HeapTuple	tuple;
-
-	pq_sendint32(out, type < FirstGenbkiObjectId ? type : InvalidOid);
-	if (type < FirstGenbkiObjectId)
-		return;
-
-	tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for type %u", type);
-	put_string(out, get_namespace_name(((Form_pg_type) GETSTRUCT(tuple))->typnamespace));
-	put_string(out, NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname));
-}
-
-static Oid
-get_type(StringInfo in)
-{
-	Oid			type = pq_getmsgint(in, sizeof(int32));
-	const char *schema;
-	const char *name;
-
-	if (OidIsValid(type))
-		return type;
-	schema = get_string(in);
-	name = get_string(in);
-	type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
-						   ObjectIdGetDatum(get_namespace_oid(schema, false)));
-	if (!OidIsValid(type))
-		ereport(ERROR,
-				errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("type \"%s.%s\" does not exist", schema, name));
-	return type;
 }
 
 void
@@ -191,7 +152,6 @@ get_site_query(StringInfo in, SiteQuery *query)
 	Values	   *params = &query->params;
 
 	query->sql = get_string(in);
-	query->is_for_member = false;
 	query->is_generic = pq_getmsgbyte(in);
 	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
 	for (int i = 0; i < params->count; i++)
@@ -207,7 +167,7 @@ run_write(ServedCursor *cursor, PlannedStmt *stmt, const char *sql, ParamListInf
 
 	if (stmt->hasReturning)
 		cursor->returned = tuplestore_begin_heap(false, false, work_mem);
-	query = start_query(stmt, sql, params, snapshot, receiver_for(cursor->returned), true);
+	query = start_query(stmt, sql, params, NULL, snapshot, receiver_for(cursor->returned), true);
 	if (stmt->hasReturning)
 		cursor->returned_row = MakeSingleTupleTableSlot(CreateTupleDescCopy(query->tupDesc),
 														&TTSOpsMinimalTuple);
@@ -219,18 +179,19 @@ run_write(ServedCursor *cursor, PlannedStmt *stmt, const char *sql, ParamListInf
 static void
 open_cursor(ServedCursor *cursor, Call *call)
 {
-	SiteQuery	query;
+	SiteQuery	query = {0};
 	ParamListInfo params;
 	PlannedStmt *stmt;
 
 	get_site_query(call->body, &query);
+	query.inputs = cursor->inputs = get_inputs(call->body, cursor->inputs);
 	params = values_as_params(&query.params);
 	stmt = site_plan_get(&query, params);
 	if (stmt->commandType != CMD_SELECT)
 		run_write(cursor, stmt, query.sql, params, call_snapshot(call));
 	else
 	{
-		cursor->query = start_query(stmt, query.sql, params, call_snapshot(call), None_Receiver, false);
+		cursor->query = start_query(stmt, query.sql, params, query.inputs, call_snapshot(call), None_Receiver, false);
 		cursor->codec = codec_create(cursor->query->tupDesc, false);
 	}
 }
@@ -289,6 +250,7 @@ close_cursor(void *arg)
 		local_cursor_close(cursor->query);
 	if (cursor->returned != NULL)
 		tuplestore_end(cursor->returned);
+	end_inputs(cursor->inputs);
 	CurrentResourceOwner = caller;
 
 	ResourceOwnerRelease(cursor->owner, RESOURCE_RELEASE_BEFORE_LOCKS, true, false);
@@ -320,19 +282,61 @@ take_cursor(Call *call, uint32 number)
 	return NULL;
 }
 
-static void
-run_cursor(ServedCursor *cursor, Call *call, bool is_new)
+/* Returns whether the cursor is to stay. */
+static bool
+do_step(ServedCursor *cursor, Call *call, RequestKind kind)
 {
-	int			size = (int) pq_getmsgint(call->body, sizeof(int32));
-	uint32		max_rows = pq_getmsgint(call->body, sizeof(int32));
+	int			size;
+	uint32		max_rows;
+
+	if (kind == REQUEST_INPUT)
+	{
+		cursor->inputs = get_inputs(call->body, cursor->inputs);
+		return true;
+	}
+	size = (int) pq_getmsgint(call->body, sizeof(int32));
+	max_rows = pq_getmsgint(call->body, sizeof(int32));
+	if (kind == REQUEST_QUERY)
+		open_cursor(cursor, call);
+	return put_rows(cursor, call, size, max_rows);
+}
+
+static ServedCursor *
+cursor_for(Call *call)
+{
+	uint32		number = pq_getmsgint(call->body, sizeof(int32));
+	bool		is_new = pq_getmsgbyte(call->body);
+	ServedCursor *cursor = take_cursor(call, number);
+	MemoryContext context;
+
+	if (!is_new && cursor == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the cursor was lost to an earlier error or a broken connection"));
+	if (!is_new)
+		return cursor;
+
+	/* The origin is scanning again. */
+	if (cursor != NULL)
+		close_cursor(cursor);
+	context = AllocSetContextCreate(CurTransactionContext, "ddb cursor", ALLOCSET_DEFAULT_SIZES);
+	cursor = MemoryContextAllocZero(context, sizeof(ServedCursor));
+	cursor->number = number;
+	cursor->context = context;
+	cursor->owner = ResourceOwnerCreate(CurTransactionResourceOwner, "ddb cursor");
+	return cursor;
+}
+
+static void
+run_cursor(Call *call, RequestKind kind)
+{
+	ServedCursor *cursor = cursor_for(call);
 	ResourceOwner owner = CurrentResourceOwner;
 	MemoryContext caller = MemoryContextSwitchTo(cursor->context);
 	bool		has_more;
 
 	CurrentResourceOwner = cursor->owner;
-	if (is_new)
-		open_cursor(cursor, call);
-	has_more = put_rows(cursor, call, size, max_rows);
+	has_more = do_step(cursor, call, kind);
 	CurrentResourceOwner = owner;
 
 	MemoryContextSwitchTo(TopTransactionContext);
@@ -348,40 +352,28 @@ run_cursor(ServedCursor *cursor, Call *call, bool is_new)
 }
 
 static void
+handle_input(Call *call)
+{
+	run_cursor(call, REQUEST_INPUT);
+}
+
+static void
 handle_query(Call *call)
 {
-	uint32		number = pq_getmsgint(call->body, sizeof(int32));
-	ServedCursor *cursor = take_cursor(call, number);
-	MemoryContext context;
-
-	/* The origin is scanning again. */
-	if (cursor != NULL)
-		close_cursor(cursor);
-
-	context = AllocSetContextCreate(CurTransactionContext, "ddb cursor", ALLOCSET_DEFAULT_SIZES);
-	cursor = MemoryContextAllocZero(context, sizeof(ServedCursor));
-	cursor->number = number;
-	cursor->context = context;
-	cursor->owner = ResourceOwnerCreate(CurTransactionResourceOwner, "ddb cursor");
-	run_cursor(cursor, call, true);
+	run_cursor(call, REQUEST_QUERY);
 }
 
 static void
 handle_fetch(Call *call)
 {
-	ServedCursor *cursor = take_cursor(call, pq_getmsgint(call->body, sizeof(int32)));
-
-	if (cursor == NULL)
-		ereport(ERROR,
-				errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the cursor was lost to an earlier error or a broken connection"));
-	run_cursor(cursor, call, false);
+	run_cursor(call, REQUEST_FETCH);
 }
 
 void
 site_cursor_init(void)
 {
 	site_plan_init();
+	serve_register(REQUEST_INPUT, handle_input);
 	serve_register(REQUEST_QUERY, handle_query);
 	serve_register(REQUEST_FETCH, handle_fetch);
 	close_served_cursor = close_cursor;

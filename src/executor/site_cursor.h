@@ -29,9 +29,10 @@ extern uint64 local_plan_write(PlannedStmt *stmt, const EState *outer, Tuplestor
 extern uint64 local_member_write(const SiteQuery *query, Snapshot snapshot, Tuplestorestate *returned);
 
 /*
- * The body of REQUEST_QUERY is a cursor number, limits on bytes and on rows, and a
- * query; that of REQUEST_FETCH the first three.  The reply is whether more rows may follow, the
- * row count of a write, and about that many bytes of rows, counted.
+ * The body of REQUEST_QUERY is a cursor number, whether that cursor is new, limits on bytes
+ * and on rows, a query, and its inputs.  That of REQUEST_FETCH is the first four, and that of
+ * REQUEST_INPUT the first two and the last.  Their reply is whether more rows may follow, the
+ * row count of a write, and about that many bytes of rows, counted; REQUEST_INPUT has none.
  */
 extern void put_site_query(StringInfo out, const SiteQuery *query);
 

@@ -105,14 +105,15 @@ build_site_plan(const SiteQuery *query, ParamListInfo params)
 	int			nest_level = settings_pin();
 	RawStmt    *raw = linitial_node(RawStmt, pg_parse_query(query->sql));
 	List	   *rewritten = pg_analyze_and_rewrite_fixedparams(raw, query->sql, query->params.types,
-															   query->params.count, NULL);
+															   query->params.count, query->inputs);
 	PlannedStmt *stmt;
 	ListCell   *cell;
 
 	settings_unpin(nest_level);
 	role_restore(role);
 
-	stmt = plan_locally(linitial_node(Query, rewritten), query->sql, params);
+	stmt = query->is_global ? plan_by_strategy(linitial_node(Query, rewritten), query->sql, params, query->strategy) :
+		plan_locally(linitial_node(Query, rewritten), query->sql, params);
 	foreach(cell, rights_of_statement(stmt))
 		((RelationRights *) lfirst(cell))->checkAsUser = BOOTSTRAP_SUPERUSERID;
 	return stmt;
@@ -234,7 +235,7 @@ site_plan_get(const SiteQuery *query, ParamListInfo params)
 	SitePlan   *plan;
 	uint32		hash;
 
-	if (!query->is_generic)
+	if (!query->is_generic || query->inputs != NULL || query->is_global)
 		return build_plan(query, params);
 
 	make_key(&key, query);

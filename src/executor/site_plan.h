@@ -6,6 +6,7 @@
 #define DDB_SITE_PLAN_H
 
 #include "executor/cover.h"
+#include "planner/strategy.h"
 
 typedef struct SiteQuery
 {
@@ -19,6 +20,12 @@ typedef struct SiteQuery
 	 */
 	bool		is_for_member;
 	Oid			check_as;
+
+	QueryEnvironment *inputs;	/* may be NULL */
+
+	/* It is to read the rows of all sites, by this strategy. */
+	bool		is_global;
+	JoinStrategy strategy;
 } SiteQuery;
 
 extern void site_plan_init(void);

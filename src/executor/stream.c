@@ -53,10 +53,13 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	request->statement = stream->statement;
 	request->reads_ahead = query == NULL && stream->demand == 0;
 	pq_sendint32(&request->body, stream->cursor);
+	pq_sendbyte(&request->body, query != NULL && stream->sent_input == NULL);
 	pq_sendint32(&request->body, stream->size);
 	pq_sendint32(&request->body, stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
 	if (query != NULL)
 		put_site_query(&request->body, query);
+	if (query != NULL && stream->input != NULL)
+		appendBinaryStringInfo(&request->body, stream->input->data, stream->input->len);
 	request->never_waits = stream->never_waits;
 	if (stream->cut != NULL)
 		cut_attach(stream->cut, request);
@@ -66,6 +69,33 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	stream->pending = request;
 	stream->has_more = false;
 	stream->size = Min(stream->size * 2, MAX_REPLY_SIZE);
+}
+
+/* One part travels while the next is made. */
+void
+stream_send_input(Stream *stream)
+{
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(stream->context, "ddb input", ALLOCSET_DEFAULT_SIZES));
+	Request    *request = request_new(stream->site, REQUEST_INPUT, stream->involvement);
+	Request    *previous = stream->sent_input;
+
+	request->statement = stream->statement;
+	pq_sendint32(&request->body, stream->cursor);
+	pq_sendbyte(&request->body, previous == NULL);
+	appendBinaryStringInfo(&request->body, stream->input->data, stream->input->len);
+	resetStringInfo(stream->input);
+	if (cut_find(stream->statement->snapshot) != NULL)
+		cut_attach(cut_find(stream->statement->snapshot), request);
+	request_send(request);
+	MemoryContextSwitchTo(caller);
+
+	stream->sent_input = request;
+	if (stream->usage != NULL)
+		stream->usage->bytes += request->body.len;
+	if (previous == NULL)
+		return;
+	(void) request_reply(previous);
+	MemoryContextDelete(GetMemoryChunkContext(previous));
 }
 
 void
@@ -159,6 +189,7 @@ await_reply(Stream *stream)
 	{
 		usage_add_wait(usage, start);
 		usage->bytes += stream->pending->body.len + reply->len;
+		usage->work_ms += (double) stream->pending->time_there / 1000;
 	}
 	return reply;
 }

@@ -14,6 +14,7 @@ typedef struct SiteUsage
 	uint64		bytes;
 	uint64		requests;
 	double		wait_ms;
+	double		work_ms;		/* there */
 } SiteUsage;
 
 typedef struct Stream
@@ -29,6 +30,9 @@ typedef struct Stream
 
 	/* If not 0, how many more rows are wanted; none is then read ahead. */
 	uint64		demand;
+
+	StringInfo	input;			/* what is yet to be sent of the query's inputs, or NULL */
+	Request    *sent_input;
 
 	int			ncolumns;
 
@@ -49,12 +53,18 @@ typedef struct Stream
 /* The statement that "estate" runs; a node calls it first as it begins. */
 extern Statement *statement_of(EState *estate);
 
+/* PostgreSQL has compiled the node's expressions for a plain virtual slot. */
+extern void accept_any_slot(ScanState *node);
+
 /* Count a scan of a link, at the start of the statement. */
 extern void statement_reads_link(EState *estate, Oid server, bool may_repeat);
 
 /* Set the fields up to "demand", and the rest to zero; this then sends the query. */
 extern void stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement first);
 extern void stream_close(Stream *stream);
+
+/* Before that, send what "input" has so far. */
+extern void stream_send_input(Stream *stream);
 
 /* What stream_next would wait for, or NULL. */
 extern Command *stream_awaited(const Stream *stream);

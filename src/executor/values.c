@@ -30,6 +30,21 @@ values_init(Values *values, List *exprs)
 }
 
 void
+values_add(Values *values, Oid type, Datum value, bool isnull)
+{
+	values->types[values->count] = type;
+	values->datums[values->count] = value;
+	values->isnull[values->count++] = isnull;
+}
+
+void
+values_add_all(Values *values, const Values *others)
+{
+	for (int i = 0; i < others->count; i++)
+		values_add(values, others->types[i], others->datums[i], others->isnull[i]);
+}
+
+void
 values_compute(Values *values, List *states, ExprContext *econtext)
 {
 	ListCell   *cell;

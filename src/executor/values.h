@@ -15,9 +15,13 @@ typedef struct Values
 	bool	   *isnull;
 } Values;
 
-/* Leaves room for one more. */
 extern void values_allocate(Values *values, int count);
 extern void values_init(Values *values, List *exprs);
+
+/* There must be room. */
+extern void values_add(Values *values, Oid type, Datum value, bool isnull);
+extern void values_add_all(Values *values, const Values *others);
+
 extern void values_compute(Values *values, List *states, ExprContext *econtext);
 extern ParamListInfo values_as_params(const Values *values);
 extern TupleDesc values_desc(const Values *values);

@@ -10,9 +10,13 @@
 #include "access/htup_details.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_type.h"
+#include "catalog/store.h"
+#include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
 #include "planner/aggregate_split.h"
+#include "planner/values.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -34,6 +38,23 @@ static const Average averages[] = {
 	{F_AVG_FLOAT4, F_FLOAT8_FLOAT4, F_SUM_FLOAT8, F_FLOAT8DIV},
 	{F_AVG_FLOAT8, InvalidOid, F_SUM_FLOAT8, F_FLOAT8DIV},
 	{F_AVG_INTERVAL, InvalidOid, F_SUM_INTERVAL, F_INTERVAL_DIV},
+};
+
+/* Variances and standard deviations, by their final functions. */
+typedef struct Variance
+{
+	Oid			of_floats;
+	Oid			of_numerics;
+	Oid			of_integers;
+	bool		is_of_sample;
+	bool		takes_root;
+} Variance;
+
+static const Variance variances[] = {
+	{F_FLOAT8_VAR_POP, F_NUMERIC_VAR_POP, F_NUMERIC_POLY_VAR_POP, false, false},
+	{F_FLOAT8_VAR_SAMP, F_NUMERIC_VAR_SAMP, F_NUMERIC_POLY_VAR_SAMP, true, false},
+	{F_FLOAT8_STDDEV_POP, F_NUMERIC_STDDEV_POP, F_NUMERIC_POLY_STDDEV_POP, false, true},
+	{F_FLOAT8_STDDEV_SAMP, F_NUMERIC_STDDEV_SAMP, F_NUMERIC_POLY_STDDEV_SAMP, true, true},
 };
 
 static Form_pg_aggregate
@@ -84,16 +105,34 @@ aggregate_like(const Aggref *model, Oid function, Expr *argument)
 	}
 	aggregate->aggstar = false;
 	aggregate->args = list_make1(makeTargetEntry(argument, 1, NULL, false));
+	if (aggregate->aggdistinct != NIL)
+		linitial_node(TargetEntry, aggregate->args)->ressortgroupref = linitial_node(SortGroupClause, aggregate->aggdistinct)->tleSortGroupRef;
 	aggregate->aggargtypes = list_make1_oid(exprType((Node *) argument));
 	return aggregate;
 }
 
 static Expr *
+add_final(AggregateSplit *split, const Aggref *model, Oid function, Expr *argument)
+{
+	Aggref	   *plain = copyObject(unconstify(Aggref *, model));
+
+	plain->aggfilter = NULL;
+	plain->aggdistinct = NIL;
+	return keep_aggregate(split, aggregate_like(plain, function, argument));
+}
+
+static Expr *
 combine(AggregateSplit *split, Aggref *partial, Oid function)
 {
-	Aggref	   *final = aggregate_like(partial, function, add_aggregate(&split->partials, partial));
+	return add_final(split, partial, function, add_aggregate(&split->partials, partial));
+}
 
-	final->aggfilter = NULL;
+Expr *
+keep_aggregate(AggregateSplit *split, const Aggref *aggregate)
+{
+	Aggref	   *final = copyObject(unconstify(Aggref *, aggregate));
+
+	aggregate_forget_order(final);
 	return add_aggregate(&split->finals, final);
 }
 
@@ -107,15 +146,32 @@ total(AggregateSplit *split, Aggref *partial)
 }
 
 static Expr *
+or_else(Expr *value, Const *otherwise)
+{
+	CoalesceExpr *coalesce = makeNode(CoalesceExpr);
+
+	coalesce->coalescetype = otherwise->consttype;
+	coalesce->args = list_make2(value, otherwise);
+	coalesce->location = -1;
+	return (Expr *) coalesce;
+}
+
+static Expr *
 split_count(AggregateSplit *split, Aggref *partial)
 {
-	CoalesceExpr *count = makeNode(CoalesceExpr);
+	return or_else(call(F_INT8_NUMERIC, list_make1(total(split, partial))), make_bigint(0));
+}
 
-	count->coalescetype = INT8OID;
-	count->args = list_make2(call(F_INT8_NUMERIC, list_make1(total(split, partial))),
-							 makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(0), false, FLOAT8PASSBYVAL));
-	count->location = -1;
-	return (Expr *) count;
+Expr *
+has_any_rows(void)
+{
+	Aggref	   *count = makeNode(Aggref);
+
+	count->aggfnoid = F_COUNT_;
+	count->aggtype = INT8OID;
+	count->aggstar = true;
+	count->aggkind = AGGKIND_NORMAL;
+	return call(F_INT8GT, list_make2(count, make_bigint(0)));
 }
 
 /* With no rows the sum is null, so nothing is divided by zero. */
@@ -130,6 +186,63 @@ split_average(AggregateSplit *split, const Aggref *aggregate, const Average *ave
 	if (average->divide != F_NUMERIC_DIV)
 		count = call(F_FLOAT8_NUMERIC, list_make1(count));
 	return call(average->divide, list_make2(total(split, aggregate_like(aggregate, average->sum, argument)), count));
+}
+
+static Expr *
+cast_to(Expr *value, Oid type)
+{
+	return (Expr *) coerce_to_target_type(NULL, (Node *) value, exprType((Node *) value), type, -1, COERCION_EXPLICIT,
+										  COERCE_EXPLICIT_CAST, -1);
+}
+
+static Expr *
+split_exact_variance(AggregateSplit *split, const Aggref *aggregate, const Variance *variance)
+{
+	static const Oid types[] = {NUMERICOID, NUMERICOID, NUMERICOID, BOOLOID, BOOLOID};
+	Expr	   *argument = linitial_node(TargetEntry, aggregate->args)->expr;
+	Expr	   *number = cast_to(argument, NUMERICOID);
+
+	return call(catalog_function("variance", lengthof(types), types),
+				list_make5(total(split, aggregate_like(aggregate, F_COUNT_ANY, argument)),
+						   total(split, aggregate_like(aggregate, F_SUM_NUMERIC, number)),
+						   total(split, aggregate_like(aggregate, F_SUM_NUMERIC, call(F_NUMERIC_MUL, list_make2(number, number)))),
+						   makeBoolConst(variance->is_of_sample, false), makeBoolConst(variance->takes_root, false)));
+}
+
+/* Each part gives the three numbers of PostgreSQL's own state, as a sum of squares would lose digits. */
+static Expr *
+split_float_variance(AggregateSplit *split, const Aggref *aggregate, const Variance *variance)
+{
+	static const Oid types[] = {FLOAT8ARRAYOID};
+	Expr	   *number = cast_to(linitial_node(TargetEntry, aggregate->args)->expr, FLOAT8OID);
+	Aggref	   *squares = aggregate_like(aggregate, F_REGR_SXX, number);
+	Aggref	   *parts[] = {aggregate_like(aggregate, F_COUNT_ANY, number), aggregate_like(aggregate, F_SUM_FLOAT8, number), squares};
+	ArrayExpr  *state = makeNode(ArrayExpr);
+
+	squares->args = lappend(squares->args, makeTargetEntry(number, 2, NULL, false));
+	squares->aggargtypes = lappend_oid(squares->aggargtypes, FLOAT8OID);
+	state->array_typeid = FLOAT8ARRAYOID;
+	state->element_typeid = FLOAT8OID;
+	for (int i = 0; i < lengthof(parts); i++)
+		state->elements = lappend(state->elements,
+								  or_else(cast_to(add_aggregate(&split->partials, parts[i]), FLOAT8OID),
+										  makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8), Float8GetDatum(0), false, FLOAT8PASSBYVAL)));
+	return call(variance->of_floats, list_make1(add_final(split, aggregate, catalog_function("moments", lengthof(types), types), (Expr *) state)));
+}
+
+static Expr *
+split_variance(AggregateSplit *split, const Aggref *aggregate)
+{
+	Oid			final = aggregate_form(aggregate->aggfnoid)->aggfinalfn;
+
+	for (int i = 0; i < lengthof(variances) && aggregate->aggdistinct == NIL; i++)
+	{
+		if (final == variances[i].of_floats)
+			return split_float_variance(split, aggregate, &variances[i]);
+		if (final == variances[i].of_numerics || final == variances[i].of_integers)
+			return split_exact_variance(split, aggregate, &variances[i]);
+	}
+	return NULL;
 }
 
 /* Such as min, bool_or and the sum of floats. */
@@ -148,7 +261,7 @@ split_aggregate(AggregateSplit *split, const Aggref *aggregate)
 	Aggref	   *partial = copyObject(unconstify(Aggref *, aggregate));
 	Oid			function = aggregate->aggfnoid;
 
-	if (aggregate->aggdistinct != NIL || aggregate->aggorder != NIL || function >= FirstGenbkiObjectId)
+	if ((aggregate->aggdistinct != NIL && !split->has_distinct_parts) || aggregate->aggorder != NIL || function >= FirstGenbkiObjectId)
 		return NULL;
 	if (function == F_COUNT_ || function == F_COUNT_ANY)
 		return split_count(split, partial);
@@ -161,5 +274,5 @@ split_aggregate(AggregateSplit *split, const Aggref *aggregate)
 		if (averages[i].average == function)
 			return split_average(split, aggregate, &averages[i]);
 	}
-	return combines_with_itself(aggregate) ? combine(split, partial, function) : NULL;
+	return combines_with_itself(aggregate) ? combine(split, partial, function) : split_variance(split, aggregate);
 }

@@ -66,10 +66,6 @@ extern List *probe_conditions(PlannerInfo *root, const FarRel *far, const Path *
 extern Plan *create_link_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 							  List *clauses, List *children);
 
-/* link_aggregate.c */
-extern void add_link_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped,
-									 GroupPathExtraData *extra);
-
 /* member_write.c */
 extern void set_link_write_callbacks(FdwRoutine *routine);
 

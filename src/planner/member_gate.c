@@ -32,18 +32,6 @@ typedef struct Relay
 	List	   *quals;
 } Relay;
 
-static List *
-as_scan_columns(List *exprs)
-{
-	List	   *columns = NIL;
-	ListCell   *cell;
-
-	foreach(cell, exprs)
-		columns = lappend(columns, makeTargetEntry(copyObject((Expr *) lfirst(cell)),
-												   (AttrNumber) (foreach_current_index(cell) + 1), NULL, false));
-	return columns;
-}
-
 static Plan *
 create_gate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
 {
@@ -69,18 +57,6 @@ create_relay(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets
 
 static const CustomPathMethods gate_methods = {.CustomName = GATE_NODE_NAME,.PlanCustomPath = create_gate};
 static const CustomPathMethods relay_methods = {.CustomName = RELAY_NODE_NAME,.PlanCustomPath = create_relay};
-
-static Path *
-wrap_path(CustomPath *wrapper, Path *input)
-{
-	wrapper->path.param_info = input->param_info;
-	wrapper->path.rows = input->rows;
-	wrapper->path.startup_cost = input->startup_cost;
-	wrapper->path.total_cost = input->total_cost;
-	path_copy_disabled(&wrapper->path, input);
-	wrapper->custom_paths = list_make1(input);
-	return &wrapper->path;
-}
 
 Path *
 make_relay_path(RelOptInfo *rel, Path *input, List *columns, List *quals)

@@ -25,6 +25,9 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->key_types = list_copy(from->key_types);
 	to->row_values = list_copy(from->row_values);
 	to->partners = copyObject(from->partners);
+	to->nhomes = from->nhomes;
+	if (from->home_sites != NULL)
+		to->home_sites = memcpy(palloc(from->nhomes * sizeof(SiteSet)), from->home_sites, from->nhomes * sizeof(SiteSet));
 }
 
 static char *
@@ -65,6 +68,20 @@ copy_legs_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 }
 
 static void
+copy_key_filter(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	KeyFilter  *to = (KeyFilter *) to_node;
+	const KeyFilter *from = (const KeyFilter *) from_node;
+	ExtensibleNode node = to->node;
+
+	*to = *from;
+	to->node = node;
+	to->columns = list_copy(from->columns);
+	to->types = list_copy(from->types);
+	to->null_matches = list_copy(from->null_matches);
+}
+
+static void
 copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 {
 	ScanPlan   *to = (ScanPlan *) to_node;
@@ -76,6 +93,13 @@ copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->filtered_sql = copy_string(from->filtered_sql);
 	to->columns = list_copy(from->columns);
 	to->pushed_quals = copyObject(from->pushed_quals);
+	to->order = copyObject(from->order);
+	to->filter = copyObject(from->filter);
+	to->routing = copyObject(from->routing);
+	to->pruning_inputs = bms_copy(from->pruning_inputs);
+	to->patience = from->patience;
+	to->whole = copyObject(from->whole);
+	to->varying_quals = copyObject(from->varying_quals);
 	to->locks_rows = from->locks_rows;
 	to->sets_tag = from->sets_tag;
 	to->is_only_write = from->is_only_write;
@@ -140,6 +164,8 @@ static const ExtensibleNodeMethods restriction_methods =
 NODE_METHODS("ddb restriction", Restriction, copy_restriction);
 static const ExtensibleNodeMethods scan_plan_methods =
 NODE_METHODS("ddb scan plan", ScanPlan, copy_scan_plan);
+static const ExtensibleNodeMethods key_filter_methods =
+NODE_METHODS("ddb key filter", KeyFilter, copy_key_filter);
 static const ExtensibleNodeMethods link_query_methods =
 NODE_METHODS("ddb link query", LinkQuery, copy_link_query);
 static const ExtensibleNodeMethods legs_plan_methods =
@@ -154,6 +180,7 @@ plan_nodes_init(void)
 {
 	RegisterExtensibleNodeMethods(&restriction_methods);
 	RegisterExtensibleNodeMethods(&scan_plan_methods);
+	RegisterExtensibleNodeMethods(&key_filter_methods);
 	RegisterExtensibleNodeMethods(&link_query_methods);
 	RegisterExtensibleNodeMethods(&legs_plan_methods);
 	RegisterExtensibleNodeMethods(&route_methods);
@@ -180,6 +207,12 @@ ScanPlan *
 make_scan_plan(void)
 {
 	return make_node(&scan_plan_methods);
+}
+
+KeyFilter *
+make_key_filter(void)
+{
+	return make_node(&key_filter_methods);
 }
 
 LinkQuery *

@@ -18,6 +18,11 @@
 #define RELAY_NODE_NAME "ddb relay"
 #define GATE_NODE_NAME "ddb gate"
 #define LEGS_NODE_NAME "ddb statement"
+#define KEYS_NODE_NAME "ddb keys"
+
+/* What the SQL for sites calls the rows that they are sent, and columns, by their numbers from 1. */
+#define SCAN_INPUT_NAME "input%d"
+#define SCAN_COLUMN_NAME "c%d"
 
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
@@ -59,6 +64,10 @@ typedef struct Restriction
 	/* Of tables whose rows join only to rows of the same home. */
 	List	   *partners;
 
+	/* For each home, the copies that have what else the scan needs; or NULL for all. */
+	SiteSet    *home_sites;
+	int			nhomes;
+
 	/* Kept by the executor, and not copied. */
 	bool		has_read_rows;	/* the last time, to find its homes */
 	MemoryContext query_context;
@@ -91,7 +100,35 @@ typedef struct LinkQuery
 	bool		was_large;		/* kept by the executor */
 } LinkQuery;
 
-/* The private part of a scan of one global table, or of a query at one link. */
+/* So many keys are sent as they are, with or without an index. */
+#define FEW_KEYS 500
+
+#define BLOOM_BITS_PER_KEY 10
+#define BLOOM_FALSE_SHARE 0.015
+
+typedef enum FilterSource
+{
+	FILTER_FROM_ROWS,			/* that the keys node with its id has kept */
+	FILTER_FROM_SITES			/* of the other scan with its id */
+} FilterSource;
+
+/* Lets sites leave out rows whose keys the other side of a join lacks. */
+typedef struct KeyFilter
+{
+	ExtensibleNode node;
+	int			id;
+	FilterSource source;
+	List	   *columns;		/* the keys, among the scan's columns from 1 */
+	List	   *types;			/* that they are compared as */
+	List	   *null_matches;
+	double		rows;			/* that the scan is expected to have without it */
+	double		values;			/* that the keys have there */
+	double		max_listed;		/* as many keys as an index finds sooner than a scan */
+	int			width;
+	bool		drops_duplicates;
+} KeyFilter;
+
+/* The private part of a scan of a global table or a piece, or of a query at one link. */
 typedef struct ScanPlan
 {
 	ExtensibleNode node;
@@ -101,6 +138,18 @@ typedef struct ScanPlan
 	char	   *filtered_sql;	/* takes the wanted homes as a last parameter */
 	List	   *columns;		/* the attnum of each column that it selects */
 	List	   *pushed_quals;	/* over varno 1 and the values, for rechecks */
+	List	   *order;			/* SortGroupClauses, by column, to merge the sites' rows by */
+	KeyFilter  *filter;			/* may be NULL */
+
+	/* Its inputs are the node's children. */
+	List	   *routing;		/* for each, NIL or the columns that tell the home that needs a row */
+	Bitmapset  *pruning_inputs; /* no other home then gives any rows */
+
+	/* After so many runs, if not 0, the rows are fetched for good. */
+	int			patience;
+	struct ScanPlan *whole;		/* by this, if there are varying quals */
+	List	   *varying_quals;	/* those pushed that are then checked here */
+
 	bool		locks_rows;
 	bool		is_generic;
 	bool		sets_tag;		/* it is a write, whose rows count */
@@ -143,6 +192,8 @@ typedef struct Route
 	/* Made when first needed, and not copied. */
 	ShippedQuery *shipped;
 	PlannedStmt *general_plan;
+	bool		knows_colocation;
+	bool		is_colocated;
 } Route;
 
 /* Stands in fdwPrivLists of a ModifyTable that ddb is to run. */
@@ -166,6 +217,7 @@ extern void plan_nodes_init(void);
 
 extern Restriction *make_restriction(void);
 extern ScanPlan *make_scan_plan(void);
+extern KeyFilter *make_key_filter(void);
 extern LinkQuery *make_link_query(void);
 extern LegsPlan *make_legs_plan(void);
 extern Route *make_route(void);

@@ -19,10 +19,12 @@
 #include "optimizer/planner.h"
 #include "parser/parsetree.h"
 #include "planner/containment.h"
-#include "planner/link_path.h"
+#include "planner/grouping.h"
+#include "planner/piece.h"
 #include "planner/planner.h"
 #include "planner/planning.h"
 #include "planner/restriction.h"
+#include "planner/rewrite.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
 #include "planner/statistics.h"
@@ -31,6 +33,7 @@
 static planner_hook_type next_planner;
 static get_relation_info_hook_type next_get_relation_info;
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
+static set_join_pathlist_hook_type next_set_join_pathlist;
 static create_upper_paths_hook_type next_create_upper_paths;
 
 /* NULL when ddb has no part in the innermost run of the planner. */
@@ -66,6 +69,12 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 		prepare_member(current, root, rel);
 }
 
+static bool
+is_planning_for_sites(void)
+{
+	return current != NULL && current->mode == PLAN_GLOBALLY && current->uses_global_tables;
+}
+
 static void
 on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
 {
@@ -75,7 +84,9 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 		next_set_rel_pathlist(root, rel, rti, rte);
 	if (IS_DUMMY_REL(rel))
 		return;
-	if (table == NULL)
+	if (rte->rtekind == RTE_SUBQUERY && is_planning_for_sites())
+		add_subquery_pieces(root, rel);
+	else if (table == NULL)
 		prune_member(current, root, rel);
 	else if (current->mode == PLAN_GLOBALLY)
 		replace_scan_paths(current, root, rel, table);
@@ -85,15 +96,33 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 }
 
 static void
+on_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner, JoinType type, JoinPathExtraData *extra)
+{
+	JoinSplit	split = {outer, inner, type, *extra};
+
+	if (next_set_join_pathlist != NULL)
+		next_set_join_pathlist(root, rel, outer, inner, type, extra);
+	if (!is_planning_for_sites() || rel->fdwroutine != NULL || IS_OTHER_REL(rel))
+		return;
+	add_join_pieces(root, rel, &split);
+	add_reduced_joins(root, rel, &split);
+	remember_split(root, rel, &split);
+}
+
+static void
 on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output,
 			   void *extra)
 {
 	if (next_create_upper_paths != NULL)
 		next_create_upper_paths(root, stage, input, output, extra);
 	if (stage == UPPERREL_GROUP_AGG)
-		add_link_aggregate_paths(root, input, output, extra);
+		add_aggregate_paths(root, input, output, extra);
+	if (is_planning_for_sites())
+		add_upper_pieces(root, stage, input, output, extra);
 	if (current == NULL || stage != UPPERREL_FINAL)
 		return;
+	if (root->parent_root == NULL)
+		current->final_pieces = pieces_of(input);
 	if (current->is_in_federation)
 		redirect_inlined_calls(root);
 	add_write_plan(current, root, output);
@@ -146,7 +175,7 @@ plan_locally(Query *query, const char *sql, ParamListInfo params)
 }
 
 static PlannedStmt *
-plan_globally(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
+plan_as_written(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
 {
 	PlannedStmt *stmt;
 	ListCell   *cell;
@@ -161,7 +190,45 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 		choose_write_method(planning, lfirst(cell));
 	stmt = run_planner(planning, query, sql, options, params);
 	attach_write_plans(planning, stmt);
+
+	/* Most of its cost is then the network's, or that of other sites. */
+	if (planning->uses_global_tables)
+		stmt->jitFlags = 0;
 	return stmt;
+}
+
+static PlannedStmt *
+plan_rewritten(const Query *query, bool narrows, bool *could_narrow, const char *sql, int options, ParamListInfo params)
+{
+	Planning	planning = {.params = params,.is_generic = params == NULL,.is_in_federation = true};
+	Query	   *copy = copyObject(unconstify(Query *, query));
+
+	if (!rewrite_as_joins(copy, narrows, could_narrow))
+		return NULL;
+	survey_query(copy, &planning);
+	return plan_as_written(&planning, copy, sql, options, params);
+}
+
+static PlannedStmt *
+cheaper(PlannedStmt *a, PlannedStmt *b)
+{
+	return a == NULL || (b != NULL && b->planTree->total_cost < a->planTree->total_cost) ? b : a;
+}
+
+/* Whether subqueries do better as joins is told by planning both. */
+static PlannedStmt *
+plan_globally(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
+{
+	PlannedStmt *rewritten = NULL;
+	bool		could_narrow = false;
+
+	if (planning->uses_global_tables && !planning->uses_members && (planning->has_sublinks || planning->has_union) && ddb_decorrelate)
+		rewritten = plan_rewritten(query, false, &could_narrow, sql, options, params);
+	if (could_narrow)
+		rewritten = cheaper(rewritten, plan_rewritten(query, true, &could_narrow, sql, options, params));
+	if (rewritten != NULL && ddb_join_strategy != STRATEGY_AUTO)
+		return rewritten;
+	return cheaper(plan_as_written(planning, query, sql, options, params), rewritten);
 }
 
 static PlannedStmt *
@@ -171,6 +238,44 @@ survey_and_plan_globally(Query *query, const char *sql, int options, ParamListIn
 
 	survey_query(query, &planning);
 	return plan_globally(&planning, query, sql, options, params);
+}
+
+static PlannedStmt *
+survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, const char *sql, bool may_rewrite)
+{
+	int			usual = ddb_join_strategy;
+	PlannedStmt *stmt;
+
+	survey_query(query, planning);
+	ddb_join_strategy = strategy;
+	PG_TRY();
+	{
+		stmt = (may_rewrite ? plan_globally : plan_as_written) (planning, query, sql, 0, planning->params);
+	}
+	PG_FINALLY();
+	{
+		ddb_join_strategy = usual;
+	}
+	PG_END_TRY();
+	return stmt;
+}
+
+PlannedStmt *
+plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrategy strategy)
+{
+	Planning	planning = {.params = params,.is_in_federation = true};
+
+	return survey_and_plan_by(strategy, &planning, query, sql, true);
+}
+
+List *
+colocated_pieces(Query *query, const char *sql, ParamListInfo params)
+{
+	Planning	planning = {.params = params,.is_in_federation = true};
+	bool		could_narrow;
+
+	(void) rewrite_as_joins(query, false, &could_narrow);
+	return survey_and_plan_by(STRATEGY_COLOCATED, &planning, query, sql, false)->subplans == NIL ? planning.final_pieces : NIL;
 }
 
 static bool
@@ -453,6 +558,8 @@ planner_init(void)
 	get_relation_info_hook = on_relation_info;
 	next_set_rel_pathlist = set_rel_pathlist_hook;
 	set_rel_pathlist_hook = on_relation_paths;
+	next_set_join_pathlist = set_join_pathlist_hook;
+	set_join_pathlist_hook = on_join_paths;
 	next_create_upper_paths = create_upper_paths_hook;
 	create_upper_paths_hook = on_upper_paths;
 }

@@ -7,15 +7,22 @@
 
 #include "nodes/params.h"
 #include "planner/plan_nodes.h"
+#include "planner/strategy.h"
 
 extern void planner_init(void);
 
 /* Plan for this site's own rows. */
 extern PlannedStmt *plan_locally(Query *query, const char *sql, ParamListInfo params);
 
+/* Plan for the rows of all sites. */
+extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrategy strategy);
+
 /* The other ways to run a routed statement, made once and kept with the plan. */
 extern ShippedQuery *route_shipped_query(Route *route);
 extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListInfo params);
+
+/* Does each site that holds rows to change hold all that the statement joins to them? */
+extern bool route_is_colocated(Route *route, const char *sql, ParamListInfo params);
 
 /* Might a function that it calls read global tables with its snapshot? */
 extern bool plan_shares_snapshot(const PlannedStmt *stmt);

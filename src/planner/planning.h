@@ -32,6 +32,7 @@ typedef struct Planning
 	bool		uses_members;	/* linked tables or partitioned views */
 	bool		uses_local_tables;
 	bool		has_union;
+	bool		has_sublinks;
 	List	   *member_writes;	/* Queries that change the former */
 
 	/* Gathered by PLAN_AND_OBSERVE. */
@@ -43,7 +44,11 @@ typedef struct Planning
 	List	   *general_targets;	/* relids that ddb, not PostgreSQL, writes */
 	List	   *write_plans;
 	bool		scan_locks_rows;
+	List	   *final_pieces;	/* of the statement's own rows */
 } Planning;
+
+/* planner.c: the ways in which sites could compute all of a query's joins from their own rows. */
+extern List *colocated_pieces(Query *query, const char *sql, ParamListInfo params);
 
 /* survey.c */
 extern void survey_query(Query *query, Planning *planning);

@@ -130,18 +130,10 @@ prune_by_predicates(Analysis *analysis, List *clauses, PredicateSet *predicates,
 		restriction->clauses = list_concat(varying, fixed);
 }
 
-static Node *
-strip_relabeling(Node *node)
-{
-	while (IsA(node, RelabelType))
-		node = (Node *) ((RelabelType *) node)->arg;
-	return node;
-}
-
 static bool
 is_column(Node *node, Index rti, AttrNumber attnum)
 {
-	Var		   *var = (Var *) strip_relabeling(node);
+	Var		   *var = (Var *) strip_relabeling((Expr *) node);
 
 	return IsA(var, Var) && var->varno == rti && var->varattno == attnum && attnum != 0 &&
 		var->varlevelsup == 0;

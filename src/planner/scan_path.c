@@ -5,8 +5,11 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
+#include "catalog/store.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/cost.h"
@@ -14,11 +17,12 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
-#include "planner/planning.h"
+#include "planner/piece.h"
 #include "planner/restriction.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
 #include "planner/values.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -34,22 +38,42 @@ typedef struct ScanDraft
 	const char *locking_clause;
 } ScanDraft;
 
-/* SQL for the number of a stored row's home. */
-static char *
-home_expression(const GlobalTable *table)
+/* The number of a stored row's home. */
+static Expr *
+home_expression(const GlobalTable *table, int rti)
 {
-	StringInfoData sql;
+	static const Oid types[] = {REGCLASSOID, ANYOID};
+	List	   *arguments = list_make1(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(table->relid), false, true));
 
 	if (table->nhomes == 1 || table->placement_columns == NULL)
-		return psprintf("%d", table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0));
-	initStringInfo(&sql);
-	appendStringInfo(&sql, "ddb.row_home(%s", quote_literal_cstr(qualified_relation_name(table->relid)));
+		return (Expr *) makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
+								  Int32GetDatum(table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0)), false, true);
 	if (table->follows_parent)
-		return psprintf("%s, ctid)", sql.data);
-	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
-		appendStringInfo(&sql, ", %s", quote_identifier(get_attname(table->relid, attnum, false)));
-	appendStringInfoChar(&sql, ')');
-	return sql.data;
+		arguments = lappend(arguments, makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
+	for (int attnum = -1; !table->follows_parent && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+		arguments = lappend(arguments, column_var(table->desc, (AttrNumber) attnum));
+	ChangeVarNodes((Node *) arguments, 1, rti, 0);
+	return (Expr *) makeFuncExpr(catalog_function("row_home", lengthof(types), types), INT4OID, arguments, InvalidOid, InvalidOid,
+								 COERCE_EXPLICIT_CALL);
+}
+
+/* Without the COALESCE, a site's planner would expect hardly any row to pass. */
+Node *
+home_filter(const GlobalTable *table, int rti, int parameter)
+{
+	ScalarArrayOpExpr *test = makeNode(ScalarArrayOpExpr);
+	CoalesceExpr *filter = makeNode(CoalesceExpr);
+	Param	   *homes = makeNode(Param);
+
+	homes->paramkind = PARAM_EXTERN;
+	homes->paramid = parameter;
+	homes->paramtype = INT4ARRAYOID;
+	test->opno = Int4EqualOperator;
+	test->useOr = true;
+	test->args = list_make2(home_expression(table, rti), homes);
+	filter->coalescetype = BOOLOID;
+	filter->args = list_make1(test);
+	return (Node *) filter;
 }
 
 List *
@@ -71,69 +95,87 @@ scanned_columns(TupleDesc desc, const Bitmapset *used)
 	return columns;
 }
 
-static void
-select_columns(ScanDraft *draft, const Bitmapset *used, StringInfo sql)
+static char *
+select_sql(const ScanDraft *draft, List *columns, List *quals)
 {
-	ListCell   *cell;
-
-	draft->plan->columns = scanned_columns(draft->table->desc, used);
-	appendStringInfoString(sql, "SELECT");
-	foreach(cell, draft->plan->columns)
-		appendStringInfo(sql, "%s %s", foreach_current_index(cell) > 0 ? "," : "",
-						 lfirst_int(cell) == HomeAttributeNumber ? home_expression(draft->table) :
-						 quote_identifier(get_attname(draft->table->relid, (AttrNumber) lfirst_int(cell), false)));
-}
-
-static void
-write_sql(ScanDraft *draft, const Bitmapset *used)
-{
-	ScanPlan   *plan = draft->plan;
 	Oid			relid = draft->table->relid;
+	List	   *context = deparse_context_for(get_rel_name(relid), relid);
 	int			nest_level = settings_pin();
 	StringInfoData sql;
+	ListCell   *cell;
 
 	initStringInfo(&sql);
-	select_columns(draft, used, &sql);
+	appendStringInfoString(&sql, "SELECT");
+	foreach(cell, columns)
+		appendStringInfo(&sql, "%s %s", foreach_current_index(cell) > 0 ? "," : "",
+						 lfirst_int(cell) == HomeAttributeNumber ?
+						 deparse_expression((Node *) home_expression(draft->table, 1), context, false, false) :
+						 quote_identifier(get_attname(relid, (AttrNumber) lfirst_int(cell), false)));
 	appendStringInfo(&sql, " FROM %s", qualified_relation_name(relid));
-	if (plan->pushed_quals != NIL)
-		appendStringInfo(&sql, " WHERE %s",
-						 deparse_expression((Node *) make_ands_explicit(plan->pushed_quals),
-											deparse_context_for(get_rel_name(relid), relid),
-											false, false));
+	if (quals != NIL)
+		appendStringInfo(&sql, " WHERE %s", deparse_expression((Node *) make_ands_explicit(quals), context, false, false));
+	appendStringInfoString(&sql, draft->locking_clause);
 	settings_unpin(nest_level);
-
-	plan->sql = psprintf("%s%s", sql.data, draft->locking_clause);
-	plan->filtered_sql = psprintf("%s %s %s = ANY ($%d)%s", sql.data,
-								  plan->pushed_quals ? "AND" : "WHERE",
-								  home_expression(draft->table), list_length(draft->values) + 1,
-								  draft->locking_clause);
+	return sql.data;
 }
 
-CustomScan *
-make_custom_scan(const char *name, List *targets, void *private, List *values)
+static void
+write_sql(const ScanDraft *draft, ScanPlan *plan, List *quals)
 {
-	CustomScan *scan = makeNode(CustomScan);
-
-	scan->scan.plan.targetlist = targets;
-	scan->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	scan->custom_exprs = values;
-	scan->custom_private = list_make1(private);
-	scan->methods = GetCustomScanMethods(name, false);
-	return scan;
+	plan->columns = scanned_columns(draft->table->desc, draft->used);
+	plan->sql = select_sql(draft, plan->columns, quals);
+	if (has_replicas(draft->table))
+		plan->filtered_sql = select_sql(draft, plan->columns,
+										lappend(list_copy(quals), home_filter(draft->table, 1, list_length(draft->values) + 1)));
 }
 
-CustomPath *
-make_custom_path(const CustomPathMethods *methods, RelOptInfo *rel, PathTarget *target, void *private)
+/* For a scan that a subquery repeats with other values: one that serves for them all. */
+static void
+plan_whole_scan(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 {
-	CustomPath *path = makeNode(CustomPath);
+	ScanPlan   *plan = draft->plan;
+	const Piece *table = rel_pieces(rel)->table;
+	List	   *constant = NIL;
+	List	   *varying = NIL;
+	ListCell   *info;
+	ListCell   *qual;
 
-	path->path.pathtype = T_CustomScan;
-	path->path.parent = rel;
-	path->path.pathtarget = target;
-	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_private = list_make1(private);
-	path->methods = methods;
-	return path;
+	forboth(info, draft->pushed, qual, plan->pushed_quals)
+	{
+		Node	   *clause = (Node *) lfirst_node(RestrictInfo, info)->clause;
+
+		if (!uses_executor_params(clause))
+		{
+			constant = lappend(constant, lfirst(qual));
+			continue;
+		}
+		plan->varying_quals = lappend(plan->varying_quals, lfirst(qual));
+		varying = lappend(varying, lfirst(info));
+		pull_varattnos(clause, rel->relid, &draft->used);
+	}
+	if (varying == NIL)
+		return;
+	plan->whole = make_scan_plan();
+	plan->whole->restriction = make_restriction();
+	plan->whole->restriction->relid = plan->restriction->relid;
+	plan->whole->restriction->fragments = plan->restriction->fragments;
+	plan->whole->restriction->homes = plan->restriction->homes;
+	write_sql(draft, plan->whole, constant);
+
+	/* Asking each time has by then cost as much as fetching all would have. */
+	plan->patience = (int) Min(1 + transfer_cost(&table->reach, rel->tuples * clauselist_selectivity(root, list_difference_ptr(draft->pushed, varying), 0, JOIN_INNER, NULL),
+												 rel->reltarget->width + (int) sizeof(int64)) / Max(table->reach.round_trip, 1), PG_INT32_MAX);
+}
+
+static List *
+column_vars(const RelOptInfo *rel, List *attnums)
+{
+	List	   *vars = NIL;
+	ListCell   *cell;
+
+	foreach(cell, attnums)
+		vars = lappend(vars, makeVar((int) rel->relid, (AttrNumber) lfirst_int(cell), InvalidOid, -1, InvalidOid, 0));
+	return vars;
 }
 
 static Plan *
@@ -147,7 +189,11 @@ create_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tar
 	scan->scan.scanrelid = rel->relid;
 
 	pull_varattnos((Node *) scan->scan.plan.qual, rel->relid, &draft->used);
-	write_sql(draft, draft->used);
+	draft->plan->patience = draft->plan->restriction->use == USE_READ;
+	if (draft->plan->patience > 0 && is_repeated(root))
+		plan_whole_scan(root, rel, draft);
+	write_sql(draft, draft->plan, draft->plan->pushed_quals);
+	attach_filter(path, draft->plan, column_vars(rel, draft->plan->columns));
 	return &scan->scan.plan;
 }
 
@@ -209,34 +255,20 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 }
 
 static void
-estimate(PlannerInfo *root, RelOptInfo *rel, const GlobalTable *table, Path *path)
-{
-	if (!bms_equal(table->local_homes, table->all_homes))
-	{
-		bool		is_unique = relation_has_unique_index_for(root, rel, NIL, NIL, NIL);
-
-		rel->tuples = Max(rel->tuples * table->nhomes, ASSUMED_TUPLES);
-		rel->rows = is_unique ? 1 :
-			Max(clamp_row_est(rel->tuples * clauselist_selectivity(root, rel->baserestrictinfo, 0,
-																   JOIN_INNER, NULL)),
-				ASSUMED_MATCHES);
-	}
-	path->rows = rel->rows;
-	path->startup_cost = ROUND_TRIP_COST;
-	path->total_cost = ROUND_TRIP_COST + rel->rows * (cpu_tuple_cost + TRANSFER_TUPLE_COST);
-}
-
-static void
 add_scan_path(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 {
 	CustomPath *path = make_custom_path(&scan_path_methods, rel, rel->reltarget, draft);
+	RelPieces  *known = rel_pieces(rel);
+
+	path->path.rows = rel->rows;
+	cost_site_scan(&path->path, &known->table->reach, 0, 0, known->table->work);
 
 	/* A worker has no connections of its own, and would see no remote writes. */
 	rel->consider_parallel = false;
 	rel->pathlist = rel->partial_pathlist = rel->ppilist = NIL;
 
-	estimate(root, rel, draft->table, &path->path);
 	path->path.param_info = get_baserel_parampathinfo(root, rel, rel->lateral_relids);
+	known->scan = memcpy(palloc(sizeof(CustomPath)), path, sizeof(CustomPath));
 	add_path(rel, &path->path);
 }
 
@@ -246,6 +278,7 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	ScanDraft  *draft = palloc0(sizeof(ScanDraft));
 	Restriction *restriction = restrict_scan(root, rel, &draft->values, true);
 
+	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
 		bms_is_subset(restriction->homes, table->local_homes))
 		return;

@@ -9,7 +9,7 @@
 #include "planner/plan_nodes.h"
 
 /*
- * Without statistics of the far rows, assuming many keeps the planner from nested
+ * Without statistics of a link's rows, assuming many keeps the planner from nested
  * loops that would be ruinous if there are.
  */
 #define ASSUMED_TUPLES 100000.0
@@ -25,5 +25,18 @@ extern List *scanned_columns(TupleDesc desc, const Bitmapset *used);
 extern CustomPath *make_custom_path(const CustomPathMethods *methods, RelOptInfo *rel, PathTarget *target,
 									void *private);
 extern CustomScan *make_custom_scan(const char *name, List *targets, void *private, List *values);
+
+
+/* For a node that passes on the rows of another. */
+extern Path *wrap_path(CustomPath *wrapper, Path *input);
+extern List *as_scan_columns(List *exprs);
+
+extern void prefer_path(Path *path);
+
+/* While the relation's paths are still being added. */
+extern Path *cheapest_plain_path(const RelOptInfo *rel);
+
+/* Is a row of the table, at "rti", in one of the homes that the parameter lists? */
+extern Node *home_filter(const GlobalTable *table, int rti, int parameter);
 
 #endif

@@ -540,6 +540,24 @@ ship_planned(Node *expr, const Dialect *link, List **values)
 	return expr;
 }
 
+/* An array's elements are checked on arrival, and a computed one may be null. */
+static bool
+output_can_cross(Node *expr, const Shipment *shipment)
+{
+	Oid			type = exprType(expr);
+
+	return type_can_cross(type, shipment) &&
+		(IsA(expr, Var) || is_builtin(type) || get_typtype(get_element_type(type)) != TYPTYPE_DOMAIN);
+}
+
+bool
+value_can_cross(Node *expr)
+{
+	Shipment	shipment = {0};
+
+	return output_can_cross(expr, &shipment);
+}
+
 static bool
 outputs_can_cross(List *targets, const Shipment *shipment)
 {
@@ -548,15 +566,8 @@ outputs_can_cross(List *targets, const Shipment *shipment)
 	foreach(cell, targets)
 	{
 		TargetEntry *entry = lfirst(cell);
-		Oid			type = exprType((Node *) entry->expr);
 
-		/*
-		 * An array's elements are checked on arrival, and a computed one may
-		 * be null.
-		 */
-		if (!entry->resjunk && !(shipment->link != NULL && is_only_passed_on(entry)) &&
-			(!type_can_cross(type, shipment) ||
-			 (!IsA(entry->expr, Var) && !is_builtin(type) && get_typtype(get_element_type(type)) == TYPTYPE_DOMAIN)))
+		if (!entry->resjunk && !(shipment->link != NULL && is_only_passed_on(entry)) && !output_can_cross((Node *) entry->expr, shipment))
 			return false;
 	}
 	return true;
@@ -611,6 +622,20 @@ ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped)
 	return shipment.has_failed ? NULL : query;
 }
 
+/* With one entry the deparser qualifies no column, and ORDER BY could mean an alias. */
+static void
+qualify_sort_keys(Query *query)
+{
+	RangeTblEntry *extra;
+
+	if (list_length(query->rtable) != 1 || (query->sortClause == NIL && query->distinctClause == NIL))
+		return;
+	extra = makeNode(RangeTblEntry);
+	extra->rtekind = RTE_RESULT;
+	extra->eref = makeAlias("*RESULT*", NIL);
+	query->rtable = lappend(query->rtable, extra);
+}
+
 char *
 deparse_statement(Query *query)
 {
@@ -623,19 +648,7 @@ deparse_statement(Query *query)
 	if (query->resultRelation > 0)
 		rt_fetch(query->resultRelation, query->rtable)->inFromCl = false;
 
-	/*
-	 * With one entry the deparser qualifies no column, and ORDER BY could
-	 * mean an alias.
-	 */
-	if (list_length(query->rtable) == 1 && (query->sortClause != NIL || query->distinctClause != NIL))
-	{
-		RangeTblEntry *extra = makeNode(RangeTblEntry);
-
-		extra->rtekind = RTE_RESULT;
-		extra->eref = makeAlias("*RESULT*", NIL);
-		query->rtable = lappend(query->rtable, extra);
-	}
-
+	qualify_sort_keys(query);
 	nest_level = settings_pin();
 	sql = pg_get_querydef(query, false);
 	settings_unpin(nest_level);

@@ -13,6 +13,9 @@
 /* A planned expression with its values as Params; NULL if it must be computed here. */
 extern Node *ship_planned(Node *expr, const Dialect *link, List **values);
 
+/* Can its values travel between sites? */
+extern bool value_can_cross(Node *expr);
+
 /* The same for a whole statement, as the rewriter left it.  Fills all of "shipped" but its SQL. */
 extern Query *ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped);
 extern char *deparse_statement(Query *query);

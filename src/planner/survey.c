@@ -63,6 +63,7 @@ survey_range_table(Query *query, Planning *planning)
 	ListCell   *cell;
 
 	planning->has_union |= query->setOperations != NULL;
+	planning->has_sublinks |= query->hasSubLinks;
 	foreach(cell, query->rtable)
 	{
 		RangeTblEntry *rte = lfirst(cell);

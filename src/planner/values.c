@@ -4,8 +4,12 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "compat.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "nodes/pathnodes.h"
 #include "planner/values.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -66,6 +70,18 @@ is_scan_constant(Node *node)
 static bool
 function_may_fail(Oid function, void *context)
 {
+	static const Oid safe_but_for_overflow[] = {
+		F_NUMERIC_ADD, F_NUMERIC_SUB, F_NUMERIC_MUL, F_NUMERIC_UMINUS, F_NUMERIC_EQ, F_NUMERIC_NE, F_NUMERIC_LT, F_NUMERIC_LE,
+		F_NUMERIC_GT, F_NUMERIC_GE, F_NUMERIC_INT2, F_NUMERIC_INT4, F_NUMERIC_INT8, F_FLOAT8PL, F_FLOAT8MI, F_FLOAT8MUL
+	};
+
+	for (int i = 0; context != NULL && i < lengthof(safe_but_for_overflow); i++)
+	{
+		if (function == safe_but_for_overflow[i])
+			return false;
+	}
+	if (context != NULL && function < FirstGenbkiObjectId && get_func_prokind(function) == PROKIND_AGGREGATE)
+		return false;
 	return function != F_NOW && function != F_TRANSACTION_TIMESTAMP &&
 		function != F_STATEMENT_TIMESTAMP && !get_func_leakproof(function);
 }
@@ -86,6 +102,14 @@ bool
 cannot_fail(Node *node)
 {
 	return !may_fail(node, NULL);
+}
+
+bool
+seldom_fails(Node *node)
+{
+	bool		allows_overflow = true;
+
+	return !may_fail(node, &allows_overflow);
 }
 
 static bool
@@ -160,4 +184,33 @@ Node *
 renumber_vars(Node *clause)
 {
 	return renumber_var(clause, NULL);
+}
+
+bool
+is_same_column(const Node *a, const Node *b)
+{
+	if (IsA(a, Var) && IsA(b, Var))
+		return ((const Var *) a)->varno == ((const Var *) b)->varno && ((const Var *) a)->varattno == ((const Var *) b)->varattno;
+	if (IsA(a, PlaceHolderVar) && IsA(b, PlaceHolderVar))
+		return ((const PlaceHolderVar *) a)->phid == ((const PlaceHolderVar *) b)->phid;
+	return equal(a, b);
+}
+
+int
+column_position(List *columns, const Node *column)
+{
+	ListCell   *cell;
+
+	foreach(cell, columns)
+	{
+		if (is_same_column(lfirst(cell), column))
+			return foreach_current_index(cell) + 1;
+	}
+	return 0;
+}
+
+Const *
+make_bigint(int64 value)
+{
+	return makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(value), false, FLOAT8PASSBYVAL);
 }

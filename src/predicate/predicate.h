@@ -62,4 +62,6 @@ extern Bitmapset *predicate_query_run(PredicateQuery *query, const Datum *values
 /* Could this clause, with any values for its Params, rule anything out? */
 extern bool predicate_clause_is_useful(PredicateSet *set, Node *clause);
 
+extern Expr *strip_relabeling(Expr *expr);
+
 #endif

@@ -173,7 +173,6 @@ typedef struct Dimension
 	bool		unguarded;		/* matching may evaluate it for any row */
 } Dimension;
 
-extern Expr *strip_relabeling(Expr *expr);
 extern Bitmapset *columns_used_by(Expr *expr);
 extern Dimension *dimension_find(PredicateSet *set, Expr *expr, Oid collation);
 extern Dimension *dimension_add(PredicateSet *set, Expr *expr, Oid collation);

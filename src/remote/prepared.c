@@ -59,7 +59,7 @@ prepare(Connection *connection, SeenStatement *statement, const char *sql, const
 
 	statement->sql = MemoryContextStrdup(connection->statements_context, sql);
 	statement->ntypes = params->count;
-	statement->types = memcpy(MemoryContextAlloc(connection->statements_context, size), params->types, size);
+	statement->types = size ? memcpy(MemoryContextAlloc(connection->statements_context, size), params->types, size) : NULL;
 	snprintf(statement->name, sizeof(statement->name), "ddb%x", ++connection->last_statement);
 	connection->statements_there++;
 	connection_check_sent(connection,
@@ -82,7 +82,7 @@ prepared_name(Connection *connection, const char *sql, const Parameters *params)
 	else if (statement->name[0] == '\0' && connection->state == LINK_OPEN)
 		prepare(connection, statement, sql, params);
 	if (statement->name[0] == '\0' || statement->ntypes != params->count ||
-		strcmp(statement->sql, sql) != 0 || memcmp(statement->types, params->types, size) != 0)
+		strcmp(statement->sql, sql) != 0 || (size != 0 && memcmp(statement->types, params->types, size) != 0))
 		return "";
 	return statement->name;
 }

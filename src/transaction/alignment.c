@@ -107,7 +107,8 @@ snapshot_share(Snapshot snapshot, const SnapshotData *source)
 static bool
 shows_the_same(const SnapshotData *a, const SnapshotData *b)
 {
-	return a->xmax == b->xmax && a->xcnt == b->xcnt && memcmp(a->xip, b->xip, a->xcnt * sizeof(TransactionId)) == 0;
+	return a->xmax == b->xmax && a->xcnt == b->xcnt &&
+		(a->xcnt == 0 || memcmp(a->xip, b->xip, a->xcnt * sizeof(TransactionId)) == 0);
 }
 
 List *

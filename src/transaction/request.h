@@ -18,6 +18,7 @@ typedef enum RequestKind
 {
 	REQUEST_SQL,
 	REQUEST_SNAPSHOT,
+	REQUEST_INPUT,
 	REQUEST_QUERY,
 	REQUEST_FETCH,
 	REQUEST_LOCK,
@@ -46,6 +47,7 @@ typedef struct Statement
 	int			nest_level;		/* of the transaction that it belongs to */
 	uint32		last_cursor;
 	List	   *site_scans;		/* its plan nodes that read global tables */
+	List	   *key_spools;		/* of its keys nodes */
 	bool		only_reads;
 	List	   *links_read;		/* the server of each of its scans of links */
 	List	   *link_scans;		/* these two are for scans_precede_write */

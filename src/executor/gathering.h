@@ -1,0 +1,100 @@
+/*
+ * gathering.h
+ *		The inside of the scan node, shared by the files named scan*.c only.
+ */
+#ifndef DDB_GATHERING_H
+#define DDB_GATHERING_H
+
+#include "executor/spool.h"
+#include "executor/stream.h"
+
+/* What a filter turned out to be. */
+typedef enum Reducer
+{
+	REDUCER_NONE,
+	REDUCER_KEYS,
+	REDUCER_BLOOM
+} Reducer;
+
+typedef struct Gathering
+{
+	CustomScanState base;
+	ScanPlan   *plan;
+	List	   *value_states;
+	Values		values;
+	ExprContext *value_context; /* reset when the scan starts again */
+	ExprState  *recheck;
+	List	   *inputs;			/* Spools */
+
+	TupleDesc	selected;		/* the columns that the sites send */
+	Datum	   *datums;
+	bool	   *isnull;
+	TupleTableSlot *row;
+
+	uint32		cursor;
+	int			runs;
+	bool		has_started;
+	bool		is_early;		/* started before a write, and not read yet */
+	List	   *streams;		/* that have rows left */
+	List	   *turns;			/* the SiteQuery of each, if they are opened one by one */
+	Stream	   *reading;
+	struct Merge *merge;
+	struct RowCache *cache;
+
+	/* Over all loops, for EXPLAIN ANALYZE. */
+	SiteUsage  *usage;
+	SiteSet		sites_asked;
+	Bitmapset  *fragments_needed;
+	Bitmapset  *homes_needed;
+	Reducer		reducer;
+	double		reducer_keys;
+	const char *replanned_for;
+} Gathering;
+
+/* scan.c */
+extern void scan_compute_values(Gathering *scan);
+extern void scan_finish_stream(Gathering *scan, Stream *stream);
+
+/* The next row of any stream goes to "row", with its values in CurrentMemoryContext. */
+extern bool scan_read_row(Gathering *scan);
+extern void scan_store_row(Gathering *scan);
+
+/* scan_sites.c */
+extern void scan_open_at_sites(Gathering *scan, const ScanPlan *plan);
+extern SiteSet scan_likely_sites(const Gathering *scan, const Bitmapset *homes);
+extern void scan_explain_sites(Gathering *scan, ExplainState *es);
+
+/* A query's SQL can be given a filter, or be summarised, by wrapping it. */
+typedef struct Wrapping
+{
+	const char *before;
+	const char *after;
+	Values		params;			/* numbered after the scan's values and its homes */
+} Wrapping;
+
+/* Returns a stream for each site that the scan needs. */
+extern List *scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, TupleDesc desc);
+
+/* scan_inputs.c */
+extern bool inputs_are_small(const Gathering *scan);
+extern bool inputs_are_surprising(const Gathering *scan);
+extern Bitmapset *homes_with_input(Gathering *scan, const GlobalTable *table, Bitmapset *homes);
+extern QueryEnvironment *inputs_here(const Gathering *scan);
+
+/* Send all but their last part, and leave that in each stream. */
+extern void send_inputs(Gathering *scan, const GlobalTable *table, const Cover *cover, List *streams);
+
+/* scan_filter.c; false if no row can pass. */
+extern bool filter_prepare(Gathering *scan, Wrapping *wrapping);
+extern Spool *filter_spool(const Gathering *scan);
+
+/* scan_merge.c */
+extern bool merge_read_row(Gathering *scan);
+
+/* scan_cache.c */
+extern void cache_fill(Gathering *scan);
+extern void cache_start(Gathering *scan);
+extern bool cache_read_row(Gathering *scan);
+extern void cache_drop(Gathering *scan);
+
+#endif

@@ -1,0 +1,216 @@
+/*
+ * scan_cache.c
+ *		Keeping the rows of a scan that is run again and again.
+ *
+ * A subquery that could not be made a join would otherwise take a round trip for each
+ * row around it.  The rows are in a file, and found by the hash of the columns that the
+ * subquery equates with its parameters.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "compat.h"
+#include "executor/gathering.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "planner/values.h"
+#include "storage/buffile.h"
+#include "utils/lsyscache.h"
+
+/* In the file, each row follows one of these.  The rows of a bucket form a chain. */
+typedef struct RowHeader
+{
+	int64		previous;		/* or NO_ROW */
+	uint32		hash;
+	int			length;
+} RowHeader;
+
+#define NO_ROW (-1)
+
+typedef struct CacheKey
+{
+	ExprState  *column;
+	ExprState  *value;
+	FmgrInfo	hash_column;
+	FmgrInfo	hash_value;
+	Oid			collation;
+} CacheKey;
+
+typedef struct RowCache
+{
+	MemoryContext context;
+	BufFile    *file;
+	int64		size;
+	int64	   *buckets;		/* the last row of each */
+	int			nbuckets;
+	RowCodec   *codec;
+	StringInfoData bytes;
+	List	   *keys;			/* if there are none, the rows are read in order */
+	ExprState  *quals;
+	ExprContext *econtext;
+
+	int64		next;
+	uint32		wanted;
+} RowCache;
+
+static void
+add_key(RowCache *cache, Node *qual)
+{
+	OpExpr	   *op = (OpExpr *) qual;
+	CacheKey   *key = palloc(sizeof(CacheKey));
+	Oid			functions[2];
+	int			side;
+
+	if (!is_opclause(qual) || list_length(op->args) != 2 || !op_strict(op->opno) ||
+		!op_hashjoinable(op->opno, exprType(linitial(op->args))) || !get_op_hash_functions(op->opno, &functions[0], &functions[1]))
+		return;
+	side = contain_var_clause(linitial(op->args)) ? 0 : 1;
+	if (has_params_or_subplans(list_nth(op->args, side)) || !seldom_fails(list_nth(op->args, side)) || contain_var_clause(list_nth(op->args, 1 - side)))
+		return;
+	key->column = ExecInitExpr(list_nth(op->args, side), NULL);
+	key->value = ExecInitExpr(list_nth(op->args, 1 - side), NULL);
+	fmgr_info(functions[side], &key->hash_column);
+	fmgr_info(functions[1 - side], &key->hash_value);
+	key->collation = op->inputcollid;
+	cache->keys = lappend(cache->keys, key);
+}
+
+/* False if a key is null, and so matches nothing. */
+static bool
+hash_keys(RowCache *cache, bool of_row, uint32 *hash)
+{
+	ListCell   *cell;
+
+	*hash = 0;
+	foreach(cell, cache->keys)
+	{
+		CacheKey   *key = lfirst(cell);
+		bool		isnull;
+		Datum		value = ExecEvalExpr(of_row ? key->column : key->value, cache->econtext, &isnull);
+
+		if (isnull)
+			return false;
+		*hash = hash_combine(*hash, DatumGetUInt32(FunctionCall1Coll(of_row ? &key->hash_column : &key->hash_value, key->collation, value)));
+	}
+	return true;
+}
+
+static RowCache *
+create_cache(Gathering *scan)
+{
+	EState	   *estate = scan->base.ss.ps.state;
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(estate->es_query_cxt, "ddb kept rows", ALLOCSET_DEFAULT_SIZES));
+	RowCache   *cache = palloc0(sizeof(RowCache));
+	List	   *quals = (List *) expression_planner((Expr *) scan->plan->varying_quals);
+	ListCell   *cell;
+
+	cache->context = CurrentMemoryContext;
+	cache->file = BufFileCreateTemp(false);
+	cache->codec = codec_create(scan->selected, true);
+	initStringInfo(&cache->bytes);
+	cache->quals = ExecInitQual(quals, NULL);
+	cache->econtext = CreateExprContext(estate);
+	cache->econtext->ecxt_scantuple = scan->row;
+	foreach(cell, quals)
+		add_key(cache, lfirst(cell));
+	cache->nbuckets = cache->keys ? (int) (Min(work_mem * 1024.0, MaxAllocSize) / sizeof(int64)) : 1;
+	cache->buckets = memset(palloc(cache->nbuckets * sizeof(int64)), NO_ROW, cache->nbuckets * sizeof(int64));
+	MemoryContextSwitchTo(caller);
+	return cache;
+}
+
+static void
+add_row(RowCache *cache, Gathering *scan)
+{
+	RowHeader	header;
+
+	scan_store_row(scan);
+	if (!hash_keys(cache, true, &header.hash))
+		return;
+	resetStringInfo(&cache->bytes);
+	codec_put(cache->codec, &cache->bytes, scan->datums, scan->isnull);
+	header.previous = cache->buckets[header.hash % cache->nbuckets];
+	header.length = cache->bytes.len;
+	cache->buckets[header.hash % cache->nbuckets] = cache->size;
+	BufFileWrite(cache->file, &header, sizeof(header));
+	BufFileWrite(cache->file, cache->bytes.data, header.length);
+	cache->size += (int64) sizeof(header) + header.length;
+}
+
+void
+cache_fill(Gathering *scan)
+{
+	RowCache   *cache = create_cache(scan);
+	MemoryContext caller;
+
+	scan_open_at_sites(scan, scan->plan->whole ? scan->plan->whole : scan->plan);
+	caller = MemoryContextSwitchTo(cache->econtext->ecxt_per_tuple_memory);
+	while (scan_read_row(scan))
+	{
+		add_row(cache, scan);
+		ResetExprContext(cache->econtext);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextSwitchTo(caller);
+	scan->cache = cache;
+}
+
+void
+cache_start(Gathering *scan)
+{
+	RowCache   *cache = scan->cache;
+
+	cache->econtext->ecxt_param_list_info = values_as_params(&scan->values);
+	cache->next = cache->size == 0 || !hash_keys(cache, false, &cache->wanted) ? NO_ROW :
+		cache->keys ? cache->buckets[cache->wanted % cache->nbuckets] : 0;
+}
+
+static void
+read_bytes(RowCache *cache, void *to, Size length)
+{
+	if (BufFileRead(cache->file, to, length) != length)
+		ereport(ERROR, errcode_for_file_access(), errmsg("could not read a temporary file of kept rows"));
+}
+
+bool
+cache_read_row(Gathering *scan)
+{
+	RowCache   *cache = scan->cache;
+
+	while (cache->next != NO_ROW && cache->next < cache->size)
+	{
+		RowHeader	header;
+		MemoryContext caller;
+
+		CHECK_FOR_INTERRUPTS();
+		if (BufFileSeek(cache->file, 0, cache->next, SEEK_SET) != 0)
+			ereport(ERROR, errcode_for_file_access(), errmsg("could not seek in a temporary file of kept rows"));
+		read_bytes(cache, &header, sizeof(header));
+		cache->next = cache->keys ? header.previous : cache->next + (int64) sizeof(header) + header.length;
+		if (header.hash != cache->wanted)
+			continue;
+		resetStringInfo(&cache->bytes);
+		enlargeStringInfo(&cache->bytes, header.length);
+		read_bytes(cache, cache->bytes.data, header.length);
+		cache->bytes.len = header.length;
+		ResetExprContext(cache->econtext);
+		caller = MemoryContextSwitchTo(cache->econtext->ecxt_per_tuple_memory);
+		codec_get(cache->codec, &cache->bytes, scan->datums, scan->isnull);
+		MemoryContextSwitchTo(caller);
+		scan_store_row(scan);
+		if (ExecQual(cache->quals, cache->econtext))
+			return true;
+	}
+	return false;
+}
+
+void
+cache_drop(Gathering *scan)
+{
+	if (scan->cache == NULL)
+		return;
+	BufFileClose(scan->cache->file);
+	FreeExprContext(scan->cache->econtext, true);
+	MemoryContextDelete(scan->cache->context);
+	scan->cache = NULL;
+}

@@ -1,0 +1,241 @@
+/*
+ * scan_sites.c
+ *		Choosing a scan's sites, and sending them its query.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/describe.h"
+#include "executor/gathering.h"
+#include "planner/restriction.h"
+#include "planner/strategy.h"
+#include "utils/array.h"
+
+/* The table as if it had only the copies that the scan can use. */
+static const GlobalTable *
+usable_copies(const Restriction *restriction)
+{
+	GlobalTable *table = table_get(restriction->relid);
+	GlobalTable *usable;
+
+	if (restriction->home_sites == NULL)
+		return table;
+	usable = memcpy(palloc(sizeof(GlobalTable)), table, sizeof(GlobalTable));
+	usable->homes = memcpy(palloc(table->nhomes * sizeof(Home)), table->homes, table->nhomes * sizeof(Home));
+	for (int home = 0; home < table->nhomes; home++)
+		usable->homes[home].sites = restriction->home_sites[home];
+	return usable;
+}
+
+SiteSet
+scan_likely_sites(const Gathering *scan, const Bitmapset *homes)
+{
+	Cover		cover;
+
+	cover_plan(&cover, usable_copies(scan->plan->restriction), homes, scan->plan->restriction->use, 0);
+	return cover.sites;
+}
+
+static Datum
+homes_array(const Bitmapset *homes)
+{
+	Datum	   *numbers = palloc(bms_num_members(homes) * sizeof(Datum));
+	int			count = 0;
+
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+		numbers[count++] = Int32GetDatum(home);
+	return PointerGetDatum(construct_array(numbers, count, INT4OID, sizeof(int32), true, TYPALIGN_INT));
+}
+
+/*
+ * Could the site return rows of a home that it is not asked for?  A replica's
+ * address must never pass for the primary's, whatever has been pruned.
+ */
+static bool
+needs_filter(const GlobalTable *table, const Restriction *restriction, const Cover *cover, int site)
+{
+	const Bitmapset *homes = restriction->use == USE_READ ? restriction->homes : table->all_homes;
+
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+	{
+		if (pg_popcount64(table->homes[home].sites) > 1 && SITE_IN(site, table->homes[home].sites) &&
+			!bms_is_member(home, cover->homes[site]))
+			return true;
+	}
+	return false;
+}
+
+/* "homes" is NULL for all that the site has. */
+static SiteQuery
+query_for(const Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, const Bitmapset *homes)
+{
+	SiteQuery	query = {homes ? plan->filtered_sql : plan->sql, scan->values, plan->is_generic || scan->runs > 1};
+
+	if (homes == NULL && wrapping == NULL)
+		return query;
+	values_allocate(&query.params, scan->values.count + 1 + (wrapping ? wrapping->params.count : 0));
+	query.params.count = 0;
+	values_add_all(&query.params, &scan->values);
+	values_add(&query.params, INT4ARRAYOID, homes ? homes_array(homes) : (Datum) 0, homes == NULL);
+	if (wrapping == NULL)
+		return query;
+	values_add_all(&query.params, &wrapping->params);
+	query.sql = psprintf("%s%s%s", wrapping->before, query.sql, wrapping->after);
+	query.is_generic = false;
+	return query;
+}
+
+static Stream *
+new_stream(Gathering *scan, int site)
+{
+	Stream	   *stream = palloc0(sizeof(Stream));
+
+	stream->site = site;
+	stream->statement = statement_of(scan->base.ss.ps.state);
+	if (scan->cursor == 0)
+		scan->cursor = ++stream->statement->last_cursor;
+	stream->cursor = scan->cursor;
+	stream->involvement = scan->plan->locks_rows ? INVOLVE_WRITE : INVOLVE_READ;
+	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
+	stream->usage = scan->usage ? &scan->usage[site] : NULL;
+	scan->sites_asked |= SITE_BIT(site);
+	return stream;
+}
+
+/* The scan's SQL is right for all the rows as well as for one site's, and so can be planned like any query. */
+static List *
+plan_again_here(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, TupleDesc desc, JoinStrategy strategy,
+				const char *reason)
+{
+	Stream	   *stream = new_stream(scan, local_site());
+	SiteQuery	query = query_for(scan, plan, wrapping, NULL);
+
+	query.inputs = inputs_here(scan);
+	query.is_global = true;
+	query.strategy = strategy;
+	scan->replanned_for = reason;
+	stream_open(stream, &query, desc, stream->involvement);
+	return list_make1(stream);
+}
+
+static Bitmapset *
+needed_homes(Gathering *scan, const ScanPlan *plan)
+{
+	EState	   *estate = scan->base.ss.ps.state;
+	Bitmapset  *fragments;
+	Bitmapset  *homes = restriction_homes(plan->restriction, &scan->values, estate->es_snapshot, &fragments);
+	MemoryContext caller;
+
+	homes = homes_with_input(scan, table_get(plan->restriction->relid), homes);
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	scan->fragments_needed = bms_add_members(scan->fragments_needed, fragments);
+	scan->homes_needed = bms_add_members(scan->homes_needed, homes);
+	MemoryContextSwitchTo(caller);
+	return homes;
+}
+
+/* Several rows are locked in the same order from every origin, so that two statements queue. */
+static bool
+locks_site_by_site(const ScanPlan *plan)
+{
+	return plan->locks_rows && (!OidIsValid(plan->restriction->key_index) || plan->restriction->key_is_array);
+}
+
+List *
+scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, TupleDesc desc)
+{
+	Restriction *restriction = plan->restriction;
+	GlobalTable *table = table_get(restriction->relid);
+	bool		takes_turns = locks_site_by_site(plan);
+	List	   *streams = NIL;
+	Cover		cover;
+	ListCell   *cell;
+
+	if (inputs_are_surprising(scan))
+		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_AUTO, "an input was larger than expected");
+	cover_reach(&cover, usable_copies(restriction), needed_homes(scan, plan), restriction->use);
+	if (cover.unreachable != NO_SITE && restriction->home_sites != NULL)
+		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_GATHER, "a site could not be reached");
+	cover_require(&cover);
+
+	/* The other sites start first, and work while this one does. */
+	foreach_site(site, takes_turns ? cover.sites : cover.sites & other_sites())
+		streams = lappend(streams, new_stream(scan, site));
+	send_inputs(scan, table, &cover, streams);
+	if (!takes_turns && SITE_IN(local_site(), cover.sites))
+		streams = lappend(streams, new_stream(scan, local_site()));
+	foreach(cell, streams)
+	{
+		Stream	   *stream = lfirst(cell);
+		SiteQuery	query = query_for(scan, plan, wrapping, needs_filter(table, restriction, &cover, stream->site) ? cover.homes[stream->site] : NULL);
+
+		query.inputs = stream->site == local_site() ? inputs_here(scan) : NULL;
+		if (takes_turns)
+			scan->turns = lappend(scan->turns, memcpy(palloc(sizeof(query)), &query, sizeof(query)));
+		else
+			stream_open(stream, &query, desc, stream->involvement);
+	}
+	return !takes_turns && SITE_IN(local_site(), cover.sites) ? lcons(llast(streams), list_delete_last(list_copy(streams))) : streams;
+}
+
+void
+scan_open_at_sites(Gathering *scan, const ScanPlan *plan)
+{
+	Wrapping	wrapping = {0};
+	ListCell   *cell;
+
+	foreach(cell, scan->inputs)
+		spool_fill(lfirst(cell));
+	if (plan->filter == NULL || filter_prepare(scan, &wrapping))
+		scan->streams = scan_ask_sites(scan, plan, wrapping.before ? &wrapping : NULL, scan->selected);
+}
+
+static void
+explain_strategy(const Gathering *scan, ExplainState *es)
+{
+	static const char *const reducers[] = {[REDUCER_NONE] = "nothing",[REDUCER_KEYS] = "keys",[REDUCER_BLOOM] = "Bloom filter"};
+	const ScanPlan *plan = scan->plan;
+
+	if (scan->inputs != NIL)
+		ExplainPropertyText("Join Strategy", "send the inputs to the sites", es);
+	if (plan->filter != NULL)
+		ExplainPropertyText(scan->inputs ? "Filter Strategy" : "Join Strategy",
+							plan->filter->source == FILTER_FROM_ROWS ? "filter by the other side's rows" :
+							"filter by a summary from the other side's sites", es);
+	if (plan->filter != NULL && es->analyze)
+		ExplainPropertyText("Filtered By", reducers[scan->reducer], es);
+	if (plan->filter != NULL && es->analyze && plan->filter->source == FILTER_FROM_ROWS)
+		ExplainPropertyFloat("Filter Keys", NULL, scan->reducer_keys, 0, es);
+	if (plan->order != NIL)
+		ExplainPropertyBool("Merges Sorted Rows", true, es);
+	if (scan->cache != NULL)
+		ExplainPropertyInteger("Kept After Runs", NULL, plan->patience, es);
+	if (scan->replanned_for != NULL)
+		ExplainPropertyText("Planned Again As", scan->replanned_for, es);
+}
+
+void
+scan_explain_sites(Gathering *scan, ExplainState *es)
+{
+	Restriction *restriction = scan->plan->restriction;
+	GlobalTable *table = table_get(restriction->relid);
+	bool		is_filtered = false;
+	Cover		cover;
+
+	if (!es->analyze)
+	{
+		scan->fragments_needed = restriction->fragments;
+		scan->homes_needed = restriction->homes;
+	}
+	cover_plan(&cover, usable_copies(restriction), scan->homes_needed, restriction->use, 0);
+	foreach_site(site, cover.sites)
+		is_filtered |= needs_filter(table, restriction, &cover, site);
+
+	describe_sites(es->analyze ? scan->sites_asked : cover.sites, es);
+	describe_skipped(skipped_fragments(table, scan->fragments_needed, scan->homes_needed), es);
+	if (!es->analyze && !restriction_is_final(restriction))
+		ExplainPropertyBool("Prunes at Run Time", true, es);
+	explain_strategy(scan, es);
+	describe_sql(is_filtered ? scan->plan->filtered_sql : scan->plan->sql, es);
+	describe_usage(scan->sites_asked, scan->usage, es);
+}
