@@ -88,6 +88,23 @@ sole_holders(const GlobalTable *table, const Bitmapset *homes)
 	return primaries_of(table, homes);
 }
 
+/*
+ * "readers" could each do all of the statement's reading, and "sources" hold rows that
+ * no other site does.  An INSERT that reads nothing elsewhere may need no other site.
+ */
+static SiteSet
+sites_to_spread_to(QueryDesc *query, Route *route, SiteSet writers, SiteSet readers, SiteSet sources)
+{
+	bool		inserts = query->operation == CMD_INSERT;
+
+	if (!inserts && (writers & ~readers) == 0)
+		return writers;
+	if ((inserts && SITE_IN(local_site(), readers)) || route_shipped_query(route)->sql == NULL ||
+		!route_is_colocated(route, query->sourceText, query->params))
+		return 0;
+	return inserts ? writers & sources : writers;
+}
+
 /* The sites that can run the statement alone. */
 static SiteSet
 sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool explains)
@@ -95,6 +112,7 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 	SiteSet		sites = federation_require()->sites;
 	SiteSet		readers = sites;
 	SiteSet		writers = 0;
+	SiteSet		sources = 0;
 	Values		values;
 	ListCell   *cell;
 
@@ -113,16 +131,17 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 		choice->writes |= restriction->use != USE_READ;
 		choice->has_read_rows |= restriction->has_read_rows;
 		if (restriction->use == USE_READ)
+		{
 			readers &= sites_for_use(table, homes, USE_READ);
+			sources |= route->may_spread ? sole_holders(table, homes) : 0;
+		}
 		else if (route->may_spread)
 			writers = sole_holders(table, homes);
 		if (explains)
 			note_needed(choice, table, fragments, homes);
 	}
-	if (sites == 0 && writers != 0 && !choice->has_read_rows &&
-		((writers & ~readers) == 0 ||
-		 (route_shipped_query(route)->sql != NULL && route_is_colocated(route, query->sourceText, query->params))))
-		choice->spread = writers;
+	if (sites == 0 && writers != 0 && !choice->has_read_rows)
+		choice->spread = sites_to_spread_to(query, route, writers, readers, sources);
 	return sites;
 }
 

@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "parser/analyze.h"
 #include "parser/parsetree.h"
+#include "planner/input_statistics.h"
 #include "planner/planner.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
@@ -99,6 +100,26 @@ build_member_plan(const SiteQuery *query, ParamListInfo params)
 }
 
 static PlannedStmt *
+plan_with_inputs(const SiteQuery *query, Query *parsed, ParamListInfo params)
+{
+	PlannedInputs *outer = planned_inputs;
+	PlannedInputs inputs = {query->inputs};
+	PlannedStmt *stmt;
+
+	planned_inputs = &inputs;
+	PG_TRY();
+	{
+		stmt = query->is_global ? plan_by_strategy(parsed, query->sql, params, query->strategy) : plan_locally(parsed, query->sql, params);
+	}
+	PG_FINALLY();
+	{
+		planned_inputs = outer;
+	}
+	PG_END_TRY();
+	return stmt;
+}
+
+static PlannedStmt *
 build_site_plan(const SiteQuery *query, ParamListInfo params)
 {
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
@@ -112,8 +133,7 @@ build_site_plan(const SiteQuery *query, ParamListInfo params)
 	settings_unpin(nest_level);
 	role_restore(role);
 
-	stmt = query->is_global ? plan_by_strategy(linitial_node(Query, rewritten), query->sql, params, query->strategy) :
-		plan_locally(linitial_node(Query, rewritten), query->sql, params);
+	stmt = plan_with_inputs(query, linitial(rewritten), params);
 	foreach(cell, rights_of_statement(stmt))
 		((RelationRights *) lfirst(cell))->checkAsUser = BOOTSTRAP_SUPERUSERID;
 	return stmt;

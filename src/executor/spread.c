@@ -1,6 +1,6 @@
 /*
  * spread.c
- *		An UPDATE or DELETE that each of several sites runs on its own rows.
+ *		A write that each of several sites runs on its own rows.
  *
  * Two such statements that waited for locks at all their sites at once could
  * deadlock, where on one server they would queue.  So the sites first try together,

@@ -1,6 +1,6 @@
 /*
  * spread.h
- *		An UPDATE or DELETE that each of several sites runs on its own rows.
+ *		A write that each of several sites runs on its own rows.
  */
 #ifndef DDB_SPREAD_H
 #define DDB_SPREAD_H

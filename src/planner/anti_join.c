@@ -61,18 +61,6 @@ output_is_never_null(const Query *query, int number)
 	return is_never_null(query, (Node *) list_nth_node(TargetEntry, query->targetList, number - 1)->expr);
 }
 
-/* SELECT FROM (subquery), for a subquery that was one level higher. */
-static Query *
-select_from(const Query *subquery)
-{
-	Query	   *query = make_select();
-	Query	   *lower = copyObject(unconstify(Query *, subquery));
-
-	IncrementVarSublevelsUp((Node *) lower, 1, 1);
-	query->jointree->fromlist = list_make1(add_subquery_entry(query, lower));
-	return query;
-}
-
 static Expr *
 is_null(Expr *value)
 {

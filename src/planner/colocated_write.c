@@ -2,11 +2,13 @@
  * colocated_write.c
  *		Whether each site can run a write with joins on its own rows.
  *
- * The write's joins are planned as a SELECT, to see if its table can anchor them.
+ * The write's joins are planned as a SELECT, to see if its table can anchor them; or, for
+ * an INSERT, a table whose rows are where the new ones belong.
  */
 #include "postgres.h"
 
 #include "optimizer/tlist.h"
+#include "parser/parsetree.h"
 #include "planner/piece.h"
 #include "planner/planner.h"
 #include "planner/rewrite.h"
@@ -15,11 +17,12 @@ static Query *
 as_select(const Query *write)
 {
 	Query	   *query = copyObject(unconstify(Query *, write));
-	List	   *exprs = get_tlist_exprs(list_concat(query->targetList, query->returningList), true);
+	List	   *exprs = get_tlist_exprs(list_concat(query->targetList, write->commandType == CMD_INSERT ? NIL : query->returningList), true);
 	ListCell   *cell;
 
 	query->commandType = CMD_SELECT;
 	query->resultRelation = 0;
+	query->onConflict = NULL;
 	query->targetList = query->returningList = NIL;
 	foreach(cell, exprs)
 		(void) add_output(query, lfirst(cell));
@@ -38,15 +41,31 @@ is_anchored_at(const Piece *piece, int rti)
 	return anchor_of(piece)->rel->relid == rti && anchor_of(piece)->level == 1;
 }
 
+/* "outputs" begin with the new row's values, as the planner has simplified them. */
+static bool
+stores_in_place(const Piece *piece, const Query *insert, List *outputs)
+{
+	List	   *targets = copyObject(insert->targetList);
+	ListCell   *target;
+	ListCell   *output;
+
+	forboth(target, targets, output, outputs)
+		lfirst_node(TargetEntry, target)->expr = lfirst_node(TargetEntry, output)->expr;
+	return !insert->hasSubLinks && locus_stores_in_place(&piece->locus, table_get(rt_fetch(insert->resultRelation, insert->rtable)->relid), targets);
+}
+
 bool
 route_is_colocated(Route *route, const char *sql, ParamListInfo params)
 {
+	Query	   *write = route->query;
+	List	   *outputs = NIL;
 	ListCell   *cell;
 
 	if (route->knows_colocation || ddb_join_strategy == STRATEGY_GATHER)
 		return route->is_colocated;
-	foreach(cell, colocated_pieces(as_select(route->query), sql, route->is_generic ? NULL : params))
-		route->is_colocated |= is_anchored_at(lfirst(cell), route->query->resultRelation);
+	foreach(cell, colocated_pieces(as_select(write), sql, route->is_generic ? NULL : params, &outputs))
+		route->is_colocated |= write->commandType == CMD_INSERT ? stores_in_place(lfirst(cell), write, outputs) :
+			is_anchored_at(lfirst(cell), write->resultRelation);
 	route->knows_colocation = true;
 	return route->is_colocated;
 }

@@ -370,6 +370,47 @@ locus_routing(const Locus *locus, List *clauses, List *columns)
 	return numbers;
 }
 
+static bool
+has_sites_of(const GlobalTable *table, const GlobalTable *other)
+{
+	for (int i = 0; i < list_length(table->fragments); i++)
+	{
+		if (table->homes[table->fragment_homes[i]].sites != other->homes[other->fragment_homes[i]].sites)
+			return false;
+	}
+	return true;
+}
+
+/* Nulls are not equal, and so need not share a home. */
+bool
+locus_stores_in_place(const Locus *locus, GlobalTable *table, List *targets)
+{
+	Placed	   *stored = new_placed(table, false);
+	Equalities	equalities;
+	ListCell   *cell;
+
+	foreach(cell, targets)
+		add_column(stored, lfirst_node(TargetEntry, cell)->resno, (Node *) lfirst_node(TargetEntry, cell)->expr);
+	equalities.left = equalities.right = stored->vars;
+	foreach(cell, locus->placed)
+	{
+		Placed	   *source = lfirst(cell);
+		Equated		equated = equated_columns(source, stored, &equalities);
+		bool		fits = !source->is_nullable;
+
+		for (int i = 0; i < list_length(equated.left_columns); i++)
+		{
+			int			attnum = list_nth_int(equated.left_columns, i);
+
+			fits &= column_has_no_nulls(source->table->desc, attnum) &&
+				TupleDescAttr(source->table->desc, attnum - 1)->attcollation == TupleDescAttr(table->desc, list_nth_int(equated.right_columns, i) - 1)->attcollation;
+		}
+		if (fits && fragments_match_in_order(&equated) && has_sites_of(table, locus->table))
+			return true;
+	}
+	return false;
+}
+
 Restriction *
 locus_restriction(const Locus *locus)
 {

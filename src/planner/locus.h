@@ -51,6 +51,9 @@ extern bool locus_keeps_together(const Locus *locus, List *clauses, List *target
  */
 extern List *locus_routing(const Locus *locus, List *clauses, List *columns);
 
+/* Would each row be stored only where it is computed, if "targets" went to the columns of "table"? */
+extern bool locus_stores_in_place(const Locus *locus, GlobalTable *table, List *targets);
+
 /* The restriction for a scan of these rows. */
 extern Restriction *locus_restriction(const Locus *locus);
 

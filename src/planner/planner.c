@@ -122,7 +122,10 @@ on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, Re
 	if (current == NULL || stage != UPPERREL_FINAL)
 		return;
 	if (root->parent_root == NULL)
+	{
 		current->final_pieces = pieces_of(input);
+		current->final_targets = root->processed_tlist;
+	}
 	if (current->is_in_federation)
 		redirect_inlined_calls(root);
 	add_write_plan(current, root, output);
@@ -269,13 +272,16 @@ plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrate
 }
 
 List *
-colocated_pieces(Query *query, const char *sql, ParamListInfo params)
+colocated_pieces(Query *query, const char *sql, ParamListInfo params, List **outputs)
 {
 	Planning	planning = {.params = params,.is_in_federation = true};
 	bool		could_narrow;
 
 	(void) rewrite_as_joins(query, false, &could_narrow);
-	return survey_and_plan_by(STRATEGY_COLOCATED, &planning, query, sql, false)->subplans == NIL ? planning.final_pieces : NIL;
+	if (survey_and_plan_by(STRATEGY_COLOCATED, &planning, query, sql, false)->subplans != NIL)
+		return NIL;
+	*outputs = planning.final_targets;
+	return planning.final_pieces;
 }
 
 static bool
@@ -402,7 +408,8 @@ may_spread(const Query *query, List *restrictions)
 	int			writes = 0;
 	ListCell   *cell;
 
-	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE) || query->hasModifyingCTE)
+	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE && (source_of_insert(query) == 0 || list_length(restrictions) == 1)) ||
+		query->hasModifyingCTE)
 		return false;
 	foreach(cell, restrictions)
 		writes += ((Restriction *) lfirst(cell))->use != USE_READ;

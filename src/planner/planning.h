@@ -45,10 +45,11 @@ typedef struct Planning
 	List	   *write_plans;
 	bool		scan_locks_rows;
 	List	   *final_pieces;	/* of the statement's own rows */
+	List	   *final_targets;
 } Planning;
 
 /* planner.c: the ways in which sites could compute all of a query's joins from their own rows. */
-extern List *colocated_pieces(Query *query, const char *sql, ParamListInfo params);
+extern List *colocated_pieces(Query *query, const char *sql, ParamListInfo params, List **outputs);
 
 /* survey.c */
 extern void survey_query(Query *query, Planning *planning);

@@ -448,12 +448,25 @@ is_one_row_insert(const Query *query)
 		!query->hasTargetSRFs;
 }
 
+int
+source_of_insert(const Query *query)
+{
+	RangeTblRef *from = query->commandType == CMD_INSERT && list_length(query->jointree->fromlist) == 1 ? linitial(query->jointree->fromlist) : NULL;
+
+	return from != NULL && IsA(from, RangeTblRef) && rt_fetch(from->rtindex, query->rtable)->rtekind == RTE_SUBQUERY &&
+		query->jointree->quals == NULL ? from->rtindex : 0;
+}
+
 Restriction *
 restrict_insert(Query *query, GlobalTable *table, List **values)
 {
 	Restriction *restriction = unrestricted(table, USE_WRITE);
 
 	if (table->placement_columns == NULL && table->predicates == NULL)
+		return restriction;
+
+	/* No one site has all those homes, but each may be able to add the rows of its own. */
+	if (source_of_insert(query) != 0 && table->nhomes > 1 && !has_replicas(table))
 		return restriction;
 	if (table->follows_parent || table->placement_columns == NULL || !is_one_row_insert(query))
 		return NULL;

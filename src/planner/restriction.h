@@ -25,7 +25,7 @@ extern Restriction *restrict_members(Oid relid, PredicateSet *predicates, List *
 									 bool is_guarded);
 extern List *clauses_of(const RelOptInfo *rel);
 
-/* For the rows that an INSERT or MERGE adds; NULL if their homes can't be told. */
+/* For the rows that an INSERT or MERGE adds; NULL if no site could add them by itself. */
 extern Restriction *restrict_insert(Query *query, GlobalTable *table, List **values);
 
 /* Is there nothing more to learn at run time? */
@@ -41,5 +41,8 @@ extern SiteSet sites_for_use(const GlobalTable *table, const Bitmapset *homes, R
 extern bool is_lookup_by_key(const Query *query, List *restrictions);
 
 extern bool is_one_row_insert(const Query *query);
+
+/* The place of its SELECT in the range table of an INSERT ... SELECT; or 0. */
+extern int	source_of_insert(const Query *query);
 
 #endif

@@ -13,6 +13,7 @@
 #include "parser/parsetree.h"
 #include "planner/rewrite.h"
 #include "planner/strategy.h"
+#include "rewrite/rewriteManip.h"
 
 bool		ddb_decorrelate = true;
 
@@ -99,6 +100,17 @@ add_subquery_entry(Query *query, Query *subquery)
 	query->rtable = lappend(query->rtable, rte);
 	reference->rtindex = list_length(query->rtable);
 	return reference;
+}
+
+Query *
+select_from(const Query *subquery)
+{
+	Query	   *query = make_select();
+	Query	   *lower = copyObject(unconstify(Query *, subquery));
+
+	IncrementVarSublevelsUp((Node *) lower, 1, 1);
+	query->jointree->fromlist = list_make1(add_subquery_entry(query, lower));
+	return query;
 }
 
 TargetEntry *

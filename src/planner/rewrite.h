@@ -27,6 +27,9 @@ extern Var *subquery_column(const Query *query, int rti, int number, Index level
 extern SortGroupClause *key_clause(Query *query, TargetEntry *entry);
 extern Expr *make_sublink(SubLinkType type, Query *subquery, Node *test);
 
+/* SELECT FROM (subquery), to take the place of that subquery. */
+extern Query *select_from(const Query *subquery);
+
 /* The conjuncts of its WHERE clause, and setting them. */
 extern List *conditions_of(const Query *query);
 extern void set_conditions(Query *query, List *conditions);

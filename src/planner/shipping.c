@@ -25,9 +25,11 @@
 #include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
 #include "planner/restriction.h"
+#include "planner/rewrite.h"
 #include "planner/shipping.h"
 #include "planner/values.h"
 #include "remote/codec.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
@@ -602,21 +604,47 @@ restore_row(Query *query, List *row, Shipment *shipment)
 	query->targetList = row;
 }
 
+/* The deparser prints only the SELECT of an INSERT, so that must come to compute the whole row. */
+static void
+select_whole_row(Query *query, int source)
+{
+	RangeTblEntry *rte = rt_fetch(source, query->rtable);
+	Query	   *select = select_from(rte->subquery);
+	ListCell   *cell;
+
+	rte->subquery = select;
+	rte->eref->colnames = NIL;
+	foreach(cell, query->targetList)
+	{
+		TargetEntry *entry = lfirst(cell);
+		TargetEntry *output;
+
+		ChangeVarNodes((Node *) entry, source, 1, 0);
+		output = add_output(select, entry->expr);
+		entry->expr = (Expr *) makeVarFromTargetEntry(source, output);
+		rte->eref->colnames = lappend(rte->eref->colnames, makeString(output->resname));
+	}
+	query->override = OVERRIDING_SYSTEM_VALUE;
+}
+
 Query *
 ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped)
 {
 	Shipment	shipment = {.link = link,.values = &shipped->values};
+	int			source = link == NULL ? source_of_insert(query) : 0;
 	List	   *row = NIL;
 
 	if (query->commandType == CMD_MERGE ||
 		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList : query->returningList, &shipment))
 		return NULL;
 	query = copyObject(query);
-	if (query->commandType == CMD_INSERT)
+	if (source != 0)
+		select_whole_row(query, source);
+	else if (query->commandType == CMD_INSERT)
 		row = take_row(query, &shipment);
 	if (!shipment.has_failed)
 		query = (Query *) ship_subquery(query, &shipment);
-	if (query->commandType == CMD_INSERT && !shipment.has_failed)
+	if (row != NIL && !shipment.has_failed)
 		restore_row(query, row, &shipment);
 	shipped->subqueries = shipment.subqueries;
 	return shipment.has_failed ? NULL : query;

@@ -13,6 +13,7 @@
 #include "optimizer/plancat.h"
 #include "parser/parsetree.h"
 #include "planner/scan_path.h"
+#include "planner/input_statistics.h"
 #include "planner/statistics.h"
 #include "planner/statistics_column.h"
 #include "utils/selfuncs.h"
@@ -87,6 +88,12 @@ on_relation_stats(PlannerInfo *root, RangeTblEntry *rte, AttrNumber attnum, Vari
 {
 	GlobalRel  *entry = attnum > 0 ? find_rel(root, rte) : NULL;
 
+	vardata->statsTuple = input_statistics(rte, attnum);
+	if (vardata->statsTuple != NULL)
+	{
+		vardata->freefunc = keep_tuple;
+		return true;
+	}
 	if (entry == NULL || attnum > entry->statistics->ncolumns || entry->statistics->columns[attnum - 1] == NULL)
 		return next_get_relation_stats != NULL && next_get_relation_stats(root, rte, attnum, vardata);
 

@@ -264,6 +264,21 @@ stated_distinct(Oid relid, AttrNumber attnum, const TableStatistics *statistics)
 }
 
 HeapTuple
+make_plain_statistics(double nulls, double distinct)
+{
+	Relation	catalog = table_open(StatisticRelationId, AccessShareLock);
+	ColumnDraft draft = {0};
+	HeapTuple	tuple;
+
+	memset(&draft.isnull[Anum_pg_statistic_stanumbers1 - 1], true, 2 * STATISTIC_NUM_SLOTS);
+	draft.values[Anum_pg_statistic_stanullfrac - 1] = Float4GetDatum((float4) nulls);
+	draft.values[Anum_pg_statistic_stadistinct - 1] = Float4GetDatum((float4) distinct);
+	tuple = heap_form_tuple(RelationGetDescr(catalog), draft.values, draft.isnull);
+	table_close(catalog, AccessShareLock);
+	return tuple;
+}
+
+HeapTuple
 make_column_statistics(PlannerInfo *root, RelOptInfo *rel, const GlobalTable *table,
 					   const TableStatistics *statistics, AttrNumber attnum)
 {

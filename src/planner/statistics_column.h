@@ -12,4 +12,7 @@
 extern HeapTuple make_column_statistics(PlannerInfo *root, RelOptInfo *rel, const GlobalTable *table,
 										const TableStatistics *statistics, AttrNumber attnum);
 
+/* A row with only these two figures. */
+extern HeapTuple make_plain_statistics(double nulls, double distinct);
+
 #endif
