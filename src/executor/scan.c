@@ -58,9 +58,11 @@ describe_selected(const ScanPlan *plan, TupleDesc table_desc)
 void
 accept_any_slot(ScanState *node)
 {
+	CustomScan *plan = (CustomScan *) node->ps.plan;
+
 	node->ps.scanopsfixed = false;
 	node->ps.subPlan = NIL;
-	ExecAssignScanProjectionInfo(node);
+	ExecAssignScanProjectionInfoWithVarno(node, plan->custom_scan_tlist == NIL && plan->scan.scanrelid > 0 ? (int) plan->scan.scanrelid : INDEX_VAR);
 	node->ps.qual = ExecInitQual(node->ps.plan->qual, &node->ps);
 }
 
