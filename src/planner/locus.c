@@ -48,9 +48,9 @@ add_column(Placed *placed, int attnum, Node *var)
 }
 
 Locus
-locus_of_table(GlobalTable *table, Index rti, Restriction *restriction, List *values)
+locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restriction, List *values)
 {
-	Locus		locus = {table, restriction, values, restriction->fragments};
+	Locus		locus = {table, restriction, values, rel->rows, restriction->fragments};
 	Placed	   *placed = new_placed(table, false);
 	Bitmapset  *columns = table->nhomes > 1 ? columns_that_place(table) : NULL;
 
@@ -61,7 +61,7 @@ locus_of_table(GlobalTable *table, Index rti, Restriction *restriction, List *va
 	{
 		Var		   *var = column_var(table->desc, (AttrNumber) attnum);
 
-		var->varno = (int) rti;
+		var->varno = (int) rel->relid;
 		add_column(placed, attnum, (Node *) var);
 	}
 	locus.placed = list_make1(placed);

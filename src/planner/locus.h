@@ -16,12 +16,13 @@ typedef struct Locus
 	GlobalTable *table;			/* the anchor */
 	Restriction *restriction;	/* of its scan */
 	List	   *values;			/* that the restriction refers to */
+	double		rows;			/* that its scan gives */
 	Bitmapset  *fragments;		/* that can give rows */
 	SiteSet    *home_sites;		/* that can compute each home's rows */
 	List	   *placed;			/* see locus.c */
 } Locus;
 
-extern Locus locus_of_table(GlobalTable *table, Index rti, Restriction *restriction, List *values);
+extern Locus locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restriction, List *values);
 
 /*
  * For a join on "clauses" that keeps the anchor of "outer".  False if some of its

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "optimizer/optimizer.h"
+#include "planner/home_filter.h"
 #include "planner/network_cost.h"
 #include "planner/statistics.h"
 #include "transaction/distance.h"
@@ -51,6 +52,7 @@ reach_of(const Locus *locus)
 	}
 	reach.sites = Max(pg_popcount64(sites), 1);
 	reach.work_share = 1.0 / reach.sites;
+	reach.filtering = reach.sites > 1 ? locus->rows * home_filter_cost(locus->table) : 0;
 	foreach_site(site, sites & other_sites())
 	{
 		reach.other_sites++;
@@ -82,6 +84,6 @@ void
 cost_site_scan(Path *path, const Reach *reach, Cost preparation, Cost startup_work, Cost work)
 {
 	path->startup_cost = preparation + reach->round_trip + startup_work * reach->work_share;
-	path->total_cost = preparation + reach->round_trip + work * reach->work_share + path->rows * cpu_tuple_cost +
+	path->total_cost = preparation + reach->round_trip + (work + reach->filtering) * reach->work_share + path->rows * cpu_tuple_cost +
 		transfer_cost(reach, path->rows * reach->far_share, path->pathtarget->width);
 }

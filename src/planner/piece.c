@@ -133,7 +133,7 @@ compute_placeholders(PlannerInfo *root, Piece *piece, List *exprs)
 static Cost
 piece_cost(const Piece *piece)
 {
-	return piece->preparation + piece->work * piece->reach.work_share;
+	return piece->preparation + (piece->work + piece->reach.filtering) * piece->reach.work_share;
 }
 
 void
@@ -197,7 +197,7 @@ add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table, Restrict
 	piece->rel = rel;
 	piece->relid = table->relid;
 	piece->level = root->query_level;
-	piece->locus = locus_of_table(table, rel->relid, restriction, values);
+	piece->locus = locus_of_table(table, rel, restriction, values);
 	piece->reach = reach_of(&piece->locus);
 	piece->rows = rel->rows;
 	piece->work = cheapest_plain_path(rel)->total_cost;

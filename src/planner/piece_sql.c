@@ -11,8 +11,9 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "planner/home_filter.h"
 #include "planner/piece.h"
-#include "planner/scan_path.h"
+#include "planner/rewrite.h"
 #include "planner/shipping.h"
 #include "planner/values.h"
 #include "rewrite/rewriteManip.h"
@@ -127,16 +128,9 @@ static Node *
 add_table(Scope *scope, const Piece *piece, List **where)
 {
 	GlobalTable *table = table_get(piece->relid);
-	List	   *names = NIL;
-	RangeTblEntry *rte;
 
-	for (int i = 0; i < table->desc->natts; i++)
-		names = lappend(names, makeString(TupleDescAttr(table->desc, i)->attisdropped ? "" : NameStr(TupleDescAttr(table->desc, i)->attname)));
-	rte = add_entry(scope, piece, RTE_RELATION, get_rel_name(piece->relid), names);
-	rte->relid = piece->relid;
-	rte->relkind = RELKIND_RELATION;
-	rte->rellockmode = AccessShareLock;
-	rte->inh = true;
+	add_table_entry(scope->query, table);
+	scope->pieces = lappend(scope->pieces, unconstify(Piece *, piece));
 	if (scope->writing->homes_parameter != 0 && piece->locus.restriction == scope->writing->top->locus.restriction)
 		*where = lappend(*where, home_filter(table, list_length(scope->pieces), scope->writing->homes_parameter));
 	return last_entry(scope);

@@ -5,11 +5,8 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
-#include "catalog/pg_operator.h"
-#include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
-#include "catalog/store.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/cost.h"
@@ -17,12 +14,12 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/home_filter.h"
 #include "planner/piece.h"
 #include "planner/restriction.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
 #include "planner/values.h"
-#include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -37,44 +34,6 @@ typedef struct ScanDraft
 	Bitmapset  *used;			/* columns, as pull_varattnos numbers them */
 	const char *locking_clause;
 } ScanDraft;
-
-/* The number of a stored row's home. */
-static Expr *
-home_expression(const GlobalTable *table, int rti)
-{
-	static const Oid types[] = {REGCLASSOID, ANYOID};
-	List	   *arguments = list_make1(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(table->relid), false, true));
-
-	if (table->nhomes == 1 || table->placement_columns == NULL)
-		return (Expr *) makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
-								  Int32GetDatum(table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0)), false, true);
-	if (table->follows_parent)
-		arguments = lappend(arguments, makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
-	for (int attnum = -1; !table->follows_parent && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
-		arguments = lappend(arguments, column_var(table->desc, (AttrNumber) attnum));
-	ChangeVarNodes((Node *) arguments, 1, rti, 0);
-	return (Expr *) makeFuncExpr(catalog_function("row_home", lengthof(types), types), INT4OID, arguments, InvalidOid, InvalidOid,
-								 COERCE_EXPLICIT_CALL);
-}
-
-/* Without the COALESCE, a site's planner would expect hardly any row to pass. */
-Node *
-home_filter(const GlobalTable *table, int rti, int parameter)
-{
-	ScalarArrayOpExpr *test = makeNode(ScalarArrayOpExpr);
-	CoalesceExpr *filter = makeNode(CoalesceExpr);
-	Param	   *homes = makeNode(Param);
-
-	homes->paramkind = PARAM_EXTERN;
-	homes->paramid = parameter;
-	homes->paramtype = INT4ARRAYOID;
-	test->opno = Int4EqualOperator;
-	test->useOr = true;
-	test->args = list_make2(home_expression(table, rti), homes);
-	filter->coalescetype = BOOLOID;
-	filter->args = list_make1(test);
-	return (Node *) filter;
-}
 
 List *
 scanned_columns(TupleDesc desc, const Bitmapset *used)

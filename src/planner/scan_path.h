@@ -36,7 +36,4 @@ extern void prefer_path(Path *path);
 /* While the relation's paths are still being added. */
 extern Path *cheapest_plain_path(const RelOptInfo *rel);
 
-/* Is a row of the table, at "rti", in one of the homes that the parameter lists? */
-extern Node *home_filter(const GlobalTable *table, int rti, int parameter);
-
 #endif

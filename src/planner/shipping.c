@@ -316,7 +316,7 @@ expression_can_go(Node *node, Shipment *shipment)
 		(IsA(node, CoerceViaIO) || !check_functions_in_node(node, function_must_stay, shipment));
 }
 
-static Node *
+Node *
 collated(Node *node, Oid collation)
 {
 	CollateExpr *collate = makeNode(CollateExpr);

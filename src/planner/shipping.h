@@ -13,6 +13,9 @@
 /* A planned expression with its values as Params; NULL if it must be computed here. */
 extern Node *ship_planned(Node *expr, const Dialect *link, List **values);
 
+/* With a COLLATE clause. */
+extern Node *collated(Node *node, Oid collation);
+
 /* Can its values travel between sites? */
 extern bool value_can_cross(Node *expr);
 

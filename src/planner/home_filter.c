@@ -1,0 +1,149 @@
+/*
+ * home_filter.c
+ *		SQL by which a site leaves out the copies that another is asked for.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "catalog/placement.h"
+#include "catalog/store.h"
+#include "compat.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "planner/home_filter.h"
+#include "planner/rewrite.h"
+#include "planner/shipping.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/lsyscache.h"
+
+/* In operators: finding a row's fragment, and its parent in a hash table. */
+#define MATCHING_COST 8
+#define PARENT_COST 16
+
+void
+add_table_entry(Query *query, const GlobalTable *table)
+{
+	RangeTblEntry *rte = makeNode(RangeTblEntry);
+
+	rte->rtekind = RTE_RELATION;
+	rte->relid = table->relid;
+	rte->relkind = RELKIND_RELATION;
+	rte->rellockmode = AccessShareLock;
+	rte->inh = rte->inFromCl = true;
+	rte->eref = makeAlias(get_rel_name(table->relid), NIL);
+	for (int i = 0; i < table->desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(table->desc, i);
+
+		rte->eref->colnames = lappend(rte->eref->colnames, makeString(column->attisdropped ? "" : NameStr(column->attname)));
+	}
+	query->rtable = lappend(query->rtable, rte);
+}
+
+static Expr *
+home_number(int home)
+{
+	return (Expr *) makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(home), false, true);
+}
+
+Expr *
+home_expression(const GlobalTable *table, int rti)
+{
+	static const Oid types[] = {REGCLASSOID, ANYOID};
+	List	   *arguments = list_make1(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(table->relid), false, true));
+
+	if (table->nhomes == 1 || table->placement_columns == NULL)
+		return home_number(table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0));
+	if (table->follows_parent)
+		arguments = lappend(arguments, makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
+	for (int attnum = -1; !table->follows_parent && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+		arguments = lappend(arguments, column_var(table->desc, (AttrNumber) attnum));
+	ChangeVarNodes((Node *) arguments, 1, rti, 0);
+	return (Expr *) makeFuncExpr(catalog_function("row_home", lengthof(types), types), INT4OID, arguments, InvalidOid, InvalidOid,
+								 COERCE_EXPLICIT_CALL);
+}
+
+static Expr *
+is_listed(Expr *home, int parameter)
+{
+	ScalarArrayOpExpr *test = makeNode(ScalarArrayOpExpr);
+	Param	   *homes = makeNode(Param);
+
+	homes->paramkind = PARAM_EXTERN;
+	homes->paramid = parameter;
+	homes->paramtype = INT4ARRAYOID;
+	test->opno = Int4EqualOperator;
+	test->useOr = true;
+	test->args = list_make2(home, homes);
+	return (Expr *) test;
+}
+
+/* Rows without a parent are in the first home.  This turns a test round if that one is wanted. */
+static Expr *
+unlike_first_home(Expr *test, int parameter)
+{
+	return make_opclause(BooleanNotEqualOperator, BOOLOID, false, test, is_listed(home_number(0), parameter), InvalidOid, InvalidOid);
+}
+
+static Expr *
+column_of_key(const KeyColumns *key, int i, int rti)
+{
+	Node	   *expr = copyObject((Node *) list_nth(key->exprs, i));
+
+	ChangeVarNodes(expr, 1, rti, 0);
+	return (Expr *) expr;
+}
+
+/* The site's planner can then choose between an index and a hash table of the parents. */
+static Node *
+filter_by_ancestors(GlobalTable *table, int rti, int parameter)
+{
+	Query	   *ancestors = make_select();
+	List	   *conditions = NIL;
+
+	for (int level = 1; table->follows_parent; level++, table = table->parent)
+	{
+		const ForeignKey *key = table_parent_key(table);
+		RangeTblRef *reference = makeNode(RangeTblRef);
+
+		add_table_entry(ancestors, table->parent);
+		reference->rtindex = level;
+		ancestors->jointree->fromlist = lappend(ancestors->jointree->fromlist, reference);
+		for (int i = 0; i < key->parent.ncolumns; i++)
+		{
+			Expr	   *child = column_of_key(&key->child, i, level == 1 ? rti : level - 1);
+
+			IncrementVarSublevelsUp((Node *) child, level == 1, 0);
+			if (exprCollation((Node *) child) != key->parent.collations[i])
+				child = (Expr *) collated((Node *) child, key->parent.collations[i]);
+			conditions = lappend(conditions, make_opclause(key_equality_operator(&key->parent, i, key->child.operand_types[i]), BOOLOID, false,
+														   column_of_key(&key->parent, i, level), child,
+														   InvalidOid, key->parent.collations[i]));
+		}
+	}
+	set_conditions(ancestors, lappend(conditions, unlike_first_home(is_listed(home_expression(table, list_length(ancestors->rtable)), parameter), parameter)));
+	return (Node *) unlike_first_home(make_sublink(EXISTS_SUBLINK, ancestors, NULL), parameter);
+}
+
+/* Without the COALESCE, a site's planner would expect hardly any row to pass. */
+Node *
+home_filter(GlobalTable *table, int rti, int parameter)
+{
+	CoalesceExpr *filter;
+
+	if (table->follows_parent)
+		return filter_by_ancestors(table, rti, parameter);
+	filter = makeNode(CoalesceExpr);
+	filter->coalescetype = BOOLOID;
+	filter->args = list_make1(is_listed(home_expression(table, rti), parameter));
+	return (Node *) filter;
+}
+
+Cost
+home_filter_cost(const GlobalTable *table)
+{
+	if (table->nhomes == 1 || !has_replicas(table))
+		return 0;
+	return table->follows_parent ? PARENT_COST * cpu_operator_cost + home_filter_cost(table->parent) : MATCHING_COST * cpu_operator_cost;
+}

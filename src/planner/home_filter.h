@@ -1,0 +1,21 @@
+/*
+ * home_filter.h
+ *		SQL by which a site leaves out the copies that another is asked for.
+ */
+#ifndef DDB_HOME_FILTER_H
+#define DDB_HOME_FILTER_H
+
+#include "catalog/table.h"
+#include "nodes/parsenodes.h"
+
+/* These are for the deparser only.  The table's rows are at "rti". */
+extern void add_table_entry(Query *query, const GlobalTable *table);
+extern Expr *home_expression(const GlobalTable *table, int rti);
+
+/* Is the row in one of the homes that the parameter lists? */
+extern Node *home_filter(GlobalTable *table, int rti, int parameter);
+
+/* Of that test, for one row. */
+extern Cost home_filter_cost(const GlobalTable *table);
+
+#endif
