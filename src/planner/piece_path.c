@@ -37,14 +37,14 @@ width_of(List *exprs)
 	return width;
 }
 
-/* A row that is never read must not fail the query. */
+/* A row that is never read must not fail the query, nor must a subquery that no row needs. */
 static bool
 is_better_computed_there(const OutputChoice *choice, Node *expr)
 {
 	List	   *parts = pull_var_clause(expr, PVC_INCLUDE_AGGREGATES | PVC_INCLUDE_WINDOWFUNCS | PVC_INCLUDE_PLACEHOLDERS);
 
 	return (IsA(expr, FuncExpr) || IsA(expr, OpExpr) || IsA(expr, CaseExpr)) && width_of(list_make1(expr)) < width_of(parts) &&
-		(!choice->may_go_unread || cannot_fail(expr)) && site_can_return(choice->root, expr);
+		(!choice->may_go_unread || cannot_fail(expr)) && !uses_executor_params(expr) && site_can_return(choice->root, expr);
 }
 
 /* Returns true at something that is needed and cannot come. */

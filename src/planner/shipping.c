@@ -360,12 +360,19 @@ may_skip_arguments(Node *node)
 	return IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || is_orclause(node);
 }
 
+/* A parameter may stand for a subquery, which must not run for an arm that is not taken. */
+static bool
+guards_subquery(Node *node)
+{
+	return (IsA(node, CaseExpr) || IsA(node, CoalesceExpr)) && uses_executor_params(node);
+}
+
 static Node *
 ship_expression(Node *node, Shipment *shipment)
 {
 	bool		was_guarded = shipment->is_guarded;
 
-	if (node_hides_operator(node) || !expression_can_go(node, shipment))
+	if (node_hides_operator(node) || guards_subquery(node) || !expression_can_go(node, shipment))
 	{
 		if (is_scan_constant(node) && (!shipment->is_guarded || cannot_fail(node)))
 			return ship_as_value(node, shipment);
