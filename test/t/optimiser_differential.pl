@@ -12,7 +12,8 @@ use warnings FATAL => 'all';
 use DDB::Choice;
 use DDB::Client;
 use DDB::Federation;
-use DDB::RandomQuery;
+use DDB::Random qw(pick);
+use DDB::RandomStatement;
 use DDB::RandomTables;
 use List::Util qw(first min);
 use Test::More;
@@ -26,7 +27,33 @@ my $greatest_cost = 5000;
 # Errors that are the generator's fault.
 my $invalid = qr/^(?:0A|22|42(?!501))/;
 
-my @numbers = $ENV{DDB_QUERY} || (1 .. $ENV{DDB_QUERIES} // 200);
+# What shows in a plan that a part of the optimiser is at work.
+my %features = (
+	'join at the sites' => qr/SQL: SELECT .* JOIN (?!input)/,
+	'full join at the sites' => qr/SQL: .* FULL JOIN /,
+	'anti join at the sites' => qr/SQL: .*NOT \(EXISTS/,
+	'groups at the sites' => qr/SQL: .* GROUP BY /,
+	'groups before a join' =>
+	  qr/Hash .*Join .*\n *Output: .*\(\((?:count|sum|min|max)\(/,
+	'window at the sites' => qr/SQL: .* OVER /,
+	'filter on a window' => qr/SQL: .* OVER .*\) part.* WHERE/,
+	'limit at the sites' => qr/SQL: .* LIMIT /,
+	'write with a join' => qr/SQL: (?:UPDATE .* FROM|DELETE .* USING) /,
+	'copies left out' => qr/SQL: .*row_home/,
+	input => qr/send the inputs/,
+	'large input' => qr/send the inputs.*\n(?: *[A-Z].*\n)*?.* bytes=\d{7}/,
+	keys => qr/Filtered By: keys/,
+	'Bloom filter of rows' => qr/other side's rows\n *Filtered By: Bloom/,
+	'Bloom filter of sites' => qr/other side's sites\n *Filtered By: Bloom/,
+	merge => qr/Merges Sorted Rows/,
+	'kept rows' => qr/Kept After Runs/,
+	spill => qr/Batches: (?!1 )\d|Disk/,
+	'new plan for a large input' => qr/Again As: an input/,
+	'new plan for a lost site' => qr/Again As: a site/);
+my %reached = map { $_ => 0 } keys %features;
+
+my $queries = $ENV{DDB_QUERIES} // 200;
+my @numbers = $ENV{DDB_QUERY} || (1 .. $queries);
 my %counts;
 
 # A place is a site with a connection to it, and another to the oracle.  Local
@@ -113,6 +140,8 @@ sub cursor_case
 	my $sql = $case->{explain};
 	my $fetches = 'FETCH 1 c; FETCH 3 c; FETCH ALL c';
 
+	return $case if $query->{locks_rows};
+
 	return {
 		%$case,
 		steps => choose(
@@ -158,7 +187,8 @@ sub random_case
 		(sub { change_case(random_change(@sources)) }) x 2);
 
 	$case->{place} = choose(@{ $round->{places} });
-	$case->{role} = maybe(0.15, 'SET ROLE clerk;');
+	$case->{session} = maybe(0.15, 'SET ROLE clerk;')
+	  . maybe(0.1, q{SET timezone = 'Asia/Tokyo'; SET datestyle = 'German';});
 	$case->{settings} = join '', maybe(0.3, q{SET work_mem = '64kB';}),
 	  map { maybe(0.08, "SET enable_$_ = off;") }
 	  qw(hashjoin mergejoin nestloop hashagg sort material seqscan);
@@ -199,7 +229,8 @@ sub plan_of
 {
 	my ($client, $case, $settings, $options) = @_;
 
-	return attempt($client, $case->{role} . $settings,
+	return attempt(
+		$client, $case->{session} . $settings,
 		1, "EXPLAIN $options $case->{explain}")->{text};
 }
 
@@ -212,7 +243,8 @@ sub expected_result
 
 	return if grep { $_ > $greatest_cost } $plan =~ /\.\.(\d+)/g;
 
-	my $result = attempt($client, "$case->{role} SET statement_timeout = '2s'",
+	my $result =
+	  attempt($client, "$case->{session} SET statement_timeout = '2s'",
 		$case->{is_ordered}, @{ $case->{steps} });
 
 	return
@@ -224,7 +256,7 @@ sub revive_sites
 {
 	my ($round) = @_;
 
-	return unless grep { $_->revive } @sites;
+	return unless grep { $_->revive } map { $_->{site} } @{ $round->{places} };
 	connect_place($_) foreach @{ $round->{places} };
 	return;
 }
@@ -240,10 +272,11 @@ sub difference
 
 	my $got = attempt(
 		$case->{place}{client},
-		"$case->{role} $case->{settings} $strategy",
+		"$case->{session} $case->{settings} $strategy",
 		$case->{is_ordered}, @steps);
 
 	return if $got->{text} eq $expected->{text};
+	return if $round->{lost} && ($got->{sqlstate} // '') =~ /^08/;
 	revive_sites($round);
 	return { case => $case, got => $got, expected => $expected };
 }
@@ -252,7 +285,7 @@ sub case_text
 {
 	my ($case) = @_;
 
-	return join '', map { "$_\n" } "$case->{role}$case->{settings}" || (),
+	return join '', map { "$_\n" } "$case->{session}$case->{settings}" || (),
 	  map { "$_;" } @{ $case->{steps} };
 }
 
@@ -304,7 +337,10 @@ sub report
 	revive_sites($round);
 	return join "\n", '== layout, made at ' . $round->{site}->name,
 	  @{ $round->{layouts} },
-	  '== at ' . $case->{place}{site}->name, "$strategy;", case_text($case),
+	  '== at '
+	  . $case->{place}{site}->name
+	  . ($round->{lost} ? ', without ' . $round->{lost}->name : ''),
+	  "$strategy;", case_text($case),
 	  '== got ' . excerpt($got, $expected),
 	  '== expected ' . excerpt($expected, $got), '== plan', $plan;
 }
@@ -322,6 +358,19 @@ sub worthwhile_case
 	return $case, $choices, $expected;
 }
 
+sub note_features
+{
+	my ($case, $strategy) = @_;
+	my $plan = plan_of(
+		$case->{place}{client},
+		$case,
+		"$case->{settings} $strategy; BEGIN",
+		'(ANALYZE, VERBOSE, TIMING OFF)');
+
+	$reached{$_}++ foreach grep { $plan =~ $features{$_} } keys %features;
+	return;
+}
+
 # Returns the report of a difference, if there is one.
 sub check_case
 {
@@ -337,6 +386,17 @@ sub check_case
 		return report($round, $strategy,
 			smallest_difference($round, $choices, $strategy, $found));
 	}
+	note_features($case, pick(@strategies));
+	return;
+}
+
+# Whatever the other sites then answer must still be right.
+sub lose_site
+{
+	my ($round) = @_;
+
+	$round->{lost} = pop(@{ $round->{places} })->{site};
+	$round->{lost}->stop;
 	return;
 }
 
@@ -351,6 +411,7 @@ sub play
 
 	foreach my $number (@numbers)
 	{
+		lose_site($round) if $number > 0.9 * $queries && !$round->{lost};
 		srand $seed * 100_000 + $number;
 
 		my $report = check_case($round) or next;
@@ -360,6 +421,7 @@ sub play
 	}
 	is($differences, 0, "seed $seed: the answers are one server's")
 	  or note join ";\n", @{ $round->{script} }, '';
+	$round->{lost}->start if $round->{lost};
 	on_both($round->{site}, $round->{clean_up});
 	return;
 }
@@ -370,6 +432,8 @@ play($_) foreach $first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 10) - 1;
 
 diag 'cases by outcome: ' . join ', ',
   map { "$_: $counts{$_}" } sort keys %counts;
+diag 'features in a sample of plans: ' . join ', ',
+  map { "$_: $reached{$_}" } sort keys %reached;
 ok(!grep({ $_ =~ $invalid } keys %counts), 'the queries are valid');
 has_clean_log($_) foreach @sites;
 

@@ -34,11 +34,22 @@ my %values = (
 
 # In these, # is an operand and @ a constant, both of the type.
 my %operations = (
-	int => [ '(# + 1)', '(# % 4)', '(# / 2)', '(# + #)', 'abs(# - @)' ],
+	int => [
+		'(# + 1)',
+		'(# % 4)',
+		'(# / 2)',
+		'(# + #)',
+		'abs(# - @)',
+		'mine.same(#)'
+	],
 	text => [ 'lower(#)', 'upper(#)', '(# || @)', 'left(#, 1)' ],
 	numeric => [ '(# + #)', '(# * 2)', '(# - @)' ],
 	float8 => [ '(# + #)', '(# * 2)' ],
-	date => [ '(# + 1)', q{date_trunc('month', #::timestamp)::date} ],
+	date => [
+		'(# + 1)',
+		q{date_trunc('month', #::timestamp)::date},
+		q{(#::timestamptz AT TIME ZONE 'UTC')::date}
+	],
 	'bigint[]' => [ '(# || @)', '(#)[1:1]' ],
 	bool => [ '(NOT #)', '(# OR #)', '(# IS NULL)' ]);
 
@@ -150,10 +161,19 @@ sub predicate
 
 	return choose(
 		(sub { _test($scope) }) x 6,
+		sub {
+			'('
+			  . choose((sub { key($scope) }) x 3, '$1')
+			  . choose(' = ', ' < ', ' > ')
+			  . constant('int') . ')';
+		},
 		(sub { '(' . predicate($scope) . ' OR ' . predicate($scope) . ')' }) x
 		  2,
 		sub { '(' . predicate($scope) . ' AND ' . predicate($scope) . ')' },
-		sub { '(' . predicate($scope) . ' IS NOT TRUE)' });
+		sub { '(' . predicate($scope) . ' IS NOT TRUE)' },
+
+		# The planner takes this to be rare.
+		sub { '(' . key($scope) . ' % 1 = 0)' });
 }
 
 # Can be hashed, as a full join requires.  Some are true of values whose bytes
@@ -238,6 +258,7 @@ my %aggregates = (
 		[ 'sum(#)', 'int', '%s::bigint' ],
 		[ 'sum(DISTINCT #)', 'int', '%s::bigint' ],
 		[ 'bit_or(#)', 'int' ],
+		[ 'count(#)', 'int', '(%s + count(*))' ],
 		[ 'regr_count(#, #)', 'float8' ]
 	],
 	text => [
@@ -274,7 +295,8 @@ sub aggregate
 		: (map { [ "$_(#)", $type ] } qw(min max)),
 		[ 'percentile_disc(0.5) WITHIN GROUP (ORDER BY #)', $type ]);
 
-	@calls = grep { $_->[0] !~ /DISTINCT|ORDER/ } @calls if defined $window;
+	@calls = grep { "@$_" !~ /DISTINCT|ORDER|\+ count/ } @calls
+	  if defined $window;
 
 	my ($call, $argument_type, $format) = @{ choose(@calls) };
 	my $argument = expression(choose($argument_type), $scope);

@@ -1,9 +1,7 @@
-# Random queries and writes that give an optimiser much to do.  Each has one
-# right answer: wherever order decides which rows are kept, rows that tie are
-# alike.
+# Random queries, nested to any depth, for DDB::RandomStatement.  Each has one right
+# answer: wherever order decides which rows are kept, rows that tie are alike.
 #
-# The functions take the sources, each { name, columns, is_large }, and return
-# { sql, is_ordered }.
+# A query is { sql, is_ordered }, and has columns c1, c2... of the given types.
 
 package DDB::RandomQuery;
 
@@ -11,15 +9,23 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Choice;
+use DDB::RandomClause;
 use DDB::RandomExpression;
 use Exporter 'import';
 
-our @EXPORT = qw(random_query random_change);
+our @EXPORT = qw(
+  begin_statement aliased any_table joins join_condition where_clause
+  from_clause some_types result_columns output outputs select_list query
+  subquery @sources $is_large
+);
 
 # What may be read, and the columns of the queries around this one.
 our (@sources, @outer);
 
-my ($aliases, $is_large);
+# Whether this statement may read the large tables.
+our $is_large;
+
+my $aliases;
 
 # Keeps a statement to a handful of tables.
 sub _has_room
@@ -34,31 +40,40 @@ sub _if_room
 	return _has_room() ? @options : ($options[0]) x @options;
 }
 
-# A relation is { sql, scope }.
-sub _aliased
+# A relation is { sql, scope }.  A column "follows" its table's primary key.
+sub aliased
 {
-	my ($sql, $columns) = @_;
+	my ($sql, $columns, $has_key) = @_;
 	my $alias = 't' . ++$aliases;
 
 	return {
 		sql => "$sql $alias",
-		scope => [ map { +{ %$_, sql => "$alias.$_->{sql}" } } @$columns ]
+		scope => [
+			(   map {
+					+{
+						%$_,
+						sql => "$alias.$_->{sql}",
+						follows => $has_key && "$alias.id"
+					}
+				} @$columns),
+			maybe(0.1, { sql => "md5(${alias}::text)", type => 'text' }) || ()
+		]
 	};
 }
 
-sub _table
+sub any_table
 {
 	my $source = choose(@sources);
 
-	return _aliased($source->{name}, $source->{columns});
+	return aliased(@$source{qw(name columns has_key)});
 }
 
-sub _some_types
+sub some_types
 {
 	return 'int', several(3, \&any_type);
 }
 
-sub _result_columns
+sub result_columns
 {
 	my (@types) = @_;
 
@@ -71,30 +86,45 @@ sub _result_columns
 sub _derived
 {
 	my (@lateral) = @_;
-	my @types = _some_types();
+	my @types = some_types();
 	local @outer = @lateral;
 
-	return _aliased(
-		(@lateral ? 'LATERAL (' : '(') . _query(@types)->{sql} . ')',
-		_result_columns(@types));
+	return aliased((@lateral ? 'LATERAL (' : '(') . query(@types)->{sql} . ')',
+		result_columns(@types));
+}
+
+sub _lateral
+{
+	my ($scope) = @_;
+
+	return choose(
+		(sub { _derived(@$scope) }) x 4,
+		sub {
+			my $relation =
+			  aliased('LATERAL unnest(' . column('bigint[]', $scope) . ')',
+				result_columns('int'));
+
+			return { %$relation, sql => "$relation->{sql} (c1)" };
+		});
 }
 
 sub _constant_rows
 {
-	return _aliased(
+	return aliased(
 		choose(
 			'(SELECT generate_series(1, 12) c1)',
 			'(SELECT column1 c1 FROM (VALUES (1), (2), (2), (NULL), ($1)) v)'),
-		_result_columns('int'));
+		result_columns('int'));
 }
 
 sub _relation
 {
 	return choose(
-		_if_room((\&_table) x 14, (sub { _derived() }) x 5, \&_constant_rows));
+		_if_room(
+			(\&any_table) x 14, (sub { _derived() }) x 5, \&_constant_rows));
 }
 
-sub _link
+sub join_condition
 {
 	my ($this, $that) = @_;
 
@@ -110,21 +140,23 @@ sub _join
 	my $other = choose(
 		_if_room(
 			(\&_relation) x 8,
-			sub { _join(_table()) },
-			$kind =~ /RIGHT|FULL/ ? () : sub { _derived(@{ $one->{scope} }) }));
+			sub { _join(any_table()) },
+			$kind =~ /RIGHT|FULL/ ? () : sub { _lateral($one->{scope}) }));
 	my @sides = ($one->{scope}, $other->{scope});
 	my $scope = [ map { @$_ } @sides ];
 	my $link =
-		$other->{sql} =~ /^LATERAL/ ? choose('true', sub { _link(@sides) })
+	  $other->{sql} =~ /^LATERAL/
+	  ? choose('true', sub { join_condition(@sides) })
 	  : $kind eq 'FULL ' ? equality(@sides, $is_large)
-	  : _link(@sides);
+	  : join_condition(@sides);
 	my $more = maybe(
 		0.25,
 		sub {
 			' AND '
 			  . choose(
-				sub { predicate(choose(@sides)) },
-				sub { inequality(@sides) });
+				(sub { predicate(choose(@sides)) }, sub { inequality(@sides) })
+				x 2,
+				sub { _condition(choose(@sides)) });
 		});
 
 	return {
@@ -133,7 +165,7 @@ sub _join
 	};
 }
 
-sub _joins
+sub joins
 {
 	my ($odds) = @_;
 	my $relation = _relation();
@@ -148,7 +180,7 @@ sub _joins
 }
 
 # "scope" is what it may be correlated with.
-sub _subquery
+sub subquery
 {
 	my ($scope, $function, @types) = @_;
 	local @outer = @$scope;
@@ -162,20 +194,20 @@ sub _single_value
 
 	return choose(
 		sub {
-			my $from = _from();
+			my $from = from_clause();
 
 			return {sql => 'SELECT '
 				  . aggregate($type, $from->{scope})
 				  . $from->{sql} };
 		},
-		sub { { sql => _plain($type)->{sql} . _order_by(1) . ' LIMIT 1' } });
+		sub { { sql => _plain($type)->{sql} . order_by(1) . ' LIMIT 1' } });
 }
 
 sub _scalar
 {
 	my ($type, $scope) = @_;
 
-	return _subquery(choose($scope, $scope, []), \&_single_value, $type);
+	return subquery(choose($scope, $scope, []), \&_single_value, $type);
 }
 
 sub _membership
@@ -187,7 +219,7 @@ sub _membership
 		sub { comparison_operator() . choose(' ANY', ' ALL') });
 
 	return "($row) $operator "
-	  . _subquery(choose([], [], $scope), \&_query, @types);
+	  . subquery(choose([], [], $scope), \&query, @types);
 }
 
 sub _subquery_test
@@ -198,8 +230,8 @@ sub _subquery_test
 		(   sub {
 				choose('', 'NOT ')
 				  . 'EXISTS '
-				  . _subquery([ @$scope, choose(sub { () }, sub { @outer }) ],
-					\&_query, 'int');
+				  . subquery([ @$scope, choose(sub { () }, sub { @outer }) ],
+					\&query, 'int');
 			}) x 3,
 		(sub { _membership($scope) }) x 3,
 		(   sub {
@@ -223,7 +255,7 @@ sub _condition
 			}));
 }
 
-sub _where
+sub where_clause
 {
 	my ($scope, @conditions) = @_;
 
@@ -234,12 +266,12 @@ sub _where
 }
 
 # The FROM and WHERE clauses, as a relation.
-sub _from
+sub from_clause
 {
-	my $from = _joins($aliases ? 0.25 : 0.7);
+	my $from = joins($aliases ? 0.25 : 0.7);
 	my $scope = $from->{scope};
 	my @correlation = !@outer ? () : (
-		_link($scope, \@outer),
+		join_condition($scope, \@outer),
 		maybe(
 			0.15,
 			sub {
@@ -249,12 +281,12 @@ sub _from
 		  || ());
 
 	return {
-		sql => " FROM $from->{sql}" . _where($scope, @correlation),
+		sql => " FROM $from->{sql}" . where_clause($scope, @correlation),
 		scope => $scope
 	};
 }
 
-sub _select_list
+sub select_list
 {
 	my (@outputs) = @_;
 	my $n = 0;
@@ -262,7 +294,7 @@ sub _select_list
 	return join ', ', map { "$_ c" . ++$n } @outputs;
 }
 
-sub _output
+sub output
 {
 	my ($type, $scope) = @_;
 
@@ -279,26 +311,27 @@ sub _output
 }
 
 # The first is usually a key, since a join will take it for one.
-sub _outputs
+sub outputs
 {
 	my ($scope, $first, @types) = @_;
 
 	return choose($first eq 'int' ? (sub { key($scope) }) x 3 : (),
-		sub { _output($first, $scope) }),
-	  map { _output($_, $scope) } @types;
+		sub { output($first, $scope) }),
+	  map { output($_, $scope) } @types;
 }
 
-# A block is { sql }, with "scope" if it can be sorted by more than its outputs.
+# A block is { sql }, with a function "sort_key" if it can be sorted by more than
+# its outputs.
 sub _plain
 {
 	my (@types) = @_;
-	my $from = _from();
+	my $from = from_clause();
 
 	return {
 		sql => 'SELECT '
-		  . _select_list(_outputs($from->{scope}, @types))
+		  . select_list(outputs($from->{scope}, @types))
 		  . $from->{sql},
-		scope => $from->{scope}
+		sort_key => sub { sort_key($from->{scope}) }
 	};
 }
 
@@ -306,7 +339,20 @@ sub _distinct
 {
 	my (@types) = @_;
 
-	return { sql => _plain(@types)->{sql} =~ s/SELECT/SELECT DISTINCT/r };
+	my $function =
+	  choose((sub { \&_plain }) x 4, sub { \&_grouped }, sub { \&_windowed });
+
+	return { sql => $function->(@types)->{sql} =~ s/SELECT/SELECT DISTINCT/r };
+}
+
+sub _expanded
+{
+	my (@types) = @_;
+
+	return { sql => _plain(@types)->{sql} =~
+		  s/SELECT /SELECT generate_series(0, 1) + /r }
+	  if $types[0] eq 'int';
+	return _plain(@types);
 }
 
 sub _distinct_on
@@ -320,21 +366,6 @@ sub _distinct_on
 		is_ordered => 1,
 		is_finished => 1
 	};
-}
-
-sub _group_by
-{
-	my (@keys) = @_;
-	my $list = join ', ', @keys;
-
-	return '' unless @keys;
-	return ' GROUP BY '
-	  . choose(
-		($list) x 12,
-		"ROLLUP ($list)",
-		"CUBE ($list)",
-		"GROUPING SETS (($list), ($keys[-1]), ($keys[-1]), ())",
-		"$keys[0], ROLLUP ($list)");
 }
 
 sub _having
@@ -351,11 +382,26 @@ sub _having
 sub _grouped
 {
 	my (@types) = @_;
-	my $from = _from();
+	my $from = from_clause();
 	my $scope = $from->{scope};
 	my @keys = maybe(0.25, sub { expression(any_type(), $scope) }) || ();
+	my $aggregated = choose($scope, sub { one_table_of($scope) });
+	my $needs_plain_keys;
 	my @outputs;
 
+	$aggregated = [
+		@$aggregated,
+		maybe(
+			0.08,
+			sub {
+				{
+					sql => _scalar('int', $aggregated) . ' + '
+					  . key($aggregated),
+					type => 'int'
+				}
+			})
+		  || ()
+	];
 	foreach my $type (@types)
 	{
 		my $key = sub {
@@ -365,55 +411,53 @@ sub _grouped
 				sub { expression($type, $scope) });
 			return $keys[-1];
 		};
+		my @followers = grep { $_->{follows} && $_->{type} eq $type } @$scope;
+		my $follower = sub {
+			my $column = choose(@followers);
+
+			push @keys, $needs_plain_keys = $column->{follows};
+			return $column->{sql};
+		};
 
 		push @outputs,
 		  choose(
-			(sub { aggregate($type, $scope) }) x 6,
+			(sub { aggregate($type, $aggregated) }) x 6,
+			@followers ? $follower : (),
 			($key) x (@outputs ? 2 : 12),
 			$type eq 'int' && @keys ? "GROUPING($keys[-1], $keys[0])" : ());
 	}
-	return {sql => 'SELECT '
-		  . _select_list(@outputs)
+	return {
+			sql => 'SELECT '
+		  . select_list(@outputs)
 		  . $from->{sql}
-		  . _group_by(@keys)
-		  . maybe(0.25, sub { _having($scope) }) };
-}
-
-# A function that tells peers apart is ordered by all that shows in the result.
-sub _window_call
-{
-	my ($type, $scope, @shown) = @_;
-	my $partition = choose((sub { 'PARTITION BY ' . key($scope) }) x 2,
-		sub { 'PARTITION BY ' . expression(any_type(), $scope) }, '');
-	my $order = "$partition ORDER BY " . sort_key($scope);
-	my $value = expression($type, $scope);
-	my $total = join ', ', $order, $value, @shown;
-
-	return choose(
-		$type eq 'int'
-		? ( "rank() OVER ($order)",
-			"dense_rank() OVER ($order)",
-			"row_number() OVER ($total)")
-		: (),
-		"lag($value) OVER ($total)",
-		sub { aggregate($type, $scope, $partition) },
-		sub { aggregate($type, $scope, $order) },
-		sub { aggregate($type, $scope, "$order GROUPS 1 PRECEDING") });
+		  . (
+			$needs_plain_keys
+			? ' GROUP BY ' . join ', ',
+			@keys
+			: group_by(@keys))
+		  . maybe(
+			0.25,
+			sub {
+				choose(sub { _having($aggregated) },
+					@keys ? " HAVING ($keys[0]) IS NOT NULL" : ());
+			}),
+		sort_key => sub { aggregate(any_type(), $aggregated) . direction() }
+	};
 }
 
 sub _windowed
 {
 	my (@types) = @_;
 	my $last_type = pop @types;
-	my $from = _from();
+	my $from = from_clause();
 	my @shown = map { expression($_, $from->{scope}) } @types;
+	my @partition = maybe(0.2, sub { @shown && key($from->{scope}) }) || ();
+	my $call = window_call($last_type, $from->{scope}, @shown, @partition);
 
-	return {
-		sql => 'SELECT '
-		  . _select_list(
-			@shown, _window_call($last_type, $from->{scope}, @shown))
-		  . $from->{sql}
-	};
+	$shown[-1] =
+	  aggregate($types[-1], $from->{scope}, "PARTITION BY @partition")
+	  if @partition;
+	return { sql => 'SELECT ' . select_list(@shown, $call) . $from->{sql} };
 }
 
 sub _ranked
@@ -436,40 +480,23 @@ sub _set_operation
 	return {
 		sql => join " $operator ",
 		map {
-			'(' . choose(sub { _query(@types) })->{sql} . ')'
+			'('
+			  . choose(sub { query(@types) })->{sql} . ')'
 		} 1,
 		2
 	};
-}
-
-# By every output, beginning with any of them.
-sub _order_by
-{
-	my ($width, @leading) = @_;
-	my $first = choose(1 .. $width);
-
-	return ' ORDER BY ' . join ', ', @leading,
-	  map { $_ . direction() } $first .. $width, 1 .. $first - 1;
-}
-
-sub _limit
-{
-	return
-		' LIMIT '
-	  . choose(3, 1, 2, 5, 10, 40, 0, '$1', 'ALL')
-	  . maybe(0.3, sub { ' OFFSET ' . choose(1, 2, 7, '$1') });
 }
 
 sub _sorted
 {
 	my ($block, $width) = @_;
 	my $sql = $block->{sql}
-	  . _order_by($width,
-		$block->{scope} && maybe(0.4, sub { sort_key($block->{scope}) }) || ());
+	  . order_by($width,
+		$block->{sort_key} && maybe(0.4, $block->{sort_key}) || ());
 
 	return choose(
 		{ sql => $sql, is_ordered => 1 },
-		(sub { { sql => $sql . _limit(), is_ordered => 1 } }) x 4,
+		(sub { { sql => $sql . limit(), is_ordered => 1 } }) x 4,
 		sub {
 			return {sql => "$block->{sql} ORDER BY "
 				  . choose(1 .. $width)
@@ -478,7 +505,7 @@ sub _sorted
 		});
 }
 
-sub _query
+sub query
 {
 	my (@types) = @_;
 	my $odds_of_sorting = $aliases ? 0.15 : 0.4;
@@ -487,65 +514,18 @@ sub _query
 			my $function = $_;
 			sub { $function->(@types) }
 		} _if_room(
-			(\&_plain) x 9, (\&_grouped) x 7,
-			\&_distinct, \&_distinct_on,
-			\&_windowed, \&_ranked,
-			(\&_set_operation) x 2));
+			(\&_plain) x 15,
+			(\&_grouped) x 14,
+			(\&_distinct, \&_distinct_on, \&_windowed, \&_ranked) x 2,
+			\&_expanded, (\&_set_operation) x 4));
 
 	return $block if $block->{is_finished};
 	return maybe($odds_of_sorting, sub { _sorted($block, scalar @types) })
 	  || $block;
 }
 
-sub _recursion
-{
-	my ($start, $step) = (_table(), _table());
-	my $walked = [ { sql => 'w.c1', type => 'int', is_key => 1 } ];
-
-	return sprintf 'SELECT %s::bigint c1, 0 c2 FROM %s WHERE %s UNION %s'
-	  . 'SELECT %s::bigint, w.c2 + 1 FROM cte w JOIN %s ON %s WHERE w.c2 < 3',
-	  key($start->{scope}), $start->{sql}, predicate($start->{scope}),
-	  choose('', 'ALL '), key($step->{scope}), $step->{sql},
-	  equality($step->{scope}, $walked, 1);
-}
-
-sub _with
-{
-	my (@types) = @_;
-	my @cte_types = qw(int int);
-	my $with = choose(
-		(   sub {
-				@cte_types = _some_types();
-				return sprintf 'WITH cte AS %s(%s)',
-				  choose('', 'MATERIALIZED ', 'NOT MATERIALIZED '),
-				  _query(@cte_types)->{sql};
-			}) x 2,
-		sub { 'WITH RECURSIVE cte AS (' . _recursion() . ')' });
-	my $cte = { name => 'cte', columns => _result_columns(@cte_types) };
-	local @sources = (@sources, ($cte) x @sources);
-	my $query = _query(@types);
-
-	return { %$query, sql => "$with $query->{sql}" };
-}
-
-# Only here is it certain for which rows a subquery runs, and so whether one
-# that finds several rows fails.
-sub _unchecked_scalar
-{
-	my $from = _from();
-	my $scope = $from->{scope};
-	my $value = _subquery(choose($scope, $scope, []), \&_query, any_type());
-
-	return {
-			sql => 'SELECT '
-		  . key($scope) . ', '
-		  . choose($value,
-			sub { 'CASE WHEN ' . predicate($scope) . " THEN $value END" })
-		  . $from->{sql}
-	};
-}
-
-sub _begin
+# Call it first, with the sources.
+sub begin_statement
 {
 	my (@all) = @_;
 
@@ -553,89 +533,6 @@ sub _begin
 	$is_large = maybe(0.1, 1);
 	@sources = map { $_->{is_large} ? ($_) x ($is_large ? 6 : 0) : $_ } @all;
 	return;
-}
-
-sub random_query
-{
-	my (@all) = @_;
-
-	_begin(@all);
-	return choose(
-		(sub { _query(several(4, \&any_type)) }) x 17,
-		(sub { _with(several(4, \&any_type)) }) x 2,
-		\&_unchecked_scalar);
-}
-
-# Several rows may match one of the target's, so the values come from that one.
-sub _assignments
-{
-	my ($target, $scope) = @_;
-	my $column =
-	  choose(grep { $_->{sql} !~ /^(?:id|ref|grade|code)$/ }
-		  @{ $target->{columns} });
-	my $value = _output($column->{type}, $scope);
-
-	return "$column->{sql} = "
-	  . ($column->{type} eq 'int' ? "$value % 1000" : $value);
-}
-
-sub _update_or_delete
-{
-	my ($target) = @_;
-	my $table = _aliased($target->{name}, $target->{columns});
-	my $from = _joins(0.3);
-	my $joined = $from->{sql}
-	  . _where(
-		[ map { @{ $_->{scope} } } $table, $from ],
-		_link($table->{scope}, $from->{scope}));
-
-	return choose(
-		"DELETE FROM $table->{sql} USING $joined",
-		(   sub {
-				"UPDATE $table->{sql} SET "
-				  . _assignments($target, $table->{scope})
-				  . " FROM $joined";
-			}) x 2);
-}
-
-# Each row of the target matches one at most, whose values it can then take.
-sub _update_by_key
-{
-	my ($target) = @_;
-	my $source = choose(grep { $_->{has_key} } @sources);
-	my ($table, $from) =
-	  map { _aliased($_->{name}, $_->{columns}) } $target, $source;
-
-	return
-		"UPDATE $table->{sql} SET "
-	  . _assignments($target, $from->{scope})
-	  . " FROM $from->{sql}"
-	  . _where($from->{scope}, key($table->{scope}) . ' = t2.id');
-}
-
-sub _insert
-{
-	my ($target) = @_;
-	my $key = choose(qw(big ref n));
-
-	return "INSERT INTO $target->{name} AS t1 ($key, s, day) "
-	  . _query(qw(int text date))->{sql};
-}
-
-# The result also has the "target".  One that is inserted into has no keys.
-sub random_change
-{
-	my (@all) = @_;
-
-	_begin(@all);
-
-	my $target = choose(grep { $_->{is_table} } @sources);
-	my $sql = choose(
-		(sub { _update_or_delete($target) }) x 2,
-		sub { _update_by_key($target) },
-		$target->{has_key} ? () : (sub { _insert($target) }) x 6);
-
-	return { sql => $sql . maybe(0.3, ' RETURNING t1.*'), target => $target };
 }
 
 1;

@@ -59,7 +59,8 @@ my %views = (
 	  'AS SELECT p.* FROM paper p JOIN review r ON r.ref = p.id AND r.n < 5',
 	invoked => 'WITH (security_invoker) AS SELECT * FROM author');
 
-# What every server needs once.  Without ICU the collations are ordinary ones.
+# What every server needs once.  Without ICU the collations are ordinary ones.  The
+# function stays local, and so cannot be sent to a site.
 sub _shared_objects
 {
 	my ($server) = @_;
@@ -76,7 +77,10 @@ CREATE COLLATION english $english;
 CREATE COLLATION caseless $caseless;
 CREATE TYPE mood AS ENUM ('sad', 'calm', 'glad');
 CREATE DOMAIN grade AS int CHECK (VALUE >= 0);
-CREATE ROLE clerk";
+CREATE ROLE clerk;
+CREATE SCHEMA mine;
+GRANT USAGE ON SCHEMA mine TO clerk;
+CREATE FUNCTION mine.same(bigint) RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN \$1; END'";
 }
 
 # Returns the oracle and the sites.  Autovacuum would make plans hard to repeat.
@@ -95,11 +99,9 @@ sub start_random_federation
 sub strategies
 {
 	my ($site) = @_;
-	my @strategies = split /\n/, $site->sql(
+	return split /\n/, $site->sql(
 		q{SELECT format('SET %s = %s', name, unnest(coalesce(enumvals, '{off}')))
 		FROM pg_settings WHERE name IN ('ddb.join_strategy', 'ddb.decorrelate')});
-
-	return @strategies ? @strategies : 'RESET geqo';
 }
 
 # Asserts that no process of the site has crashed or leaked.
@@ -124,6 +126,8 @@ sub _value
 	return 'NULL' if rand() < 0.12;
 	return 1 + int rand $rows{ $table->{parent} }
 	  if $name eq 'ref' && $table->{parent};
+	return "repeat('b$id', 2500)"
+	  if $name eq 's' && $table->{rows} > 100 && rand() < 0.1;
 	return pick(-1, -7, 2**32 + 1) if $name eq 'big' && rand() < 0.05;
 	return 1 + int rand($table->{rows} > 100 ? $table->{rows} : 30)
 	  if $name =~ /^(?:id|ref|big)$/;

@@ -14,6 +14,7 @@ use warnings FATAL => 'all';
 use parent 'PostgreSQL::Test::Cluster';
 
 use Carp;
+use DDB::Client;
 use DDB::Session;
 use PostgreSQL::Test::Utils;
 use Time::HiRes qw(sleep time);
@@ -150,7 +151,7 @@ sub revive
 {
 	my ($self) = @_;
 
-	return 0 if $self->attempt('SELECT')->{sqlstate} eq '00000';
+	return 0 if eval { DDB::Client->new($self)->sql('SELECT'); 1 };
 	$self->start;
 	return 1;
 }
