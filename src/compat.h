@@ -155,6 +155,7 @@ typedef RangeTblEntry RelationRights;
 #define copy_is_silent(copy) ((int) (copy)->opts.log_verbosity < COPY_LOG_VERBOSITY_DEFAULT)
 #define lock_instance_vxid(lock) ((lock)->vxid)
 #define window_run_conditions(path) ((path)->runCondition)
+#define is_run_condition(node) IsA(node, WindowFuncRunCondition)
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
 #define may_maintain(relid, role) owns_relation(relid, role)
@@ -166,6 +167,7 @@ typedef RangeTblEntry RelationRights;
 #define copy_is_silent(copy) true
 #define function_took_old_oid(oid) false
 #define window_run_conditions(path) ((path)->winclause->runCondition)
+#define is_run_condition(node) false
 #define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})
 #endif
 

@@ -152,7 +152,7 @@ gather_collations(Node *node, void *context)
 {
 	List	  **collations = context;
 
-	if (node == NULL || IsA(node, SortGroupClause))
+	if (node == NULL || IsA(node, SortGroupClause) || is_run_condition(node))
 		return false;
 	if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, NamedArgExpr))
 		return expression_tree_walker(node, gather_collations, context);
