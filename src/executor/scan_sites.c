@@ -69,7 +69,7 @@ needs_filter(const GlobalTable *table, const Restriction *restriction, const Cov
 static SiteQuery
 query_for(const Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, const Bitmapset *homes)
 {
-	SiteQuery	query = {homes ? plan->filtered_sql : plan->sql, scan->values, plan->is_generic || scan->runs > 1};
+	SiteQuery	query = {homes ? plan->filtered_sql[bms_is_member(0, homes)] : plan->sql, scan->values, plan->is_generic || scan->runs > 1};
 
 	if (homes == NULL && wrapping == NULL)
 		return query;
@@ -219,7 +219,7 @@ scan_explain_sites(Gathering *scan, ExplainState *es)
 {
 	Restriction *restriction = scan->plan->restriction;
 	GlobalTable *table = table_get(restriction->relid);
-	bool		is_filtered = false;
+	const char *sql = scan->plan->sql;
 	Cover		cover;
 
 	if (!es->analyze)
@@ -229,13 +229,16 @@ scan_explain_sites(Gathering *scan, ExplainState *es)
 	}
 	cover_plan(&cover, usable_copies(restriction), scan->homes_needed, restriction->use, 0);
 	foreach_site(site, cover.sites)
-		is_filtered |= needs_filter(table, restriction, &cover, site);
+	{
+		if (needs_filter(table, restriction, &cover, site))
+			sql = scan->plan->filtered_sql[bms_is_member(0, cover.homes[site])];
+	}
 
 	describe_sites(es->analyze ? scan->sites_asked : cover.sites, es);
 	describe_skipped(skipped_fragments(table, scan->fragments_needed, scan->homes_needed), es);
 	if (!es->analyze && !restriction_is_final(restriction))
 		ExplainPropertyBool("Prunes at Run Time", true, es);
 	explain_strategy(scan, es);
-	describe_sql(is_filtered ? scan->plan->filtered_sql : scan->plan->sql, es);
+	describe_sql(sql, es);
 	describe_usage(scan->sites_asked, scan->usage, es);
 }

@@ -64,10 +64,12 @@ home_expression(const GlobalTable *table, int rti)
 								 COERCE_EXPLICIT_CALL);
 }
 
+/* Without the COALESCE, a site's planner would expect hardly any row to pass. */
 static Expr *
 is_listed(Expr *home, int parameter)
 {
 	ScalarArrayOpExpr *test = makeNode(ScalarArrayOpExpr);
+	CoalesceExpr *filter = makeNode(CoalesceExpr);
 	Param	   *homes = makeNode(Param);
 
 	homes->paramkind = PARAM_EXTERN;
@@ -76,14 +78,9 @@ is_listed(Expr *home, int parameter)
 	test->opno = Int4EqualOperator;
 	test->useOr = true;
 	test->args = list_make2(home, homes);
-	return (Expr *) test;
-}
-
-/* Rows without a parent are in the first home.  This turns a test round if that one is wanted. */
-static Expr *
-unlike_first_home(Expr *test, int parameter)
-{
-	return make_opclause(BooleanNotEqualOperator, BOOLOID, false, test, is_listed(home_number(0), parameter), InvalidOid, InvalidOid);
+	filter->coalescetype = BOOLOID;
+	filter->args = list_make1(test);
+	return (Expr *) filter;
 }
 
 static Expr *
@@ -95,12 +92,14 @@ column_of_key(const KeyColumns *key, int i, int rti)
 	return (Expr *) expr;
 }
 
-/* The site's planner can then choose between an index and a hash table of the parents. */
+/* Rows without a parent are in the first home, so if that is wanted, the others' rows are taken away. */
 static Node *
-filter_by_ancestors(GlobalTable *table, int rti, int parameter)
+filter_by_ancestors(GlobalTable *table, int rti, int parameter, bool wants_first)
 {
 	Query	   *ancestors = make_select();
+	Expr	   *exists = make_sublink(EXISTS_SUBLINK, ancestors, NULL);
 	List	   *conditions = NIL;
+	Expr	   *test;
 
 	for (int level = 1; table->follows_parent; level++, table = table->parent)
 	{
@@ -122,22 +121,16 @@ filter_by_ancestors(GlobalTable *table, int rti, int parameter)
 														   InvalidOid, key->parent.collations[i]));
 		}
 	}
-	set_conditions(ancestors, lappend(conditions, unlike_first_home(is_listed(home_expression(table, list_length(ancestors->rtable)), parameter), parameter)));
-	return (Node *) unlike_first_home(make_sublink(EXISTS_SUBLINK, ancestors, NULL), parameter);
+	test = is_listed(home_expression(table, list_length(ancestors->rtable)), parameter);
+	set_conditions(ancestors, lappend(conditions, wants_first ? make_notclause(test) : test));
+	return (Node *) (wants_first ? make_notclause(exists) : exists);
 }
 
-/* Without the COALESCE, a site's planner would expect hardly any row to pass. */
 Node *
-home_filter(GlobalTable *table, int rti, int parameter)
+home_filter(GlobalTable *table, int rti, int parameter, bool wants_first)
 {
-	CoalesceExpr *filter;
-
-	if (table->follows_parent)
-		return filter_by_ancestors(table, rti, parameter);
-	filter = makeNode(CoalesceExpr);
-	filter->coalescetype = BOOLOID;
-	filter->args = list_make1(is_listed(home_expression(table, rti), parameter));
-	return (Node *) filter;
+	return table->follows_parent ? filter_by_ancestors(table, rti, parameter, wants_first) :
+		(Node *) is_listed(home_expression(table, rti), parameter);
 }
 
 Cost

@@ -12,8 +12,8 @@
 extern void add_table_entry(Query *query, const GlobalTable *table);
 extern Expr *home_expression(const GlobalTable *table, int rti);
 
-/* Is the row in one of the homes that the parameter lists? */
-extern Node *home_filter(GlobalTable *table, int rti, int parameter);
+/* Is the row in one of the homes that the parameter lists, given whether the first is one of them? */
+extern Node *home_filter(GlobalTable *table, int rti, int parameter, bool wants_first);
 
 /* Of that test, for one row. */
 extern Cost home_filter_cost(const GlobalTable *table);

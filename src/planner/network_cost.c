@@ -84,6 +84,6 @@ void
 cost_site_scan(Path *path, const Reach *reach, Cost preparation, Cost startup_work, Cost work)
 {
 	path->startup_cost = preparation + reach->round_trip + startup_work * reach->work_share;
-	path->total_cost = preparation + reach->round_trip + (work + reach->filtering) * reach->work_share + path->rows * cpu_tuple_cost +
+	path->total_cost = preparation + reach->round_trip + (work + Min(work, reach->filtering)) * reach->work_share + path->rows * cpu_tuple_cost +
 		transfer_cost(reach, path->rows * reach->far_share, path->pathtarget->width);
 }

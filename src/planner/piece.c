@@ -133,7 +133,7 @@ compute_placeholders(PlannerInfo *root, Piece *piece, List *exprs)
 static Cost
 piece_cost(const Piece *piece)
 {
-	return piece->preparation + (piece->work + piece->reach.filtering) * piece->reach.work_share;
+	return piece->preparation + (piece->work + Min(piece->work, piece->reach.filtering)) * piece->reach.work_share;
 }
 
 void

@@ -24,6 +24,7 @@ typedef struct Writing
 	const Piece *top;
 	List	  **values;
 	int			homes_parameter;	/* or 0 */
+	bool		wants_first_home;
 } Writing;
 
 /* One level of the query, with a piece for each entry of its range table. */
@@ -132,7 +133,7 @@ add_table(Scope *scope, const Piece *piece, List **where)
 	add_table_entry(scope->query, table);
 	scope->pieces = lappend(scope->pieces, unconstify(Piece *, piece));
 	if (scope->writing->homes_parameter != 0 && piece->locus.restriction == scope->writing->top->locus.restriction)
-		*where = lappend(*where, home_filter(table, list_length(scope->pieces), scope->writing->homes_parameter));
+		*where = lappend(*where, home_filter(table, list_length(scope->pieces), scope->writing->homes_parameter, scope->writing->wants_first_home));
 	return last_entry(scope);
 }
 
@@ -328,6 +329,9 @@ write_piece_sql(const Piece *select, ScanPlan *plan, List **values)
 
 	plan->sql = deparse_statement(select_query(&writing, select));
 	writing.homes_parameter = list_length(*values) + 1;
-	if (has_replicas(select->locus.table) && select->locus.table->nhomes > 1)
-		plan->filtered_sql = deparse_statement(select_query(&writing, select));
+	for (int i = 0; i < lengthof(plan->filtered_sql) && has_replicas(select->locus.table) && select->locus.table->nhomes > 1; i++)
+	{
+		writing.wants_first_home = i;
+		plan->filtered_sql[i] = deparse_statement(select_query(&writing, select));
+	}
 }

@@ -90,7 +90,8 @@ copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->restriction = copyObject(from->restriction);
 	to->link_query = copyObject(from->link_query);
 	to->sql = copy_string(from->sql);
-	to->filtered_sql = copy_string(from->filtered_sql);
+	for (int i = 0; i < lengthof(to->filtered_sql); i++)
+		to->filtered_sql[i] = copy_string(from->filtered_sql[i]);
 	to->columns = list_copy(from->columns);
 	to->pushed_quals = copyObject(from->pushed_quals);
 	to->order = copyObject(from->order);

@@ -135,7 +135,7 @@ typedef struct ScanPlan
 	LinkQuery  *link_query;		/* one of these two is set */
 	Restriction *restriction;
 	char	   *sql;
-	char	   *filtered_sql;	/* takes the wanted homes as a last parameter */
+	char	   *filtered_sql[2];	/* take the wanted homes as a last parameter; see home_filter */
 	List	   *columns;		/* the attnum of each column that it selects */
 	List	   *pushed_quals;	/* over varno 1 and the values, for rechecks */
 	List	   *order;			/* SortGroupClauses, by column, to merge the sites' rows by */

@@ -30,6 +30,9 @@
 #include "planner/statistics.h"
 #include "transaction/site_sql.h"
 
+/* A plan with a round trip for each row suffers far more than others from too low an estimate. */
+#define RISK_OF_REPEATS 10
+
 static planner_hook_type next_planner;
 static get_relation_info_hook_type next_get_relation_info;
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
@@ -223,6 +226,7 @@ static PlannedStmt *
 plan_globally(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
 {
 	PlannedStmt *rewritten = NULL;
+	PlannedStmt *written;
 	bool		could_narrow = false;
 
 	if (planning->uses_global_tables && !planning->uses_members && (planning->has_sublinks || planning->has_union) && ddb_decorrelate)
@@ -231,7 +235,9 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 		rewritten = cheaper(rewritten, plan_rewritten(query, true, &could_narrow, sql, options, params));
 	if (rewritten != NULL && ddb_join_strategy != STRATEGY_AUTO)
 		return rewritten;
-	return cheaper(plan_as_written(planning, query, sql, options, params), rewritten);
+	written = plan_as_written(planning, query, sql, options, params);
+	return rewritten == NULL || written->planTree->total_cost * (planning->repeats_scans ? RISK_OF_REPEATS : 1) < rewritten->planTree->total_cost ?
+		written : rewritten;
 }
 
 static PlannedStmt *

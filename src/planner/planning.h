@@ -44,6 +44,7 @@ typedef struct Planning
 	List	   *general_targets;	/* relids that ddb, not PostgreSQL, writes */
 	List	   *write_plans;
 	bool		scan_locks_rows;
+	bool		repeats_scans;	/* of other sites, in a correlated subquery */
 	List	   *final_pieces;	/* of the statement's own rows */
 	List	   *final_targets;
 } Planning;

@@ -83,9 +83,9 @@ write_sql(const ScanDraft *draft, ScanPlan *plan, List *quals)
 {
 	plan->columns = scanned_columns(draft->table->desc, draft->used);
 	plan->sql = select_sql(draft, plan->columns, quals);
-	if (has_replicas(draft->table))
-		plan->filtered_sql = select_sql(draft, plan->columns,
-										lappend(list_copy(quals), home_filter(draft->table, 1, list_length(draft->values) + 1)));
+	for (int wants_first = 0; wants_first < lengthof(plan->filtered_sql) && has_replicas(draft->table); wants_first++)
+		plan->filtered_sql[wants_first] =
+			select_sql(draft, plan->columns, lappend(list_copy(quals), home_filter(draft->table, 1, list_length(draft->values) + 1, wants_first)));
 }
 
 /* For a scan that a subquery repeats with other values: one that serves for them all. */
@@ -246,6 +246,7 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("TABLESAMPLE is not supported on rows of other sites"));
 
+	planning->repeats_scans |= is_repeated(root);
 	draft->table = table;
 	draft->plan = make_scan_plan();
 	draft->plan->restriction = restriction;

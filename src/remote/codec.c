@@ -30,6 +30,7 @@ typedef enum ValueForm
 								 * out */
 	FORM_LINK_WORD,				/* passed by value; high byte first */
 	FORM_IMAGE,					/* as it is in memory */
+	FORM_NUMERIC,				/* its stored content, low bytes first */
 	FORM_BYTES,					/* the content of a bytea */
 	FORM_STRING,				/* the content of a text */
 	FORM_BINARY,				/* by send and receive functions */
@@ -132,7 +133,9 @@ portable_form(Oid type, bool by_value)
 		return FORM_BYTES;
 	if (type == TEXTOID || type == VARCHAROID || type == BPCHAROID)
 		return FORM_STRING;
-	if (type == NUMERICOID || type == UUIDOID || type == JSONBOID)
+	if (type == NUMERICOID)
+		return FORM_NUMERIC;
+	if (type == UUIDOID || type == JSONBOID)
 		return FORM_BINARY;
 	if (by_value && type < FirstGenbkiObjectId && !type_names_objects(type))
 		return FORM_WORD;
@@ -199,6 +202,8 @@ codec_create_for_link(TupleDesc desc)
 		column->typmod = TupleDescAttr(desc, i)->atttypmod;
 		if (column->type >= FirstGenbkiObjectId)
 			column->form = FORM_TEXT;
+		else if (column->form == FORM_NUMERIC)
+			column->form = FORM_BINARY;
 		else if (column->form == FORM_WORD)
 			column->form = column->typmod < 0 ? FORM_LINK_WORD : FORM_BINARY;
 	}
@@ -298,14 +303,38 @@ put_image(StringInfo out, Datum value, int size)
 	put_bytes(out, (char *) pointer, datumGetSize(PointerGetDatum(pointer), false, size));
 }
 
-static void
+/* Returns its length. */
+static inline int
 put_content(StringInfo out, Datum value)
 {
 	struct varlena *plain = PG_DETOAST_DATUM_PACKED(value);
+	int			length = (int) VARSIZE_ANY_EXHDR(plain);
 
-	put_bytes(out, VARDATA_ANY(plain), VARSIZE_ANY_EXHDR(plain));
+	put_bytes(out, VARDATA_ANY(plain), length);
 	if ((Pointer) plain != DatumGetPointer(value))
 		pfree(plain);
+	return length;
+}
+
+/* A stored numeric is made of 16-bit words, in every version. */
+static inline void
+order_numeric(char *bytes, int length)
+{
+	for (int i = 0; pg_hton16(1) == 1 && i + 1 < length; i += 2)
+	{
+		char		first = bytes[i];
+
+		bytes[i] = bytes[i + 1];
+		bytes[i + 1] = first;
+	}
+}
+
+static void
+put_numeric(StringInfo out, Datum value)
+{
+	int			length = put_content(out, value);
+
+	order_numeric(out->data + out->len - length, length);
 }
 
 static FmgrInfo *
@@ -377,7 +406,7 @@ put_converted(RowCodec *codec, ValueCodec *column, StringInfo out, Datum value)
 	{
 		Datum		binary = call_unconverted(writer_of(codec, column), value, column);
 
-		put_content(out, binary);
+		(void) put_content(out, binary);
 		pfree(DatumGetPointer(binary));
 	}
 	else
@@ -430,6 +459,28 @@ varlena_datum(const char *bytes, int length)
 	return PointerGetDatum(value);
 }
 
+/* The header has one word if its top bit is set, and otherwise two; digits are below 10000. */
+static Datum
+numeric_datum(const char *bytes, int length)
+{
+	Datum		value = varlena_datum(bytes, length);
+	uint16	   *words = (uint16 *) VARDATA(DatumGetPointer(value));
+	int			count = length / (int) sizeof(uint16);
+	int			header;
+	bool		is_valid;
+
+	order_numeric((char *) words, length);
+	header = count > 0 && (words[0] & 0x8000) ? 1 : 2;
+	is_valid = length % sizeof(uint16) == 0 && count >= header;
+	for (int i = header; i < count; i++)
+		is_valid &= words[i] < 10000;
+	if (!is_valid)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("malformed number in a message from another site"));
+	return value;
+}
+
 static inline Datum
 decode(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
 {
@@ -437,6 +488,8 @@ decode(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
 		return word_datum(bytes, length, column->length, false);
 	if (column->form == FORM_LINK_WORD)
 		return word_datum(bytes, length, column->length, true);
+	if (column->form == FORM_NUMERIC)
+		return numeric_datum(bytes, length);
 	if (column->form == FORM_IMAGE)
 		return PointerGetDatum(memcpy(palloc(length), bytes, length));
 	if (column->form == FORM_STRING)
@@ -465,7 +518,9 @@ codec_put(RowCodec *codec, StringInfo out, const Datum *values, const bool *isnu
 		else if (column->form == FORM_IMAGE)
 			put_image(out, values[i], column->length);
 		else if (column->form == FORM_BYTES || column->form == FORM_STRING)
-			put_content(out, values[i]);
+			(void) put_content(out, values[i]);
+		else if (column->form == FORM_NUMERIC)
+			put_numeric(out, values[i]);
 		else
 			put_converted(codec, column, out, values[i]);
 	}
