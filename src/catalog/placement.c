@@ -101,6 +101,24 @@ home_finder_end(HomeFinder *finder)
 }
 
 int
+hash_bucket(TypeCacheEntry *type, Oid collation, Datum value, bool isnull, int buckets)
+{
+	return isnull ? 0 : (int) (hash_everywhere(type, collation, value) % buckets);
+}
+
+/* What its predicates say, without evaluating them. */
+static int
+home_by_hash(GlobalTable *table, const Datum *values, const bool *isnull)
+{
+	int			i = bms_singleton_member(table->placement_columns) - 1;
+	Form_pg_attribute key = TupleDescAttr(table->desc, i);
+
+	if (table->hashed_type == NULL)
+		table->hashed_type = hashable_type(key->atttypid);
+	return table->fragment_homes[hash_bucket(table->hashed_type, key->attcollation, values[i], isnull[i], list_length(table->fragments))];
+}
+
+int
 home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull)
 {
 	int			second;
@@ -108,6 +126,8 @@ home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isn
 
 	if (table->predicates == NULL)
 		return 0;
+	if (table->layout.method == LAYOUT_HASH)
+		return home_by_hash(unconstify(GlobalTable *, table), values, isnull);
 	fragment = predicate_set_match(table->predicates, values, isnull, &second);
 	if (second != PREDICATE_NONE)
 		ereport(ERROR,

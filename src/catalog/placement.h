@@ -27,6 +27,8 @@ extern TypeCacheEntry *hashable_type(Oid type);
 extern TypeCacheEntry *find_hashable_type(Oid type);
 extern uint64 hash_everywhere(TypeCacheEntry *type, Oid collation, Datum value);
 
+extern int	hash_bucket(TypeCacheEntry *type, Oid collation, Datum value, bool isnull, int buckets);
+
 /* Do equal values of the two have equal hashes? */
 extern bool types_hash_alike(Oid a, Oid b);
 
