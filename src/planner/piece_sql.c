@@ -292,6 +292,22 @@ shipped_window(Scope *scope, const WindowClause *given, List *targets)
 	return window;
 }
 
+/* The planner may also want keys of groups or windows, which a plain DISTINCT would compare too. */
+static bool
+has_outputs_beside_distinct(const Query *query)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->distinctClause ? query->targetList : NIL)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk && get_sortgroupref_clause_noerr(entry->ressortgroupref, query->distinctClause) == NULL)
+			return true;
+	}
+	return false;
+}
+
 static Query *
 select_query(Writing *writing, const Piece *select)
 {
@@ -312,7 +328,7 @@ select_query(Writing *writing, const Piece *select)
 	foreach(cell, clauses->windowClause)
 		query->windowClause = lappend(query->windowClause, shipped_window(&scope, lfirst(cell), clauses->targetList));
 	query->distinctClause = shipped_keys(&scope, clauses->distinctClause, clauses->targetList);
-	query->hasDistinctOn = clauses->hasDistinctOn;
+	query->hasDistinctOn = clauses->hasDistinctOn || has_outputs_beside_distinct(query);
 	query->sortClause = shipped_keys(&scope, clauses->sortClause, clauses->targetList);
 	query->limitCount = shipped(&scope, clauses->limitCount);
 	query->limitOffset = shipped(&scope, clauses->limitOffset);
