@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_collation.h"
 #include "catalog/placement.h"
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
@@ -113,6 +114,17 @@ is_column_of(const RelOptInfo *rel, Node *key)
 		(!OidIsValid(exprCollation(key)) || get_collation_isdeterministic(exprCollation(key)));
 }
 
+/* A list of keys has its type's collation, which for "name" could conflict with the column's. */
+static bool
+can_be_listed(Node *near, Node *far)
+{
+	Oid			type = getBaseType(exprType(near));
+	Oid			collation = get_typcollation(type);
+
+	return OidIsValid(get_array_type(type)) &&
+		(!OidIsValid(collation) || collation == DEFAULT_COLLATION_OID || collation == exprCollation((Node *) strip_relabeling((Expr *) far)));
+}
+
 static bool
 add_key(Reduction *reduction, const RestrictInfo *info)
 {
@@ -127,7 +139,7 @@ add_key(Reduction *reduction, const RestrictInfo *info)
 	if (list_length(reduction->far.keys) == INDEX_MAX_KEYS || op->opno >= FirstGenbkiObjectId || strcmp(get_opname(op->opno), "=") != 0 || !is_column_of(reduction->far.rel, far) ||
 		(OidIsValid(op->inputcollid) && !get_collation_isdeterministic(op->inputcollid)) || contain_subplans(near) ||
 		!value_can_cross(near) || find_hashable_type(exprType(near)) == NULL || find_hashable_type(exprType(far)) == NULL ||
-		!OidIsValid(get_array_type(getBaseType(exprType(near)))) || !types_hash_alike(exprType(near), exprType(far)))
+		!can_be_listed(near, far) || !types_hash_alike(exprType(near), exprType(far)))
 		return false;
 	reduction->far.keys = lappend(reduction->far.keys, far);
 	reduction->near.keys = lappend(reduction->near.keys, near);
