@@ -190,6 +190,12 @@ sub random_case
 	$case->{session} = maybe(0.15, 'SET ROLE clerk;')
 	  . maybe(0.1, q{SET timezone = 'Asia/Tokyo'; SET datestyle = 'German';});
 	$case->{settings} = join '', maybe(0.3, q{SET work_mem = '64kB';}),
+	  maybe(0.08, 'SET geqo_threshold = 2; SET geqo_effort = 1;'),
+	  maybe(0.05, 'SET join_collapse_limit = 1; SET from_collapse_limit = 1;'),
+	  maybe(
+		0.01,
+		'SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;'
+	  ),
 	  map { maybe(0.08, "SET enable_$_ = off;") }
 	  qw(hashjoin mergejoin nestloop hashagg sort material seqscan);
 	return $case;

@@ -1,7 +1,7 @@
 # Random expressions over the columns of DDB::RandomTables.
 #
-# A scope lists the columns in sight, each { sql, type, is_key }, and always has
-# a key, which is an integer.  $1 is an integer and $2 is text.
+# A scope lists the columns in sight, each { sql, type, is_key, places_rows },
+# and always has a key, which is an integer.  $1 is an integer and $2 is text.
 #
 # No expression can fail, and values that are equal also look alike, so it does
 # not matter which of them stands for a group.  Floats are quarters, whose sums
@@ -14,6 +14,7 @@ use warnings FATAL => 'all';
 
 use DDB::Choice;
 use Exporter 'import';
+use List::Util qw(first);
 
 our @EXPORT = qw(
   any_type literal constant column key expression predicate equality inequality
@@ -99,7 +100,9 @@ sub column
 	my @columns = grep { $_->{type} eq $type } @$scope;
 
 	return $from_integer{$type} =~ s/#/key($scope)/er unless @columns;
-	return choose(map { ($_->{sql}) x ($_->{is_key} ? 2 : 1) } @columns);
+	return choose(
+		map { ($_->{sql}) x ($_->{is_key} || $_->{places_rows} ? 2 : 1) }
+		  @columns);
 }
 
 sub _operation
@@ -198,7 +201,25 @@ sub _loose_equality
 		$between->('%s = %s', 'numeric', 'int'),
 		$between->('%s = %s', 'int', 'float8'),
 		$between->('%s::bpchar = %s::bpchar', 'text', 'text'),
-		$between->('%s = %s COLLATE caseless', 'text', 'text'));
+		$between->('%s = %s COLLATE caseless', 'text', 'text'),
+		sub {
+			choose(
+				$between->('%s::name = %s', 'text', 'text'),
+				$between->('(-%s)::float4 = 0 - %s', 'float8', 'float8'),
+				$between->('%s * 1.000 = %s', 'numeric', 'numeric'),
+				$between->(
+					q{%s * interval '1 day' = %s * interval '24 h'}, 'float8',
+					'float8'),
+				$between->('to_jsonb(%s) = to_jsonb(%s)', 'numeric', 'int'),
+				$between->('ARRAY[%s] = ARRAY[%s]', 'numeric', 'numeric'),
+				$between->('ARRAY[%s] = ARRAY[%s]', 'mood', 'mood'),
+				$between->(
+					'ARRAY[%s::bigint] = ARRAY[%s::bigint]',
+					'int', 'int'),
+				$between->(
+					'daterange(%s, NULL) = daterange(%s, NULL)', 'date',
+					'date'));
+		});
 }
 
 # "is_narrow" keeps to keys, so that large tables give few pairs.
@@ -207,9 +228,18 @@ sub equality
 	my ($this, $that, $is_narrow) = @_;
 	my $keys = sub { key($this) . ' = ' . key($that) };
 	my $loose = sub { _loose_equality($this, $that) };
+	my ($placing, $other) = map {
+		first { $_->{places_rows} }
+		  @$_
+	} $this, $that;
+	my @placed =
+	  !$is_narrow && $placing && $other && $placing->{type} eq $other->{type}
+	  ? "$placing->{sql} = $other->{sql}"
+	  : ();
 
 	return choose(
 		($keys) x 7,
+		(@placed) x 7,
 		sub { $keys->() . ' AND ' . $loose->() },
 		sub { key($this) . ' = ' . key($that) . ' + 1' },
 		$is_narrow ? () : ($loose) x 3);
@@ -267,6 +297,16 @@ my %aggregates = (
 			} qw(avg avg stddev variance stddev_pop var_pop)),
 		[ 'avg(DISTINCT #)', 'int', '%s::text' ],
 		[ 'avg(#)', 'float8', '%s::text' ],
+		(   map { [ "$_((# % 9)::int2)", 'int', '%s::text' ] }
+			  qw(sum avg var_samp bit_and)),
+		(map { [ "$_((# % 9)::float4)", 'int', '%s::text' ] } qw(sum avg)),
+		(   map {
+				[
+					"$_(CASE WHEN # > 100 THEN 'NaN' WHEN # < 0 THEN 'Infinity' ELSE # END)",
+					'numeric', '%s::text'
+				]
+			} qw(sum avg stddev)),
+		[ 'sum(#::money)', 'numeric', '%s::text' ],
 		[ q{avg(# * interval '1 day')}, 'float8', '%s::text' ],
 		[ 'max(# COLLATE english)', 'text', 'ascii(%s)::text' ],
 		[ q{string_agg(#, ',' ORDER BY # DESC)}, 'text', 'left(%s, 40)' ],

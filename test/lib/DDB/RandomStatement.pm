@@ -12,6 +12,7 @@ use DDB::Choice;
 use DDB::RandomClause;
 use DDB::RandomExpression;
 use DDB::RandomQuery;
+use DDB::Templates;
 use Exporter 'import';
 
 our @EXPORT = qw(random_query random_change);
@@ -141,6 +142,18 @@ sub _merged_columns
 		  . ' GROUP BY 1' };
 }
 
+sub _from_template
+{
+	my $template = choose(templates());
+	my @small = grep { !$_->{is_large} } @sources;
+	my $sql = $template =~ s/\b[ABC]\b/choose(@small)->{name}/ger;
+
+	return {
+		sql => $sql =~ s/\bKEY\b/choose(qw(id ref id ref big))/ger,
+		is_ordered => scalar $template =~ /ORDER BY (?:[^()]|\([^()]*\))*$/
+	};
+}
+
 sub random_query
 {
 	my (@all) = @_;
@@ -150,6 +163,7 @@ sub random_query
 		(sub { query(several(4, \&any_type)) }) x 34,
 		(sub { _with(several(4, \&any_type)) }) x 4,
 		(\&_unchecked_scalar) x 2,
+		(\&_from_template) x 10,
 		\&_locking,
 		\&_merged_columns,
 		(\&_wide_join, \&_star_join, \&_star_join) x ($is_large ? 8 : 0));

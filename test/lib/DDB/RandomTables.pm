@@ -168,7 +168,7 @@ sub _definition
 
 sub _source
 {
-	my ($table, @keys) = @_;
+	my ($table, $placing, @keys) = @_;
 	my %is_key = map { $_ => 1 } @keys;
 
 	return {
@@ -179,7 +179,8 @@ sub _source
 				{
 					sql => $_->[0],
 					type => $_->[1],
-					is_key => $is_key{ $_->[0] }
+					is_key => $is_key{ $_->[0] },
+					places_rows => $_->[0] eq ($placing // '')
 				}
 			} @columns
 		]
@@ -192,7 +193,7 @@ sub random_local_table
 	my ($name) = @_;
 	my $table = { name => $name, rows => 12 };
 
-	return _source($table, qw(id ref)),
+	return _source($table, undef, qw(id ref)),
 	  _definition($table) . '; ' . _insert($table, 1 .. $table->{rows});
 }
 
@@ -216,7 +217,7 @@ sub _theme
 
 	return {
 		kind => pick(qw(hash hash range range list)),
-		column => pick((undef) x 8, qw(s day mood amount)),
+		column => pick((undef) x 12, qw(s code day mood amount weight grade)),
 		bounds => _bounds(),
 		site_lists => _site_lists(@sites),
 		hash_sites => pick(join(',', @sites), some_sites(@sites)),
@@ -251,6 +252,8 @@ my %cuts = (
 	s => [ q{'B'}, q{'a'}, q{'bb'} ],
 	day => [ q{'2020-01-02'}, q{'2020-02-29'} ],
 	mood => [ q{'calm'}, q{'glad'} ],
+	code => [ q{'1'}, q{'a'}, q{'bb'} ],
+	weight => [ 0, 2.5 ],
 	amount => [ 1, 2.5, 3 ]);
 
 sub _by_predicates
@@ -277,7 +280,8 @@ sub _by_predicates
 		} 0 .. $#predicates) . ')';
 }
 
-# The call that lays a table out, and the columns that it is best joined on.
+# The call that lays a table out, the column that places its rows if that is known,
+# and its keys.
 sub _layout
 {
 	my ($table, $theme, @sites) = @_;
@@ -286,9 +290,9 @@ sub _layout
 	my $themed = sub {
 		my $function = $theme->{kind} eq 'hash' ? \&_by_hash : \&_by_predicates;
 
-		return $function->($name, $key, $theme), $cuts{$key} ? () : $key;
+		return $function->($name, $key, $theme), $key;
 	};
-	my ($call, @keys) = choose(
+	my ($call, $placing) = choose(
 		($themed) x 9,
 		("distribute_by_parent('$name', '${\ ($parent // '')}')") x
 		  ($parent ? 7 : 0),
@@ -298,7 +302,10 @@ sub _layout
 		},
 		sub { random_layout($name, undef, @sites) =~ s/^SELECT ddb\.//r });
 
-	return "SELECT ddb.$call", @keys ? (@keys, pick(@keys, 'id')) : qw(id ref);
+	return "SELECT ddb.$call", $placing,
+	  ($placing // '') =~ /^(?:id|ref|big)$/
+	  ? ($placing, pick($placing, 'id'))
+	  : qw(id ref);
 }
 
 sub _views_and_policies
@@ -322,11 +329,11 @@ sub _design
 
 	foreach my $table (@tables)
 	{
-		my ($layout, @keys) =
+		my ($layout, $placing, @keys) =
 		  _layout($table, _variation($theme, @sites), @sites);
 		my $statistics = pick(qw(none stale fresh fresh));
 
-		push @sources, { %{ _source($table, @keys) }, is_table => 1 };
+		push @sources, { %{ _source($table, $placing, @keys) }, is_table => 1 };
 		push @early, 'CREATE TABLE ' . _definition($table);
 		push @layouts, $layout;
 		push @late, "ANALYZE $table->{name}" if $statistics eq 'stale';
@@ -334,7 +341,7 @@ sub _design
 		push @late, "ANALYZE $table->{name}" if $statistics eq 'fresh';
 	}
 	push @sources,
-	  map { _source({ name => $_, rows => 30 }, qw(id ref)) }
+	  map { _source({ name => $_, rows => 30 }, undef, qw(id ref)) }
 	  pick(sort keys %views);
 	return {
 		sources => \@sources,
