@@ -18,6 +18,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "planner/containment.h"
 #include "planner/planner.h"
 #include "planner/restriction.h"
 #include "planner/values.h"
@@ -28,6 +29,7 @@ struct RouteChoice
 {
 	int			site;			/* the first, if there are several */
 	SiteSet		spread;			/* all of them if there are, or else 0 */
+	Route	   *copies;			/* see SpreadWrite */
 	bool		has_read_rows;	/* here, to tell that they are elsewhere */
 	bool		is_cursor;
 	PlannedStmt *local_plan;
@@ -88,6 +90,16 @@ sole_holders(const GlobalTable *table, const Bitmapset *homes)
 	return primaries_of(table, homes);
 }
 
+/* Writing them all at once saves the round trip to lock the primary, if that is elsewhere. */
+static SiteSet
+distant_copies(const Route *route, GlobalTable *table, const Bitmapset *homes)
+{
+	int			home;
+
+	return bms_get_singleton_member(homes, &home) && table->homes[home].primary != local_site() && !IsTransactionBlock() &&
+		write_is_reproducible(route->query, table) ? table->homes[home].sites : 0;
+}
+
 /*
  * "readers" could each do all of the statement's reading, and "sources" hold rows that
  * no other site does.  An INSERT that reads nothing elsewhere may need no other site.
@@ -113,6 +125,7 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 	SiteSet		readers = sites;
 	SiteSet		writers = 0;
 	SiteSet		sources = 0;
+	SiteSet		copies = 0;
 	Values		values;
 	ListCell   *cell;
 
@@ -136,11 +149,19 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 			sources |= route->may_spread ? sole_holders(table, homes) : 0;
 		}
 		else if (route->may_spread)
+		{
 			writers = sole_holders(table, homes);
+			copies = writers == 0 && !explains ? distant_copies(route, table, homes) : 0;
+		}
 		if (explains)
 			note_needed(choice, table, fragments, homes);
 	}
-	if (sites == 0 && writers != 0 && !choice->has_read_rows)
+	if (copies != 0 && !choice->has_read_rows)
+	{
+		choice->spread = copies;
+		choice->copies = route;
+	}
+	else if (sites == 0 && writers != 0 && !choice->has_read_rows)
 		choice->spread = sites_to_spread_to(query, route, writers, readers, sources);
 	return sites;
 }
@@ -355,7 +376,7 @@ spread_statement(RouteState *state)
 	const RouteChoice *choice = &state->choice;
 	SpreadWrite write = {estate, choice->spread, choice->local_plan, state->usage,
 	{.sql = choice->shipped->sql,.is_generic = choice->is_generic},
-	state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor};
+	state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor, choice->copies};
 
 	if (estate->es_plannedstmt->hasReturning)
 	{

@@ -5,7 +5,8 @@
  * Two such statements that waited for locks at all their sites at once could
  * deadlock, where on one server they would queue.  So the sites first try together,
  * and give up at any lock that is held.  They then go one after another, in the
- * same order from every origin.
+ * same order from every origin.  The copies of a replicated row only try together, as
+ * writers that wait must do so at its primary.
  */
 #include "postgres.h"
 
@@ -13,6 +14,7 @@
 #include "catalog/session.h"
 #include "executor/deferral.h"
 #include "executor/spread.h"
+#include "planner/planner.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
 #include "utils/memutils.h"
@@ -47,6 +49,12 @@ send_write(const SpreadWrite *write, int site, bool never_waits)
 	return stream;
 }
 
+static bool
+is_counted(const SpreadWrite *write, int site)
+{
+	return write->copies == NULL || site == (SITE_IN(local_site(), write->sites) ? local_site() : site_set_next(write->sites, 0));
+}
+
 /* False if the site has voted, and its rows did not fit one reply. */
 static bool
 await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *count)
@@ -58,12 +66,13 @@ await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *cou
 
 	while (stream_next(stream, values, isnull) && !(has_voted && stream->has_more))
 	{
-		tuplestore_putvalues(write->returned, write->desc, values, isnull);
+		if (is_counted(write, stream->site))
+			tuplestore_putvalues(write->returned, write->desc, values, isnull);
 		MemoryContextReset(row_context);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(row_context);
-	*count += stream->processed;
+	*count += is_counted(write, stream->site) ? stream->processed : 0;
 	return !stream->has_more;
 }
 
@@ -136,6 +145,9 @@ write_in_turn(const SpreadWrite *write, Cut *cut)
 {
 	uint64		count = 0;
 
+	if (write->copies != NULL)
+		return local_plan_write(route_general_plan(write->copies, write->estate->es_sourceText, write->estate->es_param_list_info),
+								write->estate, write->returned);
 	cut_settle(cut, write->sites);
 	foreach_site(site, write->sites)
 	{
@@ -157,6 +169,8 @@ spread_write(const SpreadWrite *write)
 	attempt.votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
 		participants_writing() == 0 && write->local_plan->planTree->total_cost < MAX_COST_FOR_EARLY_VOTE &&
 		!has_deferred_checks() && statement_ends_transaction(write->estate->es_plannedstmt);
+	if (write->copies != NULL && !attempt.votes_early)
+		return write_in_turn(write, cut);
 	if (cut == NULL)
 		cut = cut_begin(write->estate->es_snapshot);
 

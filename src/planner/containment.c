@@ -10,10 +10,12 @@
 #include "access/table.h"
 #include "catalog/keys.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/containment.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 static bool update_is_contained(GlobalTable *table, Bitmapset *columns, List *path);
@@ -177,6 +179,46 @@ write_is_contained(const Query *query, GlobalTable *table)
 		return false;
 	return query->commandType == CMD_MERGE ||
 		action_on_table_is_contained(table, query->commandType, query->targetList);
+}
+
+static bool
+is_inexact_function(Oid function, void *context)
+{
+	return function >= FirstGenbkiObjectId || func_volatile(function) != PROVOLATILE_IMMUTABLE ||
+		get_func_rettype(function) == FLOAT4OID || get_func_rettype(function) == FLOAT8OID ||
+		(OidIsValid(*(Oid *) context) && function != F_TEXTEQ && function != F_BPCHAREQ && function != F_TEXTCAT);
+}
+
+/* Floats and collations depend on libraries.  The time is sent as a value. */
+static bool
+may_differ_between_machines(Node *node, void *context)
+{
+	Oid			collation;
+
+	if (node == NULL || IsA(node, Const) || IsA(node, Param) || IsA(node, SQLValueFunction) ||
+		(IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid == F_NOW))
+		return false;
+	collation = exprInputCollation(node);
+	return check_functions_in_node(node, is_inexact_function, &collation) ||
+		expression_tree_walker(node, may_differ_between_machines, context);
+}
+
+bool
+write_is_reproducible(const Query *query, GlobalTable *table)
+{
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->referenced_by)
+	{
+		ForeignKey *key = lfirst(cell);
+		char		action = query->commandType == CMD_DELETE ? key->on_delete : key->on_update;
+
+		if (action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT)
+			return false;
+	}
+	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 && !query->hasSubLinks &&
+		!(table->desc->constr != NULL && table->desc->constr->has_generated_stored) &&
+		!may_differ_between_machines((Node *) list_make2(query->targetList, query->jointree->quals), NULL);
 }
 
 static bool

@@ -14,6 +14,9 @@
  */
 extern bool write_is_contained(const Query *query, GlobalTable *table);
 
+/* Would a contained UPDATE or DELETE do exactly the same to each copy, on any machine? */
+extern bool write_is_reproducible(const Query *query, GlobalTable *table);
+
 extern bool insert_is_contained(GlobalTable *table);
 extern bool reference_is_contained(const ForeignKey *key);
 

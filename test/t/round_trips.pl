@@ -1,4 +1,4 @@
-# The round trips of writes, counted by their time over slow connections.
+# The round trips of writes, counted by a relay.
 
 use strict;
 use warnings FATAL => 'all';
@@ -7,9 +7,7 @@ use DDB::Federation;
 use DDB::Relay;
 use List::Util 'min';
 use Test::More;
-use Time::HiRes 'time';
 
-my $round_trip = 0.1;
 my @sites = my ($london, $manchester) = start_federation();
 
 $london->sql(
@@ -21,10 +19,11 @@ $london->sql(
 	INSERT INTO account VALUES (1, 100), (11, 100), (21, 100);
 	INSERT INTO rate VALUES (0, 1)});
 
-my @relays = map { DDB::Relay->new($_->port, $round_trip) } @sites;
-$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~ s/port=\K\d+/$relays[$_]->port/er) foreach 0 .. $#sites;
+my $relay = DDB::Relay->new([ map { $_->port } @sites ], 0.05);
+my @ports = $relay->ports;
+$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~ s/port=\K\d+/$ports[$_]/r) foreach 0 .. $#sites;
 
-# A busy machine only adds time, so the fastest run counts.
+# Connecting and background work only add trips, so the best run counts.
 sub takes
 {
 	my ($expected, $site, $sql, $undo) = @_;
@@ -33,10 +32,9 @@ sub takes
 
 	while (@counts < 2 || (@counts < 8 && min(@counts) > $expected))
 	{
-		my $start = time;
-
+		$relay->traffic;
 		$site->sql($sql);
-		push @counts, int((time - $start) / $round_trip);
+		push @counts, $relay->traffic->{trips};
 		$site->sql($undo) if defined $undo;
 	}
 	return is(min(@counts), $expected, $site->name . ": $sql");
@@ -55,7 +53,20 @@ takes(2, $london, "$delete RETURNING id", $insert);
 
 takes(2, $london, 'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
 takes(2, $london, 'INSERT INTO rate (value) VALUES (1), (2)');
-takes(3, $manchester, 'UPDATE rate SET value = value + 1 WHERE id = 0');
+takes(2, $manchester, 'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
+takes(2, $manchester, 'DELETE FROM rate WHERE id = -1', 'INSERT INTO rate VALUES (-1, 1)');
+takes(3, $manchester, 'UPDATE rate SET value = value + exp(1::float8) WHERE id = 0');
 takes(2, $manchester, 'INSERT INTO rate (value) VALUES (1), (2)');
+
+# Writers that try all copies at once meet each other's locks, and then queue.
+$london->sql('UPDATE rate SET value = 0 WHERE id = 0');
+my @writers = map { $_->session } @sites, @sites;
+foreach (1 .. 5)
+{
+	$_->start('UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING id') foreach @writers;
+	is(join(' ', map { @{ $_->finish->{rows} } } @writers), '0 0 0 0 0 0', 'each writer changes the row once');
+}
+is($london->sql('SELECT value FROM rate WHERE id = 0'), 30, 'no update is lost');
+is_sound($london, 'rate');
 
 done_testing();
