@@ -67,11 +67,34 @@ keep_distinct(TwoLevels *levels, AggregateSplit *split, Aggref *aggregate)
 	return keep_aggregate(split, aggregate);
 }
 
+/*
+ * Can the parts count different values, and their counts be added?  No value may then be in
+ * two parts of a group: not at two sites, and not under keys that the group lacks.
+ */
+static bool
+has_distinct_parts(const TwoLevels *levels, const Locus *locus)
+{
+	AggregateSplit trial = {.has_distinct_parts = true};
+	ListCell   *cell;
+
+	if (locus == NULL || levels->root->parse->groupingSets != NIL)
+		return false;
+	foreach(cell, levels->query.aggregates)
+	{
+		Aggref	   *aggregate = lfirst(cell);
+
+		if (aggregate->aggdistinct != NIL &&
+			!(locus_keeps_together(locus, aggregate->aggdistinct, aggregate->args) && split_aggregate(&trial, aggregate) != NULL))
+			return false;
+	}
+	return true;
+}
+
 /* "locus" may be NULL. */
 static bool
 split_aggregates(TwoLevels *levels, const Locus *locus)
 {
-	AggregateSplit split = {0};
+	AggregateSplit split = {.has_distinct_parts = has_distinct_parts(levels, locus)};
 	ListCell   *cell;
 
 	levels->final = levels->query;
@@ -82,11 +105,8 @@ split_aggregates(TwoLevels *levels, const Locus *locus)
 	foreach(cell, levels->query.aggregates)
 	{
 		Aggref	   *aggregate = lfirst(cell);
-		Expr	   *result;
+		Expr	   *result = split_aggregate(&split, aggregate);
 
-		split.has_distinct_parts = aggregate->aggdistinct != NIL && locus != NULL &&
-			locus_keeps_together(locus, aggregate->aggdistinct, aggregate->args);
-		result = split_aggregate(&split, aggregate);
 		if (result == NULL && aggregate->aggdistinct != NIL)
 			result = keep_distinct(levels, &split, aggregate);
 		if (result == NULL)
