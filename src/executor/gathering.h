@@ -32,8 +32,9 @@ typedef struct Gathering
 	TupleTableSlot *row;
 
 	uint32		cursor;
-	int			runs;
+	int			runs;			/* that asked the sites */
 	bool		has_started;
+	bool		reads_cache;
 	bool		is_early;		/* started before a write, and not read yet */
 	List	   *streams;		/* that have rows left */
 	List	   *turns;			/* the SiteQuery of each, if they are opened one by one */
@@ -48,6 +49,7 @@ typedef struct Gathering
 	Bitmapset  *homes_needed;
 	Reducer		reducer;
 	double		reducer_keys;
+	int			kept_after;
 	const char *replanned_for;
 } Gathering;
 
@@ -60,7 +62,8 @@ extern bool scan_read_row(Gathering *scan);
 extern void scan_store_row(Gathering *scan);
 
 /* scan_sites.c */
-extern void scan_open_at_sites(Gathering *scan, const ScanPlan *plan);
+extern void scan_open_at_sites(Gathering *scan);
+extern void scan_take_turn(Gathering *scan);
 extern SiteSet scan_likely_sites(const Gathering *scan, const Bitmapset *homes);
 extern void scan_explain_sites(Gathering *scan, ExplainState *es);
 
@@ -86,14 +89,14 @@ extern void send_inputs(Gathering *scan, const GlobalTable *table, const Cover *
 
 /* scan_filter.c; false if no row can pass. */
 extern bool filter_prepare(Gathering *scan, Wrapping *wrapping);
+extern void filter_by_array(Gathering *scan, const KeyFilter *filter, Datum array, Wrapping *wrapping);
 extern Spool *filter_spool(const Gathering *scan);
 
 /* scan_merge.c */
 extern bool merge_read_row(Gathering *scan);
 
-/* scan_cache.c */
-extern void cache_fill(Gathering *scan);
-extern void cache_start(Gathering *scan);
+/* scan_cache.c; false if this run has to ask the sites. */
+extern bool cache_start(Gathering *scan);
 extern bool cache_read_row(Gathering *scan);
 extern void cache_drop(Gathering *scan);
 

@@ -165,17 +165,10 @@ start_scan(Gathering *scan)
 	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
 
 	scan_compute_values(scan);
-	scan->runs++;
 	if (scan->plan->link_query != NULL)
 		start_at_link(scan);
-	else if (scan->plan->patience == 0 || scan->runs <= scan->plan->patience)
-		scan_open_at_sites(scan, scan->plan);
-	else
-	{
-		if (scan->cache == NULL)
-			cache_fill(scan);
-		cache_start(scan);
-	}
+	else if (!cache_start(scan))
+		scan_open_at_sites(scan);
 	scan->has_started = true;
 	MemoryContextSwitchTo(caller);
 }
@@ -218,11 +211,7 @@ scan_read_row(Gathering *scan)
 	while (scan->streams != NIL)
 	{
 		if (scan->reading == NULL && scan->turns != NIL)
-		{
-			scan->reading = linitial(scan->streams);
-			stream_open(scan->reading, linitial(scan->turns), scan->selected, INVOLVE_WRITE);
-			scan->turns = list_delete_first(scan->turns);
-		}
+			scan_take_turn(scan);
 		else if (scan->reading == NULL || (scan->turns == NIL && stream_awaited(scan->reading) != NULL))
 			scan->reading = choose_stream(scan);
 		if (stream_next(scan->reading, scan->datums, scan->isnull))
@@ -267,7 +256,7 @@ next_row(ScanState *node)
 	if (!scan->has_started)
 		start_scan(scan);
 	scan->is_early = false;
-	if (scan->cache != NULL)
+	if (scan->reads_cache)
 		return cache_read_row(scan) ? scan->row : ExecClearTuple(scan->row);
 	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
 	found = scan_read_row(scan);

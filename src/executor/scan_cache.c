@@ -4,18 +4,23 @@
  *
  * A subquery that could not be made a join would otherwise take a round trip for each
  * row around it.  The rows are in a file, and found by the hash of the columns that the
- * subquery equates with its parameters.
+ * subquery equates with its parameters.  At first only the rows for a batch of likely
+ * keys may be fetched; a run for any other key then asks the sites as before.
  */
 #include "postgres.h"
 
 #include "common/hashfn.h"
 #include "compat.h"
 #include "executor/gathering.h"
+#include "executor/nodeSubplan.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/values.h"
 #include "storage/buffile.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
+#include "utils/sortsupport.h"
+#include "utils/typcache.h"
 
 /* In the file, each row follows one of these.  The rows of a bucket form a chain. */
 typedef struct RowHeader
@@ -48,6 +53,10 @@ typedef struct RowCache
 	List	   *keys;			/* if there are none, the rows are read in order */
 	ExprState  *quals;
 	ExprContext *econtext;
+
+	Datum	   *batch;			/* in order; NULL if it has all rows */
+	int			batch_size;
+	SortSupportData order;
 
 	int64		next;
 	uint32		wanted;
@@ -113,7 +122,7 @@ create_cache(Gathering *scan)
 	cache->econtext->ecxt_scantuple = scan->row;
 	foreach(cell, quals)
 		add_key(cache, lfirst(cell));
-	cache->nbuckets = cache->keys ? (int) (Min(work_mem * 1024.0, MaxAllocSize) / sizeof(int64)) : 1;
+	cache->nbuckets = cache->keys ? (int) (Min(work_mem * 1024.0, MaxAllocSize) / sizeof(int64) / 4) : 1;
 	cache->buckets = memset(palloc(cache->nbuckets * sizeof(int64)), NO_ROW, cache->nbuckets * sizeof(int64));
 	MemoryContextSwitchTo(caller);
 	return cache;
@@ -137,13 +146,70 @@ add_row(RowCache *cache, Gathering *scan)
 	cache->size += (int64) sizeof(header) + header.length;
 }
 
-void
-cache_fill(Gathering *scan)
+static ParamExecData *
+parameter(const Gathering *scan, int id)
 {
-	RowCache   *cache = create_cache(scan);
+	ParamExecData *param = &scan->base.ss.ps.state->es_param_exec_vals[id];
+
+	if (param->execPlan != NULL)
+		ExecSetParamPlan(param->execPlan, scan->base.ss.ps.ps_ExprContext);
+	return param;
+}
+
+static void
+take_batch(Gathering *scan, RowCache *cache, const KeyFilter *filter, Wrapping *wrapping)
+{
+	MemoryContext caller = MemoryContextSwitchTo(cache->context);
+	ArrayType  *array = DatumGetArrayTypePCopy(parameter(scan, filter->id)->value);
+	TypeCacheEntry *type = lookup_type_cache(ARR_ELEMTYPE(array), TYPECACHE_LT_OPR);
+	bool	   *isnull;
+
+	deconstruct_array(array, type->type_id, type->typlen, type->typbyval, type->typalign, &cache->batch, &isnull, &cache->batch_size);
+	cache->batch_size -= cache->batch_size > 0 && isnull[cache->batch_size - 1];
+	cache->order.ssup_cxt = cache->context;
+	cache->order.ssup_collation = filter->key_collation;
+	PrepareSortSupportFromOrderingOp(type->lt_opr, &cache->order);
+	MemoryContextSwitchTo(caller);
+	filter_by_array(scan, filter, PointerGetDatum(array), wrapping);
+}
+
+static bool
+has_rows_for(RowCache *cache, const ParamExecData *key)
+{
+	int			low = 0;
+	int			high = cache->batch_size;
+
+	while (low < high && !key->isnull)
+	{
+		int			middle = (low + high) / 2;
+		int			order = ApplySortComparator(key->value, false, cache->batch[middle], false, &cache->order);
+
+		if (order == 0)
+			return true;
+		if (order < 0)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return key->isnull;
+}
+
+/* "batch" may be NULL. */
+static void
+fill_cache(Gathering *scan, const KeyFilter *batch)
+{
+	RowCache   *cache;
+	Wrapping	wrapping = {0};
 	MemoryContext caller;
 
-	scan_open_at_sites(scan, scan->plan->whole ? scan->plan->whole : scan->plan);
+	cache_drop(scan);
+	cache = create_cache(scan);
+	if (batch != NULL)
+		take_batch(scan, cache, batch, &wrapping);
+	if (scan->plan->whole != NULL)
+		scan->streams = scan_ask_sites(scan, scan->plan->whole, batch ? &wrapping : NULL, scan->selected);
+	else
+		scan_open_at_sites(scan);
 	caller = MemoryContextSwitchTo(cache->econtext->ecxt_per_tuple_memory);
 	while (scan_read_row(scan))
 	{
@@ -153,16 +219,33 @@ cache_fill(Gathering *scan)
 	}
 	MemoryContextSwitchTo(caller);
 	scan->cache = cache;
+	scan->kept_after = scan->runs++;
+	scan->reducer_keys = batch ? cache->batch_size : scan->reducer_keys;
 }
 
-void
+/* A recheck after a concurrent update has no InitPlans of its own. */
+bool
 cache_start(Gathering *scan)
 {
-	RowCache   *cache = scan->cache;
+	const ScanPlan *plan = scan->plan;
+	const KeyFilter *batch = plan->whole && scan->base.ss.ps.state->es_epq_active == NULL ? plan->whole->filter : NULL;
+	RowCache   *cache;
 
+	if (batch != NULL && scan->cache == NULL && scan->runs > 0)
+		fill_cache(scan, batch);
+	scan->reads_cache = scan->cache != NULL && (scan->cache->batch == NULL || has_rows_for(scan->cache, parameter(scan, batch->key_param)));
+	if (!scan->reads_cache && (plan->patience == 0 || scan->runs < plan->patience))
+	{
+		scan->runs++;
+		return false;
+	}
+	if (!scan->reads_cache)
+		fill_cache(scan, NULL);
+	cache = scan->cache;
 	cache->econtext->ecxt_param_list_info = values_as_params(&scan->values);
 	cache->next = cache->size == 0 || !hash_keys(cache, false, &cache->wanted) ? NO_ROW :
 		cache->keys ? cache->buckets[cache->wanted % cache->nbuckets] : 0;
+	return scan->reads_cache = true;
 }
 
 static void
@@ -213,4 +296,5 @@ cache_drop(Gathering *scan)
 	FreeExprContext(scan->cache->econtext, true);
 	MemoryContextDelete(scan->cache->context);
 	scan->cache = NULL;
+	scan->reads_cache = false;
 }

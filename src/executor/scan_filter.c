@@ -20,9 +20,6 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-/* A site's planner takes its time over each element of a list. */
-#define MAX_LISTED_KEYS 20000
-
 /* A filter is sent if it takes less than this share of the bytes that it might save. */
 #define WORTHWHILE_SHARE 0.25
 
@@ -77,9 +74,8 @@ next_key(KeyReading *reading)
 }
 
 static char *
-key_sql(const Gathering *scan, int i)
+key_sql(const Gathering *scan, const KeyFilter *filter, int i)
 {
-	const KeyFilter *filter = scan->plan->filter;
 	int			column = list_nth_int(filter->columns, i);
 	Oid			type = list_nth_oid(filter->types, i);
 	char	   *name = psprintf(SCAN_COLUMN_NAME, column);
@@ -94,7 +90,7 @@ all_keys_sql(const Gathering *scan)
 	List	   *keys = NIL;
 
 	for (int i = 0; i < list_length(scan->plan->filter->columns); i++)
-		keys = lappend(keys, key_sql(scan, i));
+		keys = lappend(keys, key_sql(scan, scan->plan->filter, i));
 	return join_strings(keys, ", ");
 }
 
@@ -114,6 +110,21 @@ add_parameter(const Gathering *scan, Wrapping *wrapping, Oid type, Datum value)
 {
 	values_add(&wrapping->params, type, value, false);
 	return scan->values.count + 1 + wrapping->params.count;
+}
+
+static char *
+list_condition(const Gathering *scan, const KeyFilter *filter, int i, Wrapping *wrapping, Datum array)
+{
+	return psprintf("%s = ANY ($%d)", key_sql(scan, filter, i),
+					add_parameter(scan, wrapping, get_array_type(ARR_ELEMTYPE(DatumGetArrayTypeP(array))), array));
+}
+
+void
+filter_by_array(Gathering *scan, const KeyFilter *filter, Datum array, Wrapping *wrapping)
+{
+	values_allocate(&wrapping->params, 1);
+	wrapping->params.count = 0;
+	wrap(scan, wrapping, "*", list_make1(list_condition(scan, filter, 0, wrapping, array)));
 }
 
 static List *
@@ -188,8 +199,8 @@ list_conditions(Gathering *scan, Wrapping *wrapping, KeyReading *reading)
 
 		if (array == (Datum) 0)
 			continue;
-		condition = psprintf("%s = ANY ($%d)", key_sql(scan, i), add_parameter(scan, wrapping, get_array_type(type), array));
-		conditions = lappend(conditions, list_nth_int(filter->null_matches, i) ? psprintf("(%s OR %s IS NULL)", condition, key_sql(scan, i)) : condition);
+		condition = list_condition(scan, filter, i, wrapping, array);
+		conditions = lappend(conditions, list_nth_int(filter->null_matches, i) ? psprintf("(%s OR %s IS NULL)", condition, key_sql(scan, filter, i)) : condition);
 		scan->reducer = REDUCER_KEYS;
 	}
 	return conditions;

@@ -179,8 +179,17 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 }
 
 void
-scan_open_at_sites(Gathering *scan, const ScanPlan *plan)
+scan_take_turn(Gathering *scan)
 {
+	scan->reading = linitial(scan->streams);
+	stream_open(scan->reading, linitial(scan->turns), scan->selected, INVOLVE_WRITE);
+	scan->turns = list_delete_first(scan->turns);
+}
+
+void
+scan_open_at_sites(Gathering *scan)
+{
+	const ScanPlan *plan = scan->plan;
 	Wrapping	wrapping = {0};
 	ListCell   *cell;
 
@@ -188,6 +197,8 @@ scan_open_at_sites(Gathering *scan, const ScanPlan *plan)
 		spool_fill(lfirst(cell));
 	if (plan->filter == NULL || filter_prepare(scan, &wrapping))
 		scan->streams = scan_ask_sites(scan, plan, wrapping.before ? &wrapping : NULL, scan->selected);
+	if (scan->turns != NIL)
+		scan_take_turn(scan);
 }
 
 static void
@@ -209,7 +220,9 @@ explain_strategy(const Gathering *scan, ExplainState *es)
 	if (plan->order != NIL)
 		ExplainPropertyBool("Merges Sorted Rows", true, es);
 	if (scan->cache != NULL)
-		ExplainPropertyInteger("Kept After Runs", NULL, plan->patience, es);
+		ExplainPropertyInteger("Kept After Runs", NULL, scan->kept_after, es);
+	if (scan->cache != NULL && scan->reducer_keys > 0 && plan->filter == NULL)
+		ExplainPropertyFloat("Batched Keys", NULL, scan->reducer_keys, 0, es);
 	if (scan->replanned_for != NULL)
 		ExplainPropertyText("Planned Again As", scan->replanned_for, es);
 }

@@ -43,32 +43,6 @@ typedef struct Conversion
 } Conversion;
 
 static bool
-refers_outside(Node *node, void *context)
-{
-	int			depth = *(int *) context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Var))
-		return ((Var *) node)->varlevelsup > depth;
-	if ((IsA(node, Aggref) && ((Aggref *) node)->agglevelsup > depth) || (IsA(node, GroupingFunc) && ((GroupingFunc *) node)->agglevelsup > depth))
-		return true;
-	if (!IsA(node, Query))
-		return expression_tree_walker(node, refers_outside, context);
-	depth++;
-	return query_tree_walker((Query *) node, refers_outside, &depth, 0);
-}
-
-/* For a Query, that is outside it; for an expression, outside its query. */
-static bool
-is_correlated(Node *node)
-{
-	int			depth = node != NULL && IsA(node, Query) ? -1 : 0;
-
-	return refers_outside(node, &depth);
-}
-
-static bool
 take_equality(Conversion *conversion, Node *condition)
 {
 	OpExpr	   *op = (OpExpr *) condition;
@@ -264,70 +238,10 @@ equality_on(const Conversion *conversion, int i, Node *inner, Node *outer)
 	return (Expr *) op;
 }
 
-static bool
-uses_only(Node *node, int rti)
-{
-	List	   *vars = pull_vars_of_level(node, 0);
-	ListCell   *cell;
-
-	foreach(cell, vars)
-	{
-		if (lfirst_node(Var, cell)->varno != rti || var_is_nulled(lfirst_node(Var, cell)))
-			return false;
-	}
-	return vars != NIL && !is_correlated(node) && !contain_volatile_functions(node);
-}
-
-static bool
-has_correlated_subquery_or_cte(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, RangeTblEntry))
-		return ((RangeTblEntry *) node)->rtekind == RTE_CTE;
-	if (IsA(node, Query))
-		return is_correlated(node) || query_tree_walker((Query *) node, has_correlated_subquery_or_cte, context, QTW_EXAMINE_RTES_BEFORE);
-	return expression_tree_walker(node, has_correlated_subquery_or_cte, context);
-}
-
-/* The outer keys that can occur, from their table and its own conditions; or NULL. */
-static Query *
-wanted_keys(const Decorrelation *decorrelation, const Conversion *conversion)
-{
-	Var		   *first = (Var *) strip_relabeling(linitial(conversion->outer_keys));
-	RangeTblEntry *rte = IsA(first, Var) ? copyObject(rt_fetch(first->varno, conversion->outer->rtable)) : NULL;
-	Query	   *wanted = make_select();
-	RangeTblRef *from = makeNode(RangeTblRef);
-	List	   *conditions = NIL;
-	ListCell   *cell;
-
-	if (rte == NULL || rte->rtekind != RTE_RELATION || rte->relkind != RELKIND_RELATION || rte->securityQuals != NIL || rte->tablesample != NULL)
-		return NULL;
-	foreach(cell, conversion->outer_keys)
-	{
-		if (!IsA(strip_relabeling(lfirst(cell)), Var) || !uses_only(lfirst(cell), first->varno))
-			return NULL;
-		(void) add_output(wanted, copyObject((Expr *) lfirst(cell)));
-	}
-	foreach(cell, decorrelation->conditions)
-	{
-		if (uses_only(lfirst(cell), first->varno) && !has_correlated_subquery_or_cte(lfirst(cell), NULL))
-			conditions = lappend(conditions, copyObject((Node *) lfirst(cell)));
-	}
-	set_conditions(wanted, conditions);
-	ChangeVarNodes((Node *) wanted, first->varno, 1, 0);
-	copy_rights(wanted, conversion->outer, rte);
-	from->rtindex = 1;
-	wanted->rtable = list_make1(rte);
-	wanted->jointree->fromlist = list_make1(from);
-	wanted->hasSubLinks = checkExprHasSubLink((Node *) conditions);
-	return wanted;
-}
-
 static void
 narrow(const Decorrelation *decorrelation, Conversion *conversion)
 {
-	Query	   *wanted = conversion->inner->hasAggs || conversion->inner->distinctClause != NIL ? wanted_keys(decorrelation, conversion) : NULL;
+	Query	   *wanted = conversion->inner->hasAggs || conversion->inner->distinctClause != NIL ? select_outer_keys(conversion->outer, conversion->outer_keys, decorrelation->conditions) : NULL;
 	List	   *tests = NIL;
 
 	*decorrelation->could_narrow |= wanted != NULL;

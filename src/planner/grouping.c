@@ -12,6 +12,7 @@
 #include "optimizer/tlist.h"
 #include "planner/aggregate_split.h"
 #include "planner/grouping.h"
+#include "planner/values.h"
 #include "utils/selfuncs.h"
 #include "utils/typcache.h"
 
@@ -97,9 +98,13 @@ count_groups(PlannerInfo *root, List *keys, double rows)
 {
 	EstimationInfo info;
 	double		groups = estimate_num_groups(root, keys, clamp_row_est(rows), NULL, &info);
+	bool		is_guess = (info.flags & SELFLAG_USED_DEFAULT) != 0;
+	ListCell   *cell;
 
-	/* Guesses for several keys would multiply. */
-	return info.flags & SELFLAG_USED_DEFAULT ? Min(groups, Max(DEFAULT_NUM_DISTINCT, rows / DEFAULT_NUM_DISTINCT)) : groups;
+	/* An expression is taken to have as many values as its columns, and guesses for several keys multiply. */
+	foreach(cell, keys)
+		is_guess |= !IsA(strip_relabeling(lfirst(cell)), Var);
+	return is_guess ? Min(groups, Max(DEFAULT_NUM_DISTINCT, rows / DEFAULT_NUM_DISTINCT)) : groups;
 }
 
 bool

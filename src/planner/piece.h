@@ -106,6 +106,12 @@ extern void add_subquery_pieces(PlannerInfo *root, RelOptInfo *rel);
 /* reducer.c */
 extern void add_reduced_joins(PlannerInfo *root, RelOptInfo *rel, JoinSplit *split);
 
+/* Can sites filter the "far" key by values of the "near" one, as the operator compares them? */
+extern bool can_filter_by(const OpExpr *op, Node *far, Node *near);
+
+/* outer_keys.c: an InitPlan for the first values, in order, that a parameter is going to have; or NULL. */
+extern Param *plan_outer_keys(PlannerInfo *root, const Param *key);
+
 /* NULL if no clause can be hashed. */
 extern Path *make_hash_join(PlannerInfo *root, RelOptInfo *rel, JoinSplit *split, Path *outer, Path *inner);
 

@@ -103,13 +103,17 @@ typedef struct LinkQuery
 /* So many keys are sent as they are, with or without an index. */
 #define FEW_KEYS 500
 
+/* A site's planner takes its time over each element of a list. */
+#define MAX_LISTED_KEYS 20000
+
 #define BLOOM_BITS_PER_KEY 10
 #define BLOOM_FALSE_SHARE 0.015
 
 typedef enum FilterSource
 {
 	FILTER_FROM_ROWS,			/* that the keys node with its id has kept */
-	FILTER_FROM_SITES			/* of the other scan with its id */
+	FILTER_FROM_SITES,			/* of the other scan with its id */
+	FILTER_FROM_ARRAY			/* in the parameter with its id; see plan_outer_keys */
 } FilterSource;
 
 /* Lets sites leave out rows whose keys the other side of a join lacks. */
@@ -125,6 +129,8 @@ typedef struct KeyFilter
 	double		values;			/* that the keys have there */
 	double		max_listed;		/* as many keys as an index finds sooner than a scan */
 	int			width;
+	int			key_param;		/* for an array: the key of the current run */
+	Oid			key_collation;	/* that the array is sorted by */
 	bool		drops_duplicates;
 } KeyFilter;
 

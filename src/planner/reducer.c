@@ -107,11 +107,16 @@ only_element(Node *key)
 }
 
 static bool
-is_column_of(const RelOptInfo *rel, Node *key)
+is_plain_column(Node *key)
 {
 	key = (Node *) strip_relabeling((Expr *) key);
-	return IsA(key, Var) && ((Var *) key)->varattno > 0 && column_position(rel->reltarget->exprs, key) != 0 &&
-		(!OidIsValid(exprCollation(key)) || get_collation_isdeterministic(exprCollation(key)));
+	return IsA(key, Var) && ((Var *) key)->varattno > 0 && (!OidIsValid(exprCollation(key)) || get_collation_isdeterministic(exprCollation(key)));
+}
+
+static bool
+is_column_of(const RelOptInfo *rel, Node *key)
+{
+	return is_plain_column(key) && column_position(rel->reltarget->exprs, (Node *) strip_relabeling((Expr *) key)) != 0;
 }
 
 /* A list of keys has its type's collation, which for "name" could conflict with the column's. */
@@ -125,6 +130,15 @@ can_be_listed(Node *near, Node *far)
 		(!OidIsValid(collation) || collation == DEFAULT_COLLATION_OID || collation == exprCollation((Node *) strip_relabeling((Expr *) far)));
 }
 
+bool
+can_filter_by(const OpExpr *op, Node *far, Node *near)
+{
+	return op->opno < FirstGenbkiObjectId && strcmp(get_opname(op->opno), "=") == 0 && is_plain_column(far) &&
+		(!OidIsValid(op->inputcollid) || get_collation_isdeterministic(op->inputcollid)) && !contain_subplans(near) &&
+		value_can_cross(near) && find_hashable_type(exprType(near)) != NULL && find_hashable_type(exprType(far)) != NULL &&
+		can_be_listed(near, far) && types_hash_alike(exprType(near), exprType(far));
+}
+
 static bool
 add_key(Reduction *reduction, const RestrictInfo *info)
 {
@@ -136,10 +150,7 @@ add_key(Reduction *reduction, const RestrictInfo *info)
 
 	far = null_matches ? only_element(far) : far;
 	near = null_matches ? only_element(near) : near;
-	if (list_length(reduction->far.keys) == INDEX_MAX_KEYS || op->opno >= FirstGenbkiObjectId || strcmp(get_opname(op->opno), "=") != 0 || !is_column_of(reduction->far.rel, far) ||
-		(OidIsValid(op->inputcollid) && !get_collation_isdeterministic(op->inputcollid)) || contain_subplans(near) ||
-		!value_can_cross(near) || find_hashable_type(exprType(near)) == NULL || find_hashable_type(exprType(far)) == NULL ||
-		!can_be_listed(near, far) || !types_hash_alike(exprType(near), exprType(far)))
+	if (list_length(reduction->far.keys) == INDEX_MAX_KEYS || !is_column_of(reduction->far.rel, far) || !can_filter_by(op, far, near))
 		return false;
 	reduction->far.keys = lappend(reduction->far.keys, far);
 	reduction->near.keys = lappend(reduction->near.keys, near);

@@ -68,6 +68,31 @@ rewrite_as_joins(Query *query, bool narrows, bool *could_narrow)
 	return rewriting.has_changed;
 }
 
+static bool
+refers_outside(Node *node, void *context)
+{
+	int			depth = *(int *) context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var))
+		return ((Var *) node)->varlevelsup > depth;
+	if ((IsA(node, Aggref) && ((Aggref *) node)->agglevelsup > depth) || (IsA(node, GroupingFunc) && ((GroupingFunc *) node)->agglevelsup > depth))
+		return true;
+	if (!IsA(node, Query))
+		return expression_tree_walker(node, refers_outside, context);
+	depth++;
+	return query_tree_walker((Query *) node, refers_outside, &depth, 0);
+}
+
+bool
+is_correlated(Node *node)
+{
+	int			depth = node != NULL && IsA(node, Query) ? -1 : 0;
+
+	return refers_outside(node, &depth);
+}
+
 Query *
 make_select(void)
 {

@@ -19,6 +19,12 @@ extern bool decorrelate_subqueries(Query *query, bool narrows, bool *could_narro
 extern bool rewrite_not_in(Query *query);
 extern bool rewrite_set_operation(Query *query);
 
+/* outer_keys.c: the values that columns of one relation can have under "conditions"; or NULL. */
+extern Query *select_outer_keys(Query *outer, List *keys, List *conditions);
+
+/* Does a Query refer to columns outside it, or an expression to those outside its query? */
+extern bool is_correlated(Node *node);
+
 /* For building queries. */
 extern Query *make_select(void);
 extern RangeTblRef *add_subquery_entry(Query *query, Query *subquery);

@@ -9,6 +9,7 @@
 #include "catalog/session.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
@@ -33,6 +34,9 @@ typedef struct ScanDraft
 	List	   *pushed;			/* RestrictInfos */
 	Bitmapset  *used;			/* columns, as pull_varattnos numbers them */
 	const char *locking_clause;
+	bool		is_repeated;
+	KeyFilter  *batch;			/* may be NULL */
+	AttrNumber	batch_column;
 } ScanDraft;
 
 List *
@@ -120,6 +124,12 @@ plan_whole_scan(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 	plan->whole->restriction->fragments = plan->restriction->fragments;
 	plan->whole->restriction->homes = plan->restriction->homes;
 	write_sql(draft, plan->whole, constant);
+	plan->whole->filter = draft->batch;
+	for (int i = 0; i < list_length(plan->whole->columns) && draft->batch != NULL; i++)
+	{
+		if (list_nth_int(plan->whole->columns, i) == draft->batch_column)
+			draft->batch->columns = list_make1_int(i + 1);
+	}
 
 	/* Asking each time has by then cost as much as fetching all would have. */
 	plan->patience = (int) Min(1 + transfer_cost(&table->reach, rel->tuples * clauselist_selectivity(root, list_difference_ptr(draft->pushed, varying), 0, JOIN_INNER, NULL),
@@ -149,7 +159,7 @@ create_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tar
 
 	pull_varattnos((Node *) scan->scan.plan.qual, rel->relid, &draft->used);
 	draft->plan->patience = draft->plan->restriction->use == USE_READ;
-	if (draft->plan->patience > 0 && is_repeated(root))
+	if (draft->plan->patience > 0 && draft->is_repeated)
 		plan_whole_scan(root, rel, draft);
 	write_sql(draft, draft->plan, draft->plan->pushed_quals);
 	attach_filter(path, draft->plan, column_vars(rel, draft->plan->columns));
@@ -213,6 +223,36 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 	draft->plan->locks_rows = planning->scan_locks_rows = true;
 }
 
+/* If a subquery's scan equates a column with the outer row's, it can ask for many rows' partners at once. */
+static void
+consider_batching(PlannerInfo *root, ScanDraft *draft)
+{
+	ListCell   *cell;
+
+	foreach(cell, draft->pushed)
+	{
+		OpExpr	   *op = (OpExpr *) lfirst_node(RestrictInfo, cell)->clause;
+
+		for (int side = 0; side < 2 && is_opclause(op) && list_length(op->args) == 2; side++)
+		{
+			Node	   *column = list_nth(op->args, side);
+			Param	   *key = (Param *) strip_relabeling(list_nth(op->args, 1 - side));
+			Param	   *array = IsA(key, Param) && can_filter_by(op, column, (Node *) key) ? plan_outer_keys(root, key) : NULL;
+
+			if (array == NULL)
+				continue;
+			draft->batch = make_key_filter();
+			draft->batch->source = FILTER_FROM_ARRAY;
+			draft->batch->id = array->paramid;
+			draft->batch->key_param = key->paramid;
+			draft->batch->types = list_make1_oid(getBaseType(exprType(column)));
+			draft->batch->key_collation = key->paramcollid;
+			draft->batch_column = ((Var *) strip_relabeling((Expr *) column))->varattno;
+			return;
+		}
+	}
+}
+
 static void
 add_scan_path(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 {
@@ -246,7 +286,8 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("TABLESAMPLE is not supported on rows of other sites"));
 
-	planning->repeats_scans |= is_repeated(root);
+	draft->is_repeated = is_repeated(root);
+	planning->repeats_scans |= draft->is_repeated;
 	draft->table = table;
 	draft->plan = make_scan_plan();
 	draft->plan->restriction = restriction;
@@ -255,5 +296,7 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &draft->used);
 	if (push_clauses(draft, rel))
 		consider_locking(planning, root, draft);
+	if (draft->is_repeated && restriction->use == USE_READ && ddb_join_strategy != STRATEGY_GATHER && ddb_join_strategy != STRATEGY_COLOCATED)
+		consider_batching(root, draft);
 	add_scan_path(root, rel, draft);
 }

@@ -93,7 +93,7 @@ moves_at_most(2000, 'SELECT count(*), sum(amount) FROM customer c LEFT JOIN purc
 moves_at_most(2000, 'SELECT count(*) FROM item i FULL JOIN stock s ON s.item = i.id AND s.shelf = 1');
 moves_at_most(2000, 'SELECT count(*) FROM item i WHERE NOT EXISTS (SELECT FROM stock s WHERE s.item = i.id AND shelf = 1)');
 
-moves_at_most(4000, 'SELECT sum(amount) FROM purchase p JOIN item i ON i.id = p.item WHERE kind = 7', 'Join Strategy' => qr/inputs/);
+moves_at_most(20_000, 'SELECT sum(amount * kind) FROM purchase p JOIN item i ON i.id = p.item WHERE kind < 10', 'Join Strategy' => qr/inputs/);
 moves_at_most(4000, 'SELECT w.id, label FROM wanted w LEFT JOIN item USING (id)', 'Filtered By' => qr/keys/);
 moves_at_most(200_000, 'SELECT page, receipt FROM visit JOIN sale USING (token)', 'Filtered By' => qr/Bloom/, 'Join Strategy' => qr/summary/);
 moves_at_most(200_000, 'SELECT token FROM visit INTERSECT SELECT token FROM sale');
@@ -108,9 +108,13 @@ moves_at_most(2000, 'INSERT INTO archive (label, item) SELECT label, id FROM ite
 moves_at_most(2000, 'DELETE FROM archive USING item WHERE id = item AND kind > 10');
 is_sound($london, qw(purchase archive));
 
-my $unusual = 'SELECT sum((SELECT sum(100 / s.item) FROM stock s WHERE s.item = n)) FROM generate_series(1, 5000) n';
-my @scans = scans_of($unusual);
-cmp_ok(total('Round Trips', @scans), '<', 300, 'a subquery that stays one stops asking for each row');
+moves_at_most(8000, 'SELECT id, (SELECT sum(100 / item) FROM stock WHERE item = w.id) FROM wanted w', 'Batched Keys' => qr/^20$/);
+moves_at_most(12_000, 'SELECT w.id, p.* FROM wanted w, LATERAL (SELECT note FROM purchase WHERE item = w.id ORDER BY id LIMIT 2) p WHERE w.id > 500',
+	'Batched Keys' => qr/^15$/);
+moves_at_most(8000, 'UPDATE wanted w SET id = (SELECT max(item) FROM stock WHERE item = w.id)');
+
+my $unusual = 'SELECT sum((SELECT count(*) FROM stock WHERE item < n AND shelf = 1 AND count = 1)) FROM generate_series(1, 1000) n';
+cmp_ok(total('Round Trips', scans_of($unusual)), '<', 100, 'a subquery without an equality stops asking for each row');
 same_answer($london, $unusual);
 
 on_both($london, q{CREATE FUNCTION many() RETURNS TABLE (id int, pad text) ROWS 1 LANGUAGE plpgsql

@@ -8,7 +8,8 @@ use DDB::Relay;
 use List::Util 'min';
 use Test::More;
 
-my @sites = my ($london, $manchester) = start_federation();
+my @sites = start_federation();
+my ($london, $manchester) = @sites;
 
 $london->sql(
 	q{CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL);
