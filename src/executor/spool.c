@@ -5,6 +5,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "compat.h"
 #include "executor/spool.h"
 #include "executor/stream.h"
@@ -29,6 +30,23 @@ spool_create(PlanState *input)
 	return spool;
 }
 
+/* As it would be sent.  The planner's width may be a guess. */
+static Size
+row_bytes(TupleTableSlot *row)
+{
+	Size		bytes = 1;
+
+	slot_getallattrs(row);
+	for (int i = 0; i < row->tts_nvalid; i++)
+	{
+		int			length = TupleDescAttr(row->tts_tupleDescriptor, i)->attlen;
+
+		if (!row->tts_isnull[i])
+			bytes += length == -1 ? toast_raw_datum_size(row->tts_values[i]) : Max(length, 0);
+	}
+	return bytes;
+}
+
 void
 spool_fill(Spool *spool)
 {
@@ -39,13 +57,13 @@ spool_fill(Spool *spool)
 		return;
 	caller = MemoryContextSwitchTo(spool->input->state->es_query_cxt);
 	spool->rows = tuplestore_begin_heap(false, false, work_mem);
-	spool->count = 0;
+	spool->count = spool->bytes = 0;
 	while (row = ExecProcNode(spool->input), !TupIsNull(row))
 	{
 		tuplestore_puttupleslot(spool->rows, row);
 		spool->count++;
+		spool->bytes += (double) row_bytes(row);
 	}
-	spool->bytes = spool->count * (spool->input->plan->plan_width + 1);
 	MemoryContextSwitchTo(caller);
 }
 
