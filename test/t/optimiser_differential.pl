@@ -39,6 +39,7 @@ my %features = (
 	'filter on a window' => qr/SQL: .* OVER .*\) part.* WHERE/,
 	'limit at the sites' => qr/SQL: .* LIMIT /,
 	'write with a join' => qr/SQL: (?:UPDATE .* FROM|DELETE .* USING) /,
+	'insert at the sites' => qr/SQL: INSERT .* SELECT /,
 	'copies left out' => qr/SQL: .*row_home/,
 	input => qr/send the inputs/,
 	'large input' => qr/send the inputs.*\n(?: *[A-Z].*\n)*?.* bytes=\d{7}/,
@@ -184,7 +185,7 @@ sub random_case
 		(sub { plain_case($query->()) }) x 20,
 		sub { prepared_case($query->()) },
 		(sub { cursor_case($query->()) }) x 2,
-		(sub { change_case(random_change(@sources)) }) x 2);
+		(sub { change_case(random_change(@sources)) }) x 3);
 
 	$case->{place} = choose(@{ $round->{places} });
 	$case->{session} = maybe(0.15, 'SET ROLE clerk;')

@@ -227,6 +227,30 @@ sub _insert
 	  . ($key eq 'big' ? $rows : "SELECT c1 % 1000, c2, c3 FROM ($rows) r");
 }
 
+# The new rows may belong where their sources are.
+sub _insert_beside
+{
+	my ($target) = @_;
+	my $from = from_clause();
+	my @ids =
+	  (map { $_->{sql} }
+		  grep { $_->{sql} =~ /\.id$/ && $_->{type} eq 'int' }
+		  @{ $from->{scope} });
+
+	return _insert($target) unless @ids;
+
+	my $key = choose(@ids);
+
+	return
+		"INSERT INTO $target->{name} AS t1 (id, ref, big, n) SELECT "
+	  . join(', ', map { choose(($key) x 5, "$key + 1", 'NULL::int') } 1 .. 3)
+	  . ', '
+	  . choose(
+		"1$from->{sql}",
+		"count(*)$from->{sql} GROUP BY $key",
+		"rank() OVER (ORDER BY $key)$from->{sql}");
+}
+
 # The result also has the "target".  One that is inserted into has no keys.
 sub random_change
 {
@@ -238,7 +262,9 @@ sub random_change
 	my $sql = choose(
 		(sub { _update_or_delete($target) }) x 2,
 		sub { _update_by_key($target) },
-		$target->{has_key} ? () : (sub { _insert($target) }) x 6);
+		$target->{has_key}
+		? ()
+		: (sub { _insert($target) }, sub { _insert_beside($target) }) x 4);
 
 	return { sql => $sql . maybe(0.3, ' RETURNING t1.*'), target => $target };
 }

@@ -44,6 +44,10 @@ SELECT count(*), min(b.n) FROM A a LEFT JOIN B b ON a.KEY = b.KEY WHERE a.KEY = 
 SELECT count(*) FROM A GROUP BY s COLLATE caseless
 SELECT count(DISTINCT s COLLATE caseless), count(DISTINCT 1), count(DISTINCT (n, KEY)) FROM A
 SELECT count(DISTINCT a.KEY), count(DISTINCT b.KEY), sum(b.n) FROM A a FULL JOIN B b ON a.KEY = b.KEY
+SELECT count(DISTINCT id), count(DISTINCT ref), sum(DISTINCT big), count(DISTINCT flag) FROM A
+SELECT flag, count(DISTINCT KEY), array_agg(DISTINCT mood), avg(n) FROM A GROUP BY 1
+SELECT avg(DISTINCT KEY), count(DISTINCT KEY) FILTER (WHERE flag) FROM A
+SELECT flag, sum(DISTINCT KEY) FROM A GROUP BY ROLLUP (flag)
 SELECT b.KEY, count(*) FROM A a LEFT JOIN B b ON a.KEY = b.KEY GROUP BY 1
 SELECT n, mood, count(DISTINCT KEY), GROUPING(n, mood) FROM A GROUP BY CUBE (n, mood) HAVING n IS NULL OR count(*) > 1
 SELECT n, n + 1, count(*) FROM A WHERE KEY = $1 GROUP BY GROUPING SETS (n, n + 1, ())
