@@ -34,13 +34,14 @@ my %features = (
 	'anti join at the sites' => qr/SQL: .*NOT \(EXISTS/,
 	'groups at the sites' => qr/SQL: .* GROUP BY /,
 	'groups before a join' =>
-	  qr/Hash .*Join .*\n *Output: .*\(\((?:count|sum|min|max)\(/,
+	  qr/(?:sum|min|max)\(\((?:count|sum|min|max)\(.*\n(?: *[A-Z].*\n)* *->  Hash .*Join/,
 	'window at the sites' => qr/SQL: .* OVER /,
 	'filter on a window' => qr/SQL: .* OVER .*\) part.* WHERE/,
 	'limit at the sites' => qr/SQL: .* LIMIT /,
 	'write with a join' => qr/SQL: (?:UPDATE .* FROM|DELETE .* USING) /,
 	'insert at the sites' => qr/SQL: INSERT .* SELECT /,
 	'copies left out' => qr/SQL: .*row_home/,
+	'derived copies left out' => qr/SQL: .*EXISTS.*row_home/,
 	input => qr/send the inputs/,
 	'large input' => qr/send the inputs.*\n(?: *[A-Z].*\n)*?.* bytes=\d{7}/,
 	keys => qr/Filtered By: keys/,
@@ -241,7 +242,8 @@ sub plan_of
 		1, "EXPLAIN $options $case->{explain}")->{text};
 }
 
-# Nothing if the case is too much work.
+# Nothing if the case is too much work.  The cost alone would decide alike on every
+# machine, but it misses some.
 sub expected_result
 {
 	my ($case) = @_;
@@ -251,7 +253,7 @@ sub expected_result
 	return if grep { $_ > $greatest_cost } $plan =~ /\.\.(\d+)/g;
 
 	my $result =
-	  attempt($client, "$case->{session} SET statement_timeout = '2s'",
+	  attempt($client, "$case->{session} SET statement_timeout = 100",
 		$case->{is_ordered}, @{ $case->{steps} });
 
 	return
@@ -393,7 +395,9 @@ sub check_case
 		return report($round, $strategy,
 			smallest_difference($round, $choices, $strategy, $found));
 	}
-	note_features($case, pick(@strategies));
+	note_features($case, $_)
+	  foreach pick(@strategies), $round->{lost}
+	  || $case->{explain} =~ /concat/ ? 'SET ddb.join_strategy = auto' : ();
 	return;
 }
 

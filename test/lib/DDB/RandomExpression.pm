@@ -1,7 +1,7 @@
 # Random expressions over the columns of DDB::RandomTables.
 #
-# A scope lists the columns in sight, each { sql, type, is_key, places_rows },
-# and always has a key, which is an integer.  $1 is an integer and $2 is text.
+# A scope lists the columns in sight, each { sql, type, is_key, places_rows,
+# identifies }, and always has a key, which is an integer.  $1 is an integer and $2 is text.
 #
 # No expression can fail, and values that are equal also look alike, so it does
 # not matter which of them stands for a group.  Floats are quarters, whose sums
@@ -222,6 +222,20 @@ sub _loose_equality
 		});
 }
 
+# The equalities of columns that identify rows of the same table.
+sub _references
+{
+	my ($this, $that) = @_;
+	my @equalities;
+
+	foreach my $column (grep { $_->{identifies} } @$this)
+	{
+		push @equalities, map { "$column->{sql} = $_->{sql}" }
+		  grep { ($_->{identifies} || '') eq $column->{identifies} } @$that;
+	}
+	return @equalities;
+}
+
 # "is_narrow" keeps to keys, so that large tables give few pairs.
 sub equality
 {
@@ -237,8 +251,11 @@ sub equality
 	  ? "$placing->{sql} = $other->{sql}"
 	  : ();
 
+	my @related = _references($this, $that);
+
 	return choose(
 		($keys) x 7,
+		(sub { choose(@related) }) x (@related ? 10 : 0),
 		(@placed) x 7,
 		sub { $keys->() . ' AND ' . $loose->() },
 		sub { key($this) . ' = ' . key($that) . ' + 1' },

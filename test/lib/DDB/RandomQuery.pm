@@ -25,7 +25,7 @@ our (@sources, @outer);
 # Whether this statement may read the large tables.
 our $is_large;
 
-my $aliases;
+my ($aliases, $previous);
 
 # Keeps a statement to a handful of tables.
 sub _has_room
@@ -61,9 +61,20 @@ sub aliased
 	};
 }
 
+sub _is_kin
+{
+	my ($source, $other) = @_;
+	my %names = map { $_ => 1 } $source->{name}, $source->{parent} // ();
+
+	return grep { $names{$_} } $other->{name}, $other->{parent} // ();
+}
+
+# Often the parent, a child or a sibling of the one before.
 sub any_table
 {
-	my $source = choose(@sources);
+	my @kin = grep { $previous && _is_kin($_, $previous) } @sources;
+	my $source = $previous =
+	  choose(sub { choose(@sources) }, sub { choose(@kin ? @kin : @sources) });
 
 	return aliased(@$source{qw(name columns has_key)});
 }
@@ -529,7 +540,7 @@ sub begin_statement
 {
 	my (@all) = @_;
 
-	$aliases = 0;
+	($aliases, $previous) = (0, undef);
 	$is_large = maybe(0.1, 1);
 	@sources = map { $_->{is_large} ? ($_) x ($is_large ? 6 : 0) : $_ } @all;
 	return;

@@ -89,7 +89,7 @@ sub _wide_join
 		  . _join_kind()
 		  . " $other->{sql} ON "
 		  . join_condition($one->{scope}, $other->{scope})
-		  . maybe(0.5, ' AND t2.id % 1 = 0') };
+		  . maybe(0.5, ' AND t2.id % 1 = 0 AND t2.id + 0 = t2.id') };
 }
 
 # The large table has few groups, which are best made before the join.
@@ -232,8 +232,8 @@ sub _insert_beside
 {
 	my ($target) = @_;
 	my $from = from_clause();
-	my @ids =
-	  (map { $_->{sql} }
+	my @ids = (
+		map { $_->{sql} }
 		  grep { $_->{sql} =~ /\.id$/ && $_->{type} eq 'int' }
 		  @{ $from->{scope} });
 

@@ -170,6 +170,8 @@ sub _source
 {
 	my ($table, $placing, @keys) = @_;
 	my %is_key = map { $_ => 1 } @keys;
+	my %identified =
+	  (id => $table->{has_key} && $table->{name}, ref => $table->{parent});
 
 	return {
 		%$table,
@@ -180,7 +182,8 @@ sub _source
 					sql => $_->[0],
 					type => $_->[1],
 					is_key => $is_key{ $_->[0] },
-					places_rows => $_->[0] eq ($placing // '')
+					places_rows => $_->[0] eq ($placing // ''),
+					identifies => $identified{ $_->[0] }
 				}
 			} @columns
 		]
@@ -222,7 +225,8 @@ sub _theme
 		site_lists => _site_lists(@sites),
 		hash_sites => pick(join(',', @sites), some_sites(@sites)),
 		copies => pick(1, 1, 2),
-		has_default => pick(0, 1)
+		has_default => pick(0, 1),
+		is_kept_to => pick(0, 0, 1)
 	};
 }
 
@@ -234,6 +238,7 @@ sub _variation
 	my $aspect = pick(sort keys %$theme);
 	my @bounds = @{ $theme->{bounds} };
 
+	return $theme if $theme->{is_kept_to};
 	return pick(
 		($theme) x 5,
 		({ %$theme, $aspect => $other->{$aspect} }) x 3,
@@ -286,7 +291,8 @@ sub _layout
 {
 	my ($table, $theme, @sites) = @_;
 	my ($name, $parent) = @$table{qw(name parent)};
-	my $key = $theme->{column} // pick(qw(id id ref ref big));
+	my $key = $theme->{column} // pick($theme->{is_kept_to}
+		  && $table->{has_key} ? 'id' : qw(id id ref ref big));
 	my $themed = sub {
 		my $function = $theme->{kind} eq 'hash' ? \&_by_hash : \&_by_predicates;
 
