@@ -88,8 +88,8 @@ sub _wide_join
 		  . " FROM $one->{sql} "
 		  . _join_kind()
 		  . " $other->{sql} ON "
-		  . join_condition($one->{scope}, $other->{scope})
-		  . maybe(0.5, ' AND t2.id % 1 = 0 AND t2.id + 0 = t2.id') };
+		  . join(' = ', map { "$_." . choose(qw(id ref big)) } qw(t1 t2))
+		  . maybe(0.6, ' AND t2.id % 1 = 0 AND t2.id + 0 = t2.id') };
 }
 
 # The large table has few groups, which are best made before the join.
@@ -232,10 +232,7 @@ sub _insert_beside
 {
 	my ($target) = @_;
 	my $from = from_clause();
-	my @ids = (
-		map { $_->{sql} }
-		  grep { $_->{sql} =~ /\.id$/ && $_->{type} eq 'int' }
-		  @{ $from->{scope} });
+	my @ids = grep { /\.id$/ } map { $_->{sql} } @{ $from->{scope} };
 
 	return _insert($target) unless @ids;
 
@@ -246,7 +243,7 @@ sub _insert_beside
 	  . join(', ', map { choose(($key) x 5, "$key + 1", 'NULL::int') } 1 .. 3)
 	  . ', '
 	  . choose(
-		"1$from->{sql}",
+		("1$from->{sql}") x 3,
 		"count(*)$from->{sql} GROUP BY $key",
 		"rank() OVER (ORDER BY $key)$from->{sql}");
 }
@@ -264,7 +261,8 @@ sub random_change
 		sub { _update_by_key($target) },
 		$target->{has_key}
 		? ()
-		: (sub { _insert($target) }, sub { _insert_beside($target) }) x 4);
+		: (sub { _insert($target) }, (sub { _insert_beside($target) }) x 2) x 3
+	);
 
 	return { sql => $sql . maybe(0.3, ' RETURNING t1.*'), target => $target };
 }

@@ -152,10 +152,10 @@ sub _insert
 # The dropped column makes the others' numbers differ between sites.
 sub _definition
 {
-	my ($table) = @_;
+	my ($table, $key_type) = @_;
 	my %declared = map { $_->[0] => $_->[2] // $_->[1] } @columns;
 
-	$declared{$_} = pick(qw(int int bigint)) foreach qw(id ref);
+	$declared{$_} = $key_type // pick(qw(int int bigint)) foreach qw(id ref);
 	$declared{id} .= ' PRIMARY KEY' if $table->{has_key};
 	$declared{ref} .=
 	  " REFERENCES $table->{parent} ON DELETE " . pick('CASCADE', 'SET NULL')
@@ -340,7 +340,8 @@ sub _design
 		my $statistics = pick(qw(none stale fresh fresh));
 
 		push @sources, { %{ _source($table, $placing, @keys) }, is_table => 1 };
-		push @early, 'CREATE TABLE ' . _definition($table);
+		push @early, 'CREATE TABLE '
+		  . _definition($table, $theme->{is_kept_to} ? 'bigint' : undef);
 		push @layouts, $layout;
 		push @late, "ANALYZE $table->{name}" if $statistics eq 'stale';
 		push @late, _insert($table, shuffle 1 .. $table->{rows});
