@@ -13,9 +13,9 @@ use DDB::Choice;
 use DDB::Client;
 use DDB::Federation;
 use DDB::Random qw(pick);
-use DDB::RandomStatement;
+use DDB::RandomCase;
 use DDB::RandomTables;
-use List::Util qw(first min);
+use List::Util qw(first min sum);
 use Test::More;
 
 my ($oracle, @sites) = start_random_federation();
@@ -52,6 +52,9 @@ my %features = (
 	spill => qr/Batches: (?!1 )\d|Disk/,
 	'new plan for a large input' => qr/Again As: an input/,
 	'new plan for a lost site' => qr/Again As: a site/);
+
+# Only longer runs are sure to reach these.
+my $rare = qr/large|lost|insert|before a join|filter on a window/;
 my %reached = map { $_ => 0 } keys %features;
 
 my $queries = $ENV{DDB_QUERIES} // 200;
@@ -96,111 +99,6 @@ sub set_up
 		sources => [ (@{ $tables->{sources} }) x 2, @local_sources ],
 		places => \@places
 	};
-}
-
-sub arguments
-{
-	return choose(2, 0, 1, 5, 12, 25, 'NULL'), choose(q{'a'}, q{'bb'}, 'NULL');
-}
-
-sub with_arguments
-{
-	my ($sql) = @_;
-	my ($number, $text) = arguments();
-
-	return $sql =~ s/\$1/($number + 0)/gr =~ s/\$2/${text}::text/gr;
-}
-
-# A case has "steps", whose results are compared, and one statement to explain.
-sub plain_case
-{
-	my ($query) = @_;
-	my $sql = with_arguments($query->{sql});
-
-	return { %$query, steps => [$sql], explain => $sql };
-}
-
-# From the sixth run on, the plan may be one that is kept.
-sub prepared_case
-{
-	my ($query) = @_;
-	my ($mode, $runs) = @{ choose([ 'force_generic_plan', 3 ], [ 'auto', 7 ]) };
-
-	return {
-		%{ plain_case($query) },
-		steps => [
-			"SET plan_cache_mode = $mode; PREPARE q (int, text) AS $query->{sql}",
-			map { sprintf 'EXECUTE q (%s, %s)', arguments() } 1 .. $runs
-		]
-	};
-}
-
-sub cursor_case
-{
-	my ($query) = @_;
-	my $case = plain_case($query);
-	my $sql = $case->{explain};
-	my $fetches = 'FETCH 1 c; FETCH 3 c; FETCH ALL c';
-
-	return $case if $query->{locks_rows};
-
-	return {
-		%$case,
-		steps => choose(
-			["BEGIN; DECLARE c CURSOR FOR $sql; $fetches"],
-			[
-				"BEGIN; DECLARE c SCROLL CURSOR FOR $sql; MOVE 2 c; MOVE ABSOLUTE 0 c; $fetches"
-			],
-			[ "DECLARE c CURSOR WITH HOLD FOR $sql", $fetches ],
-			[
-				"BEGIN; DECLARE c CURSOR FOR $sql; DECLARE d CURSOR FOR $sql; MOVE 1 d; $fetches"
-			])
-	};
-}
-
-sub change_case
-{
-	my ($change) = @_;
-	my $sql = with_arguments($change->{sql});
-	my $table = $change->{target}{name};
-
-	return {
-		steps => [
-			"BEGIN; $sql",
-			'RESET ROLE',
-			$change->{target}{is_large}
-			? "SELECT count(*), sum(hashtext(t::text)) FROM $table t"
-			: "TABLE $table"
-		],
-		explain => $sql,
-		verify => $table
-	};
-}
-
-sub random_case
-{
-	my ($round) = @_;
-	my @sources = @{ $round->{sources} };
-	my $query = sub { random_query(@sources) };
-	my $case = choose(
-		(sub { plain_case($query->()) }) x 20,
-		sub { prepared_case($query->()) },
-		(sub { cursor_case($query->()) }) x 2,
-		(sub { change_case(random_change(@sources)) }) x 3);
-
-	$case->{place} = choose(@{ $round->{places} });
-	$case->{session} = maybe(0.15, 'SET ROLE clerk;')
-	  . maybe(0.1, q{SET timezone = 'Asia/Tokyo'; SET datestyle = 'German';});
-	$case->{settings} = join '', maybe(0.3, q{SET work_mem = '64kB';}),
-	  maybe(0.08, 'SET geqo_threshold = 2; SET geqo_effort = 1;'),
-	  maybe(0.05, 'SET join_collapse_limit = 1; SET from_collapse_limit = 1;'),
-	  maybe(
-		0.01,
-		'SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;'
-	  ),
-	  map { maybe(0.08, "SET enable_$_ = off;") }
-	  qw(hashjoin mergejoin nestloop hashagg sort material seqscan);
-	return $case;
 }
 
 sub result_text
@@ -395,9 +293,8 @@ sub check_case
 		return report($round, $strategy,
 			smallest_difference($round, $choices, $strategy, $found));
 	}
-	note_features($case, $_)
-	  foreach pick(@strategies), $round->{lost}
-	  || $case->{explain} =~ /concat/ ? 'SET ddb.join_strategy = auto' : ();
+	note_features($case, pick(@strategies));
+	note_features($case, '') if $round->{lost} || $case->{explain} =~ /\b(?:visit|click)\b/;
 	return;
 }
 
@@ -441,11 +338,13 @@ my $first_seed = $ENV{DDB_SEED} || 1;
 
 play($_) foreach $first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 10) - 1;
 
-diag 'cases by outcome: ' . join ', ',
+note 'cases by outcome: ' . join ', ',
   map { "$_: $counts{$_}" } sort keys %counts;
-diag 'features in a sample of plans: ' . join ', ',
+note 'features in a sample of plans: ' . join ', ',
   map { "$_: $reached{$_}" } sort keys %reached;
 ok(!grep({ $_ =~ $invalid } keys %counts), 'the queries are valid');
+is(join(', ', grep { !$reached{$_} && !/$rare/ } sort keys %reached), '', 'the queries reach each part of the optimiser')
+  if sum(values %counts) >= 2000;
 has_clean_log($_) foreach @sites;
 
 done_testing();

@@ -248,6 +248,23 @@ sub _insert_beside
 		"rank() OVER (ORDER BY $key)$from->{sql}");
 }
 
+# The rest of the statement must see the tables as they were.
+sub _read_after
+{
+	my ($sql, $target) = @_;
+	my $changed = aliased('changed', $target->{columns});
+	my $other = any_table();
+
+	return
+		"WITH changed AS ($sql RETURNING t1.*) SELECT count(*), "
+	  . aggregate(any_type(), $other->{scope})
+	  . " FROM $changed->{sql} "
+	  . _join_kind()
+	  . " $other->{sql} ON "
+	  . key($changed->{scope}) . ' = '
+	  . key($other->{scope});
+}
+
 # The result also has the "target".  One that is inserted into has no keys.
 sub random_change
 {
@@ -264,7 +281,13 @@ sub random_change
 		: (sub { _insert($target) }, (sub { _insert_beside($target) }) x 2) x 3
 	);
 
-	return { sql => $sql . maybe(0.3, ' RETURNING t1.*'), target => $target };
+	return {
+		sql => choose(
+			($sql) x 5,
+			("$sql RETURNING t1.*") x 2,
+			sub { _read_after($sql, $target) }),
+		target => $target
+	};
 }
 
 1;

@@ -1,4 +1,5 @@
-# Tables with random rows and layouts, for DDB::RandomQuery.  Seed it with srand.
+# Tables with random rows and layouts, for DDB::RandomStatement, and the servers
+# that hold them.  Seed it with srand.
 #
 # Within one set of tables most layouts are variations on one theme, so that
 # their fragments match, or very nearly do.
@@ -361,7 +362,7 @@ sub _design
 }
 
 # Makes the same tables in a federation and at one plain server.  Returns:
-#	sources   for DDB::RandomQuery
+#	sources   for DDB::RandomStatement
 #	site      where they were made
 #	script    the statements that made them
 #	layouts   those of them that only the site ran
