@@ -285,7 +285,8 @@ matching_share(const Reduction *reduction, const Side *side, double rows, double
 {
 	double		share = Min(other_rows / count_values(reduction->root, side->keys), HOPED_SHARE);
 
-	return reduction->split->type == JOIN_INNER ? Min(share, reduction->join->rows / rows) : share;
+	/* The estimate of a join on several keys takes them to be independent, and is often far too low. */
+	return reduction->split->type == JOIN_INNER && list_length(side->keys) == 1 ? Min(share, reduction->join->rows / rows) : share;
 }
 
 static void
