@@ -4,7 +4,7 @@
 #	            ids at each server, and :new0 and :new1 are ids never used before
 #	protocol    if not "prepared"
 #	total       a query, to whose result each transaction must add "step"
-#	background  a script to be run meanwhile, at a steady rate
+#	background  a contender, and a script for it to run meanwhile at a steady rate
 
 package Bench::Pgbench;
 
@@ -111,7 +111,7 @@ sub run_workload
 	my ($total, $background) = @$workload{qw(total background)};
 	my $before = $total && $contender->sql($total);
 	my $runs = $warm_up + $count;
-	my $stop = $background && _start_background($contender, $background);
+	my $stop = $background && _start_background(@$background);
 
 	_start(
 		$contender, 'foreground', $workload->{script}, $clients,

@@ -198,15 +198,15 @@ sub _compare_traffic
 }
 
 # The background sums a row of each site, and moves money between such rows.
-# It is held to a rate, so that one server has as much of it to do.
+# ddb runs it in both contenders' turns, so that the machine is equally busy.
 sub _beside_cross_site_work
 {
 	my %sum = _sum_of_each_site();
 	my %busy = (
 		length => 4,
-		background => $sum{script}
+		background => [ contenders('ddb'), $sum{script}
 		  . "UPDATE account SET balance = balance + CASE id WHEN :id0 THEN 1 - $sites ELSE 1 END
-			WHERE id IN ($every_id);");
+			WHERE id IN ($every_id);" ]);
 
 	return _compare_rates(
 		'Local rows beside cross-site work',
