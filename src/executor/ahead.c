@@ -29,6 +29,24 @@ add_from_inputs(List *scans, PlanState **inputs, int count, const PartitionPrune
 	return scans;
 }
 
+/* A scan computes its values first, and so runs the InitPlans that are among them. */
+static List *
+add_from_values(List *scans, const PlanState *scan)
+{
+	ListCell   *cell;
+
+	foreach(cell, ((CustomScan *) scan->plan)->custom_exprs)
+	{
+		Param	   *value = lfirst(cell);
+		SubPlanState *subplan = IsA(value, Param) && value->paramkind == PARAM_EXEC ?
+			scan->state->es_param_exec_vals[value->paramid].execPlan : NULL;
+
+		if (subplan != NULL && bms_is_empty(subplan->planstate->plan->extParam))
+			scans = add_certain_scans(scans, subplan->planstate);
+	}
+	return scans;
+}
+
 static PlanState *
 certain_input(PlanState *node)
 {
@@ -65,7 +83,7 @@ add_certain_scans(List *scans, PlanState *node)
 	{
 		foreach(cell, ((CustomScanState *) node)->custom_ps)
 			scans = add_certain_scans(scans, lfirst(cell));
-		return list_append_unique_ptr(scans, node);
+		return list_append_unique_ptr(add_from_values(scans, node), node);
 	}
 	if (IsA(node, AppendState))
 		return add_from_inputs(scans, append->appendplans, append->as_nplans, append->as_prune_state, append->as_valid_subplans);

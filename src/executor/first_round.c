@@ -66,7 +66,11 @@ run_first_round(Cut *cut, List *scans, SiteSet sites)
 		cut_ask(cut, sites);
 		foreach(cell, scans)
 			scan_start_at_sites(lfirst(cell));
-		if (cut_is_fixed(cut) || cut_agree(cut))
+		if (cut_is_fixed(cut))
+			return;
+		foreach(cell, scans)
+			scan_work_ahead(lfirst(cell));
+		if (cut_agree(cut))
 			return;
 		foreach(cell, scans)
 			scan_start_over(lfirst(cell));

@@ -17,6 +17,7 @@
 #include "transaction/link.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 /* A virtual slot that also has the system columns of a row stored elsewhere. */
 typedef struct ScanSlot
@@ -435,6 +436,15 @@ scan_start_at_sites(PlanState *node)
 		spool_fill(lfirst(cell));
 	if (inputs_are_small(scan))
 		start_scan(scan);
+}
+
+void
+scan_work_ahead(PlanState *node)
+{
+	Gathering  *scan = (Gathering *) node;
+
+	if (scan->streams != NIL && !scan->plan->locks_rows && !is_starting_cursor() && ActiveSnapshotSet())
+		stream_work_ahead(linitial(scan->streams));
 }
 
 void

@@ -20,7 +20,10 @@ extern SiteSet scan_other_sites(PlanState *node, bool is_certain, bool *is_known
 extern void scan_start_at_sites(PlanState *node);
 extern void scan_start_at_link(PlanState *node, bool only_connects);
 
-/* Undo the first of those, as the snapshot has moved. */
+/* Begin on this site's share, while the others are being asked. */
+extern void scan_work_ahead(PlanState *node);
+
+/* Undo its start, as the snapshot has moved. */
 extern void scan_start_over(PlanState *node);
 
 /*

@@ -141,7 +141,8 @@ spool_is_replayable(const Spool *spool)
 		exprs = lappend(exprs, ((const ValuesScan *) plan)->values_lists);
 	else if (!IsA(plan, SeqScan) && !IsA(plan, IndexScan) && !IsA(plan, IndexOnlyScan) && !IsA(plan, BitmapHeapScan))
 		return false;
-	return stmt->subplans == NIL && !plan_shares_snapshot(stmt) && !contain_volatile_functions((Node *) exprs);
+	return plan->initPlan == NIL && bms_is_empty(plan->extParam) && spool->input->subPlan == NIL && !plan_shares_snapshot(stmt) &&
+		(outerPlan(plan) == NULL || stmt->subplans == NIL) && !contain_volatile_functions((Node *) exprs);
 }
 
 static void

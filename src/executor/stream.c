@@ -141,14 +141,20 @@ stream_awaited(const Stream *stream)
 	return stream->pending->command->connection ? stream->pending->command : NULL;
 }
 
-void
-usage_add_wait(SiteUsage *usage, instr_time start)
+static double
+milliseconds_since(instr_time start)
 {
 	instr_time	elapsed;
 
 	INSTR_TIME_SET_CURRENT(elapsed);
 	INSTR_TIME_SUBTRACT(elapsed, start);
-	usage->wait_ms += INSTR_TIME_GET_MILLISEC(elapsed);
+	return INSTR_TIME_GET_MILLISEC(elapsed);
+}
+
+void
+usage_add_wait(SiteUsage *usage, instr_time start)
+{
+	usage->wait_ms += milliseconds_since(start);
 	usage->requests++;
 }
 
@@ -213,11 +219,26 @@ take_reply(Stream *stream)
 		ask(stream, NULL, stream->involvement);
 }
 
+void
+stream_work_ahead(Stream *stream)
+{
+	instr_time	start;
+
+	if (stream->local == NULL || stream->has_worked_ahead)
+		return;
+	INSTR_TIME_SET_CURRENT(start);
+	stream->row_ahead = local_cursor_next(stream->local);
+	stream->has_worked_ahead = true;
+	if (stream->usage != NULL)
+		stream->usage->work_ms += milliseconds_since(start);
+}
+
 static bool
 next_local_row(Stream *stream, Datum *values, bool *isnull)
 {
-	TupleTableSlot *row = local_cursor_next(stream->local);
+	TupleTableSlot *row = stream->has_worked_ahead ? stream->row_ahead : local_cursor_next(stream->local);
 
+	stream->has_worked_ahead = false;
 	if (row == NULL)
 		return false;
 	slot_getallattrs(row);

@@ -37,6 +37,8 @@ typedef struct Stream
 	int			ncolumns;
 
 	QueryDesc  *local;
+	bool		has_worked_ahead;
+	TupleTableSlot *row_ahead;	/* if so; NULL at the end */
 
 	RowCodec   *codec;
 	Request    *pending;		/* sent, and not yet read */
@@ -65,6 +67,9 @@ extern void stream_close(Stream *stream);
 
 /* Before that, send what "input" has so far. */
 extern void stream_send_input(Stream *stream);
+
+/* If it is this site's, compute its first row now. */
+extern void stream_work_ahead(Stream *stream);
 
 /* What stream_next would wait for, or NULL. */
 extern Command *stream_awaited(const Stream *stream);
