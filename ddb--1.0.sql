@@ -351,14 +351,19 @@ REVOKE ALL ON FUNCTION ddb.site_facts FROM PUBLIC;
 COMMENT ON FUNCTION ddb.site_facts IS 'what another site checks before it trusts an address';
 
 CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURNS integer
-    AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE;
+    AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';
 
-CREATE AGGREGATE ddb.bloom(size integer, VARIADIC keys "any") (SFUNC = ddb.bloom_add, STYPE = bytea, PARALLEL = SAFE);
+CREATE FUNCTION ddb.bloom_combine(bytea, bytea) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_bloom_combine' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.bloom_combine IS 'part of the aggregate ddb.bloom';
+
+CREATE AGGREGATE ddb.bloom(size integer, VARIADIC keys "any") (
+    SFUNC = ddb.bloom_add, COMBINEFUNC = ddb.bloom_combine, STYPE = bytea, PARALLEL = SAFE);
 COMMENT ON AGGREGATE ddb.bloom(integer, "any") IS 'a Bloom filter of the keys of a join';
 
 CREATE FUNCTION ddb.bloom_passes(filter bytea, VARIADIC keys "any") RETURNS boolean

@@ -30,6 +30,7 @@ typedef struct CallKeys
 } CallKeys;
 
 PG_FUNCTION_INFO_V1(ddb_bloom_add);
+PG_FUNCTION_INFO_V1(ddb_bloom_combine);
 PG_FUNCTION_INFO_V1(ddb_bloom_passes);
 
 int
@@ -163,6 +164,15 @@ ddb_bloom_add(PG_FUNCTION_ARGS)
 	}
 	require_size(!VARATT_IS_EXTENDED(filter) && VARSIZE_ANY_EXHDR(filter) >= BLOCK_BYTES);
 	bloom_add(filter, hash_arguments(fcinfo, 2));
+	PG_RETURN_BYTEA_P(filter);
+}
+
+Datum
+ddb_bloom_combine(PG_FUNCTION_ARGS)
+{
+	bytea	   *filter = PG_GETARG_BYTEA_P_COPY(0);
+
+	bloom_merge(filter, PG_GETARG_BYTEA_PP(1));
 	PG_RETURN_BYTEA_P(filter);
 }
 

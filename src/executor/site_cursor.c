@@ -11,9 +11,11 @@
 #include "compat.h"
 #include "executor/site_cursor.h"
 #include "executor/site_input.h"
+#include "executor/site_parallel.h"
 #include "executor/tstoreReceiver.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "optimizer/cost.h"
 #include "transaction/serve.h"
 #include "utils/snapmgr.h"
 
@@ -73,9 +75,12 @@ TupleTableSlot *
 local_cursor_next(QueryDesc *cursor)
 {
 	EState	   *estate = cursor->estate;
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	MemoryContext caller;
 	TupleTableSlot *row;
 
+	if (cursor->plannedstmt->parallelModeNeeded)
+		return parallel_next(cursor);
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	ResetPerTupleExprContext(estate);
 	row = ExecProcNode(cursor->planstate);
 	if (TupIsNull(row))
@@ -89,6 +94,7 @@ local_cursor_next(QueryDesc *cursor)
 void
 local_cursor_close(QueryDesc *cursor)
 {
+	parallel_end(cursor);
 	ExecutorFinish(cursor);
 	ExecutorEnd(cursor);
 	FreeQueryDesc(cursor);
@@ -140,6 +146,7 @@ put_site_query(StringInfo out, const SiteQuery *query)
 
 	put_string(out, query->sql);
 	pq_sendbyte(out, query->is_generic);
+	pq_sendbyte(out, max_parallel_workers_per_gather == 0);
 	pq_sendint16(out, params->count);
 	for (int i = 0; i < params->count; i++)
 		put_type(out, params->types[i]);
@@ -153,6 +160,7 @@ get_site_query(StringInfo in, SiteQuery *query)
 
 	query->sql = get_string(in);
 	query->is_generic = pq_getmsgbyte(in);
+	query->is_serial = pq_getmsgbyte(in);
 	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
 	for (int i = 0; i < params->count; i++)
 		params->types[i] = get_type(in);

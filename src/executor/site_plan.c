@@ -14,9 +14,11 @@
 #include "catalog/session.h"
 #include "common/hashfn.h"
 #include "compat.h"
+#include "executor/site_parallel.h"
 #include "executor/site_plan.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
+#include "optimizer/cost.h"
 #include "parser/analyze.h"
 #include "parser/parsetree.h"
 #include "planner/input_statistics.h"
@@ -100,7 +102,7 @@ build_member_plan(const SiteQuery *query, ParamListInfo params)
 }
 
 static PlannedStmt *
-plan_with_inputs(const SiteQuery *query, Query *parsed, ParamListInfo params)
+plan_with_inputs(const SiteQuery *query, Query *parsed, int options, ParamListInfo params)
 {
 	PlannedInputs *outer = planned_inputs;
 	PlannedInputs inputs = {query->inputs};
@@ -109,7 +111,7 @@ plan_with_inputs(const SiteQuery *query, Query *parsed, ParamListInfo params)
 	planned_inputs = &inputs;
 	PG_TRY();
 	{
-		stmt = query->is_global ? plan_by_strategy(parsed, query->sql, params, query->strategy) : plan_locally(parsed, query->sql, params);
+		stmt = query->is_global ? plan_by_strategy(parsed, query->sql, params, query->strategy) : plan_locally(parsed, query->sql, options, params);
 	}
 	PG_FINALLY();
 	{
@@ -120,7 +122,7 @@ plan_with_inputs(const SiteQuery *query, Query *parsed, ParamListInfo params)
 }
 
 static PlannedStmt *
-build_site_plan(const SiteQuery *query, ParamListInfo params)
+build_site_plan(const SiteQuery *query, int options, ParamListInfo params)
 {
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 	int			nest_level = settings_pin();
@@ -133,7 +135,7 @@ build_site_plan(const SiteQuery *query, ParamListInfo params)
 	settings_unpin(nest_level);
 	role_restore(role);
 
-	stmt = plan_with_inputs(query, linitial(rewritten), params);
+	stmt = plan_with_inputs(query, linitial(rewritten), options, params);
 	foreach(cell, rights_of_statement(stmt))
 		((RelationRights *) lfirst(cell))->checkAsUser = BOOTSTRAP_SUPERUSERID;
 	return stmt;
@@ -142,14 +144,20 @@ build_site_plan(const SiteQuery *query, ParamListInfo params)
 static PlannedStmt *
 build_plan(const SiteQuery *query, ParamListInfo params)
 {
-	return (query->is_for_member ? build_member_plan : build_site_plan) (query, params);
+	PlannedStmt *stmt;
+
+	if (query->is_for_member)
+		return build_member_plan(query, params);
+	stmt = build_site_plan(query, !query->is_serial && parallel_is_available() ? CURSOR_OPT_PARALLEL_OK : 0, params);
+	return stmt->parallelModeNeeded && !parallel_plan_is_usable(stmt) ? build_site_plan(query, 0, params) : stmt;
 }
 
 /* Inlined functions make a plan depend on the role and its search_path. */
 static void
 make_key(StringInfo key, const SiteQuery *query)
 {
-	Oid			roles[] = {GetUserId(), query->is_for_member, query->is_for_member ? query->check_as : InvalidOid, row_security};
+	Oid			roles[] = {GetUserId(), query->is_for_member, query->is_for_member ? query->check_as : InvalidOid, row_security,
+	query->is_serial ? 0 : max_parallel_workers_per_gather};
 
 	initStringInfo(key);
 	appendBinaryStringInfo(key, query->sql, (int) strlen(query->sql) + 1);

@@ -13,6 +13,7 @@ typedef struct SiteQuery
 	const char *sql;
 	Values		params;
 	bool		is_generic;		/* one plan is to serve all values of them */
+	bool		is_serial;		/* the origin allows no parallel workers */
 
 	/*
 	 * A write to a view's member, which is subject to rights as a view's

@@ -172,9 +172,9 @@ plan_shares_snapshot(const PlannedStmt *stmt)
 }
 
 PlannedStmt *
-plan_locally(Query *query, const char *sql, ParamListInfo params)
+plan_locally(Query *query, const char *sql, int options, ParamListInfo params)
 {
-	return run_planner(NULL, query, sql, 0, params);
+	return run_planner(NULL, query, sql, options, params);
 }
 
 static PlannedStmt *

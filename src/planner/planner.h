@@ -12,7 +12,7 @@
 extern void planner_init(void);
 
 /* Plan for this site's own rows. */
-extern PlannedStmt *plan_locally(Query *query, const char *sql, ParamListInfo params);
+extern PlannedStmt *plan_locally(Query *query, const char *sql, int options, ParamListInfo params);
 
 /* Plan for the rows of all sites. */
 extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrategy strategy);

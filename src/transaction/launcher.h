@@ -10,6 +10,9 @@
 
 #include "datatype/timestamp.h"
 
+/* Of max_worker_processes: the lasting workers, PostgreSQL's own launcher, and two jobs. */
+#define RESERVED_WORKER_SLOTS 5
+
 typedef enum Job
 {
 	JOB_DEADLOCK,				/* deadlock_check */
