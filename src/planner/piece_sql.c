@@ -24,6 +24,7 @@ typedef struct Writing
 	const Piece *top;
 	List	  **values;
 	int			homes_parameter;	/* or 0 */
+	bool		wants_first_home;
 } Writing;
 
 /* One level of the query, with a piece for each entry of its range table. */
@@ -132,7 +133,7 @@ add_table(Scope *scope, const Piece *piece, List **where)
 	add_table_entry(scope->query, table);
 	scope->pieces = lappend(scope->pieces, unconstify(Piece *, piece));
 	if (scope->writing->homes_parameter != 0 && piece->locus.restriction == scope->writing->top->locus.restriction)
-		*where = lappend(*where, home_filter(table, list_length(scope->pieces), scope->writing->homes_parameter));
+		*where = lappend(*where, home_filter(table, list_length(scope->pieces), scope->writing->homes_parameter, scope->writing->wants_first_home));
 	return last_entry(scope);
 }
 
@@ -291,6 +292,22 @@ shipped_window(Scope *scope, const WindowClause *given, List *targets)
 	return window;
 }
 
+/* The planner may also want keys of groups or windows, which a plain DISTINCT would compare too. */
+static bool
+has_outputs_beside_distinct(const Query *query)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->distinctClause ? query->targetList : NIL)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk && get_sortgroupref_clause_noerr(entry->ressortgroupref, query->distinctClause) == NULL)
+			return true;
+	}
+	return false;
+}
+
 static Query *
 select_query(Writing *writing, const Piece *select)
 {
@@ -311,7 +328,7 @@ select_query(Writing *writing, const Piece *select)
 	foreach(cell, clauses->windowClause)
 		query->windowClause = lappend(query->windowClause, shipped_window(&scope, lfirst(cell), clauses->targetList));
 	query->distinctClause = shipped_keys(&scope, clauses->distinctClause, clauses->targetList);
-	query->hasDistinctOn = clauses->hasDistinctOn;
+	query->hasDistinctOn = clauses->hasDistinctOn || has_outputs_beside_distinct(query);
 	query->sortClause = shipped_keys(&scope, clauses->sortClause, clauses->targetList);
 	query->limitCount = shipped(&scope, clauses->limitCount);
 	query->limitOffset = shipped(&scope, clauses->limitOffset);
@@ -328,6 +345,9 @@ write_piece_sql(const Piece *select, ScanPlan *plan, List **values)
 
 	plan->sql = deparse_statement(select_query(&writing, select));
 	writing.homes_parameter = list_length(*values) + 1;
-	if (has_replicas(select->locus.table) && select->locus.table->nhomes > 1)
-		plan->filtered_sql = deparse_statement(select_query(&writing, select));
+	for (int i = 0; i < lengthof(plan->filtered_sql) && has_replicas(select->locus.table) && select->locus.table->nhomes > 1; i++)
+	{
+		writing.wants_first_home = i;
+		plan->filtered_sql[i] = deparse_statement(select_query(&writing, select));
+	}
 }

@@ -59,7 +59,8 @@ my %views = (
 	  'AS SELECT p.* FROM paper p JOIN review r ON r.ref = p.id AND r.n < 5',
 	invoked => 'WITH (security_invoker) AS SELECT * FROM author');
 
-# What every server needs once.  Without ICU the collations are ordinary ones.
+# What every server needs once.  Without ICU the collations are ordinary ones.  The
+# function stays local, and so cannot be sent to a site.
 sub _shared_objects
 {
 	my ($server) = @_;
@@ -76,7 +77,10 @@ CREATE COLLATION english $english;
 CREATE COLLATION caseless $caseless;
 CREATE TYPE mood AS ENUM ('sad', 'calm', 'glad');
 CREATE DOMAIN grade AS int CHECK (VALUE >= 0);
-CREATE ROLE clerk";
+CREATE ROLE clerk;
+CREATE SCHEMA mine;
+GRANT USAGE ON SCHEMA mine TO clerk;
+CREATE FUNCTION mine.same(bigint) RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN \$1; END'";
 }
 
 # Returns the oracle and the sites.  Autovacuum would make plans hard to repeat.
@@ -95,11 +99,9 @@ sub start_random_federation
 sub strategies
 {
 	my ($site) = @_;
-	my @strategies = split /\n/, $site->sql(
+	return split /\n/, $site->sql(
 		q{SELECT format('SET %s = %s', name, unnest(coalesce(enumvals, '{off}')))
 		FROM pg_settings WHERE name IN ('ddb.join_strategy', 'ddb.decorrelate')});
-
-	return @strategies ? @strategies : 'RESET geqo';
 }
 
 # Asserts that no process of the site has crashed or leaked.
@@ -124,6 +126,8 @@ sub _value
 	return 'NULL' if rand() < 0.12;
 	return 1 + int rand $rows{ $table->{parent} }
 	  if $name eq 'ref' && $table->{parent};
+	return "repeat('b$id', 2500)"
+	  if $name eq 's' && $table->{rows} > 100 && rand() < 0.1;
 	return pick(-1, -7, 2**32 + 1) if $name eq 'big' && rand() < 0.05;
 	return 1 + int rand($table->{rows} > 100 ? $table->{rows} : 30)
 	  if $name =~ /^(?:id|ref|big)$/;
@@ -164,7 +168,7 @@ sub _definition
 
 sub _source
 {
-	my ($table, @keys) = @_;
+	my ($table, $placing, @keys) = @_;
 	my %is_key = map { $_ => 1 } @keys;
 
 	return {
@@ -175,7 +179,8 @@ sub _source
 				{
 					sql => $_->[0],
 					type => $_->[1],
-					is_key => $is_key{ $_->[0] }
+					is_key => $is_key{ $_->[0] },
+					places_rows => $_->[0] eq ($placing // '')
 				}
 			} @columns
 		]
@@ -188,7 +193,7 @@ sub random_local_table
 	my ($name) = @_;
 	my $table = { name => $name, rows => 12 };
 
-	return _source($table, qw(id ref)),
+	return _source($table, undef, qw(id ref)),
 	  _definition($table) . '; ' . _insert($table, 1 .. $table->{rows});
 }
 
@@ -212,7 +217,7 @@ sub _theme
 
 	return {
 		kind => pick(qw(hash hash range range list)),
-		column => pick((undef) x 8, qw(s day mood amount)),
+		column => pick((undef) x 12, qw(s code day mood amount weight grade)),
 		bounds => _bounds(),
 		site_lists => _site_lists(@sites),
 		hash_sites => pick(join(',', @sites), some_sites(@sites)),
@@ -247,6 +252,8 @@ my %cuts = (
 	s => [ q{'B'}, q{'a'}, q{'bb'} ],
 	day => [ q{'2020-01-02'}, q{'2020-02-29'} ],
 	mood => [ q{'calm'}, q{'glad'} ],
+	code => [ q{'1'}, q{'a'}, q{'bb'} ],
+	weight => [ 0, 2.5 ],
 	amount => [ 1, 2.5, 3 ]);
 
 sub _by_predicates
@@ -273,7 +280,8 @@ sub _by_predicates
 		} 0 .. $#predicates) . ')';
 }
 
-# The call that lays a table out, and the columns that it is best joined on.
+# The call that lays a table out, the column that places its rows if that is known,
+# and its keys.
 sub _layout
 {
 	my ($table, $theme, @sites) = @_;
@@ -282,9 +290,9 @@ sub _layout
 	my $themed = sub {
 		my $function = $theme->{kind} eq 'hash' ? \&_by_hash : \&_by_predicates;
 
-		return $function->($name, $key, $theme), $cuts{$key} ? () : $key;
+		return $function->($name, $key, $theme), $key;
 	};
-	my ($call, @keys) = choose(
+	my ($call, $placing) = choose(
 		($themed) x 9,
 		("distribute_by_parent('$name', '${\ ($parent // '')}')") x
 		  ($parent ? 7 : 0),
@@ -294,7 +302,10 @@ sub _layout
 		},
 		sub { random_layout($name, undef, @sites) =~ s/^SELECT ddb\.//r });
 
-	return "SELECT ddb.$call", @keys ? (@keys, pick(@keys, 'id')) : qw(id ref);
+	return "SELECT ddb.$call", $placing,
+	  ($placing // '') =~ /^(?:id|ref|big)$/
+	  ? ($placing, pick($placing, 'id'))
+	  : qw(id ref);
 }
 
 sub _views_and_policies
@@ -318,11 +329,11 @@ sub _design
 
 	foreach my $table (@tables)
 	{
-		my ($layout, @keys) =
+		my ($layout, $placing, @keys) =
 		  _layout($table, _variation($theme, @sites), @sites);
 		my $statistics = pick(qw(none stale fresh fresh));
 
-		push @sources, { %{ _source($table, @keys) }, is_table => 1 };
+		push @sources, { %{ _source($table, $placing, @keys) }, is_table => 1 };
 		push @early, 'CREATE TABLE ' . _definition($table);
 		push @layouts, $layout;
 		push @late, "ANALYZE $table->{name}" if $statistics eq 'stale';
@@ -330,7 +341,7 @@ sub _design
 		push @late, "ANALYZE $table->{name}" if $statistics eq 'fresh';
 	}
 	push @sources,
-	  map { _source({ name => $_, rows => 30 }, qw(id ref)) }
+	  map { _source({ name => $_, rows => 30 }, undef, qw(id ref)) }
 	  pick(sort keys %views);
 	return {
 		sources => \@sources,
