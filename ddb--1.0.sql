@@ -340,6 +340,11 @@ CREATE FUNCTION ddb.serve(request bytea) RETURNS bytea
 REVOKE ALL ON FUNCTION ddb.serve FROM PUBLIC;
 COMMENT ON FUNCTION ddb.serve IS 'does work for another site';
 
+CREATE FUNCTION ddb.read_stock(request bytea) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_read_stock' LANGUAGE c STRICT;
+REVOKE ALL ON FUNCTION ddb.read_stock FROM PUBLIC;
+COMMENT ON FUNCTION ddb.read_stock IS 'gives another site the rows that were kept for its join';
+
 CREATE FUNCTION ddb.define(parts text[], caller text) RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_define' LANGUAGE c STRICT;
 REVOKE ALL ON FUNCTION ddb.define FROM PUBLIC;

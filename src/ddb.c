@@ -51,7 +51,7 @@ PGDLLEXPORT void _PG_init(void);
 
 static const struct config_enum_entry join_strategies[] = {
 	{"auto", STRATEGY_AUTO}, {"gather", STRATEGY_GATHER}, {"colocated", STRATEGY_COLOCATED},
-	{"ship", STRATEGY_SHIP}, {"keys", STRATEGY_KEYS}, {"bloom", STRATEGY_BLOOM}, {NULL}
+	{"ship", STRATEGY_SHIP}, {"direct", STRATEGY_DIRECT}, {"keys", STRATEGY_KEYS}, {"bloom", STRATEGY_BLOOM}, {NULL}
 };
 
 static void

@@ -40,6 +40,11 @@ typedef struct Gathering
 	Stream	   *reading;
 	struct Merge *merge;
 	struct RowCache *cache;
+	struct Delivery *delivery;	/* if any of its inputs is direct */
+
+	/* If it is itself a direct input. */
+	StockOrder *stock_order;
+	List	   *stocks;
 
 	/* Over all loops, for EXPLAIN ANALYZE. */
 	SiteUsage  *usage;
@@ -83,6 +88,22 @@ extern QueryEnvironment *inputs_here(const Gathering *scan);
 
 /* Send all but their last part, and leave that in each stream. */
 extern void send_inputs(Gathering *scan, const GlobalTable *table, const Cover *cover, List *streams);
+
+/* scan_direct.c */
+extern void direct_begin(Gathering *scan);
+extern void direct_note_stock(Gathering *source, Stream *stream);
+extern void fill_inputs(Gathering *scan);
+
+/* Those that other sites have kept rows of the input for. */
+extern Bitmapset *direct_homes(const Spool *spool);
+
+/* False if that failed; the inputs are then whole, and the streams of no use. */
+extern bool direct_deliver(Gathering *scan, const Cover *cover, List *streams);
+
+/* Make the inputs whole. */
+extern void direct_give_up(Gathering *scan, const char *reason);
+extern void direct_release(Gathering *scan);
+extern void direct_explain(const Gathering *scan, ExplainState *es);
 
 /* scan_filter.c; false if no row can pass. */
 extern bool filter_prepare(Gathering *scan, Wrapping *wrapping);

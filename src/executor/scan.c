@@ -96,6 +96,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 		node->custom_ps = lappend(node->custom_ps, ExecInitNode(lfirst(cell), estate, eflags & ~EXEC_FLAG_REWIND));
 		scan->inputs = lappend(scan->inputs, spool_create(llast(node->custom_ps)));
 	}
+	direct_begin(scan);
 
 	scan->selected = describe_selected(scan->plan, desc);
 	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
@@ -205,6 +206,8 @@ scan_finish_stream(Gathering *scan, Stream *stream)
 {
 	if (scan->plan->sets_tag)
 		scan->base.ss.ps.state->es_processed += stream->processed;
+	if (stream->stock_order != NULL)
+		direct_note_stock(scan, stream);
 	stream_close(stream);
 	MemoryContextDelete(stream->context);
 	scan->streams = list_delete_ptr(scan->streams, stream);
@@ -324,7 +327,7 @@ stop_reading(Gathering *scan)
 
 	foreach(cell, scan->streams)
 		stream_close(lfirst(cell));
-	scan->streams = scan->turns = NIL;
+	scan->streams = scan->turns = scan->stocks = NIL;
 	scan->reading = NULL;
 	scan->merge = NULL;
 	scan->has_started = false;

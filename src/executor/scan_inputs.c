@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "executor/gathering.h"
+#include "executor/router.h"
 #include "executor/site_input.h"
 #include "planner/strategy.h"
 #include "transaction/cut.h"
@@ -16,24 +17,12 @@
 #define SURPRISE_FACTOR 10
 #define SURPRISE_BYTES (128 * 1024)
 
-#define ANY_HOME (-2)
-
 typedef struct Recipient
 {
 	Stream	   *stream;
 	StringInfoData rows;		/* of the current input, and not yet in the stream's */
 	uint32		count;
 } Recipient;
-
-/* Tells the homes that need the rows of one input. */
-typedef struct Router
-{
-	const GlobalTable *table;
-	List	   *columns;
-	Datum	   *values;
-	bool	   *isnull;
-	MemoryContext context;		/* reset for each row */
-} Router;
 
 bool
 inputs_are_small(const Gathering *scan)
@@ -72,7 +61,8 @@ inputs_here(const Gathering *scan)
 	{
 		Spool	   *spool = lfirst(cell);
 
-		(void) register_input(inputs, foreach_current_index(cell) + 1, spool->row->tts_tupleDescriptor, spool->rows, spool->count);
+		(void) register_input(inputs, foreach_current_index(cell) + 1, spool->row->tts_tupleDescriptor, spool->rows,
+							  (double) tuplestore_tuple_count(spool->rows));
 	}
 	return inputs;
 }
@@ -80,40 +70,8 @@ inputs_here(const Gathering *scan)
 static Router
 start_routing(const Gathering *scan, const GlobalTable *table, int input)
 {
-	Router		router = {table, list_nth(scan->plan->routing, input)};
-
-	router.values = palloc(table->desc->natts * sizeof(Datum));
-	router.isnull = palloc(table->desc->natts * sizeof(bool));
-	router.context = AllocSetContextCreate(CurrentMemoryContext, "ddb input row", ALLOCSET_SMALL_SIZES);
 	spool_rewind(list_nth(scan->inputs, input));
-	return router;
-}
-
-/* NO_HOME if the row can match nothing. */
-static int
-route_row(Router *router, const TupleTableSlot *row)
-{
-	MemoryContext caller;
-	int			attnum = -1;
-	int			fragment;
-	int			second;
-	ListCell   *cell;
-
-	MemoryContextReset(router->context);
-	if (router->columns == NIL)
-		return ANY_HOME;
-	foreach(cell, router->columns)
-	{
-		attnum = bms_next_member(router->table->placement_columns, attnum);
-		router->values[attnum - 1] = row->tts_values[lfirst_int(cell) - 1];
-		router->isnull[attnum - 1] = false;
-		if (row->tts_isnull[lfirst_int(cell) - 1])
-			return NO_HOME;
-	}
-	caller = MemoryContextSwitchTo(router->context);
-	fragment = predicate_set_match(router->table->predicates, router->values, router->isnull, &second);
-	MemoryContextSwitchTo(caller);
-	return fragment == PREDICATE_NONE || second != PREDICATE_NONE ? NO_HOME : router->table->fragment_homes[fragment];
+	return make_router(table, list_nth(scan->plan->routing, input));
 }
 
 Bitmapset *
@@ -123,7 +81,7 @@ homes_with_input(Gathering *scan, const GlobalTable *table, Bitmapset *homes)
 		 bms_membership(scan->plan->restriction->homes) == BMS_MULTIPLE;)
 	{
 		Router		router = start_routing(scan, table, input);
-		Bitmapset  *unneeded = bms_copy(homes);
+		Bitmapset  *unneeded = bms_difference(homes, direct_homes(list_nth(scan->inputs, input)));
 		TupleTableSlot *row;
 
 		while (!bms_is_empty(unneeded) && (row = spool_next(list_nth(scan->inputs, input))) != NULL)
@@ -153,10 +111,11 @@ send_input(Gathering *scan, const GlobalTable *table, const Cover *cover, Recipi
 	TupleDesc	desc = spool->row->tts_tupleDescriptor;
 	RowCodec   *codec = codec_create(desc, false);
 	Router		router = start_routing(scan, table, input);
-	TupleTableSlot *row;
 
-	while ((row = spool_next(spool)) != NULL)
+	/* Any rows after these were fetched for this site's own use. */
+	for (uint64 left = (uint64) (spool->count - spool->stocked); left > 0; left--)
 	{
+		TupleTableSlot *row = spool_next(spool);
 		int			home = route_row(&router, row);
 
 		for (Recipient *recipient = recipients; recipient < recipients + nrecipients && home != NO_HOME; recipient++)

@@ -97,6 +97,7 @@ new_stream(Gathering *scan, int site)
 	stream->cursor = scan->cursor;
 	stream->involvement = scan->plan->locks_rows ? INVOLVE_WRITE : INVOLVE_READ;
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
+	stream->stock_order = site != local_site() && scan->runs == 1 ? scan->stock_order : NULL;
 	stream->usage = scan->usage ? &scan->usage[site] : NULL;
 	scan->sites_asked |= SITE_BIT(site);
 	return stream;
@@ -110,6 +111,7 @@ plan_again_here(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping,
 	Stream	   *stream = new_stream(scan, local_site());
 	SiteQuery	query = query_for(scan, plan, wrapping, NULL);
 
+	direct_give_up(scan, "the join was planned again");
 	query.inputs = inputs_here(scan);
 	query.is_global = true;
 	query.strategy = strategy;
@@ -161,6 +163,8 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	/* The other sites start first, and work while this one does. */
 	foreach_site(site, takes_turns ? cover.sites : cover.sites & other_sites())
 		streams = lappend(streams, new_stream(scan, site));
+	if (!direct_deliver(scan, &cover, streams))
+		return scan_ask_sites(scan, plan, wrapping, desc);
 	send_inputs(scan, table, &cover, streams);
 	if (!takes_turns && SITE_IN(local_site(), cover.sites))
 		streams = lappend(streams, new_stream(scan, local_site()));
@@ -182,12 +186,11 @@ void
 scan_open_at_sites(Gathering *scan, const ScanPlan *plan)
 {
 	Wrapping	wrapping = {0};
-	ListCell   *cell;
 
-	foreach(cell, scan->inputs)
-		spool_fill(lfirst(cell));
+	fill_inputs(scan);
 	if (plan->filter == NULL || filter_prepare(scan, &wrapping))
 		scan->streams = scan_ask_sites(scan, plan, wrapping.before ? &wrapping : NULL, scan->selected);
+	direct_release(scan);
 }
 
 static void
@@ -241,4 +244,5 @@ scan_explain_sites(Gathering *scan, ExplainState *es)
 	explain_strategy(scan, es);
 	describe_sql(sql, es);
 	describe_usage(scan->sites_asked, scan->usage, es);
+	direct_explain(scan, es);
 }

@@ -12,6 +12,7 @@
 #include "executor/site_cursor.h"
 #include "executor/site_input.h"
 #include "executor/site_parallel.h"
+#include "executor/stock.h"
 #include "executor/tstoreReceiver.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -27,6 +28,7 @@ typedef struct ServedCursor
 	QueryDesc  *query;			/* NULL once a write has run */
 	RowCodec   *codec;
 	QueryEnvironment *inputs;
+	File		stock;			/* or 0 */
 
 	/* A write runs to its end at once. */
 	uint64		processed;
@@ -258,6 +260,8 @@ close_cursor(void *arg)
 		local_cursor_close(cursor->query);
 	if (cursor->returned != NULL)
 		tuplestore_end(cursor->returned);
+	if (cursor->stock > 0)
+		FileClose(cursor->stock);
 	end_inputs(cursor->inputs);
 	CurrentResourceOwner = caller;
 
@@ -290,6 +294,20 @@ take_cursor(Call *call, uint32 number)
 	return NULL;
 }
 
+static void
+keep_as_stock(ServedCursor *cursor, Call *call)
+{
+	StockOrder *order = get_stock_order(call);
+	Stock		stock;
+
+	open_cursor(cursor, call);
+	cursor->stock = stock_fill(&stock, order, cursor->query);
+	local_cursor_close(cursor->query);
+	cursor->query = NULL;
+	(void) put_rows(cursor, call, 0, 0);
+	put_stock(call->reply, &stock);
+}
+
 /* Returns whether the cursor is to stay. */
 static bool
 do_step(ServedCursor *cursor, Call *call, RequestKind kind)
@@ -297,13 +315,18 @@ do_step(ServedCursor *cursor, Call *call, RequestKind kind)
 	int			size;
 	uint32		max_rows;
 
-	if (kind == REQUEST_INPUT)
+	if (kind == REQUEST_INPUT || kind == REQUEST_PULL)
 	{
-		cursor->inputs = get_inputs(call->body, cursor->inputs);
+		cursor->inputs = kind == REQUEST_PULL ? serve_pull(call) : get_inputs(call->body, cursor->inputs);
 		return true;
 	}
 	size = (int) pq_getmsgint(call->body, sizeof(int32));
 	max_rows = pq_getmsgint(call->body, sizeof(int32));
+	if (kind == REQUEST_STOCK)
+	{
+		keep_as_stock(cursor, call);
+		return true;
+	}
 	if (kind == REQUEST_QUERY)
 		open_cursor(cursor, call);
 	return put_rows(cursor, call, size, max_rows);
@@ -377,6 +400,18 @@ handle_fetch(Call *call)
 	run_cursor(call, REQUEST_FETCH);
 }
 
+static void
+handle_stock(Call *call)
+{
+	run_cursor(call, REQUEST_STOCK);
+}
+
+static void
+handle_pull(Call *call)
+{
+	run_cursor(call, REQUEST_PULL);
+}
+
 void
 site_cursor_init(void)
 {
@@ -384,5 +419,7 @@ site_cursor_init(void)
 	serve_register(REQUEST_INPUT, handle_input);
 	serve_register(REQUEST_QUERY, handle_query);
 	serve_register(REQUEST_FETCH, handle_fetch);
+	serve_register(REQUEST_STOCK, handle_stock);
+	serve_register(REQUEST_PULL, handle_pull);
 	close_served_cursor = close_cursor;
 }

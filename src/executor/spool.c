@@ -84,6 +84,7 @@ drop_rows(Spool *spool)
 	if (spool->rows != NULL)
 		tuplestore_end(spool->rows);
 	spool->rows = NULL;
+	spool->stocked = 0;
 }
 
 void

@@ -48,14 +48,16 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 {
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(stream->context, "ddb rows",
 																	   ALLOCSET_DEFAULT_SIZES));
-	Request    *request = request_new(stream->site, query ? REQUEST_QUERY : REQUEST_FETCH, involvement);
+	Request    *request = request_new(stream->site, query == NULL ? REQUEST_FETCH : stream->stock_order ? REQUEST_STOCK : REQUEST_QUERY, involvement);
 
 	request->statement = stream->statement;
 	request->reads_ahead = query == NULL && stream->demand == 0;
 	pq_sendint32(&request->body, stream->cursor);
-	pq_sendbyte(&request->body, query != NULL && stream->sent_input == NULL);
+	pq_sendbyte(&request->body, query != NULL && stream->sent_input == NULL && stream->pull == NULL);
 	pq_sendint32(&request->body, stream->size);
 	pq_sendint32(&request->body, stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
+	if (request->kind == REQUEST_STOCK)
+		put_stock_order(request, stream->stock_order);
 	if (query != NULL)
 		put_site_query(&request->body, query);
 	if (query != NULL && stream->input != NULL)
@@ -71,31 +73,67 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	stream->size = Min(stream->size * 2, MAX_REPLY_SIZE);
 }
 
-/* One part travels while the next is made. */
-void
-stream_send_input(Stream *stream)
+static Request *
+send_ahead_of_query(Stream *stream, RequestKind kind, const StringInfoData *body)
 {
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(stream->context, "ddb input", ALLOCSET_DEFAULT_SIZES));
-	Request    *request = request_new(stream->site, REQUEST_INPUT, stream->involvement);
-	Request    *previous = stream->sent_input;
+	Request    *request = request_new(stream->site, kind, stream->involvement);
 
 	request->statement = stream->statement;
 	pq_sendint32(&request->body, stream->cursor);
-	pq_sendbyte(&request->body, previous == NULL);
-	appendBinaryStringInfo(&request->body, stream->input->data, stream->input->len);
-	resetStringInfo(stream->input);
+	pq_sendbyte(&request->body, stream->sent_input == NULL && stream->pull == NULL);
+	appendBinaryStringInfo(&request->body, body->data, body->len);
 	if (cut_find(stream->statement->snapshot) != NULL)
 		cut_attach(cut_find(stream->statement->snapshot), request);
 	request_send(request);
 	MemoryContextSwitchTo(caller);
 
-	stream->sent_input = request;
 	if (stream->usage != NULL)
 		stream->usage->bytes += request->body.len;
+	return request;
+}
+
+/* One part travels while the next is made. */
+void
+stream_send_input(Stream *stream)
+{
+	Request    *previous = stream->sent_input;
+
+	stream->sent_input = send_ahead_of_query(stream, REQUEST_INPUT, stream->input);
+	resetStringInfo(stream->input);
 	if (previous == NULL)
 		return;
 	(void) request_reply(previous);
 	MemoryContextDelete(GetMemoryChunkContext(previous));
+}
+
+void
+stream_send_pull(Stream *stream, const StringInfoData *body)
+{
+	stream->pull = send_ahead_of_query(stream, REQUEST_PULL, body);
+}
+
+StringInfo
+stream_await_pull(Stream *stream)
+{
+	instr_time	start;
+	StringInfo	reply;
+
+	INSTR_TIME_SET_CURRENT(start);
+	reply = request_reply(stream->pull);
+	if (stream->usage != NULL)
+		usage_add_wait(stream->usage, start);
+	return reply;
+}
+
+/* The cursor has no rows left, and so a fetch ends it. */
+void
+stream_release_stock(Statement *statement, int site, uint32 cursor)
+{
+	Stream		stream = {.site = site,.statement = statement,.cursor = cursor,.context = CurrentMemoryContext};
+
+	if (!connection_is_lost(participants[site].connection))
+		ask(&stream, NULL, INVOLVE_READ);
 }
 
 void

@@ -6,6 +6,7 @@
 #define DDB_STREAM_H
 
 #include "executor/site_cursor.h"
+#include "executor/stock.h"
 
 /* What EXPLAIN ANALYZE shows for a site. */
 typedef struct SiteUsage
@@ -33,6 +34,10 @@ typedef struct Stream
 
 	StringInfo	input;			/* what is yet to be sent of the query's inputs, or NULL */
 	Request    *sent_input;
+	Request    *pull;
+
+	/* If set, the site keeps the rows, and its one reply ends with that stock. */
+	const StockOrder *stock_order;
 
 	int			ncolumns;
 
@@ -65,6 +70,13 @@ extern void stream_close(Stream *stream);
 
 /* Before that, send what "input" has so far. */
 extern void stream_send_input(Stream *stream);
+
+/* Before even that, have the site fetch stocks; see put_pull. */
+extern void stream_send_pull(Stream *stream, const StringInfoData *body);
+extern StringInfo stream_await_pull(Stream *stream);
+
+/* Have a site drop its stock, without waiting for that. */
+extern void stream_release_stock(Statement *statement, int site, uint32 cursor);
 
 /* What stream_next would wait for, or NULL. */
 extern Command *stream_awaited(const Stream *stream);

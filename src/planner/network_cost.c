@@ -53,7 +53,8 @@ reach_of(const Locus *locus)
 	reach.sites = Max(pg_popcount64(sites), 1);
 	reach.work_share = 1.0 / reach.sites;
 	reach.filtering = reach.sites > 1 ? locus->rows * home_filter_cost(locus->table) : 0;
-	foreach_site(site, sites & other_sites())
+	reach.others = sites & other_sites();
+	foreach_site(site, reach.others)
 	{
 		reach.other_sites++;
 		reach.work_share = Max(reach.work_share, site_slowness(site) / reach.sites);

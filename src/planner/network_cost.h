@@ -12,6 +12,7 @@ typedef struct Reach
 {
 	int			sites;
 	int			other_sites;
+	SiteSet		others;			/* which those are */
 	double		far_share;		/* of the rows, those that have to travel */
 	double		work_share;		/* of the work, the time that the slowest takes */
 	Cost		filtering;		/* the work of leaving out copies that others are asked for */

@@ -50,6 +50,7 @@ typedef struct Piece
 	Path	   *path;
 	List	   *routing;		/* see locus_routing */
 	bool		is_required;	/* the anchor's rows need a partner in it */
+	bool		is_direct;		/* its rows need not come through this site */
 
 	/* For a join; a SELECT reads "outer". */
 	struct Piece *outer;
@@ -119,6 +120,9 @@ extern void add_join_pieces(PlannerInfo *root, RelOptInfo *rel, const JoinSplit 
 
 /* Note it if the query could aggregate one side first. */
 extern void remember_split(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split);
+
+/* piece_direct.c: for an input made of "rel", and the sites that need it; may lower its cost. */
+extern void consider_direct(Piece *input, const RelOptInfo *rel, const Reach *to);
 
 /* piece_upper.c */
 extern bool site_can_order(PlannerInfo *root, List *clauses, List *targets);

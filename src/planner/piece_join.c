@@ -187,7 +187,7 @@ can_be_input(PlannerInfo *root, const RelOptInfo *rel)
 	ListCell   *cell;
 
 	if (rel->cheapest_total_path->param_info != NULL || is_repeated(root) ||
-		(ddb_join_strategy != STRATEGY_AUTO && ddb_join_strategy != STRATEGY_SHIP))
+		(ddb_join_strategy != STRATEGY_AUTO && ddb_join_strategy != STRATEGY_SHIP && ddb_join_strategy != STRATEGY_DIRECT))
 		return false;
 	foreach(cell, rel->reltarget->exprs)
 	{
@@ -217,6 +217,7 @@ join_with_input(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, cons
 	input->preparation = path->total_cost + waiting_cost(&outer->reach, path) +
 		transfer_cost(&outer->reach, path->rows * (input->routing ? outer->reach.far_share : outer->reach.other_sites),
 					  path->pathtarget->width);
+	consider_direct(input, split->inner, &outer->reach);
 	add_join(root, rel, split, clauses, outer, input, &locus);
 }
 

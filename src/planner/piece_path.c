@@ -119,6 +119,8 @@ create_piece_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *ta
 		plan->routing = lappend(plan->routing, input->routing);
 		if (input->routing != NIL && input->is_required)
 			plan->pruning_inputs = bms_add_member(plan->pruning_inputs, foreach_current_index(cell));
+		if (input->is_direct)
+			plan->direct_inputs = bms_add_member(plan->direct_inputs, foreach_current_index(cell));
 	}
 	plan->restriction = locus_restriction(&select->locus);
 	plan->is_generic = root->glob->boundParams == NULL && children == NIL;
@@ -154,7 +156,7 @@ make_piece_path(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, PathTarg
 	if (select->clauses->hasAggs || select->clauses->limitCount != NULL || select->clauses->distinctClause != NIL)
 		work *= BOUNDED_RESULT_DISCOUNT;
 	cost_site_scan(&path->path, &select->reach, select->preparation, is_at_once ? work : 0, work);
-	if (select->inputs != NIL && ddb_join_strategy == STRATEGY_SHIP)
+	if (select->inputs != NIL && (ddb_join_strategy == STRATEGY_SHIP || ddb_join_strategy == STRATEGY_DIRECT))
 		prefer_path(&path->path);
 	return &path->path;
 }

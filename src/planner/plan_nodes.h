@@ -144,6 +144,7 @@ typedef struct ScanPlan
 	/* Its inputs are the node's children. */
 	List	   *routing;		/* for each, NIL or the columns that tell the home that needs a row */
 	Bitmapset  *pruning_inputs; /* no other home then gives any rows */
+	Bitmapset  *direct_inputs;	/* that are to go from site to site */
 
 	/* After so many runs, if not 0, the rows are fetched for good. */
 	int			patience;

@@ -10,7 +10,8 @@ typedef enum JoinStrategy
 	STRATEGY_AUTO,
 	STRATEGY_GATHER,			/* sites only filter their tables */
 	STRATEGY_COLOCATED,			/* they are sent no rows or keys */
-	STRATEGY_SHIP,
+	STRATEGY_SHIP,				/* through the origin */
+	STRATEGY_DIRECT,
 	STRATEGY_KEYS,
 	STRATEGY_BLOOM
 } JoinStrategy;
