@@ -168,9 +168,10 @@ is($direct->sql("$join; COMMIT"), $before, "the rows are those of the statement'
 
 # The planner expects a third of the rows to pass each condition.
 on_both($london, q{UPDATE parcel SET label = repeat(label, 10); ANALYZE parcel});
-my $surprise = "$join WHERE p.id + 0 > 0 AND p.id + 1 > 0 AND p.id + 2 > 0";
+my $surprise = 'SELECT count(*), sum(length(p.label || v.route)) FROM van v
+	LEFT JOIN parcel p ON v.id = p.van AND p.id + 0 > 0 AND p.id + 1 > 0 AND p.id + 2 > 0';
 $node = join_node($auto, $surprise);
-is($node->{'Planned Again As'}, 'an input was larger than expected', 'a surprise is planned again');
+is($node->{'Planned Again As'}, 'an input was larger than expected', 'a surprise is planned again') or diag $auto->sql("EXPLAIN ANALYZE $surprise");
 same_answer($auto, $surprise);
 on_both($london, q{UPDATE parcel SET label = left(label, 128); ANALYZE parcel});
 

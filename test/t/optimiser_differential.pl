@@ -44,6 +44,7 @@ my %features = (
 	'derived copies left out' => qr/SQL: .*EXISTS.*row_home/,
 	input => qr/send the inputs/,
 	'large input' => qr/send the inputs.*\n(?: *[A-Z].*\n)*?.* bytes=\d{7}/,
+	'direct input' => qr/From \w+ to \w+: rows/,
 	keys => qr/Filtered By: keys/,
 	'Bloom filter of rows' => qr/other side's rows\n *Filtered By: Bloom/,
 	'Bloom filter of sites' => qr/other side's sites\n *Filtered By: Bloom/,
