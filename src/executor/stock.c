@@ -34,11 +34,11 @@ typedef struct BlockHeader
 	int			length;
 } BlockHeader;
 
-typedef struct Block
+typedef struct HomeRows
 {
 	BlockHeader header;
 	StringInfoData rows;
-} Block;
+} HomeRows;
 
 typedef struct Filling
 {
@@ -50,8 +50,8 @@ typedef struct Filling
 	Router		router;
 
 	MemoryContext waiting_context;
-	List	   *waiting;		/* Blocks */
-	Block	  **by_home;		/* the same */
+	List	   *waiting;		/* HomeRows */
+	HomeRows	  **by_home;		/* the same */
 	Size		waiting_bytes;
 } Filling;
 
@@ -166,7 +166,7 @@ write_blocks(Filling *filling)
 
 	foreach(cell, filling->waiting)
 	{
-		Block	   *block = lfirst(cell);
+		HomeRows	   *block = lfirst(cell);
 
 		resetStringInfo(part);
 		put_input(part, filling->order->input, filling->row->tts_tupleDescriptor, block->header.rows, &block->rows);
@@ -181,10 +181,10 @@ write_blocks(Filling *filling)
 	filling->waiting_bytes = 0;
 }
 
-static Block *
+static HomeRows *
 block_for(Filling *filling, int home)
 {
-	Block	  **block = &filling->by_home[Max(home, 0)];
+	HomeRows	  **block = &filling->by_home[Max(home, 0)];
 	MemoryContext caller;
 
 	if (*block != NULL)
@@ -192,7 +192,7 @@ block_for(Filling *filling, int home)
 	if (home != ANY_HOME)
 		filling->stock->homes = bms_add_member(filling->stock->homes, home);
 	caller = MemoryContextSwitchTo(filling->waiting_context);
-	*block = palloc0(sizeof(Block));
+	*block = palloc0(sizeof(HomeRows));
 	(*block)->header.home = home;
 	initStringInfo(&(*block)->rows);
 	filling->waiting = lappend(filling->waiting, *block);
@@ -203,7 +203,7 @@ block_for(Filling *filling, int home)
 static void
 add_row(Filling *filling, int home)
 {
-	Block	   *block = block_for(filling, home);
+	HomeRows	   *block = block_for(filling, home);
 	int			length = block->rows.len;
 	MemoryContext caller = MemoryContextSwitchTo(filling->router.context);
 
@@ -263,7 +263,7 @@ stock_fill(Stock *stock, const StockOrder *order, QueryDesc *query)
 	filling.codec = codec_create(filling.row->tts_tupleDescriptor, false);
 	filling.router = make_router(order->table, order->routing);
 	filling.waiting_context = AllocSetContextCreate(CurrentMemoryContext, "ddb stock", ALLOCSET_DEFAULT_SIZES);
-	filling.by_home = palloc0(order->table->nhomes * sizeof(Block *));
+	filling.by_home = palloc0(order->table->nhomes * sizeof(HomeRows *));
 
 	PushActiveSnapshot(query->snapshot);
 	while ((selected = local_cursor_next(query)) != NULL)
