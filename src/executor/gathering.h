@@ -95,6 +95,7 @@ extern void send_inputs(Gathering *scan, const GlobalTable *table, const Cover *
 /* scan_direct.c */
 extern void direct_begin(Gathering *scan);
 extern void direct_note_stock(Gathering *source, Stream *stream);
+extern void direct_end_source(Gathering *source);
 extern void fill_inputs(Gathering *scan);
 
 /* Those that other sites have kept rows of the input for. */

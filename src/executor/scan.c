@@ -330,6 +330,7 @@ end_scan(CustomScanState *node)
 	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
+	direct_end_source(scan);
 	stop_reading(scan);
 	cache_drop(scan);
 	foreach(cell, scan->inputs)

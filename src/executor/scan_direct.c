@@ -184,6 +184,21 @@ direct_release(Gathering *scan)
 	}
 }
 
+/* The join was never run, though its input had been started. */
+void
+direct_end_source(Gathering *source)
+{
+	ListCell   *cell;
+
+	foreach(cell, source->streams)
+	{
+		Stream	   *stream = lfirst(cell);
+
+		if (stream->stock_order != NULL)
+			stream_release_stock(stream->statement, stream->site, stream->cursor);
+	}
+}
+
 static void
 note_detour(Gathering *scan, const char *reason)
 {

@@ -25,6 +25,7 @@ typedef struct ServedCursor
 	uint32		number;
 	MemoryContext context;
 	ResourceOwner owner;
+	SubTransactionId made_in;
 	QueryDesc  *query;			/* NULL once a write has run */
 	RowCodec   *codec;
 	QueryEnvironment *inputs;
@@ -250,6 +251,26 @@ put_rows(ServedCursor *cursor, Call *call, int size, uint32 max_rows)
 }
 
 static void
+drop_kept_rows(ServedCursor *cursor)
+{
+	if (cursor->stock > 0)
+		FileClose(cursor->stock);
+	cursor->stock = 0;
+	end_inputs(cursor->inputs);
+	cursor->inputs = NULL;
+}
+
+/* A stock, or inputs that await their query, were for a statement that has now failed. */
+static void
+roll_back_cursor(void *arg, SubTransactionId id)
+{
+	ServedCursor *cursor = arg;
+
+	if (cursor->made_in >= id && cursor->query == NULL)
+		drop_kept_rows(cursor);
+}
+
+static void
 close_cursor(void *arg)
 {
 	ServedCursor *cursor = arg;
@@ -260,9 +281,7 @@ close_cursor(void *arg)
 		local_cursor_close(cursor->query);
 	if (cursor->returned != NULL)
 		tuplestore_end(cursor->returned);
-	if (cursor->stock > 0)
-		FileClose(cursor->stock);
-	end_inputs(cursor->inputs);
+	drop_kept_rows(cursor);
 	CurrentResourceOwner = caller;
 
 	ResourceOwnerRelease(cursor->owner, RESOURCE_RELEASE_BEFORE_LOCKS, true, false);
@@ -354,6 +373,7 @@ cursor_for(Call *call)
 	cursor = MemoryContextAllocZero(context, sizeof(ServedCursor));
 	cursor->number = number;
 	cursor->context = context;
+	cursor->made_in = GetCurrentSubTransactionId();
 	cursor->owner = ResourceOwnerCreate(CurTransactionResourceOwner, "ddb cursor");
 	return cursor;
 }
@@ -422,4 +442,5 @@ site_cursor_init(void)
 	serve_register(REQUEST_STOCK, handle_stock);
 	serve_register(REQUEST_PULL, handle_pull);
 	close_served_cursor = close_cursor;
+	roll_back_served_cursor = roll_back_cursor;
 }

@@ -126,14 +126,20 @@ stream_await_pull(Stream *stream)
 	return reply;
 }
 
-/* The cursor has no rows left, and so a fetch ends it. */
+/* A new cursor takes its place, if it was made at all, and ends for lack of rows. */
 void
 stream_release_stock(Statement *statement, int site, uint32 cursor)
 {
-	Stream		stream = {.site = site,.statement = statement,.cursor = cursor,.context = CurrentMemoryContext};
+	Request    *request = request_new(site, REQUEST_FETCH, INVOLVE_READ);
 
+	request->statement = statement;
+	request->reads_ahead = true;
+	pq_sendint32(&request->body, cursor);
+	pq_sendbyte(&request->body, true);
+	pq_sendint32(&request->body, 0);
+	pq_sendint32(&request->body, 0);
 	if (!connection_is_lost(participants[site].connection))
-		ask(&stream, NULL, INVOLVE_READ);
+		request_send(request);
 }
 
 void

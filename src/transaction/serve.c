@@ -34,6 +34,7 @@
 #define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp) + sizeof(int64))
 
 void		(*close_served_cursor) (void *cursor) = NULL;
+void		(*roll_back_served_cursor) (void *cursor, SubTransactionId id) = NULL;
 
 static RequestHandler handlers[REQUEST_KINDS];
 static List *served_statements = NIL;
@@ -161,10 +162,24 @@ on_transaction_event(XactEvent event, void *arg)
 	served_statements = NIL;
 }
 
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	ListCell   *statement;
+	ListCell   *cursor;
+
+	foreach(statement, event == SUBXACT_EVENT_ABORT_SUB ? served_statements : NIL)
+	{
+		foreach(cursor, ((ServedStatement *) lfirst(statement))->cursors)
+			roll_back_served_cursor(lfirst(cursor), id);
+	}
+}
+
 void
 serve_init(void)
 {
 	RegisterXactCallback(on_transaction_event, NULL);
+	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }
 
 static void

@@ -47,6 +47,9 @@ extern void serve_local(Request *request);
 /* Called for each cursor that is still open when its statement ends. */
 extern void (*close_served_cursor) (void *cursor);
 
+/* Called for each that is open when a subtransaction is rolled back. */
+extern void (*roll_back_served_cursor) (void *cursor, SubTransactionId id);
+
 /*
  * The snapshot of the call's statement.  Lock the tables first: the wait may be
  * for a change that the origin has seen already.

@@ -153,6 +153,17 @@ same_answers(
 });
 nothing_is_left('after an error');
 
+$direct->sql("BEGIN; DECLARE c CURSOR FOR $join");
+$manchester->wait_until('SELECT EXISTS (SELECT FROM pg_ls_tmpdir())');
+is($direct->sql('SAVEPOINT s; SELECT count(*) FROM parcel; ROLLBACK TO s; FETCH c'),
+	"30000\n" . $london->sql($join), 'kept rows outlast a later savepoint');
+nothing_is_left('once they are fetched');
+$direct->sql("DECLARE d CURSOR FOR $join");
+$manchester->wait_until('SELECT EXISTS (SELECT FROM pg_ls_tmpdir())');
+$direct->sql('CLOSE d');
+nothing_is_left('of a join that never ran');
+$direct->sql('COMMIT');
+
 foreach my $level ('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE')
 {
 	same_answer(
@@ -206,6 +217,7 @@ my $pid;
 ($session, $pid) = start_stalled_join('BEGIN; DELETE FROM van WHERE id = 1; SAVEPOINT s');
 $london->sql("SELECT pg_cancel_backend($pid)");
 is($session->finish->{sqlstate}, '57014', 'a join can be cancelled while sites fetch');
+nothing_is_left('of a savepoint that failed');
 $between->mend;
 is($session->sql("ROLLBACK TO s; $join") =~ s/\|.*//r, 29_898, 'its transaction goes on');
 $session->sql('ROLLBACK');
