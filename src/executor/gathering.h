@@ -45,6 +45,7 @@ typedef struct Gathering
 
 	/* If it is itself a direct input. */
 	StockOrder *stock_order;
+	bool		makes_stocks;	/* in this run; a later one brings all rows here */
 	List	   *stocks;
 
 	/* Over all loops, for EXPLAIN ANALYZE. */

@@ -169,7 +169,10 @@ start_scan(Gathering *scan)
 	if (scan->plan->link_query != NULL)
 		start_at_link(scan);
 	else if (!cache_start(scan))
+	{
+		scan->makes_stocks = scan->runs == 1;
 		scan_open_at_sites(scan);
+	}
 	scan->has_started = true;
 	MemoryContextSwitchTo(caller);
 }
@@ -319,7 +322,7 @@ stop_reading(Gathering *scan)
 	scan->streams = scan->turns = scan->stocks = NIL;
 	scan->reading = NULL;
 	scan->merge = NULL;
-	scan->has_started = false;
+	scan->has_started = scan->makes_stocks = false;
 	ExecClearTuple(scan->row);
 	MemoryContextReset(scan->value_context->ecxt_per_tuple_memory);
 }

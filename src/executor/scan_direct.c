@@ -135,7 +135,7 @@ direct_homes(const Spool *spool)
 	return homes;
 }
 
-/* Those of all inputs that have rows for these homes. */
+/* Those of all inputs that have rows for any of these homes. */
 static List *
 stocks_for(const Gathering *scan, const Bitmapset *homes)
 {
@@ -154,6 +154,12 @@ stocks_for(const Gathering *scan, const Bitmapset *homes)
 		}
 	}
 	return stocks;
+}
+
+static const Bitmapset *
+all_homes(const Gathering *scan)
+{
+	return table_get(scan->plan->restriction->relid)->all_homes;
 }
 
 static Flow *
@@ -208,13 +214,12 @@ note_detour(Gathering *scan, const char *reason)
 void
 direct_give_up(Gathering *scan, const char *reason)
 {
-	const Bitmapset *homes = table_get(scan->plan->restriction->relid)->all_homes;
-	List	   *stocks = stocks_for(scan, homes);
+	List	   *stocks = stocks_for(scan, all_homes(scan));
 	ListCell   *cell;
 
 	if (stocks == NIL)
 		return;
-	stocks_gather(stocks, homes, inputs_here(scan), flows_to(scan, local_site()));
+	stocks_gather(stocks, all_homes(scan), inputs_here(scan), flows_to(scan, local_site()));
 	foreach(cell, scan->inputs)
 		((Spool *) lfirst(cell))->stocked = 0;
 	direct_release(scan);
@@ -246,7 +251,7 @@ reason_for_detour(const Gathering *scan, const Cover *cover)
 				return describe_failure(site, stock->site);
 		}
 	}
-	foreach(cell, stocks_for(scan, table_get(scan->plan->restriction->relid)->all_homes))
+	foreach(cell, stocks_for(scan, all_homes(scan)))
 		bytes += ((Stock *) lfirst(cell))->size;
 	return bytes < MIN_DIRECT_BYTES && ddb_join_strategy != STRATEGY_DIRECT ? "they were few" : NULL;
 }
@@ -306,7 +311,7 @@ direct_deliver(Gathering *scan, const Cover *cover, List *streams)
 	Cut		   *cut = cut_find(scan->base.ss.ps.state->es_snapshot);
 	const char *reason;
 
-	if (scan->delivery == NULL || cover->sites == 0 || stocks_for(scan, table_get(scan->plan->restriction->relid)->all_homes) == NIL)
+	if (scan->delivery == NULL || cover->sites == 0 || stocks_for(scan, all_homes(scan)) == NIL)
 		return true;
 	reason = reason_for_detour(scan, cover);
 	if (reason != NULL)

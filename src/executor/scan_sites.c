@@ -97,7 +97,7 @@ new_stream(Gathering *scan, int site)
 	stream->cursor = scan->cursor;
 	stream->involvement = scan->plan->locks_rows ? INVOLVE_WRITE : INVOLVE_READ;
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
-	stream->stock_order = site != local_site() && scan->runs == 1 ? scan->stock_order : NULL;
+	stream->stock_order = site != local_site() && scan->makes_stocks ? scan->stock_order : NULL;
 	stream->usage = scan->usage ? &scan->usage[site] : NULL;
 	scan->sites_asked |= SITE_BIT(site);
 	return stream;

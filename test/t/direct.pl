@@ -148,6 +148,7 @@ same_answers(
 	SELECT count(*) FROM depot e LEFT JOIN (SELECT FROM driver WHERE id < 9) d ON e.id < 3;
 	SELECT count(*), max(p.label || d.name || e.name) FROM depot e JOIN driver d ON d.van = e.id JOIN parcel p ON p.van = d.id;
 	$join WHERE 1 / (p.id - 29000) < 5;
+	BEGIN; DECLARE c CURSOR WITH HOLD FOR $routed; COMMIT; FETCH c; CLOSE c;
 	BEGIN; DECLARE c SCROLL CURSOR FOR $routed; FETCH c; FETCH FIRST c; COMMIT;
 	SET ROLE clerk; $join; RESET ROLE;
 });
