@@ -97,6 +97,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 		node->custom_ps = lappend(node->custom_ps, ExecInitNode(lfirst(cell), estate, eflags & ~EXEC_FLAG_REWIND));
 		scan->inputs = lappend(scan->inputs, spool_create(llast(node->custom_ps)));
 	}
+	direct_begin(scan);
 
 	scan->selected = describe_selected(scan->plan, desc);
 	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
@@ -169,7 +170,10 @@ start_scan(Gathering *scan)
 	if (scan->plan->link_query != NULL)
 		start_at_link(scan);
 	else if (!cache_start(scan))
+	{
+		scan->makes_stocks = scan->runs == 1;
 		scan_open_at_sites(scan);
+	}
 	scan->has_started = true;
 	MemoryContextSwitchTo(caller);
 }
@@ -199,6 +203,8 @@ scan_finish_stream(Gathering *scan, Stream *stream)
 {
 	if (scan->plan->sets_tag)
 		scan->base.ss.ps.state->es_processed += stream->processed;
+	if (stream->stock_order != NULL)
+		direct_note_stock(scan, stream);
 	stream_close(stream);
 	MemoryContextDelete(stream->context);
 	scan->streams = list_delete_ptr(scan->streams, stream);
@@ -314,10 +320,10 @@ stop_reading(Gathering *scan)
 
 	foreach(cell, scan->streams)
 		stream_close(lfirst(cell));
-	scan->streams = scan->turns = NIL;
+	scan->streams = scan->turns = scan->stocks = NIL;
 	scan->reading = NULL;
 	scan->merge = NULL;
-	scan->has_started = false;
+	scan->has_started = scan->makes_stocks = false;
 	ExecClearTuple(scan->row);
 	MemoryContextReset(scan->value_context->ecxt_per_tuple_memory);
 }
@@ -328,6 +334,7 @@ end_scan(CustomScanState *node)
 	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
+	direct_end_source(scan);
 	stop_reading(scan);
 	cache_drop(scan);
 	foreach(cell, scan->inputs)

@@ -11,9 +11,12 @@
 #include "compat.h"
 #include "executor/site_cursor.h"
 #include "executor/site_input.h"
+#include "executor/site_parallel.h"
+#include "executor/stock.h"
 #include "executor/tstoreReceiver.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "optimizer/cost.h"
 #include "transaction/serve.h"
 #include "utils/snapmgr.h"
 
@@ -22,9 +25,11 @@ typedef struct ServedCursor
 	uint32		number;
 	MemoryContext context;
 	ResourceOwner owner;
+	SubTransactionId made_in;
 	QueryDesc  *query;			/* NULL once a write has run */
 	RowCodec   *codec;
 	QueryEnvironment *inputs;
+	File		stock;			/* or 0 */
 
 	/* A write runs to its end at once. */
 	uint64		processed;
@@ -73,9 +78,12 @@ TupleTableSlot *
 local_cursor_next(QueryDesc *cursor)
 {
 	EState	   *estate = cursor->estate;
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	MemoryContext caller;
 	TupleTableSlot *row;
 
+	if (cursor->plannedstmt->parallelModeNeeded)
+		return parallel_next(cursor);
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	ResetPerTupleExprContext(estate);
 	row = ExecProcNode(cursor->planstate);
 	if (TupIsNull(row))
@@ -89,6 +97,7 @@ local_cursor_next(QueryDesc *cursor)
 void
 local_cursor_close(QueryDesc *cursor)
 {
+	parallel_end(cursor);
 	ExecutorFinish(cursor);
 	ExecutorEnd(cursor);
 	FreeQueryDesc(cursor);
@@ -140,6 +149,7 @@ put_site_query(StringInfo out, const SiteQuery *query)
 
 	put_string(out, query->sql);
 	pq_sendbyte(out, query->is_generic);
+	pq_sendbyte(out, max_parallel_workers_per_gather == 0);
 	pq_sendint16(out, params->count);
 	for (int i = 0; i < params->count; i++)
 		put_type(out, params->types[i]);
@@ -153,6 +163,7 @@ get_site_query(StringInfo in, SiteQuery *query)
 
 	query->sql = get_string(in);
 	query->is_generic = pq_getmsgbyte(in);
+	query->is_serial = pq_getmsgbyte(in);
 	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
 	for (int i = 0; i < params->count; i++)
 		params->types[i] = get_type(in);
@@ -240,6 +251,26 @@ put_rows(ServedCursor *cursor, Call *call, int size, uint32 max_rows)
 }
 
 static void
+drop_kept_rows(ServedCursor *cursor)
+{
+	if (cursor->stock > 0)
+		FileClose(cursor->stock);
+	cursor->stock = 0;
+	end_inputs(cursor->inputs);
+	cursor->inputs = NULL;
+}
+
+/* A stock, or inputs that await their query, were for a statement that has now failed. */
+static void
+roll_back_cursor(void *arg, SubTransactionId id)
+{
+	ServedCursor *cursor = arg;
+
+	if (cursor->made_in >= id && cursor->query == NULL)
+		drop_kept_rows(cursor);
+}
+
+static void
 close_cursor(void *arg)
 {
 	ServedCursor *cursor = arg;
@@ -250,7 +281,7 @@ close_cursor(void *arg)
 		local_cursor_close(cursor->query);
 	if (cursor->returned != NULL)
 		tuplestore_end(cursor->returned);
-	end_inputs(cursor->inputs);
+	drop_kept_rows(cursor);
 	CurrentResourceOwner = caller;
 
 	ResourceOwnerRelease(cursor->owner, RESOURCE_RELEASE_BEFORE_LOCKS, true, false);
@@ -282,6 +313,20 @@ take_cursor(Call *call, uint32 number)
 	return NULL;
 }
 
+static void
+keep_as_stock(ServedCursor *cursor, Call *call)
+{
+	StockOrder *order = get_stock_order(call);
+	Stock		stock;
+
+	open_cursor(cursor, call);
+	cursor->stock = stock_fill(&stock, order, cursor->query);
+	local_cursor_close(cursor->query);
+	cursor->query = NULL;
+	(void) put_rows(cursor, call, 0, 0);
+	put_stock(call->reply, &stock);
+}
+
 /* Returns whether the cursor is to stay. */
 static bool
 do_step(ServedCursor *cursor, Call *call, RequestKind kind)
@@ -289,13 +334,18 @@ do_step(ServedCursor *cursor, Call *call, RequestKind kind)
 	int			size;
 	uint32		max_rows;
 
-	if (kind == REQUEST_INPUT)
+	if (kind == REQUEST_INPUT || kind == REQUEST_PULL)
 	{
-		cursor->inputs = get_inputs(call->body, cursor->inputs);
+		cursor->inputs = kind == REQUEST_PULL ? serve_pull(call) : get_inputs(call->body, cursor->inputs);
 		return true;
 	}
 	size = (int) pq_getmsgint(call->body, sizeof(int32));
 	max_rows = pq_getmsgint(call->body, sizeof(int32));
+	if (kind == REQUEST_STOCK)
+	{
+		keep_as_stock(cursor, call);
+		return true;
+	}
 	if (kind == REQUEST_QUERY)
 		open_cursor(cursor, call);
 	return put_rows(cursor, call, size, max_rows);
@@ -323,6 +373,7 @@ cursor_for(Call *call)
 	cursor = MemoryContextAllocZero(context, sizeof(ServedCursor));
 	cursor->number = number;
 	cursor->context = context;
+	cursor->made_in = GetCurrentSubTransactionId();
 	cursor->owner = ResourceOwnerCreate(CurTransactionResourceOwner, "ddb cursor");
 	return cursor;
 }
@@ -369,6 +420,18 @@ handle_fetch(Call *call)
 	run_cursor(call, REQUEST_FETCH);
 }
 
+static void
+handle_stock(Call *call)
+{
+	run_cursor(call, REQUEST_STOCK);
+}
+
+static void
+handle_pull(Call *call)
+{
+	run_cursor(call, REQUEST_PULL);
+}
+
 void
 site_cursor_init(void)
 {
@@ -376,5 +439,8 @@ site_cursor_init(void)
 	serve_register(REQUEST_INPUT, handle_input);
 	serve_register(REQUEST_QUERY, handle_query);
 	serve_register(REQUEST_FETCH, handle_fetch);
+	serve_register(REQUEST_STOCK, handle_stock);
+	serve_register(REQUEST_PULL, handle_pull);
 	close_served_cursor = close_cursor;
+	roll_back_served_cursor = roll_back_cursor;
 }
