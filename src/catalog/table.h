@@ -69,7 +69,8 @@ typedef struct GlobalTable
 	List	   *predicate_exprs;	/* one for each fragment, or NIL */
 	PredicateSet *predicates;	/* NULL if no predicate decides the home */
 
-	struct TypeCacheEntry *hashed_type; /* of the key of a hash layout, once needed */
+	struct TypeCacheEntry *hashed_type; /* of the key of a hash layout, once
+										 * needed */
 
 	struct GlobalTable *parent; /* of a derived table */
 	bool		follows_parent; /* only the parent row tells a row's home */

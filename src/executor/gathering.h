@@ -37,7 +37,8 @@ typedef struct Gathering
 	bool		reads_cache;
 	bool		is_early;		/* started before a write, and not read yet */
 	List	   *streams;		/* that have rows left */
-	List	   *turns;			/* the SiteQuery of each, if they are opened one by one */
+	List	   *turns;			/* the SiteQuery of each, if they are opened
+								 * one by one */
 	Stream	   *reading;
 	struct Merge *merge;
 	struct RowCache *cache;
@@ -45,7 +46,8 @@ typedef struct Gathering
 
 	/* If it is itself a direct input. */
 	StockOrder *stock_order;
-	bool		makes_stocks;	/* in this run; a later one brings all rows here */
+	bool		makes_stocks;	/* in this run; a later one brings all rows
+								 * here */
 	List	   *stocks;
 
 	/* Over all loops, for EXPLAIN ANALYZE. */
@@ -78,7 +80,8 @@ typedef struct Wrapping
 {
 	const char *before;
 	const char *after;
-	Values		params;			/* numbered after the scan's values and its homes */
+	Values		params;			/* numbered after the scan's values and its
+								 * homes */
 } Wrapping;
 
 /* Returns a stream for each site that the scan needs. */

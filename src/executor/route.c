@@ -375,7 +375,7 @@ spread_statement(RouteState *state)
 	EState	   *estate = state->base.ss.ps.state;
 	const RouteChoice *choice = &state->choice;
 	SpreadWrite write = {estate, choice->spread, choice->local_plan, state->usage,
-	{.sql = choice->shipped->sql,.is_generic = choice->is_generic},
+		{.sql = choice->shipped->sql,.is_generic = choice->is_generic},
 	state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor, choice->copies};
 
 	if (estate->es_plannedstmt->hasReturning)

@@ -50,7 +50,8 @@ typedef struct RowCache
 	int			nbuckets;
 	RowCodec   *codec;
 	StringInfoData bytes;
-	List	   *keys;			/* if there are none, the rows are read in order */
+	List	   *keys;			/* if there are none, the rows are read in
+								 * order */
 	ExprState  *quals;
 	ExprContext *econtext;
 

@@ -24,7 +24,8 @@
 
 typedef struct Delivery
 {
-	Flow	   *flows[MAX_SITES];	/* to each site, by the site that they came from */
+	Flow	   *flows[MAX_SITES];	/* to each site, by the site that they
+									 * came from */
 	const char *detour;			/* why rows came through this site */
 } Delivery;
 

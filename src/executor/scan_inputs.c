@@ -20,7 +20,8 @@
 typedef struct Recipient
 {
 	Stream	   *stream;
-	StringInfoData rows;		/* of the current input, and not yet in the stream's */
+	StringInfoData rows;		/* of the current input, and not yet in the
+								 * stream's */
 	uint32		count;
 } Recipient;
 
@@ -148,7 +149,10 @@ send_inputs(Gathering *scan, const GlobalTable *table, const Cover *cover, List 
 	if (scan->inputs == NIL || streams == NIL)
 		return;
 
-	/* A site that had to start over would lose the parts that it had been sent. */
+	/*
+	 * A site that had to start over would lose the parts that it had been
+	 * sent.
+	 */
 	cut = cut_find(scan->base.ss.ps.state->es_snapshot);
 	if (cut != NULL && !inputs_are_small(scan))
 		cut_settle(cut, cover->sites);

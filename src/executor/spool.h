@@ -14,7 +14,8 @@ typedef struct Spool
 	TupleTableSlot *row;
 	double		count;
 	double		bytes;
-	double		stocked;		/* of that count, the rows that other sites kept */
+	double		stocked;		/* of that count, the rows that other sites
+								 * kept */
 
 	/* If it belongs to a keys node. */
 	int			filter_id;

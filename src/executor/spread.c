@@ -43,7 +43,10 @@ send_write(const SpreadWrite *write, int site, bool never_waits)
 	stream->usage = write->usage ? &write->usage[site] : NULL;
 	stream->never_waits = never_waits;
 
-	/* A site that has voted can be asked for no more, so nothing is read ahead. */
+	/*
+	 * A site that has voted can be asked for no more, so nothing is read
+	 * ahead.
+	 */
 	stream->demand = PG_UINT64_MAX;
 	stream_open(stream, &write->query, write->desc, INVOLVE_WRITE);
 	return stream;

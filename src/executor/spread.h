@@ -15,7 +15,8 @@ typedef struct SpreadWrite
 	SiteUsage  *usage;			/* by site; may be NULL */
 	SiteQuery	query;
 	TupleDesc	desc;			/* of RETURNING */
-	Route	   *copies;			/* set if the sites have the same rows; it has the plan to fall back on */
+	Route	   *copies;			/* set if the sites have the same rows; it has
+								 * the plan to fall back on */
 	Tuplestorestate *returned;	/* gets those rows; NULL if there is none */
 } SpreadWrite;
 

@@ -51,7 +51,7 @@ typedef struct Filling
 
 	MemoryContext waiting_context;
 	List	   *waiting;		/* HomeRows */
-	HomeRows	  **by_home;		/* the same */
+	HomeRows  **by_home;		/* the same */
 	Size		waiting_bytes;
 } Filling;
 
@@ -166,7 +166,7 @@ write_blocks(Filling *filling)
 
 	foreach(cell, filling->waiting)
 	{
-		HomeRows	   *block = lfirst(cell);
+		HomeRows   *block = lfirst(cell);
 
 		resetStringInfo(part);
 		put_input(part, filling->order->input, filling->row->tts_tupleDescriptor, block->header.rows, &block->rows);
@@ -184,7 +184,7 @@ write_blocks(Filling *filling)
 static HomeRows *
 block_for(Filling *filling, int home)
 {
-	HomeRows	  **block = &filling->by_home[Max(home, 0)];
+	HomeRows  **block = &filling->by_home[Max(home, 0)];
 	MemoryContext caller;
 
 	if (*block != NULL)
@@ -203,7 +203,7 @@ block_for(Filling *filling, int home)
 static void
 add_row(Filling *filling, int home)
 {
-	HomeRows	   *block = block_for(filling, home);
+	HomeRows   *block = block_for(filling, home);
 	int			length = block->rows.len;
 	MemoryContext caller = MemoryContextSwitchTo(filling->router.context);
 

@@ -17,7 +17,8 @@ typedef struct Pull
 {
 	const Stock *stock;
 	int64		position;
-	Command    *command;		/* in a context of its own; NULL if none is due */
+	Command    *command;		/* in a context of its own; NULL if none is
+								 * due */
 } Pull;
 
 typedef struct Pulling

@@ -32,11 +32,15 @@ typedef struct Stream
 	/* If not 0, how many more rows are wanted; none is then read ahead. */
 	uint64		demand;
 
-	StringInfo	input;			/* what is yet to be sent of the query's inputs, or NULL */
+	StringInfo	input;			/* what is yet to be sent of the query's
+								 * inputs, or NULL */
 	Request    *sent_input;
 	Request    *pull;
 
-	/* If set, the site keeps the rows, and its one reply ends with that stock. */
+	/*
+	 * If set, the site keeps the rows, and its one reply ends with that
+	 * stock.
+	 */
 	const StockOrder *stock_order;
 
 	int			ncolumns;

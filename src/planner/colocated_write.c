@@ -65,7 +65,7 @@ route_is_colocated(Route *route, const char *sql, ParamListInfo params)
 		return route->is_colocated;
 	foreach(cell, colocated_pieces(as_select(write), sql, route->is_generic ? NULL : params, &outputs))
 		route->is_colocated |= write->commandType == CMD_INSERT ? stores_in_place(lfirst(cell), write, outputs) :
-			is_anchored_at(lfirst(cell), write->resultRelation);
+		is_anchored_at(lfirst(cell), write->resultRelation);
 	route->knows_colocation = true;
 	return route->is_colocated;
 }

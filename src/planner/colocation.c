@@ -207,8 +207,8 @@ matching_fragments(const Equated *equated)
 	matches = palloc(list_length(predicates) * sizeof(Bitmapset *));
 	foreach(cell, predicates)
 		matches[foreach_current_index(cell)] =
-			predicate_set_prune(equated->right->predicates,
-								list_concat(lfirst(cell) ? list_make1(lfirst(cell)) : none_is_true(predicates), not_null));
+		predicate_set_prune(equated->right->predicates,
+							list_concat(lfirst(cell) ? list_make1(lfirst(cell)) : none_is_true(predicates), not_null));
 	return matches;
 }
 

@@ -101,7 +101,10 @@ count_groups(PlannerInfo *root, List *keys, double rows)
 	bool		is_guess = (info.flags & SELFLAG_USED_DEFAULT) != 0;
 	ListCell   *cell;
 
-	/* An expression is taken to have as many values as its columns, and guesses for several keys multiply. */
+	/*
+	 * An expression is taken to have as many values as its columns, and
+	 * guesses for several keys multiply.
+	 */
 	foreach(cell, keys)
 		is_guess |= !IsA(strip_relabeling(lfirst(cell)), Var);
 	return is_guess ? Min(groups, Max(DEFAULT_NUM_DISTINCT, rows / DEFAULT_NUM_DISTINCT)) : groups;

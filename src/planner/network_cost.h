@@ -14,8 +14,10 @@ typedef struct Reach
 	int			other_sites;
 	SiteSet		others;			/* which those are */
 	double		far_share;		/* of the rows, those that have to travel */
-	double		work_share;		/* of the work, the time that the slowest takes */
-	Cost		filtering;		/* the work of leaving out copies that others are asked for */
+	double		work_share;		/* of the work, the time that the slowest
+								 * takes */
+	Cost		filtering;		/* the work of leaving out copies that others
+								 * are asked for */
 	Cost		round_trip;		/* to the farthest */
 	Cost		byte;			/* over the slowest line */
 } Reach;

@@ -164,7 +164,10 @@ plan_outer_keys(PlannerInfo *root, const Param *key)
 	keys->limitCount = (Node *) make_bigint(MAX_LISTED_KEYS);
 	keys->limitOption = LIMIT_OPTION_COUNT;
 
-	/* That query is in the middle of planning a subquery, whose parameters these are. */
+	/*
+	 * That query is in the middle of planning a subquery, whose parameters
+	 * these are.
+	 */
 	outer_params = root->plan_params;
 	root->plan_params = NIL;
 	array = SS_process_sublinks(root, (Node *) make_sublink(ARRAY_SUBLINK, keys, NULL), false);

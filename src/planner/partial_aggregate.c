@@ -43,7 +43,8 @@ typedef struct TwoLevels
 	Grouping	partial;
 	List	   *results;		/* of the query's aggregates */
 	bool		must_sort;
-	List	   *placeholders;	/* for the partial aggregates, where a join passes them on */
+	List	   *placeholders;	/* for the partial aggregates, where a join
+								 * passes them on */
 } TwoLevels;
 
 /* The values of a DISTINCT aggregate become keys of the parts. */
@@ -60,7 +61,10 @@ keep_distinct(TwoLevels *levels, AggregateSplit *split, Aggref *aggregate)
 			return NULL;
 	}
 
-	/* The parts would compute the values for rows too that the filter is there to keep out. */
+	/*
+	 * The parts would compute the values for rows too that the filter is
+	 * there to keep out.
+	 */
 	if (aggregate->aggfilter != NULL && !(seldom_fails((Node *) aggregate->args) && grouping_add_key(&levels->partial, (Node *) aggregate->aggfilter)))
 		return NULL;
 	levels->must_sort = true;

@@ -37,7 +37,10 @@ typedef struct Piece
 	bool		is_arbitrary;	/* it may give other rows another time */
 	bool		hides_rows;		/* from functions that could leak them */
 
-	/* For an input or a SELECT: what the expressions around it call its columns. */
+	/*
+	 * For an input or a SELECT: what the expressions around it call its
+	 * columns.
+	 */
 	List	   *columns;
 
 	/* For a table. */
@@ -61,18 +64,22 @@ typedef struct Piece
 	/* For a SELECT.  Its clauses refer to "clauses->targetList". */
 	List	   *outputs;
 	Query	   *clauses;
-	List	   *run_conditions; /* on its windows; the query around must apply them */
+	List	   *run_conditions; /* on its windows; the query around must apply
+								 * them */
 	bool		is_open;		/* to further clauses of the same query */
 } Piece;
 
 /* What is known of a relation; it is the fdw_private of its RelOptInfo. */
 typedef struct RelPieces
 {
-	const RelOptInfo *rel;		/* tells it from what another extension may keep there */
+	const RelOptInfo *rel;		/* tells it from what another extension may
+								 * keep there */
 	List	   *pieces;
 	CustomPath *scan;			/* of a table, whatever its conditions are */
-	Piece	   *table;			/* its sites and work, even if it cannot be a piece */
-	List	   *splits;			/* JoinSplits, if it joins all tables of its query */
+	Piece	   *table;			/* its sites and work, even if it cannot be a
+								 * piece */
+	List	   *splits;			/* JoinSplits, if it joins all tables of its
+								 * query */
 } RelPieces;
 
 /* One way to make a join of two relations. */

@@ -129,7 +129,10 @@ create_piece_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *ta
 	set_merge_order(plan, select);
 	attach_filter(path, plan, select->outputs);
 
-	/* PostgreSQL still locks the tables of a subquery that it has proved empty, and checks the rights to them. */
+	/*
+	 * PostgreSQL still locks the tables of a subquery that it has proved
+	 * empty, and checks the rights to them.
+	 */
 	foreach(cell, select->subroots)
 		mark_dummy_rel(fetch_upper_rel(lfirst(cell), UPPERREL_FINAL, NULL));
 	return &scan->scan.plan;

@@ -234,7 +234,10 @@ add_sorted(PlannerInfo *root, const Piece *piece, RelOptInfo *output)
 	Piece	   *select = sorted_piece(root, piece, root->processed_tlist);
 	Path	   *path = select ? make_piece_path(root, output, select, root->upper_targets[UPPERREL_ORDERED]) : NULL;
 
-	/* The order of a subquery's rows may matter to what reads them, unless it only serves to choose them. */
+	/*
+	 * The order of a subquery's rows may matter to what reads them, unless it
+	 * only serves to choose them.
+	 */
 	if (select != NULL && (root->parse->limitCount != NULL || root->parse->hasDistinctOn))
 	{
 		select = next_step(root, piece);

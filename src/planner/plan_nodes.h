@@ -64,7 +64,10 @@ typedef struct Restriction
 	/* Of tables whose rows join only to rows of the same home. */
 	List	   *partners;
 
-	/* For each home, the copies that have what else the scan needs; or NULL for all. */
+	/*
+	 * For each home, the copies that have what else the scan needs; or NULL
+	 * for all.
+	 */
 	SiteSet    *home_sites;
 	int			nhomes;
 
@@ -113,7 +116,8 @@ typedef enum FilterSource
 {
 	FILTER_FROM_ROWS,			/* that the keys node with its id has kept */
 	FILTER_FROM_SITES,			/* of the other scan with its id */
-	FILTER_FROM_ARRAY			/* in the parameter with its id; see plan_outer_keys */
+	FILTER_FROM_ARRAY			/* in the parameter with its id; see
+								 * plan_outer_keys */
 } FilterSource;
 
 /* Lets sites leave out rows whose keys the other side of a join lacks. */
@@ -125,9 +129,11 @@ typedef struct KeyFilter
 	List	   *columns;		/* the keys, among the scan's columns from 1 */
 	List	   *types;			/* that they are compared as */
 	List	   *null_matches;
-	double		rows;			/* that the scan is expected to have without it */
+	double		rows;			/* that the scan is expected to have without
+								 * it */
 	double		values;			/* that the keys have there */
-	double		max_listed;		/* as many keys as an index finds sooner than a scan */
+	double		max_listed;		/* as many keys as an index finds sooner than
+								 * a scan */
 	int			width;
 	int			key_param;		/* for an array: the key of the current run */
 	Oid			key_collation;	/* that the array is sorted by */
@@ -141,14 +147,17 @@ typedef struct ScanPlan
 	LinkQuery  *link_query;		/* one of these two is set */
 	Restriction *restriction;
 	char	   *sql;
-	char	   *filtered_sql[2];	/* take the wanted homes as a last parameter; see home_filter */
+	char	   *filtered_sql[2];	/* take the wanted homes as a last
+									 * parameter; see home_filter */
 	List	   *columns;		/* the attnum of each column that it selects */
 	List	   *pushed_quals;	/* over varno 1 and the values, for rechecks */
-	List	   *order;			/* SortGroupClauses, by column, to merge the sites' rows by */
+	List	   *order;			/* SortGroupClauses, by column, to merge the
+								 * sites' rows by */
 	KeyFilter  *filter;			/* may be NULL */
 
 	/* Its inputs are the node's children. */
-	List	   *routing;		/* for each, NIL or the columns that tell the home that needs a row */
+	List	   *routing;		/* for each, NIL or the columns that tell the
+								 * home that needs a row */
 	Bitmapset  *pruning_inputs; /* no other home then gives any rows */
 	Bitmapset  *direct_inputs;	/* that are to go from site to site */
 

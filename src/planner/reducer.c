@@ -285,7 +285,10 @@ matching_share(const Reduction *reduction, const Side *side, double rows, double
 {
 	double		share = Min(other_rows / count_values(reduction->root, side->keys), HOPED_SHARE);
 
-	/* The estimate of a join on several keys takes them to be independent, and is often far too low. */
+	/*
+	 * The estimate of a join on several keys takes them to be independent,
+	 * and is often far too low.
+	 */
 	return reduction->split->type == JOIN_INNER && list_length(side->keys) == 1 ? Min(share, reduction->join->rows / rows) : share;
 }
 

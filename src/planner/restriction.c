@@ -465,7 +465,10 @@ restrict_insert(Query *query, GlobalTable *table, List **values)
 	if (table->placement_columns == NULL && table->predicates == NULL)
 		return restriction;
 
-	/* No one site has all those homes, but each may be able to add the rows of its own. */
+	/*
+	 * No one site has all those homes, but each may be able to add the rows
+	 * of its own.
+	 */
 	if (source_of_insert(query) != 0 && table->nhomes > 1 && !has_replicas(table))
 		return restriction;
 	if (table->follows_parent || table->placement_columns == NULL || !is_one_row_insert(query))

@@ -154,7 +154,7 @@ connection_call(Connection *connection, const StringInfoData *request, int level
 	if (connection->state == LINK_OPEN && !connection->can_call)
 	{
 		connection_check_sent(connection,
-				   PQsendPrepare(connection->pg, SERVE_STATEMENT, SERVE_SQL, 1, &type));
+							  PQsendPrepare(connection->pg, SERVE_STATEMENT, SERVE_SQL, 1, &type));
 		connection_end_segment(connection, NULL, true);
 		connection->can_call = true;
 	}

@@ -116,6 +116,7 @@ extern void connection_flush(Connection *connection);
 
 /* When a prompt reply to what was just sent would have come. */
 extern TimestampTz connection_patience(const Connection *connection);
+
 /* The shortest seen, in microseconds; waits for a new connection's first reply. */
 extern int64 connection_round_trip(Connection *connection);
 

@@ -201,7 +201,10 @@ cut_begin(Snapshot snapshot)
 		cut_fix(cut);
 	else if (!is_switched_off("snapshots"))
 	{
-		/* If the wait is cancelled, a later statement must not take it for aligned. */
+		/*
+		 * If the wait is cancelled, a later statement must not take it for
+		 * aligned.
+		 */
 		cut->is_unconfirmed = true;
 		align_here(cut);
 		cut->is_unconfirmed = false;

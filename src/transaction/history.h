@@ -17,7 +17,8 @@
 typedef struct Commit
 {
 	TransactionId xid;
-	TransactionId next_xid;		/* no transaction that was running had this one */
+	TransactionId next_xid;		/* no transaction that was running had this
+								 * one */
 	Stamp		stamp;
 	Stamp		highest;		/* of this commit and all before it */
 	SteadyTime	time;

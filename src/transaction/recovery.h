@@ -13,7 +13,8 @@ typedef struct Prepared
 	Oid			database;
 	char	   *gid;
 	TimestampTz since;
-	bool		is_ddbs;		/* it was prepared for a site, and has the rest */
+	bool		is_ddbs;		/* it was prepared for a site, and has the
+								 * rest */
 	CommitId	id;
 	int			participant;
 } Prepared;

@@ -21,7 +21,8 @@
 static bool is_global = false;
 static bool is_recorded = false;
 static TransactionId pending_xid = InvalidTransactionId;
-static Pending vote;			/* its token is 0 unless it is to prepare for another site */
+static Pending vote;			/* its token is 0 unless it is to prepare for
+								 * another site */
 
 void
 stamping_note_global(void)
@@ -117,7 +118,10 @@ on_transaction_event(XactEvent event, void *arg)
 	if (event != XACT_EVENT_PREPARE)
 		stamping_note_end();
 
-	/* The new index lacks rows that older snapshots need, and it waits only for those in use. */
+	/*
+	 * The new index lacks rows that older snapshots need, and it waits only
+	 * for those in use.
+	 */
 	if (event == XACT_EVENT_COMMIT && is_reindexing_concurrently())
 		history_close_past();
 	pending_xid = InvalidTransactionId;

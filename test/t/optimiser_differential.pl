@@ -295,7 +295,8 @@ sub check_case
 			smallest_difference($round, $choices, $strategy, $found));
 	}
 	note_features($case, pick(@strategies));
-	note_features($case, '') if $round->{lost} || $case->{explain} =~ /\b(?:visit|click)\b/;
+	note_features($case, '')
+	  if $round->{lost} || $case->{explain} =~ /\b(?:visit|click)\b/;
 	return;
 }
 
@@ -344,7 +345,8 @@ note 'cases by outcome: ' . join ', ',
 note 'features in a sample of plans: ' . join ', ',
   map { "$_: $reached{$_}" } sort keys %reached;
 ok(!grep({ $_ =~ $invalid } keys %counts), 'the queries are valid');
-is(join(', ', grep { !$reached{$_} && !/$rare/ } sort keys %reached), '', 'the queries reach each part of the optimiser')
+is(join(', ', grep { !$reached{$_} && !/$rare/ } sort keys %reached),
+	'', 'the queries reach each part of the optimiser')
   if sum(values %counts) >= 2000;
 has_clean_log($_) foreach @sites;
 

@@ -60,31 +60,47 @@ $london->sql(
 	CREATE TABLE tool (id int CHECK (num_nulls(in_worker(id), runs_as(id), worker_limit(id), visits(id), dawdle(id)) = 0));
 	SELECT ddb.replicate('tool')});
 
-my $by_site = q{SELECT count(*) FILTER (WHERE id <= 20000), count(*) FILTER (WHERE id > 20000 AND id <= 40000),
+my $by_site =
+  q{SELECT count(*) FILTER (WHERE id <= 20000), count(*) FILTER (WHERE id > 20000 AND id <= 40000),
 	count(*) FILTER (WHERE id > 40000) FROM sale WHERE CASE WHEN amount = 1 THEN in_worker(id) END};
 
-is($london->sql($by_site), '20|20|20', 'every site uses workers, the origin too');
-is($london->sql('SELECT count(*) FROM sale WHERE id + 0 > 0 AND id > 40000 AND CASE WHEN amount = 1 THEN in_worker(id) END'),
-	20, 'so does a statement that runs whole at another site');
-is($london->sql(q{SELECT DISTINCT worker_limit(id) FROM sale WHERE amount = 1}),
-	3, 'slots are left for background jobs');
-is($london->sql('SHOW max_parallel_workers'), 8, 'the session keeps its setting');
+is($london->sql($by_site),
+	'20|20|20', 'every site uses workers, the origin too');
+is( $london->sql(
+		'SELECT count(*) FROM sale WHERE id + 0 > 0 AND id > 40000 AND CASE WHEN amount = 1 THEN in_worker(id) END'
+	),
+	20,
+	'so does a statement that runs whole at another site');
+is( $london->sql(
+		q{SELECT DISTINCT worker_limit(id) FROM sale WHERE amount = 1}),
+	3,
+	'slots are left for background jobs');
+is($london->sql('SHOW max_parallel_workers'),
+	8, 'the session keeps its setting');
 
 my $session = $london->session;
-$session->sql("SET plan_cache_mode = force_generic_plan; PREPARE by_site AS $by_site; EXECUTE by_site");
-is($session->sql('SET max_parallel_workers_per_gather = 0; EXECUTE by_site'), '0|0|0', 'the origin can forbid workers');
-is($session->sql('RESET max_parallel_workers_per_gather; EXECUTE by_site'), '20|20|20', 'and allow them again');
+$session->sql(
+	"SET plan_cache_mode = force_generic_plan; PREPARE by_site AS $by_site; EXECUTE by_site"
+);
+is($session->sql('SET max_parallel_workers_per_gather = 0; EXECUTE by_site'),
+	'0|0|0', 'the origin can forbid workers');
+is($session->sql('RESET max_parallel_workers_per_gather; EXECUTE by_site'),
+	'20|20|20', 'and allow them again');
 
 sub set_workers
 {
 	my ($site, $count) = @_;
 
-	$site->sql("ALTER SYSTEM SET max_parallel_workers_per_gather = $count; SELECT pg_reload_conf()");
-	return $site->wait_until("SELECT current_setting('max_parallel_workers_per_gather') = '$count'");
+	$site->sql(
+		"ALTER SYSTEM SET max_parallel_workers_per_gather = $count; SELECT pg_reload_conf()"
+	);
+	return $site->wait_until(
+		"SELECT current_setting('max_parallel_workers_per_gather') = '$count'");
 }
 
 set_workers($manchester, 0);
-is($london->session->sql($by_site), '20|0|20', 'a site can forbid them for itself');
+is($london->session->sql($by_site),
+	'20|0|20', 'a site can forbid them for itself');
 set_workers($manchester, 2);
 
 same_answers(
@@ -98,24 +114,35 @@ same_answers(
 	SELECT sum(1 / (id - 50000)) FROM sale;
 });
 $session->sql('SET ddb.join_strategy = bloom');
-same_answer($session, 'SELECT count(*), sum(s.amount) FROM sale s JOIN visit v ON v.shop = s.id');
+same_answer($session,
+	'SELECT count(*), sum(s.amount) FROM sale s JOIN visit v ON v.shop = s.id');
 $session->sql('RESET ddb.join_strategy');
 
 foreach my $size (64, 4096)
 {
-	my $bloom = "SELECT md5(ddb.bloom($size, id)) FROM sale WHERE id <= 20000 AND amount = 1";
+	my $bloom =
+	  "SELECT md5(ddb.bloom($size, id)) FROM sale WHERE id <= 20000 AND amount = 1";
 
-	is($session->sql($bloom),
-		$session->sql("BEGIN; SET LOCAL max_parallel_workers_per_gather = 0; $bloom; COMMIT"),
+	is( $session->sql($bloom),
+		$session->sql(
+			"BEGIN; SET LOCAL max_parallel_workers_per_gather = 0; $bloom; COMMIT"
+		),
 		"workers build the same Bloom filter of $size bytes");
 }
 
-is($session->sql(q{SET ROLE clerk; SELECT count(*) FROM sale WHERE amount = 1 AND runs_as(id) = 'clerk'; RESET ROLE}),
-	60, "workers have the caller's role");
-fails_with($london, 'SELECT count(*) FROM sale WHERE amount = 1 AND visits(id) > 0', '0A000', qr/parallel worker/,
+is( $session->sql(
+		q{SET ROLE clerk; SELECT count(*) FROM sale WHERE amount = 1 AND runs_as(id) = 'clerk'; RESET ROLE}
+	),
+	60,
+	"workers have the caller's role");
+fails_with(
+	$london, 'SELECT count(*) FROM sale WHERE amount = 1 AND visits(id) > 0',
+	'0A000',
+	qr/parallel worker/,
 	'a worker uses no other site');
 
-my $total = 'SELECT count(*), sum(amount) FROM sale WHERE CASE WHEN id % 1000 = 1 THEN in_worker(id) END';
+my $total =
+  'SELECT count(*), sum(amount) FROM sale WHERE CASE WHEN id % 1000 = 1 THEN in_worker(id) END';
 
 foreach my $level ('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE')
 {
@@ -132,9 +159,11 @@ foreach my $level ('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE')
 		"$level: workers see the transaction's writes");
 }
 
-$session->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM sale WHERE id = 1');
+$session->sql(
+	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM sale WHERE id = 1');
 $edinburgh->sql('UPDATE sale SET amount = 2 WHERE id % 1000 = 1');
-is($session->sql("$total; COMMIT"), '60|60', 'workers at a site that is reached late have the old snapshot');
+is($session->sql("$total; COMMIT"),
+	'60|60', 'workers at a site that is reached late have the old snapshot');
 is( $session->sql(
 		"BEGIN; DECLARE c CURSOR FOR $total;
 		UPDATE sale SET amount = 1 WHERE id % 1000 = 1;
@@ -148,21 +177,27 @@ sub temporary_files
 	my $start = -s $manchester->logfile;
 
 	same_answer($london, $sql);
-	return scalar(() = slurp_file($manchester->logfile, $start) =~ /temporary file:/g);
+	return
+	  scalar(() =
+		  slurp_file($manchester->logfile, $start) =~ /temporary file:/g);
 }
 
-is(temporary_files('SELECT id, note FROM sale'), 0, 'a large scan needs no temporary file');
-is(temporary_files('SELECT id, note FROM sale WHERE amount >= 0'), 0, 'nor does one with a condition');
+is(temporary_files('SELECT id, note FROM sale'),
+	0, 'a large scan needs no temporary file');
+is(temporary_files('SELECT id, note FROM sale WHERE amount >= 0'),
+	0, 'nor does one with a condition');
 is(temporary_files('SELECT id, note FROM sale WHERE amount - amount = 0'),
 	1, 'a result that was expected to be small spills');
 
-my $workers = q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'parallel worker'};
+my $workers =
+  q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'parallel worker'};
 my $pid = $session->sql('SELECT pg_backend_pid()');
 
 $session->start('SELECT count(*) FROM sale WHERE dawdle(id)');
 $_->wait_until("SELECT ($workers) > 0") foreach @sites;
 $london->sql("SELECT pg_cancel_backend($pid)");
 is($session->finish->{sqlstate}, '57014', 'a query can be cancelled');
-ok($_->wait_until("SELECT ($workers) = 0"), $_->name . ': its workers stop') foreach @sites;
+ok($_->wait_until("SELECT ($workers) = 0"), $_->name . ': its workers stop')
+  foreach @sites;
 
 done_testing();

@@ -22,7 +22,9 @@ $london->sql(
 
 my $relay = DDB::Relay->new([ map { $_->port } @sites ], 0.05);
 my @ports = $relay->ports;
-$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~ s/port=\K\d+/$ports[$_]/r) foreach 0 .. $#sites;
+$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~
+	  s/port=\K\d+/$ports[$_]/r)
+  foreach 0 .. $#sites;
 
 # Connecting and background work only add trips, so the best run counts.
 sub takes
@@ -42,21 +44,30 @@ sub takes
 }
 
 takes(1, $london, 'SELECT sum(balance) FROM account');
-takes(1, $london, 'UPDATE account SET balance = balance + 1 WHERE id = 11 RETURNING *');
+takes(1, $london,
+	'UPDATE account SET balance = balance + 1 WHERE id = 11 RETURNING *');
 takes(2, $london, 'UPDATE account SET balance = balance + 1');
 takes(2, $manchester, 'UPDATE account SET balance = balance + 1 RETURNING *');
 
-my ($insert, $delete) = ('INSERT INTO account VALUES (2, 0), (12, 0), (22, 0)', 'DELETE FROM account WHERE balance = 0');
+my ($insert, $delete) = (
+	'INSERT INTO account VALUES (2, 0), (12, 0), (22, 0)',
+	'DELETE FROM account WHERE balance = 0');
 takes(2, $london, $insert, $delete);
 takes(2, $manchester, "$insert RETURNING id", $delete);
 $london->sql($insert);
 takes(2, $london, "$delete RETURNING id", $insert);
 
-takes(2, $london, 'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
+takes(2, $london,
+	'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
 takes(2, $london, 'INSERT INTO rate (value) VALUES (1), (2)');
-takes(2, $manchester, 'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
-takes(2, $manchester, 'DELETE FROM rate WHERE id = -1', 'INSERT INTO rate VALUES (-1, 1)');
-takes(3, $manchester, 'UPDATE rate SET value = value + exp(1::float8) WHERE id = 0');
+takes(2, $manchester,
+	'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
+takes(
+	2, $manchester,
+	'DELETE FROM rate WHERE id = -1',
+	'INSERT INTO rate VALUES (-1, 1)');
+takes(3, $manchester,
+	'UPDATE rate SET value = value + exp(1::float8) WHERE id = 0');
 takes(2, $manchester, 'INSERT INTO rate (value) VALUES (1), (2)');
 
 # Writers that try all copies at once meet each other's locks, and then queue.
@@ -64,10 +75,13 @@ $london->sql('UPDATE rate SET value = 0 WHERE id = 0');
 my @writers = map { $_->session } @sites, @sites;
 foreach (1 .. 5)
 {
-	$_->start('UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING id') foreach @writers;
-	is(join(' ', map { @{ $_->finish->{rows} } } @writers), '0 0 0 0 0 0', 'each writer changes the row once');
+	$_->start('UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING id')
+	  foreach @writers;
+	is(join(' ', map { @{ $_->finish->{rows} } } @writers),
+		'0 0 0 0 0 0', 'each writer changes the row once');
 }
-is($london->sql('SELECT value FROM rate WHERE id = 0'), 30, 'no update is lost');
+is($london->sql('SELECT value FROM rate WHERE id = 0'), 30,
+	'no update is lost');
 is_sound($london, 'rate');
 
 done_testing();

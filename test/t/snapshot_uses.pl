@@ -25,7 +25,8 @@ $london->sql(
 		AS 'BEGIN RETURN balance_of(1) + pause() + balance_of(11) + balance_of(21); END';
 	CREATE PROCEDURE echo(INOUT n int) LANGUAGE plpgsql AS 'BEGIN END';
 	CREATE FUNCTION set_total() RETURNS trigger STABLE LANGUAGE plpgsql AS 'BEGIN NEW.n := total(); RETURN NEW; END';
-	CREATE TRIGGER set_total BEFORE INSERT ON note FOR EACH ROW EXECUTE FUNCTION set_total()});
+	CREATE TRIGGER set_total BEFORE INSERT ON note FOR EACH ROW EXECUTE FUNCTION set_total()}
+);
 
 my $reader = $london->session;
 my $holder = $london->session;
@@ -38,7 +39,9 @@ sub transfer
 {
 	my ($from, $to) = @_;
 
-	$other->sql("UPDATE account SET balance = balance + CASE id WHEN $from THEN -1 ELSE 1 END WHERE id IN ($from, $to)");
+	$other->sql(
+		"UPDATE account SET balance = balance + CASE id WHEN $from THEN -1 ELSE 1 END WHERE id IN ($from, $to)"
+	);
 	return;
 }
 
@@ -46,15 +49,22 @@ sub await_lock_wait
 {
 	my ($site) = @_;
 
-	$site->wait_until(q{SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '50 ms'});
+	$site->wait_until(
+		q{SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '50 ms'}
+	);
 	return;
 }
 
 foreach my $sql (
-	'SELECT simple()', 'SELECT inlined()', 'CALL echo(total())', 'INSERT INTO note VALUES (0) RETURNING n',
-	'CREATE TEMP TABLE made AS SELECT total(); TABLE made', 'COPY (SELECT total()) TO STDOUT',
+	'SELECT simple()',
+	'SELECT inlined()',
+	'CALL echo(total())',
+	'INSERT INTO note VALUES (0) RETURNING n',
+	'CREATE TEMP TABLE made AS SELECT total(); TABLE made',
+	'COPY (SELECT total()) TO STDOUT',
 	'DECLARE held CURSOR WITH HOLD FOR SELECT total(); FETCH held',
-	'SET parallel_setup_cost = 0; SELECT total() + count(*) FROM note WHERE n < 0')
+	'SET parallel_setup_cost = 0; SELECT total() + count(*) FROM note WHERE n < 0'
+  )
 {
 	$holder->sql('SELECT pg_advisory_lock(1)');
 	$reader->start($sql);
@@ -63,8 +73,13 @@ foreach my $sql (
 	$holder->sql('SELECT pg_advisory_unlock(1)');
 	is_deeply($reader->finish->{rows}, [300], "one snapshot in $sql");
 }
-$london->sql(q{CREATE FUNCTION notes() RETURNS SETOF note STABLE LANGUAGE sql AS 'TABLE note'});
-unlike($reader->sql('EXPLAIN SELECT * FROM notes()'), qr/Function Scan/, 'stable functions are still inlined');
+$london->sql(
+	q{CREATE FUNCTION notes() RETURNS SETOF note STABLE LANGUAGE sql AS 'TABLE note'}
+);
+unlike(
+	$reader->sql('EXPLAIN SELECT * FROM notes()'),
+	qr/Function Scan/,
+	'stable functions are still inlined');
 
 is( $reader->sql(
 		q{DO $$ DECLARE r record; BEGIN
@@ -82,47 +97,70 @@ is( $reader->sql(
 # The first statement fails after it has taken the snapshot.
 my $before = $reader->sql($all);
 $_->sql('CREATE ROLE stranger') foreach @sites;
-$reader->attempt('BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT s; SET LOCAL ROLE stranger; TABLE note; ROLLBACK TO s');
+$reader->attempt(
+	'BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT s; SET LOCAL ROLE stranger; TABLE note; ROLLBACK TO s'
+);
 transfer(11, 21);
-is($reader->sql("$all; COMMIT"), $before, 'a snapshot outlasts the failure of its first statement');
+is($reader->sql("$all; COMMIT"),
+	$before, 'a snapshot outlasts the failure of its first statement');
 
 # The cursor comes to Edinburgh only after it would have forgotten.
 $before = $reader->sql('SELECT balance_of(21)');
-$reader->sql('BEGIN; DECLARE c CURSOR FOR SELECT balance_of(21); UPDATE account SET balance = balance WHERE id < 20; SELECT 1');
+$reader->sql(
+	'BEGIN; DECLARE c CURSOR FOR SELECT balance_of(21); UPDATE account SET balance = balance WHERE id < 20; SELECT 1'
+);
 $edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
 sleep 2.5;
-is_deeply($reader->attempt('FETCH c; COMMIT')->{rows}, [$before], "a write leaves a cursor's snapshot announced");
+is_deeply($reader->attempt('FETCH c; COMMIT')->{rows},
+	[$before], "a write leaves a cursor's snapshot announced");
 $edinburgh->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
 
 # The rebuilt index has no entry for the deleted row.
 $edinburgh->sql('INSERT INTO account VALUES (25, 0)');
 $reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 $edinburgh->sql('CREATE DATABASE spare; CREATE TABLE own (n int)');
-$edinburgh->wait_until(q{SELECT backend_xmin IS NOT NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'});
-is($edinburgh->attempt('CREATE INDEX CONCURRENTLY ON own (n); DROP DATABASE spare')->{sqlstate},
-	'00000', 'a kept snapshot holds up no other maintenance');
-$edinburgh->sql('DELETE FROM account WHERE id = 25; REINDEX TABLE CONCURRENTLY account');
+$edinburgh->wait_until(
+	q{SELECT backend_xmin IS NOT NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'}
+);
+is( $edinburgh->attempt(
+		'CREATE INDEX CONCURRENTLY ON own (n); DROP DATABASE spare')
+	  ->{sqlstate},
+	'00000',
+	'a kept snapshot holds up no other maintenance');
+$edinburgh->sql(
+	'DELETE FROM account WHERE id = 25; REINDEX TABLE CONCURRENTLY account');
 fails_with($reader, 'SELECT count(*) FROM account WHERE id = 25', '40001');
 $reader->sql('ROLLBACK');
 
 # The insert has voted at Manchester, and waits at Edinburgh for a lock that only that site has.
 $london->sql(
 	q{CREATE TABLE entry (id int);
-	SELECT ddb.distribute('entry', ddb.fragment('b', '{manchester}', 'id < 20'), ddb.fragment('c', '{edinburgh}'))});
+	SELECT ddb.distribute('entry', ddb.fragment('b', '{manchester}', 'id < 20'), ddb.fragment('c', '{edinburgh}'))}
+);
 my $locker = $edinburgh->session;
 $locker->sql('BEGIN; REINDEX TABLE entry');
 $reader->start('INSERT INTO entry VALUES (12), (22)');
 await_lock_wait($edinburgh);
-is($manchester->sql('SELECT count(*) FROM pg_prepared_xacts'), 1, 'one site votes while another waits');
-is_deeply($_->attempt($sum)->{rows}, [300], 'and readers pass it at ' . $_->name) foreach $other, $london, $locker;
+is($manchester->sql('SELECT count(*) FROM pg_prepared_xacts'),
+	1, 'one site votes while another waits');
+is_deeply($_->attempt($sum)->{rows},
+	[300], 'and readers pass it at ' . $_->name)
+  foreach $other, $london, $locker;
 my $gid = $manchester->sql('SELECT gid FROM pg_prepared_xacts');
-fails_with($manchester, "SET ROLE stranger; COMMIT PREPARED '$gid'; RESET ROLE", '42501');
-is_deeply($holder->attempt("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY; $sum; SELECT 1; COMMIT")->{rows},
-	[ 300, 1 ], 'also after a commit by hand was refused');
-$holder->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM entry WHERE id = 12");
+fails_with($manchester,
+	"SET ROLE stranger; COMMIT PREPARED '$gid'; RESET ROLE", '42501');
+is_deeply(
+	$holder->attempt(
+		"BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY; $sum; SELECT 1; COMMIT")
+	  ->{rows},
+	[ 300, 1 ],
+	'also after a commit by hand was refused');
+$holder->sql(
+	"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM entry WHERE id = 12");
 $locker->sql('ROLLBACK');
 is($reader->finish->{count}, 2, 'it commits afterward');
-is($holder->sql('SELECT count(*) FROM entry; COMMIT'), 0, 'unseen by a snapshot that passed it');
+is($holder->sql('SELECT count(*) FROM entry; COMMIT'),
+	0, 'unseen by a snapshot that passed it');
 
 foreach my $end ('COMMIT', 'ROLLBACK')
 {
@@ -130,8 +168,10 @@ foreach my $end ('COMMIT', 'ROLLBACK')
 	$other->start('INSERT INTO account VALUES (22, 0), (12, 0), (2, 0)');
 	await_lock_wait($london);
 	$reader->sql("INSERT INTO account VALUES (12, 0), (22, 0); $end");
-	is($other->finish->{sqlstate} . ' ' . $london->sql('SELECT count(*) FROM account'),
-		($end eq 'COMMIT' ? '23505' : '00000') . ' 6', "two inserts of the same keys queue until $end");
+	is( $other->finish->{sqlstate} . ' '
+		  . $london->sql('SELECT count(*) FROM account'),
+		($end eq 'COMMIT' ? '23505' : '00000') . ' 6',
+		"two inserts of the same keys queue until $end");
 	$london->sql('DELETE FROM account WHERE balance = 0');
 }
 
@@ -144,8 +184,10 @@ foreach my $sql (
 	$reader->sql('BEGIN; UPDATE account SET balance = balance WHERE id = 1');
 	$other->start($sql);
 	await_lock_wait($london);
-	is($reader->attempt('UPDATE account SET balance = balance; COMMIT')->{sqlstate} . ' ' . $other->finish->{count},
-		'00000 3', "two writers queue: $sql");
+	is( $reader->attempt('UPDATE account SET balance = balance; COMMIT')
+		  ->{sqlstate} . ' ' . $other->finish->{count},
+		'00000 3',
+		"two writers queue: $sql");
 }
 
 # Each would hold its own site, and wait for the other's.
@@ -153,27 +195,38 @@ $reader->sql('BEGIN; LOCK TABLE account');
 $_->start('BEGIN; LOCK TABLE account; COMMIT') foreach $other, $locker;
 await_lock_wait($_) foreach $manchester, $edinburgh;
 $reader->sql('COMMIT');
-is($_->finish->{sqlstate}, '00000', 'LOCK TABLE queues at ' . $_->name) foreach $other, $locker;
-fails_with($other, 'BEGIN; SET LOCAL ROLE stranger; LOCK TABLE account; ROLLBACK', '42501');
+is($_->finish->{sqlstate}, '00000', 'LOCK TABLE queues at ' . $_->name)
+  foreach $other, $locker;
+fails_with($other,
+	'BEGIN; SET LOCAL ROLE stranger; LOCK TABLE account; ROLLBACK', '42501');
 
 $other->sql('BEGIN; SELECT FROM account WHERE id = 21 FOR SHARE');
 fails_with($reader, 'SELECT FROM account FOR UPDATE NOWAIT', '55P03');
-fails_with($reader, 'BEGIN; SET LOCAL lock_timeout = 50; DELETE FROM account RETURNING id; ROLLBACK', '55P03');
-is($reader->sql('SELECT id FROM account ORDER BY id FOR UPDATE SKIP LOCKED'), "1\n11", 'SKIP LOCKED passes a row');
-is($reader->sql('SELECT id FROM account ORDER BY id FOR SHARE NOWAIT'), "1\n11\n21", 'FOR SHARE shares it');
+fails_with(
+	$reader,
+	'BEGIN; SET LOCAL lock_timeout = 50; DELETE FROM account RETURNING id; ROLLBACK',
+	'55P03');
+is($reader->sql('SELECT id FROM account ORDER BY id FOR UPDATE SKIP LOCKED'),
+	"1\n11", 'SKIP LOCKED passes a row');
+is($reader->sql('SELECT id FROM account ORDER BY id FOR SHARE NOWAIT'),
+	"1\n11\n21", 'FOR SHARE shares it');
 $other->sql('COMMIT');
 
 foreach my $width (1, 300_000)
 {
-	my $result = $reader->attempt("UPDATE account SET balance = balance + 1 RETURNING id, repeat('x', $width)");
+	my $result = $reader->attempt(
+		"UPDATE account SET balance = balance + 1 RETURNING id, repeat('x', $width)"
+	);
 
-	is(join(' ', map { /^(\d+)\|x/ } sort @{ $result->{rows} }), '11 1 21', "RETURNING gives each row of $width bytes once");
+	is(join(' ', map { /^(\d+)\|x/ } sort @{ $result->{rows} }),
+		'11 1 21', "RETURNING gives each row of $width bytes once");
 }
 is($reader->sql($sum), 306, 'and changes each once');
 
 # Edinburgh stops with the statement on its way.
 foreach my $sql (
-	$sum, "BEGIN ISOLATION LEVEL REPEATABLE READ; $sum",
+	$sum,
+	"BEGIN ISOLATION LEVEL REPEATABLE READ; $sum",
 	'UPDATE account SET balance = 0 RETURNING id',
 	'BEGIN; SAVEPOINT s; UPDATE account SET balance = 0',
 	'INSERT INTO account VALUES (12, 1), (22, 1)',
@@ -191,7 +244,8 @@ foreach my $sql (
 
 	kill 'CONT', $pid;
 	$reader->attempt('ROLLBACK; RESET statement_timeout');
-	ok($result->{sqlstate} eq '57014' && $elapsed < 2, "a timeout ends $sql") or diag "$elapsed s: $result->{messages}";
+	ok($result->{sqlstate} eq '57014' && $elapsed < 2, "a timeout ends $sql")
+	  or diag "$elapsed s: $result->{messages}";
 	$_->wait_until('SELECT count(*) = 0 FROM ddb.transactions') foreach @sites;
 }
 is($reader->sql($sum), 306, 'and leaves nothing changed');
@@ -207,7 +261,8 @@ kill 'CONT', $first;
 $london->wait_until('SELECT balance = 0 FROM account WHERE id = 1');
 is_deeply(
 	$holder->attempt(
-		"SET statement_timeout = '2s'; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT balance FROM account WHERE id = 1; COMMIT")->{rows},
+		"SET statement_timeout = '2s'; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT balance FROM account WHERE id = 1; COMMIT"
+	)->{rows},
 	[0],
 	'a frozen participant holds up no reader at the origin');
 kill 'CONT', $second;

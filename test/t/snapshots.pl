@@ -25,7 +25,9 @@ sub transfer
 {
 	my ($site, $from, $to) = @_;
 
-	$site->sql("UPDATE account SET balance = balance + CASE id WHEN $from THEN -1 ELSE 1 END WHERE id IN ($from, $to)");
+	$site->sql(
+		"UPDATE account SET balance = balance + CASE id WHEN $from THEN -1 ELSE 1 END WHERE id IN ($from, $to)"
+	);
 	return;
 }
 
@@ -35,7 +37,9 @@ sub skew
 
 	$site->sql("ALTER SYSTEM SET ddb.clock_skew = $ms");
 	$site->sql('SELECT pg_reload_conf()');
-	$site->poll_query_until('postgres', "SELECT setting::int = $ms FROM pg_settings WHERE name = 'ddb.clock_skew'");
+	$site->poll_query_until('postgres',
+		"SELECT setting::int = $ms FROM pg_settings WHERE name = 'ddb.clock_skew'"
+	);
 	return;
 }
 
@@ -44,8 +48,11 @@ my $before = $reader->sql($all);
 $reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 $edinburgh->sql('UPDATE account SET balance = balance + 5 WHERE id = 21');
 transfer($other, 11, 21);
-$edinburgh->sql('BEGIN; SAVEPOINT s; UPDATE account SET balance = balance - 5 WHERE id = 21; COMMIT');
-is($reader->sql('SELECT balance FROM account WHERE id = 21'), 100, 'a later commit at one site is not seen');
+$edinburgh->sql(
+	'BEGIN; SAVEPOINT s; UPDATE account SET balance = balance - 5 WHERE id = 21; COMMIT'
+);
+is($reader->sql('SELECT balance FROM account WHERE id = 21'),
+	100, 'a later commit at one site is not seen');
 is($reader->sql($all), $before, 'nor one at several');
 fails_with($reader, 'UPDATE account SET balance = 0 WHERE id = 11', '40001');
 $reader->sql('ROLLBACK');
@@ -53,26 +60,33 @@ $reader->sql('ROLLBACK');
 # Far more commits than a site keeps by itself, and a vacuum.
 $before = $reader->sql($all);
 $reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
-$edinburgh->poll_query_until('postgres', q{SELECT count(*) > 0 FROM pg_stat_activity WHERE query LIKE '%keep_snapshots(0%' AND state = 'idle'});
+$edinburgh->poll_query_until('postgres',
+	q{SELECT count(*) > 0 FROM pg_stat_activity WHERE query LIKE '%keep_snapshots(0%' AND state = 'idle'}
+);
 transfer($other, 11, 21);
 $edinburgh->sql(
-	'DO $$ BEGIN FOR i IN 1..40000 LOOP INSERT INTO account VALUES (100 + i, 0); COMMIT; END LOOP; END $$');
+	'DO $$ BEGIN FOR i IN 1..40000 LOOP INSERT INTO account VALUES (100 + i, 0); COMMIT; END LOOP; END $$'
+);
 $edinburgh->sql('DELETE FROM account WHERE id > 100');
 sleep 2.5;
 $edinburgh->sql('VACUUM account');
 is($reader->sql($all), $before, 'a lasting snapshot is kept at a busy site');
 $reader->sql('COMMIT');
 ok( $edinburgh->poll_query_until(
-		'postgres', q{SELECT backend_xmin IS NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'}),
+		'postgres',
+		q{SELECT backend_xmin IS NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'}
+	),
 	'and is let go afterward');
 
-foreach my $query ('account', 'account WHERE id = 21', 'account WHERE id = (SELECT 21)')
+foreach my $query ('account', 'account WHERE id = 21',
+	'account WHERE id = (SELECT 21)')
 {
 	my $expected = $reader->sql("SELECT sum(balance) FROM $query");
 
 	$reader->sql("BEGIN; DECLARE c CURSOR FOR SELECT sum(balance) FROM $query");
 	$edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
-	is($reader->sql('FETCH c; COMMIT'), $expected, "a cursor over $query shows the moment of DECLARE");
+	is($reader->sql('FETCH c; COMMIT'),
+		$expected, "a cursor over $query shows the moment of DECLARE");
 	$edinburgh->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
 }
 
@@ -80,65 +94,96 @@ foreach my $query ('account', 'account WHERE id = 21', 'account WHERE id = (SELE
 $other->sql('SELECT 1');
 my $holder = $london->session;
 $holder->sql('SELECT pg_advisory_lock(1)');
-$reader->start('SELECT balance_of(1) + length(pg_advisory_xact_lock(1)::text) + balance_of(11) + balance_of(21)');
+$reader->start(
+	'SELECT balance_of(1) + length(pg_advisory_xact_lock(1)::text) + balance_of(11) + balance_of(21)'
+);
 $reader->wait_until_blocked;
 transfer($other, 1, 21);
 $holder->sql('SELECT pg_advisory_unlock(1)');
-is_deeply($reader->finish->{rows}, [300], 'stable functions share the snapshot of their statement');
+is_deeply($reader->finish->{rows},
+	[300], 'stable functions share the snapshot of their statement');
 
 # Whatever the clocks say, a statement sees what has committed.
 skew($manchester, 9000);
 skew($london, -9000);
-foreach my $begin ('BEGIN', 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1', 'BEGIN ISOLATION LEVEL SERIALIZABLE')
+foreach my $begin (
+	'BEGIN',
+	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1',
+	'BEGIN ISOLATION LEVEL SERIALIZABLE')
 {
 	transfer($manchester, 11, 21);
-	my $expected = $manchester->sql('SELECT balance FROM account WHERE id = 11') . ' '
+	my $expected =
+		$manchester->sql('SELECT balance FROM account WHERE id = 11') . ' '
 	  . $edinburgh->sql('SELECT balance FROM account WHERE id = 21');
 
-	like($reader->sql("$begin; $all; COMMIT"), qr/ $expected$/, "a slow clock misses nothing after $begin");
+	like(
+		$reader->sql("$begin; $all; COMMIT"),
+		qr/ $expected$/,
+		"a slow clock misses nothing after $begin");
 }
 transfer($manchester, 11, 21);
 transfer($reader, 11, 21);
-is($reader->sql('SELECT sum(balance) FROM account'), 300, 'a write starts over at a later stamp, once');
+is($reader->sql('SELECT sum(balance) FROM account'),
+	300, 'a write starts over at a later stamp, once');
 skew($_, 0) foreach $london, $manchester;
 
 # Writers of the same rows queue, whichever site they start from.
 $reader->sql('BEGIN; UPDATE account SET balance = balance WHERE id = 1');
 $other->start('UPDATE account SET balance = balance + 1');
-$london->poll_query_until('postgres', q{SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '50 ms'});
+$london->poll_query_until('postgres',
+	q{SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '50 ms'}
+);
 $reader->sql('UPDATE account SET balance = balance - 1; COMMIT');
-is($other->finish->{count}, 3, 'a write that waits at one site holds no later one');
-is($reader->sql('SELECT sum(balance) FROM account'), 300, 'and both took effect');
+is($other->finish->{count},
+	3, 'a write that waits at one site holds no later one');
+is($reader->sql('SELECT sum(balance) FROM account'),
+	300, 'and both took effect');
 
 # Write skew, with each half of it local or remote.
 foreach my $rows ([ 1, 11 ], [ 11, 1 ], [ 21, 11 ])
 {
-	$_->sql('BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT sum(balance) FROM account') foreach $reader, $other;
-	$reader->sql("UPDATE account SET balance = balance WHERE id = $rows->[0]; COMMIT");
-	fails_with($other, "UPDATE account SET balance = balance WHERE id = $rows->[1]; COMMIT", '40001');
+	$_->sql(
+		'BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT sum(balance) FROM account')
+	  foreach $reader, $other;
+	$reader->sql(
+		"UPDATE account SET balance = balance WHERE id = $rows->[0]; COMMIT");
+	fails_with($other,
+		"UPDATE account SET balance = balance WHERE id = $rows->[1]; COMMIT",
+		'40001');
 	$other->attempt('ROLLBACK');
 }
-is($reader->sql("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE; SELECT sum(balance) FROM account; COMMIT"),
-	300, 'a deferrable transaction reads other sites');
+is( $reader->sql(
+		"BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE; SELECT sum(balance) FROM account; COMMIT"
+	),
+	300,
+	'a deferrable transaction reads other sites');
 
-my $exported = $holder->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
-my $import = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$exported'";
-is($reader->sql("$import; SELECT sum(balance) FROM account; COMMIT"), 300, 'an imported snapshot is used');
+my $exported = $holder->sql(
+	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
+my $import =
+  "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$exported'";
+is($reader->sql("$import; SELECT sum(balance) FROM account; COMMIT"),
+	300, 'an imported snapshot is used');
 transfer($other, 1, 11);
 fails_with($reader, "$import; SELECT sum(balance) FROM account", '40001');
 $_->sql('ROLLBACK') foreach $reader, $holder;
 
 # Edinburgh's transfer is in doubt at one site or at both.
 $edinburgh->attempt(
-	q{SET ddb.crash_at = 'after_commit'; UPDATE account SET balance = balance + CASE id WHEN 1 THEN -1 ELSE 1 END WHERE id < 20});
+	q{SET ddb.crash_at = 'after_commit'; UPDATE account SET balance = balance + CASE id WHEN 1 THEN -1 ELSE 1 END WHERE id < 20}
+);
 my $two = 'SELECT sum(balance) FROM account WHERE id < 20';
 my $sum = $reader->sql($two);
 like($sum, qr/^\d+$/, 'a read goes on where no site has heard');
-$london->sql("COMMIT PREPARED '" . $london->sql('SELECT gid FROM pg_prepared_xacts') . "'");
-fails_with($reader, $two, '08', qr/"manchester" has yet to hear from site "edinburgh"/);
+$london->sql("COMMIT PREPARED '"
+	  . $london->sql('SELECT gid FROM pg_prepared_xacts')
+	  . "'");
+fails_with($reader, $two, '08',
+	qr/"manchester" has yet to hear from site "edinburgh"/);
 $edinburgh->crash;
 $edinburgh->start;
-$manchester->poll_query_until('postgres', 'SELECT count(*) = 0 FROM pg_prepared_xacts');
+$manchester->poll_query_until('postgres',
+	'SELECT count(*) = 0 FROM pg_prepared_xacts');
 is($reader->sql($two), $sum, 'and all is whole once it has');
 
 done_testing();

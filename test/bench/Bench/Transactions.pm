@@ -204,9 +204,11 @@ sub _beside_cross_site_work
 	my %sum = _sum_of_each_site();
 	my %busy = (
 		length => 4,
-		background => [ contenders('ddb'), $sum{script}
-		  . "UPDATE account SET balance = balance + CASE id WHEN :id0 THEN 1 - $sites ELSE 1 END
-			WHERE id IN ($every_id);" ]);
+		background => [
+			contenders('ddb'), $sum{script}
+			  . "UPDATE account SET balance = balance + CASE id WHEN :id0 THEN 1 - $sites ELSE 1 END
+			WHERE id IN ($every_id);"
+		]);
 
 	return _compare_rates(
 		'Local rows beside cross-site work',
