@@ -104,15 +104,20 @@ typedef bool IndexUpdates;
 #define var_set_nulling(var, join) ((void) 0)
 #define aggregate_forget_order(aggregate) ((void) 0)
 #define copy_rights(to, from, rte) ((void) 0)
-#define make_grouping_sets_path(root, rel, input, model, costs) \
-	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups, costs, (model)->path.rows)
+#define make_grouping_sets_path(root, rel, input, model, costs)                                \
+	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups,    \
+							 costs, (model)->path.rows)
 
 static inline Oid
 view_of_subquery(const RangeTblEntry *rte)
 {
-	RangeTblEntry *old = rte->subquery && rte->subquery->rtable ? linitial(rte->subquery->rtable) : NULL;
+	RangeTblEntry *old = rte->subquery && rte->subquery->rtable ?
+		linitial(rte->subquery->rtable) :
+		NULL;
 
-	return old != NULL && old->rtekind == RTE_RELATION && old->relkind == RELKIND_VIEW ? old->relid : InvalidOid;
+	return old != NULL && old->rtekind == RTE_RELATION && old->relkind == RELKIND_VIEW ?
+		old->relid :
+		InvalidOid;
 }
 
 #define subquery_forget_view(rte) ((rte)->relid = InvalidOid)
@@ -129,7 +134,9 @@ sxact_readers(SERIALIZABLEXACT *sxact)
 	List	   *readers = NIL;
 
 	for (SHM_QUEUE *link = sxact->inConflicts.next; link != &sxact->inConflicts; link = link->next)
-		readers = lappend(readers, ((RWConflict) ((char *) link - offsetof(RWConflictData, inLink)))->sxactOut);
+		readers = lappend(readers,
+						  ((RWConflict) ((char *) link - offsetof(RWConflictData, inLink)))
+						  ->sxactOut);
 	return readers;
 }
 

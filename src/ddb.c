@@ -49,25 +49,33 @@ PG_MODULE_MAGIC;
 
 PGDLLEXPORT void _PG_init(void);
 
-static const struct config_enum_entry join_strategies[] = {
-	{"auto", STRATEGY_AUTO}, {"gather", STRATEGY_GATHER}, {"colocated", STRATEGY_COLOCATED},
-	{"ship", STRATEGY_SHIP}, {"direct", STRATEGY_DIRECT}, {"keys", STRATEGY_KEYS}, {"bloom", STRATEGY_BLOOM}, {NULL}
-};
+static const struct config_enum_entry join_strategies[] = {{"auto", STRATEGY_AUTO},
+{"gather", STRATEGY_GATHER},
+{"colocated", STRATEGY_COLOCATED},
+{"ship", STRATEGY_SHIP},
+{"direct", STRATEGY_DIRECT},
+{"keys", STRATEGY_KEYS},
+{"bloom", STRATEGY_BLOOM},
+{NULL}};
 
 static void
 define_settings(void)
 {
-	DefineCustomEnumVariable("ddb.join_strategy", "Sets how rows of different sites are joined.",
-							 NULL, &ddb_join_strategy, ddb_join_strategy, join_strategies, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
-	DefineCustomBoolVariable("ddb.decorrelate", "Lets subqueries and set operations on global tables be planned as joins.",
-							 NULL, &ddb_decorrelate, ddb_decorrelate, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomEnumVariable("ddb.join_strategy",
+							 "Sets how rows of different sites are joined.", NULL,
+							 &ddb_join_strategy, ddb_join_strategy, join_strategies,
+							 PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomBoolVariable("ddb.decorrelate",
+							 "Lets subqueries and set operations on global tables be planned as joins.", NULL,
+							 &ddb_decorrelate, ddb_decorrelate, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
 							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.crash_at", "Names the fault point at which the server crashes, for tests.",
 							   NULL, &ddb_crash_at, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.switch_off", "Names a safeguard to do without, for tests.",
-							   NULL, &ddb_switch_off, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+							   NULL, &ddb_switch_off, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL,
+							   NULL, NULL);
 	DefineCustomIntVariable("ddb.clock_skew", "Sets how far wrong the time of day is taken to be, for tests.",
 							NULL, &ddb_clock_skew, 0, INT_MIN, INT_MAX,
 							PGC_SUSET, GUC_UNIT_MS | GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);

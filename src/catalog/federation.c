@@ -181,7 +181,8 @@ uncommitted_options(const char *name)
 	ScanKeyInit(&key, Anum_pg_foreign_server_srvname, BTEqualStrategyNumber, F_NAMEEQ,
 				DirectFunctionCall1(namein, CStringGetDatum(name)));
 	ScanKeyInit(&key, Anum_pg_user_mapping_umserver, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(add_options(&options, ForeignServerRelationId, Anum_pg_foreign_server_srvoptions, &key)));
+				ObjectIdGetDatum(add_options(&options, ForeignServerRelationId,
+											 Anum_pg_foreign_server_srvoptions, &key)));
 	(void) add_options(&options, UserMappingRelationId, Anum_pg_user_mapping_umoptions, &key);
 	return options;
 }

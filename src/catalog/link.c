@@ -57,7 +57,8 @@ server_is_ddbs(Oid server)
 bool
 table_is_linked(Oid relid)
 {
-	return get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE && server_is_ddbs(GetForeignServerIdByRelId(relid));
+	return get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
+		server_is_ddbs(GetForeignServerIdByRelId(relid));
 }
 
 ForeignServer *
@@ -132,8 +133,10 @@ linked_table_load(Relation rel)
 	linked->server = table->serverid;
 	linked->subject = psprintf("table %s", qualified_relation_name(table->relid));
 	linked->far_name =
-		quote_qualified_identifier(string_option(options, "schema_name", get_namespace_name(RelationGetNamespace(rel))),
-								   string_option(options, "table_name", RelationGetRelationName(rel)));
+		quote_qualified_identifier(string_option(options, "schema_name",
+												 get_namespace_name(RelationGetNamespace(rel))),
+								   string_option(options, "table_name",
+												 RelationGetRelationName(rel)));
 	linked->far_columns = far_columns(rel);
 	linked->extensions = extension_oids(string_option(options, "extensions", ""));
 	linked->has_same_collation = boolean_option(options, OPTION_SAME_COLLATION, false);

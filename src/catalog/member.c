@@ -45,7 +45,8 @@ static HTAB *entries = NULL;
 static void
 on_relation_change(Datum arg, Oid relid)
 {
-	if (entries != NULL && (!OidIsValid(relid) || hash_search(entries, &relid, HASH_FIND, NULL) != NULL))
+	if (entries != NULL &&
+		(!OidIsValid(relid) || hash_search(entries, &relid, HASH_FIND, NULL) != NULL))
 		member_generation++;
 }
 
@@ -77,7 +78,8 @@ find_entry(Oid relid)
 		catalog_retire(cache_context);
 		cache_context = NULL;
 		entries = NULL;
-		control.hcxt = cache_context = AllocSetContextCreate(CacheMemoryContext, "ddb members", ALLOCSET_SMALL_SIZES);
+		control.hcxt = cache_context = AllocSetContextCreate(CacheMemoryContext, "ddb members",
+															 ALLOCSET_SMALL_SIZES);
 		entries = hash_create("ddb members", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 		cached_generation = member_generation;
 	}
@@ -164,7 +166,9 @@ load_view(Relation rel)
 PartitionedView *
 partitioned_view_get(Oid relid)
 {
-	return relid < FirstNormalObjectId || !catalog_is_installed() ? NULL : get_fact(relid, FACT_VIEW, load_view);
+	return relid < FirstNormalObjectId || !catalog_is_installed() ?
+		NULL :
+		get_fact(relid, FACT_VIEW, load_view);
 }
 
 PartitionedView *

@@ -108,8 +108,8 @@ view_members(Relation rel)
 
 	foreach(cell, union_leaves(query))
 		members = lappend_oid(members, table_of_leaf(lfirst(cell)));
-	if (list_member_oid(members, InvalidOid) || query->limitCount != NULL || query->limitOffset != NULL ||
-		query->sortClause != NIL)
+	if (list_member_oid(members, InvalidOid) || query->limitCount != NULL ||
+		query->limitOffset != NULL || query->sortClause != NIL)
 		raise_replaced(RelationGetRelationName(rel));
 	return members;
 }
@@ -125,7 +125,8 @@ relation_checks(Relation rel)
 		ConstrCheck *check = &constraints->check[i];
 		Node	   *expr = expand_virtual_columns(stringToNode(check->ccbin), rel);
 		List	   *columns = pull_var_clause(expr, 0);
-		bool		is_usable = check->ccvalid && !(check->ccnoinherit && rel->rd_rel->relhassubclass) &&
+		bool		is_usable = check->ccvalid &&
+			!(check->ccnoinherit && rel->rd_rel->relhassubclass) &&
 			!contain_mutable_functions(expr);
 		ListCell   *cell;
 
@@ -208,7 +209,9 @@ name_member(Member *member, Relation rel, int natts)
 	{
 		Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), member->attnums[i] - 1);
 
-		member->columns = lappend(member->columns, is_linked ? list_nth(member->linked->far_columns, attr->attnum - 1) :
+		member->columns = lappend(member->columns,
+								  is_linked ?
+								  list_nth(member->linked->far_columns, attr->attnum - 1) :
 								  makeString(pstrdup(NameStr(attr->attname))));
 		if (attr->attgenerated)
 			member->generated_columns = bms_add_member(member->generated_columns, i + 1);
@@ -249,7 +252,8 @@ load_member(PartitionedView *view, Member *member, const Query *leaf)
 	member->attnums = palloc(view->desc->natts * sizeof(AttrNumber));
 	for (int i = 0; i < view->desc->natts; i++)
 	{
-		AttrNumber	attnum = castNode(Var, list_nth_node(TargetEntry, leaf->targetList, i)->expr)->varattno;
+		AttrNumber	attnum =
+			castNode(Var, list_nth_node(TargetEntry, leaf->targetList, i)->expr)->varattno;
 
 		member->attnums[i] = attnum;
 		map->attnums[attnum - 1] = (AttrNumber) (i + 1);
@@ -258,13 +262,16 @@ load_member(PartitionedView *view, Member *member, const Query *leaf)
 			view->not_null_columns = bms_del_member(view->not_null_columns, i + 1);
 	}
 	for (int attnum = 1; attnum <= map->maplen; attnum++)
-		member->has_hidden_columns |= !bms_is_member(attnum, shown) && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped;
+		member->has_hidden_columns |= !bms_is_member(attnum, shown) &&
+			!TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped;
 	foreach(cell, relation_checks(rel))
 	{
 		bool		has_whole_row;
 
 		if (bms_is_subset(add_expr_columns(NULL, lfirst(cell), map->maplen), shown))
-			checks = lappend(checks, map_variable_attnos(lfirst(cell), 1, 0, map, InvalidOid, &has_whole_row));
+			checks = lappend(checks,
+							 map_variable_attnos(lfirst(cell), 1, 0, map, InvalidOid,
+												 &has_whole_row));
 	}
 	name_member(member, rel, view->desc->natts);
 	table_close(rel, AccessShareLock);
@@ -294,11 +301,12 @@ check_overlap(const PartitionedView *view, List *predicates)
 	int			second;
 	char	   *example;
 
-	if (predicate_set_find_overlap(predicates_analyze(view->desc, predicates), &first, &second, &example))
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+	if (predicate_set_find_overlap(predicates_analyze(view->desc, predicates), &first, &second,
+								   &example))
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 				errmsg("members of \"%s\" overlap: %s and %s", get_rel_name(view->relid),
-					   describe_member(view->members[first].relid), describe_member(view->members[second].relid)),
+					   describe_member(view->members[first].relid),
+					   describe_member(view->members[second].relid)),
 				errdetail("A row with %s fits both.", example));
 }
 
@@ -373,17 +381,18 @@ member_of_row(const PartitionedView *view, const Datum *values, const bool *isnu
 	for (int attnum = -1; (attnum = bms_next_member(view->placement_columns, attnum)) >= 0;)
 	{
 		if (isnull[attnum - 1] && bms_is_member(attnum, view->not_null_columns))
-			ereport(ERROR,
-					errcode(ERRCODE_NOT_NULL_VIOLATION),
+			ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
 					errmsg("null value in column \"%s\" of relation \"%s\" violates not-null constraint",
-						   get_attname(view->relid, (AttrNumber) attnum, false), get_rel_name(view->relid)));
+						   get_attname(view->relid, (AttrNumber) attnum, false),
+						   get_rel_name(view->relid)));
 	}
 	shown = describe_values(view->relid, view->desc, view->placement_columns, values, isnull);
-	ereport(ERROR,
-			errcode(ERRCODE_CHECK_VIOLATION),
-			member == PREDICATE_NONE ? errmsg("no member of view \"%s\" fits the row", get_rel_name(view->relid)) :
+	ereport(ERROR, errcode(ERRCODE_CHECK_VIOLATION),
+			member == PREDICATE_NONE ?
+			errmsg("no member of view \"%s\" fits the row", get_rel_name(view->relid)) :
 			errmsg("row of view \"%s\" fits both %s and %s", get_rel_name(view->relid),
-				   describe_member(view->members[member].relid), describe_member(view->members[second].relid)),
+				   describe_member(view->members[member].relid),
+				   describe_member(view->members[second].relid)),
 			shown ? errdetail("The row has %s.", shown) : 0);
 	return PREDICATE_NONE;
 }

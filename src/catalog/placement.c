@@ -115,7 +115,8 @@ home_by_hash(GlobalTable *table, const Datum *values, const bool *isnull)
 
 	if (table->hashed_type == NULL)
 		table->hashed_type = hashable_type(key->atttypid);
-	return table->fragment_homes[hash_bucket(table->hashed_type, key->attcollation, values[i], isnull[i], list_length(table->fragments))];
+	return table->fragment_homes[hash_bucket(table->hashed_type, key->attcollation, values[i],
+											 isnull[i], list_length(table->fragments))];
 }
 
 int
@@ -206,7 +207,8 @@ may_see_values(Oid relid)
 }
 
 char *
-describe_values(Oid relid, TupleDesc desc, const Bitmapset *columns, const Datum *datums, const bool *isnull)
+describe_values(Oid relid, TupleDesc desc, const Bitmapset *columns, const Datum *datums,
+				const bool *isnull)
 {
 	StringInfoData names;
 	StringInfoData values;
@@ -222,7 +224,8 @@ describe_values(Oid relid, TupleDesc desc, const Bitmapset *columns, const Datum
 		const char *separator = names.len > 0 ? ", " : "";
 
 		appendStringInfo(&names, "%s%s", separator, NameStr(attr->attname));
-		appendStringInfo(&values, "%s%s", separator, value_text(datums[attnum - 1], isnull[attnum - 1], attr->atttypid));
+		appendStringInfo(&values, "%s%s", separator,
+						 value_text(datums[attnum - 1], isnull[attnum - 1], attr->atttypid));
 	}
 	return psprintf("(%s)=(%s)", names.data, values.data);
 }
@@ -234,7 +237,8 @@ raise_no_fragment(Relation rel, TupleTableSlot *row)
 	char	   *values;
 
 	slot_getallattrs(row);
-	values = describe_values(table->relid, table->desc, table->placement_columns, row->tts_values, row->tts_isnull);
+	values = describe_values(table->relid, table->desc, table->placement_columns,
+							 row->tts_values, row->tts_isnull);
 	ereport(ERROR,
 			errcode(ERRCODE_CHECK_VIOLATION),
 			errmsg("no fragment of table \"%s\" fits the row", RelationGetRelationName(rel)),
@@ -260,7 +264,9 @@ find_hashable_type(Oid type)
 {
 	TypeCacheEntry *entry = lookup_type_cache(getBaseType(type), TYPECACHE_HASH_EXTENDED_PROC_FINFO);
 
-	return OidIsValid(entry->hash_extended_proc) && hashes_alike_everywhere(entry->type_id) ? entry : NULL;
+	return OidIsValid(entry->hash_extended_proc) && hashes_alike_everywhere(entry->type_id) ?
+		entry :
+		NULL;
 }
 
 TypeCacheEntry *
@@ -292,7 +298,8 @@ hash_everywhere(TypeCacheEntry *type, Oid collation, Datum value)
 bool
 types_hash_alike(Oid a, Oid b)
 {
-	return lookup_type_cache(a, TYPECACHE_HASH_OPFAMILY)->hash_opf == lookup_type_cache(b, TYPECACHE_HASH_OPFAMILY)->hash_opf;
+	return lookup_type_cache(a, TYPECACHE_HASH_OPFAMILY)->hash_opf ==
+		lookup_type_cache(b, TYPECACHE_HASH_OPFAMILY)->hash_opf;
 }
 
 bool

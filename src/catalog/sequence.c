@@ -108,7 +108,8 @@ without_integer_cast(Node *expr)
 
 	if (expr != NULL && IsA(expr, CoerceToDomain))
 		return without_integer_cast((Node *) ((CoerceToDomain *) expr)->arg);
-	if (expr != NULL && IsA(expr, FuncExpr) && (call->funcid == F_INT4_INT8 || call->funcid == F_INT2_INT8))
+	if (expr != NULL && IsA(expr, FuncExpr) &&
+		(call->funcid == F_INT4_INT8 || call->funcid == F_INT2_INT8))
 		return linitial(call->args);
 	return expr;
 }

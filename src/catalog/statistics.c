@@ -48,7 +48,8 @@ newest_row(List *rows, int site)
 		CatalogRow *row = lfirst(cell);
 
 		if (newest == NULL ||
-			DatumGetTimestampTz(row->values[SUMMARY_STORED]) > DatumGetTimestampTz(newest->values[SUMMARY_STORED]))
+			DatumGetTimestampTz(row->values[SUMMARY_STORED]) >
+			DatumGetTimestampTz(newest->values[SUMMARY_STORED]))
 			newest = row;
 	}
 	return newest;
@@ -91,8 +92,9 @@ pack_mark(const SummaryMark *mark)
 void
 summary_store(Oid relid, int site, const bytea *summary, const SummaryMark *mark)
 {
-	Datum		values[] = {ObjectIdGetDatum(relid), Int32GetDatum(site), TimestampTzGetDatum(GetCurrentTimestamp()),
-	PointerGetDatum(summary), mark ? pack_mark(mark) : (Datum) 0};
+	Datum		values[] = {ObjectIdGetDatum(relid), Int32GetDatum(site),
+		TimestampTzGetDatum(GetCurrentTimestamp()), PointerGetDatum(summary),
+	mark ? pack_mark(mark) : (Datum) 0};
 	bool		isnull[SUMMARY_COLUMNS] = {[SUMMARY_MARK] = mark == NULL};
 	bool		removes = may_remove_rows();
 	List	   *rows = read_summaries(relid);
@@ -116,7 +118,8 @@ summaries_erase(Oid relid)
 static TableStatistics *
 load_statistics(const GlobalTable *table)
 {
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb statistics", ALLOCSET_SMALL_SIZES);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb statistics",
+												  ALLOCSET_SMALL_SIZES);
 	MemoryContext scratch = AllocSetContextCreate(context, "ddb summaries", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	List	   *rows = read_summaries(table->relid);

@@ -63,6 +63,7 @@ extern void summary_store(Oid relid, int site, const bytea *summary, const Summa
 extern void summaries_erase(Oid relid);
 
 /* statistics_merge.c; "summaries" is indexed by site, with NULL for none. */
-extern TableStatistics *merge_summaries(const GlobalTable *table, Summary **summaries, MemoryContext context);
+extern TableStatistics *merge_summaries(const GlobalTable *table, Summary **summaries,
+										MemoryContext context);
 
 #endif

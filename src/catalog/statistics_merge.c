@@ -185,7 +185,8 @@ gather_bounds(const Parts *parts, int *count)
 		for (int i = 0; i <= nbins; i++, (*count)++)
 		{
 			all[*count].bound = part->column->bounds[i];
-			all[*count].rows = part->site->rows * (1 - part->column->nulls) / nbins / (i % nbins == 0 ? 2 : 1);
+			all[*count].rows = part->site->rows * (1 - part->column->nulls) / nbins /
+				(i % nbins == 0 ? 2 : 1);
 		}
 	}
 	qsort(all, *count, sizeof(WeightedBound), compare_by_bound);
@@ -206,7 +207,8 @@ merge_bounds(ColumnStatistics *column, const Parts *parts, MemoryContext context
 	column->bounds = MemoryContextAlloc(context, column->nbounds * sizeof(double));
 	for (int i = 0, next = 0; i < nbins; i++)
 	{
-		while (next < count - 1 && passed + all[next].rows < parts->rows * (1 - column->nulls) * i / nbins)
+		while (next < count - 1 &&
+			   passed + all[next].rows < parts->rows * (1 - column->nulls) * i / nbins)
 			passed += all[next++].rows;
 		column->bounds[i] = all[next].bound;
 	}
@@ -221,7 +223,8 @@ merge_column(Summary **summaries, uint32 label, double rows, MemoryContext conte
 
 	for (int site = 0; site < MAX_SITES; site++)
 	{
-		Part		part = {summaries[site], summaries[site] ? summary_column(summaries[site], label) : NULL};
+		Part		part = {summaries[site],
+		summaries[site] ? summary_column(summaries[site], label) : NULL};
 
 		if (part.column == NULL)
 			continue;
@@ -295,13 +298,15 @@ merge_summaries(const GlobalTable *table, Summary **summaries, MemoryContext con
 	merge_sizes(statistics, table, summaries);
 
 	statistics->ncolumns = table->desc->natts;
-	statistics->columns = MemoryContextAllocZero(context, statistics->ncolumns * sizeof(ColumnStatistics *));
+	statistics->columns =
+		MemoryContextAllocZero(context, statistics->ncolumns * sizeof(ColumnStatistics *));
 	for (int i = 0; i < statistics->ncolumns; i++)
 	{
 		Form_pg_attribute attr = TupleDescAttr(table->desc, i);
 
 		if (!attr->attisdropped)
-			statistics->columns[i] = merge_column(summaries, column_label(attr), statistics->rows, context);
+			statistics->columns[i] = merge_column(summaries, column_label(attr),
+												  statistics->rows, context);
 	}
 	return statistics;
 }

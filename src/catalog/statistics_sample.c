@@ -76,7 +76,8 @@ compare_bounds(const void *a, const void *b)
 static void
 offer_row(Sample *sample, TupleTableSlot *row, uint64 offered, pg_prng_state *random)
 {
-	uint64		place = offered < SAMPLE_ROWS ? (uint64) sample->nrows++ : pg_prng_uint64_range(random, 0, offered);
+	uint64		place = offered < SAMPLE_ROWS ? (uint64) sample->nrows++ :
+		pg_prng_uint64_range(random, 0, offered);
 
 	if (place >= SAMPLE_ROWS)
 		return;
@@ -194,7 +195,9 @@ summarize_hashes(ColumnSummary *column, Sample *sample, uint32 *hashes, int nhas
 	int			ncounts;
 	HashCount  *counts = count_hashes(sample, hashes, nhashes, &ncounts);
 	bool		has_all = ncounts <= SKETCH_SIZE;
-	double		common = !has_all ? least_common_count(counts, ncounts, nhashes) : sample->fraction < 1 ? 2 : 1;
+	double		common = !has_all ? least_common_count(counts, ncounts, nhashes) :
+		sample->fraction < 1 ? 2 :
+		1;
 	int			singles = 0;
 
 	column->sketch_limit = has_all ? PG_UINT32_MAX : counts[SKETCH_SIZE - 1].hash;
@@ -207,7 +210,8 @@ summarize_hashes(ColumnSummary *column, Sample *sample, uint32 *hashes, int nhas
 			counts[column->nhashes++] = counts[i];
 	}
 	column->hashes = repalloc(counts, column->nhashes * sizeof(HashCount));
-	column->distinct = estimate_distinct(nhashes + nwide, ncounts + nwide, singles + nwide, sample->fraction);
+	column->distinct = estimate_distinct(nhashes + nwide, ncounts + nwide, singles + nwide,
+										 sample->fraction);
 }
 
 static void
@@ -247,7 +251,8 @@ summarize_column(Sample *sample, TupleDesc desc, Form_pg_attribute attr, MemoryC
 
 		if (isnull)
 			continue;
-		column->width += attr->attlen == -1 ? (double) VARSIZE_ANY(DatumGetPointer(value)) : attr->attlen;
+		column->width += attr->attlen == -1 ? (double) VARSIZE_ANY(DatumGetPointer(value)) :
+			attr->attlen;
 		if (hashable != NULL && (attr->attlen != -1 || toast_raw_datum_size(value) <= MAX_HASHED_WIDTH))
 			hashes[nhashes++] = statistics_hash(hashable, attr->attcollation, value);
 		bounds[count].bound = type_has_bounds(type) ? value_to_bound(value, type) : 0;
@@ -274,7 +279,8 @@ wants_statistics(Oid relid, Form_pg_attribute attr)
 	bool		is_default = false;
 
 	return tuple != NULL &&
-		(DatumGetInt16(SysCacheGetAttr(ATTNUM, tuple, Anum_pg_attribute_attstattarget, &is_default)) != 0 ||
+		(DatumGetInt16(SysCacheGetAttr(ATTNUM, tuple, Anum_pg_attribute_attstattarget,
+									   &is_default)) != 0 ||
 		 is_default);
 }
 
@@ -283,7 +289,8 @@ summarize_table(GlobalTable *table, double *pace)
 {
 	Relation	rel = table_open(table->relid, NoLock);
 	TupleDesc	desc = RelationGetDescr(rel);
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb column sample", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb column sample",
+												  ALLOCSET_DEFAULT_SIZES);
 	BlockNumber pages = RelationGetNumberOfBlocks(rel);
 	Summary    *summary = palloc0(sizeof(Summary));
 	Sample		sample = take_sample(rel, pages);
@@ -301,7 +308,9 @@ summarize_table(GlobalTable *table, double *pace)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (wants_statistics(table->relid, TupleDescAttr(desc, i)))
-			summary->columns = lappend(summary->columns, summarize_column(&sample, desc, TupleDescAttr(desc, i), scratch));
+			summary->columns = lappend(summary->columns,
+									   summarize_column(&sample, desc, TupleDescAttr(desc, i),
+														scratch));
 		MemoryContextReset(scratch);
 	}
 	MemoryContextDelete(scratch);

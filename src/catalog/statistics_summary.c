@@ -233,8 +233,9 @@ summary_unpack(const bytea *packed)
 bool
 type_has_bounds(Oid type)
 {
-	return type == INT2OID || type == INT4OID || type == INT8OID || type == FLOAT4OID || type == FLOAT8OID ||
-		type == NUMERICOID || type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
+	return type == INT2OID || type == INT4OID || type == INT8OID || type == FLOAT4OID ||
+		type == FLOAT8OID || type == NUMERICOID || type == DATEOID || type == TIMESTAMPOID ||
+		type == TIMESTAMPTZOID;
 }
 
 double
@@ -277,13 +278,17 @@ bound_to_value(double bound, Oid type)
 		case DATEOID:
 			return Int32GetDatum((int32) Max(Min(bound, PG_INT32_MAX), PG_INT32_MIN));
 		case FLOAT4OID:
-			return Float4GetDatum(fabs(bound) > FLT_MAX ? copysignf(INFINITY, bound > 0 ? 1 : -1) : (float4) bound);
+			return Float4GetDatum(fabs(bound) > FLT_MAX ?
+								  copysignf(INFINITY, bound > 0 ? 1 : -1) :
+								  (float4) bound);
 		case FLOAT8OID:
 			return Float8GetDatum(bound);
 		case NUMERICOID:
 			return DirectFunctionCall1(float8_numeric, Float8GetDatum(bound));
 		default:
-			return Int64GetDatum(FLOAT8_FITS_IN_INT64(bound) ? (int64) bound : bound > 0 ? PG_INT64_MAX : PG_INT64_MIN);
+			return Int64GetDatum(FLOAT8_FITS_IN_INT64(bound) ? (int64) bound :
+								 bound > 0 ? PG_INT64_MAX :
+								 PG_INT64_MIN);
 	}
 }
 

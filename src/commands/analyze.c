@@ -259,7 +259,10 @@ tables_to_analyze(const VacuumStmt *stmt)
 	ListCell   *cell;
 
 	foreach(cell, stmt->rels)
-		named = list_append_unique_oid(named, RangeVarGetRelid(lfirst_node(VacuumRelation, cell)->relation, NoLock, true));
+		named =
+		list_append_unique_oid(named,
+							   RangeVarGetRelid(lfirst_node(VacuumRelation, cell)->relation,
+												NoLock, true));
 	foreach(cell, named)
 	{
 		if (table_is_global(lfirst_oid(cell)) &&

@@ -128,7 +128,8 @@ on_transaction_event(XactEvent event, void *arg)
 		return;
 	now = GetCurrentTimestamp();
 	if (now >= next_look && federation_get() != NULL)
-		next_look = launcher_request(MyDatabaseId, JOB_STATISTICS, TimestampTzPlusMilliseconds(now, DELAY_MS));
+		next_look = launcher_request(MyDatabaseId, JOB_STATISTICS,
+									 TimestampTzPlusMilliseconds(now, DELAY_MS));
 }
 
 void

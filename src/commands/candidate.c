@@ -100,9 +100,9 @@ interview(Candidate *candidate, Connection *connection)
 	connection_post(connection, "SET search_path = pg_catalog, pg_temp");
 	read_facts(connection, server_facts, candidate->facts, SERVER_FACTS);
 	if (!holds(candidate, FACT_IS_SUPERUSER))
-		ereport(ERROR,
-				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("the user in the conninfo of site \"%s\" is not a superuser there", candidate->name),
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("the user in the conninfo of site \"%s\" is not a superuser there",
+					   candidate->name),
 				errhint("Name a superuser; work at that site still runs with each caller's own rights."));
 	if (candidate->facts[FACT_EXTENSION_VERSION] != NULL)
 		read_facts(connection, "SELECT * FROM ddb.site_facts()", candidate->facts + SERVER_FACTS,
@@ -166,7 +166,8 @@ require_server_settings(const char *name, bool is_preloaded, bool can_prepare)
 }
 
 static void
-require_same(const Candidate *candidate, const Candidate *here, Fact fact, const char *what, const char *fix)
+require_same(const Candidate *candidate, const Candidate *here, Fact fact, const char *what,
+			 const char *fix)
 {
 	const char *theirs = candidate->facts[fact] ? candidate->facts[fact] : "none";
 
@@ -190,14 +191,16 @@ check_fit(const Candidate *candidate)
 	require_setup(candidate->name, !holds(candidate, FACT_IS_STANDBY), "is a standby server",
 				  "Give the address of its primary.");
 	require_same(candidate, &here, FACT_ENCODING, "encoding", "Create its database with this site's ENCODING.");
-	require_same(candidate, &here, FACT_COLLATION, "collation", "Create its database with this site's LOCALE.");
+	require_same(candidate, &here, FACT_COLLATION, "collation",
+				 "Create its database with this site's LOCALE.");
 }
 
 void
 check_first_site(const char *name, List *options)
 {
 	require_server_settings(name, ddb_preloaded, max_prepared_xacts > 0);
-	if (strcmp(examine(name, options).facts[FACT_INSTANCE], examine_this_database().facts[FACT_INSTANCE]) != 0)
+	if (strcmp(examine(name, options).facts[FACT_INSTANCE],
+			   examine_this_database().facts[FACT_INSTANCE]) != 0)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("the conninfo of site \"%s\" leads to another database", name),
@@ -234,8 +237,10 @@ check_new_site(const char *name, List *options)
 
 	check_not_a_site(&candidate);
 	check_fit(&candidate);
-	require_setup(name, leftover == NULL, "holds a prepared transaction from an attempt to add it",
-				  psprintf("Run ROLLBACK PREPARED %s there.", quote_literal_cstr(leftover ? leftover : "")));
+	require_setup(name, leftover == NULL,
+				  "holds a prepared transaction from an attempt to add it",
+				  psprintf("Run ROLLBACK PREPARED %s there.",
+						   quote_literal_cstr(leftover ? leftover : "")));
 }
 
 void

@@ -65,7 +65,8 @@ copy_target(const CopyStmt *stmt)
 	}
 	if (!table_is_global(relid))
 		return InvalidOid;
-	if (stmt->is_from && table_is_wholly_here(table_get(relid)) && insert_is_contained(table_get(relid)))
+	if (stmt->is_from && table_is_wholly_here(table_get(relid)) &&
+		insert_is_contained(table_get(relid)))
 		return InvalidOid;
 	return relid;
 }
@@ -74,7 +75,9 @@ copy_target(const CopyStmt *stmt)
 static List *
 copied_columns(const CopyStmt *stmt, Relation rel)
 {
-	PartitionedView *view = view_is_partitioned(rel) ? partitioned_view_get(RelationGetRelid(rel)) : NULL;
+	PartitionedView *view = view_is_partitioned(rel) ?
+		partitioned_view_get(RelationGetRelid(rel)) :
+		NULL;
 	List	   *names = NIL;
 
 	if (stmt->attlist != NIL || view == NULL)
@@ -86,7 +89,8 @@ copied_columns(const CopyStmt *stmt, Relation rel)
 		for (int i = 0; i < view->nmembers; i++)
 			is_generated &= bms_is_member(attnum, view->members[i].generated_columns);
 		if (!is_generated)
-			names = lappend(names, makeString(pstrdup(NameStr(TupleDescAttr(view->desc, attnum - 1)->attname))));
+			names = lappend(names,
+							makeString(pstrdup(NameStr(TupleDescAttr(view->desc, attnum - 1)->attname))));
 	}
 	return names;
 }
@@ -122,15 +126,17 @@ copy_as_query(const CopyStmt *stmt, Oid relid)
 static void
 check_may_load(ParseState *pstate, const CopyStmt *stmt, Relation rel, ParseNamespaceItem *item)
 {
-	Oid			file_role = stmt->is_program ? ROLE_PG_EXECUTE_SERVER_PROGRAM : ROLE_PG_READ_SERVER_FILES;
+	Oid			file_role = stmt->is_program ? ROLE_PG_EXECUTE_SERVER_PROGRAM :
+		ROLE_PG_READ_SERVER_FILES;
 	RelationRights *rights = rights_of_item(item);
 	ListCell   *cell;
 
 	if (stmt->filename != NULL && !has_privs_of_role(GetUserId(), file_role))
-		ereport(ERROR,
-				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to COPY from a %s", stmt->is_program ? "program" : "file"),
-				errdetail("That takes the privileges of role \"%s\".", GetUserNameFromId(file_role, false)),
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to COPY from a %s",
+					   stmt->is_program ? "program" : "file"),
+				errdetail("That takes the privileges of role \"%s\".",
+						  GetUserNameFromId(file_role, false)),
 				errhint("Anyone can COPY from stdin, as psql's \\copy does."));
 
 	rights->requiredPerms = ACL_INSERT;
@@ -158,7 +164,9 @@ read_filter(ParseState *pstate, const CopyStmt *stmt, Relation rel, ParseNamespa
 	if (stmt->whereClause == NULL)
 		return NULL;
 	addNSItemToQuery(pstate, item, false, true, true);
-	filter = coerce_to_boolean(pstate, transformExpr(pstate, stmt->whereClause, EXPR_KIND_COPY_WHERE), "WHERE");
+	filter = coerce_to_boolean(pstate,
+							   transformExpr(pstate, stmt->whereClause, EXPR_KIND_COPY_WHERE),
+							   "WHERE");
 	assign_expr_collations(pstate, filter);
 
 	columns = add_expr_columns(NULL, filter, desc->natts);
@@ -179,7 +187,8 @@ generated_columns(Relation rel, List *given)
 
 	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
 	{
-		if (!list_member_int(given, attnum) && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped &&
+		if (!list_member_int(given, attnum) &&
+			!TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped &&
 			expr_generates_key(build_column_default(rel, attnum), rel, attnum))
 			columns = bms_add_member(columns, attnum);
 	}
@@ -272,7 +281,8 @@ is_watched(Relation rel, List *given, Expr *filter)
 
 	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
 	{
-		if (!list_member_int(given, attnum) && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
+		if (!list_member_int(given, attnum) &&
+			!TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
 			watched |= calls_volatile_user_function(build_column_default(rel, attnum));
 	}
 	return watched;
@@ -316,7 +326,8 @@ uint64
 copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
 {
 	Load		load = {.rel = table_open(relid, NoLock)};
-	ParseNamespaceItem *item = addRangeTableEntryForRelation(pstate, load.rel, RowExclusiveLock, NULL, false, false);
+	ParseNamespaceItem *item = addRangeTableEntryForRelation(pstate, load.rel, RowExclusiveLock,
+															 NULL, false, false);
 	Expr	   *filter = read_filter(pstate, stmt, load.rel, item);
 	PartitionedView *view = members_of_target(relid, load.rel->rd_rel->relkind);
 	bool		watched;

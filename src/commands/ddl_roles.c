@@ -130,8 +130,9 @@ send_revocation(Oid group, List *members)
 	foreach(cell, members)
 	{
 		if (!has_privs_of_role(lfirst_oid(cell), group))
-			names = lappend(names, unconstify(char *,
-											  quote_identifier(GetUserNameFromId(lfirst_oid(cell), false))));
+			names = lappend(names,
+							unconstify(char *,
+									   quote_identifier(GetUserNameFromId(lfirst_oid(cell), false))));
 	}
 	if (names != NIL)
 		site_sql_all(sites_on_other_servers(), AS_SUPERUSER, SQL_WRITES,
@@ -163,7 +164,9 @@ send_new_member(CreateRoleStmt *statement)
 	{
 		DefElem    *option = lfirst(cell);
 
-		foreach(group, strcmp(option->defname, "addroleto") == 0 ? role_oids((List *) option->arg) : NIL)
+		foreach(group,
+				strcmp(option->defname, "addroleto") == 0 ? role_oids((List *) option->arg) :
+				NIL)
 			send_members(lfirst_oid(group), list_make1_oid(get_role_oid(statement->role, false)), true);
 	}
 }

@@ -82,7 +82,8 @@ find_obstacle(Relation rel)
 		return "it is a system catalog";
 	if (rel->rd_rel->relpersistence == RELPERSISTENCE_TEMP)
 		return "it is temporary";
-	if (rel->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED && rel->rd_rel->relkind == RELKIND_RELATION)
+	if (rel->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED &&
+		rel->rd_rel->relkind == RELKIND_RELATION)
 		return "it is unlogged, and a crash would empty only one site's part";
 	if (OidIsValid(getExtensionOfObject(RelationRelationId, relid)))
 		return "it belongs to an extension";

@@ -40,7 +40,8 @@ views_over_columns(Oid relid, const Bitmapset *attnums)
 		if (row->classid != RewriteRelationId || !bms_is_member(Max(row->refobjsubid, 0), attnums))
 			continue;
 		view = relation_of_rule(row->objid);
-		if (view != relid && (get_rel_relkind(view) == RELKIND_VIEW || get_rel_relkind(view) == RELKIND_MATVIEW))
+		if (view != relid &&
+			(get_rel_relkind(view) == RELKIND_VIEW || get_rel_relkind(view) == RELKIND_MATVIEW))
 			views = list_append_unique_oid(views, view);
 	}
 	return views;
@@ -72,7 +73,8 @@ partitioned_views_over(Oid relid)
 	foreach(cell, views)
 	{
 		/* Opening a temporary one would keep this transaction from preparing. */
-		if (get_rel_persistence(lfirst_oid(cell)) == RELPERSISTENCE_TEMP || !is_partitioned_view(lfirst_oid(cell)))
+		if (get_rel_persistence(lfirst_oid(cell)) == RELPERSISTENCE_TEMP ||
+			!is_partitioned_view(lfirst_oid(cell)))
 			views = foreach_delete_current(views, cell);
 	}
 	return views;

@@ -189,7 +189,8 @@ ddb_distribute(PG_FUNCTION_ARGS)
 
 	tied = layout_lock(relid);
 	foreach(cell, values)
-		fragments = lappend(fragments, read_fragment(DatumGetHeapTupleHeader(PointerGetDatum(lfirst(cell)))));
+		fragments = lappend(fragments,
+							read_fragment(DatumGetHeapTupleHeader(PointerGetDatum(lfirst(cell)))));
 	check_fragments_differ(fragments);
 	distribute_by_predicates(relid, tied, LAYOUT_PREDICATE, fragments);
 	PG_RETURN_VOID();
@@ -250,7 +251,8 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 		fragment->predicate = psprintf("ddb.hash_bucket(%s, %d) OPERATOR(pg_catalog.=) %d",
 									   quote_identifier(key), nsites, bucket);
 		for (int copy = 0; copy < copies; copy++)
-			fragment->sites = lappend_int(fragment->sites, list_nth_int(sites, (bucket + copy) % nsites));
+			fragment->sites = lappend_int(fragment->sites,
+										  list_nth_int(sites, (bucket + copy) % nsites));
 		fragments = lappend(fragments, fragment);
 	}
 	distribute_by_predicates(relid, tied, LAYOUT_HASH, fragments);
@@ -291,7 +293,8 @@ ddb_distribute_by_parent(PG_FUNCTION_ARGS)
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	Oid			parent = relation_argument(fcinfo, 1, "parent");
 	List	   *tied = layout_lock(relid);
-	ForeignKey *key = key_to_parent(relid, parent, PG_ARGISNULL(2) ? NULL : NameStr(*PG_GETARG_NAME(2)));
+	ForeignKey *key = key_to_parent(relid, parent,
+									PG_ARGISNULL(2) ? NULL : NameStr(*PG_GETARG_NAME(2)));
 	LayoutChange *change = make_layout_change(relid, LAYOUT_DERIVED, NIL);
 
 	if (!key->is_validated)
@@ -337,7 +340,9 @@ table_with_own_layout(List *tied)
 static void
 gather_here(Oid relid, List *tied)
 {
-	layout_change(make_layout_change(relid, LAYOUT_TIED, whole_table_at(list_make1_int(local_site()))), tied);
+	layout_change(make_layout_change(relid, LAYOUT_TIED,
+									 whole_table_at(list_make1_int(local_site()))),
+				  tied);
 }
 
 Datum

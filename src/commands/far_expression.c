@@ -33,15 +33,28 @@ typedef struct Translation
 
 /* These give the same under all deterministic collations, and in all encodings. */
 static const Oid equality_functions[] = {
-	F_TEXTEQ, F_TEXTNE, F_BPCHAREQ, F_BPCHARNE, F_NAMEEQ, F_NAMENE, F_NAMEEQTEXT, F_NAMENETEXT, F_TEXT_BPCHAR,
-	F_TEXTCAT, F_JSONB_OBJECT_FIELD, F_JSONB_OBJECT_FIELD_TEXT,
+	F_TEXTEQ, F_TEXTNE, F_BPCHAREQ, F_BPCHARNE,
+	F_NAMEEQ, F_NAMENE, F_NAMEEQTEXT, F_NAMENETEXT,
+	F_TEXT_BPCHAR, F_TEXTCAT, F_JSONB_OBJECT_FIELD, F_JSONB_OBJECT_FIELD_TEXT,
 };
 
 /* These do within one encoding. */
 static const Oid character_functions[] = {
-	F_TEXTLIKE, F_TEXTNLIKE, F_BPCHARLIKE, F_BPCHARNLIKE, F_STARTS_WITH, F_LENGTH_TEXT, F_LENGTH_BPCHAR,
-	F_CHAR_LENGTH_TEXT, F_CHAR_LENGTH_BPCHAR, F_LEFT, F_RIGHT, F_SUBSTR_TEXT_INT4_INT4, F_SUBSTRING_TEXT_INT4_INT4,
-	F_BTRIM_TEXT, F_MD5_TEXT,
+	F_TEXTLIKE,
+	F_TEXTNLIKE,
+	F_BPCHARLIKE,
+	F_BPCHARNLIKE,
+	F_STARTS_WITH,
+	F_LENGTH_TEXT,
+	F_LENGTH_BPCHAR,
+	F_CHAR_LENGTH_TEXT,
+	F_CHAR_LENGTH_BPCHAR,
+	F_LEFT,
+	F_RIGHT,
+	F_SUBSTR_TEXT_INT4_INT4,
+	F_SUBSTRING_TEXT_INT4_INT4,
+	F_BTRIM_TEXT,
+	F_MD5_TEXT,
 };
 
 /* far_expression catches this, and hands on the reason. */
@@ -61,7 +74,9 @@ require_built_in(bool is_built_in)
 Node *
 parse_one_expression(const char *source)
 {
-	SelectStmt *select = castNode(SelectStmt, linitial_node(RawStmt, raw_parser(source, RAW_PARSE_PLPGSQL_EXPR))->stmt);
+	SelectStmt *select =
+		castNode(SelectStmt,
+			 linitial_node(RawStmt, raw_parser(source, RAW_PARSE_PLPGSQL_EXPR))->stmt);
 	SelectStmt *bare = makeNode(SelectStmt);
 
 	bare->targetList = select->targetList;
@@ -109,7 +124,8 @@ static bool
 column_collation_agrees(const Pairing *pairing, const Var *var)
 {
 	return pairing->trusts_collation ||
-		collation_agrees(pairing->far->database, pairing->columns[var->varattno - 1]->far_collation, var->varcollid);
+		collation_agrees(pairing->far->database,
+						 pairing->columns[var->varattno - 1]->far_collation, var->varcollid);
 }
 
 static Node *
@@ -121,7 +137,8 @@ column_as_var(const Pairing *pairing, AttrNumber attnum)
 	require_built_in(column->is_built_in);
 	if (!holds_far_values(TupleDescAttr(RelationGetDescr(pairing->rel), attnum - 1), column))
 		refuse("it uses a column whose type differs here");
-	if (OidIsValid(var->varcollid) && !(column->is_deterministic && get_collation_isdeterministic(var->varcollid)) &&
+	if (OidIsValid(var->varcollid) &&
+		!(column->is_deterministic && get_collation_isdeterministic(var->varcollid)) &&
 		!column_collation_agrees(pairing, var))
 		refuse("it depends on a collation that differs here");
 	return (Node *) var;
@@ -135,7 +152,8 @@ resolve_column(ParseState *pstate, ColumnRef *reference)
 	FarColumn  *column = list_length(reference->fields) == 1 && IsA(name, String) ?
 		far_column_named(pairing->far, strVal(name)) : NULL;
 
-	for (AttrNumber attnum = 1; column != NULL && attnum <= RelationGetNumberOfAttributes(pairing->rel); attnum++)
+	for (AttrNumber attnum = 1;
+		 column != NULL && attnum <= RelationGetNumberOfAttributes(pairing->rel); attnum++)
 	{
 		if (pairing->columns[attnum - 1] == column)
 			return column_as_var(pairing, attnum);
@@ -169,7 +187,8 @@ is_collate_clause(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	return IsA(node, CollateExpr) ||
-		((IsA(node, List) || IsA(node, RelabelType)) && expression_tree_walker(node, is_collate_clause, context));
+		((IsA(node, List) || IsA(node, RelabelType)) &&
+		 expression_tree_walker(node, is_collate_clause, context));
 }
 
 static bool
@@ -195,9 +214,11 @@ static bool
 uses_collation(const Pairing *pairing, Node *node)
 {
 	if (IsA(node, RowCompareExpr))
-		return list_difference_oid(((RowCompareExpr *) node)->inputcollids, list_make1_oid(InvalidOid)) != NIL;
+		return list_difference_oid(((RowCompareExpr *) node)->inputcollids,
+								   list_make1_oid(InvalidOid)) != NIL;
 	return OidIsValid(exprInputCollation(node)) &&
-		(IsA(node, MinMaxExpr) || check_functions_in_node(node, minds_collation, pairing->far->database));
+		(IsA(node, MinMaxExpr) ||
+		 check_functions_in_node(node, minds_collation, pairing->far->database));
 }
 
 static bool
@@ -225,8 +246,9 @@ check_meaning(Node *node, void *pairing)
 static Node *
 coerce_to_column(ParseState *pstate, Node *expression, const FormData_pg_attribute *attr)
 {
-	expression = coerce_to_target_type(pstate, expression, exprType(expression), attr->atttypid, attr->atttypmod,
-									   COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+	expression = coerce_to_target_type(pstate, expression, exprType(expression), attr->atttypid,
+									   attr->atttypmod, COERCION_ASSIGNMENT,
+									   COERCE_IMPLICIT_CAST, -1);
 	if (expression == NULL)
 		refuse("it is not of the column's type");
 	return expression;
@@ -244,8 +266,11 @@ translate(void *arg)
 	pstate->p_pre_columnref_hook = resolve_column;
 	pstate->p_ref_hook_state = pairing;
 	expression = transformExpr(pstate, expression, EXPR_KIND_CHECK_CONSTRAINT);
-	expression = translation->attnum == 0 ? coerce_to_boolean(pstate, expression, "CHECK") :
-		coerce_to_column(pstate, expression, TupleDescAttr(RelationGetDescr(pairing->rel), translation->attnum - 1));
+	expression = translation->attnum == 0 ?
+		coerce_to_boolean(pstate, expression, "CHECK") :
+		coerce_to_column(pstate, expression,
+						 TupleDescAttr(RelationGetDescr(pairing->rel),
+									   translation->attnum - 1));
 	assign_expr_collations(pstate, expression);
 	(void) check_meaning(expression, pairing);
 	if (contain_mutable_functions(expression))

@@ -22,7 +22,8 @@ typedef struct Pairing
  * default or generation of column "attnum", or for a CHECK if that is 0.  If
  * there is none, it returns NULL and sets *obstacle to the reason.
  */
-extern char *far_expression(const Pairing *pairing, const char *source, AttrNumber attnum, const char **obstacle);
+extern char *far_expression(const Pairing *pairing, const char *source, AttrNumber attnum,
+							const char **obstacle);
 
 /* Raises an error unless the text is exactly one expression. */
 extern Node *parse_one_expression(const char *source);

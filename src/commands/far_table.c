@@ -149,13 +149,16 @@ local_type(const char *schema, const char *name, char kind)
 	Oid			type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
 									   ObjectIdGetDatum(get_namespace_oid(schema, true)));
 
-	return kind != TYPTYPE_PSEUDO && get_typisdefined(type) && get_typtype(type) == kind ? type : InvalidOid;
+	return kind != TYPTYPE_PSEUDO && get_typisdefined(type) && get_typtype(type) == kind ?
+		type :
+		InvalidOid;
 }
 
 static void
 choose_type(FarColumn *column, const PGresult *result, int row)
 {
-	Oid			type = local_type(field(result, row, COLUMN_TYPE_SCHEMA), field(result, row, COLUMN_TYPE_NAME),
+	Oid			type = local_type(field(result, row, COLUMN_TYPE_SCHEMA),
+								  field(result, row, COLUMN_TYPE_NAME),
 								  field(result, row, COLUMN_TYPE_KIND)[0]);
 	int			arrays = pg_strtoint32(field(result, row, COLUMN_ARRAY_DEPTH));
 
@@ -250,7 +253,8 @@ read_definitions(Link link, const char *subject, const char *schema, const char 
 {
 	Participant *participant = link_reach(link, subject);
 	FarDatabase *database = palloc0(sizeof(FarDatabase));
-	char	   *filter = psprintf("n.nspname = %s%s%s", quote_literal_cstr(schema), name ? " AND c.relname = " : "",
+	char	   *filter = psprintf("n.nspname = %s%s%s", quote_literal_cstr(schema),
+								  name ? " AND c.relname = " : "",
 								  name ? quote_literal_cstr(name) : "");
 	Command    *command;
 	List	   *results;
@@ -274,7 +278,8 @@ read_definitions(Link link, const char *subject, const char *schema, const char 
 		ereport(ERROR,
 				errcode(ERRCODE_FDW_SCHEMA_NOT_FOUND),
 				errmsg("schema \"%s\" does not exist at %s", schema, command->peer));
-	database->has_same_encoding = strcmp(field(linitial(results), 0, DATABASE_ENCODING), GetDatabaseEncodingName()) == 0;
+	database->has_same_encoding = strcmp(field(linitial(results), 0, DATABASE_ENCODING),
+										 GetDatabaseEncodingName()) == 0;
 	database->collation = field(linitial(results), 0, DATABASE_COLLATION);
 	tables = read_tables(lsecond(results), database, schema);
 	read_checks(lthird(results), tables);
@@ -367,9 +372,10 @@ describe_local_collation(FarDatabase *database, Oid collation)
 			return list_nth(database->local_descriptions, foreach_current_index(cell));
 	}
 	database->local_oids = lappend_oid(database->local_oids, collation);
-	database->local_descriptions =
-		lappend(database->local_descriptions,
-				linitial(local_sql("SELECT " COLLATION_DESCRIPTION " FROM pg_collation o WHERE oid = %u", collation)));
+	database->local_descriptions = lappend(database->local_descriptions,
+										   linitial(local_sql("SELECT " COLLATION_DESCRIPTION
+															  " FROM pg_collation o WHERE oid = %u",
+															  collation)));
 	return llast(database->local_descriptions);
 }
 
@@ -378,5 +384,6 @@ collation_agrees(FarDatabase *database, const char *description, Oid local)
 {
 	if (description == NULL || !OidIsValid(local))
 		return description == NULL && !OidIsValid(local);
-	return database->has_same_encoding && strcmp(description, describe_local_collation(database, local)) == 0;
+	return database->has_same_encoding &&
+		strcmp(description, describe_local_collation(database, local)) == 0;
 }

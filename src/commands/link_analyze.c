@@ -39,7 +39,8 @@ ask(Relation rel, const char *sql)
 {
 	const LinkedTable *table = linked_table_get(RelationGetRelid(rel));
 
-	return link_sql(link_as(table->server, rel->rd_rel->relowner), table->subject, INVOLVE_READ, sql, 0, NULL);
+	return link_sql(link_as(table->server, rel->rd_rel->relowner), table->subject, INVOLVE_READ,
+					sql, 0, NULL);
 }
 
 static char *
@@ -68,7 +69,8 @@ static char *
 sampling_method(Relation rel)
 {
 	ForeignTable *table = GetForeignTable(RelationGetRelid(rel));
-	char	   *method = option_value(list_concat(GetForeignServer(table->serverid)->options, table->options),
+	char	   *method = option_value(list_concat(GetForeignServer(table->serverid)->options,
+												  table->options),
 									  "analyze_sampling");
 
 	return method ? method : "auto";
@@ -92,8 +94,11 @@ sample_fraction(Relation rel, const char *method, int capacity, double *counted)
 	if (uses_tablesample(method))
 		rows = plan_figure(far_plan(rel), "\"Plan Rows\":");
 	else
-		rows = *counted = strtod(first_value(ask(rel, psprintf("SELECT pg_catalog.count(*) FROM %s",
-															   linked_table_get(RelationGetRelid(rel))->far_name))), NULL);
+		rows = *counted =
+			strtod(first_value(ask(rel,
+								   psprintf("SELECT pg_catalog.count(*) FROM %s",
+											linked_table_get(RelationGetRelid(rel))->far_name))),
+				   NULL);
 	return rows > capacity * SAMPLE_MARGIN ? capacity * SAMPLE_MARGIN / rows : 1;
 }
 
@@ -105,7 +110,10 @@ sample_query(const LinkedTable *table, const char *method, double fraction)
 	ListCell   *cell;
 
 	foreach(cell, table->far_columns)
-		columns = lappend(columns, pstrdup(strVal(lfirst(cell))[0] ? quote_identifier(strVal(lfirst(cell))) : "NULL"));
+		columns = lappend(columns,
+						  pstrdup(strVal(lfirst(cell))[0] ?
+								  quote_identifier(strVal(lfirst(cell))) :
+								  "NULL"));
 	query = psprintf("SELECT %s FROM %s", join_strings(columns, ", "), table->far_name);
 	if (fraction >= 1)
 		return query;
@@ -119,7 +127,8 @@ offer_row(Sample *sample, const PGresult *result, int row)
 {
 	int			natts = RelationGetNumberOfAttributes(sample->rel);
 	bool		is_full = sample->seen >= (uint64) sample->capacity;
-	uint64		place = is_full ? pg_prng_uint64_range(&pg_global_prng_state, 0, sample->seen) : sample->seen;
+	uint64		place = is_full ? pg_prng_uint64_range(&pg_global_prng_state, 0, sample->seen) :
+		sample->seen;
 	char	  **values;
 	HeapTuple	tuple;
 	MemoryContext caller;
@@ -141,7 +150,8 @@ offer_row(Sample *sample, const PGresult *result, int row)
 static void
 fetch_sample(Sample *sample, int fetch_size)
 {
-	MemoryContext batch = AllocSetContextCreate(CurrentMemoryContext, "ddb sample", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext batch = AllocSetContextCreate(CurrentMemoryContext, "ddb sample",
+												ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(batch);
 	int			nest_level = settings_pin();
 	int			count;
@@ -164,16 +174,20 @@ fetch_sample(Sample *sample, int fetch_size)
 }
 
 static int
-acquire_sample(Relation rel, int elevel, HeapTuple *rows, int capacity, double *live_rows, double *dead_rows)
+acquire_sample(Relation rel, int elevel, HeapTuple *rows, int capacity, double *live_rows,
+			   double *dead_rows)
 {
 	const LinkedTable *table = linked_table_get(RelationGetRelid(rel));
-	Sample		sample = {rel, TupleDescGetAttInMetadata(RelationGetDescr(rel)), CurrentMemoryContext, rows, capacity};
+	Sample		sample = {rel, TupleDescGetAttInMetadata(RelationGetDescr(rel)),
+	CurrentMemoryContext, rows, capacity};
 	char	   *method = sampling_method(rel);
 	double		counted;
 	double		fraction = sample_fraction(rel, method, capacity, &counted);
 	int			kept;
 
-	(void) ask(rel, psprintf("DECLARE " SAMPLE_CURSOR " NO SCROLL CURSOR FOR %s", sample_query(table, method, fraction)));
+	(void) ask(rel,
+			   psprintf("DECLARE " SAMPLE_CURSOR " NO SCROLL CURSOR FOR %s",
+						sample_query(table, method, fraction)));
 	fetch_sample(&sample, table->fetch_size > 0 ? table->fetch_size : SAMPLE_FETCH_SIZE);
 	(void) ask(rel, "CLOSE " SAMPLE_CURSOR);
 
@@ -191,7 +205,8 @@ bool
 analyze_linked_table(Relation rel, AcquireSampleRowsFunc *acquire, BlockNumber *pages)
 {
 	char	   *plan = far_plan(rel);
-	double		width = plan_figure(plan, "\"Plan Width\":") + MAXALIGN(SizeofHeapTupleHeader) + sizeof(ItemIdData);
+	double		width = plan_figure(plan, "\"Plan Width\":") + MAXALIGN(SizeofHeapTupleHeader) +
+		sizeof(ItemIdData);
 
 	*pages = (BlockNumber) Min(plan_figure(plan, "\"Plan Rows\":") * width / BLCKSZ + 1, PG_INT32_MAX);
 	*acquire = acquire_sample;

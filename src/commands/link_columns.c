@@ -40,7 +40,9 @@ is_imported(const Pairing *pairing)
 static bool
 imports(const Pairing *pairing, const char *part)
 {
-	return names_contain(option_names(GetForeignTable(RelationGetRelid(pairing->rel))->options, OPTION_IMPORTED), part);
+	return names_contain(option_names(GetForeignTable(RelationGetRelid(pairing->rel))->options,
+									  OPTION_IMPORTED),
+						 part);
 }
 
 /* An imported table's own "same_collation" is ddb's finding, and not the user's word. */
@@ -51,8 +53,8 @@ pairing_open(Oid relid, const FarTable *far, LOCKMODE mode)
 	LinkedTable *linked = linked_table_load(pairing.rel);
 
 	pairing.columns = palloc0(RelationGetNumberOfAttributes(pairing.rel) * sizeof(FarColumn *));
-	foreach_column(attr, pairing.rel)
-		pairing.columns[attr->attnum - 1] = far_column_named(far, strVal(list_nth(linked->far_columns, attr->attnum - 1)));
+	foreach_column(attr, pairing.rel) pairing.columns[attr->attnum - 1] =
+		far_column_named(far, strVal(list_nth(linked->far_columns, attr->attnum - 1)));
 	pairing.trusts_collation = !is_imported(&pairing) ? linked->has_same_collation :
 		boolean_option(GetForeignServer(linked->server)->options, OPTION_SAME_COLLATION, false);
 	return pairing;
@@ -113,15 +115,19 @@ column_differences(const Pairing *pairing)
 		if (column == NULL)
 			differences = lappend(differences, psprintf("column \"%s\" is not in the far table", name));
 		else if (bms_is_member(attr->attnum, outdated))
-			differences = lappend(differences, psprintf("column \"%s\" is %s here, but %s in the far table", name,
-														type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
-														wanted_type(pairing, column)));
+			differences =
+				lappend(differences,
+						psprintf("column \"%s\" is %s here, but %s in the far table", name,
+								 type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
+								 wanted_type(pairing, column)));
 		else if (attr->attnotnull && !column->is_not_null && imports(pairing, "not_null"))
-			differences = lappend(differences, psprintf("column \"%s\" can be null in the far table", name));
+			differences = lappend(differences,
+								  psprintf("column \"%s\" can be null in the far table", name));
 	}
 	foreach(cell, new_columns(pairing))
 		differences = lappend(differences,
-							  psprintf("column \"%s\" is only in the far table", ((FarColumn *) lfirst(cell))->name));
+							  psprintf("column \"%s\" is only in the far table",
+									   ((FarColumn *) lfirst(cell))->name));
 	return differences;
 }
 
@@ -168,10 +174,12 @@ static char *
 add_column_command(const Pairing *pairing, const FarColumn *column)
 {
 	/* A far view can have a column named like a system column. */
-	char	   *name = SystemAttributeByName(column->name) ? psprintf("%s_", column->name) : column->name;
+	char	   *name = SystemAttributeByName(column->name) ? psprintf("%s_", column->name) :
+		column->name;
 
 	return psprintf("ADD COLUMN %s %s OPTIONS (column_name %s)%s", quote_identifier(name),
-					format_type_with_typemod(column->type, column->typmod), quote_literal_cstr(column->name),
+					format_type_with_typemod(column->type, column->typmod),
+					quote_literal_cstr(column->name),
 					collate_sql(column->type, wanted_collation(pairing, column)));
 }
 
@@ -205,8 +213,12 @@ refresh_columns(Oid relid, const FarTable *far)
 		if (!is_outdated)
 			continue;
 		check_unused(relid, attr);
-		commands = lappend(commands, column ? column_command(attr, psprintf("TYPE %s", wanted_type(&pairing, column))) :
-						   psprintf("DROP COLUMN %s", quote_identifier(NameStr(attr->attname))));
+		commands =
+			lappend(commands,
+					column ?
+					column_command(attr,
+								   psprintf("TYPE %s", wanted_type(&pairing, column))) :
+					psprintf("DROP COLUMN %s", quote_identifier(NameStr(attr->attname))));
 	}
 	foreach(cell, new_columns(&pairing))
 		commands = lappend(commands, add_column_command(&pairing, lfirst(cell)));
@@ -252,7 +264,8 @@ wanted_default(const Pairing *pairing, const FormData_pg_attribute *attr)
 		expression = far_expression(pairing, column->expression, attr->attnum, &obstacle);
 	if (expression != NULL || !column->has_default)
 		return expression;
-	return wants_generation(pairing, attr) ? psprintf("NULL::%s", format_type_with_typemod(attr->atttypid, -1)) :
+	return wants_generation(pairing, attr) ?
+		psprintf("NULL::%s", format_type_with_typemod(attr->atttypid, -1)) :
 		table_default_sql(attr->atttypid);
 }
 
@@ -279,8 +292,12 @@ refresh_column_parts(Oid relid, const FarTable *far)
 	{
 		char	   *wanted = wanted_default(&pairing, attr);
 
-		if (imports(&pairing, "not_null") && attr->attnotnull != pairing.columns[attr->attnum - 1]->is_not_null)
-			commands = lappend(commands, column_command(attr, attr->attnotnull ? "DROP NOT NULL" : "SET NOT NULL"));
+		if (imports(&pairing, "not_null") &&
+			attr->attnotnull != pairing.columns[attr->attnum - 1]->is_not_null)
+			commands = lappend(commands,
+							   column_command(attr,
+											  attr->attnotnull ? "DROP NOT NULL" :
+											  "SET NOT NULL"));
 		if (has_wanted_default(&pairing, attr, wanted) ||
 			!(manages_default(&pairing, attr) || wants_generation(&pairing, attr)))
 			continue;

@@ -23,9 +23,11 @@ linked_table_import(const FarTable *far, Oid server, const char *schema, const c
 
 	/* It may take more bytes in this encoding. */
 	truncate_identifier(name, (int) strlen(name), true);
-	(void) local_sql("CREATE FOREIGN TABLE %s () SERVER %s OPTIONS (schema_name %s, table_name %s, " OPTION_IMPORTED " %s)",
-					 quote_qualified_identifier(schema, name), quote_identifier(GetForeignServer(server)->servername),
-					 quote_literal_cstr(far->schema), quote_literal_cstr(far->name), quote_literal_cstr(imports));
+	(void) local_sql("CREATE FOREIGN TABLE %s () SERVER %s OPTIONS (schema_name %s, table_name %s, " OPTION_IMPORTED
+					 " %s)",
+					 quote_qualified_identifier(schema, name),
+					 quote_identifier(GetForeignServer(server)->servername), quote_literal_cstr(far->schema),
+					 quote_literal_cstr(far->name), quote_literal_cstr(imports));
 	linked_table_refresh(RangeVarGetRelid(makeRangeVar(pstrdup(schema), name, -1), NoLock, false), far);
 }
 

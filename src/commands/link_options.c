@@ -137,7 +137,8 @@ check_extensions(DefElem *option)
 static void
 check_sampling(DefElem *option)
 {
-	if (!names_contain(list_make5("off", "auto", "random", "system", "bernoulli"), defGetString(option)))
+	if (!names_contain(list_make5("off", "auto", "random", "system", "bernoulli"),
+					   defGetString(option)))
 		raise_invalid(option, "off, auto, random, system or bernoulli");
 }
 
@@ -193,7 +194,8 @@ static const Option own_options[] = {
 static int
 places_of_libpq_option(const PQconninfoOption *option)
 {
-	if (strchr(option->dispchar, 'D') != NULL || strncmp(option->keyword, "oauth_", strlen("oauth_")) == 0 ||
+	if (strchr(option->dispchar, 'D') != NULL ||
+		strncmp(option->keyword, "oauth_", strlen("oauth_")) == 0 ||
 		strcmp(option->keyword, "client_encoding") == 0)
 		return ON_MAPPING_OF_SUPERUSER;
 	if (strchr(option->dispchar, '*') != NULL || strcmp(option->keyword, "user") == 0)
@@ -276,7 +278,8 @@ hint_for(const Option *option, int place)
 		if (((Option *) lfirst(cell))->places & place)
 			names = lappend(names, pstrdup(((Option *) lfirst(cell))->name));
 	}
-	return names ? psprintf("The options here are: %s.", join_strings(names, ", ")) : "There are no options here.";
+	return names ? psprintf("The options here are: %s.", join_strings(names, ", ")) :
+		"There are no options here.";
 }
 
 static void

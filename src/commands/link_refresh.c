@@ -77,7 +77,8 @@ refresh_same_collation(Oid relid, const FarTable *far)
 {
 	Pairing		pairing = pairing_open(relid, far, NoLock);
 	List	   *server_options = GetForeignServer(GetForeignTable(relid)->serverid)->options;
-	bool		is_same = find_option(server_options, OPTION_SAME_COLLATION) == NULL && collations_agree(&pairing);
+	bool		is_same = find_option(server_options, OPTION_SAME_COLLATION) == NULL &&
+		collations_agree(&pairing);
 
 	table_close(pairing.rel, NoLock);
 	if (boolean_option(table_options(relid), OPTION_SAME_COLLATION, true))
@@ -130,8 +131,12 @@ checks_option(List *checks)
 	ListCell   *cell;
 
 	foreach(cell, checks)
-		elements = lappend(elements, psprintf("%s %s", ((FarCheck *) lfirst(cell))->hash, ((FarCheck *) lfirst(cell))->text));
-	return elements ? OidOutputFunctionCall(F_ARRAY_OUT, PointerGetDatum(strlist_to_textarray(elements))) : NULL;
+		elements = lappend(elements,
+						   psprintf("%s %s", ((FarCheck *) lfirst(cell))->hash,
+									((FarCheck *) lfirst(cell))->text));
+	return elements ?
+		OidOutputFunctionCall(F_ARRAY_OUT, PointerGetDatum(strlist_to_textarray(elements))) :
+		NULL;
 }
 
 static void
@@ -143,7 +148,8 @@ drop_checks(Oid relid)
 	foreach(cell, option_names(table_options(relid), OPTION_CHECK_NAMES))
 	{
 		if (ConstraintNameIsUsed(CONSTRAINT_RELATION, relid, lfirst(cell)))
-			commands = lappend(commands, psprintf("DROP CONSTRAINT %s", quote_identifier(lfirst(cell))));
+			commands = lappend(commands,
+							   psprintf("DROP CONSTRAINT %s", quote_identifier(lfirst(cell))));
 	}
 	alter_foreign_table(relid, commands);
 }
@@ -169,8 +175,10 @@ add_checks(Oid relid, Checks checks)
 	forboth(check, checks.far, expression, checks.expressions)
 	{
 		names = lappend(names, free_name(relid, ((FarCheck *) lfirst(check))->name));
-		alter_foreign_table(relid, list_make1(psprintf("ADD CONSTRAINT %s CHECK (%s)", (char *) llast(names),
-													   (char *) lfirst(expression))));
+		alter_foreign_table(relid,
+							list_make1(psprintf("ADD CONSTRAINT %s CHECK (%s)",
+												(char *) llast(names),
+												(char *) lfirst(expression))));
 	}
 	set_option(relid, OPTION_CHECKS, checks_option(checks.far));
 	set_option(relid, OPTION_CHECK_NAMES, names ? join_strings(names, ", ") : NULL);
@@ -206,7 +214,9 @@ changed_checks(const Pairing *pairing)
 		FarCheck   *check = far_check_for(pairing->far->checks, element);
 
 		if (check == NULL || !check->covers_all_rows)
-			changed = lappend(changed, psprintf("the far table no longer enforces%s", element + strcspn(element, " ")));
+			changed = lappend(changed,
+							  psprintf("the far table no longer enforces%s",
+									   element + strcspn(element, " ")));
 	}
 	return changed;
 }

@@ -13,7 +13,8 @@
 /* link_import.c */
 
 /* Create the linked table in "schema", with the parts that "imports" lists. */
-extern void linked_table_import(const FarTable *far, Oid server, const char *schema, const char *imports);
+extern void linked_table_import(const FarTable *far, Oid server, const char *schema,
+								const char *imports);
 
 /* link_refresh.c */
 
@@ -31,8 +32,9 @@ extern void linked_table_refresh(Oid relid, const FarTable *far);
 /* link_columns.c */
 
 /* Passes over dropped columns. */
-#define foreach_column(attr, rel) \
-	for (Form_pg_attribute attr = next_column(rel, 0); attr != NULL; attr = next_column(rel, attr->attnum))
+#define foreach_column(attr, rel)                                                              \
+	for (Form_pg_attribute attr = next_column(rel, 0); attr != NULL;                           \
+		 attr = next_column(rel, attr->attnum))
 
 extern Form_pg_attribute next_column(Relation rel, AttrNumber after);
 

@@ -61,10 +61,10 @@ lock_link(const char *name)
 	if (server == NULL)
 		return NULL;
 	if (!server_is_ddbs(server->serverid))
-		ereport(ERROR,
-				errcode(ERRCODE_WRONG_OBJECT_TYPE),
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("server \"%s\" is not a link", name),
-				errdetail("It belongs to wrapper \"%s\".", GetForeignDataWrapper(server->fdwid)->fdwname));
+				errdetail("It belongs to wrapper \"%s\".",
+						  GetForeignDataWrapper(server->fdwid)->fdwname));
 	(void) link_server(server->serverid);
 	if (!has_privs_of_role(GetUserId(), server->owner))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_FOREIGN_SERVER, name);
@@ -123,7 +123,8 @@ conninfo_changes(List *old, List *conninfo, bool is_mapping)
 	{
 		char	   *name = lfirst_node(DefElem, cell)->defname;
 
-		if (is_libpq_option(name) && (find_option(conninfo, name) == NULL || is_login_option(name) != is_mapping))
+		if (is_libpq_option(name) &&
+			(find_option(conninfo, name) == NULL || is_login_option(name) != is_mapping))
 			changes = lappend(changes, option_change(name, NULL, DEFELEM_DROP));
 	}
 	foreach(cell, conninfo)
@@ -131,7 +132,8 @@ conninfo_changes(List *old, List *conninfo, bool is_mapping)
 		DefElem    *option = lfirst(cell);
 		char	   *value = option_value(old, option->defname);
 
-		if (is_login_option(option->defname) == is_mapping && (value == NULL || strcmp(value, defGetString(option)) != 0))
+		if (is_login_option(option->defname) == is_mapping &&
+			(value == NULL || strcmp(value, defGetString(option)) != 0))
 			changes = lappend(changes, option_change(option->defname, defGetString(option),
 													 value ? DEFELEM_SET : DEFELEM_ADD));
 	}
@@ -153,7 +155,8 @@ alter_server(const ForeignServer *server, List *changes)
 static bool
 has_mapping(Oid role, Oid server)
 {
-	return SearchSysCacheExists2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(role), ObjectIdGetDatum(server));
+	return SearchSysCacheExists2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(role),
+								 ObjectIdGetDatum(server));
 }
 
 /* A superuser's is for PUBLIC, so that GRANT alone shares the link.  Returns whether it changed. */
@@ -176,7 +179,8 @@ store_mapping(const ForeignServer *server, List *conninfo)
 	}
 	alter->user = user;
 	alter->servername = server->servername;
-	alter->options = conninfo_changes(GetUserMapping(GetUserId(), server->serverid)->options, conninfo, true);
+	alter->options = conninfo_changes(GetUserMapping(GetUserId(), server->serverid)->options,
+									  conninfo, true);
 	if (alter->options != NIL)
 		(void) AlterUserMapping(alter);
 	CommandCounterIncrement();
@@ -191,9 +195,9 @@ store_conninfo(const ForeignServer *server, List *conninfo)
 	alter_server(server, changes);
 	if ((store_mapping(server, conninfo) || changes != NIL) &&
 		link_reach(link_as(server->serverid, InvalidOid), NULL)->depth > 0)
-		ereport(ERROR,
-				errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-				errmsg("cannot change the conninfo of link \"%s\" in a transaction that has used it", server->servername));
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot change the conninfo of link \"%s\" in a transaction that has used it",
+					   server->servername));
 }
 
 static char *
@@ -203,7 +207,9 @@ store_far_schema(const ForeignServer *server, char *given)
 	char	   *schema = given ? given : old ? old : "public";
 
 	if (old == NULL || strcmp(old, schema) != 0)
-		alter_server(server, list_make1(option_change(OPTION_FAR_SCHEMA, schema, old ? DEFELEM_SET : DEFELEM_ADD)));
+		alter_server(server,
+					 list_make1(option_change(OPTION_FAR_SCHEMA, schema,
+											  old ? DEFELEM_SET : DEFELEM_ADD)));
 	return schema;
 }
 
@@ -259,7 +265,8 @@ refresh_tables(const ForeignServer *server, const char *far_schema)
 		bool		is_in_schema = get_rel_namespace(relid) == schema;
 		bool		is_links = is_in_schema && table_is_imported(relid) &&
 			strcmp(far_schema_name(relid), old_far_schema ? old_far_schema : far_schema) == 0;
-		FarTable   *far = far_table_named(far_tables, is_links ? far_table_name(relid) : get_rel_name(relid));
+		FarTable   *far = far_table_named(far_tables,
+										  is_links ? far_table_name(relid) : get_rel_name(relid));
 
 		if (is_in_schema)
 			missing = list_delete_ptr(missing, far);
@@ -279,7 +286,8 @@ static void
 require_wrapper_usage(void)
 {
 	if (!DatumGetBool(DirectFunctionCall2(has_foreign_data_wrapper_privilege_name,
-										  CStringGetTextDatum(WRAPPER_NAME), CStringGetTextDatum("USAGE"))))
+										  CStringGetTextDatum(WRAPPER_NAME),
+										  CStringGetTextDatum("USAGE"))))
 		ereport(ERROR,
 				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for foreign-data wrapper %s", WRAPPER_NAME),
@@ -309,7 +317,9 @@ ddb_link(PG_FUNCTION_ARGS)
 	provide_schema(name);
 	if (!PG_ARGISNULL(1))
 		store_conninfo(server, conninfo_parse(name, text_to_cstring(PG_GETARG_TEXT_PP(1))));
-	far_schema = store_far_schema(server, PG_ARGISNULL(2) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(2)));
+	far_schema = store_far_schema(server,
+								  PG_ARGISNULL(2) ? NULL :
+								  text_to_cstring(PG_GETARG_TEXT_PP(2)));
 	foreach(cell, refresh_tables(server, far_schema))
 	{
 		if (!((FarTable *) lfirst(cell))->is_partition)
@@ -378,7 +388,8 @@ drop_link(const ForeignServer *server, Oid schema, DropBehavior behavior)
 		MemoryContextSwitchTo(caller);
 		error = CopyErrorData();
 		FlushErrorState();
-		error->message = psprintf("cannot drop link \"%s\" because other objects depend on it", server->servername);
+		error->message = psprintf("cannot drop link \"%s\" because other objects depend on it",
+								  server->servername);
 		error->hint = "Call ddb.unlink() with cascade => true to drop them too.";
 		ReThrowError(error);
 	}

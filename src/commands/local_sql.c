@@ -45,7 +45,9 @@ local_sql(const char *format,...)
 char *
 collate_sql(Oid type, Oid collation)
 {
-	return collation == get_typcollation(type) ? "" : psprintf(" COLLATE %s", generate_collation_name(collation));
+	return collation == get_typcollation(type) ?
+		"" :
+		psprintf(" COLLATE %s", generate_collation_name(collation));
 }
 
 char *

@@ -73,7 +73,8 @@ lock_federation(void)
 	do
 	{
 		locked = federation_require()->sites;
-		lock_tables_everywhere(list_make1_oid(catalog_relid(CATALOG_FEDERATION)), ShareRowExclusiveLock);
+		lock_tables_everywhere(list_make1_oid(catalog_relid(CATALOG_FEDERATION)),
+							   ShareRowExclusiveLock);
 	} while (locked != federation_require()->sites);
 }
 

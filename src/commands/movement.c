@@ -130,7 +130,8 @@ place_by_parents(Mover *mover, List *rows, const KeyBatch *keys, int site)
 	for (int start = 0; start < keys->count; start += KEYS_PER_REQUEST)
 	{
 		KeyBatch	slice = key_batch_slice(keys, start);
-		int		   *homes = lock_parents(table_parent_key(mover->table), &slice, mover->encoder.command_id);
+		int		   *homes = lock_parents(table_parent_key(mover->table), &slice,
+										 mover->encoder.command_id);
 
 		for (int i = 0; i < slice.count; i++)
 		{
@@ -216,7 +217,8 @@ begin_sort(Mover *mover)
 	bool		nulls_first[] = {false, false};
 
 	for (int column = 0; column < SORT_COLUMNS; column++)
-		TupleDescInitEntry(desc, (AttrNumber) (column + 1), NULL, column == SORT_IMAGE ? BYTEAOID : INT4OID, -1, 0);
+		TupleDescInitEntry(desc, (AttrNumber) (column + 1), NULL,
+						   column == SORT_IMAGE ? BYTEAOID : INT4OID, -1, 0);
 	mover->sort_slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
 	mover->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
 									   maintenance_work_mem, NULL, TUPLESORT_NONE);
@@ -240,7 +242,8 @@ store_sorted_rows(Mover *mover)
 
 		slot_getallattrs(slot);
 		image = DatumGetByteaPP(slot->tts_values[SORT_IMAGE]);
-		if (last.len != VARSIZE_ANY_EXHDR(image) || memcmp(last.data, VARDATA_ANY(image), last.len) != 0)
+		if (last.len != VARSIZE_ANY_EXHDR(image) ||
+			memcmp(last.data, VARDATA_ANY(image), last.len) != 0)
 		{
 			resetStringInfo(&last);
 			appendBinaryStringInfo(&last, VARDATA_ANY(image), VARSIZE_ANY_EXHDR(image));
@@ -285,7 +288,8 @@ move_table(const LayoutChange *change, Statement *statement)
 	change_encoder_init(&mover.encoder, rel, NULL, GetCurrentCommandId(true));
 	mover.codec = codec_create(RelationGetDescr(rel), false);
 	mover.row = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);
-	mover.batch_context = AllocSetContextCreate(CurrentMemoryContext, "ddb batch", ALLOCSET_DEFAULT_SIZES);
+	mover.batch_context = AllocSetContextCreate(CurrentMemoryContext, "ddb batch",
+												ALLOCSET_DEFAULT_SIZES);
 	if (counts_equal_rows_once(change, mover.table))
 		begin_sort(&mover);
 
@@ -303,7 +307,8 @@ move_table(const LayoutChange *change, Statement *statement)
 void
 move_rows(List *changes)
 {
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb move", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb move",
+												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Snapshot	before;
 	Statement  *statement;

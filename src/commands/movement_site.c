@@ -114,12 +114,14 @@ sort_out_blocks(Sorting *sorting, BlockNumber block, Snapshot snapshot)
 	ItemPointerSet(&low, block, FirstOffsetNumber);
 	ItemPointerSet(&high, MaxBlockNumber, MaxOffsetNumber);
 	scan = table_beginscan_tidrange(sorting->rel, snapshot, &low, &high);
-	while (next == InvalidBlockNumber && table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
+	while (next == InvalidBlockNumber &&
+		   table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
 
 		CHECK_FOR_INTERRUPTS();
-		if (ItemPointerGetBlockNumber(&row->tts_tid) != block && sorting->call->reply->len >= REPLY_SIZE)
+		if (ItemPointerGetBlockNumber(&row->tts_tid) != block &&
+			sorting->call->reply->len >= REPLY_SIZE)
 			next = ItemPointerGetBlockNumber(&row->tts_tid);
 		else
 			sort_out_row(sorting, row);

@@ -41,7 +41,8 @@ check_may_be_member(Oid relid)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("relation with OID %u does not exist", relid));
-	if (relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE && relkind != RELKIND_FOREIGN_TABLE)
+	if (relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE &&
+		relkind != RELKIND_FOREIGN_TABLE)
 		ereport(ERROR,
 				errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("\"%s\" cannot be a member of a partitioned view", get_rel_name(relid)),
@@ -91,7 +92,8 @@ blueprint_of_arguments(FunctionCallInfo fcinfo)
 	blueprint->name = name->relname;
 
 	/* This checks the rights to create it, and to replace what has its name. */
-	blueprint->schema = RangeVarGetAndCheckCreationNamespace(name, AccessExclusiveLock, &blueprint->view);
+	blueprint->schema = RangeVarGetAndCheckCreationNamespace(name, AccessExclusiveLock,
+															 &blueprint->view);
 	if (OidIsValid(blueprint->view) && !is_partitioned_view(blueprint->view))
 		ereport(ERROR,
 				errcode(ERRCODE_WRONG_OBJECT_TYPE),
@@ -121,7 +123,8 @@ needs_rereading(Oid member)
 	bool		lacks_checks = relation_checks(rel) == NIL;
 
 	relation_close(rel, NoLock);
-	return table_is_linked(member) && (table_follows_far(member) || (lacks_checks && owns_relation(member, GetUserId())));
+	return table_is_linked(member) &&
+		(table_follows_far(member) || (lacks_checks && owns_relation(member, GetUserId())));
 }
 
 /* For a member that the caller may not alter. */
@@ -134,9 +137,9 @@ compare_member(Oid member, const FarTable *far)
 	if (has_changed_checks)
 		stale_store_at_once(member);
 	if (has_changed_checks || outdated_columns(&pairing) != NULL)
-		ereport(ERROR,
-				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("%s of %s have changed since they were read", has_changed_checks ? "CHECK constraints" : "columns",
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s of %s have changed since they were read",
+					   has_changed_checks ? "CHECK constraints" : "columns",
 					   describe_member(member)),
 				errhint("Its owner must call ddb.link() again."));
 	relation_close(pairing.rel, NoLock);
@@ -274,7 +277,8 @@ union_sql(const Blueprint *blueprint)
 static Oid
 store_view(const Blueprint *blueprint)
 {
-	const char *name = quote_qualified_identifier(get_namespace_name(blueprint->schema), blueprint->name);
+	const char *name = quote_qualified_identifier(get_namespace_name(blueprint->schema),
+												  blueprint->name);
 
 	if (OidIsValid(blueprint->view))
 		return view_replace(blueprint->view, union_sql(blueprint),
@@ -318,8 +322,11 @@ store_defaults(Oid view, List *members)
 		bool		needs_one = list_member(defaulted, makeString(NameStr(attr->attname)));
 
 		if (needs_one && !attr->atthasdef)
-			commands = lappend(commands, psprintf("ALTER %s SET DEFAULT %s", name, table_default_sql(attr->atttypid)));
-		else if (!needs_one && attr->atthasdef && is_table_default(build_column_default(rel, attr->attnum)))
+			commands = lappend(commands,
+							   psprintf("ALTER %s SET DEFAULT %s", name,
+										table_default_sql(attr->atttypid)));
+		else if (!needs_one && attr->atthasdef &&
+				 is_table_default(build_column_default(rel, attr->attnum)))
 			commands = lappend(commands, psprintf("ALTER %s DROP DEFAULT", name));
 	}
 	relation_close(rel, NoLock);

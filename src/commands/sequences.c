@@ -74,7 +74,8 @@ alter_sequence(Oid relid, int64 start, int64 increment, int64 cache, int64 resta
 	AlterSeqStmt *stmt = makeNode(AlterSeqStmt);
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 
-	stmt->sequence = makeRangeVar(get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid), -1);
+	stmt->sequence = makeRangeVar(get_namespace_name(get_rel_namespace(relid)),
+								  get_rel_name(relid), -1);
 	stmt->options = list_make4(sequence_option("start", start), sequence_option("increment", increment),
 							   sequence_option("cache", cache), sequence_option("restart", restart));
 	(void) AlterSequence(make_parsestate(NULL), stmt);
@@ -137,7 +138,8 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 	if (next_object_access != NULL)
 		next_object_access(access, classid, objid, subid, arg);
 	if (access == OAT_FUNCTION_EXECUTE &&
-		(objid == F_SETVAL_REGCLASS_INT8 || objid == F_SETVAL_REGCLASS_INT8_BOOL) && federation_get() != NULL)
+		(objid == F_SETVAL_REGCLASS_INT8 || objid == F_SETVAL_REGCLASS_INT8_BOOL) &&
+		federation_get() != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("at a site, setval can be called only in a query"),
@@ -163,7 +165,8 @@ ask_all_sites(RequestKind kind, Oid relid, const int64 *numbers, int count)
 	foreach_site(site, federation_require()->sites)
 	{
 		Request    *request = request_new(site, kind,
-										  kind == REQUEST_ADVANCE_SEQUENCE ? INVOLVE_READ : INVOLVE_WRITE);
+										  kind == REQUEST_ADVANCE_SEQUENCE ? INVOLVE_READ :
+										  INVOLVE_WRITE);
 
 		request->role = AS_SUPERUSER;
 		put_relation(request, relid);
@@ -198,8 +201,9 @@ furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, 
 {
 	const char *column = quote_identifier(name);
 	char	   *sql = psprintf("SELECT %s(%s) FROM %s WHERE %s %s '" INT64_FORMAT "'::int8",
-							   sequence->step > 0 ? "max" : "min", column, qualified_relation_name(relid),
-							   column, sequence->step > 0 ? "<=" : ">=", sequence_last_unchecked(sequence));
+							   sequence->step > 0 ? "max" : "min", column,
+							   qualified_relation_name(relid), column,
+							   sequence->step > 0 ? "<=" : ">=", sequence_last_unchecked(sequence));
 	List	   *requests = NIL;
 	ListCell   *cell;
 
@@ -268,7 +272,9 @@ sequences_unshare(List *relids)
 {
 	ListCell   *cell;
 
-	foreach(cell, list_difference_oid(sequences_of_tables(relids), sequences_of_tables(global_table_oids())))
+	foreach(cell,
+			list_difference_oid(sequences_of_tables(relids),
+								sequences_of_tables(global_table_oids())))
 	{
 		GlobalSequence sequence = as_declared(lfirst_oid(cell));
 		int64		reached = furthest_issued(&sequence);

@@ -81,7 +81,9 @@ handle_store_sites(Call *call)
 		const char *option;
 
 		while ((option = get_string(in)) != NULL)
-			options = lappend(options, makeDefElem(pstrdup(option), (Node *) makeString(pstrdup(get_string(in))), -1));
+			options = lappend(options,
+							  makeDefElem(pstrdup(option),
+										  (Node *) makeString(pstrdup(get_string(in))), -1));
 		if (name != NULL)
 			site_store(site, name, token, options);
 		else if (site == here)

@@ -56,7 +56,8 @@ lock_at_all_sites(const LockStmt *stmt, bool is_top_level)
 	{
 		Oid			relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
 
-		if (OidIsValid(relid) && (table_is_global(relid) || object_is_global(RelationRelationId, relid)))
+		if (OidIsValid(relid) &&
+			(table_is_global(relid) || object_is_global(RelationRelationId, relid)))
 			relids = lappend_oid(relids, check_may_lock(stmt, lfirst(cell)));
 	}
 	lock_relations(relids, stmt->mode, stmt->nowait);
@@ -91,8 +92,8 @@ before_utility(Node *tree, const char *sql, bool is_top_level)
 		lock_at_all_sites((LockStmt *) tree, is_top_level);
 
 	/* It reads a table without the executor. */
-	if (IsA(tree, CopyStmt) && IsolationUsesXactSnapshot() && federation_get() != NULL && !serving_remote_call &&
-		cut_find(GetActiveSnapshot()) == NULL)
+	if (IsA(tree, CopyStmt) && IsolationUsesXactSnapshot() && federation_get() != NULL &&
+		!serving_remote_call && cut_find(GetActiveSnapshot()) == NULL)
 		cut_fix(cut_begin(GetActiveSnapshot()));
 	return InvalidTransactionId;
 }

@@ -35,7 +35,8 @@ typedef struct Summary
 static void
 summarize_rows(Relation rel, HomeFinder *finder, Summary *summaries, StringInfo misplaced)
 {
-	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row",
+													  ALLOCSET_DEFAULT_SIZES);
 	TableScanDesc scan = table_beginscan(rel, finder->snapshot, 0, NULL);
 	TupleTableSlot *row = table_slot_create(rel, NULL);
 	int			problems = 0;
@@ -52,7 +53,8 @@ summarize_rows(Relation rel, HomeFinder *finder, Summary *summaries, StringInfo 
 		if (home != NO_HOME && bms_is_member(home, finder->table->local_homes))
 		{
 			summaries[home].rows++;
-			summaries[home].checksum += hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0);
+			summaries[home].checksum += hash_bytes_extended((unsigned char *) text,
+															(int) strlen(text), 0);
 		}
 		else if (problems++ < MAX_PROBLEMS)
 			put_string(misplaced, text);
@@ -146,8 +148,10 @@ compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summar
 
 		if (found.rows != expected.rows || found.checksum != expected.checksum)
 			report_problem(result, "differing copy", site_name(site),
-						   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT " of the primary at %s",
-									fragments_of_home(table, home), found.rows, expected.rows, site_name(primary)));
+						   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT
+									" of the primary at %s",
+									fragments_of_home(table, home), found.rows, expected.rows,
+									site_name(primary)));
 	}
 }
 

@@ -13,7 +13,8 @@
 extern void verify_init(void);
 
 /* Add a row to the result of ddb.verify.  "place" may be NULL. */
-extern void report_problem(ReturnSetInfo *result, const char *problem, const char *place, const char *detail);
+extern void report_problem(ReturnSetInfo *result, const char *problem, const char *place,
+						   const char *detail);
 
 /* For a linked table or a partitioned view. */
 extern void verify_members(ReturnSetInfo *result, Oid relid);

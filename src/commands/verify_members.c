@@ -34,8 +34,10 @@ report_member(const Inspection *inspection, const char *problem, Oid member, Lis
 	ListCell   *cell;
 
 	foreach(cell, details)
-		report_problem(inspection->result, problem, GetForeignServer(GetForeignServerIdByRelId(member))->servername,
-					   psprintf("%s: %s", qualified_relation_name(member), (char *) lfirst(cell)));
+		report_problem(inspection->result, problem,
+					   GetForeignServer(GetForeignServerIdByRelId(member))->servername,
+					   psprintf("%s: %s", qualified_relation_name(member),
+								(char *) lfirst(cell)));
 }
 
 /* Returns whether the far table has all of its columns, and so can be read. */
@@ -73,7 +75,9 @@ unenforced_checks(Oid relid)
 {
 	Relation	rel = relation_open(relid, AccessShareLock);
 	TupleConstr *constraints = RelationGetDescr(rel)->constr;
-	List	   *imported = table_is_linked(relid) ? option_names(GetForeignTable(relid)->options, OPTION_CHECK_NAMES) : NIL;
+	List	   *imported = table_is_linked(relid) ?
+		option_names(GetForeignTable(relid)->options, OPTION_CHECK_NAMES) :
+		NIL;
 	List	   *checks = NIL;
 
 	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
@@ -130,8 +134,12 @@ verify_usable(Inspection *inspection)
 
 	if (error != NULL)
 		report_problem(inspection->result,
-					   error->sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE ? "out of date" : "invalid view", NULL,
-					   error->detail ? psprintf("%s: %s", error->message, error->detail) : error->message);
+					   error->sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE ?
+					   "out of date" :
+					   "invalid view",
+					   NULL,
+					   error->detail ? psprintf("%s: %s", error->message, error->detail) :
+					   error->message);
 }
 
 void

@@ -95,13 +95,15 @@ dependents_sql(Oid view, const Bitmapset *lost)
 		Oid			dependent = lfirst_oid(cell);
 
 		if (list_member_oid(broken, dependent) || !can_be_rewritten(dependent))
-			ereport(ERROR,
-					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("cannot drop or change column \"%s\" of view %s because view %s depends on it",
 						   get_attname(view, (AttrNumber) bms_next_member(lost, -1), false),
 						   qualified_relation_name(view), qualified_relation_name(dependent)),
 					errhint("Drop or replace that view first."));
-		statements = lappend(statements, replacing_sql(dependent, linitial(local_sql("SELECT pg_get_viewdef(%u)", dependent))));
+		statements =
+			lappend(statements,
+					replacing_sql(dependent,
+								  linitial(local_sql("SELECT pg_get_viewdef(%u)", dependent))));
 	}
 	return statements;
 }
@@ -115,7 +117,8 @@ recreate_view(Oid view, const char *query, const Bitmapset *lost)
 	Oid			successor;
 
 	(void) local_sql("ALTER VIEW %s RENAME TO %s", qualified_relation_name(view),
-					 quote_identifier(ChooseRelationName(name, NULL, "old", get_rel_namespace(view), false)));
+					 quote_identifier(ChooseRelationName(name, NULL, "old",
+														 get_rel_namespace(view), false)));
 	(void) local_sql("%s", creation);
 	successor = get_relname_relid(name, get_rel_namespace(view));
 	for (int i = 0; i < lengthof(handovers); i++)
@@ -145,8 +148,11 @@ view_detach(Oid view)
 	{
 		Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), i);
 
-		columns = lappend(columns, psprintf("NULL::%s AS %s", type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
-											quote_identifier(NameStr(attr->attname))));
+		columns =
+			lappend(columns,
+					psprintf("NULL::%s AS %s",
+							 type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
+							 quote_identifier(NameStr(attr->attname))));
 	}
 	relation_close(rel, NoLock);
 	(void) view_replace(view, psprintf("SELECT %s", join_strings(columns, ", ")), NULL);

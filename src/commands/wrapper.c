@@ -27,16 +27,17 @@ truncate_linked_tables(List *rels, DropBehavior behavior, bool restarts_sequence
 		const LinkedTable *table = linked_table_get(RelationGetRelid(rel));
 
 		if (!table->is_truncatable)
-			ereport(ERROR,
-					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("foreign table \"%s\" does not allow truncates", RelationGetRelationName(rel)));
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("foreign table \"%s\" does not allow truncates",
+						   RelationGetRelationName(rel)));
 		link.server = table->server;
 		names = lappend(names, table->far_name);
 		subjects = lappend(subjects, table->subject);
 	}
 	(void) link_sql(link, join_strings(subjects, ", "), INVOLVE_WRITE,
 					psprintf("TRUNCATE %s%s%s", join_strings(names, ", "),
-							 restarts_sequences ? " RESTART IDENTITY" : "", behavior == DROP_CASCADE ? " CASCADE" : ""),
+							 restarts_sequences ? " RESTART IDENTITY" : "",
+							 behavior == DROP_CASCADE ? " CASCADE" : ""),
 					0, NULL);
 }
 

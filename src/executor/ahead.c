@@ -19,7 +19,8 @@ static List *add_certain_scans(List *scans, PlanState *node);
 
 /* Under run-time partition pruning, "chosen" is all that may be started. */
 static List *
-add_from_inputs(List *scans, PlanState **inputs, int count, const PartitionPruneState *pruning, const Bitmapset *chosen)
+add_from_inputs(List *scans, PlanState **inputs, int count, const PartitionPruneState *pruning,
+				const Bitmapset *chosen)
 {
 	for (int i = 0; i < count; i++)
 	{
@@ -59,7 +60,8 @@ certain_input(PlanState *node)
 		case T_ResultState:
 			return ((ResultState *) node)->resconstantqual ? NULL : outerPlanState(node);
 		case T_CustomScanState:
-			return is_keys_node(node) ? linitial(((CustomScanState *) node)->custom_ps) : relayed_input(node);
+			return is_keys_node(node) ? linitial(((CustomScanState *) node)->custom_ps) :
+				relayed_input(node);
 		case T_GatherState:
 		case T_GatherMergeState:
 			return NULL;
@@ -86,9 +88,11 @@ add_certain_scans(List *scans, PlanState *node)
 		return list_append_unique_ptr(add_from_values(scans, node), node);
 	}
 	if (IsA(node, AppendState))
-		return add_from_inputs(scans, append->appendplans, append->as_nplans, append->as_prune_state, append->as_valid_subplans);
+		return add_from_inputs(scans, append->appendplans, append->as_nplans,
+							   append->as_prune_state, append->as_valid_subplans);
 	if (IsA(node, MergeAppendState))
-		return add_from_inputs(scans, merge->mergeplans, merge->ms_nplans, merge->ms_prune_state, merge->ms_valid_subplans);
+		return add_from_inputs(scans, merge->mergeplans, merge->ms_nplans,
+							   merge->ms_prune_state, merge->ms_valid_subplans);
 	scans = add_certain_scans(scans, certain_input(node));
 	if (IsA(node, HashJoinState) || IsA(node, MergeJoinState) ||
 		(IsA(node, NestLoopState) && ((NestLoop *) node->plan)->nestParams == NIL))

@@ -156,7 +156,8 @@ insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int coun
 	MemoryContextSwitchTo(estate->es_query_cxt);
 	for (int i = 0; i < count; i++)
 	{
-		List	   *rechecks = info->ri_NumIndices > 0 ? insert_index_entries(info, rows[i], estate) : NIL;
+		List	   *rechecks = info->ri_NumIndices > 0 ? insert_index_entries(info, rows[i], estate) :
+			NIL;
 
 		if (fires_triggers)
 			ExecARInsertTriggers(estate, info, rows[i], rechecks, NULL);
@@ -170,7 +171,8 @@ insert_gathered(Applier *applier)
 {
 	if (applier->ngathered == 0)
 		return;
-	insert_rows(applier->info, applier->estate, applier->slots, applier->ngathered, applier->command_id, false);
+	insert_rows(applier->info, applier->estate, applier->slots, applier->ngathered,
+				applier->command_id, false);
 	applier->ngathered = 0;
 	ResetPerTupleExprContext(applier->estate);
 }
@@ -218,7 +220,8 @@ apply_change(Applier *applier, StringInfo body, Change *change)
 	if (change->action == APPLY_UPDATE)
 		update_row(applier, &change->old.tid, read_new_row(applier, body, change->new_row));
 	else
-		delete_row(applier->rel, &change->old.tid, applier->command_id, change->action == APPLY_MOVE_AWAY);
+		delete_row(applier->rel, &change->old.tid, applier->command_id,
+				   change->action == APPLY_MOVE_AWAY);
 }
 
 static void

@@ -56,14 +56,17 @@ bloom_hash(TypeCacheEntry **types, int count, const Datum *keys, const bool *isn
 	uint64		hash = 0;
 
 	for (int i = 0; i < count; i++)
-		hash = hash_combine64(hash, isnull[i] ? 0 : hash_everywhere(types[i], C_COLLATION_OID, keys[i]));
+		hash = hash_combine64(hash,
+							  isnull[i] ? 0 :
+							  hash_everywhere(types[i], C_COLLATION_OID, keys[i]));
 	return hash;
 }
 
 static uint8 *
 block_for(const bytea *filter, uint64 hash)
 {
-	return (uint8 *) VARDATA_ANY(filter) + ((hash >> 32) * (VARSIZE_ANY_EXHDR(filter) / BLOCK_BYTES) >> 32) * BLOCK_BYTES;
+	return (uint8 *) VARDATA_ANY(filter) +
+		((hash >> 32) * (VARSIZE_ANY_EXHDR(filter) / BLOCK_BYTES) >> 32) * BLOCK_BYTES;
 }
 
 static int
@@ -105,7 +108,8 @@ static void
 require_size(bool is_right)
 {
 	if (!is_right)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid size of a Bloom filter"));
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid size of a Bloom filter"));
 }
 
 void

@@ -38,8 +38,10 @@ restriction_members(Restriction *restriction, PredicateSet *predicates, const Va
 {
 	if (restriction->clauses == NIL || predicates == NULL)
 		return restriction->fragments;
-	return bms_int_members(predicate_query_run(prepared_query(restriction, predicates, member_generation),
-											   values->datums, values->isnull), restriction->fragments);
+	return bms_int_members(predicate_query_run(prepared_query(restriction, predicates,
+															  member_generation),
+											   values->datums, values->isnull),
+						   restriction->fragments);
 }
 
 /* PREDICATE_NONE unless the row fits exactly one. */
@@ -176,14 +178,18 @@ restriction_homes(Restriction *restriction, const Values *values, Snapshot snaps
 		needed = fragment == PREDICATE_NONE ? NULL : bms_make_singleton(fragment);
 	}
 	else if (restriction->clauses != NIL)
-		needed = bms_int_members(predicate_query_run(prepared_query(restriction, table->predicates, catalog_generation),
-													 values->datums, values->isnull), needed);
+		needed = bms_int_members(predicate_query_run(prepared_query(restriction,
+																	table->predicates,
+																	catalog_generation),
+													 values->datums, values->isnull),
+								 needed);
 	if (needed != restriction->fragments)
 		homes = fragments_homes(table, needed);
 
 	restriction->has_read_rows = key_can_narrow(restriction, table, homes);
 	if (restriction->has_read_rows)
-		homes = restriction->key_is_array ? narrow_by_key_list(restriction, table, values, snapshot, homes) :
+		homes = restriction->key_is_array ?
+			narrow_by_key_list(restriction, table, values, snapshot, homes) :
 			narrow_by_key(restriction, table, values, snapshot, homes);
 	foreach(cell, restriction->partners)
 	{
@@ -229,7 +235,9 @@ best_site(const GlobalTable *table, const Bitmapset *homes, RowUse use, SiteSet 
 	}
 	foreach_site(site, offering)
 	{
-		if (best == NO_SITE || (remoteness(site) == remoteness(best) ? scores[site] > scores[best] : remoteness(site) < remoteness(best)))
+		if (best == NO_SITE ||
+			(remoteness(site) == remoteness(best) ? scores[site] > scores[best] :
+			 remoteness(site) < remoteness(best)))
 			best = site;
 	}
 	return best;

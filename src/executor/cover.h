@@ -13,7 +13,8 @@ extern Bitmapset *restriction_homes(Restriction *restriction, const Values *valu
 									Snapshot snapshot, Bitmapset **fragments);
 
 /* For what restrict_members made, with the same predicates as the member cache has them now. */
-extern Bitmapset *restriction_members(Restriction *restriction, PredicateSet *predicates, const Values *values);
+extern Bitmapset *restriction_members(Restriction *restriction, PredicateSet *predicates,
+									  const Values *values);
 
 typedef struct Cover
 {

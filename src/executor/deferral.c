@@ -165,10 +165,11 @@ require_no_deferred_checks(Oid relid)
 		Suspects   *suspects = lfirst(cell);
 		ForeignKey *key = suspects->reference;
 
-		if (key ? key->child.relid == relid || key->parent.relid == relid : suspects->keys.key->relid == relid)
-			ereport(ERROR,
-					errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("cannot change table \"%s\" because it has deferred checks pending", get_rel_name(relid)),
+		if (key ? key->child.relid == relid || key->parent.relid == relid :
+			suspects->keys.key->relid == relid)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("cannot change table \"%s\" because it has deferred checks pending",
+						   get_rel_name(relid)),
 					errhint("Use SET CONSTRAINTS ALL IMMEDIATE first."));
 	}
 }

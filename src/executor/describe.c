@@ -79,11 +79,18 @@ describe_peer_usage(const char *kind, const char *name, const SiteUsage *usage, 
 {
 	if (es->format == EXPLAIN_FORMAT_TEXT)
 	{
-		char	   *text = psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT " round_trips=" UINT64_FORMAT,
+		char	   *text = psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT
+									" round_trips=" UINT64_FORMAT,
 									usage->rows, usage->bytes, usage->requests);
 
 		ExplainPropertyText(psprintf("%s %s", kind, name),
-							es->timing ? psprintf("%s%s wait=%.3f ms", text, usage->work_ms > 0 ? psprintf(" work=%.3f", usage->work_ms) : "", usage->wait_ms) : text, es);
+							es->timing ? psprintf("%s%s wait=%.3f ms", text,
+												  usage->work_ms > 0 ?
+												  psprintf(" work=%.3f", usage->work_ms) :
+												  "",
+												  usage->wait_ms) :
+							text,
+							es);
 		return;
 	}
 	ExplainOpenGroup(kind, NULL, true, es);
@@ -112,7 +119,9 @@ describe_usage(SiteSet sites, const SiteUsage *usage, ExplainState *es)
 void
 describe_link_query(const LinkQuery *query, const SiteUsage *usage, ExplainState *es)
 {
-	const char *name = OidIsValid(query->link.server) ? GetForeignServer(query->link.server)->servername : NULL;
+	const char *name = OidIsValid(query->link.server) ?
+		GetForeignServer(query->link.server)->servername :
+		NULL;
 
 	if (name != NULL)
 		ExplainPropertyText("Link", name, es);

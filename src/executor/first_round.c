@@ -30,7 +30,8 @@ sites_to_ask(List *scans, List *certain, bool *may_leave)
 	foreach(cell, scans)
 	{
 		bool		is_known;
-		SiteSet		sites = scan_other_sites(lfirst(cell), list_member_ptr(certain, lfirst(cell)), &is_known);
+		SiteSet		sites = scan_other_sites(lfirst(cell), list_member_ptr(certain, lfirst(cell)),
+											 &is_known);
 
 		needed |= is_known ? sites : 0;
 		possible |= sites;
@@ -50,7 +51,8 @@ scans_that_can_start(List *scans, List *certain, SiteSet reached)
 	{
 		bool		is_known;
 
-		if (list_member_ptr(scans, lfirst(cell)) && (scan_other_sites(lfirst(cell), true, &is_known) & ~reached) == 0 && is_known)
+		if (list_member_ptr(scans, lfirst(cell)) &&
+			(scan_other_sites(lfirst(cell), true, &is_known) & ~reached) == 0 && is_known)
 			ready = lappend(ready, lfirst(cell));
 	}
 	return ready;
@@ -94,7 +96,8 @@ start_at_sites_together(QueryDesc *query, Cut *cut)
 			cut = cut_begin(query->snapshot);
 		sites = participants_reach(sites);
 		if (sites != 0)
-			run_first_round(cut_find(query->snapshot), scans_that_can_start(scans, certain, sites), sites);
+			run_first_round(cut_find(query->snapshot),
+							scans_that_can_start(scans, certain, sites), sites);
 		MemoryContextSwitchTo(caller);
 	}
 	if (cut != NULL)

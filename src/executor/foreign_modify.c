@@ -67,7 +67,9 @@ all_columns(const ForeignWrite *write)
 	Bitmapset  *columns = NULL;
 	ListCell   *cell;
 
-	foreach(cell, scanned_columns(write->table->desc, bms_make_singleton(-FirstLowInvalidHeapAttributeNumber)))
+	foreach(cell,
+			scanned_columns(write->table->desc,
+							bms_make_singleton(-FirstLowInvalidHeapAttributeNumber)))
 		columns = bms_add_member(columns, lfirst_int(cell));
 	return columns;
 }
@@ -108,7 +110,8 @@ begin_modify(ModifyTableState *node, ResultRelInfo *info, List *private, int sub
 	if (node->operation != CMD_UPDATE)
 		return;
 	foreach(cell, attnums_of(ExecGetUpdatedCols(info, write->estate)))
-		write->options.updated_columns = bms_add_member(write->options.updated_columns, lfirst_int(cell));
+		write->options.updated_columns = bms_add_member(write->options.updated_columns,
+														lfirst_int(cell));
 	if (info->ri_TrigDesc != NULL && info->ri_TrigDesc->trig_update_before_row)
 		write->options.updated_columns = all_columns(write);
 }
@@ -120,14 +123,14 @@ begin_insert(ModifyTableState *node, ResultRelInfo *info)
 	ForeignWrite *write;
 
 	if (info->ri_FdwState != NULL || info->ri_usesFdwDirectModify)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot move rows into linked partition \"%s\", which the statement also updates",
 					   RelationGetRelationName(info->ri_RelationDesc)),
 				errhint("A partitioned view can move rows between any members."));
 	info->ri_FdwState = write = begin_write(node, info);
 	if (info->ri_RootResultRelInfo == NULL)
-		write->default_columns = omitted_columns(info->ri_RelationDesc, attnums_of(ExecGetInsertedCols(info, write->estate)));
+		write->default_columns = omitted_columns(info->ri_RelationDesc,
+												 attnums_of(ExecGetInsertedCols(info, write->estate)));
 }
 
 static bool
@@ -156,7 +159,8 @@ writer_of(ForeignWrite *write)
 	write->options.is_held = statement != NULL &&
 		list_member_oid(statement->links_read, write->table->members->linked->server);
 	write->options.reads_later = write->options.is_held && write->options.returns_rows;
-	write->writer = member_writer_begin(write->table->desc, write->table->members, write->options.role, &write->options);
+	write->writer = member_writer_begin(write->table->desc, write->table->members,
+										write->options.role, &write->options);
 	write->cleanup.func = forget_write;
 	write->cleanup.arg = write;
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &write->cleanup);
@@ -251,7 +255,8 @@ writes_of(const EState *estate)
 
 	foreach(cell, gathering)
 	{
-		if (((ForeignWrite *) lfirst(cell))->estate == estate && ((ForeignWrite *) lfirst(cell))->uncounted > 0)
+		if (((ForeignWrite *) lfirst(cell))->estate == estate &&
+			((ForeignWrite *) lfirst(cell))->uncounted > 0)
 			writes = lappend(writes, lfirst(cell));
 	}
 	return writes;
@@ -264,7 +269,8 @@ finish_foreign_writes(EState *estate)
 	ListCell   *cell;
 
 	foreach(cell, writes)
-		member_writer_send(((ForeignWrite *) lfirst(cell))->writer, list_length(writes) == 1 ? estate->es_plannedstmt : NULL);
+		member_writer_send(((ForeignWrite *) lfirst(cell))->writer,
+						   list_length(writes) == 1 ? estate->es_plannedstmt : NULL);
 	foreach(cell, writes)
 	{
 		ForeignWrite *write = lfirst(cell);
@@ -290,7 +296,9 @@ end_write(EState *estate, ResultRelInfo *info)
 static int
 allowed_writes(Relation rel)
 {
-	return linked_table_get(RelationGetRelid(rel))->is_updatable ? (1 << CMD_INSERT) | (1 << CMD_UPDATE) | (1 << CMD_DELETE) : 0;
+	return linked_table_get(RelationGetRelid(rel))->is_updatable ?
+		(1 << CMD_INSERT) | (1 << CMD_UPDATE) | (1 << CMD_DELETE) :
+		0;
 }
 
 void

@@ -85,7 +85,8 @@ typedef struct Wrapping
 } Wrapping;
 
 /* Returns a stream for each site that the scan needs. */
-extern List *scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, TupleDesc desc);
+extern List *scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping,
+							TupleDesc desc);
 
 /* scan_inputs.c */
 extern bool inputs_are_small(const Gathering *scan);

@@ -82,7 +82,8 @@ assigned_value(const Action *action, Relation rel, int column)
 static bool
 assigns_columns(const Action *action)
 {
-	return action->kind != ACTION_FOLLOW && !(action->kind == FKCONSTR_ACTION_CASCADE && action->is_delete);
+	return action->kind != ACTION_FOLLOW &&
+		!(action->kind == FKCONSTR_ACTION_CASCADE && action->is_delete);
 }
 
 static void
@@ -230,7 +231,8 @@ change_children(Action *action, Relation rel, const Matches *children)
 static void
 act_on_children(Action *action)
 {
-	Matches		children = find_children(action->key, &action->old, true, true, action->set->command_id);
+	Matches		children = find_children(action->key, &action->old, true, true,
+										 action->set->command_id);
 	Relation	rel;
 	SavedRole	role;
 	int			nest_level;
@@ -265,7 +267,8 @@ rehome_children(const Action *action, const KeyBatch *keys)
 		if (homes[i] == NO_HOME)
 			later = write_set_changes(action->set, action->key, KEYS_VACATED);
 		key_batch_add_from(later ? &later->old : &follow.old, keys, i);
-		key_batch_add(later ? &later->new : &follow.new, key_values(keys, i), key_isnull(keys, i), home);
+		key_batch_add(later ? &later->new : &follow.new, key_values(keys, i),
+					  key_isnull(keys, i), home);
 	}
 	act_on_children(&follow);
 }

@@ -95,7 +95,8 @@ key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_
 	}
 	foreach(cell, keys_in_force(keys->references))
 		checks->references = lappend(checks->references,
-									 make_check(NULL, lfirst(cell), &((ForeignKey *) lfirst(cell))->child));
+									 make_check(NULL, lfirst(cell),
+												&((ForeignKey *) lfirst(cell))->child));
 	checks->referenced_by = keys_in_force(keys->referenced_by);
 	return checks;
 }
@@ -172,7 +173,8 @@ is_in_index(KeyCheck *check, TupleTableSlot *row)
 static void
 note_unique_key(KeyChecks *checks, KeyCheck *check, const RowChange *change)
 {
-	bool		is_new = change->old == NULL || columns_differ(check->unique->columns, change->old, change->new);
+	bool		is_new = change->old == NULL ||
+		columns_differ(check->unique->columns, change->old, change->new);
 
 	if ((!is_new && change->new_home == change->old_home) || !is_in_index(check, change->new) ||
 		(key_read(&check->reader, change->new) > 0 && !check->unique->nulls_are_equal) ||
@@ -196,11 +198,13 @@ static void
 note_reference(KeyCheck *check, const RowChange *change)
 {
 	const ForeignKey *key = check->reference;
-	bool		is_new = change->old == NULL || columns_differ(key->child.columns, change->old, change->new);
+	bool		is_new = change->old == NULL ||
+		columns_differ(key->child.columns, change->old, change->new);
 
 	if (!is_new && change->new_home == change->old_home)
 		return;
-	if (is_new ? read_reference(&check->reader, key, change->new) : key_read(&check->reader, change->new) == 0)
+	if (is_new ? read_reference(&check->reader, key, change->new) :
+		key_read(&check->reader, change->new) == 0)
 		key_batch_add(is_new ? &check->keys : &check->moved,
 					  check->reader.values, check->reader.isnull, change->new_home);
 }
@@ -285,7 +289,8 @@ key_checks_run_references(KeyChecks *checks)
 		for (int i = 0; i < check->keys.count; i++)
 		{
 			if (homes[i] == NO_HOME)
-				key_batch_add_from(write_set_suspects(checks->set, NULL, key, &key->child), &check->keys, i);
+				key_batch_add_from(write_set_suspects(checks->set, NULL, key, &key->child),
+								   &check->keys, i);
 		}
 	}
 }
@@ -356,5 +361,6 @@ key_checks_leave_to(KeyChecks *checks, int site)
 	ListCell   *cell;
 
 	foreach(cell, checks->references)
-		require_parents_at(((KeyCheck *) lfirst(cell))->reference, &((KeyCheck *) lfirst(cell))->keys, site);
+		require_parents_at(((KeyCheck *) lfirst(cell))->reference,
+						   &((KeyCheck *) lfirst(cell))->keys, site);
 }

@@ -21,7 +21,8 @@ typedef struct KeyChecks
 	List	   *reservations;
 } KeyChecks;
 
-extern KeyChecks *key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_columns);
+extern KeyChecks *key_checks_create(WriteSet *set, GlobalTable *table,
+									const Bitmapset *generated_columns);
 
 /* Keys are gathered in the context that was current at the last reset. */
 extern void key_checks_reset(KeyChecks *checks);

@@ -62,8 +62,9 @@ start_legs(LegsState *state)
 	if (state->view != NULL)
 	{
 		values_evaluate(&pruning, state->plan->pruning_values, params);
-		state->members = restriction_members(state->plan->restriction,
-											 partitioned_view_get(state->view->relid)->predicates, &pruning);
+		state->members =
+			restriction_members(state->plan->restriction,
+								partitioned_view_get(state->view->relid)->predicates, &pruning);
 	}
 	state->has_started = true;
 }
@@ -83,8 +84,9 @@ run_here(LegsState *state, const LinkQuery *leg)
 	if (estate->es_plannedstmt->hasReturning && state->returned == NULL)
 	{
 		state->returned = tuplestore_begin_heap(false, false, work_mem);
-		state->returned_row = ExecInitExtraTupleSlot(estate, state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor,
-													 &TTSOpsMinimalTuple);
+		state->returned_row =
+			ExecInitExtraTupleSlot(estate, state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor,
+								   &TTSOpsMinimalTuple);
 	}
 	if (state->returned != NULL)
 		tuplestore_clear(state->returned);
@@ -98,7 +100,8 @@ send_to_link(LegsState *state, LinkQuery *leg, SiteUsage *usage)
 	Stream	   *stream = palloc0(sizeof(Stream));
 
 	if (state->view != NULL)
-		require_member_writable(state->view, &state->view->members[leg->member], estate->es_plannedstmt->commandType);
+		require_member_writable(state->view, &state->view->members[leg->member],
+								estate->es_plannedstmt->commandType);
 	stream->link_query = leg;
 	stream->statement = statement_of(estate);
 	stream->context = CurrentMemoryContext;
@@ -145,7 +148,8 @@ read_row(LegsState *state, TupleTableSlot *row)
 
 	if (state->stream == NULL)
 	{
-		found = state->returned != NULL && tuplestore_gettupleslot(state->returned, true, false, state->returned_row);
+		found = state->returned != NULL &&
+			tuplestore_gettupleslot(state->returned, true, false, state->returned_row);
 		if (found)
 			ExecCopySlot(row, state->returned_row);
 		return found;
@@ -212,7 +216,9 @@ explain_legs(CustomScanState *node, List *ancestors, ExplainState *es)
 		if (!is_needed(state, lfirst(cell)))
 			continue;
 		ExplainOpenGroup("Statement", NULL, true, es);
-		describe_link_query(lfirst(cell), state->usage ? &state->usage[foreach_current_index(cell)] : NULL, es);
+		describe_link_query(lfirst(cell),
+							state->usage ? &state->usage[foreach_current_index(cell)] : NULL,
+							es);
 		ExplainCloseGroup("Statement", NULL, true, es);
 	}
 	ExplainCloseGroup("Statements", "Statements", false, es);

@@ -34,7 +34,8 @@ send_posted(Stream *stream, int level)
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(stream->context, "ddb rows",
 																	   ALLOCSET_SMALL_SIZES));
 
-	stream->link->pending = link_send(stream->link->participant, stream->link_query->subject, level, false);
+	stream->link->pending = link_send(stream->link->participant, stream->link_query->subject,
+									  level, false);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -43,7 +44,8 @@ send_whole(Stream *stream, const char *sql, Involvement involvement)
 {
 	LinkReading *link = stream->link;
 
-	link_join(link->participant, involvement, stream->link_query->use == USE_READ ? stream->statement : NULL);
+	link_join(link->participant, involvement,
+			  stream->link_query->use == USE_READ ? stream->statement : NULL);
 	link_post_guards(link->participant, stream->link_query->guards);
 	connection_post_binary(link->participant->connection, sql, &link->params, true);
 	send_posted(stream, GetCurrentTransactionNestLevel());
@@ -54,7 +56,8 @@ fetch(Stream *stream, int level)
 {
 	LinkReading *link = stream->link;
 
-	link_join(link->participant, INVOLVE_READ, stream->link_query->use == USE_READ ? stream->statement : NULL);
+	link_join(link->participant, INVOLVE_READ,
+			  stream->link_query->use == USE_READ ? stream->statement : NULL);
 	link_post_fetch(link->participant, link->cursor, link->asked);
 	send_posted(stream, level);
 }
@@ -77,8 +80,9 @@ send_write(Stream *stream, const PlannedStmt *may_commit)
 	Participant *participant = stream->link->participant;
 
 	stream->link->write_depth = participant->write_depth;
-	stream->commits = may_commit != NULL && participant->depth == 0 && !IsolationUsesXactSnapshot() &&
-		!TransactionIdIsValid(GetTopTransactionIdIfAny()) && can_commit_with_statement(may_commit, participant);
+	stream->commits = may_commit != NULL && participant->depth == 0 &&
+		!IsolationUsesXactSnapshot() && !TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		can_commit_with_statement(may_commit, participant);
 	send_whole(stream, stream->link_query->sql, stream->commits ? INVOLVE_ONCE : INVOLVE_WRITE);
 }
 
@@ -127,7 +131,9 @@ link_stream_awaited(const Stream *stream)
 {
 	const LinkReading *link = stream->link;
 
-	return !has_rows(link) && link->pending != NULL && link->pending->connection != NULL ? link->pending : NULL;
+	return !has_rows(link) && link->pending != NULL && link->pending->connection != NULL ?
+		link->pending :
+		NULL;
 }
 
 static uint64
@@ -175,7 +181,10 @@ continue_cursor(Stream *stream, const PGresult *result)
 		link->cursor = 0;
 		return;
 	}
-	link->asked = (int) Max(1, link->asked * Min(MAX_REPLY_GROWTH, (double) REPLY_BYTES / PQresultMemorySize(result)));
+	link->asked = (int) Max(1,
+							link->asked *
+							Min(MAX_REPLY_GROWTH,
+								(double) REPLY_BYTES / PQresultMemorySize(result)));
 	fetch(stream, stream->statement->nest_level);
 }
 

@@ -33,8 +33,9 @@ run_routed(Lookup *lookup, int attempt)
 {
 	QueryDesc  *first = lookup->query;
 	DestReceiver *receiver = CreateTuplestoreDestReceiver();
-	QueryDesc  *query = CreateQueryDesc(lookup->routed, first->sourceText, first->snapshot, InvalidSnapshot,
-										receiver, first->params, first->queryEnv, 0);
+	QueryDesc  *query = CreateQueryDesc(lookup->routed, first->sourceText, first->snapshot,
+										InvalidSnapshot, receiver, first->params,
+										first->queryEnv, 0);
 	bool		stands;
 
 	/* It holds one row at most, so it never needs a file, or closing. */

@@ -45,7 +45,9 @@ find_marked_row(const ExecAuxRowMark *mark, AttrNumber home_column, TupleTableSl
 	Datum		value;
 
 	if (table->rti != table->prti &&
-		(DatumGetObjectId(ExecGetJunkAttribute(row, mark->toidAttNo, &isnull)) != table->relid || isnull))
+		(DatumGetObjectId(ExecGetJunkAttribute(row, mark->toidAttNo, &isnull)) !=
+		 table->relid ||
+		 isnull))
 		return false;
 	value = ExecGetJunkAttribute(row, mark->ctidAttNo, &isnull);
 	if (isnull)
@@ -78,8 +80,9 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	RowLock		lock;
 
 	ExecClearTuple(version);
-	table->ermActive = find_marked_row(mark, (AttrNumber) list_nth_int(locking->home_columns, mark_number),
-									   row, &lock);
+	table->ermActive =
+		find_marked_row(mark, (AttrNumber) list_nth_int(locking->home_columns, mark_number),
+						row, &lock);
 	if (!table->ermActive)
 		return ROW_LOCKED;
 
@@ -169,6 +172,7 @@ take_over_locking(LockRowsState *node)
 
 	locking = palloc(sizeof(Locking));
 	locking->home_columns = home_columns;
-	locking->row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row lock", ALLOCSET_DEFAULT_SIZES);
+	locking->row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row lock",
+												 ALLOCSET_DEFAULT_SIZES);
 	(void) take_over(&node->ps, run_locking, locking);
 }

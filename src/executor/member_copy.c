@@ -44,14 +44,17 @@ is_plain_table(const MemberSql *sql, Link link, List *columns)
 	ListCell   *cell;
 
 	foreach(cell, columns)
-		pairs = lappend(pairs, psprintf("(%s, %u)",
-										quote_literal_cstr(strVal(list_nth(sql->member->columns, lfirst_int(cell) - 1))),
-										link_binary_type(TupleDescAttr(sql->desc, lfirst_int(cell) - 1)->atttypid)));
+		pairs =
+		lappend(pairs,
+				psprintf("(%s, %u)",
+						 quote_literal_cstr(strVal(list_nth(sql->member->columns, lfirst_int(cell) - 1))),
+						 link_binary_type(TupleDescAttr(sql->desc, lfirst_int(cell) - 1)->atttypid)));
 	result = link_sql(link, table->subject, INVOLVE_WRITE,
 					  psprintf("SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute ON attrelid = c.oid "
 							   "WHERE c.oid = %s::pg_catalog.regclass AND relkind IN ('r', 'p') "
 							   "AND NOT relrowsecurity AND NOT relhasrules AND (attname, atttypid) IN (%s)",
-							   quote_literal_cstr(table->far_name), join_strings(pairs, ", ")), 0, NULL);
+							   quote_literal_cstr(table->far_name), join_strings(pairs, ", ")),
+					  0, NULL);
 	return PQntuples(result) == list_length(columns);
 }
 
@@ -64,13 +67,15 @@ member_copy_begin(const MemberSql *sql, Link link, RowCodec *codec, const Bitmap
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
 	{
 		copy->columns = lappend_int(copy->columns, attnum);
-		names = lappend(names, pstrdup(quote_identifier(strVal(list_nth(sql->member->columns, attnum - 1)))));
+		names = lappend(names,
+						pstrdup(quote_identifier(strVal(list_nth(sql->member->columns, attnum - 1)))));
 	}
 	if (!is_plain_table(sql, link, copy->columns))
 		return NULL;
 	copy->link = link;
 	copy->subject = sql->member->linked->subject;
-	copy->sql = psprintf("COPY %s (%s) FROM STDIN (FORMAT binary)", sql->member->name, join_strings(names, ", "));
+	copy->sql = psprintf("COPY %s (%s) FROM STDIN (FORMAT binary)", sql->member->name,
+						 join_strings(names, ", "));
 	copy->codec = codec;
 	copy->context = AllocSetContextCreate(CurrentMemoryContext, "ddb copy", ALLOCSET_SMALL_SIZES);
 	initStringInfo(&copy->piece);
@@ -101,7 +106,8 @@ start_copy(MemberCopy *copy)
 	caller = MemoryContextSwitchTo(copy->context);
 	participant = link_reach(copy->link, copy->subject);
 	link_join(participant, INVOLVE_WRITE, NULL);
-	copy->command = connection_begin_copy(participant->connection, copy->sql, GetCurrentTransactionNestLevel());
+	copy->command = connection_begin_copy(participant->connection, copy->sql,
+										  GetCurrentTransactionNestLevel());
 	copy->command->subject = copy->subject;
 	MemoryContextSwitchTo(caller);
 	if (command_takes_rows(copy->command))
@@ -111,7 +117,8 @@ start_copy(MemberCopy *copy)
 static void
 send_piece(MemberCopy *copy)
 {
-	if (copy->command == NULL || !command_takes_rows(copy->command) || ++copy->npieces % PIECES_PER_COPY == 0)
+	if (copy->command == NULL || !command_takes_rows(copy->command) ||
+		++copy->npieces % PIECES_PER_COPY == 0)
 		start_copy(copy);
 
 	/* It can only have failed. */

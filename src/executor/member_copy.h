@@ -14,7 +14,8 @@ typedef struct MemberCopy MemberCopy;
  * NULL unless COPY does there just what INSERT of "columns" does.  The transaction
  * must have inserted into the table, which keeps it from being altered.
  */
-extern MemberCopy *member_copy_begin(const MemberSql *sql, Link link, RowCodec *codec, const Bitmapset *columns);
+extern MemberCopy *member_copy_begin(const MemberSql *sql, Link link, RowCodec *codec,
+									 const Bitmapset *columns);
 extern void member_copy_row(MemberCopy *copy, TupleTableSlot *row);
 
 /* Send the rest, and then wait for the number of rows stored. */

@@ -37,8 +37,10 @@ is_plain_table(Relation rel)
 			calls_volatile_user_function(build_column_default(rel, attnum)))
 			return false;
 	}
-	return rel->rd_rel->relkind == RELKIND_RELATION && !rel->rd_rel->relispartition && !rel->rd_rel->relrowsecurity &&
-		rel->rd_rules == NULL && (triggers == NULL || !(triggers->trig_insert_before_row || triggers->trig_insert_new_table));
+	return rel->rd_rel->relkind == RELKIND_RELATION && !rel->rd_rel->relispartition &&
+		!rel->rd_rel->relrowsecurity && rel->rd_rules == NULL &&
+		(triggers == NULL ||
+		 !(triggers->trig_insert_before_row || triggers->trig_insert_new_table));
 }
 
 MemberLoad *
@@ -64,8 +66,10 @@ member_load_begin(const Member *member, const Bitmapset *columns)
 		load->sources[member->attnums[attnum - 1] - 1] = attnum;
 	for (int i = 0; i < desc->natts; i++)
 	{
-		if (load->sources[i] == 0 && !TupleDescAttr(desc, i)->attisdropped && !TupleDescAttr(desc, i)->attgenerated)
-			load->defaults[i] = ExecPrepareExpr((Expr *) build_column_default(rel, i + 1), load->estate);
+		if (load->sources[i] == 0 && !TupleDescAttr(desc, i)->attisdropped &&
+			!TupleDescAttr(desc, i)->attgenerated)
+			load->defaults[i] = ExecPrepareExpr((Expr *) build_column_default(rel, i + 1),
+												load->estate);
 	}
 	return load;
 }
@@ -89,7 +93,8 @@ member_load_row(MemberLoad *load, TupleTableSlot *source)
 	TupleTableSlot *row;
 
 	if (load->rows[load->nrows] == NULL)
-		load->rows[load->nrows] = table_slot_create(load->info->ri_RelationDesc, &load->estate->es_tupleTable);
+		load->rows[load->nrows] = table_slot_create(load->info->ri_RelationDesc,
+													&load->estate->es_tupleTable);
 	row = ExecClearTuple(load->rows[load->nrows++]);
 	slot_getallattrs(source);
 	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
@@ -97,8 +102,11 @@ member_load_row(MemberLoad *load, TupleTableSlot *source)
 		int			from = load->sources[i] - 1;
 
 		row->tts_isnull[i] = from < 0 || source->tts_isnull[from];
-		row->tts_values[i] = from >= 0 ? source->tts_values[from] :
-			load->defaults[i] ? ExecEvalExprSwitchContext(load->defaults[i], econtext, &row->tts_isnull[i]) : (Datum) 0;
+		row->tts_values[i] = from >= 0 ?
+			source->tts_values[from] :
+			load->defaults[i] ?
+			ExecEvalExprSwitchContext(load->defaults[i], econtext, &row->tts_isnull[i]) :
+			(Datum) 0;
 	}
 	complete_row(load->info, load->estate, ExecStoreVirtualTuple(row), CMD_INSERT);
 	load->nbytes += ExecFetchSlotHeapTuple(row, true, NULL)->t_len;

@@ -52,14 +52,17 @@ typedef struct MemberModification
 static bool
 returns_rows(const MemberModification *modification)
 {
-	return modification->info->ri_projectReturning != NULL || modification->info->ri_WithCheckOptions != NIL;
+	return modification->info->ri_projectReturning != NULL ||
+		modification->info->ri_WithCheckOptions != NIL;
 }
 
 static TupleTableSlot *
 read_old_row(MemberModification *modification, TupleTableSlot *source)
 {
 	bool		isnull = true;
-	Datum		row = modification->old_row_column ? ExecGetJunkAttribute(source, modification->old_row_column, &isnull) : 0;
+	Datum		row = modification->old_row_column ?
+		ExecGetJunkAttribute(source, modification->old_row_column, &isnull) :
+		0;
 
 	if (isnull)
 		return NULL;
@@ -73,8 +76,11 @@ lock_local_row(const MemberModification *modification, const OldRow *old)
 {
 	Relation	rel = table_open(old->home, RowShareLock);
 	TupleTableSlot *row = table_slot_create(rel, NULL);
-	LockRules	rules = {.wait_policy = LockWaitBlock,.will_write = true,
-		.mode = modification->node->operation == CMD_DELETE ? LockTupleExclusive : LockTupleNoKeyExclusive,
+	LockRules	rules = {.wait_policy = LockWaitBlock,
+		.will_write = true,
+		.mode = modification->node->operation == CMD_DELETE ?
+		LockTupleExclusive :
+		LockTupleNoKeyExclusive,
 	.command_id = GetCurrentCommandId(true)};
 	ItemPointerData tid = old->tid;
 	LockOutcome outcome = lock_stored_row(rel, &tid, row, &rules);
@@ -106,7 +112,8 @@ change_row(MemberModification *modification, TupleTableSlot *source)
 	bool		isnull;
 	int			member = modification->member_column ?
 		DatumGetInt32(ExecGetJunkAttribute(source, modification->member_column, &isnull)) : 0;
-	OldRow		old = {DatumGetObjectId(ExecGetJunkAttribute(source, modification->home_column, &isnull))};
+	OldRow		old = {
+	DatumGetObjectId(ExecGetJunkAttribute(source, modification->home_column, &isnull))};
 	Datum		tid = ExecGetJunkAttribute(source, modification->address_column, &isnull);
 	ExprContext *econtext;
 
@@ -120,7 +127,8 @@ change_row(MemberModification *modification, TupleTableSlot *source)
 	econtext = modification->project_new->pi_exprContext;
 	econtext->ecxt_outertuple = source;
 	econtext->ecxt_scantuple = old.values;
-	return view_writer_update(modification->writer, member, &old, ExecProject(modification->project_new),
+	return view_writer_update(modification->writer, member, &old,
+							  ExecProject(modification->project_new),
 							  modification->plan->default_columns);
 }
 
@@ -143,7 +151,8 @@ write_row(MemberModification *modification, TupleTableSlot *source, uint64 numbe
 {
 	EState	   *estate = modification->node->ps.state;
 	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
-	MemberWriter *writer = modification->node->operation == CMD_INSERT ? insert_row(modification, source, number) :
+	MemberWriter *writer = modification->node->operation == CMD_INSERT ?
+		insert_row(modification, source, number) :
 		change_row(modification, source);
 
 	if (modification->plan->is_watched)
@@ -188,7 +197,8 @@ write_source_rows(MemberModification *modification)
 	if (reads_first || returns_rows(modification))
 	{
 		modification->sources = tuplestore_begin_heap(false, false, work_mem);
-		modification->source_row = ExecInitExtraTupleSlot(input->state, ExecGetResultType(input), &TTSOpsMinimalTuple);
+		modification->source_row =
+			ExecInitExtraTupleSlot(input->state, ExecGetResultType(input), &TTSOpsMinimalTuple);
 		modification->outer_row = ExecInitExtraTupleSlot(input->state, ExecGetResultType(input),
 														 ExecGetResultSlotOps(input, NULL));
 	}
@@ -230,7 +240,9 @@ write_options(const MemberModification *modification)
 {
 	ModifyTable *plan = (ModifyTable *) modification->node->ps.plan;
 	const PlannedStmt *stmt = modification->node->ps.state->es_plannedstmt;
-	WriteOptions options = {.override = plan->operation == CMD_INSERT ? modification->plan->override : OVERRIDING_SYSTEM_VALUE};
+	WriteOptions options = {.override = plan->operation == CMD_INSERT ?
+		modification->plan->override :
+	OVERRIDING_SYSTEM_VALUE};
 	ListCell   *cell;
 
 	options.estate = modification->node->ps.state;
@@ -314,7 +326,9 @@ next_returned_row(MemberModification *modification)
 		ResetExprContext(econtext);
 		econtext->ecxt_scantuple = row;
 		econtext->ecxt_outertuple = ExecCopySlot(modification->outer_row, modification->source_row);
-		set_returning_rows(info, estate, is_delete ? row : read_old_row(modification, modification->source_row),
+		set_returning_rows(info, estate,
+						   is_delete ? row :
+						   read_old_row(modification, modification->source_row),
 						   is_delete ? NULL : row);
 		return ExecProject(info->ri_projectReturning);
 	}
@@ -356,8 +370,10 @@ prepare_for_old_rows(MemberModification *modification)
 	modification->old_row = ExecInitExtraTupleSlot(estate, desc, &TTSOpsVirtual);
 	if (plan->operation == CMD_UPDATE)
 		modification->project_new =
-			ExecBuildUpdateProjection(columns, false, linitial(plan->updateColnosLists), desc, GetPerTupleExprContext(estate),
-									  ExecInitExtraTupleSlot(estate, desc, &TTSOpsVirtual), NULL);
+			ExecBuildUpdateProjection(columns, false, linitial(plan->updateColnosLists), desc,
+									  GetPerTupleExprContext(estate),
+									  ExecInitExtraTupleSlot(estate, desc, &TTSOpsVirtual),
+									  NULL);
 	if (modification->plan->has_joins)
 		modification->seen = seen_rows_create();
 }

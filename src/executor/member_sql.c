@@ -116,10 +116,13 @@ append_insert(MemberSql *sql, StringInfo out, const Bitmapset *defaults, int nro
 static void
 append_assignments(const MemberSql *sql, StringInfo out, const Bitmapset *defaults)
 {
-	int			number = sql->member->key_columns ? bms_num_members(sql->member->key_columns) : address_desc()->natts;
+	int			number = sql->member->key_columns ? bms_num_members(sql->member->key_columns) :
+		address_desc()->natts;
 	const char *separator = " SET ";
 
-	for (int attnum = -1; (attnum = bms_next_member(sql->options->updated_columns, attnum)) >= 0; separator = ", ")
+	for (int attnum = -1;
+		 (attnum = bms_next_member(sql->options->updated_columns, attnum)) >= 0;
+		 separator = ", ")
 		appendStringInfo(out, "%s%s = %s", separator, column_name(sql, attnum),
 						 bms_is_member(attnum, defaults) ? "DEFAULT" : psprintf("$%d", ++number));
 }
@@ -156,9 +159,14 @@ append_returning(const MemberSql *sql, StringInfo out)
 {
 	const char *separator = " RETURNING ";
 
-	for (int attnum = -1; (attnum = bms_next_member(sql->options->returned_columns, attnum)) >= 0; separator = ", ")
-		appendStringInfo(out, "%s%s", separator, sql->member->linked == NULL ? column_name(sql, attnum) :
-						 as_link_output(column_name(sql, attnum), TupleDescAttr(sql->desc, attnum - 1)->atttypid));
+	for (int attnum = -1;
+		 (attnum = bms_next_member(sql->options->returned_columns, attnum)) >= 0;
+		 separator = ", ")
+		appendStringInfo(out, "%s%s", separator,
+						 sql->member->linked == NULL ?
+						 column_name(sql, attnum) :
+						 as_link_output(column_name(sql, attnum),
+										TupleDescAttr(sql->desc, attnum - 1)->atttypid));
 }
 
 const char *
@@ -175,7 +183,8 @@ member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nro
 	if (operation == CMD_INSERT)
 		append_insert(sql, &out, defaults, nrows);
 	else
-		appendStringInfo(&out, "%s %s", operation == CMD_UPDATE ? "UPDATE" : "DELETE FROM", sql->member->name);
+		appendStringInfo(&out, "%s %s", operation == CMD_UPDATE ? "UPDATE" : "DELETE FROM",
+						 sql->member->name);
 	if (operation == CMD_UPDATE)
 		append_assignments(sql, &out, defaults);
 	if (operation != CMD_INSERT)

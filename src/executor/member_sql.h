@@ -27,13 +27,15 @@ typedef struct MemberSql
 	Bitmapset  *recent_columns;
 } MemberSql;
 
-extern void member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member, const WriteOptions *options);
+extern void member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member,
+							const WriteOptions *options);
 
 /*
  * Its parameters are, for each row, the inserted columns; or else the row's key
  * columns or address, and then the assigned ones.  It lasts until the next call.
  */
-extern const char *member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nrows, bool is_move);
+extern const char *member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults,
+							  int nrows, bool is_move);
 extern const Bitmapset *inserted_columns(MemberSql *sql, const Bitmapset *defaults);
 extern Bitmapset *assigned_columns(const MemberSql *sql, const Bitmapset *defaults);
 extern TupleDesc address_desc(void);

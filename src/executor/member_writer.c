@@ -79,13 +79,17 @@ struct MemberWriter
 void
 require_member_writable(const PartitionedView *view, const Member *member, CmdType operation)
 {
-	AclMode		mode = operation == CMD_INSERT ? ACL_INSERT : operation == CMD_UPDATE ? ACL_UPDATE : ACL_DELETE;
+	AclMode		mode = operation == CMD_INSERT ? ACL_INSERT :
+		operation == CMD_UPDATE ? ACL_UPDATE :
+		ACL_DELETE;
 	Relation	rel;
 
 	/* PostgreSQL checks all this for a table that a statement names. */
 	if (member->linked == NULL || member->relid == view->relid)
 		return;
-	if (pg_class_aclcheck(member->relid, OidIsValid(view->check_as) ? view->check_as : GetUserId(), mode) != ACLCHECK_OK)
+	if (pg_class_aclcheck(member->relid,
+						  OidIsValid(view->check_as) ? view->check_as : GetUserId(),
+						  mode) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FOREIGN_TABLE, get_rel_name(member->relid));
 	if (!member->linked->is_updatable)
 		ereport(ERROR,
@@ -109,7 +113,8 @@ omitted_columns(Relation rel, List *given)
 	{
 		Node	   *expr;
 
-		if (list_member_int(given, attnum) || TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
+		if (list_member_int(given, attnum) ||
+			TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
 			continue;
 		expr = build_column_default(rel, attnum);
 		if (expr == NULL || is_table_default(expr))
@@ -150,8 +155,9 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 		scans_precede_write(options->estate, member->relid);
 	if (member->linked != NULL)
 		writer->codec = codec_create_for_link(desc);
-	writer->may_load = !OidIsValid(member->other_server) && !options->returns_rows && !options->skips_conflicts &&
-		!options->is_held && options->override != OVERRIDING_USER_VALUE && options->updated_columns == NULL;
+	writer->may_load = !OidIsValid(member->other_server) && !options->returns_rows &&
+		!options->skips_conflicts && !options->is_held &&
+		options->override != OVERRIDING_USER_VALUE && options->updated_columns == NULL;
 	if (options->returns_rows)
 		prepare_to_return(writer);
 	return writer;
@@ -188,12 +194,17 @@ add_value(MemberWriter *writer, MemberStatement *statement, RowCodec *codec, For
 	}
 	values->types[values->count] = column->atttypid;
 	values->isnull[values->count] = isnull;
-	values->datums[values->count++] = isnull ? (Datum) 0 : datumCopy(value, column->attbyval, column->attlen);
-	writer->batch_bytes += isnull ? 0 : datumGetSize(value, column->attbyval, column->attlen) + sizeof(int64);
+	values->datums[values->count++] = isnull ?
+		(Datum) 0 :
+		datumCopy(value, column->attbyval, column->attlen);
+	writer->batch_bytes += isnull ?
+		0 :
+		datumGetSize(value, column->attbyval, column->attlen) + sizeof(int64);
 }
 
 static void
-add_columns(MemberWriter *writer, MemberStatement *statement, TupleTableSlot *row, const Bitmapset *columns)
+add_columns(MemberWriter *writer, MemberStatement *statement, TupleTableSlot *row,
+			const Bitmapset *columns)
 {
 	slot_getallattrs(row);
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
@@ -218,8 +229,10 @@ add_identity(MemberWriter *writer, MemberStatement *statement, const OldRow *old
 		writer->address_codec = codec_create_for_link(desc);
 		MemoryContextSwitchTo(caller);
 	}
-	add_value(writer, statement, writer->address_codec, TupleDescAttr(desc, 0), PointerGetDatum(&old->tid), false);
-	add_value(writer, statement, writer->address_codec, TupleDescAttr(desc, 1), ObjectIdGetDatum(old->home), false);
+	add_value(writer, statement, writer->address_codec, TupleDescAttr(desc, 0),
+			  PointerGetDatum(&old->tid), false);
+	add_value(writer, statement, writer->address_codec, TupleDescAttr(desc, 1),
+			  ObjectIdGetDatum(old->home), false);
 }
 
 /* Another wrapper may commit each row, so it gets none until it is known to be the only writer. */
@@ -242,7 +255,9 @@ try_loading(MemberWriter *writer, const Bitmapset *defaults)
 	writer->may_load = false;
 	writer->load_defaults = bms_copy(defaults);
 	if (member->linked != NULL)
-		writer->copy = member_copy_begin(&writer->sql, link_as(member->linked->server, writer->role), writer->codec,
+		writer->copy = member_copy_begin(&writer->sql,
+										 link_as(member->linked->server, writer->role),
+										 writer->codec,
 										 inserted_columns(&writer->sql, defaults));
 	else
 		writer->load = member_load_begin(member, inserted_columns(&writer->sql, defaults));
@@ -270,9 +285,11 @@ add_inserted_row(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *def
 	MemberStatement *statement = writer->batch ? llast(writer->batch) : NULL;
 	const Bitmapset *columns = inserted_columns(&writer->sql, defaults);
 
-	if (statement == NULL || statement->operation != CMD_INSERT || statement->nrows == writer->rows_per_insert ||
-		columns == NULL || !bms_equal(statement->defaults, defaults))
-		statement = add_statement(writer, CMD_INSERT, defaults, writer->rows_per_insert * bms_num_members(columns));
+	if (statement == NULL || statement->operation != CMD_INSERT ||
+		statement->nrows == writer->rows_per_insert || columns == NULL ||
+		!bms_equal(statement->defaults, defaults))
+		statement = add_statement(writer, CMD_INSERT, defaults,
+								  writer->rows_per_insert * bms_num_members(columns));
 	add_columns(writer, statement, row, columns);
 	MemoryContextSwitchTo(caller);
 
@@ -280,7 +297,8 @@ add_inserted_row(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *def
 	 * Statements of one length are planned once, so a batch ends with a full
 	 * one if it can.
 	 */
-	if (++statement->nrows < writer->rows_per_insert && writer->batch_bytes < 2 * BATCH_BYTES && columns != NULL)
+	if (++statement->nrows < writer->rows_per_insert && writer->batch_bytes < 2 * BATCH_BYTES &&
+		columns != NULL)
 		return;
 	if (writer->may_load && writer->batch_bytes >= BYTES_BEFORE_LOAD)
 		try_loading(writer, defaults);
@@ -305,7 +323,8 @@ void
 member_update(MemberWriter *writer, const OldRow *old, TupleTableSlot *row, const Bitmapset *defaults)
 {
 	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
-	MemberStatement *statement = add_statement(writer, CMD_UPDATE, defaults, 2 * writer->sql.desc->natts + 2);
+	MemberStatement *statement = add_statement(writer, CMD_UPDATE, defaults,
+											   2 * writer->sql.desc->natts + 2);
 
 	statement->nrows = 1;
 	add_identity(writer, statement, old);
@@ -330,7 +349,8 @@ member_delete(MemberWriter *writer, const OldRow *old, bool is_move)
 static const char *
 statement_sql(MemberWriter *writer, const MemberStatement *statement)
 {
-	return member_sql(&writer->sql, statement->operation, statement->defaults, statement->nrows, statement->is_move);
+	return member_sql(&writer->sql, statement->operation, statement->defaults, statement->nrows,
+					  statement->is_move);
 }
 
 /* It is not known which rows of an INSERT were skipped, but nothing else is paired with them. */
@@ -365,9 +385,12 @@ run_here(MemberWriter *writer)
 	foreach(cell, writer->batch)
 	{
 		MemberStatement *statement = lfirst(cell);
-		SiteQuery	query = {statement_sql(writer, statement), statement->values, true, true, writer->role};
+		SiteQuery	query = {statement_sql(writer, statement), statement->values, true, true,
+		writer->role};
 
-		note_outcome(writer, statement, local_member_write(&query, snapshot, statement->is_move ? NULL : writer->returned));
+		note_outcome(writer, statement,
+					 local_member_write(&query, snapshot,
+										statement->is_move ? NULL : writer->returned));
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -394,7 +417,8 @@ is_write(PGresult *result)
 {
 	const char *tag = PQcmdStatus(result);
 
-	return strncmp(tag, "INSERT ", 7) == 0 || strncmp(tag, "UPDATE ", 7) == 0 || strncmp(tag, "DELETE ", 7) == 0;
+	return strncmp(tag, "INSERT ", 7) == 0 || strncmp(tag, "UPDATE ", 7) == 0 ||
+		strncmp(tag, "DELETE ", 7) == 0;
 }
 
 static void
@@ -412,7 +436,8 @@ finish_sent(MemberWriter *writer)
 	{
 		if (!is_write(lfirst(cell)) || count == list_length(writer->sent))
 			continue;
-		note_outcome(writer, list_nth(writer->sent, count++), strtou64(PQcmdTuples(lfirst(cell)), NULL, 10));
+		note_outcome(writer, list_nth(writer->sent, count++),
+					 strtou64(PQcmdTuples(lfirst(cell)), NULL, 10));
 		if (writer->returned != NULL)
 			keep_returned(writer, lfirst(cell));
 	}
@@ -442,7 +467,8 @@ send_to_link(MemberWriter *writer, List *statements)
 	foreach(cell, statements)
 		connection_post_binary(writer->participant->connection, statement_sql(writer, lfirst(cell)),
 							   &((MemberStatement *) lfirst(cell))->params, true);
-	writer->command = link_send(writer->participant, table->subject, GetCurrentTransactionNestLevel(), true);
+	writer->command = link_send(writer->participant, table->subject,
+								GetCurrentTransactionNestLevel(), true);
 	writer->sent = list_copy(statements);
 	MemoryContextSwitchTo(caller);
 }
@@ -510,11 +536,12 @@ member_writer_next(MemberWriter *writer)
 		return NULL;
 	memset(row->tts_isnull, true, row->tts_tupleDescriptor->natts * sizeof(bool));
 	if (columns != NULL && !tuplestore_gettupleslot(writer->returned, true, false, writer->narrow_row))
-		ereport(ERROR,
-				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("%s returned fewer rows than it wrote", describe_member(writer->sql.member->relid)));
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("%s returned fewer rows than it wrote",
+					   describe_member(writer->sql.member->relid)));
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
-		row->tts_values[attnum - 1] = slot_getattr(writer->narrow_row, ++i, &row->tts_isnull[attnum - 1]);
+		row->tts_values[attnum - 1] = slot_getattr(writer->narrow_row, ++i,
+												   &row->tts_isnull[attnum - 1]);
 	return ExecStoreVirtualTuple(row);
 }
 

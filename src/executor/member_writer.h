@@ -37,14 +37,17 @@ typedef struct OldRow
 typedef struct MemberWriter MemberWriter;
 
 /* Raises an error unless the view's rights and the options of a linked member allow it. */
-extern void require_member_writable(const PartitionedView *view, const Member *member, CmdType operation);
+extern void require_member_writable(const PartitionedView *view, const Member *member,
+									CmdType operation);
 
 /* It lives in CurrentMemoryContext.  "role" is that of the view, or of the statement. */
-extern MemberWriter *member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteOptions *options);
+extern MemberWriter *member_writer_begin(TupleDesc desc, const Member *member, Oid role,
+										 const WriteOptions *options);
 
 /* "defaults" are the columns that the member is to fill. */
 extern void member_insert(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaults);
-extern void member_update(MemberWriter *writer, const OldRow *old, TupleTableSlot *row, const Bitmapset *defaults);
+extern void member_update(MemberWriter *writer, const OldRow *old, TupleTableSlot *row,
+						  const Bitmapset *defaults);
 
 /* A row that moves away is neither counted nor returned, and must be there to delete. */
 extern void member_delete(MemberWriter *writer, const OldRow *old, bool is_move);

@@ -104,7 +104,8 @@ lock_next_batch(Modification *modification)
 		caller = MemoryContextSwitchTo(modification->batch_context);
 		modification->batch[count] = ExecCopySlotMinimalTuple(row);
 		MemoryContextSwitchTo(caller);
-		modification->locks[count].site = modification->writer->table->homes[home_of(modification, row)].primary;
+		modification->locks[count].site =
+			modification->writer->table->homes[home_of(modification, row)].primary;
 		modification->locks[count].tid = address_of(modification, row);
 		bytes += modification->batch[count++]->t_len;
 	}
@@ -238,7 +239,8 @@ write_next_row(Modification *modification, RowChange *change)
 
 	if (node->operation != CMD_DELETE)
 	{
-		change->new = (node->operation == CMD_INSERT ? inserted_row : updated_row) (modification, source);
+		change->new = (node->operation == CMD_INSERT ? inserted_row : updated_row) (modification,
+																					source);
 		complete_row(modification->info, estate, change->new, node->operation);
 	}
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
@@ -356,8 +358,9 @@ take_over_modify(ModifyTableState *node)
 	modification->node = node;
 	modification->plan = plan;
 	modification->info = node->resultRelInfo;
-	modification->new_row = ExecInitExtraTupleSlot(estate, RelationGetDescr(modification->info->ri_RelationDesc),
-												   &TTSOpsVirtual);
+	modification->new_row =
+		ExecInitExtraTupleSlot(estate, RelationGetDescr(modification->info->ri_RelationDesc),
+							   &TTSOpsVirtual);
 	if (node->operation != CMD_INSERT)
 		prepare_for_old_rows(modification);
 

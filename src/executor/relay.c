@@ -36,7 +36,8 @@ is_open(RelayState *relay)
 		return relay->is_open;
 	values_compute(&relay->values, relay->value_states, econtext);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	relay->is_open = !bms_is_empty(restriction_members(relay->restriction, member_bounds(relay->restriction->relid),
+	relay->is_open = !bms_is_empty(restriction_members(relay->restriction,
+													   member_bounds(relay->restriction->relid),
 													   &relay->values));
 	relay->is_decided = true;
 	MemoryContextSwitchTo(caller);
@@ -55,9 +56,10 @@ begin_relay(CustomScanState *node, EState *estate, int eflags)
 	values_init(&relay->values, plan->custom_exprs);
 
 	/* Most members of most statements then cost nothing to start. */
-	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && !uses_executor_params((Node *) plan->custom_exprs) &&
-		!contain_mutable_functions((Node *) plan->custom_exprs) && cannot_fail((Node *) plan->custom_exprs) &&
-		!is_open(relay))
+	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0 &&
+		!uses_executor_params((Node *) plan->custom_exprs) &&
+		!contain_mutable_functions((Node *) plan->custom_exprs) &&
+		cannot_fail((Node *) plan->custom_exprs) && !is_open(relay))
 		return;
 	relay->input = ExecInitNode(linitial(plan->custom_plans), estate, eflags);
 	node->custom_ps = list_make1(relay->input);
@@ -134,7 +136,8 @@ relayed_input(PlanState *node)
 
 	/* Deciding now could read rows, or use a row that is yet to come. */
 	if (!IsA(node, CustomScanState) || relay->base.methods != &exec_methods ||
-		(!relay->is_decided && uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs)))
+		(!relay->is_decided &&
+		 uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs)))
 		return NULL;
 	return is_open(relay) ? relay->input : NULL;
 }

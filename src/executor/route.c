@@ -96,8 +96,11 @@ distant_copies(const Route *route, GlobalTable *table, const Bitmapset *homes)
 {
 	int			home;
 
-	return bms_get_singleton_member(homes, &home) && table->homes[home].primary != local_site() && !IsTransactionBlock() &&
-		write_is_reproducible(route->query, table) ? table->homes[home].sites : 0;
+	return bms_get_singleton_member(homes, &home) &&
+		table->homes[home].primary != local_site() && !IsTransactionBlock() &&
+		write_is_reproducible(route->query, table) ?
+		table->homes[home].sites :
+		0;
 }
 
 /*
@@ -208,7 +211,8 @@ choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, boo
 	SiteSet		sites;
 
 	/* EXPLAIN can show a generic plan without values for its parameters. */
-	if ((query->params == NULL && has_params_or_subplans((Node *) route->values)) || (eflags & EXEC_FLAG_LAST_ATTEMPT))
+	if ((query->params == NULL && has_params_or_subplans((Node *) route->values)) ||
+		(eflags & EXEC_FLAG_LAST_ATTEMPT))
 		sites = 0;
 	else
 		sites = sufficient_sites(query, route, choice, explains);
@@ -220,7 +224,8 @@ choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, boo
 		choice->spread = 0;
 	}
 	else if (choice->has_read_rows && cut_find(query->snapshot) == NULL &&
-			 !(route->tries_here_first && (eflags & (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_EXPLAIN_ONLY))))
+			 !(route->tries_here_first &&
+			   (eflags & (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_EXPLAIN_ONLY))))
 		return;					/* the rows might be moving here */
 	else if (choice->spread != 0 && may_ship(route_shipped_query(route)))
 	{
@@ -296,7 +301,8 @@ route_begin(QueryDesc *query, RouteChoice *choice)
 	((RouteState *) query->planstate)->choice = *choice;
 
 	/* A cursor shows the rows as they were when it was declared. */
-	if (!choice->is_cursor || choice->shipped == NULL || (query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
+	if (!choice->is_cursor || choice->shipped == NULL ||
+		(query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
 		return;
 	cut = cut ? cut : cut_begin(query->snapshot);
 	cut_settle(cut, SITE_BIT(choice->site));
@@ -402,8 +408,10 @@ exec_route(CustomScanState *node)
 	{
 		if (state->returned == NULL)
 			spread_statement(state);
-		return state->returned && tuplestore_gettupleslot(state->returned, true, false, state->returned_row) ?
-			state->returned_row : NULL;
+		return state->returned &&
+			tuplestore_gettupleslot(state->returned, true, false, state->returned_row) ?
+			state->returned_row :
+			NULL;
 	}
 	if (state->stream == NULL)
 		send_statement(state);

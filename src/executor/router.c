@@ -41,5 +41,7 @@ route_row(Router *router, const TupleTableSlot *row)
 	caller = MemoryContextSwitchTo(router->context);
 	fragment = predicate_set_match(router->table->predicates, router->values, router->isnull, &second);
 	MemoryContextSwitchTo(caller);
-	return fragment == PREDICATE_NONE || second != PREDICATE_NONE ? NO_HOME : router->table->fragment_homes[fragment];
+	return fragment == PREDICATE_NONE || second != PREDICATE_NONE ?
+		NO_HOME :
+		router->table->fragment_homes[fragment];
 }

@@ -29,7 +29,8 @@ ddb_hash_bucket(PG_FUNCTION_ARGS)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("the number of buckets must be positive"));
-	PG_RETURN_INT32(hash_bucket(type, PG_GET_COLLATION(), PG_GETARG_DATUM(0), PG_ARGISNULL(0), PG_GETARG_INT32(1)));
+	PG_RETURN_INT32(hash_bucket(type, PG_GET_COLLATION(), PG_GETARG_DATUM(0), PG_ARGISNULL(0),
+								PG_GETARG_INT32(1)));
 }
 
 static GlobalTable *

@@ -99,7 +99,8 @@ skip_repeats(RowLock *locks, int count)
 	for (RowLock *lock = locks; lock < locks + count; lock++)
 	{
 		uint64		address = (uint64) lock->site << 48 |
-			(uint64) ItemPointerGetBlockNumber(&lock->tid) << 16 | ItemPointerGetOffsetNumber(&lock->tid);
+			(uint64) ItemPointerGetBlockNumber(&lock->tid) << 16 |
+			ItemPointerGetOffsetNumber(&lock->tid);
 		bool		is_repeat = false;
 
 		if (seen != NULL)
@@ -144,7 +145,8 @@ read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const L
 		if (lock->site != request->site || lock->outcome == ROW_SKIPPED)
 			continue;
 		lock->outcome = (LockOutcome) get_number(reply, 1, ROW_SKIPPED + 1);
-		if (lock->outcome == NEWER_VERSION_LOCKED || (lock->outcome == ROW_LOCKED && rules->returns_rows))
+		if (lock->outcome == NEWER_VERSION_LOCKED ||
+			(lock->outcome == ROW_LOCKED && rules->returns_rows))
 		{
 			get_tid(reply, &lock->tid);
 			codec_get(codec, reply, values, isnull);

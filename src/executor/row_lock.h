@@ -38,7 +38,8 @@ extern void row_lock_init(void);
 extern void lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules);
 
 /* One row that is stored here. */
-extern LockOutcome lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules);
+extern LockOutcome lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row,
+								   const LockRules *rules);
 
 /* Raise the error for a row that could not be locked or written. */
 extern void raise_write_conflict(TM_Result result);

@@ -63,7 +63,11 @@ accept_any_slot(ScanState *node)
 
 	node->ps.scanopsfixed = false;
 	node->ps.subPlan = NIL;
-	ExecAssignScanProjectionInfoWithVarno(node, plan->custom_scan_tlist == NIL && plan->scan.scanrelid > 0 ? (int) plan->scan.scanrelid : INDEX_VAR);
+	ExecAssignScanProjectionInfoWithVarno(node,
+										  plan->custom_scan_tlist == NIL &&
+										  plan->scan.scanrelid > 0 ?
+										  (int) plan->scan.scanrelid :
+										  INDEX_VAR);
 	node->ps.qual = ExecInitQual(node->ps.plan->qual, &node->ps);
 }
 
@@ -89,12 +93,15 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE)
 		statement_reads_link(estate, scan->plan->link_query->link.server,
 							 (eflags & EXEC_FLAG_REWIND) || plan->scan.plan.extParam != NULL);
-	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE && estate->es_epq_active == NULL)
+	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE &&
+		estate->es_epq_active == NULL)
 		statement_of(estate)->link_scans = lappend(statement_of(estate)->link_scans, scan);
 	scan->value_context = CreateExprContext(estate);
 	foreach(cell, plan->custom_plans)
 	{
-		node->custom_ps = lappend(node->custom_ps, ExecInitNode(lfirst(cell), estate, eflags & ~EXEC_FLAG_REWIND));
+		node->custom_ps = lappend(node->custom_ps,
+								  ExecInitNode(lfirst(cell), estate,
+											   eflags & ~EXEC_FLAG_REWIND));
 		scan->inputs = lappend(scan->inputs, spool_create(llast(node->custom_ps)));
 	}
 	direct_begin(scan);
@@ -102,7 +109,8 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	scan->selected = describe_selected(scan->plan, desc);
 	scan->datums = palloc((scan->selected->natts + 1) * sizeof(Datum));
 	scan->isnull = palloc((scan->selected->natts + 1) * sizeof(bool));
-	scan->row = ExecInitExtraTupleSlot(estate, desc, has_system_columns ? &scan_slot_ops : &TTSOpsVirtual);
+	scan->row = ExecInitExtraTupleSlot(estate, desc,
+									   has_system_columns ? &scan_slot_ops : &TTSOpsVirtual);
 	if (plan->scan.scanrelid > 0)
 		scan->row->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
 	memset(scan->row->tts_isnull, true, desc->natts * sizeof(bool));
@@ -157,7 +165,9 @@ start_at_link(Gathering *scan)
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
 	stream->usage = scan->usage;
 	link_stream_open(stream, &scan->values, scan->selected,
-					 scan->plan->is_only_write && !statement_has_triggers(estate) ? estate->es_plannedstmt : NULL);
+					 scan->plan->is_only_write && !statement_has_triggers(estate) ?
+					 estate->es_plannedstmt :
+					 NULL);
 	scan->streams = list_make1(stream);
 }
 
@@ -294,7 +304,8 @@ recheck_row(ScanState *node, TupleTableSlot *row)
 	}
 	row->tts_tableOid = scan->row->tts_tableOid;
 	if (scan->recheck == NULL)
-		scan->recheck = ExecInitQual((List *) expression_planner((Expr *) scan->plan->pushed_quals), NULL);
+		scan->recheck =
+			ExecInitQual((List *) expression_planner((Expr *) scan->plan->pushed_quals), NULL);
 
 	ResetExprContext(econtext);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
@@ -352,7 +363,8 @@ restart_scan(CustomScanState *node)
 	foreach(cell, scan->inputs)
 		spool_notice_change(lfirst(cell), node->ss.ps.chgParam);
 	if (node->ss.ps.chgParam != NULL && scan->plan->whole == NULL &&
-		(scan->inputs != NIL || uses_executor_params((Node *) ((CustomScan *) node->ss.ps.plan)->custom_exprs)))
+		(scan->inputs != NIL ||
+		 uses_executor_params((Node *) ((CustomScan *) node->ss.ps.plan)->custom_exprs)))
 	{
 		cache_drop(scan);
 		scan->runs = 0;
@@ -432,7 +444,8 @@ scan_start_at_sites(PlanState *node)
 	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
-	if (!has_early_values(scan, true) || (scan->plan->filter != NULL && scan->plan->filter->source == FILTER_FROM_SITES))
+	if (!has_early_values(scan, true) ||
+		(scan->plan->filter != NULL && scan->plan->filter->source == FILTER_FROM_SITES))
 		return;
 	foreach(cell, spools_of(scan))
 	{
@@ -495,7 +508,8 @@ scans_precede_write(EState *estate, Oid relid)
 
 		if (!list_member_oid(scan->plan->link_query->tables, relid))
 			continue;
-		if (!scan->has_started && !uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
+		if (!scan->has_started &&
+			!uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
 		{
 			start_scan(scan);
 			scan->is_early = true;

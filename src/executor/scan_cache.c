@@ -72,10 +72,13 @@ add_key(RowCache *cache, Node *qual)
 	int			side;
 
 	if (!is_opclause(qual) || list_length(op->args) != 2 || !op_strict(op->opno) ||
-		!op_hashjoinable(op->opno, exprType(linitial(op->args))) || !get_op_hash_functions(op->opno, &functions[0], &functions[1]))
+		!op_hashjoinable(op->opno, exprType(linitial(op->args))) ||
+		!get_op_hash_functions(op->opno, &functions[0], &functions[1]))
 		return;
 	side = contain_var_clause(linitial(op->args)) ? 0 : 1;
-	if (has_params_or_subplans(list_nth(op->args, side)) || !seldom_fails(list_nth(op->args, side)) || contain_var_clause(list_nth(op->args, 1 - side)))
+	if (has_params_or_subplans(list_nth(op->args, side)) ||
+		!seldom_fails(list_nth(op->args, side)) ||
+		contain_var_clause(list_nth(op->args, 1 - side)))
 		return;
 	key->column = ExecInitExpr(list_nth(op->args, side), NULL);
 	key->value = ExecInitExpr(list_nth(op->args, 1 - side), NULL);
@@ -123,8 +126,11 @@ create_cache(Gathering *scan)
 	cache->econtext->ecxt_scantuple = scan->row;
 	foreach(cell, quals)
 		add_key(cache, lfirst(cell));
-	cache->nbuckets = cache->keys ? (int) (Min(work_mem * 1024.0, MaxAllocSize) / sizeof(int64) / 4) : 1;
-	cache->buckets = memset(palloc(cache->nbuckets * sizeof(int64)), NO_ROW, cache->nbuckets * sizeof(int64));
+	cache->nbuckets = cache->keys ?
+		(int) (Min(work_mem * 1024.0, MaxAllocSize) / sizeof(int64) / 4) :
+		1;
+	cache->buckets = memset(palloc(cache->nbuckets * sizeof(int64)), NO_ROW,
+							cache->nbuckets * sizeof(int64));
 	MemoryContextSwitchTo(caller);
 	return cache;
 }
@@ -165,7 +171,8 @@ take_batch(Gathering *scan, RowCache *cache, const KeyFilter *filter, Wrapping *
 	TypeCacheEntry *type = lookup_type_cache(ARR_ELEMTYPE(array), TYPECACHE_LT_OPR);
 	bool	   *isnull;
 
-	deconstruct_array(array, type->type_id, type->typlen, type->typbyval, type->typalign, &cache->batch, &isnull, &cache->batch_size);
+	deconstruct_array(array, type->type_id, type->typlen, type->typbyval, type->typalign,
+					  &cache->batch, &isnull, &cache->batch_size);
 	cache->batch_size -= cache->batch_size > 0 && isnull[cache->batch_size - 1];
 	cache->order.ssup_cxt = cache->context;
 	cache->order.ssup_collation = filter->key_collation;
@@ -183,7 +190,8 @@ has_rows_for(RowCache *cache, const ParamExecData *key)
 	while (low < high && !key->isnull)
 	{
 		int			middle = (low + high) / 2;
-		int			order = ApplySortComparator(key->value, false, cache->batch[middle], false, &cache->order);
+		int			order = ApplySortComparator(key->value, false, cache->batch[middle], false,
+												&cache->order);
 
 		if (order == 0)
 			return true;
@@ -208,7 +216,8 @@ fill_cache(Gathering *scan, const KeyFilter *batch)
 	if (batch != NULL)
 		take_batch(scan, cache, batch, &wrapping);
 	if (scan->plan->whole != NULL)
-		scan->streams = scan_ask_sites(scan, scan->plan->whole, batch ? &wrapping : NULL, scan->selected);
+		scan->streams = scan_ask_sites(scan, scan->plan->whole, batch ? &wrapping : NULL,
+									   scan->selected);
 	else
 		scan_open_at_sites(scan);
 	caller = MemoryContextSwitchTo(cache->econtext->ecxt_per_tuple_memory);
@@ -229,12 +238,16 @@ bool
 cache_start(Gathering *scan)
 {
 	const ScanPlan *plan = scan->plan;
-	const KeyFilter *batch = plan->whole && scan->base.ss.ps.state->es_epq_active == NULL ? plan->whole->filter : NULL;
+	const KeyFilter *batch = plan->whole && scan->base.ss.ps.state->es_epq_active == NULL ?
+		plan->whole->filter :
+		NULL;
 	RowCache   *cache;
 
 	if (batch != NULL && scan->cache == NULL && scan->runs > 0)
 		fill_cache(scan, batch);
-	scan->reads_cache = scan->cache != NULL && (scan->cache->batch == NULL || has_rows_for(scan->cache, parameter(scan, batch->key_param)));
+	scan->reads_cache = scan->cache != NULL &&
+		(scan->cache->batch == NULL ||
+		 has_rows_for(scan->cache, parameter(scan, batch->key_param)));
 	if (!scan->reads_cache && (plan->patience == 0 || scan->runs < plan->patience))
 	{
 		scan->runs++;
@@ -253,7 +266,8 @@ static void
 read_bytes(RowCache *cache, void *to, Size length)
 {
 	if (BufFileRead(cache->file, to, length) != length)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not read a temporary file of kept rows"));
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not read a temporary file of kept rows"));
 }
 
 bool
@@ -270,7 +284,8 @@ cache_read_row(Gathering *scan)
 		if (BufFileSeek(cache->file, 0, cache->next, SEEK_SET) != 0)
 			ereport(ERROR, errcode_for_file_access(), errmsg("could not seek in a temporary file of kept rows"));
 		read_bytes(cache, &header, sizeof(header));
-		cache->next = cache->keys ? header.previous : cache->next + (int64) sizeof(header) + header.length;
+		cache->next = cache->keys ? header.previous :
+			cache->next + (int64) sizeof(header) + header.length;
 		if (header.hash != cache->wanted)
 			continue;
 		resetStringInfo(&cache->bytes);

@@ -39,7 +39,8 @@ find_columns(const Gathering *source, List **columns)
 	const Plan *plan = source->base.ss.ps.plan;
 	ListCell   *cell;
 
-	if (source->plan->restriction == NULL || source->plan->locks_rows || source->plan->filter != NULL || plan->qual != NIL)
+	if (source->plan->restriction == NULL || source->plan->locks_rows ||
+		source->plan->filter != NULL || plan->qual != NIL)
 		return false;
 	foreach(cell, plan->targetlist)
 	{
@@ -79,7 +80,9 @@ direct_begin(Gathering *scan)
 static Gathering *
 source_of(const Spool *spool)
 {
-	return is_scan(spool->input) && ((Gathering *) spool->input)->stock_order != NULL ? (Gathering *) spool->input : NULL;
+	return is_scan(spool->input) && ((Gathering *) spool->input)->stock_order != NULL ?
+		(Gathering *) spool->input :
+		NULL;
 }
 
 void
@@ -186,7 +189,8 @@ direct_release(Gathering *scan)
 		if (source == NULL)
 			continue;
 		foreach(cell, source->stocks)
-			stream_release_stock(statement_of(scan->base.ss.ps.state), ((Stock *) lfirst(cell))->site, source->cursor);
+			stream_release_stock(statement_of(scan->base.ss.ps.state),
+								 ((Stock *) lfirst(cell))->site, source->cursor);
 		source->stocks = NIL;
 	}
 }
@@ -248,7 +252,8 @@ reason_for_detour(const Gathering *scan, const Cover *cover)
 		{
 			Stock	   *stock = lfirst(cell);
 
-			if (!TimestampDifferenceExceeds(failed_at[site][stock->site], GetCurrentTimestamp(), RETRY_INTERVAL))
+			if (!TimestampDifferenceExceeds(failed_at[site][stock->site], GetCurrentTimestamp(),
+											RETRY_INTERVAL))
 				return describe_failure(site, stock->site);
 		}
 	}
@@ -269,7 +274,8 @@ send_pull(const Gathering *scan, Stream *stream, const Bitmapset *homes)
 		return;
 	put_pull(body, stocks, homes);
 	foreach(cell, scan->inputs)
-		put_input(body, foreach_current_index(cell) + 1, ((Spool *) lfirst(cell))->row->tts_tupleDescriptor, 0, no_rows);
+		put_input(body, foreach_current_index(cell) + 1,
+				  ((Spool *) lfirst(cell))->row->tts_tupleDescriptor, 0, no_rows);
 	stream_send_pull(stream, body);
 }
 
@@ -295,13 +301,17 @@ pull_everywhere(Gathering *scan, const Cover *cover, List *streams)
 	foreach(cell, streams)
 		send_pull(scan, lfirst(cell), cover->homes[((Stream *) lfirst(cell))->site]);
 	if (stocks != NIL)
-		is_complete = has_pulled(scan, here, stocks_pull(stocks, cover->homes[here], inputs_here(scan), flows_to(scan, here)));
+		is_complete = has_pulled(scan, here,
+								 stocks_pull(stocks, cover->homes[here], inputs_here(scan),
+											 flows_to(scan, here)));
 	foreach(cell, streams)
 	{
 		Stream	   *stream = lfirst(cell);
 
 		if (stream->pull != NULL)
-			is_complete &= has_pulled(scan, stream->site, get_pull_outcome(stream_await_pull(stream), flows_to(scan, stream->site)));
+			is_complete &= has_pulled(scan, stream->site,
+									  get_pull_outcome(stream_await_pull(stream),
+													   flows_to(scan, stream->site)));
 	}
 	return is_complete;
 }
@@ -337,7 +347,9 @@ explain_flow(int from, int to, const Flow *flow, ExplainState *es)
 	if (es->format == EXPLAIN_FORMAT_TEXT)
 	{
 		ExplainPropertyText(psprintf("From %s to %s", site_name(from), site_name(to)),
-							psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT, flow->rows, flow->bytes), es);
+							psprintf("rows=" UINT64_FORMAT " bytes=" UINT64_FORMAT, flow->rows,
+									 flow->bytes),
+							es);
 		return;
 	}
 	ExplainOpenGroup("Transfer", NULL, true, es);

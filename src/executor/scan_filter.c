@@ -43,7 +43,10 @@ filter_spool(const Gathering *scan)
 	const KeyFilter *filter = scan->plan->filter;
 	ListCell   *cell;
 
-	foreach(cell, filter && filter->source == FILTER_FROM_ROWS ? statement_of(scan->base.ss.ps.state)->key_spools : NIL)
+	foreach(cell,
+			filter && filter->source == FILTER_FROM_ROWS ?
+			statement_of(scan->base.ss.ps.state)->key_spools :
+			NIL)
 	{
 		if (((Spool *) lfirst(cell))->filter_id == filter->id)
 			return lfirst(cell);
@@ -64,7 +67,8 @@ next_key(KeyReading *reading)
 		ResetExprContext(econtext);
 		for (int i = 0; i < reading->count; i++)
 		{
-			reading->values[i] = ExecEvalExprSwitchContext(list_nth(reading->spool->keys, i), econtext, &reading->isnull[i]);
+			reading->values[i] = ExecEvalExprSwitchContext(list_nth(reading->spool->keys, i),
+														   econtext, &reading->isnull[i]);
 			can_match &= !reading->isnull[i] || list_nth_int(reading->filter->null_matches, i);
 		}
 		if (can_match)
@@ -80,8 +84,11 @@ key_sql(const Gathering *scan, const KeyFilter *filter, int i)
 	Oid			type = list_nth_oid(filter->types, i);
 	char	   *name = psprintf(SCAN_COLUMN_NAME, column);
 
-	return TupleDescAttr(scan->selected, column - 1)->atttypid == type ? name :
-		psprintf("%s::%s", name, format_type_extended(type, -1, FORMAT_TYPE_FORCE_QUALIFY | FORMAT_TYPE_TYPEMOD_GIVEN));
+	return TupleDescAttr(scan->selected, column - 1)->atttypid == type ?
+		name :
+		psprintf("%s::%s", name,
+				 format_type_extended(type, -1,
+									  FORMAT_TYPE_FORCE_QUALIFY | FORMAT_TYPE_TYPEMOD_GIVEN));
 }
 
 static char *
@@ -102,7 +109,8 @@ wrap(const Gathering *scan, Wrapping *wrapping, const char *outputs, List *condi
 	for (int i = 1; i <= scan->selected->natts; i++)
 		names = lappend(names, psprintf(SCAN_COLUMN_NAME, i));
 	wrapping->before = psprintf("SELECT %s FROM (", outputs);
-	wrapping->after = psprintf(") part (%s)%s%s", join_strings(names, ", "), conditions ? " WHERE " : "", join_strings(conditions, " AND "));
+	wrapping->after = psprintf(") part (%s)%s%s", join_strings(names, ", "),
+							   conditions ? " WHERE " : "", join_strings(conditions, " AND "));
 }
 
 static int
@@ -116,7 +124,9 @@ static char *
 list_condition(const Gathering *scan, const KeyFilter *filter, int i, Wrapping *wrapping, Datum array)
 {
 	return psprintf("%s = ANY ($%d)", key_sql(scan, filter, i),
-					add_parameter(scan, wrapping, get_array_type(ARR_ELEMTYPE(DatumGetArrayTypeP(array))), array));
+					add_parameter(scan, wrapping,
+								  get_array_type(ARR_ELEMTYPE(DatumGetArrayTypeP(array))),
+								  array));
 }
 
 void
@@ -133,7 +143,9 @@ bloom_condition(Gathering *scan, Wrapping *wrapping, bytea *bloom)
 	if (bloom_false_share(bloom) > MAX_FALSE_SHARE)
 		return NIL;
 	scan->reducer = REDUCER_BLOOM;
-	return list_make1(psprintf("ddb.bloom_passes($%d, %s)", add_parameter(scan, wrapping, BYTEAOID, PointerGetDatum(bloom)), all_keys_sql(scan)));
+	return list_make1(psprintf("ddb.bloom_passes($%d, %s)",
+							   add_parameter(scan, wrapping, BYTEAOID, PointerGetDatum(bloom)),
+							   all_keys_sql(scan)));
 }
 
 static bytea *
@@ -169,7 +181,9 @@ list_values(KeyReading *reading, int i, double most, double *count)
 		if (reading->isnull[i])
 			continue;
 		at = (int) (hash_everywhere(type, C_COLLATION_OID, value) % size);
-		while (places[at] != 0 && !DatumGetBool(FunctionCall2Coll(&type->eq_opr_finfo, C_COLLATION_OID, array->dvalues[places[at] - 1], value)))
+		while (places[at] != 0 &&
+			   !DatumGetBool(FunctionCall2Coll(&type->eq_opr_finfo, C_COLLATION_OID,
+											   array->dvalues[places[at] - 1], value)))
 			at = (at + 1) % size;
 		if (places[at] != 0)
 			continue;
@@ -187,20 +201,28 @@ static List *
 list_conditions(Gathering *scan, Wrapping *wrapping, KeyReading *reading)
 {
 	const KeyFilter *filter = reading->filter;
-	double		most = ddb_join_strategy == STRATEGY_KEYS ? MAX_LISTED_KEYS : Min(Max(filter->max_listed, FEW_KEYS), MAX_LISTED_KEYS);
+	double		most = ddb_join_strategy == STRATEGY_KEYS ?
+		MAX_LISTED_KEYS :
+		Min(Max(filter->max_listed, FEW_KEYS), MAX_LISTED_KEYS);
 	List	   *conditions = NIL;
 
 	for (int i = 0; i < reading->count && ddb_join_strategy != STRATEGY_BLOOM; i++)
 	{
 		Oid			type = reading->types[i]->type_id;
 		bool		is_hashed = type == list_nth_oid(filter->types, i);
-		Datum		array = list_values(reading, i, is_hashed || filter->max_listed > 1 ? most : FEW_KEYS / 10, &scan->reducer_keys);
+		Datum		array = list_values(reading, i,
+										is_hashed || filter->max_listed > 1 ? most : FEW_KEYS / 10,
+										&scan->reducer_keys);
 		char	   *condition;
 
 		if (array == (Datum) 0)
 			continue;
 		condition = list_condition(scan, filter, i, wrapping, array);
-		conditions = lappend(conditions, list_nth_int(filter->null_matches, i) ? psprintf("(%s OR %s IS NULL)", condition, key_sql(scan, filter, i)) : condition);
+		conditions = lappend(conditions,
+							 list_nth_int(filter->null_matches, i) ?
+							 psprintf("(%s OR %s IS NULL)", condition,
+									  key_sql(scan, filter, i)) :
+							 condition);
 		scan->reducer = REDUCER_KEYS;
 	}
 	return conditions;
@@ -225,7 +247,9 @@ filter_by_rows(Gathering *scan, Wrapping *wrapping, Spool *spool, List **conditi
 	if (*conditions != NIL && (reading.count == 1 || spool->count == 1))
 		return true;
 	scan->reducer_keys = spool->count;
-	if (ddb_join_strategy == STRATEGY_BLOOM || bloom_size(spool->count) < WORTHWHILE_SHARE * Max(filter->rows, FEW_KEYS) * filter->width)
+	if (ddb_join_strategy == STRATEGY_BLOOM ||
+		bloom_size(spool->count) <
+		WORTHWHILE_SHARE * Max(filter->rows, FEW_KEYS) * filter->width)
 		*conditions = list_concat(*conditions, bloom_condition(scan, wrapping, bloom_of_rows(&reading, spool->count)));
 	return true;
 }
@@ -239,7 +263,8 @@ other_side(const Gathering *scan)
 	{
 		Gathering  *other = lfirst(cell);
 
-		if (other != scan && other->plan->filter != NULL && other->plan->filter->id == scan->plan->filter->id)
+		if (other != scan && other->plan->filter != NULL &&
+			other->plan->filter->id == scan->plan->filter->id)
 			return other;
 	}
 	return NULL;

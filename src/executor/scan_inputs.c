@@ -42,11 +42,15 @@ inputs_are_surprising(const Gathering *scan)
 {
 	ListCell   *cell;
 
-	foreach(cell, ddb_join_strategy == STRATEGY_AUTO && scan->base.ss.ps.state->es_queryEnv == NULL ? scan->inputs : NIL)
+	foreach(cell,
+			ddb_join_strategy == STRATEGY_AUTO && scan->base.ss.ps.state->es_queryEnv == NULL ?
+			scan->inputs :
+			NIL)
 	{
 		Spool	   *spool = lfirst(cell);
 
-		if (spool->bytes >= SURPRISE_BYTES && spool->count > SURPRISE_FACTOR * spool->input->plan->plan_rows)
+		if (spool->bytes >= SURPRISE_BYTES &&
+			spool->count > SURPRISE_FACTOR * spool->input->plan->plan_rows)
 			return true;
 	}
 	return false;
@@ -62,7 +66,8 @@ inputs_here(const Gathering *scan)
 	{
 		Spool	   *spool = lfirst(cell);
 
-		(void) register_input(inputs, foreach_current_index(cell) + 1, spool->row->tts_tupleDescriptor, spool->rows,
+		(void) register_input(inputs, foreach_current_index(cell) + 1,
+							  spool->row->tts_tupleDescriptor, spool->rows,
 							  (double) tuplestore_tuple_count(spool->rows));
 	}
 	return inputs;
@@ -106,7 +111,8 @@ end_part(Recipient *recipient, int input, TupleDesc desc)
 }
 
 static void
-send_input(Gathering *scan, const GlobalTable *table, const Cover *cover, Recipient *recipients, int nrecipients, int input)
+send_input(Gathering *scan, const GlobalTable *table, const Cover *cover, Recipient *recipients,
+		   int nrecipients, int input)
 {
 	Spool	   *spool = list_nth(scan->inputs, input);
 	TupleDesc	desc = spool->row->tts_tupleDescriptor;
@@ -119,7 +125,8 @@ send_input(Gathering *scan, const GlobalTable *table, const Cover *cover, Recipi
 		TupleTableSlot *row = spool_next(spool);
 		int			home = route_row(&router, row);
 
-		for (Recipient *recipient = recipients; recipient < recipients + nrecipients && home != NO_HOME; recipient++)
+		for (Recipient *recipient = recipients;
+			 recipient < recipients + nrecipients && home != NO_HOME; recipient++)
 		{
 			MemoryContext caller;
 
@@ -129,7 +136,8 @@ send_input(Gathering *scan, const GlobalTable *table, const Cover *cover, Recipi
 			codec_put_row(codec, &recipient->rows, row);
 			MemoryContextSwitchTo(caller);
 			recipient->count++;
-			if (recipient->rows.len + recipient->stream->input->len < PART_SIZE || inputs_are_small(scan))
+			if (recipient->rows.len + recipient->stream->input->len < PART_SIZE ||
+				inputs_are_small(scan))
 				continue;
 			end_part(recipient, input, desc);
 			stream_send_input(recipient->stream);

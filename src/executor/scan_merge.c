@@ -35,7 +35,8 @@ compare_heads(Datum first, Datum second, void *context)
 	for (SortSupport key = merge->keys; key < merge->keys + merge->nkeys; key++)
 	{
 		int			i = key->ssup_attno - 1;
-		int			order = ApplySortComparator(b->values[i], b->isnull[i], a->values[i], a->isnull[i], key);
+		int			order = ApplySortComparator(b->values[i], b->isnull[i], a->values[i], a->isnull[i],
+												key);
 
 		if (order != 0)
 			return order;
@@ -83,7 +84,8 @@ start_merge(Gathering *scan)
 		Head	   *head = palloc(sizeof(Head));
 
 		head->stream = lfirst(cell);
-		head->context = AllocSetContextCreate(CurrentMemoryContext, "ddb merged row", ALLOCSET_DEFAULT_SIZES);
+		head->context = AllocSetContextCreate(CurrentMemoryContext, "ddb merged row",
+											  ALLOCSET_DEFAULT_SIZES);
 		head->values = palloc(scan->selected->natts * sizeof(Datum));
 		head->isnull = palloc(scan->selected->natts * sizeof(bool));
 		if (advance(scan, head))

@@ -21,7 +21,8 @@ usable_copies(const Restriction *restriction)
 	if (restriction->home_sites == NULL)
 		return table;
 	usable = memcpy(palloc(sizeof(GlobalTable)), table, sizeof(GlobalTable));
-	usable->homes = memcpy(palloc(table->nhomes * sizeof(Home)), table->homes, table->nhomes * sizeof(Home));
+	usable->homes = memcpy(palloc(table->nhomes * sizeof(Home)), table->homes,
+						   table->nhomes * sizeof(Home));
 	for (int home = 0; home < table->nhomes; home++)
 		usable->homes[home].sites = restriction->home_sites[home];
 	return usable;
@@ -69,7 +70,8 @@ needs_filter(const GlobalTable *table, const Restriction *restriction, const Cov
 static SiteQuery
 query_for(const Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, const Bitmapset *homes)
 {
-	SiteQuery	query = {homes ? plan->filtered_sql[bms_is_member(0, homes)] : plan->sql, scan->values, plan->is_generic || scan->runs > 1};
+	SiteQuery	query = {homes ? plan->filtered_sql[bms_is_member(0, homes)] : plan->sql,
+	scan->values, plan->is_generic || scan->runs > 1};
 
 	if (homes == NULL && wrapping == NULL)
 		return query;
@@ -105,8 +107,8 @@ new_stream(Gathering *scan, int site)
 
 /* The scan's SQL is right for all the rows as well as for one site's, and so can be planned like any query. */
 static List *
-plan_again_here(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, TupleDesc desc, JoinStrategy strategy,
-				const char *reason)
+plan_again_here(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, TupleDesc desc,
+				JoinStrategy strategy, const char *reason)
 {
 	Stream	   *stream = new_stream(scan, local_site());
 	SiteQuery	query = query_for(scan, plan, wrapping, NULL);
@@ -125,7 +127,8 @@ needed_homes(Gathering *scan, const ScanPlan *plan)
 {
 	EState	   *estate = scan->base.ss.ps.state;
 	Bitmapset  *fragments;
-	Bitmapset  *homes = restriction_homes(plan->restriction, &scan->values, estate->es_snapshot, &fragments);
+	Bitmapset  *homes = restriction_homes(plan->restriction, &scan->values, estate->es_snapshot,
+										  &fragments);
 	MemoryContext caller;
 
 	homes = homes_with_input(scan, table_get(plan->restriction->relid), homes);
@@ -140,7 +143,8 @@ needed_homes(Gathering *scan, const ScanPlan *plan)
 static bool
 locks_site_by_site(const ScanPlan *plan)
 {
-	return plan->locks_rows && (!OidIsValid(plan->restriction->key_index) || plan->restriction->key_is_array);
+	return plan->locks_rows &&
+		(!OidIsValid(plan->restriction->key_index) || plan->restriction->key_is_array);
 }
 
 List *
@@ -154,10 +158,12 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	ListCell   *cell;
 
 	if (inputs_are_surprising(scan))
-		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_AUTO, "an input was larger than expected");
+		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_AUTO,
+							   "an input was larger than expected");
 	cover_reach(&cover, usable_copies(restriction), needed_homes(scan, plan), restriction->use);
 	if (cover.unreachable != NO_SITE && restriction->home_sites != NULL)
-		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_GATHER, "a site could not be reached");
+		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_GATHER,
+							   "a site could not be reached");
 	cover_require(&cover);
 
 	/* The other sites start first, and work while this one does. */
@@ -171,7 +177,10 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	foreach(cell, streams)
 	{
 		Stream	   *stream = lfirst(cell);
-		SiteQuery	query = query_for(scan, plan, wrapping, needs_filter(table, restriction, &cover, stream->site) ? cover.homes[stream->site] : NULL);
+		SiteQuery	query = query_for(scan, plan, wrapping,
+									  needs_filter(table, restriction, &cover, stream->site) ?
+									  cover.homes[stream->site] :
+									  NULL);
 
 		query.inputs = stream->site == local_site() ? inputs_here(scan) : NULL;
 		if (takes_turns)
@@ -179,7 +188,9 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 		else
 			stream_open(stream, &query, desc, stream->involvement);
 	}
-	return !takes_turns && SITE_IN(local_site(), cover.sites) ? lcons(llast(streams), list_delete_last(list_copy(streams))) : streams;
+	return !takes_turns && SITE_IN(local_site(), cover.sites) ?
+		lcons(llast(streams), list_delete_last(list_copy(streams))) :
+		streams;
 }
 
 void
@@ -207,15 +218,18 @@ scan_open_at_sites(Gathering *scan)
 static void
 explain_strategy(const Gathering *scan, ExplainState *es)
 {
-	static const char *const reducers[] = {[REDUCER_NONE] = "nothing",[REDUCER_KEYS] = "keys",[REDUCER_BLOOM] = "Bloom filter"};
+	static const char *const reducers[] =
+	{[REDUCER_NONE] = "nothing",[REDUCER_KEYS] = "keys",[REDUCER_BLOOM] = "Bloom filter"};
 	const ScanPlan *plan = scan->plan;
 
 	if (scan->inputs != NIL)
 		ExplainPropertyText("Join Strategy", "send the inputs to the sites", es);
 	if (plan->filter != NULL)
 		ExplainPropertyText(scan->inputs ? "Filter Strategy" : "Join Strategy",
-							plan->filter->source == FILTER_FROM_ROWS ? "filter by the other side's rows" :
-							"filter by a summary from the other side's sites", es);
+							plan->filter->source == FILTER_FROM_ROWS ?
+							"filter by the other side's rows" :
+							"filter by a summary from the other side's sites",
+							es);
 	if (plan->filter != NULL && es->analyze)
 		ExplainPropertyText("Filtered By", reducers[scan->reducer], es);
 	if (plan->filter != NULL && es->analyze && plan->filter->source == FILTER_FROM_ROWS)

@@ -21,7 +21,9 @@ typedef struct RowAddress
 HTAB *
 seen_rows_create(void)
 {
-	HASHCTL		control = {.keysize = sizeof(RowAddress),.entrysize = sizeof(RowAddress),.hcxt = CurrentMemoryContext};
+	HASHCTL		control = {.keysize = sizeof(RowAddress),
+		.entrysize = sizeof(RowAddress),
+	.hcxt = CurrentMemoryContext};
 
 	return hash_create("ddb old rows", 256, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
@@ -34,10 +36,15 @@ digest_key(const Member *member, TupleTableSlot *row, uint8 *digest)
 	initStringInfo(&key);
 	slot_getallattrs(row);
 	for (int attnum = -1; (attnum = bms_next_member(member->key_columns, attnum)) >= 0;)
-		put_string(&key, row->tts_isnull[attnum - 1] ? NULL :
-				   value_text(row->tts_values[attnum - 1], false, TupleDescAttr(row->tts_tupleDescriptor, attnum - 1)->atttypid));
-	memcpy(digest, VARDATA(DatumGetPointer(DirectFunctionCall1(sha256_bytea,
-															   PointerGetDatum(cstring_to_text_with_len(key.data, key.len))))),
+		put_string(&key,
+				   row->tts_isnull[attnum - 1] ?
+				   NULL :
+				   value_text(row->tts_values[attnum - 1], false,
+							  TupleDescAttr(row->tts_tupleDescriptor, attnum - 1)
+							  ->atttypid));
+	memcpy(digest,
+		   VARDATA(DatumGetPointer(DirectFunctionCall1(sha256_bytea,
+													   PointerGetDatum(cstring_to_text_with_len(key.data, key.len))))),
 		   PG_SHA256_DIGEST_LENGTH);
 }
 

@@ -38,8 +38,8 @@ typedef struct ServedCursor
 } ServedCursor;
 
 static QueryDesc *
-start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, QueryEnvironment *inputs, Snapshot snapshot,
-			DestReceiver *receiver, bool fires_triggers)
+start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, QueryEnvironment *inputs,
+			Snapshot snapshot, DestReceiver *receiver, bool fires_triggers)
 {
 	QueryDesc  *query = CreateQueryDesc(stmt, pstrdup(sql), snapshot, InvalidSnapshot, receiver,
 										params, inputs, 0);
@@ -70,7 +70,8 @@ local_cursor_open(const SiteQuery *query, Snapshot snapshot)
 {
 	ParamListInfo params = values_as_params(&query->params);
 
-	return start_query(site_plan_get(query, params), query->sql, params, query->inputs, snapshot, None_Receiver, false);
+	return start_query(site_plan_get(query, params), query->sql, params, query->inputs,
+					   snapshot, None_Receiver, false);
 }
 
 /* The active snapshot must be the cursor's, or one like it. */
@@ -129,8 +130,8 @@ run_to_end(QueryDesc *query)
 uint64
 local_plan_write(PlannedStmt *stmt, const EState *outer, Tuplestorestate *returned)
 {
-	return run_to_end(start_query(stmt, outer->es_sourceText, outer->es_param_list_info, NULL, outer->es_snapshot,
-								  receiver_for(returned), true));
+	return run_to_end(start_query(stmt, outer->es_sourceText, outer->es_param_list_info, NULL,
+								  outer->es_snapshot, receiver_for(returned), true));
 }
 
 uint64
@@ -202,7 +203,8 @@ open_cursor(ServedCursor *cursor, Call *call)
 		run_write(cursor, stmt, query.sql, params, call_snapshot(call));
 	else
 	{
-		cursor->query = start_query(stmt, query.sql, params, query.inputs, call_snapshot(call), None_Receiver, false);
+		cursor->query = start_query(stmt, query.sql, params, query.inputs, call_snapshot(call),
+									None_Receiver, false);
 		cursor->codec = codec_create(cursor->query->tupDesc, false);
 	}
 }
@@ -336,7 +338,8 @@ do_step(ServedCursor *cursor, Call *call, RequestKind kind)
 
 	if (kind == REQUEST_INPUT || kind == REQUEST_PULL)
 	{
-		cursor->inputs = kind == REQUEST_PULL ? serve_pull(call) : get_inputs(call->body, cursor->inputs);
+		cursor->inputs = kind == REQUEST_PULL ? serve_pull(call) :
+			get_inputs(call->body, cursor->inputs);
 		return true;
 	}
 	size = (int) pq_getmsgint(call->body, sizeof(int32));

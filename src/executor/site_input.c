@@ -59,14 +59,16 @@ find_input(QueryEnvironment *inputs, int number)
 }
 
 EphemeralNamedRelation
-register_input(QueryEnvironment *inputs, int number, TupleDesc desc, Tuplestorestate *rows, double count)
+register_input(QueryEnvironment *inputs, int number, TupleDesc desc, Tuplestorestate *rows,
+			   double count)
 {
 	EphemeralNamedRelation input = palloc0(sizeof(EphemeralNamedRelationData));
 
 	input->md.name = psprintf(SCAN_INPUT_NAME, number);
 	input->md.tupdesc = CreateTemplateTupleDesc(desc->natts);
 	for (int i = 1; i <= desc->natts; i++)
-		TupleDescInitEntry(input->md.tupdesc, (AttrNumber) i, psprintf(SCAN_COLUMN_NAME, i), TupleDescAttr(desc, i - 1)->atttypid, -1, 0);
+		TupleDescInitEntry(input->md.tupdesc, (AttrNumber) i, psprintf(SCAN_COLUMN_NAME, i),
+						   TupleDescAttr(desc, i - 1)->atttypid, -1, 0);
 	input->md.enrtype = ENR_NAMED_TUPLESTORE;
 	input->md.enrtuples = count;
 	input->reldata = rows;
@@ -91,7 +93,8 @@ get_input(StringInfo in, QueryEnvironment *inputs)
 	int			number = get_number(in, sizeof(int16), PG_INT16_MAX);
 	TupleDesc	desc = CreateTemplateTupleDesc(get_number(in, sizeof(int16), MaxTupleAttributeNumber + 1));
 	EphemeralNamedRelation input = find_input(inputs, number);
-	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb input row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb input row",
+													  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller;
 	TupleTableSlot *row;
 	RowCodec   *codec;

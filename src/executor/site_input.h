@@ -13,10 +13,13 @@
 extern void put_type(StringInfo out, Oid type);
 extern Oid	get_type(StringInfo in);
 
-extern EphemeralNamedRelation register_input(QueryEnvironment *inputs, int number, TupleDesc desc, Tuplestorestate *rows, double count);
+extern EphemeralNamedRelation register_input(QueryEnvironment *inputs, int number,
+											 TupleDesc desc, Tuplestorestate *rows,
+											 double count);
 
 /* Some rows of an input, as codec_put wrote them.  An input may come in any number of such parts. */
-extern void put_input(StringInfo out, int number, TupleDesc desc, uint32 count, const StringInfoData *rows);
+extern void put_input(StringInfo out, int number, TupleDesc desc, uint32 count,
+					  const StringInfoData *rows);
 
 /* Reads the rest of "in".  "inputs" may be NULL, and is returned. */
 extern QueryEnvironment *get_inputs(StringInfo in, QueryEnvironment *inputs);

@@ -67,7 +67,8 @@ parallel_plan_is_usable(const PlannedStmt *stmt)
 		if (rte->rtekind == RTE_RELATION && has_unsafe_predicates(table_get(rte->relid)))
 			return false;
 	}
-	return top->plan_rows * (top->plan_width + ROW_OVERHEAD) <= Min(work_mem * 1024.0, MAX_RESULT_BYTES);
+	return top->plan_rows * (top->plan_width + ROW_OVERHEAD) <=
+		Min(work_mem * 1024.0, MAX_RESULT_BYTES);
 }
 
 static bool
@@ -90,8 +91,8 @@ run_in_parallel(QueryDesc *query)
 	result->row = ExecInitExtraTupleSlot(query->estate, query->tupDesc, &TTSOpsMinimalTuple);
 	query->dest = &result->receiver;
 
-	(void) set_config_option("max_parallel_workers", psprintf("%d", Max(spare_workers(), 0)), PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("max_parallel_workers", psprintf("%d", Max(spare_workers(), 0)),
+							 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	PushActiveSnapshot(query->snapshot);
 	run_executor(query);
 	PopActiveSnapshot();

@@ -71,8 +71,8 @@ on_object_change(Datum arg, int cacheid, uint32 hash)
 void
 site_plan_init(void)
 {
-	static const int caches[] = {PROCOID, TYPEOID, NAMESPACEOID, OPEROID, AMOPOPID, AUTHOID, AUTHMEMROLEMEM,
-	FOREIGNSERVEROID};
+	static const int caches[] = {PROCOID, TYPEOID, NAMESPACEOID, OPEROID,
+	AMOPOPID, AUTHOID, AUTHMEMROLEMEM, FOREIGNSERVEROID};
 
 	CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
 	for (int i = 0; i < lengthof(caches); i++)
@@ -84,8 +84,9 @@ build_member_plan(const SiteQuery *query, ParamListInfo params)
 {
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 	int			nest_level = settings_pin();
-	Query	   *parsed = parse_analyze_fixedparams(linitial_node(RawStmt, pg_parse_query(query->sql)), query->sql,
-												   query->params.types, query->params.count, NULL);
+	Query	   *parsed =
+		parse_analyze_fixedparams(linitial_node(RawStmt, pg_parse_query(query->sql)),
+							  query->sql, query->params.types, query->params.count, NULL);
 	RangeTblEntry *target = rt_fetch(parsed->resultRelation, parsed->rtable);
 	Oid			relid = target->relid;
 	List	   *rewritten;
@@ -111,7 +112,9 @@ plan_with_inputs(const SiteQuery *query, Query *parsed, int options, ParamListIn
 	planned_inputs = &inputs;
 	PG_TRY();
 	{
-		stmt = query->is_global ? plan_by_strategy(parsed, query->sql, params, query->strategy) : plan_locally(parsed, query->sql, options, params);
+		stmt = query->is_global ?
+			plan_by_strategy(parsed, query->sql, params, query->strategy) :
+			plan_locally(parsed, query->sql, options, params);
 	}
 	PG_FINALLY();
 	{
@@ -148,15 +151,22 @@ build_plan(const SiteQuery *query, ParamListInfo params)
 
 	if (query->is_for_member)
 		return build_member_plan(query, params);
-	stmt = build_site_plan(query, !query->is_serial && parallel_is_available() ? CURSOR_OPT_PARALLEL_OK : 0, params);
-	return stmt->parallelModeNeeded && !parallel_plan_is_usable(stmt) ? build_site_plan(query, 0, params) : stmt;
+	stmt = build_site_plan(query,
+						   !query->is_serial && parallel_is_available() ?
+						   CURSOR_OPT_PARALLEL_OK :
+						   0,
+						   params);
+	return stmt->parallelModeNeeded && !parallel_plan_is_usable(stmt) ?
+		build_site_plan(query, 0, params) :
+		stmt;
 }
 
 /* Inlined functions make a plan depend on the role and its search_path. */
 static void
 make_key(StringInfo key, const SiteQuery *query)
 {
-	Oid			roles[] = {GetUserId(), query->is_for_member, query->is_for_member ? query->check_as : InvalidOid, row_security,
+	Oid			roles[] = {GetUserId(), query->is_for_member,
+		query->is_for_member ? query->check_as : InvalidOid, row_security,
 	query->is_serial ? 0 : max_parallel_workers_per_gather};
 
 	initStringInfo(key);

@@ -140,10 +140,13 @@ spool_is_replayable(const Spool *spool)
 		exprs = lappend(exprs, ((const FunctionScan *) plan)->functions);
 	else if (IsA(plan, ValuesScan))
 		exprs = lappend(exprs, ((const ValuesScan *) plan)->values_lists);
-	else if (!IsA(plan, SeqScan) && !IsA(plan, IndexScan) && !IsA(plan, IndexOnlyScan) && !IsA(plan, BitmapHeapScan))
+	else if (!IsA(plan, SeqScan) && !IsA(plan, IndexScan) && !IsA(plan, IndexOnlyScan) &&
+			 !IsA(plan, BitmapHeapScan))
 		return false;
-	return plan->initPlan == NIL && bms_is_empty(plan->extParam) && spool->input->subPlan == NIL && !plan_shares_snapshot(stmt) &&
-		(outerPlan(plan) == NULL || stmt->subplans == NIL) && !contain_volatile_functions((Node *) exprs);
+	return plan->initPlan == NIL && bms_is_empty(plan->extParam) &&
+		spool->input->subPlan == NIL && !plan_shares_snapshot(stmt) &&
+		(outerPlan(plan) == NULL || stmt->subplans == NIL) &&
+		!contain_volatile_functions((Node *) exprs);
 }
 
 static void
@@ -157,7 +160,8 @@ begin_keys(CustomScanState *node, EState *estate, int eflags)
 	node->custom_ps = list_make1(spool->input);
 	accept_any_slot(&node->ss);
 	state->spool = spool;
-	state->row = ExecInitExtraTupleSlot(estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, &TTSOpsMinimalTuple);
+	state->row = ExecInitExtraTupleSlot(estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor,
+										&TTSOpsMinimalTuple);
 	spool->filter_id = intVal(linitial(plan->custom_private));
 	spool->keys = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
 	spool->key_context = CreateExprContext(estate);

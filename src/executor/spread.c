@@ -55,14 +55,17 @@ send_write(const SpreadWrite *write, int site, bool never_waits)
 static bool
 is_counted(const SpreadWrite *write, int site)
 {
-	return write->copies == NULL || site == (SITE_IN(local_site(), write->sites) ? local_site() : site_set_next(write->sites, 0));
+	return write->copies == NULL ||
+		site ==
+		(SITE_IN(local_site(), write->sites) ? local_site() : site_set_next(write->sites, 0));
 }
 
 /* False if the site has voted, and its rows did not fit one reply. */
 static bool
 await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *count)
 {
-	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb returned row", ALLOCSET_SMALL_SIZES);
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb returned row",
+													  ALLOCSET_SMALL_SIZES);
 	Datum	   *values = palloc(write->desc->natts * sizeof(Datum));
 	bool	   *isnull = palloc(write->desc->natts * sizeof(bool));
 	MemoryContext caller = MemoryContextSwitchTo(row_context);
@@ -149,7 +152,8 @@ write_in_turn(const SpreadWrite *write, Cut *cut)
 	uint64		count = 0;
 
 	if (write->copies != NULL)
-		return local_plan_write(route_general_plan(write->copies, write->estate->es_sourceText, write->estate->es_param_list_info),
+		return local_plan_write(route_general_plan(write->copies, write->estate->es_sourceText,
+												   write->estate->es_param_list_info),
 								write->estate, write->returned);
 	cut_settle(cut, write->sites);
 	foreach_site(site, write->sites)
@@ -169,8 +173,10 @@ spread_write(const SpreadWrite *write)
 	Attempt		attempt = {write};
 
 	participants_require(write->sites);
-	attempt.votes_early = cut == NULL && list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
-		participants_writing() == 0 && write->local_plan->planTree->total_cost < MAX_COST_FOR_EARLY_VOTE &&
+	attempt.votes_early = cut == NULL &&
+		list_length(joined_participants) == pg_popcount64(write->sites & other_sites()) &&
+		participants_writing() == 0 &&
+		write->local_plan->planTree->total_cost < MAX_COST_FOR_EARLY_VOTE &&
 		!has_deferred_checks() && statement_ends_transaction(write->estate->es_plannedstmt);
 	if (write->copies != NULL && !attempt.votes_early)
 		return write_in_turn(write, cut);

@@ -35,7 +35,8 @@ call_shares_snapshot(Snapshot snapshot)
 static bool
 needs_hook(Oid function)
 {
-	return (!is_planning() && may_share_snapshot(function, NULL) && federation_get() != NULL && !is_site_connection()) ||
+	return (!is_planning() && may_share_snapshot(function, NULL) && federation_get() != NULL &&
+			!is_site_connection()) ||
 		(next_needs_hook != NULL && next_needs_hook(function));
 }
 
@@ -53,7 +54,9 @@ push_call(Snapshot snapshot, bool is_copy)
 static void
 enter_call(Oid function)
 {
-	Snapshot	active = ActiveSnapshotSet() && !IsolationUsesXactSnapshot() ? GetActiveSnapshot() : NULL;
+	Snapshot	active = ActiveSnapshotSet() && !IsolationUsesXactSnapshot() ?
+		GetActiveSnapshot() :
+		NULL;
 
 	if (active == NULL || cut_find(active) != NULL || !may_share_snapshot(function, NULL))
 		push_call(NULL, false);

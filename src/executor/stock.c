@@ -150,7 +150,8 @@ get_stock(StringInfo in)
 static void
 write_bytes(Filling *filling, void *bytes, int length)
 {
-	if (FileWrite(filling->file, bytes, length, filling->stock->size, WAIT_EVENT_BUFFILE_WRITE) != length)
+	if (FileWrite(filling->file, bytes, length, filling->stock->size,
+				  WAIT_EVENT_BUFFILE_WRITE) != length)
 		ereport(ERROR,
 				errcode_for_file_access(),
 				errmsg("could not write to file \"%s\": %m", filling->stock->path));
@@ -169,7 +170,8 @@ write_blocks(Filling *filling)
 		HomeRows   *block = lfirst(cell);
 
 		resetStringInfo(part);
-		put_input(part, filling->order->input, filling->row->tts_tupleDescriptor, block->header.rows, &block->rows);
+		put_input(part, filling->order->input, filling->row->tts_tupleDescriptor,
+				  block->header.rows, &block->rows);
 		block->header.length = part->len;
 		write_bytes(filling, &block->header, sizeof(BlockHeader));
 		write_bytes(filling, part->data, part->len);
@@ -224,7 +226,8 @@ describe_input(const StockOrder *order, TupleDesc selected)
 	TupleDesc	desc = CreateTemplateTupleDesc(list_length(order->columns));
 
 	for (int i = 0; i < desc->natts; i++)
-		TupleDescCopyEntry(desc, (AttrNumber) (i + 1), selected, (AttrNumber) list_nth_int(order->columns, i));
+		TupleDescCopyEntry(desc, (AttrNumber) (i + 1), selected,
+						   (AttrNumber) list_nth_int(order->columns, i));
 	return desc;
 }
 
@@ -262,7 +265,8 @@ stock_fill(Stock *stock, const StockOrder *order, QueryDesc *query)
 	filling.row = MakeSingleTupleTableSlot(describe_input(order, query->tupDesc), &TTSOpsVirtual);
 	filling.codec = codec_create(filling.row->tts_tupleDescriptor, false);
 	filling.router = make_router(order->table, order->routing);
-	filling.waiting_context = AllocSetContextCreate(CurrentMemoryContext, "ddb stock", ALLOCSET_DEFAULT_SIZES);
+	filling.waiting_context = AllocSetContextCreate(CurrentMemoryContext, "ddb stock",
+													ALLOCSET_DEFAULT_SIZES);
 	filling.by_home = palloc0(order->table->nhomes * sizeof(HomeRows *));
 
 	PushActiveSnapshot(query->snapshot);
@@ -288,11 +292,13 @@ open_stock(const Stock *stock)
 	File		file = PathNameOpenTemporaryFile(stock->path, O_RDONLY);
 	uint64		token;
 
-	if (file <= 0 || FileRead(file, (char *) &token, sizeof(token), 0, WAIT_EVENT_BUFFILE_READ) != sizeof(token) ||
+	if (file <= 0 ||
+		FileRead(file, (char *) &token, sizeof(token), 0, WAIT_EVENT_BUFFILE_READ) !=
+		sizeof(token) ||
 		token != stock->token)
-		ereport(ERROR,
-				errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("site \"%s\" has lost the rows that it kept for a join", site_name(local_site())));
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("site \"%s\" has lost the rows that it kept for a join",
+					   site_name(local_site())));
 	return file;
 }
 
@@ -302,7 +308,8 @@ read_bytes(File file, void *bytes, int length, int64 position)
 	int			count = (int) FileRead(file, bytes, length, position, WAIT_EVENT_BUFFILE_READ);
 
 	if (count < 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not read file \"%s\": %m", FilePathName(file)));
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not read file \"%s\": %m", FilePathName(file)));
 	if (count != length)
 		ereport(ERROR,
 				errcode(ERRCODE_DATA_CORRUPTED),
@@ -322,7 +329,8 @@ stock_read(StringInfo request)
 
 	pq_begintypsend(&reply);
 	appendStringInfoSpaces(&reply, 2 * sizeof(int64));
-	for (position = Max(position, (int64) sizeof(stock->token)); position < stock->size && reply.len < REPLY_BYTES;)
+	for (position = Max(position, (int64) sizeof(stock->token));
+		 position < stock->size && reply.len < REPLY_BYTES;)
 	{
 		BlockHeader header;
 

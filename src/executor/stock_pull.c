@@ -82,7 +82,8 @@ take_reply(Pulling *pulling, Pull *pull)
 static void
 read_own_stock(Pulling *pulling, Pull *pull)
 {
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb pull", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb pull",
+												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 
 	while (pull->position < pull->stock->size)

@@ -36,7 +36,8 @@ statement_reads_link(EState *estate, Oid server, bool may_repeat)
 	const PlannedStmt *stmt = estate->es_plannedstmt;
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
 
-	statement->only_reads = stmt->commandType == CMD_SELECT && !stmt->hasModifyingCTE && stmt->rowMarks == NIL;
+	statement->only_reads = stmt->commandType == CMD_SELECT && !stmt->hasModifyingCTE &&
+		stmt->rowMarks == NIL;
 	for (int i = 0; i <= may_repeat; i++)
 		statement->links_read = lappend_oid(statement->links_read, server);
 	MemoryContextSwitchTo(caller);
@@ -48,14 +49,19 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 {
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(stream->context, "ddb rows",
 																	   ALLOCSET_DEFAULT_SIZES));
-	Request    *request = request_new(stream->site, query == NULL ? REQUEST_FETCH : stream->stock_order ? REQUEST_STOCK : REQUEST_QUERY, involvement);
+	Request    *request = request_new(stream->site,
+									  query == NULL ? REQUEST_FETCH :
+									  stream->stock_order ? REQUEST_STOCK :
+									  REQUEST_QUERY,
+									  involvement);
 
 	request->statement = stream->statement;
 	request->reads_ahead = query == NULL && stream->demand == 0;
 	pq_sendint32(&request->body, stream->cursor);
 	pq_sendbyte(&request->body, query != NULL && stream->sent_input == NULL && stream->pull == NULL);
 	pq_sendint32(&request->body, stream->size);
-	pq_sendint32(&request->body, stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
+	pq_sendint32(&request->body,
+				 stream->demand > 0 ? Min(stream->demand, MAX_REPLY_ROWS) : MAX_REPLY_ROWS);
 	if (request->kind == REQUEST_STOCK)
 		put_stock_order(request, stream->stock_order);
 	if (query != NULL)
@@ -280,7 +286,8 @@ stream_work_ahead(Stream *stream)
 static bool
 next_local_row(Stream *stream, Datum *values, bool *isnull)
 {
-	TupleTableSlot *row = stream->has_worked_ahead ? stream->row_ahead : local_cursor_next(stream->local);
+	TupleTableSlot *row = stream->has_worked_ahead ? stream->row_ahead :
+		local_cursor_next(stream->local);
 
 	stream->has_worked_ahead = false;
 	if (row == NULL)
@@ -312,7 +319,8 @@ bool
 stream_next(Stream *stream, Datum *values, bool *isnull)
 {
 	bool		found = stream->local ? next_local_row(stream, values, isnull) :
-		stream->link ? link_stream_next(stream, values, isnull) : next_remote_row(stream, values, isnull);
+		stream->link ? link_stream_next(stream, values, isnull) :
+		next_remote_row(stream, values, isnull);
 
 	if (found && stream->usage != NULL)
 		stream->usage->rows++;

@@ -94,7 +94,8 @@ extern Command *stream_awaited(const Stream *stream);
 extern bool stream_next(Stream *stream, Datum *values, bool *isnull);
 
 /* link_stream.c; "may_commit" says that a write is all that its statement does. */
-extern void link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const PlannedStmt *may_commit);
+extern void link_stream_open(Stream *stream, const Values *values, TupleDesc desc,
+							 const PlannedStmt *may_commit);
 extern void link_stream_close(Stream *stream);
 extern Command *link_stream_awaited(const Stream *stream);
 extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);

@@ -91,7 +91,9 @@ has_triggers(List *infos)
 		ResultRelInfo *info = lfirst(cell);
 
 		/* A partitioned view's mark never fires. */
-		if (info->ri_TrigDesc != NULL && info->ri_TrigDesc->numtriggers > (info->ri_RelationDesc->rd_rel->relkind == RELKIND_VIEW))
+		if (info->ri_TrigDesc != NULL &&
+			info->ri_TrigDesc->numtriggers >
+			(info->ri_RelationDesc->rd_rel->relkind == RELKIND_VIEW))
 			return true;
 	}
 	return false;
@@ -100,7 +102,8 @@ has_triggers(List *infos)
 bool
 statement_has_triggers(const EState *estate)
 {
-	return has_triggers(estate->es_opened_result_relations) || has_triggers(estate->es_tuple_routing_result_relations);
+	return has_triggers(estate->es_opened_result_relations) ||
+		has_triggers(estate->es_tuple_routing_result_relations);
 }
 
 static bool
@@ -168,7 +171,8 @@ begin_cut(QueryDesc *query, int eflags)
 {
 	Cut		   *cut = NULL;
 
-	if (!IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt) && !call_shares_snapshot(query->snapshot))
+	if (!IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt) &&
+		!call_shares_snapshot(query->snapshot))
 		return NULL;
 	if (query->snapshot == NULL || federation_get() == NULL)
 		return NULL;
@@ -186,7 +190,8 @@ on_start(QueryDesc *query, int eflags)
 {
 	Route	   *route = route_of(query->plannedstmt->planTree);
 	PlannedStmt *given = query->plannedstmt;
-	bool		tries_here = route != NULL && route->tries_here_first && query->instrument_options == 0 &&
+	bool		tries_here = route != NULL && route->tries_here_first &&
+		query->instrument_options == 0 &&
 		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAGS_ATTEMPT)) == 0;
 	RouteChoice *choice = NULL;
 	PlannedStmt *stmt;

@@ -30,9 +30,11 @@ static Datum
 root_of(Datum variance)
 {
 	int			scale = DatumGetInt32(DirectFunctionCall1(numeric_scale, variance));
-	Datum		longer = DirectFunctionCall2(numeric_round, variance, Int32GetDatum(scale + GUARD_DIGITS));
+	Datum		longer = DirectFunctionCall2(numeric_round, variance,
+											 Int32GetDatum(scale + GUARD_DIGITS));
 
-	return DirectFunctionCall2(numeric_round, DirectFunctionCall1(numeric_sqrt, longer), Int32GetDatum(scale));
+	return DirectFunctionCall2(numeric_round, DirectFunctionCall1(numeric_sqrt, longer),
+							   Int32GetDatum(scale));
 }
 
 Datum
@@ -40,8 +42,10 @@ ddb_variance(PG_FUNCTION_ARGS)
 {
 	Datum		count = PG_GETARG_DATUM(0);
 	Datum		sum = PG_GETARG_DATUM(1);
-	Datum		freedom = DirectFunctionCall2(numeric_sub, count, NumericGetDatum(int64_to_numeric(PG_GETARG_BOOL(3))));
-	Datum		excess = DirectFunctionCall2(numeric_sub, multiply(count, PG_GETARG_DATUM(2)), multiply(sum, sum));
+	Datum		freedom = DirectFunctionCall2(numeric_sub, count,
+											  NumericGetDatum(int64_to_numeric(PG_GETARG_BOOL(3))));
+	Datum		excess = DirectFunctionCall2(numeric_sub, multiply(count, PG_GETARG_DATUM(2)),
+											 multiply(sum, sum));
 	Datum		variance;
 
 	if (!is_positive(freedom))
@@ -49,7 +53,8 @@ ddb_variance(PG_FUNCTION_ARGS)
 	if (!is_positive(excess))
 		PG_RETURN_NUMERIC(int64_to_numeric(0));
 	variance = DirectFunctionCall2(numeric_div, excess, multiply(count, freedom));
-	if (numeric_is_nan(DatumGetNumeric(variance)) || numeric_is_inf(DatumGetNumeric(variance)) || !PG_GETARG_BOOL(4))
+	if (numeric_is_nan(DatumGetNumeric(variance)) ||
+		numeric_is_inf(DatumGetNumeric(variance)) || !PG_GETARG_BOOL(4))
 		return variance;
 	return root_of(variance);
 }

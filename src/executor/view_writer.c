@@ -25,9 +25,9 @@ require_no_row_triggers(Relation view)
 	for (int i = 0; view->trigdesc != NULL && i < view->trigdesc->numtriggers; i++)
 		count += TRIGGER_FOR_ROW(view->trigdesc->triggers[i].tgtype) != 0;
 	if (count > 1)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("partitioned view \"%s\" cannot have INSTEAD OF triggers of its own", RelationGetRelationName(view)),
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("partitioned view \"%s\" cannot have INSTEAD OF triggers of its own",
+					   RelationGetRelationName(view)),
 				errhint("Put triggers on its members."));
 }
 
@@ -54,7 +54,9 @@ writer_of(ViewWriter *writer, int number, CmdType operation)
 	require_member_writable(view, &view->members[number], operation);
 	caller = MemoryContextSwitchTo(writer->context);
 	writer->members[number] = member_writer_begin(view->desc, &view->members[number],
-												  view->members[number].relid == view->relid ? writer->options.role : view->check_as,
+												  view->members[number].relid == view->relid ?
+												  writer->options.role :
+												  view->check_as,
 												  &writer->options);
 	MemoryContextSwitchTo(caller);
 	return writer->members[number];
@@ -77,15 +79,16 @@ view_writer_insert(ViewWriter *writer, TupleTableSlot *row, const Bitmapset *def
 }
 
 static MemberWriter *
-move_row(ViewWriter *writer, int from, int to, const OldRow *old, TupleTableSlot *row, const Bitmapset *defaults)
+move_row(ViewWriter *writer, int from, int to, const OldRow *old, TupleTableSlot *row,
+		 const Bitmapset *defaults)
 {
 	const Member *members = writer->view->members;
 	MemberWriter *target;
 
 	if (OidIsValid(members[from].other_server) || OidIsValid(members[to].other_server))
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot move a row from %s to %s", describe_member(members[from].relid), describe_member(members[to].relid)),
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot move a row from %s to %s", describe_member(members[from].relid),
+					   describe_member(members[to].relid)),
 				errdetail("Another foreign-data wrapper cannot prepare transactions."));
 	if (members[from].has_hidden_columns)
 		ereport(ERROR,
@@ -94,12 +97,16 @@ move_row(ViewWriter *writer, int from, int to, const OldRow *old, TupleTableSlot
 				errhint("Call ddb.create_partitioned_view() again."));
 	member_delete(writer_of(writer, from, CMD_UPDATE), old, true);
 	target = writer_of(writer, to, CMD_UPDATE);
-	member_insert(target, row, bms_union(defaults, bms_difference(members[to].generated_columns, writer->options.updated_columns)));
+	member_insert(target, row,
+				  bms_union(defaults,
+							bms_difference(members[to].generated_columns,
+										   writer->options.updated_columns)));
 	return target;
 }
 
 MemberWriter *
-view_writer_update(ViewWriter *writer, int member, const OldRow *old, TupleTableSlot *row, const Bitmapset *defaults)
+view_writer_update(ViewWriter *writer, int member, const OldRow *old, TupleTableSlot *row,
+				   const Bitmapset *defaults)
 {
 	int			target = bms_overlap(writer->options.updated_columns, writer->view->placement_columns) ?
 		member_for(writer, row) : member;
@@ -133,7 +140,10 @@ send_to(ViewWriter *writer, MemberKind kind, const PlannedStmt *last_of)
 		const Member *member = &writer->view->members[i];
 
 		if (writer->members[i] != NULL &&
-			kind == (member->linked ? MEMBER_LINKED : OidIsValid(member->other_server) ? MEMBER_OTHER : MEMBER_LOCAL))
+			kind ==
+			(member->linked ? MEMBER_LINKED :
+			 OidIsValid(member->other_server) ? MEMBER_OTHER :
+			 MEMBER_LOCAL))
 			member_writer_send(writer->members[i], last_of);
 	}
 }

@@ -12,9 +12,10 @@ typedef struct ViewWriter ViewWriter;
 extern ViewWriter *view_writer_begin(PartitionedView *view, const WriteOptions *options);
 
 /* Each returns the writer that will answer for the row. */
-extern MemberWriter *view_writer_insert(ViewWriter *writer, TupleTableSlot *row, const Bitmapset *defaults);
-extern MemberWriter *view_writer_update(ViewWriter *writer, int member, const OldRow *old, TupleTableSlot *row,
+extern MemberWriter *view_writer_insert(ViewWriter *writer, TupleTableSlot *row,
 										const Bitmapset *defaults);
+extern MemberWriter *view_writer_update(ViewWriter *writer, int member, const OldRow *old,
+										TupleTableSlot *row, const Bitmapset *defaults);
 extern MemberWriter *view_writer_delete(ViewWriter *writer, int member, const OldRow *old);
 
 /* Make the rows so far visible, but for those of other wrappers. */

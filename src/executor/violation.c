@@ -87,8 +87,7 @@ raise_still_referenced(const ForeignKey *key, const KeyBatch *keys, int i, bool 
 
 	if (is_restricted)
 		sqlstate = ERRCODE_RESTRICTED_KEY;
-	ereport(ERROR,
-			errcode(sqlstate),
+	ereport(ERROR, errcode(sqlstate),
 			errmsg("update or delete on table \"%s\" violates foreign key constraint \"%s\" on table \"%s\"",
 				   get_rel_name(key->parent.relid), key->name, child),
 			errdetail("%s is still referenced from table \"%s\".", described, child),

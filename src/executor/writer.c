@@ -108,11 +108,14 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 	foreach_site(site, home->sites)
 	{
 		/* Rivals for a key queue at the primary, and so cannot deadlock. */
-		bool		waits = action == APPLY_INSERT && site != home->primary && writer->checks->has_unique_keys;
-		Request    *request = request_for(writer, waits ? &writer->replica_inserts : &writer->requests, site);
+		bool		waits = action == APPLY_INSERT && site != home->primary &&
+			writer->checks->has_unique_keys;
+		Request    *request =
+			request_for(writer, waits ? &writer->replica_inserts : &writer->requests, site);
 		int			length = request->body.len;
 
-		put_change(&writer->encoder, request, action, site == home->primary ? &change->tid : NULL, old, new);
+		put_change(&writer->encoder, request, action,
+				   site == home->primary ? &change->tid : NULL, old, new);
 		writer->nbytes += request->body.len - length;
 	}
 }
@@ -150,7 +153,8 @@ route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 	else
 	{
 		if (change->old != NULL)
-			put_for_home(writer, change->old_home, change->new ? APPLY_MOVE_AWAY : APPLY_DELETE, change);
+			put_for_home(writer, change->old_home, change->new ? APPLY_MOVE_AWAY : APPLY_DELETE,
+						 change);
 		if (change->new != NULL)
 			put_for_home(writer, change->new_home, APPLY_INSERT, change);
 	}
@@ -278,7 +282,9 @@ place_rows(Writer *writer, List *rows, TupleTableSlot *old, TupleTableSlot *new)
 		}
 		row->change.old = row->old ? ExecStoreHeapTuple(row->old, old, false) : NULL;
 		row->change.new = ExecStoreHeapTuple(row->new, new, false);
-		row->change.new_home = homes[i] != NO_HOME ? homes[i] : home_without_parent(writer, key, &slice, i);
+		row->change.new_home = homes[i] != NO_HOME ?
+			homes[i] :
+			home_without_parent(writer, key, &slice, i);
 		route_change(writer, &row->change, true);
 		if (writer->nrows >= BATCH_ROWS)
 			send_batch(writer);
@@ -364,7 +370,8 @@ flush_full_batch(Writer *writer)
 	List	   *generators = writer->checks->generators;
 
 	writer_flush(writer);
-	if (generators != NIL && ++writer->nbatches % BATCHES_PER_GENERATOR_LOCK == 0 && !writer->places_last)
+	if (generators != NIL && ++writer->nbatches % BATCHES_PER_GENERATOR_LOCK == 0 &&
+		!writer->places_last)
 	{
 		finish_sent(writer);
 		unlock_generators(generators);
@@ -411,7 +418,8 @@ commit_with_batch(Writer *writer, const PlannedStmt *stmt)
 		return false;
 	request = linitial(writer->requests);
 	participants_require(SITE_BIT(request->site));
-	if (request->is_local || !leaves_no_checks(writer->set) || !key_checks_fit_one_site(writer->checks) ||
+	if (request->is_local || !leaves_no_checks(writer->set) ||
+		!key_checks_fit_one_site(writer->checks) ||
 		!can_commit_with_statement(stmt, &participants[request->site]) ||
 		!secure_issued_values(writer->checks->generators, writer->start))
 		return false;
@@ -470,8 +478,9 @@ vote_with_inserts(Writer *writer, const PlannedStmt *stmt)
 	SiteSet		sites = 0;
 	ListCell   *cell;
 
-	if (stmt->commandType != CMD_INSERT || !writer->checks->has_unique_keys || !key_checks_are_empty(writer->checks) ||
-		!leaves_no_checks(writer->set) || participants_writing() != 0)
+	if (stmt->commandType != CMD_INSERT || !writer->checks->has_unique_keys ||
+		!key_checks_are_empty(writer->checks) || !leaves_no_checks(writer->set) ||
+		participants_writing() != 0)
 		return false;
 	foreach(cell, requests)
 		sites |= SITE_BIT(((Request *) lfirst(cell))->site);

@@ -70,8 +70,8 @@ aggregate_form(Oid function)
 static Expr *
 call(Oid function, List *arguments)
 {
-	return (Expr *) makeFuncExpr(function, get_func_rettype(function), arguments, InvalidOid, InvalidOid,
-								 COERCE_EXPLICIT_CALL);
+	return (Expr *) makeFuncExpr(function, get_func_rettype(function), arguments, InvalidOid,
+								 InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
 /* Each list belongs to one plan node, in which its aggregates are numbered. */
@@ -106,7 +106,8 @@ aggregate_like(const Aggref *model, Oid function, Expr *argument)
 	aggregate->aggstar = false;
 	aggregate->args = list_make1(makeTargetEntry(argument, 1, NULL, false));
 	if (aggregate->aggdistinct != NIL)
-		linitial_node(TargetEntry, aggregate->args)->ressortgroupref = linitial_node(SortGroupClause, aggregate->aggdistinct)->tleSortGroupRef;
+		linitial_node(TargetEntry, aggregate->args)->ressortgroupref =
+			linitial_node(SortGroupClause, aggregate->aggdistinct)->tleSortGroupRef;
 	aggregate->aggargtypes = list_make1_oid(exprType((Node *) argument));
 	return aggregate;
 }
@@ -185,14 +186,16 @@ split_average(AggregateSplit *split, const Aggref *aggregate, const Average *ave
 		argument = call(average->argument_cast, list_make1(argument));
 	if (average->divide != F_NUMERIC_DIV)
 		count = call(F_FLOAT8_NUMERIC, list_make1(count));
-	return call(average->divide, list_make2(total(split, aggregate_like(aggregate, average->sum, argument)), count));
+	return call(average->divide,
+				list_make2(total(split, aggregate_like(aggregate, average->sum, argument)),
+						   count));
 }
 
 static Expr *
 cast_to(Expr *value, Oid type)
 {
-	return (Expr *) coerce_to_target_type(NULL, (Node *) value, exprType((Node *) value), type, -1, COERCION_EXPLICIT,
-										  COERCE_EXPLICIT_CAST, -1);
+	return (Expr *) coerce_to_target_type(NULL, (Node *) value, exprType((Node *) value), type,
+										  -1, COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1);
 }
 
 static Expr *
@@ -205,8 +208,12 @@ split_exact_variance(AggregateSplit *split, const Aggref *aggregate, const Varia
 	return call(catalog_function("variance", lengthof(types), types),
 				list_make5(total(split, aggregate_like(aggregate, F_COUNT_ANY, argument)),
 						   total(split, aggregate_like(aggregate, F_SUM_NUMERIC, number)),
-						   total(split, aggregate_like(aggregate, F_SUM_NUMERIC, call(F_NUMERIC_MUL, list_make2(number, number)))),
-						   makeBoolConst(variance->is_of_sample, false), makeBoolConst(variance->takes_root, false)));
+						   total(split,
+								 aggregate_like(aggregate, F_SUM_NUMERIC,
+												call(F_NUMERIC_MUL,
+													 list_make2(number, number)))),
+						   makeBoolConst(variance->is_of_sample, false),
+						   makeBoolConst(variance->takes_root, false)));
 }
 
 /* Each part gives the three numbers of PostgreSQL's own state, as a sum of squares would lose digits. */
@@ -216,7 +223,8 @@ split_float_variance(AggregateSplit *split, const Aggref *aggregate, const Varia
 	static const Oid types[] = {FLOAT8ARRAYOID};
 	Expr	   *number = cast_to(linitial_node(TargetEntry, aggregate->args)->expr, FLOAT8OID);
 	Aggref	   *squares = aggregate_like(aggregate, F_REGR_SXX, number);
-	Aggref	   *parts[] = {aggregate_like(aggregate, F_COUNT_ANY, number), aggregate_like(aggregate, F_SUM_FLOAT8, number), squares};
+	Aggref	   *parts[] = {aggregate_like(aggregate, F_COUNT_ANY, number),
+	aggregate_like(aggregate, F_SUM_FLOAT8, number), squares};
 	ArrayExpr  *state = makeNode(ArrayExpr);
 
 	squares->args = lappend(squares->args, makeTargetEntry(number, 2, NULL, false));
@@ -224,10 +232,15 @@ split_float_variance(AggregateSplit *split, const Aggref *aggregate, const Varia
 	state->array_typeid = FLOAT8ARRAYOID;
 	state->element_typeid = FLOAT8OID;
 	for (int i = 0; i < lengthof(parts); i++)
-		state->elements = lappend(state->elements,
-								  or_else(cast_to(add_aggregate(&split->partials, parts[i]), FLOAT8OID),
-										  makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8), Float8GetDatum(0), false, FLOAT8PASSBYVAL)));
-	return call(variance->of_floats, list_make1(add_final(split, aggregate, catalog_function("moments", lengthof(types), types), (Expr *) state)));
+		state->elements =
+			lappend(state->elements,
+					or_else(cast_to(add_aggregate(&split->partials, parts[i]), FLOAT8OID),
+							makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8),
+									  Float8GetDatum(0), false, FLOAT8PASSBYVAL)));
+	return call(variance->of_floats,
+				list_make1(add_final(split, aggregate,
+									 catalog_function("moments", lengthof(types), types),
+									 (Expr *) state)));
 }
 
 static Expr *
@@ -261,7 +274,8 @@ split_aggregate(AggregateSplit *split, const Aggref *aggregate)
 	Aggref	   *partial = copyObject(unconstify(Aggref *, aggregate));
 	Oid			function = aggregate->aggfnoid;
 
-	if ((aggregate->aggdistinct != NIL && !split->has_distinct_parts) || aggregate->aggorder != NIL || function >= FirstGenbkiObjectId)
+	if ((aggregate->aggdistinct != NIL && !split->has_distinct_parts) ||
+		aggregate->aggorder != NIL || function >= FirstGenbkiObjectId)
 		return NULL;
 	if (function == F_COUNT_ || function == F_COUNT_ANY)
 		return split_count(split, partial);
@@ -274,5 +288,6 @@ split_aggregate(AggregateSplit *split, const Aggref *aggregate)
 		if (averages[i].average == function)
 			return split_average(split, aggregate, &averages[i]);
 	}
-	return combines_with_itself(aggregate) ? combine(split, partial, function) : split_variance(split, aggregate);
+	return combines_with_itself(aggregate) ? combine(split, partial, function) :
+		split_variance(split, aggregate);
 }

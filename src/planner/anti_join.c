@@ -30,7 +30,8 @@ has_outer_join(const Query *query)
 
 	foreach(cell, query->rtable)
 	{
-		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_JOIN && lfirst_node(RangeTblEntry, cell)->jointype != JOIN_INNER)
+		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_JOIN &&
+			lfirst_node(RangeTblEntry, cell)->jointype != JOIN_INNER)
 			return true;
 	}
 	return false;
@@ -44,13 +45,15 @@ is_never_null(const Query *query, Node *expr)
 	Relation	rel;
 	bool		has_no_nulls;
 
-	if (!IsA(var, Var) || var->varlevelsup != 0 || var->varattno <= 0 || query->groupingSets != NIL || has_outer_join(query))
+	if (!IsA(var, Var) || var->varlevelsup != 0 || var->varattno <= 0 ||
+		query->groupingSets != NIL || has_outer_join(query))
 		return false;
 	rte = rt_fetch(var->varno, query->rtable);
 	if (rte->rtekind != RTE_RELATION || rte->relkind != RELKIND_RELATION)
 		return false;
 	rel = table_open(rte->relid, NoLock);
-	has_no_nulls = column_has_no_nulls(RelationGetDescr(rel), var->varattno) && !rel->rd_rel->relhassubclass;
+	has_no_nulls = column_has_no_nulls(RelationGetDescr(rel), var->varattno) &&
+		!rel->rd_rel->relhassubclass;
 	table_close(rel, NoLock);
 	return has_no_nulls;
 }
@@ -58,7 +61,9 @@ is_never_null(const Query *query, Node *expr)
 static bool
 output_is_never_null(const Query *query, int number)
 {
-	return is_never_null(query, (Node *) list_nth_node(TargetEntry, query->targetList, number - 1)->expr);
+	return is_never_null(query,
+						 (Node *) list_nth_node(TargetEntry, query->targetList, number - 1)
+						 ->expr);
 }
 
 static Expr *
@@ -93,7 +98,10 @@ nulls_do_not_interfere(const Query *subquery, Expr *value)
 	query->hasAggs = true;
 
 	test->coalescetype = BOOLOID;
-	test->args = list_make2(makeFuncExpr(F_BOOLLT, BOOLOID, list_make2(is_null(copyObject(value)), make_notclause(make_sublink(EXPR_SUBLINK, query, NULL))),
+	test->args = list_make2(makeFuncExpr(F_BOOLLT, BOOLOID,
+										 list_make2(is_null(copyObject(value)),
+													make_notclause(make_sublink(EXPR_SUBLINK,
+																				query, NULL))),
 										 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),
 							makeBoolConst(true, false));
 	test->location = -1;
@@ -113,19 +121,25 @@ static List *
 as_anti_join(const Query *query, Node *condition)
 {
 	SubLink    *link = is_notclause(condition) ? (SubLink *) get_notclausearg(condition) : NULL;
-	OpExpr	   *op = link != NULL && IsA(link, SubLink) && link->subLinkType == ANY_SUBLINK ? (OpExpr *) link->testexpr : NULL;
+	OpExpr	   *op = link != NULL && IsA(link, SubLink) && link->subLinkType == ANY_SUBLINK ?
+		(OpExpr *) link->testexpr :
+		NULL;
 	Query	   *subquery = op ? (Query *) link->subselect : NULL;
 	Query	   *matches;
 	List	   *conditions;
 
-	if (!is_opclause(op) || !op_hashjoinable(op->opno, exprType(linitial(op->args))) || !op_strict(op->opno) ||
-		!IsA(strip_relabeling(lsecond(op->args)), Param) || !contain_vars_of_level(linitial(op->args), 0) || checkExprHasSubLink((Node *) op) ||
-		contain_vars_of_level((Node *) subquery, 1) || contain_volatile_functions((Node *) link) || type_is_rowtype(exprType(linitial(op->args))))
+	if (!is_opclause(op) || !op_hashjoinable(op->opno, exprType(linitial(op->args))) ||
+		!op_strict(op->opno) || !IsA(strip_relabeling(lsecond(op->args)), Param) ||
+		!contain_vars_of_level(linitial(op->args), 0) || checkExprHasSubLink((Node *) op) ||
+		contain_vars_of_level((Node *) subquery, 1) ||
+		contain_volatile_functions((Node *) link) ||
+		type_is_rowtype(exprType(linitial(op->args))))
 		return list_make1(condition);
 	matches = select_from(subquery);
 	matches->jointree->quals = (Node *) copyObject(op);
 	IncrementVarSublevelsUp(matches->jointree->quals, 1, 0);
-	matches->jointree->quals = replace_output(matches->jointree->quals, subquery_column(matches, 1, 1, 0));
+	matches->jointree->quals = replace_output(matches->jointree->quals,
+											  subquery_column(matches, 1, 1, 0));
 	conditions = list_make1(make_notclause(make_sublink(EXISTS_SUBLINK, matches, NULL)));
 	return is_never_null(query, linitial(op->args)) && output_is_never_null(subquery, 1) ? conditions :
 		lappend(conditions, nulls_do_not_interfere(subquery, linitial(op->args)));
@@ -163,14 +177,16 @@ in_array(Var *column)
 
 /* Arrays compare their nulls as equal, and can be hashed.  NULL if the type has none. */
 static Expr *
-columns_match(const SetOperationStmt *operation, int number, Var *left, Var *right, bool may_both_be_null)
+columns_match(const SetOperationStmt *operation, int number, Var *left, Var *right,
+			  bool may_both_be_null)
 {
 	Oid			equality = list_nth_node(SortGroupClause, operation->groupClauses, number - 1)->eqop;
 	Oid			type = left->vartype;
 	Oid			operand;
 	Expr	   *operands[] = {(Expr *) left, (Expr *) right};
 
-	if (type_is_rowtype(type) || get_typtype(type) == TYPTYPE_DOMAIN || (may_both_be_null && !OidIsValid(get_array_type(type))))
+	if (type_is_rowtype(type) || get_typtype(type) == TYPTYPE_DOMAIN ||
+		(may_both_be_null && !OidIsValid(get_array_type(type))))
 		return NULL;
 	op_input_types(equality, &operand, &operand);
 	for (int i = 0; i < lengthof(operands); i++)
@@ -178,9 +194,11 @@ columns_match(const SetOperationStmt *operation, int number, Var *left, Var *rig
 		if (may_both_be_null)
 			operands[i] = in_array((Var *) operands[i]);
 		else if (operand != type && !IsPolymorphicType(operand))
-			operands[i] = (Expr *) makeRelabelType(operands[i], operand, -1, left->varcollid, COERCE_IMPLICIT_CAST);
+			operands[i] = (Expr *) makeRelabelType(operands[i], operand, -1, left->varcollid,
+												   COERCE_IMPLICIT_CAST);
 	}
-	return make_opclause(may_both_be_null ? ARRAY_EQ_OP : equality, BOOLOID, false, operands[0], operands[1], InvalidOid, left->varcollid);
+	return make_opclause(may_both_be_null ? ARRAY_EQ_OP : equality, BOOLOID, false, operands[0],
+						 operands[1], InvalidOid, left->varcollid);
 }
 
 static bool
@@ -190,7 +208,8 @@ has_types_of(const Query *side, const SetOperationStmt *operation)
 	{
 		Node	   *output = (Node *) list_nth_node(TargetEntry, side->targetList, i)->expr;
 
-		if (exprType(output) != list_nth_oid(operation->colTypes, i) || exprCollation(output) != list_nth_oid(operation->colCollations, i))
+		if (exprType(output) != list_nth_oid(operation->colTypes, i) ||
+			exprCollation(output) != list_nth_oid(operation->colCollations, i))
 			return false;
 	}
 	return operation->colTypes != NIL && !contain_volatile_functions((Node *) side);
@@ -202,7 +221,8 @@ static Query *operation_query(const Query *whole, const SetOperationStmt *operat
 static Query *
 side_query(const Query *whole, const SetOperationStmt *operation, const Node *side)
 {
-	Query	   *query = IsA(side, RangeTblRef) ? copyObject(rt_fetch(((const RangeTblRef *) side)->rtindex, whole->rtable)->subquery) :
+	Query	   *query = IsA(side, RangeTblRef) ?
+		copyObject(rt_fetch(((const RangeTblRef *) side)->rtindex, whole->rtable)->subquery) :
 		operation_query(whole, (const SetOperationStmt *) side);
 
 	if (query != NULL && !IsA(side, RangeTblRef))
@@ -213,7 +233,8 @@ side_query(const Query *whole, const SetOperationStmt *operation, const Node *si
 static Query *
 union_all(const SetOperationStmt *operation, Query *left, Query *right)
 {
-	SetOperationStmt *all = memcpy(palloc(sizeof(SetOperationStmt)), operation, sizeof(SetOperationStmt));
+	SetOperationStmt *all = memcpy(palloc(sizeof(SetOperationStmt)), operation,
+								   sizeof(SetOperationStmt));
 	Query	   *query = make_select();
 
 	all->all = true;
@@ -242,8 +263,12 @@ keep_by_match(const SetOperationStmt *operation, Query *left, Query *right)
 	query->jointree->fromlist = list_make1(add_subquery_entry(query, left));
 	for (int number = 1; number <= list_length(operation->colTypes); number++)
 	{
-		conditions = lappend(conditions, columns_match(operation, number, subquery_column(query, 1, number, 1), subquery_column(matches, 1, number, 0),
-													   !output_is_never_null(left, number) && !output_is_never_null(right, number)));
+		conditions = lappend(conditions,
+							 columns_match(operation, number,
+										   subquery_column(query, 1, number, 1),
+										   subquery_column(matches, 1, number, 0),
+										   !output_is_never_null(left, number) &&
+										   !output_is_never_null(right, number)));
 		if (llast(conditions) == NULL)
 			return NULL;
 	}
@@ -266,9 +291,14 @@ operation_query(const Query *whole, const SetOperationStmt *operation)
 		return NULL;
 	if (operation->all)
 		return union_all(operation, left, right);
-	query = operation->op == SETOP_UNION ? select_from(union_all(operation, left, right)) : keep_by_match(operation, left, right);
+	query = operation->op == SETOP_UNION ? select_from(union_all(operation, left, right)) :
+		keep_by_match(operation, left, right);
 	for (int number = 1; query != NULL && number <= list_length(operation->colTypes); number++)
-		query->distinctClause = lappend(query->distinctClause, key_clause(query, add_output(query, (Expr *) subquery_column(query, 1, number, 0))));
+		query->distinctClause =
+			lappend(query->distinctClause,
+					key_clause(query,
+							   add_output(query,
+										  (Expr *) subquery_column(query, 1, number, 0))));
 	return query;
 }
 
@@ -277,14 +307,18 @@ is_all_union_all(const Node *operation)
 {
 	const SetOperationStmt *step = (const SetOperationStmt *) operation;
 
-	return !IsA(operation, SetOperationStmt) || (step->op == SETOP_UNION && step->all && is_all_union_all(step->larg) && is_all_union_all(step->rarg));
+	return !IsA(operation, SetOperationStmt) ||
+		(step->op == SETOP_UNION && step->all && is_all_union_all(step->larg) &&
+		 is_all_union_all(step->rarg));
 }
 
 /* The query keeps its outputs, order and limit, and reads the rows from a subquery. */
 bool
 rewrite_set_operation(Query *query)
 {
-	Query	   *rows = is_all_union_all(query->setOperations) || query->cteList != NIL || list_length(query->rtable) > MAX_MEMBERS ? NULL :
+	Query	   *rows = is_all_union_all(query->setOperations) || query->cteList != NIL ||
+		list_length(query->rtable) > MAX_MEMBERS ?
+		NULL :
 		operation_query(query, castNode(SetOperationStmt, query->setOperations));
 	ListCell   *cell;
 

@@ -17,7 +17,11 @@ static Query *
 as_select(const Query *write)
 {
 	Query	   *query = copyObject(unconstify(Query *, write));
-	List	   *exprs = get_tlist_exprs(list_concat(query->targetList, write->commandType == CMD_INSERT ? NIL : query->returningList), true);
+	List	   *exprs = get_tlist_exprs(list_concat(query->targetList,
+													write->commandType == CMD_INSERT ?
+													NIL :
+													query->returningList),
+										true);
 	ListCell   *cell;
 
 	query->commandType = CMD_SELECT;
@@ -51,7 +55,10 @@ stores_in_place(const Piece *piece, const Query *insert, List *outputs)
 
 	forboth(target, targets, output, outputs)
 		lfirst_node(TargetEntry, target)->expr = lfirst_node(TargetEntry, output)->expr;
-	return !insert->hasSubLinks && locus_stores_in_place(&piece->locus, table_get(rt_fetch(insert->resultRelation, insert->rtable)->relid), targets);
+	return !insert->hasSubLinks &&
+		locus_stores_in_place(&piece->locus,
+							  table_get(rt_fetch(insert->resultRelation, insert->rtable)->relid),
+							  targets);
 }
 
 bool
@@ -64,7 +71,8 @@ route_is_colocated(Route *route, const char *sql, ParamListInfo params)
 	if (route->knows_colocation || ddb_join_strategy == STRATEGY_GATHER)
 		return route->is_colocated;
 	foreach(cell, colocated_pieces(as_select(write), sql, route->is_generic ? NULL : params, &outputs))
-		route->is_colocated |= write->commandType == CMD_INSERT ? stores_in_place(lfirst(cell), write, outputs) :
+		route->is_colocated |= write->commandType == CMD_INSERT ?
+		stores_in_place(lfirst(cell), write, outputs) :
 		is_anchored_at(lfirst(cell), write->resultRelation);
 	route->knows_colocation = true;
 	return route->is_colocated;

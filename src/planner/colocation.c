@@ -27,8 +27,10 @@ add_row_name(List *names, const KeyColumns *key, const KeyColumns *columns)
 
 	name->key = key;
 	name->columns = columns;
-	return bms_equal(plainly_compared_columns(key), key->columns) && !key->has_expressions && !columns->has_expressions ?
-		lappend(names, name) : names;
+	return bms_equal(plainly_compared_columns(key), key->columns) && !key->has_expressions &&
+		!columns->has_expressions ?
+		lappend(names, name) :
+		names;
 }
 
 static List *
@@ -110,11 +112,15 @@ are_hashed_alike(const Equated *equated)
 	int			left;
 	int			right;
 
-	return equated->left->layout.method == LAYOUT_HASH && equated->right->layout.method == LAYOUT_HASH &&
+	return equated->left->layout.method == LAYOUT_HASH &&
+		equated->right->layout.method == LAYOUT_HASH &&
 		bms_get_singleton_member(equated->left->placement_columns, &left) &&
-		bms_get_singleton_member(equated->right->placement_columns, &right) && are_equated(equated, left, right) &&
-		column_of(equated->left, left)->attcollation == column_of(equated->right, right)->attcollation &&
-		types_hash_alike(column_of(equated->left, left)->atttypid, column_of(equated->right, right)->atttypid);
+		bms_get_singleton_member(equated->right->placement_columns, &right) &&
+		are_equated(equated, left, right) &&
+		column_of(equated->left, left)->attcollation ==
+		column_of(equated->right, right)->attcollation &&
+		types_hash_alike(column_of(equated->left, left)->atttypid,
+						 column_of(equated->right, right)->atttypid);
 }
 
 typedef struct Translation
@@ -153,7 +159,8 @@ translated_predicates(const Equated *equated)
 	GlobalTable *left = equated->left;
 	List	   *predicates;
 
-	if (left->predicates == NULL || equated->right->predicates == NULL || equated->left_columns == NIL ||
+	if (left->predicates == NULL || equated->right->predicates == NULL ||
+		equated->left_columns == NIL ||
 		!predicate_set_determined_by(left->predicates, left->placement_columns))
 		return NIL;
 	predicates = (List *) translate_column((Node *) left->predicate_exprs, &translation);
@@ -165,7 +172,8 @@ fragments_match_in_order(const Equated *equated)
 {
 	List	   *predicates;
 
-	if (equated->left_columns == NIL || list_length(equated->left->fragments) != list_length(equated->right->fragments))
+	if (equated->left_columns == NIL ||
+		list_length(equated->left->fragments) != list_length(equated->right->fragments))
 		return false;
 	if (are_hashed_alike(equated) || are_placed_by_one_row(equated))
 		return true;
@@ -195,7 +203,9 @@ none_is_true(List *predicates)
 Bitmapset **
 matching_fragments(const Equated *equated)
 {
-	List	   *predicates = list_length(equated->left->fragments) <= MAX_FRAGMENTS_COMPARED ? translated_predicates(equated) : NIL;
+	List	   *predicates = list_length(equated->left->fragments) <= MAX_FRAGMENTS_COMPARED ?
+		translated_predicates(equated) :
+		NIL;
 	List	   *not_null = NIL;
 	Bitmapset **matches;
 	ListCell   *cell;
@@ -203,12 +213,16 @@ matching_fragments(const Equated *equated)
 	if (predicates == NIL)
 		return NULL;
 	foreach(cell, equated->right_columns)
-		not_null = lappend(not_null, column_is_not_null(equated->right->desc, (AttrNumber) lfirst_int(cell)));
+		not_null = lappend(not_null,
+						   column_is_not_null(equated->right->desc,
+											  (AttrNumber) lfirst_int(cell)));
 	matches = palloc(list_length(predicates) * sizeof(Bitmapset *));
 	foreach(cell, predicates)
 		matches[foreach_current_index(cell)] =
 		predicate_set_prune(equated->right->predicates,
-							list_concat(lfirst(cell) ? list_make1(lfirst(cell)) : none_is_true(predicates), not_null));
+							list_concat(lfirst(cell) ? list_make1(lfirst(cell)) :
+										none_is_true(predicates),
+										not_null));
 	return matches;
 }
 
@@ -228,13 +242,16 @@ columns_decide_home(GlobalTable *table, const Bitmapset *columns)
 {
 	UniqueKey  *identity = table_keys(table)->identity;
 
-	if (identity != NULL && bms_is_subset(identity->key.columns, bms_intersect(plainly_compared_columns(&identity->key), columns)))
+	if (identity != NULL &&
+		bms_is_subset(identity->key.columns,
+					  bms_intersect(plainly_compared_columns(&identity->key), columns)))
 		return true;
 	if (table->follows_parent)
 	{
 		KeyColumns *reference = &table_parent_key(table)->child;
 
-		return bms_is_subset(reference->columns, bms_intersect(plainly_compared_columns(reference), columns));
+		return bms_is_subset(reference->columns,
+							 bms_intersect(plainly_compared_columns(reference), columns));
 	}
 	return table->predicates != NULL && bms_is_subset(table->placement_columns, columns) &&
 		predicate_set_determined_by(table->predicates, columns);
@@ -243,5 +260,6 @@ columns_decide_home(GlobalTable *table, const Bitmapset *columns)
 bool
 has_homes_of(const GlobalTable *table, const GlobalTable *other)
 {
-	return memcmp(table->fragment_homes, other->fragment_homes, list_length(table->fragments) * sizeof(int)) == 0;
+	return memcmp(table->fragment_homes, other->fragment_homes,
+				  list_length(table->fragments) * sizeof(int)) == 0;
 }

@@ -184,9 +184,11 @@ write_is_contained(const Query *query, GlobalTable *table)
 static bool
 is_inexact_function(Oid function, void *context)
 {
-	return function >= FirstGenbkiObjectId || func_volatile(function) != PROVOLATILE_IMMUTABLE ||
+	return function >= FirstGenbkiObjectId ||
+		func_volatile(function) != PROVOLATILE_IMMUTABLE ||
 		get_func_rettype(function) == FLOAT4OID || get_func_rettype(function) == FLOAT8OID ||
-		(OidIsValid(*(Oid *) context) && function != F_TEXTEQ && function != F_BPCHAREQ && function != F_TEXTCAT);
+		(OidIsValid(*(Oid *) context) && function != F_TEXTEQ && function != F_BPCHAREQ &&
+		 function != F_TEXTCAT);
 }
 
 /* Floats and collations depend on libraries.  The time is sent as a value. */
@@ -216,9 +218,12 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 		if (action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT)
 			return false;
 	}
-	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 && !query->hasSubLinks &&
+	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 &&
+		!query->hasSubLinks &&
 		!(table->desc->constr != NULL && table->desc->constr->has_generated_stored) &&
-		!may_differ_between_machines((Node *) list_make2(query->targetList, query->jointree->quals), NULL);
+		!may_differ_between_machines((Node *) list_make2(query->targetList,
+														 query->jointree->quals),
+									 NULL);
 }
 
 static bool

@@ -46,8 +46,10 @@ as_scan_columns(List *exprs)
 	ListCell   *cell;
 
 	foreach(cell, exprs)
-		columns = lappend(columns, makeTargetEntry(copyObject((Expr *) lfirst(cell)),
-												   (AttrNumber) (foreach_current_index(cell) + 1), NULL, false));
+		columns = lappend(columns,
+						  makeTargetEntry(copyObject((Expr *) lfirst(cell)),
+										  (AttrNumber) (foreach_current_index(cell) + 1), NULL,
+										  false));
 	return columns;
 }
 

@@ -51,14 +51,17 @@ take_equality(Conversion *conversion, Node *condition)
 	Node	   *outer;
 	TypeCacheEntry *type;
 
-	if (!is_opclause(condition) || list_length(op->args) != 2 || checkExprHasSubLink(condition) || contain_aggs_of_level(condition, 1))
+	if (!is_opclause(condition) || list_length(op->args) != 2 ||
+		checkExprHasSubLink(condition) || contain_aggs_of_level(condition, 1))
 		return false;
 	inner_is_left = !is_correlated(linitial(op->args));
 	inner = inner_is_left ? linitial(op->args) : lsecond(op->args);
 	outer = copyObject((Node *) (inner_is_left ? lsecond(op->args) : linitial(op->args)));
 	type = lookup_type_cache(exprType(inner), TYPECACHE_BTREE_OPFAMILY);
-	if (is_correlated(inner) || !contain_vars_of_level(inner, 0) || contain_vars_of_level(outer, 0) || !seldom_fails(inner) ||
-		get_op_opfamily_strategy(op->opno, type->btree_opf) != BTEqualStrategyNumber || !collations_equate_alike(op->inputcollid, exprCollation(inner)))
+	if (is_correlated(inner) || !contain_vars_of_level(inner, 0) ||
+		contain_vars_of_level(outer, 0) || !seldom_fails(inner) ||
+		get_op_opfamily_strategy(op->opno, type->btree_opf) != BTEqualStrategyNumber ||
+		!collations_equate_alike(op->inputcollid, exprCollation(inner)))
 		return false;
 	IncrementVarSublevelsUp(outer, -1, 1);
 	conversion->equalities = lappend(conversion->equalities, op);
@@ -74,9 +77,10 @@ take_correlation(Conversion *conversion)
 	List	   *own = NIL;
 	ListCell   *cell;
 
-	if (inner->setOperations != NULL || inner->cteList != NIL || inner->hasWindowFuncs || inner->hasTargetSRFs || inner->groupClause != NIL ||
-		inner->groupingSets != NIL || inner->havingQual != NULL || inner->distinctClause != NIL || inner->limitOffset != NULL ||
-		contain_volatile_functions((Node *) inner))
+	if (inner->setOperations != NULL || inner->cteList != NIL || inner->hasWindowFuncs ||
+		inner->hasTargetSRFs || inner->groupClause != NIL || inner->groupingSets != NIL ||
+		inner->havingQual != NULL || inner->distinctClause != NIL ||
+		inner->limitOffset != NULL || contain_volatile_functions((Node *) inner))
 		return false;
 	foreach(cell, conditions_of(inner))
 	{
@@ -107,7 +111,10 @@ output_keys(Conversion *conversion)
 
 	conversion->inner->targetList = NIL;
 	foreach(cell, conversion->inner_keys)
-		clauses = lappend(clauses, key_clause(conversion->inner, add_output(conversion->inner, copyObject((Expr *) lfirst(cell)))));
+		clauses = lappend(clauses,
+						  key_clause(conversion->inner,
+									 add_output(conversion->inner,
+												copyObject((Expr *) lfirst(cell)))));
 	return clauses;
 }
 
@@ -122,7 +129,8 @@ replace_aggregates(Node *node, void *context)
 	if (node == NULL || !IsA(node, Aggref))
 		return expression_tree_mutator(node, replace_aggregates, context);
 	column = joined_column(conversion, add_output(conversion->inner, (Expr *) node));
-	if (((Aggref *) node)->aggfnoid != F_COUNT_ && ((Aggref *) node)->aggfnoid != F_COUNT_ANY && ((Aggref *) node)->aggfnoid != F_REGR_COUNT)
+	if (((Aggref *) node)->aggfnoid != F_COUNT_ && ((Aggref *) node)->aggfnoid != F_COUNT_ANY &&
+		((Aggref *) node)->aggfnoid != F_REGR_COUNT)
 		return (Node *) column;
 	count = makeNode(CoalesceExpr);
 	count->coalescetype = INT8OID;
@@ -142,7 +150,8 @@ has_unusual_aggregate(Node *node, void *context)
 static Node *
 convert_aggregate(Conversion *conversion, Node *result)
 {
-	if (conversion->inner->limitCount != NULL || conversion->inner->sortClause != NIL || has_unusual_aggregate(result, NULL))
+	if (conversion->inner->limitCount != NULL || conversion->inner->sortClause != NIL ||
+		has_unusual_aggregate(result, NULL))
 		return NULL;
 	conversion->inner->groupClause = output_keys(conversion);
 	return replace_aggregates(result, conversion);
@@ -152,8 +161,12 @@ static bool
 keys_are_unique(const Conversion *conversion)
 {
 	Query	   *inner = conversion->inner;
-	Node	   *from = list_length(inner->jointree->fromlist) == 1 ? linitial(inner->jointree->fromlist) : NULL;
-	RangeTblEntry *rte = from != NULL && IsA(from, RangeTblRef) ? rt_fetch(((RangeTblRef *) from)->rtindex, inner->rtable) : NULL;
+	Node	   *from = list_length(inner->jointree->fromlist) == 1 ?
+		linitial(inner->jointree->fromlist) :
+		NULL;
+	RangeTblEntry *rte = from != NULL && IsA(from, RangeTblRef) ?
+		rt_fetch(((RangeTblRef *) from)->rtindex, inner->rtable) :
+		NULL;
 	GlobalTable *table = rte != NULL && rte->rtekind == RTE_RELATION ? table_get(rte->relid) : NULL;
 	Bitmapset  *columns = NULL;
 	ListCell   *cell;
@@ -162,15 +175,18 @@ keys_are_unique(const Conversion *conversion)
 	{
 		Var		   *var = (Var *) strip_relabeling(lfirst(cell));
 
-		if (IsA(var, Var) && var->varattno > 0 && collations_equate_alike(var->varcollid, exprCollation(lfirst(cell))))
+		if (IsA(var, Var) && var->varattno > 0 &&
+			collations_equate_alike(var->varcollid, exprCollation(lfirst(cell))))
 			columns = bms_add_member(columns, var->varattno);
 	}
 	foreach(cell, table ? table_keys(table)->unique : NIL)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
-		if (unique->predicate == NIL && !unique->deferral.is_deferrable && !unique->key.has_expressions &&
-			bms_is_subset(unique->key.columns, bms_intersect(plainly_compared_columns(&unique->key), columns)))
+		if (unique->predicate == NIL && !unique->deferral.is_deferrable &&
+			!unique->key.has_expressions &&
+			bms_is_subset(unique->key.columns,
+						  bms_intersect(plainly_compared_columns(&unique->key), columns)))
 			return true;
 	}
 	return false;
@@ -179,10 +195,12 @@ keys_are_unique(const Conversion *conversion)
 static bool
 takes_first_row(const Query *query)
 {
-	Const	   *count = query->limitCount ? (Const *) eval_const_expressions(NULL, query->limitCount) : NULL;
+	Const	   *count = query->limitCount ?
+		(Const *) eval_const_expressions(NULL, query->limitCount) :
+		NULL;
 
-	return count != NULL && IsA(count, Const) && !count->constisnull && DatumGetInt64(count->constvalue) == 1 &&
-		query->limitOption == LIMIT_OPTION_COUNT;
+	return count != NULL && IsA(count, Const) && !count->constisnull &&
+		DatumGetInt64(count->constvalue) == 1 && query->limitOption == LIMIT_OPTION_COUNT;
 }
 
 static Node *
@@ -195,7 +213,8 @@ convert_row(Conversion *conversion, Node *result)
 	List	   *keys;
 	ListCell   *cell;
 
-	if (!(takes_first_row(inner) || (is_unique && inner->limitCount == NULL)) || !seldom_fails((Node *) targets) || checkExprHasSubLink((Node *) targets))
+	if (!(takes_first_row(inner) || (is_unique && inner->limitCount == NULL)) ||
+		!seldom_fails((Node *) targets) || checkExprHasSubLink((Node *) targets))
 		return NULL;
 	keys = output_keys(conversion);
 	inner->limitCount = NULL;
@@ -206,7 +225,10 @@ convert_row(Conversion *conversion, Node *result)
 	{
 		SortGroupClause *clause = lfirst(cell);
 
-		clause->tleSortGroupRef = key_clause(inner, add_output(inner, (Expr *) get_sortgroupclause_expr(clause, targets)))->tleSortGroupRef;
+		clause->tleSortGroupRef =
+			key_clause(inner,
+					   add_output(inner, (Expr *) get_sortgroupclause_expr(clause, targets)))
+			->tleSortGroupRef;
 		inner->sortClause = lappend(inner->sortClause, clause);
 	}
 	return (Node *) joined_column(conversion, add_output(inner, (Expr *) copyObject(result)));
@@ -217,7 +239,8 @@ convert_exists(Conversion *conversion)
 {
 	NullTest   *test = makeNode(NullTest);
 
-	if (conversion->inner->hasAggs || (conversion->inner->limitCount != NULL && !takes_first_row(conversion->inner)) ||
+	if (conversion->inner->hasAggs ||
+		(conversion->inner->limitCount != NULL && !takes_first_row(conversion->inner)) ||
 		type_is_rowtype(exprType(linitial(conversion->inner_keys))))
 		return NULL;
 	conversion->inner->distinctClause = output_keys(conversion);
@@ -241,7 +264,10 @@ equality_on(const Conversion *conversion, int i, Node *inner, Node *outer)
 static void
 narrow(const Decorrelation *decorrelation, Conversion *conversion)
 {
-	Query	   *wanted = conversion->inner->hasAggs || conversion->inner->distinctClause != NIL ? select_outer_keys(conversion->outer, conversion->outer_keys, decorrelation->conditions) : NULL;
+	Query	   *wanted = conversion->inner->hasAggs || conversion->inner->distinctClause != NIL ?
+		select_outer_keys(conversion->outer, conversion->outer_keys,
+					  decorrelation->conditions) :
+		NULL;
 	List	   *tests = NIL;
 
 	*decorrelation->could_narrow |= wanted != NULL;
@@ -256,9 +282,15 @@ narrow(const Decorrelation *decorrelation, Conversion *conversion)
 		key->paramtype = exprType(list_nth(conversion->outer_keys, i));
 		key->paramtypmod = exprTypmod(list_nth(conversion->outer_keys, i));
 		key->paramcollid = exprCollation(list_nth(conversion->outer_keys, i));
-		tests = lappend(tests, equality_on(conversion, i, copyObject((Node *) list_nth(conversion->inner_keys, i)), (Node *) key));
+		tests = lappend(tests,
+						equality_on(conversion, i,
+									copyObject((Node *) list_nth(conversion->inner_keys, i)),
+									(Node *) key));
 	}
-	set_conditions(conversion->inner, lappend(conditions_of(conversion->inner), make_sublink(ANY_SUBLINK, wanted, (Node *) make_ands_explicit(tests))));
+	set_conditions(conversion->inner,
+				   lappend(conditions_of(conversion->inner),
+						   make_sublink(ANY_SUBLINK, wanted,
+										(Node *) make_ands_explicit(tests))));
 	conversion->inner->hasSubLinks = true;
 }
 
@@ -274,7 +306,11 @@ join_to_outer(const Conversion *conversion)
 	join->larg = (Node *) makeFromExpr(outer->jointree->fromlist, NULL);
 	join->rarg = (Node *) add_subquery_entry(outer, conversion->inner);
 	for (int i = 0; i < list_length(conversion->outer_keys); i++)
-		equalities = lappend(equalities, equality_on(conversion, i, (Node *) subquery_column(outer, conversion->rti, i + 1, 0), list_nth(conversion->outer_keys, i)));
+		equalities =
+			lappend(equalities,
+					equality_on(conversion, i,
+								(Node *) subquery_column(outer, conversion->rti, i + 1, 0),
+								list_nth(conversion->outer_keys, i)));
 	join->quals = (Node *) make_ands_explicit(equalities);
 	rte->rtekind = RTE_JOIN;
 	rte->eref = makeAlias("unnamed_join", NIL);
@@ -293,10 +329,14 @@ convert(Decorrelation *decorrelation, const SubLink *link)
 	conversion.rti = list_length(conversion.outer->rtable) + 1;
 	if (!take_correlation(&conversion))
 		return NULL;
-	result = link->subLinkType == EXISTS_SUBLINK ? NULL : (Node *) linitial_node(TargetEntry, conversion.inner->targetList)->expr;
+	result = link->subLinkType == EXISTS_SUBLINK ?
+		NULL :
+		(Node *) linitial_node(TargetEntry, conversion.inner->targetList)->expr;
 	if (checkExprHasSubLink(result))
 		return NULL;
-	result = result == NULL ? convert_exists(&conversion) : conversion.inner->hasAggs ? convert_aggregate(&conversion, result) : convert_row(&conversion, result);
+	result = result == NULL ? convert_exists(&conversion) :
+		conversion.inner->hasAggs ? convert_aggregate(&conversion, result) :
+		convert_row(&conversion, result);
 	if (result == NULL)
 		return NULL;
 	narrow(decorrelation, &conversion);
@@ -313,7 +353,9 @@ replace_subqueries(Node *node, void *context)
 
 	if (node == NULL || IsA(node, Query))
 		return node;
-	if (IsA(node, SubLink) && (link->subLinkType == EXPR_SUBLINK || link->subLinkType == EXISTS_SUBLINK) && is_correlated(link->subselect))
+	if (IsA(node, SubLink) &&
+		(link->subLinkType == EXPR_SUBLINK || link->subLinkType == EXISTS_SUBLINK) &&
+		is_correlated(link->subselect))
 		result = convert(context, link);
 	return result ? result : expression_tree_mutator(node, replace_subqueries, context);
 }
@@ -324,7 +366,8 @@ replace_in_aggregates(Node *node, void *context)
 {
 	if (node == NULL || IsA(node, Query))
 		return node;
-	if (IsA(node, Aggref) && ((Aggref *) node)->agglevelsup == 0 && ((Aggref *) node)->aggkind == AGGKIND_NORMAL)
+	if (IsA(node, Aggref) && ((Aggref *) node)->agglevelsup == 0 &&
+		((Aggref *) node)->aggkind == AGGKIND_NORMAL)
 		return expression_tree_mutator(node, replace_subqueries, context);
 	return expression_tree_mutator(node, replace_in_aggregates, context);
 }
@@ -342,13 +385,19 @@ bool
 decorrelate_subqueries(Query *query, bool narrows, bool *could_narrow)
 {
 	Decorrelation decorrelation = {query, conditions_of(query), narrows, could_narrow};
-	bool		is_grouped = query->hasAggs || query->groupClause != NIL || query->groupingSets != NIL || query->havingQual != NULL;
+	bool		is_grouped = query->hasAggs || query->groupClause != NIL ||
+		query->groupingSets != NIL || query->havingQual != NULL;
 	List	   *conditions = NIL;
 	ListCell   *cell;
 
 	foreach(cell, decorrelation.conditions)
-		conditions = lappend(conditions, is_exists(lfirst(cell)) ? lfirst(cell) : replace_subqueries(lfirst(cell), &decorrelation));
+		conditions = lappend(conditions,
+							 is_exists(lfirst(cell)) ?
+							 lfirst(cell) :
+							 replace_subqueries(lfirst(cell), &decorrelation));
 	set_conditions(query, conditions);
-	query->targetList = (List *) (is_grouped ? replace_in_aggregates : replace_subqueries) ((Node *) query->targetList, &decorrelation);
+	query->targetList = (List *) (is_grouped ? replace_in_aggregates :
+								  replace_subqueries) ((Node *) query->targetList,
+													   &decorrelation);
 	return decorrelation.has_changed;
 }

@@ -18,12 +18,50 @@
 
 /* Built-ins whose result is the same under any deterministic collation, and in any encoding. */
 static const char *const collation_blind_prefixes[] = {
-	"array_append", "array_cat", "array_eq", "array_length", "array_ne", "arraycontain", "arrayoverlap",
-	"bpchareq", "bpcharlike", "bpcharne", "bpcharnlike", "btrim", "cardinality", "char_length", "count",
-	"json_array_element", "json_extract_path", "json_object_field", "jsonb_array_element", "jsonb_exists",
-	"jsonb_extract_path", "jsonb_object_field", "left", "length", "lpad", "ltrim", "nameeq", "namene",
-	"position", "repeat", "replace", "reverse", "right", "rpad", "rtrim", "split_part", "starts_with",
-	"strpos", "substr", "textcat", "texteq", "textlike", "textne", "textnlike",
+	"array_append",
+	"array_cat",
+	"array_eq",
+	"array_length",
+	"array_ne",
+	"arraycontain",
+	"arrayoverlap",
+	"bpchareq",
+	"bpcharlike",
+	"bpcharne",
+	"bpcharnlike",
+	"btrim",
+	"cardinality",
+	"char_length",
+	"count",
+	"json_array_element",
+	"json_extract_path",
+	"json_object_field",
+	"jsonb_array_element",
+	"jsonb_exists",
+	"jsonb_extract_path",
+	"jsonb_object_field",
+	"left",
+	"length",
+	"lpad",
+	"ltrim",
+	"nameeq",
+	"namene",
+	"position",
+	"repeat",
+	"replace",
+	"reverse",
+	"right",
+	"rpad",
+	"rtrim",
+	"split_part",
+	"starts_with",
+	"strpos",
+	"substr",
+	"textcat",
+	"texteq",
+	"textlike",
+	"textne",
+	"textnlike",
 };
 
 Dialect
@@ -49,13 +87,15 @@ link_has_object(const Dialect *link, Oid classid, Oid oid)
 		return !OidIsValid(oid) || oid == DEFAULT_COLLATION_OID || oid == C_COLLATION_OID;
 	if (oid < FirstGenbkiObjectId)
 		return classid != ProcedureRelationId || function_is_in_14(oid);
-	return link->extensions != NIL && list_member_oid(link->extensions, getExtensionOfObject(classid, oid));
+	return link->extensions != NIL &&
+		list_member_oid(link->extensions, getExtensionOfObject(classid, oid));
 }
 
 bool
 link_equates_alike(const Dialect *link, Oid collation)
 {
-	return link->has_same_collation || !OidIsValid(collation) || get_collation_isdeterministic(collation);
+	return link->has_same_collation || !OidIsValid(collation) ||
+		get_collation_isdeterministic(collation);
 }
 
 static bool
@@ -114,7 +154,8 @@ ordered_arguments(Node *node)
 	if (IsA(node, RowCompareExpr))
 		return ((RowCompareExpr *) node)->largs;
 	if (IsA(node, Aggref) && ((Aggref *) node)->aggfnoid != F_COUNT_ANY)
-		return get_sortgrouplist_exprs(list_concat_copy(((Aggref *) node)->aggorder, ((Aggref *) node)->aggdistinct),
+		return get_sortgrouplist_exprs(list_concat_copy(((Aggref *) node)->aggorder,
+														((Aggref *) node)->aggdistinct),
 									   ((Aggref *) node)->args);
 	return IsA(node, MinMaxExpr) ? ((MinMaxExpr *) node)->args : NIL;
 }
@@ -174,7 +215,8 @@ link_sorts_alike(const Dialect *link, const Query *query)
 		return true;
 	foreach(cell, query->windowClause)
 	{
-		if (has_strings(get_sortgrouplist_exprs(lfirst_node(WindowClause, cell)->orderClause, query->targetList)))
+		if (has_strings(get_sortgrouplist_exprs(lfirst_node(WindowClause, cell)->orderClause,
+												query->targetList)))
 			return false;
 	}
 	return !has_strings(get_sortgrouplist_exprs(query->sortClause, query->targetList));

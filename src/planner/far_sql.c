@@ -57,7 +57,8 @@ scope_table(const FarScope *scope, Index varno)
 {
 	int			i = position_in_scope(scope, varno);
 
-	return psprintf("%s %s", ((Member *) list_nth(scope->members, i))->name, (char *) list_nth(scope->aliases, i));
+	return psprintf("%s %s", ((Member *) list_nth(scope->members, i))->name,
+					(char *) list_nth(scope->aliases, i));
 }
 
 static List *
@@ -112,7 +113,8 @@ far_column(const FarScope *scope, const Var *original)
 	var->varattnosyn = var->varattno = first_of_its_name(member, var->varattno);
 	if (member->linked == NULL || !needs_cast(var->vartype))
 		return (Node *) var;
-	return (Node *) makeRelabelType((Expr *) var, var->vartype, -1, var->varcollid, COERCE_EXPLICIT_CAST);
+	return (Node *) makeRelabelType((Expr *) var, var->vartype, -1, var->varcollid,
+									COERCE_EXPLICIT_CAST);
 }
 
 static Node *
@@ -138,7 +140,9 @@ scope_expression(FarScope *scope, Node *expr)
 	expr = renumber(expr, &renumbering);
 
 	/* Most are bare columns, and pinning costs more than they do. */
-	if (IsA(expr, Var) || (IsA(expr, RelabelType) && IsA(((RelabelType *) expr)->arg, Var) && exprType(expr) == TEXTOID))
+	if (IsA(expr, Var) ||
+		(IsA(expr, RelabelType) && IsA(((RelabelType *) expr)->arg, Var) &&
+		 exprType(expr) == TEXTOID))
 		return deparse_expression(expr, deparser_context(scope), true, true);
 	nest_level = settings_pin();
 	sql = deparse_expression(expr, deparser_context(scope), true, true);
@@ -205,14 +209,16 @@ far_query(List *members, Oid role, RowUse use)
 void
 far_query_set_select(LinkQuery *query, char *sql, double rows, double max_rows, bool has_limit)
 {
-	int			limit = query->fetch_size > 0 ? Min(query->fetch_size, SMALL_RESULT_ROWS) : SMALL_RESULT_ROWS;
+	int			limit = query->fetch_size > 0 ? Min(query->fetch_size, SMALL_RESULT_ROWS) :
+		SMALL_RESULT_ROWS;
 
 	query->sql = sql;
 	query->is_surely_small = max_rows >= 0 && max_rows <= limit;
 	if (query->is_surely_small)
 		query->small_sql = sql;
 	else if (rows < limit)
-		query->small_sql = psprintf(has_limit ? "SELECT * FROM (%s) s LIMIT %d" : "%s LIMIT %d", sql, SMALL_RESULT_ROWS);
+		query->small_sql = psprintf(has_limit ? "SELECT * FROM (%s) s LIMIT %d" : "%s LIMIT %d",
+									sql, SMALL_RESULT_ROWS);
 }
 
 /* The far column may be of any type, which can read a bare literal or parameter. */
@@ -222,7 +228,9 @@ assigned_sql(FarScope *scope, Node *expr)
 	if (expr == NULL)
 		return "DEFAULT";
 	if (IsA(expr, Const) && (exprType(expr) == TEXTOID || exprType(expr) == TEXTARRAYOID))
-		return ((Const *) expr)->constisnull ? "NULL" : quote_literal_cstr(value_text(((Const *) expr)->constvalue, false, exprType(expr)));
+		return ((Const *) expr)->constisnull ?
+			"NULL" :
+			quote_literal_cstr(value_text(((Const *) expr)->constvalue, false, exprType(expr)));
 	if (IsA(expr, RelabelType) && IsA(((RelabelType *) expr)->arg, Param) &&
 		exprType(expr) == exprType((Node *) ((RelabelType *) expr)->arg))
 		expr = (Node *) ((RelabelType *) expr)->arg;
@@ -238,8 +246,10 @@ assignments(FarScope *scope, const FarWrite *write)
 	ListCell   *value;
 
 	forboth(column, write->columns, value, write->values)
-		parts = lappend(parts, psprintf("%s = %s", quote_identifier(strVal(list_nth(target->columns, lfirst_int(column) - 1))),
-										assigned_sql(scope, lfirst(value))));
+		parts = lappend(parts,
+						psprintf("%s = %s",
+								 quote_identifier(strVal(list_nth(target->columns, lfirst_int(column) - 1))),
+								 assigned_sql(scope, lfirst(value))));
 	return parts;
 }
 
@@ -265,7 +275,10 @@ far_write(FarScope *scope, const FarWrite *write, Oid role)
 	if (write->condition != NULL)
 		appendStringInfo(&sql, " WHERE %s", scope_expression(scope, write->condition));
 	foreach(cell, write->returned)
-		outputs = lappend(outputs, (OidIsValid(query->link.server) ? scope_output : scope_expression) (scope, lfirst(cell)));
+		outputs = lappend(outputs,
+						  (OidIsValid(query->link.server) ?
+						   scope_output :
+						   scope_expression) (scope, lfirst(cell)));
 	if (outputs != NIL)
 		appendStringInfo(&sql, " RETURNING %s", join_strings(outputs, ", "));
 	query->sql = sql.data;

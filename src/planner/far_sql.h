@@ -44,7 +44,8 @@ extern LinkQuery *far_write(FarScope *scope, const FarWrite *write, Oid role);
 extern LinkQuery *far_query(List *members, Oid role, RowUse use);
 
 /* Set the SQL of a SELECT.  "max_rows" is what it is sure not to exceed, or negative. */
-extern void far_query_set_select(LinkQuery *query, char *sql, double rows, double max_rows, bool has_limit);
+extern void far_query_set_select(LinkQuery *query, char *sql, double rows, double max_rows,
+								 bool has_limit);
 
 /* Does the expression stand for the word DEFAULT? */
 extern bool is_table_default(Node *expr);

@@ -19,7 +19,9 @@
 bool
 grouping_add_key(Grouping *grouping, Node *key)
 {
-	TypeCacheEntry *type = lookup_type_cache(exprType(key), TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR | TYPECACHE_HASH_PROC);
+	TypeCacheEntry *type = lookup_type_cache(exprType(key),
+											 TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR |
+											 TYPECACHE_HASH_PROC);
 	SortGroupClause *clause = makeNode(SortGroupClause);
 
 	if (list_member(grouping->keys, key))
@@ -53,13 +55,15 @@ gather_parts(Node *node, void *context)
 }
 
 bool
-grouping_of_query(Grouping *grouping, PlannerInfo *root, const RelOptInfo *grouped, const GroupPathExtraData *extra)
+grouping_of_query(Grouping *grouping, PlannerInfo *root, const RelOptInfo *grouped,
+				  const GroupPathExtraData *extra)
 {
 	ListCell   *cell;
 
 	memset(grouping, 0, sizeof(Grouping));
 	foreach(cell, root->processed_tlist)
-		grouping->last_reference = Max(grouping->last_reference, lfirst_node(TargetEntry, cell)->ressortgroupref);
+		grouping->last_reference = Max(grouping->last_reference,
+									   lfirst_node(TargetEntry, cell)->ressortgroupref);
 	grouping->clauses = root->parse->groupClause;
 	grouping->keys = get_sortgrouplist_exprs(grouping->clauses, root->processed_tlist);
 	return !gather_parts((Node *) list_make2(grouped->reltarget->exprs, extra->havingQual), grouping) &&
@@ -76,8 +80,11 @@ grouping_targets(const Grouping *grouping)
 
 	forboth(key, grouping->keys, cell, grouping->clauses)
 	{
-		targets = lappend(targets, makeTargetEntry(lfirst(key), (AttrNumber) (list_length(targets) + 1), NULL, false));
-		llast_node(TargetEntry, targets)->ressortgroupref = lfirst_node(SortGroupClause, cell)->tleSortGroupRef;
+		targets = lappend(targets,
+						  makeTargetEntry(lfirst(key), (AttrNumber) (list_length(targets) + 1),
+										  NULL, false));
+		llast_node(TargetEntry, targets)->ressortgroupref =
+			lfirst_node(SortGroupClause, cell)->tleSortGroupRef;
 	}
 	return targets;
 }

@@ -18,7 +18,8 @@ typedef struct Grouping
 } Grouping;
 
 /* False if nothing can be done with it elsewhere. */
-extern bool grouping_of_query(Grouping *grouping, PlannerInfo *root, const RelOptInfo *grouped, const GroupPathExtraData *extra);
+extern bool grouping_of_query(Grouping *grouping, PlannerInfo *root, const RelOptInfo *grouped,
+							  const GroupPathExtraData *extra);
 
 /* False if its type has no equality.  The lists are not changed in place. */
 extern bool grouping_add_key(Grouping *grouping, Node *key);
@@ -40,12 +41,15 @@ typedef Path *(*MemberPath) (PlannerInfo *root, RelOptInfo *member, void *contex
 
 extern bool is_union_with_far_rows(PlannerInfo *root, const RelOptInfo *rel);
 extern Node *translate_for_member(PlannerInfo *root, Node *expr, const RelOptInfo *member);
-extern Path *append_members(PlannerInfo *root, RelOptInfo *rel, PathTarget *target, MemberPath make_path, void *context);
+extern Path *append_members(PlannerInfo *root, RelOptInfo *rel, PathTarget *target,
+							MemberPath make_path, void *context);
 
 /* partial_aggregate.c */
-extern void add_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, GroupPathExtraData *extra);
+extern void add_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped,
+								GroupPathExtraData *extra);
 
 /* link_aggregate.c; NULL unless the relation is at a link that can do it. */
-extern Path *group_at_link(PlannerInfo *root, RelOptInfo *rel, const Grouping *grouping, PathTarget *target, List *having);
+extern Path *group_at_link(PlannerInfo *root, RelOptInfo *rel, const Grouping *grouping,
+						   PathTarget *target, List *having);
 
 #endif

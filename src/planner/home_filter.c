@@ -36,7 +36,9 @@ add_table_entry(Query *query, const GlobalTable *table)
 	{
 		Form_pg_attribute column = TupleDescAttr(table->desc, i);
 
-		rte->eref->colnames = lappend(rte->eref->colnames, makeString(column->attisdropped ? "" : NameStr(column->attname)));
+		rte->eref->colnames =
+			lappend(rte->eref->colnames,
+					makeString(column->attisdropped ? "" : NameStr(column->attname)));
 	}
 	query->rtable = lappend(query->rtable, rte);
 }
@@ -51,17 +53,21 @@ Expr *
 home_expression(const GlobalTable *table, int rti)
 {
 	static const Oid types[] = {REGCLASSOID, ANYOID};
-	List	   *arguments = list_make1(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(table->relid), false, true));
+	List	   *arguments = list_make1(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid),
+												 ObjectIdGetDatum(table->relid), false, true));
 
 	if (table->nhomes == 1 || table->placement_columns == NULL)
 		return home_number(table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0));
 	if (table->follows_parent)
-		arguments = lappend(arguments, makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
-	for (int attnum = -1; !table->follows_parent && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+		arguments = lappend(arguments,
+							makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid,
+									0));
+	for (int attnum = -1; !table->follows_parent &&
+		 (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
 		arguments = lappend(arguments, column_var(table->desc, (AttrNumber) attnum));
 	ChangeVarNodes((Node *) arguments, 1, rti, 0);
-	return (Expr *) makeFuncExpr(catalog_function("row_home", lengthof(types), types), INT4OID, arguments, InvalidOid, InvalidOid,
-								 COERCE_EXPLICIT_CALL);
+	return (Expr *) makeFuncExpr(catalog_function("row_home", lengthof(types), types), INT4OID,
+								 arguments, InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
 /* Without the COALESCE, a site's planner would expect hardly any row to pass. */
@@ -116,9 +122,12 @@ filter_by_ancestors(GlobalTable *table, int rti, int parameter, bool wants_first
 			IncrementVarSublevelsUp((Node *) child, level == 1, 0);
 			if (exprCollation((Node *) child) != key->parent.collations[i])
 				child = (Expr *) collated((Node *) child, key->parent.collations[i]);
-			conditions = lappend(conditions, make_opclause(key_equality_operator(&key->parent, i, key->child.operand_types[i]), BOOLOID, false,
-														   column_of_key(&key->parent, i, level), child,
-														   InvalidOid, key->parent.collations[i]));
+			conditions =
+				lappend(conditions,
+						make_opclause(key_equality_operator(&key->parent, i,
+															key->child.operand_types[i]),
+									  BOOLOID, false, column_of_key(&key->parent, i, level),
+									  child, InvalidOid, key->parent.collations[i]));
 		}
 	}
 	test = is_listed(home_expression(table, list_length(ancestors->rtable)), parameter);
@@ -138,5 +147,7 @@ home_filter_cost(const GlobalTable *table)
 {
 	if (table->nhomes == 1 || !has_replicas(table))
 		return 0;
-	return table->follows_parent ? PARENT_COST * cpu_operator_cost + home_filter_cost(table->parent) : MATCHING_COST * cpu_operator_cost;
+	return table->follows_parent ?
+		PARENT_COST * cpu_operator_cost + home_filter_cost(table->parent) :
+		MATCHING_COST * cpu_operator_cost;
 }

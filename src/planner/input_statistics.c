@@ -62,7 +62,9 @@ measure_column(EphemeralNamedRelation input, AttrNumber attnum)
 HeapTuple
 input_statistics(const RangeTblEntry *rte, AttrNumber attnum)
 {
-	EphemeralNamedRelation input = planned_inputs && rte->rtekind == RTE_NAMEDTUPLESTORE ? get_ENR(planned_inputs->rows, rte->enrname) : NULL;
+	EphemeralNamedRelation input = planned_inputs && rte->rtekind == RTE_NAMEDTUPLESTORE ?
+		get_ENR(planned_inputs->rows, rte->enrname) :
+		NULL;
 	MemoryContext caller;
 	Measured   *measured;
 	ListCell   *cell;

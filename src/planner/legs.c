@@ -38,7 +38,8 @@ may_have_legs(const Query *query, const Planning *planning)
 {
 	if (query->hasModifyingCTE || query->commandType == CMD_INSERT || query->commandType == CMD_MERGE)
 		return false;
-	if (query->commandType != CMD_SELECT && rt_fetch(query->resultRelation, query->rtable)->relkind == RELKIND_VIEW)
+	if (query->commandType != CMD_SELECT &&
+		rt_fetch(query->resultRelation, query->rtable)->relkind == RELKIND_VIEW)
 		return planning->member_writes != NIL;
 
 	/* A union's members are to be pruned, and their CHECKs checked. */
@@ -74,7 +75,8 @@ take_census(Node *node, void *context)
 		census->members = lappend(census->members, member);
 		census->dialect = dialects_meet(census->dialect, dialect_of(member->linked));
 		if (member->linked->server != ((Member *) linitial(census->members))->linked->server ||
-			rights_of_entry(query, rte)->checkAsUser != census->role || (rte->inh && has_subclass(rte->relid)))
+			rights_of_entry(query, rte)->checkAsUser != census->role ||
+			(rte->inh && has_subclass(rte->relid)))
 			return true;
 	}
 	return query->rowMarks != NIL || query_tree_walker(query, take_census, context, 0);
@@ -95,11 +97,16 @@ turn_into_cte(Census *census, const Query *query, RangeTblEntry *rte)
 		AttrNumber	attnum = (AttrNumber) (foreach_current_index(cell) + 1);
 
 		if (strVal(lfirst(cell))[0] != '\0')
-			columns = lappend(columns,
-							  psprintf("%s AS %s",
-									   bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, used) ?
-									   scope_expression(&scope, (Node *) column_var(table->desc, attnum)) : "NULL",
-									   quote_identifier(strVal(lfirst(cell)))));
+			columns =
+				lappend(columns,
+						psprintf("%s AS %s",
+								 bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber,
+											   used) ?
+								 scope_expression(&scope,
+												  (Node *) column_var(table->desc,
+																	  attnum)) :
+								 "NULL",
+								 quote_identifier(strVal(lfirst(cell)))));
 	}
 	rte->rtekind = RTE_CTE;
 	rte->ctename = psprintf(ALIAS_PREFIX "%d", list_length(census->definitions) + 1);
@@ -129,7 +136,9 @@ turn_tables_into_ctes(Node *node, void *context)
 static char *
 with_definitions(const Census *census, char *sql)
 {
-	return census->definitions ? psprintf("WITH %s %s", join_strings(census->definitions, ", "), sql) : sql;
+	return census->definitions ?
+		psprintf("WITH %s %s", join_strings(census->definitions, ", "), sql) :
+		sql;
 }
 
 static List *
@@ -143,9 +152,11 @@ most_rows(const Query *query)
 {
 	Const	   *limit = (Const *) eval_const_expressions(NULL, query->limitCount);
 
-	if (query->hasAggs && query->groupClause == NIL && query->groupingSets == NIL && !query->hasTargetSRFs)
+	if (query->hasAggs && query->groupClause == NIL && query->groupingSets == NIL &&
+		!query->hasTargetSRFs)
 		return 1;
-	if (limit != NULL && IsA(limit, Const) && !limit->constisnull && query->limitOption == LIMIT_OPTION_COUNT)
+	if (limit != NULL && IsA(limit, Const) && !limit->constisnull &&
+		query->limitOption == LIMIT_OPTION_COUNT)
 		return (double) DatumGetInt64(limit->constvalue);
 	return -1;
 }
@@ -195,7 +206,9 @@ ship_write(Query *query, const Dialect *dialect, ShippedQuery *shipped, FarWrite
 		return NULL;
 	*write = (FarWrite)
 	{
-		.operation = query->commandType,.condition = query->jointree->quals,.returned = visible_exprs(query->returningList)
+		.operation = query->commandType,
+			.condition = query->jointree->quals,
+			.returned = visible_exprs(query->returningList)
 	};
 	foreach(cell, query->targetList)
 	{
@@ -204,7 +217,8 @@ ship_write(Query *query, const Dialect *dialect, ShippedQuery *shipped, FarWrite
 		if (entry->resjunk)
 			return NULL;
 		write->columns = lappend_int(write->columns, entry->resno);
-		write->values = lappend(write->values, bms_is_member(entry->resno, defaults) ? NULL : entry->expr);
+		write->values = lappend(write->values,
+								bms_is_member(entry->resno, defaults) ? NULL : entry->expr);
 	}
 	return write->operation == CMD_DELETE || write->columns != NIL ? query : NULL;
 }
@@ -218,10 +232,13 @@ write_leg(Census *census, Query *query, ShippedQuery *shipped)
 	LinkQuery  *leg;
 	ListCell   *cell;
 
-	if (has_triggers_beyond(target->relid, 0) || !linked_table_get(target->relid)->is_updatable || get_rel_relispartition(target->relid) ||
+	if (has_triggers_beyond(target->relid, 0) ||
+		!linked_table_get(target->relid)->is_updatable ||
+		get_rel_relispartition(target->relid) ||
 		(query = ship_write(query, &census->dialect, shipped, &write)) == NULL)
 		return NULL;
-	scope_add(&scope, query->resultRelation, members_of_target(target->relid, target->relkind)->members);
+	scope_add(&scope, query->resultRelation,
+			  members_of_target(target->relid, target->relkind)->members);
 	foreach(cell, query->jointree->fromlist)
 	{
 		Index		rti = IsA(lfirst(cell), RangeTblRef) ? lfirst_node(RangeTblRef, cell)->rtindex : 0;
@@ -232,7 +249,9 @@ write_leg(Census *census, Query *query, ShippedQuery *shipped)
 		if (rti != query->resultRelation)
 			scope_add(&scope, rti, members_of_target(rte->relid, rte->relkind)->members);
 	}
-	(void) turn_tables_into_ctes((Node *) list_make3(write.values, write.condition, write.returned), census);
+	(void) turn_tables_into_ctes((Node *) list_make3(write.values, write.condition,
+													 write.returned),
+								 census);
 	leg = far_write(&scope, &write, census->role);
 	leg->sql = with_definitions(census, leg->sql);
 	return leg;
@@ -266,8 +285,9 @@ simplify_view_write(Query *query, const PartitionedView *view)
 	RangeTblEntry *rte = rt_fetch(source, query->rtable);
 	ListCell   *cell;
 
-	if (query->hasSubLinks || list_length(query->jointree->fromlist) > 1 || query->withCheckOptions != NIL ||
-		rte->securityQuals != NIL || has_triggers_beyond(view->relid, 1))
+	if (query->hasSubLinks || list_length(query->jointree->fromlist) > 1 ||
+		query->withCheckOptions != NIL || rte->securityQuals != NIL ||
+		has_triggers_beyond(view->relid, 1))
 		return false;
 	foreach(cell, query->targetList)
 	{
@@ -294,9 +314,10 @@ plan_for_members(Query *query, const PartitionedView *view)
 
 	if (!simplify_view_write(query, view))
 		return NULL;
-	plan->restriction = restrict_members(view->relid, view->predicates,
-										 make_ands_implicit((Expr *) eval_const_expressions(NULL, query->jointree->quals)),
-										 &plan->pruning_values, true);
+	plan->restriction =
+		restrict_members(view->relid, view->predicates,
+						 make_ands_implicit((Expr *) eval_const_expressions(NULL, query->jointree->quals)),
+						 &plan->pruning_values, true);
 	for (int i = -1; (i = bms_next_member(plan->restriction->fragments, i)) >= 0;)
 	{
 		/*
@@ -328,7 +349,9 @@ plan_for_members(Query *query, const PartitionedView *view)
 LegsPlan *
 plan_legs(Query *query, double rows)
 {
-	RangeTblEntry *target = query->resultRelation ? rt_fetch(query->resultRelation, query->rtable) : NULL;
+	RangeTblEntry *target = query->resultRelation ?
+		rt_fetch(query->resultRelation, query->rtable) :
+		NULL;
 
 	if (target != NULL && target->relkind == RELKIND_VIEW)
 		return plan_for_members(query, partitioned_view_get(target->relid));

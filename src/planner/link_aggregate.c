@@ -14,7 +14,8 @@
 static bool
 changes_collation(Node *key)
 {
-	return IsA(key, RelabelType) && exprCollation(key) != exprCollation((Node *) ((RelabelType *) key)->arg);
+	return IsA(key, RelabelType) &&
+		exprCollation(key) != exprCollation((Node *) ((RelabelType *) key)->arg);
 }
 
 static bool
@@ -27,8 +28,10 @@ link_can_group(const FarRel *far, const Grouping *grouping)
 	foreach(cell, grouping->keys)
 	{
 		/* A key with no column would be taken for one of the scan's values. */
-		if (!contain_var_clause(lfirst(cell)) || !link_can_compute(far, lfirst(cell)) || changes_collation(lfirst(cell)) ||
-			!link_equates_alike(&far->dialect, exprCollation(lfirst(cell))) || exprType(lfirst(cell)) == RECORDOID)
+		if (!contain_var_clause(lfirst(cell)) || !link_can_compute(far, lfirst(cell)) ||
+			changes_collation(lfirst(cell)) ||
+			!link_equates_alike(&far->dialect, exprCollation(lfirst(cell))) ||
+			exprType(lfirst(cell)) == RECORDOID)
 			return false;
 	}
 	foreach(cell, grouping->aggregates)
@@ -40,7 +43,8 @@ link_can_group(const FarRel *far, const Grouping *grouping)
 }
 
 Path *
-group_at_link(PlannerInfo *root, RelOptInfo *rel, const Grouping *grouping, PathTarget *target, List *having)
+group_at_link(PlannerInfo *root, RelOptInfo *rel, const Grouping *grouping, PathTarget *target,
+			  List *having)
 {
 	FarRel	   *far = far_rel_of(rel);
 	FarSelect  *select = palloc0(sizeof(FarSelect));
@@ -59,6 +63,7 @@ group_at_link(PlannerInfo *root, RelOptInfo *rel, const Grouping *grouping, Path
 		else
 			select->local_having = lappend(select->local_having, lfirst(cell));
 	}
-	return path_behind_gate(far->gate, make_link_path(partial_rel_over(root, rel), target, select,
-													  count_groups(root, grouping->keys, far->rel->rows)));
+	return path_behind_gate(far->gate,
+							make_link_path(partial_rel_over(root, rel), target, select,
+										   count_groups(root, grouping->keys, far->rel->rows)));
 }

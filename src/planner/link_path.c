@@ -29,7 +29,9 @@ static void size_table(PlannerInfo *root, RelOptInfo *rel, Oid relid);
 FarRel *
 far_rel_of(const RelOptInfo *rel)
 {
-	return rel->fdwroutine != NULL && rel->fdwroutine->GetForeignRelSize == size_table ? rel->fdw_private : NULL;
+	return rel->fdwroutine != NULL && rel->fdwroutine->GetForeignRelSize == size_table ?
+		rel->fdw_private :
+		NULL;
 }
 
 bool
@@ -106,7 +108,8 @@ sort_key_for(PlannerInfo *root, const FarRel *far, const PathKey *pathkey)
 	if (member == NULL || !contain_var_clause((Node *) member->em_expr) ||
 		exprCollation((Node *) member->em_expr) != class->ec_collation ||
 		!link_orders_alike(&far->dialect, (Node *) member->em_expr) ||
-		lookup_type_cache(exprType((Node *) member->em_expr), TYPECACHE_BTREE_OPFAMILY)->btree_opf != pathkey->pk_opfamily ||
+		lookup_type_cache(exprType((Node *) member->em_expr), TYPECACHE_BTREE_OPFAMILY)
+		->btree_opf != pathkey->pk_opfamily ||
 		!bms_is_subset(pull_varnos(root, (Node *) member->em_expr), far->rel->relids) ||
 		!link_can_compute(far, (Node *) member->em_expr))
 		return NULL;
@@ -141,7 +144,8 @@ add_link_path(PlannerInfo *root, FarSelect *select, List *pathkeys, double rows)
 	else if (select->is_limited)
 		path->rows = clamp_row_est(rel->rows / 10);
 	path->total_cost = path->startup_cost +
-		(select->from->work + Min(rows, path->rows) * TRANSFER_TUPLE_COST) * (pathkeys ? SORT_COST_FACTOR : 1);
+		(select->from->work + Min(rows, path->rows) * TRANSFER_TUPLE_COST) *
+		(pathkeys ? SORT_COST_FACTOR : 1);
 	path->pathkeys = pathkeys;
 	if (IS_SIMPLE_REL(rel))
 		path->param_info = get_baserel_parampathinfo(root, rel, rel->lateral_relids);
@@ -206,7 +210,8 @@ divide_join_clauses(FarRel *far, List *clauses, Relids visible)
 	{
 		RestrictInfo *info = lfirst(cell);
 
-		if (info->pseudoconstant || info->security_level > 0 || !link_can_compute(far, (Node *) info->clause))
+		if (info->pseudoconstant || info->security_level > 0 ||
+			!link_can_compute(far, (Node *) info->clause))
 			return false;
 		if (!IS_OUTER_JOIN(far->join_type) || !RINFO_IS_PUSHED_DOWN(info, far->rel->relids))
 			far->join_conditions = lappend(far->join_conditions, info->clause);
@@ -242,8 +247,9 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer_rel, RelOpt
 	Relids		visible = hides_inner ? outer_rel->relids : rel->relids;
 	FarRel	   *far;
 
-	if (rel->fdw_private != NULL || outer == NULL || inner == NULL || !outer->is_whole || !inner->is_whole ||
-		root->rowMarks != NIL || bms_overlap(rel->relids, root->all_result_relids) ||
+	if (rel->fdw_private != NULL || outer == NULL || inner == NULL || !outer->is_whole ||
+		!inner->is_whole || root->rowMarks != NIL ||
+		bms_overlap(rel->relids, root->all_result_relids) ||
 		outer_rel->userid != inner_rel->userid || !bms_is_empty(rel->lateral_relids) ||
 		!(type == JOIN_INNER || type == JOIN_LEFT || hides_inner ||
 		  (type == JOIN_FULL && !outer->has_conditions && !inner->has_conditions)) ||
@@ -266,7 +272,9 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer_rel, RelOpt
 
 	/* Without statistics, a join on a key looks as if it multiplied the rows. */
 	add_link_paths(root, far, rel->reltarget->exprs,
-				   far->is_guess && has_equality(extra->restrictlist) ? Min(outer_rel->rows, inner_rel->rows) : rel->rows);
+				   far->is_guess && has_equality(extra->restrictlist) ?
+				   Min(outer_rel->rows, inner_rel->rows) :
+				   rel->rows);
 }
 
 void

@@ -50,7 +50,8 @@ can_probe_by(const FarRel *far, RestrictInfo *info)
 {
 	OuterColumns trial = {NULL, far->rel->relid};
 
-	return !info->pseudoconstant && info->mergeopfamilies != NIL && restriction_is_securely_promotable(info, far->rel) &&
+	return !info->pseudoconstant && info->mergeopfamilies != NIL &&
+		restriction_is_securely_promotable(info, far->rel) &&
 		link_can_compute(far, replace_outer_columns((Node *) info->clause, &trial));
 }
 
@@ -64,7 +65,10 @@ probe_conditions(PlannerInfo *root, const FarRel *far, const Path *path)
 	foreach(cell, path->param_info ? path->param_info->ppi_clauses : NIL)
 	{
 		if (can_probe_by(far, lfirst(cell)))
-			conditions = lappend(conditions, replace_outer_columns((Node *) lfirst_node(RestrictInfo, cell)->clause, &outer));
+			conditions =
+				lappend(conditions,
+						replace_outer_columns((Node *) lfirst_node(RestrictInfo, cell)->clause,
+											  &outer));
 	}
 	return conditions;
 }
@@ -103,15 +107,20 @@ add_probe_path(PlannerInfo *root, FarRel *far, Relids outer)
 static bool
 may_write_to_link(PlannerInfo *root)
 {
-	RangeTblEntry *target = root->parse->resultRelation ? rt_fetch(root->parse->resultRelation, root->parse->rtable) : NULL;
+	RangeTblEntry *target = root->parse->resultRelation ?
+		rt_fetch(root->parse->resultRelation, root->parse->rtable) :
+		NULL;
 
-	return (target != NULL && (target->relkind != RELKIND_RELATION || has_subclass(target->relid))) ||
-		root->parse->hasModifyingCTE || contain_volatile_functions_not_nextval((Node *) root->parse->targetList) ||
+	return (target != NULL &&
+			(target->relkind != RELKIND_RELATION || has_subclass(target->relid))) ||
+		root->parse->hasModifyingCTE ||
+		contain_volatile_functions_not_nextval((Node *) root->parse->targetList) ||
 		(root->parent_root != NULL && may_write_to_link(root->parent_root));
 }
 
 static bool
-is_wanted_member(PlannerInfo *root, RelOptInfo *rel, EquivalenceClass *class, EquivalenceMember *member, void *wanted)
+is_wanted_member(PlannerInfo *root, RelOptInfo *rel, EquivalenceClass *class,
+				 EquivalenceMember *member, void *wanted)
 {
 	Node	   *expr = (Node *) member->em_expr;
 
@@ -128,12 +137,16 @@ add_probe_paths(PlannerInfo *root, FarRel *far)
 	if (far->is_guess || may_write_to_link(root))
 		return;
 	foreach(cell, rel->has_eclass_joins ? rel->reltarget->exprs : NIL)
-		clauses = list_concat(clauses, generate_implied_equalities_for_column(root, rel, is_wanted_member, lfirst(cell),
-																			  rel->lateral_referencers));
+		clauses = list_concat(clauses,
+							  generate_implied_equalities_for_column(root, rel,
+																	 is_wanted_member,
+																	 lfirst(cell),
+																	 rel->lateral_referencers));
 	foreach(cell, clauses)
 	{
 		RestrictInfo *info = lfirst(cell);
-		Relids		outer = bms_difference(bms_union(info->clause_relids, rel->lateral_relids), rel->relids);
+		Relids		outer = bms_difference(bms_union(info->clause_relids, rel->lateral_relids),
+										   rel->relids);
 
 		if (!bms_is_empty(outer) && join_clause_is_movable_to(info, rel) && can_probe_by(far, info))
 			add_probe_path(root, far, outer);

@@ -79,10 +79,14 @@ from_sql(Draft *draft, const FarRel *far, List **where)
 	inner = from_sql(draft, far->inner, far->join_type == JOIN_INNER ? where : &on);
 	if (far->join_type != JOIN_SEMI && far->join_type != JOIN_ANTI)
 		return psprintf("(%s %sJOIN %s ON %s)", outer,
-						far->join_type == JOIN_LEFT ? "LEFT " : far->join_type == JOIN_FULL ? "FULL " : "",
+						far->join_type == JOIN_LEFT ? "LEFT " :
+						far->join_type == JOIN_FULL ? "FULL " :
+						"",
 						inner, conjunction(on));
-	*where = lappend(*where, psprintf("%sEXISTS (SELECT FROM %s WHERE %s)",
-									  far->join_type == JOIN_ANTI ? "NOT " : "", inner, conjunction(on)));
+	*where = lappend(*where,
+					 psprintf("%sEXISTS (SELECT FROM %s WHERE %s)",
+							  far->join_type == JOIN_ANTI ? "NOT " : "", inner,
+							  conjunction(on)));
 	return outer;
 }
 
@@ -114,7 +118,10 @@ expression_outputs(Draft *draft, List *exprs)
 	ListCell   *cell;
 
 	foreach(cell, exprs)
-		parts = lappend(parts, scope_output(&draft->scope, IsA(lfirst(cell), Var) ? lfirst(cell) : shipped(draft, lfirst(cell))));
+		parts = lappend(parts,
+						scope_output(&draft->scope,
+									 IsA(lfirst(cell), Var) ? lfirst(cell) :
+									 shipped(draft, lfirst(cell))));
 	return parts;
 }
 
@@ -130,8 +137,11 @@ order_sql(Draft *draft, List *pathkeys)
 		PathKey    *pathkey = lfirst(cell);
 		bool		descends = pathkey_descends(pathkey);
 
-		parts = lappend(parts, psprintf("%s%s%s", (char *) lfirst(key), descends ? " DESC" : "",
-										pathkey->pk_nulls_first == descends ? "" : descends ? " NULLS LAST" : " NULLS FIRST"));
+		parts = lappend(parts,
+						psprintf("%s%s%s", (char *) lfirst(key), descends ? " DESC" : "",
+								 pathkey->pk_nulls_first == descends ? "" :
+								 descends ? " NULLS LAST" :
+								 " NULLS FIRST"));
 	}
 	return parts;
 }
@@ -147,7 +157,9 @@ static double
 append_limit(Draft *draft, PlannerInfo *root, StringInfo sql)
 {
 	Query	   *query = root->parse;
-	List	   *parts = expressions_sql(draft, query->limitOffset ? list_make2(query->limitCount, query->limitOffset) :
+	List	   *parts = expressions_sql(draft,
+										query->limitOffset ?
+										list_make2(query->limitCount, query->limitOffset) :
 										list_make1(query->limitCount));
 
 	if (query->limitOffset == NULL)
@@ -172,7 +184,9 @@ locking_clause(PlannerInfo *root, Index rti)
 	if (mark == NULL || mark->strength == LCS_NONE)
 		return "";
 	return psprintf(" FOR %s%s", strengths[mark->strength],
-					mark->waitPolicy == LockWaitSkip ? " SKIP LOCKED" : mark->waitPolicy == LockWaitError ? " NOWAIT" : "");
+					mark->waitPolicy == LockWaitSkip ? " SKIP LOCKED" :
+					mark->waitPolicy == LockWaitError ? " NOWAIT" :
+					"");
 }
 
 static void
@@ -186,7 +200,8 @@ static LinkQuery *
 write_query(Draft *draft, PlannerInfo *root, const Path *path, List *outputs, const char *locking)
 {
 	const FarSelect *select = draft->select;
-	LinkQuery  *query = far_query(draft->scope.members, select->from->rel->userid, *locking ? USE_LOCK : USE_READ);
+	LinkQuery  *query = far_query(draft->scope.members, select->from->rel->userid,
+								  *locking ? USE_LOCK : USE_READ);
 	double		max_rows = select->is_aggregated && select->group_keys == NIL ? 1 : -1;
 	List	   *where = NIL;
 	StringInfoData sql;
@@ -225,7 +240,9 @@ plan_table_scan(Draft *draft, PlannerInfo *root, const Path *path, CustomScan *s
 	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, far->pushed), false);
 	pull_varattnos((Node *) scan->scan.plan.qual, rti, &used);
 	plan->columns = scanned_columns(RelationGetDescr(rel), used);
-	plan->link_query = write_query(draft, root, path, column_outputs(draft, rti, RelationGetDescr(rel), plan->columns),
+	plan->link_query = write_query(draft, root, path,
+								   column_outputs(draft, rti, RelationGetDescr(rel),
+												  plan->columns),
 								   locking_clause(root, rti));
 	if (root->rowMarks != NIL && far->conditions != NIL)
 		plan->pushed_quals = (List *) renumber_vars(shipped(draft, (Node *) far->conditions));
@@ -233,7 +250,8 @@ plan_table_scan(Draft *draft, PlannerInfo *root, const Path *path, CustomScan *s
 }
 
 Plan *
-create_link_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+create_link_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
+				 List *clauses, List *children)
 {
 	Draft		draft = {.select = linitial(path->custom_private)};
 	ScanPlan   *plan = make_scan_plan();
@@ -248,8 +266,11 @@ create_link_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tar
 		scan->scan.plan.qual = draft.select->local_having;
 		for (int attnum = 1; attnum <= list_length(scan->custom_scan_tlist); attnum++)
 			plan->columns = lappend_int(plan->columns, attnum);
-		plan->link_query = write_query(&draft, root, &path->path,
-									   expression_outputs(&draft, get_tlist_exprs(scan->custom_scan_tlist, true)), "");
+		plan->link_query =
+			write_query(&draft, root, &path->path,
+						expression_outputs(&draft,
+										   get_tlist_exprs(scan->custom_scan_tlist, true)),
+						"");
 	}
 	scan->custom_exprs = draft.values;
 	return &scan->scan.plan;

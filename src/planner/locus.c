@@ -56,7 +56,9 @@ locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restricti
 
 	locus.home_sites = palloc(table->nhomes * sizeof(SiteSet));
 	for (int home = 0; home < table->nhomes; home++)
-		locus.home_sites[home] = restriction->use == USE_READ ? table->homes[home].sites : SITE_BIT(table->homes[home].primary);
+		locus.home_sites[home] = restriction->use == USE_READ ?
+			table->homes[home].sites :
+			SITE_BIT(table->homes[home].primary);
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
 	{
 		Var		   *var = column_var(table->desc, (AttrNumber) attnum);
@@ -74,7 +76,9 @@ plainly_compared(Node *expr, Oid operator, Oid collation)
 {
 	expr = (Node *) strip_relabeling((Expr *) expr);
 	if (!IsA(expr, Var) || !collations_equate_alike(collation, exprCollation(expr)) ||
-		get_op_opfamily_strategy(operator, lookup_type_cache(exprType(expr), TYPECACHE_BTREE_OPFAMILY)->btree_opf) != BTEqualStrategyNumber)
+		get_op_opfamily_strategy(operator,
+								 lookup_type_cache(exprType(expr), TYPECACHE_BTREE_OPFAMILY)
+								 ->btree_opf) != BTEqualStrategyNumber)
 		return NULL;
 	return expr;
 }
@@ -167,7 +171,8 @@ equated_columns(const Placed *outer, const Placed *inner, const Equalities *equa
 
 /* True if the fragments match in order.  Otherwise "matches" may be set. */
 static bool
-pair_fragments(const Locus *outer, const Locus *inner, const Equalities *equalities, Bitmapset ***matches)
+pair_fragments(const Locus *outer, const Locus *inner, const Equalities *equalities,
+			   Bitmapset ***matches)
 {
 	ListCell   *left;
 	ListCell   *right;
@@ -199,7 +204,8 @@ sites_with_all(const Locus *locus, const Bitmapset *fragments)
 }
 
 static bool
-keep_sites_with_partners(Locus *join, const Locus *inner, bool is_in_order, Bitmapset **matches, bool needs_partner)
+keep_sites_with_partners(Locus *join, const Locus *inner, bool is_in_order, Bitmapset **matches,
+						 bool needs_partner)
 {
 	SiteSet		with_all = sites_with_all(inner, inner->fragments);
 
@@ -252,7 +258,8 @@ as_nullable(List *all)
 }
 
 bool
-locus_of_join(Locus *join, const Locus *outer, const Locus *inner, JoinType type, List *clauses, bool is_arbitrary)
+locus_of_join(Locus *join, const Locus *outer, const Locus *inner, JoinType type, List *clauses,
+			  bool is_arbitrary)
 {
 	Equalities	equalities = equalities_in(clauses);
 	Size		size = outer->table->nhomes * sizeof(SiteSet);
@@ -266,10 +273,13 @@ locus_of_join(Locus *join, const Locus *outer, const Locus *inner, JoinType type
 	*join = *outer;
 	join->fragments = bms_copy(outer->fragments);
 	join->home_sites = memcpy(palloc(size), outer->home_sites, size);
-	if (!keep_sites_with_partners(join, inner, is_in_order, matches, type == JOIN_INNER || type == JOIN_SEMI))
+	if (!keep_sites_with_partners(join, inner, is_in_order, matches,
+								  type == JOIN_INNER || type == JOIN_SEMI))
 		return false;
 	if (type == JOIN_INNER)
-		join->placed = add_equal_columns(list_concat_copy(outer->placed, is_in_order ? inner->placed : NIL), &equalities);
+		join->placed = add_equal_columns(list_concat_copy(outer->placed,
+														  is_in_order ? inner->placed : NIL),
+										 &equalities);
 	else if (type == JOIN_LEFT && is_in_order)
 		join->placed = list_concat_copy(outer->placed, as_nullable(inner->placed));
 	else if (type == JOIN_FULL)
@@ -309,7 +319,8 @@ locus_homes(const Locus *locus)
 bool
 has_constant_home(const Locus *locus)
 {
-	return bms_membership(locus_homes(locus)) == BMS_SINGLETON && restriction_is_final(locus->restriction);
+	return bms_membership(locus_homes(locus)) == BMS_SINGLETON &&
+		restriction_is_final(locus->restriction);
 }
 
 bool
@@ -336,7 +347,8 @@ locus_keeps_together(const Locus *locus, List *clauses, List *targets)
 
 		foreach(attnum, placed->attnums)
 			columns = bms_add_member(columns, lfirst_int(attnum));
-		if (!placed->is_nullable && has_homes_of(placed->table, locus->table) && columns_decide_home(placed->table, columns))
+		if (!placed->is_nullable && has_homes_of(placed->table, locus->table) &&
+			columns_decide_home(placed->table, columns))
 			return true;
 	}
 	return false;
@@ -350,7 +362,8 @@ locus_routing(const Locus *locus, List *clauses, List *columns)
 	Placed	   *partners = translated(linitial(locus->placed), equalities.left, equalities.right);
 	List	   *numbers = NIL;
 
-	if (table->predicates == NULL || partners->is_nullable || !predicate_set_determined_by(table->predicates, table->placement_columns))
+	if (table->predicates == NULL || partners->is_nullable ||
+		!predicate_set_determined_by(table->predicates, table->placement_columns))
 		return NIL;
 	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
 	{
@@ -360,7 +373,8 @@ locus_routing(const Locus *locus, List *clauses, List *columns)
 		{
 			Node	   *var = list_nth(partners->vars, i);
 
-			if (list_nth_int(partners->attnums, i) == attnum && exprType(var) == TupleDescAttr(table->desc, attnum - 1)->atttypid)
+			if (list_nth_int(partners->attnums, i) == attnum &&
+				exprType(var) == TupleDescAttr(table->desc, attnum - 1)->atttypid)
 				found = column_position(columns, var);
 		}
 		if (found == 0)
@@ -375,7 +389,8 @@ has_sites_of(const GlobalTable *table, const GlobalTable *other)
 {
 	for (int i = 0; i < list_length(table->fragments); i++)
 	{
-		if (table->homes[table->fragment_homes[i]].sites != other->homes[other->fragment_homes[i]].sites)
+		if (table->homes[table->fragment_homes[i]].sites !=
+			other->homes[other->fragment_homes[i]].sites)
 			return false;
 	}
 	return true;
@@ -390,7 +405,8 @@ locus_stores_in_place(const Locus *locus, GlobalTable *table, List *targets)
 	ListCell   *cell;
 
 	foreach(cell, targets)
-		add_column(stored, lfirst_node(TargetEntry, cell)->resno, (Node *) lfirst_node(TargetEntry, cell)->expr);
+		add_column(stored, lfirst_node(TargetEntry, cell)->resno,
+				   (Node *) lfirst_node(TargetEntry, cell)->expr);
 	equalities.left = equalities.right = stored->vars;
 	foreach(cell, locus->placed)
 	{
@@ -403,7 +419,9 @@ locus_stores_in_place(const Locus *locus, GlobalTable *table, List *targets)
 			int			attnum = list_nth_int(equated.left_columns, i);
 
 			fits &= column_has_no_nulls(source->table->desc, attnum) &&
-				TupleDescAttr(source->table->desc, attnum - 1)->attcollation == TupleDescAttr(table->desc, list_nth_int(equated.right_columns, i) - 1)->attcollation;
+				TupleDescAttr(source->table->desc, attnum - 1)->attcollation ==
+				TupleDescAttr(table->desc, list_nth_int(equated.right_columns, i) - 1)
+				->attcollation;
 		}
 		if (fits && fragments_match_in_order(&equated) && has_sites_of(table, locus->table))
 			return true;

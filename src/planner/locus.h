@@ -22,15 +22,16 @@ typedef struct Locus
 	List	   *placed;			/* see locus.c */
 } Locus;
 
-extern Locus locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restriction, List *values);
+extern Locus locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restriction,
+							List *values);
 
 /*
  * For a join on "clauses" that keeps the anchor of "outer".  False if some of its
  * rows are not stored with all their partners.  An inner side that "is_arbitrary"
  * may give other rows each time, and so no two sites may compute the same of them.
  */
-extern bool locus_of_join(Locus *join, const Locus *outer, const Locus *inner, JoinType type, List *clauses,
-						  bool is_arbitrary);
+extern bool locus_of_join(Locus *join, const Locus *outer, const Locus *inner, JoinType type,
+						  List *clauses, bool is_arbitrary);
 
 /* For a join with rows that every site is sent. */
 extern Locus locus_with_input(const Locus *outer, JoinType type, List *clauses);

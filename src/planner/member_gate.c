@@ -33,7 +33,8 @@ typedef struct Relay
 } Relay;
 
 static Plan *
-create_gate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+create_gate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses,
+			List *children)
 {
 	Gate	   *gate = linitial(path->custom_private);
 	CustomScan *scan = make_custom_scan(GATE_NODE_NAME, targets, gate->restriction, gate->values);
@@ -44,7 +45,8 @@ create_gate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 }
 
 static Plan *
-create_relay(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+create_relay(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses,
+			 List *children)
 {
 	Relay	   *relay = linitial(path->custom_private);
 	CustomScan *scan = make_custom_scan(RELAY_NODE_NAME, targets, NULL, NIL);
@@ -55,8 +57,10 @@ create_relay(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets
 	return &scan->scan.plan;
 }
 
-static const CustomPathMethods gate_methods = {.CustomName = GATE_NODE_NAME,.PlanCustomPath = create_gate};
-static const CustomPathMethods relay_methods = {.CustomName = RELAY_NODE_NAME,.PlanCustomPath = create_relay};
+static const CustomPathMethods gate_methods = {.CustomName = GATE_NODE_NAME,
+.PlanCustomPath = create_gate};
+static const CustomPathMethods relay_methods = {.CustomName = RELAY_NODE_NAME,
+.PlanCustomPath = create_relay};
 
 Path *
 make_relay_path(RelOptInfo *rel, Path *input, List *columns, List *quals)
@@ -80,7 +84,9 @@ path_behind_gate(const Gate *gate, Path *input)
 
 	if (gate == NULL)
 		return input;
-	path = wrap_path(make_custom_path(&gate_methods, input->parent, input->pathtarget, unconstify(Gate *, gate)), input);
+	path = wrap_path(make_custom_path(&gate_methods, input->parent, input->pathtarget,
+									  unconstify(Gate *, gate)),
+					 input);
 	path->pathkeys = input->pathkeys;
 	path->startup_cost *= gate->odds;
 	path->total_cost *= gate->odds;
@@ -100,7 +106,9 @@ is_member(const Planning *planning, PlannerInfo *root, const RelOptInfo *rel)
 	 */
 	if (rte->rtekind != RTE_RELATION || rte->inh)
 		return false;
-	return is_in_union || (rte->relkind == RELKIND_FOREIGN_TABLE && IS_OTHER_REL(rel) && table_is_linked(rte->relid));
+	return is_in_union ||
+		(rte->relkind == RELKIND_FOREIGN_TABLE && IS_OTHER_REL(rel) &&
+		 table_is_linked(rte->relid));
 }
 
 /* Another wrapper may connect to estimate a table's size, which a member that is ruled out must not need. */
@@ -109,7 +117,8 @@ size_unless_ruled_out(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
 	List	   *values = NIL;
 
-	if (bms_is_empty(restrict_members(relid, member_bounds(relid), clauses_of(rel), &values, true)->fragments))
+	if (bms_is_empty(restrict_members(relid, member_bounds(relid), clauses_of(rel), &values, true)
+					 ->fragments))
 		mark_dummy_rel(rel);
 	else
 		GetFdwRoutineByRelId(relid)->GetForeignRelSize(root, rel, relid);
@@ -160,11 +169,13 @@ prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 	if (far != NULL)
 		far->is_member = true;
 	gate = palloc0(sizeof(Gate));
-	gate->restriction = restrict_members(relid, bounds, clauses_of(rel), &gate->values, root->hasPseudoConstantQuals);
+	gate->restriction = restrict_members(relid, bounds, clauses_of(rel), &gate->values,
+										 root->hasPseudoConstantQuals);
 	gate->odds = far ? 1 / ROUND_TRIP_COST : 0.5;
 	if (bms_is_empty(gate->restriction->fragments))
 		mark_dummy_rel(rel);
-	else if (gate->restriction->clauses != NIL && !bms_is_member((int) rel->relid, root->all_result_relids) &&
+	else if (gate->restriction->clauses != NIL &&
+			 !bms_is_member((int) rel->relid, root->all_result_relids) &&
 			 outputs_have_columns(rel) && bms_is_empty(rel->lateral_relids))
 	{
 		foreach(cell, rel->pathlist)

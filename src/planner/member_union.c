@@ -40,7 +40,9 @@ clauses_on_view(const Query *query, Index rti, ParamListInfo params)
 		if (!uses_other_rows(lfirst(cell), &rti))
 			clauses = lappend(clauses, lfirst(cell));
 	}
-	return clauses ? make_ands_implicit((Expr *) eval_const_expressions(root, (Node *) make_ands_explicit(clauses))) : NIL;
+	return clauses ?
+		make_ands_implicit((Expr *) eval_const_expressions(root, (Node *) make_ands_explicit(clauses))) :
+		NIL;
 }
 
 static Node *
@@ -104,5 +106,6 @@ drop_needless_members(Query *query, Index rti, const PartitionedView *view, Para
 		return;
 	needed = restrict_members(view->relid, view->predicates, clauses, &values, true)->fragments;
 	if (bms_num_members(needed) < view->nmembers)
-		rte->subquery = keep_members(rte->subquery, bms_is_empty(needed) ? bms_make_singleton(0) : needed);
+		rte->subquery = keep_members(rte->subquery,
+									 bms_is_empty(needed) ? bms_make_singleton(0) : needed);
 }

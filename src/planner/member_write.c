@@ -54,8 +54,10 @@ lock_members(Query *query, Index rti)
 static void
 add_output(Query *query, Expr *expr, char *name, bool is_junk)
 {
-	query->targetList = lappend(query->targetList,
-								makeTargetEntry(expr, (AttrNumber) (list_length(query->targetList) + 1), name, is_junk));
+	query->targetList =
+		lappend(query->targetList,
+				makeTargetEntry(expr, (AttrNumber) (list_length(query->targetList) + 1), name,
+								is_junk));
 }
 
 static void
@@ -93,8 +95,12 @@ add_identity_column(Query *query, Index source, List *exprs, char *name)
 	if (view->setOperations != NULL)
 	{
 		widen_operation(view, view->setOperations, type, name);
-		add_output(view, (Expr *) makeVar(castNode(Var, linitial_node(TargetEntry, view->targetList)->expr)->varno,
-										  attnum, type, -1, InvalidOid, 0), name, false);
+		add_output(view,
+				   (Expr *) makeVar(castNode(Var,
+											 linitial_node(TargetEntry, view->targetList)->expr)
+									->varno,
+									attnum, type, -1, InvalidOid, 0),
+				   name, false);
 	}
 	while (list_length(rte->eref->colnames) < attnum)
 		rte->eref->colnames = lappend(rte->eref->colnames, makeString(name));
@@ -122,7 +128,9 @@ spell_out_whole_row(Var *var, replace_rte_variables_context *context)
 		column->varlevelsup = var->varlevelsup;
 		row->args = lappend(row->args, column);
 		if (var->vartype == RECORDOID)
-			row->colnames = lappend(row->colnames, makeString(pstrdup(NameStr(TupleDescAttr(desc, attnum - 1)->attname))));
+			row->colnames =
+				lappend(row->colnames,
+						makeString(pstrdup(NameStr(TupleDescAttr(desc, attnum - 1)->attname))));
 	}
 	return (Node *) row;
 }
@@ -153,10 +161,12 @@ static Expr *
 home_column(const Member *member, Index rti)
 {
 	if (OidIsValid(member->other_server))
-		return (Expr *) makeConst(OIDOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(member->relid), false, true);
+		return (Expr *) makeConst(OIDOID, -1, InvalidOid, sizeof(Oid),
+								  ObjectIdGetDatum(member->relid), false, true);
 	if (member->linked == NULL)
 		return (Expr *) makeVar((int) rti, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0);
-	return (Expr *) makeRelabelType((Expr *) makeVar((int) rti, HomeAttributeNumber, CIDOID, -1, InvalidOid, 0),
+	return (Expr *) makeRelabelType((Expr *) makeVar((int) rti, HomeAttributeNumber, CIDOID, -1,
+													 InvalidOid, 0),
 									OIDOID, -1, InvalidOid, COERCE_IMPLICIT_CAST);
 }
 
@@ -190,10 +200,15 @@ identify_old_rows(Query *query, const PartitionedView *view)
 		numbers = lappend(numbers, makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
 											 Int32GetDatum(member - view->members), false, true));
 		homes = lappend(homes, home_column(member, rti));
-		addresses = lappend(addresses, member->key_columns ? (Expr *) makeNullConst(TIDOID, -1, InvalidOid) :
-							(Expr *) makeVar((int) rti, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
+		addresses = lappend(addresses,
+							member->key_columns ?
+							(Expr *) makeNullConst(TIDOID, -1, InvalidOid) :
+							(Expr *) makeVar((int) rti, SelfItemPointerAttributeNumber,
+											 TIDOID, -1, InvalidOid, 0));
 		if (member->linked != NULL || OidIsValid(member->other_server) || !has_joins(query))
-			applyLockingClause(lfirst(cell), rti, query->commandType == CMD_DELETE ? LCS_FORUPDATE : LCS_FORNOKEYUPDATE,
+			applyLockingClause(lfirst(cell), rti,
+							   query->commandType == CMD_DELETE ? LCS_FORUPDATE :
+							   LCS_FORNOKEYUPDATE,
 							   LockWaitBlock, false);
 	}
 	add_identity_column(query, source, numbers, JUNK_MEMBER);
@@ -217,17 +232,20 @@ prepare_member_write(Planning *planning, Query *query)
 	RangeTblEntry *rte = rt_fetch(query->resultRelation, query->rtable);
 
 	if (query->commandType == CMD_MERGE ||
-		(query->onConflict != NULL && (query->onConflict->arbiterElems != NIL || OidIsValid(query->onConflict->constraint))))
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		(query->onConflict != NULL &&
+		 (query->onConflict->arbiterElems != NIL || OidIsValid(query->onConflict->constraint))))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("%s is not supported on %s \"%s\"",
-					   query->commandType == CMD_MERGE ? "MERGE" : "ON CONFLICT with a conflict target",
-					   rte->relkind == RELKIND_VIEW ? "partitioned view" : "linked table", get_rel_name(rte->relid)),
+					   query->commandType == CMD_MERGE ? "MERGE" :
+					   "ON CONFLICT with a conflict target",
+					   rte->relkind == RELKIND_VIEW ? "partitioned view" : "linked table",
+					   get_rel_name(rte->relid)),
 				query->onConflict ? errhint("ON CONFLICT DO NOTHING works without one.") : 0);
 
 	/* These are left to PostgreSQL and the wrapper's callbacks. */
-	if (rte->relkind != RELKIND_VIEW && ((rte->inh && has_subclass(rte->relid)) || has_triggers_beyond(rte->relid, 0) ||
-										 get_rel_relispartition(rte->relid)))
+	if (rte->relkind != RELKIND_VIEW &&
+		((rte->inh && has_subclass(rte->relid)) || has_triggers_beyond(rte->relid, 0) ||
+		 get_rel_relispartition(rte->relid)))
 		return;
 	planning->general_targets = lappend_oid(planning->general_targets, rte->relid);
 	if (rte->relkind == RELKIND_VIEW && query->commandType != CMD_INSERT)
@@ -249,7 +267,8 @@ note_row_defaults(WritePlan *plan, const Query *query, const RangeTblEntry *valu
 		{
 			Var		   *var = (Var *) lfirst_node(TargetEntry, cell)->expr;
 
-			if (IsA(var, Var) && var->varattno > 0 && is_table_default(list_nth(lfirst(row), var->varattno - 1)))
+			if (IsA(var, Var) && var->varattno > 0 &&
+				is_table_default(list_nth(lfirst(row), var->varattno - 1)))
 				columns = lappend_int(columns, lfirst_node(TargetEntry, cell)->resno);
 		}
 		has_any |= columns != NIL;
@@ -288,12 +307,15 @@ check_returned_columns(const Query *query, Oid relid)
 	int			first;
 
 	pull_varattnos((Node *) query->returningList, query->resultRelation, &columns);
-	first = bms_next_member(bms_del_member(columns, TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber), -1);
+	first = bms_next_member(bms_del_member(columns,
+										   TableOidAttributeNumber -
+										   FirstLowInvalidHeapAttributeNumber),
+							-1);
 	if (first >= 0 && first + FirstLowInvalidHeapAttributeNumber < 0)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("RETURNING cannot show system column \"%s\" of linked table \"%s\"",
-					   get_attname(relid, first + FirstLowInvalidHeapAttributeNumber, false), get_rel_name(relid)));
+					   get_attname(relid, first + FirstLowInvalidHeapAttributeNumber, false),
+					   get_rel_name(relid)));
 }
 
 WritePlan *
@@ -328,8 +350,13 @@ make_member_write_plan(PlannerInfo *root, Index rti)
 static void
 add_row_identity(PlannerInfo *root, Index rti, RangeTblEntry *rte, Relation rel)
 {
-	add_row_identity_var(root, makeVar((int) rti, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0), rti, "ctid");
-	add_row_identity_var(root, makeVar((int) rti, HomeAttributeNumber, CIDOID, -1, InvalidOid, 0), rti, JUNK_HOME);
+	add_row_identity_var(root,
+						 makeVar((int) rti, SelfItemPointerAttributeNumber, TIDOID, -1,
+								 InvalidOid, 0),
+						 rti, "ctid");
+	add_row_identity_var(root,
+						 makeVar((int) rti, HomeAttributeNumber, CIDOID, -1, InvalidOid, 0),
+						 rti, JUNK_HOME);
 }
 
 /* The first place is for a write that ddb takes over; see write_plan_of. */
@@ -364,7 +391,9 @@ ship_assignments(FarWrite *write, PlannerInfo *root, const FarRel *far, List **v
 	{
 		Node	   *expr = (Node *) lfirst_node(TargetEntry, target)->expr;
 
-		write->values = lappend(write->values, is_table_default(expr) ? NULL : ship_planned(expr, &far->dialect, values));
+		write->values =
+			lappend(write->values,
+					is_table_default(expr) ? NULL : ship_planned(expr, &far->dialect, values));
 		if (!is_table_default(expr) && llast(write->values) == NULL)
 			return false;
 	}
@@ -386,14 +415,17 @@ plan_direct_write(PlannerInfo *root, ModifyTable *plan, Index rti, int subplan)
 	ScanPlan   *scan_plan;
 	List	   *guards;
 
-	if (plan->operation == CMD_INSERT || scan == NULL || plan->returningLists != NIL || plan->partColsUpdated ||
-		rti == root->parse->resultRelation || root->parent_root != NULL || root->parse->hasModifyingCTE)
+	if (plan->operation == CMD_INSERT || scan == NULL || plan->returningLists != NIL ||
+		plan->partColsUpdated || rti == root->parse->resultRelation ||
+		root->parent_root != NULL || root->parse->hasModifyingCTE)
 		return false;
 	far = far_rel_of(find_base_rel(root, (int) rti));
-	if (!far->is_whole || (plan->operation == CMD_UPDATE && !ship_assignments(&write, root, far, &values)))
+	if (!far->is_whole ||
+		(plan->operation == CMD_UPDATE && !ship_assignments(&write, root, far, &values)))
 		return false;
 	if (far->conditions != NIL)
-		write.condition = ship_planned((Node *) make_ands_explicit(far->conditions), &far->dialect, &values);
+		write.condition = ship_planned((Node *) make_ands_explicit(far->conditions),
+									   &far->dialect, &values);
 	if ((far->conditions != NIL && write.condition == NULL) || uses_executor_params((Node *) values))
 		return false;
 	scope_add(&scope, rti, far->table);

@@ -28,7 +28,8 @@ likely_site(const Locus *locus, int home)
 
 	foreach_site(site, sites)
 	{
-		if (site == local_site() || (nearest != local_site() && site_round_trip_ms(site) < site_round_trip_ms(nearest)))
+		if (site == local_site() ||
+			(nearest != local_site() && site_round_trip_ms(site) < site_round_trip_ms(nearest)))
 			nearest = site;
 	}
 	return nearest;
@@ -58,13 +59,15 @@ reach_of(const Locus *locus)
 	{
 		reach.other_sites++;
 		reach.work_share = Max(reach.work_share, site_slowness(site) / reach.sites);
-		reach.round_trip = Max(reach.round_trip, COST_PER_MS * Max(site_round_trip_ms(site), MIN_ROUND_TRIP_MS));
+		reach.round_trip = Max(reach.round_trip,
+							   COST_PER_MS * Max(site_round_trip_ms(site), MIN_ROUND_TRIP_MS));
 		reach.byte = Max(reach.byte, COST_PER_MS / Min(site_bytes_per_ms(site), MAX_BYTES_PER_MS));
 	}
 
 	/* Statistics may lag, so no site is taken to be empty. */
 	if (far_homes != NULL)
-		reach.far_share = (share_of_homes(locus->table, far_homes) + 0.01) / (share_of_homes(locus->table, homes) + 0.01);
+		reach.far_share = (share_of_homes(locus->table, far_homes) + 0.01) /
+			(share_of_homes(locus->table, homes) + 0.01);
 	return reach;
 }
 
@@ -85,6 +88,7 @@ void
 cost_site_scan(Path *path, const Reach *reach, Cost preparation, Cost startup_work, Cost work)
 {
 	path->startup_cost = preparation + reach->round_trip + startup_work * reach->work_share;
-	path->total_cost = preparation + reach->round_trip + (work + Min(work, reach->filtering)) * reach->work_share + path->rows * cpu_tuple_cost +
+	path->total_cost = preparation + reach->round_trip +
+		(work + Min(work, reach->filtering)) * reach->work_share + path->rows * cpu_tuple_cost +
 		transfer_cost(reach, path->rows * reach->far_share, path->pathtarget->width);
 }

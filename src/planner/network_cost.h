@@ -31,6 +31,7 @@ extern Cost transfer_cost(const Reach *reach, double rows, int width);
 extern Cost waiting_cost(const Reach *reach, const Path *path);
 
 /* Set a path's costs, given its rows and its target. */
-extern void cost_site_scan(Path *path, const Reach *reach, Cost preparation, Cost startup_work, Cost work);
+extern void cost_site_scan(Path *path, const Reach *reach, Cost preparation, Cost startup_work,
+						   Cost work);
 
 #endif

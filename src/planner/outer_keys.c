@@ -21,7 +21,8 @@ belongs_to_its_plan(Node *node, void *context)
 {
 	if (node == NULL)
 		return false;
-	if (IsA(node, SubLink) || IsA(node, SubPlan) || IsA(node, AlternativeSubPlan) || IsA(node, PlaceHolderVar) || IsA(node, CurrentOfExpr) ||
+	if (IsA(node, SubLink) || IsA(node, SubPlan) || IsA(node, AlternativeSubPlan) ||
+		IsA(node, PlaceHolderVar) || IsA(node, CurrentOfExpr) ||
 		(IsA(node, Param) && ((Param *) node)->paramkind != PARAM_EXTERN))
 		return true;
 	return expression_tree_walker(node, belongs_to_its_plan, context);
@@ -56,7 +57,9 @@ has_correlated_subquery_or_cte(Node *node, void *context)
 	if (IsA(node, RangeTblEntry))
 		return ((RangeTblEntry *) node)->rtekind == RTE_CTE;
 	if (IsA(node, Query))
-		return is_correlated(node) || query_tree_walker((Query *) node, has_correlated_subquery_or_cte, context, QTW_EXAMINE_RTES_BEFORE);
+		return is_correlated(node) ||
+			query_tree_walker((Query *) node, has_correlated_subquery_or_cte, context,
+							  QTW_EXAMINE_RTES_BEFORE);
 	return expression_tree_walker(node, has_correlated_subquery_or_cte, context);
 }
 
@@ -66,9 +69,10 @@ can_be_read_again(const RangeTblEntry *rte)
 	Node	   *source = (Node *) (rte->rtekind == RTE_FUNCTION ? rte->functions : rte->values_lists);
 
 	if (rte->rtekind == RTE_RELATION)
-		return rte->relkind == RELKIND_RELATION && rte->securityQuals == NIL && rte->tablesample == NULL;
-	return (rte->rtekind == RTE_FUNCTION || rte->rtekind == RTE_VALUES) && !rte->lateral && is_self_contained(source) &&
-		!contain_volatile_functions(source);
+		return rte->relkind == RELKIND_RELATION && rte->securityQuals == NIL &&
+			rte->tablesample == NULL;
+	return (rte->rtekind == RTE_FUNCTION || rte->rtekind == RTE_VALUES) && !rte->lateral &&
+		is_self_contained(source) && !contain_volatile_functions(source);
 }
 
 Query *
@@ -91,7 +95,8 @@ select_outer_keys(Query *outer, List *keys, List *all_conditions)
 	}
 	foreach(cell, all_conditions)
 	{
-		if (uses_only(lfirst(cell), first->varno) && !has_correlated_subquery_or_cte(lfirst(cell), NULL))
+		if (uses_only(lfirst(cell), first->varno) &&
+			!has_correlated_subquery_or_cte(lfirst(cell), NULL))
 			conditions = lappend(conditions, copyObject((Node *) lfirst(cell)));
 	}
 	set_conditions(wanted, conditions);
@@ -114,10 +119,15 @@ add_plain_conditions(List *conditions, Node *node)
 	if (node == NULL || IsA(node, RangeTblRef))
 		return conditions;
 	if (IsA(node, JoinExpr))
-		return ((JoinExpr *) node)->jointype == JOIN_INNER || ((JoinExpr *) node)->jointype == JOIN_LEFT ?
-			add_plain_conditions(conditions, ((JoinExpr *) node)->larg) : conditions;
+		return ((JoinExpr *) node)->jointype == JOIN_INNER ||
+			((JoinExpr *) node)->jointype == JOIN_LEFT ?
+			add_plain_conditions(conditions, ((JoinExpr *) node)->larg) :
+			conditions;
 	if (IsA(node, FromExpr))
-		return add_plain_conditions(add_plain_conditions(conditions, (Node *) ((FromExpr *) node)->fromlist), ((FromExpr *) node)->quals);
+		return add_plain_conditions(add_plain_conditions(conditions,
+														 (Node *) ((FromExpr *) node)
+														 ->fromlist),
+									((FromExpr *) node)->quals);
 	if (!IsA(node, List) && !is_andclause(node))
 		return is_self_contained(node) && seldom_fails(node) ? lappend(conditions, node) : conditions;
 	foreach(cell, IsA(node, List) ? (List *) node : ((BoolExpr *) node)->args)
@@ -156,7 +166,8 @@ plan_outer_keys(PlannerInfo *root, const Param *key)
 		!OidIsValid(lookup_type_cache(column->vartype, TYPECACHE_LT_OPR)->lt_opr))
 		return NULL;
 	var_forget_nulling(column);
-	keys = select_outer_keys(root->parse, list_make1(column), add_plain_conditions(NIL, (Node *) root->parse->jointree));
+	keys = select_outer_keys(root->parse, list_make1(column),
+							 add_plain_conditions(NIL, (Node *) root->parse->jointree));
 	if (keys == NULL)
 		return NULL;
 	keys->distinctClause = list_make1(key_clause(keys, linitial(keys->targetList)));

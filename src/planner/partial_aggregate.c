@@ -65,7 +65,9 @@ keep_distinct(TwoLevels *levels, AggregateSplit *split, Aggref *aggregate)
 	 * The parts would compute the values for rows too that the filter is
 	 * there to keep out.
 	 */
-	if (aggregate->aggfilter != NULL && !(seldom_fails((Node *) aggregate->args) && grouping_add_key(&levels->partial, (Node *) aggregate->aggfilter)))
+	if (aggregate->aggfilter != NULL &&
+		!(seldom_fails((Node *) aggregate->args) &&
+		  grouping_add_key(&levels->partial, (Node *) aggregate->aggfilter)))
 		return NULL;
 	levels->must_sort = true;
 	return keep_aggregate(split, aggregate);
@@ -88,7 +90,8 @@ has_distinct_parts(const TwoLevels *levels, const Locus *locus)
 		Aggref	   *aggregate = lfirst(cell);
 
 		if (aggregate->aggdistinct != NIL &&
-			!(locus_keeps_together(locus, aggregate->aggdistinct, aggregate->args) && split_aggregate(&trial, aggregate) != NULL))
+			!(locus_keeps_together(locus, aggregate->aggdistinct, aggregate->args) &&
+			  split_aggregate(&trial, aggregate) != NULL))
 			return false;
 	}
 	return true;
@@ -129,18 +132,24 @@ sorted_by(PlannerInfo *root, RelOptInfo *rel, Path *input, List *pathkeys)
 
 /* NULL if it can be neither hashed nor sorted. */
 static Path *
-group_here(PlannerInfo *root, RelOptInfo *rel, Path *input, const Grouping *grouping, List *outputs, bool must_sort)
+group_here(PlannerInfo *root, RelOptInfo *rel, Path *input, const Grouping *grouping,
+		   List *outputs, bool must_sort)
 {
-	AggStrategy strategy = grouping->keys == NIL ? AGG_PLAIN : !must_sort && grouping_is_hashable(grouping->clauses) ? AGG_HASHED : AGG_SORTED;
+	AggStrategy strategy = grouping->keys == NIL ? AGG_PLAIN :
+		!must_sort && grouping_is_hashable(grouping->clauses) ? AGG_HASHED :
+		AGG_SORTED;
 	AggClauseCosts costs = {0};
 
 	if (strategy == AGG_SORTED && !grouping_is_sortable(grouping->clauses))
 		return NULL;
 	if (strategy == AGG_SORTED)
-		input = sorted_by(root, rel, input, make_pathkeys_for_sortclauses(root, grouping->clauses, grouping_targets(grouping)));
+		input = sorted_by(root, rel, input,
+						  make_pathkeys_for_sortclauses(root, grouping->clauses,
+														grouping_targets(grouping)));
 	get_agg_clause_costs(root, AGGSPLIT_SIMPLE, &costs);
-	return (Path *) create_agg_path(root, rel, input, keyed_target(root, grouping, outputs), strategy, AGGSPLIT_SIMPLE,
-									grouping->clauses, NIL, &costs, count_groups(root, grouping->keys, input->rows));
+	return (Path *) create_agg_path(root, rel, input, keyed_target(root, grouping, outputs),
+									strategy, AGGSPLIT_SIMPLE, grouping->clauses, NIL, &costs,
+									count_groups(root, grouping->keys, input->rows));
 }
 
 /* Only PostgreSQL can arrange the sets, so this follows its own path. */
@@ -174,14 +183,18 @@ add_combining_path(const TwoLevels *levels, Path *parts)
 		group_here(levels->root, levels->grouped, parts, &levels->final, outputs, levels->must_sort);
 	if (path == NULL)
 		return;
-	path = make_relay_path(levels->grouped, path, list_concat(list_concat_copy(query->keys, query->aggregates), query->markers), levels->having);
+	path = make_relay_path(levels->grouped, path,
+						   list_concat(list_concat_copy(query->keys, query->aggregates),
+									   query->markers),
+						   levels->having);
 	path->rows = levels->own->rows;
 	add_path(levels->grouped, path);
 }
 
 /* A key that is the same for all rows stays out of the SQL. */
 static Path *
-group_at_sites(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, const Grouping *partial, List *outputs)
+group_at_sites(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, const Grouping *partial,
+			   List *outputs)
 {
 	double		groups = count_groups(root, partial->keys, piece->rows);
 	double		rows_each = piece->rows / piece->reach.sites;
@@ -197,13 +210,15 @@ group_at_sites(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, const Gro
 		sent.clauses = lappend(sent.clauses, list_nth(partial->clauses, i));
 	}
 	if (!locus_keeps_together(&piece->locus, sent.clauses, grouping_targets(&sent)))
-		groups = clamp_row_est(Min(groups * piece->reach.sites * -expm1(-rows_each / groups), piece->rows * HOPED_GROUPS_PER_ROW));
+		groups = clamp_row_est(Min(groups * piece->reach.sites * -expm1(-rows_each / groups),
+								   piece->rows * HOPED_GROUPS_PER_ROW));
 	select = piece_grouped(root, piece, &sent, groups);
 	if (select == NULL)
 		return NULL;
 	if (sent.keys == NIL && partial->keys != NIL)
 		select->clauses->havingQual = (Node *) list_make1(has_any_rows());
-	return make_piece_path(root, partial_rel_over(root, rel), select, keyed_target(root, partial, outputs));
+	return make_piece_path(root, partial_rel_over(root, rel), select,
+						   keyed_target(root, partial, outputs));
 }
 
 static Path *
@@ -211,17 +226,22 @@ group_one_member(PlannerInfo *root, RelOptInfo *member, void *context)
 {
 	const TwoLevels *levels = context;
 	Grouping	part = levels->partial;
-	List	   *input = pull_var_clause((Node *) part.aggregates, PVC_RECURSE_AGGREGATES | PVC_INCLUDE_PLACEHOLDERS);
+	List	   *input = pull_var_clause((Node *) part.aggregates,
+										PVC_RECURSE_AGGREGATES | PVC_INCLUDE_PLACEHOLDERS);
 	Path	   *path;
 
 	part.keys = (List *) translate_for_member(root, (Node *) part.keys, member);
 	part.aggregates = (List *) translate_for_member(root, (Node *) part.aggregates, member);
-	path = pieces_of(member) ? group_at_sites(root, member, linitial(pieces_of(member)), &part, part.aggregates) :
+	path = pieces_of(member) ?
+		group_at_sites(root, member, linitial(pieces_of(member)), &part, part.aggregates) :
 		group_at_link(root, member, &part, keyed_target(root, &part, part.aggregates), NIL);
 	if (path != NULL)
 		return path;
-	path = (Path *) create_projection_path(root, member, member->cheapest_total_path,
-										   keyed_target(root, &part, (List *) translate_for_member(root, (Node *) input, member)));
+	path = (Path *)
+		create_projection_path(root, member, member->cheapest_total_path,
+							   keyed_target(root, &part,
+											(List *) translate_for_member(root, (Node *) input,
+																		  member)));
 	return group_here(root, partial_rel_over(root, member), path, &part, part.aggregates, false);
 }
 
@@ -245,10 +265,14 @@ aggregates_are_of(PlannerInfo *root, List *aggregates, const RelOptInfo *side, b
 	foreach(cell, aggregates)
 	{
 		Aggref	   *aggregate = lfirst(cell);
-		Node	   *argument = aggregate->args ? (Node *) linitial_node(TargetEntry, aggregate->args)->expr : NULL;
+		Node	   *argument = aggregate->args ?
+			(Node *) linitial_node(TargetEntry, aggregate->args)->expr :
+			NULL;
 		ListCell   *column;
 
-		foreach(column, pull_var_clause((Node *) aggregate, PVC_RECURSE_AGGREGATES | PVC_INCLUDE_PLACEHOLDERS))
+		foreach(column,
+				pull_var_clause((Node *) aggregate,
+								PVC_RECURSE_AGGREGATES | PVC_INCLUDE_PLACEHOLDERS))
 		{
 			if (column_position(side->reltarget->exprs, lfirst(column)) == 0)
 				return false;
@@ -263,17 +287,29 @@ aggregates_are_of(PlannerInfo *root, List *aggregates, const RelOptInfo *side, b
 static Path *
 group_side(const TwoLevels *levels, const JoinSplit *split, RelOptInfo *side, const Piece *piece)
 {
-	List	   *needed = pull_var_clause((Node *) list_concat(list_concat(extract_actual_clauses(split->extra.restrictlist, true), extract_actual_clauses(split->extra.restrictlist, false)), levels->partial.keys),
-										 PVC_INCLUDE_PLACEHOLDERS);
-	Grouping	partial = {.aggregates = levels->partial.aggregates,.last_reference = levels->partial.last_reference};
+	List	   *needed =
+		pull_var_clause((Node *)
+					list_concat(list_concat(extract_actual_clauses(split->extra
+																   .restrictlist,
+																   true),
+											extract_actual_clauses(split->extra
+																   .restrictlist,
+																   false)),
+								levels->partial.keys),
+					PVC_INCLUDE_PLACEHOLDERS);
+	Grouping	partial = {.aggregates = levels->partial.aggregates,
+	.last_reference = levels->partial.last_reference};
 	ListCell   *cell;
 
 	foreach(cell, side->reltarget->exprs)
 	{
-		if (column_position(needed, lfirst(cell)) != 0 && !(can_stand_for_equals(lfirst(cell)) && grouping_add_key(&partial, lfirst(cell))))
+		if (column_position(needed, lfirst(cell)) != 0 &&
+			!(can_stand_for_equals(lfirst(cell)) && grouping_add_key(&partial, lfirst(cell))))
 			return NULL;
 	}
-	return partial.keys ? group_at_sites(levels->root, side, piece, &partial, levels->placeholders) : NULL;
+	return partial.keys ?
+		group_at_sites(levels->root, side, piece, &partial, levels->placeholders) :
+		NULL;
 }
 
 static void
@@ -286,13 +322,17 @@ aggregate_before_joining(const TwoLevels *levels, RelOptInfo *input, JoinSplit *
 	bool		is_nullable = type == (is_outer ? JOIN_RIGHT : JOIN_LEFT);
 	ListCell   *cell;
 
-	if (!(type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_RIGHT || (is_outer && (type == JOIN_SEMI || type == JOIN_ANTI))) ||
-		other->param_info != NULL || !aggregates_are_of(root, levels->partial.aggregates, side, is_nullable))
+	if (!(type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_RIGHT ||
+		  (is_outer && (type == JOIN_SEMI || type == JOIN_ANTI))) ||
+		other->param_info != NULL ||
+		!aggregates_are_of(root, levels->partial.aggregates, side, is_nullable))
 		return;
 	foreach(cell, pieces_of(side))
 	{
 		Path	   *parts = group_side(levels, split, side, lfirst(cell));
-		Path	   *join = parts ? make_hash_join(root, input, split, is_outer ? parts : other, is_outer ? other : parts) : NULL;
+		Path	   *join = parts ? make_hash_join(root, input, split, is_outer ? parts : other,
+												  is_outer ? other : parts) :
+			NULL;
 
 		if (join == NULL)
 			continue;
@@ -308,7 +348,8 @@ use_placeholders(Node *node, void *context)
 	const TwoLevels *levels = context;
 	int			position = node ? column_position(levels->partial.aggregates, node) : 0;
 
-	return position > 0 ? list_nth(levels->placeholders, position - 1) : expression_tree_mutator(node, use_placeholders, context);
+	return position > 0 ? list_nth(levels->placeholders, position - 1) :
+		expression_tree_mutator(node, use_placeholders, context);
 }
 
 /* They are then computed for rows too that the join drops. */
@@ -317,12 +358,15 @@ add_early_aggregates(TwoLevels *levels, RelOptInfo *input)
 {
 	ListCell   *cell;
 
-	if (find_rel_pieces(input) == NULL || levels->root->placeholder_list != NIL || is_repeated(levels->root) ||
-		rel_pieces(input)->splits == NIL || ddb_join_strategy == STRATEGY_COLOCATED || !split_aggregates(levels, NULL) ||
+	if (find_rel_pieces(input) == NULL || levels->root->placeholder_list != NIL ||
+		is_repeated(levels->root) || rel_pieces(input)->splits == NIL ||
+		ddb_join_strategy == STRATEGY_COLOCATED || !split_aggregates(levels, NULL) ||
 		!seldom_fails((Node *) levels->partial.aggregates))
 		return;
 	foreach(cell, levels->partial.aggregates)
-		levels->placeholders = lappend(levels->placeholders, make_placeholder_expr(levels->root, lfirst(cell), input->relids));
+		levels->placeholders = lappend(levels->placeholders,
+									   make_placeholder_expr(levels->root, lfirst(cell),
+															 input->relids));
 	levels->results = (List *) use_placeholders((Node *) levels->results, levels);
 	foreach(cell, rel_pieces(input)->splits)
 	{
@@ -332,31 +376,45 @@ add_early_aggregates(TwoLevels *levels, RelOptInfo *input)
 }
 
 void
-add_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, GroupPathExtraData *extra)
+add_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped,
+					GroupPathExtraData *extra)
 {
 	TwoLevels	levels = {root, grouped, (List *) extra->havingQual};
 	GroupingSetsPath own;
 	ListCell   *cell;
 
-	if (IS_OTHER_REL(input) || IS_DUMMY_REL(input) || !bms_is_empty(input->lateral_relids) || grouped->pathlist == NIL ||
-		(find_rel_pieces(input) == NULL && far_rel_of(input) == NULL && !is_union_with_far_rows(root, input)) || !grouping_of_query(&levels.query, root, grouped, extra))
+	if (IS_OTHER_REL(input) || IS_DUMMY_REL(input) || !bms_is_empty(input->lateral_relids) ||
+		grouped->pathlist == NIL ||
+		(find_rel_pieces(input) == NULL && far_rel_of(input) == NULL &&
+		 !is_union_with_far_rows(root, input)) ||
+		!grouping_of_query(&levels.query, root, grouped, extra))
 		return;
 
 	/* A better path would free it. */
-	levels.own = memcpy(&own, linitial(grouped->pathlist), IsA(linitial(grouped->pathlist), GroupingSetsPath) ? sizeof(own) : sizeof(Path));
-	if (far_rel_of(input) != NULL && far_rel_of(input)->gate == NULL && root->parse->groupingSets == NIL && levels.query.markers == NIL)
+	levels.own = memcpy(&own, linitial(grouped->pathlist),
+						IsA(linitial(grouped->pathlist), GroupingSetsPath) ? sizeof(own) :
+						sizeof(Path));
+	if (far_rel_of(input) != NULL && far_rel_of(input)->gate == NULL &&
+		root->parse->groupingSets == NIL && levels.query.markers == NIL)
 	{
 		Path	   *path = group_at_link(root, input, &levels.query, grouped->reltarget, levels.having);
 
 		if (path != NULL)
 			add_path(grouped, path);
 	}
-	if (is_union_with_far_rows(root, input) && split_aggregates(&levels, NULL) && grouping_is_hashable(levels.partial.clauses))
-		add_combining_path(&levels, append_members(root, input, keyed_target(root, &levels.partial, levels.partial.aggregates), group_one_member, &levels));
+	if (is_union_with_far_rows(root, input) && split_aggregates(&levels, NULL) &&
+		grouping_is_hashable(levels.partial.clauses))
+		add_combining_path(&levels,
+						   append_members(root, input,
+										  keyed_target(root, &levels.partial,
+													   levels.partial.aggregates),
+										  group_one_member, &levels));
 	foreach(cell, pieces_of(input))
 	{
 		if (split_aggregates(&levels, &((Piece *) lfirst(cell))->locus))
-			add_combining_path(&levels, group_at_sites(root, input, lfirst(cell), &levels.partial, levels.partial.aggregates));
+			add_combining_path(&levels,
+							   group_at_sites(root, input, lfirst(cell), &levels.partial,
+											  levels.partial.aggregates));
 	}
 	add_early_aggregates(&levels, input);
 }

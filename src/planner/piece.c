@@ -75,7 +75,8 @@ site_can_compute(PlannerInfo *root, Node *expr)
 		return true;
 	if (contain_subplans(expr) || (is_repeated(root) && uses_executor_params(expr)))
 		return false;
-	return ship_planned(root->glob->lastPHId > 0 ? unwrap_placeholders(expr, NULL) : expr, NULL, &values) != NULL;
+	return ship_planned(root->glob->lastPHId > 0 ? unwrap_placeholders(expr, NULL) : expr, NULL,
+						&values) != NULL;
 }
 
 bool
@@ -133,7 +134,8 @@ compute_placeholders(PlannerInfo *root, Piece *piece, List *exprs)
 static Cost
 piece_cost(const Piece *piece)
 {
-	return piece->preparation + (piece->work + Min(piece->work, piece->reach.filtering)) * piece->reach.work_share;
+	return piece->preparation +
+		(piece->work + Min(piece->work, piece->reach.filtering)) * piece->reach.work_share;
 }
 
 void
@@ -143,7 +145,8 @@ add_piece(PlannerInfo *root, RelOptInfo *rel, Piece *piece, PathTarget *target)
 	Path	   *path;
 	ListCell   *cell;
 
-	if (!IS_UPPER_REL(rel) && (piece = compute_placeholders(root, piece, rel->reltarget->exprs)) == NULL)
+	if (!IS_UPPER_REL(rel) &&
+		(piece = compute_placeholders(root, piece, rel->reltarget->exprs)) == NULL)
 		return;
 	foreach(cell, known->pieces)
 	{
@@ -171,7 +174,8 @@ take_conditions(PlannerInfo *root, RelOptInfo *rel, Piece *piece)
 	{
 		RestrictInfo *info = lfirst(cell);
 
-		if (info->pseudoconstant || !restriction_is_securely_promotable(info, rel) || !site_can_compute(root, (Node *) info->clause))
+		if (info->pseudoconstant || !restriction_is_securely_promotable(info, rel) ||
+			!site_can_compute(root, (Node *) info->clause))
 			return false;
 		piece->conditions = lappend(piece->conditions, info->clause);
 	}
@@ -183,12 +187,14 @@ take_conditions(PlannerInfo *root, RelOptInfo *rel, Piece *piece)
 static bool
 may_have_pieces(const PlannerInfo *root, const RelOptInfo *rel)
 {
-	return ddb_join_strategy != STRATEGY_GATHER && root->rowMarks == NIL && bms_is_empty(rel->lateral_relids) &&
+	return ddb_join_strategy != STRATEGY_GATHER && root->rowMarks == NIL &&
+		bms_is_empty(rel->lateral_relids) &&
 		(root->parse->commandType == CMD_SELECT || root->parse->commandType == CMD_INSERT);
 }
 
 void
-add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table, Restriction *restriction, List *values)
+add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table,
+				Restriction *restriction, List *values)
 {
 	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
 	Piece	   *piece = palloc0(sizeof(Piece));
@@ -204,7 +210,8 @@ add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table, Restrict
 	piece->lookups = index_lookups(rel);
 	piece->hides_rows = root->qual_security_level > 0;
 	rel_pieces(rel)->table = piece;
-	if (may_have_pieces(root, rel) && rte->tablesample == NULL && !(is_repeated(root) && uses_executor_params((Node *) values)) &&
+	if (may_have_pieces(root, rel) && rte->tablesample == NULL &&
+		!(is_repeated(root) && uses_executor_params((Node *) values)) &&
 		take_conditions(root, rel, piece))
 		add_piece(root, rel, piece, NULL);
 }
@@ -215,7 +222,8 @@ replace_outputs(Node *node, void *context)
 	const Piece *select = context;
 	int			position = node ? column_position(select->outputs, node) : 0;
 
-	return position > 0 ? list_nth(select->columns, position - 1) : expression_tree_mutator(node, replace_outputs, context);
+	return position > 0 ? list_nth(select->columns, position - 1) :
+		expression_tree_mutator(node, replace_outputs, context);
 }
 
 static Piece *
@@ -235,8 +243,10 @@ subquery_piece(PlannerInfo *root, RelOptInfo *rel, const Piece *inner)
 		piece->columns = lappend(piece->columns, makeVarFromTargetEntry((int) rel->relid, entry));
 	}
 	piece->conditions = (List *) replace_outputs((Node *) piece->run_conditions, piece);
-	if (!site_can_compute(subroot, (Node *) piece->outputs) || contain_window_function((Node *) piece->conditions) ||
-		!site_can_compute(root, (Node *) piece->conditions) || !take_conditions(root, rel, piece))
+	if (!site_can_compute(subroot, (Node *) piece->outputs) ||
+		contain_window_function((Node *) piece->conditions) ||
+		!site_can_compute(root, (Node *) piece->conditions) ||
+		!take_conditions(root, rel, piece))
 		return NULL;
 	piece->is_open = false;
 	piece->run_conditions = NIL;
@@ -252,11 +262,14 @@ add_subquery_pieces(PlannerInfo *root, RelOptInfo *rel)
 {
 	ListCell   *cell;
 
-	if (rel->subroot == NULL || !may_have_pieces(root, rel) || rel->subroot->init_plans != NIL || rel->subplan_params != NIL)
+	if (rel->subroot == NULL || !may_have_pieces(root, rel) ||
+		rel->subroot->init_plans != NIL || rel->subplan_params != NIL)
 		return;
 	foreach(cell, pieces_of(fetch_upper_rel(rel->subroot, UPPERREL_FINAL, NULL)))
 	{
-		Piece	   *piece = ((Piece *) lfirst(cell))->inputs ? NULL : subquery_piece(root, rel, lfirst(cell));
+		Piece	   *piece = ((Piece *) lfirst(cell))->inputs ?
+			NULL :
+			subquery_piece(root, rel, lfirst(cell));
 
 		if (piece != NULL)
 			add_piece(root, rel, piece, rel->reltarget);

@@ -108,7 +108,8 @@ extern Piece *piece_select(const Piece *piece);
 extern void add_piece(PlannerInfo *root, RelOptInfo *rel, Piece *piece, PathTarget *target);
 
 /* Call these with PostgreSQL's own paths still in place. */
-extern void add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table, Restriction *restriction, List *values);
+extern void add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table,
+							Restriction *restriction, List *values);
 extern void add_subquery_pieces(PlannerInfo *root, RelOptInfo *rel);
 
 /* reducer.c */
@@ -121,7 +122,8 @@ extern bool can_filter_by(const OpExpr *op, Node *far, Node *near);
 extern Param *plan_outer_keys(PlannerInfo *root, const Param *key);
 
 /* NULL if no clause can be hashed. */
-extern Path *make_hash_join(PlannerInfo *root, RelOptInfo *rel, JoinSplit *split, Path *outer, Path *inner);
+extern Path *make_hash_join(PlannerInfo *root, RelOptInfo *rel, JoinSplit *split, Path *outer,
+							Path *inner);
 
 /* Give a scan's plan the filter that its path has, if any; "columns" are what it selects. */
 extern void attach_filter(const CustomPath *path, ScanPlan *plan, List *columns);
@@ -141,11 +143,14 @@ extern void consider_direct(Piece *input, const RelOptInfo *rel, const Reach *to
 extern bool site_can_order(PlannerInfo *root, List *clauses, List *targets);
 
 /* Each site's groups of the piece's rows, or NULL. */
-extern Piece *piece_grouped(PlannerInfo *root, const Piece *piece, const struct Grouping *grouping, double groups);
-extern void add_upper_pieces(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output, void *extra);
+extern Piece *piece_grouped(PlannerInfo *root, const Piece *piece,
+							const struct Grouping *grouping, double groups);
+extern void add_upper_pieces(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+							 RelOptInfo *output, void *extra);
 
 /* piece_path.c; NULL if no other site is needed, or they cannot send what "target" needs. */
-extern Path *make_piece_path(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, PathTarget *target);
+extern Path *make_piece_path(PlannerInfo *root, RelOptInfo *rel, const Piece *piece,
+							 PathTarget *target);
 
 /* piece_sql.c: sets the plan's SQL, and adds to "values". */
 extern void write_piece_sql(const Piece *select, ScanPlan *plan, List **values);

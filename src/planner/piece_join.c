@@ -67,7 +67,8 @@ lookup_work(const Piece *piece, const RelOptInfo *other, double rows)
 static bool
 is_visible(PlannerInfo *root, Node *expr, const JoinSplit *split)
 {
-	return (split->type != JOIN_SEMI && split->type != JOIN_ANTI) || !bms_overlap(pull_varnos(root, expr), split->inner->relids);
+	return (split->type != JOIN_SEMI && split->type != JOIN_ANTI) ||
+		!bms_overlap(pull_varnos(root, expr), split->inner->relids);
 }
 
 /* False if one of them cannot go. */
@@ -106,11 +107,13 @@ join_work(const Piece *join, const JoinSplit *split, const Clauses *clauses, dou
 	Cost		work = outer->work + inner->work * repeats;
 
 	if (!clauses->has_equality)
-		return work + outer->rows * inner_rows / join->reach.sites * cpu_operator_cost + join->rows * cpu_tuple_cost;
+		return work + outer->rows * inner_rows / join->reach.sites * cpu_operator_cost +
+			join->rows * cpu_tuple_cost;
 	work += (outer->rows + 3 * inner_rows) * 2 * cpu_operator_cost;
 	if (lookup_work(inner, split->outer, outer->rows) < inner->work)
 		work = Min(work, outer->work + lookup_work(inner, split->outer, outer->rows));
-	if ((split->type == JOIN_INNER || split->type == JOIN_SEMI) && lookup_work(outer, split->inner, inner_rows) < outer->work)
+	if ((split->type == JOIN_INNER || split->type == JOIN_SEMI) &&
+		lookup_work(outer, split->inner, inner_rows) < outer->work)
 		work = Min(work, inner->work * repeats + lookup_work(outer, split->inner, inner_rows));
 	return work + join->rows * cpu_tuple_cost;
 }
@@ -127,11 +130,12 @@ sealed(const Piece *piece, const RelOptInfo *rel)
 }
 
 static void
-add_join(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, const Clauses *clauses, Piece *outer, Piece *inner,
-		 const Locus *locus)
+add_join(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, const Clauses *clauses,
+		 Piece *outer, Piece *inner, const Locus *locus)
 {
 	Piece	   *join = palloc0(sizeof(Piece));
-	bool		is_spread = inner->kind == PIECE_INPUT ? inner->routing != NIL : inner->locus.table->nhomes > 1;
+	bool		is_spread = inner->kind == PIECE_INPUT ? inner->routing != NIL :
+		inner->locus.table->nhomes > 1;
 
 	join->kind = PIECE_JOIN;
 	join->locus = *locus;
@@ -166,7 +170,8 @@ has_routed_input(const Piece *piece)
 }
 
 static void
-join_where_stored(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, const Clauses *clauses, Piece *outer)
+join_where_stored(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split,
+				  const Clauses *clauses, Piece *outer)
 {
 	ListCell   *cell;
 
@@ -175,8 +180,10 @@ join_where_stored(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, co
 		Piece	   *inner = lfirst(cell);
 		Locus		locus;
 
-		if (!has_routed_input(inner) && !(split->type == JOIN_FULL && has_routed_input(outer)) &&
-			locus_of_join(&locus, &outer->locus, &inner->locus, split->type, clauses->on, inner->is_arbitrary))
+		if (!has_routed_input(inner) &&
+			!(split->type == JOIN_FULL && has_routed_input(outer)) &&
+			locus_of_join(&locus, &outer->locus, &inner->locus, split->type, clauses->on,
+						  inner->is_arbitrary))
 			add_join(root, rel, split, clauses, outer, inner, &locus);
 	}
 }
@@ -187,20 +194,23 @@ can_be_input(PlannerInfo *root, const RelOptInfo *rel)
 	ListCell   *cell;
 
 	if (rel->cheapest_total_path->param_info != NULL || is_repeated(root) ||
-		(ddb_join_strategy != STRATEGY_AUTO && ddb_join_strategy != STRATEGY_SHIP && ddb_join_strategy != STRATEGY_DIRECT))
+		(ddb_join_strategy != STRATEGY_AUTO && ddb_join_strategy != STRATEGY_SHIP &&
+		 ddb_join_strategy != STRATEGY_DIRECT))
 		return false;
 	foreach(cell, rel->reltarget->exprs)
 	{
 		Node	   *column = lfirst(cell);
 
-		if (!site_can_return(root, column) || exprCollation(column) != get_typcollation(exprType(column)))
+		if (!site_can_return(root, column) ||
+			exprCollation(column) != get_typcollation(exprType(column)))
 			return false;
 	}
 	return true;
 }
 
 static void
-join_with_input(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, const Clauses *clauses, Piece *outer)
+join_with_input(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split,
+				const Clauses *clauses, Piece *outer)
 {
 	Piece	   *input = palloc0(sizeof(Piece));
 	Locus		locus = locus_with_input(&outer->locus, split->type, clauses->on);
@@ -209,13 +219,17 @@ join_with_input(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split, cons
 	input->kind = PIECE_INPUT;
 	input->path = path;
 	input->columns = path->pathtarget->exprs;
-	input->routing = outer->kind == PIECE_SELECT ? NIL : locus_routing(&outer->locus, clauses->on, input->columns);
+	input->routing = outer->kind == PIECE_SELECT ?
+		NIL :
+		locus_routing(&outer->locus, clauses->on, input->columns);
 	input->inputs = list_make1(input);
 	input->rows = path->rows;
 	input->work = path->rows * cpu_tuple_cost;
 	input->is_required = split->type == JOIN_INNER || split->type == JOIN_SEMI;
 	input->preparation = path->total_cost + waiting_cost(&outer->reach, path) +
-		transfer_cost(&outer->reach, path->rows * (input->routing ? outer->reach.far_share : outer->reach.other_sites),
+		transfer_cost(&outer->reach,
+					  path->rows *
+					  (input->routing ? outer->reach.far_share : outer->reach.other_sites),
 					  path->pathtarget->width);
 	consider_direct(input, split->inner, &outer->reach);
 	add_join(root, rel, split, clauses, outer, input, &locus);
@@ -230,10 +244,14 @@ add_join_pieces(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split)
 	ListCell   *cell;
 
 	if (pieces_of(split->outer) == NIL || !bms_is_empty(rel->lateral_relids) ||
-		!(type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_SEMI || type == JOIN_ANTI || type == JOIN_FULL) ||
+		!(type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_SEMI || type == JOIN_ANTI ||
+		  type == JOIN_FULL) ||
 		!divide_clauses(root, rel, split, &clauses))
 		return;
-	if (type == JOIN_FULL && !site_can_compute(root, (Node *) list_concat_copy(split->outer->reltarget->exprs, split->inner->reltarget->exprs)))
+	if (type == JOIN_FULL &&
+		!site_can_compute(root,
+						  (Node *) list_concat_copy(split->outer->reltarget->exprs,
+													split->inner->reltarget->exprs)))
 		return;
 	takes_input = type != JOIN_FULL && can_be_input(root, split->inner);
 	foreach(cell, pieces_of(split->outer))
@@ -251,9 +269,11 @@ remember_split(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *split)
 {
 	JoinSplit  *kept;
 
-	if (!root->parse->hasAggs || !bms_is_subset(root->all_baserels, rel->relids) || (pieces_of(split->outer) == NIL && pieces_of(split->inner) == NIL))
+	if (!root->parse->hasAggs || !bms_is_subset(root->all_baserels, rel->relids) ||
+		(pieces_of(split->outer) == NIL && pieces_of(split->inner) == NIL))
 		return;
 	kept = memcpy(palloc(sizeof(JoinSplit)), split, sizeof(JoinSplit));
-	kept->extra.sjinfo = memcpy(palloc(sizeof(SpecialJoinInfo)), split->extra.sjinfo, sizeof(SpecialJoinInfo));
+	kept->extra.sjinfo = memcpy(palloc(sizeof(SpecialJoinInfo)), split->extra.sjinfo,
+								sizeof(SpecialJoinInfo));
 	rel_pieces(rel)->splits = lappend(rel_pieces(rel)->splits, kept);
 }

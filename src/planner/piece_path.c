@@ -41,10 +41,14 @@ width_of(List *exprs)
 static bool
 is_better_computed_there(const OutputChoice *choice, Node *expr)
 {
-	List	   *parts = pull_var_clause(expr, PVC_INCLUDE_AGGREGATES | PVC_INCLUDE_WINDOWFUNCS | PVC_INCLUDE_PLACEHOLDERS);
+	List	   *parts = pull_var_clause(expr,
+										PVC_INCLUDE_AGGREGATES | PVC_INCLUDE_WINDOWFUNCS |
+										PVC_INCLUDE_PLACEHOLDERS);
 
-	return (IsA(expr, FuncExpr) || IsA(expr, OpExpr) || IsA(expr, CaseExpr)) && width_of(list_make1(expr)) < width_of(parts) &&
-		(!choice->may_go_unread || cannot_fail(expr)) && !uses_executor_params(expr) && site_can_return(choice->root, expr);
+	return (IsA(expr, FuncExpr) || IsA(expr, OpExpr) || IsA(expr, CaseExpr)) &&
+		width_of(list_make1(expr)) < width_of(parts) &&
+		(!choice->may_go_unread || cannot_fail(expr)) && !uses_executor_params(expr) &&
+		site_can_return(choice->root, expr);
 }
 
 /* Returns true at something that is needed and cannot come. */
@@ -55,8 +59,8 @@ choose_outputs(Node *node, void *context)
 
 	if (node == NULL || (!IsA(node, List) && is_scan_constant(node)))
 		return false;
-	if (IsA(node, Var) || IsA(node, PlaceHolderVar) || IsA(node, Aggref) || IsA(node, WindowFunc) || IsA(node, GroupingFunc) ||
-		list_member(choice->keys, node))
+	if (IsA(node, Var) || IsA(node, PlaceHolderVar) || IsA(node, Aggref) ||
+		IsA(node, WindowFunc) || IsA(node, GroupingFunc) || list_member(choice->keys, node))
 	{
 		choice->outputs = list_append_unique(choice->outputs, node);
 		return !site_can_return(choice->root, node);
@@ -69,14 +73,20 @@ static bool
 set_outputs(PlannerInfo *root, Piece *select, List *exprs)
 {
 	const Query *clauses = select->clauses;
-	List	   *sorted = get_sortgrouplist_exprs(list_concat_copy(clauses->sortClause, clauses->distinctClause), clauses->targetList);
-	OutputChoice choice = {root, list_concat_copy(sorted, get_sortgrouplist_exprs(clauses->groupClause, clauses->targetList))};
+	List	   *sorted = get_sortgrouplist_exprs(list_concat_copy(clauses->sortClause,
+																  clauses->distinctClause),
+												 clauses->targetList);
+	OutputChoice choice = {root,
+		list_concat_copy(sorted,
+						 get_sortgrouplist_exprs(clauses->groupClause,
+												 clauses->targetList))};
 	ListCell   *cell;
 
 	choice.may_go_unread = root->tuple_fraction > 0 || root->parent_root != NULL;
 	foreach(cell, list_concat(sorted, exprs))
 	{
-		if (!is_scan_constant(lfirst(cell)) && clauses->distinctClause == NIL && is_better_computed_there(&choice, lfirst(cell)))
+		if (!is_scan_constant(lfirst(cell)) && clauses->distinctClause == NIL &&
+			is_better_computed_there(&choice, lfirst(cell)))
 			choice.keys = lappend(choice.keys, lfirst(cell));
 		if (choose_outputs(lfirst(cell), &choice))
 			return false;
@@ -94,14 +104,17 @@ set_merge_order(ScanPlan *plan, const Piece *select)
 	{
 		SortGroupClause *clause = copyObject(lfirst_node(SortGroupClause, cell));
 
-		clause->tleSortGroupRef = column_position(select->outputs, get_sortgroupclause_expr(clause, select->clauses->targetList));
+		clause->tleSortGroupRef =
+			column_position(select->outputs,
+							get_sortgroupclause_expr(clause, select->clauses->targetList));
 		if (clause->tleSortGroupRef != 0)
 			plan->order = lappend(plan->order, clause);
 	}
 }
 
 static Plan *
-create_piece_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+create_piece_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
+				  List *clauses, List *children)
 {
 	Piece	   *select = linitial(path->custom_private);
 	ScanPlan   *plan = make_scan_plan();
@@ -138,7 +151,8 @@ create_piece_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *ta
 	return &scan->scan.plan;
 }
 
-static const CustomPathMethods piece_path_methods = {.CustomName = SCAN_NODE_NAME,.PlanCustomPath = create_piece_scan};
+static const CustomPathMethods piece_path_methods = {.CustomName = SCAN_NODE_NAME,
+.PlanCustomPath = create_piece_scan};
 
 Path *
 make_piece_path(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, PathTarget *target)
@@ -155,11 +169,14 @@ make_piece_path(PlannerInfo *root, RelOptInfo *rel, const Piece *piece, PathTarg
 	foreach(cell, select->inputs)
 		path->custom_paths = lappend(path->custom_paths, ((Piece *) lfirst(cell))->path);
 	path->path.rows = select->rows;
-	is_at_once = select->clauses->hasAggs || select->clauses->sortClause != NIL || select->clauses->windowClause != NIL;
-	if (select->clauses->hasAggs || select->clauses->limitCount != NULL || select->clauses->distinctClause != NIL)
+	is_at_once = select->clauses->hasAggs || select->clauses->sortClause != NIL ||
+		select->clauses->windowClause != NIL;
+	if (select->clauses->hasAggs || select->clauses->limitCount != NULL ||
+		select->clauses->distinctClause != NIL)
 		work *= BOUNDED_RESULT_DISCOUNT;
 	cost_site_scan(&path->path, &select->reach, select->preparation, is_at_once ? work : 0, work);
-	if (select->inputs != NIL && (ddb_join_strategy == STRATEGY_SHIP || ddb_join_strategy == STRATEGY_DIRECT))
+	if (select->inputs != NIL &&
+		(ddb_join_strategy == STRATEGY_SHIP || ddb_join_strategy == STRATEGY_DIRECT))
 		prefer_path(&path->path);
 	return &path->path;
 }

@@ -59,12 +59,14 @@ find_column(const Scope *scope, Node *column)
 			const Piece *piece = lfirst(cell);
 			int			attnum = column_position(piece->columns, column);
 
-			if (piece->kind == PIECE_TABLE && IsA(column, Var) && ((Var *) column)->varno == piece->rel->relid)
+			if (piece->kind == PIECE_TABLE && IsA(column, Var) &&
+				((Var *) column)->varno == piece->rel->relid)
 				attnum = ((Var *) column)->varattno;
 			else if (attnum == 0)
 				continue;
-			return (Node *) makeVar(foreach_current_index(cell) + 1, (AttrNumber) attnum, exprType(column), exprTypmod(column),
-									exprCollation(column), level);
+			return (Node *) makeVar(foreach_current_index(cell) + 1, (AttrNumber) attnum,
+									exprType(column), exprTypmod(column), exprCollation(column),
+									level);
 		}
 	}
 	return NULL;
@@ -86,7 +88,9 @@ replace_columns(Node *node, void *context)
 static Node *
 shipped(Scope *scope, void *expr)
 {
-	Node	   *result = expr ? ship_planned(replace_columns(expr, scope), NULL, scope->writing->values) : NULL;
+	Node	   *result = expr ?
+		ship_planned(replace_columns(expr, scope), NULL, scope->writing->values) :
+		NULL;
 
 	if (expr != NULL && result == NULL)
 		elog(ERROR, "an expression can no longer be sent to other sites");
@@ -132,7 +136,8 @@ add_table(Scope *scope, const Piece *piece, List **where)
 
 	add_table_entry(scope->query, table);
 	scope->pieces = lappend(scope->pieces, unconstify(Piece *, piece));
-	if (scope->writing->homes_parameter != 0 && piece->locus.restriction == scope->writing->top->locus.restriction)
+	if (scope->writing->homes_parameter != 0 &&
+		piece->locus.restriction == scope->writing->top->locus.restriction)
 		*where = lappend(*where, home_filter(table, list_length(scope->pieces), scope->writing->homes_parameter, scope->writing->wants_first_home));
 	return last_entry(scope);
 }
@@ -145,7 +150,8 @@ add_input(Scope *scope, const Piece *piece)
 
 	while (list_nth(scope->writing->top->inputs, number - 1) != piece)
 		number++;
-	rte = add_entry(scope, piece, RTE_CTE, psprintf(SCAN_INPUT_NAME, number), numbered_names(list_length(piece->columns)));
+	rte = add_entry(scope, piece, RTE_CTE, psprintf(SCAN_INPUT_NAME, number),
+					numbered_names(list_length(piece->columns)));
 	rte->ctename = rte->eref->aliasname;
 	return last_entry(scope);
 }
@@ -154,7 +160,8 @@ add_input(Scope *scope, const Piece *piece)
 static Node *
 add_subquery(Scope *scope, const Piece *piece)
 {
-	RangeTblEntry *rte = add_entry(scope, piece, RTE_SUBQUERY, "part", numbered_names(list_length(piece->columns)));
+	RangeTblEntry *rte = add_entry(scope, piece, RTE_SUBQUERY, "part",
+								   numbered_names(list_length(piece->columns)));
 
 	rte->alias = makeAlias("part", NIL);
 	rte->subquery = select_query(scope->writing, piece);
@@ -167,7 +174,8 @@ add_subquery(Scope *scope, const Piece *piece)
 static List *
 joined_columns(const Scope *scope, Node *input, List **names)
 {
-	int			rti = IsA(input, JoinExpr) ? ((JoinExpr *) input)->rtindex : ((RangeTblRef *) input)->rtindex;
+	int			rti = IsA(input, JoinExpr) ? ((JoinExpr *) input)->rtindex :
+		((RangeTblRef *) input)->rtindex;
 	List	   *numbers = NIL;
 	ListCell   *cell;
 
@@ -197,7 +205,9 @@ exists(Scope *outer, const Piece *join)
 	List	   *where = NIL;
 	Node	   *from = add_piece_to(&scope, join->inner, &where);
 
-	scope.query->jointree = makeFromExpr(list_make1(from), conjunction(list_concat((List *) shipped(&scope, join->join_conditions), where)));
+	scope.query->jointree =
+		makeFromExpr(list_make1(from),
+					 conjunction(list_concat((List *) shipped(&scope, join->join_conditions), where)));
 	link->subLinkType = EXISTS_SUBLINK;
 	link->subselect = (Node *) scope.query;
 	return join->join_type == JOIN_ANTI ? (Node *) make_notclause((Expr *) link) : (Node *) link;
@@ -247,7 +257,8 @@ static TargetEntry *
 add_target(Scope *scope, Node *expr, bool is_junk)
 {
 	int			number = list_length(scope->query->targetList) + 1;
-	TargetEntry *entry = makeTargetEntry((Expr *) expr, (AttrNumber) number, psprintf(SCAN_COLUMN_NAME, number), is_junk);
+	TargetEntry *entry = makeTargetEntry((Expr *) expr, (AttrNumber) number,
+										 psprintf(SCAN_COLUMN_NAME, number), is_junk);
 
 	scope->query->targetList = lappend(scope->query->targetList, entry);
 	return entry;
@@ -273,7 +284,9 @@ shipped_keys(Scope *scope, List *clauses, List *targets)
 	{
 		SortGroupClause *clause = lfirst(cell);
 
-		clause->tleSortGroupRef = target_for(scope, shipped(scope, get_sortgroupclause_expr(clause, targets)))->ressortgroupref;
+		clause->tleSortGroupRef =
+			target_for(scope, shipped(scope, get_sortgroupclause_expr(clause, targets)))
+			->ressortgroupref;
 	}
 	return clauses;
 }
@@ -302,7 +315,9 @@ has_outputs_beside_distinct(const Query *query)
 	{
 		TargetEntry *entry = lfirst(cell);
 
-		if (!entry->resjunk && get_sortgroupref_clause_noerr(entry->ressortgroupref, query->distinctClause) == NULL)
+		if (!entry->resjunk &&
+			get_sortgroupref_clause_noerr(entry->ressortgroupref, query->distinctClause) ==
+			NULL)
 			return true;
 	}
 	return false;
@@ -326,7 +341,9 @@ select_query(Writing *writing, const Piece *select)
 		query->groupingSets = list_make1(makeGroupingSet(GROUPING_SET_EMPTY, NIL, -1));
 	query->havingQual = conjunction((List *) shipped(&scope, clauses->havingQual));
 	foreach(cell, clauses->windowClause)
-		query->windowClause = lappend(query->windowClause, shipped_window(&scope, lfirst(cell), clauses->targetList));
+		query->windowClause = lappend(query->windowClause,
+									  shipped_window(&scope, lfirst(cell),
+													 clauses->targetList));
 	query->distinctClause = shipped_keys(&scope, clauses->distinctClause, clauses->targetList);
 	query->hasDistinctOn = clauses->hasDistinctOn || has_outputs_beside_distinct(query);
 	query->sortClause = shipped_keys(&scope, clauses->sortClause, clauses->targetList);
@@ -345,7 +362,9 @@ write_piece_sql(const Piece *select, ScanPlan *plan, List **values)
 
 	plan->sql = deparse_statement(select_query(&writing, select));
 	writing.homes_parameter = list_length(*values) + 1;
-	for (int i = 0; i < lengthof(plan->filtered_sql) && has_replicas(select->locus.table) && select->locus.table->nhomes > 1; i++)
+	for (int i = 0; i < lengthof(plan->filtered_sql) && has_replicas(select->locus.table) &&
+		 select->locus.table->nhomes > 1;
+		 i++)
 	{
 		writing.wants_first_home = i;
 		plan->filtered_sql[i] = deparse_statement(select_query(&writing, select));

@@ -33,9 +33,12 @@ site_can_order(PlannerInfo *root, List *clauses, List *targets)
 	{
 		SortGroupClause *clause = lfirst(cell);
 		Node	   *key = get_sortgroupclause_expr(clause, targets);
-		TypeCacheEntry *type = lookup_type_cache(exprType(key), TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR | TYPECACHE_GT_OPR);
+		TypeCacheEntry *type = lookup_type_cache(exprType(key),
+												 TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR |
+												 TYPECACHE_GT_OPR);
 
-		if (clause->eqop != type->eq_opr || (clause->sortop != type->lt_opr && clause->sortop != type->gt_opr) ||
+		if (clause->eqop != type->eq_opr ||
+			(clause->sortop != type->lt_opr && clause->sortop != type->gt_opr) ||
 			is_scan_constant(key) || !site_can_return(root, key))
 			return false;
 	}
@@ -66,22 +69,27 @@ piece_grouped(PlannerInfo *root, const Piece *piece, const Grouping *grouping, d
 	select->clauses->hasAggs = true;
 	select->clauses->groupClause = grouping->clauses;
 	select->clauses->targetList = grouping_targets(grouping);
-	if (!site_can_order(root, grouping->clauses, select->clauses->targetList) || !site_can_compute(root, (Node *) grouping->aggregates))
+	if (!site_can_order(root, grouping->clauses, select->clauses->targetList) ||
+		!site_can_compute(root, (Node *) grouping->aggregates))
 		return NULL;
-	select->work += piece->rows * (list_length(grouping->keys) + list_length(grouping->aggregates)) * cpu_operator_cost;
+	select->work += piece->rows *
+		(list_length(grouping->keys) + list_length(grouping->aggregates)) * cpu_operator_cost;
 	select->rows = groups;
 	select->is_arbitrary |= !grouping_is_repeatable(grouping);
 	return select;
 }
 
 static void
-add_groups(PlannerInfo *root, const Piece *piece, RelOptInfo *output, GroupPathExtraData *extra, double rows)
+add_groups(PlannerInfo *root, const Piece *piece, RelOptInfo *output, GroupPathExtraData *extra,
+		   double rows)
 {
 	Grouping	grouping;
 	Piece	   *select;
 
-	if (root->parse->groupingSets != NIL || !locus_keeps_together(&piece->locus, root->parse->groupClause, root->processed_tlist) ||
-		!site_can_compute(root, extra->havingQual) || !grouping_of_query(&grouping, root, output, extra) || grouping.markers != NIL ||
+	if (root->parse->groupingSets != NIL ||
+		!locus_keeps_together(&piece->locus, root->parse->groupClause, root->processed_tlist) ||
+		!site_can_compute(root, extra->havingQual) ||
+		!grouping_of_query(&grouping, root, output, extra) || grouping.markers != NIL ||
 		(grouping.keys == NIL && !has_constant_home(&piece->locus)))
 		return;
 	select = piece_grouped(root, piece, &grouping, rows);
@@ -95,10 +103,14 @@ add_groups(PlannerInfo *root, const Piece *piece, RelOptInfo *output, GroupPathE
 static bool
 site_can_compute_window(PlannerInfo *root, const Piece *piece, const WindowClause *window)
 {
-	return locus_keeps_together(&piece->locus, window->partitionClause, root->processed_tlist) &&
-		site_can_order(root, list_concat_copy(window->partitionClause, window->orderClause), root->processed_tlist) &&
-		(window->startOffset == NULL || IsA(window->startOffset, Const)) && (window->endOffset == NULL || IsA(window->endOffset, Const)) &&
-		site_can_compute(root, window->startOffset) && site_can_compute(root, window->endOffset);
+	return locus_keeps_together(&piece->locus, window->partitionClause,
+								root->processed_tlist) &&
+		site_can_order(root, list_concat_copy(window->partitionClause, window->orderClause),
+					   root->processed_tlist) &&
+		(window->startOffset == NULL || IsA(window->startOffset, Const)) &&
+		(window->endOffset == NULL || IsA(window->endOffset, Const)) &&
+		site_can_compute(root, window->startOffset) &&
+		site_can_compute(root, window->endOffset);
 }
 
 /* PostgreSQL drops a condition such as "rank <= 3" from the query around, once a window has it. */
@@ -109,13 +121,15 @@ run_conditions_of(const Path *path)
 		return run_conditions_of(((SortPath *) path)->subpath);
 	if (!IsA(path, WindowAggPath))
 		return NIL;
-	return list_concat(run_conditions_of(((WindowAggPath *) path)->subpath), window_run_conditions((WindowAggPath *) path));
+	return list_concat(run_conditions_of(((WindowAggPath *) path)->subpath),
+					   window_run_conditions((WindowAggPath *) path));
 }
 
 static void
 add_windows(PlannerInfo *root, const Piece *piece, RelOptInfo *output, List *run_conditions)
 {
-	WindowFuncLists *functions = find_window_functions((Node *) root->processed_tlist, list_length(root->parse->windowClause));
+	WindowFuncLists *functions = find_window_functions((Node *) root->processed_tlist,
+													   list_length(root->parse->windowClause));
 	Piece	   *select = next_step(root, piece);
 	ListCell   *cell;
 
@@ -125,7 +139,8 @@ add_windows(PlannerInfo *root, const Piece *piece, RelOptInfo *output, List *run
 
 		if (functions->windowFuncs[window->winref] == NIL)
 			continue;
-		if (!site_can_compute_window(root, piece, window) || !site_can_compute(root, (Node *) functions->windowFuncs[window->winref]))
+		if (!site_can_compute_window(root, piece, window) ||
+			!site_can_compute(root, (Node *) functions->windowFuncs[window->winref]))
 			return;
 		select->clauses->windowClause = lappend(list_copy(select->clauses->windowClause), window);
 		select->work += sort_work(piece->rows, piece->rows);
@@ -148,9 +163,13 @@ add_distinct(PlannerInfo *root, const Piece *piece, RelOptInfo *output, double r
 	select->clauses->hasDistinctOn = query->hasDistinctOn;
 	select->clauses->sortClause = query->hasDistinctOn ? query->sortClause : NIL;
 	if (piece->run_conditions != NIL ||
-		!site_can_order(root, list_concat_copy(query->distinctClause, select->clauses->sortClause), root->processed_tlist))
+		!site_can_order(root,
+						list_concat_copy(query->distinctClause, select->clauses->sortClause),
+						root->processed_tlist))
 		return;
-	select->work += query->hasDistinctOn ? sort_work(piece->rows, piece->rows) : piece->rows * list_length(query->distinctClause) * cpu_operator_cost;
+	select->work += query->hasDistinctOn ?
+		sort_work(piece->rows, piece->rows) :
+		piece->rows * list_length(query->distinctClause) * cpu_operator_cost;
 	select->is_arbitrary |= query->hasDistinctOn;
 	select->rows = rows;
 	if (locus_keeps_together(&piece->locus, query->distinctClause, root->processed_tlist))
@@ -159,13 +178,20 @@ add_distinct(PlannerInfo *root, const Piece *piece, RelOptInfo *output, double r
 		return;
 	}
 	select->rows = Min(piece->rows, rows * piece->reach.sites);
-	if (select->clauses->sortClause == NIL || list_length(query->sortClause) < list_length(query->distinctClause))
+	if (select->clauses->sortClause == NIL ||
+		list_length(query->sortClause) < list_length(query->distinctClause))
 		select->clauses->sortClause = query->distinctClause;
-	path = grouping_is_sortable(query->distinctClause) && root->distinct_pathkeys != NIL ? make_piece_path(root, output, select, target) : NULL;
+	path = grouping_is_sortable(query->distinctClause) && root->distinct_pathkeys != NIL ?
+		make_piece_path(root, output, select, target) :
+		NULL;
 	if (path == NULL)
 		return;
-	path->pathkeys = list_length(root->sort_pathkeys) > list_length(root->distinct_pathkeys) ? root->sort_pathkeys : root->distinct_pathkeys;
-	add_path(output, (Path *) create_upper_unique_path(root, output, path, list_length(root->distinct_pathkeys), rows));
+	path->pathkeys = list_length(root->sort_pathkeys) > list_length(root->distinct_pathkeys) ?
+		root->sort_pathkeys :
+		root->distinct_pathkeys;
+	add_path(output,
+			 (Path *) create_upper_unique_path(root, output, path,
+											   list_length(root->distinct_pathkeys), rows));
 }
 
 static Node *
@@ -197,14 +223,22 @@ limit_at_each_site(PlannerInfo *root, Piece *select)
 	Node	   *count = query->limitCount;
 	double		rows = select->rows / 10;
 
-	if (count == NULL || !has_plain_limit(root) || (query->limitOption == LIMIT_OPTION_WITH_TIES && !IsA(count, Const)))
+	if (count == NULL || !has_plain_limit(root) ||
+		(query->limitOption == LIMIT_OPTION_WITH_TIES && !IsA(count, Const)))
 		return;
 	if (query->limitOffset != NULL)
-		count = eval_const_expressions(NULL, (Node *) makeFuncExpr(F_INT8PL, INT8OID, list_make2(at_most(count), at_most(query->limitOffset)),
-																   InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
-	if (IsA(count, Const) && (((Const *) count)->constisnull || DatumGetInt64(((Const *) count)->constvalue) < 0))
+		count = eval_const_expressions(NULL,
+									   (Node *)
+									   makeFuncExpr(F_INT8PL, INT8OID,
+													list_make2(at_most(count),
+															   at_most(query->limitOffset)),
+													InvalidOid, InvalidOid,
+													COERCE_EXPLICIT_CALL));
+	if (IsA(count, Const) &&
+		(((Const *) count)->constisnull || DatumGetInt64(((Const *) count)->constvalue) < 0))
 		return;
-	if (query->limitOption == LIMIT_OPTION_WITH_TIES && query->limitOffset != NULL && !IsA(count, Const))
+	if (query->limitOption == LIMIT_OPTION_WITH_TIES && query->limitOffset != NULL &&
+		!IsA(count, Const))
 		return;
 	if (IsA(count, Const))
 		rows = (double) DatumGetInt64(((Const *) count)->constvalue) * select->reach.sites;
@@ -232,7 +266,9 @@ static void
 add_sorted(PlannerInfo *root, const Piece *piece, RelOptInfo *output)
 {
 	Piece	   *select = sorted_piece(root, piece, root->processed_tlist);
-	Path	   *path = select ? make_piece_path(root, output, select, root->upper_targets[UPPERREL_ORDERED]) : NULL;
+	Path	   *path = select ?
+		make_piece_path(root, output, select, root->upper_targets[UPPERREL_ORDERED]) :
+		NULL;
 
 	/*
 	 * The order of a subquery's rows may matter to what reads them, unless it
@@ -251,7 +287,8 @@ add_sorted(PlannerInfo *root, const Piece *piece, RelOptInfo *output)
 }
 
 static void
-add_final_path(PlannerInfo *root, const Piece *piece, RelOptInfo *output, const FinalPathExtraData *extra)
+add_final_path(PlannerInfo *root, const Piece *piece, RelOptInfo *output,
+			   const FinalPathExtraData *extra)
 {
 	Query	   *query = root->parse;
 	Piece	   *select = next_step(root, piece);
@@ -261,7 +298,8 @@ add_final_path(PlannerInfo *root, const Piece *piece, RelOptInfo *output, const 
 	select->work *= select->clauses->hasAggs ? 1 : select->rows / piece->rows;
 	path = make_piece_path(root, output, select, root->upper_targets[UPPERREL_FINAL]);
 	if (path != NULL && extra->limit_needed)
-		path = (Path *) create_limit_path(root, output, path, query->limitOffset, query->limitCount, query->limitOption,
+		path = (Path *) create_limit_path(root, output, path, query->limitOffset,
+										  query->limitCount, query->limitOption,
 										  extra->offset_est, extra->count_est);
 	if (path != NULL)
 		add_path(output, path);
@@ -277,7 +315,8 @@ add_final(PlannerInfo *root, const Piece *piece, RelOptInfo *output, const Final
 		add_final_path(root, piece, output, extra);
 	if (extra->limit_needed)
 	{
-		if (!has_constant_home(&piece->locus) || !has_plain_limit(root) || root->parse->limitOption == LIMIT_OPTION_WITH_TIES)
+		if (!has_constant_home(&piece->locus) || !has_plain_limit(root) ||
+			root->parse->limitOption == LIMIT_OPTION_WITH_TIES)
 			return;
 		select->clauses->limitCount = root->parse->limitCount;
 		select->clauses->limitOffset = root->parse->limitOffset;
@@ -294,12 +333,16 @@ first_rows_of_member(PlannerInfo *root, RelOptInfo *member, void *context)
 {
 	List	   *targets = (List *) translate_for_member(root, (Node *) root->processed_tlist, member);
 	PathTarget *target = copy_pathtarget(context);
-	Piece	   *select = pieces_of(member) ? sorted_piece(root, linitial(pieces_of(member)), targets) : NULL;
+	Piece	   *select = pieces_of(member) ?
+		sorted_piece(root, linitial(pieces_of(member)), targets) :
+		NULL;
 	Path	   *path;
 
 	target->exprs = (List *) translate_for_member(root, (Node *) target->exprs, member);
 	path = select ? make_piece_path(root, member, select, target) : NULL;
-	return path ? path : (Path *) create_projection_path(root, member, member->cheapest_total_path, target);
+	return path ?
+		path :
+		(Path *) create_projection_path(root, member, member->cheapest_total_path, target);
 }
 
 static void
@@ -308,22 +351,27 @@ add_limited_union(PlannerInfo *root, RelOptInfo *input, RelOptInfo *output)
 	PathTarget *target = root->upper_targets[UPPERREL_ORDERED];
 	Path	   *path;
 
-	if (root->limit_tuples <= 0 || root->rowMarks != NIL || !is_union_with_far_rows(root, input) || contain_volatile_functions((Node *) target->exprs) ||
+	if (root->limit_tuples <= 0 || root->rowMarks != NIL ||
+		!is_union_with_far_rows(root, input) ||
+		contain_volatile_functions((Node *) target->exprs) ||
 		contain_subplans((Node *) target->exprs) || root->placeholder_list != NIL)
 		return;
 	path = append_members(root, input, target, first_rows_of_member, target);
-	add_path(output, (Path *) create_sort_path(root, output, path, root->sort_pathkeys, root->limit_tuples));
+	add_path(output,
+			 (Path *) create_sort_path(root, output, path, root->sort_pathkeys,
+									   root->limit_tuples));
 }
 
 void
-add_upper_pieces(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output, void *extra)
+add_upper_pieces(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+				 RelOptInfo *output, void *extra)
 {
 	List	   *run_conditions;
 	double		rows;
 	ListCell   *cell;
 
-	if (input == NULL || root->parse->commandType != CMD_SELECT || root->parse->hasTargetSRFs || output->pathlist == NIL ||
-		output->fdwroutine != NULL || IS_DUMMY_REL(input))
+	if (input == NULL || root->parse->commandType != CMD_SELECT || root->parse->hasTargetSRFs ||
+		output->pathlist == NIL || output->fdwroutine != NULL || IS_DUMMY_REL(input))
 		return;
 	rows = ((Path *) linitial(output->pathlist))->rows;
 	run_conditions = stage == UPPERREL_WINDOW ? run_conditions_of(linitial(output->pathlist)) : NIL;

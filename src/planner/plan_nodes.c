@@ -27,7 +27,8 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->partners = copyObject(from->partners);
 	to->nhomes = from->nhomes;
 	if (from->home_sites != NULL)
-		to->home_sites = memcpy(palloc(from->nhomes * sizeof(SiteSet)), from->home_sites, from->nhomes * sizeof(SiteSet));
+		to->home_sites = memcpy(palloc(from->nhomes * sizeof(SiteSet)), from->home_sites,
+								from->nhomes * sizeof(SiteSet));
 }
 
 static char *

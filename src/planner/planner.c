@@ -99,7 +99,8 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 }
 
 static void
-on_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner, JoinType type, JoinPathExtraData *extra)
+on_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner,
+			  JoinType type, JoinPathExtraData *extra)
 {
 	JoinSplit	split = {outer, inner, type, *extra};
 
@@ -187,7 +188,8 @@ plan_as_written(Planning *planning, Query *query, const char *sql, int options, 
 	ListCell   *cell;
 
 	planning->mode = PLAN_GLOBALLY;
-	planning->is_cursor = (options & (CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL | CURSOR_OPT_FAST_PLAN)) != 0;
+	planning->is_cursor =
+		(options & (CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL | CURSOR_OPT_FAST_PLAN)) != 0;
 	planning->calls_volatile_code = (planning->writes != NIL || planning->member_writes != NIL) &&
 		calls_volatile_user_function((Node *) query);
 	foreach(cell, planning->member_writes)
@@ -204,7 +206,8 @@ plan_as_written(Planning *planning, Query *query, const char *sql, int options, 
 }
 
 static PlannedStmt *
-plan_rewritten(const Query *query, bool narrows, bool *could_narrow, const char *sql, int options, ParamListInfo params)
+plan_rewritten(const Query *query, bool narrows, bool *could_narrow, const char *sql,
+			   int options, ParamListInfo params)
 {
 	Planning	planning = {.params = params,.is_generic = params == NULL,.is_in_federation = true};
 	Query	   *copy = copyObject(unconstify(Query *, query));
@@ -229,15 +232,20 @@ plan_globally(Planning *planning, Query *query, const char *sql, int options, Pa
 	PlannedStmt *written;
 	bool		could_narrow = false;
 
-	if (planning->uses_global_tables && !planning->uses_members && (planning->has_sublinks || planning->has_union) && ddb_decorrelate)
+	if (planning->uses_global_tables && !planning->uses_members &&
+		(planning->has_sublinks || planning->has_union) && ddb_decorrelate)
 		rewritten = plan_rewritten(query, false, &could_narrow, sql, options, params);
 	if (could_narrow)
-		rewritten = cheaper(rewritten, plan_rewritten(query, true, &could_narrow, sql, options, params));
+		rewritten = cheaper(rewritten,
+							plan_rewritten(query, true, &could_narrow, sql, options, params));
 	if (rewritten != NULL && ddb_join_strategy != STRATEGY_AUTO)
 		return rewritten;
 	written = plan_as_written(planning, query, sql, options, params);
-	return rewritten == NULL || written->planTree->total_cost * (planning->repeats_scans ? RISK_OF_REPEATS : 1) < rewritten->planTree->total_cost ?
-		written : rewritten;
+	return rewritten == NULL ||
+		written->planTree->total_cost * (planning->repeats_scans ? RISK_OF_REPEATS : 1) <
+		rewritten->planTree->total_cost ?
+		written :
+		rewritten;
 }
 
 static PlannedStmt *
@@ -250,7 +258,8 @@ survey_and_plan_globally(Query *query, const char *sql, int options, ParamListIn
 }
 
 static PlannedStmt *
-survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, const char *sql, bool may_rewrite)
+survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, const char *sql,
+				   bool may_rewrite)
 {
 	int			usual = ddb_join_strategy;
 	PlannedStmt *stmt;
@@ -259,7 +268,8 @@ survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, cons
 	ddb_join_strategy = strategy;
 	PG_TRY();
 	{
-		stmt = (may_rewrite ? plan_globally : plan_as_written) (planning, query, sql, 0, planning->params);
+		stmt = (may_rewrite ? plan_globally : plan_as_written) (planning, query, sql, 0,
+																planning->params);
 	}
 	PG_FINALLY();
 	{
@@ -414,7 +424,8 @@ may_spread(const Query *query, List *restrictions)
 	int			writes = 0;
 	ListCell   *cell;
 
-	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE && (source_of_insert(query) == 0 || list_length(restrictions) == 1)) ||
+	if ((query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE &&
+		 (source_of_insert(query) == 0 || list_length(restrictions) == 1)) ||
 		query->hasModifyingCTE)
 		return false;
 	foreach(cell, restrictions)
@@ -477,7 +488,8 @@ plan_with_legs(Planning *planning, Query *query, const char *sql, int options, P
 		planning->member_writes = NIL;
 	}
 	stmt = plan_globally(planning, query, sql, options, params);
-	if (query->commandType == CMD_SELECT && (scan_plan_of(stmt->planTree) == NULL || stmt->subplans != NIL))
+	if (query->commandType == CMD_SELECT &&
+		(scan_plan_of(stmt->planTree) == NULL || stmt->subplans != NIL))
 		legs = plan_legs(original, stmt->planTree->plan_rows);
 	if (legs == NULL)
 		return stmt;
@@ -498,7 +510,8 @@ plan_with_legs(Planning *planning, Query *query, const char *sql, int options, P
 static bool
 is_foreign_key_query(const char *sql)
 {
-	static const char *const openings[] = {"SELECT 1 FROM ONLY \"", "DELETE FROM ONLY \"", "UPDATE ONLY \""};
+	static const char *const openings[] = {"SELECT 1 FROM ONLY \"", "DELETE FROM ONLY \"",
+	"UPDATE ONLY \""};
 
 	if (!InNoForceRLSOperation() || sql == NULL || strstr(sql, " OPERATOR(") == NULL)
 		return false;

@@ -15,7 +15,8 @@ extern void planner_init(void);
 extern PlannedStmt *plan_locally(Query *query, const char *sql, int options, ParamListInfo params);
 
 /* Plan for the rows of all sites. */
-extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrategy strategy);
+extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, ParamListInfo params,
+									 JoinStrategy strategy);
 
 /* The other ways to run a routed statement, made once and kept with the plan. */
 extern ShippedQuery *route_shipped_query(Route *route);

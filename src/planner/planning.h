@@ -73,7 +73,8 @@ extern Index source_of_view_write(const Query *query);
 extern WritePlan *make_member_write_plan(PlannerInfo *root, Index rti);
 
 /* member_union.c */
-extern void drop_needless_members(Query *query, Index rti, const PartitionedView *view, ParamListInfo params);
+extern void drop_needless_members(Query *query, Index rti, const PartitionedView *view,
+								  ParamListInfo params);
 
 /* member_gate.c; "planning" may be NULL. */
 extern void prepare_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);

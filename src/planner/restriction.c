@@ -97,7 +97,8 @@ replace_operands(Node *node, void *context)
 }
 
 static void
-prune_by_predicates(Analysis *analysis, List *clauses, PredicateSet *predicates, Restriction *restriction)
+prune_by_predicates(Analysis *analysis, List *clauses, PredicateSet *predicates,
+					Restriction *restriction)
 {
 	List	   *fixed = NIL;
 	List	   *varying = NIL;
@@ -428,14 +429,15 @@ is_lookup_by_key(const Query *query, List *restrictions)
 	Restriction *restriction = list_length(restrictions) == 1 ? linitial(restrictions) : NULL;
 	GlobalTable *table;
 
-	if (restriction == NULL || !OidIsValid(restriction->key_index) || restriction->key_is_array ||
-		list_length(query->rtable) != 1 ||
+	if (restriction == NULL || !OidIsValid(restriction->key_index) ||
+		restriction->key_is_array || list_length(query->rtable) != 1 ||
 		linitial_node(RangeTblEntry, query->rtable)->rtekind != RTE_RELATION ||
 		query->hasAggs || query->hasTargetSRFs || query->hasSubLinks || query->hasRowSecurity ||
 		query->groupingSets != NIL || query->havingQual != NULL || query->cteList != NIL ||
 		query->rowMarks != NIL || query->limitOffset != NULL ||
 		ExecCleanTargetListLength(query->targetList) != list_length(query->targetList) ||
-		contain_volatile_functions(query->jointree->quals) || contain_volatile_functions(query->limitCount))
+		contain_volatile_functions(query->jointree->quals) ||
+		contain_volatile_functions(query->limitCount))
 		return false;
 	table = table_get(restriction->relid);
 	return SITE_IN(local_site(), sites_for_use(table, table->local_homes, restriction->use));
@@ -451,10 +453,16 @@ is_one_row_insert(const Query *query)
 int
 source_of_insert(const Query *query)
 {
-	RangeTblRef *from = query->commandType == CMD_INSERT && list_length(query->jointree->fromlist) == 1 ? linitial(query->jointree->fromlist) : NULL;
+	RangeTblRef *from = query->commandType == CMD_INSERT &&
+		list_length(query->jointree->fromlist) == 1 ?
+		linitial(query->jointree->fromlist) :
+		NULL;
 
-	return from != NULL && IsA(from, RangeTblRef) && rt_fetch(from->rtindex, query->rtable)->rtekind == RTE_SUBQUERY &&
-		query->jointree->quals == NULL ? from->rtindex : 0;
+	return from != NULL && IsA(from, RangeTblRef) &&
+		rt_fetch(from->rtindex, query->rtable)->rtekind == RTE_SUBQUERY &&
+		query->jointree->quals == NULL ?
+		from->rtindex :
+		0;
 }
 
 Restriction *

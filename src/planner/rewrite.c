@@ -32,7 +32,8 @@ locks_rows(Node *node, void *context)
 
 	if (node == NULL || !IsA(node, Query))
 		return expression_tree_walker(node, locks_rows, context);
-	return query->rowMarks != NIL || query->onConflict != NULL || (query->commandType != CMD_SELECT && query->commandType != CMD_INSERT) ||
+	return query->rowMarks != NIL || query->onConflict != NULL ||
+		(query->commandType != CMD_SELECT && query->commandType != CMD_INSERT) ||
 		query_tree_walker(query, locks_rows, context, QTW_IGNORE_JOINALIASES);
 }
 
@@ -52,7 +53,8 @@ rewrite_levels(Node *node, void *context)
 	else if (query->commandType == CMD_SELECT && query->hasSubLinks && query->jointree->fromlist != NIL)
 	{
 		rewriting->has_changed |= rewrite_not_in(query);
-		rewriting->has_changed |= decorrelate_subqueries(query, rewriting->narrows, rewriting->could_narrow);
+		rewriting->has_changed |= decorrelate_subqueries(query, rewriting->narrows,
+														 rewriting->could_narrow);
 	}
 	return false;
 }
@@ -77,7 +79,8 @@ refers_outside(Node *node, void *context)
 		return false;
 	if (IsA(node, Var))
 		return ((Var *) node)->varlevelsup > depth;
-	if ((IsA(node, Aggref) && ((Aggref *) node)->agglevelsup > depth) || (IsA(node, GroupingFunc) && ((GroupingFunc *) node)->agglevelsup > depth))
+	if ((IsA(node, Aggref) && ((Aggref *) node)->agglevelsup > depth) ||
+		(IsA(node, GroupingFunc) && ((GroupingFunc *) node)->agglevelsup > depth))
 		return true;
 	if (!IsA(node, Query))
 		return expression_tree_walker(node, refers_outside, context);
@@ -120,7 +123,9 @@ add_subquery_entry(Query *query, Query *subquery)
 		TargetEntry *entry = lfirst(cell);
 
 		if (!entry->resjunk)
-			rte->eref->colnames = lappend(rte->eref->colnames, makeString(entry->resname ? entry->resname : "?column?"));
+			rte->eref->colnames = lappend(rte->eref->colnames,
+										  makeString(entry->resname ? entry->resname :
+													 "?column?"));
 	}
 	query->rtable = lappend(query->rtable, rte);
 	reference->rtindex = list_length(query->rtable);
@@ -143,14 +148,19 @@ add_output(Query *query, Expr *expr)
 {
 	int			number = list_length(query->targetList) + 1;
 
-	query->targetList = lappend(query->targetList, makeTargetEntry(expr, (AttrNumber) number, psprintf("column%d", number), false));
+	query->targetList = lappend(query->targetList,
+								makeTargetEntry(expr, (AttrNumber) number,
+												psprintf("column%d", number), false));
 	return llast(query->targetList);
 }
 
 Var *
 subquery_column(const Query *query, int rti, int number, Index levelsup)
 {
-	Var		   *var = makeVarFromTargetEntry(rti, list_nth(rt_fetch(rti, query->rtable)->subquery->targetList, number - 1));
+	Var		   *var =
+		makeVarFromTargetEntry(rti,
+						   list_nth(rt_fetch(rti, query->rtable)->subquery->targetList,
+									number - 1));
 
 	var->varlevelsup = levelsup;
 	return var;
@@ -162,7 +172,8 @@ key_clause(Query *query, TargetEntry *entry)
 	SortGroupClause *clause = makeNode(SortGroupClause);
 
 	clause->tleSortGroupRef = assignSortGroupRef(entry, query->targetList);
-	get_sort_group_operators(exprType((Node *) entry->expr), false, true, false, &clause->sortop, &clause->eqop, NULL, &clause->hashable);
+	get_sort_group_operators(exprType((Node *) entry->expr), false, true, false,
+							 &clause->sortop, &clause->eqop, NULL, &clause->hashable);
 	return clause;
 }
 

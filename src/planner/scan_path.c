@@ -72,11 +72,14 @@ select_sql(const ScanDraft *draft, List *columns, List *quals)
 	foreach(cell, columns)
 		appendStringInfo(&sql, "%s %s", foreach_current_index(cell) > 0 ? "," : "",
 						 lfirst_int(cell) == HomeAttributeNumber ?
-						 deparse_expression((Node *) home_expression(draft->table, 1), context, false, false) :
+						 deparse_expression((Node *) home_expression(draft->table, 1),
+											context, false, false) :
 						 quote_identifier(get_attname(relid, (AttrNumber) lfirst_int(cell), false)));
 	appendStringInfo(&sql, " FROM %s", qualified_relation_name(relid));
 	if (quals != NIL)
-		appendStringInfo(&sql, " WHERE %s", deparse_expression((Node *) make_ands_explicit(quals), context, false, false));
+		appendStringInfo(&sql, " WHERE %s",
+						 deparse_expression((Node *) make_ands_explicit(quals), context, false,
+											false));
 	appendStringInfoString(&sql, draft->locking_clause);
 	settings_unpin(nest_level);
 	return sql.data;
@@ -87,9 +90,14 @@ write_sql(const ScanDraft *draft, ScanPlan *plan, List *quals)
 {
 	plan->columns = scanned_columns(draft->table->desc, draft->used);
 	plan->sql = select_sql(draft, plan->columns, quals);
-	for (int wants_first = 0; wants_first < lengthof(plan->filtered_sql) && has_replicas(draft->table); wants_first++)
+	for (int wants_first = 0;
+		 wants_first < lengthof(plan->filtered_sql) && has_replicas(draft->table);
+		 wants_first++)
 		plan->filtered_sql[wants_first] =
-			select_sql(draft, plan->columns, lappend(list_copy(quals), home_filter(draft->table, 1, list_length(draft->values) + 1, wants_first)));
+			select_sql(draft, plan->columns,
+					   lappend(list_copy(quals),
+							   home_filter(draft->table, 1, list_length(draft->values) + 1,
+										   wants_first)));
 }
 
 /* For a scan that a subquery repeats with other values: one that serves for them all. */
@@ -132,8 +140,17 @@ plan_whole_scan(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 	}
 
 	/* Asking each time has by then cost as much as fetching all would have. */
-	plan->patience = (int) Min(1 + transfer_cost(&table->reach, rel->tuples * clauselist_selectivity(root, list_difference_ptr(draft->pushed, varying), 0, JOIN_INNER, NULL),
-												 rel->reltarget->width + (int) sizeof(int64)) / Max(table->reach.round_trip, 1), PG_INT32_MAX);
+	plan->patience = (int)
+		Min(1 +
+			transfer_cost(&table->reach,
+						  rel->tuples *
+						  clauselist_selectivity(root,
+												 list_difference_ptr(draft->pushed,
+																	 varying),
+												 0, JOIN_INNER, NULL),
+						  rel->reltarget->width + (int) sizeof(int64)) /
+			Max(table->reach.round_trip, 1),
+			PG_INT32_MAX);
 }
 
 static List *
@@ -143,7 +160,9 @@ column_vars(const RelOptInfo *rel, List *attnums)
 	ListCell   *cell;
 
 	foreach(cell, attnums)
-		vars = lappend(vars, makeVar((int) rel->relid, (AttrNumber) lfirst_int(cell), InvalidOid, -1, InvalidOid, 0));
+		vars = lappend(vars,
+					   makeVar((int) rel->relid, (AttrNumber) lfirst_int(cell), InvalidOid, -1,
+							   InvalidOid, 0));
 	return vars;
 }
 
@@ -237,7 +256,9 @@ consider_batching(PlannerInfo *root, ScanDraft *draft)
 		{
 			Node	   *column = list_nth(op->args, side);
 			Param	   *key = (Param *) strip_relabeling(list_nth(op->args, 1 - side));
-			Param	   *array = IsA(key, Param) && can_filter_by(op, column, (Node *) key) ? plan_outer_keys(root, key) : NULL;
+			Param	   *array = IsA(key, Param) && can_filter_by(op, column, (Node *) key) ?
+				plan_outer_keys(root, key) :
+				NULL;
 
 			if (array == NULL)
 				continue;
@@ -296,7 +317,8 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &draft->used);
 	if (push_clauses(draft, rel))
 		consider_locking(planning, root, draft);
-	if (draft->is_repeated && restriction->use == USE_READ && ddb_join_strategy != STRATEGY_GATHER && ddb_join_strategy != STRATEGY_COLOCATED)
+	if (draft->is_repeated && restriction->use == USE_READ &&
+		ddb_join_strategy != STRATEGY_GATHER && ddb_join_strategy != STRATEGY_COLOCATED)
 		consider_batching(root, draft);
 	add_scan_path(root, rel, draft);
 }

@@ -22,8 +22,8 @@
 extern List *scanned_columns(TupleDesc desc, const Bitmapset *used);
 
 /* Both can project. */
-extern CustomPath *make_custom_path(const CustomPathMethods *methods, RelOptInfo *rel, PathTarget *target,
-									void *private);
+extern CustomPath *make_custom_path(const CustomPathMethods *methods, RelOptInfo *rel,
+									PathTarget *target, void *private);
 extern CustomScan *make_custom_scan(const char *name, List *targets, void *private, List *values);
 
 

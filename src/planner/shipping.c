@@ -127,7 +127,8 @@ type_can_go(Oid type, const Shipment *shipment)
 		type = element;
 	if (is_builtin(type))
 		return !type_names_objects(type);
-	return (shipment->link == NULL && table_is_global(get_typ_typrelid(type))) || exists_there(shipment, TypeRelationId, type);
+	return (shipment->link == NULL && table_is_global(get_typ_typrelid(type))) ||
+		exists_there(shipment, TypeRelationId, type);
 }
 
 static bool
@@ -205,7 +206,8 @@ prints_by_settings(const CoerceViaIO *cast)
 {
 	Oid			type = getBaseType(exprType((Node *) cast->arg));
 
-	return type == BYTEAOID || type == FLOAT4OID || type == FLOAT8OID || TypeCategory(type) == TYPCATEGORY_GEOMETRIC;
+	return type == BYTEAOID || type == FLOAT4OID || type == FLOAT8OID ||
+		TypeCategory(type) == TYPCATEGORY_GEOMETRIC;
 }
 
 static bool
@@ -333,14 +335,16 @@ ship_as_value(Node *node, Shipment *shipment)
 	Oid			collation = exprCollation(node);
 	Node	   *param;
 
-	if (!type_can_cross(exprType(node), shipment) || !exists_there(shipment, CollationRelationId, collation))
+	if (!type_can_cross(exprType(node), shipment) ||
+		!exists_there(shipment, CollationRelationId, collation))
 	{
 		shipment->has_failed = true;
 		return node;
 	}
 	param = (Node *) add_value(shipment->values, node);
 	if (shipment->link != NULL && link_reads_as_text(exprType(node)))
-		param = (Node *) makeRelabelType((Expr *) param, exprType(node), -1, collation, COERCE_EXPLICIT_CAST);
+		param = (Node *) makeRelabelType((Expr *) param, exprType(node), -1, collation,
+										 COERCE_EXPLICIT_CAST);
 	return OidIsValid(collation) && collation != get_typcollation(exprType(node)) ?
 		collated(param, collation) : param;
 }
@@ -428,8 +432,10 @@ sorting_can_go(const Query *query, List *clauses, const Shipment *shipment)
 	{
 		Var		   *key = (Var *) get_sortgroupclause_expr(lfirst(cell), query->targetList);
 
-		if (!exists_there(shipment, OperatorRelationId, lfirst_node(SortGroupClause, cell)->sortop) ||
-			(IsA(key, Var) && key->varlevelsup == 0 && rt_fetch(key->varno, query->rtable)->rtekind == RTE_JOIN))
+		if (!exists_there(shipment, OperatorRelationId,
+						  lfirst_node(SortGroupClause, cell)->sortop) ||
+			(IsA(key, Var) && key->varlevelsup == 0 &&
+			 rt_fetch(key->varno, query->rtable)->rtekind == RTE_JOIN))
 			return false;
 	}
 	return true;
@@ -439,9 +445,12 @@ sorting_can_go(const Query *query, List *clauses, const Shipment *shipment)
 static bool
 joins_grown_view(const Query *query, Node *input, List *columns)
 {
-	RangeTblEntry *rte = IsA(input, RangeTblRef) ? rt_fetch(((RangeTblRef *) input)->rtindex, query->rtable) : NULL;
+	RangeTblEntry *rte = IsA(input, RangeTblRef) ?
+		rt_fetch(((RangeTblRef *) input)->rtindex, query->rtable) :
+		NULL;
 
-	return rte != NULL && rte->rtekind == RTE_SUBQUERY && list_length(rte->eref->colnames) != list_length(columns);
+	return rte != NULL && rte->rtekind == RTE_SUBQUERY &&
+		list_length(rte->eref->colnames) != list_length(columns);
 }
 
 static bool
@@ -449,7 +458,8 @@ join_can_go(const Query *query, JoinExpr *join)
 {
 	RangeTblEntry *rte = rt_fetch(join->rtindex, query->rtable);
 
-	return !node_hides_operator((Node *) join) && !joins_grown_view(query, join->larg, rte->joinleftcols) &&
+	return !node_hides_operator((Node *) join) &&
+		!joins_grown_view(query, join->larg, rte->joinleftcols) &&
 		!joins_grown_view(query, join->rarg, rte->joinrightcols);
 }
 
@@ -457,7 +467,9 @@ join_can_go(const Query *query, JoinExpr *join)
 static bool
 grouping_can_go(const Query *query)
 {
-	List	   *exprs = query->groupingSets ? get_sortgrouplist_exprs(query->groupClause, query->targetList) : NIL;
+	List	   *exprs = query->groupingSets ?
+		get_sortgrouplist_exprs(query->groupClause, query->targetList) :
+		NIL;
 
 	return list_length(list_concat_unique(NIL, exprs)) == list_length(exprs);
 }
@@ -473,8 +485,9 @@ ship_subquery(Query *query, Shipment *shipment)
 	query = query_tree_mutator(query, ship_node, shipment, 0);
 	shipment->query = outer;
 	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
-		!sorting_can_go(query, query->sortClause, shipment) || !sorting_can_go(query, query->distinctClause, shipment) ||
-		!grouping_can_go(query) || (shipment->link != NULL && !link_sorts_alike(shipment->link, query)))
+		!sorting_can_go(query, query->sortClause, shipment) ||
+		!sorting_can_go(query, query->distinctClause, shipment) || !grouping_can_go(query) ||
+		(shipment->link != NULL && !link_sorts_alike(shipment->link, query)))
 		shipment->has_failed = true;
 	foreach(cell, query->rtable)
 	{
@@ -490,8 +503,9 @@ is_only_passed_on(const TargetEntry *entry)
 {
 	Var		   *var = (Var *) entry->expr;
 
-	return IsA(var, Var) && var->varattno > 0 && !var_is_old_or_new(var) && entry->ressortgroupref == 0 &&
-		var->vartype != RECORDOID && var->vartype != RECORDARRAYOID;
+	return IsA(var, Var) && var->varattno > 0 && !var_is_old_or_new(var) &&
+		entry->ressortgroupref == 0 && var->vartype != RECORDOID &&
+		var->vartype != RECORDARRAYOID;
 }
 
 static Node *
@@ -512,7 +526,8 @@ ship_node(Node *node, void *context)
 				((CommonTableExpr *) node)->search_clause != NULL;
 			break;
 		case T_JoinExpr:
-			shipment->has_failed |= shipment->query == NULL || !join_can_go(shipment->query, (JoinExpr *) node);
+			shipment->has_failed |= shipment->query == NULL ||
+				!join_can_go(shipment->query, (JoinExpr *) node);
 			break;
 		case T_TargetEntry:
 			if (shipment->link != NULL && is_only_passed_on((TargetEntry *) node))
@@ -576,7 +591,8 @@ outputs_can_cross(List *targets, const Shipment *shipment)
 	{
 		TargetEntry *entry = lfirst(cell);
 
-		if (!entry->resjunk && !(shipment->link != NULL && is_only_passed_on(entry)) && !output_can_cross((Node *) entry->expr, shipment))
+		if (!entry->resjunk && !(shipment->link != NULL && is_only_passed_on(entry)) &&
+			!output_can_cross((Node *) entry->expr, shipment))
 			return false;
 	}
 	return true;
@@ -642,7 +658,9 @@ ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped)
 	List	   *row = NIL;
 
 	if (query->commandType == CMD_MERGE ||
-		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList : query->returningList, &shipment))
+		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList :
+						   query->returningList,
+						   &shipment))
 		return NULL;
 	query = copyObject(query);
 	if (source != 0)

@@ -94,7 +94,8 @@ on_relation_stats(PlannerInfo *root, RangeTblEntry *rte, AttrNumber attnum, Vari
 		vardata->freefunc = keep_tuple;
 		return true;
 	}
-	if (entry == NULL || attnum > entry->statistics->ncolumns || entry->statistics->columns[attnum - 1] == NULL)
+	if (entry == NULL || attnum > entry->statistics->ncolumns ||
+		entry->statistics->columns[attnum - 1] == NULL)
 		return next_get_relation_stats != NULL && next_get_relation_stats(root, rte, attnum, vardata);
 
 	if (entry->columns[attnum - 1] == NULL)
@@ -124,7 +125,8 @@ global_statistics_init(void)
 static void
 assume_large(RelOptInfo *rel, const GlobalTable *table)
 {
-	int			width = get_relation_data_width(table->relid, NULL) + MAXALIGN(SizeofHeapTupleHeader) + sizeof(ItemIdData);
+	int			width = get_relation_data_width(table->relid, NULL) + MAXALIGN(SizeofHeapTupleHeader) +
+		sizeof(ItemIdData);
 
 	rel->tuples = Max(rel->tuples * table->nhomes, ASSUMED_TUPLES);
 	rel->pages = (BlockNumber) Min(ceil(rel->tuples * width / BLCKSZ), MaxBlockNumber);
@@ -133,7 +135,9 @@ assume_large(RelOptInfo *rel, const GlobalTable *table)
 static void
 set_sizes(RelOptInfo *rel, const TableStatistics *statistics)
 {
-	double		growth = statistics->pages_here < 0 ? 1 : rel->pages / Max(statistics->pages_here, NEW_TABLE_PAGES);
+	double		growth = statistics->pages_here < 0 ?
+		1 :
+		rel->pages / Max(statistics->pages_here, NEW_TABLE_PAGES);
 
 	/* A load since the last summary has likely reached other sites too. */
 	if (growth < 2)
@@ -157,7 +161,9 @@ set_index_size(IndexOptInfo *index, const RelOptInfo *rel)
 
 	for (int i = 0; i < index->ncolumns; i++)
 	{
-		int			known = index->indexkeys[i] > 0 ? rel->attr_widths[index->indexkeys[i] - rel->min_attr] : 0;
+		int			known = index->indexkeys[i] > 0 ?
+			rel->attr_widths[index->indexkeys[i] - rel->min_attr] :
+			0;
 
 		width += known > 0 ? known : UNKNOWN_KEY_WIDTH;
 	}

@@ -54,7 +54,9 @@ list_value(ColumnDraft *draft, Datum value, double least)
 {
 	uint32		hash = statistics_hash(draft->type, draft->attr->attcollation, value);
 	const CommonValue *common = find_common_value(draft->statistics, hash);
-	ListedValue listed = {value, hash, Max(common ? common->frequency : 0, draft->statistics->other_frequency)};
+	ListedValue listed = {value, hash,
+		Max(common ? common->frequency : 0,
+			draft->statistics->other_frequency)};
 
 	for (int i = 0; i < draft->nlisted; i++)
 	{
@@ -165,11 +167,10 @@ add_slot(ColumnDraft *draft, int kind, Oid operator, Datum *numbers, Datum *valu
 	draft->isnull[Anum_pg_statistic_stanumbers1 - 1 + slot] = numbers == NULL;
 	draft->isnull[Anum_pg_statistic_stavalues1 - 1 + slot] = values == NULL;
 	if (numbers != NULL)
-		draft->values[Anum_pg_statistic_stanumbers1 - 1 + slot] =
-			PointerGetDatum(construct_array(numbers, count, FLOAT4OID, sizeof(float4), true, TYPALIGN_INT));
+		draft->values[Anum_pg_statistic_stanumbers1 - 1 + slot] = PointerGetDatum(construct_array(numbers, count, FLOAT4OID, sizeof(float4), true, TYPALIGN_INT));
 	if (values != NULL)
-		draft->values[Anum_pg_statistic_stavalues1 - 1 + slot] =
-			PointerGetDatum(construct_array(values, count, type->type_id, type->typlen, type->typbyval, type->typalign));
+		draft->values[Anum_pg_statistic_stavalues1 - 1 + slot] = PointerGetDatum(construct_array(values, count, type->type_id, type->typlen, type->typbyval,
+																								 type->typalign));
 }
 
 /* PostgreSQL's histogram leaves out the listed values, such as any that fills a bin. */
@@ -242,11 +243,13 @@ take_local_slots(ColumnDraft *draft, const GlobalTable *table, TupleDesc desc)
 {
 	HeapTuple	local;
 
-	if (!draft->needs_values || draft->statistics->nbounds > 0 || bms_is_empty(table->local_homes) ||
-		(table->layout.method != LAYOUT_HASH && bms_is_member(draft->attr->attnum, table->placement_columns)))
+	if (!draft->needs_values || draft->statistics->nbounds > 0 ||
+		bms_is_empty(table->local_homes) ||
+		(table->layout.method != LAYOUT_HASH &&
+		 bms_is_member(draft->attr->attnum, table->placement_columns)))
 		return false;
-	local = SearchSysCacheCopy3(STATRELATTINH, ObjectIdGetDatum(table->relid), Int16GetDatum(draft->attr->attnum),
-								BoolGetDatum(false));
+	local = SearchSysCacheCopy3(STATRELATTINH, ObjectIdGetDatum(table->relid),
+								Int16GetDatum(draft->attr->attnum), BoolGetDatum(false));
 	if (local != NULL)
 		heap_deform_tuple(local, desc, draft->values, draft->isnull);
 	return local != NULL;
@@ -287,7 +290,8 @@ make_column_statistics(PlannerInfo *root, RelOptInfo *rel, const GlobalTable *ta
 	.statistics = statistics->columns[attnum - 1]};
 	HeapTuple	tuple;
 
-	draft.type = lookup_type_cache(getBaseType(draft.attr->atttypid), TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR);
+	draft.type = lookup_type_cache(getBaseType(draft.attr->atttypid),
+								   TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR);
 	draft.has_hashes = find_hashable_type(draft.type->type_id) != NULL;
 	(void) find_comparisons((Node *) rel->baserestrictinfo, &draft);
 	(void) find_comparisons((Node *) rel->joininfo, &draft);

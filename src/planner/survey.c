@@ -75,7 +75,8 @@ survey_range_table(Query *query, Planning *planning)
 		{
 			planning->uses_members = planning->has_union = true;
 			if (query == planning->statement)
-				drop_needless_members(query, rti, partitioned_view_get(view_of_subquery(rte)), planning->params);
+				drop_needless_members(query, rti, partitioned_view_get(view_of_subquery(rte)),
+									  planning->params);
 			lock_members(query, rti);
 		}
 	}

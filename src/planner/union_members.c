@@ -17,7 +17,10 @@ children_of(PlannerInfo *root, const RelOptInfo *rel)
 	List	   *children = NIL;
 	ListCell   *cell;
 
-	foreach(cell, IS_SIMPLE_REL(rel) && planner_rt_fetch(rel->relid, root)->inh ? root->append_rel_list : NIL)
+	foreach(cell,
+			IS_SIMPLE_REL(rel) && planner_rt_fetch(rel->relid, root)->inh ?
+			root->append_rel_list :
+			NIL)
 	{
 		AppendRelInfo *info = lfirst(cell);
 		RelOptInfo *child = root->simple_rel_array[info->child_relid];
@@ -35,7 +38,8 @@ is_union_with_far_rows(PlannerInfo *root, const RelOptInfo *rel)
 
 	foreach(cell, children_of(root, rel))
 	{
-		if (far_rel_of(lfirst(cell)) != NULL || pieces_of(lfirst(cell)) != NIL || is_union_with_far_rows(root, lfirst(cell)))
+		if (far_rel_of(lfirst(cell)) != NULL || pieces_of(lfirst(cell)) != NIL ||
+			is_union_with_far_rows(root, lfirst(cell)))
 			return true;
 	}
 	return false;
@@ -48,7 +52,11 @@ translate_for_member(PlannerInfo *root, Node *expr, const RelOptInfo *member)
 
 	if (!IS_OTHER_REL(member))
 		return expr;
-	return adjust_appendrel_attrs(root, translate_for_member(root, expr, root->simple_rel_array[(*info)->parent_relid]), 1, info);
+	return adjust_appendrel_attrs(root,
+								  translate_for_member(root, expr,
+													   root->simple_rel_array
+													   [(*info)->parent_relid]),
+								  1, info);
 }
 
 static List *
@@ -65,10 +73,12 @@ member_paths(PlannerInfo *root, RelOptInfo *rel, MemberPath make_path, void *con
 }
 
 Path *
-append_members(PlannerInfo *root, RelOptInfo *rel, PathTarget *target, MemberPath make_path, void *context)
+append_members(PlannerInfo *root, RelOptInfo *rel, PathTarget *target, MemberPath make_path,
+			   void *context)
 {
 	RelOptInfo *parts = partial_rel_over(root, rel);
 
 	parts->reltarget = target;
-	return (Path *) create_append_path(NULL, parts, member_paths(root, rel, make_path, context), NIL, NIL, NULL, 0, false, -1);
+	return (Path *) create_append_path(NULL, parts, member_paths(root, rel, make_path, context),
+									   NIL, NIL, NULL, 0, false, -1);
 }

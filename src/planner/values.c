@@ -70,17 +70,22 @@ is_scan_constant(Node *node)
 static bool
 function_may_fail(Oid function, void *context)
 {
-	static const Oid safe_but_for_overflow[] = {
-		F_NUMERIC_ADD, F_NUMERIC_SUB, F_NUMERIC_MUL, F_NUMERIC_UMINUS, F_NUMERIC_EQ, F_NUMERIC_NE, F_NUMERIC_LT, F_NUMERIC_LE,
-		F_NUMERIC_GT, F_NUMERIC_GE, F_NUMERIC_INT2, F_NUMERIC_INT4, F_NUMERIC_INT8, F_FLOAT8PL, F_FLOAT8MI, F_FLOAT8MUL
-	};
+	static const Oid safe_but_for_overflow[] = {F_NUMERIC_ADD, F_NUMERIC_SUB,
+		F_NUMERIC_MUL, F_NUMERIC_UMINUS,
+		F_NUMERIC_EQ, F_NUMERIC_NE,
+		F_NUMERIC_LT, F_NUMERIC_LE,
+		F_NUMERIC_GT, F_NUMERIC_GE,
+		F_NUMERIC_INT2, F_NUMERIC_INT4,
+		F_NUMERIC_INT8, F_FLOAT8PL,
+	F_FLOAT8MI, F_FLOAT8MUL};
 
 	for (int i = 0; context != NULL && i < lengthof(safe_but_for_overflow); i++)
 	{
 		if (function == safe_but_for_overflow[i])
 			return false;
 	}
-	if (context != NULL && function < FirstGenbkiObjectId && get_func_prokind(function) == PROKIND_AGGREGATE)
+	if (context != NULL && function < FirstGenbkiObjectId &&
+		get_func_prokind(function) == PROKIND_AGGREGATE)
 		return false;
 	return function != F_NOW && function != F_TRANSACTION_TIMESTAMP &&
 		function != F_STATEMENT_TIMESTAMP && !get_func_leakproof(function);
@@ -190,7 +195,8 @@ bool
 is_same_column(const Node *a, const Node *b)
 {
 	if (IsA(a, Var) && IsA(b, Var))
-		return ((const Var *) a)->varno == ((const Var *) b)->varno && ((const Var *) a)->varattno == ((const Var *) b)->varattno;
+		return ((const Var *) a)->varno == ((const Var *) b)->varno &&
+			((const Var *) a)->varattno == ((const Var *) b)->varattno;
 	if (IsA(a, PlaceHolderVar) && IsA(b, PlaceHolderVar))
 		return ((const PlaceHolderVar *) a)->phid == ((const PlaceHolderVar *) b)->phid;
 	return equal(a, b);
@@ -212,5 +218,6 @@ column_position(List *columns, const Node *column)
 Const *
 make_bigint(int64 value)
 {
-	return makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(value), false, FLOAT8PASSBYVAL);
+	return makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(value), false,
+					 FLOAT8PASSBYVAL);
 }

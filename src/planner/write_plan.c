@@ -78,7 +78,9 @@ is_generated(const Query *query, Node *expr, Relation rel, AttrNumber attnum)
 	rte = rt_fetch(var->varno, query->rtable);
 	if (rte->rtekind == RTE_SUBQUERY)
 		return rte->subquery != NULL &&
-			is_generated(rte->subquery, (Node *) get_tle_by_resno(rte->subquery->targetList, var->varattno)->expr,
+			is_generated(rte->subquery,
+						 (Node *) get_tle_by_resno(rte->subquery->targetList, var->varattno)
+						 ->expr,
 						 rel, attnum);
 	foreach(cell, rte->values_lists)
 	{
@@ -120,7 +122,8 @@ add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
 		refuse(query, "ON CONFLICT");
 	foreach(cell, final_rel->pathlist)
 	{
-		WritePlan  *plan = is_global ? make_write_plan() : make_member_write_plan(root, query->resultRelation);
+		WritePlan  *plan = is_global ? make_write_plan() :
+			make_member_write_plan(root, query->resultRelation);
 
 		plan->epq_param = lfirst_node(ModifyTablePath, cell)->epqParam;
 		plan->scan_locks_rows = planning->scan_locks_rows;

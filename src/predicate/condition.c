@@ -346,7 +346,8 @@ analyse_atom(Analysis *analysis, Expr *expr, Truth truth)
 	if (dimension == NULL)
 		return NULL;
 	span = span_of_value(&dimension->order,
-						 cut_before(&dimension->order, BoolGetDatum(truth.value != truth.or_null), false));
+						 cut_before(&dimension->order,
+									BoolGetDatum(truth.value != truth.or_null), false));
 	return fixed_condition(dimension, value_set_between(span.low, span.high), truth.or_null);
 }
 
@@ -355,7 +356,8 @@ analyse_strict(Analysis *analysis, Expr *expr, Truth truth)
 {
 	Condition  *condition = IsA(expr, OpExpr) ? binary_comparison(analysis, (OpExpr *) expr) : NULL;
 
-	condition = condition ? comparison_with_truth(condition, truth) : analyse_atom(analysis, expr, truth);
+	condition = condition ? comparison_with_truth(condition, truth) :
+		analyse_atom(analysis, expr, truth);
 	return truth.or_null ? condition : with_inputs_not_null(analysis, condition, expr);
 }
 
@@ -502,7 +504,8 @@ unroll_row_comparison(RowCompareExpr *row, int position)
 
 	get_op_opfamily_properties(opno, family, false, &strategy, &left_type, &right_type);
 	unequal = get_opfamily_member(family, left_type, right_type,
-								  strategy < BTEqualStrategyNumber ? BTLessStrategyNumber : BTGreaterStrategyNumber);
+								  strategy < BTEqualStrategyNumber ? BTLessStrategyNumber :
+								  BTGreaterStrategyNumber);
 	equal_to = get_opfamily_member(family, left_type, right_type, BTEqualStrategyNumber);
 	later = unroll_row_comparison(row, position + 1);
 	if (!OidIsValid(unequal) || !OidIsValid(equal_to) || later == NULL)
@@ -537,7 +540,8 @@ analyse(Analysis *analysis, Expr *expr, Truth truth)
 	{
 		case T_BoolExpr:
 			if (is_notclause(expr))
-				return analyse(analysis, get_notclausearg(expr), make_truth(!truth.value, truth.or_null));
+				return analyse(analysis, get_notclausearg(expr),
+							   make_truth(!truth.value, truth.or_null));
 			return analyse_junction(analysis, ((BoolExpr *) expr)->args, is_andclause(expr), truth);
 		case T_ScalarArrayOpExpr:
 			return analyse_array_comparison(analysis, (ScalarArrayOpExpr *) expr, truth);

@@ -95,7 +95,8 @@ static bool
 is_built_in(Oid function)
 {
 	return function < FirstGenbkiObjectId &&
-		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) == INTERNALlanguageId;
+		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) ==
+		INTERNALlanguageId;
 }
 
 static void

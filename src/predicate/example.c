@@ -76,7 +76,8 @@ gather_constants(Node *node, Hunt *hunt)
 		return false;
 	if (IsA(node, Const) && !((Const *) node)->constisnull)
 		hunt->constants = lappend(hunt->constants,
-								  value_to_text(((Const *) node)->consttype, ((Const *) node)->constvalue));
+								  value_to_text(((Const *) node)->consttype,
+												((Const *) node)->constvalue));
 	return list_length(hunt->constants) >= MAX_CONSTANTS ||
 		expression_tree_walker(node, gather_constants, hunt);
 }
@@ -138,7 +139,9 @@ text_to_numeric(const char *string)
 static char *
 calculate(const char *a, PGFunction operation, const char *b)
 {
-	return value_to_text(NUMERICOID, DirectFunctionCall2(operation, text_to_numeric(a), text_to_numeric(b)));
+	return value_to_text(NUMERICOID,
+						 DirectFunctionCall2(operation, text_to_numeric(a),
+											 text_to_numeric(b)));
 }
 
 static void
@@ -159,7 +162,8 @@ guess_near_text(Choices *choices, const char *string)
 	guess(choices, psprintf("%sa", string));
 	guess(choices, psprintf("%s0", string));
 	guess(choices, psprintf("%s.5", string));
-	if (length == 0 || !isalnum((unsigned char) string[length - 1]) || IS_HIGHBIT_SET(string[length - 1]))
+	if (length == 0 || !isalnum((unsigned char) string[length - 1]) ||
+		IS_HIGHBIT_SET(string[length - 1]))
 		return;
 	guess(choices, psprintf("%.*s%c", length - 1, string, string[length - 1] + 1));
 	guess(choices, psprintf("%.*s%c", length - 1, string, string[length - 1] - 1));
@@ -195,7 +199,8 @@ guess_in_span(void *arg)
 	Choices    *choices = arg;
 	const Span *span = choices->span;
 	Ordering   *order = &choices->column->order;
-	bool		is_number = order->type == NUMERICOID || order->type == FLOAT4OID || order->type == FLOAT8OID;
+	bool		is_number = order->type == NUMERICOID || order->type == FLOAT4OID ||
+		order->type == FLOAT8OID;
 	char	   *bounds[2];
 	int			count = 0;
 
@@ -220,10 +225,12 @@ guess_in_span(void *arg)
 static void
 guess_enum_labels(Choices *choices)
 {
-	CatCList   *labels = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(choices->column->order.type));
+	CatCList   *labels = SearchSysCacheList1(ENUMTYPOIDNAME,
+											 ObjectIdGetDatum(choices->column->order.type));
 
 	for (int i = 0; i < labels->n_members; i++)
-		guess(choices, pstrdup(NameStr(((Form_pg_enum) GETSTRUCT(&labels->members[i]->tuple))->enumlabel)));
+		guess(choices,
+			  pstrdup(NameStr(((Form_pg_enum) GETSTRUCT(&labels->members[i]->tuple))->enumlabel)));
 	ReleaseSysCacheList(labels);
 }
 
@@ -342,7 +349,9 @@ try_rows(Hunt *hunt, List **choices, double combinations)
 
 			/* The likeliest choices come first, and NULL last. */
 			if (combinations > MAX_ROWS && row > 0)
-				pick = ((int) pg_prng_uint64_range(&random, 0, Min(count, 2 + row / 8)) + count - 1) % count;
+				pick = ((int) pg_prng_uint64_range(&random, 0, Min(count, 2 + row / 8)) +
+						count - 1) %
+					count;
 			digits /= count;
 			choice = list_nth(choices[attnum - 1], pick);
 			hunt->values[attnum - 1] = choice->value;
@@ -374,7 +383,9 @@ find_row(Hunt *hunt, IndexedBox *a, IndexedBox *b)
 	for (int i = 0; hunt->thorough && i < box->count; i++)
 		gather_constants((Node *) box->sides[i].dimension->expr, hunt);
 	if (hunt->thorough)
-		gather_constants((Node *) list_make2(hunt->predicates[0]->expr, hunt->predicates[1]->expr), hunt);
+		gather_constants((Node *) list_make2(hunt->predicates[0]->expr,
+											 hunt->predicates[1]->expr),
+						 hunt);
 
 	while (combinations > 0 && (attnum = bms_next_member(hunt->columns, attnum)) >= 0)
 	{
@@ -443,7 +454,8 @@ bool
 predicate_set_find_overlap(PredicateSet *set, int *first, int *second, char **example)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	MemoryContext scratch = AllocSetContextCreate(caller, "ddb predicate overlap", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext scratch = AllocSetContextCreate(caller, "ddb predicate overlap",
+												  ALLOCSET_DEFAULT_SIZES);
 	Hunt		hunt = {.set = set};
 	int			rival = PREDICATE_NONE;
 

@@ -253,10 +253,12 @@ build_node(Builder *builder, List *boxes, List *path, int depth)
 	if (list_length(boxes) == 1 || depth == MAX_DEPTH || builder->entries_left <= 0)
 		return build_leaf(builder, boxes, path);
 
-	scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb predicate split", ALLOCSET_DEFAULT_SIZES);
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb predicate split",
+									ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(scratch);
 	split = choose_split(builder, boxes, path);
-	node = split.dimension ? build_branch(builder, &split, path, depth) : build_leaf(builder, boxes, path);
+	node = split.dimension ? build_branch(builder, &split, path, depth) :
+		build_leaf(builder, boxes, path);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 	return node;

@@ -65,7 +65,8 @@ bound_of_rest(PredicateSet *set)
 
 		if (indexed->exact && indexed->box->count == 1)
 			complements = lappend(complements,
-								  list_make1(make_box(side->dimension, value_set_complement(side->values))));
+								  list_make1(make_box(side->dimension,
+													  value_set_complement(side->values))));
 	}
 	bound = intersect_unions(complements, &exact);
 	return bound ? linitial(bound) : NULL;

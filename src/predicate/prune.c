@@ -142,7 +142,8 @@ keep_for_row(Pruning *pruning, Box *box)
 		if (evaluator_try(expression->evaluator, pruning->values, pruning->isnull, &result))
 			limits = lappend(limits,
 							 list_make1(narrow_to_value(make_unlimited_box(), expression,
-														cut_before(&expression->order, result.value, result.isnull))));
+														cut_before(&expression->order, result.value,
+																   result.isnull))));
 	}
 	foreach(cell, intersect_unions(limits, &exact))
 		keep_overlapping(pruning, lfirst(cell));

@@ -278,7 +278,8 @@ word_datum(const char *bytes, int length, int size, bool is_high_first)
 	uint64		word = 0;
 
 	for (int i = 0; i < Min(length, size); i++)
-		word = is_high_first ? word << 8 | (uint8) bytes[i] : word | (uint64) (uint8) bytes[i] << (i * 8);
+		word = is_high_first ? word << 8 | (uint8) bytes[i] :
+			word | (uint64) (uint8) bytes[i] << (i * 8);
 	switch (size)
 	{
 		case sizeof(char):
@@ -374,12 +375,14 @@ call_unconverted(FmgrInfo *function, Datum value, const ValueCodec *column)
 	Datum		result;
 
 	if (client_encoding == GetDatabaseEncoding())
-		return FunctionCall3(function, value, ObjectIdGetDatum(column->io_parameter), Int32GetDatum(column->typmod));
+		return FunctionCall3(function, value, ObjectIdGetDatum(column->io_parameter),
+							 Int32GetDatum(column->typmod));
 
 	(void) SetClientEncoding(GetDatabaseEncoding());
 	PG_TRY();
 	{
-		result = FunctionCall3(function, value, ObjectIdGetDatum(column->io_parameter), Int32GetDatum(column->typmod));
+		result = FunctionCall3(function, value, ObjectIdGetDatum(column->io_parameter),
+							   Int32GetDatum(column->typmod));
 	}
 	PG_FINALLY();
 	{
@@ -495,8 +498,9 @@ decode(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
 	if (column->form == FORM_STRING)
 		(void) pg_verifymbstr(bytes, length, false);
 	if (column->form == FORM_STRING && column->typmod >= 0)
-		return DirectFunctionCall3(column->type == BPCHAROID ? bpchar : varchar, varlena_datum(bytes, length),
-								   Int32GetDatum(column->typmod), BoolGetDatum(false));
+		return DirectFunctionCall3(column->type == BPCHAROID ? bpchar : varchar,
+								   varlena_datum(bytes, length), Int32GetDatum(column->typmod),
+								   BoolGetDatum(false));
 	if (column->form == FORM_BYTES || column->form == FORM_STRING)
 		return varlena_datum(bytes, length);
 	return converted_datum(codec, column, bytes, length);
@@ -614,7 +618,8 @@ codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value
 	ValueCodec *column = &codec->columns[number];
 	StringInfo	scratch = empty_scratch(codec);
 	int			i = params->count++;
-	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING || column->type == TEXTARRAYOID;
+	bool		is_text = column->form == FORM_TEXT || column->form == FORM_STRING ||
+		column->type == TEXTARRAYOID;
 
 	/* Like text, text[] may stand for a type that only the link has. */
 	if (!isnull && column->type == TEXTARRAYOID)
@@ -624,7 +629,9 @@ codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value
 	params->types[i] = is_text ? InvalidOid : column->type;
 	params->formats[i] = !is_text;
 	params->lengths[i] = scratch->len;
-	params->values[i] = isnull ? NULL : memcpy(palloc(scratch->len + 1), scratch->data, scratch->len + 1);
+	params->values[i] = isnull ?
+		NULL :
+		memcpy(palloc(scratch->len + 1), scratch->data, scratch->len + 1);
 }
 
 void

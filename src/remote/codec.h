@@ -29,13 +29,14 @@ extern void codec_get_row(RowCodec *codec, StringInfo in, TupleTableSlot *row);
  */
 extern Oid	link_binary_type(Oid type);
 extern RowCodec *codec_create_for_link(TupleDesc desc);
-extern void codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values, bool *isnull);
+extern void codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values,
+							 bool *isnull);
 
 /* A parameter that goes as text has no type, so that any far column can take it. */
 extern bool link_reads_as_text(Oid type);
 extern void parameters_allocate(Parameters *params, int capacity);
-extern void codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value, bool isnull);
-
+extern void codec_add_parameter(RowCodec *codec, int number, Parameters *params, Datum value,
+								bool isnull);
 
 /* For binary COPY, of a column that has a link_binary_type. */
 extern void codec_put_copy_field(RowCodec *codec, int number, StringInfo out, Datum value, bool isnull);

@@ -109,7 +109,9 @@ connection_post(Connection *connection, const char *sql)
 void
 connection_post_binary(Connection *connection, const char *sql, const Parameters *params, bool recurs)
 {
-	const char *name = recurs && connection->state == LINK_OPEN ? prepared_name(connection, sql, params) : "";
+	const char *name = recurs && connection->state == LINK_OPEN ?
+		prepared_name(connection, sql, params) :
+		"";
 
 	if (connection->state != LINK_OPEN)
 		return;
@@ -159,8 +161,9 @@ connection_call(Connection *connection, const StringInfoData *request, int level
 		connection->can_call = true;
 	}
 	if (connection->state == LINK_OPEN)
-		connection_check_sent(connection, PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
-															  &request->len, &binary, binary));
+		connection_check_sent(connection,
+							  PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
+												  &request->len, &binary, binary));
 	return connection_send(connection, level, false);
 }
 

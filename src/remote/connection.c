@@ -197,7 +197,8 @@ open_peer(const char *name, bool is_link, List *options)
 
 	connection->context = context;
 	connection->name = MemoryContextStrdup(context, name);
-	connection->peer = MemoryContextStrdup(context, psprintf("%s \"%s\"", is_link ? "link" : "site", name));
+	connection->peer =
+		MemoryContextStrdup(context, psprintf("%s \"%s\"", is_link ? "link" : "site", name));
 	connection->is_link = is_link;
 	connection->state = LINK_OPENING;
 	connection->wants_write = true;

@@ -24,7 +24,9 @@ connection_end_copy(Connection *connection, bool is_complete)
 	if (connection->copy_state != COPY_SENDING || connection->state != LINK_OPEN)
 		return;
 	connection->copy_state = COPY_ENDING;
-	connection_check_sent(connection, PQputCopyEnd(connection->pg, is_complete ? NULL : "the statement has failed") == 1);
+	connection_check_sent(connection,
+						  PQputCopyEnd(connection->pg,
+									   is_complete ? NULL : "the statement has failed") == 1);
 	if (connection->state == LINK_OPEN)
 		connection_send_pending(connection);
 }
@@ -33,7 +35,8 @@ void
 connection_finish_copy(Connection *connection)
 {
 	connection_end_copy(connection, true);
-	while (connection->copy_state != COPY_NONE && connection->state == LINK_OPEN && await_progress(connection))
+	while (connection->copy_state != COPY_NONE && connection->state == LINK_OPEN &&
+		   await_progress(connection))
 		;
 }
 
@@ -46,10 +49,13 @@ connection_begin_copy(Connection *connection, const char *sql, int level)
 	while (connection_is_busy(connection) && await_progress(connection))
 		;
 	if (connection->state == LINK_OPEN)
-		connection_check_sent(connection, PQexitPipelineMode(connection->pg) && PQsendQuery(connection->pg, sql));
+		connection_check_sent(connection,
+							  PQexitPipelineMode(connection->pg) &&
+							  PQsendQuery(connection->pg, sql));
 	connection->copy_state = COPY_STARTING;
 	command = connection_send(connection, level, false);
-	while (connection->copy_state == COPY_STARTING && connection->state == LINK_OPEN && await_progress(connection))
+	while (connection->copy_state == COPY_STARTING && connection->state == LINK_OPEN &&
+		   await_progress(connection))
 		;
 	return command;
 }

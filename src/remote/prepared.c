@@ -43,13 +43,15 @@ make_room(Connection *connection)
 		connection->statements_there = 0;
 		prepared_forget(connection);
 	}
-	if (connection->statements != NULL && hash_get_num_entries(connection->statements) >= MAX_STATEMENTS_SEEN)
+	if (connection->statements != NULL &&
+		hash_get_num_entries(connection->statements) >= MAX_STATEMENTS_SEEN)
 		prepared_forget(connection);
 	if (connection->statements != NULL)
 		return;
 	control.hcxt = connection->statements_context =
 		AllocSetContextCreate(connection->context, "ddb statements", ALLOCSET_SMALL_SIZES);
-	connection->statements = hash_create("ddb statements", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	connection->statements = hash_create("ddb statements", 64, &control,
+										 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
 static void
@@ -59,11 +61,14 @@ prepare(Connection *connection, SeenStatement *statement, const char *sql, const
 
 	statement->sql = MemoryContextStrdup(connection->statements_context, sql);
 	statement->ntypes = params->count;
-	statement->types = size ? memcpy(MemoryContextAlloc(connection->statements_context, size), params->types, size) : NULL;
+	statement->types = size ?
+		memcpy(MemoryContextAlloc(connection->statements_context, size), params->types, size) :
+		NULL;
 	snprintf(statement->name, sizeof(statement->name), "ddb%x", ++connection->last_statement);
 	connection->statements_there++;
 	connection_check_sent(connection,
-						  PQsendPrepare(connection->pg, statement->name, sql, params->count, params->types));
+						  PQsendPrepare(connection->pg, statement->name, sql, params->count,
+										params->types));
 }
 
 const char *
@@ -82,7 +87,8 @@ prepared_name(Connection *connection, const char *sql, const Parameters *params)
 	else if (statement->name[0] == '\0' && connection->state == LINK_OPEN)
 		prepare(connection, statement, sql, params);
 	if (statement->name[0] == '\0' || statement->ntypes != params->count ||
-		strcmp(statement->sql, sql) != 0 || (size != 0 && memcmp(statement->types, params->types, size) != 0))
+		strcmp(statement->sql, sql) != 0 ||
+		(size != 0 && memcmp(statement->types, params->types, size) != 0))
 		return "";
 	return statement->name;
 }

@@ -61,8 +61,10 @@ static bool
 is_mismatch(const ErrorData *error)
 {
 	return error->context == NULL &&
-		(error->sqlerrcode == ERRCODE_UNDEFINED_COLUMN || error->sqlerrcode == ERRCODE_UNDEFINED_TABLE ||
-		 error->sqlerrcode == ERRCODE_UNDEFINED_FUNCTION || error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH ||
+		(error->sqlerrcode == ERRCODE_UNDEFINED_COLUMN ||
+		 error->sqlerrcode == ERRCODE_UNDEFINED_TABLE ||
+		 error->sqlerrcode == ERRCODE_UNDEFINED_FUNCTION ||
+		 error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH ||
 		 error->sqlerrcode == ERRCODE_CANNOT_COERCE);
 }
 
@@ -82,7 +84,8 @@ raise_remote_error(const Command *command)
 	}
 	else if (command->subject != NULL && is_mismatch(report))
 	{
-		report->message = psprintf("%s does not match %s: %s", command->peer, command->subject, report->message);
+		report->message = psprintf("%s does not match %s: %s", command->peer, command->subject,
+								   report->message);
 		report->hint = "Call ddb.link() again, or alter the foreign table.";
 	}
 	report->context = psprintf("%s%sat %s", report->context ? report->context : "",

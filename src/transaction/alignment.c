@@ -71,18 +71,22 @@ copy_older(TransactionId *to, const TransactionId *from, int count, TransactionI
 static void
 hide_commits(Snapshot snapshot, const SnapshotData *fresh, const Commit *hidden, int count)
 {
-	TransactionId xmax = count > 0 && TransactionIdPrecedes(hidden->next_xid, fresh->xmax) ? hidden->next_xid : fresh->xmax;
+	TransactionId xmax = count > 0 && TransactionIdPrecedes(hidden->next_xid, fresh->xmax) ?
+		hidden->next_xid :
+		fresh->xmax;
 	TransactionId *xip = palloc((fresh->xcnt + count + fresh->subxcnt) * sizeof(TransactionId));
 	SnapshotData aligned = *fresh;
 
 	aligned.xmax = xmax;
 	aligned.subxip = xip + fresh->xcnt + count;
-	aligned.subxcnt = copy_older(aligned.subxip, fresh->subxip, fresh->suboverflowed ? 0 : fresh->subxcnt, xmax);
+	aligned.subxcnt = copy_older(aligned.subxip, fresh->subxip,
+								 fresh->suboverflowed ? 0 : fresh->subxcnt, xmax);
 	aligned.xip = xip;
 	aligned.xcnt = copy_older(xip, fresh->xip, (int) fresh->xcnt, xmax);
 	for (int i = 0; i < count; i++)
 	{
-		if (!TransactionIdPrecedes(hidden[i].xid, xmax) || XidInMVCCSnapshot(hidden[i].xid, unconstify(SnapshotData *, fresh)))
+		if (!TransactionIdPrecedes(hidden[i].xid, xmax) ||
+			XidInMVCCSnapshot(hidden[i].xid, unconstify(SnapshotData *, fresh)))
 			continue;
 		xip[aligned.xcnt++] = hidden[i].xid;
 		aligned.suboverflowed |= hidden[i].has_subtransactions;
@@ -140,7 +144,8 @@ snapshot_confirm(Snapshot snapshot, Moment moment, Stamp stamp)
 
 	for (int i = 0; i < count; i++)
 	{
-		if (commits[i].is_global && commits[i].stamp <= stamp && XidInMVCCSnapshot(commits[i].xid, snapshot))
+		if (commits[i].is_global && commits[i].stamp <= stamp &&
+			XidInMVCCSnapshot(commits[i].xid, snapshot))
 			ereport(ERROR,
 					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 					errmsg("could not serialize access due to a concurrent commit at several sites"),

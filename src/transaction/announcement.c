@@ -70,7 +70,8 @@ announcement_make(Stamp stamp, SteadyTime began_at)
 		MyDatabaseId, stamp, began_at
 	};
 	LWLockRelease(area.lock);
-	launcher_request(MyDatabaseId, JOB_ANNOUNCE, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DELAY_MS / 2));
+	launcher_request(MyDatabaseId, JOB_ANNOUNCE,
+					 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DELAY_MS / 2));
 }
 
 void
@@ -134,7 +135,8 @@ tell(Inquiry *inquiry, const Notice *notice, char **told)
 bool
 announce_snapshots(void)
 {
-	MemoryContext look_context = AllocSetContextCreate(CurrentMemoryContext, "ddb announcement", ALLOCSET_SMALL_SIZES);
+	MemoryContext look_context = AllocSetContextCreate(CurrentMemoryContext, "ddb announcement",
+													   ALLOCSET_SMALL_SIZES);
 	SiteSet		sites = federation_get() ? other_sites() : 0;
 	Inquiry    *inquiries[MAX_SITES];
 	char	   *told[MAX_SITES];

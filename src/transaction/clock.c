@@ -41,7 +41,8 @@ start_clock(void *memory)
 	int			file = BasicOpenFile(CEILING_FILE, O_RDONLY | PG_BINARY);
 
 	if (file < 0 ? errno != ENOENT : read(file, &clock->at_startup, sizeof(Stamp)) < 0)
-		ereport(FATAL, errcode_for_file_access(), errmsg("could not read file \"%s\": %m", CEILING_FILE));
+		ereport(FATAL, errcode_for_file_access(),
+				errmsg("could not read file \"%s\": %m", CEILING_FILE));
 	if (file >= 0)
 		close(file);
 	pg_atomic_init_u64(&clock->now, clock->at_startup);
@@ -111,7 +112,8 @@ write_ceiling(Stamp ceiling, bool is_first)
 	int			file = OpenTransientFile(CEILING_FILE, O_WRONLY | O_CREAT | PG_BINARY);
 
 	if (file < 0 || write(file, &ceiling, sizeof(ceiling)) != sizeof(ceiling) || pg_fsync(file) != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", CEILING_FILE));
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not write file \"%s\": %m", CEILING_FILE));
 	(void) CloseTransientFile(file);
 	if (is_first)
 		fsync_fname(".", true);

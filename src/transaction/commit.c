@@ -60,7 +60,10 @@ is_reindexing_concurrently(void)
 {
 	ListCell   *cell;
 
-	foreach(cell, running_utility && IsA(running_utility, ReindexStmt) ? ((ReindexStmt *) running_utility)->params : NIL)
+	foreach(cell,
+			running_utility && IsA(running_utility, ReindexStmt) ?
+			((ReindexStmt *) running_utility)->params :
+			NIL)
 	{
 		if (strcmp(lfirst_node(DefElem, cell)->defname, "concurrently") == 0)
 			return true;
@@ -169,7 +172,8 @@ refuse_beside_server(Oid server)
 void
 commit_claim_only_writer(Oid server)
 {
-	if ((OidIsValid(only_server) && only_server != server) || list_writers() != NIL || has_written_here())
+	if ((OidIsValid(only_server) && only_server != server) || list_writers() != NIL ||
+		has_written_here())
 		refuse_beside_server(server);
 	only_server = server;
 }
@@ -234,7 +238,8 @@ await_vote(Participant *participant)
 		refuse_second_writer(vote->peer, "Its max_prepared_transactions is zero.");
 	(void) command_result(vote);
 	require_connection(participant);
-	if (participant->site != NO_SITE && connection_parameter(participant->connection, VOTE_PARAMETER) != NULL)
+	if (participant->site != NO_SITE &&
+		connection_parameter(participant->connection, VOTE_PARAMETER) != NULL)
 		clock_observe(strtou64(connection_parameter(participant->connection, VOTE_PARAMETER), NULL, 10));
 }
 
@@ -259,7 +264,9 @@ ask_votes(List *writers)
 		writer->is_prepared = true;
 		writer->depth = 0;
 		send_with_gid(writer, "PREPARE TRANSACTION",
-					  writer->site == NO_SITE ? 0 : commit_id.participants | SITE_BIT(commit_id.origin));
+					  writer->site == NO_SITE ?
+					  0 :
+					  commit_id.participants | SITE_BIT(commit_id.origin));
 	}
 }
 
@@ -332,7 +339,8 @@ decide(void)
 
 	if (OidIsValid(only_server))
 		commit_claim_only_writer(only_server);
-	if (IsolationIsSerializable() && joined_sites != 0 && (participants_writing() != 0 || has_written_here()))
+	if (IsolationIsSerializable() && joined_sites != 0 &&
+		(participants_writing() != 0 || has_written_here()))
 		validate_serializable();
 	writers = list_writers();
 	if (writers == NIL)
@@ -373,7 +381,8 @@ finish_prepared(bool commit)
 	{
 		Participant *participant = lfirst(cell);
 
-		if (participant->is_prepared && (participant->vote->connection != NULL || participant->vote->error == NULL))
+		if (participant->is_prepared &&
+			(participant->vote->connection != NULL || participant->vote->error == NULL))
 			prepared = lappend(prepared, participant);
 		participant->is_prepared = false;
 	}
@@ -383,7 +392,8 @@ finish_prepared(bool commit)
 	{
 		if (commit && foreach_current_index(cell) > 0)
 			fault_point("between_commits");
-		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED", commit ? commit_id.stamp : 0);
+		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED",
+					  commit ? commit_id.stamp : 0);
 	}
 	foreach(cell, prepared)
 	{
@@ -419,7 +429,8 @@ end_transaction(XactEvent event)
 			decide();
 			return;
 		case XACT_EVENT_PRE_PREPARE:
-			if (list_writers() != NIL || OidIsValid(only_server) || (IsolationIsSerializable() && joined_sites != 0))
+			if (list_writers() != NIL || OidIsValid(only_server) ||
+				(IsolationIsSerializable() && joined_sites != 0))
 				ereport(ERROR,
 						errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("cannot PREPARE a transaction that has written to another server, or is serializable across sites"));

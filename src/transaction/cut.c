@@ -181,13 +181,16 @@ align_here(Cut *cut)
 Cut *
 cut_begin(Snapshot snapshot)
 {
-	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut", ALLOCSET_SMALL_SIZES);
+	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut",
+												  ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
 
 	cut->context = context;
 	cut->others = other_sites();
-	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ? GetTransactionSnapshot() : snapshot,
+	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ?
+											GetTransactionSnapshot() :
+											snapshot,
 											TopTransactionResourceOwner);
 	cut->statement = statement_begin(context, snapshot);
 	cut->began_at = steady_now();
@@ -262,7 +265,8 @@ forget_failed_orders(Cut *cut)
 	{
 		Command    *command = cut->requests[site]->command;
 
-		if (command->connection == NULL && !command_succeeded(command) && !connection_has_failed(participants[site].connection))
+		if (command->connection == NULL && !command_succeeded(command) &&
+			!connection_has_failed(participants[site].connection))
 			cut->asked &= ~SITE_BIT(site);
 	}
 }
@@ -322,14 +326,16 @@ check_omissions(const Cut *cut)
 	foreach(cell, cut->omissions)
 	{
 		Omission   *omission = lfirst(cell);
-		SiteSet		others = omission->sites & (cut->agreed | SITE_BIT(local_site())) & ~omission->omitted_at;
+		SiteSet		others = omission->sites & (cut->agreed | SITE_BIT(local_site())) &
+			~omission->omitted_at;
 
 		if (others != 0)
-			ereport(ERROR,
-					errcode(ERRCODE_CONNECTION_FAILURE),
+			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 					errmsg("site \"%s\" has yet to hear from site \"%s\" whether a transaction has committed",
-						   site_name(site_set_next(omission->omitted_at, 0)), site_name(omission->origin)),
-					errdetail("The statement might see it at site \"%s\" and not there.", site_name(site_set_next(others, 0))),
+						   site_name(site_set_next(omission->omitted_at, 0)),
+						   site_name(omission->origin)),
+					errdetail("The statement might see it at site \"%s\" and not there.",
+							  site_name(site_set_next(others, 0))),
 					errhint("See the view ddb.transactions."));
 	}
 }

@@ -28,7 +28,8 @@ site_cut_end(SiteCut *cut)
 static SiteCut *
 begin_site_cut(void)
 {
-	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut", ALLOCSET_SMALL_SIZES);
+	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut",
+												  ALLOCSET_SMALL_SIZES);
 	SiteCut    *cut = MemoryContextAllocZero(context, sizeof(SiteCut));
 
 	cut->context = context;

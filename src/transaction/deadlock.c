@@ -142,8 +142,10 @@ collect_sessions(List *sources)
 		Source	   *source = lfirst(cell);
 
 		if (source->session == NULL && !source->inquiry->is_open)
-			sessions = list_concat(sessions, link_sessions_read(inquiry_rows(source->inquiry, 1, LINK_SESSIONS_COLUMNS),
-																source->inquiry->site));
+			sessions = list_concat(sessions,
+								   link_sessions_read(inquiry_rows(source->inquiry, 1,
+																   LINK_SESSIONS_COLUMNS),
+													  source->inquiry->site));
 	}
 	return sessions;
 }
@@ -335,7 +337,8 @@ static bool
 has_answered(const Source *source)
 {
 	return !source->inquiry->is_open &&
-		(source->session ? link_waits_answered(source->inquiry) : inquiry_rows(source->inquiry, 0, 6) != NULL);
+		(source->session ? link_waits_answered(source->inquiry) :
+		 inquiry_rows(source->inquiry, 0, 6) != NULL);
 }
 
 /* Returns the inquiries. */
@@ -460,7 +463,8 @@ add_link_sources(Check *check)
 		LinkSession *session = lfirst(cell);
 		Inquiry    *inquiry = NULL;
 
-		if (OidIsValid(session->mapping) && is_worth_asking(check, session) && has_company(session, sessions))
+		if (OidIsValid(session->mapping) && is_worth_asking(check, session) &&
+			has_company(session, sessions))
 			inquiry = link_waits_inquire(session);
 		if (inquiry != NULL)
 			add_source(check, inquiry, session);

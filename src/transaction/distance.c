@@ -145,7 +145,9 @@ site_slowness(int site)
 	double		there = site_pace(site);
 	double		here = site_pace(local_site());
 
-	return Min(here, there) > 0 && Max(here, there) > Min(here, there) * PACE_TOLERANCE ? there / here : 1;
+	return Min(here, there) > 0 && Max(here, there) > Min(here, there) * PACE_TOLERANCE ?
+		there / here :
+		1;
 }
 
 PG_FUNCTION_INFO_V1(ddb_site_distances);
@@ -160,9 +162,12 @@ ddb_site_distances(PG_FUNCTION_ARGS)
 	foreach_site(site, sites)
 	{
 		const Distance *distance = distance_to(site);
-		Datum		values[] = {CStringGetTextDatum(site_name(site)), Float4GetDatum((float4) site_round_trip_ms(site)),
-		Float4GetDatum((float4) site_bytes_per_ms(site)), Float4GetDatum((float4) site_slowness(site))};
-		bool		isnull[] = {false, distance->round_trip_ms == 0, distance->ms_per_byte == 0, distance->pace == 0};
+		Datum		values[] = {CStringGetTextDatum(site_name(site)),
+			Float4GetDatum((float4) site_round_trip_ms(site)),
+			Float4GetDatum((float4) site_bytes_per_ms(site)),
+		Float4GetDatum((float4) site_slowness(site))};
+		bool		isnull[] = {false, distance->round_trip_ms == 0, distance->ms_per_byte == 0,
+		distance->pace == 0};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
 	}

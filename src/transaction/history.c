@@ -89,7 +89,8 @@ is_worth_keeping(uint64 position, SteadyTime now)
 
 	if (history->end - position > HISTORY_SIZE - COMMITS_PER_RELEASE || age >= KEPT_TIME)
 		return false;
-	return history->end - position <= KEPT_COMMITS || (now < history->longer_until && age < LONGER_TIME);
+	return history->end - position <= KEPT_COMMITS ||
+		(now < history->longer_until && age < LONGER_TIME);
 }
 
 static void
@@ -116,8 +117,15 @@ history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtrans
 	history->highest = Max(history->highest, stamp);
 	*commit_at(history->end++) = (Commit)
 	{
-		xid, peek_next_xid(), stamp ? stamp : history->highest, history->highest, now, voters, MyDatabaseId,
-			stamp != 0, has_subtransactions
+		xid,
+			peek_next_xid(),
+			stamp ? stamp : history->highest,
+			history->highest,
+			now,
+			voters,
+			MyDatabaseId,
+			stamp != 0,
+			has_subtransactions
 	};
 	if (history->keeper != NULL)
 	{
@@ -171,7 +179,8 @@ position_of(Occasion occasion)
 	{
 		const Commit *commit = commit_at(i - 1);
 
-		if (commit->database == MyDatabaseId && SITE_IN(occasion.site, commit->voters) && commit->stamp > occasion.later_votes)
+		if (commit->database == MyDatabaseId && SITE_IN(occasion.site, commit->voters) &&
+			commit->stamp > occasion.later_votes)
 			position = i - 1;
 	}
 	return position;
@@ -258,8 +267,9 @@ history_keep_xmin(TransactionId xmin)
 	if (history->keeper != NULL && TransactionIdIsValid(xmin) && TransactionIdIsValid(MyProc->xmin))
 	{
 		LWLockAcquire(ProcArrayLock, LW_EXCLUSIVE);
-		history->keeper->xmin = older_xid(history->keeper->xmin,
-										  TransactionIdPrecedes(xmin, MyProc->xmin) ? MyProc->xmin : xmin);
+		history->keeper->xmin =
+			older_xid(history->keeper->xmin,
+					  TransactionIdPrecedes(xmin, MyProc->xmin) ? MyProc->xmin : xmin);
 		LWLockRelease(ProcArrayLock);
 		SetLatch(&history->keeper->procLatch);
 	}

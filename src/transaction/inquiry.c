@@ -32,7 +32,8 @@ inquiry_at_link(const LinkRoute *route)
 	DefElem    *password = find_option(route->options, "password");
 
 	inquiry->route = route;
-	inquiry->lacks_password = route->needs_password && (password == NULL || defGetString(password)[0] == '\0');
+	inquiry->lacks_password = route->needs_password &&
+		(password == NULL || defGetString(password)[0] == '\0');
 	return inquiry;
 }
 
@@ -83,7 +84,8 @@ send_questions(Inquiry *inquiry)
 
 	if (inquiry->route != NULL && connection_is_alive(connection))
 	{
-		inquiry->lacks_password = inquiry->route->needs_password && !connection_used_password(connection);
+		inquiry->lacks_password = inquiry->route->needs_password &&
+			!connection_used_password(connection);
 		if (inquiry->lacks_password)
 		{
 			hang_up(inquiry);
@@ -93,7 +95,8 @@ send_questions(Inquiry *inquiry)
 		connection_flush(connection);
 	}
 	foreach(cell, inquiry->questions)
-		inquiry->commands = lappend(inquiry->commands, connection_query(connection, lfirst(cell), 0, NULL));
+		inquiry->commands = lappend(inquiry->commands,
+									connection_query(connection, lfirst(cell), 0, NULL));
 }
 
 /* True once it is done. */
@@ -113,7 +116,8 @@ advance(Inquiry *inquiry)
 List *
 inquiries_wait(List *inquiries)
 {
-	return inquiries_wait_until(inquiries, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MOMENT_MS));
+	return inquiries_wait_until(inquiries,
+								TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MOMENT_MS));
 }
 
 List *

@@ -181,7 +181,8 @@ ddb_keep_snapshots(PG_FUNCTION_ARGS)
 	ListCell   *cell;
 
 	require_preloaded();
-	if (ARR_HASNULL(stamps) || ARR_HASNULL(times) || count != ArrayGetNItems(ARR_NDIM(times), ARR_DIMS(times)))
+	if (ARR_HASNULL(stamps) || ARR_HASNULL(times) ||
+		count != ArrayGetNItems(ARR_NDIM(times), ARR_DIMS(times)))
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("each snapshot must have a stamp and a time"));

@@ -49,7 +49,10 @@ on_options_change(Datum arg, int cacheid, uint32 hash)
 	{
 		Participant *participant = lfirst(cell);
 
-		if (hash != 0 && hash != (cacheid == FOREIGNSERVEROID ? participant->server_hash : participant->mapping_hash))
+		if (hash != 0 &&
+			hash !=
+			(cacheid == FOREIGNSERVEROID ? participant->server_hash :
+			 participant->mapping_hash))
 			continue;
 		participant->is_outdated = true;
 		if (!participant->is_joined)
@@ -121,7 +124,8 @@ participant_of(const UserMapping *mapping)
 	participant->site = NO_SITE;
 	participant->server = mapping->serverid;
 	participant->mapping = mapping->umid;
-	participant->server_hash = GetSysCacheHashValue1(FOREIGNSERVEROID, ObjectIdGetDatum(mapping->serverid));
+	participant->server_hash = GetSysCacheHashValue1(FOREIGNSERVEROID,
+													 ObjectIdGetDatum(mapping->serverid));
 	participant->mapping_hash = GetSysCacheHashValue1(USERMAPPINGOID, ObjectIdGetDatum(mapping->umid));
 	link_participants = lappend(link_participants, participant);
 	MemoryContextSwitchTo(caller);
@@ -159,7 +163,8 @@ find_access(Link link)
 	}
 	foreach(cell, accesses)
 	{
-		if (((Access *) lfirst(cell))->link.server == link.server && ((Access *) lfirst(cell))->link.role == link.role)
+		if (((Access *) lfirst(cell))->link.server == link.server &&
+			((Access *) lfirst(cell))->link.role == link.role)
 			return *(Access *) lfirst(cell);
 	}
 	require_preloaded();
@@ -175,9 +180,9 @@ static void
 require_password(const Access *access, bool has_password)
 {
 	if (access->needs_password && !has_password && !superuser_arg(access->link.role))
-		ereport(ERROR,
-				errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
-				errmsg("password is required for link \"%s\"", GetForeignServer(access->link.server)->servername),
+		ereport(ERROR, errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
+				errmsg("password is required for link \"%s\"",
+					   GetForeignServer(access->link.server)->servername),
 				errdetail("Only a superuser can use a user mapping without a password, or a far server that asks for none."),
 				errhint("A superuser can set password_required to false in the user mapping."));
 }
@@ -189,7 +194,8 @@ can_keep_connection(const Access *access)
 
 	if (participant->depth > 0 || connection_is_opening(participant->connection))
 		return true;
-	if (participant->is_outdated && access->keeps_connection && !connection_is_busy(participant->connection))
+	if (participant->is_outdated && access->keeps_connection &&
+		!connection_is_busy(participant->connection))
 		return false;
 	return participant_seems_alive(participant);
 }
@@ -312,7 +318,9 @@ guard_sql(const LinkedTable *table)
 		const char *check = lfirst(cell);
 		size_t		length = strcspn(check, " ");
 
-		appendStringInfo(&sql, " AND pg_catalog.bool_or(" FAR_CHECK_HASH " = %s OR " FAR_CHECK_TEXT " = %s)",
+		appendStringInfo(&sql,
+						 " AND pg_catalog.bool_or(" FAR_CHECK_HASH " = %s OR " FAR_CHECK_TEXT
+						 " = %s)",
 						 quote_literal_cstr(pnstrdup(check, length)),
 						 quote_literal_cstr(check + length + (check[length] != '\0')));
 	}
@@ -360,14 +368,16 @@ link_sql(Link link, const char *subject, Involvement involvement, const char *sq
 
 /* It is declared outside later savepoints if it can be, so that it outlasts them. */
 int
-link_declare(Participant *participant, const Statement *statement, const char *sql, const Parameters *params)
+link_declare(Participant *participant, const Statement *statement, const char *sql,
+			 const Parameters *params)
 {
 	static int	last_cursor = 0;
 	MemoryContext caller;
 
 	join_at_level(participant, INVOLVE_READ, statement, statement->nest_level);
 	last_cursor = last_cursor % INT_MAX + 1;
-	connection_post_binary(participant->connection, psprintf("DECLARE c%d NO SCROLL CURSOR FOR %s", last_cursor, sql),
+	connection_post_binary(participant->connection,
+						   psprintf("DECLARE c%d NO SCROLL CURSOR FOR %s", last_cursor, sql),
 						   params, false);
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	participant->cursors = lappend_int(participant->cursors, last_cursor);
@@ -387,7 +397,8 @@ link_post_fetch(Participant *participant, int cursor, int count)
 				errmsg("the cursor at %s was lost in a rollback to a savepoint",
 					   connection_peer(participant->connection)),
 				errhint("Fetch from a cursor once before the savepoint."));
-	connection_post_binary(participant->connection, psprintf("FETCH %d FROM c%d", count, cursor), &none, false);
+	connection_post_binary(participant->connection,
+						   psprintf("FETCH %d FROM c%d", count, cursor), &none, false);
 }
 
 void
@@ -399,7 +410,8 @@ link_close_cursor(Participant *participant, int cursor)
 	{
 		if (lfirst_int(cell) != cursor)
 			continue;
-		participant->cursor_levels = list_delete_nth_cell(participant->cursor_levels, foreach_current_index(cell));
+		participant->cursor_levels = list_delete_nth_cell(participant->cursor_levels,
+														  foreach_current_index(cell));
 		participant->cursors = list_delete_cell(participant->cursors, cell);
 		connection_finish_copy(participant->connection);
 		connection_post(participant->connection, psprintf("CLOSE c%d", cursor));

@@ -54,7 +54,8 @@ address_of(const ForeignServer *server)
 static bool
 has_one_row(const Command *command, int ncolumns)
 {
-	return command_succeeded(command) && PQntuples(command->result) == 1 && PQnfields(command->result) == ncolumns;
+	return command_succeeded(command) && PQntuples(command->result) == 1 &&
+		PQnfields(command->result) == ncolumns;
 }
 
 bool
@@ -63,8 +64,9 @@ place_read(Place *place, uint64 address, const Command *system, const Command *a
 	if (!has_one_row(answer, 3))
 		return false;
 	place->address = address;
-	place->identity = hash_on(hash_on(0, has_one_row(system, 1) ? PQgetvalue(system->result, 0, 0) : ""),
-							  PQgetvalue(answer->result, 0, 0));
+	place->identity =
+		hash_on(hash_on(0, has_one_row(system, 1) ? PQgetvalue(system->result, 0, 0) : ""),
+				PQgetvalue(answer->result, 0, 0));
 	place->server = strtoi64(PQgetvalue(answer->result, 0, 1), NULL, 10);
 	place->is_standby = strcmp(PQgetvalue(answer->result, 0, 2), "f") != 0;
 	return true;
@@ -85,7 +87,8 @@ destination_of(const Participant *participant)
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	destination = palloc0(sizeof(Destination));
 	destination->participant = unconstify(Participant *, participant);
-	destination->context = AllocSetContextCreate(TopMemoryContext, "ddb link place", ALLOCSET_SMALL_SIZES);
+	destination->context = AllocSetContextCreate(TopMemoryContext, "ddb link place",
+												 ALLOCSET_SMALL_SIZES);
 	destinations = lappend(destinations, destination);
 	MemoryContextSwitchTo(caller);
 	return destination;

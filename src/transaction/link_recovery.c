@@ -72,7 +72,8 @@ stragglers_question(const Watch *watch)
 	return psprintf("SELECT pid FROM pg_stat_activity WHERE usename = session_user "
 					"AND datname = current_database() AND pid <> pg_backend_pid() "
 					"AND coalesce(xact_start < now() - interval '%ld ms', backend_xid IS NOT NULL) LIMIT 1",
-					since != 0 ? Max(TimestampDifferenceMilliseconds(since, GetCurrentTimestamp()) - 1, 0) : 0);
+					since != 0 ? Max(TimestampDifferenceMilliseconds(since, GetCurrentTimestamp()) - 1, 0) :
+					0);
 }
 
 static char *
@@ -94,12 +95,16 @@ ask(Visit *visit)
 	{
 		FarPrepared *prepared = lfirst(cell);
 
-		questions = lappend(questions, psprintf("%s PREPARED %s", prepared->commits ? "COMMIT" : "ROLLBACK",
-												quote_literal_cstr(prepared->gid)));
+		questions = lappend(questions,
+							psprintf("%s PREPARED %s",
+									 prepared->commits ? "COMMIT" : "ROLLBACK",
+									 quote_literal_cstr(prepared->gid)));
 	}
 	inquiry_ask(visit->inquiry,
-				list_concat(questions, list_make4(SYSTEM_QUESTION, PLACE_QUESTION,
-												  stragglers_question(visit->watch), prepared_question())));
+				list_concat(questions,
+							list_make4(SYSTEM_QUESTION, PLACE_QUESTION,
+									   stragglers_question(visit->watch),
+									   prepared_question())));
 }
 
 static Visit *
@@ -145,7 +150,8 @@ read_answers(Visit *visit)
 
 	if (prepared == NULL || stragglers == NULL)
 		return inquiry_failure(inquiry, first + (prepared == NULL ? ASK_PREPARED : ASK_STRAGGLERS));
-	if (!place_read(&visit->place, inquiry->route->address, list_nth(inquiry->commands, first + ASK_SYSTEM),
+	if (!place_read(&visit->place, inquiry->route->address,
+					list_nth(inquiry->commands, first + ASK_SYSTEM),
 					list_nth(inquiry->commands, first + ASK_PLACE)))
 		return inquiry_failure(inquiry, first + ASK_PLACE);
 	visit->has_stragglers = PQntuples(stragglers) > 0;
@@ -210,7 +216,8 @@ obstacle(const Visit *visit, const FarPrepared *prepared, const char *outcome)
 	foreach(cell, visit->ordered)
 	{
 		if (strcmp(((FarPrepared *) lfirst(cell))->gid, prepared->gid) == 0)
-			return psprintf("could not finish it: %s", inquiry_failure(visit->inquiry, foreach_current_index(cell)));
+			return psprintf("could not finish it: %s",
+							inquiry_failure(visit->inquiry, foreach_current_index(cell)));
 	}
 	return NULL;
 }
@@ -271,7 +278,8 @@ continue_visit(Visit *visit)
 
 	log_orders(visit);
 	if (failure != NULL)
-		doubt_link(watch, psprintf("could not ask the link: %s", failure), visit->inquiry->lacks_password);
+		doubt_link(watch, psprintf("could not ask the link: %s", failure),
+				   visit->inquiry->lacks_password);
 	else if (visit->place.is_standby)
 		doubt_link(watch, "the link leads to a standby", false);
 	else if (!is_place_of(watch, &visit->place))
@@ -298,7 +306,8 @@ choose_route(const Watch *watch, List *routes)
 	foreach(cell, routes)
 	{
 		const LinkRoute *route = lfirst(cell);
-		int			score = 4 * (route->address == watch->row.address) + 2 * (route->mapping == watch->row.mapping) +
+		int			score = 4 * (route->address == watch->row.address) +
+			2 * (route->mapping == watch->row.mapping) +
 			(strcmp(route->server->servername, NameStr(watch->row.link)) == 0);
 
 		if (score > best_score)

@@ -101,7 +101,8 @@ static void
 begin_notes(Notes *mine)
 {
 	const Federation *federation = federation_get();
-	GlobalTransactionId id = {federation ? federation->local : 0, MyProcPid, GetCurrentTransactionStartTimestamp()};
+	GlobalTransactionId id = {federation ? federation->local : 0, MyProcPid,
+	GetCurrentTransactionStartTimestamp()};
 
 	deadlock_enlist(&id);
 	LWLockAcquire(area.lock, LW_SHARED);
@@ -303,7 +304,8 @@ add_far_wait(WaitGraph *graph, const PGresult *rows, int row, List *sessions)
 	 * Work sent ahead, which its origin may never wait for, holds up only
 	 * others.
 	 */
-	if (waiter->blockers == NIL && session != NULL && (session->origin_pid == 0 || session->awaits_reply))
+	if (waiter->blockers == NIL && session != NULL &&
+		(session->origin_pid == 0 || session->awaits_reply))
 		graph->waiters = lappend(graph->waiters, waiter);
 	waiter->since = number_at(rows, row, WAIT_SINCE);
 	waiter->description = PQgetvalue(rows, row, WAIT_DESCRIPTION);
@@ -393,7 +395,8 @@ ddb_link_sessions(PG_FUNCTION_ARGS)
 			ObjectIdGetDatum(session->mapping),
 			CStringGetTextDatum(session->link ? session->link : "")
 		};
-		bool		isnull[LINK_SESSIONS_COLUMNS] = {[LINK_SESSIONS_COLUMNS - 1] = session->link == NULL};
+		bool		isnull[LINK_SESSIONS_COLUMNS] = {[LINK_SESSIONS_COLUMNS - 1] = session->link ==
+		NULL};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
 	}

@@ -124,7 +124,8 @@ lock_waits_glance(TimestampTz *oldest)
 	{
 		PGPROC	   *proc = GetPGProcByNumber(i);
 		PGPROC	   *leader = leader_of(proc);
-		TimestampTz since = proc->waitLock != NULL ? pg_atomic_read_u64(&proc->waitStart) : link_wait_start(proc);
+		TimestampTz since = proc->waitLock != NULL ? pg_atomic_read_u64(&proc->waitStart) :
+			link_wait_start(proc);
 
 		if (since != 0 && proc_is_running(leader, slot_of(leader)->enlistment.vxid))
 		{
@@ -220,7 +221,9 @@ describe_lock(const LockInstanceData *awaited)
 	StringInfoData text;
 
 	initStringInfo(&text);
-	appendStringInfo(&text, "%s on ", GetLockmodeName(awaited->locktag.locktag_lockmethodid, awaited->waitLockMode));
+	appendStringInfo(&text, "%s on ",
+					 GetLockmodeName(awaited->locktag.locktag_lockmethodid,
+									 awaited->waitLockMode));
 	DescribeLockTag(&text, &awaited->locktag);
 	return text.data;
 }
@@ -371,7 +374,8 @@ raise_if_victim(void)
 static void
 add_cycle_to_error(ErrorData *error)
 {
-	char	   *detail = error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ? take_victims_detail() : NULL;
+	char	   *detail = error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ? take_victims_detail() :
+		NULL;
 
 	if (detail != NULL)
 	{

@@ -106,7 +106,8 @@ begin_reaching(Participant *participant)
 {
 	if (!participant->is_joined)
 		check_address(participant);
-	if (participant->connection != NULL && (!can_reconnect(participant) || participant_seems_alive(participant)))
+	if (participant->connection != NULL &&
+		(!can_reconnect(participant) || participant_seems_alive(participant)))
 		return NULL;
 
 	if (participant->connection != NULL && has_just_failed(participant))
@@ -235,7 +236,8 @@ participant_join(int site, Involvement involvement)
 	participants_require(SITE_BIT(site));
 	stamping_note_global();
 	if (participant->depth > 0 || involvement != INVOLVE_ONCE || IsolationUsesXactSnapshot())
-		participant_enter(participant, begin_statement(), GetCurrentTransactionNestLevel(), involvement == INVOLVE_WRITE);
+		participant_enter(participant, begin_statement(), GetCurrentTransactionNestLevel(),
+						  involvement == INVOLVE_WRITE);
 	return participant;
 }
 
@@ -296,7 +298,8 @@ participant_roll_back(Participant *participant, int level)
 	Connection *connection = participant->connection;
 	bool		is_partial = level > 1 && participant->depth > 0;
 
-	if (connection == NULL || connection_is_opening(connection) || (is_partial && participant->depth < level))
+	if (connection == NULL || connection_is_opening(connection) ||
+		(is_partial && participant->depth < level))
 		return;
 
 	/*
@@ -355,7 +358,8 @@ release(Participant *participant)
 	participant->depth = participant->write_depth = 0;
 	participant->is_prepared = participant->is_joined = false;
 	forget_cursors(participant, 0);
-	if (participant->is_outdated || (participant->connection != NULL && connection_is_opening(participant->connection)))
+	if (participant->is_outdated ||
+		(participant->connection != NULL && connection_is_opening(participant->connection)))
 		participant_disconnect(participant);
 }
 

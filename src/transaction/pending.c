@@ -129,8 +129,14 @@ adopt_prepared(void)
 	foreach(cell, prepared)
 	{
 		Prepared   *found = lfirst(cell);
-		Pending		pending = {found->xid, found->database, found->id.token, found->id.origin, ~(SiteSet) 0, true,
-		0, GetCurrentTimestamp()};
+		Pending		pending = {found->xid,
+			found->database,
+			found->id.token,
+			found->id.origin,
+			~(SiteSet) 0,
+			true,
+			0,
+		GetCurrentTimestamp()};
 
 		if (found->is_ddbs && find_xid(found->xid) == NULL)
 			append(&pending);
@@ -158,7 +164,8 @@ static bool
 is_in_doubt(const Pending *pending)
 {
 	return pending->token != 0 &&
-		(recovery_has_doubt(pending->xid) || TimestampDifferenceExceeds(pending->since, GetCurrentTimestamp(), LONGEST_WAIT_MS));
+		(recovery_has_doubt(pending->xid) ||
+		 TimestampDifferenceExceeds(pending->since, GetCurrentTimestamp(), LONGEST_WAIT_MS));
 }
 
 static bool
@@ -180,8 +187,12 @@ origin_postpones(Connection *connection, const Pending *pending, Stamp stamp)
 	while (GetCurrentTimestamp() < deadline && is_worth_postponing(pending))
 	{
 		if (command == NULL && !connection_is_opening(connection))
-			command = connection_query(connection, psprintf("SELECT 1 WHERE ddb.postpone_commit('" INT64_FORMAT "', " UINT64_FORMAT ")",
-															(int64) pending->token, stamp), 0, NULL);
+			command =
+				connection_query(connection,
+								 psprintf("SELECT 1 WHERE ddb.postpone_commit('" INT64_FORMAT
+										  "', " UINT64_FORMAT ")",
+										  (int64) pending->token, stamp),
+								 0, NULL);
 		if (command != NULL && command->connection == NULL)
 			return command_succeeded(command) && PQntuples(command->result) == 1;
 		(void) wait_for_activity(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LOOK_INTERVAL_MS));

@@ -180,16 +180,19 @@ prepared_at_server(void)
 {
 	EState	   *estate = CreateExecutorState();
 	ExprContext *econtext = GetPerTupleExprContext(estate);
-	Expr	   *call = (Expr *) makeFuncExpr(F_PG_PREPARED_XACT, RECORDOID, NIL, InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+	Expr	   *call = (Expr *) makeFuncExpr(F_PG_PREPARED_XACT, RECORDOID, NIL, InvalidOid,
+											 InvalidOid, COERCE_EXPLICIT_CALL);
 	TupleDesc	desc = get_expr_result_tupdesc((Node *) call, false);
 	TupleTableSlot *row = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
 	Tuplestorestate *rows;
 	List	   *list = NIL;
 
 	((FuncExpr *) call)->funcretset = true;
-	rows = ExecMakeTableFunctionResult(ExecInitTableFunctionResult(call, econtext, NULL), econtext,
-									   AllocSetContextCreate(estate->es_query_cxt, "ddb arguments", ALLOCSET_SMALL_SIZES),
-									   desc, false);
+	rows =
+		ExecMakeTableFunctionResult(ExecInitTableFunctionResult(call, econtext, NULL), econtext,
+									AllocSetContextCreate(estate->es_query_cxt, "ddb arguments",
+														  ALLOCSET_SMALL_SIZES),
+									desc, false);
 	while (tuplestore_gettupleslot(rows, true, false, row))
 	{
 		Prepared   *prepared = palloc(sizeof(Prepared));
@@ -232,7 +235,8 @@ list_prepared(void)
 
 	foreach(cell, list)
 	{
-		if (((Prepared *) lfirst(cell))->database != MyDatabaseId || !((Prepared *) lfirst(cell))->is_ddbs)
+		if (((Prepared *) lfirst(cell))->database != MyDatabaseId ||
+			!((Prepared *) lfirst(cell))->is_ddbs)
 			list = foreach_delete_current(list, cell);
 	}
 	return list;
@@ -340,7 +344,9 @@ apply_answer(const Prepared *prepared, const Inquiry *inquiry)
 			continue;
 
 		if (strcmp(outcome, OUTCOME_COMMITTED) == 0)
-			finish(prepared, PQgetisnull(rows, i, 2) ? clock_tick() : strtou64(PQgetvalue(rows, i, 2), NULL, 10));
+			finish(prepared,
+				   PQgetisnull(rows, i, 2) ? clock_tick() :
+				   strtou64(PQgetvalue(rows, i, 2), NULL, 10));
 		else if (strcmp(outcome, OUTCOME_ABORTED) == 0)
 			finish(prepared, 0);
 		else if (strcmp(outcome, OUTCOME_RUNNING) == 0)

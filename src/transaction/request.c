@@ -86,7 +86,8 @@ statements_release_level(int level)
 	ListCell   *cell;
 
 	foreach(cell, running_statements)
-		((Statement *) lfirst(cell))->nest_level = Min(((Statement *) lfirst(cell))->nest_level, level - 1);
+		((Statement *) lfirst(cell))->nest_level = Min(((Statement *) lfirst(cell))->nest_level,
+													   level - 1);
 }
 
 Request *

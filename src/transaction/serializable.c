@@ -23,7 +23,8 @@ overwrote_voters_read(SERIALIZABLEXACT *own)
 	{
 		uint32		flags = ((SERIALIZABLEXACT *) lfirst(cell))->flags;
 
-		if ((flags & SXACT_FLAG_HAS_VOTED) && !(flags & (SXACT_FLAG_COMMITTED | SXACT_FLAG_ROLLED_BACK)))
+		if ((flags & SXACT_FLAG_HAS_VOTED) &&
+			!(flags & (SXACT_FLAG_COMMITTED | SXACT_FLAG_ROLLED_BACK)))
 			return true;
 	}
 	return false;

@@ -334,7 +334,8 @@ adopt_settings(StringInfo in)
 		const char *value = get_string(in);
 
 		if (value != NULL && strcmp(value, GetConfigOption(*name, false, false)) != 0)
-			(void) set_config_option(*name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SET, true, 0, false);
+			(void) set_config_option(*name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SET,
+									 true, 0, false);
 	}
 }
 

@@ -71,8 +71,8 @@ record_own_commit(void)
 {
 	TransactionId xid = GetTopTransactionIdIfAny();
 
-	if (is_recorded || !TransactionIdIsValid(xid) || !OidIsValid(MyDatabaseId) || !IsNormalProcessingMode() ||
-		federation_get() == NULL)
+	if (is_recorded || !TransactionIdIsValid(xid) || !OidIsValid(MyDatabaseId) ||
+		!IsNormalProcessingMode() || federation_get() == NULL)
 		return;
 	if (is_global)
 		(void) stamp_commit(0);
@@ -158,7 +158,8 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 		return InvalidTransactionId;
 	if (!is_ddbs || !pending_find(id.token, &pending))
 	{
-		pending.xid = is_ddbs || (commits && federation_get() != NULL) ? prepared_xid(gid) : InvalidTransactionId;
+		pending.xid = is_ddbs || (commits && federation_get() != NULL) ? prepared_xid(gid) :
+			InvalidTransactionId;
 		pending.has_subtransactions = true;
 		pending.stamp = 0;
 	}
@@ -167,8 +168,8 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 
 	/* One that is settled by hand comes with no stamp. */
 	if (is_ddbs)
-		record_global(pending.xid, stamp ? stamp : clock_tick(), stamp && pending.stamp ? pending.sites : 0,
-					  pending.has_subtransactions);
+		record_global(pending.xid, stamp ? stamp : clock_tick(),
+					  stamp && pending.stamp ? pending.sites : 0, pending.has_subtransactions);
 	else
 		history_record(pending.xid, 0, 0, true);
 	fault_point("participant_commit");
@@ -184,7 +185,8 @@ stamping_before_statement(const TransactionStmt *stmt, const char *sql)
 	if (stmt->gid == NULL || IsAbortedTransactionBlockState())
 		return InvalidTransactionId;
 	if (stmt->kind != TRANS_STMT_PREPARE)
-		return before_finishing(stmt->gid, stmt->kind == TRANS_STMT_COMMIT_PREPARED, number_in_comment(sql));
+		return before_finishing(stmt->gid, stmt->kind == TRANS_STMT_COMMIT_PREPARED,
+								number_in_comment(sql));
 	if (decision_parse_gid(stmt->gid, &id, &participant) && number_in_comment(sql) != 0)
 		vote = (Pending)
 	{

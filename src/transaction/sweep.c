@@ -114,8 +114,10 @@ read_answer(Sweep *sweep, Inquiry *inquiry)
 			continue;
 		decision->holders |= SITE_BIT(site);
 		if (ntold == 0 && !decision_is_running(decision->token))
-			orders = lappend(orders, psprintf("COMMIT PREPARED %s" STAMP_COMMENT, quote_literal_cstr(gid),
-											  DatumGetUInt64(decision->row->values[DECISION_STAMP])));
+			orders = lappend(orders,
+							 psprintf("COMMIT PREPARED %s" STAMP_COMMENT,
+									  quote_literal_cstr(gid),
+									  DatumGetUInt64(decision->row->values[DECISION_STAMP])));
 	}
 
 	for (int i = 0; i < sweep->ndecisions; i++)

@@ -13,8 +13,11 @@
 WaitGraph
 wait_graph_new(void)
 {
-	HASHCTL		options = {.keysize = sizeof(int),.entrysize = sizeof(Process),.hcxt = CurrentMemoryContext};
-	WaitGraph	graph = {hash_create("ddb processes", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
+	HASHCTL		options = {.keysize = sizeof(int),
+		.entrysize = sizeof(Process),
+	.hcxt = CurrentMemoryContext};
+	WaitGraph	graph = {
+	hash_create("ddb processes", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
 
 	return graph;
 }
@@ -74,10 +77,12 @@ make_edge(Process *waiter, const Process *holder)
 	wait->waiter_pid = waiter->key;
 	wait->since = holder->chain_since;
 	wait->is_in_database = waiter->proc != NULL && waiter->proc->databaseId == MyDatabaseId;
-	wait->description =
-		psprintf("%s; blocked%s by process %d", waiter->description,
-				 holder->first_blocker != holder ? psprintf(", by way of process %d,", holder->first_blocker->key) : "",
-				 abs(holder->key));
+	wait->description = psprintf("%s; blocked%s by process %d", waiter->description,
+								 holder->first_blocker != holder ?
+								 psprintf(", by way of process %d,",
+										  holder->first_blocker->key) :
+								 "",
+								 abs(holder->key));
 
 	wait->site = NO_SITE;
 	wait->process = waiter;

@@ -90,8 +90,9 @@ find_open_state(const WatchRow *wanted)
 
 	for (WatchState *state = watches->states; state < watches->states + watches->nstates; state++)
 	{
-		if (state->is_open && state->database == MyDatabaseId && state->row.mapping == wanted->mapping &&
-			state->row.address == wanted->address && state->row.identity == wanted->identity)
+		if (state->is_open && state->database == MyDatabaseId &&
+			state->row.mapping == wanted->mapping && state->row.address == wanted->address &&
+			state->row.identity == wanted->identity)
 			return state;
 	}
 	return NULL;
@@ -132,7 +133,9 @@ remove_state(WatchState *state)
 static Relation
 open_catalog(LOCKMODE mode)
 {
-	return table_open(get_relname_relid("watch_catalog", get_rel_namespace(catalog_relid(CATALOG_DECISION))), mode);
+	return table_open(get_relname_relid("watch_catalog",
+										get_rel_namespace(catalog_relid(CATALOG_DECISION))),
+					  mode);
 }
 
 static void
@@ -382,7 +385,8 @@ forget_states_without_rows(List *states, List *watches)
 		WatchState *copy = lfirst(cell);
 		WatchState *state = find_state(copy->row.id);
 
-		if (state != NULL && copy->users == 0 && state->users == 0 && find_watch(watches, copy->row.id) == NULL)
+		if (state != NULL && copy->users == 0 && state->users == 0 &&
+			find_watch(watches, copy->row.id) == NULL)
 			remove_state(state);
 	}
 	LWLockRelease(area.lock);
@@ -459,7 +463,9 @@ watch_set_doubts(const Watch *watch, List *doubts)
 	LWLockRelease(area.lock);
 
 	if (reason != NULL && former == 0)
-		ereport(LOG, errmsg("transactions at link \"%s\" are in doubt: %s", NameStr(watch->row.link), reason));
+		ereport(LOG,
+				errmsg("transactions at link \"%s\" are in doubt: %s", NameStr(watch->row.link),
+					   reason));
 	return reason != NULL && hash != former;
 }
 
@@ -474,7 +480,9 @@ watches_list_doubts(void)
 	LWLockAcquire(area.lock, LW_SHARED);
 	for (int i = 0; i < watches->ndoubts; i++)
 		if (watches->doubts[i].database == MyDatabaseId)
-			doubts = lappend(doubts, memcpy(palloc(sizeof(LinkDoubt)), &watches->doubts[i], sizeof(LinkDoubt)));
+			doubts = lappend(doubts,
+							 memcpy(palloc(sizeof(LinkDoubt)), &watches->doubts[i],
+									sizeof(LinkDoubt)));
 	LWLockRelease(area.lock);
 	return doubts;
 }
