@@ -107,6 +107,10 @@ duplicate_keys(Relation rel, Relation index, long limit)
 	GetUserIdAndSecContext(&owner, &security_context);
 	SetUserIdAndSecContext(owner, security_context | SECURITY_NOFORCE_RLS);
 
+	/* Any other strategy would take the key to be unique. */
+	set_config_option("ddb.join_strategy", "gather", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+
 	SPI_connect();
 	if (SPI_execute(duplicates_query(rel, index), false, limit) != SPI_OK_SELECT)
 		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));

@@ -53,7 +53,8 @@ pairing_open(Oid relid, const FarTable *far, LOCKMODE mode)
 	LinkedTable *linked = linked_table_load(pairing.rel);
 
 	pairing.columns = palloc0(RelationGetNumberOfAttributes(pairing.rel) * sizeof(FarColumn *));
-	foreach_column(attr, pairing.rel) pairing.columns[attr->attnum - 1] =
+	foreach_column(attr, pairing.rel)
+		pairing.columns[attr->attnum - 1] =
 		far_column_named(far, strVal(list_nth(linked->far_columns, attr->attnum - 1)));
 	pairing.trusts_collation = !is_imported(&pairing) ? linked->has_same_collation :
 		boolean_option(GetForeignServer(linked->server)->options, OPTION_SAME_COLLATION, false);

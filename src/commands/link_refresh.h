@@ -32,8 +32,8 @@ extern void linked_table_refresh(Oid relid, const FarTable *far);
 /* link_columns.c */
 
 /* Passes over dropped columns. */
-#define foreach_column(attr, rel)                                                              \
-	for (Form_pg_attribute attr = next_column(rel, 0); attr != NULL;                           \
+#define foreach_column(attr, rel) \
+	for (Form_pg_attribute attr = next_column(rel, 0); attr != NULL; \
 		 attr = next_column(rel, attr->attnum))
 
 extern Form_pg_attribute next_column(Relation rel, AttrNumber after);

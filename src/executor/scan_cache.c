@@ -247,7 +247,7 @@ cache_start(Gathering *scan)
 		fill_cache(scan, batch);
 	scan->reads_cache = scan->cache != NULL &&
 		(scan->cache->batch == NULL ||
-		 has_rows_for(scan->cache, parameter(scan, batch->key_param)));
+		 (batch != NULL && has_rows_for(scan->cache, parameter(scan, batch->key_param))));
 	if (!scan->reads_cache && (plan->patience == 0 || scan->runs < plan->patience))
 	{
 		scan->runs++;

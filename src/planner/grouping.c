@@ -12,6 +12,7 @@
 #include "optimizer/tlist.h"
 #include "planner/aggregate_split.h"
 #include "planner/grouping.h"
+#include "planner/shipping.h"
 #include "planner/values.h"
 #include "utils/selfuncs.h"
 #include "utils/typcache.h"
@@ -66,6 +67,8 @@ grouping_of_query(Grouping *grouping, PlannerInfo *root, const RelOptInfo *group
 									   lfirst_node(TargetEntry, cell)->ressortgroupref);
 	grouping->clauses = root->parse->groupClause;
 	grouping->keys = get_sortgrouplist_exprs(grouping->clauses, root->processed_tlist);
+	if (!grouping_can_go(root->parse))
+		return false;
 	return !gather_parts((Node *) list_make2(grouped->reltarget->exprs, extra->havingQual), grouping) &&
 		(grouping->keys != NIL || grouping->aggregates != NIL) &&
 		!contain_volatile_functions((Node *) list_make2(grouping->keys, grouping->aggregates));

@@ -32,6 +32,7 @@ likely_site(const Locus *locus, int home)
 			(nearest != local_site() && site_round_trip_ms(site) < site_round_trip_ms(nearest)))
 			nearest = site;
 	}
+	Assert(nearest >= 0);
 	return nearest;
 }
 

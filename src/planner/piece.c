@@ -222,6 +222,7 @@ replace_outputs(Node *node, void *context)
 	const Piece *select = context;
 	int			position = node ? column_position(select->outputs, node) : 0;
 
+	Assert(position <= list_length(select->columns));
 	return position > 0 ? list_nth(select->columns, position - 1) :
 		expression_tree_mutator(node, replace_outputs, context);
 }

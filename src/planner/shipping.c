@@ -463,8 +463,7 @@ join_can_go(const Query *query, JoinExpr *join)
 		!joins_grown_view(query, join->rarg, rte->joinrightcols);
 }
 
-/* Grouping sets are printed by expression, so two equal ones would become one. */
-static bool
+bool
 grouping_can_go(const Query *query)
 {
 	List	   *exprs = query->groupingSets ?

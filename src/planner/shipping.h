@@ -19,7 +19,10 @@ extern Node *collated(Node *node, Oid collation);
 /* Can its values travel between sites? */
 extern bool value_can_cross(Node *expr);
 
-/* The same for a whole statement, as the rewriter left it.  Fills all of "shipped" but its SQL. */
+/* Grouping sets are printed by expression, so two equal ones would become one. */
+extern bool grouping_can_go(const Query *query);
+
+/* As ship_planned, for a whole statement, as the rewriter left it.  Fills all of "shipped" but its SQL. */
 extern Query *ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped);
 extern char *deparse_statement(Query *query);
 

@@ -60,7 +60,7 @@ sub _function_case
 {
 	my ($query) = @_;
 	my $body =
-	  "DECLARE r record; BEGIN FOR r IN $query->{sql} LOOP RETURN NEXT r::text; END LOOP; END";
+	  "DECLARE result record; BEGIN FOR result IN $query->{sql} LOOP RETURN NEXT result::text; END LOOP; END";
 
 	return {
 		%{ _plain_case($query) },
