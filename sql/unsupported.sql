@@ -15,18 +15,10 @@ CREATE TABLE part PARTITION OF parted DEFAULT;
 SELECT ddb.replicate('parted');
 SELECT ddb.replicate('part');
 
-CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
-CREATE TRIGGER early BEFORE INSERT ON tally FOR EACH ROW EXECUTE FUNCTION nothing();
-SELECT ddb.replicate('tally');
-DROP TRIGGER early ON tally;
 SELECT count(*) FROM ddb.fragments;
 
 SELECT ddb.distribute('tally', ddb.fragment('a', '{north}', $$site = 'north'$$), ddb.fragment('b', '{south}'));
 INSERT INTO tally VALUES (1, 'north', 0), (2, 'south', 0);
-CREATE TRIGGER late BEFORE INSERT ON tally FOR EACH ROW EXECUTE FUNCTION nothing();
-
-INSERT INTO tally VALUES (1, 'south', 1) ON CONFLICT (id) DO UPDATE SET n = 1;
-MERGE INTO tally USING (VALUES (1), (2)) v (id) ON tally.id = v.id WHEN MATCHED THEN DELETE;
 
 BEGIN ISOLATION LEVEL SERIALIZABLE;
 SELECT count(*) FROM tally;

@@ -164,6 +164,11 @@ typedef RangeTblEntry RelationRights;
 #define window_run_conditions(path) ((path)->runCondition)
 #define is_run_condition(node) IsA(node, WindowFuncRunCondition)
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
+#define merge_actions_with_both(info) ((info)->ri_MergeActions[MERGE_WHEN_MATCHED])
+#define merge_actions_without_source(info) ((info)->ri_MergeActions[MERGE_WHEN_NOT_MATCHED_BY_SOURCE])
+#define merge_actions_without_target(info) ((info)->ri_MergeActions[MERGE_WHEN_NOT_MATCHED_BY_TARGET])
+#define merge_has_source(info, econtext) ExecQual((info)->ri_MergeJoinCondition, econtext)
+#define merge_set_action(node, action) ((node)->mt_merge_action = (action))
 #else
 #define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
@@ -173,6 +178,11 @@ typedef RangeTblEntry RelationRights;
 #define copy_clear_error(copy) ((void) 0)
 #define copy_is_silent(copy) true
 #define function_took_old_oid(oid) false
+#define merge_actions_with_both(info) ((info)->ri_matchedMergeAction)
+#define merge_actions_without_source(info) NIL
+#define merge_actions_without_target(info) ((info)->ri_notMatchedMergeAction)
+#define merge_has_source(info, econtext) true
+#define merge_set_action(node, action) ((void) 0)
 #define window_run_conditions(path) ((path)->winclause->runCondition)
 #define is_run_condition(node) false
 #define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})
@@ -211,7 +221,8 @@ typedef RangeTblEntry RelationRights;
 #define column_is_virtual(attr) ((attr)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 #define column_has_no_nulls(desc, attnum) \
 	(TupleDescCompactAttr(desc, (attnum) - 1)->attnullability == ATTNULLABLE_VALID)
-#define expand_virtual_columns(node, rel) expand_generated_columns_in_expr(node, rel, 1)
+#define expand_virtual_columns_of(node, rel, rti) expand_generated_columns_in_expr(node, rel, rti)
+#define AFTER_TRIGGERS_KEEP_ROLE true
 #define var_is_old_or_new(var) ((var)->varreturningtype != VAR_RETURNING_DEFAULT)
 #define rte_is_grouping_step(rte) ((rte)->rtekind == RTE_GROUP)
 #define without_group_nulling(root, node) \
@@ -252,7 +263,8 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define constraint_is_enforced(form) true
 #define column_is_virtual(attr) false
 #define column_has_no_nulls(desc, attnum) (TupleDescAttr(desc, (attnum) - 1)->attnotnull)
-#define expand_virtual_columns(node, rel) (node)
+#define expand_virtual_columns_of(node, rel, rti) (node)
+#define AFTER_TRIGGERS_KEEP_ROLE false
 #define var_is_old_or_new(var) false
 #define rte_is_grouping_step(rte) false
 #define without_group_nulling(root, node) (node)
@@ -267,5 +279,7 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #endif
 
 #endif
+
+#define expand_virtual_columns(node, rel) expand_virtual_columns_of(node, rel, 1)
 
 #endif

@@ -42,6 +42,7 @@ typedef struct Load
 	TupleTableSlot *row;
 	Writer	   *writer;			/* one of these two is set */
 	ViewWriter *view_writer;
+	Triggers   *triggers;		/* for the former */
 	Bitmapset  *default_columns;	/* that members are to fill */
 	int64		nskipped;
 } Load;
@@ -230,6 +231,12 @@ read_row(Load *load, bool *is_wanted)
 		econtext->ecxt_scantuple = ExecStoreVirtualTuple(row);
 		*is_wanted = ExecQual(load->filter, econtext);
 	}
+	if (*is_wanted && load->triggers != NULL)
+	{
+		RowChange	change = {.new = row};
+
+		*is_wanted = writer_admit(load->writer, load->triggers, &change);
+	}
 	if (*is_wanted)
 		complete_row(load->info, load->estate, row, CMD_INSERT);
 	error_context_stack = context.previous;
@@ -243,6 +250,7 @@ store_row(Load *load, bool is_watched)
 		writer_insert(load->writer, load->row);
 	else
 		(void) view_writer_insert(load->view_writer, load->row, load->default_columns);
+	triggers_after_row(load->triggers, NULL, load->row);
 	if (is_watched && load->writer != NULL)
 		writer_flush(load->writer);
 	else if (is_watched)
@@ -294,10 +302,12 @@ load_table(Load *load, bool is_watched)
 	WriteSet   *writes = write_set_create(GetCurrentCommandId(true));
 	uint64		count;
 
+	load->triggers = write_set_triggers(writes, load->rel, CMD_INSERT, NULL);
 	load->writer = writer_begin(writes, load->rel, writes->command_id,
 								generated_columns(load->rel, load->input->attnumlist));
 	writes->writers = list_make1(load->writer);
 	count = load_rows(load, is_watched);
+	triggers_end(load->triggers);
 	write_set_finish(writes);
 	return count;
 }

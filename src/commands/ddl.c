@@ -24,6 +24,7 @@
 #include "commands/locking.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
+#include "commands/truncate.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
@@ -131,6 +132,8 @@ apply_for_origin(Utility *utility)
 	/* A function's body may name tables that only the origin has. */
 	(void) set_config_option("check_function_bodies", "off", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
+	if (IsA(utility->statement, TruncateStmt))
+		silence_truncate_triggers(statement_targets(utility->statement));
 	apply_here(utility);
 	AtEOXact_GUC(true, nest_level);
 }
@@ -187,6 +190,8 @@ lock_mode_for(Node *statement)
 			return AlterTableGetLockLevel(((AlterTableStmt *) statement)->cmds);
 		case T_CommentStmt:
 			return ShareUpdateExclusiveLock;
+		case T_CreateTrigStmt:
+			return ShareRowExclusiveLock;
 		case T_GrantStmt:
 			return NoLock;
 		case T_IndexStmt:
@@ -204,9 +209,10 @@ check_may_change(Node *statement, Oid relid)
 											   ObjectIdGetDatum(get_rel_namespace(relid)));
 	ObjectType	type = get_relkind_objtype(get_rel_relkind(relid));
 
-	if (IsA(statement, TruncateStmt))
+	if (IsA(statement, TruncateStmt) || IsA(statement, CreateTrigStmt))
 	{
-		if (pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK)
+		if (pg_class_aclcheck(relid, GetUserId(),
+							  IsA(statement, TruncateStmt) ? ACL_TRUNCATE : ACL_TRIGGER) != ACLCHECK_OK)
 			aclcheck_error(ACLCHECK_NO_PRIV, type, get_rel_name(relid));
 	}
 	else if (!IsA(statement, GrantStmt) && !owns_relation(relid, GetUserId()) &&
@@ -252,8 +258,6 @@ statement_obstacle(Node *statement, List *shared)
 {
 	Oid			table;
 
-	if (IsA(statement, CreateTrigStmt))
-		return "Global tables and views cannot have triggers.";
 	if (IsA(statement, RuleStmt))
 		return "Global tables and views cannot have rules.";
 	if (IsA(statement, AlterExtensionContentsStmt))
@@ -312,7 +316,8 @@ sql_for_others(const Utility *utility, List *shared)
 	Node	   *statement = utility->statement;
 	DropStmt   *drop = (DropStmt *) statement;
 
-	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY)
+	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY &&
+		drop->removeType != OBJECT_TRIGGER)
 		return psprintf("DROP %s IF EXISTS %s%s", object_keyword(lfirst_object(list_head(shared))),
 						identities(shared), drop->behavior == DROP_CASCADE ? " CASCADE" : "");
 	if (IsA(statement, TruncateStmt))
@@ -428,6 +433,14 @@ change_everywhere(Utility *utility, List *shared)
 }
 
 static void
+truncate_everywhere(void *arg)
+{
+	Utility    *utility = arg;
+
+	change_everywhere(utility, shared_among(statement_targets(utility->statement)));
+}
+
+static void
 run_locally(Utility *utility, List *targets)
 {
 	run_watched(utility, false);
@@ -506,7 +519,12 @@ change_schema(Utility *utility, const DdlWatch *outer)
 		lock_federation();
 		targets = statement_targets(statement);
 	}
-	if (shared_among(targets) != NIL)
+	if (shared_among(targets) != NIL && IsA(statement, TruncateStmt))
+	{
+		lock_tables(statement, shared_among(targets));
+		truncate_with_triggers(targets, truncate_everywhere, utility);
+	}
+	else if (shared_among(targets) != NIL)
 		change_everywhere(utility, shared_among(targets));
 	else
 		change_local_objects(utility, targets);

@@ -194,13 +194,21 @@ command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid re
 		case AT_ChangeOwner:
 		case AT_ClusterOn:
 		case AT_DisableRowSecurity:
+		case AT_DisableTrig:
+		case AT_DisableTrigAll:
+		case AT_DisableTrigUser:
 		case AT_DropCluster:
 		case AT_DropColumn:
 		case AT_DropConstraint:
 		case AT_DropExpression:
 		case AT_DropIdentity:
 		case AT_DropNotNull:
+		case AT_EnableAlwaysTrig:
+		case AT_EnableReplicaTrig:
 		case AT_EnableRowSecurity:
+		case AT_EnableTrig:
+		case AT_EnableTrigAll:
+		case AT_EnableTrigUser:
 		case AT_ForceRowSecurity:
 		case AT_NoForceRowSecurity:
 		case AT_ReplicaIdentity:

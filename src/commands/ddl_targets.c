@@ -61,6 +61,7 @@ add_object(List *targets, ObjectType type, Node *name)
 		case OBJECT_COLUMN:
 		case OBJECT_POLICY:
 		case OBJECT_TABCONSTRAINT:
+		case OBJECT_TRIGGER:
 			return add_relation_of(targets, (List *) name);
 		case OBJECT_DOMAIN:
 		case OBJECT_TYPE:

@@ -11,6 +11,7 @@
 #include "access/tableam.h"
 #include "catalog/dependency.h"
 #include "catalog/heap.h"
+#include "catalog/partitioned_view.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
@@ -37,17 +38,6 @@ typedef struct Parcel
 	List	   *roles;			/* that they mention */
 	List	   *actors;			/* the owners, and the caller */
 } Parcel;
-
-static bool
-has_user_triggers(Relation rel)
-{
-	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
-	{
-		if (!rel->trigdesc->triggers[i].tgisinternal)
-			return true;
-	}
-	return false;
-}
 
 static bool
 has_user_rules(Relation rel)
@@ -97,8 +87,8 @@ find_obstacle(Relation rel)
 		return "it is a typed table";
 	if (rel->rd_rel->relkind == RELKIND_RELATION && (views = partitioned_views_over(relid)) != NIL)
 		return psprintf("it is a member of partitioned view \"%s\"", get_rel_name(linitial_oid(views)));
-	if (has_user_triggers(rel))
-		return "it has triggers";
+	if (view_is_partitioned(rel))
+		return "it is a partitioned view";
 	if (has_user_rules(rel))
 		return "it has rules";
 	if (has_exclusion_index(rel))

@@ -266,7 +266,7 @@ static PartQuery key_query = {
 	"   format('constraint %I', conname),"
 	"   format('ALTER %s ADD CONSTRAINT %I %s', $2, conname,"
 	"     pg_get_constraintdef(oid))"
-	" FROM pg_constraint WHERE conrelid = $1 AND contype <> 'n'"
+	" FROM pg_constraint WHERE conrelid = $1 AND contype NOT IN ('n', 't')"
 	" UNION ALL SELECT CASE WHEN indisunique THEN 's' ELSE 'i' END,"
 	"   'index ' || indexrelid::regclass, pg_get_indexdef(indexrelid)"
 	" FROM pg_index WHERE indrelid = $1 AND indisvalid AND NOT EXISTS"
@@ -295,6 +295,19 @@ static PartQuery policy_query = {
 	" FROM pg_policy WHERE polrelid = $1"
 	" UNION ALL SELECT 'u', '', pg_get_userbyid(role)::text"
 	" FROM pg_policy, unnest(polroles) role WHERE polrelid = $1 AND role <> 0"
+};
+
+static PartQuery trigger_query = {
+	"SELECT 'p', format('trigger %I', tgname), pg_get_triggerdef(oid)"
+	" FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal AND tgparentid = 0"
+	" UNION ALL SELECT 'p', format('state of trigger %I', tgname),"
+	"   format('ALTER %s %s TRIGGER %I', $2, CASE tgenabled WHEN 'D' THEN 'DISABLE'"
+	"     WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END, tgname)"
+	" FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal AND tgenabled <> 'O'"
+	" UNION ALL SELECT 'o', 'comment',"
+	"   format('COMMENT ON TRIGGER %I ON %s IS %L', tgname, $1::regclass, comment)"
+	" FROM pg_trigger, obj_description(oid, 'pg_trigger') comment"
+	" WHERE tgrelid = $1 AND comment IS NOT NULL"
 };
 
 static PartQuery storage_query = {
@@ -446,12 +459,12 @@ queries_for_relation(Oid relid)
 		case RELKIND_RELATION:
 			return list_concat(list_make4(&table_query, &relation_rights_query,
 										  &not_null_query, &identity_query),
-							   list_make4(&column_query, &key_query,
-										  &policy_query, &storage_query));
+							   list_make5(&column_query, &key_query,
+										  &policy_query, &trigger_query, &storage_query));
 		case RELKIND_SEQUENCE:
 			return list_make2(&sequence_query, &relation_rights_query);
 		case RELKIND_VIEW:
-			return list_make3(&view_query, &relation_rights_query, &column_query);
+			return list_make4(&view_query, &relation_rights_query, &column_query, &trigger_query);
 	}
 	return NIL;
 }

@@ -9,6 +9,7 @@
 #include "catalog/namespace.h"
 #include "executor/deferral.h"
 #include "executor/references.h"
+#include "executor/trigger_call.h"
 #include "executor/unique.h"
 #include "executor/violation.h"
 #include "storage/lmgr.h"
@@ -51,7 +52,7 @@ setting_covers(const Setting *setting, Oid constraint)
 		list_member_oid(setting->schemas, form->connamespace);
 }
 
-static bool
+bool
 is_deferred(const Deferral *deferral)
 {
 	for (int i = list_length(settings) - 1; i >= 0 && deferral->is_deferrable; i--)
@@ -152,12 +153,13 @@ check_or_defer(const Suspects *suspects, CommandId command_id)
 bool
 has_deferred_checks(void)
 {
-	return deferred != NIL;
+	return deferred != NIL || has_deferred_triggers(InvalidOid);
 }
 
 void
 require_no_deferred_checks(Oid relid)
 {
+	bool		has_any = has_deferred_triggers(relid);
 	ListCell   *cell;
 
 	foreach(cell, deferred)
@@ -165,13 +167,14 @@ require_no_deferred_checks(Oid relid)
 		Suspects   *suspects = lfirst(cell);
 		ForeignKey *key = suspects->reference;
 
-		if (key ? key->child.relid == relid || key->parent.relid == relid :
-			suspects->keys.key->relid == relid)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("cannot change table \"%s\" because it has deferred checks pending",
-						   get_rel_name(relid)),
-					errhint("Use SET CONSTRAINTS ALL IMMEDIATE first."));
+		has_any |= key ? key->child.relid == relid || key->parent.relid == relid :
+			suspects->keys.key->relid == relid;
 	}
+	if (has_any)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot change table \"%s\" because it has deferred checks pending",
+					   get_rel_name(relid)),
+				errhint("Use SET CONSTRAINTS ALL IMMEDIATE first."));
 }
 
 bool
@@ -193,6 +196,7 @@ run_deferred_checks(bool is_commit)
 	ListCell   *cell;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
+	fire_deferred_triggers(is_commit);
 	foreach(cell, deferred)
 	{
 		Suspects   *suspects = lfirst(cell);
@@ -238,16 +242,17 @@ set_constraints(const ConstraintsSetStmt *stmt)
 		add_setting(lfirst(cell), stmt->deferred);
 	MemoryContextSwitchTo(caller);
 
-	if (!stmt->deferred && deferred != NIL)
+	if (!stmt->deferred && has_deferred_checks())
 		run_deferred_checks(false);
 }
 
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
-	if (deferred != NIL && (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE))
+	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && has_deferred_checks())
 		run_deferred_checks(true);
 	settings = deferred = NIL;
+	deferred_triggers_forget();
 }
 
 static void
@@ -256,6 +261,8 @@ on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 	int			level = GetCurrentTransactionNestLevel();
 	ListCell   *cell;
 
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		deferred_triggers_undo(id);
 	foreach(cell, settings)
 	{
 		Setting    *setting = lfirst(cell);

@@ -25,6 +25,9 @@ extern void deferral_init(void);
 /* Check them now, or at commit if their constraint is deferred. */
 extern void check_or_defer(const Suspects *suspects, CommandId command_id);
 
+extern bool is_deferred(const Deferral *deferral);
+
+/* Constraint triggers count too. */
 extern bool has_deferred_checks(void);
 
 /* Raise 55006, as PostgreSQL does, if a table to be changed has any. */

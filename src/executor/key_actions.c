@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/session.h"
@@ -36,6 +37,7 @@ typedef struct Action
 	KeyBatch	new;
 
 	/* For changing the children. */
+	Triggers   *triggers;
 	Writer	   *writer;
 	EState	   *estate;
 	ResultRelInfo *info;
@@ -86,6 +88,14 @@ assigns_columns(const Action *action)
 		!(action->kind == FKCONSTR_ACTION_CASCADE && action->is_delete);
 }
 
+static bool
+assigns_column(const Action *action, int column)
+{
+	return assigns_columns(action) &&
+		(!action->is_delete ||
+		 bms_is_member(action->key->child_attnums[column], action->key->delete_set_columns));
+}
+
 static void
 begin_writing(Action *action, Relation rel)
 {
@@ -103,9 +113,9 @@ begin_writing(Action *action, Relation rel)
 	key_reader_init(&action->reader, &key->child);
 	key_comparator_init(&action->comparator, &key->child, key->parent.operand_types);
 
-	for (int i = 0; i < key->child.ncolumns && assigns_columns(action); i++)
+	for (int i = 0; i < key->child.ncolumns; i++)
 	{
-		if (!action->is_delete || bms_is_member(key->child_attnums[i], key->delete_set_columns))
+		if (assigns_column(action, i))
 			action->assignments[i] = ExecPrepareExpr((Expr *) assigned_value(action, rel, i),
 													 action->estate);
 	}
@@ -144,9 +154,7 @@ assign_columns(Action *action, int key_number)
 			row->tts_values[column] = ExecEvalExprSwitchContext(action->assignments[i], econtext,
 																&row->tts_isnull[column]);
 	}
-	ExecStoreVirtualTuple(row);
-	complete_row(action->info, action->estate, row, CMD_INSERT);
-	return row;
+	return ExecStoreVirtualTuple(row);
 }
 
 static bool
@@ -172,6 +180,8 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 {
 	RowChange	change = {.old = action->old_row,.old_home = match->home,.tid = lock->tid,
 	.new_home = NO_HOME};
+	MemoryContext caller;
+	bool		is_wanted;
 
 	ResetPerTupleExprContext(action->estate);
 	ExecStoreHeapTuple(lock->row, action->old_row, false);
@@ -186,11 +196,20 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 	else if (assigns_columns(action))
 		change.new = assign_columns(action, match->key);
 
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(action->estate));
+	is_wanted = writer_admit(action->writer, action->triggers, &change);
+	MemoryContextSwitchTo(caller);
+	if (!is_wanted)
+		return;
+	if (assigns_columns(action))
+		complete_row(action->info, action->estate, change.new, CMD_INSERT);
+
 	/* The default may be the very key that is gone. */
 	if (action->kind == FKCONSTR_ACTION_SETDEFAULT &&
 		!columns_differ(action->key->child.columns, change.old, change.new))
 		require_successor(action, match->key);
 	writer_write(action->writer, &change);
+	triggers_after_row(action->triggers, change.old, change.new);
 }
 
 static void
@@ -228,21 +247,37 @@ change_children(Action *action, Relation rel, const Matches *children)
 	end_writing(action);
 }
 
+static Triggers *
+begin_triggers(const Action *action, Relation rel)
+{
+	ForeignKey *key = action->key;
+	Bitmapset  *updated = NULL;
+
+	if (action->kind == ACTION_FOLLOW)
+		return NULL;
+	for (int i = 0; i < key->child.ncolumns; i++)
+	{
+		if (assigns_column(action, i))
+			updated = bms_add_member(updated,
+									 key->child_attnums[i] - FirstLowInvalidHeapAttributeNumber);
+	}
+	return write_set_triggers(action->set, rel, updated ? CMD_UPDATE : CMD_DELETE, updated);
+}
+
+/* Statement triggers fire even if there are none. */
 static void
 act_on_children(Action *action)
 {
-	Matches		children = find_children(action->key, &action->old, true, true,
-										 action->set->command_id);
-	Relation	rel;
-	SavedRole	role;
-	int			nest_level;
+	Relation	rel = table_open(action->key->child.relid, RowExclusiveLock);
+	SavedRole	role = role_assume(rel->rd_rel->relowner);
+	int			nest_level = NewGUCNestLevel();
+	Matches		children;
 
-	if (children.count == 0)
-		return;
-	rel = table_open(action->key->child.relid, RowExclusiveLock);
-	role = role_assume(rel->rd_rel->relowner);
-	nest_level = NewGUCNestLevel();
-	change_children(action, rel, &children);
+	action->triggers = begin_triggers(action, rel);
+	children = find_children(action->key, &action->old, true, true, action->set->command_id);
+	if (children.count > 0)
+		change_children(action, rel, &children);
+	triggers_end(action->triggers);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 	table_close(rel, NoLock);

@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include "commands/trigger.h"
+#include "catalog/triggers.h"
 #include "executor/key_checks.h"
 #include "executor/references.h"
 #include "executor/unique.h"
@@ -58,18 +58,17 @@ add_unique_check(KeyChecks *checks, UniqueKey *unique)
 	checks->unique = lappend(checks->unique, check);
 }
 
-/* Loaders turn foreign keys off this way, but a layout cannot do without its own. */
+/* Loaders turn foreign keys off, but a layout cannot do without its own. */
 static List *
-keys_in_force(List *keys)
+keys_in_force(const GlobalTable *table, List *keys)
 {
 	List	   *in_force = NIL;
 	ListCell   *cell;
 
-	if (SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA)
-		return keys;
 	foreach(cell, keys)
 	{
-		if (((ForeignKey *) lfirst(cell))->places_child)
+		if (((ForeignKey *) lfirst(cell))->places_child ||
+			foreign_key_is_enabled(lfirst(cell), table->relid))
 			in_force = lappend(in_force, lfirst(cell));
 	}
 	return in_force;
@@ -93,11 +92,11 @@ key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_
 		if (!unique->is_implied || unique->deferral.is_deferrable)
 			add_unique_check(checks, unique);
 	}
-	foreach(cell, keys_in_force(keys->references))
+	foreach(cell, keys_in_force(table, keys->references))
 		checks->references = lappend(checks->references,
 									 make_check(NULL, lfirst(cell),
 												&((ForeignKey *) lfirst(cell))->child));
-	checks->referenced_by = keys_in_force(keys->referenced_by);
+	checks->referenced_by = keys_in_force(table, keys->referenced_by);
 	return checks;
 }
 

@@ -3,190 +3,25 @@
  *		INSERT, UPDATE and DELETE by the general path.
  *
  * The origin computes and checks each new row, as PostgreSQL would, and hands it
- * to a writer.  Old rows are first locked at their primaries, a batch at a time.
+ * to a writer.  Old rows are first locked at their primaries.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "compat.h"
-#include "executor/nodeModifyTable.h"
-#include "executor/row_lock.h"
-#include "executor/takeover.h"
-#include "executor/writer.h"
+#include "executor/modification.h"
 #include "miscadmin.h"
-#include "planner/plan_nodes.h"
 
-#define LOCK_BATCH_ROWS 1000
-#define LOCK_BATCH_BYTES ((Size) 1024 * 1024)
-
-typedef struct Modification
-{
-	ModifyTableState *node;
-	WritePlan  *plan;
-	ResultRelInfo *info;
-	Takeover   *takeover;
-	Writer	   *writer;			/* NULL before the first row */
-	bool		source_is_done;
-
-	TupleTableSlot *new_row;
-	TupleTableSlot *old_row;
-	ProjectionInfo *project_new;	/* of an UPDATE */
-	AttrNumber	home_column;
-	AttrNumber	old_row_column;
-	HeapTupleData old_tuple;
-
-	/* Rows of the source that have been locked together. */
-	MemoryContext batch_context;
-	TupleTableSlot *batch_slot;
-	MinimalTuple *batch;
-	RowLock    *locks;
-	int			batch_size;
-	int			batch_next;
-} Modification;
-
-static TupleTableSlot *
-next_source_row(Modification *modification)
+void
+begin_row(Modification *modification)
 {
 	PlanState  *node = &modification->node->ps;
-	TupleTableSlot *row;
 
-	if (modification->source_is_done)
-		return NULL;
-	row = ExecProcNode(outerPlanState(node));
-	modification->source_is_done = TupIsNull(row);
-	return modification->source_is_done ? NULL : row;
+	ResetPerTupleExprContext(node->state);
+	if (node->ps_ExprContext != NULL)
+		ResetExprContext(node->ps_ExprContext);
 }
 
-static Datum
-junk_value(TupleTableSlot *row, AttrNumber column)
-{
-	bool		isnull;
-	Datum		value = ExecGetJunkAttribute(row, column, &isnull);
-
-	if (isnull)
-		elog(ERROR, "row identity is null");
-	return value;
-}
-
-static int
-home_of(const Modification *modification, TupleTableSlot *row)
-{
-	uint32		home = DatumGetUInt32(junk_value(row, modification->home_column));
-
-	if (home >= (uint32) modification->writer->table->nhomes)
-		elog(ERROR, "row has no valid home");
-	return (int) home;
-}
-
-static ItemPointerData
-address_of(const Modification *modification, TupleTableSlot *row)
-{
-	return *(ItemPointer) DatumGetPointer(junk_value(row, modification->info->ri_RowIdAttNo));
-}
-
-static void
-lock_next_batch(Modification *modification)
-{
-	ModifyTableState *node = modification->node;
-	LockRules	rules = {.wait_policy = LockWaitBlock,.will_write = true,
-	.command_id = node->ps.state->es_output_cid};
-	int			limit = modification->plan->is_watched ? 1 : LOCK_BATCH_ROWS;
-	MemoryContext caller;
-	TupleTableSlot *row;
-	Size		bytes = 0;
-	int			count = 0;
-	ListCell   *cell;
-
-	ExecClearTuple(modification->batch_slot);
-	MemoryContextReset(modification->batch_context);
-	while (count < limit && bytes < LOCK_BATCH_BYTES && (row = next_source_row(modification)) != NULL)
-	{
-		caller = MemoryContextSwitchTo(modification->batch_context);
-		modification->batch[count] = ExecCopySlotMinimalTuple(row);
-		MemoryContextSwitchTo(caller);
-		modification->locks[count].site =
-			modification->writer->table->homes[home_of(modification, row)].primary;
-		modification->locks[count].tid = address_of(modification, row);
-		bytes += modification->batch[count++]->t_len;
-	}
-	modification->batch_size = count;
-	modification->batch_next = 0;
-	if (count == 0)
-		return;
-
-	/* The sites must know which rows the statement has changed already. */
-	foreach(cell, modification->takeover->writes->writers)
-		writer_flush(lfirst(cell));
-	rules.mode = node->operation == CMD_DELETE ? LockTupleExclusive : LockTupleNoKeyExclusive;
-	caller = MemoryContextSwitchTo(modification->batch_context);
-	lock_rows(modification->info->ri_RelationDesc, modification->locks, count, &rules);
-	MemoryContextSwitchTo(caller);
-}
-
-static void
-read_old_row(Modification *modification, TupleTableSlot *source)
-{
-	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(modification->node->ps.state));
-	HeapTuple	tuple = &modification->old_tuple;
-
-	tuple->t_data = DatumGetHeapTupleHeader(junk_value(source, modification->old_row_column));
-	tuple->t_len = HeapTupleHeaderGetDatumLength(tuple->t_data);
-	tuple->t_self = address_of(modification, source);
-	tuple->t_tableOid = RelationGetRelid(modification->info->ri_RelationDesc);
-	ExecStoreHeapTuple(tuple, modification->old_row, false);
-	MemoryContextSwitchTo(caller);
-}
-
-/* The source's row for the newest version of the old row, if it still has one. */
-static TupleTableSlot *
-recheck(Modification *modification, TupleTableSlot *source, HeapTuple newest)
-{
-	EPQState   *epq = &modification->node->mt_epqstate;
-	ResultRelInfo *info = modification->info;
-
-	ExecStoreHeapTuple(newest, modification->old_row, false);
-	EvalPlanQualSetSlot(epq, source);
-	source = EvalPlanQual(epq, info->ri_RelationDesc, info->ri_RangeTableIndex, modification->old_row);
-	return TupIsNull(source) ? NULL : source;
-}
-
-/* Returns the source's row, and sets the old side of "change". */
-static TupleTableSlot *
-next_locked_row(Modification *modification, RowChange *change)
-{
-	TupleTableSlot *source = NULL;
-
-	change->old = modification->old_row;
-	if (modification->plan->scan_locks_rows && (source = next_source_row(modification)) != NULL)
-	{
-		change->old_home = home_of(modification, source);
-		change->tid = address_of(modification, source);
-		read_old_row(modification, source);
-	}
-
-	while (source == NULL && !modification->plan->scan_locks_rows)
-	{
-		RowLock    *lock;
-
-		if (modification->batch_next == modification->batch_size)
-			lock_next_batch(modification);
-		if (modification->batch_size == 0)
-			return NULL;
-		lock = &modification->locks[modification->batch_next];
-		source = ExecStoreMinimalTuple(modification->batch[modification->batch_next++],
-									   modification->batch_slot, false);
-		change->old_home = home_of(modification, source);
-		change->tid = lock->tid;
-
-		if (lock->outcome == ROW_LOCKED)
-			read_old_row(modification, source);
-		else
-			source = lock->outcome == ROW_SKIPPED ? NULL : recheck(modification, source, lock->row);
-	}
-	return source;
-}
-
-static TupleTableSlot *
+TupleTableSlot *
 inserted_row(Modification *modification, TupleTableSlot *source)
 {
 	TupleTableSlot *row = ExecClearTuple(modification->new_row);
@@ -208,109 +43,222 @@ updated_row(Modification *modification, TupleTableSlot *source)
 	return ExecProject(modification->project_new);
 }
 
-static TupleTableSlot *
-returned_row(Modification *modification, const RowChange *change, TupleTableSlot *source)
+static CmdType
+operation_of(const RowChange *change)
 {
-	ResultRelInfo *info = modification->info;
-	ExprContext *econtext = info->ri_projectReturning->pi_exprContext;
-
-	econtext->ecxt_scantuple = change->new ? change->new : change->old;
-	econtext->ecxt_outertuple = source;
-	set_returning_rows(info, modification->node->ps.state, change->old, change->new);
-	return ExecProject(info->ri_projectReturning);
+	return change->old == NULL ? CMD_INSERT : change->new == NULL ? CMD_DELETE : CMD_UPDATE;
 }
 
-/* Returns the source's row, or NULL at its end. */
-static TupleTableSlot *
-write_next_row(Modification *modification, RowChange *change)
+bool
+prepare_change(Modification *modification, RowChange *change)
 {
-	ModifyTableState *node = modification->node;
-	EState	   *estate = node->ps.state;
-	TupleTableSlot *source;
+	EState	   *estate = modification->node->ps.state;
+	CmdType		operation = operation_of(change);
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+	bool		is_wanted = writer_admit(modification->writer, modification->triggers[operation],
+										 change);
+
+	MemoryContextSwitchTo(caller);
+	if (is_wanted && change->new != NULL)
+		complete_row(modification->info, estate, change->new, operation);
+	return is_wanted;
+}
+
+bool
+write_change(Modification *modification, RowChange *change)
+{
 	MemoryContext caller;
 
-	ResetPerTupleExprContext(estate);
-	if (node->ps.ps_ExprContext != NULL)
-		ResetExprContext(node->ps.ps_ExprContext);
-	source = node->operation == CMD_INSERT ? next_source_row(modification) :
-		next_locked_row(modification, change);
-	if (source == NULL)
-		return NULL;
-
-	if (node->operation != CMD_DELETE)
-	{
-		change->new = (node->operation == CMD_INSERT ? inserted_row : updated_row) (modification,
-																					source);
-		complete_row(modification->info, estate, change->new, node->operation);
-	}
-	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+	if (!prepare_change(modification, change))
+		return false;
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(modification->node->ps.state));
 	writer_write(modification->writer, change);
 	if (modification->plan->is_watched)
 		writer_flush(modification->writer);
 	MemoryContextSwitchTo(caller);
+	return true;
+}
 
-	if (change->new != NULL && modification->info->ri_WithCheckOptions != NIL)
-		ExecWithCheckOptions(WCO_VIEW_CHECK, modification->info, change->new, estate);
-	if (node->canSetTag)
+TupleTableSlot *
+report_change(Modification *modification, const RowChange *change, TupleTableSlot *source)
+{
+	ResultRelInfo *info = modification->info;
+	EState	   *estate = modification->node->ps.state;
+	ExprContext *econtext;
+	TupleTableSlot *returned;
+
+	triggers_after_row(modification->triggers[operation_of(change)], change->old, change->new);
+	if (change->new != NULL && info->ri_WithCheckOptions != NIL)
+		ExecWithCheckOptions(WCO_VIEW_CHECK, info, change->new, estate);
+	if (modification->node->canSetTag)
 		estate->es_processed++;
+	if (info->ri_projectReturning == NULL)
+		return NULL;
+
+	econtext = info->ri_projectReturning->pi_exprContext;
+	econtext->ecxt_scantuple = change->new ? change->new : change->old;
+	econtext->ecxt_outertuple = source;
+	set_returning_rows(info, estate, change->old, change->new);
+	returned = ExecProject(info->ri_projectReturning);
+	if (modification->returned != NULL)
+		tuplestore_puttupleslot(modification->returned, returned);
+	return returned;
+}
+
+/* Returns the source's row, and sets the old side of "change". */
+static TupleTableSlot *
+next_old_row(Modification *modification, RowChange *change)
+{
+	TupleTableSlot *source = NULL;
+	SourceRow  *row;
+
+	if (modification->plan->scan_locks_rows && (source = next_source_row(modification)) != NULL)
+		read_old_row(modification, source, change);
+	while (source == NULL && !modification->plan->scan_locks_rows &&
+		   (row = next_locked_row(modification, NULL)) != NULL)
+	{
+		if (row->lock->outcome == ROW_SKIPPED)
+			continue;
+		read_old_row(modification, modification->batch_slot, change);
+		source = row->lock->outcome == ROW_LOCKED ? modification->batch_slot :
+			recheck_source_row(modification, row, change);
+	}
 	return source;
+}
+
+/* Stops at a row for RETURNING, and returns NULL at the end. */
+static TupleTableSlot *
+write_rows(Modification *modification)
+{
+	CmdType		operation = modification->node->operation;
+	TupleTableSlot *returned = NULL;
+
+	while (returned == NULL)
+	{
+		RowChange	change = {.new_home = NO_HOME};
+		TupleTableSlot *source;
+
+		begin_row(modification);
+		source = operation == CMD_INSERT ? next_source_row(modification) :
+			next_old_row(modification, &change);
+		if (source == NULL)
+			break;
+		if (operation != CMD_DELETE)
+			change.new = (operation == CMD_INSERT ? inserted_row : updated_row) (modification, source);
+		if (write_change(modification, &change))
+			returned = report_change(modification, &change, source);
+	}
+	return returned;
+}
+
+static bool
+is_upsert(const ModifyTableState *node)
+{
+	return ((ModifyTable *) node->ps.plan)->onConflictAction != ONCONFLICT_NONE;
+}
+
+static bool
+may_do(const ModifyTableState *node, CmdType operation)
+{
+	if (node->operation == CMD_MERGE)
+		return node->mt_merge_subcommands & (operation == CMD_INSERT ? MERGE_INSERT :
+											 operation == CMD_UPDATE ? MERGE_UPDATE : MERGE_DELETE);
+	return operation == node->operation ||
+		(operation == CMD_UPDATE &&
+		 ((ModifyTable *) node->ps.plan)->onConflictAction == ONCONFLICT_UPDATE);
+}
+
+/* The order of BEFORE STATEMENT triggers; those AFTER go the other way. */
+static const CmdType operations[] = {CMD_INSERT, CMD_UPDATE, CMD_DELETE};
+
+static void
+begin_triggers(Modification *modification)
+{
+	ResultRelInfo *info = modification->info;
+
+	for (int i = 0; i < lengthof(operations) && info->ri_TrigDesc != NULL; i++)
+	{
+		if (may_do(modification->node, operations[i]))
+			modification->triggers[operations[i]] =
+				write_set_triggers(modification->takeover->writes, info->ri_RelationDesc,
+								   operations[i], operations[i] != CMD_UPDATE ? NULL :
+								   ExecGetAllUpdatedCols(info, modification->node->ps.state));
+	}
 }
 
 static void
 begin_writing(Modification *modification)
 {
-	EState	   *estate = modification->node->ps.state;
+	ModifyTableState *node = modification->node;
+	EState	   *estate = node->ps.state;
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	WriteSet   *writes = modification->takeover->writes;
+	Writer	   *writer;
 
-	modification->writer = writer_begin(writes, modification->info->ri_RelationDesc,
-										estate->es_output_cid, modification->plan->generated_columns);
-	modification->writer->rank = modification->node->operation == CMD_DELETE ? 0 :
-		modification->node->operation == CMD_UPDATE ? 1 : 2;
-	modification->writer->places_last = estate->es_plannedstmt->hasModifyingCTE;
-	if (modification->node->operation == CMD_INSERT && !modification->writer->places_last)
+	begin_triggers(modification);
+	writer = writer_begin(writes, modification->info->ri_RelationDesc, estate->es_output_cid,
+						  modification->plan->generated_columns);
+	writer->rank = node->operation == CMD_DELETE ? 0 : node->operation == CMD_UPDATE ? 1 : 2;
+	writer->places_last = estate->es_plannedstmt->hasModifyingCTE;
+	if (node->operation == CMD_INSERT && !is_upsert(node) && !writer->places_last)
 	{
-		modification->writer->direct_info = modification->info;
-		modification->writer->direct_estate = estate;
+		writer->direct_info = modification->info;
+		writer->direct_estate = estate;
 	}
-	writes->writers = lappend(writes->writers, modification->writer);
+	modification->writer = writer;
+	writes->writers = lappend(writes->writers, writer);
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+end_writing(Modification *modification)
+{
+	const PlannedStmt *stmt = modification->takeover->stmt;
+
+	modification->node->mt_done = true;
+	for (int i = lengthof(operations) - 1; i >= 0; i--)
+		triggers_end(modification->triggers[operations[i]]);
+
+	/* Another part of the statement may have AFTER triggers, which must see these rows. */
+	if (stmt->hasModifyingCTE)
+		writer_sync(modification->writer);
+	else if (!modification->plan->is_watched)
+		writer_try_commit(modification->writer, stmt);
+}
+
+static TupleTableSlot *
+next_kept_result(Modification *modification)
+{
+	if (modification->returned == NULL)
+		return NULL;
+	if (tuplestore_gettupleslot(modification->returned, true, false, modification->returned_row))
+		return ExecCopySlot(modification->node->ps.ps_ResultTupleSlot, modification->returned_row);
+	tuplestore_end(modification->returned);
+	modification->returned = NULL;
+	return NULL;
 }
 
 static TupleTableSlot *
 run_modification(PlanState *node)
 {
 	Modification *modification = takeover_state(node);
-	const PlannedStmt *stmt = modification->takeover->stmt;
+	TupleTableSlot *returned = NULL;
 
 	if (modification->node->mt_done)
-		return NULL;
+		return next_kept_result(modification);
 	if (modification->writer == NULL)
 		begin_writing(modification);
 
-	for (;;)
-	{
-		RowChange	change = {.new_home = NO_HOME};
-		TupleTableSlot *source = write_next_row(modification, &change);
-
-		CHECK_FOR_INTERRUPTS();
-		if (source == NULL)
-			break;
-		if (modification->info->ri_projectReturning != NULL)
-			return returned_row(modification, &change, source);
-	}
-
-	modification->node->mt_done = true;
-
-	/*
-	 * Another part of the statement may have AFTER triggers, which must see
-	 * these rows.
-	 */
-	if (stmt->hasModifyingCTE)
-		writer_sync(modification->writer);
-	else if (!modification->plan->is_watched)
-		writer_try_commit(modification->writer, stmt);
-	return NULL;
+	if (modification->node->operation == CMD_MERGE)
+		run_merge(modification);
+	else if (is_upsert(modification->node))
+		run_upsert(modification);
+	else
+		returned = write_rows(modification);
+	if (returned != NULL)
+		return returned;
+	end_writing(modification);
+	return next_kept_result(modification);
 }
 
 static void
@@ -338,8 +286,6 @@ prepare_for_old_rows(Modification *modification)
 														ALLOCSET_DEFAULT_SIZES);
 	modification->batch_slot = ExecInitExtraTupleSlot(estate, ExecGetResultType(outerPlanState(node)),
 													  &TTSOpsMinimalTuple);
-	modification->batch = palloc(LOCK_BATCH_ROWS * sizeof(MinimalTuple));
-	modification->locks = palloc(LOCK_BATCH_ROWS * sizeof(RowLock));
 }
 
 void
@@ -361,8 +307,15 @@ take_over_modify(ModifyTableState *node)
 	modification->new_row =
 		ExecInitExtraTupleSlot(estate, RelationGetDescr(modification->info->ri_RelationDesc),
 							   &TTSOpsVirtual);
-	if (node->operation != CMD_INSERT)
+	if (node->operation != CMD_INSERT || is_upsert(node))
 		prepare_for_old_rows(modification);
+	if ((node->operation == CMD_MERGE || is_upsert(node)) &&
+		modification->info->ri_projectReturning != NULL)
+	{
+		modification->returned = tuplestore_begin_heap(false, false, work_mem);
+		modification->returned_row = ExecInitExtraTupleSlot(estate, ExecGetResultType(&node->ps),
+														&TTSOpsMinimalTuple);
+	}
 
 	takeover = take_over(&node->ps, run_modification, modification);
 	if (takeover->writes == NULL)

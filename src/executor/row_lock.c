@@ -7,9 +7,11 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "executor/liveness.h"
 #include "executor/row_lock.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "transaction/cut.h"
 #include "transaction/serve.h"
 #include "utils/hsearch.h"
 #include "utils/rel.h"
@@ -27,6 +29,22 @@ raise_write_conflict(TM_Result result)
 			errmsg("could not serialize access due to concurrent update"));
 }
 
+void
+raise_second_write(CmdType statement)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_CARDINALITY_VIOLATION),
+			errmsg("%s command cannot affect row a second time",
+				   statement == CMD_MERGE ? "MERGE" : "ON CONFLICT DO UPDATE"),
+			errhint("Give it at most one row for each row of the table."));
+}
+
+static bool
+is_in_snapshot(Relation rel, TupleTableSlot *row, Snapshot snapshot)
+{
+	return table_tuple_satisfies_snapshot(rel, row, snapshot) || written_since(row, FirstCommandId);
+}
+
 LockOutcome
 lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules)
 {
@@ -39,8 +57,16 @@ lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRu
 	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id, rules->mode,
 							  rules->wait_policy, flags, &failure);
 
+	if (result == TM_Ok && rules->snapshot != NULL && !is_in_snapshot(rel, row, rules->snapshot))
+		raise_write_conflict(TM_Updated);
 	if (result == TM_Ok)
 		return failure.traversed ? NEWER_VERSION_LOCKED : ROW_LOCKED;
+	if (result == TM_Invisible && rules->statement == CMD_NOTHING)
+		return ROW_LOCKED;
+	if ((result == TM_Invisible && rules->statement == CMD_INSERT) ||
+		(result == TM_SelfModified && rules->statement == CMD_MERGE &&
+		 failure.cmax == rules->command_id))
+		raise_second_write(rules->statement);
 	if (result == TM_WouldBlock || (result == TM_Deleted && !IsolationUsesXactSnapshot()) ||
 		(result == TM_SelfModified && (!rules->will_write || failure.cmax == rules->command_id)))
 		return ROW_SKIPPED;
@@ -60,6 +86,8 @@ handle_lock(Call *call)
 	rules.wait_policy = (LockWaitPolicy) get_number(call->body, 1, LockWaitError + 1);
 	rules.will_write = pq_getmsgbyte(call->body);
 	rules.returns_rows = pq_getmsgbyte(call->body);
+	rules.statement = (CmdType) get_number(call->body, 1, CMD_NOTHING + 1);
+	rules.snapshot = pq_getmsgbyte(call->body) ? call_snapshot(call) : NULL;
 
 	while (buffer_has_more(call->body))
 	{
@@ -88,7 +116,7 @@ row_lock_init(void)
 
 /* Returns the sites of the rows. */
 static SiteSet
-skip_repeats(RowLock *locks, int count)
+skip_repeats(RowLock *locks, int count, const LockRules *rules)
 {
 	HASHCTL		control = {.keysize = sizeof(uint64),.entrysize = sizeof(uint64),
 	.hcxt = CurrentMemoryContext};
@@ -105,6 +133,8 @@ skip_repeats(RowLock *locks, int count)
 
 		if (seen != NULL)
 			(void) hash_search(seen, &address, HASH_ENTER, &is_repeat);
+		if (is_repeat && rules->statement == CMD_MERGE)
+			raise_second_write(CMD_MERGE);
 		lock->outcome = is_repeat ? ROW_SKIPPED : ROW_LOCKED;
 		lock->row = NULL;
 		sites |= SITE_BIT(lock->site);
@@ -123,6 +153,14 @@ make_request(Relation rel, int site, const RowLock *locks, int count, const Lock
 	pq_sendbyte(&request->body, rules->wait_policy);
 	pq_sendbyte(&request->body, rules->will_write);
 	pq_sendbyte(&request->body, rules->returns_rows);
+	pq_sendbyte(&request->body, rules->statement);
+	pq_sendbyte(&request->body, rules->snapshot != NULL);
+	if (rules->snapshot != NULL)
+	{
+		request->statement = statement_begin(CurrentMemoryContext, rules->snapshot);
+		cut_settle(cut_find(rules->snapshot), SITE_BIT(site));
+		cut_attach(cut_find(rules->snapshot), request);
+	}
 	for (const RowLock *lock = locks; lock < locks + count; lock++)
 	{
 		if (lock->site == site && lock->outcome != ROW_SKIPPED)
@@ -160,7 +198,7 @@ read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const L
 void
 lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 {
-	SiteSet		sites = skip_repeats(locks, count);
+	SiteSet		sites = skip_repeats(locks, count, rules);
 
 	/* In the same order from every origin, so that two statements queue. */
 	participants_require(sites);

@@ -30,6 +30,13 @@ typedef struct LockRules
 	CommandId	command_id;
 	bool		will_write;
 	bool		returns_rows;
+
+	/*
+	 * MERGE, and INSERT for an upsert, may not come to a row that they have written.
+	 * CMD_NOTHING takes such a row as locked.
+	 */
+	CmdType		statement;
+	Snapshot	snapshot;		/* if set, a row that it does not see gives 40001 */
 } LockRules;
 
 extern void row_lock_init(void);
@@ -43,5 +50,6 @@ extern LockOutcome lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot
 
 /* Raise the error for a row that could not be locked or written. */
 extern void raise_write_conflict(TM_Result result);
+extern void raise_second_write(CmdType statement);
 
 #endif

@@ -114,7 +114,7 @@ write_together(void *arg)
 }
 
 bool
-try_together(bool (*work) (void *arg), void *arg)
+try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate, ErrorData **caught)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -129,21 +129,27 @@ try_together(bool (*work) (void *arg), void *arg)
 	}
 	PG_CATCH();
 	{
-		ErrorData  *error;
-
 		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
+		*caught = CopyErrorData();
 		FlushErrorState();
 		RollbackAndReleaseCurrentSubTransaction();
 		MemoryContextSwitchTo(caller);
 		CurrentResourceOwner = owner;
-		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-			ReThrowError(error);
+		if ((*caught)->sqlerrcode != sqlstate)
+			ReThrowError(*caught);
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
 	CurrentResourceOwner = owner;
 	return is_done;
+}
+
+bool
+try_together(bool (*work) (void *arg), void *arg)
+{
+	ErrorData  *error;
+
+	return try_in_subtransaction(work, arg, ERRCODE_LOCK_NOT_AVAILABLE, &error);
 }
 
 static uint64

@@ -22,8 +22,12 @@ typedef struct SpreadWrite
 
 /*
  * Run "work" in a subtransaction.  That is rolled back, and the result is false, if
- * "work" returns false or meets a lock that it was told not to wait for.
+ * "work" returns false or raises "sqlstate".  Such an error is left in "caught".
  */
+extern bool try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate,
+								  ErrorData **caught);
+
+/* The same, for a lock that "work" was told not to wait for. */
 extern bool try_together(bool (*work) (void *arg), void *arg);
 
 /* Returns the row count. */

@@ -4,9 +4,12 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_trigger.h"
+#include "catalog/triggers.h"
 #include "executor/key_actions.h"
 #include "executor/references.h"
 #include "executor/writer.h"
+#include "utils/rel.h"
 
 WriteSet *
 write_set_create(CommandId command_id)
@@ -121,14 +124,39 @@ parents_first(const ListCell *a, const ListCell *b)
 	return lineage_depth(lfirst(a)) - lineage_depth(lfirst(b));
 }
 
+Triggers *
+write_set_triggers(WriteSet *set, Relation rel, CmdType operation, Bitmapset *updated_columns)
+{
+	/* A BEFORE STATEMENT trigger sees what other parts of the statement have written. */
+	if (rel->trigdesc != NULL && relation_has_triggers(RelationGetRelid(rel), TRIGGER_TYPE_BEFORE))
+		write_set_sync(set);
+	return triggers_begin(&set->triggers, set->context, rel, operation, updated_columns);
+}
+
 void
-write_set_finish(WriteSet *set)
+write_set_flush(WriteSet *set)
+{
+	ListCell   *cell;
+
+	foreach(cell, set->writers)
+		writer_flush(lfirst(cell));
+}
+
+void
+write_set_sync(WriteSet *set)
 {
 	ListCell   *cell;
 
 	foreach(cell, set->writers)
 		writer_sync(lfirst(cell));
+}
 
+void
+write_set_finish(WriteSet *set)
+{
+	ListCell   *cell;
+
+	write_set_sync(set);
 	list_sort(set->writers, parents_first);
 	foreach(cell, set->writers)
 	{
@@ -139,7 +167,8 @@ write_set_finish(WriteSet *set)
 	run_actions(set, KEYS_VACATED);
 	foreach(cell, set->suspects)
 	{
-		((Suspects *) lfirst(cell))->rows_remain = set->changes == NIL;
+		((Suspects *) lfirst(cell))->rows_remain = set->changes == NIL && !set->has_undone_rows;
 		check_or_defer(lfirst(cell), set->command_id);
 	}
+	trigger_queue_fire(set->triggers);
 }

@@ -6,6 +6,7 @@
 #define DDB_WRITE_SET_H
 
 #include "executor/deferral.h"
+#include "executor/triggers.h"
 
 /* What happened to referenced rows. */
 typedef enum KeyEvent
@@ -33,6 +34,8 @@ typedef struct WriteSet
 	List	   *writers;
 	List	   *changes;		/* KeyChanges */
 	List	   *suspects;
+	bool		has_undone_rows;	/* whose keys may be among those */
+	TriggerQueue *triggers;
 } WriteSet;
 
 extern WriteSet *write_set_create(CommandId command_id);
@@ -42,7 +45,15 @@ extern KeyChanges *write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent ev
 extern KeyBatch *write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference,
 									KeyColumns *source);
 
-/* Finish the writers, run the actions of foreign keys, and check what is left. */
+/* See triggers_begin. */
+extern Triggers *write_set_triggers(WriteSet *set, Relation rel, CmdType operation,
+									Bitmapset *updated_columns);
+
+/* Of all its writers, so that the sites know what the statement has changed so far. */
+extern void write_set_flush(WriteSet *set);
+extern void write_set_sync(WriteSet *set);
+
+/* Finish the writers, run the actions of foreign keys, check what is left, and fire triggers. */
 extern void write_set_finish(WriteSet *set);
 
 #endif

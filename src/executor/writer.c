@@ -379,6 +379,37 @@ flush_full_batch(Writer *writer)
 	}
 }
 
+/* Once a row has other values there than the defaults gave, all keys are checked. */
+static void
+check_generated_columns(Writer *writer, TupleTableSlot *before, TupleTableSlot *after)
+{
+	if (columns_differ(writer->checks->generated_columns, before, after))
+		writer->checks->generated_columns = NULL;
+}
+
+bool
+writer_admit(Writer *writer, Triggers *triggers, RowChange *change)
+{
+	TupleTableSlot *before = change->old;
+	bool		is_wanted;
+
+	if (triggers_watch_table(triggers))
+	{
+		write_set_sync(writer->set);
+		writer_sync(writer);
+	}
+	if (before == NULL && writer->checks->generated_columns != NULL &&
+		has_before_row_triggers(triggers))
+		before = ExecCopySlot(MakeSingleTupleTableSlot(change->new->tts_tupleDescriptor,
+													   &TTSOpsVirtual), change->new);
+	is_wanted = triggers_before_row(triggers, change->old, change->new);
+	if (before != NULL && change->new != NULL && writer->checks->generated_columns != NULL)
+		check_generated_columns(writer, before, change->new);
+	if (before != change->old)
+		ExecDropSingleTupleTableSlot(before);
+	return is_wanted;
+}
+
 void
 writer_write(Writer *writer, RowChange *change)
 {
@@ -406,7 +437,8 @@ writer_insert(Writer *writer, TupleTableSlot *row)
 static bool
 leaves_no_checks(const WriteSet *set)
 {
-	return set->changes == NIL && set->suspects == NIL && !has_deferred_checks();
+	return set->changes == NIL && set->suspects == NIL && trigger_queue_is_empty(set->triggers) &&
+		!has_deferred_checks();
 }
 
 static bool

@@ -59,6 +59,9 @@ extern void complete_row(ResultRelInfo *info, EState *estate, TupleTableSlot *ro
 /* Call it before any default of "generated_columns" is evaluated. */
 extern Writer *writer_begin(WriteSet *set, Relation rel, CommandId command_id,
 							const Bitmapset *generated_columns);
+
+/* Fire the BEFORE ROW triggers, in memory that lasts as long as the row.  False if they skip it. */
+extern bool writer_admit(Writer *writer, Triggers *triggers, RowChange *change);
 extern void writer_write(Writer *writer, RowChange *change);
 extern void writer_insert(Writer *writer, TupleTableSlot *row);
 

@@ -10,10 +10,13 @@
 #include "access/table.h"
 #include "catalog/keys.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "catalog/triggers.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 #include "planner/containment.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -62,9 +65,19 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 	return true;
 }
 
+/* Such a trigger may give any column any value. */
+static bool
+has_before_row_trigger(const GlobalTable *table, int operation)
+{
+	return relation_has_triggers(table->relid, TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW | operation);
+}
+
 bool
 insert_is_contained(GlobalTable *table)
 {
+	if ((table->placement_columns != NULL || table->predicates != NULL) &&
+		has_before_row_trigger(table, TRIGGER_TYPE_INSERT))
+		return false;
 	return values_are_contained(table, bms_add_range(NULL, 1, table->desc->natts));
 }
 
@@ -89,6 +102,12 @@ with_generated_columns(const GlobalTable *table, Bitmapset *columns)
 	return all;
 }
 
+static bool
+changes_children(char action)
+{
+	return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
+}
+
 /* "path" holds the keys whose actions led here, to end a cycle of them. */
 static bool
 action_is_contained(ForeignKey *key, bool is_delete, List *path)
@@ -100,7 +119,7 @@ action_is_contained(ForeignKey *key, bool is_delete, List *path)
 	check_stack_depth();
 	if (!reference_is_contained(key))
 		return false;
-	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT)
+	if (!changes_children(action))
 		return true;
 	if (list_member_oid(path, step))
 		return is_delete && action == FKCONSTR_ACTION_CASCADE;
@@ -117,7 +136,8 @@ update_is_contained(GlobalTable *table, Bitmapset *columns, List *path)
 {
 	ListCell   *cell;
 
-	columns = with_generated_columns(table, columns);
+	columns = has_before_row_trigger(table, TRIGGER_TYPE_UPDATE) ?
+		bms_add_range(NULL, 1, table->desc->natts) : with_generated_columns(table, columns);
 	if (bms_overlap(columns, table->placement_columns) || !values_are_contained(table, columns))
 		return false;
 	foreach(cell, table_keys(table)->referenced_by)
@@ -143,23 +163,28 @@ delete_is_contained(GlobalTable *table, List *path)
 	return true;
 }
 
-static bool
-action_on_table_is_contained(GlobalTable *table, CmdType operation, List *targets)
+static Bitmapset *
+assigned_columns(List *targets)
 {
 	Bitmapset  *columns = NULL;
 	ListCell   *cell;
-
-	if (operation == CMD_INSERT)
-		return insert_is_contained(table);
-	if (operation == CMD_DELETE)
-		return delete_is_contained(table, NIL);
 
 	foreach(cell, targets)
 	{
 		if (!lfirst_node(TargetEntry, cell)->resjunk)
 			columns = bms_add_member(columns, lfirst_node(TargetEntry, cell)->resno);
 	}
-	return update_is_contained(table, columns, NIL);
+	return columns;
+}
+
+static bool
+action_on_table_is_contained(GlobalTable *table, CmdType operation, List *targets)
+{
+	if (operation == CMD_INSERT)
+		return insert_is_contained(table);
+	if (operation == CMD_DELETE)
+		return delete_is_contained(table, NIL);
+	return update_is_contained(table, assigned_columns(targets), NIL);
 }
 
 bool
@@ -179,6 +204,48 @@ write_is_contained(const Query *query, GlobalTable *table)
 		return false;
 	return query->commandType == CMD_MERGE ||
 		action_on_table_is_contained(table, query->commandType, query->targetList);
+}
+
+/* "columns" are those that are updated, or NULL if rows may change in any way. */
+static bool
+change_fires_triggers(Oid relid, const Bitmapset *columns, List **seen)
+{
+	GlobalTable *table = table_get(relid);
+	ListCell   *cell;
+
+	check_stack_depth();
+	if (relation_has_triggers(relid, 0))
+		return true;
+	foreach(cell, table ? table_keys(table)->referenced_by : NIL)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (list_member_oid(*seen, key->deferral.constraint) ||
+			!(columns ? changes_children(key->on_update) && bms_overlap(key->parent.columns, columns) :
+			  changes_children(key->on_update) || changes_children(key->on_delete)))
+			continue;
+		*seen = lappend_oid(*seen, key->deferral.constraint);
+		if (change_fires_triggers(key->child.relid, NULL, seen))
+			return true;
+	}
+	return false;
+}
+
+bool
+write_fires_triggers(const Query *query)
+{
+	Oid			relid;
+	Bitmapset  *columns = NULL;
+	List	   *seen = NIL;
+
+	if (query->resultRelation == 0)
+		return false;
+	relid = rt_fetch(query->resultRelation, query->rtable)->relid;
+	if (query->commandType == CMD_INSERT && query->onConflict == NULL)
+		return relation_has_triggers(relid, 0);
+	if (query->commandType == CMD_UPDATE && table_is_global(relid))
+		columns = with_generated_columns(table_get(relid), assigned_columns(query->targetList));
+	return change_fires_triggers(relid, columns, &seen);
 }
 
 static bool
@@ -215,7 +282,7 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 		ForeignKey *key = lfirst(cell);
 		char		action = query->commandType == CMD_DELETE ? key->on_delete : key->on_update;
 
-		if (action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT)
+		if (changes_children(action))
 			return false;
 	}
 	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 &&

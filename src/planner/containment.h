@@ -26,4 +26,7 @@ extern bool calls_volatile_user_function(Node *expr);
 /* Is the table here alone, taking any row? */
 extern bool table_is_wholly_here(const GlobalTable *table);
 
+/* Of users, itself or by a cascade.  They fire only at the origin. */
+extern bool write_fires_triggers(const Query *query);
+
 #endif

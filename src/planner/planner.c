@@ -464,7 +464,7 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	route->values = planning->values;
 	route->query = is_local ? NULL : original;
 	route->tries_here_first = !is_local && !(options & CURSOR_OPT_FAST_PLAN) &&
-		is_lookup_by_key(original, route->restrictions);
+		is_lookup_by_key(original, route->restrictions) && !write_fires_triggers(original);
 	route->cursor_options = options;
 	route->is_generic = planning->is_generic;
 	return replace_plan(route->local_plan, ROUTE_NODE_NAME, route);

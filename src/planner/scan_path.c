@@ -234,7 +234,8 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 	GlobalTable *table = draft->table;
 
 	if (draft->plan->restriction->use != USE_WRITE || planning->has_modifying_cte ||
-		planning->calls_volatile_code || bms_membership(root->all_baserels) != BMS_SINGLETON ||
+		root->parse->commandType == CMD_MERGE || planning->calls_volatile_code ||
+		bms_membership(root->all_baserels) != BMS_SINGLETON ||
 		root->hasPseudoConstantQuals || table->follows_parent)
 		return;
 	draft->locking_clause = root->parse->commandType == CMD_DELETE ? " FOR UPDATE" :

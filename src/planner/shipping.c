@@ -24,6 +24,7 @@
 #include "optimizer/clauses.h"
 #include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
+#include "planner/containment.h"
 #include "planner/restriction.h"
 #include "planner/rewrite.h"
 #include "planner/shipping.h"
@@ -484,6 +485,7 @@ ship_subquery(Query *query, Shipment *shipment)
 	query = query_tree_mutator(query, ship_node, shipment, 0);
 	shipment->query = outer;
 	if (query->withCheckOptions != NIL || query->hasModifyingCTE ||
+		(shipment->link == NULL && write_fires_triggers(query)) ||
 		!sorting_can_go(query, query->sortClause, shipment) ||
 		!sorting_can_go(query, query->distinctClause, shipment) || !grouping_can_go(query) ||
 		(shipment->link != NULL && !link_sorts_alike(shipment->link, query)))

@@ -12,22 +12,11 @@
 #include "parser/parsetree.h"
 #include "planner/containment.h"
 #include "planner/planning.h"
-#include "utils/lsyscache.h"
 
 static Oid
 target_of(const Query *query)
 {
 	return rt_fetch(query->resultRelation, query->rtable)->relid;
-}
-
-static void
-refuse(const Query *query, const char *command)
-{
-	ereport(ERROR,
-			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("%s on global table \"%s\" is supported only within one site",
-				   command, get_rel_name(target_of(query))),
-			errdetail("This statement involves replicas, rows of several sites, or keys that are checked at several."));
 }
 
 void
@@ -37,13 +26,8 @@ choose_write_method(Planning *planning, Query *query)
 
 	/* PostgreSQL's key checks would not see what ddb has yet to write. */
 	if (table_is_wholly_here(table) && write_is_contained(query, table) &&
-		(list_length(planning->writes) == 1 || query->onConflict != NULL))
+		list_length(planning->writes) == 1)
 		return;
-
-	if (query->commandType == CMD_MERGE)
-		refuse(query, "MERGE");
-	if (query->onConflict != NULL)
-		refuse(query, "ON CONFLICT");
 	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
 }
 
@@ -108,6 +92,34 @@ generated_columns(const Query *query)
 	return columns;
 }
 
+/* Those that every action which inserts leaves to their defaults. */
+static Bitmapset *
+columns_generated_by_merge(const Query *query)
+{
+	Relation	rel = table_open(target_of(query), NoLock);
+	Bitmapset  *generated = NULL;
+	Bitmapset  *given = NULL;
+	ListCell   *action;
+	ListCell   *cell;
+
+	foreach(action, query->mergeActionList)
+	{
+		if (lfirst_node(MergeAction, action)->commandType != CMD_INSERT)
+			continue;
+		foreach(cell, lfirst_node(MergeAction, action)->targetList)
+		{
+			TargetEntry *entry = lfirst(cell);
+
+			if (expr_generates_key((Node *) entry->expr, rel, entry->resno))
+				generated = bms_add_member(generated, entry->resno);
+			else
+				given = bms_add_member(given, entry->resno);
+		}
+	}
+	table_close(rel, NoLock);
+	return bms_del_members(generated, given);
+}
+
 void
 add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
 {
@@ -118,8 +130,6 @@ add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
 	if (query->resultRelation == 0 || !list_member_oid(planning->general_targets, target_of(query)))
 		return;
 	is_global = table_is_global(target_of(query));
-	if (query->onConflict != NULL && is_global)
-		refuse(query, "ON CONFLICT");
 	foreach(cell, final_rel->pathlist)
 	{
 		WritePlan  *plan = is_global ? make_write_plan() :
@@ -130,6 +140,8 @@ add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
 		plan->is_watched = planning->calls_volatile_code;
 		if (query->commandType == CMD_INSERT && is_global)
 			plan->generated_columns = generated_columns(query);
+		if (query->commandType == CMD_MERGE && is_global)
+			plan->generated_columns = columns_generated_by_merge(query);
 		planning->write_plans = lappend(planning->write_plans, plan);
 	}
 }

@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Bench::Bulk;
+use Bench::Changes;
 use Bench::Contenders;
 use Bench::Planning;
 use Bench::Queries;
@@ -26,6 +27,7 @@ my @sections = (
 	ordinary => \&Bench::Transactions::ordinary_tables,
 	remote => \&Bench::Transactions::remote_rows,
 	bulk => \&Bench::Bulk::speed,
+	changes => \&Bench::Changes::speed,
 	memory => \&Bench::Bulk::memory,
 	'tpch-hashed' => \&Bench::Queries::hashed,
 	'tpch-replicated' => \&Bench::Queries::replicated,

@@ -102,8 +102,6 @@ CREATE TABLE parted (a int) PARTITION BY LIST (a);
 CREATE TABLE part PARTITION OF parted DEFAULT;
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
 CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
-CREATE TABLE watched (a int);
-CREATE TRIGGER t BEFORE UPDATE ON watched FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
 CREATE TABLE ruled (a int); CREATE RULE r AS ON DELETE TO ruled DO INSTEAD NOTHING;
 CREATE TABLE booked (a int4range, EXCLUDE USING gist (a WITH &&));
 CREATE TABLE guarded (a int); CREATE POLICY p ON guarded USING (a IN (SELECT animal FROM diary));
@@ -120,7 +118,6 @@ fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
 	[ 'mine.elder' => qr/inheritance/ ],
 	[ 'mine.heir' => qr/inheritance/ ],
 	[ 'mine.typed' => qr/typed/ ],
-	[ 'mine.watched' => qr/triggers/ ],
 	[ 'mine.ruled' => qr/rules/ ],
 	[ 'mine.booked' => qr/exclusion/ ],
 	[ 'mine.guarded' => qr/mine.diary, which is local/ ],

@@ -1,0 +1,176 @@
+/*
+ * source_rows.c
+ *		Reading the rows that a write is to change, and locking them in batches.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "executor/modification.h"
+#include "miscadmin.h"
+
+TupleTableSlot *
+next_source_row(Modification *modification)
+{
+	PlanState  *node = &modification->node->ps;
+	TupleTableSlot *row;
+
+	CHECK_FOR_INTERRUPTS();
+	if (modification->source_is_done)
+		return NULL;
+	row = ExecProcNode(outerPlanState(node));
+	modification->source_is_done = TupIsNull(row);
+	return modification->source_is_done ? NULL : row;
+}
+
+static Datum
+junk_value(TupleTableSlot *row, AttrNumber column)
+{
+	bool		isnull;
+	Datum		value = ExecGetJunkAttribute(row, column, &isnull);
+
+	if (isnull)
+		elog(ERROR, "row identity is null");
+	return value;
+}
+
+static int
+home_of(const Modification *modification, TupleTableSlot *row)
+{
+	uint32		home = DatumGetUInt32(junk_value(row, modification->home_column));
+
+	if (home >= (uint32) modification->writer->table->nhomes)
+		elog(ERROR, "row has no valid home");
+	return (int) home;
+}
+
+static ItemPointerData
+address_of(const Modification *modification, TupleTableSlot *row)
+{
+	return *(ItemPointer) DatumGetPointer(junk_value(row, modification->info->ri_RowIdAttNo));
+}
+
+bool
+has_old_row(const Modification *modification, TupleTableSlot *source)
+{
+	return !slot_attisnull(source, modification->info->ri_RowIdAttNo);
+}
+
+void
+read_old_row(Modification *modification, TupleTableSlot *source, RowChange *change)
+{
+	EState	   *estate = modification->node->ps.state;
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+	HeapTuple	tuple = &modification->old_tuple;
+
+	tuple->t_data = DatumGetHeapTupleHeader(junk_value(source, modification->old_row_column));
+	tuple->t_len = HeapTupleHeaderGetDatumLength(tuple->t_data);
+	tuple->t_self = change->tid = address_of(modification, source);
+	tuple->t_tableOid = RelationGetRelid(modification->info->ri_RelationDesc);
+	change->old = ExecStoreHeapTuple(tuple, modification->old_row, false);
+	change->old_home = home_of(modification, source);
+	MemoryContextSwitchTo(caller);
+}
+
+int
+batch_limit(const Modification *modification)
+{
+	/* A trigger that changed a row of the batch would go unnoticed until the row is written. */
+	for (int i = 0; i < lengthof(modification->triggers); i++)
+	{
+		if (triggers_watch_table(modification->triggers[i]))
+			return 1;
+	}
+	return modification->plan->is_watched ? 1 : LOCK_BATCH_ROWS;
+}
+
+static void
+gather_batch(Modification *modification, ActionChooser choose)
+{
+	int			limit = batch_limit(modification);
+	Size		bytes = 0;
+	TupleTableSlot *source;
+
+	ExecClearTuple(modification->batch_slot);
+	MemoryContextReset(modification->batch_context);
+	modification->batch = NIL;
+	modification->batch_next = 0;
+	while (list_length(modification->batch) < limit && bytes < LOCK_BATCH_BYTES &&
+		   (source = next_source_row(modification)) != NULL)
+	{
+		void	   *action = choose ? choose(modification, source) : NULL;
+		MemoryContext caller;
+		SourceRow  *row;
+
+		if (choose != NULL && action == NULL)
+			continue;
+		caller = MemoryContextSwitchTo(modification->batch_context);
+		row = palloc0(sizeof(SourceRow));
+		row->row = ExecCopySlotMinimalTuple(source);
+		row->action = action;
+		modification->batch = lappend(modification->batch, row);
+		MemoryContextSwitchTo(caller);
+		bytes += row->row->t_len;
+	}
+}
+
+static void
+lock_batch(Modification *modification)
+{
+	ModifyTableState *node = modification->node;
+	LockRules	rules = {.wait_policy = LockWaitBlock,.will_write = true,
+		.mode = node->operation == CMD_DELETE ? LockTupleExclusive : LockTupleNoKeyExclusive,
+	.command_id = node->ps.state->es_output_cid,.statement = node->operation};
+	MemoryContext caller = MemoryContextSwitchTo(modification->batch_context);
+	RowLock    *locks = palloc(list_length(modification->batch) * sizeof(RowLock));
+	int			count = 0;
+	ListCell   *cell;
+
+	foreach(cell, modification->batch)
+	{
+		SourceRow  *row = lfirst(cell);
+		TupleTableSlot *source = ExecStoreMinimalTuple(row->row, modification->batch_slot, false);
+
+		if (!has_old_row(modification, source))
+			continue;
+		row->lock = &locks[count++];
+		row->lock->site = modification->writer->table->homes[home_of(modification, source)].primary;
+		row->lock->tid = address_of(modification, source);
+	}
+	if (count > 0)
+	{
+		write_set_flush(modification->takeover->writes);
+		lock_rows(modification->info->ri_RelationDesc, locks, count, &rules);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+SourceRow *
+next_locked_row(Modification *modification, ActionChooser choose)
+{
+	SourceRow  *row;
+
+	if (modification->batch_next == list_length(modification->batch))
+	{
+		gather_batch(modification, choose);
+		lock_batch(modification);
+	}
+	if (modification->batch == NIL)
+		return NULL;
+	row = list_nth(modification->batch, modification->batch_next++);
+	ExecStoreMinimalTuple(row->row, modification->batch_slot, false);
+	return row;
+}
+
+TupleTableSlot *
+recheck_source_row(Modification *modification, const SourceRow *row, RowChange *change)
+{
+	EPQState   *epq = &modification->node->mt_epqstate;
+	ResultRelInfo *info = modification->info;
+	TupleTableSlot *source;
+
+	change->tid = row->lock->tid;
+	ExecStoreHeapTuple(row->lock->row, change->old, false);
+	EvalPlanQualSetSlot(epq, modification->batch_slot);
+	source = EvalPlanQual(epq, info->ri_RelationDesc, info->ri_RangeTableIndex, change->old);
+	return TupIsNull(source) ? NULL : source;
+}

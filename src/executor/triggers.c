@@ -1,0 +1,410 @@
+/*
+ * triggers.c
+ *		Firing users' triggers for the general write path.
+ *
+ * PostgreSQL's queue of AFTER triggers holds the addresses of local rows, so ddb
+ * keeps its own, with copies of the rows.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/triggers.h"
+#include "compat.h"
+#include "executor/trigger_call.h"
+#include "executor/triggers.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "rewrite/rewriteManip.h"
+
+typedef struct ArmedTrigger
+{
+	Trigger    *trigger;
+	FmgrInfo	function;
+	ExprState  *condition;
+	Triggers   *owner;
+	int			last_event;		/* of a statement trigger, which fires only then */
+} ArmedTrigger;
+
+struct Triggers
+{
+	TriggerQueue *queue;
+	Oid			relid;			/* call.rel is valid only while its user has it open */
+	TriggerCall call;			/* what all of its calls have in common */
+
+	/* Lists of ArmedTriggers. */
+	List	   *before_statement;
+	List	   *before_row;
+	List	   *after_row;
+	List	   *after_statement;
+	bool		watches_table;
+
+	/* The rows of its events, in their order. */
+	Tuplestorestate *rows;
+	TupleTableSlot *old;
+	TupleTableSlot *new;
+
+	/* The first for the table and operation.  It has their statement triggers. */
+	Triggers   *first;
+};
+
+typedef struct QueuedEvent
+{
+	ArmedTrigger *armed;
+	bool		has_next_row;	/* or else that of the event before */
+} QueuedEvent;
+
+struct TriggerQueue
+{
+	EState	   *estate;
+	List	   *triggers;
+	QueuedEvent *events;
+	int			count;
+	int			capacity;
+};
+
+static int
+type_of_operation(CmdType operation)
+{
+	return operation == CMD_INSERT ? TRIGGER_TYPE_INSERT :
+		operation == CMD_UPDATE ? TRIGGER_TYPE_UPDATE :
+		operation == CMD_DELETE ? TRIGGER_TYPE_DELETE : TRIGGER_TYPE_TRUNCATE;
+}
+
+static bool
+is_for_columns(const Trigger *trigger, const TriggerCall *call)
+{
+	for (int i = 0; i < trigger->tgnattr; i++)
+	{
+		if (bms_is_member(trigger->tgattr[i] - FirstLowInvalidHeapAttributeNumber,
+						  call->updated_columns))
+			return true;
+	}
+	return trigger->tgnattr == 0 || call->operation != CMD_UPDATE;
+}
+
+static ExprState *
+prepare_condition(const Triggers *triggers, const Trigger *trigger)
+{
+	Node	   *condition = stringToNode(trigger->tgqual);
+
+	condition = expand_virtual_columns_of(condition, triggers->call.rel, PRS2_OLD_VARNO);
+	condition = expand_virtual_columns_of(condition, triggers->call.rel, PRS2_NEW_VARNO);
+	ChangeVarNodes(condition, PRS2_OLD_VARNO, INNER_VAR, 0);
+	ChangeVarNodes(condition, PRS2_NEW_VARNO, OUTER_VAR, 0);
+	return ExecPrepareQual(make_ands_implicit((Expr *) condition), triggers->queue->estate);
+}
+
+static Tuplestorestate *
+need_store(Tuplestorestate **store)
+{
+	if (*store == NULL)
+		*store = tuplestore_begin_heap(false, false, work_mem);
+	return *store;
+}
+
+static void
+arm(Triggers *triggers, Trigger *trigger)
+{
+	ArmedTrigger *armed = palloc0(sizeof(ArmedTrigger));
+	bool		is_before = TRIGGER_FOR_BEFORE(trigger->tgtype);
+	List	  **list = TRIGGER_FOR_ROW(trigger->tgtype) ?
+		(is_before ? &triggers->before_row : &triggers->after_row) :
+		(is_before ? &triggers->before_statement : &triggers->after_statement);
+
+	armed->trigger = trigger;
+	armed->owner = triggers;
+	armed->condition = trigger->tgqual ? prepare_condition(triggers, trigger) : NULL;
+	fmgr_info(trigger->tgfoid, &armed->function);
+	*list = lappend(*list, armed);
+
+	if (trigger->tgoldtable != NULL)
+		triggers->call.old_table = need_store(&triggers->first->call.old_table);
+	if (trigger->tgnewtable != NULL)
+		triggers->call.new_table = need_store(&triggers->first->call.new_table);
+	if (list == &triggers->before_row && !triggers->watches_table)
+		triggers->watches_table = trigger_may_use_table(trigger->tgfoid, triggers->relid);
+}
+
+static Triggers *
+make_triggers(TriggerQueue *queue, const TriggerCall *call, Triggers *first)
+{
+	MemoryContext caller = MemoryContextSwitchTo(queue->estate->es_query_cxt);
+	Triggers   *triggers = palloc0(sizeof(Triggers));
+	TriggerDesc *all = CopyTriggerDesc(call->rel->trigdesc);
+	TupleDesc	desc = RelationGetDescr(call->rel);
+
+	triggers->queue = queue;
+	triggers->first = first ? first : triggers;
+	triggers->call = *call;
+	triggers->relid = RelationGetRelid(call->rel);
+	triggers->call.updated_columns = bms_copy(call->updated_columns);
+	for (Trigger *trigger = all->triggers; trigger < all->triggers + all->numtriggers; trigger++)
+	{
+		if (!trigger->tgisinternal && (trigger->tgtype & type_of_operation(call->operation)) &&
+			trigger_is_enabled(trigger) && is_for_columns(trigger, call))
+			arm(triggers, trigger);
+	}
+	if (triggers->after_row != NIL)
+	{
+		(void) need_store(&triggers->rows);
+		if (call->operation != CMD_INSERT)
+			triggers->old = ExecInitExtraTupleSlot(queue->estate, desc, &TTSOpsMinimalTuple);
+		if (call->operation != CMD_DELETE)
+			triggers->new = ExecInitExtraTupleSlot(queue->estate, desc, &TTSOpsMinimalTuple);
+	}
+	queue->triggers = lappend(queue->triggers, triggers);
+	MemoryContextSwitchTo(caller);
+	return triggers;
+}
+
+static TriggerQueue *
+make_queue(MemoryContext context)
+{
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	TriggerQueue *queue = palloc0(sizeof(TriggerQueue));
+
+	queue->estate = CreateExecutorState();
+	queue->capacity = 16;
+	queue->events = palloc(queue->capacity * sizeof(QueuedEvent));
+	MemoryContextSwitchTo(caller);
+	return queue;
+}
+
+static bool
+applies(const ArmedTrigger *armed, TupleTableSlot *old, TupleTableSlot *new)
+{
+	ExprContext *econtext;
+
+	if (armed->condition == NULL)
+		return true;
+	econtext = GetPerTupleExprContext(armed->owner->queue->estate);
+	econtext->ecxt_innertuple = old;
+	econtext->ecxt_outertuple = new;
+	return ExecQualAndReset(armed->condition, econtext);
+}
+
+static TriggerCall
+call_of(ArmedTrigger *armed, TupleTableSlot *old, TupleTableSlot *new)
+{
+	TriggerCall call = armed->owner->call;
+
+	call.trigger = armed->trigger;
+	call.function = &armed->function;
+	call.old = old;
+	call.new = new;
+	return call;
+}
+
+static bool
+fire(ArmedTrigger *armed, TupleTableSlot *old, TupleTableSlot *new)
+{
+	TriggerCall call = call_of(armed, old, new);
+
+	return call_trigger(&call);
+}
+
+Triggers *
+triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel, CmdType operation,
+			   Bitmapset *updated_columns)
+{
+	TriggerCall call = {.rel = rel,.operation = operation,.updated_columns = updated_columns,
+	.role = GetUserId()};
+	Triggers   *first = NULL;
+	Triggers   *triggers;
+	ListCell   *cell;
+
+	if (rel->trigdesc == NULL ||
+		!relation_has_triggers(RelationGetRelid(rel), type_of_operation(operation)))
+		return NULL;
+	if (*queue == NULL)
+		*queue = make_queue(context);
+	foreach(cell, (*queue)->triggers)
+	{
+		triggers = lfirst(cell);
+		if (triggers->relid != RelationGetRelid(rel) || triggers->call.operation != operation)
+			continue;
+		triggers->call.rel = rel;
+		if (triggers->call.role == call.role &&
+			bms_equal(triggers->call.updated_columns, updated_columns))
+			return triggers;
+		first = triggers->first;
+	}
+
+	triggers = make_triggers(*queue, &call, first);
+	foreach(cell, first == NULL ? triggers->before_statement : NIL)
+	{
+		if (applies(lfirst(cell), NULL, NULL))
+			(void) fire(lfirst(cell), NULL, NULL);
+	}
+	return triggers;
+}
+
+bool
+triggers_watch_table(const Triggers *triggers)
+{
+	return triggers != NULL && triggers->watches_table;
+}
+
+bool
+has_before_row_triggers(const Triggers *triggers)
+{
+	return triggers != NULL && triggers->before_row != NIL;
+}
+
+bool
+triggers_before_row(Triggers *triggers, TupleTableSlot *old, TupleTableSlot *new)
+{
+	ListCell   *cell;
+
+	foreach(cell, triggers ? triggers->before_row : NIL)
+	{
+		if (applies(lfirst(cell), old, new) && !fire(lfirst(cell), old, new))
+			return false;
+	}
+	return true;
+}
+
+static void
+add_event(TriggerQueue *queue, ArmedTrigger *armed, bool has_next_row)
+{
+	if (queue->count == queue->capacity)
+	{
+		if (queue->capacity > INT_MAX / 2)
+			ereport(ERROR,
+					errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("a statement cannot queue more than %d triggers", queue->capacity));
+		queue->capacity *= 2;
+		queue->events = repalloc_huge(queue->events, queue->capacity * sizeof(QueuedEvent));
+	}
+	armed->last_event = queue->count;
+	queue->events[queue->count].armed = armed;
+	queue->events[queue->count++].has_next_row = has_next_row;
+}
+
+static void
+keep_row(Tuplestorestate *store, TupleTableSlot *row)
+{
+	if (store != NULL && row != NULL)
+		tuplestore_puttupleslot(store, row);
+}
+
+void
+triggers_after_row(Triggers *triggers, TupleTableSlot *old, TupleTableSlot *new)
+{
+	bool		is_kept = false;
+	ListCell   *cell;
+
+	if (triggers == NULL)
+		return;
+	keep_row(triggers->call.old_table, old);
+	keep_row(triggers->call.new_table, new);
+	foreach(cell, triggers->after_row)
+	{
+		if (!applies(lfirst(cell), old, new))
+			continue;
+		add_event(triggers->queue, lfirst(cell), !is_kept);
+		if (!is_kept)
+		{
+			keep_row(triggers->rows, old);
+			keep_row(triggers->rows, new);
+		}
+		is_kept = true;
+	}
+}
+
+void
+triggers_end(Triggers *triggers)
+{
+	ListCell   *cell;
+
+	foreach(cell, triggers ? triggers->first->after_statement : NIL)
+	{
+		if (applies(lfirst(cell), NULL, NULL))
+			add_event(triggers->queue, lfirst(cell), false);
+	}
+}
+
+bool
+trigger_queue_is_empty(const TriggerQueue *queue)
+{
+	return queue == NULL || queue->count == 0;
+}
+
+/* The copy outlasts the reading of the next row. */
+static void
+read_row(Triggers *triggers, TupleTableSlot *row)
+{
+	MemoryContext caller = MemoryContextSwitchTo(triggers->queue->estate->es_query_cxt);
+
+	if (row != NULL)
+		(void) tuplestore_gettupleslot(triggers->rows, true, true, row);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+fire_event(TriggerQueue *queue, int number)
+{
+	ArmedTrigger *armed = queue->events[number].armed;
+	Triggers   *triggers = armed->owner;
+	TriggerCall call = call_of(armed, NULL, NULL);
+
+	if (TRIGGER_FOR_ROW(armed->trigger->tgtype))
+	{
+		call.old = triggers->old;
+		call.new = triggers->new;
+	}
+	else if (armed->last_event != number)
+		return;
+	if (queue->events[number].has_next_row)
+	{
+		read_row(triggers, call.old);
+		read_row(triggers, call.new);
+	}
+	call.rel = table_open(triggers->relid, NoLock);
+	if (trigger_is_deferred(armed->trigger))
+		defer_trigger(&call);
+	else
+		(void) call_trigger(&call);
+	table_close(call.rel, NoLock);
+}
+
+static void
+end_store(Tuplestorestate *store)
+{
+	if (store != NULL)
+		tuplestore_end(store);
+}
+
+void
+trigger_queue_fire(TriggerQueue *queue)
+{
+	MemoryContext context;
+	MemoryContext caller;
+	ListCell   *cell;
+
+	if (queue == NULL)
+		return;
+	context = AllocSetContextCreate(queue->estate->es_query_cxt, "ddb trigger",
+									ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	for (int i = 0; i < queue->count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		fire_event(queue, i);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+
+	ExecResetTupleTable(queue->estate->es_tupleTable, false);
+	foreach(cell, queue->triggers)
+	{
+		Triggers   *triggers = lfirst(cell);
+
+		end_store(triggers->rows);
+		end_store(triggers == triggers->first ? triggers->call.old_table : NULL);
+		end_store(triggers == triggers->first ? triggers->call.new_table : NULL);
+	}
+	FreeExecutorState(queue->estate);
+}

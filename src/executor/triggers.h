@@ -1,0 +1,41 @@
+/*
+ * triggers.h
+ *		Firing users' triggers for the general write path.
+ *
+ * The origin fires them all, and so each fires once, in the caller's session, and
+ * may use any table.  The sites only store the rows that result.
+ */
+#ifndef DDB_TRIGGERS_H
+#define DDB_TRIGGERS_H
+
+#include "executor/tuptable.h"
+#include "utils/relcache.h"
+
+/* The AFTER triggers that a statement, with its cascades, has yet to fire. */
+typedef struct TriggerQueue TriggerQueue;
+
+/* Those of one table for one kind of change.  NULL stands for none, in all that follows. */
+typedef struct Triggers Triggers;
+
+/*
+ * Fires the BEFORE STATEMENT triggers.  "operation" is CMD_UTILITY for TRUNCATE.  A
+ * queue that is NULL is made in "context" when it is needed.
+ */
+extern Triggers *triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel,
+								CmdType operation, Bitmapset *updated_columns);
+
+/* Must the rows so far be stored before the next one's BEFORE triggers fire? */
+extern bool triggers_watch_table(const Triggers *triggers);
+extern bool has_before_row_triggers(const Triggers *triggers);
+
+/* False if the row is to be skipped.  "new" may be left pointing to current memory. */
+extern bool triggers_before_row(Triggers *triggers, TupleTableSlot *old, TupleTableSlot *new);
+
+/* These queue the AFTER triggers. */
+extern void triggers_after_row(Triggers *triggers, TupleTableSlot *old, TupleTableSlot *new);
+extern void triggers_end(Triggers *triggers);
+
+extern bool trigger_queue_is_empty(const TriggerQueue *queue);
+extern void trigger_queue_fire(TriggerQueue *queue);
+
+#endif

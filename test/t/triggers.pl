@@ -1,0 +1,164 @@
+# Triggers fire once, in one server's order, wherever the rows are.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use Test::More;
+
+my @sites = my ($london, $manchester, $edinburgh) = start_sites();
+federate($london, $manchester);
+start_oracle();
+
+on_both($london, <<'SQL');
+CREATE TABLE trail (id serial, line text);
+CREATE TABLE job (id int PRIMARY KEY, city text NOT NULL, pay int, twice int GENERATED ALWAYS AS (pay * 2) STORED);
+CREATE TABLE task (id int PRIMARY KEY, job int REFERENCES job ON DELETE CASCADE ON UPDATE CASCADE, edits int DEFAULT 0);
+CREATE TABLE memo (job int REFERENCES job ON DELETE SET NULL, body text);
+CREATE TABLE ticket (id serial PRIMARY KEY, city text, place bigint);
+CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO trail (line) VALUES (concat_ws(' ', TG_NAME, TG_WHEN, TG_LEVEL, TG_OP, TG_TABLE_NAME, OLD, NEW,
+		TG_ARGV[0], pg_trigger_depth(), current_user));
+	RETURN CASE WHEN TG_LEVEL = 'ROW' THEN coalesce(NEW, OLD) END;
+END $$;
+CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	IF NEW.pay = 0 THEN RETURN NULL; END IF;
+	NEW.city := lower(NEW.city);
+	RETURN NEW;
+END $$;
+CREATE FUNCTION count_edit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.edits := OLD.edits + 1; RETURN NEW; END';
+CREATE FUNCTION compare() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO trail (line) SELECT concat_ws(' ', (SELECT sum(pay) FROM was), sum(pay), (SELECT sum(pay) FROM job)) FROM now;
+	RETURN NULL;
+END $$;
+CREATE TRIGGER a BEFORE INSERT OR UPDATE ON job FOR EACH ROW EXECUTE FUNCTION tidy();
+CREATE TRIGGER b AFTER INSERT OR DELETE ON job FOR EACH ROW EXECUTE FUNCTION note('an ''argument''');
+CREATE TRIGGER c AFTER UPDATE OF pay ON job FOR EACH ROW WHEN (NEW.twice > OLD.twice) EXECUTE FUNCTION note();
+CREATE TRIGGER d BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON job EXECUTE FUNCTION note();
+CREATE TRIGGER off AFTER INSERT ON job EXECUTE FUNCTION note();
+ALTER TABLE job DISABLE TRIGGER off;
+SQL
+$london->sql(q{SELECT ddb.distribute('trail', ddb.fragment('all', '{manchester}')), ddb.replicate('job')});
+$london->sql('SELECT ddb.add_site' . $edinburgh->arguments);
+$london->sql(<<'SQL');
+SELECT ddb.distribute(t, ddb.fragment('m', '{manchester,london}', $$city = 'm'$$), ddb.fragment('l', '{london}', $$city = 'l'$$),
+	ddb.fragment('rest', '{edinburgh}')) FROM unnest('{job,ticket}'::regclass[]) t;
+SELECT ddb.distribute_by_parent('task', 'job'), ddb.distribute_by_hash('memo', 'body');
+SQL
+on_both($edinburgh, <<'SQL');
+CREATE TRIGGER e AFTER UPDATE ON job REFERENCING OLD TABLE was NEW TABLE now EXECUTE FUNCTION compare();
+CREATE TRIGGER f AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON job EXECUTE FUNCTION note();
+CREATE TRIGGER a BEFORE UPDATE ON task FOR EACH ROW EXECUTE FUNCTION count_edit();
+CREATE TRIGGER b AFTER UPDATE OR DELETE ON task FOR EACH ROW EXECUTE FUNCTION note();
+CREATE TRIGGER c AFTER UPDATE OR DELETE ON task EXECUTE FUNCTION note();
+CREATE TRIGGER a AFTER UPDATE OF job ON memo FOR EACH ROW EXECUTE FUNCTION note();
+SQL
+
+# Several rows may come in any order, so only then is the trail sorted.
+sub same_trail
+{
+	my ($site, $order, $script) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	foreach my $sql ($script =~ /\s*(.+?);$/gms)
+	{
+		same_answer($site, $sql);
+		same_answer($site, "WITH gone AS (DELETE FROM trail RETURNING *) SELECT line FROM gone ORDER BY $order",
+			"the trail of $sql");
+	}
+	return;
+}
+
+foreach my $site (@sites)
+{
+	same_trail($site, 'id', <<'SQL');
+INSERT INTO job VALUES (1, 'M', 1), (2, 'L', 2), (3, 'E', 3), (4, 'E', 0) RETURNING *;
+UPDATE job SET pay = 10 WHERE id = 3;
+UPDATE job SET pay = 0 WHERE id = 2;
+UPDATE job SET city = 'E' WHERE id = 1 RETURNING *;
+UPDATE job SET pay = 1 WHERE id = 99;
+INSERT INTO job VALUES (2, 'M', 5), (5, 'M', 5) ON CONFLICT (id) DO UPDATE SET pay = 6, city = excluded.city RETURNING *;
+MERGE INTO job USING (VALUES (6)) v (id) ON job.id = v.id WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (v.id, 'L', 1);
+INSERT INTO job VALUES (1, 'L', 1);
+SQL
+	same_trail($site, 'line', <<'SQL');
+INSERT INTO task SELECT n, n % 3 + 1 FROM generate_series(1, 9) n;
+INSERT INTO memo SELECT n % 2 + 1, n FROM generate_series(1, 6) n;
+UPDATE job SET pay = pay + 1, city = 'L';
+UPDATE job SET id = 30, city = 'M' WHERE id = 3;
+TABLE task;
+DELETE FROM job WHERE id = 30;
+DELETE FROM job WHERE id = 5;
+DELETE FROM job WHERE id < 3;
+TRUNCATE job CASCADE;
+SQL
+}
+on_both($manchester, "COPY job FROM stdin;\n1\tM\t1\n2\tE\t0\n3\tE\t3\n\\.\n");
+same_answers($london, "TABLE job;\nSELECT line FROM trail ORDER BY id;");
+is_sound($london, qw(job task memo));
+
+subtest 'a BEFORE trigger sees the rows so far, and may give a key' => sub {
+	on_both($london, <<'SQL');
+CREATE FUNCTION queue() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	BEGIN
+		NEW.place := (SELECT count(*) FROM ticket);
+		PERFORM 1 / (NEW.place % 2);
+	EXCEPTION WHEN division_by_zero THEN NEW.place := -NEW.place;
+	END;
+	IF NEW.city = 'again' THEN NEW.id := (SELECT id FROM ticket WHERE city = 'l' LIMIT 1); END IF;
+	RETURN NEW;
+END $$;
+CREATE TRIGGER queue BEFORE INSERT ON ticket FOR EACH ROW EXECUTE FUNCTION queue();
+SQL
+	same_answers($london, <<'SQL');
+INSERT INTO ticket (city) SELECT ('{m,l,e}'::text[])[n % 3 + 1] FROM generate_series(1, 9) n RETURNING city, place;
+INSERT INTO ticket (city) VALUES ('again');
+SQL
+};
+
+subtest 'constraint triggers wait' => sub {
+	on_both($london, <<'SQL');
+CREATE FUNCTION balanced() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	IF (SELECT sum(pay) FROM job) <> 4 THEN RAISE check_violation; END IF;
+	RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER balanced AFTER UPDATE ON job INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION balanced();
+SQL
+	my ($give, $take) = ('UPDATE job SET pay = pay + 1 WHERE id = 1', 'UPDATE job SET pay = pay - 1 WHERE id = 3');
+	same_answers($_, <<"SQL") foreach $london, $edinburgh;
+$give;
+BEGIN; $give; SAVEPOINT s; $take; SET CONSTRAINTS balanced IMMEDIATE; ROLLBACK TO s; COMMIT;
+BEGIN; SAVEPOINT s; $give; ROLLBACK TO s; $give; $take; COMMIT;
+BEGIN; $give; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK;
+BEGIN; $give; ALTER TABLE job ADD x int; ROLLBACK;
+TABLE job;
+SQL
+	on_both($manchester, 'DROP TRIGGER balanced ON job');
+};
+
+subtest 'views, rights and switches' => sub {
+	on_both($london, <<'SQL');
+CREATE VIEW far AS SELECT id, pay FROM job WHERE city = 'e';
+CREATE TRIGGER instead INSTEAD OF UPDATE ON far FOR EACH ROW EXECUTE FUNCTION note();
+CREATE ROLE clerk;
+GRANT ALL ON job, trail, trail_id_seq TO clerk;
+ALTER TRIGGER b ON job RENAME TO bb;
+DELETE FROM trail;
+SQL
+	same_trail($manchester, 'id', <<'SQL');
+UPDATE far SET pay = 7;
+BEGIN; SET LOCAL ROLE clerk; CREATE TRIGGER z AFTER INSERT ON job EXECUTE FUNCTION note(); INSERT INTO job VALUES (8, 'E', 1); COMMIT;
+BEGIN; SET LOCAL session_replication_role = replica; INSERT INTO job VALUES (9, 'E', 1); COMMIT;
+BEGIN; ALTER TABLE memo DISABLE TRIGGER ALL; INSERT INTO memo VALUES (77, 'a'), (78, 'b'); ALTER TABLE memo ENABLE TRIGGER ALL; COMMIT;
+INSERT INTO memo VALUES (79, 'c');
+SQL
+	same_answer($_, 'SELECT pg_get_triggerdef(oid), tgenabled FROM pg_trigger WHERE NOT tgisinternal AND tgrelid::regclass::text !~ $$^ddb$$')
+	  foreach @sites;
+};
+
+done_testing();
