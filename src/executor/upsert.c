@@ -54,15 +54,8 @@ arbiters_of(const Modification *modification)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
-		if (indexes != NIL && !list_member_oid(indexes, unique->key.index))
-			continue;
-		if (unique->deferral.is_deferrable)
-			ereport(ERROR,
-					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"),
-					errtableconstraint(modification->info->ri_RelationDesc,
-									   get_rel_name(unique->key.index)));
-		arbiters = lappend(arbiters, unique);
+		if (indexes == NIL || list_member_oid(indexes, unique->key.index))
+			arbiters = lappend(arbiters, unique);
 	}
 	return arbiters;
 }
@@ -135,14 +128,21 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 
 /* Returns the conflict that row "i" has, or else takes its keys for it. */
 static Conflict *
-claim_keys(List *searches, int i)
+claim_keys(const Upsert *upsert, List *searches, int i)
 {
 	ListCell   *cell;
 
 	foreach(cell, searches)
 	{
+		UniqueKey  *unique = list_nth(upsert->arbiters, foreach_current_index(cell));
 		Conflict   *conflict = ((Conflict **) lfirst(cell))[i];
 
+		if (unique->deferral.is_deferrable)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"),
+					errtableconstraint(upsert->modification->info->ri_RelationDesc,
+									   get_rel_name(unique->key.index)));
 		if (conflict != NULL && (conflict->is_stored || conflict->is_written))
 			return conflict;
 	}
@@ -179,7 +179,7 @@ resolve_conflicts(Upsert *upsert, List *open, bool trusts_generated_keys)
 	foreach(cell, open)
 	{
 		Proposal   *proposal = lfirst(cell);
-		Conflict   *conflict = claim_keys(searches, upsert->nresolved++);
+		Conflict   *conflict = claim_keys(upsert, searches, upsert->nresolved++);
 
 		if (conflict == NULL)
 			upsert->inserts = lappend(upsert->inserts, proposal);
