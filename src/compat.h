@@ -62,8 +62,6 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define rights_of_entry(query, rte) getRTEPermissionInfo((query)->rteperminfos, rte)
 
 /* The serializable transactions that read what this one then wrote, and the reverse. */
-#define sxact_has_overwriters(sxact) (!dlist_is_empty(&(sxact)->outConflicts))
-
 static inline List *
 sxact_readers(SERIALIZABLEXACT *sxact)
 {
@@ -73,6 +71,17 @@ sxact_readers(SERIALIZABLEXACT *sxact)
 	dlist_foreach(iter, &sxact->inConflicts)
 		readers = lappend(readers, dlist_container(RWConflictData, inLink, iter.cur)->sxactOut);
 	return readers;
+}
+
+static inline List *
+sxact_overwriters(SERIALIZABLEXACT *sxact)
+{
+	List	   *writers = NIL;
+	dlist_iter	iter;
+
+	dlist_foreach(iter, &sxact->outConflicts)
+		writers = lappend(writers, dlist_container(RWConflictData, outLink, iter.cur)->sxactIn);
+	return writers;
 }
 
 /* What a statement asks of a relation. */
@@ -126,7 +135,7 @@ view_of_subquery(const RangeTblEntry *rte)
 	(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, \
 				   estate)->checkAsUser)
 
-#define sxact_has_overwriters(sxact) (!SHMQueueEmpty(&(sxact)->outConflicts))
+#define conflict_of(link, field) ((RWConflict) ((char *) (link) - offsetof(RWConflictData, field)))
 
 static inline List *
 sxact_readers(SERIALIZABLEXACT *sxact)
@@ -134,10 +143,18 @@ sxact_readers(SERIALIZABLEXACT *sxact)
 	List	   *readers = NIL;
 
 	for (SHM_QUEUE *link = sxact->inConflicts.next; link != &sxact->inConflicts; link = link->next)
-		readers = lappend(readers,
-						  ((RWConflict) ((char *) link - offsetof(RWConflictData, inLink)))
-						  ->sxactOut);
+		readers = lappend(readers, conflict_of(link, inLink)->sxactOut);
 	return readers;
+}
+
+static inline List *
+sxact_overwriters(SERIALIZABLEXACT *sxact)
+{
+	List	   *writers = NIL;
+
+	for (SHM_QUEUE *link = sxact->outConflicts.next; link != &sxact->outConflicts; link = link->next)
+		writers = lappend(writers, conflict_of(link, outLink)->sxactIn);
+	return writers;
 }
 
 typedef RangeTblEntry RelationRights;

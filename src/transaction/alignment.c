@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "miscadmin.h"
 #include "transaction/alignment.h"
 #include "transaction/pending.h"
 #include "transaction/serializable.h"
@@ -133,6 +134,29 @@ snapshot_align(Snapshot snapshot, Moment moment, Stamp stamp, bool hides_local)
 	hide_commits(snapshot, fresh, commits, choose_hidden(commits, count, stamp, hides_local));
 	pfree(commits);
 	return doubts;
+}
+
+/* If PostgreSQL has not watched the reads, any commit that the snapshot misses may be to them. */
+void
+snapshot_validate(Snapshot snapshot, Moment moment, SteadyTime time)
+{
+	LaterWriters later = history_later_writers(time);
+	Commit	   *commits;
+	int			count;
+
+	if (!serializable_is_exempt())
+	{
+		serializable_check_reader(&later);
+		return;
+	}
+	commits = commits_since(history_before(moment, snapshot->xmin), &count);
+	for (int i = 0; i < count; i++)
+	{
+		if (commits[i].database == MyDatabaseId && !is_later_writer(&later, commits[i].xid) &&
+			XidInMVCCSnapshot(commits[i].xid, snapshot))
+			raise_serialization_failure();
+	}
+	pfree(commits);
 }
 
 List *

@@ -26,4 +26,7 @@ extern void snapshot_share(Snapshot snapshot, const SnapshotData *source);
 
 extern void raise_snapshot_gone(void);
 
+/* Raise 40001 if rows that a serializable reader has read may have changed by "time". */
+extern void snapshot_validate(Snapshot snapshot, Moment moment, SteadyTime time);
+
 #endif

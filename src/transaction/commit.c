@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 #include "tcop/pquery.h"
 #include "transaction/commit.h"
+#include "transaction/cut.h"
 #include "transaction/decision.h"
 #include "transaction/fault.h"
 #include "transaction/recovery.h"
@@ -342,6 +343,8 @@ decide(void)
 	if (IsolationIsSerializable() && joined_sites != 0 &&
 		(participants_writing() != 0 || has_written_here()))
 		validate_serializable();
+	else if (IsolationIsSerializable() && joined_sites != 0)
+		cut_validate_reads();
 	writers = list_writers();
 	if (writers == NIL)
 		return;

@@ -32,6 +32,7 @@ struct Cut
 	Stamp		stamp;
 	Stamp		first_stamp;	/* that it was fixed with, and is announced by */
 	SteadyTime	began_at;
+	SteadyTime	heard_at;		/* by then, all sites had their snapshots */
 	Stamp		later_votes;	/* see Occasion */
 	bool		is_fixed;
 	bool		is_unconfirmed; /* its snapshot was imported */
@@ -186,6 +187,8 @@ cut_begin(Snapshot snapshot)
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
 
+	if (!is_imported && !IsInParallelMode())
+		serializable_watch_reads();
 	cut->context = context;
 	cut->others = other_sites();
 	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ?
@@ -304,6 +307,7 @@ hear_site(Cut *cut, int site)
 
 	cut->asked &= ~SITE_BIT(site);
 	reply = request_reply(cut->requests[site]);
+	cut->heard_at = steady_now();
 	stamp = pq_getmsgint64(reply);
 	while (buffer_has_more(reply))
 	{
@@ -393,6 +397,28 @@ cut_settle(Cut *cut, SiteSet sites)
 		cut_ask(cut, sites);
 	while (!cut_agree(cut));
 	cut_fix(cut);
+}
+
+/* If there is one other site, its snapshot was the last. */
+void
+cut_validate_reads(void)
+{
+	Cut		   *cut = cut_find(NULL);
+	List	   *requests = NIL;
+
+	if (cut == NULL || cut->agreed == 0)
+		return;
+	foreach_site(site, pg_popcount64(cut->agreed) > 1 ? cut->agreed : 0)
+	{
+		Request    *request = request_new(site, REQUEST_VALIDATE_READS, INVOLVE_READ);
+
+		request->cut = cut->statement->id;
+		pq_sendint64(&request->body, cut->heard_at - cut->began_at);
+		requests = lappend(requests, request);
+	}
+	requests_send(requests);
+	snapshot_validate(cut->snapshot, cut->moment, cut->heard_at);
+	requests_finish(requests);
 }
 
 void

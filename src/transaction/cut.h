@@ -51,6 +51,9 @@ extern bool cut_agree(Cut *cut);
 /* Ask and wait until "sites" have all agreed, and fix it. */
 extern void cut_settle(Cut *cut, SiteSet sites);
 
+/* Before a serializable transaction that only read commits; see serializable.h. */
+extern void cut_validate_reads(void);
+
 /* The sites have lost their snapshots, with their transactions. */
 extern void cut_forget_sites(Cut *cut);
 

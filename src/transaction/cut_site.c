@@ -35,6 +35,7 @@ begin_site_cut(void)
 	cut->context = context;
 	cut->snapshot = RegisterSnapshotOnOwner(GetTransactionSnapshot(), TopTransactionResourceOwner);
 	cut->moment = history_now();
+	cut->taken_at = steady_now();
 	return cut;
 }
 
@@ -95,6 +96,27 @@ go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
 	return false;
 }
 
+static SiteCut *
+require_site_cut(const Call *call, bool may_begin)
+{
+	if (call->cut == NULL || (!may_begin && call->cut->site_cut == NULL))
+		ereport(ERROR,
+				errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the snapshot was lost to a broken connection"));
+	if (call->cut->site_cut == NULL)
+		call->cut->site_cut = begin_site_cut();
+	return call->cut->site_cut;
+}
+
+/* The request has the time that all the snapshots took, of which this was one. */
+static void
+handle_validation(Call *call)
+{
+	SiteCut    *cut = require_site_cut(call, false);
+
+	snapshot_validate(cut->snapshot, cut->moment, cut->taken_at + pq_getmsgint64(call->body));
+}
+
 static void
 handle_snapshot(Call *call)
 {
@@ -102,18 +124,10 @@ handle_snapshot(Call *call)
 	Stamp		stamp = pq_getmsgint64(call->body);
 	Stamp		first_stamp = pq_getmsgint64(call->body);
 	bool		must_confirm = order == CUT_CONFIRM;
-	MemoryContext caller;
+	SiteCut    *cut = require_site_cut(call, !must_confirm);
+	MemoryContext caller = MemoryContextSwitchTo(cut->context);
 	List	   *doubts = NIL;
-	SiteCut    *cut;
 
-	if (call->cut == NULL || (must_confirm && call->cut->site_cut == NULL))
-		ereport(ERROR,
-				errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the snapshot was lost to a broken connection"));
-	if (call->cut->site_cut == NULL)
-		call->cut->site_cut = begin_site_cut();
-	cut = call->cut->site_cut;
-	caller = MemoryContextSwitchTo(cut->context);
 	if (!must_confirm)
 	{
 		end_statements_of(call->cut);
@@ -137,4 +151,5 @@ void
 cut_site_init(void)
 {
 	serve_register(REQUEST_SNAPSHOT, handle_snapshot);
+	serve_register(REQUEST_VALIDATE_READS, handle_validation);
 }

@@ -108,7 +108,8 @@ release_old(SteadyTime now)
 }
 
 void
-history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtransactions)
+history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtransactions,
+			   SteadyTime undecided_at)
 {
 	SteadyTime	now = steady_now();
 	Latch	   *to_wake = NULL;
@@ -122,6 +123,7 @@ history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtrans
 			stamp ? stamp : history->highest,
 			history->highest,
 			now,
+			Min(undecided_at, now),
 			voters,
 			MyDatabaseId,
 			stamp != 0,
@@ -231,6 +233,31 @@ history_before(Moment moment, TransactionId xmin)
 		moment.position--;
 	LWLockRelease(area.lock);
 	return moment;
+}
+
+LaterWriters
+history_later_writers(SteadyTime time)
+{
+	Occasion	occasion = {time, NO_SITE, PG_UINT64_MAX};
+	LaterWriters later = {ReadNextTransactionId()};
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	for (uint64 position = position_of(occasion); position < history->end; position++)
+	{
+		const Commit *commit = commit_at(position);
+
+		later.first_new = older_xid(later.first_new, commit->next_xid);
+		if (commit->undecided_at > time && TransactionIdPrecedes(commit->xid, later.first_new))
+			later.older = lappend_oid(later.older, commit->xid);
+	}
+	LWLockRelease(area.lock);
+	return later;
+}
+
+bool
+is_later_writer(const LaterWriters *later, TransactionId xid)
+{
+	return !TransactionIdPrecedes(xid, later->first_new) || list_member_oid(later->older, xid);
 }
 
 Commit *

@@ -22,6 +22,7 @@ typedef struct Commit
 	Stamp		stamp;
 	Stamp		highest;		/* of this commit and all before it */
 	SteadyTime	time;
+	SteadyTime	undecided_at;	/* when it voted, if it did; 0 if unknown */
 	SiteSet		voters;			/* if they are known */
 	Oid			database;
 	bool		is_global;
@@ -37,8 +38,11 @@ typedef struct Moment
 
 extern void history_init(void);
 
+#define UNDECIDED_UNTIL_NOW PG_INT64_MAX
+
 /* "stamp" is 0 for a local commit. */
-extern void history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtransactions);
+extern void history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtransactions,
+						   SteadyTime undecided_at);
 
 extern Moment history_now(void);
 
@@ -64,6 +68,16 @@ extern void history_close_past(void);
 
 /* The latest one, from "moment" back, before which every commit is older than "xmin". */
 extern Moment history_before(Moment moment, TransactionId xmin);
+
+/* Transactions that are known not to have committed by some time. */
+typedef struct LaterWriters
+{
+	TransactionId first_new;	/* this xid and all after it */
+	List	   *older;
+} LaterWriters;
+
+extern LaterWriters history_later_writers(SteadyTime time);
+extern bool is_later_writer(const LaterWriters *later, TransactionId xid);
 
 /* A copy of the commits from "moment" on; NULL if some are forgotten. */
 extern Commit *history_since(Moment moment, int *count);

@@ -83,6 +83,7 @@ pending_add(Pending pending)
 {
 	pending.database = MyDatabaseId;
 	pending.since = GetCurrentTimestamp();
+	pending.added_at = steady_now();
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	pending.stamp = clock_tick();
 	append(&pending);

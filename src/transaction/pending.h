@@ -9,6 +9,7 @@
 
 #include "catalog/federation.h"
 #include "transaction/clock.h"
+#include "transaction/steady.h"
 
 typedef struct Pending
 {
@@ -20,6 +21,7 @@ typedef struct Pending
 	bool		has_subtransactions;
 	Stamp		stamp;
 	TimestampTz since;
+	SteadyTime	added_at;		/* 0 if before a restart */
 } Pending;
 
 extern void pending_init(void);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "compat.h"
 #include "storage/predicate.h"
 #include "transaction/serializable.h"
@@ -13,6 +14,16 @@
 #define SXACT_FLAG_HAS_VOTED 0x00100000
 
 #define SXACT_FLAGS_OVERWRITTEN (SXACT_FLAG_CONFLICT_OUT | SXACT_FLAG_SUMMARY_CONFLICT_OUT)
+
+void
+raise_serialization_failure(void)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			errmsg("could not serialize access due to read/write dependencies among transactions"),
+			errdetail("One of them uses several sites, and read rows that the other changed."),
+			errhint("The transaction might succeed if retried."));
+}
 
 static bool
 overwrote_voters_read(SERIALIZABLEXACT *own)
@@ -41,16 +52,56 @@ serializable_check(bool is_global)
 		return;
 	LWLockAcquire(SerializableXactHashLock, is_global ? LW_EXCLUSIVE : LW_SHARED);
 	must_restart = overwrote_voters_read(own) ||
-		(is_global && ((own->flags & SXACT_FLAGS_OVERWRITTEN) || sxact_has_overwriters(own)));
+		(is_global && ((own->flags & SXACT_FLAGS_OVERWRITTEN) || sxact_overwriters(own) != NIL));
 	if (is_global && !must_restart)
 		own->flags |= SXACT_FLAG_HAS_VOTED;
 	LWLockRelease(SerializableXactHashLock);
 	if (must_restart)
-		ereport(ERROR,
-				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("could not serialize access due to read/write dependencies among transactions"),
-				errdetail("One of them uses several sites, and read rows that the other changed."),
-				errhint("The transaction might succeed if retried."));
+		raise_serialization_failure();
+}
+
+void
+serializable_check_reader(const LaterWriters *later)
+{
+	SERIALIZABLEXACT *own = ShareSerializableXact();
+	bool		must_restart;
+	ListCell   *cell;
+
+	if (own == NULL)
+		return;
+	serializable_note_later_snapshot();
+	LWLockAcquire(SerializableXactHashLock, LW_SHARED);
+	must_restart = (own->flags & SXACT_FLAGS_OVERWRITTEN) != 0;
+	foreach(cell, sxact_overwriters(own))
+	{
+		const SERIALIZABLEXACT *writer = lfirst(cell);
+
+		must_restart |= (writer->flags & SXACT_FLAG_PREPARED) &&
+			!is_later_writer(later, writer->topXid);
+	}
+	LWLockRelease(SerializableXactHashLock);
+	if (must_restart)
+		raise_serialization_failure();
+}
+
+void
+serializable_watch_reads(void)
+{
+	static SnapshotData unused = {SNAPSHOT_MVCC};
+
+	if (!serializable_is_exempt() || XactDeferrable || RecoveryInProgress())
+		return;
+	ReleasePredicateLocks(false, false);
+	XactReadOnly = false;
+	PG_TRY();
+	{
+		(void) GetSerializableTransactionSnapshot(&unused);
+	}
+	PG_FINALLY();
+	{
+		XactReadOnly = true;
+	}
+	PG_END_TRY();
 }
 
 /* It takes every commit to be before the snapshot, which only makes it more cautious. */

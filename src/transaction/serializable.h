@@ -7,12 +7,24 @@
  * transaction, and PostgreSQL deals with it.  One at several sites is not allowed
  * to be such: it restarts if what it read has been overwritten, and once it has
  * voted, whoever overwrites that restarts instead.
+ *
+ * One that only reads has a snapshot from another time at each site.  It counts as
+ * running at the time of the last, and restarts if what it read was overwritten by then.
  */
 #ifndef DDB_SERIALIZABLE_H
 #define DDB_SERIALIZABLE_H
 
+#include "transaction/history.h"
+
 /* Before a serializable transaction commits or prepares; raises 40001. */
 extern void serializable_check(bool is_global);
+
+/* The same for one that only read; "later" are the writers after its last snapshot. */
+extern void serializable_check_reader(const LaterWriters *later);
+extern void raise_serialization_failure(void);
+
+/* Before anything is read: PostgreSQL must not take READ ONLY to be safe. */
+extern void serializable_watch_reads(void);
 
 /* Its snapshot has been moved forward, which PostgreSQL must allow for. */
 extern void serializable_note_later_snapshot(void);

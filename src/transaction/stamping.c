@@ -48,11 +48,12 @@ become_pending(Pending pending)
 }
 
 static void
-record_global(TransactionId xid, Stamp stamp, SiteSet voters, bool has_children)
+record_global(TransactionId xid, Stamp stamp, SiteSet voters, bool has_children,
+			  SteadyTime undecided_at)
 {
 	clock_observe(stamp);
 	clock_secure(stamp);
-	history_record(xid, stamp, voters, has_children);
+	history_record(xid, stamp, voters, has_children, undecided_at);
 }
 
 Stamp
@@ -61,7 +62,7 @@ stamp_commit(SiteSet voters)
 	Pending		own = {0};
 	Stamp		stamp = become_pending(own);
 
-	record_global(pending_xid, stamp, voters, has_subtransactions());
+	record_global(pending_xid, stamp, voters, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 	is_recorded = true;
 	return stamp;
 }
@@ -77,7 +78,7 @@ record_own_commit(void)
 	if (is_global)
 		(void) stamp_commit(0);
 	else
-		history_record(xid, 0, 0, has_subtransactions());
+		history_record(xid, 0, 0, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 }
 
 static void
@@ -162,6 +163,7 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 			InvalidTransactionId;
 		pending.has_subtransactions = true;
 		pending.stamp = 0;
+		pending.added_at = 0;
 	}
 	if (!commits || !TransactionIdIsValid(pending.xid))
 		return pending.xid;
@@ -169,9 +171,10 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	/* One that is settled by hand comes with no stamp. */
 	if (is_ddbs)
 		record_global(pending.xid, stamp ? stamp : clock_tick(),
-					  stamp && pending.stamp ? pending.sites : 0, pending.has_subtransactions);
+					  stamp && pending.stamp ? pending.sites : 0, pending.has_subtransactions,
+					  pending.added_at);
 	else
-		history_record(pending.xid, 0, 0, true);
+		history_record(pending.xid, 0, 0, true, 0);
 	fault_point("participant_commit");
 	return pending.xid;
 }

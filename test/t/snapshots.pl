@@ -152,6 +152,37 @@ foreach my $rows ([ 1, 11 ], [ 11, 1 ], [ 21, 11 ])
 		'40001');
 	$other->attempt('ROLLBACK');
 }
+
+# Two readers must not see two sites' own commits in opposite orders.
+sub touch
+{
+	my ($site, $id) = @_;
+
+	return $site->sql(
+		"BEGIN ISOLATION LEVEL SERIALIZABLE; UPDATE account SET balance = balance WHERE id = $id; COMMIT"
+	);
+}
+foreach my $mode ('', 'READ ONLY', 'READ ONLY DEFERRABLE')
+{
+	foreach my $first ([ $london, 1 ], [ $manchester, 11 ])
+	{
+		my $begin =
+		  "BEGIN ISOLATION LEVEL SERIALIZABLE $mode; SELECT FROM account WHERE id = $first->[1]";
+		my $second = 'SELECT FROM account WHERE id = 21';
+
+		$reader->sql($begin);
+		touch(@$first);
+		fails_with($reader, "$second; COMMIT", '40001', undef,
+			"a reader $mode restarts if row $first->[1] changes before it reaches its last site"
+		);
+		$reader->sql("$begin; $second");
+		sleep 0.1;
+		touch($edinburgh, 21);
+		touch(@$first);
+		is($reader->attempt('COMMIT')->{sqlstate},
+			'00000', 'but not if it changes afterward');
+	}
+}
 is( $reader->sql(
 		"BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE; SELECT sum(balance) FROM account; COMMIT"
 	),
