@@ -359,6 +359,10 @@ CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURN
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
+CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
+    AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
+
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';

@@ -6,7 +6,10 @@
 
 #include "access/table.h"
 #include "catalog/dependency.h"
+#include "catalog/index.h"
 #include "catalog/key_columns.h"
+#include "catalog/partition.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_type.h"
 #include "catalog/sequence.h"
@@ -72,6 +75,26 @@ copy_constraint(Oid constraint, HeapTuple *tuple, Deferral *deferral)
 	return form;
 }
 
+Oid
+declared_constraint(Oid constraint)
+{
+	Oid			parent = GetSysCacheOid1(CONSTROID, Anum_pg_constraint_conparentid,
+										 ObjectIdGetDatum(constraint));
+
+	return OidIsValid(parent) ? declared_constraint(parent) : constraint;
+}
+
+/* The table of the highest valid index that this one is, or is a partition of. */
+static Oid
+table_declaring(Oid index)
+{
+	Oid			parent = get_rel_relispartition(index) ? get_partition_parent(index, true) :
+		InvalidOid;
+
+	return OidIsValid(parent) && get_index_isvalid(parent) ? table_declaring(parent) :
+		IndexGetRelation(index, false);
+}
+
 static UniqueKey *
 unique_key_of_index(Relation rel, Relation index)
 {
@@ -96,6 +119,7 @@ unique_key_of_index(Relation rel, Relation index)
 	describe_values(key);
 	key->index = RelationGetRelid(index);
 	key->nindexed = key->ncolumns;
+	unique->declared_on = table_declaring(key->index);
 
 	unique->predicate = RelationGetIndexPredicate(index);
 	unique->columns = add_expr_columns(bms_copy(key->columns), (Node *) unique->predicate,
@@ -175,6 +199,34 @@ choose_index(KeyColumns *key, Relation rel)
 	}
 }
 
+KeyColumns *
+key_in_partition(const KeyColumns *key, Oid partition)
+{
+	KeyColumns *own = memcpy(palloc(sizeof(KeyColumns)), key, sizeof(KeyColumns));
+	Relation	table = table_open(key->relid, AccessShareLock);
+	Relation	rel = table_open(partition, AccessShareLock);
+	ListCell   *cell;
+
+	own->relid = partition;
+	own->exprs = map_partition_varattnos(key->exprs, 1, rel, table);
+	own->columns = translate_columns(key->columns, key->relid, partition, 0);
+	own->home_queries[0] = own->home_queries[1] = NULL;
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (key->attnums[i] != 0)
+			own->attnums[i] = list_nth_node(Var, own->exprs, i)->varattno;
+	}
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		if (is_partition_of(lfirst_oid(cell), key->index))
+			own->index = lfirst_oid(cell);
+	}
+	choose_index(own, rel);
+	table_close(rel, AccessShareLock);
+	table_close(table, AccessShareLock);
+	return own;
+}
+
 static int
 index_position(Relation index, AttrNumber attnum)
 {
@@ -251,6 +303,10 @@ foreign_key_load(Oid constraint)
 	Form_pg_constraint form = copy_constraint(constraint, &tuple, &key->deferral);
 
 	key->name = NameStr(form->conname);
+	key->referenced = &key->parent;
+	key->declared = declared_constraint(constraint);
+	key->declared_on = GetSysCacheOid1(CONSTROID, Anum_pg_constraint_conrelid,
+									   ObjectIdGetDatum(key->declared));
 	key->is_validated = form->convalidated;
 	key->on_update = form->confupdtype;
 	key->on_delete = form->confdeltype;
@@ -259,7 +315,10 @@ foreign_key_load(Oid constraint)
 	return key;
 }
 
-/* The constraints in either direction; each has triggers on both its tables. */
+/*
+ * The constraints in either direction; each has triggers on both its tables.
+ * One that refers to a partitioned table counts for its partitions too.
+ */
 static List *
 foreign_key_oids(Oid relid, List **neighbours)
 {
@@ -269,10 +328,13 @@ foreign_key_oids(Oid relid, List **neighbours)
 	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
 	{
 		Trigger    *trigger = &rel->trigdesc->triggers[i];
+		int			side = RI_FKey_trigger_type(trigger->tgfoid);
 
-		if (RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_NONE)
+		if (side == RI_TRIGGER_NONE)
 			continue;
-		constraints = list_append_unique_oid(constraints, trigger->tgconstraint);
+		constraints = list_append_unique_oid(constraints, side == RI_TRIGGER_PK ?
+											 declared_constraint(trigger->tgconstraint) :
+											 trigger->tgconstraint);
 		*neighbours = list_append_unique_oid(*neighbours, trigger->tgconstrrelid);
 	}
 	table_close(rel, AccessShareLock);
@@ -298,7 +360,14 @@ foreign_key_closure(List *relids)
 	List	   *closure = list_copy(relids);
 
 	for (int i = 0; i < list_length(closure); i++)
-		(void) foreign_key_oids(list_nth_oid(closure, i), &closure);
+		{
+		Oid			relid = list_nth_oid(closure, i);
+
+		(void) foreign_key_oids(relid, &closure);
+		closure = get_rel_relispartition(relid) ?
+			list_append_unique_oid(closure, partition_root(relid)) :
+			list_concat_unique_oid(closure, partition_tree(relid));
+	}
 	return closure;
 }
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/store.h"
 #include "catalog/key_columns.h"
 #include "catalog/placement.h"
@@ -159,7 +160,11 @@ build_keys(GlobalTable *table)
 		relate_to_layouts(key);
 		if (key->child.relid == table->relid)
 			keys->references = lappend(keys->references, key);
-		if (key->parent.relid == table->relid)
+		if (key->declared != key->deferral.constraint)
+			continue;
+		if (is_partition_of(table->relid, key->parent.relid))
+			key->referenced = key_in_partition(&key->parent, table->relid);
+		if (key->referenced->relid == table->relid)
 			keys->referenced_by = lappend(keys->referenced_by, key);
 	}
 	MemoryContextSwitchTo(caller);

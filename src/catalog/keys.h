@@ -46,6 +46,7 @@ typedef struct UniqueKey
 	Bitmapset  *columns;		/* of the key and the predicate */
 	Oid			sequences[INDEX_MAX_KEYS];	/* that its columns draw from */
 	bool		nulls_are_equal;
+	Oid			declared_on;	/* its table, or one that this is a partition of */
 	Deferral	deferral;
 
 	/* Rows with equal keys share a home, so each site's own index suffices. */
@@ -57,6 +58,9 @@ typedef struct ForeignKey
 	char	   *name;
 	KeyColumns	child;
 	KeyColumns	parent;
+	KeyColumns *referenced;		/* "parent", as the table that lists the key has it */
+	Oid			declared;		/* its constraint, or the one that this is inherited from */
+	Oid			declared_on;	/* the table of that */
 	AttrNumber	child_attnums[INDEX_MAX_KEYS];	/* also of those that are cast */
 	Bitmapset  *delete_set_columns; /* what ON DELETE SET changes */
 	bool		is_validated;
@@ -77,6 +81,8 @@ typedef struct TableKeys
 	List	   *references;		/* ForeignKeys of which it is the child */
 	List	   *referenced_by;
 	UniqueKey  *identity;		/* finds a row at a replica; may be NULL */
+bool		knows_distinctive_leaves;
+	List	   *distinctive_leaves;
 } TableKeys;
 
 extern uint64 keys_generation;
@@ -91,6 +97,12 @@ extern UniqueKey *table_unique_key(GlobalTable *table, Oid index);
 extern ForeignKey *foreign_key_load(Oid constraint);
 extern List *foreign_keys_of(Oid relid);
 
+/* The constraint that a partition's is inherited from; or itself. */
+extern Oid	declared_constraint(Oid constraint);
+
+/* The same values, from the rows of a partition of the key's table. */
+extern KeyColumns *key_in_partition(const KeyColumns *key, Oid partition);
+
 /* The columns that the key compares by their default equality. */
 extern Bitmapset *plainly_compared_columns(const KeyColumns *key);
 
@@ -102,7 +114,7 @@ extern List *foreign_key_translate(const ForeignKey *key, List *parent_exprs);
 extern Bitmapset *add_expr_columns(Bitmapset *columns, Node *expr, int natts);
 extern bool collations_equate_alike(Oid a, Oid b);
 
-/* All tables tied to these by foreign keys, these included. */
+/* All tables tied to these by foreign keys or partitioning, these included. */
 extern List *foreign_key_closure(List *relids);
 
 #endif

@@ -127,6 +127,7 @@ leads_to_whole(ObjectAddress object, Form_pg_depend row)
 		case '\0':
 			break;
 		case RELKIND_INDEX:
+		case RELKIND_PARTITIONED_INDEX:
 			return row->deptype == DEPENDENCY_AUTO ||
 				row->deptype == DEPENDENCY_INTERNAL;
 		case RELKIND_COMPOSITE_TYPE:
@@ -188,8 +189,10 @@ object_keyword(ObjectAddress object)
 	switch (relkind_of(object))
 	{
 		case RELKIND_INDEX:
+			case RELKIND_PARTITIONED_INDEX:
 			return "INDEX";
 		case RELKIND_RELATION:
+		case RELKIND_PARTITIONED_TABLE:
 			return "TABLE";
 		case RELKIND_SEQUENCE:
 			return "SEQUENCE";

@@ -6,9 +6,27 @@
 
 #include "access/nbtree.h"
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/search.h"
 #include "compat.h"
 #include "utils/lsyscache.h"
+
+typedef struct LeafSearch
+{
+	KeySearch  *search;			/* NULL until it is needed */
+	RowConverter converter;
+} LeafSearch;
+
+typedef struct LeafSearches
+{
+	GlobalTable *table;
+	Oid			value_types[INDEX_MAX_KEYS];
+	Snapshot	snapshot;
+	List	   *candidates;		/* the leaves that could have the values */
+	int			next;			/* among those */
+	LeafSearch *current;
+	LeafSearch	all[FLEXIBLE_ARRAY_MEMBER];
+} LeafSearches;
 
 void
 key_reader_init(KeyReader *reader, const KeyColumns *key)
@@ -101,6 +119,56 @@ key_equality_operator(const KeyColumns *key, int column, Oid value_type)
 						   key, column, value_type);
 }
 
+static LeafSearches *
+begin_leaf_searches(const KeyColumns *key, const Oid *value_types, Snapshot snapshot)
+{
+	GlobalTable *table = table_require(key->relid);
+	LeafSearches *leaves = palloc0(sizeof(LeafSearches) +
+								   list_length(table->leaves) * sizeof(LeafSearch));
+
+	leaves->table = table;
+	leaves->snapshot = snapshot;
+	memcpy(leaves->value_types, value_types, key->ncolumns * sizeof(Oid));
+	return leaves;
+}
+
+static void
+start_next_leaf(KeySearch *search)
+{
+	LeafSearches *leaves = search->leaves;
+	Oid			leaf = list_nth_oid(leaves->candidates, leaves->next++);
+	LeafSearch *current = &leaves->all[leaf_number(leaves->table, leaf)];
+
+	if (current->search == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaves));
+
+		current->search = key_search_begin(key_in_partition(search->key, leaf),
+										   leaves->value_types, leaves->snapshot);
+		current->converter = make_converter(table_require(leaf), leaves->table);
+		MemoryContextSwitchTo(caller);
+	}
+	key_search_start(current->search, search->values, search->isnull);
+	leaves->current = current;
+}
+
+static bool
+next_in_leaves(KeySearch *search)
+{
+	LeafSearches *leaves = search->leaves;
+
+	while (leaves->current == NULL || !key_search_next(leaves->current->search))
+	{
+		if (leaves->next == list_length(leaves->candidates))
+			return false;
+		start_next_leaf(search);
+	}
+	search->rel = leaves->current->search->rel;
+	search->stored = leaves->current->search->stored;
+	search->row = convert_row(&leaves->current->converter, search->stored);
+	return true;
+}
+
 KeySearch *
 key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapshot)
 {
@@ -108,8 +176,14 @@ key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapsho
 
 	search->key = key;
 	search->rel = table_open(key->relid, AccessShareLock);
+	if (search->rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+	{
+		search->leaves = begin_leaf_searches(key, value_types, snapshot);
+		table_close(search->rel, NoLock);
+		return search;
+	}
 	search->index = index_open(key->index, AccessShareLock);
-	search->row = table_slot_create(search->rel, NULL);
+	search->row = search->stored = table_slot_create(search->rel, NULL);
 	search->scan = begin_index_scan(search->rel, search->index, snapshot, key->nindexed);
 	search->scan_keys = palloc(key->nindexed * sizeof(ScanKeyData));
 	for (int position = 0; position < key->nindexed; position++)
@@ -136,6 +210,16 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 {
 	const KeyColumns *key = search->key;
 
+	search->values = values;
+	search->isnull = isnull;
+	if (search->leaves != NULL)
+	{
+		search->leaves->candidates = leaves_for_key(key, search->leaves->value_types, values,
+													isnull);
+		search->leaves->next = 0;
+		search->leaves->current = NULL;
+		return;
+	}
 	for (int position = 0; position < key->nindexed; position++)
 	{
 		int			i = key->indexed_values[position];
@@ -143,8 +227,6 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 		search->scan_keys[position].sk_argument = values[i];
 		search->scan_keys[position].sk_flags = isnull[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
 	}
-	search->values = values;
-	search->isnull = isnull;
 	index_rescan(search->scan, search->scan_keys, key->nindexed, NULL, 0);
 }
 
@@ -153,6 +235,8 @@ key_search_next(KeySearch *search)
 {
 	KeyReader  *reader = search->reader;
 
+	if (search->leaves != NULL)
+		return next_in_leaves(search);
 	while (index_getnext_slot(search->scan, ForwardScanDirection, search->row))
 	{
 		if (reader == NULL)
@@ -168,6 +252,15 @@ key_search_next(KeySearch *search)
 void
 key_search_end(KeySearch *search)
 {
+	if (search->leaves != NULL)
+	{
+		for (int i = 0; i < list_length(search->leaves->table->leaves); i++)
+		{
+			if (search->leaves->all[i].search != NULL)
+				key_search_end(search->leaves->all[i].search);
+		}
+		return;
+	}
 	ExecDropSingleTupleTableSlot(search->row);
 	index_endscan(search->scan);
 	index_close(search->index, AccessShareLock);

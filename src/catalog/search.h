@@ -38,7 +38,7 @@ extern int	key_compare(KeyComparator *comparator, const Datum *left, const bool 
 
 extern Oid	key_equality_operator(const KeyColumns *key, int column, Oid value_type);
 
-/* A scan of key->index, which must exist. */
+/* A scan of key->index, which must exist, or of its partitions. */
 typedef struct KeySearch
 {
 	const KeyColumns *key;
@@ -47,12 +47,15 @@ typedef struct KeySearch
 	IndexScanDesc scan;
 	ScanKey		scan_keys;
 	TupleTableSlot *row;
+	TupleTableSlot *stored;		/* "row" as it is in "rel", which may be a partition */
 
 	/* For an index that lacks some of the key's columns. */
 	KeyReader  *reader;
 	KeyComparator comparator;
 	const Datum *values;
 	const bool *isnull;
+
+	struct LeafSearches *leaves;	/* NULL unless the table is partitioned */
 } KeySearch;
 
 /* "value_types" are the operand types of the values that will be sought. */

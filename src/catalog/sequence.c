@@ -6,6 +6,7 @@
 
 #include "access/relation.h"
 #include "access/xloginsert.h"
+#include "catalog/partitions.h"
 #include "catalog/store.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_sequence.h"
@@ -138,10 +139,20 @@ sequence_of_column(Relation rel, AttrNumber attnum)
 {
 	Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
 	Oid			type = attr->attisdropped ? InvalidOid : getBaseType(attr->atttypid);
+	Relation	root;
+	Oid			sequence;
 
 	if (type != INT2OID && type != INT4OID && type != INT8OID)
 		return InvalidOid;
-	return sequence_of_expr(build_column_default(rel, attnum));
+	if (!rel->rd_rel->relispartition)
+		return sequence_of_expr(build_column_default(rel, attnum));
+
+	/* A key has one generator, whichever table of the tree a row is written through. */
+	root = relation_open(partition_root(RelationGetRelid(rel)), AccessShareLock);
+	sequence = sequence_of_expr(build_column_default(root, get_attnum(RelationGetRelid(root),
+																	  NameStr(attr->attname))));
+	relation_close(root, AccessShareLock);
+	return sequence;
 }
 
 bool
@@ -178,7 +189,8 @@ sequences_of_table(Oid relid)
 			(void) collect_sequences(build_column_default(rel, i + 1), &relids);
 	}
 	relation_close(rel, NoLock);
-	return relids;
+	return partition_root(relid) == relid ? relids :
+		list_concat_unique_oid(relids, sequences_of_table(partition_root(relid)));
 }
 
 /* How far "value" is past the first, and the size of a step; never overflows. */

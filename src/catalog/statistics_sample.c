@@ -12,6 +12,7 @@
 #include "access/detoast.h"
 #include "access/table.h"
 #include "access/visibilitymap.h"
+#include "catalog/partitions.h"
 #include "catalog/placement.h"
 #include "catalog/statistics_summary.h"
 #include "compat.h"
@@ -43,7 +44,17 @@ typedef struct Sample
 	int			nrows;
 	double		fraction;		/* of all the rows that they stand for */
 	double		pace;
+	uint64		offered;
 } Sample;
+
+/* The leaves of a table are sampled as if their pages followed one another. */
+typedef struct Heap
+{
+	Relation	rel;
+	RowConverter converter;
+	BlockNumber first_page;
+	BlockNumber pages;
+} Heap;
 
 typedef struct PlacedBound
 {
@@ -74,8 +85,9 @@ compare_bounds(const void *a, const void *b)
 
 /* Each of the rows that are offered has the same chance to stay. */
 static void
-offer_row(Sample *sample, TupleTableSlot *row, uint64 offered, pg_prng_state *random)
+offer_row(Sample *sample, TupleTableSlot *row, BlockNumber page, pg_prng_state *random)
 {
+	uint64		offered = sample->offered++;
 	uint64		place = offered < SAMPLE_ROWS ? (uint64) sample->nrows++ :
 		pg_prng_uint64_range(random, 0, offered);
 
@@ -84,41 +96,80 @@ offer_row(Sample *sample, TupleTableSlot *row, uint64 offered, pg_prng_state *ra
 	if (offered >= SAMPLE_ROWS)
 		heap_freetuple(sample->rows[place]);
 	sample->rows[place] = ExecCopySlotHeapTuple(row);
+	ItemPointerSet(&sample->rows[place]->t_self, page, ItemPointerGetOffsetNumber(&row->tts_tid));
 }
 
-/*
- * The seeds are fixed, so that only a change of rows changes the summary.
- * SnapshotSelf takes no predicate locks.
- */
+/* SnapshotSelf takes no predicate locks. */
+static void
+offer_block(Sample *sample, const Heap *heap, BlockNumber block, pg_prng_state *random)
+{
+	TupleTableSlot *row = table_slot_create(heap->rel, NULL);
+	ItemPointerData first;
+	ItemPointerData last;
+	TableScanDesc scan;
+
+	ItemPointerSet(&first, block, FirstOffsetNumber);
+	ItemPointerSet(&last, block, MaxOffsetNumber);
+	scan = table_beginscan_tidrange(heap->rel, SnapshotSelf, &first, &last);
+	while (table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
+		offer_row(sample, convert_row(&heap->converter, row), heap->first_page + block, random);
+	table_endscan(scan);
+	ExecDropSingleTupleTableSlot(row);
+}
+
+/* The seeds are fixed, so that only a change of rows changes the summary. */
 static Sample
-take_sample(Relation rel, BlockNumber pages)
+take_sample(const Heap *heap, BlockNumber pages)
 {
 	Sample		sample = {.rows = palloc(SAMPLE_ROWS * sizeof(HeapTuple))};
-	TupleTableSlot *row = table_slot_create(rel, NULL);
 	BlockSamplerData blocks;
 	BlockNumber nblocks = BlockSampler_Init(&blocks, pages, SAMPLE_PAGES, 0);
 	pg_prng_state random;
-	uint64		offered = 0;
 
 	pg_prng_seed(&random, 0);
 	while (BlockSampler_HasMore(&blocks))
 	{
 		BlockNumber block = BlockSampler_Next(&blocks);
-		ItemPointerData first;
-		ItemPointerData last;
-		TableScanDesc scan;
 
 		CHECK_FOR_INTERRUPTS();
-		ItemPointerSet(&first, block, FirstOffsetNumber);
-		ItemPointerSet(&last, block, MaxOffsetNumber);
-		scan = table_beginscan_tidrange(rel, SnapshotSelf, &first, &last);
-		while (table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
-			offer_row(&sample, row, offered++, &random);
-		table_endscan(scan);
+		while (block - heap->first_page >= heap->pages)
+			heap++;
+		offer_block(&sample, heap, block - heap->first_page, &random);
 	}
-	ExecDropSingleTupleTableSlot(row);
 	qsort(sample.rows, sample.nrows, sizeof(HeapTuple), compare_addresses);
-	sample.fraction = offered > 0 ? (double) sample.nrows / (double) offered * nblocks / pages : 1;
+	sample.fraction = sample.offered == 0 ? 1 :
+		(double) sample.nrows / (double) sample.offered * nblocks / pages;
+	return sample;
+}
+
+/* Also sets the summary's counts of pages. */
+static Sample
+sample_leaves(const GlobalTable *table, Summary *summary)
+{
+	Heap	   *heaps = palloc(list_length(table->leaves) * sizeof(Heap));
+	BlockNumber pages = 0;
+	double		all_visible = 0;
+	Sample		sample;
+	ListCell   *cell;
+
+	foreach(cell, table->leaves)
+	{
+		Heap	   *heap = &heaps[foreach_current_index(cell)];
+		BlockNumber visible;
+
+		heap->rel = table_open(lfirst_oid(cell), AccessShareLock);
+		heap->converter = make_converter(table_require(lfirst_oid(cell)), table);
+		heap->first_page = pages;
+		heap->pages = Min(RelationGetNumberOfBlocks(heap->rel), MaxBlockNumber - pages);
+		pages += heap->pages;
+		visibilitymap_count(heap->rel, &visible, NULL);
+		all_visible += visible;
+	}
+	sample = take_sample(heaps, pages);
+	for (int i = 0; i < list_length(table->leaves); i++)
+		table_close(heaps[i].rel, NoLock);
+	summary->heap_pages = pages;
+	summary->all_visible = Min(all_visible / Max(pages, 1), 1);
 	return sample;
 }
 
@@ -287,19 +338,13 @@ wants_statistics(Oid relid, Form_pg_attribute attr)
 Summary *
 summarize_table(GlobalTable *table, double *pace)
 {
-	Relation	rel = table_open(table->relid, NoLock);
-	TupleDesc	desc = RelationGetDescr(rel);
+	TupleDesc	desc = table->desc;
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb column sample",
 												  ALLOCSET_DEFAULT_SIZES);
-	BlockNumber pages = RelationGetNumberOfBlocks(rel);
 	Summary    *summary = palloc0(sizeof(Summary));
-	Sample		sample = take_sample(rel, pages);
-	BlockNumber visible;
+	Sample		sample = sample_leaves(table, summary);
 
-	visibilitymap_count(rel, &visible, NULL);
 	summary->layout = layout_label(table);
-	summary->heap_pages = pages;
-	summary->all_visible = Min((double) visible / Max(pages, 1), 1);
 	summary->nhomes = table->nhomes;
 	summary->home_rows = palloc0(table->nhomes * sizeof(double));
 	drop_replicas(&sample, table, summary);
@@ -314,7 +359,6 @@ summarize_table(GlobalTable *table, double *pace)
 		MemoryContextReset(scratch);
 	}
 	MemoryContextDelete(scratch);
-	table_close(rel, NoLock);
 	*pace = sample.pace;
 	return summary;
 }

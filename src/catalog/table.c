@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/partitions.h"
 #include "catalog/store.h"
 #include "catalog/keys.h"
 #include "catalog/pg_type.h"
@@ -235,6 +236,7 @@ build_table(Oid relid)
 	table->relid = relid;
 	table->context = context;
 	table->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
+	load_partitions(table, rel);
 	if (!layout_read(relid, &table->layout, &table->layout_xmin))
 		table = NULL;
 	else if (table->layout.method == LAYOUT_DERIVED)

@@ -75,6 +75,10 @@ typedef struct GlobalTable
 	struct GlobalTable *parent; /* of a derived table */
 	bool		follows_parent; /* only the parent row tells a row's home */
 
+	bool		is_partitioned;
+	List	   *leaves;			/* OIDs of the tables that store its rows */
+	Bitmapset  *partition_columns;	/* attnums that decide a row's leaf */
+
 	struct TableKeys *keys;		/* see table_keys */
 	struct TableStatistics *statistics; /* see table_statistics */
 } GlobalTable;

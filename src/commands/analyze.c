@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_database.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
@@ -45,16 +46,20 @@ definition_label(const GlobalTable *table)
 SummaryMark
 mark_table(const GlobalTable *table)
 {
-	PgStat_StatTabEntry *counts = pgstat_fetch_stat_tabentry(table->relid);
-	Relation	rel = table_open(table->relid, NoLock);
-	SummaryMark mark = {.pages = RelationGetNumberOfBlocks(rel)};
+	SummaryMark mark = {.definition = definition_label(table)};
+	ListCell   *cell;
 
-	table_close(rel, NoLock);
-	mark.definition = definition_label(table);
-	if (counts != NULL)
+	foreach(cell, table->leaves)
 	{
-		mark.changes = counts->tuples_inserted + counts->tuples_updated + counts->tuples_deleted;
-		mark.analyses = autoanalyze_count_of(counts);
+		PgStat_StatTabEntry *counts = pgstat_fetch_stat_tabentry(lfirst_oid(cell));
+		Relation	rel = table_open(lfirst_oid(cell), AccessShareLock);
+
+		mark.pages += RelationGetNumberOfBlocks(rel);
+		table_close(rel, NoLock);
+		if (counts == NULL)
+			continue;
+		mark.changes += counts->tuples_inserted + counts->tuples_updated + counts->tuples_deleted;
+		mark.analyses += autoanalyze_count_of(counts);
 	}
 	return mark;
 }
@@ -259,10 +264,11 @@ tables_to_analyze(const VacuumStmt *stmt)
 	ListCell   *cell;
 
 	foreach(cell, stmt->rels)
-		named =
-		list_append_unique_oid(named,
-							   RangeVarGetRelid(lfirst_node(VacuumRelation, cell)->relation,
-												NoLock, true));
+		{
+		Oid			relid = RangeVarGetRelid(lfirst_node(VacuumRelation, cell)->relation, NoLock, true);
+
+		named = list_concat_unique_oid(named, partition_tree(relid));
+	}
 	foreach(cell, named)
 	{
 		if (table_is_global(lfirst_oid(cell)) &&

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -17,6 +18,7 @@
 
 PG_FUNCTION_INFO_V1(ddb_hash_bucket);
 PG_FUNCTION_INFO_V1(ddb_row_home);
+PG_FUNCTION_INFO_V1(ddb_leaf_number);
 
 Datum
 ddb_hash_bucket(PG_FUNCTION_ARGS)
@@ -37,7 +39,7 @@ static GlobalTable *
 check_arguments(FunctionCallInfo fcinfo)
 {
 	GlobalTable *table = PG_ARGISNULL(0) ? NULL : table_get(PG_GETARG_OID(0));
-	bool		fits = table != NULL && !get_fn_expr_variadic(fcinfo->flinfo) &&
+	bool		fits = table != NULL && !(table->follows_parent && table->is_partitioned) && !get_fn_expr_variadic(fcinfo->flinfo) &&
 		PG_NARGS() == 1 + (table->follows_parent ? 1 : bms_num_members(table->placement_columns));
 
 	for (int i = 1, attnum = -1; fits && i < PG_NARGS(); i++)
@@ -104,4 +106,10 @@ ddb_row_home(PG_FUNCTION_ARGS)
 		home = PG_ARGISNULL(1) ? NO_HOME : home_of_address(&finder, (ItemPointer) PG_GETARG_POINTER(1));
 	home_finder_end(&finder);
 	PG_RETURN_INT32(home == NO_HOME ? 0 : home);
+}
+
+Datum
+ddb_leaf_number(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT32(leaf_number(table_require(PG_GETARG_OID(0)), PG_GETARG_OID(1)));
 }

@@ -6,6 +6,7 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_type.h"
 #include "executor/describe.h"
 #include "executor/gathering.h"
@@ -257,6 +258,9 @@ scan_store_row(Gathering *scan)
 		}
 		else if (attnum == SelfItemPointerAttributeNumber)
 			row->tts_tid = *(ItemPointer) DatumGetPointer(scan->datums[i]);
+		else if (attnum == TableOidAttributeNumber && scan->plan->link_query == NULL)
+			row->tts_tableOid = numbered_leaf(table_get(scan->plan->restriction->relid),
+											  DatumGetInt32(scan->datums[i]));
 		else
 			((ScanSlot *) row)->system_values[-attnum] = scan->datums[i];
 	}
@@ -302,7 +306,8 @@ recheck_row(ScanState *node, TupleTableSlot *row)
 			ExecCopySlot(row, scan->row);
 		return passes;
 	}
-	row->tts_tableOid = scan->row->tts_tableOid;
+	if (!OidIsValid(row->tts_tableOid))
+		row->tts_tableOid = scan->row->tts_tableOid;
 	if (scan->recheck == NULL)
 		scan->recheck =
 			ExecInitQual((List *) expression_planner((Expr *) scan->plan->pushed_quals), NULL);

@@ -8,6 +8,7 @@
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
+#include "catalog/table.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -49,11 +50,11 @@ is_never_null(const Query *query, Node *expr)
 		query->groupingSets != NIL || has_outer_join(query))
 		return false;
 	rte = rt_fetch(var->varno, query->rtable);
-	if (rte->rtekind != RTE_RELATION || rte->relkind != RELKIND_RELATION)
+	if (rte->rtekind != RTE_RELATION || (rte->relkind != RELKIND_RELATION && rte->relkind != RELKIND_PARTITIONED_TABLE))
 		return false;
 	rel = table_open(rte->relid, NoLock);
 	has_no_nulls = column_has_no_nulls(RelationGetDescr(rel), var->varattno) &&
-		!rel->rd_rel->relhassubclass;
+		(!rel->rd_rel->relhassubclass || table_is_global(rte->relid));
 	table_close(rel, NoLock);
 	return has_no_nulls;
 }

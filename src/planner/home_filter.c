@@ -58,6 +58,11 @@ home_expression(const GlobalTable *table, int rti)
 
 	if (table->nhomes == 1 || table->placement_columns == NULL)
 		return home_number(table->nhomes == 1 ? 0 : Max(home_by_predicate(table, NULL, NULL), 0));
+	/* An address is one within a partition. */
+	if (table->follows_parent && table->is_partitioned)
+		linitial(arguments) =
+			makeRelabelType((Expr *) makeVar(1, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0),
+							REGCLASSOID, -1, InvalidOid, COERCE_EXPLICIT_CAST);
 	if (table->follows_parent)
 		arguments = lappend(arguments,
 							makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid,

@@ -69,7 +69,8 @@ can_be_read_again(const RangeTblEntry *rte)
 	Node	   *source = (Node *) (rte->rtekind == RTE_FUNCTION ? rte->functions : rte->values_lists);
 
 	if (rte->rtekind == RTE_RELATION)
-		return rte->relkind == RELKIND_RELATION && rte->securityQuals == NIL &&
+		return (rte->relkind == RELKIND_RELATION || rte->relkind == RELKIND_PARTITIONED_TABLE) &&
+			rte->securityQuals == NIL &&
 			rte->tablesample == NULL;
 	return (rte->rtekind == RTE_FUNCTION || rte->rtekind == RTE_VALUES) && !rte->lateral &&
 		is_self_contained(source) && !contain_volatile_functions(source);

@@ -27,6 +27,7 @@
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
 #define JUNK_HOME "ddb_home"
+#define JUNK_LEAF "ddb_leaf"
 #define JUNK_MEMBER "ddb_member"
 
 /*

@@ -65,7 +65,8 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 		next_get_relation_info(root, relid, is_parent, rel);
 	if (table != NULL && current->mode == PLAN_GLOBALLY)
 	{
-		prepare_row_identity(current, root, rel->relid, table);
+		if (scanned_through(root, rel) == NULL)
+			prepare_row_identity(current, root, rel, table);
 		use_global_statistics(root, rel, table);
 	}
 	if (table == NULL)
@@ -85,7 +86,7 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 
 	if (next_set_rel_pathlist != NULL)
 		next_set_rel_pathlist(root, rel, rti, rte);
-	if (IS_DUMMY_REL(rel))
+	if (IS_DUMMY_REL(rel) || (table != NULL && scanned_through(root, rel) != NULL))
 		return;
 	if (rte->rtekind == RTE_SUBQUERY && is_planning_for_sites())
 		add_subquery_pieces(root, rel);
@@ -508,19 +509,28 @@ plan_with_legs(Planning *planning, Query *query, const char *sql, int options, P
  * related rows are all at this site.
  */
 static bool
-is_foreign_key_query(const char *sql)
+is_foreign_key_query(const Query *query, const char *sql)
 {
 	static const char *const openings[] = {"SELECT 1 FROM ONLY \"", "DELETE FROM ONLY \"",
-	"UPDATE ONLY \""};
+	"UPDATE ONLY \"", "SELECT 1 FROM \"", "DELETE FROM \"", "UPDATE \""};
 
 	if (!InNoForceRLSOperation() || sql == NULL || strstr(sql, " OPERATOR(") == NULL)
 		return false;
 	for (int i = 0; i < lengthof(openings); i++)
 	{
 		if (strncmp(sql, openings[i], strlen(openings[i])) == 0)
-			return true;
+			return strstr(openings[i], "ONLY") != NULL ||
+				linitial_node(RangeTblEntry, query->rtable)->relkind == RELKIND_PARTITIONED_TABLE;
 	}
 	return false;
+}
+
+/* PostgreSQL checks foreign keys so when a partition comes or goes.  The origin has done it. */
+static bool
+is_repeated_validation(const char *sql)
+{
+	return site_sql_in_progress() && sql != NULL && strncmp(sql, "SELECT fk.\"", 11) == 0 &&
+		strstr(sql, " pk ON ( pk.\"") != NULL;
 }
 
 static PlannedStmt *
@@ -528,7 +538,9 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 {
 	Planning	planning = {.params = params,.is_generic = params == NULL};
 
-	if (!catalog_is_installed() || site_sql_is_running(sql) || is_foreign_key_query(sql))
+	if (is_repeated_validation(sql))
+		query->jointree->quals = makeBoolConst(false, false);
+	if (!catalog_is_installed() || site_sql_is_running(sql) || is_foreign_key_query(query, sql))
 		return run_planner(NULL, query, sql, options, params);
 	planning.is_in_federation = federation_get() != NULL;
 	survey_query(query, &planning);

@@ -58,7 +58,18 @@ extern void redirect_inlined_calls(PlannerInfo *root);
 
 /* row_identity.c */
 extern bool needs_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table);
-extern void prepare_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table);
+extern void prepare_row_identity(Planning *planning, PlannerInfo *root, RelOptInfo *rel,
+								 GlobalTable *table);
+
+/* partitioned_scan.c */
+extern void keep_from_expanding(RangeTblEntry *rte);
+extern bool is_unexpanded(const RangeTblEntry *rte, const GlobalTable *table);
+
+/* The global table that "rel" was expanded from, as a partition; or NULL. */
+extern GlobalTable *scanned_through(PlannerInfo *root, const RelOptInfo *rel);
+
+/* For a table whose scan is to take the place of its partitions'. */
+extern void forget_partitions(RelOptInfo *rel, GlobalTable *table);
 
 /* write_plan.c */
 extern void choose_write_method(Planning *planning, Query *query);

@@ -61,23 +61,45 @@ mark_by_copy(PlannerInfo *root, PlanRowMark *mark)
 	}
 }
 
-void
-prepare_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table)
+/* Returns whether PostgreSQL is left to expand it, and to mark its partitions' rows. */
+static bool
+prepare_partitioned(Planning *planning, PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 {
-	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rti);
-	Var		   *home;
+	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
 
+	if (needs_row_identity(planning, root, rel->relid, table) ||
+		(get_plan_rowmark(root->rowMarks, rel->relid) != NULL &&
+		 !bms_equal(table->local_homes, table->all_homes)))
+		keep_from_expanding(rte);
+	if (rte->inh)
+		return true;
+
+	/* It has no storage to take these from. */
+	rel->indexlist = NIL;
+	rel->pages = 0;
+	rel->tuples = 0;
+	return false;
+}
+
+void
+prepare_row_identity(Planning *planning, PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
+{
+	Index		rti = rel->relid;
+	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rti);
+	const char *suffix = mark ? psprintf("%u", mark->rowmarkId) : "";
+
+	if (table->is_partitioned && prepare_partitioned(planning, root, rel, table))
+		return;
 	if (mark != NULL && mark->markType == ROW_MARK_REFERENCE)
 		mark_by_copy(root, mark);
 	if (!needs_row_identity(planning, root, rti, table))
 		return;
 
-	home = makeVar((int) rti, HomeAttributeNumber, CIDOID, -1, InvalidOid, 0);
-	if (mark != NULL)
-		add_junk(root, home, psprintf(JUNK_HOME "%u", mark->rowmarkId));
-	else
-	{
-		add_junk(root, home, JUNK_HOME);
+	add_junk(root, makeVar((int) rti, HomeAttributeNumber, CIDOID, -1, InvalidOid, 0),
+			 psprintf(JUNK_HOME "%s", suffix));
+	if (table->is_partitioned)
+		add_junk(root, makeVar((int) rti, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0),
+				 psprintf(JUNK_LEAF "%s", suffix));
+	if (mark == NULL)
 		add_junk(root, whole_row(root, rti), JUNK_OLD_ROW);
-	}
 }

@@ -58,6 +58,18 @@ scanned_columns(TupleDesc desc, const Bitmapset *used)
 	return columns;
 }
 
+/* Another site's OID of a partition would mean nothing here. */
+static char *
+column_sql(const GlobalTable *table, AttrNumber attnum, List *context)
+{
+	if (attnum == HomeAttributeNumber)
+		return deparse_expression((Node *) home_expression(table, 1), context, false, false);
+	if (attnum == TableOidAttributeNumber)
+		return psprintf("ddb.leaf_number(%s, tableoid)",
+						quote_literal_cstr(qualified_relation_name(table->relid)));
+	return unconstify(char *, quote_identifier(get_attname(table->relid, attnum, false)));
+}
+
 static char *
 select_sql(const ScanDraft *draft, List *columns, List *quals)
 {
@@ -71,10 +83,7 @@ select_sql(const ScanDraft *draft, List *columns, List *quals)
 	appendStringInfoString(&sql, "SELECT");
 	foreach(cell, columns)
 		appendStringInfo(&sql, "%s %s", foreach_current_index(cell) > 0 ? "," : "",
-						 lfirst_int(cell) == HomeAttributeNumber ?
-						 deparse_expression((Node *) home_expression(draft->table, 1),
-											context, false, false) :
-						 quote_identifier(get_attname(relid, (AttrNumber) lfirst_int(cell), false)));
+						 column_sql(draft->table, (AttrNumber) lfirst_int(cell), context));
 	appendStringInfo(&sql, " FROM %s", qualified_relation_name(relid));
 	if (quals != NIL)
 		appendStringInfo(&sql, " WHERE %s",
@@ -89,6 +98,9 @@ static void
 write_sql(const ScanDraft *draft, ScanPlan *plan, List *quals)
 {
 	plan->columns = scanned_columns(draft->table->desc, draft->used);
+	if (draft->table->is_partitioned &&
+		bms_is_member(TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber, draft->used))
+		plan->columns = lcons_int(TableOidAttributeNumber, plan->columns);
 	plan->sql = select_sql(draft, plan->columns, quals);
 	for (int wants_first = 0;
 		 wants_first < lengthof(plan->filtered_sql) && has_replicas(draft->table);
@@ -300,8 +312,11 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 
 	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
-		bms_is_subset(restriction->homes, table->local_homes))
+		bms_is_subset(restriction->homes, table->local_homes) &&
+		!is_unexpanded(planner_rt_fetch(rel->relid, root), table))
 		return;
+	if (table->is_partitioned)
+		forget_partitions(rel, table);
 	if (planner_rt_fetch(rel->relid, root)->tablesample != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

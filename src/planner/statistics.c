@@ -12,6 +12,7 @@
 #include "lib/ilist.h"
 #include "optimizer/plancat.h"
 #include "parser/parsetree.h"
+#include "planner/planning.h"
 #include "planner/scan_path.h"
 #include "planner/input_statistics.h"
 #include "planner/statistics.h"
@@ -180,14 +181,17 @@ set_index_size(IndexOptInfo *index, const RelOptInfo *rel)
 void
 use_global_statistics(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 {
+	GlobalTable *parent = scanned_through(root, rel);
 	const TableStatistics *statistics;
 	ListCell   *cell;
 
-	if (bms_equal(table->local_homes, table->all_homes))
+	if (bms_equal(table->local_homes, table->all_homes) && !table->is_partitioned)
 		return;
 
-	/* A table that was empty when last seen is most likely being loaded. */
+	/* A table that was empty when last seen is most likely being loaded; not so one partition. */
 	statistics = table_statistics(table);
+	if (statistics->rows == 0 && parent != NULL && table_statistics(parent)->rows > 0)
+		return;
 	if (statistics->rows == 0)
 		assume_large(rel, table);
 	else

@@ -45,6 +45,7 @@ choose_write_method(Planning *planning, Query *query)
 	if (query->onConflict != NULL)
 		refuse(query, "ON CONFLICT");
 	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
+	keep_from_expanding(rt_fetch(query->resultRelation, query->rtable));
 }
 
 /* Does each row that the query reads give one row, at once? */

@@ -1,0 +1,13 @@
+/*
+ * unlogged.h
+ *		Global tables of which a crash empties one site's part.
+ */
+#ifndef DDB_UNLOGGED_H
+#define DDB_UNLOGGED_H
+
+#include "nodes/pg_list.h"
+
+/* Raise 0A000 if that could leave these global tables, or those tied to them, inconsistent. */
+extern void secure_unlogged_tables(List *relids);
+
+#endif
