@@ -8,6 +8,7 @@
 #include "catalog/objectaddress.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_depend.h"
+#include "utils/lsyscache.h"
 
 /*
  * Does this function, operator, type, collation, view or other object exist,
@@ -61,6 +62,14 @@ object_address(Oid classid, Oid objid)
 
 	ObjectAddressSet(object, classid, objid);
 	return object;
+}
+
+static inline bool
+object_is_table(ObjectAddress object)
+{
+	return object.classId == RelationRelationId &&
+		(get_rel_relkind(object.objectId) == RELKIND_RELATION ||
+		 get_rel_relkind(object.objectId) == RELKIND_PARTITIONED_TABLE);
 }
 
 static inline bool

@@ -63,7 +63,8 @@ copy_target(const CopyStmt *stmt)
 					errhint("Leave the column out of the column list."));
 		return stmt->is_from && table_is_linked(relid) ? InvalidOid : relid;
 	}
-	if (!table_is_global(relid))
+	/* PostgreSQL refuses to copy a partitioned table out. */
+	if (!table_is_global(relid) || (!stmt->is_from && table_get(relid)->is_partitioned))
 		return InvalidOid;
 	if (stmt->is_from && table_is_wholly_here(table_get(relid)) &&
 		insert_is_contained(table_get(relid)))

@@ -12,6 +12,7 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/sequence.h"
 #include "catalog/session.h"
@@ -22,8 +23,10 @@
 #include "commands/definition.h"
 #include "commands/extension.h"
 #include "commands/locking.h"
+#include "commands/partitions.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
+#include "commands/unlogged.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
@@ -83,6 +86,10 @@ postpone_validation(Utility *utility)
 	utility->plan = copyObject(utility->plan);
 	utility->statement = utility->plan->utilityStmt;
 	utility->unchecked_keys = postpone_key_validation(utility->statement);
+
+	/* It could not be one transaction. */
+	if (partition_command(utility->statement) != NULL)
+		castNode(PartitionCmd, partition_command(utility->statement)->def)->concurrent = false;
 }
 
 /* This site's share of a change that all sites make. */
@@ -226,6 +233,9 @@ lock_tables(Node *statement, List *wholes)
 		if (lfirst_object(cell).classId == RelationRelationId)
 			check_may_change(statement, lfirst_object(cell).objectId);
 	}
+	/* Statements are planned for a partitioned table without a lock on its partitions. */
+	foreach(cell, IsA(statement, TruncateStmt) ? NIL : tables)
+		lfirst_oid(cell) = partition_root(lfirst_oid(cell));
 	if (tables != NIL && lock_mode_for(statement) != NoLock)
 		lock_tables_everywhere(tables, lock_mode_for(statement));
 	if (referenced != NIL)
@@ -325,18 +335,25 @@ sql_for_others(const Utility *utility, List *shared)
 
 /* With the name that was chosen here; NULL if IF NOT EXISTS made none. */
 static char *
-new_index_sql(const Effects *effects)
+new_index_sql(const IndexStmt *statement, const Effects *effects)
 {
-	char	   *sql = NULL;
-	int			nest_level = settings_pin();
+	Oid			index = InvalidOid;
+	int			nest_level;
+	char	   *sql;
 	ListCell   *cell;
 
+	/* Those of partitions come after their table's. */
 	foreach(cell, effects->created)
 	{
-		if (lfirst_object(cell).classId == RelationRelationId)
-			sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
-														  ObjectIdGetDatum(lfirst_object(cell).objectId)));
+		if (lfirst_object(cell).classId == RelationRelationId && !OidIsValid(index))
+			index = lfirst_object(cell).objectId;
 	}
+	if (!OidIsValid(index))
+		return NULL;
+	nest_level = settings_pin();
+	sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef, ObjectIdGetDatum(index)));
+	if (statement->relation->inh)
+		sql = without_only(sql, index);
 	settings_unpin(nest_level);
 	return sql;
 }
@@ -347,7 +364,7 @@ changed_objects(List *wholes, const Effects *effects)
 	List	   *changed = NIL;
 	ListCell   *cell;
 
-	foreach(cell, list_concat_copy(wholes, effects->touched))
+	foreach(cell, with_partitions(list_concat_copy(wholes, effects->touched)))
 	{
 		if (!effects_dropped(effects, lfirst_object(cell)))
 			changed = objects_add(changed, lfirst_object(cell));
@@ -396,7 +413,10 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *wholes = wholes_of(shared);
 	List	   *changed;
 	char	   *sql;
+	AlterTableCmd *partitioning = partition_command(statement);
 
+	if (partitioning != NULL)
+		prepare_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
 	lock_tables(statement, wholes);
 	if (restart_sequence(statement, lfirst_object(list_head(shared)).objectId))
 		return;
@@ -405,7 +425,7 @@ change_everywhere(Utility *utility, List *shared)
 	sql = sql_for_others(utility, shared);
 	apply_and_check(utility, wholes);
 	if (IsA(statement, IndexStmt))
-		sql = new_index_sql(&utility->effects);
+		sql = new_index_sql((IndexStmt *) statement, &utility->effects);
 	changed = IsA(statement, TruncateStmt) ? NIL : changed_objects(wholes, &utility->effects);
 
 	definition_send_dependencies(changed, is_schema_revoke(statement) ?
@@ -416,6 +436,10 @@ change_everywhere(Utility *utility, List *shared)
 
 	tie_tables(&utility->effects);
 	validate_keys(&utility->effects, utility->unchecked_keys);
+	if (partitioning != NULL)
+		finish_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
+	if (IsA(statement, AlterTableStmt))
+		secure_unlogged_tables(global_tables_among(changed));
 
 	/*
 	 * Keys given by hand while a column had no such default were never
@@ -468,6 +492,15 @@ change_local_objects(Utility *utility, List *targets)
 }
 
 static void
+create_partition(Utility *utility, Oid parent)
+{
+	(void) layout_lock(parent);
+	run_watched(utility, true);
+	catalog_changed();
+	layout_tie_tables(parent);
+}
+
+static void
 refuse_shared_targets(Node *statement)
 {
 	List	   *shared = shared_among(statement_targets(statement));
@@ -500,7 +533,7 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	}
 
 	targets = statement_targets(statement);
-	if (shared_among(targets) != NIL)
+	if (shared_among(targets) != NIL || OidIsValid(parent_of_new_partition(statement)))
 	{
 		PreventCommandIfReadOnly(CreateCommandName(statement));
 		lock_federation();
@@ -508,6 +541,8 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	}
 	if (shared_among(targets) != NIL)
 		change_everywhere(utility, shared_among(targets));
+	else if (OidIsValid(parent_of_new_partition(statement)))
+		create_partition(utility, parent_of_new_partition(statement));
 	else
 		change_local_objects(utility, targets);
 }

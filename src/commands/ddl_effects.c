@@ -219,7 +219,8 @@ effects_forget_dropped(const Effects *effects)
 
 		if (dropped->label != NULL)
 			object_erase(dropped->label);
-		else if (dropped->relkind == RELKIND_RELATION)
+		else if (dropped->relkind == RELKIND_RELATION ||
+				 dropped->relkind == RELKIND_PARTITIONED_TABLE)
 			layout_erase(dropped->object.objectId);
 		else if (dropped->relkind == RELKIND_SEQUENCE)
 			sequence_erase(dropped->object.objectId);

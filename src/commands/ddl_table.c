@@ -191,8 +191,10 @@ command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid re
 		case AT_AddColumn:
 		case AT_AddConstraint:
 		case AT_AlterConstraint:
+		case AT_AttachPartition:
 		case AT_ChangeOwner:
 		case AT_ClusterOn:
+		case AT_DetachPartition:
 		case AT_DisableRowSecurity:
 		case AT_DropCluster:
 		case AT_DropColumn:
@@ -213,6 +215,7 @@ command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid re
 		case AT_SetRelOptions:
 		case AT_SetStatistics:
 		case AT_SetStorage:
+		case AT_SetUnLogged:
 		case AT_ValidateConstraint:
 			return NULL;
 		case AT_ColumnDefault:

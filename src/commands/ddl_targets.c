@@ -8,6 +8,7 @@
 
 #include "catalog/heap.h"
 #include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
@@ -121,7 +122,7 @@ truncate_targets(TruncateStmt *stmt)
 	{
 		Oid			relid = lfirst_object(list_nth_cell(targets, i)).objectId;
 
-		foreach(cell, heap_truncate_find_FKs(list_make1_oid(relid)))
+		foreach(cell, heap_truncate_find_FKs(partition_tree(relid)))
 			targets = objects_add(targets, object_address(RelationRelationId, lfirst_oid(cell)));
 	}
 	return targets;

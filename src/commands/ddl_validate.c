@@ -102,7 +102,7 @@ validate_keys(const Effects *effects, List *more_keys)
 		ObjectAddress object = lfirst_object(cell);
 		Form_pg_constraint key = as_foreign_key(object);
 
-		if (key != NULL && key->convalidated)
+		if (key != NULL && key->convalidated && !OidIsValid(key->conparentid))
 			validate_foreign_key(key);
 		else if (object.classId == RelationRelationId &&
 				 get_rel_relkind(object.objectId) == RELKIND_INDEX)

@@ -12,7 +12,6 @@
 #include "catalog/dependency.h"
 #include "catalog/heap.h"
 #include "catalog/pg_cast.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/session.h"
@@ -22,6 +21,7 @@
 #include "commands/definition_parts.h"
 #include "commands/dependent_views.h"
 #include "commands/locking.h"
+#include "commands/partitions.h"
 #include "miscadmin.h"
 #include "transaction/site_sql.h"
 #include "utils/acl.h"
@@ -82,20 +82,13 @@ find_obstacle(Relation rel)
 		return "it is a system catalog";
 	if (rel->rd_rel->relpersistence == RELPERSISTENCE_TEMP)
 		return "it is temporary";
-	if (rel->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED &&
-		rel->rd_rel->relkind == RELKIND_RELATION)
-		return "it is unlogged, and a crash would empty only one site's part";
 	if (OidIsValid(getExtensionOfObject(RelationRelationId, relid)))
 		return "it belongs to an extension";
-	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		return "it is partitioned";
-	if (rel->rd_rel->relispartition)
-		return "it is a partition";
-	if (has_superclass(relid) || find_inheritance_children(relid, NoLock) != NIL)
-		return "it takes part in inheritance";
+	if (partitioning_obstacle(rel) != NULL)
+		return partitioning_obstacle(rel);
 	if (OidIsValid(rel->rd_rel->reloftype))
 		return "it is a typed table";
-	if (rel->rd_rel->relkind == RELKIND_RELATION && (views = partitioned_views_over(relid)) != NIL)
+	if (rel->rd_rel->relkind != RELKIND_VIEW && (views = partitioned_views_over(relid)) != NIL)
 		return psprintf("it is a member of partitioned view \"%s\"", get_rel_name(linitial_oid(views)));
 	if (has_user_triggers(rel))
 		return "it has triggers";

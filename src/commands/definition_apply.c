@@ -162,20 +162,13 @@ compare_parts(Incoming *incoming, List *existing)
 	}
 }
 
-static bool
-is_table(ObjectAddress object)
-{
-	return object.classId == RelationRelationId &&
-		get_rel_relkind(object.objectId) == RELKIND_RELATION;
-}
-
 static void
 check_may_adopt(const Incoming *incoming, Oid owner)
 {
 	if (!OidIsValid(incoming->caller))
 		return;
 	if (owner != incoming->owner ||
-		(is_table(incoming->object) && !object_is_shared(incoming->object) &&
+		(object_is_table(incoming->object) && !object_is_shared(incoming->object) &&
 		 !has_privs_of_role(incoming->caller, owner)))
 		ereport(ERROR,
 				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -196,7 +189,7 @@ examine_existing(Incoming *incoming)
 	existing = describe_object(object);
 	check_may_adopt(incoming, owner_in(existing));
 
-	if (is_table(object) && !object_is_shared(object))
+	if (object_is_table(object) && !object_is_shared(object))
 	{
 		LockRelationOid(object.objectId, AccessExclusiveLock);
 		existing = describe_object(object);
@@ -366,6 +359,19 @@ apply_last_parts(Incoming *incoming)
 	object_store(incoming->object);
 }
 
+/* By now a partition has all its table's keys and indexes, under their own names. */
+static void
+attach_partition(Incoming *incoming)
+{
+	ListCell   *cell;
+
+	foreach(cell, incoming->pending)
+	{
+		if (((Part *) lfirst(cell))->kind == PART_PARTITION)
+			run_part(incoming, ((Part *) lfirst(cell))->text);
+	}
+}
+
 static void
 definition_error_context(void *label)
 {
@@ -418,6 +424,7 @@ ddb_define(PG_FUNCTION_ARGS)
 	for_each_definition(definitions, apply_early_parts);
 	for_each_definition(definitions, apply_late_parts);
 	for_each_definition(definitions, apply_last_parts);
+	for_each_definition(definitions, attach_partition);
 	settings_unpin(nest_level);
 
 	catalog_changed();

@@ -220,7 +220,7 @@ static PartQuery view_query = {
 };
 
 static PartQuery table_query = {
-	"SELECT 'c', 'columns', format('CREATE %s%s (%s) USING %I',"
+	"SELECT 'c', 'columns', format('CREATE %s%s (%s)%s%s',"
 	"   CASE WHEN relpersistence = 'u' THEN 'UNLOGGED ' END, $2,"
 	"   (SELECT string_agg(concat_ws(' ', quote_ident(attname),"
 	"      format_type(atttypid, atttypmod),"
@@ -230,8 +230,15 @@ static PartQuery table_query = {
 	"       FROM pg_attrdef"
 	"       WHERE (adrelid, adnum) = ($1, attnum) AND attgenerated <> '')),"
 	"      ', ' ORDER BY attnum)"
-	"    FROM pg_attribute WHERE " LIVE_COLUMNS "), amname)"
-	" FROM pg_class c JOIN pg_am a ON a.oid = relam WHERE c.oid = $1"
+	"    FROM pg_attribute WHERE " LIVE_COLUMNS "),"
+	"   ' PARTITION BY ' || pg_get_partkeydef($1), ' USING ' || quote_ident(amname))"
+	" FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam WHERE c.oid = $1"
+	" UNION ALL SELECT 'x', 'partition bound',"
+	"   format('ALTER TABLE %s ATTACH PARTITION %s %s', inhparent::regclass, $1::regclass,"
+	"     pg_get_expr(relpartbound, $1))"
+	" FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE inhrelid = $1"
+	" UNION ALL SELECT 'r', 'partition ' || inhrelid::regclass, ''"
+	" FROM pg_inherits WHERE inhparent = $1"
 };
 
 /* From version 18 on, NOT NULL is a constraint that may have any name. */
@@ -260,13 +267,17 @@ static PartQuery identity_query = {
 	"   AND classid = 'pg_class'::regclass AND refclassid = classid"
 };
 
-/* Unique keys come early, as a view's GROUP BY may rely on one. */
+/*
+ * Unique keys come early, as a view's GROUP BY may rely on one.  A foreign key's
+ * copies for the partitions that it refers to are made with it.
+ */
 static PartQuery key_query = {
 	"SELECT CASE contype WHEN 'f' THEN 'f' WHEN 'c' THEN 's' ELSE 'c' END,"
 	"   format('constraint %I', conname),"
 	"   format('ALTER %s ADD CONSTRAINT %I %s', $2, conname,"
 	"     pg_get_constraintdef(oid))"
 	" FROM pg_constraint WHERE conrelid = $1 AND contype <> 'n'"
+	"   AND conparentid NOT IN (SELECT oid FROM pg_constraint WHERE conrelid = $1)"
 	" UNION ALL SELECT CASE WHEN indisunique THEN 's' ELSE 'i' END,"
 	"   'index ' || indexrelid::regclass, pg_get_indexdef(indexrelid)"
 	" FROM pg_index WHERE indrelid = $1 AND indisvalid AND NOT EXISTS"
@@ -274,7 +285,7 @@ static PartQuery key_query = {
 	"    WHERE conrelid = $1 AND conindid = indexrelid AND contype <> 'f')"
 	" UNION ALL SELECT 'r',"
 	"   format('foreign key %I of table %s', conname, conrelid::regclass), ''"
-	" FROM pg_constraint WHERE confrelid = $1"
+	" FROM pg_constraint WHERE confrelid = $1 AND conparentid = 0"
 };
 
 static PartQuery policy_query = {
@@ -444,6 +455,7 @@ queries_for_relation(Oid relid)
 	switch (get_rel_relkind(relid))
 	{
 		case RELKIND_RELATION:
+		case RELKIND_PARTITIONED_TABLE:
 			return list_concat(list_make4(&table_query, &relation_rights_query,
 										  &not_null_query, &identity_query),
 							   list_make4(&column_query, &key_query,

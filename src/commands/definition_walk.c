@@ -126,7 +126,8 @@ postpone_sequences(Walk *walk, ObjectAddress table)
 static bool
 hides_operator(ObjectAddress piece)
 {
-	bool		is_index = is_relation(piece, RELKIND_INDEX);
+	bool		is_index = is_relation(piece, RELKIND_INDEX) ||
+		is_relation(piece, RELKIND_PARTITIONED_INDEX);
 	Relation	catalog = table_open(is_index ? IndexRelationId : piece.classId, AccessShareLock);
 	TupleDesc	desc = RelationGetDescr(catalog);
 	HeapTuple	tuple = is_index ? SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(piece.objectId)) :
@@ -148,7 +149,7 @@ hides_operator(ObjectAddress piece)
 static bool
 visit_dependencies(Walk *walk, ObjectAddress whole)
 {
-	bool		is_table = is_relation(whole, RELKIND_RELATION);
+	bool		is_table = object_is_table(whole);
 	ListCell   *piece_cell;
 	ListCell   *cell;
 
@@ -384,7 +385,7 @@ add_shared_dependents(List **found, List **seen, ObjectAddress whole)
 			if (objects_contain(*seen, user) || is_relation(user, RELKIND_SEQUENCE) ||
 				!object_is_shared(user))
 				continue;
-			if (is_relation(user, RELKIND_RELATION))
+			if (object_is_table(user))
 				ereport(ERROR,
 						errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 						errmsg("cannot make %s local because global %s depends on it",

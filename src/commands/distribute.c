@@ -368,7 +368,8 @@ ddb_undistribute(PG_FUNCTION_ARGS)
 	foreach(cell, tied)
 	{
 		require_ownership(lfirst_oid(cell));
-		if (table_require(lfirst_oid(cell))->sites != SITE_BIT(local_site()))
+		if (table_require(lfirst_oid(cell))->sites != SITE_BIT(local_site()) &&
+			!get_rel_relispartition(lfirst_oid(cell)))
 			gather_here(lfirst_oid(cell), tied);
 	}
 	layout_withdraw(tied);

@@ -73,7 +73,7 @@ duplicates_query(Relation rel, Relation index)
 	if (!index->rd_index->indnullsnotdistinct)
 		filter = psprintf("%s AND pg_catalog.int4eq(pg_catalog.num_nulls(%s), 0)",
 						  filter, keys);
-	return psprintf("SELECT %s FROM ONLY %s WHERE %s GROUP BY %s "
+	return psprintf("SELECT %s FROM %s WHERE %s GROUP BY %s "
 					"HAVING pg_catalog.int84gt(pg_catalog.count(*), 1) LIMIT 1",
 					keys, qualified_relation_name(RelationGetRelid(rel)), filter, keys);
 }

@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "catalog/keys.h"
+#include "catalog/partitions.h"
 #include "catalog/session.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
@@ -16,8 +17,10 @@
 #include "commands/layout.h"
 #include "commands/locking.h"
 #include "commands/movement.h"
+#include "commands/partitions.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
+#include "commands/unlogged.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -79,6 +82,17 @@ put_layout(StringInfo out, const Layout *layout)
 		foreach(site, fragment->sites)
 			pq_sendbyte(out, lfirst_int(site));
 	}
+}
+
+bool
+layouts_are_equal(const Layout *a, const Layout *b)
+{
+	StringInfo	first = makeStringInfo();
+	StringInfo	second = makeStringInfo();
+
+	put_layout(first, a);
+	put_layout(second, b);
+	return first->len == second->len && memcmp(first->data, second->data, first->len) == 0;
 }
 
 static void
@@ -220,8 +234,8 @@ sites_with_rows(Oid relid, SiteSet sites)
 	return sites;
 }
 
-static LayoutChange *
-find_change(List *changes, Oid relid)
+LayoutChange *
+find_layout_change(List *changes, Oid relid)
 {
 	ListCell   *cell;
 
@@ -269,6 +283,7 @@ changes_for_tied_tables(LayoutChange *wanted, List *tied)
 		change->adopters = adopters;
 		changes = lappend(changes, change);
 	}
+	inherit_layouts(changes);
 	return changes;
 }
 
@@ -281,7 +296,20 @@ parent_under(const LayoutChange *change)
 														false))->parent.relid;
 }
 
-/* A derived table's rows move whenever its parent's may. */
+static bool
+has_partitions_among(const LayoutChange *change, List *changes)
+{
+	ListCell   *cell;
+
+	for_each_from(cell, partition_tree(change->relid), 1)
+	{
+		if (find_layout_change(changes, lfirst_oid(cell)) != NULL)
+			return true;
+	}
+	return false;
+}
+
+/* A derived table's rows move whenever its parent's may, and after those of its partitions. */
 static List *
 parents_first(List *changes)
 {
@@ -298,9 +326,10 @@ parents_first(List *changes)
 		foreach(cell, changes)
 		{
 			LayoutChange *change = lfirst(cell);
-			LayoutChange *parent = find_change(sorted, change->parent);
+			LayoutChange *parent = find_layout_change(sorted, change->parent);
 
-			if (OidIsValid(change->parent) && parent == NULL)
+			if ((OidIsValid(change->parent) && parent == NULL) ||
+				has_partitions_among(change, changes))
 				continue;
 			change->moves_rows |= parent != NULL && parent->moves_rows;
 			sorted = lappend(sorted, change);
@@ -362,11 +391,13 @@ carry_out(List *changes)
 	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
+	secure_unlogged_tables(relids);
 	move_rows(moved);
 	fault_point("rows_moved");
 	foreach(cell, moved)
 	{
-		if (merges_rows(lfirst(cell)))
+		if (merges_rows(lfirst(cell)) &&
+			!table_get(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
 			check_merged_keys(lfirst(cell));
 	}
 	sequences_share(relids);
@@ -376,7 +407,16 @@ carry_out(List *changes)
 void
 layout_change(LayoutChange *change, List *tied)
 {
-	List	   *changes = changes_for_tied_tables(change, tied);
+	List	   *changes;
+
+	if (change != NULL && get_rel_relispartition(change->relid))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("partition \"%s\" cannot have a layout of its own",
+					   get_rel_name(change->relid)),
+				errhint("Name table \"%s\" instead, or detach the partition.",
+						get_rel_name(partition_root(change->relid))));
+	changes = changes_for_tied_tables(change, tied);
 
 	if (change != NULL && change->predicates != NIL)
 		definition_send_expression((Node *) change->predicates, other_sites());

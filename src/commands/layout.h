@@ -24,6 +24,9 @@ extern void layout_init(void);
 
 extern LayoutChange *make_layout_change(Oid relid, LayoutMethod method, List *fragments);
 
+extern LayoutChange *find_layout_change(List *changes, Oid relid);
+extern bool layouts_are_equal(const Layout *a, const Layout *b);
+
 /* One fragment with every row; "sites" has the primary first. */
 extern List *whole_table_at(List *sites);
 
@@ -33,7 +36,7 @@ extern List *layout_lock(Oid relid);
 /* "tied" is the result of layout_lock. */
 extern void layout_change(LayoutChange *change, List *tied);
 
-/* Make the tables that foreign keys tie to this one global, stored where they are. */
+/* Make global the tables that are tied to this one: where they are, or as partitions. */
 extern void layout_tie_tables(Oid relid);
 
 /* Make these tables, whose rows are all here, ordinary again. */

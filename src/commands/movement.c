@@ -319,7 +319,8 @@ move_rows(List *changes)
 	statement = statement_begin(context, before);
 	foreach(cell, changes)
 	{
-		move_table(lfirst(cell), statement);
+		if (!table_require(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
+			move_table(lfirst(cell), statement);
 		fault_point("table_moved");
 	}
 	UnregisterSnapshot(before);

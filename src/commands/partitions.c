@@ -16,6 +16,7 @@
 #include "catalog/placement.h"
 #include "commands/partitions.h"
 #include "commands/sequences.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 
@@ -142,6 +143,16 @@ finish_partition_command(const AlterTableCmd *command, Oid parent)
 
 	/* Keys that were given by hand were reserved with another table's sequences. */
 	sequences_share(partition_tree(named_partition(command)));
+}
+
+char *
+without_only(char *sql, Oid index)
+{
+	const char *before = psprintf("INDEX %s ON ", quote_identifier(get_rel_name(index)));
+	int			length = (int) (strstr(sql, before) - sql + strlen(before));
+
+	return get_rel_relkind(index) == RELKIND_PARTITIONED_INDEX ?
+		psprintf("%.*s%s", length, sql, sql + length + strlen("ONLY ")) : sql;
 }
 
 List *

@@ -24,6 +24,9 @@ extern AlterTableCmd *partition_command(Node *statement);
 extern void prepare_partition_command(const AlterTableCmd *command, Oid parent);
 extern void finish_partition_command(const AlterTableCmd *command, Oid parent);
 
+/* The CREATE INDEX of pg_get_indexdef, so that it reaches the table's partitions. */
+extern char *without_only(char *sql, Oid index);
+
 /* ObjectAddresses: these, and the partitions of the tables among them. */
 extern List *with_partitions(List *objects);
 

@@ -199,7 +199,7 @@ Datum
 ddb_verify(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	Relation	rel;
+	ListCell   *cell;
 
 	require_ownership(relid);
 	InitMaterializedSRF(fcinfo, 0);
@@ -212,9 +212,14 @@ ddb_verify(PG_FUNCTION_ARGS)
 
 	/* A write in progress would look like a difference. */
 	lock_tables_everywhere(list_make1_oid(relid), ShareLock);
-	rel = table_open(relid, NoLock);
-	verify_placement((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
-	verify_keys((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
-	table_close(rel, NoLock);
+	foreach(cell, table_require(relid)->leaves)
+	{
+		Relation	rel = table_open(lfirst_oid(cell), NoLock);
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		verify_placement((ReturnSetInfo *) fcinfo->resultinfo, rel, table);
+		verify_keys((ReturnSetInfo *) fcinfo->resultinfo, rel, table);
+		table_close(rel, NoLock);
+	}
 	return (Datum) 0;
 }
