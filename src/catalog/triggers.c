@@ -7,6 +7,7 @@
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/transam.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/triggers.h"
@@ -34,8 +35,12 @@ bool
 relation_has_triggers(Oid relid, int type)
 {
 	Relation	rel = relation_open(relid, AccessShareLock);
+	GlobalTable *table = rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ? table_get(relid) : NULL;
 	bool		found = false;
+	ListCell   *cell;
 
+	foreach(cell, table ? distinctive_leaves(table) : NIL)
+		found = found || relation_has_triggers(lfirst_oid(cell), type);
 	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
 	{
 		const Trigger *trigger = &rel->trigdesc->triggers[i];

@@ -11,7 +11,7 @@
 /* Under the session's replication role. */
 extern bool trigger_is_enabled(const Trigger *trigger);
 
-/* Has it a user's trigger with all of these TRIGGER_TYPE bits?  Disabled ones count. */
+/* Has it, or a leaf, a user's trigger with all these TRIGGER_TYPE bits?  Disabled ones count. */
 extern bool relation_has_triggers(Oid relid, int type);
 
 /* Loaders turn foreign keys off with the triggers of "relid" that keep them. */

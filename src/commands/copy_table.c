@@ -232,14 +232,14 @@ read_row(Load *load, bool *is_wanted)
 		econtext->ecxt_scantuple = ExecStoreVirtualTuple(row);
 		*is_wanted = ExecQual(load->filter, econtext);
 	}
-	if (*is_wanted && load->triggers != NULL)
+	if (*is_wanted && load->writer != NULL)
 	{
 		RowChange	change = {.new = row};
 
 		*is_wanted = writer_admit(load->writer, load->triggers, &change);
 	}
 	if (*is_wanted)
-		complete_row(load->info, load->estate, row, CMD_INSERT);
+		complete_row(load->writer, load->info, load->estate, row, CMD_INSERT);
 	error_context_stack = context.previous;
 	return found;
 }
@@ -247,11 +247,14 @@ read_row(Load *load, bool *is_wanted)
 static void
 store_row(Load *load, bool is_watched)
 {
+	RowChange	change = {.new = load->row};
+
 	if (load->writer != NULL)
 		writer_insert(load->writer, load->row);
 	else
 		(void) view_writer_insert(load->view_writer, load->row, load->default_columns);
-	triggers_after_row(load->triggers, NULL, load->row);
+	if (load->triggers != NULL)
+		writer_after_row(load->writer, load->triggers, &change);
 	if (is_watched && load->writer != NULL)
 		writer_flush(load->writer);
 	else if (is_watched)

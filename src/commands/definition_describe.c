@@ -311,14 +311,15 @@ static PartQuery policy_query = {
 static PartQuery trigger_query = {
 	"SELECT 'p', format('trigger %I', tgname), pg_get_triggerdef(oid)"
 	" FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal AND tgparentid = 0"
-	" UNION ALL SELECT 'p', format('state of trigger %I', tgname),"
+	" UNION ALL SELECT CASE tgparentid WHEN 0 THEN 'p' ELSE 'x' END,"
+	"   format('state of trigger %I', tgname),"
 	"   format('ALTER %s %s TRIGGER %I', $2, CASE tgenabled WHEN 'D' THEN 'DISABLE'"
 	"     WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END, tgname)"
 	" FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal AND tgenabled <> 'O'"
 	" UNION ALL SELECT 'o', 'comment',"
 	"   format('COMMENT ON TRIGGER %I ON %s IS %L', tgname, $1::regclass, comment)"
 	" FROM pg_trigger, obj_description(oid, 'pg_trigger') comment"
-	" WHERE tgrelid = $1 AND comment IS NOT NULL"
+	" WHERE tgrelid = $1 AND tgparentid = 0 AND comment IS NOT NULL"
 };
 
 static PartQuery storage_query = {

@@ -8,6 +8,7 @@
 #include "catalog/objects.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/triggers.h"
+#include "commands/partitions.h"
 #include "commands/trigger.h"
 #include "commands/truncate.h"
 #include "executor/triggers.h"
@@ -21,7 +22,7 @@ silence_truncate_triggers(List *tables)
 {
 	ListCell   *cell;
 
-	foreach(cell, tables)
+	foreach(cell, with_partitions(tables))
 	{
 		if (relation_has_triggers(lfirst_object(cell).objectId, TRIGGER_TYPE_TRUNCATE))
 			(void) set_config_option("session_replication_role", "replica", PGC_SUSET,
@@ -53,14 +54,15 @@ truncate_with_triggers(List *tables, void (*truncate) (void *arg), void *arg)
 	int			nest_level;
 	ListCell   *cell;
 
-	foreach(cell, tables)
+	foreach(cell, with_partitions(tables))
 	{
 		Oid			relid = lfirst_object(cell).objectId;
 		Relation	rel;
 
 		/* The statement itself reports what is wrong with the others. */
 		if (!relation_has_triggers(relid, TRIGGER_TYPE_TRUNCATE) ||
-			pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK)
+			(objects_contain(tables, lfirst_object(cell)) &&
+			 pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK))
 			continue;
 		rel = table_open(relid, AccessExclusiveLock);
 		require_silenceable(rel);

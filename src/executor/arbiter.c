@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/partitions.h"
 #include "executor/arbiter.h"
 #include "executor/cover.h"
 #include "executor/probe.h"
@@ -27,6 +28,8 @@ read_keys(ConflictSearch *search, List *rows)
 	TupleTableSlot *row = MakeSingleTupleTableSlot(RelationGetDescr(search->rel), &TTSOpsHeapTuple);
 	ExprState  *predicate = ExecInitQual(unique->predicate, NULL);
 	ExprContext *econtext = CreateStandaloneExprContext();
+	RowConverter converter = make_converter(table_get(RelationGetRelid(search->rel)), search->table);
+	bool		is_of_leaf = unique->key.relid != RelationGetRelid(search->rel);
 	KeyReader	reader;
 	ListCell   *cell;
 
@@ -34,9 +37,11 @@ read_keys(ConflictSearch *search, List *rows)
 	key_batch_init(&search->keys, &unique->key);
 	foreach(cell, rows)
 	{
-		econtext->ecxt_scantuple = ExecStoreHeapTuple(lfirst(cell), row, false);
+		if (is_of_leaf && ((HeapTuple) lfirst(cell))->t_tableOid != unique->key.relid)
+			continue;
+		econtext->ecxt_scantuple = convert_row(&converter, ExecStoreHeapTuple(lfirst(cell), row, false));
 		if (ExecQualAndReset(predicate, econtext) &&
-			(key_read(&reader, row) == 0 || unique->nulls_are_equal))
+			(key_read(&reader, econtext->ecxt_scantuple) == 0 || unique->nulls_are_equal))
 			key_batch_add(&search->keys, reader.values, reader.isnull, foreach_current_index(cell));
 	}
 	ExecDropSingleTupleTableSlot(row);
@@ -104,6 +109,7 @@ ask_sites(ConflictSearch *search, bool is_here)
 		conflict->is_stored = true;
 		conflict->home = match->home;
 		conflict->lock.site = match->site;
+		conflict->lock.leaf = match->leaf;
 		conflict->lock.tid = match->tid;
 	}
 }
@@ -140,7 +146,7 @@ Conflict  **
 find_conflicts(Relation rel, UniqueKey *unique, List *rows, const Bitmapset *generated_columns,
 			   const LockRules *rules)
 {
-	ConflictSearch search = {.rel = rel,.table = table_get(RelationGetRelid(rel)),.rules = rules};
+	ConflictSearch search = {.rel = rel,.table = table_get(unique->key.relid),.rules = rules};
 	Conflict  **conflicts;
 
 	search.probe.kind = PROBE_RIVALS;
@@ -155,7 +161,8 @@ find_conflicts(Relation rel, UniqueKey *unique, List *rows, const Bitmapset *gen
 	}
 	read_keys(&search, rows);
 	conflicts = group_equal_keys(&search, list_length(rows));
-	if (bms_overlap(unique->key.columns, generated_columns))
+	if (unique->key.relid == RelationGetRelid(rel) &&
+		bms_overlap(unique->key.columns, generated_columns))
 		return conflicts;
 	do
 	{

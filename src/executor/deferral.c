@@ -48,8 +48,9 @@ setting_covers(const Setting *setting, Oid constraint)
 	if (!HeapTupleIsValid(tuple))
 		return false;
 	form = (Form_pg_constraint) GETSTRUCT(tuple);
-	return strcmp(NameStr(form->conname), setting->name) == 0 &&
-		list_member_oid(setting->schemas, form->connamespace);
+	return (strcmp(NameStr(form->conname), setting->name) == 0 &&
+			list_member_oid(setting->schemas, form->connamespace)) ||
+		setting_covers(setting, form->conparentid);
 }
 
 bool
@@ -184,7 +185,7 @@ may_have_orphans(const ForeignKey *key)
 
 	foreach(cell, deferred)
 	{
-		if (deferral_of(lfirst(cell))->constraint == key->deferral.constraint)
+		if (declared_constraint(deferral_of(lfirst(cell))->constraint) == key->declared)
 			return true;
 	}
 	return false;

@@ -202,14 +202,14 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 	if (!is_wanted)
 		return;
 	if (assigns_columns(action))
-		complete_row(action->info, action->estate, change.new, CMD_INSERT);
+		complete_row(action->writer, action->info, action->estate, change.new, CMD_INSERT);
 
 	/* The default may be the very key that is gone. */
 	if (action->kind == FKCONSTR_ACTION_SETDEFAULT &&
 		!columns_differ(action->key->child.columns, change.old, change.new))
 		require_successor(action, match->key);
 	writer_write(action->writer, &change);
-	triggers_after_row(action->triggers, change.old, change.new);
+	writer_after_row(action->writer, action->triggers, &change);
 }
 
 static void
@@ -232,6 +232,7 @@ change_children(Action *action, Relation rel, const Matches *children)
 		for (int i = 0; i < count; i++)
 		{
 			locks[i].site = matches[i].site;
+			locks[i].leaf = matches[i].leaf;
 			locks[i].tid = matches[i].tid;
 		}
 		lock_rows(rel, locks, count, &rules);

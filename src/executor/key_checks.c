@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/triggers.h"
 #include "executor/key_checks.h"
 #include "executor/references.h"
@@ -24,6 +26,7 @@ typedef struct KeyCheck
 								 * only locked */
 	ExprState  *predicate;		/* of a partial index */
 	ExprContext *econtext;
+AttrNumber	attnums[INDEX_MAX_KEYS];	/* of a unique key, in the writer's table */
 } KeyCheck;
 
 static KeyCheck *
@@ -51,8 +54,12 @@ add_unique_check(KeyChecks *checks, UniqueKey *unique)
 	}
 	for (int i = 0; i < unique->key.ncolumns; i++)
 	{
+		check->attnums[i] = unique->key.attnums[i];
+		if (check->attnums[i] != 0 && unique->key.relid != checks->table->relid)
+			check->attnums[i] = get_attnum(checks->table->relid,
+										   get_attname(unique->key.relid, check->attnums[i], false));
 		if (OidIsValid(unique->sequences[i]) &&
-			bms_is_member(unique->key.attnums[i], checks->generated_columns))
+			bms_is_member(check->attnums[i], checks->generated_columns))
 			checks->generators = list_append_unique_oid(checks->generators, unique->sequences[i]);
 	}
 	checks->unique = lappend(checks->unique, check);
@@ -74,29 +81,69 @@ keys_in_force(const GlobalTable *table, List *keys)
 	return in_force;
 }
 
-KeyChecks *
-key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_columns)
+/* Of a leaf's keys, the table has those that were not declared below it. */
+static bool
+is_to_be_added(const KeyChecks *checks, const GlobalTable *table, Oid declared_on)
 {
-	KeyChecks  *checks = palloc0(sizeof(KeyChecks));
+	return table == checks->table || is_partition_of(declared_on, checks->table->relid);
+}
+
+static void
+add_keys(KeyChecks *checks, GlobalTable *table)
+{
 	TableKeys  *keys = table_keys(table);
 	ListCell   *cell;
 
-	checks->set = set;
-	checks->table = table;
-	checks->generated_columns = generated_columns;
-	checks->has_unique_keys = keys->unique != NIL;
+	checks->has_unique_keys |= keys->unique != NIL;
 	foreach(cell, keys->unique)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
-		if (!unique->is_implied || unique->deferral.is_deferrable)
+		if ((!unique->is_implied || unique->deferral.is_deferrable) &&
+			is_to_be_added(checks, table, unique->declared_on))
 			add_unique_check(checks, unique);
 	}
 	foreach(cell, keys_in_force(table, keys->references))
-		checks->references = lappend(checks->references,
-									 make_check(NULL, lfirst(cell),
-												&((ForeignKey *) lfirst(cell))->child));
-	checks->referenced_by = keys_in_force(table, keys->referenced_by);
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (is_to_be_added(checks, table, key->declared_on))
+			checks->references = lappend(checks->references, make_check(NULL, key, &key->child));
+	}
+	foreach(cell, keys_in_force(table, keys->referenced_by))
+	{
+		if (is_to_be_added(checks, table, ((ForeignKey *) lfirst(cell))->parent.relid))
+			checks->referenced_by = lappend(checks->referenced_by, lfirst(cell));
+	}
+}
+
+/* The keys of a leaf are added at its first row, when the defaults have been evaluated. */
+static void
+add_generators_of_leaves(KeyChecks *checks)
+{
+	Relation	rel = table_open(checks->table->relid, NoLock);
+
+	for (int attnum = -1; (attnum = bms_next_member(checks->generated_columns, attnum)) >= 0;)
+	{
+		Oid			sequence = sequence_of_column(rel, (AttrNumber) attnum);
+
+		if (OidIsValid(sequence))
+			checks->generators = list_append_unique_oid(checks->generators, sequence);
+	}
+	table_close(rel, NoLock);
+}
+
+KeyChecks *
+key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_columns)
+{
+	KeyChecks  *checks = palloc0(sizeof(KeyChecks));
+
+	checks->set = set;
+	checks->table = table;
+	checks->generated_columns = generated_columns;
+	add_keys(checks, table);
+	if (distinctive_leaves(table) != NIL)
+		add_generators_of_leaves(checks);
 	return checks;
 }
 
@@ -112,6 +159,23 @@ reset_checks(List *checks)
 		key_batch_init(&check->keys, check->keys.key);
 		check->moved = check->keys;
 	}
+}
+
+bool
+key_checks_add_leaf(KeyChecks *checks, GlobalTable *leaf, MemoryContext batch_context)
+{
+	int			nunique = list_length(checks->unique);
+	int			nreferences = list_length(checks->references);
+	MemoryContext caller;
+
+	if (!list_member_oid(distinctive_leaves(checks->table), leaf->relid))
+		return false;
+	add_keys(checks, leaf);
+	caller = MemoryContextSwitchTo(batch_context);
+	reset_checks(list_copy_tail(checks->unique, nunique));
+	reset_checks(list_copy_tail(checks->references, nreferences));
+	MemoryContextSwitchTo(caller);
+	return true;
 }
 
 void
@@ -140,7 +204,7 @@ key_is_generated(KeyChecks *checks, KeyCheck *check)
 
 	for (int i = 0; i < unique->key.ncolumns; i++)
 	{
-		bool		from_default = bms_is_member(unique->key.attnums[i], checks->generated_columns);
+		bool		from_default = bms_is_member(check->attnums[i], checks->generated_columns);
 		GlobalSequence sequence;
 		int64		value;
 
@@ -175,7 +239,7 @@ note_unique_key(KeyChecks *checks, KeyCheck *check, const RowChange *change)
 	bool		is_new = change->old == NULL ||
 		columns_differ(check->unique->columns, change->old, change->new);
 
-	if ((!is_new && change->new_home == change->old_home) || !is_in_index(check, change->new) ||
+	if ((!is_new && !row_moves(change)) || !is_in_index(check, change->new) ||
 		(key_read(&check->reader, change->new) > 0 && !check->unique->nulls_are_equal) ||
 		(is_new && key_is_generated(checks, check) && !check->unique->is_implied))
 		return;
@@ -200,7 +264,7 @@ note_reference(KeyCheck *check, const RowChange *change)
 	bool		is_new = change->old == NULL ||
 		columns_differ(key->child.columns, change->old, change->new);
 
-	if (!is_new && change->new_home == change->old_home)
+	if (!is_new && !row_moves(change))
 		return;
 	if (is_new ? read_reference(&check->reader, key, change->new) :
 		key_read(&check->reader, change->new) == 0)
@@ -215,7 +279,7 @@ add_key_change(WriteSet *set, ForeignKey *key, KeyEvent event, TupleTableSlot *o
 	KeyChanges *changes;
 	KeyReader	reader;
 
-	key_reader_init(&reader, &key->parent);
+	key_reader_init(&reader, key->referenced);
 	if (key_read(&reader, old) > 0)
 		return;
 	changes = write_set_changes(set, key, event);
@@ -231,7 +295,7 @@ static void
 note_referenced_key(WriteSet *set, ForeignKey *key, const RowChange *change)
 {
 	bool		key_differs = change->old == NULL || change->new == NULL ||
-		columns_differ(key->parent.columns, change->old, change->new);
+		columns_differ(key->referenced->columns, change->old, change->new);
 
 	if (change->old != NULL && key_differs)
 		add_key_change(set, key, change->new ? KEYS_CHANGED : KEYS_DELETED, change->old,
@@ -245,19 +309,28 @@ note_referenced_key(WriteSet *set, ForeignKey *key, const RowChange *change)
 }
 
 void
-key_checks_note(KeyChecks *checks, const RowChange *change, bool parent_is_locked)
+key_checks_note(KeyChecks *checks, const GlobalTable *table, const RowChange *change,
+				bool parent_is_locked)
 {
 	ListCell   *cell;
 
 	foreach(cell, checks->referenced_by)
-		note_referenced_key(checks->set, lfirst(cell), change);
+	{
+		if (((ForeignKey *) lfirst(cell))->referenced->relid == table->relid)
+			note_referenced_key(checks->set, lfirst(cell), change);
+	}
 	if (change->new == NULL)
 		return;
 	foreach(cell, checks->unique)
-		note_unique_key(checks, lfirst(cell), change);
+	{
+		if (((KeyCheck *) lfirst(cell))->unique->key.relid == table->relid)
+			note_unique_key(checks, lfirst(cell), change);
+	}
 	foreach(cell, checks->references)
 	{
-		if (!(parent_is_locked && ((KeyCheck *) lfirst(cell))->reference->places_child))
+		ForeignKey *key = ((KeyCheck *) lfirst(cell))->reference;
+
+		if (key->child.relid == table->relid && !(parent_is_locked && key->places_child))
 			note_reference(lfirst(cell), change);
 	}
 }
@@ -318,10 +391,10 @@ key_checks_run_unique(KeyChecks *checks)
 		UniqueKey  *unique = check->unique;
 
 		if (check->keys.count > 0 && unique->deferral.is_deferrable)
-			count_unique_keys(checks->table, unique, &check->keys,
+			count_unique_keys(table_get(unique->key.relid), unique, &check->keys,
 							  write_set_suspects(checks->set, unique, NULL, &unique->key));
 		else if (check->keys.count > 0)
-			check_unique_keys(checks->table, unique, &check->keys);
+			check_unique_keys(table_get(unique->key.relid), unique, &check->keys);
 	}
 }
 

@@ -24,11 +24,18 @@ typedef struct KeyChecks
 extern KeyChecks *key_checks_create(WriteSet *set, GlobalTable *table,
 									const Bitmapset *generated_columns);
 
+/* Add the keys that a leaf has beyond the table's, to the current batch; false if there are none. */
+extern bool key_checks_add_leaf(KeyChecks *checks, GlobalTable *leaf, MemoryContext batch_context);
+
 /* Keys are gathered in the context that was current at the last reset. */
 extern void key_checks_reset(KeyChecks *checks);
 
-/* "parent_is_locked" says that the key which places the row needs no check. */
-extern void key_checks_note(KeyChecks *checks, const RowChange *change, bool parent_is_locked);
+/*
+ * For the keys of "table", which is the writer's or a leaf.  "parent_is_locked"
+ * says that the key which places the row needs no check.
+ */
+extern void key_checks_note(KeyChecks *checks, const GlobalTable *table, const RowChange *change,
+							bool parent_is_locked);
 
 /* These may follow the rows down the same connections at once. */
 extern void key_checks_run_references(KeyChecks *checks);

@@ -28,7 +28,8 @@ liveness_begin(Liveness *liveness, Relation rel)
 {
 	liveness->rel = rel;
 	liveness->start = take_snapshot();
-	InitNonVacuumableSnapshot(liveness->every_version, GlobalVisTestFor(rel));
+	InitNonVacuumableSnapshot(liveness->every_version,
+							  GlobalVisTestFor(rel->rd_tableam ? rel : NULL));
 }
 
 void

@@ -18,6 +18,7 @@ typedef struct Locking
 {
 	MemoryContext row_context;
 	List	   *home_columns;	/* for each row mark; 0 if its rows are here */
+List	   *leaf_columns;	/* the same; 0 unless its table is partitioned */
 } Locking;
 
 static LockTupleMode
@@ -73,11 +74,13 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 {
 	ExecAuxRowMark *mark = list_nth(node->lr_arowMarks, mark_number);
 	ExecRowMark *table = mark->rowmark;
-	TupleTableSlot *version = EvalPlanQualSlot(&node->lr_epqstate, table->relation, table->rti);
+	TupleTableSlot *version = recheck_slot(&node->lr_epqstate, table->relation, table->rti);
 	LockRules	rules = {.mode = lock_mode(table->markType),.wait_policy = table->waitPolicy,
 	.command_id = node->ps.state->es_output_cid,.returns_rows = true};
+	AttrNumber	leaf_column = (AttrNumber) list_nth_int(locking->leaf_columns, mark_number);
 	MemoryContext caller;
 	RowLock		lock;
+	bool		isnull;
 
 	ExecClearTuple(version);
 	table->ermActive =
@@ -86,6 +89,8 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	if (!table->ermActive)
 		return ROW_LOCKED;
 
+	lock.leaf = leaf_column == InvalidAttrNumber ? table->relid :
+		DatumGetObjectId(ExecGetJunkAttribute(row, leaf_column, &isnull));
 	caller = MemoryContextSwitchTo(locking->row_context);
 	lock_rows(table->relation, &lock, 1, &rules);
 	MemoryContextSwitchTo(caller);
@@ -94,7 +99,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	{
 		ExecForceStoreHeapTuple(lock.row, version, false);
 		version->tts_tid = lock.tid;
-		version->tts_tableOid = table->relid;
+		version->tts_tableOid = lock.leaf;
 	}
 	MemoryContextReset(locking->row_context);
 	return lock.outcome;
@@ -148,6 +153,7 @@ take_over_locking(LockRowsState *node)
 {
 	List	   *columns = outerPlan(node->ps.plan)->targetlist;
 	List	   *home_columns = NIL;
+	List	   *leaf_columns = NIL;
 	bool		has_remote_rows = false;
 	bool		has_foreign_tables = false;
 	Locking    *locking;
@@ -160,6 +166,8 @@ take_over_locking(LockRowsState *node)
 
 		snprintf(name, sizeof(name), JUNK_HOME "%u", table->rowmarkId);
 		home_columns = lappend_int(home_columns, ExecFindJunkAttributeInTlist(columns, name));
+		snprintf(name, sizeof(name), JUNK_LEAF "%u", table->rowmarkId);
+		leaf_columns = lappend_int(leaf_columns, ExecFindJunkAttributeInTlist(columns, name));
 		has_remote_rows |= llast_int(home_columns) != InvalidAttrNumber;
 		has_foreign_tables |= table->relation->rd_rel->relkind == RELKIND_FOREIGN_TABLE;
 	}
@@ -172,6 +180,7 @@ take_over_locking(LockRowsState *node)
 
 	locking = palloc(sizeof(Locking));
 	locking->home_columns = home_columns;
+	locking->leaf_columns = leaf_columns;
 	locking->row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row lock",
 												 ALLOCSET_DEFAULT_SIZES);
 	(void) take_over(&node->ps, run_locking, locking);

@@ -27,6 +27,7 @@ typedef struct Modification
 	TupleTableSlot *old_row;
 	ProjectionInfo *project_new;	/* of an UPDATE */
 	AttrNumber	home_column;
+	AttrNumber	leaf_column;	/* if the table is partitioned */
 	AttrNumber	old_row_column;
 	HeapTupleData old_tuple;
 

@@ -60,7 +60,7 @@ prepare_change(Modification *modification, RowChange *change)
 
 	MemoryContextSwitchTo(caller);
 	if (is_wanted && change->new != NULL)
-		complete_row(modification->info, estate, change->new, operation);
+		complete_row(modification->writer, modification->info, estate, change->new, operation);
 	return is_wanted;
 }
 
@@ -87,7 +87,7 @@ report_change(Modification *modification, const RowChange *change, TupleTableSlo
 	ExprContext *econtext;
 	TupleTableSlot *returned;
 
-	triggers_after_row(modification->triggers[operation_of(change)], change->old, change->new);
+	writer_after_row(modification->writer, modification->triggers[operation_of(change)], change);
 	if (change->new != NULL && info->ri_WithCheckOptions != NIL)
 		ExecWithCheckOptions(WCO_VIEW_CHECK, info, change->new, estate);
 	if (modification->node->canSetTag)
@@ -175,8 +175,10 @@ static void
 begin_triggers(Modification *modification)
 {
 	ResultRelInfo *info = modification->info;
+	bool		may_have_any = info->ri_TrigDesc != NULL ||
+		info->ri_RelationDesc->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
 
-	for (int i = 0; i < lengthof(operations) && info->ri_TrigDesc != NULL; i++)
+	for (int i = 0; i < lengthof(operations) && may_have_any; i++)
 	{
 		if (may_do(modification->node, operations[i]))
 			modification->triggers[operations[i]] =
@@ -200,6 +202,7 @@ begin_writing(Modification *modification)
 						  modification->plan->generated_columns);
 	writer->rank = node->operation == CMD_DELETE ? 0 : node->operation == CMD_UPDATE ? 1 : 2;
 	writer->places_last = estate->es_plannedstmt->hasModifyingCTE;
+	writer->is_upsert = is_upsert(node);
 	if (node->operation == CMD_INSERT && !is_upsert(node) && !writer->places_last)
 	{
 		writer->direct_info = modification->info;
@@ -271,6 +274,7 @@ prepare_for_old_rows(Modification *modification)
 	TupleDesc	desc = RelationGetDescr(modification->info->ri_RelationDesc);
 
 	modification->home_column = ExecFindJunkAttributeInTlist(columns, JUNK_HOME);
+	modification->leaf_column = ExecFindJunkAttributeInTlist(columns, JUNK_LEAF);
 	modification->old_row_column = ExecFindJunkAttributeInTlist(columns, JUNK_OLD_ROW);
 	modification->old_row = ExecInitExtraTupleSlot(estate, desc, &TTSOpsHeapTuple);
 

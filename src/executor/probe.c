@@ -4,10 +4,12 @@
  */
 #include "postgres.h"
 
+#include "catalog/partitions.h"
 #include "executor/probe.h"
 #include "libpq/pqformat.h"
+#include "storage/lmgr.h"
 
-/* The key's number, the home, whether it is pending, and the address. */
+/* The key's number, the home, whether it is pending, and the address; and maybe a leaf. */
 #define MATCH_SIZE (4 + 2 + 1 + 6)
 
 KeyColumns *
@@ -50,6 +52,9 @@ send_keys(const Probe *probe, const SiteSet *sites, RequestKind kind, int flags)
 	List	   *requests = NIL;
 	SiteSet		asked = 0;
 
+	/* Its partitions must stay as the sites number them. */
+	if (table_get(probed_key(probe)->relid)->is_partitioned)
+		LockRelationOid(probed_key(probe)->relid, AccessShareLock);
 	for (int i = 0; i < keys->count; i++)
 		asked |= sites[i];
 	foreach_site(site, asked)
@@ -85,7 +90,7 @@ probe_yield(const Probe *probe, const SiteSet *sites, bool yields)
 Matches
 probe_collect(const Probe *probe, List *requests)
 {
-	int			nhomes = table_get(probed_key(probe)->relid)->nhomes;
+	GlobalTable *table = table_get(probed_key(probe)->relid);
 	Matches		matches = {0};
 	Size		total = 0;
 	ListCell   *cell;
@@ -104,9 +109,11 @@ probe_collect(const Probe *probe, List *requests)
 			Match		match = {.site = ((Request *) lfirst(cell))->site};
 
 			match.key = get_number(reply, sizeof(int32), probe->keys->count);
-			match.home = get_number(reply, sizeof(int16), nhomes);
+			match.home = get_number(reply, sizeof(int16), table->nhomes);
 			match.is_pending = pq_getmsgbyte(reply);
 			get_tid(reply, &match.tid);
+			match.leaf = !table->is_partitioned ? table->relid :
+				numbered_leaf(table, (int) pq_getmsgint(reply, sizeof(int32)));
 			matches.items[matches.count++] = match;
 		}
 	}

@@ -48,6 +48,7 @@ typedef struct Match
 	int			site;
 	int			home;			/* under PROBE_HOMES or PROBE_PRIMARIES */
 	bool		is_pending;		/* a rival whose transaction is still running */
+	Oid			leaf;
 	ItemPointerData tid;
 } Match;
 

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/partitions.h"
 #include "common/hashfn.h"
 #include "compat.h"
 #include "executor/liveness.h"
@@ -30,7 +31,8 @@ typedef struct Prober
 	KeyBatch	keys;			/* "homes" holds each one's number at the
 								 * origin */
 	KeyColumns *key;
-	GlobalTable *table;
+	GlobalTable *table;			/* the key's, which may be a leaf of "asked" */
+	GlobalTable *asked;
 	Relation	rel;
 	Liveness	liveness;
 	HomeFinder	finder;
@@ -61,7 +63,7 @@ read_constraint(Prober *prober, Call *call)
 	prober->key = probed_key(probe);
 	prober->rel = table_open(prober->key->relid,
 							 probe->kind == PROBE_PARENTS ? RowShareLock : AccessShareLock);
-	prober->table = table_require(prober->key->relid);
+	prober->asked = prober->table = table_require(prober->key->relid);
 }
 
 static void
@@ -108,7 +110,7 @@ set_yield_tag(LOCKTAG *tag, const Prober *prober, int i, TransactionId writer)
 			hash = hash_combine(hash, datum_image_hash(key_values(keys, i)[column],
 													   attr->attbyval, attr->attlen));
 	}
-	SET_LOCKTAG_ADVISORY(*tag, prober->key->index, writer, hash, YIELD_LOCK_CLASS);
+	SET_LOCKTAG_ADVISORY(*tag, partition_root(prober->key->index), writer, hash, YIELD_LOCK_CLASS);
 	tag->locktag_type = LOCKTAG_USERLOCK;
 	tag->locktag_lockmethodid = DEFAULT_LOCKMETHOD;
 }
@@ -185,10 +187,10 @@ judge_rival(Prober *prober, int i, RowState state)
 static Verdict
 lock_parent(Prober *prober, TupleTableSlot *row)
 {
-	TupleTableSlot *locked = table_slot_create(prober->rel, NULL);
+	TupleTableSlot *locked = table_slot_create(prober->liveness.rel, NULL);
 	ItemPointerData tid = row->tts_tid;
 	TM_FailureData failure;
-	TM_Result	result = table_tuple_lock(prober->rel, &tid, SnapshotSelf, locked, InvalidCommandId,
+	TM_Result	result = table_tuple_lock(prober->liveness.rel, &tid, SnapshotSelf, locked, InvalidCommandId,
 										  LockTupleKeyShare, LockWaitBlock,
 										  TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS, &failure);
 
@@ -213,12 +215,12 @@ judge_relative(Prober *prober, TupleTableSlot *row, RowState state)
 	return START_AGAIN;
 }
 
-/* Adds the row to the reply if it matches key "i". */
+/* Adds the row to the reply if it matches key "i".  "stored" is the same row, in its heap. */
 static Verdict
-consider_row(Prober *prober, int i, TupleTableSlot *row)
+consider_row(Prober *prober, int i, TupleTableSlot *row, TupleTableSlot *stored)
 {
 	const Probe *probe = &prober->probe;
-	RowState	state = row_state(&prober->liveness, row);
+	RowState	state = row_state(&prober->liveness, stored);
 	Verdict		verdict;
 	int			home = 0;
 
@@ -226,7 +228,7 @@ consider_row(Prober *prober, int i, TupleTableSlot *row)
 	if (state == ROW_DEAD || state == ROW_CHANGED)
 		return state == ROW_DEAD ? NO_MATCH : START_AGAIN;
 	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, state) :
-		judge_relative(prober, row, state);
+		judge_relative(prober, stored, state);
 	if (verdict == NO_MATCH || verdict == START_AGAIN)
 		return verdict;
 
@@ -240,6 +242,8 @@ consider_row(Prober *prober, int i, TupleTableSlot *row)
 	pq_sendint16(prober->reply, home);
 	pq_sendbyte(prober->reply, verdict == PENDING_MATCH);
 	put_tid(prober->reply, &row->tts_tid);
+	if (prober->asked->is_partitioned)
+		pq_sendint32(prober->reply, leaf_number(prober->asked, stored->tts_tableOid));
 	return verdict;
 }
 
@@ -252,7 +256,10 @@ search_for_key(Prober *prober, KeySearch *search, int i)
 	key_search_start(search, key_values(&prober->keys, i), key_isnull(&prober->keys, i));
 	while (key_search_next(search))
 	{
-		Verdict		verdict = consider_row(prober, i, search->row);
+		Verdict		verdict;
+
+		prober->liveness.rel = search->rel;
+		verdict = consider_row(prober, i, search->row, search->stored);
 
 		if (verdict == START_AGAIN)
 			return false;
@@ -304,7 +311,7 @@ scan_for_keys(Prober *prober, KeySorter *sorter, KeyReader *reader, TupleTableSl
 
 			if (found[i] && !(prober->probe.flags & PROBE_ALL_ROWS))
 				continue;
-			verdict = consider_row(prober, i, row);
+			verdict = consider_row(prober, i, row, row);
 			found[i] |= verdict == MATCH;
 		}
 	}
@@ -332,10 +339,58 @@ search_table(Prober *prober)
 }
 
 static void
+search_rows(Prober *prober)
+{
+	Snapshot	before = NULL;
+
+	liveness_begin(&prober->liveness, prober->rel);
+
+	/*
+	 * The statement may have deleted a parent that still decides a row's
+	 * home.
+	 */
+	home_finder_init(&prober->finder, prober->table, SnapshotSelf);
+	if (prober->table->follows_parent)
+	{
+		before = RegisterSnapshot(GetLatestSnapshot());
+		before->curcid = prober->probe.command_id;
+		home_finder_init(&prober->old_finder, prober->table, before);
+		prober->finder.fallback = &prober->old_finder;
+	}
+
+	if (OidIsValid(prober->key->index))
+		search_index(prober);
+	else
+		search_table(prober);
+
+	home_finder_end(&prober->finder);
+	home_finder_end(&prober->old_finder);
+	UnregisterSnapshot(before);
+	liveness_end(&prober->liveness);
+}
+
+/* Some may have an index that the table lacks. */
+static void
+search_each_leaf(const Prober *prober)
+{
+	ListCell   *cell;
+
+	foreach(cell, prober->table->leaves)
+	{
+		Prober		part = *prober;
+
+		part.rel = table_open(lfirst_oid(cell), AccessShareLock);
+		part.table = table_require(lfirst_oid(cell));
+		part.key = key_in_partition(prober->key, lfirst_oid(cell));
+		search_rows(&part);
+		table_close(part.rel, NoLock);
+	}
+}
+
+static void
 handle_probe(Call *call)
 {
 	Prober		prober = {0};
-	Snapshot	before = NULL;
 
 	read_probe(&prober, call);
 
@@ -344,30 +399,10 @@ handle_probe(Call *call)
 		(void) call_snapshot(call);
 	if (prober.probe.patience > 0)
 		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);
-	liveness_begin(&prober.liveness, prober.rel);
-
-	/*
-	 * The statement may have deleted a parent that still decides a row's
-	 * home.
-	 */
-	home_finder_init(&prober.finder, prober.table, SnapshotSelf);
-	if (prober.table->follows_parent)
-	{
-		before = RegisterSnapshot(GetLatestSnapshot());
-		before->curcid = prober.probe.command_id;
-		home_finder_init(&prober.old_finder, prober.table, before);
-		prober.finder.fallback = &prober.old_finder;
-	}
-
-	if (OidIsValid(prober.key->index))
-		search_index(&prober);
+	if (prober.table->is_partitioned && !OidIsValid(prober.key->index))
+		search_each_leaf(&prober);
 	else
-		search_table(&prober);
-
-	home_finder_end(&prober.finder);
-	home_finder_end(&prober.old_finder);
-	UnregisterSnapshot(before);
-	liveness_end(&prober.liveness);
+		search_rows(&prober);
 	table_close(prober.rel, NoLock);
 }
 

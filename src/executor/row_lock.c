@@ -7,6 +7,8 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/partitions.h"
+#include "executor/executor.h"
 #include "executor/liveness.h"
 #include "executor/row_lock.h"
 #include "libpq/pqformat.h"
@@ -16,6 +18,14 @@
 #include "utils/hsearch.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+
+/* The table, or the partition, in which a site is locking rows. */
+typedef struct Store
+{
+	Relation	rel;
+	TupleTableSlot *row;
+	RowConverter converter;
+} Store;
 
 void
 raise_write_conflict(TM_Result result)
@@ -74,12 +84,60 @@ lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRu
 	return ROW_SKIPPED;
 }
 
+TupleTableSlot *
+recheck_slot(EPQState *epq, Relation rel, Index rti)
+{
+	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE && epq->relsubs_slot[rti - 1] == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(epq->parentestate->es_query_cxt);
+
+		epq->relsubs_slot[rti - 1] = ExecAllocTableSlot(&epq->tuple_table, RelationGetDescr(rel),
+														&TTSOpsHeapTuple);
+		MemoryContextSwitchTo(caller);
+	}
+	return EvalPlanQualSlot(epq, rel, rti);
+}
+
+/* NULL unless it is partitioned, and its rows' addresses then travel with a leaf's number. */
+static GlobalTable *
+partitioned_table(Relation rel)
+{
+	return rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
+		table_require(RelationGetRelid(rel)) : NULL;
+}
+
+static void
+close_store(Store *store)
+{
+	if (store->rel == NULL)
+		return;
+	ExecDropSingleTupleTableSlot(store->row);
+	table_close(store->rel, NoLock);
+}
+
+/* Rows of one leaf mostly come together. */
+static void
+turn_to_store(Store *store, Relation rel, StringInfo body)
+{
+	GlobalTable *table = partitioned_table(rel);
+	Oid			relid = table ? numbered_leaf(table, (int) pq_getmsgint(body, sizeof(int32))) :
+		RelationGetRelid(rel);
+
+	if (store->rel != NULL && RelationGetRelid(store->rel) == relid)
+		return;
+	close_store(store);
+	store->rel = table_open(relid, RowShareLock);
+	store->row = table_slot_create(store->rel, NULL);
+	if (table != NULL)
+		store->converter = make_converter(table_require(relid), table);
+}
+
 static void
 handle_lock(Call *call)
 {
 	Relation	rel = table_open(get_relation(call, RowShareLock), NoLock);
-	TupleTableSlot *row = table_slot_create(rel, NULL);
 	RowCodec   *codec = codec_create(RelationGetDescr(rel), call->is_local);
+	Store		store = {0};
 	LockRules	rules = {.command_id = call->command_id};
 
 	rules.mode = (LockTupleMode) get_number(call->body, 1, LockTupleExclusive + 1);
@@ -95,16 +153,17 @@ handle_lock(Call *call)
 		LockOutcome outcome;
 
 		CHECK_FOR_INTERRUPTS();
+		turn_to_store(&store, rel, call->body);
 		get_tid(call->body, &tid);
-		outcome = lock_stored_row(rel, &tid, row, &rules);
+		outcome = lock_stored_row(store.rel, &tid, store.row, &rules);
 		pq_sendbyte(call->reply, outcome);
 		if (outcome == NEWER_VERSION_LOCKED || (outcome == ROW_LOCKED && rules.returns_rows))
 		{
-			put_tid(call->reply, &row->tts_tid);
-			codec_put_row(codec, call->reply, row);
+			put_tid(call->reply, &store.row->tts_tid);
+			codec_put_row(codec, call->reply, convert_row(&store.converter, store.row));
 		}
 	}
-	ExecDropSingleTupleTableSlot(row);
+	close_store(&store);
 	table_close(rel, NoLock);
 }
 
@@ -118,7 +177,7 @@ row_lock_init(void)
 static SiteSet
 skip_repeats(RowLock *locks, int count, const LockRules *rules)
 {
-	HASHCTL		control = {.keysize = sizeof(uint64),.entrysize = sizeof(uint64),
+	HASHCTL		control = {.keysize = sizeof(uint32[4]),.entrysize = sizeof(uint32[4]),
 	.hcxt = CurrentMemoryContext};
 	HTAB	   *seen = count > 1 ?
 		hash_create("ddb locked rows", count, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT) : NULL;
@@ -126,13 +185,12 @@ skip_repeats(RowLock *locks, int count, const LockRules *rules)
 
 	for (RowLock *lock = locks; lock < locks + count; lock++)
 	{
-		uint64		address = (uint64) lock->site << 48 |
-			(uint64) ItemPointerGetBlockNumber(&lock->tid) << 16 |
-			ItemPointerGetOffsetNumber(&lock->tid);
+		uint32		address[4] = {lock->site, lock->leaf, ItemPointerGetBlockNumber(&lock->tid),
+		ItemPointerGetOffsetNumber(&lock->tid)};
 		bool		is_repeat = false;
 
 		if (seen != NULL)
-			(void) hash_search(seen, &address, HASH_ENTER, &is_repeat);
+			(void) hash_search(seen, address, HASH_ENTER, &is_repeat);
 		if (is_repeat && rules->statement == CMD_MERGE)
 			raise_second_write(CMD_MERGE);
 		lock->outcome = is_repeat ? ROW_SKIPPED : ROW_LOCKED;
@@ -146,6 +204,7 @@ static Request *
 make_request(Relation rel, int site, const RowLock *locks, int count, const LockRules *rules)
 {
 	Request    *request = request_new(site, REQUEST_LOCK, INVOLVE_WRITE);
+	GlobalTable *table = partitioned_table(rel);
 
 	request->command_id = rules->command_id;
 	put_relation(request, RelationGetRelid(rel));
@@ -163,8 +222,11 @@ make_request(Relation rel, int site, const RowLock *locks, int count, const Lock
 	}
 	for (const RowLock *lock = locks; lock < locks + count; lock++)
 	{
-		if (lock->site == site && lock->outcome != ROW_SKIPPED)
-			put_tid(&request->body, &lock->tid);
+		if (lock->site != site || lock->outcome == ROW_SKIPPED)
+			continue;
+		if (table != NULL)
+			pq_sendint32(&request->body, leaf_number(table, lock->leaf));
+		put_tid(&request->body, &lock->tid);
 	}
 	return request;
 }
@@ -190,7 +252,7 @@ read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const L
 			codec_get(codec, reply, values, isnull);
 			lock->row = heap_form_tuple(desc, values, isnull);
 			lock->row->t_self = lock->tid;
-			lock->row->t_tableOid = RelationGetRelid(rel);
+			lock->row->t_tableOid = lock->leaf;
 		}
 	}
 }

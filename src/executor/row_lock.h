@@ -6,6 +6,7 @@
 #define DDB_ROW_LOCK_H
 
 #include "access/tableam.h"
+#include "nodes/execnodes.h"
 
 typedef enum LockOutcome
 {
@@ -18,6 +19,7 @@ typedef enum LockOutcome
 typedef struct RowLock
 {
 	int			site;
+	Oid			leaf;			/* the partition that it is in; or its table */
 	ItemPointerData tid;		/* becomes that of the locked version */
 	LockOutcome outcome;
 	HeapTuple	row;			/* if it is newer, or the rules ask for all */
@@ -47,6 +49,9 @@ extern void lock_rows(Relation rel, RowLock *locks, int count, const LockRules *
 /* One row that is stored here. */
 extern LockOutcome lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row,
 								   const LockRules *rules);
+
+/* EvalPlanQualSlot, but with system columns for a partitioned table too. */
+extern TupleTableSlot *recheck_slot(EPQState *epq, Relation rel, Index rti);
 
 /* Raise the error for a row that could not be locked or written. */
 extern void raise_write_conflict(TM_Result result);

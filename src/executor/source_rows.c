@@ -43,6 +43,13 @@ home_of(const Modification *modification, TupleTableSlot *row)
 	return (int) home;
 }
 
+static Oid
+leaf_of(const Modification *modification, TupleTableSlot *row)
+{
+	return modification->leaf_column == InvalidAttrNumber ? modification->writer->table->relid :
+		DatumGetObjectId(junk_value(row, modification->leaf_column));
+}
+
 static ItemPointerData
 address_of(const Modification *modification, TupleTableSlot *row)
 {
@@ -65,7 +72,7 @@ read_old_row(Modification *modification, TupleTableSlot *source, RowChange *chan
 	tuple->t_data = DatumGetHeapTupleHeader(junk_value(source, modification->old_row_column));
 	tuple->t_len = HeapTupleHeaderGetDatumLength(tuple->t_data);
 	tuple->t_self = change->tid = address_of(modification, source);
-	tuple->t_tableOid = RelationGetRelid(modification->info->ri_RelationDesc);
+	tuple->t_tableOid = leaf_of(modification, source);
 	change->old = ExecStoreHeapTuple(tuple, modification->old_row, false);
 	change->old_home = home_of(modification, source);
 	MemoryContextSwitchTo(caller);
@@ -134,6 +141,7 @@ lock_batch(Modification *modification)
 			continue;
 		row->lock = &locks[count++];
 		row->lock->site = modification->writer->table->homes[home_of(modification, source)].primary;
+		row->lock->leaf = leaf_of(modification, source);
 		row->lock->tid = address_of(modification, source);
 	}
 	if (count > 0)
@@ -170,6 +178,7 @@ recheck_source_row(Modification *modification, const SourceRow *row, RowChange *
 
 	change->tid = row->lock->tid;
 	ExecStoreHeapTuple(row->lock->row, change->old, false);
+	(void) recheck_slot(epq, info->ri_RelationDesc, info->ri_RangeTableIndex);
 	EvalPlanQualSetSlot(epq, modification->batch_slot);
 	source = EvalPlanQual(epq, info->ri_RelationDesc, info->ri_RangeTableIndex, change->old);
 	return TupIsNull(source) ? NULL : source;

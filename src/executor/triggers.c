@@ -9,6 +9,7 @@
 
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/triggers.h"
 #include "compat.h"
@@ -39,6 +40,8 @@ struct Triggers
 	List	   *after_row;
 	List	   *after_statement;
 	bool		watches_table;
+	bool		is_of_leaf;		/* it has only the row triggers */
+	bool		leaves_have_before_row;
 
 	/* The rows of its events, in their order. */
 	Tuplestorestate *rows;
@@ -127,21 +130,56 @@ arm(Triggers *triggers, Trigger *trigger)
 		triggers->watches_table = trigger_may_use_table(trigger->tgfoid, triggers->relid);
 }
 
+/* An update that changes a row's leaf fires those of the other operations. */
+static void
+survey_leaves(Triggers *triggers)
+{
+	List	   *relids = list_copy(distinctive_leaves(table_require(triggers->relid)));
+	ListCell   *cell;
+
+	foreach(cell, lappend_oid(relids, triggers->relid))
+	{
+		Relation	rel = table_open(lfirst_oid(cell), AccessShareLock);
+
+		for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
+		{
+			const Trigger *trigger = &rel->trigdesc->triggers[i];
+
+			if (!TRIGGER_FOR_ROW(trigger->tgtype) || !TRIGGER_FOR_BEFORE(trigger->tgtype) ||
+				(triggers->call.operation != CMD_UPDATE &&
+				 !(trigger->tgtype & type_of_operation(triggers->call.operation))))
+				continue;
+			triggers->leaves_have_before_row = true;
+			triggers->watches_table = triggers->watches_table ||
+				trigger_may_use_table(trigger->tgfoid, triggers->relid);
+		}
+		table_close(rel, AccessShareLock);
+	}
+}
+
 static Triggers *
-make_triggers(TriggerQueue *queue, const TriggerCall *call, Triggers *first)
+make_triggers(TriggerQueue *queue, const TriggerCall *call, Triggers *first, bool is_of_leaf)
 {
 	MemoryContext caller = MemoryContextSwitchTo(queue->estate->es_query_cxt);
 	Triggers   *triggers = palloc0(sizeof(Triggers));
 	TriggerDesc *all = CopyTriggerDesc(call->rel->trigdesc);
 	TupleDesc	desc = RelationGetDescr(call->rel);
+	bool		is_partitioned = call->rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
 
 	triggers->queue = queue;
 	triggers->first = first ? first : triggers;
 	triggers->call = *call;
 	triggers->relid = RelationGetRelid(call->rel);
 	triggers->call.updated_columns = bms_copy(call->updated_columns);
-	for (Trigger *trigger = all->triggers; trigger < all->triggers + all->numtriggers; trigger++)
+	triggers->is_of_leaf = is_of_leaf;
+	if (is_partitioned)
+		survey_leaves(triggers);
+	for (int i = 0; all != NULL && i < all->numtriggers; i++)
 	{
+		Trigger    *trigger = &all->triggers[i];
+
+		if (TRIGGER_FOR_ROW(trigger->tgtype) ? is_partitioned : is_of_leaf)
+			continue;
 		if (!trigger->tgisinternal && (trigger->tgtype & type_of_operation(call->operation)) &&
 			trigger_is_enabled(trigger) && is_for_columns(trigger, call))
 			arm(triggers, trigger);
@@ -215,7 +253,9 @@ triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel, CmdTyp
 	Triggers   *triggers;
 	ListCell   *cell;
 
-	if (rel->trigdesc == NULL ||
+	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
+		!relation_has_triggers(RelationGetRelid(rel), 0) :
+		rel->trigdesc == NULL ||
 		!relation_has_triggers(RelationGetRelid(rel), type_of_operation(operation)))
 		return NULL;
 	if (*queue == NULL)
@@ -223,7 +263,8 @@ triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel, CmdTyp
 	foreach(cell, (*queue)->triggers)
 	{
 		triggers = lfirst(cell);
-		if (triggers->relid != RelationGetRelid(rel) || triggers->call.operation != operation)
+		if (triggers->relid != RelationGetRelid(rel) || triggers->call.operation != operation ||
+			triggers->is_of_leaf)
 			continue;
 		triggers->call.rel = rel;
 		if (triggers->call.role == call.role &&
@@ -232,13 +273,25 @@ triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel, CmdTyp
 		first = triggers->first;
 	}
 
-	triggers = make_triggers(*queue, &call, first);
+	triggers = make_triggers(*queue, &call, first, false);
 	foreach(cell, first == NULL ? triggers->before_statement : NIL)
 	{
 		if (applies(lfirst(cell), NULL, NULL))
 			(void) fire(lfirst(cell), NULL, NULL);
 	}
 	return triggers;
+}
+
+Triggers *
+triggers_of_leaf(const Triggers *triggers, Relation leaf, CmdType operation)
+{
+	TriggerCall call = {.rel = leaf,.operation = operation,.role = triggers->call.role};
+
+	if (operation == CMD_UPDATE)
+		call.updated_columns = translate_columns(triggers->call.updated_columns, triggers->relid,
+												 RelationGetRelid(leaf),
+												 -FirstLowInvalidHeapAttributeNumber);
+	return make_triggers(triggers->queue, &call, NULL, true);
 }
 
 bool
@@ -250,7 +303,7 @@ triggers_watch_table(const Triggers *triggers)
 bool
 has_before_row_triggers(const Triggers *triggers)
 {
-	return triggers != NULL && triggers->before_row != NIL;
+	return triggers != NULL && (triggers->before_row != NIL || triggers->leaves_have_before_row);
 }
 
 bool

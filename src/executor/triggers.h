@@ -24,6 +24,9 @@ typedef struct Triggers Triggers;
 extern Triggers *triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel,
 								CmdType operation, Bitmapset *updated_columns);
 
+/* The row triggers of a partitioned table are fired as those of its leaves. */
+extern Triggers *triggers_of_leaf(const Triggers *triggers, Relation leaf, CmdType operation);
+
 /* Must the rows so far be stored before the next one's BEFORE triggers fire? */
 extern bool triggers_watch_table(const Triggers *triggers);
 extern bool has_before_row_triggers(const Triggers *triggers);

@@ -9,6 +9,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "compat.h"
 #include "executor/arbiter.h"
 #include "executor/key_checks.h"
@@ -43,14 +45,34 @@ typedef struct Upsert
 	int			nresolved;		/* how many open ones the last search got through */
 } Upsert;
 
+/* The table's unique keys, and those that the batch's partitions have besides. */
 static List *
-arbiters_of(const Modification *modification)
+unique_keys_of(GlobalTable *table, List *batch)
+{
+	List	   *keys = list_copy(table_keys(table)->unique);
+	ListCell   *proposal;
+	ListCell   *cell;
+
+	foreach(proposal, distinctive_leaves(table) != NIL ? batch : NIL)
+	{
+		foreach(cell, table_keys(table_get(((Proposal *) lfirst(proposal))->row->t_tableOid))->unique)
+		{
+			if (!list_member_ptr(keys, lfirst(cell)) &&
+				is_partition_of(((UniqueKey *) lfirst(cell))->declared_on, table->relid))
+				keys = lappend(keys, lfirst(cell));
+		}
+	}
+	return keys;
+}
+
+static List *
+arbiters_of(const Modification *modification, List *batch)
 {
 	List	   *indexes = modification->info->ri_onConflictArbiterIndexes;
 	List	   *arbiters = NIL;
 	ListCell   *cell;
 
-	foreach(cell, table_keys(modification->writer->table)->unique)
+	foreach(cell, unique_keys_of(modification->writer->table, batch))
 	{
 		UniqueKey  *unique = lfirst(cell);
 
@@ -90,7 +112,7 @@ gather_proposals(Upsert *upsert)
 			continue;
 		caller = MemoryContextSwitchTo(modification->batch_context);
 		proposal = palloc0(sizeof(Proposal));
-		proposal->row = ExecCopySlotHeapTuple(change.new);
+		proposal->row = copy_row(change.new);
 		upsert->batch = lappend(upsert->batch, proposal);
 		MemoryContextSwitchTo(caller);
 		bytes += proposal->row->t_len;
@@ -124,7 +146,7 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 
 	conflict->is_written = true;
 	proposal->old = conflict->lock.row;
-	proposal->written = ExecCopySlotHeapTuple(change.new);
+	proposal->written = copy_row(change.new);
 	foreach(cell, upsert->arbiters)
 	{
 		if (columns_differ(((UniqueKey *) lfirst(cell))->columns, change.old, change.new))
@@ -233,11 +255,15 @@ try_inserts(Upsert *upsert)
 static bool
 violates_arbiter(const Upsert *upsert, const ErrorData *error)
 {
+	Oid			index = error->constraint_name == NULL || error->schema_name == NULL ? InvalidOid :
+		get_relname_relid(error->constraint_name, get_namespace_oid(error->schema_name, true));
 	ListCell   *cell;
 
-	foreach(cell, error->constraint_name ? upsert->arbiters : NIL)
+	foreach(cell, upsert->arbiters)
 	{
-		if (strcmp(get_rel_name(((UniqueKey *) lfirst(cell))->key.index), error->constraint_name) == 0)
+		Oid			arbiter = ((UniqueKey *) lfirst(cell))->key.index;
+
+		if (index == arbiter || is_partition_of(index, arbiter))
 			return true;
 	}
 	return false;
@@ -288,7 +314,6 @@ report_batch(Upsert *upsert)
 		if (proposal->written == NULL)
 			continue;
 		begin_row(modification);
-		proposal->written->t_tableOid = RelationGetRelid(modification->info->ri_RelationDesc);
 		change.new = ExecStoreHeapTuple(proposal->written, upsert->proposed, false);
 		if (proposal->old != NULL)
 			change.old = ExecStoreHeapTuple(proposal->old, modification->old_row, false);
@@ -318,7 +343,7 @@ run_upsert(Modification *modification)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(modification->batch_context);
 
-		upsert.arbiters = arbiters_of(modification);
+		upsert.arbiters = arbiters_of(modification, upsert.batch);
 		settle_batch(&upsert);
 		report_batch(&upsert);
 		MemoryContextSwitchTo(caller);

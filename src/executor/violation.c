@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "executor/violation.h"
 #include "utils/lsyscache.h"
 
@@ -14,17 +15,29 @@ blame_constraint(Oid relid, const char *constraint)
 	return errtableconstraint(table_open(relid, AccessShareLock), constraint);
 }
 
+/* PostgreSQL names the index of the partition. */
+static const KeyColumns *
+key_of_leaf(const KeyColumns *key, const KeyBatch *keys, int i)
+{
+	List	   *leaves = leaves_for_key(key, key->operand_types, key_values(keys, i),
+										key_isnull(keys, i));
+
+	return list_length(leaves) == 1 && linitial_oid(leaves) != key->relid ?
+		key_in_partition(key, linitial_oid(leaves)) : key;
+}
+
 void
 raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i)
 {
-	Relation	index = index_open(unique->key.index, AccessShareLock);
+	const KeyColumns *blamed = key_of_leaf(&unique->key, keys, i);
+	Relation	index = index_open(blamed->index, AccessShareLock);
 	char	   *key = BuildIndexValueDescription(index, key_values(keys, i), key_isnull(keys, i));
 
 	ereport(ERROR,
 			errcode(ERRCODE_UNIQUE_VIOLATION),
 			errmsg("duplicate key value violates unique constraint \"%s\"", RelationGetRelationName(index)),
 			key ? errdetail("Key %s already exists.", key) : 0,
-			blame_constraint(unique->key.relid, RelationGetRelationName(index)));
+			blame_constraint(blamed->relid, RelationGetRelationName(index)));
 	pg_unreachable();
 }
 

@@ -10,6 +10,7 @@
 #include "catalog/session.h"
 #include "compat.h"
 #include "executor/key_checks.h"
+#include "executor/leaf_writer.h"
 #include "executor/nodeModifyTable.h"
 #include "executor/references.h"
 #include "executor/spread.h"
@@ -31,18 +32,38 @@ typedef struct UnplacedRow
 } UnplacedRow;
 
 void
-complete_row(ResultRelInfo *info, EState *estate, TupleTableSlot *row, CmdType operation)
+complete_row(Writer *writer, ResultRelInfo *info, EState *estate, TupleTableSlot *row,
+			 CmdType operation)
 {
-	TupleConstr *constraints = RelationGetDescr(info->ri_RelationDesc)->constr;
+	Relation	rel = info->ri_RelationDesc;
+	TupleConstr *constraints = RelationGetDescr(rel)->constr;
+	LeafWriters *leaves = writer ? writer->leaves : NULL;
 
-	row->tts_tableOid = RelationGetRelid(info->ri_RelationDesc);
-	if (constraints != NULL && constraints->has_generated_stored)
+	if (leaves == NULL)
+		row->tts_tableOid = RelationGetRelid(rel);
+	if (leaves != NULL)
+		leaves_compute_generated(leaves, row);
+	else if (constraints != NULL && constraints->has_generated_stored)
 		ExecComputeStoredGenerated(info, estate, row, operation);
 	if (info->ri_WithCheckOptions != NIL)
 		ExecWithCheckOptions(operation == CMD_INSERT ? WCO_RLS_INSERT_CHECK : WCO_RLS_UPDATE_CHECK,
 							 info, row, estate);
-	if (constraints != NULL)
+	if (leaves != NULL)
+		leaves_check_constraints(leaves, row);
+	else if (constraints != NULL)
 		ExecConstraints(info, row, estate);
+	if (leaves == NULL && rel->rd_rel->relispartition)
+		(void) ExecPartitionCheck(info, row, estate, true);
+}
+
+HeapTuple
+copy_row(TupleTableSlot *row)
+{
+	HeapTuple	copy = row ? ExecCopySlotHeapTuple(row) : NULL;
+
+	if (copy != NULL)
+		copy->t_tableOid = row->tts_tableOid;
+	return copy;
 }
 
 static MemoryContext
@@ -60,6 +81,8 @@ begin_batch(Writer *writer)
 	writer->nrows = 0;
 	writer->nbytes = 0;
 	key_checks_reset(writer->checks);
+	if (writer->leaves != NULL)
+		leaves_begin_batch(writer->leaves);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -75,27 +98,33 @@ writer_begin(WriteSet *set, Relation rel, CommandId command_id, const Bitmapset 
 	writer->checks = key_checks_create(set, writer->table, generated_columns);
 	writer->start = mark_local_work();
 	change_encoder_init(&writer->encoder, rel, table_keys(writer->table)->identity, command_id);
+	writer->leaves = writer->table->is_partitioned ? leaves_begin(writer) : NULL;
 	writer->batch_context = make_batch_context(writer);
 	begin_batch(writer);
 	lock_generators(writer->checks->generators);
 	return writer;
 }
 
+/* "leaf" is NULL unless the table is partitioned. */
 static Request *
-request_for(Writer *writer, List **requests, int site)
+request_for(Writer *writer, LeafWriter *leaf, bool waits, int site)
 {
+	List	  **all = waits ? &writer->replica_inserts : &writer->requests;
+	List	  **own = leaf == NULL ? all : waits ? &leaf->replica_inserts : &leaf->requests;
 	MemoryContext caller;
 	ListCell   *cell;
 
-	foreach(cell, *requests)
+	foreach(cell, *own)
 	{
 		if (((Request *) lfirst(cell))->site == site)
 			return lfirst(cell);
 	}
 	caller = MemoryContextSwitchTo(writer->batch_context);
-	*requests = lappend(*requests, apply_request(&writer->encoder, site));
+	*own = lappend(*own, apply_request(leaf ? &leaf->encoder : &writer->encoder, site));
+	if (own != all)
+		*all = lappend(*all, llast(*own));
 	MemoryContextSwitchTo(caller);
-	return llast(*requests);
+	return llast(*own);
 }
 
 static void
@@ -104,17 +133,22 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 	const Home *home = &writer->table->homes[home_number];
 	TupleTableSlot *old = action == APPLY_INSERT ? NULL : change->old;
 	TupleTableSlot *new = action == APPLY_INSERT || action == APPLY_UPDATE ? change->new : NULL;
+	LeafWriter *leaf = writer->leaves ? leaf_of(writer->leaves, old ? old : new) : NULL;
 
+	if (leaf != NULL)
+	{
+		old = convert_row(&leaf->old, old);
+		new = convert_row(&leaf->new, new);
+	}
 	foreach_site(site, home->sites)
 	{
 		/* Rivals for a key queue at the primary, and so cannot deadlock. */
 		bool		waits = action == APPLY_INSERT && site != home->primary &&
 			writer->checks->has_unique_keys;
-		Request    *request =
-			request_for(writer, waits ? &writer->replica_inserts : &writer->requests, site);
+		Request    *request = request_for(writer, leaf, waits, site);
 		int			length = request->body.len;
 
-		put_change(&writer->encoder, request, action,
+		put_change(leaf ? &leaf->encoder : &writer->encoder, request, action,
 				   site == home->primary ? &change->tid : NULL, old, new);
 		writer->nbytes += request->body.len - length;
 	}
@@ -124,7 +158,8 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 static bool
 can_store_directly(const Writer *writer, const RowChange *change)
 {
-	return writer->direct_info != NULL && writer->checks->reservations == NIL &&
+	return writer->direct_info != NULL && writer->leaves == NULL &&
+		writer->checks->reservations == NIL &&
 		writer->table->homes[change->new_home].sites == SITE_BIT(local_site());
 }
 
@@ -145,10 +180,12 @@ store_directly(Writer *writer, TupleTableSlot *row)
 static void
 route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 {
-	key_checks_note(writer->checks, change, parent_is_locked);
+	key_checks_note(writer->checks, writer->table, change, parent_is_locked);
+	if (writer->leaves != NULL)
+		leaves_note_keys(writer->leaves, change);
 	if (can_store_directly(writer, change))
 		store_directly(writer, change->new);
-	else if (change->old != NULL && change->new != NULL && change->old_home == change->new_home)
+	else if (change->old != NULL && change->new != NULL && !row_moves(change))
 		put_for_home(writer, change->old_home, APPLY_UPDATE, change);
 	else
 	{
@@ -179,7 +216,8 @@ flush_earlier_writers(const Writer *writer)
 	{
 		Writer	   *other = lfirst(cell);
 
-		if (other->table == writer->table && other->rank < writer->rank)
+		if (other->rank < writer->rank &&
+			partition_root(other->table->relid) == partition_root(writer->table->relid))
 			writer_flush(other);
 	}
 }
@@ -237,8 +275,8 @@ hold_unplaced(Writer *writer, const RowChange *change)
 	caller = MemoryContextSwitchTo(writer->unplaced_context);
 	row = palloc(sizeof(UnplacedRow));
 	row->change = *change;
-	row->old = change->old ? ExecCopySlotHeapTuple(change->old) : NULL;
-	row->new = ExecCopySlotHeapTuple(change->new);
+	row->old = copy_row(change->old);
+	row->new = copy_row(change->new);
 	writer->unplaced = lappend(writer->unplaced, row);
 	writer->nbytes += row->new->t_len;
 	MemoryContextSwitchTo(caller);
@@ -402,7 +440,8 @@ writer_admit(Writer *writer, Triggers *triggers, RowChange *change)
 		has_before_row_triggers(triggers))
 		before = ExecCopySlot(MakeSingleTupleTableSlot(change->new->tts_tupleDescriptor,
 													   &TTSOpsVirtual), change->new);
-	is_wanted = triggers_before_row(triggers, change->old, change->new);
+	is_wanted = writer->leaves ? leaves_admit(writer->leaves, triggers, change) :
+		triggers_before_row(triggers, change->old, change->new);
 	if (before != NULL && change->new != NULL && writer->checks->generated_columns != NULL)
 		check_generated_columns(writer, before, change->new);
 	if (before != change->old)
@@ -415,6 +454,8 @@ writer_write(Writer *writer, RowChange *change)
 {
 	bool		only_follows = change->new_home != NO_HOME;
 
+	change->changes_leaf = writer->leaves != NULL && change->old != NULL && change->new != NULL &&
+		change->old->tts_tableOid != change->new->tts_tableOid;
 	if (change->new != NULL && !only_follows)
 		change->new_home = home_of_new_row(writer, change);
 	if (change->new != NULL && change->new_home == NO_HOME)
@@ -424,6 +465,15 @@ writer_write(Writer *writer, RowChange *change)
 
 	if (batch_is_full(writer))
 		flush_full_batch(writer);
+}
+
+void
+writer_after_row(Writer *writer, Triggers *triggers, const RowChange *change)
+{
+	if (writer->leaves != NULL)
+		leaves_after_row(writer->leaves, triggers, change);
+	else
+		triggers_after_row(triggers, change->old, change->new);
 }
 
 void
@@ -553,6 +603,9 @@ writer_end(Writer *writer)
 {
 	writer->places_last = false;
 	writer_sync(writer);
+	if (writer->leaves != NULL)
+		leaves_end(writer->leaves);
+	writer->leaves = NULL;
 	if (writer->checks->generators == NIL)
 		return;
 	unlock_generators(writer->checks->generators);

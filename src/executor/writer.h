@@ -18,7 +18,14 @@ typedef struct RowChange
 	TupleTableSlot *new;		/* NULL for a delete */
 	int			new_home;		/* NO_HOME unless it is only following its
 								 * parent */
+bool		changes_leaf;	/* set by the writer */
 } RowChange;
+
+static inline bool
+row_moves(const RowChange *change)
+{
+	return change->new_home != change->old_home || change->changes_leaf;
+}
 
 typedef struct Writer
 {
@@ -28,6 +35,8 @@ typedef struct Writer
 	MemoryContext context;
 	ChangeEncoder encoder;
 	struct KeyChecks *checks;
+	struct LeafWriters *leaves; /* NULL unless the table is partitioned */
+	bool		is_upsert;
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
 
@@ -53,8 +62,12 @@ typedef struct Writer
 	bool		places_last;	/* the statement may yet write their parents */
 } Writer;
 
-/* Compute generated columns, and check row security and the row's constraints. */
-extern void complete_row(ResultRelInfo *info, EState *estate, TupleTableSlot *row, CmdType operation);
+/*
+ * Compute generated columns, and check row security and the row's constraints.
+ * "writer" may be NULL, and otherwise has admitted the row.
+ */
+extern void complete_row(Writer *writer, ResultRelInfo *info, EState *estate, TupleTableSlot *row,
+						 CmdType operation);
 
 /* Call it before any default of "generated_columns" is evaluated. */
 extern Writer *writer_begin(WriteSet *set, Relation rel, CommandId command_id,
@@ -64,6 +77,12 @@ extern Writer *writer_begin(WriteSet *set, Relation rel, CommandId command_id,
 extern bool writer_admit(Writer *writer, Triggers *triggers, RowChange *change);
 extern void writer_write(Writer *writer, RowChange *change);
 extern void writer_insert(Writer *writer, TupleTableSlot *row);
+
+/* Queue the AFTER triggers of a change that was written. */
+extern void writer_after_row(Writer *writer, Triggers *triggers, const RowChange *change);
+
+/* A copy that knows its table, or its partition; NULL for NULL. */
+extern HeapTuple copy_row(TupleTableSlot *row);
 
 /* Send what is gathered; later requests see it.  "sync" also waits for it. */
 extern void writer_flush(Writer *writer);

@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "catalog/keys.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
@@ -59,7 +60,7 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 		ForeignKey *key = lfirst(cell);
 
 		if (key->places_child && key->deferral.is_deferrable &&
-			bms_overlap(key->parent.columns, columns))
+			bms_overlap(key->referenced->columns, columns))
 			return false;
 	}
 	return true;
@@ -75,6 +76,13 @@ has_before_row_trigger(const GlobalTable *table, int operation)
 bool
 insert_is_contained(GlobalTable *table)
 {
+	ListCell   *cell;
+
+	foreach(cell, distinctive_leaves(table))
+	{
+		if (!insert_is_contained(table_require(lfirst_oid(cell))))
+			return false;
+	}
 	if ((table->placement_columns != NULL || table->predicates != NULL) &&
 		has_before_row_trigger(table, TRIGGER_TYPE_INSERT))
 		return false;
@@ -131,6 +139,25 @@ action_is_contained(ForeignKey *key, bool is_delete, List *path)
 	return update_is_contained(child, key->child.columns, path);
 }
 
+/* A row that changes its partition is deleted from one and inserted into another. */
+static bool
+update_of_leaves_is_contained(GlobalTable *table, const Bitmapset *columns, List *path)
+{
+	bool		may_move = bms_overlap(columns, table->partition_columns);
+	ListCell   *cell;
+
+	foreach(cell, distinctive_leaves(table))
+	{
+		GlobalTable *leaf = table_require(lfirst_oid(cell));
+
+		if (!update_is_contained(leaf, translate_columns(columns, table->relid, leaf->relid, 0),
+								 path) ||
+			(may_move && !delete_is_contained(leaf, path)))
+			return false;
+	}
+	return !may_move || insert_is_contained(table);
+}
+
 static bool
 update_is_contained(GlobalTable *table, Bitmapset *columns, List *path)
 {
@@ -144,10 +171,10 @@ update_is_contained(GlobalTable *table, Bitmapset *columns, List *path)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if (bms_overlap(key->parent.columns, columns) && !action_is_contained(key, false, path))
+		if (bms_overlap(key->referenced->columns, columns) && !action_is_contained(key, false, path))
 			return false;
 	}
-	return true;
+	return update_of_leaves_is_contained(table, columns, path);
 }
 
 static bool
@@ -158,6 +185,11 @@ delete_is_contained(GlobalTable *table, List *path)
 	foreach(cell, table_keys(table)->referenced_by)
 	{
 		if (!action_is_contained(lfirst(cell), true, path))
+			return false;
+	}
+	foreach(cell, distinctive_leaves(table))
+	{
+		if (!delete_is_contained(table_require(lfirst_oid(cell)), path))
 			return false;
 	}
 	return true;
@@ -216,12 +248,17 @@ change_fires_triggers(Oid relid, const Bitmapset *columns, List **seen)
 	check_stack_depth();
 	if (relation_has_triggers(relid, 0))
 		return true;
+	foreach(cell, table ? distinctive_leaves(table) : NIL)
+	{
+		if (change_fires_triggers(lfirst_oid(cell), NULL, seen))
+			return true;
+	}
 	foreach(cell, table ? table_keys(table)->referenced_by : NIL)
 	{
 		ForeignKey *key = lfirst(cell);
 
 		if (list_member_oid(*seen, key->deferral.constraint) ||
-			!(columns ? changes_children(key->on_update) && bms_overlap(key->parent.columns, columns) :
+			!(columns ? changes_children(key->on_update) && bms_overlap(key->referenced->columns, columns) :
 			  changes_children(key->on_update) || changes_children(key->on_delete)))
 			continue;
 		*seen = lappend_oid(*seen, key->deferral.constraint);
@@ -286,7 +323,7 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 			return false;
 	}
 	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 &&
-		!query->hasSubLinks &&
+		!query->hasSubLinks && distinctive_leaves(table) == NIL &&
 		!(table->desc->constr != NULL && table->desc->constr->has_generated_stored) &&
 		!may_differ_between_machines((Node *) list_make2(query->targetList,
 														 query->jointree->quals),
