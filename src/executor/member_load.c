@@ -108,7 +108,7 @@ member_load_row(MemberLoad *load, TupleTableSlot *source)
 			ExecEvalExprSwitchContext(load->defaults[i], econtext, &row->tts_isnull[i]) :
 			(Datum) 0;
 	}
-	complete_row(load->info, load->estate, ExecStoreVirtualTuple(row), CMD_INSERT);
+	complete_row(NULL, load->info, load->estate, ExecStoreVirtualTuple(row), CMD_INSERT);
 	load->nbytes += ExecFetchSlotHeapTuple(row, true, NULL)->t_len;
 	MemoryContextSwitchTo(caller);
 	if (load->nrows == ROWS_PER_INSERT || load->nbytes >= BYTES_PER_INSERT)
