@@ -12,7 +12,6 @@ SELECT ddb.replicate('tally', 'snapshot');
 
 CREATE TABLE parted (id int) PARTITION BY RANGE (id);
 CREATE TABLE part PARTITION OF parted DEFAULT;
-SELECT ddb.replicate('parted');
 SELECT ddb.replicate('part');
 
 SELECT count(*) FROM ddb.fragments;

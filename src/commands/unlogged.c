@@ -39,7 +39,7 @@ check_unlogged_table(GlobalTable *table)
 					errmsg("foreign key \"%s\" cannot refer to rows of unlogged table \"%s\" at other sites",
 						   key->name, get_rel_name(table->relid)),
 					errdetail("A crash would remove rows that are still referenced."),
-					errhint("Distribute both tables while they are logged, with one as the other's parent."));
+					errhint("Call ddb.distribute_by_parent() for the referencing table first."));
 	}
 }
 

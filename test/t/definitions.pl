@@ -97,9 +97,6 @@ $_->sql('ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM nosy')
 $london->sql(<<'SQL');
 SET search_path = mine;
 CREATE TEMP TABLE fleeting (a int);
-CREATE UNLOGGED TABLE unlogged (a int);
-CREATE TABLE parted (a int) PARTITION BY LIST (a);
-CREATE TABLE part PARTITION OF parted DEFAULT;
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
 CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
 CREATE TABLE ruled (a int); CREATE RULE r AS ON DELETE TO ruled DO INSTEAD NOTHING;
@@ -112,9 +109,6 @@ SQL
 fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
   foreach (
 	[ fleeting => qr/temporary/ ],
-	[ 'mine.unlogged' => qr/is unlogged/ ],
-	[ 'mine.parted' => qr/partitioned/ ],
-	[ 'mine.part' => qr/a partition/ ],
 	[ 'mine.elder' => qr/inheritance/ ],
 	[ 'mine.heir' => qr/inheritance/ ],
 	[ 'mine.typed' => qr/typed/ ],

@@ -48,7 +48,7 @@ SQL
 subtest 'partitions have the layout of their root' => sub {
 	is_stored([ $london, $manchester ], 'sale_rest', [ 6, 7 ], 'rows are placed');
 	$manchester->sql('SELECT ddb.add_site' . $edinburgh->arguments);
-	same_schema($london, $edinburgh, 'a new site gets the tree');
+	same_schema(\@sites, 'a new site gets the tree');
 	$edinburgh->sql(q{SELECT ddb.distribute('sale', ddb.fragment('l', '{london}', 'site % 3 = 0'),
 		ddb.fragment('m', '{manchester,london}', 'site % 3 = 1'), ddb.fragment('e', '{edinburgh}'))});
 	is_stored(\@sites, 'item_even', [ 42, 22, 20 ], 'derived rows follow');
@@ -201,7 +201,7 @@ TABLE item;
 SQL
 	is_stored(\@sites, 'sale_4', [ 5, 3, 2 ], 'a global table that is attached loses its layout');
 	is_sound($edinburgh, qw(sale item));
-	same_schema($london, $edinburgh, 'the sites agree');
+	same_schema(\@sites, 'the sites agree');
 };
 
 subtest 'a row that changes meanwhile is checked again' => sub {
