@@ -10,6 +10,7 @@
 #include "catalog/search.h"
 #include "compat.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 typedef struct LeafSearch
 {

@@ -11,6 +11,7 @@
 #include "catalog/namespace.h"
 #include "catalog/objects.h"
 #include "catalog/partitions.h"
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
@@ -19,6 +20,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
+#include "utils/rel.h"
 
 const char *
 partitioning_obstacle(Relation rel)

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/pg_trigger.h"
 #include "executor/execPartition.h"
 #include "executor/key_checks.h"
 #include "executor/leaf_writer.h"
@@ -153,18 +154,32 @@ fire_after(LeafWriters *leaves, Triggers *triggers, TupleTableSlot *old, TupleTa
 					   convert_row(&leaf->new, new));
 }
 
+static bool
+inherits_before_insert_trigger(const LeafWriter *leaf)
+{
+	const TriggerDesc *all = leaf->info->ri_TrigDesc;
+
+	for (int i = 0; i < all->numtriggers; i++)
+	{
+		if (all->triggers[i].tgisclone &&
+			TRIGGER_TYPE_MATCHES(all->triggers[i].tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
+								 TRIGGER_TYPE_INSERT))
+			return true;
+	}
+	return false;
+}
+
 /* PostgreSQL's error for a trigger that sends the row astray depends on whose trigger it is. */
 static bool
 admit_insert(LeafWriters *leaves, Triggers *triggers, TupleTableSlot *row)
 {
 	LeafWriter *leaf = leaf_of(leaves, row);
-	TriggerDesc *inherited = leaves->writer->rel->trigdesc;
 
 	if (!fire_before(leaves, triggers, NULL, row))
 		return false;
 	if (has_before_row_triggers(leaf->triggers[CMD_INSERT]) &&
 		!ExecPartitionCheck(leaf->info, convert_row(&leaf->new, row), leaves->estate,
-							inherited == NULL || !inherited->trig_insert_before_row))
+							!inherits_before_insert_trigger(leaf)))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("moving row to another partition during a BEFORE FOR EACH ROW trigger is not supported"));

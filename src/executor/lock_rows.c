@@ -98,6 +98,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	if (lock.outcome != ROW_SKIPPED)
 	{
 		ExecForceStoreHeapTuple(lock.row, version, false);
+		ExecMaterializeSlot(version);
 		version->tts_tid = lock.tid;
 		version->tts_tableOid = lock.leaf;
 	}

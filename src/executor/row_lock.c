@@ -91,7 +91,7 @@ recheck_slot(EPQState *epq, Relation rel, Index rti)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(epq->parentestate->es_query_cxt);
 
-		epq->relsubs_slot[rti - 1] = ExecAllocTableSlot(&epq->tuple_table, RelationGetDescr(rel),
+		epq->relsubs_slot[rti - 1] = ExecInitExtraTupleSlot(epq->parentestate, RelationGetDescr(rel),
 														&TTSOpsHeapTuple);
 		MemoryContextSwitchTo(caller);
 	}

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
 #include "catalog/statistics.h"
 #include "parser/parsetree.h"
 #include "planner/planning.h"

@@ -11,6 +11,7 @@ my ($london, $manchester, $edinburgh) = start_sites();
 my @sites = ($london, $manchester, $edinburgh);
 federate($london, $manchester);
 start_oracle();
+$_->sql('CREATE EXTENSION pgstattuple') foreach @sites;
 
 my $by_site = q{ddb.fragment('l', '{london}', 'site % 3 = 0'),
 	ddb.fragment('m', '{manchester,london}', 'site % 3 = 1'), ddb.fragment('rest', '{manchester}')};
@@ -46,7 +47,7 @@ SELECT ddb.distribute_by_hash('shop', 'id');
 SQL
 
 subtest 'partitions have the layout of their root' => sub {
-	is_stored([ $london, $manchester ], 'sale_rest', [ 6, 7 ], 'rows are placed');
+	is_stored([ $london, $manchester ], 'sale_rest', [ 7, 6 ], 'rows are placed');
 	$manchester->sql('SELECT ddb.add_site' . $edinburgh->arguments);
 	same_schema(\@sites, 'a new site gets the tree');
 	$edinburgh->sql(q{SELECT ddb.distribute('sale', ddb.fragment('l', '{london}', 'site % 3 = 0'),
@@ -120,7 +121,7 @@ DELETE FROM sale WHERE id = 70;
 UPDATE sale SET day = 12 WHERE id = 70;
 ALTER TABLE sale DETACH PARTITION sale_2;
 DROP TABLE refund;
-CREATE UNIQUE INDEX ON sale (day, shop);
+CREATE UNIQUE INDEX ON sale_rest (shop);
 ALTER TABLE item ADD FOREIGN KEY (n) REFERENCES shop;
 SQL
 };
@@ -161,6 +162,7 @@ TRUNCATE item;
 TABLE log;
 $all_sales;
 DROP FUNCTION note, total, relocate CASCADE;
+DROP TABLE log;
 SQL
 };
 
