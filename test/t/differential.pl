@@ -16,16 +16,18 @@ start_oracle();
 my @tables = qw(author paper review);
 my $first_seed = $ENV{DDB_SEED} // 1;
 
+# Every third round has partitioned tables.
 sub create_tables
 {
-	my ($site) = @_;
+	my ($site, $seed) = @_;
+	my %end = map { $_ => $seed % 3 ? '' : partitioning($_) } @tables;
 	my $action = pick('CASCADE', 'SET NULL', 'NO ACTION');
 
 	return on_both(
 		$site, "
-CREATE TABLE author (id int PRIMARY KEY, ref int, n int, s text);
-CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action, n int, s text);
-CREATE TABLE review (id int, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, n int, s text)"
+CREATE TABLE author (id int PRIMARY KEY, ref int, n int, s text) $end{author};
+CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action, n int, s text) $end{paper};
+CREATE TABLE review (id int, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, n int, s text) $end{review}"
 	);
 }
 
@@ -74,7 +76,7 @@ foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 30) - 1)
 	srand $seed;
 
 	my $site = pick(@sites);
-	create_tables($site);
+	create_tables($site, $seed);
 	on_both($site, "INSERT INTO $_ VALUES " . random_rows(1 .. 30))
 	  foreach @tables;
 	lay_out($site, $_) foreach 0 .. $#tables;

@@ -12,7 +12,7 @@ use warnings FATAL => 'all';
 use Exporter 'import';
 
 our @EXPORT =
-  qw(pick some_sites random_layout random_rows random_read random_write);
+  qw(partitioning pick some_sites random_layout random_rows random_read random_write);
 
 sub pick
 {
@@ -183,6 +183,24 @@ sub random_write
 		"DELETE FROM $t t WHERE id % 3 = 0 AND $on_t",
 		"DELETE FROM $t t USING $u u WHERE u.ref = t.id AND u.n = 1 AND $on_u"
 	) . pick('', ' RETURNING t.*');
+}
+
+# What follows the columns in a CREATE TABLE, to partition it by id on two levels.
+# One leaf has its columns in another order.
+sub partitioning
+{
+	my ($table) = @_;
+
+	return <<"SQL";
+PARTITION BY RANGE (id);
+CREATE TABLE ${table}_low PARTITION OF $table FOR VALUES FROM (MINVALUE) TO (12);
+CREATE TABLE ${table}_high PARTITION OF $table FOR VALUES FROM (20) TO (MAXVALUE) PARTITION BY HASH (id);
+CREATE TABLE ${table}_0 PARTITION OF ${table}_high FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+CREATE TABLE ${table}_1 PARTITION OF ${table}_high FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+CREATE TABLE ${table}_rest (gone int, LIKE $table);
+ALTER TABLE ${table}_rest DROP gone;
+ALTER TABLE $table ATTACH PARTITION ${table}_rest DEFAULT
+SQL
 }
 
 1;
