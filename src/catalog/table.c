@@ -25,6 +25,10 @@ typedef struct TableEntry
 	GlobalTable *table;			/* NULL until it is needed */
 } TableEntry;
 
+/* A statement asks about the same table several times. */
+static Oid	last_relid = InvalidOid;
+static TableEntry *last_entry = NULL;
+
 static uint64 cached_generation = 0;
 static MemoryContext cache_context = NULL;
 static HTAB *entries = NULL;	/* NULL if no table is global */
@@ -67,6 +71,7 @@ reset_cache(void)
 	catalog_retire(cache_context);
 	cache_context = NULL;
 	entries = NULL;
+	last_relid = InvalidOid;
 	if (relids != NIL)
 	{
 		control.hcxt = cache_context =
@@ -86,7 +91,12 @@ find_entry(Oid relid)
 		return NULL;
 	if (cached_generation != catalog_generation)
 		reset_cache();
-	return entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
+	if (relid != last_relid)
+	{
+		last_entry = entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
+		last_relid = relid;
+	}
+	return last_entry;
 }
 
 bool

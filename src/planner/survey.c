@@ -82,6 +82,19 @@ survey_range_table(Query *query, Planning *planning)
 	}
 }
 
+static bool survey_node(Node *node, void *context);
+
+/* The commonest nodes skip PostgreSQL's walker, which every statement would pay for. */
+static bool
+survey_nodes(List *nodes, Planning *planning)
+{
+	ListCell   *cell;
+
+	foreach(cell, nodes)
+		(void) survey_node(lfirst(cell), planning);
+	return false;
+}
+
 static bool
 survey_node(Node *node, void *context)
 {
@@ -89,6 +102,10 @@ survey_node(Node *node, void *context)
 
 	if (node == NULL || IsA(node, Var) || IsA(node, Const))
 		return false;
+	if (IsA(node, TargetEntry))
+		return survey_node((Node *) ((TargetEntry *) node)->expr, context);
+	if (IsA(node, OpExpr) && ((OpExpr *) node)->opno < FirstNormalObjectId)
+		return survey_nodes(((OpExpr *) node)->args, planning);
 	if (IsA(node, Query))
 	{
 		survey_range_table((Query *) node, planning);
@@ -127,7 +144,7 @@ survey_query(Query *query, Planning *planning)
 	 * tables.
 	 */
 	survey_range_table(query, planning);
-	(void) survey_node((Node *) query->targetList, planning);
+	(void) survey_nodes(query->targetList, planning);
 	if (query->jointree->quals != NULL)
 		(void) survey_node(query->jointree->quals, planning);
 }
