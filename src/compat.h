@@ -217,6 +217,9 @@ typedef RangeTblEntry RelationRights;
 #define may_read_all_of_column(root, rti, attnum) false
 #endif
 
+/* Minor releases add this kind as WCO_VIEW_CONFLICT_CHECK; earlier ones have no such checks. */
+#define VIEW_CONFLICT_CHECK ((WCOKind) (WCO_RLS_MERGE_DELETE_CHECK + 1))
+
 /* Changed in 18. */
 #if PG_VERSION_NUM >= 180000
 

@@ -10,6 +10,7 @@
 #include "catalog/partitions.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/triggers.h"
 #include "commands/proclang.h"
 #include "commands/trigger.h"
@@ -156,4 +157,20 @@ trigger_may_use_table(Oid function, Oid relid)
 	}
 	ReleaseSysCache(tuple);
 	return may;
+}
+
+bool
+has_watching_trigger(Oid relid)
+{
+	Relation	rel = relation_open(relid, AccessShareLock);
+	TriggerDesc *triggers = CopyTriggerDesc(rel->trigdesc);
+
+	relation_close(rel, AccessShareLock);
+	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+	{
+		if (TRIGGER_FOR_BEFORE(triggers->triggers[i].tgtype) &&
+			trigger_may_use_table(triggers->triggers[i].tgfoid, relid))
+			return true;
+	}
+	return false;
 }

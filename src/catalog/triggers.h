@@ -20,4 +20,7 @@ extern bool foreign_key_is_enabled(const ForeignKey *key, Oid relid);
 /* False only if a call of the function cannot depend on the table's rows, or change them. */
 extern bool trigger_may_use_table(Oid function, Oid relid);
 
+/* Is that so for any of its BEFORE triggers? */
+extern bool has_watching_trigger(Oid relid);
+
 #endif

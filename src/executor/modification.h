@@ -37,6 +37,10 @@ typedef struct Modification
 	List	   *batch;			/* SourceRows */
 	int			batch_next;
 
+	/* What RETURNING reads. */
+	TupleTableSlot *reported_old;
+	TupleTableSlot *reported_new;
+
 	/* An upsert or a MERGE runs to its end at once, and these are its results. */
 	Tuplestorestate *returned;
 	TupleTableSlot *returned_row;

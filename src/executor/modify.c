@@ -7,9 +7,18 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
+#include "catalog/heap.h"
 #include "compat.h"
 #include "executor/modification.h"
 #include "miscadmin.h"
+
+/* A virtual slot for RETURNING. */
+typedef struct ReportedRow
+{
+	VirtualTupleTableSlot base;
+	TransactionId xmax;
+} ReportedRow;
 
 void
 begin_row(Modification *modification)
@@ -21,16 +30,22 @@ begin_row(Modification *modification)
 		ResetExprContext(node->ps_ExprContext);
 }
 
-TupleTableSlot *
-inserted_row(Modification *modification, TupleTableSlot *source)
+static TupleTableSlot *
+borrow_values(TupleTableSlot *row, TupleTableSlot *source)
 {
-	TupleTableSlot *row = ExecClearTuple(modification->new_row);
 	int			natts = row->tts_tupleDescriptor->natts;
 
+	ExecClearTuple(row);
 	slot_getallattrs(source);
 	memcpy(row->tts_values, source->tts_values, natts * sizeof(Datum));
 	memcpy(row->tts_isnull, source->tts_isnull, natts * sizeof(bool));
 	return ExecStoreVirtualTuple(row);
+}
+
+TupleTableSlot *
+inserted_row(Modification *modification, TupleTableSlot *source)
+{
+	return borrow_values(modification->new_row, source);
 }
 
 static TupleTableSlot *
@@ -79,12 +94,37 @@ write_change(Modification *modification, RowChange *change)
 	return true;
 }
 
+/* Applications tell an upsert's updates from its inserts by xmax. */
+static Datum
+get_system_column(TupleTableSlot *slot, int attnum, bool *isnull)
+{
+	if (attnum != MaxTransactionIdAttributeNumber)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("RETURNING cannot show system column \"%s\" of a row that needs several sites",
+					   NameStr(SystemAttributeDefinition((AttrNumber) attnum)->attname)));
+	*isnull = false;
+	return TransactionIdGetDatum(((ReportedRow *) slot)->xmax);
+}
+
+static TupleTableSlot *
+reported_row(TupleTableSlot *reported, TupleTableSlot *row, bool is_locked)
+{
+	if (row == NULL)
+		return NULL;
+	((ReportedRow *) reported)->xmax = is_locked ? FrozenTransactionId : InvalidTransactionId;
+	reported->tts_tableOid = row->tts_tableOid;
+	return borrow_values(reported, row);
+}
+
 TupleTableSlot *
 report_change(Modification *modification, const RowChange *change, TupleTableSlot *source)
 {
 	ResultRelInfo *info = modification->info;
 	EState	   *estate = modification->node->ps.state;
 	ExprContext *econtext;
+	TupleTableSlot *old;
+	TupleTableSlot *new;
 	TupleTableSlot *returned;
 
 	writer_after_row(modification->writer, modification->triggers[operation_of(change)], change);
@@ -95,10 +135,13 @@ report_change(Modification *modification, const RowChange *change, TupleTableSlo
 	if (info->ri_projectReturning == NULL)
 		return NULL;
 
+	old = reported_row(modification->reported_old, change->old, true);
+	new = reported_row(modification->reported_new, change->new,
+					   old != NULL && modification->node->operation == CMD_INSERT);
 	econtext = info->ri_projectReturning->pi_exprContext;
-	econtext->ecxt_scantuple = change->new ? change->new : change->old;
+	econtext->ecxt_scantuple = new ? new : old;
 	econtext->ecxt_outertuple = source;
-	set_returning_rows(info, estate, change->old, change->new);
+	set_returning_rows(info, estate, old, new);
 	returned = ExecProject(info->ri_projectReturning);
 	if (modification->returned != NULL)
 		tuplestore_puttupleslot(modification->returned, returned);
@@ -292,6 +335,26 @@ prepare_for_old_rows(Modification *modification)
 													  &TTSOpsMinimalTuple);
 }
 
+static void
+prepare_for_returning(Modification *modification)
+{
+	static TupleTableSlotOps reported_ops;
+	ModifyTableState *node = modification->node;
+	EState	   *estate = node->ps.state;
+	TupleDesc	desc = RelationGetDescr(modification->info->ri_RelationDesc);
+
+	reported_ops = TTSOpsVirtual;
+	reported_ops.base_slot_size = sizeof(ReportedRow);
+	reported_ops.getsysattr = get_system_column;
+	modification->reported_old = ExecInitExtraTupleSlot(estate, desc, &reported_ops);
+	modification->reported_new = ExecInitExtraTupleSlot(estate, desc, &reported_ops);
+	if (node->operation != CMD_MERGE && !is_upsert(node))
+		return;
+	modification->returned = tuplestore_begin_heap(false, false, work_mem);
+	modification->returned_row = ExecInitExtraTupleSlot(estate, ExecGetResultType(&node->ps),
+														&TTSOpsMinimalTuple);
+}
+
 void
 take_over_modify(ModifyTableState *node)
 {
@@ -313,13 +376,8 @@ take_over_modify(ModifyTableState *node)
 							   &TTSOpsVirtual);
 	if (node->operation != CMD_INSERT || is_upsert(node))
 		prepare_for_old_rows(modification);
-	if ((node->operation == CMD_MERGE || is_upsert(node)) &&
-		modification->info->ri_projectReturning != NULL)
-	{
-		modification->returned = tuplestore_begin_heap(false, false, work_mem);
-		modification->returned_row = ExecInitExtraTupleSlot(estate, ExecGetResultType(&node->ps),
-														&TTSOpsMinimalTuple);
-	}
+	if (modification->info->ri_projectReturning != NULL)
+		prepare_for_returning(modification);
 
 	takeover = take_over(&node->ps, run_modification, modification);
 	if (takeover->writes == NULL)

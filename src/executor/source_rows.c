@@ -81,7 +81,6 @@ read_old_row(Modification *modification, TupleTableSlot *source, RowChange *chan
 int
 batch_limit(const Modification *modification)
 {
-	/* A trigger that changed a row of the batch would go unnoticed until the row is written. */
 	for (int i = 0; i < lengthof(modification->triggers); i++)
 	{
 		if (triggers_watch_table(modification->triggers[i]))

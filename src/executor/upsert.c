@@ -132,7 +132,10 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 	if (!ExecQual(info->ri_onConflict->oc_WhereClause, econtext))
 		return false;
 	if (info->ri_WithCheckOptions != NIL)
+	{
 		ExecWithCheckOptions(WCO_RLS_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
+		ExecWithCheckOptions(VIEW_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
+	}
 	change.new = inserted_row(modification, ExecProject(info->ri_onConflict->oc_ProjInfo));
 	if (!write_change(modification, &change))
 		return false;

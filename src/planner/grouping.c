@@ -69,6 +69,13 @@ grouping_of_query(Grouping *grouping, PlannerInfo *root, const RelOptInfo *group
 	grouping->keys = get_sortgrouplist_exprs(grouping->clauses, root->processed_tlist);
 	if (!grouping_can_go(root->parse))
 		return false;
+
+	/* Later nodes would compute it afresh, also for the sets that lack it. */
+	foreach(cell, root->parse->groupingSets ? grouping->keys : NIL)
+	{
+		if (!contain_var_clause(lfirst(cell)))
+			return false;
+	}
 	return !gather_parts((Node *) list_make2(grouped->reltarget->exprs, extra->havingQual), grouping) &&
 		(grouping->keys != NIL || grouping->aggregates != NIL) &&
 		!contain_volatile_functions((Node *) list_make2(grouping->keys, grouping->aggregates));

@@ -70,6 +70,7 @@ piece_grouped(PlannerInfo *root, const Piece *piece, const Grouping *grouping, d
 	select->clauses->groupClause = grouping->clauses;
 	select->clauses->targetList = grouping_targets(grouping);
 	if (!site_can_order(root, grouping->clauses, select->clauses->targetList) ||
+		!(grouping_is_sortable(grouping->clauses) || grouping_is_hashable(grouping->clauses)) ||
 		!site_can_compute(root, (Node *) grouping->aggregates))
 		return NULL;
 	select->work += piece->rows *

@@ -7,6 +7,7 @@
 #include "access/sysattr.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
+#include "catalog/triggers.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -248,7 +249,7 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 	if (draft->plan->restriction->use != USE_WRITE || planning->has_modifying_cte ||
 		root->parse->commandType == CMD_MERGE || planning->calls_volatile_code ||
 		bms_membership(root->all_baserels) != BMS_SINGLETON ||
-		root->hasPseudoConstantQuals || table->follows_parent)
+		has_watching_trigger(table->relid) || root->hasPseudoConstantQuals || table->follows_parent)
 		return;
 	draft->locking_clause = root->parse->commandType == CMD_DELETE ? " FOR UPDATE" :
 		" FOR NO KEY UPDATE";

@@ -124,6 +124,8 @@ SQL
 
 agrees('equal grouping expressions stay apart', <<'SQL');
 SELECT shelf, shelf FROM item GROUP BY GROUPING SETS ((1), (2));
+SELECT * FROM (SELECT 1 x, shelf, count(*) FROM item GROUP BY GROUPING SETS (1, 2)) s WHERE x = 1;
+SELECT shelf::text::xid, shelf::bit(4), count(*) FROM item GROUP BY GROUPING SETS (1, 2);
 SQL
 
 agrees('an aggregate with a volatile step runs where it was called', <<'SQL');

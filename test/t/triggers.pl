@@ -117,6 +117,9 @@ SQL
 	same_answers($london, <<'SQL');
 INSERT INTO ticket (city) SELECT ('{m,l,e}'::text[])[n % 3 + 1] FROM generate_series(1, 9) n RETURNING city, place;
 INSERT INTO ticket (city) VALUES ('again');
+CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE ticket SET place = 0 WHERE id <> OLD.id; RETURN OLD; END';
+CREATE TRIGGER meddle BEFORE DELETE ON ticket FOR EACH ROW EXECUTE FUNCTION meddle();
+DELETE FROM ticket;
 SQL
 };
 

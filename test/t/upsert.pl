@@ -41,11 +41,15 @@ INSERT INTO batch (sku, lot) SELECT i % 4 + 1, i % 6 FROM generate_series(1, 30)
 INSERT INTO batch (sku, lot) VALUES (2, 1), (99, 1) ON CONFLICT (sku, lot) DO UPDATE SET sku = 6;
 INSERT INTO batch (sku, lot) VALUES (2, 1) ON CONFLICT (sku, lot) DO UPDATE SET sku = 6 RETURNING sku, lot;
 INSERT INTO rate VALUES (1, 1), (2, 2) ON CONFLICT (id) DO UPDATE SET n = rate.n + 1 RETURNING *;
+INSERT INTO rate VALUES (1, 1), (20, 1) ON CONFLICT (id) DO UPDATE SET n = 1 RETURNING id, xmax = 0, tableoid::regclass;
+DELETE FROM rate WHERE id = 20;
 INSERT INTO rate VALUES (1, 1) ON CONFLICT DO NOTHING;
 INSERT INTO rate VALUES (9, 1) ON CONFLICT DO NOTHING;
 INSERT INTO tally SELECT i % 3000, 1 FROM generate_series(1, 5000) i ON CONFLICT DO NOTHING;
 INSERT INTO tally SELECT i % 4000, 1 FROM generate_series(1, 4001) i ON CONFLICT (id) DO UPDATE SET n = 2;
 INSERT INTO tally SELECT i, 1 FROM generate_series(2000, 5000) i ON CONFLICT (id) DO UPDATE SET n = 2;
+UPDATE tally SET n = 100 WHERE id = 3;
+INSERT INTO few VALUES (3, 1), (4, 1) ON CONFLICT (id) DO UPDATE SET n = 1;
 INSERT INTO few VALUES (1, 1), (2, 1) ON CONFLICT (id) DO UPDATE SET n = 100;
 MERGE INTO stock s USING tally t ON t.id = s.sku WHEN MATCHED AND s.n = 4 THEN DELETE WHEN MATCHED AND s.n = 6 THEN DO NOTHING WHEN MATCHED THEN UPDATE SET depot = depot + 1, n = s.n + t.n WHEN NOT MATCHED AND t.id < 15 THEN INSERT (sku, n) VALUES (t.id, DEFAULT);
 MERGE INTO stock USING (VALUES (1), (1)) v (id) ON sku = id WHEN MATCHED THEN UPDATE SET n = 0;
