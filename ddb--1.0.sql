@@ -22,7 +22,8 @@ COMMENT ON TABLE ddb.site_catalog IS 'sites; each is reached through the foreign
 CREATE TABLE ddb.layout_catalog (
     relation regclass PRIMARY KEY,
     method "char" NOT NULL,
-    parent_key text
+    parent_key text,
+    groups regclass[]
 );
 COMMENT ON TABLE ddb.layout_catalog IS 'global tables';
 
@@ -215,7 +216,7 @@ COMMENT ON VIEW ddb.links IS 'the databases that are reached but are not sites';
 
 CREATE VIEW ddb.fragments AS
     WITH RECURSIVE lineage (relation, parent, root) AS (
-        SELECT relation, NULL::regclass, relation FROM ddb.layout_catalog WHERE parent_key IS NULL
+        SELECT relation, NULL::regclass, relation FROM ddb.layout_catalog WHERE parent_key IS NULL AND method <> 'g'
         UNION ALL
         SELECT l.relation, lineage.relation, lineage.root
         FROM lineage
@@ -224,7 +225,14 @@ CREATE VIEW ddb.fragments AS
     )
     SELECT l.relation, f.name,
            CASE WHEN l.parent IS NULL THEN f.predicate END AS predicate,
-           NULL::text[] AS columns, 'sync'::text AS replication,
+           (SELECT array_agg(a.attname::text COLLATE "default" ORDER BY a.attnum)
+            FROM ddb.layout_catalog s
+            JOIN ddb.fragment_catalog g ON g.relation = ANY (s.groups) AND g.name = f.name
+            JOIN pg_index k ON k.indrelid = g.relation AND k.indisprimary
+            JOIN pg_attribute p ON p.attrelid = g.relation AND p.attnum > 0 AND p.attnum <> ALL (k.indkey)
+            JOIN pg_attribute a ON a.attrelid = s.relation AND a.attname = p.attname AND NOT a.attisdropped
+            WHERE s.relation = l.relation) AS columns,
+           'sync'::text AS replication,
            ARRAY(SELECT s.name FROM unnest(f.sites) WITH ORDINALITY u (site, n)
                  JOIN ddb.site_catalog s USING (site) ORDER BY n) AS sites,
            l.parent

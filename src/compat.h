@@ -52,6 +52,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define copy_rights(to, from, rte) \
 	((to)->rteperminfos = lappend((to)->rteperminfos, copyObject(rights_of_entry(from, rte))), \
 	 (rte)->perminfoindex = list_length((to)->rteperminfos))
+#define add_rights(query, rte) addRTEPermissionInfo(&(query)->rteperminfos, rte)
 #define make_grouping_sets_path(root, rel, input, model, costs) \
 	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups, costs)
 
@@ -104,6 +105,7 @@ typedef bool IndexUpdates;
 #define var_set_nulling(var, join) ((void) 0)
 #define aggregate_forget_order(aggregate) ((void) 0)
 #define copy_rights(to, from, rte) ((void) 0)
+#define add_rights(query, rte) (rte)
 #define make_grouping_sets_path(root, rel, input, model, costs)                                \
 	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups,    \
 							 costs, (model)->path.rows)
@@ -153,6 +155,7 @@ typedef RangeTblEntry RelationRights;
 
 /* Changed in 17. */
 #if PG_VERSION_NUM >= 170000
+#define command_sets_expression(command) ((command)->subtype == AT_SetExpression)
 #define may_maintain(relid, role) (pg_class_aclcheck(relid, role, ACL_MAINTAIN) == ACLCHECK_OK)
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define peek_next_xid() XidFromFullTransactionId(TransamVariables->nextXid)
@@ -165,6 +168,7 @@ typedef RangeTblEntry RelationRights;
 #define is_run_condition(node) IsA(node, WindowFuncRunCondition)
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
+#define command_sets_expression(command) false
 #define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)

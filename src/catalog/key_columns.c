@@ -154,8 +154,8 @@ match_index(const KeyColumns *key, Relation index, int *values)
 	return matched;
 }
 
-static void
-choose_index(KeyColumns *key, Relation rel)
+void
+key_choose_index(KeyColumns *key, Relation rel)
 {
 	ListCell   *cell;
 
@@ -235,8 +235,8 @@ load_foreign_key_columns(ForeignKey *key, HeapTuple tuple)
 
 	describe_values(&key->parent);
 	describe_values(&key->child);
-	choose_index(&key->parent, parent);
-	choose_index(&key->child, child);
+	key_choose_index(&key->parent, parent);
+	key_choose_index(&key->child, child);
 
 	index_close(index, AccessShareLock);
 	table_close(parent, AccessShareLock);

@@ -10,4 +10,6 @@
 /* NULL unless the index enforces uniqueness. */
 extern UniqueKey *unique_key_load(Relation rel, Oid index);
 
+extern void key_choose_index(KeyColumns *key, Relation rel);
+
 #endif

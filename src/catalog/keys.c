@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/store.h"
 #include "catalog/key_columns.h"
 #include "catalog/placement.h"
@@ -36,7 +37,8 @@ key_decides_home(const GlobalTable *table, const KeyColumns *key)
 {
 	Bitmapset  *columns = plainly_compared_columns(key);
 
-	if (table->nhomes == 1)
+	/* A split table's groups see to its keys. */
+	if (table->nhomes == 1 || table_is_split(table))
 		return true;
 	return bms_is_subset(table->placement_columns, columns) &&
 		(table->follows_parent || predicate_set_determined_by(table->predicates, columns));
@@ -135,6 +137,8 @@ relate_to_layouts(ForeignKey *key)
 
 	/* Only while a layout change is tying them together. */
 	if (child == NULL || parent == NULL)
+		return;
+	if (table_is_split(child) || table_is_split(parent))
 		return;
 	key->places_child = child->parent != NULL && strcmp(child->layout.parent_key, key->name) == 0;
 	key->is_colocated = key->places_child || parent_is_wherever_child_is(child, parent) ||

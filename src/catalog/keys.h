@@ -30,6 +30,8 @@ typedef struct KeyColumns
 
 	/* See key_homes; for values of this key, and of the one opposite. */
 	PredicateQuery *home_queries[2];
+
+	struct KeyColumns *stored;	/* see stored_key */
 } KeyColumns;
 
 typedef struct Deferral

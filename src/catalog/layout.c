@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "catalog/store.h"
 #include "catalog/operators.h"
 #include "catalog/pg_type.h"
@@ -38,6 +39,29 @@ fragment_from_row(const CatalogRow *row)
 	return fragment;
 }
 
+static List *
+groups_from_array(Datum array)
+{
+	ArrayType  *oids = DatumGetArrayTypeP(array);
+	List	   *groups = NIL;
+
+	for (int i = 0; i < ARR_DIMS(oids)[0]; i++)
+		groups = lappend_oid(groups, ((Oid *) ARR_DATA_PTR(oids))[i]);
+	return groups;
+}
+
+static Datum
+groups_as_array(List *groups)
+{
+	Datum	   *oids = palloc(list_length(groups) * sizeof(Datum));
+	ListCell   *cell;
+
+	foreach(cell, groups)
+		oids[foreach_current_index(cell)] = ObjectIdGetDatum(lfirst_oid(cell));
+	return PointerGetDatum(construct_array(oids, list_length(groups), REGCLASSOID, sizeof(Oid), true,
+										   TYPALIGN_INT));
+}
+
 bool
 layout_read(Oid relid, Layout *layout, TransactionId *xmin)
 {
@@ -51,6 +75,7 @@ layout_read(Oid relid, Layout *layout, TransactionId *xmin)
 	*xmin = row->xmin;
 	layout->method = (LayoutMethod) DatumGetChar(row->values[1]);
 	layout->parent_key = row->isnull[2] ? NULL : TextDatumGetCString(row->values[2]);
+	layout->groups = row->isnull[3] ? NIL : groups_from_array(row->values[3]);
 	layout->fragments = NIL;
 	foreach(cell, catalog_read(CATALOG_FRAGMENT, ObjectIdGetDatum(relid)))
 		layout->fragments = lappend(layout->fragments, fragment_from_row(lfirst(cell)));
@@ -99,13 +124,18 @@ delete_layout_rows(Oid relid)
 void
 layout_store(Oid relid, const Layout *layout)
 {
-	Datum		values[] = {ObjectIdGetDatum(relid), CharGetDatum(layout->method), (Datum) 0};
-	bool		isnull[] = {false, false, layout->parent_key == NULL};
+	Datum		values[] = {ObjectIdGetDatum(relid), CharGetDatum(layout->method), 0, 0};
+	bool		isnull[] = {false, false, layout->parent_key == NULL, layout->groups == NIL};
 	ListCell   *cell;
 
 	delete_layout_rows(relid);
 	if (layout->parent_key != NULL)
 		values[2] = CStringGetTextDatum(layout->parent_key);
+	if (layout->groups != NIL)
+	{
+		values[3] = groups_as_array(layout->groups);
+		column_groups_attach(relid, layout->groups);
+	}
 	catalog_insert(CATALOG_LAYOUT, values, isnull);
 	foreach(cell, layout->fragments)
 		store_fragment(relid, foreach_current_index(cell), lfirst(cell));

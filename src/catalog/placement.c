@@ -120,15 +120,13 @@ home_by_hash(GlobalTable *table, const Datum *values, const bool *isnull)
 }
 
 int
-home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull)
+fragment_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull)
 {
 	int			second;
 	int			fragment;
 
 	if (table->predicates == NULL)
 		return 0;
-	if (table->layout.method == LAYOUT_HASH)
-		return home_by_hash(unconstify(GlobalTable *, table), values, isnull);
 	fragment = predicate_set_match(table->predicates, values, isnull, &second);
 	if (second != PREDICATE_NONE)
 		ereport(ERROR,
@@ -138,6 +136,17 @@ home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isn
 					   ((Fragment *) list_nth(table->fragments, fragment))->name,
 					   ((Fragment *) list_nth(table->fragments, second))->name),
 				errhint("Give the table a layout whose predicates do not overlap."));
+	return fragment;
+}
+
+int
+home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull)
+{
+	int			fragment;
+
+	if (table->layout.method == LAYOUT_HASH)
+		return home_by_hash(unconstify(GlobalTable *, table), values, isnull);
+	fragment = fragment_by_predicate(table, values, isnull);
 	return fragment == PREDICATE_NONE ? NO_HOME : table->fragment_homes[fragment];
 }
 

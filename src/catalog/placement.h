@@ -35,6 +35,7 @@ extern bool types_hash_alike(Oid a, Oid b);
 extern bool has_replicas(const GlobalTable *table);
 
 /* For a table that does not follow its parent.  Indexed by attnum - 1. */
+extern int	fragment_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 extern int	home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 
 /* Tells the homes of rows, following derived ones up to their root. */

@@ -42,6 +42,18 @@ role_assume(Oid role)
 	return saved;
 }
 
+SavedRole
+role_assume_owner(Oid relid)
+{
+	SavedRole	saved = role_assume(relation_owner(relid));
+	Oid			owner;
+	int			security_context;
+
+	GetUserIdAndSecContext(&owner, &security_context);
+	SetUserIdAndSecContext(owner, security_context | SECURITY_NOFORCE_RLS);
+	return saved;
+}
+
 void
 role_restore(SavedRole saved)
 {

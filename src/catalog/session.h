@@ -17,6 +17,9 @@ typedef struct SavedRole
 
 /* Act as "role".  Unless it is a superuser, its code cannot leave traps. */
 extern SavedRole role_assume(Oid role);
+
+/* The same for a table's owner, from whom FORCE ROW LEVEL SECURITY then hides no row. */
+extern SavedRole role_assume_owner(Oid relid);
 extern void role_restore(SavedRole saved);
 
 /*

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/store.h"
 #include "catalog/keys.h"
 #include "catalog/pg_type.h"
@@ -218,6 +219,47 @@ load_parent(GlobalTable *table)
 	}
 }
 
+/* A group's own fragments have the same names, in the same order. */
+static List *
+fragments_of_group(List *fragments, Oid group)
+{
+	List	   *own = layout_require(group).fragments;
+	List	   *found = NIL;
+	ListCell   *cell;
+
+	foreach(cell, fragments)
+	{
+		if (list_length(found) < list_length(own) &&
+			strcmp(((Fragment *) lfirst(cell))->name,
+				   ((Fragment *) list_nth(own, list_length(found)))->name) == 0)
+			found = lappend(found, lfirst(cell));
+	}
+	return found;
+}
+
+static void
+load_groups(GlobalTable *table, Relation rel)
+{
+	ListCell   *cell;
+
+	foreach(cell, table->layout.groups)
+	{
+		GlobalTable *rows = palloc0(sizeof(GlobalTable));
+
+		rows->relid = table->relid;
+		rows->desc = table->desc;
+		assign_homes(rows, fragments_of_group(table->layout.fragments, lfirst_oid(cell)));
+		load_predicates(rows, rel);
+		table->groups = lappend(table->groups, column_group_load(lfirst_oid(cell), rows));
+		table->placement_columns = bms_add_members(table->placement_columns,
+												   rows->placement_columns);
+	}
+	assign_homes(table, first_group(table)->rows->fragments);
+	table->local_homes = NULL;
+	table->predicates = first_group(table)->rows->predicates;
+	table->predicate_exprs = predicates_read(rel, table->layout.fragments);
+}
+
 /* NULL if the layout is gone. */
 static GlobalTable *
 build_table(Oid relid)
@@ -239,6 +281,8 @@ build_table(Oid relid)
 		table = NULL;
 	else if (table->layout.method == LAYOUT_DERIVED)
 		load_parent(table);
+	else if (table->layout.method == LAYOUT_SPLIT)
+		load_groups(table, rel);
 	else
 	{
 		assign_homes(table, table->layout.fragments);

@@ -20,6 +20,8 @@ typedef enum LayoutMethod
 	LAYOUT_HASH = 'h',
 	LAYOUT_DERIVED = 'd',		/* has the fragments of its parent */
 	LAYOUT_EVERYWHERE = 'e',	/* later sites get a copy too */
+	LAYOUT_SPLIT = 's',			/* see column_group.h */
+	LAYOUT_GROUP = 'g',			/* stores a column group, by predicate */
 	LAYOUT_TIED = 't'			/* global only because of a foreign key */
 } LayoutMethod;
 
@@ -36,6 +38,7 @@ typedef struct Layout
 	LayoutMethod method;
 	char	   *parent_key;		/* the foreign key of a derived layout */
 	List	   *fragments;		/* NIL for a derived layout */
+	List	   *groups;			/* the tables that store a split one */
 } Layout;
 
 /*
@@ -56,7 +59,10 @@ typedef struct GlobalTable
 	Layout		layout;
 	TransactionId layout_xmin;	/* the transaction that stored it */
 
-	/* For a derived table, these are the same as its parent's. */
+	/*
+	 * For a derived table, these are the same as its parent's.  For a split
+	 * one they are its first group's, but none counts as local.
+	 */
 	List	   *fragments;
 	int		   *fragment_homes;
 	int			nhomes;
@@ -66,7 +72,7 @@ typedef struct GlobalTable
 	Bitmapset  *local_homes;	/* homes with a copy here */
 
 	Bitmapset  *placement_columns;	/* attnums that decide a row's home */
-	List	   *predicate_exprs;	/* one for each fragment, or NIL */
+	List	   *predicate_exprs;	/* one for each of all fragments, or NIL */
 	PredicateSet *predicates;	/* NULL if no predicate decides the home */
 
 	struct TypeCacheEntry *hashed_type; /* of the key of a hash layout, once
@@ -74,6 +80,8 @@ typedef struct GlobalTable
 
 	struct GlobalTable *parent; /* of a derived table */
 	bool		follows_parent; /* only the parent row tells a row's home */
+
+	List	   *groups;			/* ColumnGroups, if it is split */
 
 	struct TableKeys *keys;		/* see table_keys */
 	struct TableStatistics *statistics; /* see table_statistics */

@@ -21,6 +21,7 @@
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/extension.h"
+#include "commands/group_schema.h"
 #include "commands/locking.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
@@ -396,7 +397,9 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *wholes = wholes_of(shared);
 	List	   *changed;
 	char	   *sql;
+	ListCell   *cell;
 
+	refuse_naming_groups(statement, global_tables_among(wholes));
 	lock_tables(statement, wholes);
 	if (restart_sequence(statement, lfirst_object(list_head(shared)).objectId))
 		return;
@@ -413,6 +416,8 @@ change_everywhere(Utility *utility, List *shared)
 	if (sql != NULL)
 		site_sql_all(other_sites(), GetUserId(), SQL_WRITES | SQL_USER_SETTINGS, sql);
 	definition_reconcile(changed);
+	foreach(cell, global_tables_among(changed_objects(wholes, &utility->effects)))
+		groups_follow_statement(lfirst_oid(cell), statement, &utility->effects);
 
 	tie_tables(&utility->effects);
 	validate_keys(&utility->effects, utility->unchecked_keys);

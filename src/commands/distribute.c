@@ -8,6 +8,7 @@
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "commands/arguments.h"
+#include "commands/group_layout.h"
 #include "commands/layout.h"
 #include "compat.h"
 #include "utils/array.h"
@@ -90,14 +91,33 @@ read_fragment(HeapTupleHeader value)
 	fragment->name = TextDatumGetCString(required_field(value, FIELD_NAME, "name"));
 	fragment->sites = read_sites(required_field(value, FIELD_SITES, "sites"));
 	check_replication(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
-
-	(void) GetAttributeByNum(value, FIELD_COLUMNS, &isnull);
-	if (!isnull)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("fragment \"%s\" names columns, but vertical fragments are not supported",
-					   fragment->name));
 	return fragment;
+}
+
+static AttrNumber
+require_column(Oid relid, const char *name)
+{
+	AttrNumber	attnum = get_attnum(relid, name);
+
+	if (attnum <= 0)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" of relation \"%s\" does not exist", name, get_rel_name(relid)));
+	return attnum;
+}
+
+/* NULL if it has them all. */
+static Bitmapset *
+read_columns(Oid relid, HeapTupleHeader value)
+{
+	bool		isnull;
+	Datum		names = GetAttributeByNum(value, FIELD_COLUMNS, &isnull);
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	foreach(cell, isnull ? NIL : array_argument(names, "columns"))
+		columns = bms_add_member(columns, require_column(relid, text_to_cstring(lfirst(cell))));
+	return columns;
 }
 
 static int
@@ -107,10 +127,9 @@ compare_fragment_names(const ListCell *a, const ListCell *b)
 }
 
 static void
-check_fragments_differ(List *fragments)
+check_names_differ(List *fragments)
 {
 	Fragment   *previous = NULL;
-	Fragment   *rest = NULL;
 	ListCell   *cell;
 
 	fragments = list_copy(fragments);
@@ -123,36 +142,46 @@ check_fragments_differ(List *fragments)
 			ereport(ERROR,
 					errcode(ERRCODE_DUPLICATE_OBJECT),
 					errmsg("two fragments are named \"%s\"", fragment->name));
-		if (rest != NULL && fragment->predicate == NULL)
-			ereport(ERROR,
-					errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-					errmsg("fragments \"%s\" and \"%s\" overlap, as neither has a predicate",
-						   rest->name, fragment->name),
-					errhint("To store rows at several sites, list them all in one fragment."));
 		previous = fragment;
-		rest = fragment->predicate == NULL ? fragment : rest;
 	}
 }
 
+/* "column" is one that they share, or NULL if they have all. */
 static void
-check_no_overlap(Relation rel, const LayoutChange *change)
+check_no_overlap(Relation rel, List *fragments, List *predicates, const char *column)
 {
-	PredicateSet *set = predicates_analyze(RelationGetDescr(rel), change->predicates);
+	char	   *where = column ? psprintf(" in column \"%s\"", column) : "";
+	Fragment   *rest = NULL;
 	int			first;
 	int			second;
 	char	   *example;
+	ListCell   *cell;
 
-	if (predicate_set_find_overlap(set, &first, &second, &example))
+	foreach(cell, fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+
+		if (rest != NULL && fragment->predicate == NULL)
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+					errmsg("fragments \"%s\" and \"%s\" overlap%s, as neither has a predicate",
+						   rest->name, fragment->name, where),
+					errhint("To store rows at several sites, list them all in one fragment."));
+		rest = fragment->predicate == NULL ? fragment : rest;
+	}
+	if (predicate_set_find_overlap(predicates_analyze(RelationGetDescr(rel), predicates),
+								   &first, &second, &example))
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-				errmsg("fragments \"%s\" and \"%s\" overlap",
-					   ((Fragment *) list_nth(change->layout.fragments, first))->name,
-					   ((Fragment *) list_nth(change->layout.fragments, second))->name),
+				errmsg("fragments \"%s\" and \"%s\" overlap%s",
+					   ((Fragment *) list_nth(fragments, first))->name,
+					   ((Fragment *) list_nth(fragments, second))->name, where),
 				errdetail("A row with %s fits both.", example));
 }
 
+/* "columns" has those that each fragment names, or is NIL. */
 static void
-distribute_by_predicates(Oid relid, List *tied, LayoutMethod method, List *fragments)
+distribute_by_predicates(Oid relid, List *tied, LayoutMethod method, List *fragments, List *columns)
 {
 	LayoutChange *change = make_layout_change(relid, method, fragments);
 	Relation	rel = table_open(relid, NoLock);
@@ -167,8 +196,16 @@ distribute_by_predicates(Oid relid, List *tied, LayoutMethod method, List *fragm
 		if (predicate != NULL)
 			fragment->predicate = predicate_deparse(rel, predicate);
 	}
-	if (method == LAYOUT_PREDICATE)
-		check_no_overlap(rel, change);
+	plan_groups(change, rel, columns);
+	if (change->layout.method == LAYOUT_PREDICATE)
+		check_no_overlap(rel, fragments, change->predicates, NULL);
+	foreach(cell, change->new_groups)
+	{
+		NewGroup   *group = lfirst(cell);
+
+		check_no_overlap(rel, group->fragments, group->predicates, group->first_column);
+	}
+	check_groups_are_complete(change, rel);
 	table_close(rel, NoLock);
 	layout_change(change, tied);
 }
@@ -179,6 +216,7 @@ ddb_distribute(PG_FUNCTION_ARGS)
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	List	   *values = array_argument(required_argument(fcinfo, 1, "fragments"), "fragments");
 	List	   *fragments = NIL;
+	List	   *columns = NIL;
 	List	   *tied;
 	ListCell   *cell;
 
@@ -189,10 +227,14 @@ ddb_distribute(PG_FUNCTION_ARGS)
 
 	tied = layout_lock(relid);
 	foreach(cell, values)
-		fragments = lappend(fragments,
-							read_fragment(DatumGetHeapTupleHeader(PointerGetDatum(lfirst(cell)))));
-	check_fragments_differ(fragments);
-	distribute_by_predicates(relid, tied, LAYOUT_PREDICATE, fragments);
+	{
+		HeapTupleHeader value = DatumGetHeapTupleHeader(PointerGetDatum(lfirst(cell)));
+
+		fragments = lappend(fragments, read_fragment(value));
+		columns = lappend(columns, read_columns(relid, value));
+	}
+	check_names_differ(fragments);
+	distribute_by_predicates(relid, tied, LAYOUT_PREDICATE, fragments, columns);
 	PG_RETURN_VOID();
 }
 
@@ -212,18 +254,6 @@ all_sites(void)
 	return sites;
 }
 
-static void
-check_hash_key(Oid relid, const char *key)
-{
-	AttrNumber	attnum = get_attnum(relid, key);
-
-	if (attnum <= 0)
-		ereport(ERROR,
-				errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("column \"%s\" of relation \"%s\" does not exist", key, get_rel_name(relid)));
-	(void) hashable_type(get_atttype(relid, attnum));
-}
-
 Datum
 ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 {
@@ -235,7 +265,7 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 	int			nsites = list_length(sites);
 	List	   *fragments = NIL;
 
-	check_hash_key(relid, key);
+	(void) hashable_type(get_atttype(relid, require_column(relid, key)));
 	if (copies < 1 || copies > nsites)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -255,7 +285,7 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 										  list_nth_int(sites, (bucket + copy) % nsites));
 		fragments = lappend(fragments, fragment);
 	}
-	distribute_by_predicates(relid, tied, LAYOUT_HASH, fragments);
+	distribute_by_predicates(relid, tied, LAYOUT_HASH, fragments, NIL);
 	PG_RETURN_VOID();
 }
 

@@ -98,14 +98,9 @@ List *
 duplicate_keys(Relation rel, Relation index, long limit)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	SavedRole	saved = role_assume(rel->rd_rel->relowner);
+	SavedRole	saved = role_assume_owner(RelationGetRelid(rel));
 	int			nest_level = NewGUCNestLevel();
 	List	   *keys = NIL;
-	Oid			owner;
-	int			security_context;
-
-	GetUserIdAndSecContext(&owner, &security_context);
-	SetUserIdAndSecContext(owner, security_context | SECURITY_NOFORCE_RLS);
 
 	/* Any other strategy would take the key to be unique. */
 	set_config_option("ddb.join_strategy", "gather", PGC_USERSET, PGC_S_SESSION,

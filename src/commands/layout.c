@@ -8,11 +8,14 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/keys.h"
 #include "catalog/session.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
+#include "commands/group_layout.h"
+#include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
 #include "commands/movement.h"
@@ -61,8 +64,9 @@ whole_table_at(List *sites)
 }
 
 static void
-put_layout(StringInfo out, const Layout *layout)
+put_layout(Request *request, const Layout *layout)
 {
+	StringInfo	out = &request->body;
 	ListCell   *cell;
 	ListCell   *site;
 
@@ -79,14 +83,19 @@ put_layout(StringInfo out, const Layout *layout)
 		foreach(site, fragment->sites)
 			pq_sendbyte(out, lfirst_int(site));
 	}
+	pq_sendint16(out, list_length(layout->groups));
+	foreach(cell, layout->groups)
+		put_relation(request, lfirst_oid(cell));
 }
 
 static void
-get_layout(StringInfo in, Layout *layout)
+get_layout(Call *call, Layout *layout)
 {
+	StringInfo	in = call->body;
+
 	layout->method = (LayoutMethod) pq_getmsgbyte(in);
 	layout->parent_key = unconstify(char *, get_string(in));
-	layout->fragments = NIL;
+	layout->fragments = layout->groups = NIL;
 	for (int left = get_number(in, sizeof(int16), MAX_FRAGMENTS + 1); left > 0; left--)
 	{
 		Fragment   *fragment = palloc0(sizeof(Fragment));
@@ -97,6 +106,8 @@ get_layout(StringInfo in, Layout *layout)
 			fragment->sites = lappend_int(fragment->sites, get_number(in, 1, MAX_SITES));
 		layout->fragments = lappend(layout->fragments, fragment);
 	}
+	for (int left = get_number(in, sizeof(int16), MaxHeapAttributeNumber); left > 0; left--)
+		layout->groups = lappend_oid(layout->groups, get_relation(call, AccessExclusiveLock));
 }
 
 static void
@@ -112,7 +123,7 @@ handle_store_layouts(Call *call)
 		LayoutChange *change = palloc(sizeof(LayoutChange));
 
 		change->relid = get_relation(call, AccessExclusiveLock);
-		get_layout(call->body, &change->layout);
+		get_layout(call, &change->layout);
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);
 	}
@@ -150,7 +161,7 @@ store_layouts(List *changes, SiteSet sites, bool erase)
 		foreach(cell, changes)
 		{
 			put_relation(request, ((LayoutChange *) lfirst(cell))->relid);
-			put_layout(&request->body, &((LayoutChange *) lfirst(cell))->layout);
+			put_layout(request, &((LayoutChange *) lfirst(cell))->layout);
 		}
 		requests = lappend(requests, request);
 	}
@@ -185,6 +196,7 @@ layout_lock(Oid relid)
 
 	require_ownership(relid);
 	require_read_committed("change a layout");
+	refuse_if_group(relid);
 	if (!table_is_global(relid))
 		definition_check_supported(relid);
 	lock_federation();
@@ -302,6 +314,8 @@ parents_first(List *changes)
 
 			if (OidIsValid(change->parent) && parent == NULL)
 				continue;
+			if (parent != NULL && parent->layout.method == LAYOUT_SPLIT)
+				refuse_split_parent(change->relid, parent->relid);
 			change->moves_rows |= parent != NULL && parent->moves_rows;
 			sorted = lappend(sorted, change);
 			changes = foreach_delete_current(changes, cell);
@@ -359,6 +373,8 @@ carry_out(List *changes)
 		table_close(rel, NoLock);
 	}
 
+	foreach(cell, moved)
+		open_old_groups(lfirst(cell));
 	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
@@ -366,6 +382,7 @@ carry_out(List *changes)
 	fault_point("rows_moved");
 	foreach(cell, moved)
 	{
+		finish_groups(lfirst(cell));
 		if (merges_rows(lfirst(cell)))
 			check_merged_keys(lfirst(cell));
 	}
@@ -380,6 +397,8 @@ layout_change(LayoutChange *change, List *tied)
 
 	if (change != NULL && change->predicates != NIL)
 		definition_send_expression((Node *) change->predicates, other_sites());
+	if (change != NULL && change->new_groups != NIL)
+		changes = list_concat(create_groups(change), changes);
 	carry_out(changes);
 	definition_send_views(other_sites());
 }

@@ -6,6 +6,7 @@
 #define DDB_LAYOUT_H
 
 #include "catalog/table.h"
+#include "utils/portal.h"
 
 typedef struct LayoutChange
 {
@@ -13,11 +14,15 @@ typedef struct LayoutChange
 	Layout		layout;
 	List	   *predicates;		/* as expressions, where they are new */
 
+	List	   *new_groups;		/* NewGroups, if it splits the table */
+
 	/* Worked out along the way. */
 	Oid			parent;			/* under the new layout */
 	bool		moves_rows;
 	SiteSet		adopters;		/* sites with rows that no layout has placed */
 	bool		was_global;
+	List	   *old_groups;		/* the tables that stored it, if it was split */
+	Portal		old_rows;		/* over those */
 } LayoutChange;
 
 extern void layout_init(void);

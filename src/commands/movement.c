@@ -9,12 +9,15 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "catalog/session.h"
 #include "commands/movement.h"
 #include "executor/apply.h"
+#include "executor/group_writer.h"
 #include "executor/references.h"
+#include "executor/spi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/fault.h"
@@ -24,6 +27,7 @@
 #include "utils/tuplesort.h"
 
 #define BATCH_BYTES ((Size) 1024 * 1024)
+#define FETCHED_ROWS 2000
 
 typedef struct Mover
 {
@@ -36,6 +40,8 @@ typedef struct Mover
 
 	MemoryContext batch_context;
 	Request    *requests[MAX_SITES];
+	List	   *groups;			/* writers that take their place, if it is
+								 * split */
 	Size		nbytes;
 
 	/* When equal rows from several sites are to count once. */
@@ -63,9 +69,11 @@ static void
 store_row(Mover *mover, StringInfoData image, SiteSet sites)
 {
 	MemoryContext caller = MemoryContextSwitchTo(mover->batch_context);
+	RowChange	insert = {.new = mover->row,.new_home = NO_HOME};
 
 	codec_get_row(mover->codec, &image, mover->row);
-	foreach_site(site, sites)
+	(void) group_writers_write(mover->groups, &insert);
+	foreach_site(site, mover->groups == NIL ? sites : 0)
 	{
 		if (mover->requests[site] == NULL)
 			mover->requests[site] = apply_request(&mover->encoder, site);
@@ -89,6 +97,7 @@ send_stored_rows(Mover *mover)
 	}
 	requests_send(requests);
 	requests_finish(requests);
+	group_writers_sync(mover->groups);
 	mover->nbytes = 0;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(mover->batch_context);
@@ -207,6 +216,49 @@ move_from_site(Mover *mover, int site)
 	MemoryContextDelete(context);
 }
 
+/* As a site would hand it over, had no site held it. */
+static void
+put_fetched_row(Mover *mover, HomeFinder *finder, HeapTuple fetched, StringInfo out)
+{
+	TupleTableSlot *row = ExecClearTuple(mover->row);
+
+	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
+		row->tts_values[i] = SPI_getbinval(fetched, SPI_tuptable->tupdesc, i + 1, &row->tts_isnull[i]);
+	ExecStoreVirtualTuple(row);
+	pq_sendint16(out, new_home_of(finder, mover->rel, row));
+	pq_sendint64(out, 0);
+	codec_put_row(mover->codec, out, row);
+}
+
+static void
+move_from_groups(Mover *mover, Portal rows)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb moved rows",
+												  ALLOCSET_DEFAULT_SIZES);
+	HomeFinder	finder;
+	uint64		count;
+
+	home_finder_init(&finder, mover->table, SnapshotSelf);
+	SPI_connect();
+	do
+	{
+		StringInfoData batch;
+
+		SPI_cursor_fetch(rows, true, FETCHED_ROWS);
+		count = SPI_processed;
+		MemoryContextSwitchTo(context);
+		initStringInfo(&batch);
+		for (uint64 i = 0; i < count; i++)
+			put_fetched_row(mover, &finder, SPI_tuptable->vals[i], &batch);
+		SPI_freetuptable(SPI_tuptable);
+		place_reply(mover, &batch, local_site());
+		MemoryContextReset(context);
+	} while (count > 0);
+	SPI_cursor_close(rows);
+	SPI_finish();
+	home_finder_end(&finder);
+}
+
 static void
 begin_sort(Mover *mover)
 {
@@ -292,12 +344,17 @@ move_table(const LayoutChange *change, Statement *statement)
 												ALLOCSET_DEFAULT_SIZES);
 	if (counts_equal_rows_once(change, mover.table))
 		begin_sort(&mover);
+	mover.groups = group_writers_begin(write_set_create(mover.encoder.command_id), rel,
+									   mover.encoder.command_id);
 
+	if (change->old_rows != NULL)
+		move_from_groups(&mover, change->old_rows);
 	foreach_site(site, holders)
 		move_from_site(&mover, site);
 	if (mover.sort != NULL)
 		store_sorted_rows(&mover);
 
+	group_writers_end(mover.groups);
 	ExecDropSingleTupleTableSlot(mover.row);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);

@@ -5,6 +5,7 @@
 #ifndef DDB_MOVEMENT_H
 #define DDB_MOVEMENT_H
 
+#include "catalog/placement.h"
 #include "commands/layout.h"
 
 extern void movement_init(void);
@@ -28,6 +29,9 @@ typedef enum MoveScope
 	SEND_MOVED_ROWS,
 	SEND_COPIED_ROWS			/* also give up all that have several copies */
 } MoveScope;
+
+/* Raises an error if the row fits no fragment. */
+extern int	new_home_of(HomeFinder *finder, Relation rel, TupleTableSlot *row);
 
 /* In its reply, the home of a row whose parent is not at that site. */
 #define UNKNOWN_HOME MAX_FRAGMENTS

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/placement.h"
 #include "commands/movement.h"
 #include "compat.h"
@@ -65,16 +66,16 @@ old_table(Oid relid)
 	return NULL;
 }
 
-static int
-new_home_of(Sorting *sorting, TupleTableSlot *row)
+int
+new_home_of(HomeFinder *finder, Relation rel, TupleTableSlot *row)
 {
-	int			home = home_of_row(&sorting->new_homes, row);
+	int			home = home_of_row(finder, row);
 
 	if (home != NO_HOME)
 		return home;
-	if (sorting->new->parent == NULL)
-		raise_no_fragment(sorting->rel, row);
-	return sorting->new->follows_parent ? UNKNOWN_HOME : 0;
+	if (finder->table->parent == NULL)
+		raise_no_fragment(rel, row);
+	return finder->table->follows_parent ? UNKNOWN_HOME : 0;
 }
 
 static void
@@ -82,9 +83,10 @@ sort_out_row(Sorting *sorting, TupleTableSlot *row)
 {
 	int			here = local_site();
 	Home		old = {here, SITE_BIT(here)};
-	int			home = new_home_of(sorting, row);
+	int			home = new_home_of(&sorting->new_homes, sorting->rel, row);
 	SiteSet		sites = home == UNKNOWN_HOME ? 0 : sorting->new->homes[home].sites;
-	bool		starts_afresh = sorting->scope == SEND_COPIED_ROWS && pg_popcount64(sites) != 1;
+	bool		starts_afresh = table_is_split(sorting->new) ||
+		(sorting->scope == SEND_COPIED_ROWS && pg_popcount64(sites) != 1);
 
 	if (sorting->old != NULL)
 		old = sorting->old->homes[home_of_stored_row(&sorting->old_homes, row)];

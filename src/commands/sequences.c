@@ -7,6 +7,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_sequence.h"
@@ -233,7 +234,7 @@ furthest_stored(const GlobalSequence *sequence, List *relids, int64 reached)
 		for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
 		{
 			if (sequence_of_column(rel, attnum) == sequence->relid)
-				reached = furthest_in_column(sequence, lfirst_oid(cell),
+				reached = furthest_in_column(sequence, table_with_column(lfirst_oid(cell), attnum),
 											 get_attname(lfirst_oid(cell), attnum, false), reached);
 		}
 		table_close(rel, NoLock);

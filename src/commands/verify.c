@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/link.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
@@ -193,13 +194,31 @@ verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
 	}
 }
 
+static void
+verify_table(ReturnSetInfo *result, Oid relid)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	GlobalTable *table = table_require(relid);
+	ListCell   *cell;
+
+	foreach(cell, table->layout.groups)
+		verify_table(result, lfirst_oid(cell));
+	if (table_is_split(table))
+		verify_groups(result, table);
+	else
+	{
+		verify_placement(result, rel, table);
+		verify_keys(result, rel, table);
+	}
+	table_close(rel, NoLock);
+}
+
 PG_FUNCTION_INFO_V1(ddb_verify);
 
 Datum
 ddb_verify(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	Relation	rel;
 
 	require_ownership(relid);
 	InitMaterializedSRF(fcinfo, 0);
@@ -212,9 +231,6 @@ ddb_verify(PG_FUNCTION_ARGS)
 
 	/* A write in progress would look like a difference. */
 	lock_tables_everywhere(list_make1_oid(relid), ShareLock);
-	rel = table_open(relid, NoLock);
-	verify_placement((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
-	verify_keys((ReturnSetInfo *) fcinfo->resultinfo, rel, table_require(relid));
-	table_close(rel, NoLock);
+	verify_table((ReturnSetInfo *) fcinfo->resultinfo, relid);
 	return (Datum) 0;
 }

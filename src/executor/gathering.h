@@ -75,6 +75,9 @@ extern void scan_take_turn(Gathering *scan);
 extern SiteSet scan_likely_sites(const Gathering *scan, const Bitmapset *homes);
 extern void scan_explain_sites(Gathering *scan, ExplainState *es);
 
+/* Is it of a split table?  Its SQL then runs here, as a query over all sites. */
+extern bool scan_joins_groups(const ScanPlan *plan);
+
 /* A query's SQL can be given a filter, or be summarised, by wrapping it. */
 typedef struct Wrapping
 {

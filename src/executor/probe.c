@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "executor/probe.h"
 #include "libpq/pqformat.h"
 
@@ -85,7 +86,7 @@ probe_yield(const Probe *probe, const SiteSet *sites, bool yields)
 Matches
 probe_collect(const Probe *probe, List *requests)
 {
-	int			nhomes = table_get(probed_key(probe)->relid)->nhomes;
+	int			nhomes = table_get(stored_key(probed_key(probe))->relid)->nhomes;
 	Matches		matches = {0};
 	Size		total = 0;
 	ListCell   *cell;

@@ -7,7 +7,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "executor/cover.h"
+#include "executor/group_rows.h"
 #include "executor/references.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -27,6 +29,16 @@ children_follow(const ForeignKey *key)
 	return key->places_child && table_get(key->child.relid)->follows_parent;
 }
 
+/* Of the table that stores "key", where a row with key "i" of the batch could be. */
+static Bitmapset *
+homes_for_key(KeyColumns *key, const KeyBatch *keys, int i)
+{
+	KeyColumns *stored = stored_key(key);
+
+	return key_homes(table_get(stored->relid), stored, keys->key == key ? stored : keys->key,
+					 key_values(keys, i), key_isnull(keys, i));
+}
+
 static void
 begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys)
 {
@@ -34,7 +46,7 @@ begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys)
 	search->probe.kind = PROBE_PARENTS;
 	search->probe.reference = key;
 	search->probe.keys = keys;
-	search->table = table_get(key->parent.relid);
+	search->table = table_get(stored_key(&key->parent)->relid);
 	search->sites = palloc(keys->count * sizeof(SiteSet));
 	search->homes = palloc(keys->count * sizeof(int));
 	search->missing = keys->count;
@@ -57,12 +69,9 @@ ask_sites(ParentSearch *search)
 static Bitmapset *
 candidate_homes(ParentSearch *search, int i)
 {
-	const KeyBatch *keys = search->probe.keys;
-
 	if (search->homes[i] != NO_HOME)
 		return NULL;
-	return key_homes(search->table, &search->probe.reference->parent, keys->key,
-					 key_values(keys, i), key_isnull(keys, i));
+	return homes_for_key(&search->probe.reference->parent, search->probe.keys, i);
 }
 
 static void
@@ -153,7 +162,7 @@ Matches
 find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_rows,
 			  CommandId command_id)
 {
-	GlobalTable *child = table_get(key->child.relid);
+	GlobalTable *child = table_get(stored_key(&key->child)->relid);
 	GlobalTable *parent = table_get(key->parent.relid);
 	bool		share_home = near_parent && children_follow(key);
 	Probe		probe = {.kind = PROBE_CHILDREN,.reference = key,.keys = keys,.command_id = command_id};
@@ -165,8 +174,7 @@ find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_
 		if (share_home)
 			sites[i] = SITE_BIT(parent->homes[keys->homes[i]].primary);
 		else
-			sites[i] = primaries_of(child, key_homes(child, &key->child, keys->key,
-													 key_values(keys, i), key_isnull(keys, i)));
+			sites[i] = primaries_of(child, homes_for_key(&key->child, keys, i));
 		if (near_parent && key->is_colocated)
 			sites[i] &= parent->homes[keys->homes[i]].sites;
 	}
@@ -179,6 +187,8 @@ find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_
 	matches = probe_collect(&probe, probe_send(&probe, sites));
 	for (int i = 0; i < matches.count && share_home; i++)
 		matches.items[i].home = keys->homes[matches.items[i].key];
+	if (all_rows && child->relid != key->child.relid)
+		return locate_split_rows(table_get(key->child.relid), child->relid, matches);
 	return matches;
 }
 

@@ -7,6 +7,8 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
+#include "executor/group_rows.h"
 #include "executor/row_lock.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -160,7 +162,15 @@ read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const L
 void
 lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 {
-	SiteSet		sites = skip_repeats(locks, count);
+	GlobalTable *table = table_get(RelationGetRelid(rel));
+	SiteSet		sites;
+
+	if (table_is_split(table))
+	{
+		lock_split_rows(table, locks, count, rules);
+		return;
+	}
+	sites = skip_repeats(locks, count);
 
 	/* In the same order from every origin, so that two statements queue. */
 	participants_require(sites);

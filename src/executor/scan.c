@@ -444,7 +444,7 @@ scan_start_at_sites(PlanState *node)
 	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
-	if (!has_early_values(scan, true) ||
+	if (!has_early_values(scan, true) || scan_joins_groups(scan->plan) ||
 		(scan->plan->filter != NULL && scan->plan->filter->source == FILTER_FROM_SITES))
 		return;
 	foreach(cell, spools_of(scan))

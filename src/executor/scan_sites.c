@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "catalog/pg_type.h"
 #include "executor/describe.h"
 #include "executor/gathering.h"
@@ -28,11 +29,42 @@ usable_copies(const Restriction *restriction)
 	return usable;
 }
 
+/* The sites of the groups that it selects from, leaving out any that its query could prune. */
+static SiteSet
+sites_of_groups(const ScanPlan *plan, bool only_certain)
+{
+	GlobalTable *table = table_get(plan->restriction->relid);
+	SiteSet		sites = 0;
+	ListCell   *cell;
+
+	foreach(cell, plan->columns)
+	{
+		bool		is_system = lfirst_int(cell) < 0;
+		ColumnGroup *group = is_system ? first_group(table) :
+			group_with_columns(table, bms_make_singleton(lfirst_int(cell)));
+		Cover		cover;
+
+		if (only_certain && group->rows->nhomes > 1)
+			continue;
+		cover_plan(&cover, group->rows, group->rows->all_homes, is_system ? USE_LOCK : USE_READ, 0);
+		sites |= cover.sites;
+	}
+	return sites;
+}
+
+bool
+scan_joins_groups(const ScanPlan *plan)
+{
+	return table_is_split(table_get(plan->restriction->relid));
+}
+
 SiteSet
 scan_likely_sites(const Gathering *scan, const Bitmapset *homes)
 {
 	Cover		cover;
 
+	if (scan_joins_groups(scan->plan))
+		return sites_of_groups(scan->plan, true);
 	cover_plan(&cover, usable_copies(scan->plan->restriction), homes, scan->plan->restriction->use, 0);
 	return cover.sites;
 }
@@ -157,6 +189,8 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	Cover		cover;
 	ListCell   *cell;
 
+	if (scan_joins_groups(plan))
+		return plan_again_here(scan, plan, wrapping, desc, ddb_join_strategy, NULL);
 	if (inputs_are_surprising(scan))
 		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_AUTO,
 							   "an input was larger than expected");
@@ -252,6 +286,13 @@ scan_explain_sites(Gathering *scan, ExplainState *es)
 	const char *sql = scan->plan->sql;
 	Cover		cover;
 
+	if (scan_joins_groups(scan->plan))
+	{
+		describe_sites(sites_of_groups(scan->plan, false), es);
+		ExplainPropertyBool("Joins Column Groups", true, es);
+		describe_sql(sql, es);
+		return;
+	}
 	if (!es->analyze)
 	{
 		scan->fragments_needed = restriction->fragments;

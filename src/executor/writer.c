@@ -7,8 +7,10 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/column_group.h"
 #include "catalog/session.h"
 #include "compat.h"
+#include "executor/group_writer.h"
 #include "executor/key_checks.h"
 #include "executor/nodeModifyTable.h"
 #include "executor/references.h"
@@ -78,6 +80,8 @@ writer_begin(WriteSet *set, Relation rel, CommandId command_id, const Bitmapset 
 	writer->batch_context = make_batch_context(writer);
 	begin_batch(writer);
 	lock_generators(writer->checks->generators);
+	if (table_is_split(writer->table))
+		writer->groups = group_writers_begin(set, rel, command_id);
 	return writer;
 }
 
@@ -115,7 +119,8 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 		int			length = request->body.len;
 
 		put_change(&writer->encoder, request, action,
-				   site == home->primary ? &change->tid : NULL, old, new);
+				   site == home->primary && ItemPointerIsValid(&change->tid) ? &change->tid : NULL,
+				   old, new);
 		writer->nbytes += request->body.len - length;
 	}
 }
@@ -136,6 +141,19 @@ store_directly(Writer *writer, TupleTableSlot *row)
 	ExecOpenIndices(writer->direct_info, false);
 	MemoryContextSwitchTo(caller);
 	insert_rows(writer->direct_info, writer->direct_estate, &row, 1, writer->encoder.command_id, false);
+}
+
+/* For its foreign keys, the row has moved if any part has. */
+static void
+route_to_groups(Writer *writer, const RowChange *change)
+{
+	RowChange	noted = *change;
+
+	if (group_writers_write(writer->groups, change))
+		noted.old_home = NO_HOME;
+	key_checks_note(writer->checks, &noted, false);
+	writer->nbytes = group_writers_bytes(writer->groups);
+	writer->nrows++;
 }
 
 /*
@@ -195,6 +213,7 @@ send_batch(Writer *writer)
 	flush_earlier_writers(writer);
 	caller = MemoryContextSwitchTo(writer->batch_context);
 	finish_sent(writer);
+	group_writers_sync(writer->groups);
 
 	/* A reservation may wait for an insert that would wait for these rows. */
 	make_reservations(writer->checks->reservations);
@@ -388,10 +407,12 @@ writer_write(Writer *writer, RowChange *change)
 		change->new_home = home_of_new_row(writer, change);
 	if (change->new != NULL && change->new_home == NO_HOME)
 		hold_unplaced(writer, change);
+	else if (writer->groups != NIL)
+		route_to_groups(writer, change);
 	else
 		route_change(writer, change, only_follows);
 
-	if (batch_is_full(writer))
+	if (batch_is_full(writer) && !writer->is_for_group)
 		flush_full_batch(writer);
 }
 
@@ -521,6 +542,7 @@ writer_end(Writer *writer)
 {
 	writer->places_last = false;
 	writer_sync(writer);
+	group_writers_end(writer->groups);
 	if (writer->checks->generators == NIL)
 		return;
 	unlock_generators(writer->checks->generators);

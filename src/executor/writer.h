@@ -31,6 +31,10 @@ typedef struct Writer
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
 
+	/* A split table's rows go through further writers; see group_writer.h. */
+	List	   *groups;
+	bool		is_for_group;
+
 	/* If set, the next row may be stored through these, with no request. */
 	ResultRelInfo *direct_info;
 	EState	   *direct_estate;

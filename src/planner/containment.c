@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/keys.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -167,6 +168,8 @@ write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
+	if (table_is_split(table))
+		return false;
 	foreach(cell, query->mergeActionList)
 	{
 		MergeAction *action = lfirst(cell);
@@ -252,5 +255,6 @@ calls_volatile_user_function(Node *expr)
 bool
 table_is_wholly_here(const GlobalTable *table)
 {
-	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL;
+	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL &&
+		!table_is_split(table);
 }

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -211,6 +212,7 @@ add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table,
 	piece->hides_rows = root->qual_security_level > 0;
 	rel_pieces(rel)->table = piece;
 	if (may_have_pieces(root, rel) && rte->tablesample == NULL &&
+		restriction->use == USE_READ && !table_is_split(table) &&
 		!(is_repeated(root) && uses_executor_params((Node *) values)) &&
 		take_conditions(root, rel, piece))
 		add_piece(root, rel, piece, NULL);

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "catalog/store.h"
 #include "compat.h"
 #include "miscadmin.h"
@@ -53,6 +54,9 @@ planned_table(const RangeTblEntry *rte)
 	/* Inlining may bring in tables that the survey did not see. */
 	table = table_get(rte->relid);
 	current->uses_global_tables |= table != NULL;
+
+	/* Its scan runs a query of its own. */
+	current->shares_snapshot |= table_is_split(table);
 	return table;
 }
 
@@ -282,7 +286,7 @@ survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, cons
 PlannedStmt *
 plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrategy strategy)
 {
-	Planning	planning = {.params = params,.is_in_federation = true};
+	Planning	planning = {.params = params,.is_in_federation = true,.rights_are_checked = true};
 
 	return survey_and_plan_by(strategy, &planning, query, sql, true);
 }

@@ -24,6 +24,7 @@ typedef struct Planning
 	bool		is_cursor;
 	bool		is_in_federation;
 	bool		uses_global_tables;
+	bool		rights_are_checked; /* by the statement that it is a part of */
 
 	/* Found by survey_query. */
 	List	   *writes;			/* Queries that change global tables */

@@ -8,6 +8,8 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "access/sysattr.h"
+#include "catalog/column_group.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -46,7 +48,7 @@ relation_use(PlannerInfo *root, Index rti)
 SiteSet
 sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 {
-	SiteSet		sites = ~(SiteSet) 0;
+	SiteSet		sites = table_is_split(table) ? 0 : ~(SiteSet) 0;
 
 	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
 	{
@@ -387,12 +389,24 @@ restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **valu
 	return restriction;
 }
 
+/* A split table's rows are locked by these, so they must be the primaries'. */
+static bool
+gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
+{
+	return table->layout.method == LAYOUT_GROUP && has_replicas(table) &&
+		!bms_is_empty(rel->attr_needed[SelfItemPointerAttributeNumber - rel->min_attr]);
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
 	GlobalTable *table = table_get(planner_rt_fetch(rel->relid, analysis->root)->relid);
 	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
 
+	if (table_is_split(table))
+		return restriction;
+	if (restriction->use == USE_READ && gives_addresses(table, rel))
+		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)
 		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);
 	if (table->nhomes > 1 && rel->reloptkind == RELOPT_BASEREL)

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "catalog/column_group.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "compat.h"
@@ -235,7 +236,7 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 
 	if (draft->plan->restriction->use != USE_WRITE || planning->has_modifying_cte ||
 		planning->calls_volatile_code || bms_membership(root->all_baserels) != BMS_SINGLETON ||
-		root->hasPseudoConstantQuals || table->follows_parent)
+		root->hasPseudoConstantQuals || table->follows_parent || table_is_split(table))
 		return;
 	draft->locking_clause = root->parse->commandType == CMD_DELETE ? " FOR UPDATE" :
 		" FOR NO KEY UPDATE";
@@ -300,6 +301,7 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 
 	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
+		restriction->use == relation_use(root, rel->relid) &&
 		bms_is_subset(restriction->homes, table->local_homes))
 		return;
 	if (planner_rt_fetch(rel->relid, root)->tablesample != NULL)

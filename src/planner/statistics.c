@@ -8,6 +8,7 @@
 
 #include "access/htup_details.h"
 #include "access/itup.h"
+#include "catalog/column_group.h"
 #include "compat.h"
 #include "lib/ilist.h"
 #include "optimizer/plancat.h"
@@ -133,6 +134,15 @@ assume_large(RelOptInfo *rel, const GlobalTable *table)
 }
 
 static void
+count_rows_of_group(RelOptInfo *rel, const ColumnGroup *group)
+{
+	double		rows = table_statistics(group_table(group, AccessShareLock))->rows;
+
+	if (rows > 0)
+		rel->tuples = rint(rows);
+}
+
+static void
 set_sizes(RelOptInfo *rel, const TableStatistics *statistics)
 {
 	double		growth = statistics->pages_here < 0 ?
@@ -195,6 +205,8 @@ use_global_statistics(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 		set_sizes(rel, statistics);
 		remember_rel(root, rel, table, statistics);
 	}
+	if (table_is_split(table))
+		count_rows_of_group(rel, first_group(table));
 	foreach(cell, rel->indexlist)
 		set_index_size(lfirst(cell), rel);
 }

@@ -12,6 +12,7 @@
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "planner/group_join.h"
 #include "planner/planner.h"
 #include "planner/planning.h"
 #include "utils/fmgroids.h"
@@ -114,6 +115,7 @@ is_plain(const Query *query)
 void
 survey_query(Query *query, Planning *planning)
 {
+	join_column_groups(query, planning);
 	planning->statement = query;
 	planning->has_modifying_cte = query->hasModifyingCTE;
 	if (!is_plain(query))

@@ -1,0 +1,209 @@
+/*
+ * column_group.c
+ *		Tables whose columns are stored apart.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/column_group.h"
+#include "catalog/dependency.h"
+#include "catalog/heap.h"
+#include "catalog/key_columns.h"
+#include "catalog/statistics.h"
+#include "catalog/store.h"
+#include "commands/defrem.h"
+#include "compat.h"
+#include "rewrite/rewriteManip.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+
+bool
+any_table_is_split(void)
+{
+	static uint64 known_generation = 0;
+	static bool any;
+	uint64		generation = catalog_generation;
+	ListCell   *cell;
+
+	if (known_generation == generation)
+		return any;
+	any = false;
+	foreach(cell, federation_get() ? catalog_read_all(CATALOG_LAYOUT) : NIL)
+		any |= DatumGetChar(((CatalogRow *) lfirst(cell))->values[1]) == LAYOUT_SPLIT;
+	known_generation = generation;
+	return any;
+}
+
+/* Columns go by name, as their numbers differ. */
+ColumnGroup *
+column_group_load(Oid relid, GlobalTable *rows)
+{
+	ColumnGroup *group = palloc0(sizeof(ColumnGroup));
+
+	group->relid = relid;
+	group->rows = rows;
+	group->fragment_column = get_attnum(relid, FRAGMENT_COLUMN);
+	group->places = make_attrmap(rows->desc->natts);
+	for (int i = 0; i < rows->desc->natts; i++)
+	{
+		if (!column_is_stored(rows->desc, i + 1))
+			continue;
+		group->places->attnums[i] = get_attnum(relid, NameStr(TupleDescAttr(rows->desc, i)->attname));
+		if (group->places->attnums[i] != InvalidAttrNumber)
+			group->columns = bms_add_member(group->columns, i + 1);
+	}
+	return group;
+}
+
+/* They hold values of columns that may no longer be here, and ANALYZE keeps them for an empty table. */
+static void
+forget_statistics(Oid relid)
+{
+	Relation	rel = table_open(relid, NoLock);
+	ListCell   *cell;
+
+	RemoveStatistics(relid, 0);
+	foreach(cell, RelationGetIndexList(rel))
+		RemoveStatistics(lfirst_oid(cell), 0);
+	foreach(cell, RelationGetStatExtList(rel))
+		RemoveStatisticsDataById(lfirst_oid(cell), false);
+	summaries_erase(relid);
+	table_close(rel, NoLock);
+}
+
+void
+column_groups_attach(Oid relid, List *groups)
+{
+	ObjectAddress whole;
+	ObjectAddress group;
+	ListCell   *cell;
+
+	ObjectAddressSet(whole, RelationRelationId, relid);
+	foreach(cell, groups)
+	{
+		ObjectAddressSet(group, RelationRelationId, lfirst_oid(cell));
+		(void) deleteDependencyRecordsForClass(group.classId, group.objectId, whole.classId,
+											   DEPENDENCY_AUTO);
+		recordDependencyOn(&group, &whole, DEPENDENCY_AUTO);
+	}
+	forget_statistics(relid);
+}
+
+GlobalTable *
+group_table(const ColumnGroup *group, LOCKMODE mode)
+{
+	LockRelationOid(group->relid, mode);
+	return table_require(group->relid);
+}
+
+UniqueKey *
+group_primary_key(const ColumnGroup *group)
+{
+	Oid			index = primary_key_index(group->relid);
+
+	return table_unique_key(table_require(group->relid), index);
+}
+
+ColumnGroup *
+group_with_columns(const GlobalTable *table, const Bitmapset *columns)
+{
+	ListCell   *cell;
+
+	foreach(cell, table->groups)
+	{
+		if (bms_is_subset(columns, ((ColumnGroup *) lfirst(cell))->columns))
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+Oid
+table_with_column(Oid relid, AttrNumber attnum)
+{
+	ColumnGroup *group = group_with_columns(table_require(relid), bms_make_singleton(attnum));
+
+	return group ? group->relid : relid;
+}
+
+bool
+column_is_stored(TupleDesc desc, int attnum)
+{
+	Form_pg_attribute attr = TupleDescAttr(desc, attnum - 1);
+
+	return !attr->attisdropped && !column_is_virtual(attr);
+}
+
+Oid
+primary_key_index(Oid relid)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	Oid			index;
+
+	list_free(RelationGetIndexList(rel));
+	index = rel->rd_pkindex;
+	table_close(rel, NoLock);
+	return index;
+}
+
+Bitmapset *
+primary_key_columns(Oid relid)
+{
+	Oid			constraint;
+	Bitmapset  *shifted = get_primary_key_attnos(relid, false, &constraint);
+	Bitmapset  *columns = NULL;
+
+	for (int i = -1; (i = bms_next_member(shifted, i)) >= 0;)
+		columns = bms_add_member(columns, i + FirstLowInvalidHeapAttributeNumber);
+	return columns;
+}
+
+Node *
+group_translate(const ColumnGroup *group, Node *expr)
+{
+	bool		has_whole_row;
+
+	return map_variable_attnos(expr, 1, 0, group->places, InvalidOid, &has_whole_row);
+}
+
+static KeyColumns *
+translate_key(const KeyColumns *key, const ColumnGroup *group)
+{
+	KeyColumns *stored = memcpy(palloc(sizeof(KeyColumns)), key, sizeof(KeyColumns));
+	Relation	rel = table_open(group->relid, AccessShareLock);
+
+	stored->relid = group->relid;
+	stored->exprs = (List *) group_translate(group, (Node *) key->exprs);
+	stored->columns = add_expr_columns(NULL, (Node *) stored->exprs,
+									   RelationGetNumberOfAttributes(rel));
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (key->attnums[i] != 0)
+			stored->attnums[i] = group->places->attnums[key->attnums[i] - 1];
+	}
+	memset(stored->home_queries, 0, sizeof(stored->home_queries));
+	stored->index = InvalidOid;
+	stored->nindexed = 0;
+	key_choose_index(stored, rel);
+	table_close(rel, NoLock);
+	return stored;
+}
+
+KeyColumns *
+stored_key(KeyColumns *key)
+{
+	GlobalTable *table = table_get(key->relid);
+
+	if (!table_is_split(table))
+		return key;
+	if (key->stored == NULL)
+	{
+		ColumnGroup *group = group_with_columns(table, key->columns);
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(key->exprs));
+
+		if (group == NULL)
+			elog(ERROR, "a key of table \"%s\" spans column groups", get_rel_name(key->relid));
+		key->stored = translate_key(key, group);
+		MemoryContextSwitchTo(caller);
+	}
+	return key->stored;
+}

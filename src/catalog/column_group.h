@@ -1,0 +1,71 @@
+/*
+ * column_group.h
+ *		Tables whose columns are stored apart.
+ *
+ * Such a table is "split".  Columns that lie in the same fragments make a group,
+ * and each group is stored, with the primary key, in a global table of its own.
+ * The split table itself holds no rows.  A row's home and address are those of its
+ * part in the first group, of which every change to the row makes a new version.
+ */
+#ifndef DDB_COLUMN_GROUP_H
+#define DDB_COLUMN_GROUP_H
+
+#include "access/attmap.h"
+#include "catalog/keys.h"
+
+/* Numbers a row's fragment, in a group that lacks a column of its predicates. */
+#define FRAGMENT_COLUMN "ddb_fragment"
+
+typedef struct ColumnGroup
+{
+	Oid			relid;			/* the table that stores it */
+	GlobalTable *rows;			/* the split table, with only the fragments
+								 * that have these columns */
+	Bitmapset  *columns;		/* attnums in the split table */
+	AttrMap    *places;			/* for each of those, its attnum here */
+	AttrNumber	fragment_column;	/* may be InvalidAttrNumber */
+} ColumnGroup;
+
+static inline bool
+table_is_split(const GlobalTable *table)
+{
+	return table != NULL && table->groups != NIL;
+}
+
+static inline ColumnGroup *
+first_group(const GlobalTable *table)
+{
+	return linitial(table->groups);
+}
+
+/* Cheap. */
+extern bool any_table_is_split(void);
+
+extern ColumnGroup *column_group_load(Oid relid, GlobalTable *rows);
+
+/* What follows, at this site, from storing a layout with these groups. */
+extern void column_groups_attach(Oid relid, List *groups);
+
+/* Locks it in "mode". */
+extern GlobalTable *group_table(const ColumnGroup *group, LOCKMODE mode);
+extern UniqueKey *group_primary_key(const ColumnGroup *group);
+
+/* The first group that has all of "columns", or NULL. */
+extern ColumnGroup *group_with_columns(const GlobalTable *table, const Bitmapset *columns);
+
+/* The global table that holds a column's values: "relid", unless that is split. */
+extern Oid	table_with_column(Oid relid, AttrNumber attnum);
+
+extern bool column_is_stored(TupleDesc desc, int attnum);
+extern Oid	primary_key_index(Oid relid);
+
+/* The attnums of the primary key; NULL if there is none, or it is deferrable. */
+extern Bitmapset *primary_key_columns(Oid relid);
+
+/* An expression over the split table's columns, as one over the group's. */
+extern Node *group_translate(const ColumnGroup *group, Node *expr);
+
+/* The key in the table that holds its values: itself, unless its table is split. */
+extern KeyColumns *stored_key(KeyColumns *key);
+
+#endif

@@ -1,0 +1,83 @@
+/*
+ * verify_groups.c
+ *		Checking that the column groups of a split table agree on its rows.
+ */
+#include "postgres.h"
+
+#include "catalog/session.h"
+#include "commands/group_schema.h"
+#include "commands/local_sql.h"
+#include "commands/verify.h"
+
+static void
+report_keys(ReturnSetInfo *result, const char *problem, const ColumnGroup *group, const char *from)
+{
+	ListCell   *cell;
+
+	foreach(cell, local_sql("SELECT ROW(%s) FROM %s LIMIT %d", group_key_sql(group), from, MAX_PROBLEMS))
+		report_problem(result, problem, NULL,
+					   psprintf("key %s in %s", (char *) lfirst(cell),
+								qualified_relation_name(group->relid)));
+}
+
+static void
+find_missing_parts(ReturnSetInfo *result, const ColumnGroup *has, const ColumnGroup *lacks)
+{
+	report_keys(result, "missing part", lacks,
+				psprintf("%s a WHERE NOT EXISTS (SELECT FROM %s b WHERE %s)",
+						 qualified_relation_name(has->relid), qualified_relation_name(lacks->relid),
+						 group_same_key_sql(has, "a", "b")));
+}
+
+/* The fragment that the row belongs in, by its number. */
+static char *
+fragment_sql(const ColumnGroup *group)
+{
+	char	   *rest = "";
+	StringInfoData sql;
+	ListCell   *cell;
+
+	initStringInfo(&sql);
+	foreach(cell, group->rows->fragments)
+	{
+		const char *predicate = ((Fragment *) lfirst(cell))->predicate;
+
+		if (predicate == NULL)
+			rest = psprintf(" ELSE %d", foreach_current_index(cell));
+		else
+			appendStringInfo(&sql, " WHEN %s THEN %d", predicate, foreach_current_index(cell));
+	}
+	return psprintf("CASE%s%s END", sql.data, rest);
+}
+
+static void
+find_misnumbered_parts(ReturnSetInfo *result, const ColumnGroup *group)
+{
+	report_keys(result, "misplaced row", group,
+				psprintf("%s a WHERE EXISTS (SELECT FROM %s b WHERE %s AND b." FRAGMENT_COLUMN
+						 " IS DISTINCT FROM a." FRAGMENT_COLUMN ")",
+						 psprintf("(SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s)", group_key_sql(group),
+								  fragment_sql(group), qualified_relation_name(group->rows->relid)),
+						 qualified_relation_name(group->relid), group_same_key_sql(group, "a", "b")));
+}
+
+void
+verify_groups(ReturnSetInfo *result, const GlobalTable *table)
+{
+	SavedRole	role = role_assume_owner(table->relid);
+	ListCell   *cell;
+
+	foreach(cell, table->groups)
+	{
+		ColumnGroup *group = lfirst(cell);
+
+		if (group != first_group(table))
+		{
+			find_missing_parts(result, first_group(table), group);
+			find_missing_parts(result, group, first_group(table));
+		}
+		if (group->fragment_column != InvalidAttrNumber)
+			find_misnumbered_parts(result, group);
+	}
+	role_restore(role);
+}

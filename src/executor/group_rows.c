@@ -1,0 +1,168 @@
+/*
+ * group_rows.c
+ *		Finding and locking the rows of a split table.
+ *
+ * A row is locked in its first group.  Every writer holds that lock, so the newest
+ * parts with the same key in the other groups are then the rest of it.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/column_group.h"
+#include "executor/group_rows.h"
+#include "utils/snapmgr.h"
+
+/* A row that is being put together. */
+typedef struct WholeRow
+{
+	Datum	   *values;
+	bool	   *isnull;
+} WholeRow;
+
+static void
+lock_parts(const ColumnGroup *group, RowLock *locks, int count, const LockRules *rules)
+{
+	Relation	rel = table_open(group->relid, RowShareLock);
+
+	lock_rows(rel, locks, count, rules);
+	table_close(rel, NoLock);
+}
+
+/* The weakest lock keeps their keys as they are, and fetches them. */
+static RowLock *
+fetch_parts(const ColumnGroup *group, const Matches *matches)
+{
+	LockRules	rules = {.mode = LockTupleKeyShare,.wait_policy = LockWaitBlock,
+	.command_id = GetCurrentCommandId(false),.returns_rows = true};
+	RowLock    *locks = palloc_extended(matches->count * sizeof(RowLock), MCXT_ALLOC_HUGE);
+
+	for (int i = 0; i < matches->count; i++)
+	{
+		locks[i].site = matches->items[i].site;
+		locks[i].tid = matches->items[i].tid;
+	}
+	lock_parts(group, locks, matches->count, &rules);
+	return locks;
+}
+
+/* The primary keys of the parts that were fetched, each with its place in "locks" for a home. */
+static KeyBatch
+keys_of_parts(const ColumnGroup *group, const RowLock *locks, int count)
+{
+	KeyColumns *key = &group_primary_key(group)->key;
+	TupleTableSlot *part = MakeSingleTupleTableSlot(table_get(group->relid)->desc, &TTSOpsHeapTuple);
+	KeyReader	reader;
+	KeyBatch	keys;
+
+	key_reader_init(&reader, key);
+	key_batch_init(&keys, key);
+	for (int i = 0; i < count; i++)
+	{
+		if (locks[i].row == NULL)
+			continue;
+		(void) key_read(&reader, ExecStoreHeapTuple(locks[i].row, part, false));
+		key_batch_add(&keys, reader.values, reader.isnull, i);
+	}
+	ExecDropSingleTupleTableSlot(part);
+	return keys;
+}
+
+/* Each match's "key" is the home that came with it. */
+static Matches
+find_parts(const ColumnGroup *group, KeyBatch keys)
+{
+	GlobalTable *table = group_table(group, AccessShareLock);
+	Probe		probe = {.kind = PROBE_RIVALS,.flags = PROBE_PRIMARIES,.keys = &keys,
+	.unique = group_primary_key(group),.patience = WAIT_FOR_EVER};
+	SiteSet    *sites = palloc_extended(keys.count * sizeof(SiteSet), MCXT_ALLOC_HUGE);
+	Matches		matches;
+
+	keys.key = &probe.unique->key;
+	for (int i = 0; i < keys.count; i++)
+		sites[i] = primaries_of(table, key_homes(table, keys.key, keys.key, key_values(&keys, i),
+												 key_isnull(&keys, i)));
+	probe.pin = statement_begin(CurrentMemoryContext, GetActiveSnapshot());
+	matches = probe_collect(&probe, probe_send(&probe, sites));
+	for (int i = 0; i < matches.count; i++)
+		matches.items[i].key = keys.homes[matches.items[i].key];
+	return matches;
+}
+
+static void
+add_part(WholeRow *row, const ColumnGroup *group, HeapTuple part)
+{
+	TupleDesc	desc = table_get(group->relid)->desc;
+
+	for (int attnum = -1; (attnum = bms_next_member(group->columns, attnum)) >= 0;)
+		row->values[attnum - 1] = heap_getattr(part, group->places->attnums[attnum - 1], desc,
+											   &row->isnull[attnum - 1]);
+}
+
+/* Under KEY SHARE, another transaction can move a part while it is sought. */
+static void
+add_other_parts(WholeRow *rows, const ColumnGroup *group, const KeyBatch *keys)
+{
+	Matches		matches = find_parts(group, *keys);
+	RowLock    *parts = fetch_parts(group, &matches);
+
+	if (matches.count != keys->count)
+		raise_write_conflict(TM_Updated);
+	for (int i = 0; i < matches.count; i++)
+	{
+		if (parts[i].row == NULL)
+			raise_write_conflict(TM_Updated);
+		add_part(&rows[matches.items[i].key], group, parts[i].row);
+	}
+}
+
+void
+lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *rules)
+{
+	int			natts = table->desc->natts;
+	WholeRow   *rows;
+	KeyBatch	keys;
+
+	lock_parts(first_group(table), locks, count, rules);
+	keys = keys_of_parts(first_group(table), locks, count);
+	if (keys.count == 0)
+		return;
+
+	rows = palloc(count * sizeof(WholeRow));
+	for (const int *i = keys.homes; i < keys.homes + keys.count; i++)
+	{
+		rows[*i].values = palloc0(natts * sizeof(Datum));
+		rows[*i].isnull = memset(palloc(natts * sizeof(bool)), true, natts * sizeof(bool));
+		add_part(&rows[*i], first_group(table), locks[*i].row);
+	}
+	for (int group = 1; group < list_length(table->groups); group++)
+		add_other_parts(rows, list_nth(table->groups, group), &keys);
+	for (const int *i = keys.homes; i < keys.homes + keys.count; i++)
+	{
+		locks[*i].row = heap_form_tuple(table->desc, rows[*i].values, rows[*i].isnull);
+		locks[*i].row->t_self = locks[*i].tid;
+		locks[*i].row->t_tableOid = table->relid;
+	}
+}
+
+Matches
+locate_split_rows(GlobalTable *table, Oid relid, Matches parts)
+{
+	int			number = 0;
+	ColumnGroup *group;
+	Matches		rows;
+
+	while ((group = list_nth(table->groups, number))->relid != relid)
+		number++;
+	if (number == 0 || parts.count == 0)
+		return parts;
+
+	/* A row cannot be locked by the command that wrote it. */
+	CommandCounterIncrement();
+	rows = find_parts(first_group(table),
+					  keys_of_parts(group, fetch_parts(group, &parts), parts.count));
+	for (int i = 0; i < rows.count; i++)
+		rows.items[i].key = parts.items[rows.items[i].key].key;
+	return rows;
+}

@@ -1,0 +1,154 @@
+/*
+ * group_writer.c
+ *		Writing the rows of a split table, through a writer for each column group.
+ *
+ * These keep the unique keys, each of which has an index in its group.  Foreign
+ * keys are left to the split table's own writer.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/column_group.h"
+#include "executor/group_writer.h"
+
+typedef struct GroupWriter
+{
+	Relation	whole;
+	const ColumnGroup *group;
+	Writer	   *writer;
+	TupleTableSlot *old;
+	TupleTableSlot *new;
+} GroupWriter;
+
+List *
+group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
+{
+	List	   *writers = NIL;
+	ListCell   *cell;
+
+	foreach(cell, table_require(RelationGetRelid(rel))->groups)
+	{
+		GroupWriter *part = palloc(sizeof(GroupWriter));
+
+		part->whole = rel;
+		part->group = lfirst(cell);
+		part->writer = writer_begin(set, table_open(part->group->relid, RowExclusiveLock),
+									command_id, NULL);
+		part->writer->is_for_group = true;
+		part->old = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
+		part->new = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
+		writers = lappend(writers, part);
+	}
+	return writers;
+}
+
+/* Returns the part's home. */
+static int
+take_part(const GroupWriter *part, TupleTableSlot *row, TupleTableSlot *slot)
+{
+	const ColumnGroup *group = part->group;
+	int			fragment;
+
+	slot_getallattrs(row);
+	fragment = fragment_by_predicate(group->rows, row->tts_values, row->tts_isnull);
+	if (fragment == PREDICATE_NONE)
+		raise_no_fragment(part->whole, row);
+
+	ExecClearTuple(slot);
+	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts * sizeof(bool));
+	for (int attnum = -1; (attnum = bms_next_member(group->columns, attnum)) >= 0;)
+	{
+		int			place = group->places->attnums[attnum - 1];
+
+		slot->tts_values[place - 1] = row->tts_values[attnum - 1];
+		slot->tts_isnull[place - 1] = row->tts_isnull[attnum - 1];
+	}
+	if (group->fragment_column != InvalidAttrNumber)
+	{
+		slot->tts_values[group->fragment_column - 1] = Int32GetDatum(fragment);
+		slot->tts_isnull[group->fragment_column - 1] = false;
+	}
+	ExecStoreVirtualTuple(slot);
+	return group->rows->fragment_homes[fragment];
+}
+
+static bool
+part_is_unchanged(const GroupWriter *part, const RowChange *change)
+{
+	AttrNumber	fragment = part->group->fragment_column;
+
+	return change->old != NULL && change->new != NULL &&
+		!columns_differ(part->group->columns, change->old, change->new) &&
+		(fragment == InvalidAttrNumber ||
+		 part->old->tts_values[fragment - 1] == part->new->tts_values[fragment - 1]);
+}
+
+/* Only the first part has a known address.  Its lock guards the others, which are found by key. */
+bool
+group_writers_write(List *writers, const RowChange *change)
+{
+	bool		has_moved = false;
+	ListCell   *cell;
+
+	foreach(cell, writers)
+	{
+		GroupWriter *part = lfirst(cell);
+		RowChange	own = {.new_home = NO_HOME};
+
+		if (change->old != NULL)
+			own.old_home = take_part(part, change->old, own.old = part->old);
+		if (change->new != NULL)
+			own.new_home = take_part(part, change->new, own.new = part->new);
+		if (cell == list_head(writers))
+			own.tid = change->tid;
+		else if (part_is_unchanged(part, change))
+			continue;
+		has_moved |= own.old != NULL && own.new != NULL && own.old_home != own.new_home;
+		writer_write(part->writer, &own);
+	}
+	return has_moved;
+}
+
+Size
+group_writers_bytes(List *writers)
+{
+	Size		bytes = 0;
+	ListCell   *cell;
+
+	foreach(cell, writers)
+		bytes += ((GroupWriter *) lfirst(cell))->writer->nbytes;
+	return bytes;
+}
+
+/* Rivals for a key must meet in the same group first, or they would deadlock. */
+void
+group_writers_sync(List *writers)
+{
+	ListCell   *cell;
+
+	foreach(cell, writers)
+	{
+		Writer	   *writer = ((GroupWriter *) lfirst(cell))->writer;
+
+		if (cell == list_head(writers) || list_length(table_keys(writer->table)->unique) > 1)
+			writer_sync(writer);
+		else
+			writer_flush(writer);
+	}
+	foreach(cell, writers)
+		writer_sync(((GroupWriter *) lfirst(cell))->writer);
+}
+
+void
+group_writers_end(List *writers)
+{
+	ListCell   *cell;
+
+	foreach(cell, writers)
+	{
+		Writer	   *writer = ((GroupWriter *) lfirst(cell))->writer;
+
+		writer_end(writer);
+		table_close(writer->rel, NoLock);
+	}
+}

@@ -1,0 +1,20 @@
+/*
+ * group_writer.h
+ *		Writing the rows of a split table, through a writer for each column group.
+ */
+#ifndef DDB_GROUP_WRITER_H
+#define DDB_GROUP_WRITER_H
+
+#include "executor/writer.h"
+
+extern List *group_writers_begin(WriteSet *set, Relation rel, CommandId command_id);
+
+/* Returns whether a part of the row changed its home. */
+extern bool group_writers_write(List *writers, const RowChange *change);
+
+/* Of what they have gathered.  They send nothing before the next sync. */
+extern Size group_writers_bytes(List *writers);
+extern void group_writers_sync(List *writers);
+extern void group_writers_end(List *writers);
+
+#endif
