@@ -367,6 +367,10 @@ CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURN
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
+CREATE FUNCTION ddb.key_digest(nulls_are_equal boolean, VARIADIC key "any") RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_key_digest' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.key_digest IS 'stands for a unique key whose columns are stored apart';
+
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';

@@ -3,8 +3,6 @@
 \set VERBOSITY sqlstate
 
 CREATE TABLE tally (id int PRIMARY KEY, site text, n int);
-SELECT ddb.distribute('tally', ddb.fragment('a', '{home}', columns => '{site}'),
-    ddb.fragment('b', '{north}', columns => '{n}'));
 SELECT ddb.replicate('tally', 'async');
 SELECT ddb.replicate('tally', 'majority');
 SELECT ddb.replicate('tally', 'merge');

@@ -8,12 +8,10 @@
 #include "catalog/column_group.h"
 #include "catalog/dependency.h"
 #include "catalog/heap.h"
-#include "catalog/key_columns.h"
 #include "catalog/statistics.h"
 #include "catalog/store.h"
 #include "commands/defrem.h"
 #include "compat.h"
-#include "rewrite/rewriteManip.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
@@ -155,55 +153,4 @@ primary_key_columns(Oid relid)
 	for (int i = -1; (i = bms_next_member(shifted, i)) >= 0;)
 		columns = bms_add_member(columns, i + FirstLowInvalidHeapAttributeNumber);
 	return columns;
-}
-
-Node *
-group_translate(const ColumnGroup *group, Node *expr)
-{
-	bool		has_whole_row;
-
-	return map_variable_attnos(expr, 1, 0, group->places, InvalidOid, &has_whole_row);
-}
-
-static KeyColumns *
-translate_key(const KeyColumns *key, const ColumnGroup *group)
-{
-	KeyColumns *stored = memcpy(palloc(sizeof(KeyColumns)), key, sizeof(KeyColumns));
-	Relation	rel = table_open(group->relid, AccessShareLock);
-
-	stored->relid = group->relid;
-	stored->exprs = (List *) group_translate(group, (Node *) key->exprs);
-	stored->columns = add_expr_columns(NULL, (Node *) stored->exprs,
-									   RelationGetNumberOfAttributes(rel));
-	for (int i = 0; i < key->ncolumns; i++)
-	{
-		if (key->attnums[i] != 0)
-			stored->attnums[i] = group->places->attnums[key->attnums[i] - 1];
-	}
-	memset(stored->home_queries, 0, sizeof(stored->home_queries));
-	stored->index = InvalidOid;
-	stored->nindexed = 0;
-	key_choose_index(stored, rel);
-	table_close(rel, NoLock);
-	return stored;
-}
-
-KeyColumns *
-stored_key(KeyColumns *key)
-{
-	GlobalTable *table = table_get(key->relid);
-
-	if (!table_is_split(table))
-		return key;
-	if (key->stored == NULL)
-	{
-		ColumnGroup *group = group_with_columns(table, key->columns);
-		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(key->exprs));
-
-		if (group == NULL)
-			elog(ERROR, "a key of table \"%s\" spans column groups", get_rel_name(key->relid));
-		key->stored = translate_key(key, group);
-		MemoryContextSwitchTo(caller);
-	}
-	return key->stored;
 }

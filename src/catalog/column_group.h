@@ -16,6 +16,9 @@
 /* Numbers a row's fragment, in a group that lacks a column of its predicates. */
 #define FRAGMENT_COLUMN "ddb_fragment"
 
+/* Begins the name of a column with digests of a key; see group_keys.h. */
+#define DIGEST_PREFIX "ddb_key_"
+
 typedef struct ColumnGroup
 {
 	Oid			relid;			/* the table that stores it */
@@ -61,11 +64,5 @@ extern Oid	primary_key_index(Oid relid);
 
 /* The attnums of the primary key; NULL if there is none, or it is deferrable. */
 extern Bitmapset *primary_key_columns(Oid relid);
-
-/* An expression over the split table's columns, as one over the group's. */
-extern Node *group_translate(const ColumnGroup *group, Node *expr);
-
-/* The key in the table that holds its values: itself, unless its table is split. */
-extern KeyColumns *stored_key(KeyColumns *key);
 
 #endif

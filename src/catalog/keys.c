@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/column_group.h"
+#include "catalog/group_keys.h"
 #include "catalog/store.h"
 #include "catalog/key_columns.h"
 #include "catalog/placement.h"
@@ -69,6 +69,7 @@ load_unique_keys(const GlobalTable *table, TableKeys *keys)
 
 		if (unique == NULL)
 			continue;
+		digest_key_if_spanning(table, unique);
 		unique->is_implied = key_decides_home(table, &unique->key);
 		keys->unique = lappend(keys->unique, unique);
 		if (keys->identity == NULL && key_identifies_rows(table, unique))

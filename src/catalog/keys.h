@@ -52,6 +52,7 @@ typedef struct UniqueKey
 
 	/* Rows with equal keys share a home, so each site's own index suffices. */
 	bool		is_implied;
+	char	   *digest_column;	/* see group_keys.h; may be NULL */
 } UniqueKey;
 
 typedef struct ForeignKey

@@ -16,6 +16,7 @@
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
+#include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/sequences.h"
 #include "commands/trigger.h"
@@ -124,5 +125,7 @@ tie_tables(const Effects *effects)
 
 		if (key != NULL && table_is_global(key->conrelid) != table_is_global(key->confrelid))
 			layout_tie_tables(key->conrelid);
+		if (key != NULL)
+			require_references_within_groups(table_get(key->confrelid));
 	}
 }

@@ -3,7 +3,7 @@
  *		The indexes of a split table, as its column groups have them.
  *
  * An index is built in each group that has all its columns.  One that spans groups
- * is built nowhere, and so cannot be a key.
+ * is built nowhere, unless it is unique; see catalog/group_keys.h.
  */
 #include "postgres.h"
 
@@ -25,6 +25,8 @@ typedef struct IndexShape
 	char	   *name;
 	bool		is_primary;
 	bool		is_unique;
+	bool		is_deferrable;
+	const UniqueKey *digested;	/* its key, if that is kept as a digest */
 	char	   *definition;		/* from USING on */
 	Bitmapset  *columns;
 } IndexShape;
@@ -61,6 +63,10 @@ shape_of(Relation rel, Relation index)
 	shape->definition = sql + strlen(index_opening(shape, shape->name, RelationGetRelid(rel)));
 	settings_unpin(nest_level);
 
+	/* The split table's own writer checks it. */
+	shape->is_deferrable = !index->rd_index->indimmediate;
+	shape->is_unique &= !shape->is_deferrable;
+
 	shape->columns = add_expr_columns(NULL,
 									  (Node *) list_concat(RelationGetIndexExpressions(index),
 														   RelationGetIndexPredicate(index)),
@@ -84,9 +90,8 @@ shapes_of(Oid relid)
 	{
 		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
 
-		if (index->rd_index->indisexclusion || !index->rd_index->indimmediate)
-			refuse_key(relid, RelationGetRelationName(index),
-					   "It is deferrable, or an exclusion constraint.");
+		if (index->rd_index->indisexclusion)
+			refuse_key(relid, RelationGetRelationName(index), "It is an exclusion constraint.");
 		if (index->rd_index->indisvalid)
 			shapes = lappend(shapes, shape_of(rel, index));
 		index_close(index, AccessShareLock);
@@ -95,32 +100,78 @@ shapes_of(Oid relid)
 	return shapes;
 }
 
-static void
-require_keys_within_groups(GlobalTable *table, List *shapes)
+void
+require_references_within_groups(GlobalTable *table)
 {
-	static const char *const reason = "The columns of a key must lie in the same fragments.";
 	ListCell   *cell;
 
-	foreach(cell, shapes)
-	{
-		IndexShape *shape = lfirst(cell);
-
-		if (shape->is_unique && !shape->is_primary && group_with_columns(table, shape->columns) == NULL)
-			refuse_key(table->relid, shape->name, reason);
-	}
-	foreach(cell, table_keys(table)->references)
+	foreach(cell, table_is_split(table) ? foreign_keys_of(table->relid) : NIL)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if (group_with_columns(table, key->child.columns) == NULL)
-			refuse_key(table->relid, key->name, reason);
+		if ((key->child.relid == table->relid && group_with_columns(table, key->child.columns) == NULL) ||
+			(key->parent.relid == table->relid && group_with_columns(table, key->parent.columns) == NULL))
+			refuse_key(table->relid, key->name,
+					   "The columns at each end of a foreign key must lie in the same fragments.");
 	}
+}
+
+static void
+index_digest_instead(GlobalTable *table, IndexShape *shape)
+{
+	shape->digested = table_unique_key(table, shape->oid);
+	if (shape->digested->digest_column == NULL)
+		refuse_key(table->relid, shape->name,
+				   "A unique key that spans fragments cannot be deferrable or have INCLUDE, and "
+				   "needs built-in types whose equal values are identical, unlike numeric.");
+	shape->definition = psprintf("USING btree (%s)", shape->digested->digest_column);
 }
 
 static void
 run_everywhere(const char *sql)
 {
 	site_sql_all(federation_require()->sites, AS_SUPERUSER, SQL_WRITES, sql);
+}
+
+/* Returns the names of the columns that the group is to have for them. */
+static List *
+add_digests(GlobalTable *table, List *shapes, bool renews_all)
+{
+	ColumnGroup *group = first_group(table);
+	List	   *names = NIL;
+	ListCell   *cell;
+
+	foreach(cell, shapes)
+	{
+		const UniqueKey *unique = ((IndexShape *) lfirst(cell))->digested;
+
+		if (unique == NULL)
+			continue;
+		names = lappend(names, makeString(unique->digest_column));
+		if (!renews_all && get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber)
+			continue;
+		run_everywhere(psprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s, ADD COLUMN %s bytea",
+								qualified_relation_name(group->relid), unique->digest_column,
+								unique->digest_column));
+		fill_column(table->relid, group, unique->digest_column, linitial(unique->key.exprs));
+	}
+	return names;
+}
+
+static void
+drop_digests(Oid group, List *kept)
+{
+	TupleDesc	desc = table_require(group)->desc;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		char	   *name = NameStr(TupleDescAttr(desc, i)->attname);
+
+		if (is_hidden_column(name) && strcmp(name, FRAGMENT_COLUMN) != 0 &&
+			!list_member(kept, makeString(name)))
+			run_everywhere(psprintf("ALTER TABLE %s DROP COLUMN %s", qualified_relation_name(group),
+									quote_identifier(name)));
+	}
 }
 
 /* Takes it out of "mirrors". */
@@ -145,10 +196,11 @@ take_mirror(List **mirrors, const IndexShape *shape)
 static void
 require_unique(Oid relid, Oid index_oid)
 {
+	GlobalTable *table = table_require(relid);
 	Relation	rel;
 	Relation	index;
 
-	if (table_unique_key(table_require(relid), index_oid)->is_implied)
+	if (table_unique_key(table, index_oid)->is_implied && !table_is_split(table))
 		return;
 	require_read_committed("check the rows of a table with vertical fragments");
 	rel = table_open(relid, AccessShareLock);
@@ -177,7 +229,7 @@ mirror_index(Oid group, const IndexShape *shape, const IndexShape *mirror, bool 
 }
 
 static void
-mirror_in_group(const ColumnGroup *group, List *shapes, bool checks_all)
+mirror_in_group(const ColumnGroup *group, bool is_first, List *shapes, bool checks_all)
 {
 	List	   *surplus = shapes_of(group->relid);
 	ListCell   *cell;
@@ -186,7 +238,8 @@ mirror_in_group(const ColumnGroup *group, List *shapes, bool checks_all)
 	{
 		IndexShape *shape = lfirst(cell);
 
-		if (shape->is_primary || bms_is_subset(shape->columns, group->columns))
+		if (shape->is_primary || (shape->digested != NULL && is_first) ||
+			bms_is_subset(shape->columns, group->columns))
 			mirror_index(group->relid, shape, take_mirror(&surplus, shape), checks_all);
 	}
 	foreach(cell, surplus)
@@ -194,13 +247,28 @@ mirror_in_group(const ColumnGroup *group, List *shapes, bool checks_all)
 }
 
 void
-mirror_indexes(Oid relid, bool checks_all)
+mirror_indexes(Oid relid, List *new_indexes, bool checks_all)
 {
 	GlobalTable *table = table_require(relid);
 	List	   *shapes = shapes_of(relid);
+	bool		renews_digests = checks_all;
 	ListCell   *cell;
 
-	require_keys_within_groups(table, shapes);
+	require_references_within_groups(table);
+	foreach(cell, shapes)
+	{
+		IndexShape *shape = lfirst(cell);
+
+		if ((shape->is_unique || shape->is_deferrable) && !shape->is_primary &&
+			group_with_columns(table, shape->columns) == NULL)
+			index_digest_instead(table, shape);
+		if (shape->is_deferrable &&
+			(checks_all || objects_contain(new_indexes, object_address(RelationRelationId, shape->oid))))
+			require_unique(relid, shape->oid);
+		renews_digests |= shape->digested != NULL &&
+			objects_contain(new_indexes, object_address(RelationRelationId, shape->oid));
+	}
+	drop_digests(first_group(table)->relid, add_digests(table, shapes, renews_digests));
 	foreach(cell, table->groups)
-		mirror_in_group(lfirst(cell), shapes, checks_all);
+		mirror_in_group(lfirst(cell), foreach_current_index(cell) == 0, shapes, checks_all);
 }

@@ -299,7 +299,7 @@ finish_groups(const LayoutChange *change)
 	if (change->old_groups != NIL)
 		run_on_groups("DROP TABLE", change->old_groups);
 	if (change->new_groups != NIL)
-		mirror_indexes(change->relid, merges_rows(change));
+		mirror_indexes(change->relid, NIL, merges_rows(change));
 }
 
 void

@@ -43,6 +43,12 @@ refuse_split(Relation rel, const char *reason)
 			errdetail_internal("%s", reason));
 }
 
+bool
+is_hidden_column(const char *name)
+{
+	return strcmp(name, FRAGMENT_COLUMN) == 0 || strncmp(name, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
+}
+
 void
 check_can_split(Relation rel)
 {
@@ -50,8 +56,13 @@ check_can_split(Relation rel)
 		refuse_split(rel, "It cannot be partitioned, or be a partition.");
 	if (!RelationIsPermanent(rel))
 		refuse_split(rel, "It cannot be unlogged.");
-	if (get_attnum(RelationGetRelid(rel), FRAGMENT_COLUMN) != InvalidAttrNumber)
-		refuse_split(rel, "The column name \"" FRAGMENT_COLUMN "\" is reserved.");
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		const char *name = NameStr(TupleDescAttr(RelationGetDescr(rel), i)->attname);
+
+		if (is_hidden_column(name))
+			refuse_split(rel, psprintf("The column name \"%s\" is reserved.", name));
+	}
 }
 
 void
@@ -239,7 +250,7 @@ follow_columns(Relation whole, Oid relid, List *statement)
 	for (int attnum = 1; attnum <= desc->natts; attnum++)
 	{
 		if (column_is_stored(desc, attnum) &&
-			strcmp(NameStr(TupleDescAttr(desc, attnum - 1)->attname), FRAGMENT_COLUMN) != 0)
+			!is_hidden_column(NameStr(TupleDescAttr(desc, attnum - 1)->attname)))
 			follow_column(&change, attnum);
 	}
 	table_close(change.rel, NoLock);
@@ -247,19 +258,20 @@ follow_columns(Relation whole, Oid relid, List *statement)
 		alter_group(relid, whole->rd_rel->relowner, join_strings(change.commands, ", "));
 }
 
-static void
-fill_column(Relation rel, const ColumnGroup *group, int attnum, Node *value)
+void
+fill_column(Oid relid, const ColumnGroup *group, const char *column, Node *value)
 {
-	SavedRole	role = role_assume_owner(RelationGetRelid(rel));
-	const char *column = quote_identifier(get_attname(RelationGetRelid(rel), (AttrNumber) attnum, false));
+	Relation	rel = table_open(relid, NoLock);
+	SavedRole	role = role_assume_owner(relid);
 
 	require_read_committed("fill a column of a table with vertical fragments");
 	(void) local_sql("UPDATE %s part SET %s = whole." FRAGMENT_COLUMN
 					 " FROM (SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s) whole WHERE %s",
-					 qualified_relation_name(group->relid), column, group_key_sql(group),
-					 predicate_deparse(rel, value), qualified_relation_name(RelationGetRelid(rel)),
-					 group_same_key_sql(group, "part", "whole"));
+					 qualified_relation_name(group->relid), quote_identifier(column),
+					 group_key_sql(group), predicate_deparse(rel, value),
+					 qualified_relation_name(relid), group_same_key_sql(group, "part", "whole"));
 	role_restore(role);
+	table_close(rel, NoLock);
 }
 
 /* What the rows that were there are to have in a new column; NULL for nulls. */
@@ -293,7 +305,8 @@ add_column(Relation rel, int attnum)
 						 value != NULL && !varies ? predicate_deparse(rel, value) : "NULL"));
 	settings_unpin(nest_level);
 	if (varies)
-		fill_column(rel, first_group(table_require(RelationGetRelid(rel))), attnum, value);
+		fill_column(RelationGetRelid(rel), first_group(table_require(RelationGetRelid(rel))),
+					NameStr(attr->attname), value);
 	alter_group(group, rel->rd_rel->relowner,
 				psprintf("ALTER COLUMN %s DROP DEFAULT, ALTER COLUMN %s %s NOT NULL", name, name,
 						 column_has_no_nulls(RelationGetDescr(rel), attnum) ? "SET" : "DROP"));
@@ -322,6 +335,7 @@ compute_columns(Relation rel, List *commands)
 
 	for (int attnum = 1; attnum <= desc->natts; attnum++)
 	{
+		const char *name = NameStr(TupleDescAttr(desc, attnum - 1)->attname);
 		ColumnGroup *group = group_with_columns(table_require(RelationGetRelid(rel)),
 												bms_make_singleton(attnum));
 
@@ -329,8 +343,8 @@ compute_columns(Relation rel, List *commands)
 			continue;
 		if (group == NULL)
 			add_column(rel, attnum);
-		else if (gets_new_expression(commands, NameStr(TupleDescAttr(desc, attnum - 1)->attname)))
-			fill_column(rel, group, attnum, build_column_default(rel, attnum));
+		else if (gets_new_expression(commands, name))
+			fill_column(RelationGetRelid(rel), group, name, build_column_default(rel, attnum));
 	}
 }
 
@@ -435,7 +449,7 @@ follow_definition(Relation rel, List *groups, List *commands, const Effects *eff
 		follow_columns(rel, lfirst_oid(cell), commands);
 	}
 	compute_columns(rel, commands);
-	mirror_indexes(RelationGetRelid(rel), has_new_values);
+	mirror_indexes(RelationGetRelid(rel), effects->created, has_new_values);
 	validate_checks(rel, list_concat_copy(effects->created, effects->altered), has_new_values);
 	if (commands != NIL)
 		validate_virtual_columns(rel);

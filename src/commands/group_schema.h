@@ -25,13 +25,23 @@ extern char *group_column_sql(TupleDesc desc, int attnum);
 extern char *group_key_sql(const ColumnGroup *group);
 extern char *group_same_key_sql(const ColumnGroup *group, const char *left, const char *right);
 
+/* Set a column of the group to an expression over the split table, in every row. */
+extern void fill_column(Oid relid, const ColumnGroup *group, const char *column, Node *value);
+
+/* Is it the name of a column that ddb adds to groups? */
+extern bool is_hidden_column(const char *name);
+
 /* At every site, with the tables' names after "command". */
 extern void run_on_groups(const char *command, List *relids);
 
 /*
  * group_indexes.c: give the groups the table's indexes, and refuse keys that they
- * could not keep.  "checks_all" says that old keys may have come to be violated too.
+ * could not keep.  "new_indexes" are ObjectAddresses, and "checks_all" says that the
+ * others may have come to be violated too.
  */
-extern void mirror_indexes(Oid relid, bool checks_all);
+extern void mirror_indexes(Oid relid, List *new_indexes, bool checks_all);
+
+/* The table may be NULL, or not split. */
+extern void require_references_within_groups(GlobalTable *table);
 
 #endif

@@ -10,6 +10,8 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "executor/group_writer.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
 
 typedef struct GroupWriter
 {
@@ -18,15 +20,46 @@ typedef struct GroupWriter
 	Writer	   *writer;
 	TupleTableSlot *old;
 	TupleTableSlot *new;
+	List	   *digests;
 } GroupWriter;
+
+typedef struct Digest
+{
+	AttrNumber	column;
+	KeyReader	reader;
+} Digest;
+
+/* While a layout is being made, the columns are yet to be added. */
+static List *
+digests_in_group(const ColumnGroup *group, GlobalTable *table)
+{
+	List	   *digests = NIL;
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+		Digest	   *digest;
+
+		if (unique->digest_column == NULL ||
+			get_attnum(group->relid, unique->digest_column) == InvalidAttrNumber)
+			continue;
+		digest = palloc(sizeof(Digest));
+		digest->column = get_attnum(group->relid, unique->digest_column);
+		key_reader_init(&digest->reader, &unique->key);
+		digests = lappend(digests, digest);
+	}
+	return digests;
+}
 
 List *
 group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 {
+	GlobalTable *table = table_require(RelationGetRelid(rel));
 	List	   *writers = NIL;
 	ListCell   *cell;
 
-	foreach(cell, table_require(RelationGetRelid(rel))->groups)
+	foreach(cell, table->groups)
 	{
 		GroupWriter *part = palloc(sizeof(GroupWriter));
 
@@ -37,6 +70,7 @@ group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 		part->writer->is_for_group = true;
 		part->old = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
 		part->new = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
+		part->digests = digests_in_group(part->group, table);
 		writers = lappend(writers, part);
 	}
 	return writers;
@@ -48,6 +82,7 @@ take_part(const GroupWriter *part, TupleTableSlot *row, TupleTableSlot *slot)
 {
 	const ColumnGroup *group = part->group;
 	int			fragment;
+	ListCell   *cell;
 
 	slot_getallattrs(row);
 	fragment = fragment_by_predicate(group->rows, row->tts_values, row->tts_isnull);
@@ -67,6 +102,14 @@ take_part(const GroupWriter *part, TupleTableSlot *row, TupleTableSlot *slot)
 	{
 		slot->tts_values[group->fragment_column - 1] = Int32GetDatum(fragment);
 		slot->tts_isnull[group->fragment_column - 1] = false;
+	}
+	foreach(cell, part->digests)
+	{
+		Digest	   *digest = lfirst(cell);
+
+		slot->tts_isnull[digest->column - 1] = key_read(&digest->reader, row) > 0;
+		if (!slot->tts_isnull[digest->column - 1])
+			slot->tts_values[digest->column - 1] = datumCopy(digest->reader.values[0], false, -1);
 	}
 	ExecStoreVirtualTuple(slot);
 	return group->rows->fragment_homes[fragment];

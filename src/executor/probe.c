@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/column_group.h"
+#include "catalog/group_keys.h"
 #include "executor/probe.h"
 #include "libpq/pqformat.h"
 
@@ -17,6 +17,12 @@ probed_key(const Probe *probe)
 	if (probe->kind == PROBE_RIVALS)
 		return &probe->unique->key;
 	return probe->kind == PROBE_PARENTS ? &probe->reference->parent : &probe->reference->child;
+}
+
+KeyColumns *
+searched_key(const Probe *probe)
+{
+	return probe->kind == PROBE_RIVALS ? stored_unique_key(probe->unique) : stored_key(probed_key(probe));
 }
 
 static Request *
@@ -86,7 +92,7 @@ probe_yield(const Probe *probe, const SiteSet *sites, bool yields)
 Matches
 probe_collect(const Probe *probe, List *requests)
 {
-	int			nhomes = table_get(stored_key(probed_key(probe))->relid)->nhomes;
+	int			nhomes = table_get(searched_key(probe)->relid)->nhomes;
 	Matches		matches = {0};
 	Size		total = 0;
 	ListCell   *cell;

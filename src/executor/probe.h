@@ -61,8 +61,9 @@ typedef struct Matches
 extern List *probe_send(const Probe *probe, const SiteSet *sites);
 extern Matches probe_collect(const Probe *probe, List *requests);
 
-/* The key in the table that is searched. */
+/* The key in the table that is asked about, and in the one that stores its values. */
 extern KeyColumns *probed_key(const Probe *probe);
+extern KeyColumns *searched_key(const Probe *probe);
 
 /* Lay the key open to rivals, or stop doing so; see unique.c. */
 extern List *probe_yield(const Probe *probe, const SiteSet *sites, bool yields);

@@ -6,7 +6,6 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/column_group.h"
 #include "common/hashfn.h"
 #include "compat.h"
 #include "executor/liveness.h"
@@ -59,7 +58,7 @@ read_constraint(Prober *prober, Call *call)
 	else
 		probe->reference = table_foreign_key(table_require(relid), get_string(call->body));
 
-	prober->key = stored_key(probed_key(probe));
+	prober->key = searched_key(probe);
 	prober->rel = table_open(prober->key->relid,
 							 probe->kind == PROBE_PARENTS ? RowShareLock : AccessShareLock);
 	prober->table = table_require(prober->key->relid);

@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/column_group.h"
+#include "catalog/group_keys.h"
 #include "executor/cover.h"
 #include "executor/group_rows.h"
 #include "executor/references.h"

@@ -13,6 +13,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/group_keys.h"
 #include "common/pg_prng.h"
 #include "executor/cover.h"
 #include "executor/probe.h"
@@ -125,12 +126,14 @@ count_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, K
 	.unique = unique,.keys = keys,.patience = suspects ? 0 : WAIT_FOR_EVER};
 	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
 	int		   *counts = palloc0(keys->count * sizeof(int));
+	bool		is_at_home = unique->is_implied && suspects != NULL && !table_is_split(table);
+	KeyColumns *key = searched_key(&probe);
 	Matches		matches;
 
+	table = table_get(key->relid);
 	for (int i = 0; i < keys->count; i++)
-		sites[i] = unique->is_implied && suspects ? SITE_BIT(table->homes[keys->homes[i]].primary) :
-			primaries_of(table, key_homes(table, &unique->key, &unique->key, key_values(keys, i),
-										  key_isnull(keys, i)));
+		sites[i] = is_at_home ? SITE_BIT(table->homes[keys->homes[i]].primary) :
+			primaries_of(table, key_homes(table, key, key, key_values(keys, i), key_isnull(keys, i)));
 	matches = probe_collect(&probe, probe_send(&probe, sites));
 
 	for (Match *match = matches.items; match < matches.items + matches.count; match++)

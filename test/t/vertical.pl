@@ -227,9 +227,44 @@ UPDATE lamp SET code = 'same', note = outlay WHERE number < 9 RETURNING *;
 ALTER TABLE lamp OWNER TO clerk;
 SQL
 same_contents($edinburgh, 'lamp');
-fails_with($london, 'CREATE UNIQUE INDEX ON lamp (code, price)', '0A000', qr/same fragments/);
+fails_with($london, 'CREATE UNIQUE INDEX ON lamp (code, price)', '0A000', qr/spans fragments/);
 fails_with($london, 'ALTER TABLE lamp DROP CONSTRAINT lamp_pkey', '2BP01');
 fails_with($london, 'DROP TABLE ddb.lamp_sales_part', '0A000');
+
+# Unique keys that span fragments, or are deferrable.
+on_both(
+	$london, q{
+CREATE TABLE seat (id int PRIMARY KEY, hall text, place int, ticket int UNIQUE DEFERRABLE, UNIQUE (hall, place));
+INSERT INTO seat VALUES (1, 'a', 1, 1), (2, 'a', 2, 2), (3, 'b', 1, 3), (4, NULL, 1, 4), (5, NULL, 1, 5)});
+$london->sql(
+	split_sql(
+		'seat',
+		[ 'front', 'london', 'hall', 'place = 1' ],
+		[ 'back', 'manchester', 'hall' ],
+		[ 'numbers', 'edinburgh', 'place,ticket' ]));
+same_answers($manchester, <<'SQL');
+INSERT INTO seat VALUES (6, 'a', 2);
+INSERT INTO seat VALUES (6, 'b', 2), (7, NULL, 1);
+UPDATE seat SET place = 1 WHERE id = 2;
+UPDATE seat SET hall = 'b' WHERE id = 1;
+UPDATE seat SET ticket = 6 - ticket;
+UPDATE seat SET ticket = 1 WHERE id = 1;
+ALTER TABLE seat RENAME CONSTRAINT seat_hall_place_key TO taken;
+ALTER TABLE seat ALTER place TYPE bigint;
+INSERT INTO seat VALUES (8, 'a', 2);
+ALTER TABLE seat DROP CONSTRAINT taken, ADD CONSTRAINT taken UNIQUE NULLS NOT DISTINCT (hall, place);
+ALTER TABLE seat ADD UNIQUE (place) DEFERRABLE;
+CREATE UNIQUE INDEX ON seat (upper(hall)) WHERE ticket < 5;
+INSERT INTO seat VALUES (8, 'A', 7, 0);
+ALTER TABLE seat DROP CONSTRAINT taken;
+INSERT INTO seat VALUES (8, 'a', 2);
+SQL
+same_contents($edinburgh, 'seat');
+fails_with($london,
+	'ALTER TABLE seat ADD UNIQUE (id, hall, ticket); CREATE TABLE sale (i int, h text, t int,
+	FOREIGN KEY (i, h, t) REFERENCES seat (id, hall, ticket))',
+	'0A000', qr/each end of a foreign key/);
+on_both($london, 'DROP TABLE seat');
 
 # Hybrid fragments, with replicas.
 $edinburgh->sql(

@@ -1,0 +1,20 @@
+/*
+ * group_keys.h
+ *		Where the keys of a split table are stored.
+ */
+#ifndef DDB_GROUP_KEYS_H
+#define DDB_GROUP_KEYS_H
+
+#include "catalog/column_group.h"
+
+/* The key in the table that holds its values: itself, unless its table is split. */
+extern KeyColumns *stored_key(KeyColumns *key);
+extern KeyColumns *stored_unique_key(UniqueKey *unique);
+
+/*
+ * A unique key whose columns no one group has is kept as a digest of its values, in
+ * a further column of the first group.  Its one value is then that digest.
+ */
+extern void digest_key_if_spanning(const GlobalTable *table, UniqueKey *unique);
+
+#endif
