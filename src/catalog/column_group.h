@@ -12,6 +12,7 @@
 
 #include "access/attmap.h"
 #include "catalog/keys.h"
+#include "storage/lockdefs.h"
 
 /* Numbers a row's fragment, in a group that lacks a column of its predicates. */
 #define FRAGMENT_COLUMN "ddb_fragment"
