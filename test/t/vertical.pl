@@ -250,16 +250,20 @@ UPDATE seat SET hall = 'b' WHERE id = 1;
 UPDATE seat SET ticket = 6 - ticket;
 UPDATE seat SET ticket = 1 WHERE id = 1;
 ALTER TABLE seat RENAME CONSTRAINT seat_hall_place_key TO taken;
-ALTER TABLE seat ALTER place TYPE bigint;
-INSERT INTO seat VALUES (8, 'a', 2);
+ALTER TABLE seat ALTER hall TYPE varchar(9) USING upper(hall);
+INSERT INTO seat VALUES (8, 'A', 2);
 ALTER TABLE seat DROP CONSTRAINT taken, ADD CONSTRAINT taken UNIQUE NULLS NOT DISTINCT (hall, place);
 ALTER TABLE seat ADD UNIQUE (place) DEFERRABLE;
 CREATE UNIQUE INDEX ON seat (upper(hall)) WHERE ticket < 5;
 INSERT INTO seat VALUES (8, 'A', 7, 0);
 ALTER TABLE seat DROP CONSTRAINT taken;
-INSERT INTO seat VALUES (8, 'a', 2);
+INSERT INTO seat VALUES (8, 'A', 2);
 SQL
 same_contents($edinburgh, 'seat');
+is( $london->sql(
+		q{SELECT ddb.key_digest(true, 'a'::text, -2, NULL::int) = sha256('\x026105feffffff00')}),
+	't',
+	'digests are stored, so their form stays the same');
 fails_with($london,
 	'ALTER TABLE seat ADD UNIQUE (id, hall, ticket); CREATE TABLE sale (i int, h text, t int,
 	FOREIGN KEY (i, h, t) REFERENCES seat (id, hall, ticket))',
@@ -335,12 +339,12 @@ sub random_split
 
 sub lay_out
 {
-	my ($table) = @_;
+	my ($site, $table) = @_;
 	my $call =
 	  rand() < 0.8 ? random_split($table) : random_layout($table, undef, @names);
 
 	note $call;
-	return pick(@sites)->sql($call);
+	return $site->sql($call);
 }
 
 # Stops at the first difference, since every later answer would differ too.
@@ -353,7 +357,7 @@ sub play
 		my $sql = rand() < 0.4 ? random_read(@tables) : random_write(@tables);
 
 		same_answer(pick(@sites), $sql, "seed $seed: $sql") or return;
-		lay_out(pick(@tables)) if $step % 25 == 0;
+		lay_out(pick(@sites), pick(@tables)) if $step % 25 == 0;
 	}
 	return same_contents(pick(@sites), @tables);
 }
@@ -371,7 +375,7 @@ CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $act
 CREATE TABLE review (id int PRIMARY KEY, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, n int, s text)"
 	);
 	on_both($london, "INSERT INTO $_ VALUES " . random_rows(1 .. 30)) foreach @tables;
-	lay_out($_) foreach @tables;
+	lay_out($london, $_) foreach @tables;
 	play($seed);
 	on_both(pick(@sites), 'DROP TABLE ' . join ', ', @tables);
 }
