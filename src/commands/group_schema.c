@@ -224,6 +224,9 @@ follow_column(GroupChange *change, int own_attnum)
 		add_command(change, "DROP", name, "");
 		return;
 	}
+	if (retype != NULL &&
+		bms_is_member(attnum, table_require(RelationGetRelid(change->whole))->placement_columns))
+		refuse_split(change->whole, "The type of a column that a predicate uses cannot be changed.");
 	if (retype != NULL)
 	{
 		Form_pg_attribute attr = TupleDescAttr(desc, attnum - 1);

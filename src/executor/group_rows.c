@@ -9,7 +9,6 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "access/xact.h"
 #include "catalog/column_group.h"
 #include "executor/group_rows.h"
 #include "utils/snapmgr.h"
@@ -30,12 +29,10 @@ lock_parts(const ColumnGroup *group, RowLock *locks, int count, const LockRules 
 	table_close(rel, NoLock);
 }
 
-/* The weakest lock keeps their keys as they are, and fetches them. */
 static RowLock *
 fetch_parts(const ColumnGroup *group, const Matches *matches)
 {
-	LockRules	rules = {.mode = LockTupleKeyShare,.wait_policy = LockWaitBlock,
-	.command_id = GetCurrentCommandId(false),.returns_rows = true};
+	LockRules	rules = {.returns_rows = true,.only_fetches = true};
 	RowLock    *locks = palloc_extended(matches->count * sizeof(RowLock), MCXT_ALLOC_HUGE);
 
 	for (int i = 0; i < matches->count; i++)
@@ -146,23 +143,52 @@ lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *
 	}
 }
 
-Matches
-locate_split_rows(GlobalTable *table, Oid relid, Matches parts)
+static bool
+same_matches(Matches a, Matches b)
 {
-	int			number = 0;
-	ColumnGroup *group;
-	Matches		rows;
+	for (int i = 0; i < a.count && a.count == b.count; i++)
+	{
+		if (a.items[i].site != b.items[i].site || !ItemPointerEquals(&a.items[i].tid, &b.items[i].tid))
+			return false;
+	}
+	return a.count == b.count;
+}
 
-	while ((group = list_nth(table->groups, number))->relid != relid)
-		number++;
-	if (number == 0 || parts.count == 0)
-		return parts;
+static ColumnGroup *
+group_stored_in(const GlobalTable *table, Oid relid)
+{
+	ListCell   *cell;
 
-	/* A row cannot be locked by the command that wrote it. */
-	CommandCounterIncrement();
-	rows = find_parts(first_group(table),
-					  keys_of_parts(group, fetch_parts(group, &parts), parts.count));
-	for (int i = 0; i < rows.count; i++)
-		rows.items[i].key = parts.items[rows.items[i].key].key;
-	return rows;
+	foreach(cell, table->groups)
+	{
+		if (((ColumnGroup *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+/* Parts that are the same before and after their rows were sought belong to those rows. */
+Matches
+probe_for_rows(const Probe *probe, const SiteSet *sites)
+{
+	GlobalTable *table = table_get(probed_key(probe)->relid);
+	ColumnGroup *group = group_stored_in(table, searched_key(probe)->relid);
+	Matches		parts = probe_collect(probe, probe_send(probe, sites));
+
+	while (parts.count > 0 && probe->pin != NULL && group != NULL && group != first_group(table))
+	{
+		Matches		earlier = parts;
+		Matches		rows = find_parts(first_group(table),
+									  keys_of_parts(group, fetch_parts(group, &parts), parts.count));
+
+		parts = probe_collect(probe, probe_send(probe, sites));
+		if (!same_matches(earlier, parts))
+			continue;
+		if (rows.count != parts.count)
+			raise_write_conflict(TM_Updated);
+		for (int i = 0; i < rows.count; i++)
+			rows.items[i].key = parts.items[rows.items[i].key].key;
+		return rows;
+	}
+	return parts;
 }

@@ -12,9 +12,9 @@
 extern void lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *rules);
 
 /*
- * Turn matches at the primaries of the group that is stored in "relid" into the homes
- * and addresses of their whole rows.  Those that are gone by now are left out.
+ * Send a probe on any table, and collect its matches.  If it has a pin, they have the
+ * homes and addresses of whole rows, whichever group has the key.
  */
-extern Matches locate_split_rows(GlobalTable *table, Oid relid, Matches parts);
+extern Matches probe_for_rows(const Probe *probe, const SiteSet *sites);
 
 #endif

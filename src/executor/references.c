@@ -184,11 +184,9 @@ find_children(ForeignKey *key, const KeyBatch *keys, bool near_parent, bool all_
 		probe.pin = statement_begin(CurrentMemoryContext, GetActiveSnapshot());
 	}
 
-	matches = probe_collect(&probe, probe_send(&probe, sites));
+	matches = probe_for_rows(&probe, sites);
 	for (int i = 0; i < matches.count && share_home; i++)
 		matches.items[i].home = keys->homes[matches.items[i].key];
-	if (all_rows && child->relid != key->child.relid)
-		return locate_split_rows(table_get(key->child.relid), child->relid, matches);
 	return matches;
 }
 

@@ -138,6 +138,19 @@ UPDATE lamp l SET code = m.maker || l.id FROM lamp m WHERE m.id = l.id + 1 AND m
 UPDATE lamp l SET watts = 1 WHERE l IS NOT NULL AND cost = 2;
 DELETE FROM lamps WHERE margin = 5 AND watts = 30 RETURNING *;
 WITH gone AS (DELETE FROM lamp WHERE id < 3 RETURNING *) INSERT INTO lamp (id, code) SELECT id, code FROM gone;
+INSERT INTO lamp (id, cost) VALUES (4, 1), (110, 2) ON CONFLICT (id) DO UPDATE SET price = lamp.price + excluded.cost RETURNING *;
+INSERT INTO lamp (id, code) VALUES (111, 'new'), (112, 'newer') ON CONFLICT (code) DO UPDATE SET watts = excluded.id RETURNING *;
+INSERT INTO lamp (id, code) VALUES (113, 'new'), (4, 'four'), (114, 'fine') ON CONFLICT DO NOTHING RETURNING id;
+INSERT INTO lamp (id, code) VALUES (115, 'twin'), (116, 'twin') ON CONFLICT (code) DO UPDATE SET watts = 0;
+MERGE INTO lamp l USING (SELECT id + 2, price FROM lamp WHERE id > 99) s (n, p) ON l.id = s.n
+	WHEN MATCHED AND l.code IS NULL THEN DELETE WHEN MATCHED THEN UPDATE SET watts = p, cost = NULL
+	WHEN NOT MATCHED THEN INSERT (id, price) VALUES (n + 1000, p);
+CREATE FUNCTION discount() RETURNS trigger LANGUAGE plpgsql
+	AS 'BEGIN NEW.price := OLD.price + NEW.watts + (SELECT count(cost) FROM lamp); RETURN NEW; END';
+CREATE TRIGGER discount BEFORE UPDATE OF watts ON lamp FOR EACH ROW EXECUTE FUNCTION discount();
+UPDATE lamp SET watts = 5 WHERE cost = 4 RETURNING *;
+DROP TRIGGER discount ON lamp;
+DELETE FROM lamp WHERE id > 1000;
 SQL
 same_answer($edinburgh,
 	"COPY lamp (id, price, code) FROM stdin;\n300\t4\tx\n301\t5\ty\n\\.");
@@ -180,6 +193,11 @@ is( race(
 		'SELECT id, price FROM lamp WHERE id >= 500 FOR UPDATE'),
 	'00000 501|20',
 	'FOR UPDATE follows a changed key');
+is( race(
+		"INSERT INTO lamp (id, code, price) VALUES (503, 'late', 1)",
+		"INSERT INTO lamp AS l (id, code) VALUES (504, 'late') ON CONFLICT (code) DO UPDATE SET price = l.price + 1 RETURNING id, price"),
+	'00000 503|2',
+	'an upsert waits for a rival in another group');
 is( race('INSERT INTO lamp (id) VALUES (502)', 'INSERT INTO lamp (id) VALUES (502)'),
 	'23505 ', 'rivals for a key queue');
 $london->sql('DELETE FROM lamp WHERE id >= 500');
@@ -245,6 +263,7 @@ $london->sql(
 same_answers($manchester, <<'SQL');
 INSERT INTO seat VALUES (6, 'a', 2);
 INSERT INTO seat VALUES (6, 'b', 2), (7, NULL, 1);
+INSERT INTO seat VALUES (9, 'b', 2), (10, 'c', 1) ON CONFLICT (hall, place) DO UPDATE SET ticket = -9 RETURNING *;
 UPDATE seat SET place = 1 WHERE id = 2;
 UPDATE seat SET hall = 'b' WHERE id = 1;
 UPDATE seat SET ticket = 6 - ticket;
