@@ -371,6 +371,10 @@ CREATE FUNCTION ddb.key_digest(nulls_are_equal boolean, VARIADIC key "any") RETU
     AS 'MODULE_PATHNAME', 'ddb_key_digest' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.key_digest IS 'stands for a unique key whose columns are stored apart';
 
+CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
+    AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
+
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';

@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/column_group.h"
+#include "catalog/partitions.h"
 #include "catalog/store.h"
 #include "catalog/keys.h"
 #include "catalog/pg_type.h"
@@ -25,6 +26,10 @@ typedef struct TableEntry
 	Oid			relid;
 	GlobalTable *table;			/* NULL until it is needed */
 } TableEntry;
+
+/* A statement asks about the same table several times. */
+static Oid	last_relid = InvalidOid;
+static TableEntry *last_entry = NULL;
 
 static uint64 cached_generation = 0;
 static MemoryContext cache_context = NULL;
@@ -68,6 +73,7 @@ reset_cache(void)
 	catalog_retire(cache_context);
 	cache_context = NULL;
 	entries = NULL;
+	last_relid = InvalidOid;
 	if (relids != NIL)
 	{
 		control.hcxt = cache_context =
@@ -87,7 +93,12 @@ find_entry(Oid relid)
 		return NULL;
 	if (cached_generation != catalog_generation)
 		reset_cache();
-	return entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
+	if (relid != last_relid)
+	{
+		last_entry = entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
+		last_relid = relid;
+	}
+	return last_entry;
 }
 
 bool
@@ -277,6 +288,7 @@ build_table(Oid relid)
 	table->relid = relid;
 	table->context = context;
 	table->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
+	load_partitions(table, rel);
 	if (!layout_read(relid, &table->layout, &table->layout_xmin))
 		table = NULL;
 	else if (table->layout.method == LAYOUT_DERIVED)

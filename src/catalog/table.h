@@ -83,6 +83,10 @@ typedef struct GlobalTable
 
 	List	   *groups;			/* ColumnGroups, if it is split */
 
+	bool		is_partitioned;
+	List	   *leaves;			/* OIDs of the tables that store its rows */
+	Bitmapset  *partition_columns;	/* attnums that decide a row's leaf */
+
 	struct TableKeys *keys;		/* see table_keys */
 	struct TableStatistics *statistics; /* see table_statistics */
 } GlobalTable;

@@ -10,6 +10,7 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/keys.h"
+#include "catalog/partitions.h"
 #include "catalog/session.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
@@ -19,8 +20,10 @@
 #include "commands/layout.h"
 #include "commands/locking.h"
 #include "commands/movement.h"
+#include "commands/partitions.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
+#include "commands/unlogged.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -64,9 +67,8 @@ whole_table_at(List *sites)
 }
 
 static void
-put_layout(Request *request, const Layout *layout)
+put_layout(StringInfo out, const Layout *layout)
 {
-	StringInfo	out = &request->body;
 	ListCell   *cell;
 	ListCell   *site;
 
@@ -83,9 +85,27 @@ put_layout(Request *request, const Layout *layout)
 		foreach(site, fragment->sites)
 			pq_sendbyte(out, lfirst_int(site));
 	}
-	pq_sendint16(out, list_length(layout->groups));
+}
+
+static void
+put_groups(Request *request, const Layout *layout)
+{
+	ListCell   *cell;
+
+	pq_sendint16(&request->body, list_length(layout->groups));
 	foreach(cell, layout->groups)
 		put_relation(request, lfirst_oid(cell));
+}
+
+bool
+layouts_are_equal(const Layout *a, const Layout *b)
+{
+	StringInfo	first = makeStringInfo();
+	StringInfo	second = makeStringInfo();
+
+	put_layout(first, a);
+	put_layout(second, b);
+	return first->len == second->len && memcmp(first->data, second->data, first->len) == 0;
 }
 
 static void
@@ -161,7 +181,8 @@ store_layouts(List *changes, SiteSet sites, bool erase)
 		foreach(cell, changes)
 		{
 			put_relation(request, ((LayoutChange *) lfirst(cell))->relid);
-			put_layout(request, &((LayoutChange *) lfirst(cell))->layout);
+			put_layout(&request->body, &((LayoutChange *) lfirst(cell))->layout);
+			put_groups(request, &((LayoutChange *) lfirst(cell))->layout);
 		}
 		requests = lappend(requests, request);
 	}
@@ -232,8 +253,8 @@ sites_with_rows(Oid relid, SiteSet sites)
 	return sites;
 }
 
-static LayoutChange *
-find_change(List *changes, Oid relid)
+LayoutChange *
+find_layout_change(List *changes, Oid relid)
 {
 	ListCell   *cell;
 
@@ -281,6 +302,7 @@ changes_for_tied_tables(LayoutChange *wanted, List *tied)
 		change->adopters = adopters;
 		changes = lappend(changes, change);
 	}
+	inherit_layouts(changes);
 	return changes;
 }
 
@@ -293,7 +315,20 @@ parent_under(const LayoutChange *change)
 														false))->parent.relid;
 }
 
-/* A derived table's rows move whenever its parent's may. */
+static bool
+has_partitions_among(const LayoutChange *change, List *changes)
+{
+	ListCell   *cell;
+
+	for_each_from(cell, partition_tree(change->relid), 1)
+	{
+		if (find_layout_change(changes, lfirst_oid(cell)) != NULL)
+			return true;
+	}
+	return false;
+}
+
+/* A derived table's rows move whenever its parent's may, and after those of its partitions. */
 static List *
 parents_first(List *changes)
 {
@@ -310,9 +345,10 @@ parents_first(List *changes)
 		foreach(cell, changes)
 		{
 			LayoutChange *change = lfirst(cell);
-			LayoutChange *parent = find_change(sorted, change->parent);
+			LayoutChange *parent = find_layout_change(sorted, change->parent);
 
-			if (OidIsValid(change->parent) && parent == NULL)
+			if ((OidIsValid(change->parent) && parent == NULL) ||
+				has_partitions_among(change, changes))
 				continue;
 			if (parent != NULL && parent->layout.method == LAYOUT_SPLIT)
 				refuse_split_parent(change->relid, parent->relid);
@@ -378,12 +414,14 @@ carry_out(List *changes)
 	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
+	secure_unlogged_tables(relids);
 	move_rows(moved);
 	fault_point("rows_moved");
 	foreach(cell, moved)
 	{
 		finish_groups(lfirst(cell));
-		if (merges_rows(lfirst(cell)))
+		if (merges_rows(lfirst(cell)) &&
+			!table_get(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
 			check_merged_keys(lfirst(cell));
 	}
 	sequences_share(relids);
@@ -393,7 +431,16 @@ carry_out(List *changes)
 void
 layout_change(LayoutChange *change, List *tied)
 {
-	List	   *changes = changes_for_tied_tables(change, tied);
+	List	   *changes;
+
+	if (change != NULL && get_rel_relispartition(change->relid))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("partition \"%s\" cannot have a layout of its own",
+					   get_rel_name(change->relid)),
+				errhint("Name table \"%s\" instead, or detach the partition.",
+						get_rel_name(partition_root(change->relid))));
+	changes = changes_for_tied_tables(change, tied);
 
 	if (change != NULL && change->predicates != NIL)
 		definition_send_expression((Node *) change->predicates, other_sites());

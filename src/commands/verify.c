@@ -219,6 +219,7 @@ Datum
 ddb_verify(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	ListCell   *cell;
 
 	require_ownership(relid);
 	InitMaterializedSRF(fcinfo, 0);
@@ -231,6 +232,7 @@ ddb_verify(PG_FUNCTION_ARGS)
 
 	/* A write in progress would look like a difference. */
 	lock_tables_everywhere(list_make1_oid(relid), ShareLock);
-	verify_table((ReturnSetInfo *) fcinfo->resultinfo, relid);
+	foreach(cell, table_require(relid)->leaves)
+		verify_table((ReturnSetInfo *) fcinfo->resultinfo, lfirst_oid(cell));
 	return (Datum) 0;
 }

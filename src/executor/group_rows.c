@@ -25,7 +25,11 @@ lock_parts(const ColumnGroup *group, RowLock *locks, int count, const LockRules 
 {
 	Relation	rel = table_open(group->relid, RowShareLock);
 
+	for (int i = 0; i < count; i++)
+		locks[i].leaf = group->relid;
 	lock_rows(rel, locks, count, rules);
+	for (int i = 0; i < count; i++)
+		locks[i].leaf = group->rows->relid;
 	table_close(rel, NoLock);
 }
 
