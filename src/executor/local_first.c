@@ -6,7 +6,8 @@
  * answer, at no more cost than on one server.  If not, it has done nothing, and
  * the statement is routed in the usual way.  If one other site is all that is left
  * to ask and has no row either, the row may have just moved here.  Only a snapshot
- * across the sites can tell.
+ * across the sites can tell, and so the general plan makes a last attempt.  It also
+ * does for an UPDATE whose proviso has failed; see kept_keys.c.
  */
 #include "postgres.h"
 
@@ -19,40 +20,36 @@ typedef struct Lookup
 {
 	QueryDesc  *query;
 	PlannedStmt *routed;
-	ExecProcNodeMtd run_local_plan;
+	int			next_attempt;
+	ExecProcNodeMtd run_first;
 	bool		is_settled;
 
-	/* The result of the second attempt. */
+	/* The result of the next attempt. */
 	Tuplestorestate *rows;
 	TupleTableSlot *row;
 } Lookup;
 
-/* Returns whether the result stands. */
-static bool
-run_routed(Lookup *lookup, int attempt)
+static void
+run_routed(Lookup *lookup)
 {
 	QueryDesc  *first = lookup->query;
 	DestReceiver *receiver = CreateTuplestoreDestReceiver();
 	QueryDesc  *query = CreateQueryDesc(lookup->routed, first->sourceText, first->snapshot,
 										InvalidSnapshot, receiver, first->params,
 										first->queryEnv, 0);
-	bool		stands;
 
 	/* It holds one row at most, so it never needs a file, or closing. */
 	lookup->rows = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
 	lookup->row = ExecInitExtraTupleSlot(first->estate, first->tupDesc, &TTSOpsMinimalTuple);
 	SetTuplestoreDestReceiverParams(receiver, lookup->rows, CurrentMemoryContext, true, NULL, NULL);
 
-	ExecutorStart(query, attempt);
+	ExecutorStart(query, lookup->next_attempt);
 	run_executor(query);
 	if (query->operation != CMD_SELECT)
 		first->estate->es_processed = query->estate->es_processed;
-	stands = query->estate->es_processed > 0 || route_of(query->plannedstmt->planTree) == NULL ||
-		cut_find(query->snapshot) != NULL;
 	ExecutorFinish(query);
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
-	return stands;
 }
 
 static TupleTableSlot *
@@ -62,26 +59,26 @@ run_lookup(PlanState *node)
 
 	if (lookup->rows == NULL)
 	{
-		TupleTableSlot *row = lookup->run_local_plan(node);
+		TupleTableSlot *row = lookup->run_first(node);
 
 		lookup->is_settled |= !TupIsNull(row) || node->state->es_processed > 0;
 		if (lookup->is_settled)
 			return row;
-		if (!run_routed(lookup, EXEC_FLAG_SECOND_ATTEMPT))
-			(void) run_routed(lookup, EXEC_FLAG_LAST_ATTEMPT);
+		run_routed(lookup);
 	}
 	return tuplestore_gettupleslot(lookup->rows, true, false, lookup->row) ? lookup->row : NULL;
 }
 
 void
-take_over_lookup(QueryDesc *query, PlannedStmt *routed)
+take_over_lookup(QueryDesc *query, PlannedStmt *routed, int next_attempt)
 {
 	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	Lookup	   *lookup = palloc0(sizeof(Lookup));
 
 	lookup->query = query;
 	lookup->routed = routed;
-	lookup->run_local_plan = query->planstate->ExecProcNodeReal;
+	lookup->next_attempt = next_attempt;
+	lookup->run_first = query->planstate->ExecProcNodeReal;
 	(void) take_over(query->planstate, run_lookup, lookup);
 	MemoryContextSwitchTo(caller);
 }

@@ -31,6 +31,8 @@ struct RouteChoice
 	SiteSet		spread;			/* all of them if there are, or else 0 */
 	Route	   *copies;			/* see SpreadWrite */
 	bool		has_read_rows;	/* here, to tell that they are elsewhere */
+	bool		is_tentative;	/* if it finds no row, the general plan must look */
+	PlannedStmt *routed;
 	bool		is_cursor;
 	PlannedStmt *local_plan;
 	ShippedQuery *shipped;		/* NULL if the site is this one */
@@ -159,12 +161,12 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 		if (explains)
 			note_needed(choice, table, fragments, homes);
 	}
-	if (copies != 0 && !choice->has_read_rows)
+	if (copies != 0 && (!choice->has_read_rows || route->proviso != NULL))
 	{
 		choice->spread = copies;
 		choice->copies = route;
 	}
-	else if (sites == 0 && writers != 0 && !choice->has_read_rows)
+	else if (sites == 0 && writers != 0 && !choice->has_read_rows && route->proviso == NULL)
 		choice->spread = sites_to_spread_to(query, route, writers, readers, sources);
 	return sites;
 }
@@ -205,6 +207,20 @@ may_ship(const ShippedQuery *shipped)
 	return shipped->sql != NULL && may_read_subqueries(shipped->subqueries);
 }
 
+/*
+ * The rows that were not found here might be moving here.  A lookup may ask one
+ * other site even so, since finding the row there settles it.
+ */
+static bool
+needs_cut(const QueryDesc *query, const Route *route, RouteChoice *choice, int eflags)
+{
+	if (!choice->has_read_rows || route->proviso != NULL || cut_find(query->snapshot) != NULL)
+		return false;
+	choice->is_tentative = route->tries_here_first &&
+		(eflags & (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_EXPLAIN_ONLY));
+	return !choice->is_tentative;
+}
+
 static void
 choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, bool explains)
 {
@@ -218,19 +234,20 @@ choose_site(QueryDesc *query, Route *route, RouteChoice *choice, int eflags, boo
 		sites = sufficient_sites(query, route, choice, explains);
 
 	choice->site = NO_SITE;
+	choice->is_tentative = route->proviso != NULL;
 	if (route->query == NULL || SITE_IN(local_site(), sites))
 	{
-		choice->site = local_site();
+		if (!choice->is_tentative || (eflags & EXEC_FLAG_SECOND_ATTEMPT) == 0)
+			choice->site = local_site();
 		choice->spread = 0;
 	}
-	else if (choice->has_read_rows && cut_find(query->snapshot) == NULL &&
-			 !(route->tries_here_first &&
-			   (eflags & (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_EXPLAIN_ONLY))))
-		return;					/* the rows might be moving here */
+	else if (needs_cut(query, route, choice, eflags))
+		return;
 	else if (choice->spread != 0 && may_ship(route_shipped_query(route)))
 	{
 		choice->shipped = route->shipped;
 		choice->site = site_set_next(choice->spread, 0);
+		choice->is_tentative = false;	/* it falls back by itself */
 	}
 	else if (sites != 0 && may_ship(route_shipped_query(route)))
 	{
@@ -271,7 +288,7 @@ route_choose(QueryDesc *query, Route *route, int eflags)
 {
 	bool		explains = (eflags & EXEC_FLAG_EXPLAIN_ONLY) || query->instrument_options != 0;
 	RouteChoice choice = {.is_generic = route->is_generic,.local_plan = route->local_plan,
-	.is_cursor = (route->cursor_options & CURSOR_OPT_FAST_PLAN) != 0};
+	.routed = query->plannedstmt,.is_cursor = (route->cursor_options & CURSOR_OPT_FAST_PLAN) != 0};
 
 	if (route->query == NULL && !explains)
 		choice.site = local_site();
@@ -287,7 +304,7 @@ route_choose(QueryDesc *query, Route *route, int eflags)
 	{
 		query->plannedstmt = explains ? explained_local_plan(query->plannedstmt, route) :
 			route->local_plan;
-		if (!explains)
+		if (!explains && !choice.is_tentative)
 			return NULL;
 	}
 	return memcpy(palloc(sizeof(RouteChoice)), &choice, sizeof(RouteChoice));
@@ -298,11 +315,15 @@ route_begin(QueryDesc *query, RouteChoice *choice)
 {
 	Cut		   *cut = cut_find(query->snapshot);
 
-	((RouteState *) query->planstate)->choice = *choice;
+	if (route_of(query->plannedstmt->planTree) != NULL)
+		((RouteState *) query->planstate)->choice = *choice;
+	if (query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY)
+		return;
+	if (choice->is_tentative)
+		take_over_lookup(query, choice->routed, EXEC_FLAG_LAST_ATTEMPT);
 
 	/* A cursor shows the rows as they were when it was declared. */
-	if (!choice->is_cursor || choice->shipped == NULL ||
-		(query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
+	if (!choice->is_cursor || choice->shipped == NULL)
 		return;
 	cut = cut ? cut : cut_begin(query->snapshot);
 	cut_settle(cut, SITE_BIT(choice->site));

@@ -110,7 +110,7 @@ write_together(void *arg)
 		if (!await_rows(write, lfirst(cell), attempt->votes_early, &attempt->count))
 			return false;
 	}
-	return true;
+	return attempt->count > 0 || write->copies == NULL || write->copies->proviso == NULL;
 }
 
 bool

@@ -211,7 +211,7 @@ on_start(QueryDesc *query, int eflags)
 
 	stmt = query->plannedstmt;
 	if (tries_here)
-		take_over_lookup(query, given);
+		take_over_lookup(query, given, EXEC_FLAG_SECOND_ATTEMPT);
 	else if (choice != NULL)
 		route_begin(query, choice);
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&

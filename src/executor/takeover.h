@@ -35,7 +35,8 @@ extern void *takeover_state(const PlanState *node);
 #define EXEC_FLAG_LAST_ATTEMPT 0x8000
 #define EXEC_FLAGS_ATTEMPT (EXEC_FLAG_SECOND_ATTEMPT | EXEC_FLAG_LAST_ATTEMPT)
 
-extern void take_over_lookup(QueryDesc *query, PlannedStmt *routed);
+/* If "query" finds no row, have it run "routed" with that flag. */
+extern void take_over_lookup(QueryDesc *query, PlannedStmt *routed, int next_attempt);
 
 /* Does a table that the statement writes have triggers, which may yet fail it? */
 extern bool statement_has_triggers(const EState *estate);

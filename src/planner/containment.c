@@ -162,6 +162,25 @@ action_on_table_is_contained(GlobalTable *table, CmdType operation, List *target
 	return update_is_contained(table, columns, NIL);
 }
 
+/* The assignments other than "a = a". */
+static List *
+real_changes(const Query *query, List *targets)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, targets)
+	{
+		TargetEntry *entry = lfirst(cell);
+		Var		   *var = (Var *) entry->expr;
+
+		if (!IsA(var, Var) || var->varno != query->resultRelation || var->varattno != entry->resno ||
+			var->varlevelsup > 0)
+			changes = lappend(changes, entry);
+	}
+	return changes;
+}
+
 bool
 write_is_contained(const Query *query, GlobalTable *table)
 {
@@ -171,14 +190,17 @@ write_is_contained(const Query *query, GlobalTable *table)
 	{
 		MergeAction *action = lfirst(cell);
 
-		if (!action_on_table_is_contained(table, action->commandType, action->targetList))
+		if (!action_on_table_is_contained(table, action->commandType,
+										  real_changes(query, action->targetList)))
 			return false;
 	}
 	if (query->onConflict != NULL &&
-		!action_on_table_is_contained(table, CMD_UPDATE, query->onConflict->onConflictSet))
+		!action_on_table_is_contained(table, CMD_UPDATE,
+									  real_changes(query, query->onConflict->onConflictSet)))
 		return false;
 	return query->commandType == CMD_MERGE ||
-		action_on_table_is_contained(table, query->commandType, query->targetList);
+		action_on_table_is_contained(table, query->commandType,
+									 real_changes(query, query->targetList));
 }
 
 static bool

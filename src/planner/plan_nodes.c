@@ -119,6 +119,7 @@ copy_route(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->values = copyObject(from->values);
 	to->local_plan = copyObject(from->local_plan);
 	to->query = copyObject(from->query);
+	to->proviso = copyObject(from->proviso);
 	to->tries_here_first = from->tries_here_first;
 	to->may_spread = from->may_spread;
 	to->cursor_options = from->cursor_options;

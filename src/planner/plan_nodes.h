@@ -200,6 +200,8 @@ typedef struct Route
 	List	   *values;
 	PlannedStmt *local_plan;	/* PostgreSQL's own */
 	Query	   *query;			/* NULL if it always runs here */
+	Node	   *proviso;		/* of all but the general plan; see
+								 * kept_keys.c */
 	int			cursor_options;
 	bool		tries_here_first;
 	bool		may_spread;		/* over sites that each write their own rows */

@@ -20,6 +20,7 @@
 #include "parser/parsetree.h"
 #include "planner/containment.h"
 #include "planner/grouping.h"
+#include "planner/kept_keys.h"
 #include "planner/piece.h"
 #include "planner/planner.h"
 #include "planner/planning.h"
@@ -327,7 +328,9 @@ restrict_writes(Planning *planning)
 		GlobalTable *table = table_get(rt_fetch(query->resultRelation, query->rtable)->relid);
 		Restriction *restriction;
 
-		if (!write_is_contained(query, table))
+		if (!write_is_contained(query, table) &&
+			(query != planning->statement ||
+			 (planning->proviso = proviso_for_update(query, table)) == NULL))
 			return false;
 		if (!adds_rows(query))
 			continue;
@@ -443,7 +446,10 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	bool		is_local;
 
 	planning->mode = PLAN_AND_OBSERVE;
-	route->local_plan = run_planner(planning, query, sql, options, params);
+	route->proviso = planning->proviso;
+	route->local_plan = run_planner(planning, with_proviso(query, route->proviso), sql, options, params);
+	if (route->proviso != NULL && list_length(planning->restrictions) == 1)
+		restrict_to_new_home(linitial(planning->restrictions), original->targetList, &planning->values);
 	find_sufficient_sites(planning->restrictions, &certain, &possible);
 	is_local = SITE_IN(local_site(), certain);
 
@@ -462,7 +468,7 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 
 	route->restrictions = planning->restrictions;
 	route->values = planning->values;
-	route->query = is_local ? NULL : original;
+	route->query = is_local && route->proviso == NULL ? NULL : original;
 	route->tries_here_first = !is_local && !(options & CURSOR_OPT_FAST_PLAN) &&
 		is_lookup_by_key(original, route->restrictions);
 	route->cursor_options = options;
@@ -545,7 +551,7 @@ route_shipped_query(Route *route)
 {
 	if (route->shipped == NULL)
 	{
-		ShippedQuery *shipped = ship_query(route->query);
+		ShippedQuery *shipped = ship_query(with_proviso(route->query, route->proviso));
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(route));
 		ShippedQuery *kept = palloc(sizeof(ShippedQuery));
 

@@ -38,6 +38,7 @@ typedef struct Planning
 	/* Gathered by PLAN_AND_OBSERVE. */
 	List	   *restrictions;
 	List	   *values;
+	Node	   *proviso;		/* see kept_keys.c */
 
 	/* Gathered by PLAN_GLOBALLY. */
 	bool		calls_volatile_code;

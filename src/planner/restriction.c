@@ -443,6 +443,39 @@ is_lookup_by_key(const Query *query, List *restrictions)
 	return SITE_IN(local_site(), sites_for_use(table, table->local_homes, restriction->use));
 }
 
+static bool
+fixes_column(Node *clause, Index rti, const KeyColumns *key, int i)
+{
+	Oid			type;
+	Node	   *operand = equated_with(clause, rti, key, i, &type);
+	ListCell   *cell;
+
+	foreach(cell, is_andclause(clause) ? ((BoolExpr *) clause)->args : NIL)
+	{
+		if (fixes_column(lfirst(cell), rti, key, i))
+			return true;
+	}
+	return operand != NULL && is_scan_constant(operand);
+}
+
+bool
+fixes_unique_key(Node *clause, Index rti, GlobalTable *table)
+{
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+		bool		is_fixed = unique->predicate == NIL && !unique->deferral.is_deferrable;
+
+		for (int i = 0; i < unique->key.ncolumns && is_fixed; i++)
+			is_fixed = fixes_column(clause, rti, &unique->key, i);
+		if (is_fixed)
+			return true;
+	}
+	return false;
+}
+
 bool
 is_one_row_insert(const Query *query)
 {
@@ -465,6 +498,36 @@ source_of_insert(const Query *query)
 		0;
 }
 
+/* To the home of the one row that "targets" make; NULL unless they tell it beforehand. */
+static Restriction *
+restrict_new_row(List *targets, GlobalTable *table, List **values)
+{
+	Restriction *restriction = unrestricted(table, USE_WRITE);
+
+	if (table->follows_parent || table->placement_columns == NULL)
+		return NULL;
+	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+	{
+		TargetEntry *entry = get_tle_by_resno(targets, attnum);
+
+		if (entry == NULL || !is_scan_constant((Node *) entry->expr))
+			return NULL;
+		restriction->row_values = lappend_int(restriction->row_values,
+											  add_value(values, (Node *) entry->expr)->paramid);
+	}
+	return restriction;
+}
+
+void
+restrict_to_new_home(Restriction *restriction, List *targets, List **values)
+{
+	Restriction *new_home = bms_membership(restriction->homes) != BMS_MULTIPLE ? NULL :
+		restrict_new_row(targets, table_get(restriction->relid), values);
+
+	if (new_home != NULL)
+		restriction->partners = lappend(restriction->partners, new_home);
+}
+
 Restriction *
 restrict_insert(Query *query, GlobalTable *table, List **values)
 {
@@ -479,17 +542,5 @@ restrict_insert(Query *query, GlobalTable *table, List **values)
 	 */
 	if (source_of_insert(query) != 0 && table->nhomes > 1 && !has_replicas(table))
 		return restriction;
-	if (table->follows_parent || table->placement_columns == NULL || !is_one_row_insert(query))
-		return NULL;
-
-	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
-	{
-		TargetEntry *entry = get_tle_by_resno(query->targetList, attnum);
-
-		if (entry == NULL || !is_scan_constant((Node *) entry->expr))
-			return NULL;
-		restriction->row_values = lappend_int(restriction->row_values,
-											  add_value(values, (Node *) entry->expr)->paramid);
-	}
-	return restriction;
+	return is_one_row_insert(query) ? restrict_new_row(query->targetList, table, values) : NULL;
 }

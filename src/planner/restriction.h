@@ -28,6 +28,9 @@ extern List *clauses_of(const RelOptInfo *rel);
 /* For the rows that an INSERT or MERGE adds; NULL if no site could add them by itself. */
 extern Restriction *restrict_insert(Query *query, GlobalTable *table, List **values);
 
+/* For an UPDATE that is to find its row only in the home that its assignments give it. */
+extern void restrict_to_new_home(Restriction *restriction, List *targets, List **values);
+
 /* Is there nothing more to learn at run time? */
 extern bool restriction_is_final(const Restriction *restriction);
 
@@ -39,6 +42,9 @@ extern SiteSet sites_for_use(const GlobalTable *table, const Bitmapset *homes, R
  * without it?  And may this site act on any such row that it has?
  */
 extern bool is_lookup_by_key(const Query *query, List *restrictions);
+
+/* Does an unplanned WHERE clause give one value to each column of a unique key? */
+extern bool fixes_unique_key(Node *clause, Index rti, GlobalTable *table);
 
 extern bool is_one_row_insert(const Query *query);
 
