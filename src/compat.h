@@ -208,6 +208,7 @@ typedef RangeTblEntry RelationRights;
 #define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count
 #define constraint_is_enforced(form) ((form)->conenforced)
+#define is_temporal_foreign_key(form) ((form)->contype == CONSTRAINT_FOREIGN && (form)->conperiod)
 #define column_is_virtual(attr) ((attr)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 #define column_has_no_nulls(desc, attnum) \
 	(TupleDescCompactAttr(desc, (attnum) - 1)->attnullability == ATTNULLABLE_VALID)
@@ -250,6 +251,7 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #define constraint_is_enforced(form) true
+#define is_temporal_foreign_key(form) false
 #define column_is_virtual(attr) false
 #define column_has_no_nulls(desc, attnum) (TupleDescAttr(desc, (attnum) - 1)->attnotnull)
 #define expand_virtual_columns(node, rel) (node)

@@ -1,6 +1,6 @@
 /*
  * key_columns.c
- *		Reading unique and foreign keys from PostgreSQL's catalogs.
+ *		Reading keys from PostgreSQL's catalogs.
  */
 #include "postgres.h"
 
@@ -17,6 +17,7 @@
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 Bitmapset *
 add_expr_columns(Bitmapset *columns, Node *expr, int natts)
@@ -72,6 +73,22 @@ copy_constraint(Oid constraint, HeapTuple *tuple, Deferral *deferral)
 	return form;
 }
 
+static void
+load_conflicts(KeyColumns *key, Relation index)
+{
+	Oid		   *operators;
+
+	RelationGetExclusionInfo(index, &operators, &key->conflict_functions, &key->conflict_strategies);
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		TypeCacheEntry *type = lookup_type_cache(exprType(list_nth(key->exprs, i)),
+												 TYPECACHE_EQ_OPR | TYPECACHE_BTREE_OPFAMILY);
+
+		key->families[i] = operators[i] == type->eq_opr ? type->btree_opf : InvalidOid;
+		key->operand_types[i] = type->btree_opintype;
+	}
+}
+
 static UniqueKey *
 unique_key_of_index(Relation rel, Relation index)
 {
@@ -90,9 +107,11 @@ unique_key_of_index(Relation rel, Relation index)
 					   list_nth(expressions, next_expression++),
 					   index, i);
 		key->indexed_values[i] = i;
-		if (attnum != 0)
+		if (attnum != 0 && !index->rd_index->indisexclusion)
 			unique->sequences[i] = sequence_of_column(rel, attnum);
 	}
+	if (index->rd_index->indisexclusion)
+		load_conflicts(key, index);
 	describe_values(key);
 	key->index = RelationGetRelid(index);
 	key->nindexed = key->ncolumns;
@@ -112,7 +131,8 @@ unique_key_load(Relation rel, Oid index_oid)
 	Relation	index = index_open(index_oid, AccessShareLock);
 	UniqueKey  *unique = NULL;
 
-	if (index->rd_index->indisunique && index->rd_index->indisvalid)
+	if ((index->rd_index->indisunique || index->rd_index->indisexclusion) &&
+		index->rd_index->indisvalid)
 		unique = unique_key_of_index(rel, index);
 	index_close(index, AccessShareLock);
 	return unique;

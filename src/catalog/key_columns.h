@@ -7,7 +7,7 @@
 
 #include "catalog/keys.h"
 
-/* NULL unless the index enforces uniqueness. */
+/* NULL unless the index enforces uniqueness or an exclusion constraint. */
 extern UniqueKey *unique_key_load(Relation rel, Oid index);
 
 #endif

@@ -25,6 +25,7 @@ plainly_compared_columns(const KeyColumns *key)
 		Node	   *expr = list_nth(key->exprs, i);
 
 		if (key->attnums[i] != 0 && key->collations[i] == exprCollation(expr) &&
+			OidIsValid(key->families[i]) &&
 			key->families[i] == lookup_type_cache(exprType(expr), TYPECACHE_BTREE_OPFAMILY)->btree_opf)
 			columns = bms_add_member(columns, key->attnums[i]);
 	}
@@ -68,6 +69,9 @@ load_unique_keys(const GlobalTable *table, TableKeys *keys)
 		if (unique == NULL)
 			continue;
 		unique->is_implied = key_decides_home(table, &unique->key);
+		keys->exclusive = lappend(keys->exclusive, unique);
+		if (is_exclusion_key(&unique->key))
+			continue;
 		keys->unique = lappend(keys->unique, unique);
 		if (keys->identity == NULL && key_identifies_rows(table, unique))
 			keys->identity = unique;
@@ -209,7 +213,7 @@ table_unique_key(GlobalTable *table, Oid index)
 {
 	ListCell   *cell;
 
-	foreach(cell, table_keys(table)->unique)
+	foreach(cell, table_keys(table)->exclusive)
 	{
 		if (((UniqueKey *) lfirst(cell))->key.index == index)
 			return lfirst(cell);

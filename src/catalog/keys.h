@@ -1,7 +1,7 @@
 /*
  * keys.h
- *		Unique and foreign keys of global tables, and what the layout implies
- *		about them.
+ *		Unique keys, exclusion constraints and foreign keys of global tables, and
+ *		what the layout implies about them.
  */
 #ifndef DDB_KEYS_H
 #define DDB_KEYS_H
@@ -23,6 +23,13 @@ typedef struct KeyColumns
 	Oid			operand_types[INDEX_MAX_KEYS];
 	Oid			collations[INDEX_MAX_KEYS];
 
+	/*
+	 * How the values of an exclusion constraint conflict; otherwise NULL.  Its
+	 * columns have a family only if they do so by their type's equality.
+	 */
+	Oid		   *conflict_functions;
+	uint16	   *conflict_strategies;
+
 	/* The best index to search by, if any, and the value for each column. */
 	Oid			index;
 	int			nindexed;
@@ -39,6 +46,7 @@ typedef struct Deferral
 	bool		initially_deferred;
 } Deferral;
 
+/* Also stands for an exclusion constraint, under which keys "conflict" and need not be equal. */
 typedef struct UniqueKey
 {
 	KeyColumns	key;
@@ -48,7 +56,7 @@ typedef struct UniqueKey
 	bool		nulls_are_equal;
 	Deferral	deferral;
 
-	/* Rows with equal keys share a home, so each site's own index suffices. */
+	/* Rivals share a home, so each site's own index suffices. */
 	bool		is_implied;
 } UniqueKey;
 
@@ -74,12 +82,19 @@ typedef struct TableKeys
 {
 	uint64		generation;
 	List	   *unique;
+	List	   *exclusive;		/* those and the exclusion constraints */
 	List	   *references;		/* ForeignKeys of which it is the child */
 	List	   *referenced_by;
 	UniqueKey  *identity;		/* finds a row at a replica; may be NULL */
 } TableKeys;
 
 extern uint64 keys_generation;
+
+static inline bool
+is_exclusion_key(const KeyColumns *key)
+{
+	return key->conflict_functions != NULL;
+}
 
 /* Valid until the transaction ends. */
 extern TableKeys *table_keys(GlobalTable *table);

@@ -46,6 +46,8 @@ prepare_key_query(GlobalTable *table, const KeyColumns *key, const KeyColumns *s
 		Param	   *value = makeNode(Param);
 		Expr	   *clause;
 
+		if (!OidIsValid(key->families[i]))
+			continue;
 		value->paramkind = PARAM_EXTERN;
 		value->paramid = i + 1;
 		value->paramtype = TupleDescAttr(source->desc, i)->atttypid;

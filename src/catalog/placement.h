@@ -15,7 +15,8 @@ extern SiteSet primaries_of(const GlobalTable *table, const Bitmapset *homes);
 
 /*
  * The homes where a row could be whose "key" equals "values", which are of key
- * "source": the same one, or the opposite side of a foreign key.
+ * "source": the same one, or the opposite side of a foreign key.  For an exclusion
+ * constraint, those where a row could conflict with them.
  */
 extern Bitmapset *key_homes(GlobalTable *table, KeyColumns *key, const KeyColumns *source,
 							const Datum *values, const bool *isnull);

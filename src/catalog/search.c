@@ -8,6 +8,7 @@
 #include "access/table.h"
 #include "catalog/search.h"
 #include "compat.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 
 void
@@ -101,6 +102,59 @@ key_equality_operator(const KeyColumns *key, int column, Oid value_type)
 						   key, column, value_type);
 }
 
+static bool
+values_conflict(const KeyColumns *key, int i, Datum a, Datum b)
+{
+	return DatumGetBool(OidFunctionCall2Coll(key->conflict_functions[i], key->collations[i], a, b));
+}
+
+bool
+keys_conflict(const KeyColumns *key, const Datum *a, const Datum *b)
+{
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (!values_conflict(key, i, a[i], b[i]))
+			return false;
+	}
+	return true;
+}
+
+bool
+keys_are_identical(const KeyColumns *key, const Datum *a, const Datum *b)
+{
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(key->desc, i);
+
+		if (!datum_image_eq(a[i], b[i], attr->attbyval, attr->attlen))
+			return false;
+	}
+	return true;
+}
+
+/* An operator such as <> leads away from the very same value, and so cannot help to find it. */
+static void
+start_conflict_search(KeySearch *search)
+{
+	const KeyColumns *key = search->key;
+	const Datum *values = search->values;
+	int			count = 0;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (!search->seeks_identical || values_conflict(key, i, values[i], values[i]))
+			ScanKeyEntryInitialize(&search->scan_keys[count++], 0, (AttrNumber) (i + 1),
+								   key->conflict_strategies[i], InvalidOid, key->collations[i],
+								   key->conflict_functions[i], values[i]);
+	}
+	if (count != search->scan->numberOfKeys)
+	{
+		index_endscan(search->scan);
+		search->scan = begin_index_scan(search->rel, search->index, search->snapshot, count);
+	}
+	index_rescan(search->scan, search->scan_keys, count, NULL, 0);
+}
+
 KeySearch *
 key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapshot)
 {
@@ -110,8 +164,17 @@ key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapsho
 	search->rel = table_open(key->relid, AccessShareLock);
 	search->index = index_open(key->index, AccessShareLock);
 	search->row = table_slot_create(search->rel, NULL);
+	search->snapshot = snapshot;
 	search->scan = begin_index_scan(search->rel, search->index, snapshot, key->nindexed);
 	search->scan_keys = palloc(key->nindexed * sizeof(ScanKeyData));
+	if (key->nindexed < key->ncolumns || is_exclusion_key(key))
+	{
+		search->reader = palloc(sizeof(KeyReader));
+		key_reader_init(search->reader, key);
+	}
+	if (is_exclusion_key(key))
+		return search;
+
 	for (int position = 0; position < key->nindexed; position++)
 	{
 		int			i = key->indexed_values[position];
@@ -122,12 +185,8 @@ key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapsho
 							   get_opcode(key_equality_operator(key, i, value_types[i])),
 							   (Datum) 0);
 	}
-	if (key->nindexed < key->ncolumns)
-	{
-		search->reader = palloc(sizeof(KeyReader));
-		key_reader_init(search->reader, key);
+	if (search->reader != NULL)
 		key_comparator_init(&search->comparator, key, value_types);
-	}
 	return search;
 }
 
@@ -136,6 +195,13 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 {
 	const KeyColumns *key = search->key;
 
+	search->values = values;
+	search->isnull = isnull;
+	if (is_exclusion_key(key))
+	{
+		start_conflict_search(search);
+		return;
+	}
 	for (int position = 0; position < key->nindexed; position++)
 	{
 		int			i = key->indexed_values[position];
@@ -143,23 +209,29 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 		search->scan_keys[position].sk_argument = values[i];
 		search->scan_keys[position].sk_flags = isnull[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
 	}
-	search->values = values;
-	search->isnull = isnull;
 	index_rescan(search->scan, search->scan_keys, key->nindexed, NULL, 0);
+}
+
+static bool
+row_has_sought_key(KeySearch *search)
+{
+	KeyReader  *reader = search->reader;
+	int			nulls = key_read(reader, search->row);
+
+	if (!is_exclusion_key(search->key))
+		return key_compare(&search->comparator, reader->values, reader->isnull,
+						   search->values, search->isnull) == 0;
+	return nulls == 0 &&
+		(search->seeks_identical ? keys_are_identical : keys_conflict) (search->key, reader->values,
+																		search->values);
 }
 
 bool
 key_search_next(KeySearch *search)
 {
-	KeyReader  *reader = search->reader;
-
 	while (index_getnext_slot(search->scan, ForwardScanDirection, search->row))
 	{
-		if (reader == NULL)
-			return true;
-		(void) key_read(reader, search->row);
-		if (key_compare(&search->comparator, reader->values, reader->isnull,
-						search->values, search->isnull) == 0)
+		if (search->reader == NULL || row_has_sought_key(search))
 			return true;
 	}
 	return false;

@@ -38,7 +38,11 @@ extern int	key_compare(KeyComparator *comparator, const Datum *left, const bool 
 
 extern Oid	key_equality_operator(const KeyColumns *key, int column, Oid value_type);
 
-/* A scan of key->index, which must exist. */
+/* Would rows with these two keys, which have no nulls, break the exclusion constraint? */
+extern bool keys_conflict(const KeyColumns *key, const Datum *a, const Datum *b);
+extern bool keys_are_identical(const KeyColumns *key, const Datum *a, const Datum *b);
+
+/* A scan of key->index, which must exist, for keys that are equal or that conflict. */
 typedef struct KeySearch
 {
 	const KeyColumns *key;
@@ -47,8 +51,10 @@ typedef struct KeySearch
 	IndexScanDesc scan;
 	ScanKey		scan_keys;
 	TupleTableSlot *row;
+	Snapshot	snapshot;
+	bool		seeks_identical;	/* instead of keys that conflict */
 
-	/* For an index that lacks some of the key's columns. */
+	/* For an index that lacks some of the key's columns, or may be lossy. */
 	KeyReader  *reader;
 	KeyComparator comparator;
 	const Datum *values;

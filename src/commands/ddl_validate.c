@@ -47,7 +47,7 @@ validate_unique_index(Oid oid)
 	Relation	index = index_open(oid, AccessShareLock);
 	GlobalTable *table = table_get(RelationGetRelid(rel));
 
-	if (table != NULL && index->rd_index->indisunique &&
+	if (table != NULL && (index->rd_index->indisunique || index->rd_index->indisexclusion) &&
 		!table_unique_key(table, oid)->is_implied)
 	{
 		require_fresh_snapshots(RelationGetRelationName(index));

@@ -22,6 +22,7 @@
 #include "commands/definition_parts.h"
 #include "commands/dependent_views.h"
 #include "commands/locking.h"
+#include "compat.h"
 #include "miscadmin.h"
 #include "transaction/site_sql.h"
 #include "utils/acl.h"
@@ -57,19 +58,17 @@ has_user_rules(Relation rel)
 }
 
 static bool
-has_exclusion_index(Relation rel)
+has_temporal_foreign_key(Relation rel)
 {
-	bool		found = false;
-	ListCell   *cell;
-
-	foreach(cell, RelationGetIndexList(rel))
+	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
 	{
-		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
+		Oid			constraint = rel->trigdesc->triggers[i].tgconstraint;
+		HeapTuple	tuple = SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(constraint));
 
-		found |= index->rd_index->indisexclusion;
-		index_close(index, AccessShareLock);
+		if (tuple != NULL && is_temporal_foreign_key((Form_pg_constraint) GETSTRUCT(tuple)))
+			return true;
 	}
-	return found;
+	return false;
 }
 
 static const char *
@@ -101,8 +100,8 @@ find_obstacle(Relation rel)
 		return "it has triggers";
 	if (has_user_rules(rel))
 		return "it has rules";
-	if (has_exclusion_index(rel))
-		return "it has an exclusion constraint or a temporal key";
+	if (has_temporal_foreign_key(rel))
+		return "it takes part in a foreign key with PERIOD";
 	return NULL;
 }
 

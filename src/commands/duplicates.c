@@ -1,15 +1,18 @@
 /*
  * duplicates.c
- *		Searching all sites for rows that share a unique key.
+ *		Searching all sites for rows that share a unique key, or break an exclusion
+ *		constraint.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
 #include "executor/spi.h"
+#include "executor/unique.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -54,7 +57,8 @@ index_keys_sql(Relation rel, Relation index)
 			list_nth(exprs, next_expr++);
 		char	   *sql = psprintf("(%s)", deparse_over(rel, key));
 
-		require_default_equality(index, i, exprType(key));
+		if (!index->rd_index->indisexclusion)
+			require_default_equality(index, i, exprType(key));
 		if (index->rd_indcollation[i] != exprCollation(key))
 			sql = psprintf("%s COLLATE %s", sql,
 						   generate_collation_name(index->rd_indcollation[i]));
@@ -63,33 +67,82 @@ index_keys_sql(Relation rel, Relation index)
 	return join_strings(keys, ", ");
 }
 
+/* For the "keys" of all rows that the index constrains. */
 static char *
-duplicates_query(Relation rel, Relation index)
+keys_query(Relation rel, Relation index, const char *keys)
 {
-	char	   *keys = index_keys_sql(rel, index);
 	List	   *predicate = RelationGetIndexPredicate(index);
 	char	   *filter = deparse_over(rel, (Node *) make_ands_explicit(predicate));
 
 	if (!index->rd_index->indnullsnotdistinct)
 		filter = psprintf("%s AND pg_catalog.int4eq(pg_catalog.num_nulls(%s), 0)",
 						  filter, keys);
-	return psprintf("SELECT %s FROM ONLY %s WHERE %s GROUP BY %s "
-					"HAVING pg_catalog.int84gt(pg_catalog.count(*), 1) LIMIT 1",
-					keys, qualified_relation_name(RelationGetRelid(rel)), filter, keys);
+	return psprintf("SELECT %s FROM ONLY %s WHERE %s",
+					keys, qualified_relation_name(RelationGetRelid(rel)), filter);
+}
+
+static void
+add_result_keys(KeyBatch *keys)
+{
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	for (uint64 row = 0; row < SPI_processed; row++)
+	{
+		heap_deform_tuple(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, values, isnull);
+		key_batch_add(keys, values, isnull, NO_HOME);
+	}
+	SPI_freetuptable(SPI_tuptable);
+}
+
+static void
+find_equal_keys(Relation rel, Relation index, long limit, KeyBatch *found)
+{
+	char	   *keys = index_keys_sql(rel, index);
+	char	   *sql = psprintf("%s GROUP BY %s HAVING pg_catalog.int84gt(pg_catalog.count(*), 1)",
+							   keys_query(rel, index, keys), keys);
+
+	if (SPI_execute(sql, false, limit) != SPI_OK_SELECT)
+		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
+	add_result_keys(found);
+}
+
+/* No join could use the sites' indexes for any operator, so each key is probed for. */
+static void
+find_conflicting_keys(Relation rel, Relation index, long limit, KeyBatch *found)
+{
+	GlobalTable *table = table_require(RelationGetRelid(rel));
+	UniqueKey  *unique = table_unique_key(table, RelationGetRelid(index));
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb checks",
+												  ALLOCSET_DEFAULT_SIZES);
+	Portal		cursor = SPI_cursor_open_with_args(NULL, keys_query(rel, index, index_keys_sql(rel, index)),
+												   0, NULL, NULL, NULL, false, CURSOR_OPT_NO_SCROLL);
+	KeyBatch	keys;
+
+	do
+	{
+		MemoryContext caller;
+
+		SPI_cursor_fetch(cursor, true, KEYS_PER_REQUEST);
+		caller = MemoryContextSwitchTo(context);
+		key_batch_init(&keys, &unique->key);
+		add_result_keys(&keys);
+		count_unique_keys(table, unique, &keys, found);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	} while (keys.count > 0 && found->count < limit);
+	SPI_cursor_close(cursor);
 }
 
 static char *
-describe_duplicate(Relation index, uint64 row)
+describe_duplicate(const KeyBatch *keys, int i)
 {
 	List	   *values = NIL;
 
-	for (int i = 1; i <= SPI_tuptable->tupdesc->natts; i++)
-	{
-		char	   *value = SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, i);
-
-		values = lappend(values, value ? value : "null");
-	}
-	return psprintf("(%s)=(%s)", pg_get_indexdef_columns(RelationGetRelid(index), true),
+	for (int column = 0; column < keys->key->ncolumns; column++)
+		values = lappend(values, value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
+											TupleDescAttr(keys->key->desc, column)->atttypid));
+	return psprintf("(%s)=(%s)", pg_get_indexdef_columns(keys->key->index, true),
 					join_strings(values, ", "));
 }
 
@@ -97,10 +150,10 @@ describe_duplicate(Relation index, uint64 row)
 List *
 duplicate_keys(Relation rel, Relation index, long limit)
 {
-	MemoryContext caller = CurrentMemoryContext;
 	SavedRole	saved = role_assume(rel->rd_rel->relowner);
 	int			nest_level = NewGUCNestLevel();
 	List	   *keys = NIL;
+	KeyBatch	found;
 	Oid			owner;
 	int			security_context;
 
@@ -111,13 +164,13 @@ duplicate_keys(Relation rel, Relation index, long limit)
 	set_config_option("ddb.join_strategy", "gather", PGC_USERSET, PGC_S_SESSION,
 					  GUC_ACTION_SAVE, true, 0, false);
 
+	key_batch_init(&found, &table_unique_key(table_require(RelationGetRelid(rel)),
+											 RelationGetRelid(index))->key);
 	SPI_connect();
-	if (SPI_execute(duplicates_query(rel, index), false, limit) != SPI_OK_SELECT)
-		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
-	MemoryContextSwitchTo(caller);
-	for (uint64 row = 0; row < SPI_processed; row++)
-		keys = lappend(keys, describe_duplicate(index, row));
+	(is_exclusion_key(found.key) ? find_conflicting_keys : find_equal_keys) (rel, index, limit, &found);
 	SPI_finish();
+	for (int i = 0; i < Min(found.count, limit); i++)
+		keys = lappend(keys, describe_duplicate(&found, i));
 
 	AtEOXact_GUC(false, nest_level);
 	role_restore(saved);
@@ -129,6 +182,15 @@ require_no_duplicates(Relation rel, Relation index, const char *action)
 {
 	List	   *keys = duplicate_keys(rel, index, 1);
 
+	if (keys != NIL && index->rd_index->indisexclusion)
+		ereport(ERROR,
+				errcode(ERRCODE_EXCLUSION_VIOLATION),
+				errmsg("could not %s exclusion constraint \"%s\"", action,
+					   RelationGetRelationName(index)),
+				may_see_values(RelationGetRelid(rel)) ?
+				errdetail("Key %s conflicts with another key.", (char *) linitial(keys)) :
+				errdetail("Key conflicts exist."),
+				errtableconstraint(rel, RelationGetRelationName(index)));
 	if (keys != NIL)
 		ereport(ERROR,
 				errcode(ERRCODE_UNIQUE_VIOLATION),

@@ -323,7 +323,7 @@ check_merged_keys(const LayoutChange *change)
 	Relation	rel = table_open(change->relid, NoLock);
 	ListCell   *cell;
 
-	foreach(cell, table_keys(table_require(change->relid))->unique)
+	foreach(cell, table_keys(table_require(change->relid))->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 		Relation	index;

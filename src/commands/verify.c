@@ -183,12 +183,13 @@ verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
 	ListCell   *cell;
 	ListCell   *key;
 
-	foreach(cell, table_keys(table)->unique)
+	foreach(cell, table_keys(table)->exclusive)
 	{
 		Relation	index = index_open(((UniqueKey *) lfirst(cell))->key.index, AccessShareLock);
 
 		foreach(key, duplicate_keys(rel, index, MAX_PROBLEMS))
-			report_problem(result, "duplicate key", NULL, lfirst(key));
+			report_problem(result,
+						   index->rd_index->indisexclusion ? "conflicting key" : "duplicate key", NULL, lfirst(key));
 		index_close(index, AccessShareLock);
 	}
 }

@@ -85,8 +85,8 @@ key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_
 	checks->set = set;
 	checks->table = table;
 	checks->generated_columns = generated_columns;
-	checks->has_unique_keys = keys->unique != NIL;
-	foreach(cell, keys->unique)
+	checks->has_unique_keys = keys->exclusive != NIL;
+	foreach(cell, keys->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
@@ -178,7 +178,8 @@ note_unique_key(KeyChecks *checks, KeyCheck *check, const RowChange *change)
 
 	if ((!is_new && change->new_home == change->old_home) || !is_in_index(check, change->new) ||
 		(key_read(&check->reader, change->new) > 0 && !check->unique->nulls_are_equal) ||
-		(is_new && key_is_generated(checks, check) && !check->unique->is_implied))
+		(is_new && !is_exclusion_key(&check->unique->key) && key_is_generated(checks, check) &&
+		 !check->unique->is_implied))
 		return;
 	key_batch_add(&check->keys, check->reader.values, check->reader.isnull, change->new_home);
 }

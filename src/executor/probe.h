@@ -10,7 +10,7 @@
 
 typedef enum ProbeKind
 {
-	PROBE_RIVALS,				/* rows with the same unique key */
+	PROBE_RIVALS,				/* rows whose key is equal, or conflicts */
 	PROBE_PARENTS,				/* referenced rows, which it locks */
 	PROBE_CHILDREN				/* referencing rows */
 } ProbeKind;
@@ -24,7 +24,13 @@ typedef enum ProbeFlags
 	PROBE_OPPOSITE = 1 << 3,	/* the keys are of the foreign key's other
 								 * side */
 	PROBE_HOMES = 1 << 4,		/* tell each match's home */
-	PROBE_YIELDS = 1 << 5		/* for REQUEST_YIELD: begin, not end */
+	PROBE_YIELDS = 1 << 5,		/* for REQUEST_YIELD: begin, not end */
+
+	/* For an exclusion constraint. */
+	PROBE_REFUSED = 1 << 6,		/* the site raises the error for a rival whose
+								 * key is not the very same */
+	PROBE_OWN_ROWS = 1 << 7		/* not rivals, but this transaction's rows
+								 * with the very same key */
 } ProbeFlags;
 
 #define WAIT_FOR_EVER (-1)

@@ -30,6 +30,7 @@ typedef struct Prober
 	KeyBatch	keys;			/* "homes" holds each one's number at the
 								 * origin */
 	KeyColumns *key;
+	KeyReader	reader;			/* of the rows that are found */
 	GlobalTable *table;
 	Relation	rel;
 	Liveness	liveness;
@@ -59,6 +60,7 @@ read_constraint(Prober *prober, Call *call)
 		probe->reference = table_foreign_key(table_require(relid), get_string(call->body));
 
 	prober->key = probed_key(probe);
+	key_reader_init(&prober->reader, prober->key);
 	prober->rel = table_open(prober->key->relid,
 							 probe->kind == PROBE_PARENTS ? RowShareLock : AccessShareLock);
 	prober->table = table_require(prober->key->relid);
@@ -95,30 +97,31 @@ read_probe(Prober *prober, Call *call)
 }
 
 static void
-set_yield_tag(LOCKTAG *tag, const Prober *prober, int i, TransactionId writer)
+set_yield_tag(LOCKTAG *tag, const KeyColumns *key, const Datum *values, const bool *isnull,
+			  TransactionId writer)
 {
-	const KeyBatch *keys = &prober->keys;
 	uint32		hash = 0;
 
-	for (int column = 0; column < keys->key->ncolumns; column++)
+	for (int i = 0; i < key->ncolumns; i++)
 	{
-		Form_pg_attribute attr = TupleDescAttr(keys->key->desc, column);
+		Form_pg_attribute attr = TupleDescAttr(key->desc, i);
 
-		if (!key_isnull(keys, i)[column])
-			hash = hash_combine(hash, datum_image_hash(key_values(keys, i)[column],
-													   attr->attbyval, attr->attlen));
+		if (!isnull[i])
+			hash = hash_combine(hash, datum_image_hash(values[i], attr->attbyval, attr->attlen));
 	}
-	SET_LOCKTAG_ADVISORY(*tag, prober->key->index, writer, hash, YIELD_LOCK_CLASS);
+	SET_LOCKTAG_ADVISORY(*tag, key->index, writer, hash, YIELD_LOCK_CLASS);
 	tag->locktag_type = LOCKTAG_USERLOCK;
 	tag->locktag_lockmethodid = DEFAULT_LOCKMETHOD;
 }
 
 static bool
-rival_yields(const Prober *prober, int i)
+rival_yields(Prober *prober, TupleTableSlot *row)
 {
+	KeyReader  *reader = &prober->reader;
 	LOCKTAG		tag;
 
-	set_yield_tag(&tag, prober, i, prober->liveness.rival);
+	(void) key_read(reader, row);
+	set_yield_tag(&tag, prober->key, reader->values, reader->isnull, prober->liveness.rival);
 	if (LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return true;
 	LockRelease(&tag, ShareLock, false);
@@ -139,7 +142,8 @@ handle_yield(Call *call)
 	{
 		LOCKTAG		tag;
 
-		set_yield_tag(&tag, &prober, i, GetCurrentTransactionId());
+		set_yield_tag(&tag, prober.key, key_values(&prober.keys, i), key_isnull(&prober.keys, i),
+					  GetCurrentTransactionId());
 		if (prober.probe.flags & PROBE_YIELDS)
 			(void) LockAcquire(&tag, ExclusiveLock, false, false);
 		else
@@ -172,12 +176,27 @@ outwait_rival(Prober *prober)
 	return true;
 }
 
-static Verdict
-judge_rival(Prober *prober, int i, RowState state)
+/* Only this site can tell the user what the other key is. */
+static void
+refuse_other_key(Prober *prober, int i, TupleTableSlot *row)
 {
+	const Datum *values = key_values(&prober->keys, i);
+
+	(void) key_read(&prober->reader, row);
+	if (!keys_are_identical(prober->key, values, prober->reader.values))
+		raise_conflicting_key(prober->key, values, prober->reader.values);
+}
+
+static Verdict
+judge_rival(Prober *prober, int i, TupleTableSlot *row, RowState state)
+{
+	if (prober->probe.flags & PROBE_OWN_ROWS)
+		return written_since(row, FirstCommandId) ? MATCH : NO_MATCH;
+	if (state == ROW_LIVE && (prober->probe.flags & PROBE_REFUSED))
+		refuse_other_key(prober, i, row);
 	if (state == ROW_LIVE)
 		return MATCH;
-	if (state == ROW_ARRIVING && prober->probe.patience == 0 && rival_yields(prober, i))
+	if (state == ROW_ARRIVING && prober->probe.patience == 0 && rival_yields(prober, row))
 		return NO_MATCH;
 	return outwait_rival(prober) ? START_AGAIN : PENDING_MATCH;
 }
@@ -225,7 +244,7 @@ consider_row(Prober *prober, int i, TupleTableSlot *row)
 	CHECK_FOR_INTERRUPTS();
 	if (state == ROW_DEAD || state == ROW_CHANGED)
 		return state == ROW_DEAD ? NO_MATCH : START_AGAIN;
-	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, state) :
+	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, row, state) :
 		judge_relative(prober, row, state);
 	if (verdict == NO_MATCH || verdict == START_AGAIN)
 		return verdict;
@@ -271,6 +290,7 @@ search_index(Prober *prober)
 	KeySearch  *search = key_search_begin(prober->key, prober->keys.key->operand_types,
 										  &prober->liveness.every_version);
 
+	search->seeks_identical = (prober->probe.flags & PROBE_OWN_ROWS) != 0;
 	for (int i = 0; i < prober->keys.count; i++)
 	{
 		int			reply_length = prober->reply->len;
@@ -286,8 +306,9 @@ search_index(Prober *prober)
 
 /* False if it must start again. */
 static bool
-scan_for_keys(Prober *prober, KeySorter *sorter, KeyReader *reader, TupleTableSlot *row)
+scan_for_keys(Prober *prober, KeySorter *sorter, TupleTableSlot *row)
 {
+	KeyReader  *reader = &prober->reader;
 	TableScanDesc scan = table_beginscan(prober->rel, &prober->liveness.every_version, 0, NULL);
 	bool	   *found = palloc0(prober->keys.count);
 	Verdict		verdict = NO_MATCH;
@@ -319,11 +340,9 @@ search_table(Prober *prober)
 	TupleTableSlot *row = table_slot_create(prober->rel, NULL);
 	int			reply_length = prober->reply->len;
 	KeySorter	sorter;
-	KeyReader	reader;
 
 	key_sorter_init(&sorter, &prober->keys, prober->key);
-	key_reader_init(&reader, prober->key);
-	while (!scan_for_keys(prober, &sorter, &reader, row))
+	while (!scan_for_keys(prober, &sorter, row))
 	{
 		prober->reply->len = reply_length;
 		liveness_restart(&prober->liveness);

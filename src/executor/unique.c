@@ -1,6 +1,6 @@
 /*
  * unique.c
- *		Unique keys that the layout does not imply.
+ *		Unique keys and exclusion constraints that the layout does not imply.
  *
  * A writer stores its row, and then probes the other homes that could hold the
  * key.  Of two rivals, at least one sees the other, and waits for it as it would
@@ -107,10 +107,16 @@ wait_and_yield(GlobalTable *table, const Probe *probe, const SiteSet *contested,
 	requests_finish(probe_yield(probe, own_sites, false));
 }
 
+static int
+refusal_flag(const UniqueKey *unique)
+{
+	return is_exclusion_key(&unique->key) ? PROBE_REFUSED : 0;
+}
+
 void
 check_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys)
 {
-	Probe		probe = {.kind = PROBE_RIVALS,.unique = unique,.keys = keys};
+	Probe		probe = {.kind = PROBE_RIVALS,.flags = refusal_flag(unique),.unique = unique,.keys = keys};
 	SiteSet    *sites = choose_sites(table, unique, keys);
 
 	for (int patience = FIRST_PATIENCE; probe_rivals(&probe, sites);
@@ -118,27 +124,74 @@ check_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys)
 		wait_and_yield(table, &probe, sites, patience);
 }
 
+/* How many rows match each key, among the primaries in "sites". */
+static int *
+count_rows(UniqueKey *unique, const KeyBatch *keys, const SiteSet *sites, int flags, int patience)
+{
+	Probe		probe = {.kind = PROBE_RIVALS,.flags = PROBE_ALL_ROWS | PROBE_PRIMARIES | flags,
+	.unique = unique,.keys = keys,.patience = patience};
+	Matches		matches = probe_collect(&probe, probe_send(&probe, sites));
+	int		   *counts = palloc0(keys->count * sizeof(int));
+
+	for (Match *match = matches.items; match < matches.items + matches.count; match++)
+		counts[match->key]++;
+	return counts;
+}
+
+static SiteSet *
+primaries_of_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, bool homes_are_known)
+{
+	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
+
+	for (int i = 0; i < keys->count; i++)
+		sites[i] = unique->is_implied && homes_are_known && keys->homes[i] != NO_HOME ?
+			SITE_BIT(table->homes[keys->homes[i]].primary) :
+			primaries_of(table, key_homes(table, &unique->key, &unique->key, key_values(keys, i),
+										  key_isnull(keys, i)));
+	return sites;
+}
+
+static void
+find_suspects(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, KeyBatch *suspects)
+{
+	int		   *counts = count_rows(unique, keys, primaries_of_keys(table, unique, keys, true), 0, 0);
+
+	for (int i = 0; i < keys->count; i++)
+	{
+		bool		finds_itself = !is_exclusion_key(&unique->key) ||
+			keys_conflict(&unique->key, key_values(keys, i), key_values(keys, i));
+
+		if (counts[i] > (finds_itself ? 1 : 0))
+			key_batch_add_from(suspects, keys, i);
+	}
+}
+
+/* Rows that conflict with a key need not conflict with each other, so its own must remain. */
+static void
+settle_suspects(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys)
+{
+	SiteSet    *sites = primaries_of_keys(table, unique, keys, false);
+	int		   *counts;
+
+	if (is_exclusion_key(&unique->key))
+	{
+		counts = count_rows(unique, keys, sites, PROBE_OWN_ROWS, 0);
+		for (int i = 0; i < keys->count; i++)
+			sites[i] = counts[i] > 0 ? sites[i] : 0;
+	}
+	counts = count_rows(unique, keys, sites, refusal_flag(unique), WAIT_FOR_EVER);
+	for (int i = 0; i < keys->count; i++)
+	{
+		if (counts[i] > 1)
+			raise_duplicate_key(unique, keys, i);
+	}
+}
+
 void
 count_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, KeyBatch *suspects)
 {
-	Probe		probe = {.kind = PROBE_RIVALS,.flags = PROBE_ALL_ROWS | PROBE_PRIMARIES,
-	.unique = unique,.keys = keys,.patience = suspects ? 0 : WAIT_FOR_EVER};
-	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
-	int		   *counts = palloc0(keys->count * sizeof(int));
-	Matches		matches;
-
-	for (int i = 0; i < keys->count; i++)
-		sites[i] = unique->is_implied && suspects ? SITE_BIT(table->homes[keys->homes[i]].primary) :
-			primaries_of(table, key_homes(table, &unique->key, &unique->key, key_values(keys, i),
-										  key_isnull(keys, i)));
-	matches = probe_collect(&probe, probe_send(&probe, sites));
-
-	for (Match *match = matches.items; match < matches.items + matches.count; match++)
-	{
-		if (++counts[match->key] != 2)
-			continue;
-		if (suspects == NULL)
-			raise_duplicate_key(unique, keys, match->key);
-		key_batch_add_from(suspects, keys, match->key);
-	}
+	if (suspects != NULL)
+		find_suspects(table, unique, keys, suspects);
+	else
+		settle_suspects(table, unique, keys);
 }

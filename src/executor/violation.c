@@ -14,17 +14,47 @@ blame_constraint(Oid relid, const char *constraint)
 	return errtableconstraint(table_open(relid, AccessShareLock), constraint);
 }
 
+char *
+describe_index_key(const KeyColumns *key, const Datum *values, const bool *isnull)
+{
+	Relation	index = index_open(key->index, AccessShareLock);
+	char	   *description = BuildIndexValueDescription(index, unconstify(Datum *, values),
+														 unconstify(bool *, isnull));
+
+	index_close(index, NoLock);
+	return description;
+}
+
+void
+raise_conflicting_key(const KeyColumns *key, const Datum *values, const Datum *existing)
+{
+	bool		isnull[INDEX_MAX_KEYS] = {0};
+	char	   *name = get_rel_name(key->index);
+	char	   *ours = describe_index_key(key, values, isnull);
+	char	   *theirs = describe_index_key(key, existing, isnull);
+
+	ereport(ERROR,
+			errcode(ERRCODE_EXCLUSION_VIOLATION),
+			errmsg("conflicting key value violates exclusion constraint \"%s\"", name),
+			ours ? errdetail("Key %s conflicts with existing key %s.", ours, theirs) :
+			errdetail("Key conflicts with existing key."),
+			blame_constraint(key->relid, name));
+	pg_unreachable();
+}
+
 void
 raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i)
 {
-	Relation	index = index_open(unique->key.index, AccessShareLock);
-	char	   *key = BuildIndexValueDescription(index, key_values(keys, i), key_isnull(keys, i));
+	char	   *name = get_rel_name(unique->key.index);
+	char	   *key = describe_index_key(&unique->key, key_values(keys, i), key_isnull(keys, i));
 
+	if (is_exclusion_key(&unique->key))
+		raise_conflicting_key(&unique->key, key_values(keys, i), key_values(keys, i));
 	ereport(ERROR,
 			errcode(ERRCODE_UNIQUE_VIOLATION),
-			errmsg("duplicate key value violates unique constraint \"%s\"", RelationGetRelationName(index)),
+			errmsg("duplicate key value violates unique constraint \"%s\"", name),
 			key ? errdetail("Key %s already exists.", key) : 0,
-			blame_constraint(unique->key.relid, RelationGetRelationName(index)));
+			blame_constraint(unique->key.relid, name));
 	pg_unreachable();
 }
 

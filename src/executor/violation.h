@@ -8,6 +8,11 @@
 #include "compat.h"
 #include "executor/key_batch.h"
 
+/* As "(a)=(1)"; NULL if the current role may not see it. */
+extern char *describe_index_key(const KeyColumns *key, const Datum *values, const bool *isnull);
+
+DDB_NORETURN extern void raise_conflicting_key(const KeyColumns *key, const Datum *values,
+											   const Datum *existing);
 DDB_NORETURN extern void raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i);
 DDB_NORETURN extern void raise_missing_parent(const ForeignKey *key, const KeyBatch *keys, int i);
 DDB_NORETURN extern void raise_partly_null(const ForeignKey *key);

@@ -34,7 +34,7 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 	TableKeys  *keys = table_keys(table);
 	ListCell   *cell;
 
-	foreach(cell, keys->unique)
+	foreach(cell, keys->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 

@@ -105,7 +105,6 @@ CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
 CREATE TABLE watched (a int);
 CREATE TRIGGER t BEFORE UPDATE ON watched FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
 CREATE TABLE ruled (a int); CREATE RULE r AS ON DELETE TO ruled DO INSTEAD NOTHING;
-CREATE TABLE booked (a int4range, EXCLUDE USING gist (a WITH &&));
 CREATE TABLE guarded (a int); CREATE POLICY p ON guarded USING (a IN (SELECT animal FROM diary));
 CREATE TEXT SEARCH CONFIGURATION slang (copy = english);
 CREATE TABLE searched (a text, v tsvector GENERATED ALWAYS AS (to_tsvector('slang', a)) STORED);
@@ -122,7 +121,6 @@ fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
 	[ 'mine.typed' => qr/typed/ ],
 	[ 'mine.watched' => qr/triggers/ ],
 	[ 'mine.ruled' => qr/rules/ ],
-	[ 'mine.booked' => qr/exclusion/ ],
 	[ 'mine.guarded' => qr/mine.diary, which is local/ ],
 	[ 'mine.searched' => qr/slang, which cannot be sent/ ]);
 fails_with($london, q{SELECT ddb.replicate('mine.noted')}, '42809');

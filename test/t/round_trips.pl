@@ -18,7 +18,14 @@ $london->sql(
 	CREATE TABLE rate (id serial PRIMARY KEY, value int);
 	SELECT ddb.replicate('rate');
 	INSERT INTO account VALUES (1, 100), (11, 100), (21, 100);
-	INSERT INTO rate VALUES (0, 1)});
+	INSERT INTO rate VALUES (0, 1);
+	CREATE TABLE client (id int PRIMARY KEY, town text, email varchar(9) UNIQUE,
+		account int REFERENCES account, note text);
+	SELECT ddb.distribute('client', ddb.fragment('l', '{london}', $$town = 'L'$$),
+		ddb.fragment('m', '{manchester}', $$town = 'M'$$), ddb.fragment('e', '{edinburgh}'));
+	INSERT INTO client VALUES (1, 'L', 'a', 21), (2, 'M', NULL, 1);
+	PREPARE save AS
+	UPDATE client SET id = $1, town = $2, email = $3, account = $4, note = $5 WHERE id = $6});
 
 my $relay = DDB::Relay->new([ map { $_->port } @sites ], 0.05);
 my @ports = $relay->ports;
@@ -49,6 +56,13 @@ takes(1, $london,
 takes(2, $london, 'UPDATE account SET balance = balance + 1');
 takes(2, $manchester, 'UPDATE account SET balance = balance + 1 RETURNING *');
 
+takes(0, $london, q{EXECUTE save (1, 'L', 'a', 21, 'x', 1)});
+takes(1, $london, q{EXECUTE save (2, 'M', NULL, 1, 'x', 2)});
+takes(1, $edinburgh,
+	q{UPDATE client SET town = 'L', email = 'a', account = 21, note = 'y' WHERE id = 1});
+takes(1, $london,
+	q{UPDATE client SET id = id, town = town, email = email, note = 'y' WHERE town = 'M'});
+
 my ($insert, $delete) = (
 	'INSERT INTO account VALUES (2, 0), (12, 0), (22, 0)',
 	'DELETE FROM account WHERE balance = 0');
@@ -62,6 +76,8 @@ takes(2, $london,
 takes(2, $london, 'INSERT INTO rate (value) VALUES (1), (2)');
 takes(2, $manchester,
 	'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
+takes(2, $manchester,
+	'UPDATE rate SET id = 0, value = value + 1 WHERE id = 0');
 takes(
 	2, $manchester,
 	'DELETE FROM rate WHERE id = -1',
