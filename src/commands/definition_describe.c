@@ -262,7 +262,8 @@ static PartQuery identity_query = {
 
 /* Unique keys come early, as a view's GROUP BY may rely on one. */
 static PartQuery key_query = {
-	"SELECT CASE contype WHEN 'f' THEN 'f' WHEN 'c' THEN 's' ELSE 'c' END,"
+	"SELECT CASE WHEN contype = 'f' THEN 'f' WHEN contype = 'c' OR conexclop IS NOT NULL"
+	"     THEN 's' ELSE 'c' END,"
 	"   format('constraint %I', conname),"
 	"   format('ALTER %s ADD CONSTRAINT %I %s', $2, conname,"
 	"     pg_get_constraintdef(oid))"

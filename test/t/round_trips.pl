@@ -9,7 +9,7 @@ use List::Util 'min';
 use Test::More;
 
 my @sites = start_federation();
-my ($london, $manchester) = @sites;
+my ($london, $manchester, $edinburgh) = @sites;
 
 $london->sql(
 	q{CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL);
@@ -20,12 +20,12 @@ $london->sql(
 	INSERT INTO account VALUES (1, 100), (11, 100), (21, 100);
 	INSERT INTO rate VALUES (0, 1);
 	CREATE TABLE client (id int PRIMARY KEY, town text, email varchar(9) UNIQUE,
-		account int REFERENCES account, note text);
+		agent int REFERENCES client, note text);
 	SELECT ddb.distribute('client', ddb.fragment('l', '{london}', $$town = 'L'$$),
 		ddb.fragment('m', '{manchester}', $$town = 'M'$$), ddb.fragment('e', '{edinburgh}'));
-	INSERT INTO client VALUES (1, 'L', 'a', 21), (2, 'M', NULL, 1);
+	INSERT INTO client VALUES (1, 'L', 'a', 2), (2, 'M', NULL, 1);
 	PREPARE save AS
-	UPDATE client SET id = $1, town = $2, email = $3, account = $4, note = $5 WHERE id = $6});
+	UPDATE client SET id = $1, town = $2, email = $3, agent = $4, note = $5 WHERE id = $6});
 
 my $relay = DDB::Relay->new([ map { $_->port } @sites ], 0.05);
 my @ports = $relay->ports;
@@ -56,10 +56,10 @@ takes(1, $london,
 takes(2, $london, 'UPDATE account SET balance = balance + 1');
 takes(2, $manchester, 'UPDATE account SET balance = balance + 1 RETURNING *');
 
-takes(0, $london, q{EXECUTE save (1, 'L', 'a', 21, 'x', 1)});
+takes(0, $london, q{EXECUTE save (1, 'L', 'a', 2, 'x', 1)});
 takes(1, $london, q{EXECUTE save (2, 'M', NULL, 1, 'x', 2)});
 takes(1, $edinburgh,
-	q{UPDATE client SET town = 'L', email = 'a', account = 21, note = 'y' WHERE id = 1});
+	q{UPDATE client SET town = 'L', email = 'a', agent = 2, note = 'y' WHERE id = 1});
 takes(1, $london,
 	q{UPDATE client SET id = id, town = town, email = email, note = 'y' WHERE town = 'M'});
 
