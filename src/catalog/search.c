@@ -6,10 +6,29 @@
 
 #include "access/nbtree.h"
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/search.h"
 #include "compat.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+typedef struct LeafSearch
+{
+	KeySearch  *search;			/* NULL until it is needed */
+	RowConverter converter;
+} LeafSearch;
+
+typedef struct LeafSearches
+{
+	GlobalTable *table;
+	Oid			value_types[INDEX_MAX_KEYS];
+	Snapshot	snapshot;
+	List	   *candidates;		/* the leaves that could have the values */
+	int			next;			/* among those */
+	LeafSearch *current;
+	LeafSearch	all[FLEXIBLE_ARRAY_MEMBER];
+} LeafSearches;
 
 void
 key_reader_init(KeyReader *reader, const KeyColumns *key)
@@ -70,7 +89,8 @@ key_comparator_init(KeyComparator *comparator, const KeyColumns *left, const Oid
 		Oid			function = get_opfamily_proc(left->families[i], left->operand_types[i],
 												 right_types[i], BTORDER_PROC);
 
-		fmgr_info(require_support(function, left, i, right_types[i]), &comparator->functions[i]);
+		if (OidIsValid(left->families[i]))
+			fmgr_info(require_support(function, left, i, right_types[i]), &comparator->functions[i]);
 	}
 }
 
@@ -82,6 +102,8 @@ key_compare(KeyComparator *comparator, const Datum *left, const bool *left_isnul
 	{
 		int			order;
 
+		if (!OidIsValid(comparator->left->families[i]))
+			continue;
 		if (left_isnull[i] || right_isnull[i])
 			order = (int) left_isnull[i] - (int) right_isnull[i];
 		else
@@ -155,6 +177,57 @@ start_conflict_search(KeySearch *search)
 	index_rescan(search->scan, search->scan_keys, count, NULL, 0);
 }
 
+static LeafSearches *
+begin_leaf_searches(const KeyColumns *key, const Oid *value_types, Snapshot snapshot)
+{
+	GlobalTable *table = table_require(key->relid);
+	LeafSearches *leaves = palloc0(sizeof(LeafSearches) +
+								   list_length(table->leaves) * sizeof(LeafSearch));
+
+	leaves->table = table;
+	leaves->snapshot = snapshot;
+	memcpy(leaves->value_types, value_types, key->ncolumns * sizeof(Oid));
+	return leaves;
+}
+
+static void
+start_next_leaf(KeySearch *search)
+{
+	LeafSearches *leaves = search->leaves;
+	Oid			leaf = list_nth_oid(leaves->candidates, leaves->next++);
+	LeafSearch *current = &leaves->all[leaf_number(leaves->table, leaf)];
+
+	if (current->search == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaves));
+
+		current->search = key_search_begin(key_in_partition(search->key, leaf),
+										   leaves->value_types, leaves->snapshot);
+		current->search->seeks_identical = search->seeks_identical;
+		current->converter = make_converter(table_require(leaf), leaves->table);
+		MemoryContextSwitchTo(caller);
+	}
+	key_search_start(current->search, search->values, search->isnull);
+	leaves->current = current;
+}
+
+static bool
+next_in_leaves(KeySearch *search)
+{
+	LeafSearches *leaves = search->leaves;
+
+	while (leaves->current == NULL || !key_search_next(leaves->current->search))
+	{
+		if (leaves->next == list_length(leaves->candidates))
+			return false;
+		start_next_leaf(search);
+	}
+	search->rel = leaves->current->search->rel;
+	search->stored = leaves->current->search->stored;
+	search->row = convert_row(&leaves->current->converter, search->stored);
+	return true;
+}
+
 KeySearch *
 key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapshot)
 {
@@ -162,8 +235,14 @@ key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapsho
 
 	search->key = key;
 	search->rel = table_open(key->relid, AccessShareLock);
+	if (search->rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+	{
+		search->leaves = begin_leaf_searches(key, value_types, snapshot);
+		table_close(search->rel, NoLock);
+		return search;
+	}
 	search->index = index_open(key->index, AccessShareLock);
-	search->row = table_slot_create(search->rel, NULL);
+	search->row = search->stored = table_slot_create(search->rel, NULL);
 	search->snapshot = snapshot;
 	search->scan = begin_index_scan(search->rel, search->index, snapshot, key->nindexed);
 	search->scan_keys = palloc(key->nindexed * sizeof(ScanKeyData));
@@ -197,6 +276,14 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 
 	search->values = values;
 	search->isnull = isnull;
+	if (search->leaves != NULL)
+	{
+		search->leaves->candidates = leaves_for_key(key, search->leaves->value_types, values,
+													isnull);
+		search->leaves->next = 0;
+		search->leaves->current = NULL;
+		return;
+	}
 	if (is_exclusion_key(key))
 	{
 		start_conflict_search(search);
@@ -229,6 +316,8 @@ row_has_sought_key(KeySearch *search)
 bool
 key_search_next(KeySearch *search)
 {
+	if (search->leaves != NULL)
+		return next_in_leaves(search);
 	while (index_getnext_slot(search->scan, ForwardScanDirection, search->row))
 	{
 		if (search->reader == NULL || row_has_sought_key(search))
@@ -240,6 +329,15 @@ key_search_next(KeySearch *search)
 void
 key_search_end(KeySearch *search)
 {
+	if (search->leaves != NULL)
+	{
+		for (int i = 0; i < list_length(search->leaves->table->leaves); i++)
+		{
+			if (search->leaves->all[i].search != NULL)
+				key_search_end(search->leaves->all[i].search);
+		}
+		return;
+	}
 	ExecDropSingleTupleTableSlot(search->row);
 	index_endscan(search->scan);
 	index_close(search->index, AccessShareLock);

@@ -24,7 +24,10 @@ extern void key_reader_init(KeyReader *reader, const KeyColumns *key);
 /* Returns how many are null.  The values last until the next call. */
 extern int	key_read(KeyReader *reader, TupleTableSlot *row);
 
-/* Orders values of one key against values of the same or the opposite one. */
+/*
+ * Orders values of one key against values of the same or the opposite one.  Those of
+ * an exclusion constraint are ordered by the columns that it compares by equality.
+ */
 typedef struct KeyComparator
 {
 	const KeyColumns *left;
@@ -42,7 +45,7 @@ extern Oid	key_equality_operator(const KeyColumns *key, int column, Oid value_ty
 extern bool keys_conflict(const KeyColumns *key, const Datum *a, const Datum *b);
 extern bool keys_are_identical(const KeyColumns *key, const Datum *a, const Datum *b);
 
-/* A scan of key->index, which must exist, for keys that are equal or that conflict. */
+/* A scan of key->index, which must exist, or of its partitions, for keys that equal or conflict. */
 typedef struct KeySearch
 {
 	const KeyColumns *key;
@@ -51,6 +54,7 @@ typedef struct KeySearch
 	IndexScanDesc scan;
 	ScanKey		scan_keys;
 	TupleTableSlot *row;
+	TupleTableSlot *stored;		/* "row" as it is in "rel", which may be a partition */
 	Snapshot	snapshot;
 	bool		seeks_identical;	/* instead of keys that conflict */
 
@@ -59,6 +63,8 @@ typedef struct KeySearch
 	KeyComparator comparator;
 	const Datum *values;
 	const bool *isnull;
+
+	struct LeafSearches *leaves;	/* NULL unless the table is partitioned */
 } KeySearch;
 
 /* "value_types" are the operand types of the values that will be sought. */

@@ -78,7 +78,7 @@ keys_query(Relation rel, Relation index, const char *keys)
 	if (!index->rd_index->indnullsnotdistinct)
 		filter = psprintf("%s AND pg_catalog.int4eq(pg_catalog.num_nulls(%s), 0)",
 						  filter, keys);
-	return psprintf("SELECT %s FROM ONLY %s WHERE %s",
+	return psprintf("SELECT %s FROM %s WHERE %s",
 					keys, qualified_relation_name(RelationGetRelid(rel)), filter);
 }
 

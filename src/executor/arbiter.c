@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/partitions.h"
 #include "executor/arbiter.h"
 #include "executor/cover.h"
 #include "executor/probe.h"
@@ -27,6 +28,8 @@ read_keys(ConflictSearch *search, List *rows)
 	TupleTableSlot *row = MakeSingleTupleTableSlot(RelationGetDescr(search->rel), &TTSOpsHeapTuple);
 	ExprState  *predicate = ExecInitQual(unique->predicate, NULL);
 	ExprContext *econtext = CreateStandaloneExprContext();
+	RowConverter converter = make_converter(table_get(RelationGetRelid(search->rel)), search->table);
+	bool		is_of_leaf = unique->key.relid != RelationGetRelid(search->rel);
 	KeyReader	reader;
 	ListCell   *cell;
 
@@ -34,12 +37,42 @@ read_keys(ConflictSearch *search, List *rows)
 	key_batch_init(&search->keys, &unique->key);
 	foreach(cell, rows)
 	{
-		econtext->ecxt_scantuple = ExecStoreHeapTuple(lfirst(cell), row, false);
+		if (is_of_leaf && ((HeapTuple) lfirst(cell))->t_tableOid != unique->key.relid)
+			continue;
+		econtext->ecxt_scantuple = convert_row(&converter, ExecStoreHeapTuple(lfirst(cell), row, false));
 		if (ExecQualAndReset(predicate, econtext) &&
-			(key_read(&reader, row) == 0 || unique->nulls_are_equal))
+			(key_read(&reader, econtext->ecxt_scantuple) == 0 || unique->nulls_are_equal))
 			key_batch_add(&search->keys, reader.values, reader.isnull, foreach_current_index(cell));
 	}
 	ExecDropSingleTupleTableSlot(row);
+}
+
+bool
+key_is_taken(const Conflict *conflict)
+{
+	ListCell   *cell;
+
+	foreach(cell, conflict->rivals)
+	{
+		if (((Conflict *) lfirst(cell))->is_written)
+			return true;
+	}
+	return conflict->is_stored || conflict->is_written;
+}
+
+/* Of two keys that conflict, the later has the earlier for its rival. */
+static void
+note_rivals(ConflictSearch *search, int i, const int *others, int nothers)
+{
+	const KeyBatch *keys = &search->keys;
+
+	for (const int *other = others; other < others + nothers; other++)
+	{
+		Conflict   *later = &search->conflicts[Max(i, *other)];
+
+		if (keys_conflict(keys->key, key_values(keys, i), key_values(keys, *other)))
+			later->rivals = lappend(later->rivals, &search->conflicts[Min(i, *other)]);
+	}
 }
 
 /* Returns the conflict of each row. */
@@ -49,7 +82,7 @@ group_equal_keys(ConflictSearch *search, int nrows)
 	const KeyBatch *keys = &search->keys;
 	Conflict  **of_rows = palloc0(nrows * sizeof(Conflict *));
 	KeySorter	sorter;
-	int			leader = 0;
+	int			start = 0;		/* of the run of equal keys */
 
 	search->conflicts = palloc0(keys->count * sizeof(Conflict));
 	search->is_sought = palloc0(keys->count);
@@ -57,11 +90,14 @@ group_equal_keys(ConflictSearch *search, int nrows)
 	for (int position = 0; position < keys->count; position++)
 	{
 		int			i = sorter.order[position];
+		int			leader = sorter.order[start];
 
-		if (position == 0 ||
-			key_compare(&sorter.comparator, key_values(keys, i), key_isnull(keys, i),
+		if (key_compare(&sorter.comparator, key_values(keys, i), key_isnull(keys, i),
 						key_values(keys, leader), key_isnull(keys, leader)) != 0)
-			leader = i;
+			start = position;
+		if (is_exclusion_key(keys->key))
+			note_rivals(search, i, sorter.order + start, position - start);
+		leader = is_exclusion_key(keys->key) ? i : sorter.order[start];
 		search->is_sought[leader] = true;
 		of_rows[keys->homes[i]] = &search->conflicts[leader];
 	}
@@ -104,6 +140,7 @@ ask_sites(ConflictSearch *search, bool is_here)
 		conflict->is_stored = true;
 		conflict->home = match->home;
 		conflict->lock.site = match->site;
+		conflict->lock.leaf = match->leaf;
 		conflict->lock.tid = match->tid;
 	}
 }
@@ -140,7 +177,7 @@ Conflict  **
 find_conflicts(Relation rel, UniqueKey *unique, List *rows, const Bitmapset *generated_columns,
 			   const LockRules *rules)
 {
-	ConflictSearch search = {.rel = rel,.table = table_get(RelationGetRelid(rel)),.rules = rules};
+	ConflictSearch search = {.rel = rel,.table = table_get(unique->key.relid),.rules = rules};
 	Conflict  **conflicts;
 
 	search.probe.kind = PROBE_RIVALS;
@@ -155,7 +192,8 @@ find_conflicts(Relation rel, UniqueKey *unique, List *rows, const Bitmapset *gen
 	}
 	read_keys(&search, rows);
 	conflicts = group_equal_keys(&search, list_length(rows));
-	if (bms_overlap(unique->key.columns, generated_columns))
+	if (unique->key.relid == RelationGetRelid(rel) &&
+		bms_overlap(unique->key.columns, generated_columns))
 		return conflicts;
 	do
 	{

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/partitions.h"
 #include "common/hashfn.h"
 #include "compat.h"
 #include "executor/liveness.h"
@@ -31,7 +32,8 @@ typedef struct Prober
 								 * origin */
 	KeyColumns *key;
 	KeyReader	reader;			/* of the rows that are found */
-	GlobalTable *table;
+	GlobalTable *table;			/* the key's, which may be a leaf of "asked" */
+	GlobalTable *asked;
 	Relation	rel;
 	Liveness	liveness;
 	HomeFinder	finder;
@@ -60,10 +62,9 @@ read_constraint(Prober *prober, Call *call)
 		probe->reference = table_foreign_key(table_require(relid), get_string(call->body));
 
 	prober->key = probed_key(probe);
-	key_reader_init(&prober->reader, prober->key);
 	prober->rel = table_open(prober->key->relid,
 							 probe->kind == PROBE_PARENTS ? RowShareLock : AccessShareLock);
-	prober->table = table_require(prober->key->relid);
+	prober->asked = prober->table = table_require(prober->key->relid);
 }
 
 static void
@@ -109,7 +110,7 @@ set_yield_tag(LOCKTAG *tag, const KeyColumns *key, const Datum *values, const bo
 		if (!isnull[i])
 			hash = hash_combine(hash, datum_image_hash(values[i], attr->attbyval, attr->attlen));
 	}
-	SET_LOCKTAG_ADVISORY(*tag, key->index, writer, hash, YIELD_LOCK_CLASS);
+	SET_LOCKTAG_ADVISORY(*tag, partition_root(key->index), writer, hash, YIELD_LOCK_CLASS);
 	tag->locktag_type = LOCKTAG_USERLOCK;
 	tag->locktag_lockmethodid = DEFAULT_LOCKMETHOD;
 }
@@ -188,10 +189,10 @@ refuse_other_key(Prober *prober, int i, TupleTableSlot *row)
 }
 
 static Verdict
-judge_rival(Prober *prober, int i, TupleTableSlot *row, RowState state)
+judge_rival(Prober *prober, int i, TupleTableSlot *row, TupleTableSlot *stored, RowState state)
 {
 	if (prober->probe.flags & PROBE_OWN_ROWS)
-		return written_since(row, FirstCommandId) ? MATCH : NO_MATCH;
+		return written_since(stored, FirstCommandId) ? MATCH : NO_MATCH;
 	if (state == ROW_LIVE && (prober->probe.flags & PROBE_REFUSED))
 		refuse_other_key(prober, i, row);
 	if (state == ROW_LIVE)
@@ -204,10 +205,10 @@ judge_rival(Prober *prober, int i, TupleTableSlot *row, RowState state)
 static Verdict
 lock_parent(Prober *prober, TupleTableSlot *row)
 {
-	TupleTableSlot *locked = table_slot_create(prober->rel, NULL);
+	TupleTableSlot *locked = table_slot_create(prober->liveness.rel, NULL);
 	ItemPointerData tid = row->tts_tid;
 	TM_FailureData failure;
-	TM_Result	result = table_tuple_lock(prober->rel, &tid, SnapshotSelf, locked, InvalidCommandId,
+	TM_Result	result = table_tuple_lock(prober->liveness.rel, &tid, SnapshotSelf, locked, InvalidCommandId,
 										  LockTupleKeyShare, LockWaitBlock,
 										  TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS, &failure);
 
@@ -232,20 +233,20 @@ judge_relative(Prober *prober, TupleTableSlot *row, RowState state)
 	return START_AGAIN;
 }
 
-/* Adds the row to the reply if it matches key "i". */
+/* Adds the row to the reply if it matches key "i".  "stored" is the same row, in its heap. */
 static Verdict
-consider_row(Prober *prober, int i, TupleTableSlot *row)
+consider_row(Prober *prober, int i, TupleTableSlot *row, TupleTableSlot *stored)
 {
 	const Probe *probe = &prober->probe;
-	RowState	state = row_state(&prober->liveness, row);
+	RowState	state = row_state(&prober->liveness, stored);
 	Verdict		verdict;
 	int			home = 0;
 
 	CHECK_FOR_INTERRUPTS();
 	if (state == ROW_DEAD || state == ROW_CHANGED)
 		return state == ROW_DEAD ? NO_MATCH : START_AGAIN;
-	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, row, state) :
-		judge_relative(prober, row, state);
+	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, row, stored, state) :
+		judge_relative(prober, stored, state);
 	if (verdict == NO_MATCH || verdict == START_AGAIN)
 		return verdict;
 
@@ -259,6 +260,8 @@ consider_row(Prober *prober, int i, TupleTableSlot *row)
 	pq_sendint16(prober->reply, home);
 	pq_sendbyte(prober->reply, verdict == PENDING_MATCH);
 	put_tid(prober->reply, &row->tts_tid);
+	if (prober->asked->is_partitioned)
+		pq_sendint32(prober->reply, leaf_number(prober->asked, stored->tts_tableOid));
 	return verdict;
 }
 
@@ -271,7 +274,10 @@ search_for_key(Prober *prober, KeySearch *search, int i)
 	key_search_start(search, key_values(&prober->keys, i), key_isnull(&prober->keys, i));
 	while (key_search_next(search))
 	{
-		Verdict		verdict = consider_row(prober, i, search->row);
+		Verdict		verdict;
+
+		prober->liveness.rel = search->rel;
+		verdict = consider_row(prober, i, search->row, search->stored);
 
 		if (verdict == START_AGAIN)
 			return false;
@@ -325,7 +331,7 @@ scan_for_keys(Prober *prober, KeySorter *sorter, TupleTableSlot *row)
 
 			if (found[i] && !(prober->probe.flags & PROBE_ALL_ROWS))
 				continue;
-			verdict = consider_row(prober, i, row);
+			verdict = consider_row(prober, i, row, row);
 			found[i] |= verdict == MATCH;
 		}
 	}
@@ -351,10 +357,59 @@ search_table(Prober *prober)
 }
 
 static void
+search_rows(Prober *prober)
+{
+	Snapshot	before = NULL;
+
+	key_reader_init(&prober->reader, prober->key);
+	liveness_begin(&prober->liveness, prober->rel);
+
+	/*
+	 * The statement may have deleted a parent that still decides a row's
+	 * home.
+	 */
+	home_finder_init(&prober->finder, prober->table, SnapshotSelf);
+	if (prober->table->follows_parent)
+	{
+		before = RegisterSnapshot(GetLatestSnapshot());
+		before->curcid = prober->probe.command_id;
+		home_finder_init(&prober->old_finder, prober->table, before);
+		prober->finder.fallback = &prober->old_finder;
+	}
+
+	if (OidIsValid(prober->key->index))
+		search_index(prober);
+	else
+		search_table(prober);
+
+	home_finder_end(&prober->finder);
+	home_finder_end(&prober->old_finder);
+	UnregisterSnapshot(before);
+	liveness_end(&prober->liveness);
+}
+
+/* Some may have an index that the table lacks. */
+static void
+search_each_leaf(const Prober *prober)
+{
+	ListCell   *cell;
+
+	foreach(cell, prober->table->leaves)
+	{
+		Prober		part = *prober;
+
+		part.rel = table_open(lfirst_oid(cell), AccessShareLock);
+		part.table = table_require(lfirst_oid(cell));
+		part.key = key_in_partition(prober->key, lfirst_oid(cell));
+		search_rows(&part);
+		table_close(part.rel, NoLock);
+	}
+}
+
+static void
 handle_probe(Call *call)
 {
 	Prober		prober = {0};
-	Snapshot	before = NULL;
 
 	read_probe(&prober, call);
 
@@ -363,30 +418,10 @@ handle_probe(Call *call)
 		(void) call_snapshot(call);
 	if (prober.probe.patience > 0)
 		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);
-	liveness_begin(&prober.liveness, prober.rel);
-
-	/*
-	 * The statement may have deleted a parent that still decides a row's
-	 * home.
-	 */
-	home_finder_init(&prober.finder, prober.table, SnapshotSelf);
-	if (prober.table->follows_parent)
-	{
-		before = RegisterSnapshot(GetLatestSnapshot());
-		before->curcid = prober.probe.command_id;
-		home_finder_init(&prober.old_finder, prober.table, before);
-		prober.finder.fallback = &prober.old_finder;
-	}
-
-	if (OidIsValid(prober.key->index))
-		search_index(&prober);
+	if (prober.table->is_partitioned && !OidIsValid(prober.key->index))
+		search_each_leaf(&prober);
 	else
-		search_table(&prober);
-
-	home_finder_end(&prober.finder);
-	home_finder_end(&prober.old_finder);
-	UnregisterSnapshot(before);
-	liveness_end(&prober.liveness);
+		search_rows(&prober);
 	table_close(prober.rel, NoLock);
 }
 

@@ -29,6 +29,7 @@ choose_write_method(Planning *planning, Query *query)
 		list_length(planning->writes) == 1)
 		return;
 	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
+	keep_from_expanding(rt_fetch(query->resultRelation, query->rtable));
 }
 
 /* Does each row that the query reads give one row, at once? */

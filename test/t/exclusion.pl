@@ -46,12 +46,15 @@ UPDATE booking SET paid = true WHERE NOT paid;
 UPDATE booking SET during = '[0,10)' WHERE room = 2 AND site = 0;
 UPDATE booking SET during = '[1,8)' WHERE room = 2 AND site = 0;
 UPDATE booking SET site = (site + 1) % 3;
+INSERT INTO booking SELECT n % 3, 1, int4range(n * 4, n * 4 + 6) FROM generate_series(20, 30) n ON CONFLICT DO NOTHING RETURNING *;
+INSERT INTO booking VALUES (2, 1, '[5,6)') ON CONFLICT ON CONSTRAINT booking_room_during_excl DO NOTHING;
 TABLE booking;
 DELETE FROM booking;
 INSERT INTO shift SELECT n % 3, n * 10, n * 10 + 10 FROM generate_series(0, 5) n;
 UPDATE shift SET first = first + 15, last = last + 15;
 UPDATE shift SET last = last + 1 WHERE site = 2;
 INSERT INTO shift VALUES (0, 100, 110), (2, 100, 110);
+INSERT INTO shift VALUES (0, 100, 110) ON CONFLICT DO NOTHING;
 BEGIN;
 SET CONSTRAINTS ALL DEFERRED;
 INSERT INTO shift VALUES (0, 0, 200);
@@ -119,6 +122,15 @@ is_deeply(
 	\@outcomes,
 	[ ('00000 23P01') x 20 ],
 	'of two bookings at once, just one stands');
+
+@outcomes = ();
+foreach my $room (30 .. 39)
+{
+	$first->start("INSERT INTO booking VALUES (1, $room, '[0,10)') ON CONFLICT DO NOTHING");
+	$second->start("INSERT INTO booking VALUES (2, $room, '[5,15)') ON CONFLICT DO NOTHING");
+	push @outcomes, join ' ', sort map { "$_->{sqlstate}/$_->{count}" } map { $_->finish } $first, $second;
+}
+is_deeply(\@outcomes, [ ('00000/0 00000/1') x 10 ], 'and the other may do nothing');
 is_sound($london, 'booking');
 
 # Constraints that come after the rows.
@@ -135,6 +147,18 @@ ALTER TABLE lease ADD CONSTRAINT once EXCLUDE USING gist (flat WITH =, term WITH
 INSERT INTO lease VALUES (2, 0, '[0,1)');
 ALTER TABLE lease DROP CONSTRAINT once;
 INSERT INTO lease VALUES (2, 0, '[0,1)');
+SQL
+
+on_both(
+	$london, 'CREATE TABLE visit (site int, year int, days int4range) PARTITION BY LIST (year);
+	CREATE TABLE visit_1 PARTITION OF visit (EXCLUDE USING gist (days WITH &&)) FOR VALUES IN (1);
+	CREATE TABLE visit_2 PARTITION OF visit DEFAULT');
+$london->sql(q{SELECT ddb.distribute_by_hash('visit', 'site')});
+same_answers($manchester, <<'SQL');
+INSERT INTO visit SELECT n, n % 2, int4range(0, n) FROM generate_series(1, 9) n;
+INSERT INTO visit SELECT n, n % 2, int4range(0, n) FROM generate_series(1, 9) n ON CONFLICT DO NOTHING RETURNING *;
+UPDATE visit SET year = 1 WHERE site = 2;
+UPDATE visit SET year = 1 WHERE site = 4;
 SQL
 
 my $n = 0;
@@ -158,8 +182,12 @@ SKIP:
 {
 	skip 'temporal keys need PostgreSQL 18', 6
 	  if $london->sql('SHOW server_version_num') < 180_000;
-	create_spread('price',
-		'item int, valid int4range, PRIMARY KEY (item, valid WITHOUT OVERLAPS)');
+	on_both(
+		$london, 'CREATE TABLE price (site int, item int, valid int4range,
+			PRIMARY KEY (item, valid WITHOUT OVERLAPS)) PARTITION BY HASH (item);
+		CREATE TABLE price_0 PARTITION OF price FOR VALUES WITH (MODULUS 1, REMAINDER 0)');
+	$london->sql(q{SELECT ddb.distribute('price', ddb.fragment('l', '{london}', 'site = 0'),
+		ddb.fragment('e', '{edinburgh}'))});
 	same_answers($manchester, <<'SQL');
 INSERT INTO price VALUES (0, 1, '[0,10)'), (2, 1, '[10,20)');
 INSERT INTO price VALUES (2, 1, '[5,6)');
