@@ -22,7 +22,8 @@ typedef struct SpreadWrite
 
 /*
  * Run "work" in a subtransaction.  That is rolled back, and the result is false, if
- * "work" returns false or raises "sqlstate".  Such an error is left in "caught".
+ * "work" returns false or raises "sqlstate", which may be a class.  Such an error is
+ * left in "caught".
  */
 extern bool try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate,
 								  ErrorData **caught);
