@@ -149,7 +149,7 @@ digest_key_if_spanning(const GlobalTable *table, UniqueKey *unique)
 	KeyColumns *key = &unique->key;
 	const char *name;
 
-	if (!table_is_split(table) || unique->deferral.is_deferrable ||
+	if (!table_is_split(table) || unique->deferral.is_deferrable || is_exclusion_key(key) ||
 		group_with_columns(table, unique->columns) != NULL)
 		return;
 	for (int i = 0; i < key->ncolumns; i++)
