@@ -359,6 +359,10 @@ CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURN
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
+CREATE FUNCTION ddb.site_number() RETURNS cid
+    AS 'MODULE_PATHNAME', 'ddb_site_number' LANGUAGE c STABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.site_number IS 'tells a cursor which site a row was read at';
+
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';
@@ -389,3 +393,7 @@ CREATE FUNCTION ddb.setval(regclass, bigint, boolean) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_setval' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.setval(regclass, bigint) IS 'stands in for setval at a site';
 COMMENT ON FUNCTION ddb.setval(regclass, bigint, boolean) IS 'stands in for setval at a site';
+
+CREATE FUNCTION ddb.currval(regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_currval' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.currval IS 'stands in for currval at a site';

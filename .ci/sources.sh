@@ -8,6 +8,7 @@ sources() {
 
 mapfile -t c_sources < <(sources '*.[ch]')
 mapfile -t perl_sources < <(sources '*.p[lm]')
+mapfile -t python_sources < <(sources '*.py')
 mapfile -t shell_sources < <(sources '*.sh' && sources '*' | xargs grep -lx '#!/bin/bash')
 
 set_c_flags() {

@@ -44,6 +44,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define autoanalyze_count_of(counts) ((counts)->autoanalyze_count)
 #define owns_this_database(role) object_ownercheck(DatabaseRelationId, MyDatabaseId, role)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define relation_emptied_in(rel) ((rel)->rd_newRelfilelocatorSubid)
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
 #define var_is_nulled(var) ((var)->varnullingrels != NULL)
@@ -98,6 +99,7 @@ typedef bool IndexUpdates;
 #define autoanalyze_count_of(counts) ((counts)->autovac_analyze_count)
 #define owns_this_database(role) pg_database_ownercheck(MyDatabaseId, role)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define relation_emptied_in(rel) ((rel)->rd_newRelfilenodeSubid)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)
 #define var_is_nulled(var) false

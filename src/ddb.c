@@ -15,6 +15,7 @@
 #include "commands/utility.h"
 #include "commands/verify.h"
 #include "executor/apply.h"
+#include "executor/current_row.h"
 #include "executor/generated_keys.h"
 #include "executor/legs.h"
 #include "executor/probe.h"
@@ -116,6 +117,7 @@ start_executor(void)
 	legs_init();
 	site_cursor_init();
 	row_lock_init();
+	current_row_init();
 	apply_init();
 	probe_site_init();
 	generated_keys_init();

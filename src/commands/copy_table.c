@@ -30,6 +30,7 @@
 #include "planner/containment.h"
 #include "utils/backend_progress.h"
 #include "utils/lsyscache.h"
+#include "utils/portal.h"
 #include "utils/rls.h"
 
 typedef struct Load
@@ -152,6 +153,21 @@ check_may_load(ParseState *pstate, const CopyStmt *stmt, Relation rel, ParseName
 				errhint("Use INSERT statements instead."));
 	PreventCommandIfReadOnly("COPY FROM");
 	PreventCommandIfParallelMode("COPY FROM");
+}
+
+/* The rows are stored as any others, but the option is allowed only where PostgreSQL allows it. */
+static void
+check_may_freeze(Relation rel)
+{
+	if (!ThereAreNoReadyPortals())
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+				errmsg("cannot perform COPY FREEZE because of prior transaction activity"));
+	if (rel->rd_createSubid != GetCurrentSubTransactionId() &&
+		relation_emptied_in(rel) != GetCurrentSubTransactionId())
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot perform COPY FREEZE because the table was not created or truncated in the current subtransaction"));
 }
 
 static Expr *
@@ -336,13 +352,16 @@ copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
 	check_may_load(pstate, stmt, load.rel, item);
 	load.input = BeginCopyFrom(pstate, load.rel, NULL, stmt->filename, stmt->is_program, NULL,
 							   copied_columns(stmt, load.rel), stmt->options);
+	if (load.input->opts.freeze)
+		check_may_freeze(load.rel);
 	load.estate = CreateExecutorState();
 	init_range_table(load.estate, pstate);
 	load.info = makeNode(ResultRelInfo);
 	InitResultRelInfo(load.info, load.rel, 1, NULL, 0);
 	load.filter = filter ? ExecPrepareQual(list_make1(filter), load.estate) : NULL;
 	load.row = MakeSingleTupleTableSlot(RelationGetDescr(load.rel), &TTSOpsVirtual);
-	watched = is_watched(load.rel, load.input->attnumlist, filter);
+	watched = is_watched(load.rel, find_option(stmt->options, "default") ? NIL : load.input->attnumlist,
+						 filter);
 	count = view ? load_view(&load, view, watched) : load_table(&load, watched);
 	EndCopyFrom(load.input);
 	ExecDropSingleTupleTableSlot(load.row);

@@ -13,6 +13,7 @@
 #include "catalog/sequence.h"
 #include "catalog/session.h"
 #include "catalog/table.h"
+#include "commands/sequence_calls.h"
 #include "commands/sequences.h"
 #include "common/int.h"
 #include "compat.h"
@@ -142,7 +143,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 		federation_get() != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("at a site, setval can be called only in a query"),
+				errmsg("at a site, setval can be called only in a query or in the arguments of CALL or EXECUTE"),
 				errhint("Call it in a SELECT of its own."));
 }
 
@@ -328,5 +329,7 @@ ddb_setval(PG_FUNCTION_ARGS)
 					   (long long) form->seqmax));
 
 	sequence_advance_everywhere(relid, is_called ? value : value_before(&sequence, value));
+	if (is_called)
+		currval_set(relid, value);
 	PG_RETURN_INT64(value);
 }

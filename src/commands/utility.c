@@ -11,6 +11,7 @@
 #include "commands/copy_table.h"
 #include "commands/lockcmds.h"
 #include "commands/locking.h"
+#include "commands/sequence_calls.h"
 #include "commands/utility.h"
 #include "executor/deferral.h"
 #include "tcop/utility.h"
@@ -116,10 +117,11 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 			run_copy_from((CopyStmt *) tree, copied, sql, environment, completion);
 		else
 		{
-			if (OidIsValid(copied))
-				rewritten.utilityStmt = (Node *) copy_as_query((CopyStmt *) tree, copied);
+			rewritten.utilityStmt = OidIsValid(copied) ?
+				(Node *) copy_as_query((CopyStmt *) tree, copied) :
+				with_sequence_stand_ins(tree);
 			(next_utility ? next_utility : standard_ProcessUtility)
-				(OidIsValid(copied) ? &rewritten : stmt, sql, is_read_only, context, params,
+				(rewritten.utilityStmt != tree ? &rewritten : stmt, sql, is_read_only, context, params,
 				 environment, receiver, completion);
 		}
 	}
@@ -134,6 +136,9 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 		set_constraints((ConstraintsSetStmt *) tree);
 	else if (IsA(tree, VacuumStmt))
 		analyze_at_all_sites((VacuumStmt *) tree);
+	else if (IsA(tree, DiscardStmt) && (((DiscardStmt *) tree)->target == DISCARD_ALL ||
+										((DiscardStmt *) tree)->target == DISCARD_SEQUENCES))
+		currval_forget_all();
 }
 
 void

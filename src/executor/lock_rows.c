@@ -63,6 +63,7 @@ find_marked_row(const ExecAuxRowMark *mark, AttrNumber home_column, TupleTableSl
 		if (home >= (uint32) global->nhomes)
 			elog(ERROR, "row has no valid home");
 		lock->site = global->homes[home].primary;
+		table->ermExtra = &global->homes[home]; /* for WHERE CURRENT OF */
 	}
 	return true;
 }
@@ -83,6 +84,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	table->ermActive =
 		find_marked_row(mark, (AttrNumber) list_nth_int(locking->home_columns, mark_number),
 						row, &lock);
+	ItemPointerSetInvalid(&table->curCtid);
 	if (!table->ermActive)
 		return ROW_LOCKED;
 

@@ -7,6 +7,7 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "executor/current_row.h"
 #include "executor/foreign_modify.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
@@ -208,6 +209,8 @@ on_start(QueryDesc *query, int eflags)
 
 	foreach(cell, query->estate->es_opened_result_relations)
 		skip_distant_checks(lfirst(cell));
+	if (is_starting_cursor())
+		cursor_opened(query->estate);
 
 	stmt = query->plannedstmt;
 	if (tries_here)

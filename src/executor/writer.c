@@ -9,6 +9,7 @@
 #include "access/htup_details.h"
 #include "catalog/session.h"
 #include "compat.h"
+#include "executor/current_row.h"
 #include "executor/key_checks.h"
 #include "executor/nodeModifyTable.h"
 #include "executor/references.h"
@@ -115,7 +116,8 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 		int			length = request->body.len;
 
 		put_change(&writer->encoder, request, action,
-				   site == home->primary ? &change->tid : NULL, old, new);
+				   site == home->primary ? &change->tid : cursors_address_at(site, writer, change),
+				   old, new);
 		writer->nbytes += request->body.len - length;
 	}
 }
@@ -157,6 +159,8 @@ route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 						 change);
 		if (change->new != NULL)
 			put_for_home(writer, change->new_home, APPLY_INSERT, change);
+		if (change->old != NULL && change->new != NULL)
+			cursors_note_move(writer, change);
 	}
 	writer->direct_info = NULL;
 	writer->nrows++;

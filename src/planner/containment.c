@@ -11,6 +11,7 @@
 #include "catalog/keys.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "catalog/store.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
@@ -229,7 +230,10 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 static bool
 is_volatile_user_function(Oid function, void *context)
 {
-	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE;
+	static const Oid sequence = REGCLASSOID;
+
+	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE &&
+		function != catalog_function("currval", 1, &sequence);
 }
 
 static bool

@@ -11,6 +11,7 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/cursor.h"
 #include "planner/piece.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
@@ -82,7 +83,7 @@ site_can_compute(PlannerInfo *root, Node *expr)
 bool
 site_can_return(PlannerInfo *root, Node *expr)
 {
-	return site_can_compute(root, expr) && value_can_cross(expr);
+	return is_cursor_address(root, expr) || (site_can_compute(root, expr) && value_can_cross(expr));
 }
 
 Piece *

@@ -11,6 +11,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "planner/cursor.h"
 #include "planner/home_filter.h"
 #include "planner/piece.h"
 #include "planner/rewrite.h"
@@ -88,11 +89,15 @@ replace_columns(Node *node, void *context)
 static Node *
 shipped(Scope *scope, void *expr)
 {
-	Node	   *result = expr ?
-		ship_planned(replace_columns(expr, scope), NULL, scope->writing->values) :
-		NULL;
+	Node	   *result;
 
-	if (expr != NULL && result == NULL)
+	if (expr == NULL)
+		return NULL;
+	expr = replace_columns(expr, scope);
+	result = address_at_site(expr);
+	if (result == NULL)
+		result = ship_planned(expr, NULL, scope->writing->values);
+	if (result == NULL)
 		elog(ERROR, "an expression can no longer be sent to other sites");
 	return result;
 }

@@ -19,6 +19,7 @@
 #define GATE_NODE_NAME "ddb gate"
 #define LEGS_NODE_NAME "ddb statement"
 #define KEYS_NODE_NAME "ddb keys"
+#define CURRENT_ROW_NODE_NAME "ddb current row"
 
 /* What the SQL for sites calls the rows that they are sent, and columns, by their numbers from 1. */
 #define SCAN_INPUT_NAME "input%d"
@@ -30,10 +31,15 @@
 #define JUNK_MEMBER "ddb_member"
 
 /*
- * A scan reports a row's home in this system column, which mirrors cmin.  The home
- * of a linked row is its far table, which may be one of several partitions.
+ * A scan reports a row's home in this system column.  The home of a linked row is its
+ * far table, which may be one of several partitions.
  */
 #define HomeAttributeNumber MaxCommandIdAttributeNumber
+
+/* Where a cursor's row was read.  The site is in a system column too, and the ctid's name ends in the table's OID. */
+#define JUNK_SITE "ddb_site"
+#define JUNK_ADDRESS "ddb_address"
+#define SiteAttributeNumber MinCommandIdAttributeNumber
 
 typedef enum RowUse
 {

@@ -19,6 +19,7 @@
 #include "optimizer/planner.h"
 #include "parser/parsetree.h"
 #include "planner/containment.h"
+#include "planner/cursor.h"
 #include "planner/grouping.h"
 #include "planner/piece.h"
 #include "planner/planner.h"
@@ -70,6 +71,8 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 	}
 	if (table == NULL)
 		prepare_member(current, root, rel);
+	else
+		prepare_cursor(current, root, rel->relid);
 }
 
 static bool
@@ -142,6 +145,11 @@ run_planner(Planning *planning, Query *query, const char *sql, int options, Para
 	PlannedStmt *stmt;
 
 	current = planning;
+	if (planning != NULL)
+	{
+		planning->options = options;
+		options &= planning->calls_far_reader ? ~CURSOR_OPT_PARALLEL_OK : ~0;
+	}
 	PG_TRY();
 	{
 		stmt = (next_planner ? next_planner : standard_planner) (query, sql, options, params);
@@ -327,7 +335,7 @@ restrict_writes(Planning *planning)
 		GlobalTable *table = table_get(rt_fetch(query->resultRelation, query->rtable)->relid);
 		Restriction *restriction;
 
-		if (!write_is_contained(query, table))
+		if (is_positioned(query) || !write_is_contained(query, table))
 			return false;
 		if (!adds_rows(query))
 			continue;
@@ -450,24 +458,26 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 	/* Whether a cursor can scroll is read off the top of its plan. */
 	if (is_local && (options & (CURSOR_OPT_SCROLL | CURSOR_OPT_FAST_PLAN)))
 		return route->local_plan;
+	options = cursor_options(planning, route->local_plan);
 
 	/*
 	 * A cursor is routed when it is declared, and what is stable may change
 	 * by its FETCH.
 	 */
 	route->may_spread = may_spread(original, planning->restrictions);
-	if ((possible == 0 && !route->may_spread) || (options & CURSOR_OPT_SCROLL) ||
+	if ((possible == 0 && !route->may_spread) ||
+		((options & CURSOR_OPT_SCROLL) && !SITE_IN(local_site(), possible)) ||
 		((options & CURSOR_OPT_FAST_PLAN) && contain_mutable_functions((Node *) planning->values)))
 		return survey_and_plan_globally(original, sql, options, params);
 
 	route->restrictions = planning->restrictions;
 	route->values = planning->values;
 	route->query = is_local ? NULL : original;
-	route->tries_here_first = !is_local && !(options & CURSOR_OPT_FAST_PLAN) &&
+	route->tries_here_first = !is_local && !(options & (CURSOR_OPT_SCROLL | CURSOR_OPT_FAST_PLAN)) &&
 		is_lookup_by_key(original, route->restrictions);
 	route->cursor_options = options;
 	route->is_generic = planning->is_generic;
-	return replace_plan(route->local_plan, ROUTE_NODE_NAME, route);
+	return scroll_like_local_plan(replace_plan(route->local_plan, ROUTE_NODE_NAME, route));
 }
 
 /*
@@ -545,7 +555,8 @@ route_shipped_query(Route *route)
 {
 	if (route->shipped == NULL)
 	{
-		ShippedQuery *shipped = ship_query(route->query);
+		ShippedQuery *shipped = cursor_can_go(route) ? ship_query(route->query) :
+			palloc0(sizeof(ShippedQuery));
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(route));
 		ShippedQuery *kept = palloc(sizeof(ShippedQuery));
 

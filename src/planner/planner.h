@@ -31,6 +31,9 @@ extern bool plan_shares_snapshot(const PlannedStmt *stmt);
 /* A stable function's queries use its caller's snapshot, and may read global tables. */
 extern bool may_share_snapshot(Oid function, void *context);
 
+/* A walker that puts ddb's own setval and currval in an expression. */
+extern bool redirect_calls(Node *node, void *context);
+
 extern bool is_planning(void);
 
 #endif

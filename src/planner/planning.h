@@ -20,6 +20,7 @@ typedef struct Planning
 	PlanningMode mode;
 	Query	   *statement;
 	ParamListInfo params;		/* NULL for a generic plan */
+	int			options;		/* CURSOR_OPT flags */
 	bool		is_generic;
 	bool		is_cursor;
 	bool		is_in_federation;
@@ -29,6 +30,7 @@ typedef struct Planning
 	List	   *writes;			/* Queries that change global tables */
 	bool		has_modifying_cte;
 	bool		shares_snapshot;
+	bool		calls_far_reader;	/* which no parallel worker can run */
 	bool		uses_members;	/* linked tables or partitioned views */
 	bool		uses_local_tables;
 	bool		has_union;
@@ -38,6 +40,7 @@ typedef struct Planning
 	/* Gathered by PLAN_AND_OBSERVE. */
 	List	   *restrictions;
 	List	   *values;
+	bool		is_updatable_cursor;
 
 	/* Gathered by PLAN_GLOBALLY. */
 	bool		calls_volatile_code;
@@ -57,6 +60,7 @@ extern void survey_query(Query *query, Planning *planning);
 extern void redirect_inlined_calls(PlannerInfo *root);
 
 /* row_identity.c */
+extern void add_junk(PlannerInfo *root, Var *var, char *name);
 extern bool needs_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table);
 extern void prepare_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable *table);
 
@@ -83,6 +87,9 @@ extern void prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo
 /* legs.c */
 extern bool may_have_legs(const Query *query, const Planning *planning);
 extern LegsPlan *plan_legs(Query *query, double rows);
+
+/* sample.c: the SQL for it, with its arguments among the "values"; "sample" may be NULL. */
+extern char *sample_clause(const TableSampleClause *sample, const GlobalTable *table, List **values);
 
 /* scan_path.c */
 extern void replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel,

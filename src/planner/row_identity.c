@@ -25,7 +25,7 @@ needs_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable
 		!SITE_IN(local_site(), sites_for_use(table, table->all_homes, USE_LOCK));
 }
 
-static void
+void
 add_junk(PlannerInfo *root, Var *var, char *name)
 {
 	root->processed_tlist =

@@ -15,6 +15,7 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/cursor.h"
 #include "planner/home_filter.h"
 #include "planner/piece.h"
 #include "planner/restriction.h"
@@ -33,6 +34,7 @@ typedef struct ScanDraft
 	List	   *values;
 	List	   *pushed;			/* RestrictInfos */
 	Bitmapset  *used;			/* columns, as pull_varattnos numbers them */
+	const char *sample_clause;
 	const char *locking_clause;
 	bool		is_repeated;
 	KeyFilter  *batch;			/* may be NULL */
@@ -74,8 +76,9 @@ select_sql(const ScanDraft *draft, List *columns, List *quals)
 						 lfirst_int(cell) == HomeAttributeNumber ?
 						 deparse_expression((Node *) home_expression(draft->table, 1),
 											context, false, false) :
+						 lfirst_int(cell) == SiteAttributeNumber ? "ddb.site_number()" :
 						 quote_identifier(get_attname(relid, (AttrNumber) lfirst_int(cell), false)));
-	appendStringInfo(&sql, " FROM %s", qualified_relation_name(relid));
+	appendStringInfo(&sql, " FROM %s%s", qualified_relation_name(relid), draft->sample_clause);
 	if (quals != NIL)
 		appendStringInfo(&sql, " WHERE %s",
 						 deparse_expression((Node *) make_ands_explicit(quals), context, false,
@@ -201,13 +204,6 @@ push_clauses(ScanDraft *draft, RelOptInfo *rel)
 		RestrictInfo *info = lfirst(cell);
 		Node	   *clause = NULL;
 
-		if (IsA(info->clause, CurrentOfExpr))
-			ereport(ERROR,
-					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("WHERE CURRENT OF is not supported on global table \"%s\"",
-						   get_rel_name(draft->table->relid)),
-					errhint("Name the row by its key."));
-
 		/*
 		 * A leaky clause must not run before the row security that hides
 		 * rows.
@@ -297,17 +293,18 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 {
 	ScanDraft  *draft = palloc0(sizeof(ScanDraft));
 	Restriction *restriction = restrict_scan(root, rel, &draft->values, true);
+	TableSampleClause *sample = planner_rt_fetch(rel->relid, root)->tablesample;
 
+	if (use_current_row(root, rel))
+		return;
 	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
+		!cursor_is_on(planning, root, rel->relid) &&
 		bms_is_subset(restriction->homes, table->local_homes))
 		return;
-	if (planner_rt_fetch(rel->relid, root)->tablesample != NULL)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("TABLESAMPLE is not supported on rows of other sites"));
 
-	draft->is_repeated = is_repeated(root);
+	draft->sample_clause = sample_clause(sample, table, &draft->values);
+	draft->is_repeated = is_repeated(root) && sample == NULL;
 	planning->repeats_scans |= draft->is_repeated;
 	draft->table = table;
 	draft->plan = make_scan_plan();
@@ -321,4 +318,8 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 		ddb_join_strategy != STRATEGY_GATHER && ddb_join_strategy != STRATEGY_COLOCATED)
 		consider_batching(root, draft);
 	add_scan_path(root, rel, draft);
+
+	/* A join must find the same sample each time. */
+	if (sample != NULL && sample->repeatable == NULL)
+		linitial(rel->pathlist) = create_material_path(rel, linitial(rel->pathlist));
 }

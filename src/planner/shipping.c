@@ -9,6 +9,8 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/function_body.h"
 #include "catalog/objects.h"
 #include "catalog/operators.h"
 #include "catalog/pg_aggregate.h"
@@ -33,6 +35,7 @@
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 typedef struct Shipment
 {
@@ -113,9 +116,47 @@ function_must_stay(Oid function, void *context)
 	if (!is_builtin(function) && (get_func_retset(function) || aggregate_must_stay(function, shipment)))
 		return true;
 	if (volatility == PROVOLATILE_IMMUTABLE)
-		return !exists_there(shipment, ProcedureRelationId, function);
+		return !exists_there(shipment, ProcedureRelationId, function) ||
+			function_needs_session(function);
 	return volatility == PROVOLATILE_VOLATILE || !is_builtin(function) || shipment->link != NULL ||
 		!depends_only_on_settings(function);
+}
+
+/* A constraint cannot have parts computed here, as the site applies its own copy. */
+static bool
+check_must_stay(Node *node, void *context)
+{
+	return node != NULL &&
+		(IsA(node, SQLValueFunction) || check_functions_in_node(node, function_must_stay, context) ||
+		 expression_tree_walker(node, check_must_stay, context));
+}
+
+static bool
+domain_checks_can_go(Oid domain, Shipment *shipment)
+{
+	DomainConstraintRef *checks = palloc(sizeof(DomainConstraintRef));
+	ListCell   *cell;
+
+	InitDomainConstraintRef(domain, checks, CurrentMemoryContext, false);
+	foreach(cell, checks->constraints)
+	{
+		if (check_must_stay((Node *) ((DomainConstraintState *) lfirst(cell))->check_expr, shipment))
+			return false;
+	}
+	return true;
+}
+
+static bool
+table_checks_can_go(Oid relid, Shipment *shipment)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	TupleConstr *constraints = RelationGetDescr(rel)->constr;
+	bool		can_go = true;
+
+	for (int i = 0; can_go && constraints != NULL && i < constraints->num_check; i++)
+		can_go = !check_must_stay(stringToNode(constraints->check[i].ccbin), shipment);
+	table_close(rel, AccessShareLock);
+	return can_go;
 }
 
 static bool
@@ -285,6 +326,10 @@ expression_can_go(Node *node, Shipment *shipment)
 			if (!case_can_go((CaseExpr *) node))
 				return false;
 			break;
+		case T_CoerceToDomain:
+			if (!domain_checks_can_go(exprType(node), shipment))
+				return false;
+			break;
 		case T_Aggref:
 		case T_ArrayCoerceExpr:
 		case T_ArrayExpr:
@@ -292,7 +337,6 @@ expression_can_go(Node *node, Shipment *shipment)
 		case T_BooleanTest:
 		case T_CaseTestExpr:
 		case T_CoalesceExpr:
-		case T_CoerceToDomain:
 		case T_CollateExpr:
 		case T_FieldSelect:
 		case T_FuncExpr:
@@ -660,6 +704,9 @@ ship_statement(Query *query, const Dialect *link, ShippedQuery *shipped)
 		!outputs_can_cross(query->commandType == CMD_SELECT ? query->targetList :
 						   query->returningList,
 						   &shipment))
+		return NULL;
+	if (link == NULL && (query->commandType == CMD_INSERT || query->commandType == CMD_UPDATE) &&
+		!table_checks_can_go(rt_fetch(query->resultRelation, query->rtable)->relid, &shipment))
 		return NULL;
 	query = copyObject(query);
 	if (source != 0)

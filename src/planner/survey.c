@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/function_body.h"
 #include "catalog/member.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
@@ -18,14 +19,16 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-/* PostgreSQL's setval would put a site's sequence out of step with the others. */
+/* PostgreSQL's setval would put a site's sequence out of step with the others, and its currval knows nothing of ddb's. */
 static void
-redirect_setval(FuncExpr *call)
+redirect_sequence_call(FuncExpr *call)
 {
 	static const Oid types[] = {REGCLASSOID, INT8OID, BOOLOID};
 
 	if (call->funcid == F_SETVAL_REGCLASS_INT8 || call->funcid == F_SETVAL_REGCLASS_INT8_BOOL)
 		call->funcid = catalog_function("setval", list_length(call->args), types);
+	else if (call->funcid == F_CURRVAL)
+		call->funcid = catalog_function("currval", 1, types);
 }
 
 bool
@@ -33,6 +36,19 @@ may_share_snapshot(Oid function, void *context)
 {
 	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_STABLE &&
 		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != ClanguageId;
+}
+
+static bool
+survey_function(Oid function, void *context)
+{
+	Planning   *planning = context;
+
+	if (function < FirstNormalObjectId)
+		return false;
+	planning->shares_snapshot |= planning->is_in_federation && may_share_snapshot(function, NULL);
+	planning->calls_far_reader |= func_parallel(function) == PROPARALLEL_SAFE &&
+		function_needs_network(function);
+	return false;
 }
 
 static void
@@ -95,9 +111,9 @@ survey_node(Node *node, void *context)
 		return query_tree_walker((Query *) node, survey_node, context, QTW_IGNORE_JOINALIASES);
 	}
 	if (IsA(node, FuncExpr) && planning->is_in_federation)
-		redirect_setval((FuncExpr *) node);
-	if ((IsA(node, FuncExpr) || IsA(node, OpExpr)) && planning->is_in_federation)
-		planning->shares_snapshot |= check_functions_in_node(node, may_share_snapshot, NULL);
+		redirect_sequence_call((FuncExpr *) node);
+	if (IsA(node, FuncExpr) || IsA(node, OpExpr))
+		(void) check_functions_in_node(node, survey_function, planning);
 	return expression_tree_walker(node, survey_node, context);
 }
 
@@ -132,13 +148,13 @@ survey_query(Query *query, Planning *planning)
 		(void) survey_node(query->jointree->quals, planning);
 }
 
-static bool
+bool
 redirect_calls(Node *node, void *context)
 {
 	if (node == NULL || IsA(node, Query))
 		return false;
 	if (IsA(node, FuncExpr))
-		redirect_setval((FuncExpr *) node);
+		redirect_sequence_call((FuncExpr *) node);
 	return expression_tree_walker(node, redirect_calls, context);
 }
 

@@ -161,6 +161,8 @@ receive_notice(void *arg, const PGresult *result)
 		connection->notices = lappend(connection->notices, remote_report(result, WARNING));
 	else if (has_severity(result, "NOTICE"))
 		connection->notices = lappend(connection->notices, remote_report(result, NOTICE));
+	else if (has_severity(result, "INFO"))
+		connection->notices = lappend(connection->notices, remote_report(result, INFO));
 	MemoryContextSwitchTo(caller);
 }
 

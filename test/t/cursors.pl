@@ -36,6 +36,42 @@ COMMIT;
 SQL
 };
 
+subtest 'so does a simple one that does not say NO SCROLL' => sub {
+	same_answers($london, <<'SQL');
+BEGIN;
+DECLARE c CURSOR FOR SELECT id FROM job WHERE id > 2 ORDER BY id;
+FETCH 3 FROM c;
+FETCH PRIOR FROM c;
+DECLARE j CURSOR FOR SELECT id, city FROM job, office ORDER BY id + 0, city;
+FETCH LAST FROM j;
+FETCH RELATIVE -3 FROM j;
+DECLARE n NO SCROLL CURSOR FOR SELECT id FROM job ORDER BY id;
+FETCH 2 FROM n;
+FETCH PRIOR FROM n;
+ROLLBACK;
+SQL
+};
+
+subtest 'a held cursor keeps its rows and its place' => sub {
+	same_answers($london, <<'SQL');
+BEGIN;
+DECLARE h CURSOR WITH HOLD FOR SELECT id FROM job ORDER BY id;
+DECLARE n NO SCROLL CURSOR WITH HOLD FOR SELECT id, city FROM job, office ORDER BY id, city;
+FETCH 2 FROM h;
+FETCH 2 FROM n;
+COMMIT;
+BEGIN;
+DELETE FROM job;
+FETCH h;
+FETCH LAST FROM h;
+FETCH FIRST FROM h;
+FETCH n;
+MOVE ALL IN n;
+ROLLBACK;
+CLOSE ALL;
+SQL
+};
+
 subtest 'a stable condition is evaluated at the first FETCH' => sub {
 	same_answers($london, <<'SQL');
 BEGIN;

@@ -52,7 +52,7 @@ $london->sql(
 	CREATE FUNCTION runs_as(int) RETURNS text IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
 		AS $$BEGIN RETURN current_user; END$$;
 	CREATE FUNCTION worker_limit(int) RETURNS text IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
-		AS $$BEGIN RETURN current_setting('max_parallel_workers'); END$$;
+		AS $$BEGIN RETURN (SELECT setting FROM pg_settings WHERE name = 'max_parallel_workers'); END$$;
 	CREATE FUNCTION visits(int) RETURNS bigint IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
 		AS $$BEGIN RETURN (SELECT count(*) FROM public.visit); END$$;
 	CREATE FUNCTION dawdle(int) RETURNS bool IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
@@ -135,11 +135,12 @@ is( $session->sql(
 	),
 	60,
 	"workers have the caller's role");
-fails_with(
-	$london, 'SELECT count(*) FROM sale WHERE amount = 1 AND visits(id) > 0',
-	'0A000',
-	qr/parallel worker/,
-	'a worker uses no other site');
+is( $london->sql(
+		"SELECT count(*) FROM sale WHERE CASE WHEN id % 10000 = 1 AND $_ THEN visits(id) = 9000 END AND $_"
+	),
+	$_ eq 'true' ? 6 : 2,
+	"a function that reads other sites' rows runs in no worker, where $_"
+) foreach 'true', 'id <= 20000';
 
 my $total =
   'SELECT count(*), sum(amount) FROM sale WHERE CASE WHEN id % 1000 = 1 THEN in_worker(id) END';

@@ -93,8 +93,18 @@ all_unique('plain', 'and by COPY');
 
 is($manchester->sql(q{SELECT setval('plain_id_seq', 50000)}),
 	50_000, 'setval returns its value');
+is($manchester->sql(q{SELECT currval('plain_id_seq')}),
+	50_000, 'which becomes currval');
 is_deeply([ grep { $_ <= 50_000 } generate('plain') ],
 	[], 'and moves every site past it');
+is($manchester->sql(q{SELECT currval('plain_id_seq') = lastval()}),
+	't', 'currval then follows nextval again');
+
+my $fresh = $london->session;
+is( $fresh->sql(q{SELECT setval('plain_id_seq', 7), currval('plain_id_seq')}),
+	'7|7', 'setval gives a new session its currval');
+fails_with($fresh, q{DISCARD ALL; SELECT currval('plain_id_seq')},
+	'55000', undef, 'which DISCARD takes away');
 
 foreach my $rewind (
 	q{SELECT setval('plain_id_seq', 1)},
@@ -144,9 +154,15 @@ distribute('token');
 $london->sql(
 	q{CREATE PROCEDURE pg_temp.ignore(bigint) LANGUAGE sql AS '';
 	PREPARE ignore(bigint) AS SELECT $1});
-fails_with($london, "$_(setval('plain_id_seq', 1))",
-	'0A000', qr/setval/, "setval is refused in the arguments of $_")
-  foreach 'CALL pg_temp.ignore', 'EXECUTE ignore';
+$id = 60_000;
+foreach my $statement ('CALL pg_temp.ignore', 'EXECUTE ignore')
+{
+	$id += 1000;
+	$london->sql("$statement(setval('plain_id_seq', $id))");
+	is_deeply([ grep { $_ <= $id } generate('plain') ],
+		[], "setval moves every site from the arguments of $statement");
+}
+all_unique('plain', 'and leaves them in step');
 
 foreach my $n (0 .. 2)
 {

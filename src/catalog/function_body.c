@@ -1,0 +1,161 @@
+/*
+ * function_body.c
+ *		What a user's function seems to use, whatever it is marked as.
+ *
+ * Functions that read tables or settings are often marked IMMUTABLE or PARALLEL SAFE,
+ * which one server forgives.  Nothing records what a body uses, so its words are
+ * looked up.  A false alarm only keeps the function in the caller's process.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/function_body.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/table.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+#include "utils/catcache.h"
+#include "utils/fmgrprotos.h"
+#include "utils/syscache.h"
+
+typedef struct Findings
+{
+	List	   *functions;		/* that have been read */
+	bool		needs_session;
+	bool		needs_network;
+} Findings;
+
+static const char *const session_words[] = {
+	"current_date", "current_setting", "current_time", "current_timestamp", "currval", "execute",
+	"lastval", "localtime", "localtimestamp", "nextval", "notify", "now", "pg_notify",
+	"session_user", "set_config", "setval", "statement_timestamp", "transaction_timestamp",
+};
+
+static void read_function(Oid function, Findings *findings);
+
+/* NULL for one that is compiled. */
+static char *
+source_of(Oid function)
+{
+	HeapTuple	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	char	   *source = NULL;
+	Oid			language;
+	bool		isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
+	if (!heap_attisnull(tuple, Anum_pg_proc_prosqlbody, NULL))
+		source = TextDatumGetCString(DirectFunctionCall1(pg_get_function_sqlbody,
+														 ObjectIdGetDatum(function)));
+	else if (language != ClanguageId && language != INTERNALlanguageId)
+		source = TextDatumGetCString(SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &isnull));
+	ReleaseSysCache(tuple);
+	return source;
+}
+
+static bool
+is_word_character(char c)
+{
+	return isalnum((unsigned char) c) || c == '_' || IS_HIGHBIT_SET(c);
+}
+
+/* As a name, or NULL at the end.  Words in strings count too, as those may be SQL. */
+static char *
+next_word(const char **text)
+{
+	const char *start = *text;
+	const char *end;
+	char	   *word;
+
+	while (*start != '\0' && *start != '"' && !is_word_character(*start))
+		start++;
+	if (*start == '\0')
+		return NULL;
+	if (*start == '"')
+	{
+		end = start + 1 + strcspn(start + 1, "\"\n");
+		word = pnstrdup(start + 1, end - start - 1);
+		truncate_identifier(word, (int) strlen(word), false);
+		*text = end + (*end != '\0');
+		return word;
+	}
+	for (end = start; is_word_character(*end);)
+		end++;
+	*text = end;
+	return downcase_truncate_identifier(start, (int) (end - start), false);
+}
+
+/* The search path is not known, so this takes those of all schemas. */
+static void
+consider_relations(const char *name, Findings *findings)
+{
+	CatCList   *relations = SearchSysCacheList1(RELNAMENSP, CStringGetDatum(name));
+
+	for (int i = 0; i < relations->n_members; i++)
+	{
+		Form_pg_class form = (Form_pg_class) GETSTRUCT(&relations->members[i]->tuple);
+
+		if (form->oid < FirstNormalObjectId || form->relkind == RELKIND_COMPOSITE_TYPE)
+			continue;
+		findings->needs_session = true;
+		findings->needs_network |= form->relkind == RELKIND_VIEW ||
+			form->relkind == RELKIND_FOREIGN_TABLE || table_is_global(form->oid);
+	}
+	ReleaseSysCacheList(relations);
+}
+
+static void
+consider_functions(const char *name, Findings *findings)
+{
+	CatCList   *functions = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+
+	for (int i = 0; i < functions->n_members; i++)
+		read_function(((Form_pg_proc) GETSTRUCT(&functions->members[i]->tuple))->oid, findings);
+	ReleaseSysCacheList(functions);
+}
+
+static void
+read_function(Oid function, Findings *findings)
+{
+	bool		has_query = false;
+	const char *text;
+	const char *word;
+
+	if (function < FirstNormalObjectId || list_member_oid(findings->functions, function))
+		return;
+	check_stack_depth();
+	findings->functions = lappend_oid(findings->functions, function);
+	text = source_of(function);
+	while (text != NULL && (word = next_word(&text)) != NULL)
+	{
+		if (has_query)
+			consider_relations(word, findings);
+		if (text[strspn(text, " \t\n")] == '(')
+			consider_functions(word, findings);
+		for (int i = 0; i < lengthof(session_words); i++)
+			findings->needs_session |= strcmp(word, session_words[i]) == 0;
+		has_query |= strcmp(word, "from") == 0 || strcmp(word, "table") == 0;
+	}
+}
+
+bool
+function_needs_session(Oid function)
+{
+	Findings	findings = {0};
+
+	read_function(function, &findings);
+	return findings.needs_session;
+}
+
+bool
+function_needs_network(Oid function)
+{
+	Findings	findings = {0};
+
+	read_function(function, &findings);
+	return findings.needs_network;
+}

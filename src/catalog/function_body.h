@@ -1,0 +1,14 @@
+/*
+ * function_body.h
+ *		What a user's function seems to use, whatever it is marked as.
+ */
+#ifndef DDB_FUNCTION_BODY_H
+#define DDB_FUNCTION_BODY_H
+
+/* Tables, or the state of the calling session? */
+extern bool function_needs_session(Oid function);
+
+/* Tables whose rows may be at other servers? */
+extern bool function_needs_network(Oid function);
+
+#endif

@@ -1,0 +1,24 @@
+/*
+ * current_row.h
+ *		WHERE CURRENT OF.
+ */
+#ifndef DDB_CURRENT_ROW_H
+#define DDB_CURRENT_ROW_H
+
+#include "executor/writer.h"
+
+extern void current_row_init(void);
+
+/* From now on, keep what it takes to find the cursor's rows after they have moved. */
+extern void cursor_opened(EState *estate);
+extern void cursors_note_move(const Writer *writer, const RowChange *change);
+
+/*
+ * The old row's address at a replica, if a cursor is on it there, or else NULL.  By
+ * its values alone the replica could pick a twin, which the cursor would then show
+ * changed.
+ */
+extern const ItemPointerData *cursors_address_at(int site, const Writer *writer,
+												 const RowChange *change);
+
+#endif

@@ -1,0 +1,47 @@
+/*
+ * row_version.h
+ *		Asking a site what has become of a row.
+ */
+#ifndef DDB_ROW_VERSION_H
+#define DDB_ROW_VERSION_H
+
+#include "catalog/table.h"
+#include "lib/stringinfo.h"
+#include "nodes/execnodes.h"
+
+typedef struct RowAddress
+{
+	int			site;
+	ItemPointerData tid;
+} RowAddress;
+
+typedef enum RowFate
+{
+	ROW_IS_THERE,
+	ROW_HAS_MOVED,				/* by this transaction; by another is 40001 */
+	ROW_IS_GONE
+} RowFate;
+
+typedef struct RowVersion
+{
+	RowFate		fate;
+	RowAddress	address;
+	TupleTableSlot *row;		/* the caller's; gets the last version there */
+	int			home;			/* if it is there */
+	CommandId	moved_by;		/* if it has moved */
+} RowVersion;
+
+extern void row_version_init(void);
+
+/* What all copies know a row by: its key, or else all its values. */
+extern StringInfo row_name(GlobalTable *table, TupleTableSlot *row);
+extern bool names_are_equal(const StringInfoData *a, const StringInfoData *b);
+
+/* Both follow the row to the version that the statement of "estate" sees. */
+extern void version_by_address(EState *estate, GlobalTable *table, RowVersion *version);
+
+/* At the home's primary, as that command of ours stored it; or, if it is invalid, as it is now. */
+extern void version_by_name(EState *estate, GlobalTable *table, int home,
+							const StringInfoData *name, CommandId stored_by, RowVersion *version);
+
+#endif
