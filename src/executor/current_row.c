@@ -8,10 +8,10 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "executor/current_row.h"
 #include "executor/row_lock.h"
 #include "executor/row_version.h"
+#include "executor/scan.h"
 #include "executor/stream.h"
 #include "utils/builtins.h"
 #include "utils/portal.h"
@@ -284,16 +284,13 @@ seek_row(CurrentRowState *state)
 	GlobalTable *table = table_require(RelationGetRelid(state->base.ss.ss_currentRelation));
 	RowVersion	version = {.row = state->row};
 	Portal		portal = find_address(state, table->relid, &version.address);
-	HeapTuple	tuple;
 
 	if (portal == NULL ||
 		!follow_row(cursor_of(portal->queryDesc->estate), estate, table, &version))
 		return false;
-	tuple = ExecCopySlotHeapTuple(state->row);
-	tuple->t_self = version.address.tid;
-	tuple->t_tableOid = table->relid;
-	HeapTupleHeaderSetCmax(tuple->t_data, version.home, false);
-	ExecStoreHeapTuple(tuple, state->row, false)->tts_tableOid = table->relid;
+	state->row->tts_tid = version.address.tid;
+	state->row->tts_tableOid = table->relid;
+	scan_slot_set_home(state->row, version.home);
 	return true;
 }
 
@@ -331,8 +328,7 @@ begin_current_row(CustomScanState *node, EState *estate, int eflags)
 	accept_any_slot(&node->ss);
 	state->name = ExecInitExpr(linitial(((CustomScan *) node->ss.ps.plan)->custom_exprs),
 							   &node->ss.ps);
-	state->row = ExecInitExtraTupleSlot(estate, RelationGetDescr(node->ss.ss_currentRelation),
-										&TTSOpsHeapTuple);
+	state->row = scan_slot_create(estate, RelationGetDescr(node->ss.ss_currentRelation));
 	(void) statement_of(estate);
 }
 

@@ -35,6 +35,18 @@ get_system_value(TupleTableSlot *slot, int attnum, bool *isnull)
 	return ((ScanSlot *) slot)->system_values[-attnum];
 }
 
+TupleTableSlot *
+scan_slot_create(EState *estate, TupleDesc desc)
+{
+	return ExecInitExtraTupleSlot(estate, desc, &scan_slot_ops);
+}
+
+void
+scan_slot_set_home(TupleTableSlot *slot, int home)
+{
+	((ScanSlot *) slot)->system_values[-HomeAttributeNumber] = Int32GetDatum(home);
+}
+
 static TupleDesc
 describe_selected(const ScanPlan *plan, TupleDesc table_desc)
 {

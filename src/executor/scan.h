@@ -11,6 +11,10 @@
 
 extern void scan_init(void);
 
+/* A virtual slot that can also give a ctid and a home, as a scan's does. */
+extern TupleTableSlot *scan_slot_create(EState *estate, TupleDesc desc);
+extern void scan_slot_set_home(TupleTableSlot *slot, int home);
+
 extern bool is_scan(const PlanState *node);
 
 /* The sites that a scan of a global table will ask if it "is_known", or else may ask. */
