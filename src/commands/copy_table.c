@@ -96,15 +96,35 @@ copied_columns(const CopyStmt *stmt, Relation rel)
 	return names;
 }
 
+/* The query would know nothing of the table's other columns. */
+static void
+check_quoted_columns(const CopyStmt *stmt, Relation rel, List *copied)
+{
+	DefElem    *option = find_option(stmt->options, "force_quote");
+	List	   *others;
+
+	if (option == NULL || option->arg == NULL || !IsA(option->arg, List))
+		return;
+	others = list_difference_int(CopyGetAttnums(RelationGetDescr(rel), rel, (List *) option->arg),
+								 copied);
+	if (others != NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+				errmsg("FORCE_QUOTE column \"%s\" not referenced by COPY",
+					   get_attname(RelationGetRelid(rel), (AttrNumber) linitial_int(others), false)));
+}
+
 CopyStmt *
 copy_as_query(const CopyStmt *stmt, Oid relid)
 {
 	Relation	rel = table_open(relid, NoLock);
 	CopyStmt   *copy = copyObject(unconstify(CopyStmt *, stmt));
 	SelectStmt *select = makeNode(SelectStmt);
+	List	   *attnums = CopyGetAttnums(RelationGetDescr(rel), rel, copied_columns(stmt, rel));
 	ListCell   *cell;
 
-	foreach(cell, CopyGetAttnums(RelationGetDescr(rel), rel, copied_columns(stmt, rel)))
+	check_quoted_columns(stmt, rel, attnums);
+	foreach(cell, attnums)
 	{
 		ResTarget  *target = makeNode(ResTarget);
 		ColumnRef  *column = makeNode(ColumnRef);

@@ -22,7 +22,7 @@ const char *const carried_settings[] = {
 	"search_path", "timezone", "datestyle", "intervalstyle", "extra_float_digits",
 	"bytea_output", "lc_monetary", "lc_numeric", "lc_time", "lock_timeout",
 	"timezone_abbreviations", "array_nulls", "quote_all_identifiers", "xmlbinary",
-	"session_replication_role", NULL
+	"session_replication_role", TEXT_SEARCH_SETTING, NULL
 };
 
 static List *running_statements = NIL;

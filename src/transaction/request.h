@@ -94,6 +94,9 @@ extern void catch_up_commands(CommandId command_id);
 /* The settings that work at another site runs under, besides the role. */
 extern const char *const carried_settings[];
 
+/* One of them.  It may name an object that a site lacks, which then keeps its own. */
+#define TEXT_SEARCH_SETTING "default_text_search_config"
+
 /* By default it runs as the current role, in the current command. */
 extern Request *request_new(int site, RequestKind kind, Involvement involvement);
 extern void request_send(Request *request);

@@ -335,7 +335,7 @@ adopt_settings(StringInfo in)
 
 		if (value != NULL && strcmp(value, GetConfigOption(*name, false, false)) != 0)
 			(void) set_config_option(*name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SET,
-									 true, 0, false);
+									 true, strcmp(*name, TEXT_SEARCH_SETTING) == 0 ? DEBUG1 : 0, false);
 	}
 }
 

@@ -12,7 +12,6 @@ my ($london, $manchester) = start_federation(names => [qw(london manchester)]);
 start_oracle();
 
 on_both($london, <<'SQL');
-CREATE EXTENSION tsm_system_rows;
 CREATE TABLE rate (id int PRIMARY KEY, percent int);
 CREATE FUNCTION tenant() RETURNS int IMMUTABLE LANGUAGE plpgsql
 	AS $$ BEGIN RETURN current_setting('app.tenant'); END $$;
@@ -22,6 +21,7 @@ CREATE FUNCTION announce(int) RETURNS boolean LANGUAGE plpgsql
 	AS $$ BEGIN PERFORM pg_notify('bills', $1::text); RETURN true; END $$;
 CREATE FUNCTION remark(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
 	AS $$ BEGIN RAISE INFO 'at %', $1; RAISE NOTICE 'at %', $1; RETURN $1; END $$;
+CREATE FUNCTION words(text) RETURNS tsvector IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN to_tsvector($1); END';
 CREATE DOMAIN capped AS int CHECK (VALUE <= current_setting('app.cap')::int);
 CREATE TABLE bill (id int PRIMARY KEY CHECK (announce(id)), tenant int, rate int CHECK (rate_of(rate) IS NOT NULL));
 CREATE TABLE credit (id int PRIMARY KEY, amount capped, opened timestamptz CHECK (opened = now()));
@@ -44,6 +44,8 @@ UPDATE bill SET rate = 5 - rate;
 SELECT id FROM bill WHERE is_own(tenant);
 SELECT sum(rate_of(rate)) FROM bill;
 SELECT count(*) FROM reading WHERE rate_of(id) > 5 AND id < 9;
+SET default_text_search_config = simple;
+SELECT id FROM bill WHERE words('bills ' || id) @@ 'bills';
 BEGIN;
 INSERT INTO credit VALUES (1, 5, now());
 UPDATE credit SET amount = amount + 5;
@@ -82,8 +84,14 @@ like(sampled('BERNOULLI (25)'), qr/^[3-6]\d\d\|/, 'a sample has about its share'
 is( sampled('BERNOULLI (25) REPEATABLE (7)'),
 	sampled('BERNOULLI (25) REPEATABLE (7)'),
 	'and can be repeated');
-fails_with($london, 'SELECT FROM reading TABLESAMPLE SYSTEM_ROWS (5)',
-	'0A000', qr/system_rows/, 'a method that counts rows cannot span sites');
+
+SKIP:
+{
+	skip 'the server lacks tsm_system_rows', 1
+	  if $london->attempt('CREATE EXTENSION tsm_system_rows')->{sqlstate} eq '0A000';
+	fails_with($london, 'SELECT FROM reading TABLESAMPLE SYSTEM_ROWS (5)',
+		'0A000', qr/system_rows/, 'a method that counts rows cannot span sites');
+}
 
 # Compares a load of "data", and the rows that it leaves.
 sub loads_alike
