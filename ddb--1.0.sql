@@ -359,9 +359,13 @@ CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURN
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
-CREATE FUNCTION ddb.site_number() RETURNS cid
-    AS 'MODULE_PATHNAME', 'ddb_site_number' LANGUAGE c STABLE PARALLEL SAFE;
-COMMENT ON FUNCTION ddb.site_number IS 'tells a cursor which site a row was read at';
+CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
+    AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
+
+CREATE FUNCTION ddb.row_place(relation regclass, leaf oid) RETURNS cid
+    AS 'MODULE_PATHNAME', 'ddb_row_place' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.row_place IS 'tells a cursor the site and the partition that a row was read in';
 
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;

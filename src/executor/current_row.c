@@ -8,20 +8,25 @@
  */
 #include "postgres.h"
 
+#include "catalog/partitions.h"
 #include "executor/current_row.h"
-#include "executor/row_lock.h"
 #include "executor/row_version.h"
 #include "executor/scan.h"
 #include "executor/stream.h"
 #include "utils/builtins.h"
 #include "utils/portal.h"
 
+typedef struct NamedRow
+{
+	Oid			leaf;
+	StringInfoData name;
+} NamedRow;
+
 typedef struct Move
 {
-	Oid			relid;
 	CommandId	command_id;
-	StringInfo	old_name;		/* see row_name */
-	StringInfo	new_name;
+	NamedRow	old;
+	NamedRow	new;
 	int			new_home;
 } Move;
 
@@ -32,7 +37,6 @@ typedef struct OpenCursor
 	MemoryContextCallback cleanup;
 
 	/* The row that a write last came to by way of a replica. */
-	Oid			relid;
 	CommandId	command_id;
 	RowAddress	copy;
 	RowAddress	original;
@@ -84,28 +88,44 @@ cursor_of(const EState *estate)
 	return palloc0(sizeof(OpenCursor));
 }
 
-static StringInfo
-kept_name(const StringInfoData *name)
+void
+cursor_note_lock(EState *estate, ExecRowMark *mark, const RowLock *lock)
 {
-	StringInfo	kept = palloc(sizeof(StringInfoData));
+	if (mark->ermExtra == NULL)
+		mark->ermExtra = MemoryContextAlloc(estate->es_query_cxt, sizeof(RowLock));
+	*(RowLock *) mark->ermExtra = *lock;
+}
 
-	*kept = reading_buffer(memcpy(palloc(name->len), name->data, name->len), name->len);
-	return kept;
+static Oid
+leaf_of_row(const GlobalTable *table, const TupleTableSlot *row)
+{
+	return table->is_partitioned ? row->tts_tableOid : table->relid;
+}
+
+static NamedRow
+name_in(MemoryContext context, const GlobalTable *table, TupleTableSlot *row)
+{
+	NamedRow	named = {leaf_of_row(table, row)};
+	RowConverter converter = make_converter(table, table_require(named.leaf));
+	StringInfo	name = row_name(named.leaf, convert_row(&converter, row));
+
+	named.name = reading_buffer(memcpy(MemoryContextAlloc(context, name->len), name->data, name->len),
+								name->len);
+	return named;
 }
 
 static void
 note_move(OpenCursor *cursor, const Writer *writer, const RowChange *change)
 {
-	StringInfo	old_name = row_name(writer->table, change->old);
-	StringInfo	new_name = row_name(writer->table, change->new);
-	MemoryContext caller = MemoryContextSwitchTo(cursor->estate->es_query_cxt);
-	Move	   *move = palloc(sizeof(Move));
+	MemoryContext context = cursor->estate->es_query_cxt;
+	Move	   *move = MemoryContextAlloc(context, sizeof(Move));
+	MemoryContext caller;
 
-	move->relid = writer->table->relid;
 	move->command_id = writer->encoder.command_id;
-	move->old_name = kept_name(old_name);
-	move->new_name = kept_name(new_name);
+	move->old = name_in(context, writer->table, change->old);
+	move->new = name_in(context, writer->table, change->new);
 	move->new_home = change->new_home;
+	caller = MemoryContextSwitchTo(context);
 	cursor->moves = lappend(cursor->moves, move);
 	MemoryContextSwitchTo(caller);
 }
@@ -117,10 +137,11 @@ cursors_note_move(const Writer *writer, const RowChange *change)
 
 	foreach(cell, open_cursors)
 	{
-		OpenCursor *cursor = lfirst(cell);
+		List	   *tables = ((OpenCursor *) lfirst(cell))->estate->es_plannedstmt->relationOids;
 
-		if (list_member_oid(cursor->estate->es_plannedstmt->relationOids, writer->table->relid))
-			note_move(cursor, writer, change);
+		if (list_member_oid(tables, writer->table->relid) ||
+			list_member_oid(tables, leaf_of_row(writer->table, change->old)))
+			note_move(lfirst(cell), writer, change);
 	}
 }
 
@@ -133,8 +154,8 @@ cursors_address_at(int site, const Writer *writer, const RowChange *change)
 	{
 		OpenCursor *cursor = lfirst(cell);
 
-		if (cursor->relid == writer->table->relid && cursor->copy.site == site &&
-			cursor->command_id == writer->encoder.command_id &&
+		if (cursor->copy.leaf == leaf_of_row(writer->table, change->old) &&
+			cursor->copy.site == site && cursor->command_id == writer->encoder.command_id &&
 			cursor->original.site == writer->table->homes[change->old_home].primary &&
 			ItemPointerEquals(&cursor->original.tid, unconstify(ItemPointerData *, &change->tid)))
 			return &cursor->copy.tid;
@@ -144,9 +165,9 @@ cursors_address_at(int site, const Writer *writer, const RowChange *change)
 
 /* Rows without a key that one statement has moved cannot be told from their twins. */
 static const Move *
-find_move(const OpenCursor *cursor, GlobalTable *table, const RowVersion *version)
+find_move(const OpenCursor *cursor, const RowVersion *version)
 {
-	StringInfo	name = row_name(table, version->row);
+	StringInfo	name = row_name(version->address.leaf, version->row);
 	const Move *found = NULL;
 	int			count = 0;
 	ListCell   *cell;
@@ -155,8 +176,8 @@ find_move(const OpenCursor *cursor, GlobalTable *table, const RowVersion *versio
 	{
 		const Move *move = lfirst(cell);
 
-		if (move->relid != table->relid || move->command_id != version->moved_by ||
-			!names_are_equal(move->old_name, name))
+		if (move->old.leaf != version->address.leaf || move->command_id != version->moved_by ||
+			!names_are_equal(&move->old.name, name))
 			continue;
 		found = move;
 		count++;
@@ -169,74 +190,88 @@ find_move(const OpenCursor *cursor, GlobalTable *table, const RowVersion *versio
 	return found;
 }
 
-static void
-go_to_primary(OpenCursor *cursor, EState *estate, GlobalTable *table, RowVersion *version)
+static RowVersion
+version_at_primary(OpenCursor *cursor, EState *estate, const RowVersion *copy)
 {
-	RowAddress	copy = version->address;
+	Oid			leaf = copy->address.leaf;
+	RowVersion	original;
 
-	if (copy.site == table->homes[version->home].primary)
-		return;
-	version_by_name(estate, table, version->home, row_name(table, version->row), InvalidCommandId,
-					version);
-	if (version->fate != ROW_IS_THERE)
+	if (copy->address.site == table_require(leaf)->homes[copy->home].primary)
+		return *copy;
+	original = version_by_name(estate, leaf, copy->home, row_name(leaf, copy->row),
+							   InvalidCommandId);
+	if (original.fate != ROW_IS_THERE)
 		raise_write_conflict(TM_Updated);
-	cursor->relid = table->relid;
 	cursor->command_id = estate->es_output_cid;
-	cursor->copy = copy;
-	cursor->original = version->address;
+	cursor->copy = copy->address;
+	cursor->original = original.address;
+	return original;
 }
 
-/* False if the row has been deleted. */
-static bool
-follow_row(OpenCursor *cursor, EState *estate, GlobalTable *table, RowVersion *version)
+static RowVersion
+follow_row(OpenCursor *cursor, EState *estate, const RowAddress *address)
 {
-	version_by_address(estate, table, version);
-	while (version->fate == ROW_HAS_MOVED)
+	RowVersion	version = version_by_address(estate, address);
+
+	while (version.fate == ROW_HAS_MOVED)
 	{
-		const Move *move = find_move(cursor, table, version);
+		const Move *move = find_move(cursor, &version);
 
-		version_by_name(estate, table, move->new_home, move->new_name, move->command_id, version);
+		/* As on one server, the trail ends where a row leaves its partition. */
+		if (move->new.leaf != move->old.leaf)
+			version.fate = ROW_IS_GONE;
+		else
+			version = version_by_name(estate, move->new.leaf, move->new_home, &move->new.name,
+									  move->command_id);
 	}
-	if (version->fate == ROW_IS_GONE)
-		return false;
-	go_to_primary(cursor, estate, table, version);
-	return true;
+	return version.fate == ROW_IS_GONE ? version : version_at_primary(cursor, estate, &version);
 }
 
-/* False unless the cursor carries the addresses of this table's rows; see planner/cursor.c. */
-static bool
-read_carried_address(Portal portal, Oid relid, RowAddress *address)
+static Datum
+carried_value(const PlanState *top, const char *name)
 {
-	PlanState  *top = portal->queryDesc->planstate;
-	AttrNumber	tid = ExecFindJunkAttributeInTlist(top->plan->targetlist,
-												   psprintf(JUNK_ADDRESS "%u", relid));
-	AttrNumber	site = ExecFindJunkAttributeInTlist(top->plan->targetlist, JUNK_SITE);
-	TupleTableSlot *row;
+	AttrNumber	column = ExecFindJunkAttributeInTlist(top->plan->targetlist, name);
 	bool		isnull;
 
-	if (tid == InvalidAttrNumber)
+	return ExecGetJunkAttribute(IsA(top, LimitState) ? ((const LimitState *) top)->subSlot :
+								top->ps_ResultTupleSlot, column, &isnull);
+}
+
+/* False unless the cursor carries the address of a row of "root"; see planner/cursor.c. */
+static bool
+read_carried_address(Portal portal, Oid root, RowAddress *address)
+{
+	PlanState  *top = portal->queryDesc->planstate;
+	Oid			relid;
+	uint32		place;
+
+	if (ExecFindJunkAttributeInTlist(top->plan->targetlist, JUNK_CURSOR_TID) == InvalidAttrNumber)
 		return false;
-	row = IsA(top, LimitState) ? ((LimitState *) top)->subSlot : top->ps_ResultTupleSlot;
-	if (portal->atStart || portal->atEnd || TupIsNull(row))
+	if (portal->atStart || portal->atEnd)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_CURSOR_STATE),
 				errmsg("cursor \"%s\" is not positioned on a row", portal->name));
-	address->site = DatumGetInt32(ExecGetJunkAttribute(row, site, &isnull));
-	address->tid = *(ItemPointer) DatumGetPointer(ExecGetJunkAttribute(row, tid, &isnull));
-	return true;
+	relid = DatumGetObjectId(carried_value(top, JUNK_CURSOR_TABLE));
+	place = DatumGetUInt32(carried_value(top, JUNK_CURSOR_PLACE));
+	address->site = (int) (place % MAX_SITES);
+	address->leaf = numbered_leaf(table_require(relid), (int) (place / MAX_SITES));
+	address->tid = *(ItemPointer) DatumGetPointer(carried_value(top, JUNK_CURSOR_TID));
+	return partition_root(relid) == root;
 }
 
-static int
-site_of_locked_row(const EState *estate, Oid relid)
+/* NULL unless ddb has locked the cursor's row of "root". */
+static const ExecRowMark *
+find_mark(const EState *estate, Oid root)
 {
 	for (Index i = 0; estate->es_rowmarks != NULL && i < estate->es_range_table_size; i++)
 	{
 		const ExecRowMark *mark = estate->es_rowmarks[i];
 
-		if (mark != NULL && mark->relid == relid && mark->ermExtra != NULL)
-			return ((const Home *) mark->ermExtra)->primary;
+		if (mark != NULL && mark->ermActive && mark->ermExtra != NULL &&
+			partition_root(mark->relid) == root)
+			return mark;
 	}
-	return local_site();
+	return NULL;
 }
 
 /* PostgreSQL would take a scan of other sites' rows for one that is on no row. */
@@ -253,44 +288,73 @@ require_no_gathering(Portal portal)
 				errhint("Declare the cursor FOR UPDATE."));
 }
 
-/* Returns the cursor, or NULL if it is on a row of another table. */
-static Portal
-find_address(CurrentRowState *state, Oid relid, RowAddress *address)
+/* PostgreSQL also raises the error for a cursor that is missing or unfit. */
+static bool
+ask_cursor(CurrentRowState *state, Oid relid, ItemPointer tid)
 {
-	ExprContext *econtext = state->base.ss.ps.ps_ExprContext;
-	CurrentOfExpr *clause = linitial(((CustomScan *) state->base.ss.ps.plan)->custom_private);
-	bool		isnull;
-	Datum		name = ExecEvalExpr(state->name, econtext, &isnull);
-	Portal		portal = isnull ? NULL : GetPortalByName(TextDatumGetCString(name));
-	bool		is_on_row;
+	PlanState  *node = &state->base.ss.ps;
 
-	if (portal != NULL && portal->queryDesc != NULL &&
-		read_carried_address(portal, relid, address))
-		return portal;
+	return execCurrentOf(linitial(((CustomScan *) node->plan)->custom_private),
+						 node->ps_ExprContext, relid, tid);
+}
 
-	/* This also raises the error for a cursor that is missing or unfit. */
-	is_on_row = execCurrentOf(clause, econtext, relid, &address->tid);
-	Assert(portal != NULL);
-	if (!is_on_row)
+/* False if the cursor is on a row of another table.  "portal" may be NULL. */
+static bool
+find_address(CurrentRowState *state, Portal portal, const GlobalTable *table, RowAddress *address)
+{
+	Oid			root = partition_root(table->relid);
+	bool		is_running = portal != NULL && portal->queryDesc != NULL;
+	const ExecRowMark *mark = is_running ? find_mark(portal->queryDesc->estate, root) : NULL;
+	ListCell   *cell;
+
+	if (is_running && read_carried_address(portal, root, address))
+		return true;
+	if (mark != NULL)
+	{
+		address->site = ((const RowLock *) mark->ermExtra)->site;
+		address->leaf = ((const RowLock *) mark->ermExtra)->leaf;
+		return ask_cursor(state, mark->relid, &address->tid);
+	}
+	address->site = local_site();
+	foreach(cell, table->leaves)
+	{
+		address->leaf = lfirst_oid(cell);
+		if (ask_cursor(state, address->leaf, &address->tid))
+			return true;
+	}
+	if (is_running)
 		require_no_gathering(portal);
-	address->site = site_of_locked_row(portal->queryDesc->estate, relid);
-	return is_on_row ? portal : NULL;
+	return false;
+}
+
+static void
+store_version(TupleTableSlot *row, const GlobalTable *table, const RowVersion *version)
+{
+	RowConverter converter = make_converter(table_require(version->address.leaf), table);
+
+	ExecCopySlot(row, convert_row(&converter, version->row));
+	row->tts_tid = version->address.tid;
+	row->tts_tableOid = version->address.leaf;
+	scan_slot_set_home(row, version->home);
 }
 
 static bool
 seek_row(CurrentRowState *state)
 {
-	EState	   *estate = state->base.ss.ps.state;
-	GlobalTable *table = table_require(RelationGetRelid(state->base.ss.ss_currentRelation));
-	RowVersion	version = {.row = state->row};
-	Portal		portal = find_address(state, table->relid, &version.address);
+	ScanState  *node = &state->base.ss;
+	GlobalTable *table = table_require(RelationGetRelid(node->ss_currentRelation));
+	bool		isnull;
+	Datum		name = ExecEvalExpr(state->name, node->ps.ps_ExprContext, &isnull);
+	Portal		portal = isnull ? NULL : GetPortalByName(TextDatumGetCString(name));
+	RowAddress	address;
+	RowVersion	version;
 
-	if (portal == NULL ||
-		!follow_row(cursor_of(portal->queryDesc->estate), estate, table, &version))
+	if (!find_address(state, portal, table, &address) || portal == NULL)
 		return false;
-	state->row->tts_tid = version.address.tid;
-	state->row->tts_tableOid = table->relid;
-	scan_slot_set_home(state->row, version.home);
+	version = follow_row(cursor_of(portal->queryDesc->estate), node->ps.state, &address);
+	if (version.fate == ROW_IS_GONE || leaf_number(table, version.address.leaf) < 0)
+		return false;
+	store_version(state->row, table, &version);
 	return true;
 }
 
@@ -377,10 +441,12 @@ current_row_init(void)
 	row_version_init();
 }
 
-PG_FUNCTION_INFO_V1(ddb_site_number);
+PG_FUNCTION_INFO_V1(ddb_row_place);
 
 Datum
-ddb_site_number(PG_FUNCTION_ARGS)
+ddb_row_place(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_UINT32(federation_require()->local);
+	int			leaf = leaf_number(table_require(PG_GETARG_OID(0)), PG_GETARG_OID(1));
+
+	PG_RETURN_UINT32(leaf * MAX_SITES + federation_require()->local);
 }

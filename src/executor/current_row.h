@@ -5,9 +5,13 @@
 #ifndef DDB_CURRENT_ROW_H
 #define DDB_CURRENT_ROW_H
 
+#include "executor/row_lock.h"
 #include "executor/writer.h"
 
 extern void current_row_init(void);
+
+/* The mark itself has room only for the ctid. */
+extern void cursor_note_lock(EState *estate, ExecRowMark *mark, const RowLock *lock);
 
 /* From now on, keep what it takes to find the cursor's rows after they have moved. */
 extern void cursor_opened(EState *estate);

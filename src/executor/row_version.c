@@ -29,8 +29,9 @@ typedef struct Quest
 } Quest;
 
 StringInfo
-row_name(GlobalTable *table, TupleTableSlot *row)
+row_name(Oid leaf, TupleTableSlot *row)
 {
+	GlobalTable *table = table_require(leaf);
 	const UniqueKey *identity = table_keys(table)->identity;
 	StringInfo	name = makeStringInfo();
 	KeyReader	reader;
@@ -232,38 +233,41 @@ version_request(EState *estate, const GlobalTable *table, int site, bool is_by_n
 	return request;
 }
 
-static void
-ask_for_version(Request *request, const GlobalTable *table, RowVersion *version)
+static RowVersion
+ask_for_version(Request *request, const GlobalTable *leaf)
 {
+	RowVersion	version = {.address = {request->site, leaf->relid}};
 	StringInfo	reply;
 
 	request_send(request);
 	reply = request_reply(request);
-	version->fate = (RowFate) get_number(reply, 1, ROW_IS_GONE + 1);
-	if (version->fate == ROW_IS_GONE)
-		return;
-	version->address.site = request->site;
-	get_tid(reply, &version->address.tid);
-	if (version->fate == ROW_IS_THERE)
-		version->home = get_number(reply, sizeof(int32), table->nhomes);
+	version.fate = (RowFate) get_number(reply, 1, ROW_IS_GONE + 1);
+	if (version.fate == ROW_IS_GONE)
+		return version;
+	get_tid(reply, &version.address.tid);
+	if (version.fate == ROW_IS_THERE)
+		version.home = get_number(reply, sizeof(int32), leaf->nhomes);
 	else
-		version->moved_by = pq_getmsgint(reply, sizeof(int32));
-	codec_get_row(codec_create(table->desc, request->is_local), reply, version->row);
+		version.moved_by = pq_getmsgint(reply, sizeof(int32));
+	version.row = MakeSingleTupleTableSlot(leaf->desc, &TTSOpsVirtual);
+	codec_get_row(codec_create(leaf->desc, request->is_local), reply, version.row);
+	return version;
 }
 
-void
-version_by_address(EState *estate, GlobalTable *table, RowVersion *version)
+RowVersion
+version_by_address(EState *estate, const RowAddress *address)
 {
-	Request    *request = version_request(estate, table, version->address.site, false);
+	GlobalTable *leaf = table_require(address->leaf);
+	Request    *request = version_request(estate, leaf, address->site, false);
 
-	put_tid(&request->body, &version->address.tid);
-	ask_for_version(request, table, version);
+	put_tid(&request->body, &address->tid);
+	return ask_for_version(request, leaf);
 }
 
-void
-version_by_name(EState *estate, GlobalTable *table, int home, const StringInfoData *name,
-				CommandId stored_by, RowVersion *version)
+RowVersion
+version_by_name(EState *estate, Oid leaf, int home, const StringInfoData *name, CommandId stored_by)
 {
+	GlobalTable *table = table_require(leaf);
 	Request    *request = version_request(estate, table, table->homes[home].primary, true);
 	const UniqueKey *identity = table_keys(table)->identity;
 
@@ -272,5 +276,5 @@ version_by_name(EState *estate, GlobalTable *table, int home, const StringInfoDa
 	if (identity != NULL)
 		put_relation(request, identity->key.index);
 	appendBinaryStringInfo(&request->body, name->data, name->len);
-	ask_for_version(request, table, version);
+	return ask_for_version(request, table);
 }

@@ -12,6 +12,7 @@
 typedef struct RowAddress
 {
 	int			site;
+	Oid			leaf;			/* the table, or its partition */
 	ItemPointerData tid;
 } RowAddress;
 
@@ -26,7 +27,7 @@ typedef struct RowVersion
 {
 	RowFate		fate;
 	RowAddress	address;
-	TupleTableSlot *row;		/* the caller's; gets the last version there */
+	TupleTableSlot *row;		/* the last version in that leaf */
 	int			home;			/* if it is there */
 	CommandId	moved_by;		/* if it has moved */
 } RowVersion;
@@ -34,14 +35,14 @@ typedef struct RowVersion
 extern void row_version_init(void);
 
 /* What all copies know a row by: its key, or else all its values. */
-extern StringInfo row_name(GlobalTable *table, TupleTableSlot *row);
+extern StringInfo row_name(Oid leaf, TupleTableSlot *row);
 extern bool names_are_equal(const StringInfoData *a, const StringInfoData *b);
 
 /* Both follow the row to the version that the statement of "estate" sees. */
-extern void version_by_address(EState *estate, GlobalTable *table, RowVersion *version);
+extern RowVersion version_by_address(EState *estate, const RowAddress *address);
 
 /* At the home's primary, as that command of ours stored it; or, if it is invalid, as it is now. */
-extern void version_by_name(EState *estate, GlobalTable *table, int home,
-							const StringInfoData *name, CommandId stored_by, RowVersion *version);
+extern RowVersion version_by_name(EState *estate, Oid leaf, int home, const StringInfoData *name,
+								  CommandId stored_by);
 
 #endif

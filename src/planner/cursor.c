@@ -2,8 +2,8 @@
  * cursor.c
  *		Planning cursors, and writes WHERE CURRENT OF them.
  *
- * A cursor on one table carries, beside each row, the site that it was read at and
- * its ctid there.  One with FOR UPDATE needs neither, as locking notes both.
+ * A cursor on one table carries, beside each row, the site and partition that it was
+ * read in and its ctid there.  One with FOR UPDATE need not, as locking notes them.
  */
 #include "postgres.h"
 
@@ -39,6 +39,12 @@ cursor_is_on(const Planning *planning, PlannerInfo *root, Index rti)
 	return IsA(from, RangeTblRef) && ((RangeTblRef *) from)->rtindex == rti;
 }
 
+static Const *
+table_constant(Oid relid)
+{
+	return makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(relid), false, true);
+}
+
 void
 prepare_cursor(Planning *planning, PlannerInfo *root, Index rti)
 {
@@ -47,27 +53,47 @@ prepare_cursor(Planning *planning, PlannerInfo *root, Index rti)
 	planning->is_updatable_cursor = true;
 	if (planning->mode != PLAN_GLOBALLY)
 		return;
-	add_junk(root, makeVar((int) rti, SiteAttributeNumber, CIDOID, -1, InvalidOid, 0), JUNK_SITE);
+	add_junk(root, table_constant(planner_rt_fetch(rti, root)->relid), JUNK_CURSOR_TABLE);
+	add_junk(root, makeVar((int) rti, PlaceAttributeNumber, CIDOID, -1, InvalidOid, 0),
+			 JUNK_CURSOR_PLACE);
 	add_junk(root, makeVar((int) rti, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0),
-			 psprintf(JUNK_ADDRESS "%u", planner_rt_fetch(rti, root)->relid));
+			 JUNK_CURSOR_TID);
+}
+
+static bool
+is_address_column(const Node *expr)
+{
+	return IsA(expr, Var) && (((const Var *) expr)->varattno == PlaceAttributeNumber ||
+							  ((const Var *) expr)->varattno == SelfItemPointerAttributeNumber);
 }
 
 bool
 is_cursor_address(PlannerInfo *root, Node *expr)
 {
-	return IsA(expr, Var) && ((Var *) expr)->varattno < 0 && address_at_site(expr) != NULL &&
-		ExecFindJunkAttributeInTlist(root->processed_tlist, JUNK_SITE) != InvalidAttrNumber;
+	return is_address_column(expr) &&
+		ExecFindJunkAttributeInTlist(root->processed_tlist, JUNK_CURSOR_TID) != InvalidAttrNumber;
 }
 
 Node *
-address_at_site(Node *expr)
+place_expression(Oid relid, int rti)
 {
-	AttrNumber	attnum = IsA(expr, Var) ? ((Var *) expr)->varattno : InvalidAttrNumber;
+	static const Oid types[] = {REGCLASSOID, OIDOID};
+	Var		   *leaf = makeVar(rti, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0);
 
-	if (attnum == SiteAttributeNumber)
-		return (Node *) makeFuncExpr(catalog_function("site_number", 0, NULL), CIDOID, NIL,
-									 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
-	return attnum == SelfItemPointerAttributeNumber ? expr : NULL;
+	return (Node *) makeFuncExpr(catalog_function("row_place", lengthof(types), types), CIDOID,
+								 list_make2(table_constant(relid), leaf), InvalidOid, InvalidOid,
+								 COERCE_EXPLICIT_CALL);
+}
+
+Node *
+address_at_site(Node *expr, const Query *query)
+{
+	Var		   *var = (Var *) expr;
+
+	if (!is_address_column(expr))
+		return NULL;
+	return var->varattno == PlaceAttributeNumber ?
+		place_expression(rt_fetch(var->varno, query->rtable)->relid, var->varno) : expr;
 }
 
 /*

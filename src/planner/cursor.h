@@ -14,8 +14,9 @@ extern void prepare_cursor(Planning *planning, PlannerInfo *root, Index rti);
 /* Is it one of the columns that prepare_cursor added? */
 extern bool is_cursor_address(PlannerInfo *root, Node *expr);
 
-/* What a site is to select for such a column; NULL for any other expression. */
-extern Node *address_at_site(Node *expr);
+/* What a site is to select for such a column of its query; NULL for any other expression. */
+extern Node *address_at_site(Node *expr, const Query *query);
+extern Node *place_expression(Oid relid, int rti);
 
 /* The options to plan with for other sites' rows, given the plan for local ones. */
 extern int	cursor_options(const Planning *planning, const PlannedStmt *local_plan);

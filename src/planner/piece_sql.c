@@ -94,7 +94,7 @@ shipped(Scope *scope, void *expr)
 	if (expr == NULL)
 		return NULL;
 	expr = replace_columns(expr, scope);
-	result = address_at_site(expr);
+	result = address_at_site(expr, scope->query);
 	if (result == NULL)
 		result = ship_planned(expr, NULL, scope->writing->values);
 	if (result == NULL)

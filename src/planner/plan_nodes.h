@@ -28,6 +28,7 @@
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
 #define JUNK_HOME "ddb_home"
+#define JUNK_LEAF "ddb_leaf"
 #define JUNK_MEMBER "ddb_member"
 
 /*
@@ -36,10 +37,11 @@
  */
 #define HomeAttributeNumber MaxCommandIdAttributeNumber
 
-/* Where a cursor's row was read.  The site is in a system column too, and the ctid's name ends in the table's OID. */
-#define JUNK_SITE "ddb_site"
-#define JUNK_ADDRESS "ddb_address"
-#define SiteAttributeNumber MinCommandIdAttributeNumber
+/* Where a cursor's row was read.  Its place, as ddb.row_place gives it, is in a system column too. */
+#define JUNK_CURSOR_TABLE "ddb_cursor_table"
+#define JUNK_CURSOR_PLACE "ddb_cursor_place"
+#define JUNK_CURSOR_TID "ddb_cursor_tid"
+#define PlaceAttributeNumber MinCommandIdAttributeNumber
 
 typedef enum RowUse
 {

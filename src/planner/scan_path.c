@@ -60,6 +60,20 @@ scanned_columns(TupleDesc desc, const Bitmapset *used)
 	return columns;
 }
 
+/* Another site's OID of a partition would mean nothing here. */
+static char *
+column_sql(const GlobalTable *table, AttrNumber attnum, List *context)
+{
+	if (attnum == HomeAttributeNumber)
+		return deparse_expression((Node *) home_expression(table, 1), context, false, false);
+	if (attnum == PlaceAttributeNumber)
+		return deparse_expression(place_expression(table->relid, 1), context, false, false);
+	if (attnum == TableOidAttributeNumber)
+		return psprintf("ddb.leaf_number(%s, tableoid)",
+						quote_literal_cstr(qualified_relation_name(table->relid)));
+	return unconstify(char *, quote_identifier(get_attname(table->relid, attnum, false)));
+}
+
 static char *
 select_sql(const ScanDraft *draft, List *columns, List *quals)
 {
@@ -73,11 +87,7 @@ select_sql(const ScanDraft *draft, List *columns, List *quals)
 	appendStringInfoString(&sql, "SELECT");
 	foreach(cell, columns)
 		appendStringInfo(&sql, "%s %s", foreach_current_index(cell) > 0 ? "," : "",
-						 lfirst_int(cell) == HomeAttributeNumber ?
-						 deparse_expression((Node *) home_expression(draft->table, 1),
-											context, false, false) :
-						 lfirst_int(cell) == SiteAttributeNumber ? "ddb.site_number()" :
-						 quote_identifier(get_attname(relid, (AttrNumber) lfirst_int(cell), false)));
+						 column_sql(draft->table, (AttrNumber) lfirst_int(cell), context));
 	appendStringInfo(&sql, " FROM %s%s", qualified_relation_name(relid), draft->sample_clause);
 	if (quals != NIL)
 		appendStringInfo(&sql, " WHERE %s",
@@ -92,6 +102,9 @@ static void
 write_sql(const ScanDraft *draft, ScanPlan *plan, List *quals)
 {
 	plan->columns = scanned_columns(draft->table->desc, draft->used);
+	if (draft->table->is_partitioned &&
+		bms_is_member(TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber, draft->used))
+		plan->columns = lcons_int(TableOidAttributeNumber, plan->columns);
 	plan->sql = select_sql(draft, plan->columns, quals);
 	for (int wants_first = 0;
 		 wants_first < lengthof(plan->filtered_sql) && has_replicas(draft->table);
@@ -301,8 +314,11 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
 		!cursor_is_on(planning, root, rel->relid) &&
-		bms_is_subset(restriction->homes, table->local_homes))
+		bms_is_subset(restriction->homes, table->local_homes) &&
+		!is_unexpanded(planner_rt_fetch(rel->relid, root), table))
 		return;
+	if (table->is_partitioned)
+		forget_partitions(rel, table);
 
 	draft->sample_clause = sample_clause(sample, table, &draft->values);
 	draft->is_repeated = is_repeated(root) && sample == NULL;

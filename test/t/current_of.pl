@@ -14,6 +14,7 @@ my $by_yard = q{distribute(%s, ddb.fragment('a', '{london}', 'yard = 0'),
 	ddb.fragment('b', '{manchester,london}', 'yard = 1'), ddb.fragment('c', '{edinburgh}'))};
 my %layouts = (
 	spread => $by_yard,
+	parted => $by_yard,
 	hashed => q{distribute_by_hash(%s, 'id')},
 	copied => q{distribute(%s, ddb.fragment('all', '{manchester,london}'))},
 	remote => q{distribute(%s, ddb.fragment('all', '{edinburgh}'))},
@@ -22,13 +23,23 @@ my %layouts = (
 on_both($london, 'CREATE ROLE packer');
 foreach my $schema (sort keys %layouts)
 {
+	my ($partitioning, $partitions) = $schema ne 'parted' ? ('', '') : (
+		'PARTITION BY RANGE (id)', join '',
+		map {
+			"CREATE TABLE ${_}_low PARTITION OF $_ FOR VALUES FROM (0) TO (2);
+			CREATE TABLE ${_}_high (spare int, LIKE $_);
+			ALTER TABLE ${_}_high DROP spare;
+			ALTER TABLE $_ ATTACH PARTITION ${_}_high FOR VALUES FROM (2) TO (999);"
+		} qw(crate tally));
+
 	on_both($london, <<"SQL");
 CREATE SCHEMA $schema;
 GRANT USAGE ON SCHEMA $schema TO packer;
 SET search_path = $schema;
-CREATE TABLE crate (id int PRIMARY KEY, yard int, kilos int);
+CREATE TABLE crate (id int PRIMARY KEY, yard int, kilos int) $partitioning;
 CREATE TABLE label (id int PRIMARY KEY, crate int REFERENCES crate ON DELETE CASCADE ON UPDATE CASCADE, n int);
-CREATE TABLE tally (id int, yard int, n int);
+CREATE TABLE tally (id int, yard int, n int) $partitioning;
+$partitions
 INSERT INTO crate SELECT n, n % 3, n * 10 FROM generate_series(1, 6) n;
 INSERT INTO label SELECT id, id, 0 FROM crate;
 INSERT INTO tally SELECT n % 3, n % 3, 0 FROM generate_series(1, 9) n;
