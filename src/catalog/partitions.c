@@ -215,7 +215,7 @@ read_partition_values(PartitionValues *found, Relation rel, const KeyColumns *ke
 		Oid			type = partitioning->partopcintype[column];
 		Oid			function;
 
-		if (i < 0 || isnull[i] ||
+		if (i < 0 || isnull[i] || !OidIsValid(key->families[i]) ||
 			!collations_equate_alike(key->collations[i], partitioning->partcollation[column]) ||
 			key_equality_operator(key, i, types[i]) !=
 			get_opfamily_member(family, type, types[i],

@@ -47,6 +47,34 @@ read_keys(ConflictSearch *search, List *rows)
 	ExecDropSingleTupleTableSlot(row);
 }
 
+bool
+key_is_taken(const Conflict *conflict)
+{
+	ListCell   *cell;
+
+	foreach(cell, conflict->rivals)
+	{
+		if (((Conflict *) lfirst(cell))->is_written)
+			return true;
+	}
+	return conflict->is_stored || conflict->is_written;
+}
+
+/* Of two keys that conflict, the later has the earlier for its rival. */
+static void
+note_rivals(ConflictSearch *search, int i, const int *others, int nothers)
+{
+	const KeyBatch *keys = &search->keys;
+
+	for (const int *other = others; other < others + nothers; other++)
+	{
+		Conflict   *later = &search->conflicts[Max(i, *other)];
+
+		if (keys_conflict(keys->key, key_values(keys, i), key_values(keys, *other)))
+			later->rivals = lappend(later->rivals, &search->conflicts[Min(i, *other)]);
+	}
+}
+
 /* Returns the conflict of each row. */
 static Conflict **
 group_equal_keys(ConflictSearch *search, int nrows)
@@ -54,7 +82,7 @@ group_equal_keys(ConflictSearch *search, int nrows)
 	const KeyBatch *keys = &search->keys;
 	Conflict  **of_rows = palloc0(nrows * sizeof(Conflict *));
 	KeySorter	sorter;
-	int			leader = 0;
+	int			start = 0;		/* of the run of equal keys */
 
 	search->conflicts = palloc0(keys->count * sizeof(Conflict));
 	search->is_sought = palloc0(keys->count);
@@ -62,11 +90,14 @@ group_equal_keys(ConflictSearch *search, int nrows)
 	for (int position = 0; position < keys->count; position++)
 	{
 		int			i = sorter.order[position];
+		int			leader = sorter.order[start];
 
-		if (position == 0 ||
-			key_compare(&sorter.comparator, key_values(keys, i), key_isnull(keys, i),
+		if (key_compare(&sorter.comparator, key_values(keys, i), key_isnull(keys, i),
 						key_values(keys, leader), key_isnull(keys, leader)) != 0)
-			leader = i;
+			start = position;
+		if (is_exclusion_key(keys->key))
+			note_rivals(search, i, sorter.order + start, position - start);
+		leader = is_exclusion_key(keys->key) ? i : sorter.order[start];
 		search->is_sought[leader] = true;
 		of_rows[keys->homes[i]] = &search->conflicts[leader];
 	}

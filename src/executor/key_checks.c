@@ -94,8 +94,8 @@ add_keys(KeyChecks *checks, GlobalTable *table)
 	TableKeys  *keys = table_keys(table);
 	ListCell   *cell;
 
-	checks->has_unique_keys |= keys->unique != NIL;
-	foreach(cell, keys->unique)
+	checks->has_unique_keys |= keys->exclusive != NIL;
+	foreach(cell, keys->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
@@ -241,7 +241,8 @@ note_unique_key(KeyChecks *checks, KeyCheck *check, const RowChange *change)
 
 	if ((!is_new && !row_moves(change)) || !is_in_index(check, change->new) ||
 		(key_read(&check->reader, change->new) > 0 && !check->unique->nulls_are_equal) ||
-		(is_new && key_is_generated(checks, check) && !check->unique->is_implied))
+		(is_new && !is_exclusion_key(&check->unique->key) && key_is_generated(checks, check) &&
+		 !check->unique->is_implied))
 		return;
 	key_batch_add(&check->keys, check->reader.values, check->reader.isnull, change->new_home);
 }

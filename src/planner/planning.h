@@ -41,6 +41,7 @@ typedef struct Planning
 	List	   *restrictions;
 	List	   *values;
 	bool		is_updatable_cursor;
+	Node	   *proviso;		/* see kept_keys.c */
 
 	/* Gathered by PLAN_GLOBALLY. */
 	bool		calls_volatile_code;

@@ -100,7 +100,6 @@ CREATE TEMP TABLE fleeting (a int);
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
 CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
 CREATE TABLE ruled (a int); CREATE RULE r AS ON DELETE TO ruled DO INSTEAD NOTHING;
-CREATE TABLE booked (a int4range, EXCLUDE USING gist (a WITH &&));
 CREATE TABLE guarded (a int); CREATE POLICY p ON guarded USING (a IN (SELECT animal FROM diary));
 CREATE TEXT SEARCH CONFIGURATION slang (copy = english);
 CREATE TABLE searched (a text, v tsvector GENERATED ALWAYS AS (to_tsvector('slang', a)) STORED);
@@ -113,7 +112,6 @@ fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
 	[ 'mine.heir' => qr/inheritance/ ],
 	[ 'mine.typed' => qr/typed/ ],
 	[ 'mine.ruled' => qr/rules/ ],
-	[ 'mine.booked' => qr/exclusion/ ],
 	[ 'mine.guarded' => qr/mine.diary, which is local/ ],
 	[ 'mine.searched' => qr/slang, which cannot be sent/ ]);
 fails_with($london, q{SELECT ddb.replicate('mine.noted')}, '42809');
