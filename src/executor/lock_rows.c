@@ -9,6 +9,7 @@
 
 #include "catalog/table.h"
 #include "compat.h"
+#include "executor/current_row.h"
 #include "executor/row_lock.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
@@ -68,7 +69,7 @@ find_marked_row(const ExecAuxRowMark *mark, AttrNumber home_column, TupleTableSl
 	return true;
 }
 
-/* Leaves the locked version where a recheck will look for it. */
+/* Leaves the locked version where a recheck, of it or of another table's, will look for it. */
 static LockOutcome
 lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTableSlot *row)
 {
@@ -76,7 +77,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	ExecRowMark *table = mark->rowmark;
 	TupleTableSlot *version = recheck_slot(&node->lr_epqstate, table->relation, table->rti);
 	LockRules	rules = {.mode = lock_mode(table->markType),.wait_policy = table->waitPolicy,
-	.command_id = node->ps.state->es_output_cid,.returns_rows = true};
+	.command_id = node->ps.state->es_output_cid,.returns_rows = list_length(node->lr_arowMarks) > 1};
 	AttrNumber	leaf_column = (AttrNumber) list_nth_int(locking->leaf_columns, mark_number);
 	MemoryContext caller;
 	RowLock		lock;
@@ -86,6 +87,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	table->ermActive =
 		find_marked_row(mark, (AttrNumber) list_nth_int(locking->home_columns, mark_number),
 						row, &lock);
+	ItemPointerSetInvalid(&table->curCtid);
 	if (!table->ermActive)
 		return ROW_LOCKED;
 
@@ -95,7 +97,8 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	lock_rows(table->relation, &lock, 1, &rules);
 	MemoryContextSwitchTo(caller);
 	table->curCtid = lock.tid;
-	if (lock.outcome != ROW_SKIPPED)
+	cursor_note_lock(node->ps.state, table, &lock);
+	if (lock.row != NULL)
 	{
 		ExecForceStoreHeapTuple(lock.row, version, false);
 		ExecMaterializeSlot(version);

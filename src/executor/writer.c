@@ -10,6 +10,7 @@
 #include "catalog/column_group.h"
 #include "catalog/session.h"
 #include "compat.h"
+#include "executor/current_row.h"
 #include "executor/group_writer.h"
 #include "executor/key_checks.h"
 #include "executor/leaf_writer.h"
@@ -153,7 +154,8 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 		int			length = request->body.len;
 
 		put_change(leaf ? &leaf->encoder : &writer->encoder, request, action,
-				   site == home->primary && ItemPointerIsValid(&change->tid) ? &change->tid : NULL,
+				   site == home->primary && ItemPointerIsValid(&change->tid) ? &change->tid :
+				   cursors_address_at(site, writer, change),
 				   old, new);
 		writer->nbytes += request->body.len - length;
 	}
@@ -212,6 +214,8 @@ route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 						 change);
 		if (change->new != NULL)
 			put_for_home(writer, change->new_home, APPLY_INSERT, change);
+		if (change->old != NULL && change->new != NULL)
+			cursors_note_move(writer, change);
 	}
 	writer->direct_info = NULL;
 	writer->nrows++;

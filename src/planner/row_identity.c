@@ -25,12 +25,12 @@ needs_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable
 		!SITE_IN(local_site(), sites_for_use(table, table->all_homes, USE_LOCK));
 }
 
-static void
-add_junk(PlannerInfo *root, Var *var, char *name)
+void
+add_junk(PlannerInfo *root, void *expr, char *name)
 {
 	root->processed_tlist =
 		lappend(root->processed_tlist,
-				makeTargetEntry((Expr *) var, (AttrNumber) (list_length(root->processed_tlist) + 1),
+				makeTargetEntry(expr, (AttrNumber) (list_length(root->processed_tlist) + 1),
 								name, true));
 }
 

@@ -305,6 +305,13 @@ UPDATE lamp SET watts = 60 - watts WHERE price < 9 RETURNING *;
 INSERT INTO lamp (number, watts) VALUES (5, 0);
 INSERT INTO lamp (number, watts) VALUES (5, 90);
 CREATE UNIQUE INDEX ON lamp (maker, watts);
+BEGIN;
+DECLARE c CURSOR FOR SELECT price FROM lamp WHERE watts = 10 ORDER BY number FOR UPDATE;
+FETCH c;
+UPDATE lamp SET watts = 70, price = price + 1 WHERE CURRENT OF c RETURNING *;
+DELETE FROM lamp WHERE CURRENT OF c RETURNING *;
+COMMIT;
+SELECT maker, price FROM lamp TABLESAMPLE BERNOULLI (100);
 SQL
 same_contents($manchester, 'lamp');
 
