@@ -22,7 +22,8 @@ COMMENT ON TABLE ddb.site_catalog IS 'sites; each is reached through the foreign
 CREATE TABLE ddb.layout_catalog (
     relation regclass PRIMARY KEY,
     method "char" NOT NULL,
-    parent_key text
+    parent_key text,
+    groups regclass[]
 );
 COMMENT ON TABLE ddb.layout_catalog IS 'global tables';
 
@@ -215,7 +216,7 @@ COMMENT ON VIEW ddb.links IS 'the databases that are reached but are not sites';
 
 CREATE VIEW ddb.fragments AS
     WITH RECURSIVE lineage (relation, parent, root) AS (
-        SELECT relation, NULL::regclass, relation FROM ddb.layout_catalog WHERE parent_key IS NULL
+        SELECT relation, NULL::regclass, relation FROM ddb.layout_catalog WHERE parent_key IS NULL AND method <> 'g'
         UNION ALL
         SELECT l.relation, lineage.relation, lineage.root
         FROM lineage
@@ -224,7 +225,14 @@ CREATE VIEW ddb.fragments AS
     )
     SELECT l.relation, f.name,
            CASE WHEN l.parent IS NULL THEN f.predicate END AS predicate,
-           NULL::text[] AS columns, 'sync'::text AS replication,
+           (SELECT array_agg(a.attname::text COLLATE "default" ORDER BY a.attnum)
+            FROM ddb.layout_catalog s
+            JOIN ddb.fragment_catalog g ON g.relation = ANY (s.groups) AND g.name = f.name
+            JOIN pg_index k ON k.indrelid = g.relation AND k.indisprimary
+            JOIN pg_attribute p ON p.attrelid = g.relation AND p.attnum > 0 AND p.attnum <> ALL (k.indkey)
+            JOIN pg_attribute a ON a.attrelid = s.relation AND a.attname = p.attname AND NOT a.attisdropped
+            WHERE s.relation = l.relation) AS columns,
+           'sync'::text AS replication,
            ARRAY(SELECT s.name FROM unnest(f.sites) WITH ORDINALITY u (site, n)
                  JOIN ddb.site_catalog s USING (site) ORDER BY n) AS sites,
            l.parent
@@ -359,9 +367,17 @@ CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURN
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
 
+CREATE FUNCTION ddb.key_digest(nulls_are_equal boolean, VARIADIC key "any") RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_key_digest' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.key_digest IS 'stands for a unique key whose columns are stored apart';
+
 CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
+
+CREATE FUNCTION ddb.row_place(relation regclass, leaf oid) RETURNS cid
+    AS 'MODULE_PATHNAME', 'ddb_row_place' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.row_place IS 'tells a cursor the site and the partition that a row was read in';
 
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
@@ -393,3 +409,7 @@ CREATE FUNCTION ddb.setval(regclass, bigint, boolean) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_setval' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.setval(regclass, bigint) IS 'stands in for setval at a site';
 COMMENT ON FUNCTION ddb.setval(regclass, bigint, boolean) IS 'stands in for setval at a site';
+
+CREATE FUNCTION ddb.currval(regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_currval' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.currval IS 'stands in for currval at a site';

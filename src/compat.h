@@ -44,6 +44,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define autoanalyze_count_of(counts) ((counts)->autoanalyze_count)
 #define owns_this_database(role) object_ownercheck(DatabaseRelationId, MyDatabaseId, role)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define relation_emptied_in(rel) ((rel)->rd_newRelfilelocatorSubid)
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
 #define var_is_nulled(var) ((var)->varnullingrels != NULL)
@@ -52,6 +53,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define copy_rights(to, from, rte) \
 	((to)->rteperminfos = lappend((to)->rteperminfos, copyObject(rights_of_entry(from, rte))), \
 	 (rte)->perminfoindex = list_length((to)->rteperminfos))
+#define add_rights(query, rte) addRTEPermissionInfo(&(query)->rteperminfos, rte)
 #define make_grouping_sets_path(root, rel, input, model, costs) \
 	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups, costs)
 
@@ -107,12 +109,14 @@ typedef bool IndexUpdates;
 #define autoanalyze_count_of(counts) ((counts)->autovac_analyze_count)
 #define owns_this_database(role) pg_database_ownercheck(MyDatabaseId, role)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define relation_emptied_in(rel) ((rel)->rd_newRelfilenodeSubid)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)
 #define var_is_nulled(var) false
 #define var_set_nulling(var, join) ((void) 0)
 #define aggregate_forget_order(aggregate) ((void) 0)
 #define copy_rights(to, from, rte) ((void) 0)
+#define add_rights(query, rte) (rte)
 #define make_grouping_sets_path(root, rel, input, model, costs)                                \
 	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups,    \
 							 costs, (model)->path.rows)
@@ -170,6 +174,7 @@ typedef RangeTblEntry RelationRights;
 
 /* Changed in 17. */
 #if PG_VERSION_NUM >= 170000
+#define command_sets_expression(command) ((command)->subtype == AT_SetExpression)
 #define may_maintain(relid, role) (pg_class_aclcheck(relid, role, ACL_MAINTAIN) == ACLCHECK_OK)
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define peek_next_xid() XidFromFullTransactionId(TransamVariables->nextXid)
@@ -187,6 +192,7 @@ typedef RangeTblEntry RelationRights;
 #define merge_has_source(info, econtext) ExecQual((info)->ri_MergeJoinCondition, econtext)
 #define merge_set_action(node, action) ((node)->mt_merge_action = (action))
 #else
+#define command_sets_expression(command) false
 #define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)
@@ -238,6 +244,7 @@ typedef RangeTblEntry RelationRights;
 #define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count
 #define constraint_is_enforced(form) ((form)->conenforced)
+#define is_temporal_foreign_key(form) ((form)->contype == CONSTRAINT_FOREIGN && (form)->conperiod)
 #define column_is_virtual(attr) ((attr)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 #define column_has_no_nulls(desc, attnum) \
 	(TupleDescCompactAttr(desc, (attnum) - 1)->attnullability == ATTNULLABLE_VALID)
@@ -281,6 +288,7 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 #define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #define constraint_is_enforced(form) true
+#define is_temporal_foreign_key(form) false
 #define column_is_virtual(attr) false
 #define column_has_no_nulls(desc, attnum) (TupleDescAttr(desc, (attnum) - 1)->attnotnull)
 #define expand_virtual_columns_of(node, rel, rti) (node)

@@ -1,6 +1,6 @@
 /*
  * key_columns.c
- *		Reading unique and foreign keys from PostgreSQL's catalogs.
+ *		Reading keys from PostgreSQL's catalogs.
  */
 #include "postgres.h"
 
@@ -20,6 +20,7 @@
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 Bitmapset *
 add_expr_columns(Bitmapset *columns, Node *expr, int natts)
@@ -95,6 +96,22 @@ table_declaring(Oid index)
 		IndexGetRelation(index, false);
 }
 
+static void
+load_conflicts(KeyColumns *key, Relation index)
+{
+	Oid		   *operators;
+
+	RelationGetExclusionInfo(index, &operators, &key->conflict_functions, &key->conflict_strategies);
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		TypeCacheEntry *type = lookup_type_cache(exprType(list_nth(key->exprs, i)),
+												 TYPECACHE_EQ_OPR | TYPECACHE_BTREE_OPFAMILY);
+
+		key->families[i] = operators[i] == type->eq_opr ? type->btree_opf : InvalidOid;
+		key->operand_types[i] = type->btree_opintype;
+	}
+}
+
 static UniqueKey *
 unique_key_of_index(Relation rel, Relation index)
 {
@@ -113,9 +130,11 @@ unique_key_of_index(Relation rel, Relation index)
 					   list_nth(expressions, next_expression++),
 					   index, i);
 		key->indexed_values[i] = i;
-		if (attnum != 0)
+		if (attnum != 0 && !index->rd_index->indisexclusion)
 			unique->sequences[i] = sequence_of_column(rel, attnum);
 	}
+	if (index->rd_index->indisexclusion)
+		load_conflicts(key, index);
 	describe_values(key);
 	key->index = RelationGetRelid(index);
 	key->nindexed = key->ncolumns;
@@ -136,7 +155,8 @@ unique_key_load(Relation rel, Oid index_oid)
 	Relation	index = index_open(index_oid, AccessShareLock);
 	UniqueKey  *unique = NULL;
 
-	if (index->rd_index->indisunique && index->rd_index->indisvalid)
+	if ((index->rd_index->indisunique || index->rd_index->indisexclusion) &&
+		index->rd_index->indisvalid)
 		unique = unique_key_of_index(rel, index);
 	index_close(index, AccessShareLock);
 	return unique;
@@ -178,8 +198,8 @@ match_index(const KeyColumns *key, Relation index, int *values)
 	return matched;
 }
 
-static void
-choose_index(KeyColumns *key, Relation rel)
+void
+key_choose_index(KeyColumns *key, Relation rel)
 {
 	ListCell   *cell;
 
@@ -221,7 +241,7 @@ key_in_partition(const KeyColumns *key, Oid partition)
 		if (is_partition_of(lfirst_oid(cell), key->index))
 			own->index = lfirst_oid(cell);
 	}
-	choose_index(own, rel);
+	key_choose_index(own, rel);
 	table_close(rel, AccessShareLock);
 	table_close(table, AccessShareLock);
 	return own;
@@ -287,8 +307,8 @@ load_foreign_key_columns(ForeignKey *key, HeapTuple tuple)
 
 	describe_values(&key->parent);
 	describe_values(&key->child);
-	choose_index(&key->parent, parent);
-	choose_index(&key->child, child);
+	key_choose_index(&key->parent, parent);
+	key_choose_index(&key->child, child);
 
 	index_close(index, AccessShareLock);
 	table_close(parent, AccessShareLock);

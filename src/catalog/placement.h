@@ -15,7 +15,8 @@ extern SiteSet primaries_of(const GlobalTable *table, const Bitmapset *homes);
 
 /*
  * The homes where a row could be whose "key" equals "values", which are of key
- * "source": the same one, or the opposite side of a foreign key.
+ * "source": the same one, or the opposite side of a foreign key.  For an exclusion
+ * constraint, those where a row could conflict with them.
  */
 extern Bitmapset *key_homes(GlobalTable *table, KeyColumns *key, const KeyColumns *source,
 							const Datum *values, const bool *isnull);
@@ -35,6 +36,7 @@ extern bool types_hash_alike(Oid a, Oid b);
 extern bool has_replicas(const GlobalTable *table);
 
 /* For a table that does not follow its parent.  Indexed by attnum - 1. */
+extern int	fragment_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 extern int	home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 
 /* Tells the homes of rows, following derived ones up to their root. */

@@ -9,6 +9,7 @@
 #include "catalog/partitions.h"
 #include "catalog/search.h"
 #include "compat.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -88,7 +89,8 @@ key_comparator_init(KeyComparator *comparator, const KeyColumns *left, const Oid
 		Oid			function = get_opfamily_proc(left->families[i], left->operand_types[i],
 												 right_types[i], BTORDER_PROC);
 
-		fmgr_info(require_support(function, left, i, right_types[i]), &comparator->functions[i]);
+		if (OidIsValid(left->families[i]))
+			fmgr_info(require_support(function, left, i, right_types[i]), &comparator->functions[i]);
 	}
 }
 
@@ -100,6 +102,8 @@ key_compare(KeyComparator *comparator, const Datum *left, const bool *left_isnul
 	{
 		int			order;
 
+		if (!OidIsValid(comparator->left->families[i]))
+			continue;
 		if (left_isnull[i] || right_isnull[i])
 			order = (int) left_isnull[i] - (int) right_isnull[i];
 		else
@@ -118,6 +122,59 @@ key_equality_operator(const KeyColumns *key, int column, Oid value_type)
 	return require_support(get_opfamily_member(key->families[column], key->operand_types[column],
 											   value_type, BTEqualStrategyNumber),
 						   key, column, value_type);
+}
+
+static bool
+values_conflict(const KeyColumns *key, int i, Datum a, Datum b)
+{
+	return DatumGetBool(OidFunctionCall2Coll(key->conflict_functions[i], key->collations[i], a, b));
+}
+
+bool
+keys_conflict(const KeyColumns *key, const Datum *a, const Datum *b)
+{
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (!values_conflict(key, i, a[i], b[i]))
+			return false;
+	}
+	return true;
+}
+
+bool
+keys_are_identical(const KeyColumns *key, const Datum *a, const Datum *b)
+{
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(key->desc, i);
+
+		if (!datum_image_eq(a[i], b[i], attr->attbyval, attr->attlen))
+			return false;
+	}
+	return true;
+}
+
+/* An operator such as <> leads away from the very same value, and so cannot help to find it. */
+static void
+start_conflict_search(KeySearch *search)
+{
+	const KeyColumns *key = search->key;
+	const Datum *values = search->values;
+	int			count = 0;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (!search->seeks_identical || values_conflict(key, i, values[i], values[i]))
+			ScanKeyEntryInitialize(&search->scan_keys[count++], 0, (AttrNumber) (i + 1),
+								   key->conflict_strategies[i], InvalidOid, key->collations[i],
+								   key->conflict_functions[i], values[i]);
+	}
+	if (count != search->scan->numberOfKeys)
+	{
+		index_endscan(search->scan);
+		search->scan = begin_index_scan(search->rel, search->index, search->snapshot, count);
+	}
+	index_rescan(search->scan, search->scan_keys, count, NULL, 0);
 }
 
 static LeafSearches *
@@ -146,6 +203,7 @@ start_next_leaf(KeySearch *search)
 
 		current->search = key_search_begin(key_in_partition(search->key, leaf),
 										   leaves->value_types, leaves->snapshot);
+		current->search->seeks_identical = search->seeks_identical;
 		current->converter = make_converter(table_require(leaf), leaves->table);
 		MemoryContextSwitchTo(caller);
 	}
@@ -185,8 +243,17 @@ key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapsho
 	}
 	search->index = index_open(key->index, AccessShareLock);
 	search->row = search->stored = table_slot_create(search->rel, NULL);
+	search->snapshot = snapshot;
 	search->scan = begin_index_scan(search->rel, search->index, snapshot, key->nindexed);
 	search->scan_keys = palloc(key->nindexed * sizeof(ScanKeyData));
+	if (key->nindexed < key->ncolumns || is_exclusion_key(key))
+	{
+		search->reader = palloc(sizeof(KeyReader));
+		key_reader_init(search->reader, key);
+	}
+	if (is_exclusion_key(key))
+		return search;
+
 	for (int position = 0; position < key->nindexed; position++)
 	{
 		int			i = key->indexed_values[position];
@@ -197,12 +264,8 @@ key_search_begin(const KeyColumns *key, const Oid *value_types, Snapshot snapsho
 							   get_opcode(key_equality_operator(key, i, value_types[i])),
 							   (Datum) 0);
 	}
-	if (key->nindexed < key->ncolumns)
-	{
-		search->reader = palloc(sizeof(KeyReader));
-		key_reader_init(search->reader, key);
+	if (search->reader != NULL)
 		key_comparator_init(&search->comparator, key, value_types);
-	}
 	return search;
 }
 
@@ -221,6 +284,11 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 		search->leaves->current = NULL;
 		return;
 	}
+	if (is_exclusion_key(key))
+	{
+		start_conflict_search(search);
+		return;
+	}
 	for (int position = 0; position < key->nindexed; position++)
 	{
 		int			i = key->indexed_values[position];
@@ -231,20 +299,28 @@ key_search_start(KeySearch *search, const Datum *values, const bool *isnull)
 	index_rescan(search->scan, search->scan_keys, key->nindexed, NULL, 0);
 }
 
+static bool
+row_has_sought_key(KeySearch *search)
+{
+	KeyReader  *reader = search->reader;
+	int			nulls = key_read(reader, search->row);
+
+	if (!is_exclusion_key(search->key))
+		return key_compare(&search->comparator, reader->values, reader->isnull,
+						   search->values, search->isnull) == 0;
+	return nulls == 0 &&
+		(search->seeks_identical ? keys_are_identical : keys_conflict) (search->key, reader->values,
+																		search->values);
+}
+
 bool
 key_search_next(KeySearch *search)
 {
-	KeyReader  *reader = search->reader;
-
 	if (search->leaves != NULL)
 		return next_in_leaves(search);
 	while (index_getnext_slot(search->scan, ForwardScanDirection, search->row))
 	{
-		if (reader == NULL)
-			return true;
-		(void) key_read(reader, search->row);
-		if (key_compare(&search->comparator, reader->values, reader->isnull,
-						search->values, search->isnull) == 0)
+		if (search->reader == NULL || row_has_sought_key(search))
 			return true;
 	}
 	return false;

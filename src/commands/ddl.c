@@ -22,6 +22,7 @@
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/extension.h"
+#include "commands/group_schema.h"
 #include "commands/locking.h"
 #include "commands/partitions.h"
 #include "commands/sequences.h"
@@ -419,7 +420,9 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *changed;
 	char	   *sql;
 	AlterTableCmd *partitioning = partition_command(statement);
+	ListCell   *cell;
 
+	refuse_naming_groups(statement, global_tables_among(wholes));
 	if (partitioning != NULL)
 		prepare_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
 	lock_tables(statement, wholes);
@@ -438,6 +441,8 @@ change_everywhere(Utility *utility, List *shared)
 	if (sql != NULL)
 		site_sql_all(other_sites(), GetUserId(), SQL_WRITES | SQL_USER_SETTINGS, sql);
 	definition_reconcile(changed);
+	foreach(cell, global_tables_among(changed_objects(wholes, &utility->effects)))
+		groups_follow_statement(lfirst_oid(cell), statement, &utility->effects);
 
 	tie_tables(&utility->effects);
 	validate_keys(&utility->effects, utility->unchecked_keys);

@@ -16,6 +16,7 @@
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
+#include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/sequences.h"
 #include "commands/trigger.h"
@@ -47,7 +48,7 @@ validate_unique_index(Oid oid)
 	Relation	index = index_open(oid, AccessShareLock);
 	GlobalTable *table = table_get(RelationGetRelid(rel));
 
-	if (table != NULL && index->rd_index->indisunique &&
+	if (table != NULL && (index->rd_index->indisunique || index->rd_index->indisexclusion) &&
 		!table_unique_key(table, oid)->is_implied)
 	{
 		require_fresh_snapshots(RelationGetRelationName(index));
@@ -124,5 +125,7 @@ tie_tables(const Effects *effects)
 
 		if (key != NULL && table_is_global(key->conrelid) != table_is_global(key->confrelid))
 			layout_tie_tables(key->conrelid);
+		if (key != NULL)
+			require_references_within_groups(table_get(key->confrelid));
 	}
 }

@@ -272,7 +272,8 @@ static PartQuery identity_query = {
  * copies for the partitions that it refers to are made with it.
  */
 static PartQuery key_query = {
-	"SELECT CASE contype WHEN 'f' THEN 'f' WHEN 'c' THEN 's' ELSE 'c' END,"
+	"SELECT CASE WHEN contype = 'f' THEN 'f' WHEN contype = 'c' OR conexclop IS NOT NULL"
+	"     THEN 's' ELSE 'c' END,"
 	"   format('constraint %I', conname),"
 	"   format('ALTER %s ADD CONSTRAINT %I %s', $2, conname,"
 	"     pg_get_constraintdef(oid))"

@@ -7,12 +7,14 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_sequence.h"
 #include "catalog/sequence.h"
 #include "catalog/session.h"
 #include "catalog/table.h"
+#include "commands/sequence_calls.h"
 #include "commands/sequences.h"
 #include "common/int.h"
 #include "compat.h"
@@ -142,7 +144,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 		federation_get() != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("at a site, setval can be called only in a query"),
+				errmsg("at a site, setval can be called only in a query or in the arguments of CALL or EXECUTE"),
 				errhint("Call it in a SELECT of its own."));
 }
 
@@ -233,7 +235,7 @@ furthest_stored(const GlobalSequence *sequence, List *relids, int64 reached)
 		for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
 		{
 			if (sequence_of_column(rel, attnum) == sequence->relid)
-				reached = furthest_in_column(sequence, lfirst_oid(cell),
+				reached = furthest_in_column(sequence, table_with_column(lfirst_oid(cell), attnum),
 											 get_attname(lfirst_oid(cell), attnum, false), reached);
 		}
 		table_close(rel, NoLock);
@@ -328,5 +330,7 @@ ddb_setval(PG_FUNCTION_ARGS)
 					   (long long) form->seqmax));
 
 	sequence_advance_everywhere(relid, is_called ? value : value_before(&sequence, value));
+	if (is_called)
+		currval_set(relid, value);
 	PG_RETURN_INT64(value);
 }

@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/link.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
@@ -183,14 +184,34 @@ verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
 	ListCell   *cell;
 	ListCell   *key;
 
-	foreach(cell, table_keys(table)->unique)
+	foreach(cell, table_keys(table)->exclusive)
 	{
 		Relation	index = index_open(((UniqueKey *) lfirst(cell))->key.index, AccessShareLock);
 
 		foreach(key, duplicate_keys(rel, index, MAX_PROBLEMS))
-			report_problem(result, "duplicate key", NULL, lfirst(key));
+			report_problem(result,
+						   index->rd_index->indisexclusion ? "conflicting key" : "duplicate key", NULL, lfirst(key));
 		index_close(index, AccessShareLock);
 	}
+}
+
+static void
+verify_table(ReturnSetInfo *result, Oid relid)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	GlobalTable *table = table_require(relid);
+	ListCell   *cell;
+
+	foreach(cell, table->layout.groups)
+		verify_table(result, lfirst_oid(cell));
+	if (table_is_split(table))
+		verify_groups(result, table);
+	else
+	{
+		verify_placement(result, rel, table);
+		verify_keys(result, rel, table);
+	}
+	table_close(rel, NoLock);
 }
 
 PG_FUNCTION_INFO_V1(ddb_verify);
@@ -213,13 +234,6 @@ ddb_verify(PG_FUNCTION_ARGS)
 	/* A write in progress would look like a difference. */
 	lock_tables_everywhere(list_make1_oid(relid), ShareLock);
 	foreach(cell, table_require(relid)->leaves)
-	{
-		Relation	rel = table_open(lfirst_oid(cell), NoLock);
-		GlobalTable *table = table_require(lfirst_oid(cell));
-
-		verify_placement((ReturnSetInfo *) fcinfo->resultinfo, rel, table);
-		verify_keys((ReturnSetInfo *) fcinfo->resultinfo, rel, table);
-		table_close(rel, NoLock);
-	}
+		verify_table((ReturnSetInfo *) fcinfo->resultinfo, lfirst_oid(cell));
 	return (Datum) 0;
 }

@@ -7,13 +7,13 @@
 #include "catalog/partitions.h"
 #include "executor/arbiter.h"
 #include "executor/cover.h"
+#include "executor/group_rows.h"
 #include "executor/probe.h"
 #include "utils/snapmgr.h"
 
 typedef struct ConflictSearch
 {
 	Relation	rel;
-	GlobalTable *table;
 	Probe		probe;
 	KeyBatch	keys;			/* "homes" holds each one's row number */
 	Conflict   *conflicts;		/* one for each key */
@@ -28,7 +28,8 @@ read_keys(ConflictSearch *search, List *rows)
 	TupleTableSlot *row = MakeSingleTupleTableSlot(RelationGetDescr(search->rel), &TTSOpsHeapTuple);
 	ExprState  *predicate = ExecInitQual(unique->predicate, NULL);
 	ExprContext *econtext = CreateStandaloneExprContext();
-	RowConverter converter = make_converter(table_get(RelationGetRelid(search->rel)), search->table);
+	RowConverter converter = make_converter(table_get(RelationGetRelid(search->rel)),
+											table_get(unique->key.relid));
 	bool		is_of_leaf = unique->key.relid != RelationGetRelid(search->rel);
 	KeyReader	reader;
 	ListCell   *cell;
@@ -47,6 +48,34 @@ read_keys(ConflictSearch *search, List *rows)
 	ExecDropSingleTupleTableSlot(row);
 }
 
+bool
+key_is_taken(const Conflict *conflict)
+{
+	ListCell   *cell;
+
+	foreach(cell, conflict->rivals)
+	{
+		if (((Conflict *) lfirst(cell))->is_written)
+			return true;
+	}
+	return conflict->is_stored || conflict->is_written;
+}
+
+/* Of two keys that conflict, the later has the earlier for its rival. */
+static void
+note_rivals(ConflictSearch *search, int i, const int *others, int nothers)
+{
+	const KeyBatch *keys = &search->keys;
+
+	for (const int *other = others; other < others + nothers; other++)
+	{
+		Conflict   *later = &search->conflicts[Max(i, *other)];
+
+		if (keys_conflict(keys->key, key_values(keys, i), key_values(keys, *other)))
+			later->rivals = lappend(later->rivals, &search->conflicts[Min(i, *other)]);
+	}
+}
+
 /* Returns the conflict of each row. */
 static Conflict **
 group_equal_keys(ConflictSearch *search, int nrows)
@@ -54,7 +83,7 @@ group_equal_keys(ConflictSearch *search, int nrows)
 	const KeyBatch *keys = &search->keys;
 	Conflict  **of_rows = palloc0(nrows * sizeof(Conflict *));
 	KeySorter	sorter;
-	int			leader = 0;
+	int			start = 0;		/* of the run of equal keys */
 
 	search->conflicts = palloc0(keys->count * sizeof(Conflict));
 	search->is_sought = palloc0(keys->count);
@@ -62,11 +91,14 @@ group_equal_keys(ConflictSearch *search, int nrows)
 	for (int position = 0; position < keys->count; position++)
 	{
 		int			i = sorter.order[position];
+		int			leader = sorter.order[start];
 
-		if (position == 0 ||
-			key_compare(&sorter.comparator, key_values(keys, i), key_isnull(keys, i),
+		if (key_compare(&sorter.comparator, key_values(keys, i), key_isnull(keys, i),
 						key_values(keys, leader), key_isnull(keys, leader)) != 0)
-			leader = i;
+			start = position;
+		if (is_exclusion_key(keys->key))
+			note_rivals(search, i, sorter.order + start, position - start);
+		leader = is_exclusion_key(keys->key) ? i : sorter.order[start];
 		search->is_sought[leader] = true;
 		of_rows[keys->homes[i]] = &search->conflicts[leader];
 	}
@@ -77,8 +109,8 @@ group_equal_keys(ConflictSearch *search, int nrows)
 static SiteSet
 sites_with_key(const ConflictSearch *search, int i, bool is_here)
 {
-	KeyColumns *key = search->keys.key;
-	GlobalTable *table = search->table;
+	KeyColumns *key = searched_key(&search->probe);
+	GlobalTable *table = table_get(key->relid);
 	Bitmapset  *homes = key_homes(table, key, key, key_values(&search->keys, i),
 								  key_isnull(&search->keys, i));
 	SiteSet		here = SITE_BIT(local_site());
@@ -101,7 +133,7 @@ ask_sites(ConflictSearch *search, bool is_here)
 		if (search->is_sought[i] && !search->conflicts[i].is_stored)
 			sites[i] = sites_with_key(search, i, is_here);
 	}
-	matches = probe_collect(&search->probe, probe_send(&search->probe, sites));
+	matches = probe_for_rows(&search->probe, sites);
 	for (Match *match = matches.items; match < matches.items + matches.count; match++)
 	{
 		Conflict   *conflict = &search->conflicts[match->key];
@@ -146,7 +178,7 @@ Conflict  **
 find_conflicts(Relation rel, UniqueKey *unique, List *rows, const Bitmapset *generated_columns,
 			   const LockRules *rules)
 {
-	ConflictSearch search = {.rel = rel,.table = table_get(unique->key.relid),.rules = rules};
+	ConflictSearch search = {.rel = rel,.rules = rules};
 	Conflict  **conflicts;
 
 	search.probe.kind = PROBE_RIVALS;

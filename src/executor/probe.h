@@ -10,7 +10,7 @@
 
 typedef enum ProbeKind
 {
-	PROBE_RIVALS,				/* rows with the same unique key */
+	PROBE_RIVALS,				/* rows whose key is equal, or conflicts */
 	PROBE_PARENTS,				/* referenced rows, which it locks */
 	PROBE_CHILDREN				/* referencing rows */
 } ProbeKind;
@@ -24,7 +24,13 @@ typedef enum ProbeFlags
 	PROBE_OPPOSITE = 1 << 3,	/* the keys are of the foreign key's other
 								 * side */
 	PROBE_HOMES = 1 << 4,		/* tell each match's home */
-	PROBE_YIELDS = 1 << 5		/* for REQUEST_YIELD: begin, not end */
+	PROBE_YIELDS = 1 << 5,		/* for REQUEST_YIELD: begin, not end */
+
+	/* For an exclusion constraint. */
+	PROBE_REFUSED = 1 << 6,		/* the site raises the error for a rival whose
+								 * key is not the very same */
+	PROBE_OWN_ROWS = 1 << 7		/* not rivals, but this transaction's rows
+								 * with the very same key */
 } ProbeFlags;
 
 #define WAIT_FOR_EVER (-1)
@@ -62,8 +68,9 @@ typedef struct Matches
 extern List *probe_send(const Probe *probe, const SiteSet *sites);
 extern Matches probe_collect(const Probe *probe, List *requests);
 
-/* The key in the table that is searched. */
+/* The key in the table that is asked about, and in the one that stores its values. */
 extern KeyColumns *probed_key(const Probe *probe);
+extern KeyColumns *searched_key(const Probe *probe);
 
 /* Lay the key open to rivals, or stop doing so; see unique.c. */
 extern List *probe_yield(const Probe *probe, const SiteSet *sites, bool yields);

@@ -7,8 +7,10 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "executor/executor.h"
+#include "executor/group_rows.h"
 #include "executor/liveness.h"
 #include "executor/row_lock.h"
 #include "libpq/pqformat.h"
@@ -62,6 +64,8 @@ lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRu
 	TM_FailureData failure;
 	TM_Result	result;
 
+	if (rules->only_fetches)
+		return table_tuple_fetch_row_version(rel, tid, SnapshotAny, row) ? ROW_LOCKED : ROW_SKIPPED;
 	if (!IsolationUsesXactSnapshot())
 		flags |= TUPLE_LOCK_FLAG_FIND_LAST_VERSION;
 	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id, rules->mode,
@@ -144,6 +148,7 @@ handle_lock(Call *call)
 	rules.wait_policy = (LockWaitPolicy) get_number(call->body, 1, LockWaitError + 1);
 	rules.will_write = pq_getmsgbyte(call->body);
 	rules.returns_rows = pq_getmsgbyte(call->body);
+	rules.only_fetches = pq_getmsgbyte(call->body);
 	rules.statement = (CmdType) get_number(call->body, 1, CMD_NOTHING + 1);
 	rules.snapshot = pq_getmsgbyte(call->body) ? call_snapshot(call) : NULL;
 
@@ -203,7 +208,8 @@ skip_repeats(RowLock *locks, int count, const LockRules *rules)
 static Request *
 make_request(Relation rel, int site, const RowLock *locks, int count, const LockRules *rules)
 {
-	Request    *request = request_new(site, REQUEST_LOCK, INVOLVE_WRITE);
+	Request    *request = request_new(site, REQUEST_LOCK,
+									  rules->only_fetches ? INVOLVE_READ : INVOLVE_WRITE);
 	GlobalTable *table = partitioned_table(rel);
 
 	request->command_id = rules->command_id;
@@ -212,6 +218,7 @@ make_request(Relation rel, int site, const RowLock *locks, int count, const Lock
 	pq_sendbyte(&request->body, rules->wait_policy);
 	pq_sendbyte(&request->body, rules->will_write);
 	pq_sendbyte(&request->body, rules->returns_rows);
+	pq_sendbyte(&request->body, rules->only_fetches);
 	pq_sendbyte(&request->body, rules->statement);
 	pq_sendbyte(&request->body, rules->snapshot != NULL);
 	if (rules->snapshot != NULL)
@@ -260,7 +267,15 @@ read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const L
 void
 lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 {
-	SiteSet		sites = skip_repeats(locks, count, rules);
+	GlobalTable *table = table_get(RelationGetRelid(rel));
+	SiteSet		sites;
+
+	if (table_is_split(table))
+	{
+		lock_split_rows(table, locks, count, rules);
+		return;
+	}
+	sites = skip_repeats(locks, count, rules);
 
 	/* In the same order from every origin, so that two statements queue. */
 	participants_require(sites);

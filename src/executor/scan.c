@@ -36,6 +36,18 @@ get_system_value(TupleTableSlot *slot, int attnum, bool *isnull)
 	return ((ScanSlot *) slot)->system_values[-attnum];
 }
 
+TupleTableSlot *
+scan_slot_create(EState *estate, TupleDesc desc)
+{
+	return ExecInitExtraTupleSlot(estate, desc, &scan_slot_ops);
+}
+
+void
+scan_slot_set_home(TupleTableSlot *slot, int home)
+{
+	((ScanSlot *) slot)->system_values[-HomeAttributeNumber] = Int32GetDatum(home);
+}
+
 static TupleDesc
 describe_selected(const ScanPlan *plan, TupleDesc table_desc)
 {
@@ -449,7 +461,7 @@ scan_start_at_sites(PlanState *node)
 	Gathering  *scan = (Gathering *) node;
 	ListCell   *cell;
 
-	if (!has_early_values(scan, true) ||
+	if (!has_early_values(scan, true) || scan_joins_groups(scan->plan) ||
 		(scan->plan->filter != NULL && scan->plan->filter->source == FILTER_FROM_SITES))
 		return;
 	foreach(cell, spools_of(scan))

@@ -7,6 +7,7 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "executor/current_row.h"
 #include "executor/foreign_modify.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
@@ -208,10 +209,12 @@ on_start(QueryDesc *query, int eflags)
 
 	foreach(cell, query->estate->es_opened_result_relations)
 		skip_distant_checks(lfirst(cell));
+	if (is_starting_cursor())
+		cursor_opened(query->estate);
 
 	stmt = query->plannedstmt;
 	if (tries_here)
-		take_over_lookup(query, given);
+		take_over_lookup(query, given, EXEC_FLAG_SECOND_ATTEMPT);
 	else if (choice != NULL)
 		route_begin(query, choice);
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/group_keys.h"
 #include "catalog/namespace.h"
 #include "catalog/partitions.h"
 #include "compat.h"
@@ -45,17 +46,17 @@ typedef struct Upsert
 	int			nresolved;		/* how many open ones the last search got through */
 } Upsert;
 
-/* The table's unique keys, and those that the batch's partitions have besides. */
+/* The table's unique keys and exclusion constraints, and those that the batch's partitions have besides. */
 static List *
 unique_keys_of(GlobalTable *table, List *batch)
 {
-	List	   *keys = list_copy(table_keys(table)->unique);
+	List	   *keys = list_copy(table_keys(table)->exclusive);
 	ListCell   *proposal;
 	ListCell   *cell;
 
 	foreach(proposal, distinctive_leaves(table) != NIL ? batch : NIL)
 	{
-		foreach(cell, table_keys(table_get(((Proposal *) lfirst(proposal))->row->t_tableOid))->unique)
+		foreach(cell, table_keys(table_get(((Proposal *) lfirst(proposal))->row->t_tableOid))->exclusive)
 		{
 			if (!list_member_ptr(keys, lfirst(cell)) &&
 				is_partition_of(((UniqueKey *) lfirst(cell))->declared_on, table->relid))
@@ -168,7 +169,7 @@ claim_keys(const Upsert *upsert, List *searches, int i)
 					errmsg("ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"),
 					errtableconstraint(upsert->modification->info->ri_RelationDesc,
 									   get_rel_name(unique->key.index)));
-		if (conflict != NULL && (conflict->is_stored || conflict->is_written))
+		if (conflict != NULL && key_is_taken(conflict))
 			return conflict;
 	}
 	foreach(cell, searches)
@@ -245,8 +246,12 @@ try_inserts(Upsert *upsert)
 	if (upsert->inserts == NIL)
 		return NULL;
 	write_set_sync(writes);
-	if (!try_in_subtransaction(insert_proposals, upsert, ERRCODE_UNIQUE_VIOLATION, &error))
+	if (!try_in_subtransaction(insert_proposals, upsert, ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION,
+							   &error))
 	{
+		if (error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
+			error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
+			ReThrowError(error);
 		writes->has_undone_rows = true;
 		return error;
 	}
@@ -264,7 +269,7 @@ violates_arbiter(const Upsert *upsert, const ErrorData *error)
 
 	foreach(cell, upsert->arbiters)
 	{
-		Oid			arbiter = ((UniqueKey *) lfirst(cell))->key.index;
+		Oid			arbiter = stored_unique_key(lfirst(cell))->index;
 
 		if (index == arbiter || is_partition_of(index, arbiter))
 			return true;

@@ -17,27 +17,58 @@ blame_constraint(Oid relid, const char *constraint)
 
 /* PostgreSQL names the index of the partition. */
 static const KeyColumns *
-key_of_leaf(const KeyColumns *key, const KeyBatch *keys, int i)
+key_of_leaf(const KeyColumns *key, const Datum *values, const bool *isnull)
 {
-	List	   *leaves = leaves_for_key(key, key->operand_types, key_values(keys, i),
-										key_isnull(keys, i));
+	List	   *leaves = leaves_for_key(key, key->operand_types, values, isnull);
 
 	return list_length(leaves) == 1 && linitial_oid(leaves) != key->relid ?
 		key_in_partition(key, linitial_oid(leaves)) : key;
 }
 
+/* NULL if the current role may not see it. */
+static char *
+describe_index_key(const KeyColumns *key, const Datum *values, const bool *isnull)
+{
+	Relation	index = index_open(key->index, AccessShareLock);
+	char	   *description = BuildIndexValueDescription(index, unconstify(Datum *, values),
+														 unconstify(bool *, isnull));
+
+	index_close(index, NoLock);
+	return description;
+}
+
+void
+raise_conflicting_key(const KeyColumns *key, const Datum *values, const Datum *existing)
+{
+	bool		isnull[INDEX_MAX_KEYS] = {0};
+	const KeyColumns *blamed = key_of_leaf(key, values, isnull);
+	char	   *name = get_rel_name(blamed->index);
+	char	   *ours = describe_index_key(blamed, values, isnull);
+	char	   *theirs = describe_index_key(blamed, existing, isnull);
+
+	ereport(ERROR,
+			errcode(ERRCODE_EXCLUSION_VIOLATION),
+			errmsg("conflicting key value violates exclusion constraint \"%s\"", name),
+			ours ? errdetail("Key %s conflicts with existing key %s.", ours, theirs) :
+			errdetail("Key conflicts with existing key."),
+			blame_constraint(blamed->relid, name));
+	pg_unreachable();
+}
+
 void
 raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i)
 {
-	const KeyColumns *blamed = key_of_leaf(&unique->key, keys, i);
-	Relation	index = index_open(blamed->index, AccessShareLock);
-	char	   *key = BuildIndexValueDescription(index, key_values(keys, i), key_isnull(keys, i));
+	const KeyColumns *blamed = key_of_leaf(&unique->key, key_values(keys, i), key_isnull(keys, i));
+	char	   *name = get_rel_name(blamed->index);
+	char	   *key = describe_index_key(blamed, key_values(keys, i), key_isnull(keys, i));
 
+	if (is_exclusion_key(&unique->key))
+		raise_conflicting_key(&unique->key, key_values(keys, i), key_values(keys, i));
 	ereport(ERROR,
 			errcode(ERRCODE_UNIQUE_VIOLATION),
-			errmsg("duplicate key value violates unique constraint \"%s\"", RelationGetRelationName(index)),
+			errmsg("duplicate key value violates unique constraint \"%s\"", name),
 			key ? errdetail("Key %s already exists.", key) : 0,
-			blame_constraint(blamed->relid, RelationGetRelationName(index)));
+			blame_constraint(blamed->relid, name));
 	pg_unreachable();
 }
 

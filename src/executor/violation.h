@@ -8,6 +8,8 @@
 #include "compat.h"
 #include "executor/key_batch.h"
 
+DDB_NORETURN extern void raise_conflicting_key(const KeyColumns *key, const Datum *values,
+											   const Datum *existing);
 DDB_NORETURN extern void raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i);
 DDB_NORETURN extern void raise_missing_parent(const ForeignKey *key, const KeyBatch *keys, int i);
 DDB_NORETURN extern void raise_partly_null(const ForeignKey *key);

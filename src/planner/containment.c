@@ -8,11 +8,13 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/keys.h"
 #include "catalog/partitions.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "catalog/store.h"
 #include "catalog/triggers.h"
 #include "compat.h"
 #include "miscadmin.h"
@@ -38,7 +40,7 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 	TableKeys  *keys = table_keys(table);
 	ListCell   *cell;
 
-	foreach(cell, keys->unique)
+	foreach(cell, keys->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
@@ -219,23 +221,47 @@ action_on_table_is_contained(GlobalTable *table, CmdType operation, List *target
 	return update_is_contained(table, assigned_columns(targets), NIL);
 }
 
+/* The assignments other than "a = a". */
+static List *
+real_changes(const Query *query, List *targets)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, targets)
+	{
+		TargetEntry *entry = lfirst(cell);
+		Var		   *var = (Var *) entry->expr;
+
+		if (!IsA(var, Var) || var->varno != query->resultRelation || var->varattno != entry->resno ||
+			var->varlevelsup > 0)
+			changes = lappend(changes, entry);
+	}
+	return changes;
+}
+
 bool
 write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
+	if (table_is_split(table))
+		return false;
 	foreach(cell, query->mergeActionList)
 	{
 		MergeAction *action = lfirst(cell);
 
-		if (!action_on_table_is_contained(table, action->commandType, action->targetList))
+		if (!action_on_table_is_contained(table, action->commandType,
+										  real_changes(query, action->targetList)))
 			return false;
 	}
 	if (query->onConflict != NULL &&
-		!action_on_table_is_contained(table, CMD_UPDATE, query->onConflict->onConflictSet))
+		!action_on_table_is_contained(table, CMD_UPDATE,
+									  real_changes(query, query->onConflict->onConflictSet)))
 		return false;
 	return query->commandType == CMD_MERGE ||
-		action_on_table_is_contained(table, query->commandType, query->targetList);
+		action_on_table_is_contained(table, query->commandType,
+									 real_changes(query, query->targetList));
 }
 
 /* "columns" are those that are updated, or NULL if rows may change in any way. */
@@ -333,7 +359,10 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 static bool
 is_volatile_user_function(Oid function, void *context)
 {
-	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE;
+	static const Oid sequence = REGCLASSOID;
+
+	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE &&
+		function != catalog_function("currval", 1, &sequence);
 }
 
 static bool
@@ -356,5 +385,6 @@ calls_volatile_user_function(Node *expr)
 bool
 table_is_wholly_here(const GlobalTable *table)
 {
-	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL;
+	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL &&
+		!table_is_split(table);
 }

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -11,6 +12,7 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/cursor.h"
 #include "planner/piece.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
@@ -82,7 +84,7 @@ site_can_compute(PlannerInfo *root, Node *expr)
 bool
 site_can_return(PlannerInfo *root, Node *expr)
 {
-	return site_can_compute(root, expr) && value_can_cross(expr);
+	return is_cursor_address(root, expr) || (site_can_compute(root, expr) && value_can_cross(expr));
 }
 
 Piece *
@@ -211,6 +213,7 @@ add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table,
 	piece->hides_rows = root->qual_security_level > 0;
 	rel_pieces(rel)->table = piece;
 	if (may_have_pieces(root, rel) && rte->tablesample == NULL &&
+		restriction->use == USE_READ && !table_is_split(table) &&
 		!(is_repeated(root) && uses_executor_params((Node *) values)) &&
 		take_conditions(root, rel, piece))
 		add_piece(root, rel, piece, NULL);

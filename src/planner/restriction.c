@@ -8,6 +8,8 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "access/sysattr.h"
+#include "catalog/column_group.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -46,7 +48,7 @@ relation_use(PlannerInfo *root, Index rti)
 SiteSet
 sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 {
-	SiteSet		sites = ~(SiteSet) 0;
+	SiteSet		sites = table_is_split(table) ? 0 : ~(SiteSet) 0;
 
 	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
 	{
@@ -387,12 +389,24 @@ restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **valu
 	return restriction;
 }
 
+/* A split table's rows are locked by these, so they must be the primaries'. */
+static bool
+gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
+{
+	return table->layout.method == LAYOUT_GROUP && has_replicas(table) &&
+		!bms_is_empty(rel->attr_needed[SelfItemPointerAttributeNumber - rel->min_attr]);
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
 	GlobalTable *table = table_get(planner_rt_fetch(rel->relid, analysis->root)->relid);
 	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
 
+	if (table_is_split(table))
+		return restriction;
+	if (restriction->use == USE_READ && gives_addresses(table, rel))
+		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)
 		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);
 	if (table->nhomes > 1 && rel->reloptkind == RELOPT_BASEREL)
@@ -443,6 +457,39 @@ is_lookup_by_key(const Query *query, List *restrictions)
 	return SITE_IN(local_site(), sites_for_use(table, table->local_homes, restriction->use));
 }
 
+static bool
+fixes_column(Node *clause, Index rti, const KeyColumns *key, int i)
+{
+	Oid			type;
+	Node	   *operand = equated_with(clause, rti, key, i, &type);
+	ListCell   *cell;
+
+	foreach(cell, is_andclause(clause) ? ((BoolExpr *) clause)->args : NIL)
+	{
+		if (fixes_column(lfirst(cell), rti, key, i))
+			return true;
+	}
+	return operand != NULL && is_scan_constant(operand);
+}
+
+bool
+fixes_unique_key(Node *clause, Index rti, GlobalTable *table)
+{
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+		bool		is_fixed = unique->predicate == NIL && !unique->deferral.is_deferrable;
+
+		for (int i = 0; i < unique->key.ncolumns && is_fixed; i++)
+			is_fixed = fixes_column(clause, rti, &unique->key, i);
+		if (is_fixed)
+			return true;
+	}
+	return false;
+}
+
 bool
 is_one_row_insert(const Query *query)
 {
@@ -465,6 +512,36 @@ source_of_insert(const Query *query)
 		0;
 }
 
+/* To the home of the one row that "targets" make; NULL unless they tell it beforehand. */
+static Restriction *
+restrict_new_row(List *targets, GlobalTable *table, List **values)
+{
+	Restriction *restriction = unrestricted(table, USE_WRITE);
+
+	if (table->follows_parent || table->placement_columns == NULL)
+		return NULL;
+	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+	{
+		TargetEntry *entry = get_tle_by_resno(targets, attnum);
+
+		if (entry == NULL || !is_scan_constant((Node *) entry->expr))
+			return NULL;
+		restriction->row_values = lappend_int(restriction->row_values,
+											  add_value(values, (Node *) entry->expr)->paramid);
+	}
+	return restriction;
+}
+
+void
+restrict_to_new_home(Restriction *restriction, List *targets, List **values)
+{
+	Restriction *new_home = bms_membership(restriction->homes) != BMS_MULTIPLE ? NULL :
+		restrict_new_row(targets, table_get(restriction->relid), values);
+
+	if (new_home != NULL)
+		restriction->partners = lappend(restriction->partners, new_home);
+}
+
 Restriction *
 restrict_insert(Query *query, GlobalTable *table, List **values)
 {
@@ -479,17 +556,5 @@ restrict_insert(Query *query, GlobalTable *table, List **values)
 	 */
 	if (source_of_insert(query) != 0 && table->nhomes > 1 && !has_replicas(table))
 		return restriction;
-	if (table->follows_parent || table->placement_columns == NULL || !is_one_row_insert(query))
-		return NULL;
-
-	for (int attnum = -1; (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
-	{
-		TargetEntry *entry = get_tle_by_resno(query->targetList, attnum);
-
-		if (entry == NULL || !is_scan_constant((Node *) entry->expr))
-			return NULL;
-		restriction->row_values = lappend_int(restriction->row_values,
-											  add_value(values, (Node *) entry->expr)->paramid);
-	}
-	return restriction;
+	return is_one_row_insert(query) ? restrict_new_row(query->targetList, table, values) : NULL;
 }

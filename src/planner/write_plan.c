@@ -11,6 +11,7 @@
 #include "catalog/sequence.h"
 #include "parser/parsetree.h"
 #include "planner/containment.h"
+#include "planner/cursor.h"
 #include "planner/planning.h"
 
 static Oid
@@ -25,7 +26,7 @@ choose_write_method(Planning *planning, Query *query)
 	GlobalTable *table = table_get(target_of(query));
 
 	/* PostgreSQL's key checks would not see what ddb has yet to write. */
-	if (table_is_wholly_here(table) && write_is_contained(query, table) &&
+	if (table_is_wholly_here(table) && !is_positioned(query) && write_is_contained(query, table) &&
 		list_length(planning->writes) == 1)
 		return;
 	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
