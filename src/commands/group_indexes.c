@@ -133,29 +133,22 @@ run_everywhere(const char *sql)
 	site_sql_all(federation_require()->sites, AS_SUPERUSER, SQL_WRITES, sql);
 }
 
-/* Returns the names of the columns that the group is to have for them. */
-static List *
-add_digests(GlobalTable *table, List *shapes, bool renews_all)
+static void
+add_digests(GlobalTable *table, List *shapes)
 {
 	ColumnGroup *group = first_group(table);
-	List	   *names = NIL;
 	ListCell   *cell;
 
 	foreach(cell, shapes)
 	{
 		const UniqueKey *unique = ((IndexShape *) lfirst(cell))->digested;
 
-		if (unique == NULL)
+		if (unique == NULL || get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber)
 			continue;
-		names = lappend(names, makeString(unique->digest_column));
-		if (!renews_all && get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber)
-			continue;
-		run_everywhere(psprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s, ADD COLUMN %s bytea",
-								qualified_relation_name(group->relid), unique->digest_column,
-								unique->digest_column));
+		run_everywhere(psprintf("ALTER TABLE %s ADD COLUMN %s bytea",
+								qualified_relation_name(group->relid), unique->digest_column));
 		fill_column(table->relid, group, unique->digest_column, linitial(unique->key.exprs));
 	}
-	return names;
 }
 
 static void
@@ -251,24 +244,26 @@ mirror_indexes(Oid relid, List *new_indexes, bool checks_all)
 {
 	GlobalTable *table = table_require(relid);
 	List	   *shapes = shapes_of(relid);
-	bool		renews_digests = checks_all;
+	List	   *kept_digests = NIL;
 	ListCell   *cell;
 
 	require_references_within_groups(table);
 	foreach(cell, shapes)
 	{
 		IndexShape *shape = lfirst(cell);
+		bool		is_new = checks_all ||
+			objects_contain(new_indexes, object_address(RelationRelationId, shape->oid));
 
 		if ((shape->is_unique || shape->is_deferrable) && !shape->is_primary &&
 			group_with_columns(table, shape->columns) == NULL)
 			index_digest_instead(table, shape);
-		if (shape->is_deferrable &&
-			(checks_all || objects_contain(new_indexes, object_address(RelationRelationId, shape->oid))))
+		if (shape->is_deferrable && is_new)
 			require_unique(relid, shape->oid);
-		renews_digests |= shape->digested != NULL &&
-			objects_contain(new_indexes, object_address(RelationRelationId, shape->oid));
+		if (shape->digested != NULL && !is_new)
+			kept_digests = lappend(kept_digests, makeString(shape->digested->digest_column));
 	}
-	drop_digests(first_group(table)->relid, add_digests(table, shapes, renews_digests));
+	drop_digests(first_group(table)->relid, kept_digests);
+	add_digests(table, shapes);
 	foreach(cell, table->groups)
 		mirror_in_group(lfirst(cell), foreach_current_index(cell) == 0, shapes, checks_all);
 }

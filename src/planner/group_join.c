@@ -461,7 +461,7 @@ join_column_groups(Query *query, const Planning *planning)
 	Level		level = {query, planning};
 	ListCell   *cell;
 
-	if (!any_table_is_split() || !uses_split_table((Node *) query, NULL))
+	if (!uses_split_table((Node *) query, NULL))
 		return;
 	level.vars = palloc0((list_length(query->rtable) + 1) * sizeof(List *));
 	(void) query_tree_walker(query, collect_vars, &level, QTW_IGNORE_JOINALIASES);

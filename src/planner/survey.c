@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "catalog/function_body.h"
 #include "catalog/member.h"
 #include "catalog/pg_language.h"
@@ -148,7 +149,9 @@ is_plain(const Query *query)
 void
 survey_query(Query *query, Planning *planning)
 {
-	join_column_groups(query, planning);
+	if (any_table_is_split() &&
+		(!is_plain(query) || table_is_split(table_get(rt_fetch(1, query->rtable)->relid))))
+		join_column_groups(query, planning);
 	planning->statement = query;
 	planning->has_modifying_cte = query->hasModifyingCTE;
 	if (!is_plain(query))

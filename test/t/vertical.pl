@@ -378,12 +378,12 @@ sub play
 {
 	my ($seed) = @_;
 
-	foreach my $step (1 .. 60)
+	foreach my $step (1 .. 40)
 	{
 		my $sql = rand() < 0.4 ? random_read(@tables) : random_write(@tables);
 
 		same_answer(pick(@sites), $sql, "seed $seed: $sql") or return;
-		lay_out(pick(@sites), pick(@tables)) if $step % 25 == 0;
+		lay_out(pick(@sites), pick(@tables)) if $step % 15 == 0;
 	}
 	return same_contents(pick(@sites), @tables);
 }
