@@ -363,6 +363,10 @@ CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
 
+CREATE FUNCTION ddb.row_place(relation regclass, leaf oid) RETURNS cid
+    AS 'MODULE_PATHNAME', 'ddb_row_place' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.row_place IS 'tells a cursor the site and the partition that a row was read in';
+
 CREATE FUNCTION ddb.bloom_add(filter bytea, size integer, VARIADIC keys "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_bloom_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.bloom_add IS 'part of the aggregate ddb.bloom';
@@ -393,3 +397,7 @@ CREATE FUNCTION ddb.setval(regclass, bigint, boolean) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_setval' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.setval(regclass, bigint) IS 'stands in for setval at a site';
 COMMENT ON FUNCTION ddb.setval(regclass, bigint, boolean) IS 'stands in for setval at a site';
+
+CREATE FUNCTION ddb.currval(regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_currval' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.currval IS 'stands in for currval at a site';

@@ -66,6 +66,7 @@ mark_key_valid(Oid constraint)
 	HeapTuple	tuple = SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(constraint));
 	Form_pg_constraint form = tuple ? (Form_pg_constraint) GETSTRUCT(tuple) : NULL;
 	Relation	catalog;
+	ListCell   *cell;
 
 	if (form == NULL || form->contype != CONSTRAINT_FOREIGN || form->convalidated ||
 		!constraint_is_enforced(form))
@@ -75,6 +76,13 @@ mark_key_valid(Oid constraint)
 	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
 	table_close(catalog, RowExclusiveLock);
 	CommandCounterIncrement();
+
+	/* Its copies for partitions. */
+	foreach(cell, object_dependents(object_address(ConstraintRelationId, constraint)))
+	{
+		if (((Form_pg_depend) lfirst(cell))->classid == ConstraintRelationId)
+			(void) mark_key_valid(((Form_pg_depend) lfirst(cell))->objid);
+	}
 	return true;
 }
 

@@ -370,6 +370,7 @@ static void
 carry_out(List *changes)
 {
 	List	   *moved = NIL;
+	List	   *all = NIL;
 	List	   *relids = NIL;
 	ListCell   *cell;
 
@@ -379,6 +380,7 @@ carry_out(List *changes)
 		LayoutChange *change = lfirst(cell);
 		Relation	rel = table_open(change->relid, NoLock);
 
+		all = lappend_oid(all, change->relid);
 		if (change->moves_rows)
 		{
 			CheckTableNotInUse(rel, "change the layout of");
@@ -391,7 +393,7 @@ carry_out(List *changes)
 	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
-	secure_unlogged_tables(relids);
+	secure_unlogged_tables(all);
 	move_rows(moved);
 	fault_point("rows_moved");
 	foreach(cell, moved)

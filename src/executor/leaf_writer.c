@@ -245,7 +245,10 @@ leaves_admit(LeafWriters *leaves, Triggers *triggers, RowChange *change)
 		new->tts_tableOid = old->tts_tableOid;
 	if (!fire_before(leaves, triggers, old, new))
 		return false;
-	if (new == NULL || !columns_differ(leaves->writer->table->partition_columns, old, new))
+
+	/* A table that is itself a partition has its bounds checked on the way. */
+	if (new == NULL || (!columns_differ(leaves->writer->table->partition_columns, old, new) &&
+						!leaves->writer->rel->rd_rel->relispartition))
 		return true;
 	new->tts_tableOid = find_leaf(leaves, new);
 	return new->tts_tableOid == old->tts_tableOid || admit_move(leaves, triggers, change);

@@ -94,6 +94,7 @@ INSERT INTO item VALUES (61, -1, 3);
 UPDATE sale SET day = day + 7, site = site + id % 2, amount = amount + 100 WHERE id < 20 RETURNING tableoid::regclass, *;
 UPDATE sale_2 SET id = id + 101 WHERE day = 13;
 UPDATE sale_2a SET day = 30;
+UPDATE sale_2 SET day = 30, site = 1;
 UPDATE sale SET amount = amount + n * 200 FROM item WHERE (sale, item.day, n) = (id, sale.day, 3);
 UPDATE shop SET site = amount FROM sale WHERE sale.id = 50 + shop.id;
 DELETE FROM sale WHERE tableoid = 'sale_rest'::regclass AND id % 2 = 0 RETURNING tableoid::regclass, id;
