@@ -262,7 +262,7 @@ static void
 note_reference(KeyCheck *check, const RowChange *change)
 {
 	const ForeignKey *key = check->reference;
-	bool		is_new = change->old == NULL ||
+	bool		is_new = change->old == NULL || change->changes_leaf ||
 		columns_differ(key->child.columns, change->old, change->new);
 
 	if (!is_new && !row_moves(change))
