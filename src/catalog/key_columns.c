@@ -198,8 +198,8 @@ match_index(const KeyColumns *key, Relation index, int *values)
 	return matched;
 }
 
-static void
-choose_index(KeyColumns *key, Relation rel)
+void
+key_choose_index(KeyColumns *key, Relation rel)
 {
 	ListCell   *cell;
 
@@ -241,7 +241,7 @@ key_in_partition(const KeyColumns *key, Oid partition)
 		if (is_partition_of(lfirst_oid(cell), key->index))
 			own->index = lfirst_oid(cell);
 	}
-	choose_index(own, rel);
+	key_choose_index(own, rel);
 	table_close(rel, AccessShareLock);
 	table_close(table, AccessShareLock);
 	return own;
@@ -307,8 +307,8 @@ load_foreign_key_columns(ForeignKey *key, HeapTuple tuple)
 
 	describe_values(&key->parent);
 	describe_values(&key->child);
-	choose_index(&key->parent, parent);
-	choose_index(&key->child, child);
+	key_choose_index(&key->parent, parent);
+	key_choose_index(&key->child, child);
 
 	index_close(index, AccessShareLock);
 	table_close(parent, AccessShareLock);
@@ -380,7 +380,7 @@ foreign_key_closure(List *relids)
 	List	   *closure = list_copy(relids);
 
 	for (int i = 0; i < list_length(closure); i++)
-		{
+	{
 		Oid			relid = list_nth_oid(closure, i);
 
 		(void) foreign_key_oids(relid, &closure);

@@ -24,7 +24,7 @@ typedef struct KeyColumns
 	Oid			collations[INDEX_MAX_KEYS];
 
 	/*
-	 * How the values of an exclusion constraint conflict; otherwise NULL.  Its
+	 * How the values of an exclusion constraint conflict; otherwise NULL. Its
 	 * columns have a family only if they do so by their type's equality.
 	 */
 	Oid		   *conflict_functions;
@@ -37,6 +37,8 @@ typedef struct KeyColumns
 
 	/* See key_homes; for values of this key, and of the one opposite. */
 	PredicateQuery *home_queries[2];
+
+	struct KeyColumns *stored;	/* see stored_key */
 } KeyColumns;
 
 typedef struct Deferral
@@ -54,11 +56,13 @@ typedef struct UniqueKey
 	Bitmapset  *columns;		/* of the key and the predicate */
 	Oid			sequences[INDEX_MAX_KEYS];	/* that its columns draw from */
 	bool		nulls_are_equal;
-	Oid			declared_on;	/* its table, or one that this is a partition of */
+	Oid			declared_on;	/* its table, or one that this is a partition
+								 * of */
 	Deferral	deferral;
 
 	/* Rivals share a home, so each site's own index suffices. */
 	bool		is_implied;
+	char	   *digest_column;	/* see group_keys.h; may be NULL */
 } UniqueKey;
 
 typedef struct ForeignKey
@@ -66,8 +70,10 @@ typedef struct ForeignKey
 	char	   *name;
 	KeyColumns	child;
 	KeyColumns	parent;
-	KeyColumns *referenced;		/* "parent", as the table that lists the key has it */
-	Oid			declared;		/* its constraint, or the one that this is inherited from */
+	KeyColumns *referenced;		/* "parent", as the table that lists the key
+								 * has it */
+	Oid			declared;		/* its constraint, or the one that this is
+								 * inherited from */
 	Oid			declared_on;	/* the table of that */
 	AttrNumber	child_attnums[INDEX_MAX_KEYS];	/* also of those that are cast */
 	Bitmapset  *delete_set_columns; /* what ON DELETE SET changes */
@@ -90,7 +96,7 @@ typedef struct TableKeys
 	List	   *references;		/* ForeignKeys of which it is the child */
 	List	   *referenced_by;
 	UniqueKey  *identity;		/* finds a row at a replica; may be NULL */
-bool		knows_distinctive_leaves;
+	bool		knows_distinctive_leaves;
 	List	   *distinctive_leaves;
 } TableKeys;
 

@@ -147,7 +147,10 @@ sequence_of_column(Relation rel, AttrNumber attnum)
 	if (!rel->rd_rel->relispartition)
 		return sequence_of_expr(build_column_default(rel, attnum));
 
-	/* A key has one generator, whichever table of the tree a row is written through. */
+	/*
+	 * A key has one generator, whichever table of the tree a row is written
+	 * through.
+	 */
 	root = relation_open(partition_root(RelationGetRelid(rel)), AccessShareLock);
 	sequence = sequence_of_expr(build_column_default(root, get_attnum(RelationGetRelid(root),
 																	  NameStr(attr->attname))));

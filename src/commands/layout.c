@@ -8,12 +8,15 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/keys.h"
 #include "catalog/partitions.h"
 #include "catalog/session.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
+#include "commands/group_layout.h"
+#include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
 #include "commands/movement.h"
@@ -84,6 +87,16 @@ put_layout(StringInfo out, const Layout *layout)
 	}
 }
 
+static void
+put_groups(Request *request, const Layout *layout)
+{
+	ListCell   *cell;
+
+	pq_sendint16(&request->body, list_length(layout->groups));
+	foreach(cell, layout->groups)
+		put_relation(request, lfirst_oid(cell));
+}
+
 bool
 layouts_are_equal(const Layout *a, const Layout *b)
 {
@@ -96,11 +109,13 @@ layouts_are_equal(const Layout *a, const Layout *b)
 }
 
 static void
-get_layout(StringInfo in, Layout *layout)
+get_layout(Call *call, Layout *layout)
 {
+	StringInfo	in = call->body;
+
 	layout->method = (LayoutMethod) pq_getmsgbyte(in);
 	layout->parent_key = unconstify(char *, get_string(in));
-	layout->fragments = NIL;
+	layout->fragments = layout->groups = NIL;
 	for (int left = get_number(in, sizeof(int16), MAX_FRAGMENTS + 1); left > 0; left--)
 	{
 		Fragment   *fragment = palloc0(sizeof(Fragment));
@@ -111,6 +126,8 @@ get_layout(StringInfo in, Layout *layout)
 			fragment->sites = lappend_int(fragment->sites, get_number(in, 1, MAX_SITES));
 		layout->fragments = lappend(layout->fragments, fragment);
 	}
+	for (int left = get_number(in, sizeof(int16), MaxHeapAttributeNumber); left > 0; left--)
+		layout->groups = lappend_oid(layout->groups, get_relation(call, AccessExclusiveLock));
 }
 
 static void
@@ -126,7 +143,7 @@ handle_store_layouts(Call *call)
 		LayoutChange *change = palloc(sizeof(LayoutChange));
 
 		change->relid = get_relation(call, AccessExclusiveLock);
-		get_layout(call->body, &change->layout);
+		get_layout(call, &change->layout);
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);
 	}
@@ -165,6 +182,7 @@ store_layouts(List *changes, SiteSet sites, bool erase)
 		{
 			put_relation(request, ((LayoutChange *) lfirst(cell))->relid);
 			put_layout(&request->body, &((LayoutChange *) lfirst(cell))->layout);
+			put_groups(request, &((LayoutChange *) lfirst(cell))->layout);
 		}
 		requests = lappend(requests, request);
 	}
@@ -199,6 +217,7 @@ layout_lock(Oid relid)
 
 	require_ownership(relid);
 	require_read_committed("change a layout");
+	refuse_if_group(relid);
 	if (!table_is_global(relid))
 		definition_check_supported(relid);
 	lock_federation();
@@ -331,6 +350,8 @@ parents_first(List *changes)
 			if ((OidIsValid(change->parent) && parent == NULL) ||
 				has_partitions_among(change, changes))
 				continue;
+			if (parent != NULL && parent->layout.method == LAYOUT_SPLIT)
+				refuse_split_parent(change->relid, parent->relid);
 			change->moves_rows |= parent != NULL && parent->moves_rows;
 			sorted = lappend(sorted, change);
 			changes = foreach_delete_current(changes, cell);
@@ -390,6 +411,8 @@ carry_out(List *changes)
 		table_close(rel, NoLock);
 	}
 
+	foreach(cell, moved)
+		open_old_groups(lfirst(cell));
 	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
@@ -398,6 +421,7 @@ carry_out(List *changes)
 	fault_point("rows_moved");
 	foreach(cell, moved)
 	{
+		finish_groups(lfirst(cell));
 		if (merges_rows(lfirst(cell)) &&
 			!table_get(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
 			check_merged_keys(lfirst(cell));
@@ -422,6 +446,8 @@ layout_change(LayoutChange *change, List *tied)
 
 	if (change != NULL && change->predicates != NIL)
 		definition_send_expression((Node *) change->predicates, other_sites());
+	if (change != NULL && change->new_groups != NIL)
+		changes = list_concat(create_groups(change), changes);
 	carry_out(changes);
 	definition_send_views(other_sites());
 }

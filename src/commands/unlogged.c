@@ -49,7 +49,10 @@ log_sequences(Oid relid)
 {
 	ListCell   *cell;
 
-	/* A site that has just made the table has made its identity's sequence unlogged. */
+	/*
+	 * A site that has just made the table has made its identity's sequence
+	 * unlogged.
+	 */
 	foreach(cell, sequences_of_table(relid))
 	{
 		if (is_unlogged(relid) || is_unlogged(lfirst_oid(cell)))

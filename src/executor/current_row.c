@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "executor/current_row.h"
 #include "executor/row_version.h"
@@ -137,9 +138,11 @@ cursors_note_move(const Writer *writer, const RowChange *change)
 
 	foreach(cell, open_cursors)
 	{
-		List	   *tables = ((OpenCursor *) lfirst(cell))->estate->es_plannedstmt->relationOids;
+		const PlannedStmt *stmt = ((OpenCursor *) lfirst(cell))->estate->es_plannedstmt;
+		List	   *tables = stmt->relationOids;
 
-		if (list_member_oid(tables, writer->table->relid) ||
+		if ((writer->is_for_group && stmt->rowMarks != NIL) ||
+			list_member_oid(tables, writer->table->relid) ||
 			list_member_oid(tables, leaf_of_row(writer->table, change->old)))
 			note_move(lfirst(cell), writer, change);
 	}
@@ -274,6 +277,15 @@ find_mark(const EState *estate, Oid root)
 	return NULL;
 }
 
+static void
+refuse_unlocked_cursor(Portal portal)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot tell which row cursor \"%s\" is on", portal->name),
+			errhint("Declare the cursor FOR UPDATE."));
+}
+
 /* PostgreSQL would take a scan of other sites' rows for one that is on no row. */
 static void
 require_no_gathering(Portal portal)
@@ -282,10 +294,7 @@ require_no_gathering(Portal portal)
 	Statement  *statement = statement_find(estate->es_query_cxt);
 
 	if (estate->es_rowmarks == NULL && statement != NULL && statement->site_scans != NIL)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot tell which row cursor \"%s\" is on", portal->name),
-				errhint("Declare the cursor FOR UPDATE."));
+		refuse_unlocked_cursor(portal);
 }
 
 /* PostgreSQL also raises the error for a cursor that is missing or unfit. */
@@ -315,6 +324,8 @@ find_address(CurrentRowState *state, Portal portal, const GlobalTable *table, Ro
 		address->leaf = ((const RowLock *) mark->ermExtra)->leaf;
 		return ask_cursor(state, mark->relid, &address->tid);
 	}
+	if (is_running && table_is_split(table) && portal->queryDesc->estate->es_rowmarks == NULL)
+		refuse_unlocked_cursor(portal);
 	address->site = local_site();
 	foreach(cell, table->leaves)
 	{
@@ -338,6 +349,20 @@ store_version(TupleTableSlot *row, const GlobalTable *table, const RowVersion *v
 	scan_slot_set_home(row, version->home);
 }
 
+/* The version is that of a split row's first part. */
+static void
+add_other_parts(Relation rel, RowVersion *version)
+{
+	LockRules	rules = {.returns_rows = true,.only_fetches = true};
+	RowLock		lock = {.site = version->address.site,.tid = version->address.tid};
+
+	lock_rows(rel, &lock, 1, &rules);
+	version->address.leaf = RelationGetRelid(rel);
+	version->row = MakeSingleTupleTableSlot(table_require(RelationGetRelid(rel))->desc,
+											&TTSOpsHeapTuple);
+	ExecStoreHeapTuple(lock.row, version->row, false);
+}
+
 static bool
 seek_row(CurrentRowState *state)
 {
@@ -351,7 +376,11 @@ seek_row(CurrentRowState *state)
 
 	if (!find_address(state, portal, table, &address) || portal == NULL)
 		return false;
+	if (table_is_split(table))
+		address.leaf = group_table(first_group(table), AccessShareLock)->relid;
 	version = follow_row(cursor_of(portal->queryDesc->estate), node->ps.state, &address);
+	if (table_is_split(table) && version.fate != ROW_IS_GONE)
+		add_other_parts(node->ss_currentRelation, &version);
 	if (version.fate == ROW_IS_GONE || leaf_number(table, version.address.leaf) < 0)
 		return false;
 	store_version(state->row, table, &version);

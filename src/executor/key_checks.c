@@ -26,7 +26,8 @@ typedef struct KeyCheck
 								 * only locked */
 	ExprState  *predicate;		/* of a partial index */
 	ExprContext *econtext;
-AttrNumber	attnums[INDEX_MAX_KEYS];	/* of a unique key, in the writer's table */
+	AttrNumber	attnums[INDEX_MAX_KEYS];	/* of a unique key, in the
+											 * writer's table */
 } KeyCheck;
 
 static KeyCheck *

@@ -25,13 +25,15 @@ typedef struct ArmedTrigger
 	FmgrInfo	function;
 	ExprState  *condition;
 	Triggers   *owner;
-	int			last_event;		/* of a statement trigger, which fires only then */
+	int			last_event;		/* of a statement trigger, which fires only
+								 * then */
 } ArmedTrigger;
 
 struct Triggers
 {
 	TriggerQueue *queue;
-	Oid			relid;			/* call.rel is valid only while its user has it open */
+	Oid			relid;			/* call.rel is valid only while its user has
+								 * it open */
 	TriggerCall call;			/* what all of its calls have in common */
 
 	/* Lists of ArmedTriggers. */
@@ -48,7 +50,10 @@ struct Triggers
 	TupleTableSlot *old;
 	TupleTableSlot *new;
 
-	/* The first for the table and operation.  It has their statement triggers. */
+	/*
+	 * The first for the table and operation.  It has their statement
+	 * triggers.
+	 */
 	Triggers   *first;
 };
 

@@ -13,6 +13,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/group_keys.h"
 #include "common/pg_prng.h"
 #include "executor/cover.h"
 #include "executor/probe.h"
@@ -142,12 +143,17 @@ static SiteSet *
 primaries_of_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, bool homes_are_known)
 {
 	SiteSet    *sites = palloc(keys->count * sizeof(SiteSet));
+	KeyColumns *key = stored_unique_key(unique);
 
+	if (table_is_split(table))
+	{
+		table = table_get(key->relid);
+		homes_are_known = false;
+	}
 	for (int i = 0; i < keys->count; i++)
 		sites[i] = unique->is_implied && homes_are_known && keys->homes[i] != NO_HOME ?
 			SITE_BIT(table->homes[keys->homes[i]].primary) :
-			primaries_of(table, key_homes(table, &unique->key, &unique->key, key_values(keys, i),
-										  key_isnull(keys, i)));
+			primaries_of(table, key_homes(table, key, key, key_values(keys, i), key_isnull(keys, i)));
 	return sites;
 }
 

@@ -18,7 +18,7 @@ typedef struct RowChange
 	TupleTableSlot *new;		/* NULL for a delete */
 	int			new_home;		/* NO_HOME unless it is only following its
 								 * parent */
-bool		changes_leaf;	/* set by the writer */
+	bool		changes_leaf;	/* set by the writer */
 } RowChange;
 
 static inline bool
@@ -39,6 +39,10 @@ typedef struct Writer
 	bool		is_upsert;
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
+
+	/* A split table's rows go through further writers; see group_writer.h. */
+	List	   *groups;
+	bool		is_for_group;
 
 	/* If set, the next row may be stored through these, with no request. */
 	ResultRelInfo *direct_info;

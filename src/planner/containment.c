@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/keys.h"
 #include "catalog/partitions.h"
 #include "catalog/pg_proc.h"
@@ -244,6 +245,8 @@ write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
+	if (table_is_split(table))
+		return false;
 	foreach(cell, query->mergeActionList)
 	{
 		MergeAction *action = lfirst(cell);
@@ -382,5 +385,6 @@ calls_volatile_user_function(Node *expr)
 bool
 table_is_wholly_here(const GlobalTable *table)
 {
-	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL;
+	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL &&
+		!table_is_split(table);
 }

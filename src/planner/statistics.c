@@ -8,6 +8,7 @@
 
 #include "access/htup_details.h"
 #include "access/itup.h"
+#include "catalog/column_group.h"
 #include "compat.h"
 #include "lib/ilist.h"
 #include "optimizer/plancat.h"
@@ -134,6 +135,15 @@ assume_large(RelOptInfo *rel, const GlobalTable *table)
 }
 
 static void
+count_rows_of_group(RelOptInfo *rel, const ColumnGroup *group)
+{
+	double		rows = table_statistics(group_table(group, AccessShareLock))->rows;
+
+	if (rows > 0)
+		rel->tuples = rint(rows);
+}
+
+static void
 set_sizes(RelOptInfo *rel, const TableStatistics *statistics)
 {
 	double		growth = statistics->pages_here < 0 ?
@@ -188,7 +198,10 @@ use_global_statistics(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 	if (bms_equal(table->local_homes, table->all_homes) && !table->is_partitioned)
 		return;
 
-	/* A table that was empty when last seen is most likely being loaded; not so one partition. */
+	/*
+	 * A table that was empty when last seen is most likely being loaded; not
+	 * so one partition.
+	 */
 	statistics = table_statistics(table);
 	if (statistics->rows == 0 && parent != NULL && table_statistics(parent)->rows > 0)
 		return;
@@ -199,6 +212,8 @@ use_global_statistics(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 		set_sizes(rel, statistics);
 		remember_rel(root, rel, table, statistics);
 	}
+	if (table_is_split(table))
+		count_rows_of_group(rel, first_group(table));
 	foreach(cell, rel->indexlist)
 		set_index_size(lfirst(cell), rel);
 }
