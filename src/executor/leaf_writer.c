@@ -48,7 +48,11 @@ leaves_begin_batch(LeafWriters *leaves)
 	ListCell   *cell;
 
 	foreach(cell, leaves->open)
-		((LeafWriter *) lfirst(cell))->requests = ((LeafWriter *) lfirst(cell))->replica_inserts = NIL;
+	{
+		LeafWriter *leaf = lfirst(cell);
+
+		leaf->requests = leaf->replica_inserts = NIL;
+	}
 }
 
 void
@@ -107,7 +111,7 @@ find_leaf(LeafWriters *leaves, TupleTableSlot *row)
 	return RelationGetRelid(info->ri_RelationDesc);
 }
 
-/* Give "row" the values of "changed", which was converted from it.  Each may point into the other. */
+/* Give "row" the values of "changed", made from it.  Each may point into the other. */
 static void
 take_back(const LeafWriter *leaf, TupleTableSlot *changed, TupleTableSlot *row)
 {

@@ -208,8 +208,8 @@ lock_parent(Prober *prober, TupleTableSlot *row)
 	TupleTableSlot *locked = table_slot_create(prober->liveness.rel, NULL);
 	ItemPointerData tid = row->tts_tid;
 	TM_FailureData failure;
-	TM_Result	result = table_tuple_lock(prober->liveness.rel, &tid, SnapshotSelf, locked, InvalidCommandId,
-										  LockTupleKeyShare, LockWaitBlock,
+	TM_Result	result = table_tuple_lock(prober->liveness.rel, &tid, SnapshotSelf, locked,
+										  InvalidCommandId, LockTupleKeyShare, LockWaitBlock,
 										  TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS, &failure);
 
 	ExecDropSingleTupleTableSlot(locked);

@@ -284,7 +284,8 @@ change_fires_triggers(Oid relid, const Bitmapset *columns, List **seen)
 		ForeignKey *key = lfirst(cell);
 
 		if (list_member_oid(*seen, key->deferral.constraint) ||
-			!(columns ? changes_children(key->on_update) && bms_overlap(key->referenced->columns, columns) :
+			!(columns ? changes_children(key->on_update) &&
+			  bms_overlap(key->referenced->columns, columns) :
 			  changes_children(key->on_update) || changes_children(key->on_delete)))
 			continue;
 		*seen = lappend_oid(*seen, key->deferral.constraint);
