@@ -54,6 +54,16 @@ CREATE TABLE ddb.object_catalog (
 );
 COMMENT ON TABLE ddb.object_catalog IS 'schemas, types, functions and the like that exist at every site';
 
+CREATE TABLE ddb.role_catalog (
+    name text COLLATE "C" PRIMARY KEY
+);
+COMMENT ON TABLE ddb.role_catalog IS 'roles that exist at every site';
+
+CREATE TABLE ddb.index_catalog (
+    index regclass PRIMARY KEY
+);
+COMMENT ON TABLE ddb.index_catalog IS 'unique indexes that all sites enforce, though they are not valid yet';
+
 CREATE TABLE ddb.decision_catalog (
     token bigint,
     watch bigint,

@@ -9,6 +9,7 @@
 #include "commands/analyze.h"
 #include "commands/ddl.h"
 #include "commands/guard.h"
+#include "commands/locking.h"
 #include "commands/movement.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
@@ -29,6 +30,7 @@
 #include "planner/planner.h"
 #include "planner/statistics.h"
 #include "planner/strategy.h"
+#include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
@@ -103,6 +105,7 @@ start_transactions(void)
 	site_sql_init();
 	recovery_init();
 	deadlock_init();
+	admission_init();
 }
 
 static void
@@ -127,6 +130,7 @@ start_commands(void)
 {
 	utility_init();
 	ddl_init();
+	locking_init();
 	sites_init();
 	layout_init();
 	movement_init();

@@ -101,6 +101,17 @@ sequence_erase(Oid relid)
 	catalog_changed();
 }
 
+List *
+global_sequence_oids(void)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, catalog_read_all(CATALOG_SEQUENCE))
+		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow *) lfirst(cell))->values[0]));
+	return relids;
+}
+
 Node *
 without_integer_cast(Node *expr)
 {

@@ -26,6 +26,7 @@ typedef struct GlobalSequence
 extern bool sequence_get(Oid relid, GlobalSequence *sequence);
 extern void sequence_store(const GlobalSequence *sequence);
 extern void sequence_erase(Oid relid);
+extern List *global_sequence_oids(void);
 
 /* The sequence whose next value "expr" is, or InvalidOid. */
 extern Oid	sequence_of_expr(Node *expr);

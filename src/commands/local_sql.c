@@ -56,7 +56,7 @@ type_sql(Oid type, int32 typmod, Oid collation)
 	return psprintf("%s%s", format_type_with_typemod(type, typmod), collate_sql(type, collation));
 }
 
-static bool
+bool
 is_circumstantial(int sqlstate)
 {
 	int			category = ERRCODE_TO_CATEGORY(sqlstate);
@@ -66,7 +66,7 @@ is_circumstantial(int sqlstate)
 }
 
 ErrorData *
-try_call(void (*function) (void *), void *arg)
+catch_call(void (*function) (void *), void *arg)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -89,6 +89,14 @@ try_call(void (*function) (void *), void *arg)
 	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
 	CurrentResourceOwner = owner;
+	return error;
+}
+
+ErrorData *
+try_call(void (*function) (void *), void *arg)
+{
+	ErrorData  *error = catch_call(function, arg);
+
 	if (error != NULL && is_circumstantial(error->sqlerrcode))
 		ReThrowError(error);
 	return error;

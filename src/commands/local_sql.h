@@ -14,10 +14,13 @@ extern List *local_sql(const char *format,...) pg_attribute_printf(1, 2);
 extern char *collate_sql(Oid type, Oid collation);
 extern char *type_sql(Oid type, int32 typmod, Oid collation);
 
-/*
- * Call the function in a subtransaction, and return its error, if any.  One that
- * says nothing about the work itself, such as a cancel or a deadlock, is raised.
- */
+/* Call the function in a subtransaction, and return its error, if any. */
+extern ErrorData *catch_call(void (*function) (void *), void *arg);
+
+/* Does the error say nothing about the work itself, like a cancel or a deadlock? */
+extern bool is_circumstantial(int sqlstate);
+
+/* Like catch_call, but such an error is raised. */
 extern ErrorData *try_call(void (*function) (void *), void *arg);
 
 #endif

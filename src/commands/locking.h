@@ -5,17 +5,48 @@
 #ifndef DDB_LOCKING_H
 #define DDB_LOCKING_H
 
+#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
+
+extern void locking_init(void);
 
 /* Wait for the turn to change the federation; every site must be up. */
 extern void lock_federation(void);
 
+/* Undo the last such call, if nothing has relied on it. */
+extern void unlock_federation(void);
+
+/* How long a series of attempts has gone on; starts as zeroes. */
+typedef struct LockAttempts
+{
+	TimestampTz began_at;
+	int			count;
+} LockAttempts;
+
+/* Add a shared relation, with its partitions, to a list of locks to take. */
+extern List *want_lock(List *locks, Oid relid, LOCKMODE mode);
+
+/*
+ * Take them at all sites at once, letting the transactions that use them finish.
+ * If that takes so long that it may be a deadlock, take none and return false.
+ */
+extern bool try_locks_everywhere(List *locks, LockAttempts *attempts);
+
+/* The same, until it succeeds. */
+extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
+
+/* These go to one site after another, in the same order everywhere. */
+extern void lock_in_turn(Oid relid, LOCKMODE mode);
+extern void lock_relations(List *relids, LOCKMODE mode, bool nowait);
+
+/* Wait, blocking nobody, for the transactions at any site that hold a conflicting lock. */
+extern void outwait_lockers(Oid relid, LOCKMODE mode);
+
 /* Changes that read rows of all sites cannot work from an old snapshot. */
 extern void require_read_committed(const char *action);
 
-/* Lock global tables at one site after another, in the same order everywhere. */
-extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
-extern void lock_relations(List *relids, LOCKMODE mode, bool nowait);
+/* Call the function as if under READ COMMITTED.  Its tables must be closed to writers. */
+extern void with_latest_rows(void (*function) (void *), void *arg);
 
 #endif

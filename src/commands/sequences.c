@@ -67,17 +67,19 @@ sequence_option(char *name, int64 value)
 	return makeDefElem(name, (Node *) makeFloat(psprintf(INT64_FORMAT, value)), -1);
 }
 
-/* RESTART makes it transactional, and drops the values that sessions have cached. */
+/* A "restart" drops the values that sessions have cached; it may be NULL. */
 static void
-alter_sequence(Oid relid, int64 start, int64 increment, int64 cache, int64 restart)
+alter_sequence(Oid relid, int64 start, int64 increment, int64 cache, const int64 *restart)
 {
 	AlterSeqStmt *stmt = makeNode(AlterSeqStmt);
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 
 	stmt->sequence = makeRangeVar(get_namespace_name(get_rel_namespace(relid)),
 								  get_rel_name(relid), -1);
-	stmt->options = list_make4(sequence_option("start", start), sequence_option("increment", increment),
-							   sequence_option("cache", cache), sequence_option("restart", restart));
+	stmt->options = list_make3(sequence_option("start", start), sequence_option("increment", increment),
+							   sequence_option("cache", cache));
+	if (restart != NULL)
+		stmt->options = lappend(stmt->options, sequence_option("restart", *restart));
 	(void) AlterSequence(make_parsestate(NULL), stmt);
 	CommandCounterIncrement();
 	role_restore(role);
@@ -95,32 +97,62 @@ handle_hold(Call *call)
 }
 
 static void
-handle_deal(Call *call)
+take_share(const GlobalSequence *sequence, int64 reached)
 {
-	GlobalSequence sequence = as_declared(get_relation(call, ShareRowExclusiveLock));
-	int64		reached;
 	int64		increment;
 	int64		start;
 	int64		next;
 	bool		has_next;
 
-	sequence.first = pq_getmsgint64(call->body);
-	sequence.step = pq_getmsgint64(call->body);
-	sequence.cache = pq_getmsgint64(call->body);
-	reached = pq_getmsgint64(call->body);
-	sequence_store(&sequence);
-
-	if (pg_mul_s64_overflow(sequence.step, pg_popcount64(federation_require()->sites), &increment))
+	sequence_store(sequence);
+	if (pg_mul_s64_overflow(sequence->step, pg_popcount64(federation_require()->sites), &increment))
 		ereport(ERROR,
 				errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
 				errmsg("the increment of sequence \"%s\" is too large to share among the sites",
-					   get_rel_name(sequence.relid)));
-	if (!sequence_next_here(&sequence, value_before(&sequence, sequence.first), &start))
-		start = sequence.last;
-	has_next = sequence_next_here(&sequence, reached, &next);
-	alter_sequence(sequence.relid, start, increment, 1, has_next ? next : sequence.last);
+					   get_rel_name(sequence->relid)));
+	if (!sequence_next_here(sequence, value_before(sequence, sequence->first), &start))
+		start = sequence->last;
+	has_next = sequence_next_here(sequence, reached, &next);
+	alter_sequence(sequence->relid, start, increment, 1, has_next ? &next : &sequence->last);
 	if (!has_next)
-		(void) sequence_advance(&sequence, sequence.last);
+		(void) sequence_advance(sequence, sequence->last);
+}
+
+static void
+handle_deal(Call *call)
+{
+	GlobalSequence sequence = as_declared(get_relation(call, ShareRowExclusiveLock));
+
+	sequence.first = pq_getmsgint64(call->body);
+	sequence.step = pq_getmsgint64(call->body);
+	sequence.cache = pq_getmsgint64(call->body);
+	take_share(&sequence, pq_getmsgint64(call->body));
+}
+
+void
+sequence_take_share(Oid relid)
+{
+	GlobalSequence sequence = as_declared(relid);
+
+	take_share(&sequence, value_before(&sequence, sequence.first));
+}
+
+void
+sequence_restore_declaration(Oid relid)
+{
+	GlobalSequence sequence = as_declared(relid);
+
+	alter_sequence(relid, sequence.first, sequence.step, sequence.cache, NULL);
+}
+
+void
+sequence_note_declaration(Oid relid)
+{
+	GlobalSequence sequence;
+
+	sequence_erase(relid);
+	sequence = as_declared(relid);
+	sequence_store(&sequence);
 }
 
 static void
@@ -253,11 +285,11 @@ sequences_of_tables(List *relids)
 }
 
 void
-sequences_share(List *relids)
+sequences_deal(List *sequences, List *relids)
 {
 	ListCell   *cell;
 
-	foreach(cell, sequences_of_tables(relids))
+	foreach(cell, sequences)
 	{
 		GlobalSequence sequence = as_declared(lfirst_oid(cell));
 		int64		numbers[] = {sequence.first, sequence.step, sequence.cache,
@@ -265,6 +297,37 @@ sequences_share(List *relids)
 
 		(void) ask_all_sites(REQUEST_DEAL_SEQUENCE, sequence.relid, numbers, lengthof(numbers));
 	}
+}
+
+void
+sequences_share(List *relids)
+{
+	sequences_deal(sequences_of_tables(relids), relids);
+}
+
+void
+sequences_share_all(void)
+{
+	List	   *relids = global_table_oids();
+
+	sequences_deal(list_union_oid(sequences_of_tables(relids), global_sequence_oids()), relids);
+}
+
+void
+sequences_skip_stored(Oid relid, const Bitmapset *columns)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+	{
+		GlobalSequence sequence;
+
+		if (sequence_get(sequence_of_column(rel, attnum), &sequence))
+			sequence_advance_everywhere(sequence.relid,
+										furthest_stored(&sequence, list_make1_oid(relid),
+														value_before(&sequence, sequence.first)));
+	}
+	table_close(rel, NoLock);
 }
 
 void
@@ -284,7 +347,7 @@ sequences_unshare(List *relids)
 		 sequence_is_past(&sequence, next, sequence.last));
 
 		alter_sequence(sequence.relid, sequence.first, sequence.step, sequence.cache,
-					   is_spent ? sequence.last : next);
+					   is_spent ? &sequence.last : &next);
 		if (is_spent)
 			(void) sequence_advance(&sequence, sequence.last);
 		site_sql_all(other_sites(), AS_SUPERUSER, SQL_WRITES,

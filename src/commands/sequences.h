@@ -5,6 +5,7 @@
 #ifndef DDB_SEQUENCES_H
 #define DDB_SEQUENCES_H
 
+#include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 
 extern void sequences_init(void);
@@ -15,10 +16,24 @@ extern void sequences_init(void);
  */
 extern void sequences_share(List *relids);
 
+/* The same for every global sequence, and for given ones with the tables that use them. */
+extern void sequences_share_all(void);
+extern void sequences_deal(List *sequences, List *relids);
+
+/* Move the sequences of these columns past the values that are stored.  Blocks nobody. */
+extern void sequences_skip_stored(Oid relid, const Bitmapset *columns);
+
+/* At each site, for a sequence that all have just created. */
+extern void sequence_take_share(Oid relid);
+
+/* At each site, before and after ALTER SEQUENCE.  It must then be dealt anew. */
+extern void sequence_restore_declaration(Oid relid);
+extern void sequence_note_declaration(Oid relid);
+
 /* Make them ordinary here, unless another global table uses them. */
 extern void sequences_unshare(List *relids);
 
-/* What setval and RESTART do: all sites go on past "value". */
+/* What setval does: all sites go on past "value". */
 extern void sequence_advance_everywhere(Oid relid, int64 value);
 
 #endif

@@ -218,7 +218,7 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	definition_send_all(site);
 	fault_point("schema_sent");
 	layouts_add_site(site);
-	sequences_share(global_table_oids());
+	sequences_share_all();
 	fault_point("site_done");
 	PG_RETURN_VOID();
 }
@@ -319,12 +319,12 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	/* The others take note of how far its sequences have got. */
 	if (!is_gone)
 	{
-		sequences_share(relids);
+		sequences_share_all();
 		drop_tables_at(site, relids);
 	}
 	send_sites(other_sites(), SITE_BIT(site), true);
 	site_erase(site);
-	sequences_share(relids);
+	sequences_share_all();
 	PG_RETURN_VOID();
 }
 

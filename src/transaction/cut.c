@@ -42,6 +42,8 @@ struct Cut
 	List	   *omissions;
 };
 
+bool		reads_latest_rows = false;
+
 static List *cuts = NIL;
 static bool is_imported = false;
 
@@ -275,7 +277,7 @@ forget_failed_orders(Cut *cut)
 void
 cut_ask(Cut *cut, SiteSet sites)
 {
-	if (is_switched_off("snapshots"))
+	if (reads_latest_rows || is_switched_off("snapshots"))
 		return;
 	forget_failed_orders(cut);
 	sites &= ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
@@ -292,7 +294,7 @@ void
 cut_attach(Cut *cut, Request *request)
 {
 	cut_ask(cut, SITE_BIT(request->site));
-	request->cut = is_switched_off("snapshots") ? 0 : cut->statement->id;
+	request->cut = reads_latest_rows || is_switched_off("snapshots") ? 0 : cut->statement->id;
 }
 
 /* Returns the highest stamp that the site shows. */

@@ -23,6 +23,9 @@ typedef enum CutOrder
 	CUT_CONFIRM
 } CutOrder;
 
+/* While this is set, statements ignore their transaction's cut. */
+extern bool reads_latest_rows;
+
 extern void cut_init(void);
 
 /* NULL if the snapshot, or the transaction that keeps one, has none yet. */

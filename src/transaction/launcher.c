@@ -15,6 +15,7 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "tcop/tcopprot.h"
+#include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/deadlock.h"
 #include "transaction/launcher.h"
@@ -341,6 +342,17 @@ dispatch_due_tasks(TimestampTz now)
 	return queue->is_crowded ? TimestampTzPlusMilliseconds(now, SLOT_RETRY_MS) : next.due;
 }
 
+void
+launcher_wake(void)
+{
+	Queue	   *queue = area.memory;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	if (queue->launcher != NULL)
+		SetLatch(queue->launcher);
+	LWLockRelease(area.lock);
+}
+
 static void
 set_launcher_latch(int code, Datum latch)
 {
@@ -355,8 +367,9 @@ watch(TimestampTz now)
 {
 	TimestampTz deadlocks = deadlock_watch(now);
 	TimestampTz recovery = recovery_watch(now);
+	TimestampTz admissions = admission_watch(now);
 
-	return Min(deadlocks, recovery);
+	return Min(Min(deadlocks, recovery), admissions);
 }
 
 void

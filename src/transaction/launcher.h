@@ -40,6 +40,9 @@ extern void launcher_define(Job job, bool (*run) (void));
  */
 extern TimestampTz launcher_request(Oid database, Job job, TimestampTz due);
 
+/* Have it look at once for what has come due. */
+extern void launcher_wake(void);
+
 /* In a worker: has its job come due again?  If so, this worker takes it on. */
 extern bool worker_renew(void);
 

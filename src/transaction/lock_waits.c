@@ -15,6 +15,7 @@
 #include "transaction/deadlock.h"
 #include "transaction/link_waits.h"
 #include "transaction/lock_waits.h"
+#include "transaction/serve.h"
 #include "transaction/shared_area.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -28,6 +29,7 @@ typedef struct Enlistment
 	VirtualTransactionId vxid;
 	GlobalTransactionId id;
 	int			pid;
+	bool		is_for_other_site;
 } Enlistment;
 
 /* One for each backend's PGPROC. */
@@ -88,6 +90,7 @@ deadlock_enlist(const GlobalTransactionId *id)
 	GET_VXID_FROM_PGPROC(enlistment->vxid, *MyProc);
 	enlistment->id = *id;
 	enlistment->pid = MyProcPid;
+	enlistment->is_for_other_site = is_site_connection();
 	LWLockRelease(area.lock);
 }
 
@@ -112,6 +115,14 @@ leader_of(PGPROC *proc)
 	PGPROC	   *leader = ((volatile PGPROC *) proc)->lockGroupLeader;
 
 	return leader ? leader : proc;
+}
+
+bool
+proc_works_for_other_site(PGPROC *proc)
+{
+	const Enlistment *enlistment = &slot_of(leader_of(proc))->enlistment;
+
+	return enlistment->is_for_other_site && proc_is_running(leader_of(proc), enlistment->vxid);
 }
 
 List *

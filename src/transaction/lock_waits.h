@@ -19,6 +19,7 @@ typedef struct Enlisted
 extern void lock_waits_init(void);
 
 extern bool proc_is_running(const PGPROC *proc, VirtualTransactionId vxid);
+extern bool proc_works_for_other_site(PGPROC *proc);
 extern List *enlisted_backends(void);
 
 /*

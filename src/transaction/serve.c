@@ -111,7 +111,9 @@ call_snapshot(Call *call)
 
 	if (statement->snapshot == NULL)
 	{
-		PushCopiedSnapshot(call->cut ? call->cut->site_cut->snapshot : GetTransactionSnapshot());
+		PushCopiedSnapshot(call->cut ? call->cut->site_cut->snapshot :
+						   IsolationUsesXactSnapshot() ? GetLatestSnapshot() :
+						   GetTransactionSnapshot());
 		GetActiveSnapshot()->curcid = statement->command_id;
 		statement->snapshot = RegisterSnapshotOnOwner(GetActiveSnapshot(),
 													  TopTransactionResourceOwner);

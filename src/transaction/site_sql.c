@@ -99,16 +99,19 @@ put_rows(StringInfo reply, SPITupleTable *table)
 	}
 }
 
+/* SQL that only reads sees the latest rows, whatever the isolation level. */
 static void
-execute(const char *sql, StringInfo reply)
+execute(const char *sql, bool only_reads, StringInfo reply)
 {
 	const char *outer_sql = running_sql;
 
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
 	SPI_connect();
 	running_sql = sql;
 	PG_TRY();
 	{
-		if (SPI_execute(sql, false, 0) < 0)
+		if (SPI_execute(sql, only_reads, 0) < 0)
 			elog(ERROR, "could not run SQL for a site");
 	}
 	PG_FINALLY();
@@ -118,6 +121,7 @@ execute(const char *sql, StringInfo reply)
 	PG_END_TRY();
 	put_rows(reply, SPI_tuptable);
 	SPI_finish();
+	PopActiveSnapshot();
 }
 
 static void
@@ -143,7 +147,7 @@ handle_sql(Call *call)
 	GetUserIdAndSecContext(&saved.role, &saved.security_context);
 	if (flags & SQL_AS_OWNER)
 		SetUserIdAndSecContext(saved.role, saved.security_context | SECURITY_NOFORCE_RLS);
-	execute(sql, call->reply);
+	execute(sql, (flags & SQL_WRITES) == 0, call->reply);
 	role_restore(saved);
 	AtEOXact_GUC(true, nest_level);
 }
