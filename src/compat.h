@@ -153,6 +153,7 @@ typedef RangeTblEntry RelationRights;
 
 /* Changed in 17. */
 #if PG_VERSION_NUM >= 170000
+#define sets_generation(command) ((command)->subtype == AT_SetExpression)
 #define may_maintain(relid, role) (pg_class_aclcheck(relid, role, ACL_MAINTAIN) == ACLCHECK_OK)
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define peek_next_xid() XidFromFullTransactionId(TransamVariables->nextXid)
@@ -165,6 +166,7 @@ typedef RangeTblEntry RelationRights;
 #define is_run_condition(node) IsA(node, WindowFuncRunCondition)
 #define function_took_old_oid(oid) ((oid) == F_XMLTEXT || (oid) == F_UNICODE_ASSIGNED)
 #else
+#define sets_generation(command) false
 #define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)

@@ -26,6 +26,7 @@
 #include "catalog/pg_policy.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_rewrite.h"
+#include "catalog/pg_statistic_ext.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "catalog/sequence.h"
@@ -118,6 +119,32 @@ relkind_of(ObjectAddress object)
 		get_rel_relkind(object.objectId) : '\0';
 }
 
+bool
+is_view(ObjectAddress object)
+{
+	return relkind_of(object) == RELKIND_VIEW || relkind_of(object) == RELKIND_MATVIEW;
+}
+
+Oid
+object_owner(ObjectAddress object)
+{
+	AttrNumber	attnum = is_objectclass_supported(object.classId) ?
+		get_object_attnum_owner(object.classId) : InvalidAttrNumber;
+	Relation	catalog;
+	HeapTuple	tuple;
+	Oid			owner = InvalidOid;
+	bool		isnull;
+
+	if (attnum == InvalidAttrNumber)
+		return InvalidOid;
+	catalog = table_open(object.classId, AccessShareLock);
+	tuple = get_catalog_object_by_oid(catalog, get_object_attnum_oid(object.classId), object.objectId);
+	if (HeapTupleIsValid(tuple))
+		owner = DatumGetObjectId(heap_getattr(tuple, attnum, RelationGetDescr(catalog), &isnull));
+	table_close(catalog, AccessShareLock);
+	return owner;
+}
+
 /* Does this row tie the object to another that it is a part of? */
 static bool
 leads_to_whole(ObjectAddress object, Form_pg_depend row)
@@ -141,6 +168,7 @@ leads_to_whole(ObjectAddress object, Form_pg_depend row)
 			object.classId == ConstraintRelationId ||
 			object.classId == PolicyRelationId ||
 			object.classId == RewriteRelationId ||
+			object.classId == StatisticExtRelationId ||
 			object.classId == TriggerRelationId;
 	return row->deptype == DEPENDENCY_INTERNAL ||
 		row->deptype == DEPENDENCY_EXTENSION;
@@ -182,6 +210,8 @@ object_keyword(ObjectAddress object)
 			return "OPERATOR";
 		case ProcedureRelationId:
 			return "ROUTINE";
+		case StatisticExtRelationId:
+			return "STATISTICS";
 		case TypeRelationId:
 			return "TYPE";
 	}
@@ -191,6 +221,8 @@ object_keyword(ObjectAddress object)
 			return "INDEX";
 		case RELKIND_RELATION:
 			return "TABLE";
+		case RELKIND_MATVIEW:
+			return "MATERIALIZED VIEW";
 		case RELKIND_SEQUENCE:
 			return "SEQUENCE";
 		case RELKIND_VIEW:
@@ -312,6 +344,7 @@ object_is_shared(ObjectAddress object)
 			return label != NULL && stored_label(label) != NIL;
 		case RELKIND_SEQUENCE:
 			return sequence_get(object.objectId, NULL);
+		case RELKIND_MATVIEW:
 		case RELKIND_VIEW:
 			return stored_view(object.objectId) != NIL;
 		default:
@@ -364,7 +397,7 @@ object_store(ObjectAddress object)
 
 	if (object_is_shared(object))
 		return;
-	if (relkind_of(object) == RELKIND_VIEW)
+	if (is_view(object))
 	{
 		key = ObjectIdGetDatum(object.objectId);
 		catalog_insert(CATALOG_VIEW, &key, NULL);

@@ -26,6 +26,12 @@ extern bool object_belongs_to_ddb(ObjectAddress object);
  */
 extern ObjectAddress object_whole(ObjectAddress object);
 
+/* Materialized or not. */
+extern bool is_view(ObjectAddress object);
+
+/* InvalidOid if it cannot have one. */
+extern Oid	object_owner(ObjectAddress object);
+
 /* Rows of pg_depend, as Form_pg_depend, for any column of the object. */
 extern List *object_dependencies(ObjectAddress object);
 extern List *object_dependents(ObjectAddress object);

@@ -12,8 +12,6 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_namespace.h"
-#include "catalog/sequence.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
@@ -22,38 +20,22 @@
 #include "commands/definition.h"
 #include "commands/extension.h"
 #include "commands/locking.h"
-#include "commands/sequences.h"
-#include "commands/tablecmds.h"
+#include "commands/site_session.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
-/* Begins a statement whose names each site resolves through the search path. */
-#define AS_WRITTEN "/* as written */ "
-
-/* The arguments of ProcessUtility, and what came of the call. */
-typedef struct Utility
-{
-	PlannedStmt *plan;
-	const char *source;
-	bool		is_read_only;
-	ProcessUtilityContext context;
-	ParamListInfo params;
-	QueryEnvironment *environment;
-	DestReceiver *dest;
-	QueryCompletion *completion;
-
-	Node	   *statement;
-	Effects		effects;
-	List	   *unchecked_keys; /* marked valid ahead of their check */
-} Utility;
+/*
+ * Begins a statement whose names each site resolves through the search path.  The
+ * comment ends after the result of fix_values, in hexadecimal.
+ */
+#define AS_WRITTEN "/* as written "
 
 static ProcessUtility_hook_type next_utility_hook = NULL;
 
-static void
+void
 run_next_hook(const Utility *utility)
 {
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)
@@ -62,17 +44,20 @@ run_next_hook(const Utility *utility)
 }
 
 /* The caller restores current_watch after an error. */
-static void
+void
 run_watched(Utility *utility, bool may_change_shared)
 {
 	DdlWatch	watch = {&utility->effects, utility->statement, may_change_shared,
-	CurrentMemoryContext};
+	utility->is_replayed, CurrentMemoryContext};
 	Utility		call = *utility;
 
 	/* Running a statement scribbles on it, and we read it afterward. */
 	call.is_read_only = true;
 	current_watch = &watch;
-	run_next_hook(&call);
+	if (IsA(call.statement, DropOwnedStmt) && site_sql_in_progress())
+		drop_shared_owned((DropOwnedStmt *) call.statement);
+	else
+		run_with_sequences(&call);
 	current_watch = NULL;
 	CommandCounterIncrement();
 }
@@ -85,16 +70,32 @@ postpone_validation(Utility *utility)
 	utility->unchecked_keys = postpone_key_validation(utility->statement);
 }
 
+static void
+run_with_fixed_values(Utility *utility)
+{
+	Node	   *statement = utility->statement;
+	Node	   *sequel = utility->values == NULL || *utility->values == '\0' ? NULL :
+		(Node *) use_fixed_values((AlterTableStmt *) statement, utility->values);
+
+	run_watched(utility, true);
+	if (sequel == NULL)
+		return;
+	utility->plan->utilityStmt = sequel;
+	run_watched(utility, true);
+	utility->plan->utilityStmt = statement;
+}
+
 /* This site's share of a change that all sites make. */
 static void
 apply_here(Utility *utility)
 {
 	StoredNames *names = NULL;
 
-	if (IsA(utility->statement, RenameStmt) || IsA(utility->statement, AlterObjectSchemaStmt))
+	if (IsA(utility->statement, RenameStmt) || IsA(utility->statement, AlterObjectSchemaStmt) ||
+		IsA(utility->statement, AlterEnumStmt))
 		names = names_resolve();
 	postpone_validation(utility);
-	run_watched(utility, true);
+	run_with_fixed_values(utility);
 	if (names != NULL)
 		names_rewrite(names);
 	effects_forget_dropped(&utility->effects);
@@ -115,13 +116,37 @@ shared_among(List *objects)
 	return shared;
 }
 
+static char *
+as_written(const char *sql, const char *values)
+{
+	char	   *hex = palloc0(2 * strlen(values) + 1);
+
+	(void) hex_encode(values, strlen(values), hex);
+	return psprintf(AS_WRITTEN "%s*/ %s", hex, sql);
+}
+
+/* NULL unless the statement came as written. */
+static char *
+values_sent_with(const char *source)
+{
+	const char *hex = source + strlen(AS_WRITTEN);
+	char	   *values;
+
+	if (strncmp(source, AS_WRITTEN, strlen(AS_WRITTEN)) != 0)
+		return NULL;
+	values = palloc0(strcspn(hex, "*") / 2 + 1);
+	(void) hex_decode(hex, strcspn(hex, "*"), values);
+	return values;
+}
+
 static void
 apply_for_origin(Utility *utility)
 {
 	int			nest_level = NewGUCNestLevel();
 
-	if (strncmp(utility->source, AS_WRITTEN, strlen(AS_WRITTEN)) == 0 &&
-		shared_among(statement_targets(utility->statement)) == NIL)
+	utility->values = values_sent_with(utility->source);
+	utility->is_replayed = utility->values != NULL;
+	if (utility->is_replayed && shared_among(statement_targets(utility->statement)) == NIL)
 		ereport(ERROR,
 				errcode(ERRCODE_AMBIGUOUS_ALIAS),
 				errmsg("the statement does not name a global object at site \"%s\"",
@@ -162,84 +187,6 @@ global_tables_among(List *objects)
 	return relids;
 }
 
-static List *
-referenced_global_tables(Node *statement)
-{
-	List	   *relids = NIL;
-	ListCell   *cell;
-
-	foreach(cell, statement_foreign_keys(statement))
-	{
-		Oid			relid = RangeVarGetRelid(lfirst_node(Constraint, cell)->pktable, NoLock, true);
-
-		if (table_is_global(relid))
-			relids = list_append_unique_oid(relids, relid);
-	}
-	return relids;
-}
-
-static LOCKMODE
-lock_mode_for(Node *statement)
-{
-	switch (nodeTag(statement))
-	{
-		case T_AlterTableStmt:
-			return AlterTableGetLockLevel(((AlterTableStmt *) statement)->cmds);
-		case T_CommentStmt:
-			return ShareUpdateExclusiveLock;
-		case T_GrantStmt:
-			return NoLock;
-		case T_IndexStmt:
-			return ShareLock;
-		default:
-			return AccessExclusiveLock;
-	}
-}
-
-/* Only those whom the statement itself would let through may lock a table. */
-static void
-check_may_change(Node *statement, Oid relid)
-{
-	Oid			schema_owner = GetSysCacheOid1(NAMESPACEOID, Anum_pg_namespace_nspowner,
-											   ObjectIdGetDatum(get_rel_namespace(relid)));
-	ObjectType	type = get_relkind_objtype(get_rel_relkind(relid));
-
-	if (IsA(statement, TruncateStmt))
-	{
-		if (pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK)
-			aclcheck_error(ACLCHECK_NO_PRIV, type, get_rel_name(relid));
-	}
-	else if (!IsA(statement, GrantStmt) && !owns_relation(relid, GetUserId()) &&
-			 !(IsA(statement, DropStmt) && has_privs_of_role(GetUserId(), schema_owner)))
-		aclcheck_error(ACLCHECK_NOT_OWNER, type, get_rel_name(relid));
-}
-
-static void
-lock_tables(Node *statement, List *wholes)
-{
-	List	   *tables = global_tables_among(wholes);
-	List	   *referenced = referenced_global_tables(statement);
-	ListCell   *cell;
-
-	foreach(cell, wholes)
-	{
-		if (lfirst_object(cell).classId == RelationRelationId)
-			check_may_change(statement, lfirst_object(cell).objectId);
-	}
-	if (tables != NIL && lock_mode_for(statement) != NoLock)
-		lock_tables_everywhere(tables, lock_mode_for(statement));
-	if (referenced != NIL)
-		lock_tables_everywhere(referenced, ShareRowExclusiveLock);
-}
-
-/* Could this make a predicate give other results for the rows that are stored? */
-static bool
-redefines(Node *statement)
-{
-	return IsA(statement, CreateFunctionStmt) || IsA(statement, AlterFunctionStmt) ||
-		(IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL);
-}
-
 static bool
 is_schema_revoke(Node *statement)
 {
@@ -250,23 +197,13 @@ is_schema_revoke(Node *statement)
 static const char *
 statement_obstacle(Node *statement, List *shared)
 {
-	Oid			table;
-
-	if (IsA(statement, CreateTrigStmt))
-		return "Global tables and views cannot have triggers.";
-	if (IsA(statement, RuleStmt))
-		return "Global tables and views cannot have rules.";
 	if (IsA(statement, AlterExtensionContentsStmt))
 		return "An extension must have the same members at all sites.";
-	if ((IsA(statement, IndexStmt) && ((IndexStmt *) statement)->concurrent) ||
-		(IsA(statement, DropStmt) && ((DropStmt *) statement)->concurrent))
-		return "CONCURRENTLY cannot be atomic across sites.";
+	if (IsA(statement, CreateTrigStmt))
+		return "Global tables and views cannot have triggers.";
 	if (is_schema_revoke(statement) &&
 		list_length(shared) < list_length(statement_targets(statement)))
 		return "Name global and local schemas in separate statements.";
-	if (redefines(statement) &&
-		OidIsValid(table = layout_using(layout_uses(), lfirst_object(list_head(shared)))))
-		return psprintf("The layout of table \"%s\" depends on it.", get_rel_name(table));
 	return NULL;
 }
 
@@ -312,7 +249,10 @@ sql_for_others(const Utility *utility, List *shared)
 	Node	   *statement = utility->statement;
 	DropStmt   *drop = (DropStmt *) statement;
 
-	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY)
+	if (names_roles(statement))
+		return role_statement_sql(statement);
+	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY &&
+		drop->removeType != OBJECT_RULE)
 		return psprintf("DROP %s IF EXISTS %s%s", object_keyword(lfirst_object(list_head(shared))),
 						identities(shared), drop->behavior == DROP_CASCADE ? " CASCADE" : "");
 	if (IsA(statement, TruncateStmt))
@@ -320,25 +260,27 @@ sql_for_others(const Utility *utility, List *shared)
 						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
 	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
 		return NULL;
-	return psprintf(AS_WRITTEN "%s", statement_text(utility));
+	return as_written(statement_text(utility), utility->values ? utility->values : "");
+}
+
+char *
+index_sql(Oid index)
+{
+	int			nest_level = settings_pin();
+	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
+															  ObjectIdGetDatum(index)));
+
+	settings_unpin(nest_level);
+	return sql;
 }
 
 /* With the name that was chosen here; NULL if IF NOT EXISTS made none. */
 static char *
 new_index_sql(const Effects *effects)
 {
-	char	   *sql = NULL;
-	int			nest_level = settings_pin();
-	ListCell   *cell;
+	Oid			index = effects_new_relation(effects);
 
-	foreach(cell, effects->created)
-	{
-		if (lfirst_object(cell).classId == RelationRelationId)
-			sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
-														  ObjectIdGetDatum(lfirst_object(cell).objectId)));
-	}
-	settings_unpin(nest_level);
-	return sql;
+	return OidIsValid(index) ? index_sql(index) : NULL;
 }
 
 static List *
@@ -355,40 +297,76 @@ changed_objects(List *wholes, const Effects *effects)
 	return changed;
 }
 
+/* Settle what the statement is to store, and leave each row that it may change at one site. */
+static void
+prepare_rows(Utility *utility, List *shared)
+{
+	Node	   *statement = utility->statement;
+	List	   *tables = global_tables_among(shared);
+	List	   *moved = tables_moved_by(statement, shared);
+	bool		may_differ = false;
+
+	if (IsA(statement, AlterTableStmt) && tables != NIL)
+		utility->values = fix_values((AlterTableStmt *) statement, linitial_oid(tables), &may_differ);
+	if (moved != NIL)
+		require_read_committed("change what places the rows of a table");
+	utility->tables_to_place = tables_to_place(moved ? moved : may_differ ? tables : NIL, moved != NIL);
+	drop_replicas(utility->tables_to_place);
+}
+
 /* Run the statement here, and refuse it if the result could not be global. */
 static void
 apply_and_check(Utility *utility, List *wholes)
 {
 	Node	   *statement = utility->statement;
 	bool		is_alter = IsA(statement, AlterTableStmt);
-	List	   *uses = is_alter || IsA(statement, DropStmt) ? layout_uses() : NIL;
-	List	   *tables = is_alter ? global_tables_among(wholes) : NIL;
-	List	   *sequences = tables ? sequences_of_table(linitial_oid(tables)) : NIL;
+	List	   *uses = is_alter || IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt) ?
+		layout_uses() : NIL;
+	List	   *tables = is_alter || IsA(statement, RuleStmt) ? global_tables_among(wholes) : NIL;
+	List	   *invalid = tables ? invalid_unique_indexes(linitial_oid(tables)) : NIL;
 
+	utility->is_replayed = true;
 	apply_here(utility);
-	check_layouts_survive(uses, &utility->effects);
-	if (tables != NIL)
-	{
-		definition_check_supported(linitial_oid(tables));
-		check_altered_table(statement, linitial_oid(tables), &utility->effects, sequences);
-	}
+	check_layouts_survive(uses, &utility->effects, utility->tables_to_place);
+	recheck_predicates(utility->tables_to_place);
+	if (tables == NIL)
+		return;
+	definition_check_supported(linitial_oid(tables));
+
+	/* A rewrite builds them as if they were new. */
+	utility->unchecked_indexes = list_difference_oid(invalid,
+													 invalid_unique_indexes(linitial_oid(tables)));
 }
 
-static bool
-sets_default(Node *statement)
+static void
+send_change(const Utility *utility, List *changed, const char *sql)
 {
-	ListCell   *cell;
+	Node	   *statement = utility->statement;
 
-	foreach(cell, IsA(statement, AlterTableStmt) ? ((AlterTableStmt *) statement)->cmds : NIL)
-	{
-		AlterTableCmd *command = lfirst(cell);
-
-		if (command->subtype == AT_ColumnDefault && command->def != NULL)
-			return true;
-	}
-	return false;
+	tie_needed_tables(changed);
+	definition_send_dependencies(changed, is_schema_revoke(statement) ?
+								 role_oids(((GrantStmt *) statement)->grantees) : NIL);
+	if (IsA(statement, AlterTableStmt))
+		deal_adopted_sequences(global_tables_among(changed));
+	if (sql != NULL)
+		site_sql_all(other_sites(), IsA(statement, ReassignOwnedStmt) ? AS_SUPERUSER : GetUserId(),
+					 SQL_WRITES | SQL_USER_SETTINGS, sql);
+	definition_reconcile(changed);
 }
 
+/* What is left when every site has run the statement. */
+static void
+settle_rows(void *arg)
+{
+	Utility    *utility = arg;
+
+	place_rows_anew(utility->tables_to_place);
+	settle_sequences(utility->statement, &utility->effects);
+	tie_tables(&utility->effects);
+	validate_keys(&utility->effects, utility->unchecked_keys, utility->unchecked_indexes);
+}
+
+/* The caller has locked what it needs. */
 static void
 change_everywhere(Utility *utility, List *shared)
 {
@@ -397,10 +375,8 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *changed;
 	char	   *sql;
 
-	lock_tables(statement, wholes);
-	if (restart_sequence(statement, lfirst_object(list_head(shared)).objectId))
-		return;
 	check_statement(statement, shared);
+	prepare_rows(utility, shared);
 
 	sql = sql_for_others(utility, shared);
 	apply_and_check(utility, wholes);
@@ -408,21 +384,8 @@ change_everywhere(Utility *utility, List *shared)
 		sql = new_index_sql(&utility->effects);
 	changed = IsA(statement, TruncateStmt) ? NIL : changed_objects(wholes, &utility->effects);
 
-	definition_send_dependencies(changed, is_schema_revoke(statement) ?
-								 role_oids(((GrantStmt *) statement)->grantees) : NIL);
-	if (sql != NULL)
-		site_sql_all(other_sites(), GetUserId(), SQL_WRITES | SQL_USER_SETTINGS, sql);
-	definition_reconcile(changed);
-
-	tie_tables(&utility->effects);
-	validate_keys(&utility->effects, utility->unchecked_keys);
-
-	/*
-	 * Keys given by hand while a column had no such default were never
-	 * reserved.
-	 */
-	if (sets_default(statement))
-		sequences_share(global_tables_among(changed));
+	send_change(utility, changed, sql);
+	with_latest_rows(settle_rows, utility);
 	if (IsA(statement, AlterObjectSchemaStmt) && global_tables_among(changed) != NIL)
 		definition_send_functions(get_rel_namespace(lfirst_object(list_head(changed)).objectId));
 }
@@ -439,25 +402,30 @@ run_locally(Utility *utility, List *targets)
 				errhint("The statement might succeed if retried."));
 }
 
+static void
+settle_new_keys(void *arg)
+{
+	Utility    *utility = arg;
+
+	tie_tables(&utility->effects);
+	if (IsA(utility->statement, AlterTableStmt) && referenced_global_tables(utility->statement) != NIL)
+		validate_keys(&utility->effects, NIL, NIL);
+}
+
 /* New objects, and tables with new foreign keys, may have to become global. */
 static void
 change_local_objects(Utility *utility, List *targets)
 {
 	Node	   *statement = utility->statement;
-	bool		postpones = false;
+	List	   *role_changes = begin_role_change(statement);
 
 	if (referenced_global_tables(statement) != NIL)
-	{
-		lock_federation();
-		lock_tables(statement, targets);
-		postpones = IsA(statement, AlterTableStmt);
 		postpone_validation(utility);
-	}
 	run_locally(utility, targets);
 
-	tie_tables(&utility->effects);
-	if (postpones)
-		validate_keys(&utility->effects, NIL);
+	finish_role_change(role_changes);
+	with_latest_rows(settle_new_keys, utility);
+	adopt_owned_sequences(&utility->effects);
 	definition_offer(wholes_of(utility->effects.created));
 	if (IsA(statement, AlterObjectSchemaStmt))
 		definition_offer(targets);
@@ -483,6 +451,15 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	Node	   *statement = utility->statement;
 	List	   *targets;
 
+	if (came_by_session(utility->source) && utility->context == PROCESS_UTILITY_TOPLEVEL)
+	{
+		if (IsA(statement, IndexStmt))
+			build_index_for_origin(utility);
+		else
+			run_next_hook(utility);
+		return;
+	}
+
 	/* ddb's own SQL, and not some user's function that it happens to call. */
 	if (outer == NULL && site_sql_in_progress() &&
 		(site_sql_is_running(utility->source) || superuser()))
@@ -491,20 +468,24 @@ change_schema(Utility *utility, const DdlWatch *outer)
 		return;
 	}
 
-	check_role_statement(statement);
 	if (site_sql_in_progress() || (outer != NULL && outer->may_change_shared))
 	{
 		refuse_shared_targets(statement);
 		run_locally(utility, NIL);
+		refuse_owned_sequences(statement, &utility->effects);
 		return;
 	}
 
 	targets = statement_targets(statement);
-	if (shared_among(targets) != NIL)
+	if (shared_among(targets) != NIL && is_concurrent(statement))
+	{
+		change_index_concurrently(utility, lfirst_object(list_head(shared_among(targets))));
+		return;
+	}
+	if (shared_among(targets) != NIL || referenced_global_tables(statement) != NIL)
 	{
 		PreventCommandIfReadOnly(CreateCommandName(statement));
-		lock_federation();
-		targets = statement_targets(statement);
+		targets = lock_for_change(statement);
 	}
 	if (shared_among(targets) != NIL)
 		change_everywhere(utility, shared_among(targets));
@@ -529,7 +510,6 @@ is_schema_change(Node *statement)
 		case T_AlterSystemStmt:
 		case T_AlterTableMoveAllStmt:
 		case T_ClusterStmt:
-		case T_CreateTableAsStmt:
 		case T_ExecuteStmt:
 		case T_ExplainStmt:
 		case T_PrepareStmt:
@@ -537,6 +517,8 @@ is_schema_change(Node *statement)
 			return false;
 		case T_AlterTableStmt:
 			return !only_moves_storage((AlterTableStmt *) statement);
+		case T_CreateTableAsStmt:
+			return ((CreateTableAsStmt *) statement)->objtype == OBJECT_MATVIEW;
 		case T_TruncateStmt:
 			return true;
 		default:
@@ -553,6 +535,12 @@ process_utility(PlannedStmt *plan, const char *source, bool is_read_only,
 	completion, plan->utilityStmt};
 	DdlWatch   *outer = current_watch;
 
+	if (IsA(utility.statement, RefreshMatViewStmt) && !site_sql_in_progress() &&
+		federation_get() != NULL)
+	{
+		refresh_view(&utility);
+		return;
+	}
 	if (!is_schema_change(utility.statement) || federation_get() == NULL)
 	{
 		run_next_hook(&utility);
@@ -564,7 +552,7 @@ process_utility(PlannedStmt *plan, const char *source, bool is_read_only,
 	{
 		if (!outer->may_change_shared)
 			refuse_shared_targets(utility.statement);
-		run_next_hook(&utility);
+		run_with_sequences(&utility);
 		return;
 	}
 
@@ -586,4 +574,8 @@ ddl_init(void)
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;
 	effects_init();
+	validation_init();
+	rows_init();
+	indexes_init();
+	materialized_init();
 }

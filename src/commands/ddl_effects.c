@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/dependency.h"
 #include "catalog/link.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_foreign_server.h"
@@ -156,20 +155,6 @@ effects_init(void)
 	object_access_hook = on_object_access;
 }
 
-static void
-check_owning_table(Node *statement, ObjectAddress object)
-{
-	Oid			table;
-	int32		column;
-
-	if (object.classId == RelationRelationId &&
-		get_rel_relkind(object.objectId) == RELKIND_SEQUENCE &&
-		sequenceIsOwned(object.objectId, DEPENDENCY_AUTO, &table, &column) &&
-		table_is_global(table))
-		refuse_change(statement, object_address(RelationRelationId, table),
-					  "A global table cannot own a local sequence.");
-}
-
 /* It would use the site's credential, which is a superuser's. */
 static void
 check_foreign_table(ObjectAddress object)
@@ -187,12 +172,22 @@ effects_check_local(Node *statement, const Effects *effects)
 	{
 		protect_site_server(lfirst_object(cell));
 		check_foreign_table(lfirst_object(cell));
-		check_owning_table(statement, lfirst_object(cell));
 		if (object_is_shared(lfirst_object(cell)))
 			refuse_unforeseen(statement, lfirst_object(cell));
 	}
-	foreach(cell, effects->altered)
-		check_owning_table(statement, lfirst_object(cell));
+}
+
+Oid
+effects_new_relation(const Effects *effects)
+{
+	ListCell   *cell;
+
+	foreach(cell, effects->created)
+	{
+		if (lfirst_object(cell).classId == RelationRelationId)
+			return lfirst_object(cell).objectId;
+	}
+	return InvalidOid;
 }
 
 bool
@@ -223,7 +218,7 @@ effects_forget_dropped(const Effects *effects)
 			layout_erase(dropped->object.objectId);
 		else if (dropped->relkind == RELKIND_SEQUENCE)
 			sequence_erase(dropped->object.objectId);
-		else if (dropped->relkind == RELKIND_VIEW)
+		else if (dropped->relkind == RELKIND_VIEW || dropped->relkind == RELKIND_MATVIEW)
 			view_erase(dropped->object.objectId);
 	}
 }

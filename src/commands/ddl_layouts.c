@@ -104,42 +104,89 @@ layout_uses(void)
 	return all;
 }
 
-Oid
-layout_using(List *uses, ObjectAddress object)
+static List *
+layouts_using(List *uses, ObjectAddress object)
 {
+	List	   *relids = NIL;
 	ListCell   *cell;
 
 	foreach(cell, uses)
 	{
-		if (objects_contain(((LayoutUses *) lfirst(cell))->objects, object))
-			return ((LayoutUses *) lfirst(cell))->relid;
+		LayoutUses *table = lfirst(cell);
+
+		if (objects_contain(table->objects, object) && table_is_global(table->relid))
+			relids = lappend_oid(relids, table->relid);
 	}
-	return InvalidOid;
+	return relids;
+}
+
+static bool
+has_parent_key(Oid relid)
+{
+	return OidIsValid(get_relation_constraint_oid(relid, layout_require(relid).parent_key, true));
 }
 
 void
-check_layouts_survive(List *uses, const Effects *effects)
+check_layouts_survive(List *uses, const Effects *effects, List *placed)
 {
-	List	   *surviving = NIL;
 	ListCell   *cell;
+	ListCell   *user;
 
-	foreach(cell, uses)
-	{
-		if (table_is_global(((LayoutUses *) lfirst(cell))->relid))
-			surviving = lappend(surviving, lfirst(cell));
-	}
 	foreach(cell, effects->dropped)
 	{
 		Dropped    *dropped = lfirst(cell);
-		Oid			relid = layout_using(surviving, dropped->object);
 
-		if (OidIsValid(relid))
-			ereport(ERROR,
-					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-					errmsg("cannot drop %s because the layout of table \"%s\" depends on it",
-						   dropped->description, get_rel_name(relid)),
-					errhint("Give the table another layout first."));
+		foreach(user, layouts_using(uses, dropped->object))
+		{
+			if (dropped->object.classId != ConstraintRelationId ||
+				!list_member_oid(placed, lfirst_oid(user)) || !has_parent_key(lfirst_oid(user)))
+				ereport(ERROR,
+						errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+						errmsg("cannot drop %s because the layout of table \"%s\" depends on it",
+							   dropped->description, get_rel_name(lfirst_oid(user))),
+						errhint("Give the table another layout first."));
+		}
 	}
+}
+
+/* Could this make a predicate give other results for the rows that are stored? */
+static bool
+redefines(Node *statement)
+{
+	return IsA(statement, CreateFunctionStmt) || IsA(statement, AlterFunctionStmt) ||
+		(IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL);
+}
+
+static bool
+columns_place_rows(GlobalTable *table, const Bitmapset *columns)
+{
+	bool		places = bms_overlap(columns, table->placement_columns) ||
+		(table->parent != NULL && bms_overlap(columns, table_parent_key(table)->child.columns));
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->referenced_by)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		places |= key->places_child && bms_overlap(columns, key->parent.columns);
+	}
+	return places;
+}
+
+List *
+tables_moved_by(Node *statement, List *targets)
+{
+	ObjectAddress target = targets ? lfirst_object(list_head(targets)) : InvalidObjectAddress;
+	Oid			relid = target.objectId;
+	Bitmapset  *columns;
+
+	if (targets != NIL && redefines(statement) && owns_object(target))
+		return layouts_using(layout_uses(), target);
+	if (!IsA(statement, AlterTableStmt) || !table_is_global(relid))
+		return NIL;
+	columns = rewritten_columns((AlterTableStmt *) statement, relid);
+	return columns != NULL && columns_place_rows(table_require(relid), columns) ?
+		list_make1_oid(relid) : NIL;
 }
 
 StoredNames *

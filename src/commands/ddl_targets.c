@@ -53,6 +53,7 @@ add_object(List *targets, ObjectType type, Node *name)
 	switch (type)
 	{
 		case OBJECT_INDEX:
+		case OBJECT_MATVIEW:
 		case OBJECT_SEQUENCE:
 		case OBJECT_TABLE:
 		case OBJECT_VIEW:
@@ -60,6 +61,7 @@ add_object(List *targets, ObjectType type, Node *name)
 								makeRangeVarFromNameList((List *) name));
 		case OBJECT_COLUMN:
 		case OBJECT_POLICY:
+		case OBJECT_RULE:
 		case OBJECT_TABCONSTRAINT:
 			return add_relation_of(targets, (List *) name);
 		case OBJECT_DOMAIN:
@@ -78,6 +80,7 @@ add_object(List *targets, ObjectType type, Node *name)
 		case OBJECT_PROCEDURE:
 		case OBJECT_ROUTINE:
 		case OBJECT_SCHEMA:
+		case OBJECT_STATISTIC_EXT:
 			return add_found(targets, object_resolve(type, name));
 		default:
 			return targets;
@@ -178,18 +181,15 @@ replaced_view(ViewStmt *stmt)
 }
 
 static List *
-replaced_function(CreateFunctionStmt *stmt)
+replaced_routine(List *qualified_name, List *parameters)
 {
 	ObjectWithArgs *signature = makeNode(ObjectWithArgs);
 	char	   *name;
-	Oid			schema;
+	Oid			schema = QualifiedNameGetCreationNamespace(qualified_name, &name);
 	ListCell   *cell;
 
-	if (!stmt->replace)
-		return NIL;
-	schema = QualifiedNameGetCreationNamespace(stmt->funcname, &name);
 	signature->objname = list_make2(makeString(get_namespace_name(schema)), makeString(name));
-	foreach(cell, stmt->parameters)
+	foreach(cell, parameters)
 	{
 		FunctionParameter *parameter = lfirst(cell);
 
@@ -197,6 +197,25 @@ replaced_function(CreateFunctionStmt *stmt)
 			signature->objargs = lappend(signature->objargs, parameter->argType);
 	}
 	return add_object(NIL, OBJECT_ROUTINE, (Node *) signature);
+}
+
+static List *
+replaced_function(CreateFunctionStmt *stmt)
+{
+	return stmt->replace ? replaced_routine(stmt->funcname, stmt->parameters) : NIL;
+}
+
+static List *
+replaced_aggregate(DefineStmt *stmt)
+{
+	return stmt->replace && !stmt->oldstyle ?
+		replaced_routine(stmt->defnames, linitial(stmt->args)) : NIL;
+}
+
+static List *
+table_of_statistics(CreateStatsStmt *stmt)
+{
+	return IsA(linitial(stmt->relations), RangeVar) ? add_relation(NIL, linitial(stmt->relations)) : NIL;
 }
 
 static List *
@@ -229,6 +248,8 @@ statement_targets(Node *statement)
 			return relation_or_object(FIELD(AlterObjectSchemaStmt, relation),
 									  FIELD(AlterObjectSchemaStmt, objectType),
 									  FIELD(AlterObjectSchemaStmt, object));
+		case T_AlterOperatorStmt:
+			return add_object(NIL, OBJECT_OPERATOR, (Node *) FIELD(AlterOperatorStmt, opername));
 		case T_AlterOwnerStmt:
 			return add_object(NIL, FIELD(AlterOwnerStmt, objectType),
 							  FIELD(AlterOwnerStmt, object));
@@ -236,6 +257,8 @@ statement_targets(Node *statement)
 			return add_relation(NIL, FIELD(AlterPolicyStmt, table));
 		case T_AlterSeqStmt:
 			return add_relation(NIL, FIELD(AlterSeqStmt, sequence));
+		case T_AlterStatsStmt:
+			return add_object(NIL, OBJECT_STATISTIC_EXT, (Node *) FIELD(AlterStatsStmt, defnames));
 		case T_AlterTableStmt:
 			return add_relation(NIL, FIELD(AlterTableStmt, relation));
 		case T_CommentStmt:
@@ -244,8 +267,15 @@ statement_targets(Node *statement)
 			return replaced_function((CreateFunctionStmt *) statement);
 		case T_CreatePolicyStmt:
 			return add_relation(NIL, FIELD(CreatePolicyStmt, table));
+		case T_CreateStatsStmt:
+			return table_of_statistics((CreateStatsStmt *) statement);
 		case T_CreateTrigStmt:
 			return add_relation(NIL, FIELD(CreateTrigStmt, relation));
+		case T_DefineStmt:
+			return replaced_aggregate((DefineStmt *) statement);
+		case T_DropOwnedStmt:
+		case T_ReassignOwnedStmt:
+			return role_statement_targets(statement);
 		case T_DropStmt:
 			return named_objects(FIELD(DropStmt, removeType), FIELD(DropStmt, objects));
 		case T_GrantStmt:

@@ -12,32 +12,58 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/keys.h"
+#include "catalog/namespace.h"
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
 #include "commands/layout.h"
+#include "commands/locking.h"
 #include "commands/sequences.h"
 #include "commands/trigger.h"
+#include "executor/references.h"
+#include "executor/spi.h"
+#include "executor/violation.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/planner.h"
+#include "planner/planner.h"
+#include "transaction/cut.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-static void
-refuse_validation(const char *key, const char *reason)
+#define KEY_CHECK_OPENING "SELECT fk.\""
+
+static planner_hook_type next_planner;
+
+/*
+ * PostgreSQL checks a foreign key that it has rebuilt for a column's new type, at
+ * a time when the sites differ.  That query is given no rows; validate_keys follows.
+ */
+static PlannedStmt *
+on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 {
-	ereport(ERROR,
-			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("cannot validate \"%s\" across sites", key),
-			errdetail_internal("%s", reason));
+	const DdlWatch *watch = current_watch;
+
+	if (watch != NULL && watch->is_replayed && IsA(watch->statement, AlterTableStmt) &&
+		sql != NULL && strncmp(sql, KEY_CHECK_OPENING, strlen(KEY_CHECK_OPENING)) == 0 &&
+		!bms_is_empty(rewritten_columns((AlterTableStmt *) watch->statement,
+										RangeVarGetRelid(((AlterTableStmt *) watch->statement)->relation,
+														 NoLock, true))))
+	{
+		query->jointree->quals = makeBoolConst(false, false);
+		return plan_locally(query, sql, options, params);
+	}
+	return next_planner(query, sql, options, params);
 }
 
-/* Other sites would answer as of the transaction's start. */
-static void
-require_fresh_snapshots(const char *key)
+void
+validation_init(void)
 {
-	if (IsolationUsesXactSnapshot())
-		refuse_validation(key, "The transaction's isolation level must be READ COMMITTED.");
+	next_planner = planner_hook;
+	planner_hook = on_plan;
 }
 
 static void
@@ -48,13 +74,12 @@ validate_unique_index(Oid oid)
 	GlobalTable *table = table_get(RelationGetRelid(rel));
 
 	if (table != NULL && index->rd_index->indisunique &&
-		!table_unique_key(table, oid)->is_implied)
+		(!table_unique_key(table, oid)->is_implied || !index->rd_index->indimmediate))
 	{
-		require_fresh_snapshots(RelationGetRelationName(index));
 		require_no_duplicates(rel, index, "create");
 
 		/* Keys given by hand before now were never reserved. */
-		sequences_share(list_make1_oid(table->relid));
+		sequences_skip_stored(table->relid, table_unique_key(table, oid)->key.columns);
 	}
 	index_close(index, NoLock);
 	table_close(rel, NoLock);
@@ -74,6 +99,92 @@ as_foreign_key(ObjectAddress object)
 	return (Form_pg_constraint) GETSTRUCT(tuple);
 }
 
+static char *
+references_query(const ForeignKey *key)
+{
+	List	   *columns = NIL;
+
+	for (int i = 0; i < key->child.ncolumns; i++)
+		columns = lappend(columns,
+						  pstrdup(quote_identifier(get_attname(key->child.relid, key->child_attnums[i],
+															   false))));
+	return psprintf("SELECT %s FROM %s", join_strings(columns, ", "),
+					qualified_relation_name(key->child.relid));
+}
+
+/* Those in SPI's last result. */
+static void
+check_references(ForeignKey *key, TupleTableSlot *row)
+{
+	KeyReader	reader;
+	KeyBatch	keys;
+	int		   *homes;
+
+	key_reader_init(&reader, &key->child);
+	key_batch_init(&keys, &key->child);
+	for (uint64 n = 0; n < SPI_processed; n++)
+	{
+		int			nulls;
+
+		ExecStoreAllNullTuple(row);
+		for (int i = 0; i < key->child.ncolumns; i++)
+			row->tts_values[key->child_attnums[i] - 1] =
+				SPI_getbinval(SPI_tuptable->vals[n], SPI_tuptable->tupdesc, i + 1,
+							  &row->tts_isnull[key->child_attnums[i] - 1]);
+		nulls = key_read(&reader, row);
+		if (nulls == 0)
+			key_batch_add(&keys, reader.values, reader.isnull, 0);
+		else if (nulls < key->child.ncolumns && key->match == FKCONSTR_MATCH_FULL)
+			raise_partly_null(key);
+	}
+	SPI_freetuptable(SPI_tuptable);
+
+	homes = lock_parents(key, &keys, GetCurrentCommandId(true));
+	for (int i = 0; i < keys.count; i++)
+	{
+		if (homes[i] == NO_HOME)
+			raise_missing_parent(key, &keys, i);
+	}
+}
+
+/* As on one server, for a role that cannot read both tables: each row is checked as if new. */
+static void
+check_each_reference(Relation child, const char *name)
+{
+	ForeignKey *key = table_foreign_key(table_require(RelationGetRelid(child)), name);
+	TupleTableSlot *row = MakeSingleTupleTableSlot(RelationGetDescr(child), &TTSOpsVirtual);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb references",
+												  ALLOCSET_DEFAULT_SIZES);
+	SavedRole	saved = role_assume(child->rd_rel->relowner);
+	SavedRole	owner;
+	Portal		rows;
+
+	GetUserIdAndSecContext(&owner.role, &owner.security_context);
+	SetUserIdAndSecContext(owner.role, owner.security_context | SECURITY_NOFORCE_RLS);
+	PushActiveSnapshot(GetLatestSnapshot());
+	SPI_connect();
+	rows = SPI_cursor_open_with_args(NULL, references_query(key), 0, NULL, NULL, NULL, true,
+									 CURSOR_OPT_NO_SCROLL);
+	for (;;)
+	{
+		MemoryContext caller;
+
+		SPI_cursor_fetch(rows, true, KEYS_PER_REQUEST);
+		if (SPI_processed == 0)
+			break;
+		caller = MemoryContextSwitchTo(context);
+		check_references(key, row);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+	SPI_cursor_close(rows);
+	SPI_finish();
+	PopActiveSnapshot();
+	role_restore(saved);
+	ExecDropSingleTupleTableSlot(row);
+}
+
+/* VALIDATE CONSTRAINT lets writers in, which only one query under READ COMMITTED can bear. */
 static void
 validate_foreign_key(Form_pg_constraint key)
 {
@@ -81,19 +192,22 @@ validate_foreign_key(Form_pg_constraint key)
 	Relation	parent = table_open(key->confrelid, AccessShareLock);
 	Trigger		trigger = {0};
 
-	require_fresh_snapshots(NameStr(key->conname));
+	if (reads_latest_rows)
+		lock_tables_everywhere(list_make2_oid(key->conrelid, key->confrelid), ShareLock);
 	trigger.tgname = NameStr(key->conname);
 	trigger.tgconstraint = key->oid;
 	trigger.tgconstrrelid = key->confrelid;
 	if (!RI_Initial_Check(&trigger, child, parent))
-		refuse_validation(NameStr(key->conname),
-						  "The current role must be able to read all rows of both tables.");
+	{
+		lock_tables_everywhere(list_make2_oid(key->conrelid, key->confrelid), ShareLock);
+		check_each_reference(child, NameStr(key->conname));
+	}
 	table_close(parent, NoLock);
 	table_close(child, NoLock);
 }
 
 void
-validate_keys(const Effects *effects, List *more_keys)
+validate_keys(const Effects *effects, List *foreign_keys, List *indexes)
 {
 	ListCell   *cell;
 
@@ -108,7 +222,12 @@ validate_keys(const Effects *effects, List *more_keys)
 				 get_rel_relkind(object.objectId) == RELKIND_INDEX)
 			validate_unique_index(object.objectId);
 	}
-	foreach(cell, more_keys)
+	foreach(cell, indexes)
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_INDEX)
+			validate_unique_index(lfirst_oid(cell));
+	}
+	foreach(cell, foreign_keys)
 		validate_foreign_key(as_foreign_key(object_address(ConstraintRelationId,
 														   lfirst_oid(cell))));
 }
@@ -125,4 +244,22 @@ tie_tables(const Effects *effects)
 		if (key != NULL && table_is_global(key->conrelid) != table_is_global(key->confrelid))
 			layout_tie_tables(key->conrelid);
 	}
+}
+
+static void
+tie_each(void *relids)
+{
+	ListCell   *cell;
+
+	foreach(cell, (List *) relids)
+	{
+		if (!table_is_global(lfirst_oid(cell)))
+			layout_tie_tables(lfirst_oid(cell));
+	}
+}
+
+void
+tie_needed_tables(List *objects)
+{
+	with_latest_rows(tie_each, definition_local_tables(objects));
 }

@@ -11,10 +11,12 @@
 #include "access/tableam.h"
 #include "catalog/dependency.h"
 #include "catalog/heap.h"
+#include "catalog/keys.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
+#include "catalog/sequence.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
@@ -50,10 +52,31 @@ has_user_triggers(Relation rel)
 }
 
 static bool
-has_user_rules(Relation rel)
+changes_rows(char action)
 {
-	return rel->rd_rules != NULL &&
-		rel->rd_rules->numLocks > (rel->rd_rel->relkind == RELKIND_VIEW ? 1 : 0);
+	return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
+}
+
+/* Across sites, the action of a key is no statement that a rule could rewrite. */
+static bool
+has_rules_for_key_actions(Relation rel)
+{
+	bits32		events = 0;
+	bits32		actions = 0;
+	ListCell   *cell;
+
+	for (int i = 0; rel->rd_rules != NULL && i < rel->rd_rules->numLocks; i++)
+		events |= 1 << rel->rd_rules->rules[i]->event;
+	foreach(cell, events != 0 ? foreign_keys_of(RelationGetRelid(rel)) : NIL)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (key->child.relid == RelationGetRelid(rel) && changes_rows(key->on_update))
+			actions |= 1 << CMD_UPDATE;
+		if (key->child.relid == RelationGetRelid(rel) && changes_rows(key->on_delete))
+			actions |= 1 << (key->on_delete == FKCONSTR_ACTION_CASCADE ? CMD_DELETE : CMD_UPDATE);
+	}
+	return (events & actions) != 0;
 }
 
 static bool
@@ -99,8 +122,8 @@ find_obstacle(Relation rel)
 		return psprintf("it is a member of partitioned view \"%s\"", get_rel_name(linitial_oid(views)));
 	if (has_user_triggers(rel))
 		return "it has triggers";
-	if (has_user_rules(rel))
-		return "it has rules";
+	if (has_rules_for_key_actions(rel))
+		return "the action of a foreign key would fire its rules";
 	if (has_exclusion_index(rel))
 		return "it has an exclusion constraint or a temporal key";
 	return NULL;
@@ -197,7 +220,12 @@ share(Walk *walk, SiteSet sites)
 		deliver(parcel, sites);
 	}
 	foreach(cell, walk->objects)
+	{
 		object_store(lfirst_object(cell));
+		if (is_view(lfirst_object(cell)) &&
+			get_rel_relkind(lfirst_object(cell).objectId) == RELKIND_MATVIEW)
+			send_view_contents(lfirst_object(cell).objectId, sites);
+	}
 	catalog_changed();
 }
 
@@ -217,6 +245,7 @@ definition_send_all(int site)
 	ListCell   *cell;
 
 	require_relations(&walk, global_table_oids());
+	require_relations(&walk, global_sequence_oids());
 	require_relations(&walk, global_view_oids());
 	foreach(cell, object_stored_labels())
 	{
@@ -225,6 +254,7 @@ definition_send_all(int site)
 		if (OidIsValid(object.objectId))
 			walk_require(&walk, object);
 	}
+	roles_send_all(site);
 	share(&walk, SITE_BIT(site));
 }
 
@@ -290,8 +320,8 @@ user_view_oids(void)
 	{
 		Form_pg_class form = (Form_pg_class) GETSTRUCT(tuple);
 
-		if (form->relkind == RELKIND_VIEW && form->oid >= FirstNormalObjectId &&
-			form->relpersistence != RELPERSISTENCE_TEMP)
+		if ((form->relkind == RELKIND_VIEW || form->relkind == RELKIND_MATVIEW) &&
+			form->oid >= FirstNormalObjectId && form->relpersistence != RELPERSISTENCE_TEMP)
 			views = lappend_oid(views, form->oid);
 	}
 	table_endscan(scan);
@@ -350,7 +380,7 @@ walk_new_objects(List *objects)
 		ObjectAddress object = lfirst_object(cell);
 		Oid			oid = object.objectId;
 
-		if (object.classId == RelationRelationId && get_rel_relkind(oid) == RELKIND_VIEW)
+		if (is_view(object))
 			walk_offer_view(&walk, oid);
 		else if (object.classId == ProcedureRelationId &&
 				 schema_holds_global_table(get_func_namespace(oid)))
@@ -373,6 +403,17 @@ definition_offer(List *objects)
 	lock_federation();
 	walk = walk_new_objects(objects);
 	share(&walk, other_sites());
+}
+
+List *
+definition_local_tables(List *objects)
+{
+	Walk		walk = {.follow_keys = true,.notes_tables = true};
+	ListCell   *cell;
+
+	foreach(cell, objects)
+		walk_require_dependencies(&walk, lfirst_object(cell));
+	return walk.local_tables;
 }
 
 void

@@ -43,6 +43,9 @@ extern void definition_withdraw_tables(List *relids, SiteSet sites);
 /* Share those of these new local objects that belong at every site. */
 extern void definition_offer(List *objects);
 
+/* The local tables that the objects need, other than through foreign keys. */
+extern List *definition_local_tables(List *objects);
+
 /* Send what shared objects that were changed here have come to need. */
 extern void definition_send_dependencies(List *objects, List *roles);
 
@@ -54,6 +57,15 @@ extern void definition_reconcile(List *objects);
 
 /* The functions, types, operators and collations that "expr" names. */
 extern List *expression_objects(Node *expr);
+
+/* Replace the rows of a materialized view at "sites" with those that it has here. */
+extern void send_view_contents(Oid relid, SiteSet sites);
+
+/* Has the role been sent to the other sites? */
+extern bool role_is_everywhere(const char *name);
+
+/* Raise 42501 if one of the roles has powers at another site that it lacks here. */
+extern void check_roles_alike(List *roles);
 
 /* One site for each other server, as roles belong to servers. */
 extern SiteSet sites_on_other_servers(void);

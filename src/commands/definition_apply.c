@@ -15,6 +15,7 @@
 #include "catalog/store.h"
 #include "commands/definition_parts.h"
 #include "miscadmin.h"
+#include "parser/analyze.h"
 #include "parser/parser.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
@@ -110,7 +111,7 @@ static bool
 is_compared(PartKind kind)
 {
 	return kind != PART_SETUP && kind != PART_OPTION && kind != PART_OWNER &&
-		kind != PART_ACL && kind != PART_ROLE;
+		kind != PART_ACL && kind != PART_ROLE && kind != PART_REMARK;
 }
 
 /* The keys of a table that is global already were checked over all sites. */
@@ -262,11 +263,11 @@ run_statement(const char *sql)
 {
 	PlannedStmt *plan = makeNode(PlannedStmt);
 
-	plan->commandType = CMD_UTILITY;
-	plan->utilityStmt = linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT))->stmt;
-	skip_validation(plan->utilityStmt);
-
 	PushActiveSnapshot(GetTransactionSnapshot());
+	plan->commandType = CMD_UTILITY;
+	plan->utilityStmt = parse_analyze_fixedparams(linitial(raw_parser(sql, RAW_PARSE_DEFAULT)), sql,
+												  NULL, 0, NULL)->utilityStmt;
+	skip_validation(plan->utilityStmt);
 	ProcessUtility(plan, sql, false, PROCESS_UTILITY_QUERY, NULL, NULL, None_Receiver, NULL);
 	PopActiveSnapshot();
 	CommandCounterIncrement();
@@ -358,7 +359,7 @@ apply_last_parts(Incoming *incoming)
 	{
 		Part	   *part = lfirst(cell);
 
-		if (part->kind == PART_FOREIGN_KEY)
+		if (part->kind == PART_FOREIGN_KEY || part->kind == PART_REMARK)
 			run_part(incoming, part->text);
 		else if (part->kind == PART_ACL)
 			privileges_set(incoming->object, part, incoming->owner, keep_grants);

@@ -219,6 +219,11 @@ static PartQuery view_query = {
 	" FROM pg_class WHERE oid = $1"
 };
 
+static PartQuery materialized_view_query = {
+	"SELECT 'c', 'definition', format('CREATE %s AS %s WITH NO DATA', $2,"
+	"   rtrim(pg_get_viewdef($1), ';'))"
+};
+
 static PartQuery table_query = {
 	"SELECT 'c', 'columns', format('CREATE %s%s (%s) USING %I',"
 	"   CASE WHEN relpersistence = 'u' THEN 'UNLOGGED ' END, $2,"
@@ -297,6 +302,40 @@ static PartQuery policy_query = {
 	" FROM pg_policy, unnest(polroles) role WHERE polrelid = $1 AND role <> 0"
 };
 
+static PartQuery rule_query = {
+	"SELECT 'p', format('rule %I', rulename), pg_get_ruledef(oid)"
+	" FROM pg_rewrite WHERE ev_class = $1 AND ev_type <> '1'"
+	" UNION ALL SELECT 'p', format('state of rule %I', rulename),"
+	"   format('ALTER TABLE %s %s RULE %I', $1::regclass, CASE ev_enabled WHEN 'D' THEN 'DISABLE'"
+	"     WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END, rulename)"
+	" FROM pg_rewrite WHERE ev_class = $1 AND ev_enabled <> 'O'"
+};
+
+static PartQuery statistics_query = {
+	"WITH s AS (SELECT *, format('STATISTICS %s.%I', stxnamespace::regnamespace, stxname) AS label"
+	"   FROM pg_statistic_ext WHERE stxrelid = $1)"
+	" SELECT 'i', label, pg_get_statisticsobjdef(oid) FROM s"
+	" UNION ALL SELECT 'i', 'owner of ' || label,"
+	"   format('ALTER %s OWNER TO %s', label, stxowner::regrole) FROM s"
+	" UNION ALL SELECT 'u', '', pg_get_userbyid(stxowner)::text FROM s"
+	" UNION ALL SELECT 'o', 'target', format('ALTER %s SET STATISTICS %s', label, stxstattarget)"
+	" FROM s WHERE stxstattarget >= 0"
+};
+
+/* On a relation's indexes, constraints and the like. */
+static PartQuery remark_query = {
+	"SELECT DISTINCT 'l', 'comment', format('COMMENT ON %s %s IS %L',"
+	"   regexp_replace(type, '^table | object$', ''), identity, description)"
+	" FROM (SELECT classid, objid FROM pg_depend"
+	"     WHERE (refclassid, refobjid, deptype) = ('pg_class'::regclass, $1, 'a')"
+	"   UNION SELECT 'pg_class'::regclass, indexrelid FROM pg_index WHERE indrelid = $1) piece"
+	"   JOIN pg_description ON (classoid, objoid, objsubid) = (classid, objid, 0),"
+	"   pg_identify_object(classid, objid, 0)"
+	" WHERE type IN ('index', 'table constraint', 'policy', 'rule', 'statistics object')"
+	"   AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = objid AND NOT indisvalid"
+	"     AND type = 'index')"
+};
+
 static PartQuery storage_query = {
 	"SELECT 'o', 'storage', format('ALTER %s %s', $2, action) FROM ("
 	"   SELECT unnest(ARRAY["
@@ -309,6 +348,9 @@ static PartQuery storage_query = {
 	"   UNION ALL SELECT format('REPLICA IDENTITY USING INDEX %I', relname)"
 	"   FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
 	"   WHERE indrelid = $1 AND indisreplident"
+	"   UNION ALL SELECT format('CLUSTER ON %I', relname)"
+	"   FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
+	"   WHERE indrelid = $1 AND indisclustered"
 	"   UNION ALL SELECT format('ALTER %I SET ', attname) || unnest(ARRAY["
 	"     'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN'"
 	"       WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN'"
@@ -448,6 +490,9 @@ queries_for_relation(Oid relid)
 										  &not_null_query, &identity_query),
 							   list_make4(&column_query, &key_query,
 										  &policy_query, &storage_query));
+		case RELKIND_MATVIEW:
+			return list_make5(&materialized_view_query, &relation_rights_query, &column_query,
+							  &key_query, &storage_query);
 		case RELKIND_SEQUENCE:
 			return list_make2(&sequence_query, &relation_rights_query);
 		case RELKIND_VIEW:
@@ -479,7 +524,10 @@ queries_for(ObjectAddress object)
 							  &aggregate_query : &function_query,
 							  &function_rights_query);
 		case RelationRelationId:
-			return queries_for_relation(oid);
+			if (queries_for_relation(oid) == NIL || get_rel_relkind(oid) == RELKIND_SEQUENCE)
+				return queries_for_relation(oid);
+			return list_concat(queries_for_relation(oid),
+							   list_make3(&rule_query, &statistics_query, &remark_query));
 		case TypeRelationId:
 			if (query_for_type(oid) != NULL)
 				return list_make2(query_for_type(oid), &type_rights_query);

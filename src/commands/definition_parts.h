@@ -28,6 +28,7 @@ typedef enum PartKind
 	PART_POLICY = 'p',			/* late, added if missing */
 	PART_OPTION = 'o',			/* late, only for a new object */
 	PART_FOREIGN_KEY = 'f',		/* after the late ones, must match */
+	PART_REMARK = 'l',			/* after those, only for a new object */
 	PART_REFERRER = 'r',		/* never run, may be missing, but not extra */
 	PART_ACL = 'a',				/* aclitem[] or "", named by its column or "" */
 	PART_ROLE = 'u'				/* a role that the other parts mention */
@@ -51,6 +52,8 @@ typedef struct Walk
 	List	   *relations;		/* OIDs of the tables and sequences allowed */
 	bool		resend;			/* include what is shared already */
 	bool		follow_keys;	/* include local tables that keys reference */
+	bool		notes_tables;	/* take any other local table to be sent */
+	List	   *local_tables;	/* the OIDs of those */
 
 	List	   *path;			/* objects being visited */
 	List	   *postponed;		/* needed by late parts */
@@ -86,5 +89,8 @@ extern const char *relation_obstacle(Oid relid);
 
 /* "actors" are those among "roles" whose code may run at the sites. */
 extern void roles_send(List *roles, List *actors, SiteSet sites);
+
+/* Give a site that is joining those that all others have. */
+extern void roles_send_all(int site);
 
 #endif

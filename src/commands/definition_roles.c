@@ -9,6 +9,7 @@
 #include "access/htup_details.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_auth_members.h"
+#include "catalog/store.h"
 #include "commands/definition.h"
 #include "commands/definition_parts.h"
 #include "miscadmin.h"
@@ -303,6 +304,69 @@ commit_separately(int site, List *statements)
 }
 
 void
+check_roles_alike(List *roles)
+{
+	Survey	   *survey = survey_sites(with_members(roles), other_sites());
+
+	foreach_site(site, other_sites())
+		check_actors(survey, site, roles);
+}
+
+bool
+role_is_everywhere(const char *name)
+{
+	return catalog_read(CATALOG_ROLE, CStringGetTextDatum(name)) != NIL;
+}
+
+static void
+record_roles(List *names, SiteSet sites)
+{
+	List	   *rows = NIL;
+	ListCell   *cell;
+
+	foreach(cell, names)
+		rows = list_append_unique(rows, makeString(lfirst(cell)));
+	foreach(cell, rows)
+		lfirst(cell) = psprintf("(%s)", quote_literal_cstr(strVal(lfirst(cell))));
+	if (rows != NIL)
+		site_sql_all(sites, AS_SUPERUSER, SQL_WRITES,
+					 psprintf("INSERT INTO ddb.role_catalog VALUES %s", join_strings(rows, ", ")));
+}
+
+static List *
+unrecorded_names(List *wanted)
+{
+	List	   *names = NIL;
+	ListCell   *cell;
+
+	foreach(cell, wanted)
+	{
+		char	   *name = GetUserNameFromId(((WantedRole *) lfirst(cell))->role, false);
+
+		if (!IsReservedName(name) && !role_is_everywhere(name))
+			names = lappend(names, name);
+	}
+	return names;
+}
+
+void
+roles_send_all(int site)
+{
+	List	   *names = NIL;
+	List	   *roles = NIL;
+	ListCell   *cell;
+
+	foreach(cell, catalog_read_all(CATALOG_ROLE))
+	{
+		names = lappend(names, TextDatumGetCString(((CatalogRow *) lfirst(cell))->values[0]));
+		if (OidIsValid(get_role_oid(llast(names), true)))
+			roles = lappend_oid(roles, get_role_oid(llast(names), true));
+	}
+	record_roles(names, SITE_BIT(site));
+	roles_send(roles, NIL, SITE_BIT(site));
+}
+
+void
 roles_send(List *roles, List *actors, SiteSet sites)
 {
 	List	   *wanted = with_members(roles);
@@ -314,6 +378,7 @@ roles_send(List *roles, List *actors, SiteSet sites)
 		check_committed(survey, site, roles);
 	foreach_site(site, servers)
 		check_actors(survey, site, actors);
+	record_roles(unrecorded_names(wanted), federation_require()->sites);
 
 	foreach_site(site, servers)
 	{

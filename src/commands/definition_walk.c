@@ -194,7 +194,7 @@ check_sendable(Walk *walk, ObjectAddress object)
 
 	if (objects_contain(walk->path, object))
 		return blocked(walk, psprintf("%s, which depends on itself", describe(object)));
-	if (object.classId == RelationRelationId && !is_relation(object, RELKIND_VIEW) &&
+	if (object.classId == RelationRelationId && !is_view(object) &&
 		!list_member_oid(walk->relations, object.objectId) && !object_is_shared(object))
 		return blocked(walk, psprintf("%s, which is local", describe(object)));
 	if (!can_describe(object) || is_temporary(object))
@@ -226,6 +226,12 @@ visit(Walk *walk, ObjectAddress object)
 	CHECK_FOR_INTERRUPTS();
 	if (!needs_sending(walk, object))
 		return true;
+	if (walk->notes_tables && is_relation(object, RELKIND_RELATION) &&
+		!list_member_oid(walk->relations, object.objectId))
+	{
+		walk->local_tables = list_append_unique_oid(walk->local_tables, object.objectId);
+		return true;
+	}
 	if (!check_sendable(walk, object))
 		return false;
 
@@ -349,7 +355,7 @@ reads_global_table(ObjectAddress view, List **seen)
 
 			if (read.classId != RelationRelationId || objects_contain(*seen, read))
 				continue;
-			if (is_relation(read, RELKIND_VIEW) ? reads_global_table(read, seen) :
+			if (is_view(read) ? reads_global_table(read, seen) :
 				table_is_global(read.objectId))
 				return true;
 		}

@@ -134,7 +134,7 @@ check_fragments_differ(List *fragments)
 	}
 }
 
-static void
+void
 check_no_overlap(Relation rel, const LayoutChange *change)
 {
 	PredicateSet *set = predicates_analyze(RelationGetDescr(rel), change->predicates);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "access/xact.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "commands/definition.h"
@@ -13,10 +14,12 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "transaction/cut.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
+#include "utils/snapmgr.h"
 
 /* GROUP BY knows only the default equality of a type. */
 static void
@@ -111,13 +114,16 @@ duplicate_keys(Relation rel, Relation index, long limit)
 	set_config_option("ddb.join_strategy", "gather", PGC_USERSET, PGC_S_SESSION,
 					  GUC_ACTION_SAVE, true, 0, false);
 
+	CommandCounterIncrement();
+	PushActiveSnapshot(reads_latest_rows ? GetLatestSnapshot() : GetTransactionSnapshot());
 	SPI_connect();
-	if (SPI_execute(duplicates_query(rel, index), false, limit) != SPI_OK_SELECT)
+	if (SPI_execute(duplicates_query(rel, index), true, limit) != SPI_OK_SELECT)
 		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
 	MemoryContextSwitchTo(caller);
 	for (uint64 row = 0; row < SPI_processed; row++)
 		keys = lappend(keys, describe_duplicate(index, row));
 	SPI_finish();
+	PopActiveSnapshot();
 
 	AtEOXact_GUC(false, nest_level);
 	role_restore(saved);

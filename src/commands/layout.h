@@ -27,6 +27,9 @@ extern LayoutChange *make_layout_change(Oid relid, LayoutMethod method, List *fr
 /* One fragment with every row; "sites" has the primary first. */
 extern List *whole_table_at(List *sites);
 
+/* Raise 42P17 if a row could fit two of its predicates. */
+extern void check_no_overlap(Relation rel, const LayoutChange *change);
+
 /* Check ownership, and lock all that foreign keys tie to the table, everywhere. */
 extern List *layout_lock(Oid relid);
 

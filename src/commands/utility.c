@@ -11,6 +11,7 @@
 #include "commands/copy_table.h"
 #include "commands/lockcmds.h"
 #include "commands/locking.h"
+#include "commands/maintenance.h"
 #include "commands/utility.h"
 #include "executor/deferral.h"
 #include "tcop/utility.h"
@@ -106,6 +107,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	Node	   *tree = stmt->utilityStmt;
 	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
 	TransactionId finished = before_utility(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
+	List	   *elsewhere = maintenance_begin(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
 
 	PG_TRY();
@@ -130,6 +132,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	PG_END_TRY();
 
 	stamping_after_statement(finished);
+	maintenance_finish(elsewhere, context == PROCESS_UTILITY_TOPLEVEL);
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
 	else if (IsA(tree, VacuumStmt))
