@@ -154,6 +154,7 @@ leads_to_whole(ObjectAddress object, Form_pg_depend row)
 		case '\0':
 			break;
 		case RELKIND_INDEX:
+		case RELKIND_PARTITIONED_INDEX:
 			return row->deptype == DEPENDENCY_AUTO ||
 				row->deptype == DEPENDENCY_INTERNAL;
 		case RELKIND_COMPOSITE_TYPE:
@@ -218,8 +219,10 @@ object_keyword(ObjectAddress object)
 	switch (relkind_of(object))
 	{
 		case RELKIND_INDEX:
+			case RELKIND_PARTITIONED_INDEX:
 			return "INDEX";
 		case RELKIND_RELATION:
+		case RELKIND_PARTITIONED_TABLE:
 			return "TABLE";
 		case RELKIND_MATVIEW:
 			return "MATERIALIZED VIEW";

@@ -42,6 +42,7 @@ typedef struct Load
 	TupleTableSlot *row;
 	Writer	   *writer;			/* one of these two is set */
 	ViewWriter *view_writer;
+	Triggers   *triggers;		/* for the former */
 	Bitmapset  *default_columns;	/* that members are to fill */
 	int64		nskipped;
 } Load;
@@ -63,7 +64,8 @@ copy_target(const CopyStmt *stmt)
 					errhint("Leave the column out of the column list."));
 		return stmt->is_from && table_is_linked(relid) ? InvalidOid : relid;
 	}
-	if (!table_is_global(relid))
+	/* PostgreSQL refuses to copy a partitioned table out. */
+	if (!table_is_global(relid) || (!stmt->is_from && table_get(relid)->is_partitioned))
 		return InvalidOid;
 	if (stmt->is_from && table_is_wholly_here(table_get(relid)) &&
 		insert_is_contained(table_get(relid)))
@@ -230,8 +232,14 @@ read_row(Load *load, bool *is_wanted)
 		econtext->ecxt_scantuple = ExecStoreVirtualTuple(row);
 		*is_wanted = ExecQual(load->filter, econtext);
 	}
+	if (*is_wanted && load->writer != NULL)
+	{
+		RowChange	change = {.new = row};
+
+		*is_wanted = writer_admit(load->writer, load->triggers, &change);
+	}
 	if (*is_wanted)
-		complete_row(load->info, load->estate, row, CMD_INSERT);
+		complete_row(load->writer, load->info, load->estate, row, CMD_INSERT);
 	error_context_stack = context.previous;
 	return found;
 }
@@ -239,10 +247,14 @@ read_row(Load *load, bool *is_wanted)
 static void
 store_row(Load *load, bool is_watched)
 {
+	RowChange	change = {.new = load->row};
+
 	if (load->writer != NULL)
 		writer_insert(load->writer, load->row);
 	else
 		(void) view_writer_insert(load->view_writer, load->row, load->default_columns);
+	if (load->triggers != NULL)
+		writer_after_row(load->writer, load->triggers, &change);
 	if (is_watched && load->writer != NULL)
 		writer_flush(load->writer);
 	else if (is_watched)
@@ -294,10 +306,12 @@ load_table(Load *load, bool is_watched)
 	WriteSet   *writes = write_set_create(GetCurrentCommandId(true));
 	uint64		count;
 
+	load->triggers = write_set_triggers(writes, load->rel, CMD_INSERT, NULL);
 	load->writer = writer_begin(writes, load->rel, writes->command_id,
 								generated_columns(load->rel, load->input->attnumlist));
 	writes->writers = list_make1(load->writer);
 	count = load_rows(load, is_watched);
+	triggers_end(load->triggers);
 	write_set_finish(writes);
 	return count;
 }

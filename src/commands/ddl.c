@@ -20,7 +20,10 @@
 #include "commands/definition.h"
 #include "commands/extension.h"
 #include "commands/locking.h"
+#include "commands/partitions.h"
 #include "commands/site_session.h"
+#include "commands/truncate.h"
+#include "commands/unlogged.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
@@ -68,6 +71,10 @@ postpone_validation(Utility *utility)
 	utility->plan = copyObject(utility->plan);
 	utility->statement = utility->plan->utilityStmt;
 	utility->unchecked_keys = postpone_key_validation(utility->statement);
+
+	/* It could not be one transaction. */
+	if (partition_command(utility->statement) != NULL)
+		castNode(PartitionCmd, partition_command(utility->statement)->def)->concurrent = false;
 }
 
 static void
@@ -156,6 +163,8 @@ apply_for_origin(Utility *utility)
 	/* A function's body may name tables that only the origin has. */
 	(void) set_config_option("check_function_bodies", "off", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
+	if (IsA(utility->statement, TruncateStmt))
+		silence_truncate_triggers(statement_targets(utility->statement));
 	apply_here(utility);
 	AtEOXact_GUC(true, nest_level);
 }
@@ -199,8 +208,6 @@ statement_obstacle(Node *statement, List *shared)
 {
 	if (IsA(statement, AlterExtensionContentsStmt))
 		return "An extension must have the same members at all sites.";
-	if (IsA(statement, CreateTrigStmt))
-		return "Global tables and views cannot have triggers.";
 	if (is_schema_revoke(statement) &&
 		list_length(shared) < list_length(statement_targets(statement)))
 		return "Name global and local schemas in separate statements.";
@@ -252,7 +259,7 @@ sql_for_others(const Utility *utility, List *shared)
 	if (names_roles(statement))
 		return role_statement_sql(statement);
 	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY &&
-		drop->removeType != OBJECT_RULE)
+		drop->removeType != OBJECT_RULE && drop->removeType != OBJECT_TRIGGER)
 		return psprintf("DROP %s IF EXISTS %s%s", object_keyword(lfirst_object(list_head(shared))),
 						identities(shared), drop->behavior == DROP_CASCADE ? " CASCADE" : "");
 	if (IsA(statement, TruncateStmt))
@@ -264,23 +271,26 @@ sql_for_others(const Utility *utility, List *shared)
 }
 
 char *
-index_sql(Oid index)
+index_sql(Oid index, bool recurses)
 {
 	int			nest_level = settings_pin();
 	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
 															  ObjectIdGetDatum(index)));
 
+	if (recurses)
+		sql = without_only(sql, index);
 	settings_unpin(nest_level);
 	return sql;
 }
 
 /* With the name that was chosen here; NULL if IF NOT EXISTS made none. */
 static char *
-new_index_sql(const Effects *effects)
+new_index_sql(const IndexStmt *statement, const Effects *effects)
 {
+	/* Those of partitions come after their table's. */
 	Oid			index = effects_new_relation(effects);
 
-	return OidIsValid(index) ? index_sql(index) : NULL;
+	return OidIsValid(index) ? index_sql(index, statement->relation->inh) : NULL;
 }
 
 static List *
@@ -289,7 +299,7 @@ changed_objects(List *wholes, const Effects *effects)
 	List	   *changed = NIL;
 	ListCell   *cell;
 
-	foreach(cell, list_concat_copy(wholes, effects->touched))
+	foreach(cell, with_partitions(list_concat_copy(wholes, effects->touched)))
 	{
 		if (!effects_dropped(effects, lfirst_object(cell)))
 			changed = objects_add(changed, lfirst_object(cell));
@@ -374,20 +384,35 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *wholes = wholes_of(shared);
 	List	   *changed;
 	char	   *sql;
+	AlterTableCmd *partitioning = partition_command(statement);
 
+	if (partitioning != NULL)
+		prepare_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
 	check_statement(statement, shared);
 	prepare_rows(utility, shared);
 
 	sql = sql_for_others(utility, shared);
 	apply_and_check(utility, wholes);
 	if (IsA(statement, IndexStmt))
-		sql = new_index_sql(&utility->effects);
+		sql = new_index_sql((IndexStmt *) statement, &utility->effects);
 	changed = IsA(statement, TruncateStmt) ? NIL : changed_objects(wholes, &utility->effects);
 
 	send_change(utility, changed, sql);
 	with_latest_rows(settle_rows, utility);
+	if (partitioning != NULL)
+		finish_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
+	if (IsA(statement, AlterTableStmt))
+		secure_unlogged_tables(global_tables_among(changed));
 	if (IsA(statement, AlterObjectSchemaStmt) && global_tables_among(changed) != NIL)
 		definition_send_functions(get_rel_namespace(lfirst_object(list_head(changed)).objectId));
+}
+
+static void
+truncate_everywhere(void *arg)
+{
+	Utility    *utility = arg;
+
+	change_everywhere(utility, shared_among(statement_targets(utility->statement)));
 }
 
 static void
@@ -433,6 +458,15 @@ change_local_objects(Utility *utility, List *targets)
 		send_membership_change((GrantRoleStmt *) statement);
 	if (IsA(statement, CreateRoleStmt))
 		send_new_member((CreateRoleStmt *) statement);
+}
+
+static void
+create_partition(Utility *utility, Oid parent)
+{
+	(void) layout_lock(parent);
+	run_watched(utility, true);
+	catalog_changed();
+	layout_tie_tables(parent);
 }
 
 static void
@@ -482,13 +516,18 @@ change_schema(Utility *utility, const DdlWatch *outer)
 		change_index_concurrently(utility, lfirst_object(list_head(shared_among(targets))));
 		return;
 	}
-	if (shared_among(targets) != NIL || referenced_global_tables(statement) != NIL)
+	if (shared_among(targets) != NIL || referenced_global_tables(statement) != NIL ||
+		OidIsValid(parent_of_new_partition(statement)))
 	{
 		PreventCommandIfReadOnly(CreateCommandName(statement));
 		targets = lock_for_change(statement);
 	}
-	if (shared_among(targets) != NIL)
+	if (shared_among(targets) != NIL && IsA(statement, TruncateStmt))
+		truncate_with_triggers(targets, truncate_everywhere, utility);
+	else if (shared_among(targets) != NIL)
 		change_everywhere(utility, shared_among(targets));
+	else if (OidIsValid(parent_of_new_partition(statement)))
+		create_partition(utility, parent_of_new_partition(statement));
 	else
 		change_local_objects(utility, targets);
 }

@@ -55,7 +55,7 @@ typedef struct Utility
 extern void run_next_hook(const Utility *utility);
 extern void run_watched(Utility *utility, bool may_change_shared);
 
-extern char *index_sql(Oid index);
+extern char *index_sql(Oid index, bool recurses);
 
 /* ddl_effects.c */
 extern void effects_init(void);

@@ -184,7 +184,7 @@ build_elsewhere(IndexJob *job)
 	take_turn(job);
 	definition_send_dependencies(objects_add(NIL, object_address(RelationRelationId, job->table)),
 								 NIL);
-	sql = index_sql(job->index);
+	sql = index_sql(job->index, false);
 	commit_and_go_on();
 	run_in_sessions(other_sites(), list_make1(sql));
 }

@@ -9,6 +9,7 @@
 
 #include "catalog/keys.h"
 #include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
@@ -154,7 +155,11 @@ want_target(List *locks, Node *statement, ObjectAddress target)
 	if (whole.classId == RelationRelationId)
 	{
 		check_may_change(statement, whole.objectId);
-		locks = want_shared(locks, whole.objectId, lock_mode_for(statement));
+
+		/* Statements are planned for a partitioned table without a lock on its partitions. */
+		locks = want_shared(locks, IsA(statement, TruncateStmt) ? whole.objectId :
+							partition_root(whole.objectId),
+							lock_mode_for(statement));
 	}
 	if (target.classId == RelationRelationId && table_is_global(target.objectId) &&
 		(IsA(statement, AlterTableStmt) ||

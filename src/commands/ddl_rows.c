@@ -9,7 +9,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/pg_inherits.h"
+#include "catalog/partitions.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
@@ -56,7 +56,7 @@ handle_drop_replicas(Call *call)
 	GlobalTable *table = table_require(RelationGetRelid(rel));
 	int			nest_level = NewGUCNestLevel();
 
-	if (has_replicas(table) && rel->rd_rel->relkind == RELKIND_RELATION)
+	if (has_replicas(table) && !table->is_partitioned)
 		delete_replicas(rel, table);
 	AtEOXact_GUC(false, nest_level);
 
@@ -80,7 +80,7 @@ add_family(List *relids, Oid relid, bool with_children)
 	ListCell   *cell;
 
 	check_stack_depth();
-	foreach(member, find_all_inheritors(relid, NoLock, NULL))
+	foreach(member, partition_tree(relid))
 	{
 		relids = lappend_oid(list_delete_oid(relids, lfirst_oid(member)), lfirst_oid(member));
 		foreach(cell, with_children ? table_keys(table_require(lfirst_oid(member)))->referenced_by : NIL)
@@ -171,8 +171,7 @@ place_rows_anew(List *relids)
 												  table_require(lfirst_oid(cell))->layout.method, NIL);
 
 		change->was_global = true;
-		if (get_rel_relkind(change->relid) == RELKIND_RELATION)
-			changes = lappend(changes, change);
+		changes = lappend(changes, change);
 	}
 	if (changes != NIL)
 		move_rows(changes);

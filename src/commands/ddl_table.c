@@ -175,17 +175,27 @@ command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid re
 		case AT_AddConstraint:
 		case AT_AddIdentity:
 		case AT_AlterConstraint:
+		case AT_AttachPartition:
 		case AT_ChangeOwner:
 		case AT_ClusterOn:
 		case AT_ColumnDefault:
+		case AT_DetachPartition:
 		case AT_DisableRowSecurity:
+		case AT_DisableTrig:
+		case AT_DisableTrigAll:
+		case AT_DisableTrigUser:
 		case AT_DropCluster:
 		case AT_DropColumn:
 		case AT_DropConstraint:
 		case AT_DropExpression:
 		case AT_DropIdentity:
 		case AT_DropNotNull:
+		case AT_EnableAlwaysTrig:
+		case AT_EnableReplicaTrig:
 		case AT_EnableRowSecurity:
+		case AT_EnableTrig:
+		case AT_EnableTrigAll:
+		case AT_EnableTrigUser:
 		case AT_ForceRowSecurity:
 		case AT_NoForceRowSecurity:
 		case AT_ReplicaIdentity:
@@ -200,6 +210,7 @@ command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid re
 		case AT_SetRelOptions:
 		case AT_SetStatistics:
 		case AT_SetStorage:
+		case AT_SetUnLogged:
 		case AT_ValidateConstraint:
 			return NULL;
 		case AT_DisableRule:

@@ -8,6 +8,7 @@
 
 #include "catalog/heap.h"
 #include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
@@ -63,6 +64,7 @@ add_object(List *targets, ObjectType type, Node *name)
 		case OBJECT_POLICY:
 		case OBJECT_RULE:
 		case OBJECT_TABCONSTRAINT:
+		case OBJECT_TRIGGER:
 			return add_relation_of(targets, (List *) name);
 		case OBJECT_DOMAIN:
 		case OBJECT_TYPE:
@@ -124,7 +126,7 @@ truncate_targets(TruncateStmt *stmt)
 	{
 		Oid			relid = lfirst_object(list_nth_cell(targets, i)).objectId;
 
-		foreach(cell, heap_truncate_find_FKs(list_make1_oid(relid)))
+		foreach(cell, heap_truncate_find_FKs(partition_tree(relid)))
 			targets = objects_add(targets, object_address(RelationRelationId, lfirst_oid(cell)));
 	}
 	return targets;

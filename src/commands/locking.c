@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/pg_inherits.h"
+#include "catalog/partitions.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
@@ -231,7 +231,7 @@ want_lock(List *locks, Oid relid, LOCKMODE mode)
 {
 	ListCell   *cell;
 
-	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
+	foreach(cell, partition_tree(relid))
 	{
 		if (lfirst_oid(cell) != relid && !table_is_global(lfirst_oid(cell)))
 			continue;
@@ -311,8 +311,8 @@ lock_in_turn(Oid relid, LOCKMODE mode)
 void
 outwait_lockers(Oid relid, LOCKMODE mode)
 {
-	(void) order_sites(federation_require()->sites, ORDER_OUTWAIT, 0, add_lock(NIL, relid, mode),
-					   NULL);
+	(void) order_sites(federation_require()->sites, ORDER_OUTWAIT, 0,
+					   want_lock(NIL, partition_root(relid), mode), NULL);
 }
 
 static int

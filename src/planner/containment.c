@@ -9,11 +9,15 @@
 
 #include "access/table.h"
 #include "catalog/keys.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "catalog/triggers.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 #include "planner/containment.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -56,15 +60,32 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 		ForeignKey *key = lfirst(cell);
 
 		if (key->places_child && key->deferral.is_deferrable &&
-			bms_overlap(key->parent.columns, columns))
+			bms_overlap(key->referenced->columns, columns))
 			return false;
 	}
 	return true;
 }
 
+/* Such a trigger may give any column any value. */
+static bool
+has_before_row_trigger(const GlobalTable *table, int operation)
+{
+	return relation_has_triggers(table->relid, TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW | operation);
+}
+
 bool
 insert_is_contained(GlobalTable *table)
 {
+	ListCell   *cell;
+
+	foreach(cell, distinctive_leaves(table))
+	{
+		if (!insert_is_contained(table_require(lfirst_oid(cell))))
+			return false;
+	}
+	if ((table->placement_columns != NULL || table->predicates != NULL) &&
+		has_before_row_trigger(table, TRIGGER_TYPE_INSERT))
+		return false;
 	return values_are_contained(table, bms_add_range(NULL, 1, table->desc->natts));
 }
 
@@ -89,6 +110,12 @@ with_generated_columns(const GlobalTable *table, Bitmapset *columns)
 	return all;
 }
 
+static bool
+changes_children(char action)
+{
+	return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
+}
+
 /* "path" holds the keys whose actions led here, to end a cycle of them. */
 static bool
 action_is_contained(ForeignKey *key, bool is_delete, List *path)
@@ -100,7 +127,7 @@ action_is_contained(ForeignKey *key, bool is_delete, List *path)
 	check_stack_depth();
 	if (!reference_is_contained(key))
 		return false;
-	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT)
+	if (!changes_children(action))
 		return true;
 	if (list_member_oid(path, step))
 		return is_delete && action == FKCONSTR_ACTION_CASCADE;
@@ -112,22 +139,42 @@ action_is_contained(ForeignKey *key, bool is_delete, List *path)
 	return update_is_contained(child, key->child.columns, path);
 }
 
+/* A row that changes its partition is deleted from one and inserted into another. */
+static bool
+update_of_leaves_is_contained(GlobalTable *table, const Bitmapset *columns, List *path)
+{
+	bool		may_move = bms_overlap(columns, table->partition_columns);
+	ListCell   *cell;
+
+	foreach(cell, distinctive_leaves(table))
+	{
+		GlobalTable *leaf = table_require(lfirst_oid(cell));
+
+		if (!update_is_contained(leaf, translate_columns(columns, table->relid, leaf->relid, 0),
+								 path) ||
+			(may_move && !delete_is_contained(leaf, path)))
+			return false;
+	}
+	return !may_move || insert_is_contained(table);
+}
+
 static bool
 update_is_contained(GlobalTable *table, Bitmapset *columns, List *path)
 {
 	ListCell   *cell;
 
-	columns = with_generated_columns(table, columns);
+	columns = has_before_row_trigger(table, TRIGGER_TYPE_UPDATE) ?
+		bms_add_range(NULL, 1, table->desc->natts) : with_generated_columns(table, columns);
 	if (bms_overlap(columns, table->placement_columns) || !values_are_contained(table, columns))
 		return false;
 	foreach(cell, table_keys(table)->referenced_by)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if (bms_overlap(key->parent.columns, columns) && !action_is_contained(key, false, path))
+		if (bms_overlap(key->referenced->columns, columns) && !action_is_contained(key, false, path))
 			return false;
 	}
-	return true;
+	return update_of_leaves_is_contained(table, columns, path);
 }
 
 static bool
@@ -140,26 +187,36 @@ delete_is_contained(GlobalTable *table, List *path)
 		if (!action_is_contained(lfirst(cell), true, path))
 			return false;
 	}
+	foreach(cell, distinctive_leaves(table))
+	{
+		if (!delete_is_contained(table_require(lfirst_oid(cell)), path))
+			return false;
+	}
 	return true;
 }
 
-static bool
-action_on_table_is_contained(GlobalTable *table, CmdType operation, List *targets)
+static Bitmapset *
+assigned_columns(List *targets)
 {
 	Bitmapset  *columns = NULL;
 	ListCell   *cell;
-
-	if (operation == CMD_INSERT)
-		return insert_is_contained(table);
-	if (operation == CMD_DELETE)
-		return delete_is_contained(table, NIL);
 
 	foreach(cell, targets)
 	{
 		if (!lfirst_node(TargetEntry, cell)->resjunk)
 			columns = bms_add_member(columns, lfirst_node(TargetEntry, cell)->resno);
 	}
-	return update_is_contained(table, columns, NIL);
+	return columns;
+}
+
+static bool
+action_on_table_is_contained(GlobalTable *table, CmdType operation, List *targets)
+{
+	if (operation == CMD_INSERT)
+		return insert_is_contained(table);
+	if (operation == CMD_DELETE)
+		return delete_is_contained(table, NIL);
+	return update_is_contained(table, assigned_columns(targets), NIL);
 }
 
 bool
@@ -179,6 +236,53 @@ write_is_contained(const Query *query, GlobalTable *table)
 		return false;
 	return query->commandType == CMD_MERGE ||
 		action_on_table_is_contained(table, query->commandType, query->targetList);
+}
+
+/* "columns" are those that are updated, or NULL if rows may change in any way. */
+static bool
+change_fires_triggers(Oid relid, const Bitmapset *columns, List **seen)
+{
+	GlobalTable *table = table_get(relid);
+	ListCell   *cell;
+
+	check_stack_depth();
+	if (relation_has_triggers(relid, 0))
+		return true;
+	foreach(cell, table ? distinctive_leaves(table) : NIL)
+	{
+		if (change_fires_triggers(lfirst_oid(cell), NULL, seen))
+			return true;
+	}
+	foreach(cell, table ? table_keys(table)->referenced_by : NIL)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (list_member_oid(*seen, key->deferral.constraint) ||
+			!(columns ? changes_children(key->on_update) && bms_overlap(key->referenced->columns, columns) :
+			  changes_children(key->on_update) || changes_children(key->on_delete)))
+			continue;
+		*seen = lappend_oid(*seen, key->deferral.constraint);
+		if (change_fires_triggers(key->child.relid, NULL, seen))
+			return true;
+	}
+	return false;
+}
+
+bool
+write_fires_triggers(const Query *query)
+{
+	Oid			relid;
+	Bitmapset  *columns = NULL;
+	List	   *seen = NIL;
+
+	if (query->resultRelation == 0)
+		return false;
+	relid = rt_fetch(query->resultRelation, query->rtable)->relid;
+	if (query->commandType == CMD_INSERT && query->onConflict == NULL)
+		return relation_has_triggers(relid, 0);
+	if (query->commandType == CMD_UPDATE && table_is_global(relid))
+		columns = with_generated_columns(table_get(relid), assigned_columns(query->targetList));
+	return change_fires_triggers(relid, columns, &seen);
 }
 
 static bool
@@ -215,11 +319,11 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 		ForeignKey *key = lfirst(cell);
 		char		action = query->commandType == CMD_DELETE ? key->on_delete : key->on_update;
 
-		if (action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT)
+		if (changes_children(action))
 			return false;
 	}
 	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 &&
-		!query->hasSubLinks &&
+		!query->hasSubLinks && distinctive_leaves(table) == NIL &&
 		!(table->desc->constr != NULL && table->desc->constr->has_generated_stored) &&
 		!may_differ_between_machines((Node *) list_make2(query->targetList,
 														 query->jointree->quals),

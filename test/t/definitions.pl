@@ -97,13 +97,8 @@ $_->sql('ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM nosy')
 $london->sql(<<'SQL');
 SET search_path = mine;
 CREATE TEMP TABLE fleeting (a int);
-CREATE UNLOGGED TABLE unlogged (a int);
-CREATE TABLE parted (a int) PARTITION BY LIST (a);
-CREATE TABLE part PARTITION OF parted DEFAULT;
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
 CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
-CREATE TABLE watched (a int);
-CREATE TRIGGER t BEFORE UPDATE ON watched FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
 CREATE TABLE ruled (a int); CREATE RULE r AS ON DELETE TO ruled DO INSTEAD NOTHING;
 CREATE TABLE booked (a int4range, EXCLUDE USING gist (a WITH &&));
 CREATE TABLE guarded (a int); CREATE POLICY p ON guarded USING (a IN (SELECT animal FROM diary));
@@ -114,13 +109,9 @@ SQL
 fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
   foreach (
 	[ fleeting => qr/temporary/ ],
-	[ 'mine.unlogged' => qr/is unlogged/ ],
-	[ 'mine.parted' => qr/partitioned/ ],
-	[ 'mine.part' => qr/a partition/ ],
 	[ 'mine.elder' => qr/inheritance/ ],
 	[ 'mine.heir' => qr/inheritance/ ],
 	[ 'mine.typed' => qr/typed/ ],
-	[ 'mine.watched' => qr/triggers/ ],
 	[ 'mine.ruled' => qr/rules/ ],
 	[ 'mine.booked' => qr/exclusion/ ],
 	[ 'mine.guarded' => qr/mine.diary, which is local/ ],
