@@ -120,7 +120,7 @@ relkind_of(ObjectAddress object)
 }
 
 bool
-is_view(ObjectAddress object)
+object_is_view(ObjectAddress object)
 {
 	return relkind_of(object) == RELKIND_VIEW || relkind_of(object) == RELKIND_MATVIEW;
 }
@@ -400,7 +400,7 @@ object_store(ObjectAddress object)
 
 	if (object_is_shared(object))
 		return;
-	if (is_view(object))
+	if (object_is_view(object))
 	{
 		key = ObjectIdGetDatum(object.objectId);
 		catalog_insert(CATALOG_VIEW, &key, NULL);

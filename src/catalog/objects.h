@@ -28,7 +28,7 @@ extern bool object_belongs_to_ddb(ObjectAddress object);
 extern ObjectAddress object_whole(ObjectAddress object);
 
 /* Materialized or not. */
-extern bool is_view(ObjectAddress object);
+extern bool object_is_view(ObjectAddress object);
 
 /* InvalidOid if it cannot have one. */
 extern Oid	object_owner(ObjectAddress object);

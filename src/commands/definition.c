@@ -205,7 +205,7 @@ share(Walk *walk, SiteSet sites)
 	foreach(cell, walk->objects)
 	{
 		object_store(lfirst_object(cell));
-		if (is_view(lfirst_object(cell)) &&
+		if (object_is_view(lfirst_object(cell)) &&
 			get_rel_relkind(lfirst_object(cell).objectId) == RELKIND_MATVIEW)
 			send_view_contents(lfirst_object(cell).objectId, sites);
 	}
@@ -363,7 +363,7 @@ walk_new_objects(List *objects)
 		ObjectAddress object = lfirst_object(cell);
 		Oid			oid = object.objectId;
 
-		if (is_view(object))
+		if (object_is_view(object))
 			walk_offer_view(&walk, oid);
 		else if (object.classId == ProcedureRelationId &&
 				 schema_holds_global_table(get_func_namespace(oid)))

@@ -195,7 +195,7 @@ check_sendable(Walk *walk, ObjectAddress object)
 
 	if (objects_contain(walk->path, object))
 		return blocked(walk, psprintf("%s, which depends on itself", describe(object)));
-	if (object.classId == RelationRelationId && !is_view(object) &&
+	if (object.classId == RelationRelationId && !object_is_view(object) &&
 		!list_member_oid(walk->relations, object.objectId) && !object_is_shared(object))
 		return blocked(walk, psprintf("%s, which is local", describe(object)));
 	if (!can_describe(object) || is_temporary(object))
@@ -227,7 +227,7 @@ visit(Walk *walk, ObjectAddress object)
 	CHECK_FOR_INTERRUPTS();
 	if (!needs_sending(walk, object))
 		return true;
-	if (walk->notes_tables && is_table(object) &&
+	if (walk->notes_tables && object_is_table(object) &&
 		!list_member_oid(walk->relations, object.objectId))
 	{
 		walk->local_tables = list_append_unique_oid(walk->local_tables, object.objectId);
@@ -356,7 +356,7 @@ reads_global_table(ObjectAddress view, List **seen)
 
 			if (read.classId != RelationRelationId || objects_contain(*seen, read))
 				continue;
-			if (is_view(read) ? reads_global_table(read, seen) :
+			if (object_is_view(read) ? reads_global_table(read, seen) :
 				table_is_global(read.objectId))
 				return true;
 		}

@@ -219,11 +219,24 @@ action_on_table_is_contained(GlobalTable *table, CmdType operation, List *target
 	return update_is_contained(table, assigned_columns(targets), NIL);
 }
 
+/* They have been applied, and a site that is sent the statement would apply them again. */
+static bool
+has_rules(Oid relid)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	bool		found = rel->rd_rules != NULL;
+
+	table_close(rel, AccessShareLock);
+	return found;
+}
+
 bool
 write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
+	if (has_rules(table->relid))
+		return false;
 	foreach(cell, query->mergeActionList)
 	{
 		MergeAction *action = lfirst(cell);
