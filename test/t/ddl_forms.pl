@@ -81,9 +81,12 @@ SELECT n FROM box WHERE size = 'small';
 SELECT conname FROM pg_constraint WHERE contype = 'f' AND convalidated;
 SQL
 is_sound($london, @tables);
-fails_with($london, 'ALTER FUNCTION zone VOLATILE', '42P17', qr/IMMUTABLE/);
-fails_with($london, 'ALTER TABLE shop ALTER code TYPE int USING 1',
-	'42883', qr/predicate/);
+fails_with(
+	$london,
+	'CREATE OR REPLACE FUNCTION zone(code text) RETURNS text LANGUAGE sql RETURN random()',
+	'42P17',
+	qr/IMMUTABLE/);
+fails_with($london, 'ALTER TABLE tag ALTER n TYPE json USING to_json(n)', '42883');
 
 # Each site's next value must be new, and pass the test.
 sub goes_on
