@@ -254,8 +254,12 @@ on_finish(QueryDesc *query)
 static void
 on_end(QueryDesc *query)
 {
+	/* PostgreSQL advances it for the next action of a rule, and it must not be registered then. */
+	Snapshot	spent = query->operation != CMD_SELECT || !query->plannedstmt->canSetTag ?
+		query->snapshot : NULL;
+
 	(next_end ? next_end : standard_ExecutorEnd) (query);
-	cuts_release_unused();
+	cuts_release_unused(spent);
 }
 
 void

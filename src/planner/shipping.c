@@ -714,7 +714,9 @@ ship_query(Query *query)
 {
 	ShippedQuery *shipped = palloc0(sizeof(ShippedQuery));
 
-	query = ship_statement(query, NULL, shipped);
+	/* The deparser would leave out the table that the rule is on. */
+	query = query->querySource == QSRC_ORIGINAL || query->querySource == QSRC_PARSER ?
+		ship_statement(query, NULL, shipped) : NULL;
 	shipped->sql = query ? deparse_statement(query) : NULL;
 	return shipped;
 }

@@ -93,13 +93,14 @@ cut_init(void)
 }
 
 void
-cuts_release_unused(void)
+cuts_release_unused(Snapshot spent)
 {
 	for (int i = list_length(cuts) - 1; i >= 0 && !IsolationUsesXactSnapshot(); i--)
 	{
 		Cut		   *cut = list_nth(cuts, i);
 
-		if (cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
+		if (cut->snapshot->regd_count == 1 &&
+			(cut->snapshot->active_count == 0 || cut->snapshot == spent))
 			end_cut(cut);
 	}
 }

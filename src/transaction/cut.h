@@ -60,7 +60,7 @@ extern void cut_validate_reads(void);
 /* The sites have lost their snapshots, with their transactions. */
 extern void cut_forget_sites(Cut *cut);
 
-/* Let go of those whose snapshots nothing else uses. */
-extern void cuts_release_unused(void);
+/* Let go of those whose snapshots nothing else uses; "spent" is one that is only left active. */
+extern void cuts_release_unused(Snapshot spent);
 
 #endif
