@@ -26,6 +26,7 @@ plainly_compared_columns(const KeyColumns *key)
 		Node	   *expr = list_nth(key->exprs, i);
 
 		if (key->attnums[i] != 0 && key->collations[i] == exprCollation(expr) &&
+			OidIsValid(key->families[i]) &&
 			key->families[i] == lookup_type_cache(exprType(expr), TYPECACHE_BTREE_OPFAMILY)->btree_opf)
 			columns = bms_add_member(columns, key->attnums[i]);
 	}
@@ -65,10 +66,16 @@ load_unique_keys(const GlobalTable *table, TableKeys *keys)
 	foreach(cell, RelationGetIndexList(rel))
 	{
 		UniqueKey  *unique = unique_key_load(rel, lfirst_oid(cell));
+		bool		is_valid = unique != NULL && get_index_isvalid(lfirst_oid(cell));
 
 		if (unique == NULL)
 			continue;
 		unique->is_implied = key_decides_home(table, &unique->key);
+		keys->indexed = lappend(keys->indexed, unique);
+		if (is_valid || catalog_read(CATALOG_INDEX, ObjectIdGetDatum(lfirst_oid(cell))) != NIL)
+			keys->exclusive = lappend(keys->exclusive, unique);
+		if (!is_valid || is_exclusion_key(&unique->key))
+			continue;
 		keys->unique = lappend(keys->unique, unique);
 		if (keys->identity == NULL && key_identifies_rows(table, unique))
 			keys->identity = unique;
@@ -214,7 +221,7 @@ table_unique_key(GlobalTable *table, Oid index)
 {
 	ListCell   *cell;
 
-	foreach(cell, table_keys(table)->unique)
+	foreach(cell, table_keys(table)->indexed)
 	{
 		if (((UniqueKey *) lfirst(cell))->key.index == index)
 			return lfirst(cell);

@@ -24,7 +24,10 @@ extern void key_reader_init(KeyReader *reader, const KeyColumns *key);
 /* Returns how many are null.  The values last until the next call. */
 extern int	key_read(KeyReader *reader, TupleTableSlot *row);
 
-/* Orders values of one key against values of the same or the opposite one. */
+/*
+ * Orders values of one key against values of the same or the opposite one.  Those of
+ * an exclusion constraint are ordered by the columns that it compares by equality.
+ */
 typedef struct KeyComparator
 {
 	const KeyColumns *left;
@@ -38,7 +41,11 @@ extern int	key_compare(KeyComparator *comparator, const Datum *left, const bool 
 
 extern Oid	key_equality_operator(const KeyColumns *key, int column, Oid value_type);
 
-/* A scan of key->index, which must exist, or of its partitions. */
+/* Would rows with these two keys, which have no nulls, break the exclusion constraint? */
+extern bool keys_conflict(const KeyColumns *key, const Datum *a, const Datum *b);
+extern bool keys_are_identical(const KeyColumns *key, const Datum *a, const Datum *b);
+
+/* A scan of key->index, which must exist, or of its partitions, for keys that equal or conflict. */
 typedef struct KeySearch
 {
 	const KeyColumns *key;
@@ -48,8 +55,10 @@ typedef struct KeySearch
 	ScanKey		scan_keys;
 	TupleTableSlot *row;
 	TupleTableSlot *stored;		/* "row" as it is in "rel", which may be a partition */
+	Snapshot	snapshot;
+	bool		seeks_identical;	/* instead of keys that conflict */
 
-	/* For an index that lacks some of the key's columns. */
+	/* For an index that lacks some of the key's columns, or may be lossy. */
 	KeyReader  *reader;
 	KeyComparator comparator;
 	const Datum *values;

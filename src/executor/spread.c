@@ -110,7 +110,7 @@ write_together(void *arg)
 		if (!await_rows(write, lfirst(cell), attempt->votes_early, &attempt->count))
 			return false;
 	}
-	return true;
+	return attempt->count > 0 || write->copies == NULL || write->copies->proviso == NULL;
 }
 
 bool
@@ -135,7 +135,8 @@ try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate, ErrorDa
 		RollbackAndReleaseCurrentSubTransaction();
 		MemoryContextSwitchTo(caller);
 		CurrentResourceOwner = owner;
-		if ((*caught)->sqlerrcode != sqlstate)
+		if ((*caught)->sqlerrcode != sqlstate &&
+			ERRCODE_TO_CATEGORY((*caught)->sqlerrcode) != sqlstate)
 			ReThrowError(*caught);
 	}
 	PG_END_TRY();

@@ -38,7 +38,7 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 	TableKeys  *keys = table_keys(table);
 	ListCell   *cell;
 
-	foreach(cell, keys->unique)
+	foreach(cell, keys->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 
@@ -230,6 +230,25 @@ has_rules(Oid relid)
 	return found;
 }
 
+/* The assignments other than "a = a". */
+static List *
+real_changes(const Query *query, List *targets)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, targets)
+	{
+		TargetEntry *entry = lfirst(cell);
+		Var		   *var = (Var *) entry->expr;
+
+		if (!IsA(var, Var) || var->varno != query->resultRelation || var->varattno != entry->resno ||
+			var->varlevelsup > 0)
+			changes = lappend(changes, entry);
+	}
+	return changes;
+}
+
 bool
 write_is_contained(const Query *query, GlobalTable *table)
 {
@@ -241,14 +260,17 @@ write_is_contained(const Query *query, GlobalTable *table)
 	{
 		MergeAction *action = lfirst(cell);
 
-		if (!action_on_table_is_contained(table, action->commandType, action->targetList))
+		if (!action_on_table_is_contained(table, action->commandType,
+										  real_changes(query, action->targetList)))
 			return false;
 	}
 	if (query->onConflict != NULL &&
-		!action_on_table_is_contained(table, CMD_UPDATE, query->onConflict->onConflictSet))
+		!action_on_table_is_contained(table, CMD_UPDATE,
+									  real_changes(query, query->onConflict->onConflictSet)))
 		return false;
 	return query->commandType == CMD_MERGE ||
-		action_on_table_is_contained(table, query->commandType, query->targetList);
+		action_on_table_is_contained(table, query->commandType,
+									 real_changes(query, query->targetList));
 }
 
 /* "columns" are those that are updated, or NULL if rows may change in any way. */

@@ -99,8 +99,8 @@ cuts_release_unused(Snapshot spent)
 	{
 		Cut		   *cut = list_nth(cuts, i);
 
-		if (cut->snapshot->regd_count == 1 &&
-			(cut->snapshot->active_count == 0 || cut->snapshot == spent))
+		if (cut->snapshot == spent ? spent->regd_count == 2 :
+			cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
 			end_cut(cut);
 	}
 }
