@@ -27,6 +27,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "parser/parse_utilcmd.h"
+#include "storage/lmgr.h"
 #include "transaction/history.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -104,23 +105,24 @@ indexes_init(void)
 	serve_register(REQUEST_INDEX_STATE, handle_state);
 }
 
+static List *
+locks_for_step(void *arg)
+{
+	const IndexJob *job = arg;
+
+	if (IndexGetRelation(job->index, true) != job->table ||
+		!object_is_shared(object_address(RelationRelationId, job->table)))
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("the index was dropped meanwhile, or its table made local"));
+	return want_lock(NIL, job->table, ShareUpdateExclusiveLock);
+}
+
 /* Begin a step that no other schema change can come between. */
 static void
 take_turn(const IndexJob *job)
 {
-	LockAttempts attempts = {0};
-
-	for (;; unlock_federation())
-	{
-		lock_federation();
-		if (IndexGetRelation(job->index, true) != job->table ||
-			!object_is_shared(object_address(RelationRelationId, job->table)))
-			ereport(ERROR,
-					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("the index was dropped meanwhile, or its table made local"));
-		if (try_locks_everywhere(want_lock(NIL, job->table, ShareUpdateExclusiveLock), &attempts))
-			break;
-	}
+	lock_with_turn(locks_for_step, unconstify(IndexJob *, job));
 	PushActiveSnapshot(GetTransactionSnapshot());
 }
 
@@ -152,6 +154,8 @@ set_state(const IndexJob *job, IndexState state, bool has_failed)
 static void
 outwait_users(const IndexJob *job, LOCKMODE mode)
 {
+	LockRelationOid(job->table, AccessShareLock);
+	(void) locks_for_step(unconstify(IndexJob *, job));
 	outwait_lockers(job->table, mode);
 	commit_and_go_on();
 }

@@ -198,8 +198,9 @@ want_referenced(List *locks, Node *statement, List *targets)
 }
 
 static List *
-locks_for(Node *statement, List *targets)
+locks_for(void *statement)
 {
+	List	   *targets = statement_targets(statement);
 	List	   *locks = NIL;
 	ListCell   *cell;
 
@@ -210,19 +211,9 @@ locks_for(Node *statement, List *targets)
 	return want_referenced(locks, statement, targets);
 }
 
-/* Whoever holds a lock that is wanted may be waiting for the turn, so that is given up too. */
 List *
 lock_for_change(Node *statement)
 {
-	LockAttempts attempts = {0};
-
-	for (;; unlock_federation())
-	{
-		List	   *targets;
-
-		lock_federation();
-		targets = statement_targets(statement);
-		if (try_locks_everywhere(locks_for(statement, targets), &attempts))
-			return targets;
-	}
+	lock_with_turn(locks_for, statement);
+	return statement_targets(statement);
 }

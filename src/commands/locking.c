@@ -1,6 +1,11 @@
 /*
  * locking.c
  *		Locks that changes of the catalog or the schema take at every site.
+ *
+ * Tables are locked at all sites at once, while transactions in progress are let
+ * through; see admission.h.  A change that has to wait for long may be part of a
+ * deadlock.  So it gives up what it has got, waits for those who were in its way,
+ * and starts again.
  */
 #include "postgres.h"
 
@@ -25,7 +30,10 @@
 #include "utils/timestamp.h"
 
 /* Of deadlock_timeout, so that a change gives way before anyone else is made to. */
-#define FIRST_PATIENCE 0.75
+#define PATIENCE 0.75
+
+/* Then it doubles each time, or long transactions could keep a change out for ever. */
+#define BRIEF_ATTEMPTS 3
 #define MAX_DOUBLINGS 16
 
 typedef struct WantedLock
@@ -39,17 +47,26 @@ typedef enum LockOrder
 	ORDER_TAKE,
 	ORDER_CLAIM,
 	ORDER_SETTLE,				/* end the claims, and outwait their guests */
-	ORDER_RELEASE,
 	ORDER_OUTWAIT
 } LockOrder;
 
-typedef struct LockStep
+/* What a site is to do with each of a list of locks. */
+typedef struct LockErrand
 {
 	LockOrder	order;
-	int			patience;		/* in ms */
-	LOCKTAG		tag;
-	LOCKMODE	mode;
-} LockStep;
+	int			patience;		/* in ms; 0 for no end */
+	List	   *locks;
+
+	/* What to release before ORDER_OUTWAIT. */
+	bool		gives_up_turn;
+	int			done[MAX_SITES];	/* how many locks each site has claimed */
+} LockErrand;
+
+typedef struct LockWaiting
+{
+	const LockErrand *errand;
+	const WantedLock *lock;
+} LockWaiting;
 
 static const char *const mode_names[] = {
 	[AccessShareLock] = "ACCESS SHARE",
@@ -62,98 +79,135 @@ static const char *const mode_names[] = {
 	[AccessExclusiveLock] = "ACCESS EXCLUSIVE",
 };
 
+static LOCKTAG *
+tag_of(Oid relid)
+{
+	LOCKTAG    *tag = palloc(sizeof(LOCKTAG));
+
+	SET_LOCKTAG_RELATION(*tag, MyDatabaseId, relid);
+	return tag;
+}
+
 static void
 wait_for_a_while(void *arg)
 {
-	const LockStep *step = arg;
+	const LockWaiting *waiting = arg;
+	const WantedLock *lock = waiting->lock;
 	int			nest_level = NewGUCNestLevel();
 
-	(void) set_config_option("lock_timeout", psprintf("%d", step->patience), PGC_USERSET,
+	(void) set_config_option("lock_timeout", psprintf("%d", waiting->errand->patience), PGC_USERSET,
 							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	if (step->order == ORDER_CLAIM)
-		(void) LockAcquire(&step->tag, step->mode, false, false);
+	if (waiting->errand->order == ORDER_CLAIM)
+		(void) LockAcquire(tag_of(lock->relid), lock->mode, false, false);
 	else
-		WaitForLockers(step->tag, step->mode, false);
+		WaitForLockers(*tag_of(lock->relid), lock->mode, false);
 
 	/* The time may have run out just as the wait ended. */
 	CHECK_FOR_INTERRUPTS();
 	AtEOXact_GUC(true, nest_level);
 }
 
+/* A deadlock is raised only when there is nothing left to give up. */
 static bool
-wait_patiently(LockStep *step)
+wait_patiently(const LockErrand *errand, const WantedLock *lock)
 {
-	ErrorData  *error = catch_call(wait_for_a_while, step);
+	LockWaiting waiting = {errand, lock};
+	ErrorData  *error = catch_call(wait_for_a_while, &waiting);
 
-	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+	if (error != NULL &&
+		(errand->order == ORDER_OUTWAIT || (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+											error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)))
 		ReThrowError(error);
 	return error == NULL;
 }
 
 /* Nobody may be admitted past a lock that an earlier statement relies on. */
 static bool
-take_with_claim(LockStep *step, Oid relid)
+take_with_claim(const LockErrand *errand, const WantedLock *lock)
 {
-	LockAcquireResult result = LockAcquire(&step->tag, step->mode, false, true);
+	LockAcquireResult result = LockAcquire(tag_of(lock->relid), lock->mode, false, true);
 
 	if (result == LOCKACQUIRE_NOT_AVAIL)
 	{
-		claim_lock(relid, step->mode, false);
-		if (!wait_patiently(step))
+		claim_lock(lock->relid, lock->mode, false);
+		if (!wait_patiently(errand, lock))
 			return false;
 	}
 	if (result == LOCKACQUIRE_NOT_AVAIL || result == LOCKACQUIRE_OK)
-		claim_lock(relid, step->mode, true);
+		claim_lock(lock->relid, lock->mode, true);
 	return true;
 }
 
 static bool
-take_step(LockStep *step, Oid relid, List *visited)
+carry_out_order(const LockErrand *errand, const WantedLock *lock, List *visited)
 {
-	switch (step->order)
+	switch (errand->order)
 	{
 		case ORDER_TAKE:
-			(void) LockAcquire(&step->tag, step->mode, false, false);
-			break;
+			return LockAcquire(tag_of(lock->relid), lock->mode, false, false) != LOCKACQUIRE_NOT_AVAIL;
 		case ORDER_CLAIM:
-			return take_with_claim(step, relid);
+			return take_with_claim(errand, lock);
 		case ORDER_SETTLE:
-			return !list_member_oid(visited, relid) || wait_patiently(step);
-		case ORDER_RELEASE:
-			(void) LockRelease(&step->tag, step->mode, false);
-			break;
-		case ORDER_OUTWAIT:
-			WaitForLockers(step->tag, step->mode, false);
-			break;
+			return !list_member_oid(visited, lock->relid) || wait_patiently(errand, lock);
+		default:
+			return wait_patiently(errand, lock);
 	}
-	return true;
 }
 
-/* Replies with the number of relations that it got through. */
+static List *
+append_lock(List *locks, Oid relid, LOCKMODE mode)
+{
+	WantedLock *lock = palloc(sizeof(WantedLock));
+
+	lock->relid = relid;
+	lock->mode = mode;
+	return lappend(locks, lock);
+}
+
+/* Returns how many of its locks are to be released first. */
+static int
+read_errand(Call *call, LockErrand *errand)
+{
+	int			held;
+
+	errand->order = (LockOrder) get_number(call->body, 1, ORDER_OUTWAIT + 1);
+	errand->patience = get_number(call->body, sizeof(int32), INT_MAX);
+	errand->gives_up_turn = pq_getmsgbyte(call->body);
+	held = get_number(call->body, sizeof(int32), INT_MAX);
+	while (buffer_has_more(call->body))
+	{
+		Oid			relid = get_relation(call, NoLock);
+
+		errand->locks = append_lock(errand->locks, relid, get_number(call->body, 1, MaxLockMode + 1));
+	}
+	return errand->order == ORDER_OUTWAIT ? Min(held, list_length(errand->locks)) : 0;
+}
+
+/* Replies with the number of locks that it got through. */
 static void
 handle_locks(Call *call)
 {
 	ResourceOwner owner = CurrentResourceOwner;
-	LockStep	step;
-	List	   *visited;
+	LockErrand	errand = {0};
+	int			held = read_errand(call, &errand);
+	List	   *visited = end_claims();
 	int			done = 0;
-
-	step.order = (LockOrder) get_number(call->body, 1, ORDER_OUTWAIT + 1);
-	step.patience = get_number(call->body, sizeof(int32), INT_MAX);
-	visited = end_claims();
 
 	/* A later request may have to release them. */
 	CurrentResourceOwner = CurTransactionResourceOwner;
-	for (; buffer_has_more(call->body); done++)
+	while (held-- > 0)
 	{
-		Oid			relid = get_relation(call, NoLock);
+		WantedLock *lock = list_nth(errand.locks, held);
 
-		SET_LOCKTAG_RELATION(step.tag, MyDatabaseId, relid);
-		step.mode = get_number(call->body, 1, MaxLockMode + 1);
-		if (!take_step(&step, relid, visited))
-			break;
+		UnlockRelationOid(lock->relid, lock->mode);
 	}
+	if (errand.gives_up_turn)
+		UnlockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
+	while (done < list_length(errand.locks) &&
+		   carry_out_order(&errand, list_nth(errand.locks, done), visited))
+		done++;
 	CurrentResourceOwner = owner;
+
 	AcceptInvalidationMessages();
 	pq_sendint32(call->reply, done);
 }
@@ -165,16 +219,17 @@ locking_init(void)
 }
 
 static Request *
-lock_request(int site, LockOrder order, int patience, List *locks)
+errand_request(const LockErrand *errand, int site)
 {
-	Request    *request = request_new(site, REQUEST_LOCK_RELATIONS,
-									  order == ORDER_OUTWAIT ? INVOLVE_READ : INVOLVE_WRITE);
+	Request    *request = request_new(site, REQUEST_LOCK_RELATIONS, INVOLVE_WRITE);
 	ListCell   *cell;
 
 	request->role = AS_SUPERUSER;
-	pq_sendbyte(&request->body, order);
-	pq_sendint32(&request->body, patience);
-	foreach(cell, locks)
+	pq_sendbyte(&request->body, errand->order);
+	pq_sendint32(&request->body, errand->patience);
+	pq_sendbyte(&request->body, errand->gives_up_turn);
+	pq_sendint32(&request->body, errand->done[site]);
+	foreach(cell, errand->locks)
 	{
 		put_relation(request, ((WantedLock *) lfirst(cell))->relid);
 		pq_sendbyte(&request->body, ((WantedLock *) lfirst(cell))->mode);
@@ -182,25 +237,26 @@ lock_request(int site, LockOrder order, int patience, List *locks)
 	return request;
 }
 
-/* Returns whether each site got through all, and sets done[site] if that is given. */
+/* Returns whether each site got through all the locks. */
 static bool
-order_sites(SiteSet sites, LockOrder order, int patience, List *locks, int *done)
+run_errand(LockErrand *errand, LockOrder order, SiteSet sites)
 {
 	List	   *requests = NIL;
 	bool		is_complete = true;
 	ListCell   *cell;
 
+	errand->order = order;
 	foreach_site(site, sites)
-		requests = lappend(requests, lock_request(site, order, patience, locks));
+		requests = lappend(requests, errand_request(errand, site));
 	requests_send(requests);
 	requests_finish(requests);
 	foreach(cell, requests)
 	{
-		int			count = (int) pq_getmsgint(request_reply(lfirst(cell)), sizeof(int32));
+		int			done = (int) pq_getmsgint(request_reply(lfirst(cell)), sizeof(int32));
 
-		is_complete &= count == list_length(locks);
-		if (done != NULL)
-			done[((Request *) lfirst(cell))->site] = count;
+		is_complete &= done == list_length(errand->locks);
+		if (order == ORDER_CLAIM)
+			errand->done[((Request *) lfirst(cell))->site] = done;
 	}
 	return is_complete;
 }
@@ -209,21 +265,18 @@ order_sites(SiteSet sites, LockOrder order, int patience, List *locks, int *done
 static List *
 add_lock(List *locks, Oid relid, LOCKMODE mode)
 {
-	WantedLock *lock;
 	ListCell   *cell;
 
 	foreach(cell, locks)
 	{
-		lock = lfirst(cell);
+		WantedLock *lock = lfirst(cell);
+
 		if (lock->relid != relid)
 			continue;
 		lock->mode = Max(lock->mode, mode);
 		return locks;
 	}
-	lock = palloc(sizeof(WantedLock));
-	lock->relid = relid;
-	lock->mode = mode;
-	return lappend(locks, lock);
+	return append_lock(locks, relid, mode);
 }
 
 List *
@@ -242,58 +295,70 @@ want_lock(List *locks, Oid relid, LOCKMODE mode)
 	return locks;
 }
 
-/* It grows, so that transactions that are merely long cannot keep a change out for ever. */
+/* What remains of lock_timeout, in ms; 0 if there is none. */
 static int
-patience_for(LockAttempts *attempts)
+time_left(TimestampTz began_at)
 {
-	double		patience = FIRST_PATIENCE * DeadlockTimeout *
-		(1 << Min(attempts->count, MAX_DOUBLINGS));
-	long		waited;
+	return LockTimeout == 0 ? 0 :
+		(int) Max(LockTimeout - TimestampDifferenceMilliseconds(began_at, GetCurrentTimestamp()), 1);
+}
 
-	if (attempts->count++ == 0)
-		attempts->began_at = GetCurrentTimestamp();
-	waited = TimestampDifferenceMilliseconds(attempts->began_at, GetCurrentTimestamp());
-	if (LockTimeout > 0 && waited >= LockTimeout && attempts->count > 1)
+static int
+patience_for(int attempt, TimestampTz began_at)
+{
+	int			doublings = Min(Max(attempt - BRIEF_ATTEMPTS, 0), MAX_DOUBLINGS);
+	double		patience = PATIENCE * DeadlockTimeout * (1 << doublings);
+
+	return (int) Max(Min(patience, LockTimeout > 0 ? time_left(began_at) : INT_MAX - 1), 1);
+}
+
+static bool
+try_locks(List *locks, bool has_turn, int attempt, TimestampTz began_at)
+{
+	SiteSet		sites = federation_require()->sites;
+	LockErrand	errand = {.locks = locks,.patience = patience_for(attempt, began_at)};
+
+	if (locks == NIL ||
+		(run_errand(&errand, ORDER_CLAIM, sites) && run_errand(&errand, ORDER_SETTLE, sites)))
+		return true;
+	if (time_left(began_at) == 1)
 		ereport(ERROR,
 				errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 				errmsg("canceling statement due to lock timeout"));
-	if (LockTimeout > 0)
-		patience = Min(patience, LockTimeout - waited);
-	return (int) Max(Min(patience, INT_MAX - 1), 1);
+	errand.gives_up_turn = has_turn;
+	errand.patience = time_left(began_at);
+	(void) run_errand(&errand, ORDER_OUTWAIT, sites);
+	return false;
 }
 
-bool
-try_locks_everywhere(List *locks, LockAttempts *attempts)
+void
+lock_with_turn(List *(*choose_locks) (void *), void *arg)
 {
-	SiteSet		sites = federation_require()->sites;
-	int			patience = patience_for(attempts);
-	int			taken[MAX_SITES];
+	TimestampTz began_at = GetCurrentTimestamp();
+	int			attempt = 0;
 
-	if (locks == NIL || (order_sites(sites, ORDER_CLAIM, patience, locks, taken) &&
-						 order_sites(sites, ORDER_SETTLE, patience, locks, NULL)))
-		return true;
-	foreach_site(site, sites)
-		(void) order_sites(SITE_BIT(site), ORDER_RELEASE, 0,
-						   list_truncate(list_copy(locks), taken[site]), NULL);
-	return false;
+	do
+		lock_federation();
+	while (!try_locks(choose_locks(arg), true, ++attempt, began_at));
 }
 
 void
 lock_tables_everywhere(List *relids, LOCKMODE mode)
 {
-	LockAttempts attempts = {0};
+	TimestampTz began_at = GetCurrentTimestamp();
 	List	   *locks = NIL;
 	ListCell   *cell;
 
 	foreach(cell, relids)
 		locks = want_lock(locks, lfirst_oid(cell), mode);
-	while (!try_locks_everywhere(locks, &attempts))
+	for (int attempt = 1; !try_locks(locks, false, attempt, began_at); attempt++)
 		CHECK_FOR_INTERRUPTS();
 }
 
 void
 lock_in_turn(Oid relid, LOCKMODE mode)
 {
+	LockErrand	errand = {.locks = append_lock(NIL, relid, mode)};
 	SiteSet		locked = 0;
 
 	participants_require(federation_require()->sites);
@@ -303,7 +368,7 @@ lock_in_turn(Oid relid, LOCKMODE mode)
 	{
 		SiteSet		next = site_set_first(federation_require()->sites & ~locked);
 
-		(void) order_sites(next, ORDER_TAKE, 0, add_lock(NIL, relid, mode), NULL);
+		(void) run_errand(&errand, ORDER_TAKE, next);
 		locked |= next;
 	}
 }
@@ -311,8 +376,9 @@ lock_in_turn(Oid relid, LOCKMODE mode)
 void
 outwait_lockers(Oid relid, LOCKMODE mode)
 {
-	(void) order_sites(federation_require()->sites, ORDER_OUTWAIT, 0,
-					   want_lock(NIL, partition_root(relid), mode), NULL);
+	LockErrand	errand = {.locks = want_lock(NIL, partition_root(relid), mode),.patience = LockTimeout};
+
+	(void) run_errand(&errand, ORDER_OUTWAIT, federation_require()->sites);
 }
 
 static int
@@ -352,14 +418,6 @@ lock_federation(void)
 	if (IsolationUsesXactSnapshot() && ActiveSnapshotSet() && cut_find(GetActiveSnapshot()) == NULL)
 		cut_fix(cut_begin(GetActiveSnapshot()));
 	lock_in_turn(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
-}
-
-void
-unlock_federation(void)
-{
-	(void) order_sites(federation_require()->sites, ORDER_RELEASE, 0,
-					   add_lock(NIL, catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock),
-					   NULL);
 }
 
 void

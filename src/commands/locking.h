@@ -5,7 +5,6 @@
 #ifndef DDB_LOCKING_H
 #define DDB_LOCKING_H
 
-#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
 
@@ -14,26 +13,13 @@ extern void locking_init(void);
 /* Wait for the turn to change the federation; every site must be up. */
 extern void lock_federation(void);
 
-/* Undo the last such call, if nothing has relied on it. */
-extern void unlock_federation(void);
-
-/* How long a series of attempts has gone on; starts as zeroes. */
-typedef struct LockAttempts
-{
-	TimestampTz began_at;
-	int			count;
-} LockAttempts;
-
 /* Add a shared relation, with its partitions, to a list of locks to take. */
 extern List *want_lock(List *locks, Oid relid, LOCKMODE mode);
 
-/*
- * Take them at all sites at once, letting the transactions that use them finish.
- * If that takes so long that it may be a deadlock, take none and return false.
- */
-extern bool try_locks_everywhere(List *locks, LockAttempts *attempts);
+/* Take the turn, and at all sites the locks that the function then chooses; it may be asked again. */
+extern void lock_with_turn(List *(*choose_locks) (void *), void *arg);
 
-/* The same, until it succeeds. */
+/* This keeps the turn while it waits, if the caller has it. */
 extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
 
 /* These go to one site after another, in the same order everywhere. */

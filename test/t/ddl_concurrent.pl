@@ -57,7 +57,7 @@ $changer->sql(q{SET deadlock_timeout = '50ms'});
 $writer->sql('BEGIN; SELECT FROM t');
 fails_with($changer, q{SET lock_timeout = 100; ALTER TABLE t DROP a}, '55P03');
 $changer->start('RESET lock_timeout; ALTER TABLE t DROP a');
-waits_at($manchester, q{mode = 'AccessExclusiveLock'});
+waits_at($manchester, q{locktype = 'virtualxid'});
 succeeds(
 	$writer->attempt('ALTER TABLE u ADD b int; COMMIT'),
 	'a change gives its turn to the transaction that it waits for');
@@ -94,7 +94,6 @@ waits_at($manchester, q{locktype = 'virtualxid'});
 $blind->sql(q{BEGIN; INSERT INTO t (site) VALUES ('l')});
 $writer->sql('COMMIT');
 waits_at($london, q{locktype = 'virtualxid'});
-$london->sql('SELECT');
 is($manchester->sql('SELECT count(*) FROM ddb.index_catalog'),
 	1, 'a key is enforced while its old rows await their check');
 $blind->sql('COMMIT');

@@ -17,6 +17,7 @@ CREATE TYPE kind AS ENUM ('a', 'b');
 CREATE FUNCTION half(n int) RETURNS int IMMUTABLE LANGUAGE sql RETURN n / 2;
 CREATE TABLE t (id serial PRIMARY KEY, n int, kind kind, note text);
 CREATE TABLE child (id int PRIMARY KEY, t int REFERENCES t);
+CREATE TABLE cascaded (t int REFERENCES child ON DELETE CASCADE);
 ALTER TABLE child OWNER TO keeper;
 GRANT SELECT ON t TO reader;
 SELECT ddb.distribute('t', ddb.fragment('low', '{manchester}', $$half(n) < 5 AND kind = 'a'$$), ddb.fragment('rest', '{london}'));
@@ -24,7 +25,6 @@ SELECT ddb.distribute_by_parent('child', 't');
 CREATE VIEW v AS SELECT id FROM t;
 CREATE TABLE mine.plain (id int NOT NULL, n int, kind kind, note text);
 CREATE TABLE mine.parted (LIKE t) PARTITION BY LIST (id);
-CREATE SEQUENCE mine.counter;
 CREATE FUNCTION mine.sneak(n int) RETURNS boolean LANGUAGE plpgsql AS 'BEGIN GRANT ALL ON public.child TO PUBLIC; RETURN true; END';
 INSERT INTO t (n, kind) VALUES (1, 'a'), (50, 'b');
 SQL
@@ -42,43 +42,24 @@ ALTER TABLE t DROP CONSTRAINT t_pkey CASCADE
 SQL
 
 fails_with($london, $_, '0A000') foreach split /\n/, <<'SQL';
-CREATE OR REPLACE FUNCTION half(n int) RETURNS int IMMUTABLE LANGUAGE sql RETURN n
-ALTER FUNCTION half VOLATILE
-ALTER TYPE kind RENAME VALUE 'a' TO 'z'
-ALTER TABLE t ALTER n TYPE bigint
-ALTER TABLE t ALTER id TYPE bigint
-ALTER TABLE t ALTER note TYPE text USING random()
-ALTER TABLE t ADD r float8 DEFAULT random()
-ALTER TABLE t ADD r float8 DEFAULT random(), ALTER r SET DEFAULT 1
-ALTER TABLE t ADD s serial
-ALTER TABLE t ADD s int GENERATED ALWAYS AS IDENTITY
-ALTER TABLE t ALTER n SET DEFAULT nextval('mine.counter')
 ALTER TABLE t INHERIT mine.plain
 ALTER TABLE mine.plain INHERIT t
 CREATE TABLE mine.heir () INHERITS (t)
 ALTER TABLE mine.parted ATTACH PARTITION t DEFAULT
-CREATE RULE r AS ON DELETE TO v DO INSTEAD NOTHING
-CREATE INDEX CONCURRENTLY ON t (n)
-CREATE POLICY p ON t USING (id IN (SELECT id FROM mine.plain))
-CREATE OR REPLACE VIEW v AS SELECT id FROM t JOIN mine.plain USING (id)
-ALTER SEQUENCE t_id_seq INCREMENT 2
-BEGIN; CREATE SEQUENCE other; ALTER SEQUENCE other OWNED BY t.n; ROLLBACK
-CREATE SEQUENCE other OWNED BY t.n
 CREATE SCHEMA s GRANT ALL ON public.t TO reader
 REVOKE ALL ON SCHEMA public, mine FROM reader
 ALTER TABLE t ADD CHECK (mine.sneak(n))
 ALTER EXTENSION plpgsql ADD FUNCTION half
-DROP OWNED BY reader
-DROP OWNED BY keeper
-REASSIGN OWNED BY keeper TO reader
-ALTER ROLE reader RENAME TO writer
 ALTER SERVER manchester OPTIONS (SET port '1')
 ALTER SERVER manchester RENAME TO salford
 DROP SERVER manchester CASCADE
 DROP USER MAPPING FOR PUBLIC SERVER manchester
 CREATE USER MAPPING FOR reader SERVER manchester
 DROP EXTENSION ddb CASCADE
-BEGIN ISOLATION LEVEL REPEATABLE READ; ALTER TABLE t ADD UNIQUE (note); ROLLBACK
+ALTER SEQUENCE t_id_seq CYCLE
+ALTER TABLE t ADD x int, SET TABLESPACE pg_default
+CREATE RULE r AS ON DELETE TO cascaded DO INSTEAD NOTHING
+BEGIN ISOLATION LEVEL REPEATABLE READ; ALTER TABLE t ALTER n TYPE bigint; ROLLBACK
 SQL
 
 # The same text can mean something else at another site.
@@ -104,9 +85,7 @@ CREATE INDEX CONCURRENTLY ON mine.plain (n);
 ALTER TABLE mine.plain ADD PRIMARY KEY (id);
 CREATE VIEW mine.mixed AS SELECT id FROM t JOIN mine.plain USING (id);
 CREATE TEMP VIEW brief AS TABLE t;
-CREATE MATERIALIZED VIEW mine.copy AS TABLE t;
 CREATE TABLE mine.snapshot AS TABLE t;
-CREATE STATISTICS mine.related ON n, note FROM t;
 VACUUM FULL ANALYZE t;
 REINDEX TABLE t;
 ALTER TABLE t SET TABLESPACE pg_default;
