@@ -9,6 +9,7 @@
 
 #include "catalog/table.h"
 #include "compat.h"
+#include "executor/current_row.h"
 #include "executor/row_lock.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
@@ -86,6 +87,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	table->ermActive =
 		find_marked_row(mark, (AttrNumber) list_nth_int(locking->home_columns, mark_number),
 						row, &lock);
+	ItemPointerSetInvalid(&table->curCtid);
 	if (!table->ermActive)
 		return ROW_LOCKED;
 
@@ -95,6 +97,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	lock_rows(table->relation, &lock, 1, &rules);
 	MemoryContextSwitchTo(caller);
 	table->curCtid = lock.tid;
+	cursor_note_lock(node->ps.state, table, &lock);
 	if (lock.outcome != ROW_SKIPPED)
 	{
 		ExecForceStoreHeapTuple(lock.row, version, false);

@@ -13,6 +13,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "catalog/store.h"
 #include "catalog/triggers.h"
 #include "compat.h"
 #include "miscadmin.h"
@@ -368,7 +369,10 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 static bool
 is_volatile_user_function(Oid function, void *context)
 {
-	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE;
+	static const Oid sequence = REGCLASSOID;
+
+	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE &&
+		function != catalog_function("currval", 1, &sequence);
 }
 
 static bool

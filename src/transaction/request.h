@@ -25,6 +25,7 @@ typedef enum RequestKind
 	REQUEST_STOCK,
 	REQUEST_PULL,
 	REQUEST_LOCK,
+	REQUEST_VERSION,
 	REQUEST_APPLY,
 	REQUEST_PROBE,
 	REQUEST_YIELD,
@@ -97,6 +98,9 @@ extern void catch_up_commands(CommandId command_id);
 
 /* The settings that work at another site runs under, besides the role. */
 extern const char *const carried_settings[];
+
+/* One of them.  It may name an object that a site lacks, which then keeps its own. */
+#define TEXT_SEARCH_SETTING "default_text_search_config"
 
 /* By default it runs as the current role, in the current command. */
 extern Request *request_new(int site, RequestKind kind, Involvement involvement);
