@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/group_keys.h"
 #include "catalog/partitions.h"
 #include "catalog/store.h"
 #include "catalog/key_columns.h"
@@ -38,7 +39,8 @@ key_decides_home(const GlobalTable *table, const KeyColumns *key)
 {
 	Bitmapset  *columns = plainly_compared_columns(key);
 
-	if (table->nhomes == 1)
+	/* A split table's groups see to its keys. */
+	if (table->nhomes == 1 || table_is_split(table))
 		return true;
 	return bms_is_subset(table->placement_columns, columns) &&
 		(table->follows_parent || predicate_set_determined_by(table->predicates, columns));
@@ -70,6 +72,7 @@ load_unique_keys(const GlobalTable *table, TableKeys *keys)
 
 		if (unique == NULL)
 			continue;
+		digest_key_if_spanning(table, unique);
 		unique->is_implied = key_decides_home(table, &unique->key);
 		keys->indexed = lappend(keys->indexed, unique);
 		if (is_valid || catalog_read(CATALOG_INDEX, ObjectIdGetDatum(lfirst_oid(cell))) != NIL)
@@ -143,6 +146,8 @@ relate_to_layouts(ForeignKey *key)
 
 	/* Only while a layout change is tying them together. */
 	if (child == NULL || parent == NULL)
+		return;
+	if (table_is_split(child) || table_is_split(parent))
 		return;
 	key->places_child = child->parent != NULL && strcmp(child->layout.parent_key, key->name) == 0;
 	key->is_colocated = key->places_child || parent_is_wherever_child_is(child, parent) ||

@@ -19,6 +19,7 @@
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/extension.h"
+#include "commands/group_schema.h"
 #include "commands/locking.h"
 #include "commands/partitions.h"
 #include "commands/site_session.h"
@@ -385,7 +386,9 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *changed;
 	char	   *sql;
 	AlterTableCmd *partitioning = partition_command(statement);
+	ListCell   *cell;
 
+	refuse_naming_groups(statement, global_tables_among(wholes));
 	if (partitioning != NULL)
 		prepare_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
 	check_statement(statement, shared);
@@ -398,6 +401,8 @@ change_everywhere(Utility *utility, List *shared)
 	changed = IsA(statement, TruncateStmt) ? NIL : changed_objects(wholes, &utility->effects);
 
 	send_change(utility, changed, sql);
+	foreach(cell, global_tables_among(changed_objects(wholes, &utility->effects)))
+		groups_follow_statement(lfirst_oid(cell), utility->statement, &utility->effects);
 	with_latest_rows(settle_rows, utility);
 	if (partitioning != NULL)
 		finish_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
@@ -511,11 +516,10 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	}
 
 	targets = statement_targets(statement);
-	if (shared_among(targets) != NIL && is_concurrent(statement))
-	{
-		change_index_concurrently(utility, lfirst_object(list_head(shared_among(targets))));
+	if (shared_among(targets) != NIL &&
+		change_index_concurrently(utility, lfirst_object(list_head(shared_among(targets)))))
 		return;
-	}
+	statement = utility->statement;
 	if (shared_among(targets) != NIL || referenced_global_tables(statement) != NIL ||
 		OidIsValid(parent_of_new_partition(statement)))
 	{

@@ -145,8 +145,9 @@ extern void refuse_owned_sequences(Node *statement, const Effects *effects);
 
 /* ddl_index.c */
 extern void indexes_init(void);
-extern bool is_concurrent(Node *statement);
-extern void change_index_concurrently(Utility *utility, ObjectAddress target);
+
+/* False if the statement is to run like any other; it may then have been replaced. */
+extern bool change_index_concurrently(Utility *utility, ObjectAddress target);
 extern void build_index_for_origin(Utility *utility);
 extern List *invalid_unique_indexes(Oid relid);
 

@@ -12,6 +12,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/index.h"
 #include "catalog/indexing.h"
 #include "catalog/keys.h"
@@ -20,6 +21,7 @@
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
 #include "commands/duplicates.h"
+#include "commands/group_schema.h"
 #include "commands/local_sql.h"
 #include "commands/locking.h"
 #include "commands/sequences.h"
@@ -302,7 +304,6 @@ drop_concurrently(IndexJob *job)
 	char	   *sql = psprintf("DROP INDEX CONCURRENTLY IF EXISTS %s",
 							   qualified_relation_name(job->index));
 
-	job->table = IndexGetRelation(job->index, false);
 	set_state(job, STATE_BUILT, false);
 	outwait_users(job, AccessExclusiveLock);
 	run_in_sessions(other_sites(), list_make1(sql));
@@ -310,22 +311,44 @@ drop_concurrently(IndexJob *job)
 	run_next_hook(job->utility);
 }
 
-bool
-is_concurrent(Node *statement)
+/* NULL for any other statement. */
+static bool *
+concurrent_flag(Node *statement)
 {
-	return (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->concurrent) ||
-		(IsA(statement, DropStmt) && ((DropStmt *) statement)->concurrent);
+	if (IsA(statement, IndexStmt))
+		return &((IndexStmt *) statement)->concurrent;
+	return IsA(statement, DropStmt) ? &((DropStmt *) statement)->concurrent : NULL;
 }
 
-void
+static void
+use_own_copy(Utility *utility)
+{
+	utility->plan = copyObject(utility->plan);
+	utility->statement = utility->plan->utilityStmt;
+}
+
+bool
 change_index_concurrently(Utility *utility, ObjectAddress target)
 {
 	Node	   *statement = utility->statement;
 	IndexJob	job = {utility};
 
+	if (concurrent_flag(statement) == NULL || !*concurrent_flag(statement))
+		return false;
 	PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL,
 							  psprintf("%s CONCURRENTLY", CreateCommandName(statement)));
-	check_may_change(statement, target.objectId);
+	job.table = object_whole(target).objectId;
+	check_may_change(statement, job.table);
+	refuse_if_group(job.table);
+
+	/* Its indexes and those of its groups can only change together. */
+	if (any_table_is_split() && table_is_split(table_get(job.table)))
+	{
+		use_own_copy(utility);
+		*concurrent_flag(utility->statement) = false;
+		return false;
+	}
+
 	participants_require(federation_require()->sites);
 	if (IsA(statement, IndexStmt))
 	{
@@ -339,6 +362,7 @@ change_index_concurrently(Utility *utility, ObjectAddress target)
 	}
 	else
 		run_next_hook(utility);
+	return true;
 }
 
 /* Even reading the definition can run the owner's code.  PostgreSQL sees to the rest. */
@@ -352,12 +376,12 @@ build_index_for_origin(Utility *utility)
 	IndexJob	job = {utility};
 
 	statement->concurrent = true;
-	utility->statement = (Node *) transformIndexStmt(table, statement, utility->source);
+	statement = transformIndexStmt(table, statement, utility->source);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 
-	utility->plan = copyObject(utility->plan);
-	utility->plan->utilityStmt = utility->statement;
+	use_own_copy(utility);
+	utility->plan->utilityStmt = utility->statement = (Node *) statement;
 	build_here(&job);
 }
 

@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
@@ -102,7 +103,14 @@ tables_to_place(List *relids, bool may_move)
 
 	foreach(cell, relids)
 	{
-		if (may_move || has_replicas(table_require(lfirst_oid(cell))))
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		if (may_move && (table_is_split(table) || table->layout.method == LAYOUT_GROUP))
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("cannot change what the predicates of vertical fragments use"),
+					errhint("Give the table another layout first."));
+		if (may_move || (has_replicas(table) && !table_is_split(table)))
 			all = add_family(all, lfirst_oid(cell), may_move);
 	}
 	return all;
@@ -139,22 +147,22 @@ recheck_predicates(List *relids)
 	foreach(cell, relids)
 	{
 		Relation	rel = table_open(lfirst_oid(cell), NoLock);
-		LayoutChange change = {.relid = lfirst_oid(cell),.layout = layout_require(lfirst_oid(cell))};
+		Layout		layout = layout_require(lfirst_oid(cell));
+		List	   *predicates = NIL;
 		SavedRole	role = role_assume(rel->rd_rel->relowner);
 		int			nest_level = settings_pin();
 
-		foreach(fragment, change.layout.fragments)
+		foreach(fragment, layout.fragments)
 		{
 			const char *source = ((Fragment *) lfirst(fragment))->predicate;
 
-			change.predicates = lappend(change.predicates,
-										source ? predicate_parse(rel, source) : NULL);
+			predicates = lappend(predicates, source ? predicate_parse(rel, source) : NULL);
 		}
-		if (change.layout.method == LAYOUT_PREDICATE)
-			check_no_overlap(rel, &change);
+		if (layout.method == LAYOUT_PREDICATE)
+			check_no_overlap(rel, layout.fragments, predicates, NULL);
 		settings_unpin(nest_level);
 		role_restore(role);
-		definition_send_expression((Node *) change.predicates, other_sites());
+		definition_send_expression((Node *) predicates, other_sites());
 		table_close(rel, NoLock);
 	}
 }

@@ -107,7 +107,7 @@ rewritten_columns(const AlterTableStmt *statement, Oid relid)
 	{
 		AlterTableCmd *command = lfirst(cell);
 
-		if ((command->subtype == AT_AlterColumnType || sets_generation(command)) &&
+		if ((command->subtype == AT_AlterColumnType || command_sets_expression(command)) &&
 			get_attnum(relid, command->name) > 0)
 			columns = bms_add_member(columns, get_attnum(relid, command->name));
 	}
@@ -166,7 +166,7 @@ rebuilds_hidden_key(const AlterTableStmt *statement, Oid relid)
 static const char *
 command_obstacle(const AlterTableStmt *statement, AlterTableCmd *command, Oid relid)
 {
-	if (command->subtype == AT_AlterColumnType || sets_generation(command))
+	if (command->subtype == AT_AlterColumnType || command_sets_expression(command))
 		return !rebuilds_hidden_key(statement, relid) ? NULL :
 			"The current role must be able to read all rows of the tables that the column's keys join.";
 	switch (command->subtype)

@@ -6,6 +6,7 @@
 #define DDB_LAYOUT_H
 
 #include "catalog/table.h"
+#include "utils/portal.h"
 
 typedef struct LayoutChange
 {
@@ -13,11 +14,15 @@ typedef struct LayoutChange
 	Layout		layout;
 	List	   *predicates;		/* as expressions, where they are new */
 
+	List	   *new_groups;		/* NewGroups, if it splits the table */
+
 	/* Worked out along the way. */
 	Oid			parent;			/* under the new layout */
 	bool		moves_rows;
 	SiteSet		adopters;		/* sites with rows that no layout has placed */
 	bool		was_global;
+	List	   *old_groups;		/* the tables that stored it, if it was split */
+	Portal		old_rows;		/* over those */
 } LayoutChange;
 
 extern void layout_init(void);
@@ -30,8 +35,8 @@ extern bool layouts_are_equal(const Layout *a, const Layout *b);
 /* One fragment with every row; "sites" has the primary first. */
 extern List *whole_table_at(List *sites);
 
-/* Raise 42P17 if a row could fit two of its predicates. */
-extern void check_no_overlap(Relation rel, const LayoutChange *change);
+/* Raise 42P17 if a row could fit two of the predicates. */
+extern void check_no_overlap(Relation rel, List *fragments, List *predicates, const char *column);
 
 /* Check ownership, and lock all that foreign keys tie to the table, everywhere. */
 extern List *layout_lock(Oid relid);

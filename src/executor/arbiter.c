@@ -7,13 +7,13 @@
 #include "catalog/partitions.h"
 #include "executor/arbiter.h"
 #include "executor/cover.h"
+#include "executor/group_rows.h"
 #include "executor/probe.h"
 #include "utils/snapmgr.h"
 
 typedef struct ConflictSearch
 {
 	Relation	rel;
-	GlobalTable *table;
 	Probe		probe;
 	KeyBatch	keys;			/* "homes" holds each one's row number */
 	Conflict   *conflicts;		/* one for each key */
@@ -28,7 +28,8 @@ read_keys(ConflictSearch *search, List *rows)
 	TupleTableSlot *row = MakeSingleTupleTableSlot(RelationGetDescr(search->rel), &TTSOpsHeapTuple);
 	ExprState  *predicate = ExecInitQual(unique->predicate, NULL);
 	ExprContext *econtext = CreateStandaloneExprContext();
-	RowConverter converter = make_converter(table_get(RelationGetRelid(search->rel)), search->table);
+	RowConverter converter = make_converter(table_get(RelationGetRelid(search->rel)),
+											table_get(unique->key.relid));
 	bool		is_of_leaf = unique->key.relid != RelationGetRelid(search->rel);
 	KeyReader	reader;
 	ListCell   *cell;
@@ -108,8 +109,8 @@ group_equal_keys(ConflictSearch *search, int nrows)
 static SiteSet
 sites_with_key(const ConflictSearch *search, int i, bool is_here)
 {
-	KeyColumns *key = search->keys.key;
-	GlobalTable *table = search->table;
+	KeyColumns *key = searched_key(&search->probe);
+	GlobalTable *table = table_get(key->relid);
 	Bitmapset  *homes = key_homes(table, key, key, key_values(&search->keys, i),
 								  key_isnull(&search->keys, i));
 	SiteSet		here = SITE_BIT(local_site());
@@ -132,7 +133,7 @@ ask_sites(ConflictSearch *search, bool is_here)
 		if (search->is_sought[i] && !search->conflicts[i].is_stored)
 			sites[i] = sites_with_key(search, i, is_here);
 	}
-	matches = probe_collect(&search->probe, probe_send(&search->probe, sites));
+	matches = probe_for_rows(&search->probe, sites);
 	for (Match *match = matches.items; match < matches.items + matches.count; match++)
 	{
 		Conflict   *conflict = &search->conflicts[match->key];
@@ -177,7 +178,7 @@ Conflict  **
 find_conflicts(Relation rel, UniqueKey *unique, List *rows, const Bitmapset *generated_columns,
 			   const LockRules *rules)
 {
-	ConflictSearch search = {.rel = rel,.table = table_get(unique->key.relid),.rules = rules};
+	ConflictSearch search = {.rel = rel,.rules = rules};
 	Conflict  **conflicts;
 
 	search.probe.kind = PROBE_RIVALS;

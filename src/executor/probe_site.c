@@ -61,7 +61,7 @@ read_constraint(Prober *prober, Call *call)
 	else
 		probe->reference = table_foreign_key(table_require(relid), get_string(call->body));
 
-	prober->key = probed_key(probe);
+	prober->key = searched_key(probe);
 	prober->rel = table_open(prober->key->relid,
 							 probe->kind == PROBE_PARENTS ? RowShareLock : AccessShareLock);
 	prober->asked = prober->table = table_require(prober->key->relid);

@@ -32,6 +32,7 @@ typedef struct LockRules
 	CommandId	command_id;
 	bool		will_write;
 	bool		returns_rows;
+	bool		only_fetches;	/* the very version, and takes no lock */
 
 	/*
 	 * MERGE, and INSERT for an upsert, may not come to a row that they have written.

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/group_keys.h"
 #include "catalog/namespace.h"
 #include "catalog/partitions.h"
 #include "compat.h"
@@ -265,7 +266,7 @@ violates_arbiter(const Upsert *upsert, const ErrorData *error)
 
 	foreach(cell, upsert->arbiters)
 	{
-		Oid			arbiter = ((UniqueKey *) lfirst(cell))->key.index;
+		Oid			arbiter = stored_unique_key(lfirst(cell))->index;
 
 		if (index == arbiter || is_partition_of(index, arbiter))
 			return true;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_authid.h"
 #include "catalog/session.h"
 #include "executor/spi.h"
 #include "libpq/pqformat.h"
@@ -99,19 +100,31 @@ put_rows(StringInfo reply, SPITupleTable *table)
 	}
 }
 
-/* SQL that only reads sees the latest rows, whatever the isolation level. */
+/*
+ * It sees the latest rows, whatever the isolation level.  A superuser looks up the
+ * names, as a table's owner need have no rights on its schema.
+ */
+static int
+execute_query(const char *sql)
+{
+	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
+	SPIPlanPtr	plan = SPI_prepare(sql, 0, NULL);
+
+	role_restore(role);
+	CommandCounterIncrement();
+	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false, 0);
+}
+
 static void
 execute(const char *sql, bool only_reads, StringInfo reply)
 {
 	const char *outer_sql = running_sql;
 
-	CommandCounterIncrement();
-	PushActiveSnapshot(GetLatestSnapshot());
 	SPI_connect();
 	running_sql = sql;
 	PG_TRY();
 	{
-		if (SPI_execute(sql, only_reads, 0) < 0)
+		if ((only_reads ? execute_query(sql) : SPI_execute(sql, false, 0)) < 0)
 			elog(ERROR, "could not run SQL for a site");
 	}
 	PG_FINALLY();
@@ -121,7 +134,6 @@ execute(const char *sql, bool only_reads, StringInfo reply)
 	PG_END_TRY();
 	put_rows(reply, SPI_tuptable);
 	SPI_finish();
-	PopActiveSnapshot();
 }
 
 static void

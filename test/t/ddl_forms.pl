@@ -174,10 +174,15 @@ CREATE TABLE log (shop bigint, n int);
 CREATE RULE logged AS ON UPDATE TO sale WHERE new.n <> old.n DO ALSO INSERT INTO log VALUES (old.shop, new.n);
 CREATE RULE kept AS ON DELETE TO sale DO INSTEAD UPDATE sale SET n = 0 WHERE id = old.id;
 CREATE RULE adds AS ON INSERT TO best DO INSTEAD INSERT INTO sale (shop, n) VALUES (new.shop, 40);
+CREATE TABLE member (shop int);
+CREATE TABLE secret (shop int);
+CREATE POLICY members ON secret USING (shop IN (TABLE member));
 CREATE TABLE limits AS SELECT 35 AS least;
 CREATE OR REPLACE VIEW best AS SELECT shop FROM total, limits WHERE sum > least;
 SQL
+$london->sql(q{SELECT ddb.replicate('secret')});
 same_answers($edinburgh, <<'SQL');
+TABLE member;
 TABLE best;
 TABLE luck;
 UPDATE sale SET n = n + 1 WHERE shop = 1;
