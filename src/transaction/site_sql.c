@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
+#include "utils/plancache.h"
 #include "utils/snapmgr.h"
 
 static const char *running_sql = NULL;
@@ -111,6 +112,7 @@ execute_query(const char *sql)
 	SPIPlanPtr	plan = SPI_prepare(sql, 0, NULL);
 
 	role_restore(role);
+	running_sql = ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->query_string;
 	CommandCounterIncrement();
 	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false, 0);
 }
