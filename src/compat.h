@@ -60,6 +60,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define view_of_subquery(rte) ((rte)->relid)
 #define subquery_forget_view(rte) ((rte)->relid = InvalidOid, (rte)->perminfoindex = 0)
 #define result_check_as(info, estate) ExecGetResultRelCheckAsUser(info, estate)
+#define entry_has_rights(rte) ((rte)->perminfoindex != 0)
 #define rights_of_entry(query, rte) getRTEPermissionInfo((query)->rteperminfos, rte)
 
 /* The serializable transactions that read what this one then wrote, and the reverse. */
@@ -132,6 +133,7 @@ view_of_subquery(const RangeTblEntry *rte)
 }
 
 #define subquery_forget_view(rte) ((rte)->relid = InvalidOid)
+#define entry_has_rights(rte) true
 #define rights_of_entry(query, rte) (rte)
 #define result_check_as(info, estate) \
 	(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, \

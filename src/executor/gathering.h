@@ -29,6 +29,7 @@ typedef struct Gathering
 	TupleDesc	selected;		/* the columns that the sites send */
 	Datum	   *datums;
 	bool	   *isnull;
+	ItemPointerData ctid;
 	TupleTableSlot *row;
 
 	uint32		cursor;

@@ -11,6 +11,7 @@
 #include "compat.h"
 #include "executor/current_row.h"
 #include "executor/row_lock.h"
+#include "executor/scan.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
 #include "planner/plan_nodes.h"
@@ -102,7 +103,7 @@ lock_marked_row(LockRowsState *node, Locking *locking, int mark_number, TupleTab
 	{
 		ExecForceStoreHeapTuple(lock.row, version, false);
 		ExecMaterializeSlot(version);
-		version->tts_tid = lock.tid;
+		version->tts_tid = shown_ctid(lock.tid, lock.site);
 		version->tts_tableOid = lock.leaf;
 	}
 	MemoryContextReset(locking->row_context);

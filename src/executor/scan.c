@@ -233,6 +233,32 @@ scan_finish_stream(Gathering *scan, Stream *stream)
 	scan->streams = list_delete_ptr(scan->streams, stream);
 }
 
+/* Sites take the same addresses, so all but this one's rows get offsets that no page has. */
+ItemPointerData
+shown_ctid(ItemPointerData tid, int site)
+{
+	int			shift = site == local_site() ? 0 : site == 0 ? local_site() : site;
+
+	tid.ip_posid = (OffsetNumber) (tid.ip_posid % OFFSETS_PER_SITE + shift * OFFSETS_PER_SITE);
+	return tid;
+}
+
+static void
+show_ctid(Gathering *scan)
+{
+	ListCell   *cell;
+
+	foreach(cell, scan->plan->columns)
+	{
+		Datum	   *value = &scan->datums[foreach_current_index(cell)];
+
+		if (lfirst_int(cell) != SelfItemPointerAttributeNumber)
+			continue;
+		scan->ctid = shown_ctid(*(ItemPointer) DatumGetPointer(*value), scan->reading->site);
+		*value = PointerGetDatum(&scan->ctid);
+	}
+}
+
 bool
 scan_read_row(Gathering *scan)
 {
@@ -245,7 +271,11 @@ scan_read_row(Gathering *scan)
 		else if (scan->reading == NULL || (scan->turns == NIL && stream_awaited(scan->reading) != NULL))
 			scan->reading = choose_stream(scan);
 		if (stream_next(scan->reading, scan->datums, scan->isnull))
+		{
+			if (scan->plan->restriction != NULL && scan->plan->restriction->shows_ctid)
+				show_ctid(scan);
 			return true;
+		}
 		scan_finish_stream(scan, scan->reading);
 		scan->reading = NULL;
 	}

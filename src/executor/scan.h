@@ -15,6 +15,9 @@ extern void scan_init(void);
 extern TupleTableSlot *scan_slot_create(EState *estate, TupleDesc desc);
 extern void scan_slot_set_home(TupleTableSlot *slot, int home);
 
+/* What users see as the ctid of a row whose primary is at "site". */
+extern ItemPointerData shown_ctid(ItemPointerData tid, int site);
+
 extern bool is_scan(const PlanState *node);
 
 /* The sites that a scan of a global table will ask if it "is_known", or else may ask. */

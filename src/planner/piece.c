@@ -211,7 +211,7 @@ add_table_piece(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table,
 	piece->lookups = index_lookups(rel);
 	piece->hides_rows = root->qual_security_level > 0;
 	rel_pieces(rel)->table = piece;
-	if (may_have_pieces(root, rel) && rte->tablesample == NULL &&
+	if (may_have_pieces(root, rel) && rte->tablesample == NULL && !restriction->shows_ctid &&
 		!(is_repeated(root) && uses_executor_params((Node *) values)) &&
 		take_conditions(root, rel, piece))
 		add_piece(root, rel, piece, NULL);

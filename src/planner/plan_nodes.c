@@ -16,6 +16,7 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 
 	to->relid = from->relid;
 	to->use = from->use;
+	to->shows_ctid = from->shows_ctid;
 	to->fragments = bms_copy(from->fragments);
 	to->homes = bms_copy(from->homes);
 	to->clauses = copyObject(from->clauses);

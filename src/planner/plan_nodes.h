@@ -56,6 +56,7 @@ typedef struct Restriction
 	ExtensibleNode node;
 	Oid			relid;
 	RowUse		use;
+	bool		shows_ctid;		/* to the user; see shown_ctid */
 	Bitmapset  *fragments;		/* as far as the planner could tell */
 	Bitmapset  *homes;			/* of those */
 	List	   *clauses;		/* that prune further, given the values */

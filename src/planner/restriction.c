@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "access/sysattr.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -387,12 +388,26 @@ restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **valu
 	return restriction;
 }
 
+static bool
+names_ctid(PlannerInfo *root, const RelOptInfo *rel)
+{
+	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
+
+	return entry_has_rights(rte) &&
+		bms_is_member(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber,
+					  rights_of_entry(root->parse, rte)->selectedCols);
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
 	GlobalTable *table = table_get(planner_rt_fetch(rel->relid, analysis->root)->relid);
 	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
 
+	/* A row has one ctid, which is that of its primary. */
+	restriction->shows_ctid = names_ctid(analysis->root, rel);
+	if (restriction->shows_ctid && restriction->use == USE_READ)
+		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)
 		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);
 	if (table->nhomes > 1 && rel->reloptkind == RELOPT_BASEREL)

@@ -314,7 +314,8 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
 		!cursor_is_on(planning, root, rel->relid) &&
-		bms_is_subset(restriction->homes, table->local_homes) &&
+		SITE_IN(local_site(), sites_for_use(table, restriction->homes,
+											restriction->shows_ctid ? USE_LOCK : USE_READ)) &&
 		!is_unexpanded(planner_rt_fetch(rel->relid, root), table))
 		return;
 	if (table->is_partitioned)

@@ -694,5 +694,5 @@ get_tid(StringInfo in, ItemPointer tid)
 {
 	BlockNumber block = pq_getmsgint(in, sizeof(int32));
 
-	ItemPointerSet(tid, block, pq_getmsgint(in, sizeof(int16)));
+	ItemPointerSet(tid, block, pq_getmsgint(in, sizeof(int16)) % OFFSETS_PER_SITE);
 }

@@ -51,6 +51,9 @@ extern const char *get_string(StringInfo in);
 /* An integer of "size" bytes, which must be less than "limit". */
 extern int	get_number(StringInfo in, int size, int limit);
 
+/* A ctid that a user reads has its site in its offset, in multiples of this; get_tid drops that. */
+#define OFFSETS_PER_SITE 1200
+
 extern void put_tid(StringInfo out, const ItemPointerData *tid);
 extern void get_tid(StringInfo in, ItemPointer tid);
 

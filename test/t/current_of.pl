@@ -1,4 +1,5 @@
 # WHERE CURRENT OF finds the cursor's row wherever it was read, and wherever it is now.
+# So does a ctid.
 
 use strict;
 use warnings FATAL => 'all';
@@ -128,6 +129,17 @@ UPDATE tally SET n = n + 100 WHERE CURRENT OF c;
 UPDATE tally SET n = n + 100 WHERE CURRENT OF c;
 MOVE PRIOR IN c;
 UPDATE tally SET n = n + 1000 WHERE CURRENT OF c;
+TABLE tally;
+SQL
+
+agrees('ctid tells the rows of all sites apart', <<'SQL');
+SELECT count(DISTINCT ctid) FROM tally;
+DELETE FROM crate WHERE ctid IN (SELECT ctid FROM crate ORDER BY id LIMIT 2) RETURNING id;
+UPDATE crate SET yard = yard + 1 WHERE ctid = (SELECT ctid FROM crate ORDER BY id LIMIT 1 FOR UPDATE) RETURNING id;
+DO $$ DECLARE c CURSOR FOR SELECT ctid FROM crate WHERE id > 4 ORDER BY id; BEGIN
+	FOR r IN c LOOP UPDATE crate SET kilos = kilos + 1 WHERE ctid = r.ctid; END LOOP; END $$;
+TABLE crate;
+DELETE FROM tally a USING tally b WHERE a.id = b.id AND a.ctid > b.ctid;
 TABLE tally;
 SQL
 
