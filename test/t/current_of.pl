@@ -132,17 +132,6 @@ UPDATE tally SET n = n + 1000 WHERE CURRENT OF c;
 TABLE tally;
 SQL
 
-agrees('ctid tells the rows of all sites apart', <<'SQL');
-SELECT count(DISTINCT ctid) FROM tally;
-DELETE FROM crate WHERE ctid IN (SELECT ctid FROM crate ORDER BY id LIMIT 2) RETURNING id;
-UPDATE crate SET yard = yard + 1 WHERE ctid = (SELECT ctid FROM crate ORDER BY id LIMIT 1 FOR UPDATE) RETURNING id;
-DO $$ DECLARE c CURSOR FOR SELECT ctid FROM crate WHERE id > 4 ORDER BY id; BEGIN
-	FOR r IN c LOOP UPDATE crate SET kilos = kilos + 1 WHERE ctid = r.ctid; END LOOP; END $$;
-TABLE crate;
-DELETE FROM tally a USING tally b WHERE a.id = b.id AND a.ctid > b.ctid;
-TABLE tally;
-SQL
-
 agrees('row security and column privileges hold', <<'SQL');
 SET LOCAL ROLE packer;
 DECLARE c CURSOR FOR SELECT id FROM crate ORDER BY id;
@@ -152,6 +141,19 @@ FETCH c;
 UPDATE crate SET kilos = 2 WHERE CURRENT OF c;
 RESET ROLE;
 TABLE crate;
+SQL
+
+# Partitions share addresses on one server too.
+delete $layouts{parted};
+agrees('ctid tells the rows of all sites apart', <<'SQL');
+SELECT count(DISTINCT ctid) FROM tally;
+DELETE FROM crate WHERE ctid IN (SELECT ctid FROM crate ORDER BY id LIMIT 2) RETURNING id;
+UPDATE crate SET yard = yard + 1 WHERE ctid = (SELECT ctid FROM crate ORDER BY id LIMIT 1 FOR UPDATE) RETURNING id;
+DO $$ DECLARE c CURSOR FOR SELECT ctid FROM crate WHERE id > 4 ORDER BY id; BEGIN
+	FOR r IN c LOOP UPDATE crate SET kilos = kilos + 1 WHERE ctid = r.ctid; END LOOP; END $$;
+TABLE crate;
+DELETE FROM tally a USING tally b WHERE a.id = b.id AND a.ctid > b.ctid;
+TABLE tally;
 SQL
 
 on_both($london, 'SET search_path = spread');
