@@ -53,6 +53,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define copy_rights(to, from, rte) \
 	((to)->rteperminfos = lappend((to)->rteperminfos, copyObject(rights_of_entry(from, rte))), \
 	 (rte)->perminfoindex = list_length((to)->rteperminfos))
+#define add_rights(query, rte) addRTEPermissionInfo(&(query)->rteperminfos, rte)
 #define make_grouping_sets_path(root, rel, input, model, costs) \
 	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups, costs)
 
@@ -116,6 +117,7 @@ typedef bool IndexUpdates;
 #define var_set_nulling(var, join) ((void) 0)
 #define aggregate_forget_order(aggregate) ((void) 0)
 #define copy_rights(to, from, rte) ((void) 0)
+#define add_rights(query, rte) (rte)
 #define make_grouping_sets_path(root, rel, input, model, costs)                                \
 	create_groupingsets_path(root, rel, input, NIL, (model)->aggstrategy, (model)->rollups,    \
 							 costs, (model)->path.rows)
@@ -174,6 +176,7 @@ typedef RangeTblEntry RelationRights;
 
 /* Changed in 17. */
 #if PG_VERSION_NUM >= 170000
+#define command_sets_expression(command) ((command)->subtype == AT_SetExpression)
 #define may_maintain(relid, role) (pg_class_aclcheck(relid, role, ACL_MAINTAIN) == ACLCHECK_OK)
 #define create_lasting_wait_set(size) CreateWaitEventSet(NULL, size)
 #define peek_next_xid() XidFromFullTransactionId(TransamVariables->nextXid)
@@ -191,6 +194,7 @@ typedef RangeTblEntry RelationRights;
 #define merge_has_source(info, econtext) ExecQual((info)->ri_MergeJoinCondition, econtext)
 #define merge_set_action(node, action) ((node)->mt_merge_action = (action))
 #else
+#define command_sets_expression(command) false
 #define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)
@@ -220,6 +224,9 @@ typedef RangeTblEntry RelationRights;
 #else
 #define may_read_all_of_column(root, rti, attnum) false
 #endif
+
+/* Minor releases add this kind as WCO_VIEW_CONFLICT_CHECK; earlier ones have no such checks. */
+#define VIEW_CONFLICT_CHECK ((WCOKind) (WCO_RLS_MERGE_DELETE_CHECK + 1))
 
 /* Changed in 18. */
 #if PG_VERSION_NUM >= 180000

@@ -151,15 +151,10 @@ describe_duplicate(const KeyBatch *keys, int i)
 List *
 duplicate_keys(Relation rel, Relation index, long limit)
 {
-	SavedRole	saved = role_assume(rel->rd_rel->relowner);
+	SavedRole	saved = role_assume_owner(RelationGetRelid(rel));
 	int			nest_level = NewGUCNestLevel();
 	List	   *keys = NIL;
 	KeyBatch	found;
-	Oid			owner;
-	int			security_context;
-
-	GetUserIdAndSecContext(&owner, &security_context);
-	SetUserIdAndSecContext(owner, security_context | SECURITY_NOFORCE_RLS);
 
 	/* Any other strategy would take the key to be unique. */
 	set_config_option("ddb.join_strategy", "gather", PGC_USERSET, PGC_S_SESSION,

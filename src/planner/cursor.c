@@ -26,6 +26,16 @@ combines_rows(const Query *query)
 		query->groupClause != NIL || query->groupingSets != NIL || query->distinctClause != NIL;
 }
 
+/* The addresses would cost every cursor the sites of the first group. */
+static bool
+is_split_or_group(Oid relid)
+{
+	GlobalTable *table = table_get(relid);
+
+	return table != NULL &&
+		(table->layout.method == LAYOUT_SPLIT || table->layout.method == LAYOUT_GROUP);
+}
+
 bool
 cursor_is_on(const Planning *planning, PlannerInfo *root, Index rti)
 {
@@ -36,7 +46,8 @@ cursor_is_on(const Planning *planning, PlannerInfo *root, Index rti)
 		return false;
 	while (IsA(from, FromExpr) && list_length(((FromExpr *) from)->fromlist) == 1)
 		from = linitial(((FromExpr *) from)->fromlist);
-	return IsA(from, RangeTblRef) && ((RangeTblRef *) from)->rtindex == rti;
+	return IsA(from, RangeTblRef) && ((RangeTblRef *) from)->rtindex == rti &&
+		!is_split_or_group(planner_rt_fetch(rti, root)->relid);
 }
 
 static Const *

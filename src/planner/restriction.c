@@ -9,6 +9,7 @@
 
 #include "access/stratnum.h"
 #include "access/sysattr.h"
+#include "catalog/column_group.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -47,7 +48,7 @@ relation_use(PlannerInfo *root, Index rti)
 SiteSet
 sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 {
-	SiteSet		sites = ~(SiteSet) 0;
+	SiteSet		sites = table_is_split(table) ? 0 : ~(SiteSet) 0;
 
 	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
 	{
@@ -398,15 +399,40 @@ names_ctid(PlannerInfo *root, const RelOptInfo *rel)
 					  rights_of_entry(root->parse, rte)->selectedCols);
 }
 
+static void
+check_ctid_of_split(PlannerInfo *root, const RelOptInfo *rel, const GlobalTable *table)
+{
+	if (relation_use(root, rel->relid) == USE_WRITE && table->nhomes > 1 && names_ctid(root, rel))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot change rows of table \"%s\" by their ctid", get_rel_name(table->relid)),
+				errdetail("Its fragments divide both its rows and its columns."),
+				errhint("Use the primary key."));
+}
+
+/* A split table's rows are locked by these, so they must be the primaries'. */
+static bool
+gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
+{
+	return table->layout.method == LAYOUT_GROUP && has_replicas(table) &&
+		!bms_is_empty(rel->attr_needed[SelfItemPointerAttributeNumber - rel->min_attr]);
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
 	GlobalTable *table = table_get(planner_rt_fetch(rel->relid, analysis->root)->relid);
 	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
 
+	if (table_is_split(table))
+	{
+		check_ctid_of_split(analysis->root, rel, table);
+		return restriction;
+	}
+
 	/* A row has one ctid, which is that of its primary. */
-	restriction->shows_ctid = names_ctid(analysis->root, rel);
-	if (restriction->shows_ctid && restriction->use == USE_READ)
+	restriction->shows_ctid = table->layout.method != LAYOUT_GROUP && names_ctid(analysis->root, rel);
+	if (restriction->use == USE_READ && (restriction->shows_ctid || gives_addresses(table, rel)))
 		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)
 		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);

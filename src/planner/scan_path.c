@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "catalog/column_group.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
+#include "catalog/triggers.h"
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -245,7 +247,8 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 	if (draft->plan->restriction->use != USE_WRITE || planning->has_modifying_cte ||
 		root->parse->commandType == CMD_MERGE || planning->calls_volatile_code ||
 		bms_membership(root->all_baserels) != BMS_SINGLETON ||
-		root->hasPseudoConstantQuals || table->follows_parent)
+		has_watching_trigger(table->relid) ||
+		root->hasPseudoConstantQuals || table->follows_parent || table_is_split(table))
 		return;
 	draft->locking_clause = root->parse->commandType == CMD_DELETE ? " FOR UPDATE" :
 		" FOR NO KEY UPDATE";
@@ -313,9 +316,9 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 		return;
 	add_table_piece(root, rel, table, restriction, list_copy(draft->values));
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
+		restriction->use == relation_use(root, rel->relid) &&
 		!cursor_is_on(planning, root, rel->relid) &&
-		SITE_IN(local_site(), sites_for_use(table, restriction->homes,
-											restriction->shows_ctid ? USE_LOCK : USE_READ)) &&
+		bms_is_subset(restriction->homes, table->local_homes) &&
 		!is_unexpanded(planner_rt_fetch(rel->relid, root), table))
 		return;
 	if (table->is_partitioned)

@@ -1,0 +1,20 @@
+/*
+ * group_rows.h
+ *		Finding and locking the rows of a split table.
+ */
+#ifndef DDB_GROUP_ROWS_H
+#define DDB_GROUP_ROWS_H
+
+#include "executor/probe.h"
+#include "executor/row_lock.h"
+
+/* As lock_rows does. */
+extern void lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *rules);
+
+/*
+ * Send a probe on any table, and collect its matches.  If it has a pin, they have the
+ * homes and addresses of whole rows, whichever group has the key.
+ */
+extern Matches probe_for_rows(const Probe *probe, const SiteSet *sites);
+
+#endif
