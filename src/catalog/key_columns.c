@@ -156,7 +156,7 @@ unique_key_load(Relation rel, Oid index_oid)
 	UniqueKey  *unique = NULL;
 
 	if ((index->rd_index->indisunique || index->rd_index->indisexclusion) &&
-		index->rd_index->indisvalid)
+		index->rd_index->indisready)
 		unique = unique_key_of_index(rel, index);
 	index_close(index, AccessShareLock);
 	return unique;
