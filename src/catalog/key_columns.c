@@ -156,7 +156,7 @@ unique_key_load(Relation rel, Oid index_oid)
 	UniqueKey  *unique = NULL;
 
 	if ((index->rd_index->indisunique || index->rd_index->indisexclusion) &&
-		index->rd_index->indisvalid)
+		index->rd_index->indisready)
 		unique = unique_key_of_index(rel, index);
 	index_close(index, AccessShareLock);
 	return unique;
@@ -380,7 +380,7 @@ foreign_key_closure(List *relids)
 	List	   *closure = list_copy(relids);
 
 	for (int i = 0; i < list_length(closure); i++)
-		{
+	{
 		Oid			relid = list_nth_oid(closure, i);
 
 		(void) foreign_key_oids(relid, &closure);

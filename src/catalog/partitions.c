@@ -192,7 +192,7 @@ value_for_column(const KeyColumns *key, Relation rel, AttrNumber attnum)
 
 	for (int i = 0; i < key->ncolumns && attnum > 0; i++)
 	{
-		if (key->attnums[i] > 0 &&
+		if (key->attnums[i] > 0 && OidIsValid(key->families[i]) &&
 			strcmp(NameStr(TupleDescAttr(desc, key->attnums[i] - 1)->attname),
 				   NameStr(TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attname)) == 0)
 			return i;

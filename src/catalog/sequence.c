@@ -102,6 +102,17 @@ sequence_erase(Oid relid)
 	catalog_changed();
 }
 
+List *
+global_sequence_oids(void)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, catalog_read_all(CATALOG_SEQUENCE))
+		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow *) lfirst(cell))->values[0]));
+	return relids;
+}
+
 Node *
 without_integer_cast(Node *expr)
 {
@@ -147,7 +158,10 @@ sequence_of_column(Relation rel, AttrNumber attnum)
 	if (!rel->rd_rel->relispartition)
 		return sequence_of_expr(build_column_default(rel, attnum));
 
-	/* A key has one generator, whichever table of the tree a row is written through. */
+	/*
+	 * A key has one generator, whichever table of the tree a row is written
+	 * through.
+	 */
 	root = relation_open(partition_root(RelationGetRelid(rel)), AccessShareLock);
 	sequence = sequence_of_expr(build_column_default(root, get_attnum(RelationGetRelid(root),
 																	  NameStr(attr->attname))));

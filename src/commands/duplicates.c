@@ -7,6 +7,7 @@
 
 #include "access/htup_details.h"
 #include "access/stratnum.h"
+#include "access/xact.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
 #include "commands/definition.h"
@@ -16,11 +17,13 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "transaction/cut.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
+#include "utils/snapmgr.h"
 
 /* GROUP BY knows only the default equality of a type. */
 static void
@@ -103,7 +106,7 @@ find_equal_keys(Relation rel, Relation index, long limit, KeyBatch *found)
 	char	   *sql = psprintf("%s GROUP BY %s HAVING pg_catalog.int84gt(pg_catalog.count(*), 1)",
 							   keys_query(rel, index, keys), keys);
 
-	if (SPI_execute(sql, false, limit) != SPI_OK_SELECT)
+	if (SPI_execute(sql, true, limit) != SPI_OK_SELECT)
 		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
 	add_result_keys(found);
 }
@@ -117,7 +120,7 @@ find_conflicting_keys(Relation rel, Relation index, long limit, KeyBatch *found)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb checks",
 												  ALLOCSET_DEFAULT_SIZES);
 	Portal		cursor = SPI_cursor_open_with_args(NULL, keys_query(rel, index, index_keys_sql(rel, index)),
-												   0, NULL, NULL, NULL, false, CURSOR_OPT_NO_SCROLL);
+												   0, NULL, NULL, NULL, true, CURSOR_OPT_NO_SCROLL);
 	KeyBatch	keys;
 
 	do
@@ -162,9 +165,12 @@ duplicate_keys(Relation rel, Relation index, long limit)
 
 	key_batch_init(&found, &table_unique_key(table_require(RelationGetRelid(rel)),
 											 RelationGetRelid(index))->key);
+	CommandCounterIncrement();
+	PushActiveSnapshot(reads_latest_rows ? GetLatestSnapshot() : GetTransactionSnapshot());
 	SPI_connect();
 	(is_exclusion_key(found.key) ? find_conflicting_keys : find_equal_keys) (rel, index, limit, &found);
 	SPI_finish();
+	PopActiveSnapshot();
 	for (int i = 0; i < Min(found.count, limit); i++)
 		keys = lappend(keys, describe_duplicate(&found, i));
 

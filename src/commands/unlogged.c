@@ -49,10 +49,17 @@ log_sequences(Oid relid)
 {
 	ListCell   *cell;
 
+	/*
+	 * A site that has just made the table has made its identity's sequence
+	 * unlogged.
+	 */
 	foreach(cell, sequences_of_table(relid))
-		site_sql_all(federation_require()->sites, AS_SUPERUSER, SQL_WRITES,
-					 psprintf("ALTER SEQUENCE %s SET LOGGED",
-							  qualified_relation_name(lfirst_oid(cell))));
+	{
+		if (is_unlogged(relid) || is_unlogged(lfirst_oid(cell)))
+			site_sql_all(federation_require()->sites, AS_SUPERUSER, SQL_WRITES,
+						 psprintf("ALTER SEQUENCE %s SET LOGGED",
+								  qualified_relation_name(lfirst_oid(cell))));
+	}
 }
 
 void
@@ -62,9 +69,9 @@ secure_unlogged_tables(List *relids)
 
 	foreach(cell, foreign_key_closure(relids))
 	{
-		if (!is_unlogged(lfirst_oid(cell)))
-			continue;
-		check_unlogged_table(table_require(lfirst_oid(cell)));
-		log_sequences(lfirst_oid(cell));
+		if (is_unlogged(lfirst_oid(cell)))
+			check_unlogged_table(table_require(lfirst_oid(cell)));
 	}
+	foreach(cell, relids)
+		log_sequences(lfirst_oid(cell));
 }

@@ -17,7 +17,8 @@ typedef struct ConflictSearch
 	Probe		probe;
 	KeyBatch	keys;			/* "homes" holds each one's row number */
 	Conflict   *conflicts;		/* one for each key */
-	bool	   *is_sought;		/* false for the repeats of a value, and once it is settled */
+	bool	   *is_sought;		/* false for the repeats of a value, and once
+								 * it is settled */
 	const LockRules *rules;
 } ConflictSearch;
 

@@ -35,11 +35,12 @@ typedef struct LockRules
 	bool		only_fetches;	/* the very version, and takes no lock */
 
 	/*
-	 * MERGE, and INSERT for an upsert, may not come to a row that they have written.
-	 * CMD_NOTHING takes such a row as locked.
+	 * MERGE, and INSERT for an upsert, may not come to a row that they have
+	 * written. CMD_NOTHING takes such a row as locked.
 	 */
 	CmdType		statement;
-	Snapshot	snapshot;		/* if set, a row that it does not see gives 40001 */
+	Snapshot	snapshot;		/* if set, a row that it does not see gives
+								 * 40001 */
 } LockRules;
 
 extern void row_lock_init(void);
