@@ -46,14 +46,15 @@ column_group_load(Oid relid, GlobalTable *rows)
 	{
 		if (!column_is_stored(rows->desc, i + 1))
 			continue;
-		group->places->attnums[i] = get_attnum(relid, NameStr(TupleDescAttr(rows->desc, i)->attname));
+		group->places->attnums[i] =
+			get_attnum(relid, NameStr(TupleDescAttr(rows->desc, i)->attname));
 		if (group->places->attnums[i] != InvalidAttrNumber)
 			group->columns = bms_add_member(group->columns, i + 1);
 	}
 	return group;
 }
 
-/* They hold values of columns that may no longer be here, and ANALYZE keeps them for an empty table. */
+/* They hold values that may no longer be here, and ANALYZE keeps them for an empty table. */
 static void
 forget_statistics(Oid relid)
 {

@@ -102,7 +102,8 @@ require_column(Oid relid, const char *name)
 	if (attnum <= 0)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("column \"%s\" of relation \"%s\" does not exist", name, get_rel_name(relid)));
+				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
+ get_rel_name(relid)));
 	return attnum;
 }
 

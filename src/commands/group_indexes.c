@@ -53,8 +53,8 @@ shape_of(Relation rel, Relation index)
 {
 	IndexShape *shape = palloc0(sizeof(IndexShape));
 	int			nest_level = settings_pin();
-	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
-															  ObjectIdGetDatum(RelationGetRelid(index))));
+	Datum		oid = ObjectIdGetDatum(RelationGetRelid(index));
+	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef, oid));
 
 	shape->oid = RelationGetRelid(index);
 	shape->name = get_rel_name(shape->oid);
@@ -100,6 +100,12 @@ shapes_of(Oid relid)
 	return shapes;
 }
 
+static bool
+spans_groups(const GlobalTable *table, const KeyColumns *key)
+{
+	return key->relid == table->relid && group_with_columns(table, key->columns) == NULL;
+}
+
 void
 require_references_within_groups(GlobalTable *table)
 {
@@ -109,8 +115,7 @@ require_references_within_groups(GlobalTable *table)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if ((key->child.relid == table->relid && group_with_columns(table, key->child.columns) == NULL) ||
-			(key->parent.relid == table->relid && group_with_columns(table, key->parent.columns) == NULL))
+		if (spans_groups(table, &key->child) || spans_groups(table, &key->parent))
 			refuse_key(table->relid, key->name,
 					   "The columns at each end of a foreign key must lie in the same fragments.");
 	}

@@ -52,7 +52,7 @@ require_primary_key(Relation rel)
 				errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 				errmsg("table \"%s\" needs a primary key to have vertical fragments",
 					   RelationGetRelationName(rel)),
-				errdetail("The parts of a row are joined by that key, which cannot be deferrable."));
+				errdetail("A row's parts are joined by that key, which cannot be deferrable."));
 	return key;
 }
 
@@ -173,7 +173,7 @@ require_same_rows(Relation rel, const NewGroup *has, const NewGroup *lacks)
 				errmsg("column \"%s\" of some rows lies in no fragment", lacks->first_column),
 				errdetail("A row with %s has a fragment for column \"%s\", but none for that one.",
 						  example, has->first_column),
-				errhint("A fragment with no predicate takes its columns of the rows that no other does."));
+				errhint("Add a fragment with that column and no predicate."));
 }
 
 void
@@ -208,7 +208,8 @@ stored_fragments(const NewGroup *group, Relation rel)
 		Fragment   *fragment = memcpy(palloc(sizeof(Fragment)), lfirst(cell), sizeof(Fragment));
 
 		if (are_numbered)
-			fragment->predicate = psprintf("(" FRAGMENT_COLUMN " = %d)", foreach_current_index(cell));
+			fragment->predicate =
+ psprintf("(" FRAGMENT_COLUMN " = %d)", foreach_current_index(cell));
 		fragments = lappend(fragments, fragment);
 	}
 	return fragments;
@@ -237,7 +238,8 @@ create_group_table(const NewGroup *group, Relation rel)
 						  "ALTER TABLE %s ENABLE ROW LEVEL SECURITY, OWNER TO %s",
 						  table, join_strings(columns, ", "),
 						  quote_identifier(ChooseRelationName(name, NULL, "pkey", schema, true)),
-						  pg_get_indexdef_columns(primary_key_index(RelationGetRelid(rel)), false), table,
+						  pg_get_indexdef_columns(primary_key_index(RelationGetRelid(rel)), false),
+ table,
 						  quote_identifier(GetUserNameFromId(rel->rd_rel->relowner, false))));
 	return get_relname_relid(name, schema);
 }
@@ -255,7 +257,8 @@ create_groups(LayoutChange *change)
 
 		change->layout.groups = lappend_oid(change->layout.groups, relid);
 		changes = lappend(changes,
-						  make_layout_change(relid, LAYOUT_GROUP, stored_fragments(lfirst(cell), rel)));
+						  make_layout_change(relid, LAYOUT_GROUP,
+ stored_fragments(lfirst(cell), rel)));
 	}
 	table_close(rel, NoLock);
 	return changes;
@@ -268,9 +271,11 @@ all_rows_sql(const GlobalTable *table)
 	List	   *columns = NIL;
 
 	for (int i = 0; i < table->desc->natts; i++)
-		columns = lappend(columns,
-						  !column_is_stored(table->desc, i + 1) ? "NULL" :
-						  pstrdup(quote_identifier(NameStr(TupleDescAttr(table->desc, i)->attname))));
+	{
+		const char *name = quote_identifier(NameStr(TupleDescAttr(table->desc, i)->attname));
+
+		columns = lappend(columns, pstrdup(column_is_stored(table->desc, i + 1) ? name : "NULL"));
+	}
 	return psprintf("SELECT %s FROM %s", join_strings(columns, ", "),
 					qualified_relation_name(table->relid));
 }

@@ -46,7 +46,8 @@ refuse_split(Relation rel, const char *reason)
 bool
 is_hidden_column(const char *name)
 {
-	return strcmp(name, FRAGMENT_COLUMN) == 0 || strncmp(name, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
+	return strcmp(name, FRAGMENT_COLUMN) == 0 ||
+ strncmp(name, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
 }
 
 void
@@ -83,7 +84,8 @@ refuse_naming_groups(Node *statement, List *relids)
 	ListCell   *cell;
 
 	/* These reach tables wholesale. */
-	if (IsA(statement, GrantStmt) || IsA(statement, DropOwnedStmt) || IsA(statement, ReassignOwnedStmt))
+	if (IsA(statement, GrantStmt) || IsA(statement, DropOwnedStmt) ||
+ IsA(statement, ReassignOwnedStmt))
 		return;
 	foreach(cell, relids)
 		refuse_if_group(lfirst_oid(cell));
@@ -226,7 +228,7 @@ follow_column(GroupChange *change, int own_attnum)
 	}
 	if (retype != NULL &&
 		bms_is_member(attnum, table_require(RelationGetRelid(change->whole))->placement_columns))
-		refuse_split(change->whole, "The type of a column that a predicate uses cannot be changed.");
+		refuse_split(change->whole, "A column that a predicate uses must keep its type.");
 	if (retype != NULL)
 	{
 		Form_pg_attribute attr = TupleDescAttr(desc, attnum - 1);
@@ -235,7 +237,8 @@ follow_column(GroupChange *change, int own_attnum)
 		int			nest_level = settings_pin();
 
 		add_command(change, "ALTER", name,
-					psprintf("TYPE %s%s", type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
+					psprintf("TYPE %s%s",
+ type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
 							 using));
 		settings_unpin(nest_level);
 	}
@@ -247,7 +250,7 @@ follow_column(GroupChange *change, int own_attnum)
 static void
 follow_columns(Relation whole, Oid relid, List *statement)
 {
-	GroupChange change = {.whole = whole,.rel = table_open(relid, AccessShareLock),.statement = statement};
+	GroupChange change = {whole, table_open(relid, AccessShareLock), statement};
 	TupleDesc	desc = RelationGetDescr(change.rel);
 
 	for (int attnum = 1; attnum <= desc->natts; attnum++)
@@ -299,7 +302,8 @@ add_column(Relation rel, int attnum)
 	const char *name = quote_identifier(NameStr(attr->attname));
 	Oid			group = first_group(table_require(RelationGetRelid(rel)))->relid;
 	Node	   *value = initial_value(rel, attnum);
-	bool		varies = value != NULL && (contain_var_clause(value) || contain_mutable_functions(value));
+	bool		varies = value != NULL &&
+ (contain_var_clause(value) || contain_mutable_functions(value));
 	int			nest_level = settings_pin();
 	char	   *type = type_sql(attr->atttypid, attr->atttypmod, attr->attcollation);
 
@@ -324,7 +328,8 @@ gets_new_expression(List *commands, const char *column)
 	{
 		AlterTableCmd *command = lfirst(cell);
 
-		if (command_sets_expression(command) && (column == NULL || strcmp(command->name, column) == 0))
+		if (command_sets_expression(command) &&
+ (column == NULL || strcmp(command->name, column) == 0))
 			return true;
 	}
 	return false;
@@ -358,8 +363,8 @@ has_row_with(Relation rel, const char *condition)
 	List	   *rows;
 
 	require_read_committed("check the rows of a table with vertical fragments");
-	rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1", qualified_relation_name(RelationGetRelid(rel)),
-					 condition);
+	rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1",
+ qualified_relation_name(RelationGetRelid(rel)), condition);
 	role_restore(role);
 	return rows != NIL;
 }
@@ -377,7 +382,8 @@ validate_checks(Relation rel, List *touched, bool checks_all)
 
 		if (check->ccvalid &&
 			(checks_all || objects_contain(touched, object_address(ConstraintRelationId, oid))) &&
-			has_row_with(rel, psprintf("NOT (%s)", predicate_deparse(rel, stringToNode(check->ccbin)))))
+			has_row_with(rel, psprintf("NOT (%s)",
+ predicate_deparse(rel, stringToNode(check->ccbin)))))
 			ereport(ERROR,
 					errcode(ERRCODE_CHECK_VIOLATION),
 					errmsg("check constraint \"%s\" of relation \"%s\" is violated by some row",

@@ -12,9 +12,11 @@
 static void
 report_keys(ReturnSetInfo *result, const char *problem, const ColumnGroup *group, const char *from)
 {
+	List	   *keys = local_sql("SELECT ROW(%s) FROM %s LIMIT %d", group_key_sql(group), from,
+								 MAX_PROBLEMS);
 	ListCell   *cell;
 
-	foreach(cell, local_sql("SELECT ROW(%s) FROM %s LIMIT %d", group_key_sql(group), from, MAX_PROBLEMS))
+	foreach(cell, keys)
 		report_problem(result, problem, NULL,
 					   psprintf("key %s in %s", (char *) lfirst(cell),
 								qualified_relation_name(group->relid)));
@@ -53,12 +55,15 @@ fragment_sql(const ColumnGroup *group)
 static void
 find_misnumbered_parts(ReturnSetInfo *result, const ColumnGroup *group)
 {
+	char	   *proper = psprintf("SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s",
+								  group_key_sql(group), fragment_sql(group),
+								  qualified_relation_name(group->rows->relid));
+
 	report_keys(result, "misplaced row", group,
-				psprintf("%s a WHERE EXISTS (SELECT FROM %s b WHERE %s AND b." FRAGMENT_COLUMN
+				psprintf("(%s) a WHERE EXISTS (SELECT FROM %s b WHERE %s AND b." FRAGMENT_COLUMN
 						 " IS DISTINCT FROM a." FRAGMENT_COLUMN ")",
-						 psprintf("(SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s)", group_key_sql(group),
-								  fragment_sql(group), qualified_relation_name(group->rows->relid)),
-						 qualified_relation_name(group->relid), group_same_key_sql(group, "a", "b")));
+						 proper, qualified_relation_name(group->relid),
+						 group_same_key_sql(group, "a", "b")));
 }
 
 void

@@ -53,7 +53,8 @@ static KeyBatch
 keys_of_parts(const ColumnGroup *group, const RowLock *locks, int count)
 {
 	KeyColumns *key = &group_primary_key(group)->key;
-	TupleTableSlot *part = MakeSingleTupleTableSlot(table_get(group->relid)->desc, &TTSOpsHeapTuple);
+	TupleTableSlot *part = MakeSingleTupleTableSlot(table_get(group->relid)->desc,
+ &TTSOpsHeapTuple);
 	KeyReader	reader;
 	KeyBatch	keys;
 
@@ -152,7 +153,8 @@ same_matches(Matches a, Matches b)
 {
 	for (int i = 0; i < a.count && a.count == b.count; i++)
 	{
-		if (a.items[i].site != b.items[i].site || !ItemPointerEquals(&a.items[i].tid, &b.items[i].tid))
+		if (a.items[i].site != b.items[i].site ||
+ !ItemPointerEquals(&a.items[i].tid, &b.items[i].tid))
 			return false;
 	}
 	return a.count == b.count;
@@ -183,7 +185,8 @@ probe_for_rows(const Probe *probe, const SiteSet *sites)
 	{
 		Matches		earlier = parts;
 		Matches		rows = find_parts(first_group(table),
-									  keys_of_parts(group, fetch_parts(group, &parts), parts.count));
+									  keys_of_parts(group, fetch_parts(group, &parts),
+ parts.count));
 
 		parts = probe_collect(probe, probe_send(probe, sites));
 		if (!same_matches(earlier, parts))

@@ -175,8 +175,10 @@ add_outputs(GroupJoin *join, List *vars)
 		Expr	   *value = var->varattno > 0 ? NULL : special_value(rel, var);
 		TargetEntry *output = value ? tlist_member(value, join->select->targetList) : NULL;
 
-		if (value != NULL)
-			var->varattno = var->varattnosyn = (output ? output : add_output(join->select, value))->resno;
+		if (value != NULL && output == NULL)
+			output = add_output(join->select, value);
+		if (output != NULL)
+			var->varattno = var->varattnosyn = output->resno;
 	}
 	table_close(rel, NoLock);
 }
@@ -435,7 +437,7 @@ replace_tables(Level *level, Node *node, bool is_nullable)
 	else if (IsA(node, JoinExpr))
 	{
 		replace_tables(level, join->larg,
-					   is_nullable || (join->jointype != JOIN_INNER && join->jointype != JOIN_LEFT));
+					   is_nullable || join->jointype == JOIN_RIGHT || join->jointype == JOIN_FULL);
 		replace_tables(level, join->rarg, is_nullable || join->jointype != JOIN_INNER);
 	}
 	else if (can_replace(level, ((RangeTblRef *) node)->rtindex))
