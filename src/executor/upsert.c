@@ -130,13 +130,15 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 	econtext->ecxt_scantuple = change.old;
 	econtext->ecxt_innertuple = ExecStoreHeapTuple(proposal->row, upsert->proposed, false);
 	econtext->ecxt_outertuple = NULL;
-	if (!ExecQual(info->ri_onConflict->oc_WhereClause, econtext))
-		return false;
+
+	/* The user's condition must not see a row that is hidden. */
 	if (info->ri_WithCheckOptions != NIL)
 	{
 		ExecWithCheckOptions(WCO_RLS_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
 		ExecWithCheckOptions(VIEW_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
 	}
+	if (!ExecQual(info->ri_onConflict->oc_WhereClause, econtext))
+		return false;
 	change.new = inserted_row(modification, ExecProject(info->ri_onConflict->oc_ProjInfo));
 	if (!write_change(modification, &change))
 		return false;

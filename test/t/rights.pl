@@ -102,6 +102,13 @@ COMMIT;
 TABLE patient;
 SQL
 
+fails_with(
+	$london->session(user => 'nurse'),
+	q{INSERT INTO dose VALUES (5, 1, 'nurse') ON CONFLICT (id) DO UPDATE SET patient = 1 WHERE peek(dose.id)},
+	'42501',
+	qr/row-level security/,
+	"an upsert's condition sees no hidden row");
+
 # The visitor may read "notice" but not "chart", and both are at one other site.
 on_both($london, <<'SQL');
 CREATE TABLE notice AS SELECT 1 AS id;
