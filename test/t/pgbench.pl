@@ -8,7 +8,6 @@ use IPC::Run;
 use Test::More;
 
 my @sites = my ($london, $manchester) = start_federation();
-my @tables = map { "pgbench_$_" } qw(accounts tellers branches history);
 my ($clients, $transactions) = (2, 5);
 
 # Runs it at all the given sites at once, and asserts that each prints "pattern".
@@ -83,6 +82,6 @@ foreach my $script (qw(tpcb-like simple-update select-only))
 		$london->sql('SELECT sum(delta) FROM pgbench_history'),
 		'the branch has all the money');
 }
-is_sound($london, @tables[ 1 .. 3 ]);
+is_sound($london, qw(pgbench_tellers pgbench_branches pgbench_history));
 
 done_testing();
