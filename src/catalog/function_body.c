@@ -130,7 +130,8 @@ read_function(Oid function, Findings *findings)
 	check_stack_depth();
 	findings->functions = lappend_oid(findings->functions, function);
 	text = source_of(function);
-	while (text != NULL && (word = next_word(&text)) != NULL)
+
+	while (text !=NULL && (word = next_word(&text)) != NULL)
 	{
 		if (has_query)
 			consider_relations(word, findings);

@@ -113,7 +113,8 @@ check_quoted_columns(const CopyStmt *stmt, Relation rel, List *copied)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
 				errmsg("FORCE_QUOTE column \"%s\" not referenced by COPY",
-					   get_attname(RelationGetRelid(rel), (AttrNumber) linitial_int(others), false)));
+					   get_attname(RelationGetRelid(rel), (AttrNumber) linitial_int(others),
+								   false)));
 }
 
 CopyStmt *
@@ -394,7 +395,8 @@ copy_into_table(ParseState *pstate, const CopyStmt *stmt, Oid relid)
 	InitResultRelInfo(load.info, load.rel, 1, NULL, 0);
 	load.filter = filter ? ExecPrepareQual(list_make1(filter), load.estate) : NULL;
 	load.row = MakeSingleTupleTableSlot(RelationGetDescr(load.rel), &TTSOpsVirtual);
-	watched = is_watched(load.rel, find_option(stmt->options, "default") ? NIL : load.input->attnumlist,
+	watched = is_watched(load.rel,
+						 find_option(stmt->options, "default") ? NIL : load.input->attnumlist,
 						 filter);
 	count = view ? load_view(&load, view, watched) : load_table(&load, watched);
 	EndCopyFrom(load.input);

@@ -53,12 +53,14 @@ gather_calls(Node *node, void *context)
 	return raw_expression_tree_walker(node, gather_calls, context);
 }
 
+/* The arguments of EXECUTE have yet to be analyzed. */
 static List *
-sequence_calls_of(Node *execute)
+sequence_calls_of(Node *statement)
 {
 	List	   *calls = NIL;
 
-	(void) gather_calls((Node *) ((ExecuteStmt *) execute)->params, &calls);
+	if (IsA(statement, ExecuteStmt))
+		(void) gather_calls((Node *) ((ExecuteStmt *) statement)->params, &calls);
 	return calls;
 }
 
@@ -67,13 +69,13 @@ with_sequence_stand_ins(Node *statement)
 {
 	ListCell   *cell;
 
-	if (!(IsA(statement, CallStmt) || (IsA(statement, ExecuteStmt) && sequence_calls_of(statement))) ||
+	if ((!IsA(statement, CallStmt) && sequence_calls_of(statement) == NIL) ||
 		federation_get() == NULL)
 		return statement;
 	statement = copyObject(statement);
 	if (IsA(statement, CallStmt))
 		(void) redirect_calls((Node *) ((CallStmt *) statement)->funcexpr, NULL);
-	foreach(cell, IsA(statement, ExecuteStmt) ? sequence_calls_of(statement) : NIL)
+	foreach(cell, sequence_calls_of(statement))
 	{
 		FuncCall   *call = lfirst(cell);
 
@@ -88,7 +90,10 @@ native_currval(Oid sequence)
 	return DirectFunctionCall1(currval_oid, ObjectIdGetDatum(sequence));
 }
 
-/* False if this session has not called nextval, which only an error tells.  The rollback restores the role. */
+/*
+ * False if this session has not called nextval, which only an error tells.  The
+ * rollback restores the role.
+ */
 static bool
 find_last_issued(Oid sequence, int64 *value)
 {
@@ -173,7 +178,8 @@ ddb_currval(PG_FUNCTION_ARGS)
 	SetValue   *set = find_set_value(sequence);
 	int64		issued;
 
-	if (set == NULL || pg_class_aclcheck(sequence, GetUserId(), ACL_SELECT | ACL_USAGE) != ACLCHECK_OK)
+	if (set == NULL ||
+		pg_class_aclcheck(sequence, GetUserId(), ACL_SELECT | ACL_USAGE) != ACLCHECK_OK)
 		return native_currval(sequence);
 	if (!find_last_issued(sequence, &issued) || (set->had_issued && issued == set->last_issued))
 		PG_RETURN_INT64(set->value);

@@ -121,8 +121,8 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 				(Node *) copy_as_query((CopyStmt *) tree, copied) :
 				with_sequence_stand_ins(tree);
 			(next_utility ? next_utility : standard_ProcessUtility)
-				(rewritten.utilityStmt != tree ? &rewritten : stmt, sql, is_read_only, context, params,
-				 environment, receiver, completion);
+				(rewritten.utilityStmt != tree ? &rewritten : stmt, sql, is_read_only, context,
+				 params, environment, receiver, completion);
 		}
 	}
 	PG_FINALLY();

@@ -109,9 +109,9 @@ name_in(MemoryContext context, const GlobalTable *table, TupleTableSlot *row)
 	NamedRow	named = {leaf_of_row(table, row)};
 	RowConverter converter = make_converter(table, table_require(named.leaf));
 	StringInfo	name = row_name(named.leaf, convert_row(&converter, row));
+	char	   *bytes = MemoryContextAlloc(context, name->len);
 
-	named.name = reading_buffer(memcpy(MemoryContextAlloc(context, name->len), name->data, name->len),
-								name->len);
+	named.name = reading_buffer(memcpy(bytes, name->data, name->len), name->len);
 	return named;
 }
 

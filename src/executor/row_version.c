@@ -140,7 +140,7 @@ fetch_visible_version(const Quest *quest, ItemPointerData tid)
 	return table_tuple_fetch_row_version(quest->rel, &tid, quest->snapshot, quest->row);
 }
 
-/* No version is visible, so whoever changed them has finished, and their headers stay as they are. */
+/* No version is visible, so their writers have finished and their headers stay as they are. */
 static bool
 fetch_moved_version(const Quest *quest, ItemPointerData tid)
 {

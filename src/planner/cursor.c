@@ -53,7 +53,8 @@ cursor_is_on(const Planning *planning, PlannerInfo *root, Index rti)
 static Const *
 table_constant(Oid relid)
 {
-	return makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(relid), false, true);
+	return makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(relid), false,
+					 true);
 }
 
 void

@@ -37,7 +37,7 @@
  */
 #define HomeAttributeNumber MaxCommandIdAttributeNumber
 
-/* Where a cursor's row was read.  Its place, as ddb.row_place gives it, is in a system column too. */
+/* Where a cursor's row was read.  What ddb.row_place gives is in a system column too. */
 #define JUNK_CURSOR_TABLE "ddb_cursor_table"
 #define JUNK_CURSOR_PLACE "ddb_cursor_place"
 #define JUNK_CURSOR_TID "ddb_cursor_tid"

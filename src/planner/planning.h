@@ -102,7 +102,8 @@ extern bool may_have_legs(const Query *query, const Planning *planning);
 extern LegsPlan *plan_legs(Query *query, double rows);
 
 /* sample.c: the SQL for it, with its arguments among the "values"; "sample" may be NULL. */
-extern char *sample_clause(const TableSampleClause *sample, const GlobalTable *table, List **values);
+extern char *sample_clause(const TableSampleClause *sample, const GlobalTable *table,
+						   List **values);
 
 /* scan_path.c */
 extern void replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel,

@@ -405,7 +405,8 @@ check_ctid_of_split(PlannerInfo *root, const RelOptInfo *rel, const GlobalTable 
 	if (relation_use(root, rel->relid) == USE_WRITE && table->nhomes > 1 && names_ctid(root, rel))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot change rows of table \"%s\" by their ctid", get_rel_name(table->relid)),
+				errmsg("cannot change rows of table \"%s\" by their ctid",
+					   get_rel_name(table->relid)),
 				errdetail("Its fragments divide both its rows and its columns."),
 				errhint("Use the primary key."));
 }
@@ -431,7 +432,8 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 	}
 
 	/* A row has one ctid, which is that of its primary. */
-	restriction->shows_ctid = table->layout.method != LAYOUT_GROUP && names_ctid(analysis->root, rel);
+	restriction->shows_ctid = table->layout.method != LAYOUT_GROUP &&
+		names_ctid(analysis->root, rel);
 	if (restriction->use == USE_READ && (restriction->shows_ctid || gives_addresses(table, rel)))
 		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)

@@ -30,6 +30,13 @@ check_method(Oid method, const GlobalTable *table)
 }
 
 static char *
+method_name(Oid method)
+{
+	return quote_qualified_identifier(get_namespace_name(get_func_namespace(method)),
+									  get_func_name(method));
+}
+
+static char *
 as_parameter(Node *expr, List **values)
 {
 	return psprintf("$%d", add_value(values, expr)->paramid);
@@ -39,6 +46,7 @@ char *
 sample_clause(const TableSampleClause *sample, const GlobalTable *table, List **values)
 {
 	List	   *arguments = NIL;
+	char	   *sql;
 	ListCell   *cell;
 
 	if (sample == NULL)
@@ -46,10 +54,9 @@ sample_clause(const TableSampleClause *sample, const GlobalTable *table, List **
 	check_method(sample->tsmhandler, table);
 	foreach(cell, sample->args)
 		arguments = lappend(arguments, as_parameter(lfirst(cell), values));
-	return psprintf(" TABLESAMPLE %s (%s)%s",
-					quote_qualified_identifier(get_namespace_name(get_func_namespace(sample->tsmhandler)),
-											   get_func_name(sample->tsmhandler)),
-					join_strings(arguments, ", "),
-					sample->repeatable == NULL ? "" :
-					psprintf(" REPEATABLE (%s)", as_parameter((Node *) sample->repeatable, values)));
+	sql = psprintf(" TABLESAMPLE %s (%s)", method_name(sample->tsmhandler),
+				   join_strings(arguments, ", "));
+	if (sample->repeatable == NULL)
+		return sql;
+	return psprintf("%s REPEATABLE (%s)", sql, as_parameter((Node *) sample->repeatable, values));
 }

@@ -128,7 +128,8 @@ static bool
 check_must_stay(Node *node, void *context)
 {
 	return node != NULL &&
-		(IsA(node, SQLValueFunction) || check_functions_in_node(node, function_must_stay, context) ||
+		(IsA(node, SQLValueFunction) ||
+		 check_functions_in_node(node, function_must_stay, context) ||
 		 expression_tree_walker(node, check_must_stay, context));
 }
 
@@ -141,7 +142,9 @@ domain_checks_can_go(Oid domain, Shipment *shipment)
 	InitDomainConstraintRef(domain, checks, CurrentMemoryContext, false);
 	foreach(cell, checks->constraints)
 	{
-		if (check_must_stay((Node *) ((DomainConstraintState *) lfirst(cell))->check_expr, shipment))
+		DomainConstraintState *check = lfirst(cell);
+
+		if (check_must_stay((Node *) check->check_expr, shipment))
 			return false;
 	}
 	return true;

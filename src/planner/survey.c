@@ -20,7 +20,10 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-/* PostgreSQL's setval would put a site's sequence out of step with the others, and its currval knows nothing of ddb's. */
+/*
+ * PostgreSQL's setval would put a site's sequence out of step with the others, and
+ * its currval knows nothing of ddb's setval.
+ */
 static void
 redirect_sequence_call(FuncExpr *call)
 {

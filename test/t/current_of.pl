@@ -25,7 +25,8 @@ on_both($london, 'CREATE ROLE packer');
 foreach my $schema (sort keys %layouts)
 {
 	my ($partitioning, $partitions) = $schema ne 'parted' ? ('', '') : (
-		'PARTITION BY RANGE (id)', join '',
+		'PARTITION BY RANGE (id)',
+		join '',
 		map {
 			"CREATE TABLE ${_}_low PARTITION OF $_ FOR VALUES FROM (0) TO (2);
 			CREATE TABLE ${_}_high (spare int, LIKE $_);
@@ -51,8 +52,8 @@ CREATE POLICY writes ON crate FOR UPDATE USING (id % 2 = 0);
 SQL
 	$london->sql(
 		join '',
-		(map { sprintf "SELECT ddb.$layouts{$schema};", "'$_'" } qw(crate tally)
-		),
+		(   map { sprintf "SELECT ddb.$layouts{$schema};", "'$_'" }
+			  qw(crate tally)),
 		q{SELECT ddb.distribute_by_parent('label', 'crate')});
 }
 

@@ -75,7 +75,8 @@ foreach my $script (qw(tpcb-like simple-update select-only))
 		run_script("--no-vacuum -b $script -M $mode", @sites);
 		$count += @sites * $clients * $transactions if $script ne 'select-only';
 	}
-	is(books($_), "$count|0|0|0", $_->name . ": the books balance after $script")
+	is(books($_), "$count|0|0|0",
+		$_->name . ": the books balance after $script")
 	  foreach @sites;
 	next if $script ne 'tpcb-like';
 	is( $london->sql('SELECT sum(bbalance) FROM pgbench_branches'),

@@ -101,7 +101,7 @@ is($manchester->sql(q{SELECT currval('plain_id_seq') = lastval()}),
 	't', 'currval then follows nextval again');
 
 my $fresh = $london->session;
-is( $fresh->sql(q{SELECT setval('plain_id_seq', 7), currval('plain_id_seq')}),
+is($fresh->sql(q{SELECT setval('plain_id_seq', 7), currval('plain_id_seq')}),
 	'7|7', 'setval gives a new session its currval');
 fails_with($fresh, q{DISCARD ALL; SELECT currval('plain_id_seq')},
 	'55000', undef, 'which DISCARD takes away');

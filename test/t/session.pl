@@ -80,7 +80,8 @@ SELECT count(*) FROM reading TABLESAMPLE SYSTEM (101);
 SELECT count(*) FROM reading TABLESAMPLE SYSTEM (NULL);
 SELECT count(*) FROM reading TABLESAMPLE SYSTEM (1) REPEATABLE (NULL);
 SQL
-like(sampled('BERNOULLI (25)'), qr/^[3-6]\d\d\|/, 'a sample has about its share');
+like(sampled('BERNOULLI (25)'),
+	qr/^[3-6]\d\d\|/, 'a sample has about its share');
 is( sampled('BERNOULLI (25) REPEATABLE (7)'),
 	sampled('BERNOULLI (25) REPEATABLE (7)'),
 	'and can be repeated');
@@ -88,9 +89,11 @@ is( sampled('BERNOULLI (25) REPEATABLE (7)'),
 SKIP:
 {
 	skip 'the server lacks tsm_system_rows', 1
-	  if $london->attempt('CREATE EXTENSION tsm_system_rows')->{sqlstate} eq '0A000';
+	  if $london->attempt('CREATE EXTENSION tsm_system_rows')->{sqlstate} eq
+	  '0A000';
 	fails_with($london, 'SELECT FROM reading TABLESAMPLE SYSTEM_ROWS (5)',
-		'0A000', qr/system_rows/, 'a method that counts rows cannot span sites');
+		'0A000', qr/system_rows/,
+		'a method that counts rows cannot span sites');
 }
 
 # Compares a load of "data", and the rows that it leaves.

@@ -2,7 +2,9 @@ from django.db import migrations, models
 
 
 def award_points(apps, schema_editor):
-    apps.get_model("shop", "Customer").objects.update(points=models.F("points") + 2**32)
+    apps.get_model("shop", "Customer").objects.update(
+        points=models.F("points") + 2**32
+    )
 
 
 class Migration(migrations.Migration):
