@@ -1,46 +1,103 @@
-# Random layouts, rows and statements, compared with one plain server.
+# Random layouts, keys, triggers, rows and statements, compared with one plain
+# server.
 #
 #	DDB_SEED    the first round's seed (1); a failure names its own
-#	DDB_ROUNDS  how many seeds to try (30)
+#	DDB_ROUNDS  how many seeds to try (24)
 
 use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
 use DDB::Random;
+use DDB::RandomSchema;
+use DDB::RandomWrite;
 use Test::More;
 
 my @sites = start_federation();
-start_oracle();
+my $oracle = start_oracle();
 
 my @tables = qw(author paper review);
+my %parents = (paper => 'author', review => 'paper');
 my $first_seed = $ENV{DDB_SEED} // 1;
 
 # Every third round has partitioned tables.
+sub is_partitioned
+{
+	my ($seed) = @_;
+
+	return $seed % 3 == 0;
+}
+
+# A table or one of its partitions, and the table that it references.
+sub ddl_target
+{
+	my ($seed, $table) = @_;
+
+	return $table . (is_partitioned($seed) ? pick('', '', qw(_low _rest)) : ''),
+	  $parents{$table};
+}
+
 sub create_tables
 {
 	my ($site, $seed) = @_;
-	my %end = map { $_ => $seed % 3 ? '' : partitioning($_) } @tables;
+	my %end =
+	  map { $_ => is_partitioned($seed) ? partitioning($_) : '' } @tables;
 	my $action = pick('CASCADE', 'SET NULL', 'NO ACTION');
+	my $deferral = pick('', '', 'DEFERRABLE', 'INITIALLY DEFERRED');
+	my $key = pick('', 'PRIMARY KEY');
+	my $rest = 'n int, s text, u int, hits int DEFAULT 0';
+	my $sql = "
+CREATE TABLE author (id int PRIMARY KEY, ref int, $rest) $end{author};
+CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action $deferral, $rest) $end{paper};
+CREATE TABLE review (id int $key, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, $rest) $end{review};"
+	  . join '', map {
+		"\nINSERT INTO $_ VALUES "
+		  . random_rows(1 .. 30)
+		  . "; UPDATE $_ SET u = id * 3;"
+	  } @tables;
 
-	return on_both(
-		$site, "
-CREATE TABLE author (id int PRIMARY KEY, ref int, n int, s text) $end{author};
-CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action, n int, s text) $end{paper};
-CREATE TABLE review (id int, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, n int, s text) $end{review}"
-	);
+	note $site->name, ": $sql";
+	return on_both($site, $sql);
 }
 
 sub lay_out
 {
-	my ($site, $index) = @_;
-	my $call = random_layout(
-		$tables[$index],
-		$index ? $tables[ $index - 1 ] : undef,
-		map { $_->name } @sites);
+	my ($site, $table) = @_;
+	my $call = random_layout($table, $parents{$table}, map { $_->name } @sites);
 
 	note $call;
 	return $site->sql($call);
+}
+
+# Which of several broken constraints is reported depends on the order of rows.
+sub agrees
+{
+	my ($seed, $site, $sql) = @_;
+	my @results = map { $_->attempt($sql) } $site, $oracle;
+
+	$_->{sqlstate} =~ s/^23.../23000/ foreach @results;
+	return same_result(@results, $sql, "seed $seed, " . $site->name . ": $sql");
+}
+
+sub random_statement
+{
+	return pick(\&random_read, \&random_write, \&random_keyed_write)
+	  ->(@tables);
+}
+
+# A schema change comes first, as one server refuses it behind deferred checks.
+sub random_step
+{
+	my ($seed) = @_;
+	my @statements = (
+		rand() < 0.2 ? random_ddl(ddl_target($seed, pick(@tables))) : (),
+		map { random_statement() } 0 .. rand 4);
+
+	return @statements if rand() < 0.7;
+	return 'BEGIN', pick((undef) x 2, 'SET CONSTRAINTS ALL DEFERRED') // (),
+	  (map { rand() < 0.3 ? ('SAVEPOINT s', $_, 'ROLLBACK TO s') : $_ }
+		  @statements),
+	  pick(qw(COMMIT COMMIT COMMIT ROLLBACK));
 }
 
 # Stops at the first difference, since every later answer would differ too.
@@ -48,40 +105,41 @@ sub play
 {
 	my ($seed) = @_;
 
-	foreach my $step (1 .. 40)
+	foreach my $step (1 .. 30)
 	{
 		my $site = pick(@sites);
-		my @statements =
-		  map { rand() < 0.5 ? random_read(@tables) : random_write(@tables) }
-		  0 .. rand 4;
 
-		@statements = ('BEGIN', @statements, pick(qw(COMMIT COMMIT ROLLBACK)))
-		  if rand() < 0.3;
-		foreach my $sql (@statements)
+		foreach my $sql (random_step($seed),
+			"WITH told AS (DELETE FROM trail RETURNING *) TABLE told")
 		{
-			next
-			  if same_answer($site, $sql,
-				"seed $seed, " . $site->name . ": $sql");
-			return on_both($site, 'ROLLBACK');
+			return on_both($site, 'ROLLBACK') unless agrees($seed, $site, $sql);
 		}
-		lay_out($site, int rand @tables) if $step % 15 == 0;
+		lay_out($site, pick(@tables)) if $step % 12 == 0;
 	}
-	same_answer(pick(@sites), "TABLE $_", "seed $seed: all of $_")
-	  foreach @tables;
+	agrees($seed, pick(@sites), "TABLE $_") foreach @tables;
 	return is_sound(pick(@sites), @tables);
 }
 
-foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 30) - 1)
+on_both($sites[0], 'CREATE TABLE trail (what text);' . trigger_functions());
+$sites[0]->sql(q{SELECT ddb.distribute_by_hash('trail', 'what')});
+
+foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 24) - 1)
 {
 	srand $seed;
 
 	my $site = pick(@sites);
+	my $triggers = pick(0, 0, 1, 3);
+
 	create_tables($site, $seed);
-	on_both($site, "INSERT INTO $_ VALUES " . random_rows(1 .. 30))
-	  foreach @tables;
-	lay_out($site, $_) foreach 0 .. $#tables;
+	foreach my $table (@tables)
+	{
+		agrees($seed, $site, $_)
+		  foreach rand() < 0.5 ? random_key(ddl_target($seed, $table)) : (),
+		  map { random_trigger(ddl_target($seed, $table)) } 1 .. $triggers;
+	}
+	lay_out($site, $_) foreach @tables;
 	play($seed);
-	on_both(pick(@sites), 'DROP TABLE ' . join ', ', @tables);
+	on_both(pick(@sites), 'TRUNCATE trail; DROP TABLE ' . join ', ', @tables);
 }
 
 done_testing();

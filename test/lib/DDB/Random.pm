@@ -13,6 +13,7 @@ use Exporter 'import';
 
 our @EXPORT =
   qw(partitioning pick some_sites random_layout random_rows random_read random_write);
+our @EXPORT_OK = qw(one_of random_predicate random_value);
 
 sub pick
 {
@@ -22,7 +23,7 @@ sub pick
 }
 
 # Calls one of the functions, so that only its random numbers are drawn.
-sub _one_of
+sub one_of
 {
 	my (@functions) = @_;
 
@@ -35,10 +36,10 @@ sub _value
 
 	return pick(map { "'$_'" } '', qw(a A b bb c Z)) if $column =~ /\bs\b/;
 	return int rand 10 if $column =~ /\bn\b/;
-	return 1 + int rand 30;
+	return 1 + int rand($column =~ /\bu\b/ ? 200 : 30);
 }
 
-sub _value_or_null
+sub random_value
 {
 	my ($column) = @_;
 
@@ -53,7 +54,7 @@ sub _comparison
 		'%sid %% 4'), $prefix;
 	my $value = sub { _value($column) };
 
-	return "$column " . _one_of(
+	return "$column " . one_of(
 		(sub { pick(qw(= = <> < <= > >=)) . ' ' . $value->() }) x 4,
 		sub { pick('IS NULL', 'IS NOT NULL') },
 		sub { 'BETWEEN ' . $value->() . ' AND ' . $value->() },
@@ -61,19 +62,19 @@ sub _comparison
 		sub {
 			pick('IN', 'NOT IN') . ' ('
 			  . $value->() . ', '
-			  . _value_or_null($column) . ')';
+			  . random_value($column) . ')';
 		});
 }
 
-sub _predicate
+sub random_predicate
 {
 	my ($prefix, $depth) = @_;
 
 	$depth //= 2;
 	return _comparison($prefix) if $depth == 0 || rand() < 0.5;
 	return sprintf '%s(%s %s %s)', pick('', '', 'NOT '),
-	  _predicate($prefix, $depth - 1),
-	  pick(qw(AND OR)), _predicate($prefix, $depth - 1);
+	  random_predicate($prefix, $depth - 1),
+	  pick(qw(AND OR)), random_predicate($prefix, $depth - 1);
 }
 
 sub some_sites
@@ -92,7 +93,7 @@ sub _fragments
 
 	foreach my $n (0 .. rand 3)
 	{
-		my $predicate = _predicate('', 1);
+		my $predicate = random_predicate('', 1);
 
 		push @fragments, sprintf q{ddb.fragment('f%d', '{%s}', $$%s$$)},
 		  $n, some_sites(@sites), $earlier . $predicate;
@@ -106,7 +107,7 @@ sub random_layout
 {
 	my ($table, $parent, @sites) = @_;
 
-	return 'SELECT ddb.' . _one_of(
+	return 'SELECT ddb.' . one_of(
 		(sub { "distribute('$table', " . _fragments(@sites) . ')' }) x 3,
 		(sub { "distribute_by_parent('$table', '$parent')" }) x
 		  ($parent ? 4 : 0),
@@ -121,22 +122,22 @@ sub _row
 {
 	my ($id, $ref) = @_;
 
-	return sprintf '(%s, %s, %s, %s)', $id, $ref, _value_or_null('n'),
-	  _value_or_null('s');
+	return sprintf '(%s, %s, %s, %s)', $id, $ref, random_value('n'),
+	  random_value('s');
 }
 
 sub random_rows
 {
 	my (@ids) = @_;
 
-	return join ', ', map { _row($_, _value_or_null('ref')) } @ids;
+	return join ', ', map { _row($_, random_value('ref')) } @ids;
 }
 
 sub random_read
 {
 	my (@tables) = @_;
 	my ($t, $u) = (pick(@tables), pick(@tables));
-	my ($on_t, $on_u) = (_predicate('t.'), _predicate('u.'));
+	my ($on_t, $on_u) = (random_predicate('t.'), random_predicate('u.'));
 	my $link = pick('u.ref = t.id', 'u.ref = t.id', 'u.id = t.id', 'u.n = t.n');
 
 	return pick(
@@ -161,7 +162,7 @@ sub random_write
 {
 	my (@tables) = @_;
 	my ($t, $u) = (pick(@tables), pick(@tables));
-	my ($on_t, $on_u) = (_predicate('t.'), _predicate('u.'));
+	my ($on_t, $on_u) = (random_predicate('t.'), random_predicate('u.'));
 	my $free_id = "(SELECT coalesce(max(id), 0) FROM $t)";
 
 	return pick(
@@ -170,13 +171,13 @@ sub random_write
 		  . join(', ', map { _row(_value('id'), 'NULL') } 1, 2),
 		"INSERT INTO $t AS t SELECT $free_id + row_number() OVER (ORDER BY t), ref, n, s FROM $t t WHERE $on_t ORDER BY t LIMIT 6",
 		"UPDATE $t t SET n = (n + 3) % 10, s = "
-		  . _value_or_null('s')
+		  . random_value('s')
 		  . " WHERE $on_t",
 		"UPDATE $t t SET n = "
-		  . _value_or_null('n')
+		  . random_value('n')
 		  . ' WHERE id = '
 		  . _value('id'),
-		"UPDATE $t t SET ref = " . _value_or_null('ref') . " WHERE $on_t",
+		"UPDATE $t t SET ref = " . random_value('ref') . " WHERE $on_t",
 		"UPDATE $t t SET ref = 999 WHERE id = " . _value('id'),
 		"UPDATE $t t SET id = $free_id + 1 WHERE id = " . _value('id'),
 		"UPDATE $t t SET n = (SELECT min(n) FROM $u u WHERE u.ref = t.id) WHERE $on_t",

@@ -216,6 +216,40 @@ sub _update_by_key
 	  . where_clause($from->{scope}, key($table->{scope}) . ' = t2.id');
 }
 
+sub _merge
+{
+	my ($target) = @_;
+	my $source = choose(grep { $_->{has_key} } @sources);
+	my ($table, $from) =
+	  map { aliased($_->{name}, $_->{columns}) } $target, $source;
+	my $both = [ map { @{ $_->{scope} } } $table, $from ];
+
+	return
+		"MERGE INTO $table->{sql} USING $from->{sql} ON "
+	  . key($table->{scope})
+	  . ' = t2.id'
+	  . maybe(0.3, sub { ' AND ' . predicate($both) })
+	  . maybe(0.3, sub { ' WHEN MATCHED AND ' . predicate($both) . ' THEN DELETE' })
+	  . ' WHEN MATCHED THEN UPDATE SET '
+	  . _assignments($target, $both)
+	  . maybe(0.7,
+		' WHEN NOT MATCHED THEN INSERT (id, n, s) VALUES (-t2.id, t2.n, t2.s)');
+}
+
+sub _upsert
+{
+	my ($target) = @_;
+	my $table = aliased($target->{name}, $target->{columns});
+	my $rows = query('int')->{sql};
+
+	return
+		"INSERT INTO $target->{name} AS t1 (id, n) SELECT c1 % 40, count(*)"
+	  . " FROM ($rows) r WHERE c1 IS NOT NULL GROUP BY 1 ON CONFLICT (id) DO "
+	  . choose('NOTHING',
+		'UPDATE SET n = excluded.n',
+		sub { 'UPDATE SET ' . _assignments($target, $table->{scope}) });
+}
+
 sub _insert
 {
 	my ($target) = @_;
@@ -265,7 +299,7 @@ sub _read_after
 	  . key($other->{scope});
 }
 
-# The result also has the "target".  One that is inserted into has no keys.
+# The result also has the "target".
 sub random_change
 {
 	my (@all) = @_;
@@ -276,11 +310,13 @@ sub random_change
 	my $sql = choose(
 		(sub { _update_or_delete($target) }) x 2,
 		sub { _update_by_key($target) },
+		sub { _merge($target) },
 		$target->{has_key}
-		? ()
+		? sub { _upsert($target) }
 		: (sub { _insert($target) }, (sub { _insert_beside($target) }) x 2) x 3
 	);
 
+	return { sql => $sql, target => $target } if $sql =~ /^MERGE/;
 	return {
 		sql => choose(
 			($sql) x 5,
