@@ -13,8 +13,8 @@ use DDB::RandomSchema;
 use DDB::RandomWrite;
 use Test::More;
 
-my @sites = start_federation();
-my $oracle = start_oracle();
+my @sites = start_federation(conf => "log_statement = none");
+my $oracle = start_oracle(conf => "log_statement = none");
 
 my @tables = qw(author paper review);
 my %parents = (paper => 'author', review => 'paper');
@@ -81,7 +81,7 @@ sub agrees
 
 sub random_statement
 {
-	return pick(\&random_read, \&random_write, \&random_keyed_write)
+	return pick(\&random_read, \&random_write, (\&random_keyed_write) x 2)
 	  ->(@tables);
 }
 
@@ -90,7 +90,7 @@ sub random_step
 {
 	my ($seed) = @_;
 	my @statements = (
-		rand() < 0.2 ? random_ddl(ddl_target($seed, pick(@tables))) : (),
+		rand() < 0.15 ? random_ddl(ddl_target($seed, pick(@tables))) : (),
 		map { random_statement() } 0 .. rand 4);
 
 	return @statements if rand() < 0.7;
@@ -128,7 +128,7 @@ foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 24) - 1)
 	srand $seed;
 
 	my $site = pick(@sites);
-	my $triggers = pick(0, 0, 1, 3);
+	my $triggers = pick(0, 0, 1, 2, 5);
 
 	create_tables($site, $seed);
 	foreach my $table (@tables)

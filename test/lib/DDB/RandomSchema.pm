@@ -54,7 +54,7 @@ sub random_key
 		"$add EXCLUDE (u WITH =, ref WITH =)$deferral",
 		("$add EXCLUDE USING gist (int4range(u, u + 2) WITH &&) WHERE (u > 0)$deferral")
 		  x 2,
-		"CREATE UNIQUE INDEX ${table}_index ON $table (abs(u)) WHERE s < 'b'");
+		"CREATE UNIQUE INDEX ON $table (abs(u)) WHERE s < 'b'");
 }
 
 sub _events
@@ -102,8 +102,8 @@ sub random_trigger
 	my ($table, $parent) = @_;
 	my ($timing, $rest) = @{ pick(_trigger_kinds($parent)) };
 
-	return sprintf 'CREATE %sTRIGGER %s %s ON %s %s',
-	  $rest =~ /DEFERRED/ ? 'CONSTRAINT ' : '', pick(qw(a b c d e f)), $timing,
+	return sprintf 'CREATE %s TRIGGER %s %s ON %s %s',
+	  $rest =~ /DEFERRED/ ? 'CONSTRAINT' : 'OR REPLACE', pick(qw(a b c d e f)), $timing,
 	  $table, $rest =~ s/(?=\b\w+\(\w*\)\z)/EXECUTE FUNCTION /r;
 }
 
@@ -117,7 +117,6 @@ sub random_ddl
 		(sub { random_key($table) }) x 2,
 		(sub { random_trigger($table, $parent) }) x 3,
 		sub { "DROP TRIGGER $trigger ON $table" },
-		sub { "DROP INDEX ${table}_index" },
 		sub { "CREATE INDEX ON $table (" . pick(qw(ref n s u)) . ')' },
 		(   sub {
 				"ALTER TABLE $table "

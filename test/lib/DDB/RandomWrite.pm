@@ -78,12 +78,11 @@ sub _upsert
 	return one_of(
 		(   sub {
 				"$insert " . _source(@tables) . ' ON CONFLICT (id) ' . $update->();
-			}) x 3,
+			}) x 5,
 		sub {
 			"$insert "
 			  . _values(1 + int rand 36)
-			  . ' ON CONFLICT '
-			  . pick('(u)', '(u, ref)') . ' '
+			  . " ON CONFLICT ON CONSTRAINT ${table}_key "
 			  . $update->();
 		},
 		sub {
