@@ -19,6 +19,7 @@
 #define GATE_NODE_NAME "ddb gate"
 #define LEGS_NODE_NAME "ddb statement"
 #define KEYS_NODE_NAME "ddb keys"
+#define CURRENT_ROW_NODE_NAME "ddb current row"
 
 /* What the SQL for sites calls the rows that they are sent, and columns, by their numbers from 1. */
 #define SCAN_INPUT_NAME "input%d"
@@ -31,10 +32,16 @@
 #define JUNK_MEMBER "ddb_member"
 
 /*
- * A scan reports a row's home in this system column, which mirrors cmin.  The home
- * of a linked row is its far table, which may be one of several partitions.
+ * A scan reports a row's home in this system column.  The home of a linked row is its
+ * far table, which may be one of several partitions.
  */
 #define HomeAttributeNumber MaxCommandIdAttributeNumber
+
+/* Where a cursor's row was read.  Its place, as ddb.row_place gives it, is in a system column too. */
+#define JUNK_CURSOR_TABLE "ddb_cursor_table"
+#define JUNK_CURSOR_PLACE "ddb_cursor_place"
+#define JUNK_CURSOR_TID "ddb_cursor_tid"
+#define PlaceAttributeNumber MinCommandIdAttributeNumber
 
 typedef enum RowUse
 {
