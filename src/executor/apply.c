@@ -204,24 +204,33 @@ delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move)
 		raise_write_conflict(result);
 }
 
+/* Inserts come last, as a row that moves here may take the key that another gives up. */
 static void
-apply_change(Applier *applier, StringInfo body, Change *change)
+apply_changes(Applier *applier, StringInfo body, List *changes)
 {
-	CHECK_FOR_INTERRUPTS();
-	if (change->action == APPLY_INSERT)
+	ListCell   *cell;
+
+	foreach(cell, changes)
 	{
-		(void) read_new_row(applier, body, change->new_row);
+		Change	   *change = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		if (change->action == APPLY_UPDATE)
+			update_row(applier, &change->old.tid, read_new_row(applier, body, change->new_row));
+		else if (change->action != APPLY_INSERT)
+			delete_row(applier->rel, &change->old.tid, applier->command_id,
+					   change->action == APPLY_MOVE_AWAY);
+	}
+	foreach(cell, changes)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (((Change *) lfirst(cell))->action != APPLY_INSERT)
+			continue;
+		(void) read_new_row(applier, body, ((Change *) lfirst(cell))->new_row);
 		if (++applier->ngathered == ROWS_PER_INSERT)
 			insert_gathered(applier);
-		return;
 	}
-
 	insert_gathered(applier);
-	if (change->action == APPLY_UPDATE)
-		update_row(applier, &change->old.tid, read_new_row(applier, body, change->new_row));
-	else
-		delete_row(applier->rel, &change->old.tid, applier->command_id,
-				   change->action == APPLY_MOVE_AWAY);
 }
 
 static void
@@ -278,7 +287,6 @@ handle_apply(Call *call)
 {
 	Applier		applier;
 	MemoryContext caller;
-	ListCell   *cell;
 
 	applier.rel = table_open(get_relation(call, RowExclusiveLock), NoLock);
 	applier.command_id = call->command_id;
@@ -294,9 +302,7 @@ handle_apply(Call *call)
 	ExecOpenIndices(applier.info, false);
 
 	(void) GetCurrentCommandId(true);
-	foreach(cell, read_changes(&applier, call))
-		apply_change(&applier, call->body, lfirst(cell));
-	insert_gathered(&applier);
+	apply_changes(&applier, call->body, read_changes(&applier, call));
 	MemoryContextSwitchTo(caller);
 
 	ExecCloseIndices(applier.info);

@@ -141,7 +141,8 @@ take_over_plan(QueryDesc *query, const PlannedStmt *given)
 /*
  * PostgreSQL checks a reference again if this transaction wrote the row, even
  * unchanged, and would look for the parent at this site only.  The update is
- * contained, so it cannot change a reference that is not.
+ * contained, so it cannot change a reference that is not, nor a deferrable key.  A
+ * duplicate of that is ddb's to check, which knows at any site when it is due.
  */
 static void
 skip_distant_checks(ResultRelInfo *info)
@@ -150,6 +151,11 @@ skip_distant_checks(ResultRelInfo *info)
 	GlobalTable *table = triggers ? table_get(RelationGetRelid(info->ri_RelationDesc)) : NULL;
 	ListCell   *cell;
 
+	for (int i = 0; table != NULL && i < triggers->numtriggers; i++)
+	{
+		if (triggers->triggers[i].tgfoid == F_UNIQUE_KEY_RECHECK)
+			triggers->triggers[i].tgenabled = TRIGGER_DISABLED;
+	}
 	foreach(cell, table ? table_keys(table)->references : NIL)
 	{
 		ForeignKey *key = lfirst(cell);

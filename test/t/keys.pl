@@ -74,6 +74,23 @@ DELETE FROM seat;
 SQL
 }
 
+on_both($london, 'CREATE TABLE queue (place int PRIMARY KEY)');
+$london->sql(q{SELECT ddb.distribute_by_hash('queue', 'place', copies => 2)});
+on_both($london, 'INSERT INTO queue SELECT generate_series(1, 50)');
+same_answer($manchester, 'UPDATE queue SET place = place - 1 RETURNING *');
+
+on_both($london, 'ALTER TABLE seat ADD holder text; CREATE INDEX ON seat (holder)');
+subtest 'a deferred duplicate outlasts an update of another column' => sub {
+	same_answers($_, <<'SQL') foreach @sites;
+BEGIN;
+SET CONSTRAINTS ALL DEFERRED;
+INSERT INTO seat VALUES (2, 1, 1), (2, 1, 2);
+UPDATE seat SET holder = 'a' WHERE site = 2;
+SET CONSTRAINTS seat_ticket_key IMMEDIATE;
+COMMIT;
+SQL
+};
+
 $london->sql('INSERT INTO member VALUES (1, 1, NULL, 1)');
 fails_with($manchester,
 	"COPY member (site, id, card) FROM STDIN;\n$_\t1\t2\n\\.",
