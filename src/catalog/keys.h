@@ -37,6 +37,8 @@ typedef struct KeyColumns
 
 	/* See key_homes; for values of this key, and of the one opposite. */
 	PredicateQuery *home_queries[2];
+
+	struct KeyColumns *stored;	/* see stored_key */
 } KeyColumns;
 
 typedef struct Deferral
@@ -59,6 +61,7 @@ typedef struct UniqueKey
 
 	/* Rivals share a home, so each site's own index suffices. */
 	bool		is_implied;
+	char	   *digest_column;	/* see group_keys.h; may be NULL */
 } UniqueKey;
 
 typedef struct ForeignKey

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/group_keys.h"
 #include "catalog/namespace.h"
 #include "catalog/partitions.h"
 #include "compat.h"
@@ -132,7 +133,10 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 	if (!ExecQual(info->ri_onConflict->oc_WhereClause, econtext))
 		return false;
 	if (info->ri_WithCheckOptions != NIL)
+	{
 		ExecWithCheckOptions(WCO_RLS_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
+		ExecWithCheckOptions(VIEW_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
+	}
 	change.new = inserted_row(modification, ExecProject(info->ri_onConflict->oc_ProjInfo));
 	if (!write_change(modification, &change))
 		return false;
@@ -265,7 +269,7 @@ violates_arbiter(const Upsert *upsert, const ErrorData *error)
 
 	foreach(cell, upsert->arbiters)
 	{
-		Oid			arbiter = ((UniqueKey *) lfirst(cell))->key.index;
+		Oid			arbiter = stored_unique_key(lfirst(cell))->index;
 
 		if (index == arbiter || is_partition_of(index, arbiter))
 			return true;
