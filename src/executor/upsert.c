@@ -154,7 +154,7 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 
 /* Returns the conflict that row "i" has, or else takes its keys for it. */
 static Conflict *
-claim_keys(const Upsert *upsert, List *searches, int i)
+claim_keys(const Upsert *upsert, List *searches, int i, Oid leaf)
 {
 	ListCell   *cell;
 
@@ -163,7 +163,9 @@ claim_keys(const Upsert *upsert, List *searches, int i)
 		UniqueKey  *unique = list_nth(upsert->arbiters, foreach_current_index(cell));
 		Conflict   *conflict = ((Conflict **) lfirst(cell))[i];
 
-		if (unique->deferral.is_deferrable)
+		if (unique->deferral.is_deferrable &&
+			(unique->key.relid == upsert->modification->writer->table->relid ||
+			 unique->key.relid == leaf))
 			ereport(ERROR,
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"),
@@ -205,7 +207,8 @@ resolve_conflicts(Upsert *upsert, List *open, bool trusts_generated_keys)
 	foreach(cell, open)
 	{
 		Proposal   *proposal = lfirst(cell);
-		Conflict   *conflict = claim_keys(upsert, searches, upsert->nresolved++);
+		Conflict   *conflict = claim_keys(upsert, searches, upsert->nresolved++,
+										  proposal->row->t_tableOid);
 
 		if (conflict == NULL)
 			upsert->inserts = lappend(upsert->inserts, proposal);

@@ -97,13 +97,15 @@ sub _trigger_kinds
 		$parent ? [ 'AFTER INSERT', "$row count_in_parent($parent)" ] : ());
 }
 
+# A row trigger that a statement trigger replaces would stay on the partitions.
 sub random_trigger
 {
 	my ($table, $parent) = @_;
 	my ($timing, $rest) = @{ pick(_trigger_kinds($parent)) };
 
 	return sprintf 'CREATE %s TRIGGER %s %s ON %s %s',
-	  $rest =~ /DEFERRED/ ? 'CONSTRAINT' : 'OR REPLACE', pick(qw(a b c d e f)), $timing,
+	  $rest =~ /DEFERRED/ ? 'CONSTRAINT' : 'OR REPLACE',
+	  $rest =~ /EACH ROW/ ? pick(qw(a b d f)) : pick(qw(c e)), $timing,
 	  $table, $rest =~ s/(?=\b\w+\(\w*\)\z)/EXECUTE FUNCTION /r;
 }
 
