@@ -35,6 +35,9 @@ extern bool layouts_are_equal(const Layout *a, const Layout *b);
 /* One fragment with every row; "sites" has the primary first. */
 extern List *whole_table_at(List *sites);
 
+/* Raise 42P17 if a row could fit two of the predicates. */
+extern void check_no_overlap(Relation rel, List *fragments, List *predicates, const char *column);
+
 /* Check ownership, and lock all that foreign keys tie to the table, everywhere. */
 extern List *layout_lock(Oid relid);
 

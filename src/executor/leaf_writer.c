@@ -48,7 +48,11 @@ leaves_begin_batch(LeafWriters *leaves)
 	ListCell   *cell;
 
 	foreach(cell, leaves->open)
-		((LeafWriter *) lfirst(cell))->requests = ((LeafWriter *) lfirst(cell))->replica_inserts = NIL;
+	{
+		LeafWriter *leaf = lfirst(cell);
+
+		leaf->requests = leaf->replica_inserts = NIL;
+	}
 }
 
 void
@@ -107,7 +111,7 @@ find_leaf(LeafWriters *leaves, TupleTableSlot *row)
 	return RelationGetRelid(info->ri_RelationDesc);
 }
 
-/* Give "row" the values of "changed", which was converted from it.  Each may point into the other. */
+/* Give "row" the values of "changed", made from it.  Each may point into the other. */
 static void
 take_back(const LeafWriter *leaf, TupleTableSlot *changed, TupleTableSlot *row)
 {
@@ -245,7 +249,10 @@ leaves_admit(LeafWriters *leaves, Triggers *triggers, RowChange *change)
 		new->tts_tableOid = old->tts_tableOid;
 	if (!fire_before(leaves, triggers, old, new))
 		return false;
-	if (new == NULL || !columns_differ(leaves->writer->table->partition_columns, old, new))
+
+	/* A table that is itself a partition has its bounds checked on the way. */
+	if (new == NULL || (!columns_differ(leaves->writer->table->partition_columns, old, new) &&
+						!leaves->writer->rel->rd_rel->relispartition))
 		return true;
 	new->tts_tableOid = find_leaf(leaves, new);
 	return new->tts_tableOid == old->tts_tableOid || admit_move(leaves, triggers, change);

@@ -96,7 +96,7 @@ recheck_slot(EPQState *epq, Relation rel, Index rti)
 		MemoryContext caller = MemoryContextSwitchTo(epq->parentestate->es_query_cxt);
 
 		epq->relsubs_slot[rti - 1] = ExecInitExtraTupleSlot(epq->parentestate, RelationGetDescr(rel),
-														&TTSOpsHeapTuple);
+															&TTSOpsHeapTuple);
 		MemoryContextSwitchTo(caller);
 	}
 	return EvalPlanQualSlot(epq, rel, rti);

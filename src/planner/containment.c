@@ -221,6 +221,17 @@ action_on_table_is_contained(GlobalTable *table, CmdType operation, List *target
 	return update_is_contained(table, assigned_columns(targets), NIL);
 }
 
+/* They have been applied, and a site that is sent the statement would apply them again. */
+static bool
+has_rules(Oid relid)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	bool		found = rel->rd_rules != NULL;
+
+	table_close(rel, AccessShareLock);
+	return found;
+}
+
 /* The assignments other than "a = a". */
 static List *
 real_changes(const Query *query, List *targets)
@@ -245,7 +256,7 @@ write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
-	if (table_is_split(table))
+	if (table_is_split(table) || has_rules(table->relid))
 		return false;
 	foreach(cell, query->mergeActionList)
 	{
@@ -284,7 +295,8 @@ change_fires_triggers(Oid relid, const Bitmapset *columns, List **seen)
 		ForeignKey *key = lfirst(cell);
 
 		if (list_member_oid(*seen, key->deferral.constraint) ||
-			!(columns ? changes_children(key->on_update) && bms_overlap(key->referenced->columns, columns) :
+			!(columns ? changes_children(key->on_update) &&
+			  bms_overlap(key->referenced->columns, columns) :
 			  changes_children(key->on_update) || changes_children(key->on_delete)))
 			continue;
 		*seen = lappend_oid(*seen, key->deferral.constraint);

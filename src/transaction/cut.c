@@ -43,6 +43,8 @@ struct Cut
 	List	   *omissions;
 };
 
+bool		reads_latest_rows = false;
+
 static List *cuts = NIL;
 static bool is_imported = false;
 
@@ -91,13 +93,14 @@ cut_init(void)
 }
 
 void
-cuts_release_unused(void)
+cuts_release_unused(Snapshot spent)
 {
 	for (int i = list_length(cuts) - 1; i >= 0 && !IsolationUsesXactSnapshot(); i--)
 	{
 		Cut		   *cut = list_nth(cuts, i);
 
-		if (cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
+		if (cut->snapshot == spent ? spent->regd_count == 2 :
+			cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
 			end_cut(cut);
 	}
 }
@@ -278,7 +281,7 @@ forget_failed_orders(Cut *cut)
 void
 cut_ask(Cut *cut, SiteSet sites)
 {
-	if (is_switched_off("snapshots"))
+	if (reads_latest_rows || is_switched_off("snapshots"))
 		return;
 	forget_failed_orders(cut);
 	sites &= ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
@@ -295,7 +298,7 @@ void
 cut_attach(Cut *cut, Request *request)
 {
 	cut_ask(cut, SITE_BIT(request->site));
-	request->cut = is_switched_off("snapshots") ? 0 : cut->statement->id;
+	request->cut = reads_latest_rows || is_switched_off("snapshots") ? 0 : cut->statement->id;
 }
 
 /* Returns the highest stamp that the site shows. */

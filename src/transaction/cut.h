@@ -23,6 +23,9 @@ typedef enum CutOrder
 	CUT_CONFIRM
 } CutOrder;
 
+/* While this is set, statements ignore their transaction's cut. */
+extern bool reads_latest_rows;
+
 extern void cut_init(void);
 
 /* NULL if the snapshot, or the transaction that keeps one, has none yet. */
@@ -57,7 +60,7 @@ extern void cut_validate_reads(void);
 /* The sites have lost their snapshots, with their transactions. */
 extern void cut_forget_sites(Cut *cut);
 
-/* Let go of those whose snapshots nothing else uses. */
-extern void cuts_release_unused(void);
+/* Let go of those whose snapshots nothing else uses; "spent" is that of a query just ended. */
+extern void cuts_release_unused(Snapshot spent);
 
 #endif

@@ -5,12 +5,14 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_authid.h"
 #include "catalog/session.h"
 #include "executor/spi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
+#include "utils/plancache.h"
 #include "utils/snapmgr.h"
 
 static const char *running_sql = NULL;
@@ -99,8 +101,24 @@ put_rows(StringInfo reply, SPITupleTable *table)
 	}
 }
 
+/*
+ * It sees the latest rows, whatever the isolation level.  A superuser looks up the
+ * names, as a table's owner need have no rights on its schema.
+ */
+static int
+execute_query(const char *sql)
+{
+	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
+	SPIPlanPtr	plan = SPI_prepare(sql, 0, NULL);
+
+	role_restore(role);
+	running_sql = ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->query_string;
+	CommandCounterIncrement();
+	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false, 0);
+}
+
 static void
-execute(const char *sql, StringInfo reply)
+execute(const char *sql, bool only_reads, StringInfo reply)
 {
 	const char *outer_sql = running_sql;
 
@@ -108,7 +126,7 @@ execute(const char *sql, StringInfo reply)
 	running_sql = sql;
 	PG_TRY();
 	{
-		if (SPI_execute(sql, false, 0) < 0)
+		if ((only_reads ? execute_query(sql) : SPI_execute(sql, false, 0)) < 0)
 			elog(ERROR, "could not run SQL for a site");
 	}
 	PG_FINALLY();
@@ -143,7 +161,7 @@ handle_sql(Call *call)
 	GetUserIdAndSecContext(&saved.role, &saved.security_context);
 	if (flags & SQL_AS_OWNER)
 		SetUserIdAndSecContext(saved.role, saved.security_context | SECURITY_NOFORCE_RLS);
-	execute(sql, call->reply);
+	execute(sql, (flags & SQL_WRITES) == 0, call->reply);
 	role_restore(saved);
 	AtEOXact_GUC(true, nest_level);
 }

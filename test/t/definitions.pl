@@ -99,8 +99,6 @@ SET search_path = mine;
 CREATE TEMP TABLE fleeting (a int);
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
 CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
-CREATE TABLE ruled (a int); CREATE RULE r AS ON DELETE TO ruled DO INSTEAD NOTHING;
-CREATE TABLE guarded (a int); CREATE POLICY p ON guarded USING (a IN (SELECT animal FROM diary));
 CREATE TEXT SEARCH CONFIGURATION slang (copy = english);
 CREATE TABLE searched (a text, v tsvector GENERATED ALWAYS AS (to_tsvector('slang', a)) STORED);
 RESET search_path;
@@ -111,8 +109,6 @@ fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
 	[ 'mine.elder' => qr/inheritance/ ],
 	[ 'mine.heir' => qr/inheritance/ ],
 	[ 'mine.typed' => qr/typed/ ],
-	[ 'mine.ruled' => qr/rules/ ],
-	[ 'mine.guarded' => qr/mine.diary, which is local/ ],
 	[ 'mine.searched' => qr/slang, which cannot be sent/ ]);
 fails_with($london, q{SELECT ddb.replicate('mine.noted')}, '42809');
 

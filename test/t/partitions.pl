@@ -47,15 +47,24 @@ SELECT ddb.distribute_by_hash('shop', 'id');
 SQL
 
 subtest 'partitions have the layout of their root' => sub {
-	is_stored([ $london, $manchester ], 'sale_rest', [ 7, 6 ], 'rows are placed');
+	is_stored(
+		[ $london, $manchester ],
+		'sale_rest',
+		[ 7, 6 ],
+		'rows are placed');
 	$manchester->sql('SELECT ddb.add_site' . $edinburgh->arguments);
 	same_schema(\@sites, 'a new site gets the tree');
-	$edinburgh->sql(q{SELECT ddb.distribute('sale', ddb.fragment('l', '{london}', 'site % 3 = 0'),
-		ddb.fragment('m', '{manchester,london}', 'site % 3 = 1'), ddb.fragment('e', '{edinburgh}'))});
+	$edinburgh->sql(
+		q{SELECT ddb.distribute('sale', ddb.fragment('l', '{london}', 'site % 3 = 0'),
+		ddb.fragment('m', '{manchester,london}', 'site % 3 = 1'), ddb.fragment('e', '{edinburgh}'))}
+	);
 	is_stored(\@sites, 'item_even', [ 42, 22, 20 ], 'derived rows follow');
 	is_sound($manchester, qw(sale item));
-	fails_with($london, q{SELECT ddb.replicate('sale_1')}, '0A000', qr/Name table "sale"/);
-	fails_with($london, q{SELECT ddb.undistribute('sale_2')}, '0A000', qr/layout of its own/);
+	fails_with(
+		$london, q{SELECT ddb.replicate('sale_1')},
+		'0A000', qr/Name table "sale"/);
+	fails_with($london, q{SELECT ddb.undistribute('sale_2')},
+		'0A000', qr/layout of its own/);
 };
 
 subtest 'reads' => sub {
@@ -73,13 +82,19 @@ SELECT n FROM item WHERE sale = 11 UNION ALL SELECT id FROM sale_2a;
 COPY sale TO STDOUT;
 SQL
 	like(
-		$edinburgh->sql('EXPLAIN SELECT sum(n) FROM sale JOIN item ON (sale, item.day) = (id, sale.day)'),
+		$edinburgh->sql(
+			'EXPLAIN SELECT sum(n) FROM sale JOIN item ON (sale, item.day) = (id, sale.day)'
+		),
 		qr/SQL: SELECT sum.*public\.sale\b.*public\.item\b|SQL: SELECT sum.*public\.item\b.*public\.sale\b/,
 		'sites join and aggregate whole tables');
 	like(
 		$london->sql('EXPLAIN SELECT * FROM sale WHERE site = 3 AND day = 3'),
-		qr/Sites: london.* on sale_1/s, 'local rows have PostgreSQL\'s plan');
-	like($edinburgh->sql('EXPLAIN SELECT * FROM sale'), qr/\A.*rows=60 /, 'the table has statistics');
+		qr/Sites: london.* on sale_1/s,
+		'local rows have PostgreSQL\'s plan');
+	like(
+		$edinburgh->sql('EXPLAIN SELECT * FROM sale'),
+		qr/\A.*rows=60 /,
+		'the table has statistics');
 };
 
 subtest 'writes' => sub {
@@ -94,6 +109,7 @@ INSERT INTO item VALUES (61, -1, 3);
 UPDATE sale SET day = day + 7, site = site + id % 2, amount = amount + 100 WHERE id < 20 RETURNING tableoid::regclass, *;
 UPDATE sale_2 SET id = id + 101 WHERE day = 13;
 UPDATE sale_2a SET day = 30;
+UPDATE sale_2 SET day = 30, site = 1;
 UPDATE sale SET amount = amount + n * 200 FROM item WHERE (sale, item.day, n) = (id, sale.day, 3);
 UPDATE shop SET site = amount FROM sale WHERE sale.id = 50 + shop.id;
 DELETE FROM sale WHERE tableoid = 'sale_rest'::regclass AND id % 2 = 0 RETURNING tableoid::regclass, id;
@@ -101,13 +117,17 @@ DELETE FROM sale_2b WHERE id < 10;
 DELETE FROM ONLY sale;
 DELETE FROM shop WHERE id = 2;
 SQL
-	same_answer($london, "COPY sale (id, day, site, amount) FROM STDIN;\n70\t2\t2\t70\n71\t15\t1\t71\n\\.\n");
-	same_answers($edinburgh, "$all_sales;\nSELECT tableoid::regclass, * FROM item;");
+	same_answer($london,
+		"COPY sale (id, day, site, amount) FROM STDIN;\n70\t2\t2\t70\n71\t15\t1\t71\n\\.\n"
+	);
+	same_answers($edinburgh,
+		"$all_sales;\nSELECT tableoid::regclass, * FROM item;");
 	is_sound($london, qw(sale item));
 };
 
 subtest 'keys of the table and of a partition hold across sites' => sub {
-	fails_with($london, 'INSERT INTO sale VALUES (71, 15, 2)', '23505', qr/sale_2[ab]_pkey/);
+	fails_with($london, 'INSERT INTO sale VALUES (71, 15, 2)',
+		'23505', qr/sale_2[ab]_pkey/);
 	same_answers($edinburgh, <<'SQL');
 INSERT INTO sale VALUES (72, 2, 0, 1, 70);
 UPDATE sale SET day = 2, amount = 70 WHERE id = 71;
@@ -201,7 +221,10 @@ DROP TABLE item_even;
 $all_sales;
 TABLE item;
 SQL
-	is_stored(\@sites, 'sale_4', [ 5, 3, 2 ], 'a global table that is attached loses its layout');
+	is_stored(
+		\@sites, 'sale_4',
+		[ 5, 3, 2 ],
+		'a global table that is attached loses its layout');
 	is_sound($edinburgh, qw(sale item));
 	same_schema(\@sites, 'the sites agree');
 };
@@ -210,8 +233,14 @@ subtest 'a row that changes meanwhile is checked again' => sub {
 	my ($first, $second) = ($london->session, $manchester->session);
 
 	foreach my $case (
-		[ 'UPDATE sale SET amount = amount + 1 FROM shop WHERE sale.id = 91 AND shop.id = 1 RETURNING sale.tableoid::regclass, amount', 'sale_4|6' ],
-		[ 'SELECT tableoid::regclass, amount FROM sale WHERE id = 91 AND amount > 0 FOR UPDATE', 'sale_4|5' ])
+		[
+			'UPDATE sale SET amount = amount + 1 FROM shop WHERE sale.id = 91 AND shop.id = 1 RETURNING sale.tableoid::regclass, amount',
+			'sale_4|6'
+		],
+		[
+			'SELECT tableoid::regclass, amount FROM sale WHERE id = 91 AND amount > 0 FOR UPDATE',
+			'sale_4|5'
+		])
 	{
 		$first->sql('BEGIN; UPDATE sale SET amount = 5 WHERE id = 91');
 		$second->start($case->[0]);
@@ -234,8 +263,10 @@ ALTER TABLE visit ATTACH PARTITION visit_now FOR VALUES FROM ('2020-01-01') TO (
 CREATE TABLE visit_then PARTITION OF visit FOR VALUES FROM (MINVALUE) TO ('2020-01-01');
 INSERT INTO visit_now SELECT n, n, now() FROM generate_series(51, 59) n;
 SQL
-	$_->sql('INSERT INTO visit (site) SELECT generate_series(1, 9)') foreach @sites;
-	is($london->sql('SELECT count(DISTINCT id) FROM visit'), 37, 'no key is repeated');
+	$_->sql('INSERT INTO visit (site) SELECT generate_series(1, 9)')
+	  foreach @sites;
+	is($london->sql('SELECT count(DISTINCT id) FROM visit'),
+		37, 'no key is repeated');
 	$edinburgh->sql(q{SELECT ddb.undistribute('visit')});
 	is_stored([$edinburgh], 'visit_now', [37], 'the tree becomes local');
 	fails_with($london, 'TABLE visit_then', '42P01');
@@ -247,8 +278,11 @@ CREATE TYPE mood AS ENUM ('calm');
 CREATE TABLE moody (m mood) PARTITION BY HASH (m);
 CREATE TABLE local_tree (LIKE shop) PARTITION BY LIST (id);
 SQL
-	fails_with($london, q{SELECT ddb.replicate('moody')}, '0A000', qr/hash of its partition key/);
-	fails_with($london, 'ALTER TABLE local_tree ATTACH PARTITION shop DEFAULT', '0A000');
+	fails_with(
+		$london, q{SELECT ddb.replicate('moody')},
+		'0A000', qr/hash of its partition key/);
+	fails_with($london, 'ALTER TABLE local_tree ATTACH PARTITION shop DEFAULT',
+		'0A000');
 };
 
 subtest 'unlogged tables' => sub {
@@ -256,9 +290,14 @@ subtest 'unlogged tables' => sub {
 CREATE UNLOGGED TABLE cache (id serial PRIMARY KEY, site int);
 SELECT ddb.distribute('cache', ddb.fragment('l', '{london}', 'site = 0'), ddb.fragment('e', '{edinburgh}'));
 SQL
-	fails_with($london, q{SELECT ddb.replicate('cache')}, '0A000', qr/cannot have replicas/);
-	fails_with($london, 'ALTER TABLE item_odd SET UNLOGGED', '0A000', qr/cannot have replicas/);
-	fails_with($london, 'CREATE UNLOGGED TABLE hit (id int REFERENCES cache)', '0A000', qr/at other sites/);
+	fails_with(
+		$london, q{SELECT ddb.replicate('cache')},
+		'0A000', qr/cannot have replicas/);
+	fails_with(
+		$london, 'ALTER TABLE item_odd SET UNLOGGED',
+		'0A000', qr/cannot have replicas/);
+	fails_with($london, 'CREATE UNLOGGED TABLE hit (id int REFERENCES cache)',
+		'0A000', qr/at other sites/);
 	$edinburgh->sql('INSERT INTO cache (site) VALUES (0), (1)');
 	$edinburgh->crash;
 	$edinburgh->start;
