@@ -54,7 +54,8 @@ typedef struct KeySearch
 	IndexScanDesc scan;
 	ScanKey		scan_keys;
 	TupleTableSlot *row;
-	TupleTableSlot *stored;		/* "row" as it is in "rel", which may be a partition */
+	TupleTableSlot *stored;		/* "row" as it is in "rel", which may be a
+								 * partition */
 	Snapshot	snapshot;
 	bool		seeks_identical;	/* instead of keys that conflict */
 

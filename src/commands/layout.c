@@ -10,6 +10,7 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/keys.h"
+#include "catalog/objects.h"
 #include "catalog/partitions.h"
 #include "catalog/session.h"
 #include "commands/arguments.h"
@@ -204,6 +205,18 @@ global_among(List *relids, bool are_global)
 	return chosen;
 }
 
+/* The policies, rules and defaults of a local table may read others. */
+static List *
+with_needed_tables(List *relids)
+{
+	List	   *objects = NIL;
+	ListCell   *cell;
+
+	foreach(cell, global_among(relids, false))
+		objects = objects_add(objects, object_address(RelationRelationId, lfirst_oid(cell)));
+	return list_concat_unique_oid(list_copy(relids), definition_local_tables(objects));
+}
+
 /*
  * Whether a write can stay at one site depends on every table that its cascades
  * could reach, so all that keys tie together change together.
@@ -222,7 +235,7 @@ layout_lock(Oid relid)
 		definition_check_supported(relid);
 	lock_federation();
 
-	while (tied = foreign_key_closure(tied), list_length(tied) > list_length(locked))
+	while (tied = foreign_key_closure(with_needed_tables(tied)), list_length(tied) > list_length(locked))
 	{
 		foreach(cell, global_among(tied, false))
 		{
@@ -391,6 +404,7 @@ static void
 carry_out(List *changes)
 {
 	List	   *moved = NIL;
+	List	   *all = NIL;
 	List	   *relids = NIL;
 	ListCell   *cell;
 
@@ -400,6 +414,7 @@ carry_out(List *changes)
 		LayoutChange *change = lfirst(cell);
 		Relation	rel = table_open(change->relid, NoLock);
 
+		all = lappend_oid(all, change->relid);
 		if (change->moves_rows)
 		{
 			CheckTableNotInUse(rel, "change the layout of");
@@ -414,7 +429,7 @@ carry_out(List *changes)
 	fault_point("before_layout");
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
-	secure_unlogged_tables(relids);
+	secure_unlogged_tables(all);
 	move_rows(moved);
 	fault_point("rows_moved");
 	foreach(cell, moved)

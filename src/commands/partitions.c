@@ -143,7 +143,10 @@ finish_partition_command(const AlterTableCmd *command, Oid parent)
 	if (command->subtype == AT_AttachPartition)
 		layout_tie_tables(parent);
 
-	/* Keys that were given by hand were reserved with another table's sequences. */
+	/*
+	 * Keys that were given by hand were reserved with another table's
+	 * sequences.
+	 */
 	sequences_share(partition_tree(named_partition(command)));
 }
 

@@ -20,7 +20,7 @@ typedef struct Locking
 {
 	MemoryContext row_context;
 	List	   *home_columns;	/* for each row mark; 0 if its rows are here */
-List	   *leaf_columns;	/* the same; 0 unless its table is partitioned */
+	List	   *leaf_columns;	/* the same; 0 unless its table is partitioned */
 } Locking;
 
 static LockTupleMode

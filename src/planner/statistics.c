@@ -198,7 +198,10 @@ use_global_statistics(PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 	if (bms_equal(table->local_homes, table->all_homes) && !table->is_partitioned)
 		return;
 
-	/* A table that was empty when last seen is most likely being loaded; not so one partition. */
+	/*
+	 * A table that was empty when last seen is most likely being loaded; not
+	 * so one partition.
+	 */
 	statistics = table_statistics(table);
 	if (statistics->rows == 0 && parent != NULL && table_statistics(parent)->rows > 0)
 		return;
