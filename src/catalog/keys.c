@@ -68,13 +68,16 @@ load_unique_keys(const GlobalTable *table, TableKeys *keys)
 	foreach(cell, RelationGetIndexList(rel))
 	{
 		UniqueKey  *unique = unique_key_load(rel, lfirst_oid(cell));
+		bool		is_valid = unique != NULL && get_index_isvalid(lfirst_oid(cell));
 
 		if (unique == NULL)
 			continue;
 		digest_key_if_spanning(table, unique);
 		unique->is_implied = key_decides_home(table, &unique->key);
-		keys->exclusive = lappend(keys->exclusive, unique);
-		if (is_exclusion_key(&unique->key))
+		keys->indexed = lappend(keys->indexed, unique);
+		if (is_valid || catalog_read(CATALOG_INDEX, ObjectIdGetDatum(lfirst_oid(cell))) != NIL)
+			keys->exclusive = lappend(keys->exclusive, unique);
+		if (!is_valid || is_exclusion_key(&unique->key))
 			continue;
 		keys->unique = lappend(keys->unique, unique);
 		if (keys->identity == NULL && key_identifies_rows(table, unique))
@@ -223,7 +226,7 @@ table_unique_key(GlobalTable *table, Oid index)
 {
 	ListCell   *cell;
 
-	foreach(cell, table_keys(table)->exclusive)
+	foreach(cell, table_keys(table)->indexed)
 	{
 		if (((UniqueKey *) lfirst(cell))->key.index == index)
 			return lfirst(cell);

@@ -24,7 +24,7 @@ typedef struct KeyColumns
 	Oid			collations[INDEX_MAX_KEYS];
 
 	/*
-	 * How the values of an exclusion constraint conflict; otherwise NULL.  Its
+	 * How the values of an exclusion constraint conflict; otherwise NULL. Its
 	 * columns have a family only if they do so by their type's equality.
 	 */
 	Oid		   *conflict_functions;
@@ -56,7 +56,8 @@ typedef struct UniqueKey
 	Bitmapset  *columns;		/* of the key and the predicate */
 	Oid			sequences[INDEX_MAX_KEYS];	/* that its columns draw from */
 	bool		nulls_are_equal;
-	Oid			declared_on;	/* its table, or one that this is a partition of */
+	Oid			declared_on;	/* its table, or one that this is a partition
+								 * of */
 	Deferral	deferral;
 
 	/* Rivals share a home, so each site's own index suffices. */
@@ -69,8 +70,10 @@ typedef struct ForeignKey
 	char	   *name;
 	KeyColumns	child;
 	KeyColumns	parent;
-	KeyColumns *referenced;		/* "parent", as the table that lists the key has it */
-	Oid			declared;		/* its constraint, or the one that this is inherited from */
+	KeyColumns *referenced;		/* "parent", as the table that lists the key
+								 * has it */
+	Oid			declared;		/* its constraint, or the one that this is
+								 * inherited from */
 	Oid			declared_on;	/* the table of that */
 	AttrNumber	child_attnums[INDEX_MAX_KEYS];	/* also of those that are cast */
 	Bitmapset  *delete_set_columns; /* what ON DELETE SET changes */
@@ -89,11 +92,12 @@ typedef struct TableKeys
 {
 	uint64		generation;
 	List	   *unique;
-	List	   *exclusive;		/* those and the exclusion constraints */
+	List	   *exclusive;		/* those, exclusion constraints, and new keys */
+	List	   *indexed;		/* also any that another site may still enforce */
 	List	   *references;		/* ForeignKeys of which it is the child */
 	List	   *referenced_by;
 	UniqueKey  *identity;		/* finds a row at a replica; may be NULL */
-bool		knows_distinctive_leaves;
+	bool		knows_distinctive_leaves;
 	List	   *distinctive_leaves;
 } TableKeys;
 

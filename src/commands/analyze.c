@@ -273,7 +273,7 @@ tables_to_analyze(const VacuumStmt *stmt)
 	ListCell   *cell;
 
 	foreach(cell, stmt->rels)
-		{
+	{
 		Oid			relid = RangeVarGetRelid(lfirst_node(VacuumRelation, cell)->relation, NoLock, true);
 
 		named = list_concat_unique_oid(named, partition_tree(relid));

@@ -147,7 +147,7 @@ check_names_differ(List *fragments)
 }
 
 /* "column" is one that they share, or NULL if they have all. */
-static void
+void
 check_no_overlap(Relation rel, List *fragments, List *predicates, const char *column)
 {
 	char	   *where = column ? psprintf(" in column \"%s\"", column) : "";

@@ -26,7 +26,8 @@ typedef struct KeyCheck
 								 * only locked */
 	ExprState  *predicate;		/* of a partial index */
 	ExprContext *econtext;
-AttrNumber	attnums[INDEX_MAX_KEYS];	/* of a unique key, in the writer's table */
+	AttrNumber	attnums[INDEX_MAX_KEYS];	/* of a unique key, in the
+											 * writer's table */
 } KeyCheck;
 
 static KeyCheck *
@@ -262,7 +263,7 @@ static void
 note_reference(KeyCheck *check, const RowChange *change)
 {
 	const ForeignKey *key = check->reference;
-	bool		is_new = change->old == NULL ||
+	bool		is_new = change->old == NULL || change->changes_leaf ||
 		columns_differ(key->child.columns, change->old, change->new);
 
 	if (!is_new && !row_moves(change))

@@ -18,7 +18,7 @@ typedef struct RowChange
 	TupleTableSlot *new;		/* NULL for a delete */
 	int			new_home;		/* NO_HOME unless it is only following its
 								 * parent */
-bool		changes_leaf;	/* set by the writer */
+	bool		changes_leaf;	/* set by the writer */
 } RowChange;
 
 static inline bool

@@ -389,6 +389,27 @@ restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **valu
 	return restriction;
 }
 
+static bool
+names_ctid(PlannerInfo *root, const RelOptInfo *rel)
+{
+	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
+
+	return entry_has_rights(rte) &&
+		bms_is_member(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber,
+					  rights_of_entry(root->parse, rte)->selectedCols);
+}
+
+static void
+check_ctid_of_split(PlannerInfo *root, const RelOptInfo *rel, const GlobalTable *table)
+{
+	if (relation_use(root, rel->relid) == USE_WRITE && table->nhomes > 1 && names_ctid(root, rel))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot change rows of table \"%s\" by their ctid", get_rel_name(table->relid)),
+				errdetail("Its fragments divide both its rows and its columns."),
+				errhint("Use the primary key."));
+}
+
 /* A split table's rows are locked by these, so they must be the primaries'. */
 static bool
 gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
@@ -404,8 +425,14 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 	Restriction *restriction = unrestricted(table, relation_use(analysis->root, rel->relid));
 
 	if (table_is_split(table))
+	{
+		check_ctid_of_split(analysis->root, rel, table);
 		return restriction;
-	if (restriction->use == USE_READ && gives_addresses(table, rel))
+	}
+
+	/* A row has one ctid, which is that of its primary. */
+	restriction->shows_ctid = table->layout.method != LAYOUT_GROUP && names_ctid(analysis->root, rel);
+	if (restriction->use == USE_READ && (restriction->shows_ctid || gives_addresses(table, rel)))
 		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)
 		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);
