@@ -130,13 +130,15 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 	econtext->ecxt_scantuple = change.old;
 	econtext->ecxt_innertuple = ExecStoreHeapTuple(proposal->row, upsert->proposed, false);
 	econtext->ecxt_outertuple = NULL;
-	if (!ExecQual(info->ri_onConflict->oc_WhereClause, econtext))
-		return false;
+
+	/* The user's condition must not see a row that is hidden. */
 	if (info->ri_WithCheckOptions != NIL)
 	{
 		ExecWithCheckOptions(WCO_RLS_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
 		ExecWithCheckOptions(VIEW_CONFLICT_CHECK, info, change.old, modification->node->ps.state);
 	}
+	if (!ExecQual(info->ri_onConflict->oc_WhereClause, econtext))
+		return false;
 	change.new = inserted_row(modification, ExecProject(info->ri_onConflict->oc_ProjInfo));
 	if (!write_change(modification, &change))
 		return false;
@@ -154,7 +156,7 @@ update_stored_row(Upsert *upsert, Proposal *proposal, Conflict *conflict)
 
 /* Returns the conflict that row "i" has, or else takes its keys for it. */
 static Conflict *
-claim_keys(const Upsert *upsert, List *searches, int i)
+claim_keys(const Upsert *upsert, List *searches, int i, Oid leaf)
 {
 	ListCell   *cell;
 
@@ -163,7 +165,9 @@ claim_keys(const Upsert *upsert, List *searches, int i)
 		UniqueKey  *unique = list_nth(upsert->arbiters, foreach_current_index(cell));
 		Conflict   *conflict = ((Conflict **) lfirst(cell))[i];
 
-		if (unique->deferral.is_deferrable)
+		if (unique->deferral.is_deferrable &&
+			(unique->key.relid == upsert->modification->writer->table->relid ||
+			 unique->key.relid == leaf))
 			ereport(ERROR,
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"),
@@ -205,7 +209,8 @@ resolve_conflicts(Upsert *upsert, List *open, bool trusts_generated_keys)
 	foreach(cell, open)
 	{
 		Proposal   *proposal = lfirst(cell);
-		Conflict   *conflict = claim_keys(upsert, searches, upsert->nresolved++);
+		Conflict   *conflict = claim_keys(upsert, searches, upsert->nresolved++,
+										  proposal->row->t_tableOid);
 
 		if (conflict == NULL)
 			upsert->inserts = lappend(upsert->inserts, proposal);
