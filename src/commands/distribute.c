@@ -103,7 +103,7 @@ require_column(Oid relid, const char *name)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
- get_rel_name(relid)));
+					   get_rel_name(relid)));
 	return attnum;
 }
 

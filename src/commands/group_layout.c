@@ -209,7 +209,7 @@ stored_fragments(const NewGroup *group, Relation rel)
 
 		if (are_numbered)
 			fragment->predicate =
- psprintf("(" FRAGMENT_COLUMN " = %d)", foreach_current_index(cell));
+				psprintf("(" FRAGMENT_COLUMN " = %d)", foreach_current_index(cell));
 		fragments = lappend(fragments, fragment);
 	}
 	return fragments;
@@ -239,7 +239,7 @@ create_group_table(const NewGroup *group, Relation rel)
 						  table, join_strings(columns, ", "),
 						  quote_identifier(ChooseRelationName(name, NULL, "pkey", schema, true)),
 						  pg_get_indexdef_columns(primary_key_index(RelationGetRelid(rel)), false),
- table,
+						  table,
 						  quote_identifier(GetUserNameFromId(rel->rd_rel->relowner, false))));
 	return get_relname_relid(name, schema);
 }
@@ -258,7 +258,7 @@ create_groups(LayoutChange *change)
 		change->layout.groups = lappend_oid(change->layout.groups, relid);
 		changes = lappend(changes,
 						  make_layout_change(relid, LAYOUT_GROUP,
- stored_fragments(lfirst(cell), rel)));
+											 stored_fragments(lfirst(cell), rel)));
 	}
 	table_close(rel, NoLock);
 	return changes;

@@ -47,7 +47,7 @@ bool
 is_hidden_column(const char *name)
 {
 	return strcmp(name, FRAGMENT_COLUMN) == 0 ||
- strncmp(name, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
+		strncmp(name, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
 }
 
 void
@@ -85,7 +85,7 @@ refuse_naming_groups(Node *statement, List *relids)
 
 	/* These reach tables wholesale. */
 	if (IsA(statement, GrantStmt) || IsA(statement, DropOwnedStmt) ||
- IsA(statement, ReassignOwnedStmt))
+		IsA(statement, ReassignOwnedStmt))
 		return;
 	foreach(cell, relids)
 		refuse_if_group(lfirst_oid(cell));
@@ -238,7 +238,7 @@ follow_column(GroupChange *change, int own_attnum)
 
 		add_command(change, "ALTER", name,
 					psprintf("TYPE %s%s",
- type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
+							 type_sql(attr->atttypid, attr->atttypmod, attr->attcollation),
 							 using));
 		settings_unpin(nest_level);
 	}
@@ -303,7 +303,7 @@ add_column(Relation rel, int attnum)
 	Oid			group = first_group(table_require(RelationGetRelid(rel)))->relid;
 	Node	   *value = initial_value(rel, attnum);
 	bool		varies = value != NULL &&
- (contain_var_clause(value) || contain_mutable_functions(value));
+		(contain_var_clause(value) || contain_mutable_functions(value));
 	int			nest_level = settings_pin();
 	char	   *type = type_sql(attr->atttypid, attr->atttypmod, attr->attcollation);
 
@@ -329,7 +329,7 @@ gets_new_expression(List *commands, const char *column)
 		AlterTableCmd *command = lfirst(cell);
 
 		if (command_sets_expression(command) &&
- (column == NULL || strcmp(command->name, column) == 0))
+			(column == NULL || strcmp(command->name, column) == 0))
 			return true;
 	}
 	return false;
@@ -364,7 +364,7 @@ has_row_with(Relation rel, const char *condition)
 
 	require_read_committed("check the rows of a table with vertical fragments");
 	rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1",
- qualified_relation_name(RelationGetRelid(rel)), condition);
+					 qualified_relation_name(RelationGetRelid(rel)), condition);
 	role_restore(role);
 	return rows != NIL;
 }
@@ -383,7 +383,7 @@ validate_checks(Relation rel, List *touched, bool checks_all)
 		if (check->ccvalid &&
 			(checks_all || objects_contain(touched, object_address(ConstraintRelationId, oid))) &&
 			has_row_with(rel, psprintf("NOT (%s)",
- predicate_deparse(rel, stringToNode(check->ccbin)))))
+									   predicate_deparse(rel, stringToNode(check->ccbin)))))
 			ereport(ERROR,
 					errcode(ERRCODE_CHECK_VIOLATION),
 					errmsg("check constraint \"%s\" of relation \"%s\" is violated by some row",

@@ -224,7 +224,7 @@ put_fetched_row(Mover *mover, HomeFinder *finder, HeapTuple fetched, StringInfo 
 
 	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
 		row->tts_values[i] =
- SPI_getbinval(fetched, SPI_tuptable->tupdesc, i + 1, &row->tts_isnull[i]);
+			SPI_getbinval(fetched, SPI_tuptable->tupdesc, i + 1, &row->tts_isnull[i]);
 	ExecStoreVirtualTuple(row);
 	pq_sendint16(out, new_home_of(finder, mover->rel, row));
 	pq_sendint64(out, 0);

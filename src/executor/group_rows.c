@@ -54,7 +54,7 @@ keys_of_parts(const ColumnGroup *group, const RowLock *locks, int count)
 {
 	KeyColumns *key = &group_primary_key(group)->key;
 	TupleTableSlot *part = MakeSingleTupleTableSlot(table_get(group->relid)->desc,
- &TTSOpsHeapTuple);
+													&TTSOpsHeapTuple);
 	KeyReader	reader;
 	KeyBatch	keys;
 
@@ -154,7 +154,7 @@ same_matches(Matches a, Matches b)
 	for (int i = 0; i < a.count && a.count == b.count; i++)
 	{
 		if (a.items[i].site != b.items[i].site ||
- !ItemPointerEquals(&a.items[i].tid, &b.items[i].tid))
+			!ItemPointerEquals(&a.items[i].tid, &b.items[i].tid))
 			return false;
 	}
 	return a.count == b.count;
@@ -186,7 +186,7 @@ probe_for_rows(const Probe *probe, const SiteSet *sites)
 		Matches		earlier = parts;
 		Matches		rows = find_parts(first_group(table),
 									  keys_of_parts(group, fetch_parts(group, &parts),
- parts.count));
+													parts.count));
 
 		parts = probe_collect(probe, probe_send(probe, sites));
 		if (!same_matches(earlier, parts))
