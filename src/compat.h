@@ -194,7 +194,7 @@ typedef RangeTblEntry RelationRights;
 #define merge_has_source(info, econtext) ExecQual((info)->ri_MergeJoinCondition, econtext)
 #define merge_set_action(node, action) ((node)->mt_merge_action = (action))
 #else
-#define command_sets_expression(command) false
+#define command_sets_expression(command) ((void) (command), false)
 #define may_maintain(relid, role) owns_relation(relid, role)
 #define create_lasting_wait_set(size) CreateWaitEventSet(TopMemoryContext, size)
 #define peek_next_xid() XidFromFullTransactionId(ShmemVariableCache->nextXid)

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/column_group.h"
 #include "catalog/namespace.h"
 #include "catalog/partitions.h"
 #include "catalog/pg_database.h"
@@ -228,14 +227,6 @@ analyze_table(const GlobalTable *table, SiteSet sites)
 	List	   *requests = NIL;
 	ListCell   *cell;
 
-	foreach(cell, table->groups)
-	{
-		GlobalTable *group = group_table(lfirst(cell), AccessShareLock);
-
-		(void) site_sql(local_site(), AS_SUPERUSER, SQL_WRITES,
-						psprintf("ANALYZE %s", qualified_relation_name(group->relid)));
-		analyze_table(group, sites);
-	}
 	foreach_site(site, table->sites & sites)
 	{
 		Request    *request = table_request(site, REQUEST_ANALYZE, INVOLVE_WRITE, table->relid, true);

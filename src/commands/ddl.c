@@ -370,7 +370,10 @@ static void
 settle_rows(void *arg)
 {
 	Utility    *utility = arg;
+	ListCell   *cell;
 
+	foreach(cell, utility->changed_tables)
+		groups_follow_statement(lfirst_oid(cell), utility->statement, &utility->effects);
 	place_rows_anew(utility->tables_to_place);
 	settle_sequences(utility->statement, &utility->effects);
 	tie_tables(&utility->effects);
@@ -386,7 +389,6 @@ change_everywhere(Utility *utility, List *shared)
 	List	   *changed;
 	char	   *sql;
 	AlterTableCmd *partitioning = partition_command(statement);
-	ListCell   *cell;
 
 	refuse_naming_groups(statement, global_tables_among(wholes));
 	if (partitioning != NULL)
@@ -401,8 +403,7 @@ change_everywhere(Utility *utility, List *shared)
 	changed = IsA(statement, TruncateStmt) ? NIL : changed_objects(wholes, &utility->effects);
 
 	send_change(utility, changed, sql);
-	foreach(cell, global_tables_among(changed_objects(wholes, &utility->effects)))
-		groups_follow_statement(lfirst_oid(cell), utility->statement, &utility->effects);
+	utility->changed_tables = global_tables_among(changed_objects(wholes, &utility->effects));
 	with_latest_rows(settle_rows, utility);
 	if (partitioning != NULL)
 		finish_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);

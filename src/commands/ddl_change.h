@@ -46,6 +46,7 @@ typedef struct Utility
 	bool		is_replayed;	/* every site runs this very statement */
 	const char *values;			/* from fix_values, or NULL */
 	Effects		effects;
+	List	   *changed_tables;
 	List	   *tables_to_place;
 	List	   *unchecked_keys; /* marked valid ahead of their check */
 	List	   *unchecked_indexes;

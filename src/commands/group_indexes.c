@@ -13,7 +13,6 @@
 #include "commands/defrem.h"
 #include "commands/duplicates.h"
 #include "commands/group_schema.h"
-#include "commands/locking.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -200,7 +199,6 @@ require_unique(Oid relid, Oid index_oid)
 
 	if (table_unique_key(table, index_oid)->is_implied && !table_is_split(table))
 		return;
-	require_read_committed("check the rows of a table with vertical fragments");
 	rel = table_open(relid, AccessShareLock);
 	index = index_open(index_oid, AccessShareLock);
 	require_no_duplicates(rel, index, "create");

@@ -14,7 +14,6 @@
 #include "catalog/session.h"
 #include "commands/group_schema.h"
 #include "commands/local_sql.h"
-#include "commands/locking.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_collate.h"
@@ -270,7 +269,6 @@ fill_column(Oid relid, const ColumnGroup *group, const char *column, Node *value
 	Relation	rel = table_open(relid, NoLock);
 	SavedRole	role = role_assume_owner(relid);
 
-	require_read_committed("fill a column of a table with vertical fragments");
 	(void) local_sql("UPDATE %s part SET %s = whole." FRAGMENT_COLUMN
 					 " FROM (SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s) whole WHERE %s",
 					 qualified_relation_name(group->relid), quote_identifier(column),
@@ -360,11 +358,9 @@ static bool
 has_row_with(Relation rel, const char *condition)
 {
 	SavedRole	role = role_assume_owner(RelationGetRelid(rel));
-	List	   *rows;
-
-	require_read_committed("check the rows of a table with vertical fragments");
-	rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1",
+	List	   *rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1",
 					 qualified_relation_name(RelationGetRelid(rel)), condition);
+
 	role_restore(role);
 	return rows != NIL;
 }

@@ -15,7 +15,7 @@ extern void check_can_split(Relation rel);
 extern void refuse_if_group(Oid relid);
 extern void refuse_naming_groups(Node *statement, List *relids);
 
-/* Call it once every site has run "statement", which named or reached the table. */
+/* Call it under with_latest_rows, once every site has run a statement that reached the table. */
 extern void groups_follow_statement(Oid relid, Node *statement, const Effects *effects);
 
 /* A column of the split table, as a group declares it.  Settings must be pinned. */

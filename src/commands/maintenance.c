@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_database.h"
@@ -20,6 +21,7 @@
 #include "commands/maintenance.h"
 #include "commands/site_session.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -157,6 +159,36 @@ is_maintained_everywhere(Oid table)
 		get_rel_relkind(table) != RELKIND_SEQUENCE &&
 		object_is_shared(object_address(RelationRelationId, table)) &&
 		(may_maintain(table, GetUserId()) || owns_this_database(GetUserId()));
+}
+
+Node *
+with_column_groups(Node *statement, const char *source)
+{
+	List	   *groups = NIL;
+	ListCell   *cell;
+
+	if (!IsA(statement, VacuumStmt) || ((VacuumStmt *) statement)->rels == NIL ||
+		!any_table_is_split() || site_sql_in_progress() || came_by_session(source))
+		return statement;
+	foreach(cell, relations_of(statement))
+	{
+		Layout		layout;
+		TransactionId xmin;
+
+		if (layout_read(lfirst_oid(cell), &layout, &xmin))
+			groups = list_concat(groups, layout.groups);
+	}
+	statement = copyObject(statement);
+	foreach(cell, groups)
+	{
+		VacuumStmt *vacuum = (VacuumStmt *) statement;
+		char	   *name = get_rel_name(lfirst_oid(cell));
+
+		if (name != NULL)
+			vacuum->rels = lappend(vacuum->rels,
+								   makeVacuumRelation(makeRangeVar("ddb", name, -1), InvalidOid, NIL));
+	}
+	return statement;
 }
 
 List *

@@ -13,4 +13,7 @@ extern List *maintenance_begin(Node *statement, const char *source, bool is_top_
 /* After it has. */
 extern void maintenance_finish(List *statements, bool is_top_level);
 
+/* A VACUUM or ANALYZE that also names the groups of its split tables; or the same statement. */
+extern Node *with_column_groups(Node *statement, const char *source);
+
 #endif

@@ -105,7 +105,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 		   ParamListInfo params, QueryEnvironment *environment, DestReceiver *receiver,
 		   QueryCompletion *completion)
 {
-	Node	   *tree = stmt->utilityStmt;
+	Node	   *tree = with_column_groups(stmt->utilityStmt, sql);
 	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
 	TransactionId finished = before_utility(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	List	   *elsewhere = maintenance_begin(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
@@ -123,8 +123,8 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 				(Node *) copy_as_query((CopyStmt *) tree, copied) :
 				with_sequence_stand_ins(tree);
 			(next_utility ? next_utility : standard_ProcessUtility)
-				(rewritten.utilityStmt != tree ? &rewritten : stmt, sql, is_read_only, context,
-				 params, environment, receiver, completion);
+				(rewritten.utilityStmt != stmt->utilityStmt ? &rewritten : stmt, sql, is_read_only,
+				 context, params, environment, receiver, completion);
 		}
 	}
 	PG_FINALLY();

@@ -36,13 +36,13 @@ typedef struct Writer
 	ChangeEncoder encoder;
 	struct KeyChecks *checks;
 	struct LeafWriters *leaves; /* NULL unless the table is partitioned */
-	bool		is_upsert;
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
+	bool		is_upsert;
+	bool		is_for_group;	/* another writer says when to send */
 
 	/* A split table's rows go through further writers; see group_writer.h. */
 	List	   *groups;
-	bool		is_for_group;
 
 	/* If set, the next row may be stored through these, with no request. */
 	ResultRelInfo *direct_info;

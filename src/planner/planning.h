@@ -17,9 +17,9 @@ typedef enum PlanningMode
 
 typedef struct Planning
 {
-	PlanningMode mode;
 	Query	   *statement;
 	ParamListInfo params;		/* NULL for a generic plan */
+	PlanningMode mode;
 	int			options;		/* CURSOR_OPT flags */
 	bool		is_generic;
 	bool		is_cursor;

@@ -109,7 +109,7 @@ is_stored(\@sites, 'lamp', [ 0, 0, 0 ], 'no site keeps whole rows');
 is_stored(
 	\@sites, 'ddb.lamp_making_part',
 	[ 0, 40, 0 ], 'columns are at their own site');
-$manchester->sql('ANALYZE lamp');
+$manchester->sql('VACUUM ANALYZE lamp');
 is( join(
 		'; ',
 		map {
@@ -249,6 +249,9 @@ DROP VIEW lamps;
 ALTER TABLE lamp ADD colour text NOT NULL DEFAULT 'red', ADD note text;
 ALTER TABLE lamp ADD weight int NOT NULL;
 ALTER TABLE lamp ADD worth numeric GENERATED ALWAYS AS (price * 2 + watts) STORED;
+ALTER TABLE lamp ADD tag uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(), ADD made date DEFAULT now(), ADD n serial;
+SELECT count(DISTINCT tag), count(DISTINCT n), count(DISTINCT made) FROM lamp;
+ALTER TABLE lamp DROP tag, DROP made, DROP n;
 ALTER TABLE lamp RENAME cost TO outlay;
 ALTER TABLE lamp RENAME id TO number;
 ALTER TABLE lamp ALTER code TYPE varchar(20) USING upper(code);
