@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "catalog/objectaccess.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/session.h"
@@ -27,6 +28,10 @@
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 #include "utils/snapmgr.h"
+
+/* Patterns for a literal of a type that has no operators of its own, and for its cast. */
+#define LITERAL "(?:'(?:[^']|'')*'|NULL)::(?:character varying(?:\\(\\d+\\))?|cidr)"
+#define LITERAL_CAST "::(?:text|inet)"
 
 typedef struct Incoming
 {
@@ -122,12 +127,40 @@ can_be_added(const Incoming *incoming, PartKind kind)
 		(kind == PART_FOREIGN_KEY && object_is_shared(incoming->object));
 }
 
+static char *
+unwrap(const char *sql, const char *pattern)
+{
+	return TextDatumGetCString(DirectFunctionCall4Coll(textregexreplace, C_COLLATION_OID,
+													   CStringGetTextDatum(sql),
+													   CStringGetTextDatum(pattern),
+													   CStringGetTextDatum("\\1"),
+													   CStringGetTextDatum("g")));
+}
+
+/* An IN list of varchar is first printed with its array cast, and then with each element. */
+static Node *
+parse_part(const Part *part)
+{
+	char	   *sql = unwrap(part->text, "\\((" LITERAL ")\\)" LITERAL_CAST);
+
+	sql = unwrap(sql, "\\((ARRAY\\[(?:" LITERAL "(?:, )?)+\\])\\)" LITERAL_CAST "\\[\\]");
+	return linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT))->stmt;
+}
+
+/* What is made from a definition may be printed otherwise, as BETWEEN within AND is. */
+static bool
+parts_agree(const Part *a, const Part *b)
+{
+	return strcmp(a->text, b->text) == 0 ||
+		(a->kind != PART_FACT && equal(parse_part(a), parse_part(b)));
+}
+
 static void
 compare_part(Incoming *incoming, Part *part, List *existing)
 {
 	Part	   *found = find_part(existing, part->kind, part->name);
 
-	if (found != NULL && strcmp(found->text, part->text) != 0)
+	if (found != NULL && !parts_agree(found, part))
 		report_difference(incoming, psprintf("They differ in the %s.\nHere: %s\nThere: %s",
 											 part->name, part->text, found->text));
 	if (found == NULL && !can_be_added(incoming, part->kind))

@@ -146,6 +146,16 @@ $london->sql(q{SELECT ddb.distribute_by_hash('sale', 'id')});
 is($edinburgh->sql('TABLE sale'), '1|1', 'an adopted table keeps its rows');
 same_schema(\@sites, 'its indexes, grants and policies are brought in line');
 
+$london->sql(
+	q{CREATE TABLE lot (n int, size varchar(2), CHECK (n BETWEEN 1 AND 9 AND size IN ('S', 'XL')));
+	CREATE VIEW lots AS SELECT n FROM lot WHERE n NOT BETWEEN 2 AND 3 OR size = 'S';
+	SELECT ddb.replicate('lot')});
+is( $manchester->attempt(
+		'CREATE INDEX ON lot (n); ALTER VIEW lots SET (security_barrier); DROP TABLE lot CASCADE'
+	)->{sqlstate},
+	'00000',
+	'a definition matches the one that it was printed from');
+
 # Withdrawal
 $london->sql(<<'SQL');
 CREATE VIEW sales AS SELECT * FROM sale; CREATE VIEW takings AS SELECT sum(n) FROM sales;
