@@ -270,7 +270,7 @@ leaves_for_key(const KeyColumns *key, const Oid *value_types, const Datum *value
 	{
 		Relation	rel = table_open(table->relid, AccessShareLock);
 		PartitionDesc partitions = RelationGetPartitionDesc(rel, true);
-		PartitionValues sought;
+		PartitionValues sought = {0};
 
 		descends = read_partition_values(&sought, rel, key, value_types, values, isnull);
 		if (descends)

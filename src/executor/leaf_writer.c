@@ -92,8 +92,10 @@ open_leaf(LeafWriters *leaves, Oid relid)
 LeafWriter *
 leaf_of(LeafWriters *leaves, const TupleTableSlot *row)
 {
-	int			number = leaf_number(leaves->writer->table, row->tts_tableOid);
+	int			number;
 
+	Assert(row != NULL);
+	number = leaf_number(leaves->writer->table, row->tts_tableOid);
 	if (number < 0)
 		elog(ERROR, "row has no valid partition");
 	if (leaves->all[number] == NULL)

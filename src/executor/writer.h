@@ -36,9 +36,9 @@ typedef struct Writer
 	ChangeEncoder encoder;
 	struct KeyChecks *checks;
 	struct LeafWriters *leaves; /* NULL unless the table is partitioned */
-	bool		is_upsert;
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
+	bool		is_upsert;
 
 	/* A split table's rows go through further writers; see group_writer.h. */
 	List	   *groups;
