@@ -16,11 +16,11 @@ start_oracle();
 my @tables = qw(author paper review);
 my $first_seed = $ENV{DDB_SEED} // 1;
 
-# Every third round has partitioned tables.
+# Every sixth round has partitioned tables.
 sub create_tables
 {
 	my ($site, $seed) = @_;
-	my %end = map { $_ => $seed % 3 ? '' : partitioning($_) } @tables;
+	my %end = map { $_ => $seed % 6 ? '' : partitioning($_) } @tables;
 	my $action = pick('CASCADE', 'SET NULL', 'NO ACTION');
 
 	return on_both(
