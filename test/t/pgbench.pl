@@ -8,7 +8,6 @@ use IPC::Run;
 use Test::More;
 
 my @sites = my ($london, $manchester) = start_federation();
-my @tables = map { "pgbench_$_" } qw(accounts tellers branches history);
 my ($clients, $transactions) = (2, 5);
 
 # Runs it at all the given sites at once, and asserts that each prints "pattern".
@@ -76,13 +75,14 @@ foreach my $script (qw(tpcb-like simple-update select-only))
 		run_script("--no-vacuum -b $script -M $mode", @sites);
 		$count += @sites * $clients * $transactions if $script ne 'select-only';
 	}
-	is(books($_), "$count|0|0|0", $_->name . ": the books balance after $script")
+	is(books($_), "$count|0|0|0",
+		$_->name . ": the books balance after $script")
 	  foreach @sites;
 	next if $script ne 'tpcb-like';
 	is( $london->sql('SELECT sum(bbalance) FROM pgbench_branches'),
 		$london->sql('SELECT sum(delta) FROM pgbench_history'),
 		'the branch has all the money');
 }
-is_sound($london, @tables[ 1 .. 3 ]);
+is_sound($london, qw(pgbench_tellers pgbench_branches pgbench_history));
 
 done_testing();
