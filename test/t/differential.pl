@@ -20,13 +20,6 @@ my @tables = qw(author paper review);
 my %parents = (paper => 'author', review => 'paper');
 my $first_seed = $ENV{DDB_SEED} // 1;
 
-<<<<<<< HEAD
-# Every sixth round has partitioned tables.
-sub create_tables
-{
-	my ($site, $seed) = @_;
-	my %end = map { $_ => $seed % 6 ? '' : partitioning($_) } @tables;
-=======
 # Every third round has partitioned tables.
 sub is_partitioned
 {
@@ -49,7 +42,6 @@ sub create_tables
 	my ($site, $seed) = @_;
 	my %end =
 	  map { $_ => is_partitioned($seed) ? partitioning($_) : '' } @tables;
->>>>>>> sql
 	my $action = pick('CASCADE', 'SET NULL', 'NO ACTION');
 	my $deferral = pick('', '', 'DEFERRABLE', 'INITIALLY DEFERRED');
 	my $key = pick('', 'PRIMARY KEY');
