@@ -112,7 +112,7 @@ sites_to_spread_to(QueryDesc *query, Route *route, SiteSet writers, SiteSet read
 {
 	bool		inserts = query->operation == CMD_INSERT;
 
-	if (!inserts && (writers & ~readers) == 0)
+	if (!inserts && (writers & ~readers) == 0 && !route_is_arbitrary(route))
 		return writers;
 	if ((inserts && SITE_IN(local_site(), readers)) || route_shipped_query(route)->sql == NULL ||
 		!route_is_colocated(route, query->sourceText, query->params))

@@ -176,15 +176,20 @@ list_values(KeyReading *reading, int i, double most, double *count)
 	for (spool_rewind(reading->spool); next_key(reading);)
 	{
 		Datum		value = reading->values[i];
+		MemoryContext caller;
 		int			at;
 
 		if (reading->isnull[i])
 			continue;
+		caller = MemoryContextSwitchTo(reading->spool->key_context->ecxt_per_tuple_memory);
+		if (type->typlen == -1)
+			value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(value));
 		at = (int) (hash_everywhere(type, C_COLLATION_OID, value) % size);
 		while (places[at] != 0 &&
 			   !DatumGetBool(FunctionCall2Coll(&type->eq_opr_finfo, C_COLLATION_OID,
 											   array->dvalues[places[at] - 1], value)))
 			at = (at + 1) % size;
+		MemoryContextSwitchTo(caller);
 		if (places[at] != 0)
 			continue;
 		bytes += (double) att_addlength_datum(0, type->typlen, value);

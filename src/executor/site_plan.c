@@ -18,6 +18,7 @@
 #include "executor/site_plan.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "parser/analyze.h"
 #include "parser/parsetree.h"
@@ -124,6 +125,23 @@ plan_with_inputs(const SiteQuery *query, Query *parsed, int options, ParamListIn
 	return stmt;
 }
 
+/*
+ * The origin marks with an OFFSET each subquery that hides rows.  That alone would
+ * let the planner try the operators around it on those rows' statistics.
+ */
+static bool
+raise_barriers(Node *node, void *context)
+{
+	RangeTblEntry *rte = (RangeTblEntry *) node;
+
+	if (node != NULL && IsA(node, Query))
+		return query_tree_walker((Query *) node, raise_barriers, context, QTW_EXAMINE_RTES_BEFORE);
+	if (node == NULL || !IsA(node, RangeTblEntry))
+		return expression_tree_walker(node, raise_barriers, context);
+	rte->security_barrier |= rte->rtekind == RTE_SUBQUERY && rte->subquery->limitOffset != NULL;
+	return false;
+}
+
 static PlannedStmt *
 build_site_plan(const SiteQuery *query, int options, ParamListInfo params)
 {
@@ -138,6 +156,7 @@ build_site_plan(const SiteQuery *query, int options, ParamListInfo params)
 	settings_unpin(nest_level);
 	role_restore(role);
 
+	(void) raise_barriers(linitial(rewritten), NULL);
 	stmt = plan_with_inputs(query, linitial(rewritten), options, params);
 	foreach(cell, rights_of_statement(stmt))
 		((RelationRights *) lfirst(cell))->checkAsUser = BOOTSTRAP_SUPERUSERID;

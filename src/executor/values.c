@@ -125,6 +125,11 @@ values_desc(const Values *values)
 {
 	TupleDesc	desc = CreateTemplateTupleDesc(values->count);
 
+	if (values->count > PG_INT16_MAX)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("cannot send more than %d parameters to another server", PG_INT16_MAX),
+				errhint("Pass the values as an array."));
 	for (int i = 0; i < values->count; i++)
 		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL, values->types[i], -1, 0);
 	return desc;

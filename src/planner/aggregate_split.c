@@ -147,17 +147,6 @@ total(AggregateSplit *split, Aggref *partial)
 }
 
 static Expr *
-or_else(Expr *value, Const *otherwise)
-{
-	CoalesceExpr *coalesce = makeNode(CoalesceExpr);
-
-	coalesce->coalescetype = otherwise->consttype;
-	coalesce->args = list_make2(value, otherwise);
-	coalesce->location = -1;
-	return (Expr *) coalesce;
-}
-
-static Expr *
 split_count(AggregateSplit *split, Aggref *partial)
 {
 	return or_else(call(F_INT8_NUMERIC, list_make1(total(split, partial))), make_bigint(0));

@@ -66,17 +66,6 @@ output_is_never_null(const Query *query, int number)
 						 ->expr);
 }
 
-static Expr *
-is_null(Expr *value)
-{
-	NullTest   *test = makeNode(NullTest);
-
-	test->arg = value;
-	test->nulltesttype = IS_NULL;
-	test->location = -1;
-	return (Expr *) test;
-}
-
 /*
  * Nulls make NOT IN unknown, unless the subquery is empty.  This says so and runs it once:
  *		coalesce((value IS NULL) < NOT (SELECT bool_or(output IS NULL) FROM subquery), true)
@@ -86,26 +75,22 @@ nulls_do_not_interfere(const Query *subquery, Expr *value)
 {
 	Query	   *query = select_from(subquery);
 	Aggref	   *has_null = makeNode(Aggref);
-	CoalesceExpr *test = makeNode(CoalesceExpr);
+	Expr	   *has_no_null;
 
 	has_null->aggfnoid = F_BOOL_OR;
 	has_null->aggtype = BOOLOID;
 	has_null->aggargtypes = list_make1_oid(BOOLOID);
-	has_null->args = list_make1(makeTargetEntry(is_null((Expr *) subquery_column(query, 1, 1, 0)), 1, NULL, false));
+	has_null->args = list_make1(makeTargetEntry(null_test((Expr *) subquery_column(query, 1, 1, 0), IS_NULL), 1, NULL, false));
 	has_null->aggkind = AGGKIND_NORMAL;
 	has_null->aggno = has_null->aggtransno = has_null->location = -1;
 	(void) add_output(query, (Expr *) has_null);
 	query->hasAggs = true;
 
-	test->coalescetype = BOOLOID;
-	test->args = list_make2(makeFuncExpr(F_BOOLLT, BOOLOID,
-										 list_make2(is_null(copyObject(value)),
-													make_notclause(make_sublink(EXPR_SUBLINK,
-																				query, NULL))),
+	has_no_null = make_notclause(make_sublink(EXPR_SUBLINK, query, NULL));
+	return or_else((Expr *) makeFuncExpr(F_BOOLLT, BOOLOID,
+										 list_make2(null_test(copyObject(value), IS_NULL), has_no_null),
 										 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),
-							makeBoolConst(true, false));
-	test->location = -1;
-	return (Expr *) test;
+				   (Const *) makeBoolConst(true, false));
 }
 
 static Node *

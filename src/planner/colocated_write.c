@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "nodes/nodeFuncs.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "planner/grouping.h"
 #include "planner/piece.h"
 #include "planner/planner.h"
 #include "planner/rewrite.h"
@@ -59,6 +61,27 @@ stores_in_place(const Piece *piece, const Query *insert, List *outputs)
 		locus_stores_in_place(&piece->locus,
 							  table_get(rt_fetch(insert->resultRelation, insert->rtable)->relid),
 							  targets);
+}
+
+static bool
+chooses_rows(Node *node, void *context)
+{
+	Query	   *query = (Query *) node;
+	Grouping	grouping = {0};
+
+	if (node != NULL && IsA(node, Query))
+		return query->limitCount != NULL || query->limitOffset != NULL || query->hasDistinctOn ||
+			query->hasWindowFuncs || query_tree_walker(query, chooses_rows, context, 0);
+	if (node != NULL && IsA(node, Aggref))
+		grouping.aggregates = list_make1(node);
+	return !grouping_is_repeatable(&grouping) ||
+		expression_tree_walker(node, chooses_rows, context);
+}
+
+bool
+route_is_arbitrary(const Route *route)
+{
+	return chooses_rows((Node *) route->query, NULL);
 }
 
 bool

@@ -15,6 +15,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "parser/parsetree.h"
+#include "planner/locus.h"
 #include "planner/rewrite.h"
 #include "planner/values.h"
 #include "rewrite/rewriteManip.h"
@@ -71,6 +72,15 @@ take_equality(Conversion *conversion, Node *condition)
 }
 
 static bool
+source_often_fails(const Query *query)
+{
+	Query		source = *query;
+
+	source.targetList = NIL;
+	return often_fails((Node *) &source);
+}
+
+static bool
 take_correlation(Conversion *conversion)
 {
 	Query	   *inner = conversion->inner;
@@ -90,7 +100,8 @@ take_correlation(Conversion *conversion)
 			return false;
 	}
 	set_conditions(inner, own);
-	return conversion->equalities != NIL && !is_correlated((Node *) inner);
+	return conversion->equalities != NIL && !is_correlated((Node *) inner) &&
+		!source_often_fails(inner);
 }
 
 static Var *
@@ -123,7 +134,6 @@ static Node *
 replace_aggregates(Node *node, void *context)
 {
 	Conversion *conversion = context;
-	CoalesceExpr *count;
 	Var		   *column;
 
 	if (node == NULL || !IsA(node, Aggref))
@@ -132,11 +142,7 @@ replace_aggregates(Node *node, void *context)
 	if (((Aggref *) node)->aggfnoid != F_COUNT_ && ((Aggref *) node)->aggfnoid != F_COUNT_ANY &&
 		((Aggref *) node)->aggfnoid != F_REGR_COUNT)
 		return (Node *) column;
-	count = makeNode(CoalesceExpr);
-	count->coalescetype = INT8OID;
-	count->args = list_make2(column, make_bigint(0));
-	count->location = -1;
-	return (Node *) count;
+	return (Node *) or_else((Expr *) column, make_bigint(0));
 }
 
 static bool
@@ -173,10 +179,10 @@ keys_are_unique(const Conversion *conversion)
 
 	foreach(cell, conversion->inner_keys)
 	{
-		Var		   *var = (Var *) strip_relabeling(lfirst(cell));
+		OpExpr	   *op = list_nth(conversion->equalities, foreach_current_index(cell));
+		Var		   *var = (Var *) plainly_compared(lfirst(cell), op->opno, op->inputcollid);
 
-		if (IsA(var, Var) && var->varattno > 0 &&
-			collations_equate_alike(var->varcollid, exprCollation(lfirst(cell))))
+		if (var != NULL && var->varattno > 0)
 			columns = bms_add_member(columns, var->varattno);
 	}
 	foreach(cell, table ? table_keys(table)->unique : NIL)
@@ -237,8 +243,6 @@ convert_row(Conversion *conversion, Node *result)
 static Node *
 convert_exists(Conversion *conversion)
 {
-	NullTest   *test = makeNode(NullTest);
-
 	if (conversion->inner->hasAggs ||
 		(conversion->inner->limitCount != NULL && !takes_first_row(conversion->inner)) ||
 		type_is_rowtype(exprType(linitial(conversion->inner_keys))))
@@ -246,10 +250,8 @@ convert_exists(Conversion *conversion)
 	conversion->inner->distinctClause = output_keys(conversion);
 	conversion->inner->sortClause = NIL;
 	conversion->inner->limitCount = NULL;
-	test->arg = (Expr *) joined_column(conversion, linitial(conversion->inner->targetList));
-	test->nulltesttype = IS_NOT_NULL;
-	test->location = -1;
-	return (Node *) test;
+	return (Node *) null_test((Expr *) joined_column(conversion, linitial(conversion->inner->targetList)),
+							  IS_NOT_NULL);
 }
 
 static Expr *

@@ -70,8 +70,7 @@ locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restricti
 	return locus;
 }
 
-/* NULL unless "expr" is a column, and the operator compares it as its type does by default. */
-static Node *
+Node *
 plainly_compared(Node *expr, Oid operator, Oid collation)
 {
 	expr = (Node *) strip_relabeling((Expr *) expr);
@@ -266,7 +265,8 @@ locus_of_join(Locus *join, const Locus *outer, const Locus *inner, JoinType type
 	Bitmapset **matches;
 	bool		is_in_order = pair_fragments(outer, inner, &equalities, &matches);
 
-	if (is_arbitrary && !is_in_order && bms_membership(locus_homes(outer)) == BMS_MULTIPLE)
+	if (is_arbitrary && !(is_in_order && has_homes_of(outer->table, inner->table)) &&
+		bms_membership(locus_homes(outer)) == BMS_MULTIPLE)
 		return false;
 	if (type == JOIN_FULL && !(is_in_order && can_join_fully(outer, inner)))
 		return false;

@@ -22,6 +22,9 @@ typedef struct Locus
 	List	   *placed;			/* see locus.c */
 } Locus;
 
+/* NULL unless "expr" is a column, and the operator compares it as its type does by default. */
+extern Node *plainly_compared(Node *expr, Oid operator, Oid collation);
+
 extern Locus locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restriction,
 							List *values);
 

@@ -163,6 +163,7 @@ plan_outer_keys(PlannerInfo *root, const Param *key)
 	Node	   *array;
 
 	if (column == NULL || column->varattno <= 0 || getBaseType(column->vartype) != column->vartype ||
+		(OidIsValid(column->varcollid) && !get_collation_isdeterministic(column->varcollid)) ||
 		!OidIsValid(lookup_type_cache(column->vartype, TYPECACHE_LT_OPR)->lt_opr))
 		return NULL;
 	var_forget_nulling(column);

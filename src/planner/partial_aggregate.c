@@ -70,7 +70,9 @@ keep_distinct(TwoLevels *levels, AggregateSplit *split, Aggref *aggregate)
 		  grouping_add_key(&levels->partial, (Node *) aggregate->aggfilter)))
 		return NULL;
 	levels->must_sort = true;
-	return keep_aggregate(split, aggregate);
+
+	/* Without a key, a part that has no rows would still give one. */
+	return levels->partial.keys ? keep_aggregate(split, aggregate) : NULL;
 }
 
 /*
@@ -245,17 +247,6 @@ group_one_member(PlannerInfo *root, RelOptInfo *member, void *context)
 	return group_here(root, partial_rel_over(root, member), path, &part, part.aggregates, false);
 }
 
-/* Equal values must be alike in every way, as one of them is to stand for all. */
-static bool
-can_stand_for_equals(Node *column)
-{
-	Oid			type = getBaseType(exprType(column));
-
-	if (type == TEXTOID || type == VARCHAROID)
-		return get_collation_isdeterministic(exprCollation(column));
-	return type == UUIDOID || (get_typbyval(type) && type != FLOAT4OID && type != FLOAT8OID);
-}
-
 /* The rows that an outer join makes up must add nothing. */
 static bool
 aggregates_are_of(PlannerInfo *root, List *aggregates, const RelOptInfo *side, bool is_nullable)
@@ -325,6 +316,7 @@ aggregate_before_joining(const TwoLevels *levels, RelOptInfo *input, JoinSplit *
 	if (!(type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_RIGHT ||
 		  (is_outer && (type == JOIN_SEMI || type == JOIN_ANTI))) ||
 		other->param_info != NULL ||
+		contain_volatile_functions((Node *) split->extra.restrictlist) ||
 		!aggregates_are_of(root, levels->partial.aggregates, side, is_nullable))
 		return;
 	foreach(cell, pieces_of(side))

@@ -272,7 +272,11 @@ add_subquery_pieces(PlannerInfo *root, RelOptInfo *rel)
 			NULL :
 			subquery_piece(root, rel, lfirst(cell));
 
+		/* A join keeps no order anyway. */
 		if (piece != NULL)
-			add_piece(root, rel, piece, rel->reltarget);
+			add_piece(root, rel, piece,
+					  piece->loses_order && bms_membership(root->all_baserels) == BMS_SINGLETON ?
+					  NULL :
+					  rel->reltarget);
 	}
 }

@@ -35,6 +35,7 @@ typedef struct Piece
 	List	   *inputs;			/* the PIECE_INPUTs within it */
 	List	   *subroots;		/* of the subqueries within it */
 	bool		is_arbitrary;	/* it may give other rows another time */
+	bool		loses_order;	/* that a subquery gave its rows */
 	bool		hides_rows;		/* from functions that could leak them */
 
 	/*

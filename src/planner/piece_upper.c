@@ -278,6 +278,7 @@ add_sorted(PlannerInfo *root, const Piece *piece, RelOptInfo *output)
 	{
 		select = next_step(root, piece);
 		select->clauses->sortClause = root->parse->sortClause;
+		select->loses_order = !has_constant_home(&piece->locus);
 		add_piece(root, output, select, NULL);
 	}
 	if (path == NULL)
@@ -311,7 +312,7 @@ add_final(PlannerInfo *root, const Piece *piece, RelOptInfo *output, const Final
 {
 	Piece	   *select = next_step(root, piece);
 
-	if (root->parse->sortClause == NIL && piece->run_conditions == NIL)
+	if (root->parse->sortClause == NIL && piece->run_conditions == NIL && !piece->loses_order)
 		add_final_path(root, piece, output, extra);
 	if (extra->limit_needed)
 	{

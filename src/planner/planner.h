@@ -22,6 +22,9 @@ extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, ParamListInf
 extern ShippedQuery *route_shipped_query(Route *route);
 extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListInfo params);
 
+/* Could two copies of what it reads give different results, as under a LIMIT? */
+extern bool route_is_arbitrary(const Route *route);
+
 /* Does each site that holds rows to change hold all that the statement joins to them? */
 extern bool route_is_colocated(Route *route, const char *sql, ParamListInfo params);
 

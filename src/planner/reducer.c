@@ -263,6 +263,8 @@ attach_filter(const CustomPath *path, ScanPlan *plan, List *columns)
 			lappend_int(plan->filter->columns,
 						column_position(columns, (Node *) strip_relabeling(lfirst(cell))));
 		plan->filter->types = lappend_oid(plan->filter->types, getBaseType(exprType(lfirst(cell))));
+		plan->filter->drops_duplicates &=
+			can_stand_for_equals((Node *) strip_relabeling(lfirst(cell)));
 	}
 	plan->filter->drops_duplicates &=
 		list_length(list_concat_unique_int(NIL, plan->filter->columns)) == list_length(columns);

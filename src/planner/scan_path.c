@@ -108,6 +108,7 @@ plan_whole_scan(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 	const Piece *table = rel_pieces(rel)->table;
 	List	   *constant = NIL;
 	List	   *varying = NIL;
+	List	   *guarded = NIL;
 	ListCell   *info;
 	ListCell   *qual;
 
@@ -115,17 +116,19 @@ plan_whole_scan(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 	{
 		Node	   *clause = (Node *) lfirst_node(RestrictInfo, info)->clause;
 
-		if (!uses_executor_params(clause))
+		if (!uses_executor_params(clause) && !often_fails(clause))
 		{
 			constant = lappend(constant, lfirst(qual));
 			continue;
 		}
-		plan->varying_quals = lappend(plan->varying_quals, lfirst(qual));
+		if (often_fails(clause))
+			guarded = lappend(guarded, lfirst(qual));
+		else
+			plan->varying_quals = lappend(plan->varying_quals, lfirst(qual));
 		varying = lappend(varying, lfirst(info));
 		pull_varattnos(clause, rel->relid, &draft->used);
 	}
-	if (varying == NIL)
-		return;
+	plan->varying_quals = list_concat(plan->varying_quals, guarded);
 	plan->whole = make_scan_plan();
 	plan->whole->restriction = make_restriction();
 	plan->whole->restriction->relid = plan->restriction->relid;
@@ -178,7 +181,8 @@ create_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tar
 
 	pull_varattnos((Node *) scan->scan.plan.qual, rel->relid, &draft->used);
 	draft->plan->patience = draft->plan->restriction->use == USE_READ;
-	if (draft->plan->patience > 0 && draft->is_repeated)
+	if (draft->plan->patience > 0 && draft->is_repeated &&
+		uses_executor_params((Node *) draft->values))
 		plan_whole_scan(root, rel, draft);
 	write_sql(draft, draft->plan, draft->plan->pushed_quals);
 	attach_filter(path, draft->plan, column_vars(rel, draft->plan->columns));

@@ -34,6 +34,12 @@
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
+/* A longer list with parameters goes as one array. */
+#define MAX_LISTED_VALUES 100
+
+/* A whole statement with more is not sent, as planning it may make them constants. */
+#define MAX_STATEMENT_VALUES 4000
+
 typedef struct Shipment
 {
 	const Dialect *link;		/* NULL for a site */
@@ -335,7 +341,8 @@ ship_as_value(Node *node, Shipment *shipment)
 	Oid			collation = exprCollation(node);
 	Node	   *param;
 
-	if (!type_can_cross(exprType(node), shipment) ||
+	if ((!shipment->is_planned && list_length(*shipment->values) >= MAX_STATEMENT_VALUES) ||
+		!type_can_cross(exprType(node), shipment) ||
 		!exists_there(shipment, CollationRelationId, collation))
 	{
 		shipment->has_failed = true;
@@ -373,12 +380,20 @@ guards_subquery(Node *node)
 	return (IsA(node, CaseExpr) || IsA(node, CoalesceExpr)) && uses_executor_params(node);
 }
 
+static bool
+is_long_list_of_values(Node *node)
+{
+	return IsA(node, ArrayExpr) && list_length(((ArrayExpr *) node)->elements) > MAX_LISTED_VALUES &&
+		has_params_or_subplans(node) && is_scan_constant(node) && cannot_fail(node);
+}
+
 static Node *
 ship_expression(Node *node, Shipment *shipment)
 {
 	bool		was_guarded = shipment->is_guarded;
 
-	if (node_hides_operator(node) || guards_subquery(node) || !expression_can_go(node, shipment))
+	if (node_hides_operator(node) || guards_subquery(node) || !expression_can_go(node, shipment) ||
+		(shipment->link == NULL && is_long_list_of_values(node)))
 	{
 		if (is_scan_constant(node) && (!shipment->is_guarded || cannot_fail(node)))
 			return ship_as_value(node, shipment);

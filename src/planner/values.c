@@ -10,6 +10,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
+#include "parser/parse_coerce.h"
 #include "planner/values.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -67,6 +68,14 @@ is_scan_constant(Node *node)
 		!varies(node, NULL) && !contain_volatile_functions(node);
 }
 
+/* These refuse some values, such as a null key or an array of another shape. */
+static bool
+aggregate_may_fail(Oid function)
+{
+	return function == F_ARRAY_AGG_ANYARRAY || get_func_rettype(function) == BITOID ||
+		strstr(get_func_name(function), "_object_agg") != NULL;
+}
+
 static bool
 function_may_fail(Oid function, void *context)
 {
@@ -86,7 +95,7 @@ function_may_fail(Oid function, void *context)
 	}
 	if (context != NULL && function < FirstGenbkiObjectId &&
 		get_func_prokind(function) == PROKIND_AGGREGATE)
-		return false;
+		return aggregate_may_fail(function);
 	return function != F_NOW && function != F_TRANSACTION_TIMESTAMP &&
 		function != F_STATEMENT_TIMESTAMP && !get_func_leakproof(function);
 }
@@ -115,6 +124,36 @@ seldom_fails(Node *node)
 	bool		allows_overflow = true;
 
 	return !may_fail(node, &allows_overflow);
+}
+
+static bool
+divides_by_column(const OpExpr *op)
+{
+	const char *name = get_opname(op->opno);
+	Node	   *divisor = llast(op->args);
+
+	return (strcmp(name, "/") == 0 || strcmp(name, "%") == 0) && !IsA(divisor, NullIfExpr) &&
+		!is_scan_constant(divisor);
+}
+
+static bool
+parses_or_divides(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, parses_or_divides, context, 0);
+	if (IsA(node, CoerceViaIO) && TypeCategory(exprType(node)) != TYPCATEGORY_STRING &&
+		!is_scan_constant(node))
+		return true;
+	return (IsA(node, OpExpr) && divides_by_column((OpExpr *) node)) ||
+		expression_tree_walker(node, parses_or_divides, context);
+}
+
+bool
+often_fails(Node *node)
+{
+	return parses_or_divides(node, NULL);
 }
 
 static bool
@@ -215,9 +254,41 @@ column_position(List *columns, const Node *column)
 	return 0;
 }
 
+bool
+can_stand_for_equals(Node *column)
+{
+	Oid			type = getBaseType(exprType(column));
+
+	if (type == TEXTOID || type == VARCHAROID)
+		return get_collation_isdeterministic(exprCollation(column));
+	return type == UUIDOID || (get_typbyval(type) && type != FLOAT4OID && type != FLOAT8OID);
+}
+
 Const *
 make_bigint(int64 value)
 {
 	return makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(value), false,
 					 FLOAT8PASSBYVAL);
+}
+
+Expr *
+or_else(Expr *value, Const *otherwise)
+{
+	CoalesceExpr *coalesce = makeNode(CoalesceExpr);
+
+	coalesce->coalescetype = otherwise->consttype;
+	coalesce->args = list_make2(value, otherwise);
+	coalesce->location = -1;
+	return (Expr *) coalesce;
+}
+
+Expr *
+null_test(Expr *value, NullTestType type)
+{
+	NullTest   *test = makeNode(NullTest);
+
+	test->arg = value;
+	test->nulltesttype = type;
+	test->location = -1;
+	return (Expr *) test;
 }

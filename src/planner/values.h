@@ -17,6 +17,9 @@ extern bool cannot_fail(Node *node);
 /* The same, but for an overflow of floats or numerics. */
 extern bool seldom_fails(Node *node);
 
+/* Does it parse a column or divide by one, which other conditions may be there to guard? */
+extern bool often_fails(Node *node);
+
 /* Does it use the output of another part of the plan? */
 extern bool uses_executor_params(Node *node);
 
@@ -34,6 +37,11 @@ extern bool is_same_column(const Node *a, const Node *b);
 /* Its place in the list by that test, from 1; or 0. */
 extern int	column_position(List *columns, const Node *column);
 
+/* Are its equal values alike in every way, so that one of them can stand for all? */
+extern bool can_stand_for_equals(Node *column);
+
 extern Const *make_bigint(int64 value);
+extern Expr *or_else(Expr *value, Const *otherwise);
+extern Expr *null_test(Expr *value, NullTestType type);
 
 #endif

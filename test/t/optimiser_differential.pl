@@ -41,7 +41,7 @@ my %features = (
 	'write with a join' => qr/SQL: (?:UPDATE .* FROM|DELETE .* USING) /,
 	'insert at the sites' => qr/SQL: INSERT .* SELECT /,
 	'copies left out' => qr/SQL: .*row_home/,
-	'derived copies left out' => qr/SQL: .*EXISTS.*row_home/s,
+	'derived copies left out' => qr/SQL: .*EXISTS \(SELECT FROM [^()]* WHERE .*row_home/,
 	input => qr/send the inputs/,
 	'large input' => qr/send the inputs.*\n(?: *[A-Z].*\n)*?.* bytes=\d{7}/,
 	'direct input' => qr/From \w+ to \w+: rows/,
@@ -56,7 +56,7 @@ my %features = (
 
 # Only longer runs are sure to reach these.
 my $rare =
-  qr/large|lost|insert|derived|anti|full|with a join|before a join|on a window/;
+  qr/large|lost|insert|anti|full|with a join|before a join|on a window/;
 my %reached = map { $_ => 0 } keys %features;
 
 my $queries = $ENV{DDB_QUERIES} // 200;

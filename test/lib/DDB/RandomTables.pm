@@ -315,6 +315,22 @@ sub _layout
 	  : qw(id ref);
 }
 
+# Children that only their parent's row can place, in copies that overlap.  Layouts
+# that are drawn one by one hardly ever come to this.
+sub _family_layout
+{
+	my ($table, @sites) = @_;
+	my ($name, $parent) = @$table{qw(name parent)};
+	my $theme = { hash_sites => join(',', @sites), copies => 2 };
+
+	return 'SELECT ddb.'
+	  . (
+		$parent
+		? "distribute_by_parent('$name', '$parent')"
+		: _by_hash($name, 'big', $theme)),
+	  $parent ? undef : 'big', qw(id ref);
+}
+
 sub _views_and_policies
 {
 	return (map { "CREATE VIEW $_ $views{$_}" } sort keys %views),
@@ -332,12 +348,15 @@ sub _design
 {
 	my (@sites) = @_;
 	my $theme = _theme(@sites);
+	my $is_family = rand() < 0.2;
 	my (@sources, @early, @layouts, @late);
 
 	foreach my $table (@tables)
 	{
 		my ($layout, $placing, @keys) =
-		  _layout($table, _variation($theme, @sites), @sites);
+		  $is_family
+		  ? _family_layout($table, @sites)
+		  : _layout($table, _variation($theme, @sites), @sites);
 		my $statistics = pick(qw(none stale fresh fresh));
 
 		push @sources, { %{ _source($table, $placing, @keys) }, is_table => 1 };
