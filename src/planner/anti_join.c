@@ -75,20 +75,21 @@ nulls_do_not_interfere(const Query *subquery, Expr *value)
 {
 	Query	   *query = select_from(subquery);
 	Aggref	   *has_null = makeNode(Aggref);
-	Expr	   *has_no_null;
+	Expr	   *is_null = null_test((Expr *) subquery_column(query, 1, 1, 0), IS_NULL);
+	List	   *operands;
 
 	has_null->aggfnoid = F_BOOL_OR;
 	has_null->aggtype = BOOLOID;
 	has_null->aggargtypes = list_make1_oid(BOOLOID);
-	has_null->args = list_make1(makeTargetEntry(null_test((Expr *) subquery_column(query, 1, 1, 0), IS_NULL), 1, NULL, false));
+	has_null->args = list_make1(makeTargetEntry(is_null, 1, NULL, false));
 	has_null->aggkind = AGGKIND_NORMAL;
 	has_null->aggno = has_null->aggtransno = has_null->location = -1;
 	(void) add_output(query, (Expr *) has_null);
 	query->hasAggs = true;
 
-	has_no_null = make_notclause(make_sublink(EXPR_SUBLINK, query, NULL));
-	return or_else((Expr *) makeFuncExpr(F_BOOLLT, BOOLOID,
-										 list_make2(null_test(copyObject(value), IS_NULL), has_no_null),
+	operands = list_make2(null_test(copyObject(value), IS_NULL),
+						  make_notclause(make_sublink(EXPR_SUBLINK, query, NULL)));
+	return or_else((Expr *) makeFuncExpr(F_BOOLLT, BOOLOID, operands,
 										 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),
 				   (Const *) makeBoolConst(true, false));
 }

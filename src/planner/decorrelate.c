@@ -243,6 +243,8 @@ convert_row(Conversion *conversion, Node *result)
 static Node *
 convert_exists(Conversion *conversion)
 {
+	Var		   *key;
+
 	if (conversion->inner->hasAggs ||
 		(conversion->inner->limitCount != NULL && !takes_first_row(conversion->inner)) ||
 		type_is_rowtype(exprType(linitial(conversion->inner_keys))))
@@ -250,8 +252,8 @@ convert_exists(Conversion *conversion)
 	conversion->inner->distinctClause = output_keys(conversion);
 	conversion->inner->sortClause = NIL;
 	conversion->inner->limitCount = NULL;
-	return (Node *) null_test((Expr *) joined_column(conversion, linitial(conversion->inner->targetList)),
-							  IS_NOT_NULL);
+	key = joined_column(conversion, linitial(conversion->inner->targetList));
+	return (Node *) null_test((Expr *) key, IS_NOT_NULL);
 }
 
 static Expr *

@@ -41,7 +41,8 @@ my %features = (
 	'write with a join' => qr/SQL: (?:UPDATE .* FROM|DELETE .* USING) /,
 	'insert at the sites' => qr/SQL: INSERT .* SELECT /,
 	'copies left out' => qr/SQL: .*row_home/,
-	'derived copies left out' => qr/SQL: .*EXISTS \(SELECT FROM [^()]* WHERE .*row_home/,
+	'derived copies left out' =>
+	  qr/SQL: .*EXISTS \(SELECT FROM [^()]* WHERE .*row_home/,
 	input => qr/send the inputs/,
 	'large input' => qr/send the inputs.*\n(?: *[A-Z].*\n)*?.* bytes=\d{7}/,
 	'direct input' => qr/From \w+ to \w+: rows/,

@@ -84,8 +84,7 @@ cmp_ok(round_trips($by_region), '<', 10,
 same_answer($london, $by_region);
 
 # Every site holds a home of the derived table that another is asked for.
-like(
-	$london->sql('EXPLAIN SELECT * FROM till'),
+like($london->sql('EXPLAIN SELECT * FROM till'),
 	qr/EXISTS.*row_home/,
 	'copies of derived rows are left out by their parents');
 same_answer($_,
@@ -117,7 +116,7 @@ my $chosen = '(SELECT id FROM batch WHERE id < 9 LIMIT 2)';
 $london->sql('SET ddb.join_strategy = colocated');
 is($london->sql("SELECT count(*) FROM job JOIN $chosen b USING (id)"),
 	2, 'a join takes one choice of rows');
-is($london->attempt("DELETE FROM job WHERE id < 9 AND id IN $chosen")->{count},
+is( $london->attempt("DELETE FROM job WHERE id < 9 AND id IN $chosen")->{count},
 	2, 'and so does a write');
 $london->sql('RESET ALL');
 
@@ -150,7 +149,8 @@ my $result = $london->attempt(
 	SELECT count(*) FROM (SELECT id, value FROM setting GROUP BY id) s WHERE value === '';
 	SELECT count(*) FROM (SELECT value, rank() OVER (PARTITION BY id) FROM setting) s WHERE value === '';
 	RESET ROLE});
-is("@{ $result->{rows} }$result->{messages}",
-	'588 588', "a site's planner shows no operator the hidden rows");
+is( "@{ $result->{rows} }$result->{messages}",
+	'588 588',
+	"a site's planner shows no operator the hidden rows");
 
 done_testing();
