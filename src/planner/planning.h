@@ -18,11 +18,12 @@ typedef enum PlanningMode
 typedef struct Planning
 {
 	PlanningMode mode;
+	int			options;		/* CURSOR_OPT flags */
 	Query	   *statement;
 	ParamListInfo params;		/* NULL for a generic plan */
-	int			options;		/* CURSOR_OPT flags */
 	bool		is_generic;
 	bool		is_cursor;
+	bool		is_updatable_cursor;
 	bool		is_in_federation;
 	bool		uses_global_tables;
 	bool		rights_are_checked; /* by the statement that it is a part of */
@@ -41,7 +42,6 @@ typedef struct Planning
 	/* Gathered by PLAN_AND_OBSERVE. */
 	List	   *restrictions;
 	List	   *values;
-	bool		is_updatable_cursor;
 	Node	   *proviso;		/* see kept_keys.c */
 
 	/* Gathered by PLAN_GLOBALLY. */
