@@ -315,6 +315,14 @@ fails_with(
 	'ALTER TABLE seat ADD UNIQUE (id, hall, ticket); CREATE TABLE sale (i int, h text, t int,
 	FOREIGN KEY (i, h, t) REFERENCES seat (id, hall, ticket))',
 	'0A000', qr/each end of a foreign key/);
+fails_with(
+	$london, q{BEGIN; CREATE TABLE stub (seat int REFERENCES seat);
+	SELECT ddb.distribute_by_parent('stub', 'seat'); ROLLBACK},
+	'0A000', qr/cannot be derived/);
+fails_with(
+	$london, 'BEGIN; DECLARE c CURSOR FOR SELECT hall FROM seat; FETCH c;
+	DELETE FROM seat WHERE CURRENT OF c; ROLLBACK',
+	'0A000', qr/FOR UPDATE/);
 on_both($london, 'DROP TABLE seat');
 
 # Hybrid fragments, with replicas.
