@@ -359,7 +359,7 @@ has_row_with(Relation rel, const char *condition)
 {
 	SavedRole	role = role_assume_owner(RelationGetRelid(rel));
 	List	   *rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1",
-					 qualified_relation_name(RelationGetRelid(rel)), condition);
+								 qualified_relation_name(RelationGetRelid(rel)), condition);
 
 	role_restore(role);
 	return rows != NIL;
