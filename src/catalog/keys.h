@@ -93,7 +93,8 @@ typedef struct TableKeys
 	uint64		generation;
 	List	   *unique;
 	List	   *exclusive;		/* those, exclusion constraints, and new keys */
-	List	   *indexed;		/* also any that another site may still enforce */
+	List	   *indexed;		/* also any that another site may still
+								 * enforce */
 	List	   *references;		/* ForeignKeys of which it is the child */
 	List	   *referenced_by;
 	UniqueKey  *identity;		/* finds a row at a replica; may be NULL */

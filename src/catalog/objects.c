@@ -219,7 +219,7 @@ object_keyword(ObjectAddress object)
 	switch (relkind_of(object))
 	{
 		case RELKIND_INDEX:
-			case RELKIND_PARTITIONED_INDEX:
+		case RELKIND_PARTITIONED_INDEX:
 			return "INDEX";
 		case RELKIND_RELATION:
 		case RELKIND_PARTITIONED_TABLE:

@@ -156,7 +156,10 @@ want_target(List *locks, Node *statement, ObjectAddress target)
 	{
 		check_may_change(statement, whole.objectId);
 
-		/* Statements are planned for a partitioned table without a lock on its partitions. */
+		/*
+		 * Statements are planned for a partitioned table without a lock on
+		 * its partitions.
+		 */
 		locks = want_shared(locks, IsA(statement, TruncateStmt) ? whole.objectId :
 							partition_root(whole.objectId),
 							lock_mode_for(statement));

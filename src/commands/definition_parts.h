@@ -29,7 +29,8 @@ typedef enum PartKind
 	PART_OPTION = 'o',			/* late, only for a new object */
 	PART_FOREIGN_KEY = 'f',		/* after the late ones, must match */
 	PART_PARTITION = 'x',		/* after the foreign keys, must match */
-	PART_REMARK = 'l',			/* with the foreign keys, only for a new object */
+	PART_REMARK = 'l',			/* with the foreign keys, only for a new
+								 * object */
 	PART_REFERRER = 'r',		/* never run, may be missing, but not extra */
 	PART_ACL = 'a',				/* aclitem[] or "", named by its column or "" */
 	PART_ROLE = 'u'				/* a role that the other parts mention */

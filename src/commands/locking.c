@@ -414,7 +414,10 @@ lock_federation(void)
 	require_preloaded();
 	PreventCommandIfReadOnly("a change to the federation");
 
-	/* Or it would be made for the first query, which may have a later snapshot. */
+	/*
+	 * Or it would be made for the first query, which may have a later
+	 * snapshot.
+	 */
 	if (IsolationUsesXactSnapshot() && ActiveSnapshotSet() && cut_find(GetActiveSnapshot()) == NULL)
 		cut_fix(cut_begin(GetActiveSnapshot()));
 	lock_in_turn(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);

@@ -18,7 +18,8 @@ typedef struct Conflict
 	bool		is_written;		/* one of them has inserted or updated it */
 	int			home;			/* of the stored row */
 	RowLock		lock;
-	List	   *rivals;			/* those of other rows that an exclusion constraint sets against it */
+	List	   *rivals;			/* those of other rows that an exclusion
+								 * constraint sets against it */
 } Conflict;
 
 /* By a stored row, or by one of the batch. */

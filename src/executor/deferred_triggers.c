@@ -25,7 +25,10 @@ typedef struct DeferredCall
 	HeapTuple	old;
 	HeapTuple	new;
 
-	/* Subtransactions are numbered as they start, so these tell what a rollback undoes. */
+	/*
+	 * Subtransactions are numbered as they start, so these tell what a
+	 * rollback undoes.
+	 */
 	SubTransactionId queued_in;
 	SubTransactionId fired_in;	/* invalid until then */
 } DeferredCall;

@@ -41,7 +41,10 @@ typedef struct Modification
 	TupleTableSlot *reported_old;
 	TupleTableSlot *reported_new;
 
-	/* An upsert or a MERGE runs to its end at once, and these are its results. */
+	/*
+	 * An upsert or a MERGE runs to its end at once, and these are its
+	 * results.
+	 */
 	Tuplestorestate *returned;
 	TupleTableSlot *returned_row;
 } Modification;

@@ -265,7 +265,10 @@ end_writing(Modification *modification)
 	for (int i = lengthof(operations) - 1; i >= 0; i--)
 		triggers_end(modification->triggers[operations[i]]);
 
-	/* Another part of the statement may have AFTER triggers, which must see these rows. */
+	/*
+	 * Another part of the statement may have AFTER triggers, which must see
+	 * these rows.
+	 */
 	if (stmt->hasModifyingCTE)
 		writer_sync(modification->writer);
 	else if (!modification->plan->is_watched)

@@ -31,7 +31,8 @@ struct RouteChoice
 	SiteSet		spread;			/* all of them if there are, or else 0 */
 	Route	   *copies;			/* see SpreadWrite */
 	bool		has_read_rows;	/* here, to tell that they are elsewhere */
-	bool		is_tentative;	/* if it finds no row, the general plan must look */
+	bool		is_tentative;	/* if it finds no row, the general plan must
+								 * look */
 	PlannedStmt *routed;
 	bool		is_cursor;
 	PlannedStmt *local_plan;

@@ -263,7 +263,10 @@ on_finish(QueryDesc *query)
 static void
 on_end(QueryDesc *query)
 {
-	/* PostgreSQL advances it for the next action of a rule, and it must not be registered then. */
+	/*
+	 * PostgreSQL advances it for the next action of a rule, and it must not
+	 * be registered then.
+	 */
 	Snapshot	spent = query->operation != CMD_SELECT || !query->plannedstmt->canSetTag ?
 		query->snapshot : NULL;
 

@@ -43,7 +43,8 @@ typedef struct Upsert
 
 	List	   *batch;			/* Proposals */
 	List	   *inserts;		/* those of them that met no conflict */
-	int			nresolved;		/* how many open ones the last search got through */
+	int			nresolved;		/* how many open ones the last search got
+								 * through */
 } Upsert;
 
 /* The table's unique keys and exclusion constraints, and those that the batch's partitions have besides. */
@@ -344,7 +345,10 @@ run_upsert(Modification *modification)
 	upsert.proposed = ExecInitExtraTupleSlot(estate, modification->new_row->tts_tupleDescriptor,
 											 &TTSOpsHeapTuple);
 
-	/* DO NOTHING locks a row only to learn whether the transaction's snapshot has it. */
+	/*
+	 * DO NOTHING locks a row only to learn whether the transaction's snapshot
+	 * has it.
+	 */
 	upsert.rules.mode = upsert.updates ? LockTupleNoKeyExclusive : LockTupleKeyShare;
 	upsert.rules.statement = upsert.updates ? CMD_INSERT : CMD_NOTHING;
 	upsert.rules.wait_policy = LockWaitBlock;

@@ -127,7 +127,10 @@ parents_first(const ListCell *a, const ListCell *b)
 Triggers *
 write_set_triggers(WriteSet *set, Relation rel, CmdType operation, Bitmapset *updated_columns)
 {
-	/* A BEFORE STATEMENT trigger sees what other parts of the statement have written. */
+	/*
+	 * A BEFORE STATEMENT trigger sees what other parts of the statement have
+	 * written.
+	 */
 	if (rel->trigdesc != NULL && relation_has_triggers(RelationGetRelid(rel), TRIGGER_TYPE_BEFORE))
 		write_set_sync(set);
 	return triggers_begin(&set->triggers, set->context, rel, operation, updated_columns);

@@ -77,8 +77,7 @@ sub index_states
 $writer->sql(q{BEGIN; INSERT INTO t (site, n) VALUES ('m', 4)});
 $changer->start('CREATE UNIQUE INDEX CONCURRENTLY ON t (n)');
 waits_at($manchester, q{locktype = 'virtualxid'});
-succeeds(
-	$london->attempt(q{INSERT INTO t (site, n) VALUES ('l', 5), ('m', 6)}),
+succeeds($london->attempt(q{INSERT INTO t (site, n) VALUES ('l', 5), ('m', 6)}),
 	'writers go on while an index is built');
 is(index_states('t_n_idx'), '1:false 1:false', 'which is valid nowhere');
 $writer->sql('COMMIT');
@@ -89,7 +88,8 @@ fails_with($manchester, q{INSERT INTO t (site, n) VALUES ('m', 5)}, '23505');
 # The origin's site has a writer that knows nothing of the key.
 my $blind = $london->session;
 $writer->sql(q{BEGIN; INSERT INTO t (site) VALUES ('m')});
-$changer->start('CREATE UNIQUE INDEX CONCURRENTLY late ON t ((n + 1)) WHERE n > 2');
+$changer->start(
+	'CREATE UNIQUE INDEX CONCURRENTLY late ON t ((n + 1)) WHERE n > 2');
 waits_at($manchester, q{locktype = 'virtualxid'});
 $blind->sql(q{BEGIN; INSERT INTO t (site) VALUES ('l')});
 $writer->sql('COMMIT');
@@ -114,11 +114,13 @@ fails_with($manchester, 'CREATE UNIQUE INDEX CONCURRENTLY t_m ON t (m)',
 $london->sql('DROP INDEX t_m');
 is(index_states('t_m'), '0: 0:', 'also if it failed at the origin');
 
-$manchester->sql('ALTER TABLE t ADD CONSTRAINT n_key UNIQUE USING INDEX t_n_idx');
+$manchester->sql(
+	'ALTER TABLE t ADD CONSTRAINT n_key UNIQUE USING INDEX t_n_idx');
 fails_with($london, 'DROP INDEX CONCURRENTLY n_key', '2BP01');
 fails_with($london, 'BEGIN; DROP INDEX CONCURRENTLY late; ROLLBACK', '25001');
-is(index_states('n_key') . index_states('late'),
-	'1:true 1:true' x 2, 'a drop that is refused changes nothing');
+is( index_states('n_key') . index_states('late'),
+	'1:true 1:true' x 2,
+	'a drop that is refused changes nothing');
 is_sound($london, 't');
 
 done_testing();

@@ -86,7 +86,8 @@ fails_with(
 	'CREATE OR REPLACE FUNCTION zone(code text) RETURNS text LANGUAGE sql RETURN random()',
 	'42P17',
 	qr/IMMUTABLE/);
-fails_with($london, 'ALTER TABLE tag ALTER n TYPE json USING to_json(n)', '42883');
+fails_with($london, 'ALTER TABLE tag ALTER n TYPE json USING to_json(n)',
+	'42883');
 
 # Each site's next value must be new, and pass the test.
 sub goes_on
@@ -95,16 +96,18 @@ sub goes_on
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
 	on_both($edinburgh, $change);
-	my @passed = map {
-		$_->sql("INSERT INTO $table (n) VALUES ('1') RETURNING $test")
-	} @sites;
+	my @passed =
+	  map { $_->sql("INSERT INTO $table (n) VALUES ('1') RETURNING $test") }
+	  @sites;
 	is("@passed", 't t t', $change);
 	is($london->sql("SELECT count(*) - count(DISTINCT id) FROM $table"),
 		0, 'and no key is repeated');
 	return;
 }
-goes_on('ALTER TABLE sale ALTER id RESTART WITH 5000000000',
-	'sale', 'id BETWEEN 5000000000 AND 5000000002');
+goes_on(
+	'ALTER TABLE sale ALTER id RESTART WITH 5000000000',
+	'sale',
+	'id BETWEEN 5000000000 AND 5000000002');
 goes_on('ALTER TABLE sale ALTER id SET INCREMENT 10 SET CACHE 5',
 	'sale', 'id > 5000000002 AND id % 10 = 1');
 goes_on('ALTER SEQUENCE tag_id_seq RESTART MAXVALUE 900', 'tag', 'id > 21');
@@ -123,15 +126,24 @@ on_both($london, 'ALTER TABLE shop DROP ticket');
 # New keys see rows that the transaction's snapshot does not.
 my $old = $london->session;
 foreach my $case (
-	[ 'UNIQUE (n)', '23505', 'INSERT INTO sale (shop, n) SELECT id, 2 FROM shop WHERE code = \'ab\' LIMIT 1' ],
-	[ 'FOREIGN KEY (n) REFERENCES box_key', '23503', 'INSERT INTO sale (shop, n) VALUES (2, 99)' ])
+	[
+		'UNIQUE (n)',
+		'23505',
+		'INSERT INTO sale (shop, n) SELECT id, 2 FROM shop WHERE code = \'ab\' LIMIT 1'
+	],
+	[
+		'FOREIGN KEY (n) REFERENCES box_key',
+		'23503',
+		'INSERT INTO sale (shop, n) VALUES (2, 99)'
+	])
 {
 	my ($key, $sqlstate, $insert) = @$case;
 
 	$london->sql(
 		q{CREATE TABLE box_key (n int PRIMARY KEY); INSERT INTO box_key SELECT generate_series(1, 30);
 		SELECT ddb.distribute_by_hash('box_key', 'n')});
-	$old->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM sale');
+	$old->sql(
+		'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM sale');
 	my $id = $edinburgh->sql("$insert RETURNING id");
 	$old->sql('SAVEPOINT s');
 	fails_with($old, "ALTER TABLE sale ADD $key", $sqlstate);
@@ -199,10 +211,13 @@ is($_->sql('TABLE luck'), $edinburgh->sql('TABLE luck'), 'the query ran once')
   foreach $london, $manchester;
 
 # Maintenance reaches the other sites.
-my $files = q{SELECT pg_relation_filenode('tag'), pg_relation_filenode('tag_pkey')};
+my $files =
+  q{SELECT pg_relation_filenode('tag'), pg_relation_filenode('tag_pkey')};
 foreach my $statement (
-	'VACUUM (FULL, ANALYZE) tag', 'CLUSTER tag USING tag_pkey',
-	'REINDEX INDEX CONCURRENTLY tag_pkey', 'BEGIN; REINDEX TABLE tag; COMMIT')
+	'VACUUM (FULL, ANALYZE) tag',
+	'CLUSTER tag USING tag_pkey',
+	'REINDEX INDEX CONCURRENTLY tag_pkey',
+	'BEGIN; REINDEX TABLE tag; COMMIT')
 {
 	my $before = $edinburgh->sql($files);
 
@@ -210,7 +225,9 @@ foreach my $statement (
 	isnt($edinburgh->sql($files), $before, $statement);
 }
 
-$edinburgh->sql('CREATE SCHEMA mine; CREATE TABLE mine.own (); ALTER TABLE mine.own OWNER TO clerk');
+$edinburgh->sql(
+	'CREATE SCHEMA mine; CREATE TABLE mine.own (); ALTER TABLE mine.own OWNER TO clerk'
+);
 same_answers($manchester, <<'SQL');
 ALTER ROLE clerk RENAME TO teller;
 ALTER MATERIALIZED VIEW luck OWNER TO teller;
@@ -221,14 +238,17 @@ fails_with($manchester, 'DROP ROLE teller', '2BP01', qr/mine\.own/);
 $edinburgh->sql('DROP SCHEMA mine CASCADE');
 on_both($manchester, 'DROP ROLE teller');
 same_answer($london,
-	q{SELECT rolname FROM pg_roles WHERE rolname IN ('clerk', 'teller', 'heir')});
+	q{SELECT rolname FROM pg_roles WHERE rolname IN ('clerk', 'teller', 'heir')}
+);
 
 my $late = start_site('cardiff');
 $manchester->sql('SELECT ddb.add_site' . $late->arguments);
 same_schema([ @sites, $late ], 'a site that joins gets all of it');
 same_answer($late, 'TABLE best');
-is( $london->sql(q{SELECT nextval('ticket')}) != $late->sql(q{SELECT nextval('ticket')}),
-	1, 'also a sequence that no table uses any more');
+is( $london->sql(q{SELECT nextval('ticket')}) !=
+	  $late->sql(q{SELECT nextval('ticket')}),
+	1,
+	'also a sequence that no table uses any more');
 same_answers($late, <<'SQL');
 DROP OWNED BY heir;
 DROP MATERIALIZED VIEW total CASCADE;

@@ -51,7 +51,7 @@ CREATE TABLE author (id int PRIMARY KEY, ref int, $rest) $end{author};
 CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action $deferral, $rest) $end{paper};
 CREATE TABLE review (id int $key, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, $rest) $end{review};"
 	  . join '', map {
-		"\nINSERT INTO $_ VALUES "
+			"\nINSERT INTO $_ VALUES "
 		  . random_rows(1 .. 30)
 		  . "; UPDATE $_ SET u = id * 3;"
 	  } @tables;

@@ -96,7 +96,10 @@ my ($first, $second) = map { $_->session } $manchester, $edinburgh;
 foreach (
 	[ q{INSERT INTO booking VALUES (1, 2, '[0,10)')}, 'COMMIT', '23P01' ],
 	[ 'DELETE FROM booking WHERE room = 2', 'ROLLBACK', '23P01' ],
-	[ q{UPDATE booking SET during = '[0,5)' WHERE room = 2}, 'COMMIT', '00000' ],
+	[
+		q{UPDATE booking SET during = '[0,5)' WHERE room = 2}, 'COMMIT',
+		'00000'
+	],
 	[ q{INSERT INTO booking VALUES (0, 2, '[6,7)')}, 'ROLLBACK', '00000' ])
 {
 	my ($statement, $end, $expected) = @$_;
@@ -126,16 +129,26 @@ is_deeply(
 @outcomes = ();
 foreach my $room (30 .. 39)
 {
-	$first->start("INSERT INTO booking VALUES (1, $room, '[0,10)') ON CONFLICT DO NOTHING");
-	$second->start("INSERT INTO booking VALUES (2, $room, '[5,15)') ON CONFLICT DO NOTHING");
-	push @outcomes, join ' ', sort map { "$_->{sqlstate}/$_->{count}" } map { $_->finish } $first, $second;
+	$first->start(
+		"INSERT INTO booking VALUES (1, $room, '[0,10)') ON CONFLICT DO NOTHING"
+	);
+	$second->start(
+		"INSERT INTO booking VALUES (2, $room, '[5,15)') ON CONFLICT DO NOTHING"
+	);
+	push @outcomes, join ' ',
+	  sort map { "$_->{sqlstate}/$_->{count}" } map { $_->finish } $first,
+	  $second;
 }
-is_deeply(\@outcomes, [ ('00000/0 00000/1') x 10 ], 'and the other may do nothing');
+is_deeply(
+	\@outcomes,
+	[ ('00000/0 00000/1') x 10 ],
+	'and the other may do nothing');
 is_sound($london, 'booking');
 
 # Constraints that come after the rows.
 create_spread('lease', 'flat int, term int4range');
-on_both($london,
+on_both(
+	$london,
 	q{INSERT INTO lease SELECT n % 3, n / 10, int4range(n, n + 1) FROM generate_series(0, 99) n;
 	INSERT INTO lease VALUES (2, 0, '[0,1)'), (2, 1, 'empty')});
 same_answers($manchester, <<'SQL');
@@ -150,7 +163,8 @@ INSERT INTO lease VALUES (2, 0, '[0,1)');
 SQL
 
 on_both(
-	$london, 'CREATE TABLE visit (site int, year int, days int4range) PARTITION BY LIST (year);
+	$london,
+	'CREATE TABLE visit (site int, year int, days int4range) PARTITION BY LIST (year);
 	CREATE TABLE visit_1 PARTITION OF visit (EXCLUDE USING gist (days WITH &&)) FOR VALUES IN (1);
 	CREATE TABLE visit_2 PARTITION OF visit DEFAULT');
 $london->sql(q{SELECT ddb.distribute_by_hash('visit', 'site')});
@@ -185,8 +199,10 @@ SKIP:
 	on_both(
 		$london, 'CREATE TABLE price (site int, item int, valid int4range,
 			PRIMARY KEY (item, valid WITHOUT OVERLAPS)) PARTITION BY HASH (item);
-		CREATE TABLE price_0 PARTITION OF price FOR VALUES WITH (MODULUS 1, REMAINDER 0)');
-	$london->sql(q{SELECT ddb.distribute('price', ddb.fragment('l', '{london}', 'site = 0'),
+		CREATE TABLE price_0 PARTITION OF price FOR VALUES WITH (MODULUS 1, REMAINDER 0)'
+	);
+	$london->sql(
+		q{SELECT ddb.distribute('price', ddb.fragment('l', '{london}', 'site = 0'),
 		ddb.fragment('e', '{edinburgh}'))});
 	same_answers($manchester, <<'SQL');
 INSERT INTO price VALUES (0, 1, '[0,10)'), (2, 1, '[10,20)');
@@ -208,7 +224,8 @@ $london->sql(
 	SELECT ddb.distribute('stay', ddb.fragment('e', '{edinburgh}', $$hotel = 'Leith'$$), ddb.fragment('l', '{london}'))}
 );
 $london->stop;
-$edinburgh->sql(q{INSERT INTO stay VALUES ('Leith', '[1,3)'), ('Leith', '[3,5)')});
+$edinburgh->sql(
+	q{INSERT INTO stay VALUES ('Leith', '[1,3)'), ('Leith', '[3,5)')});
 fails_with($edinburgh, q{INSERT INTO stay VALUES ('Leith', '[2,4)')}, '23P01');
 
 done_testing();

@@ -79,7 +79,8 @@ $london->sql(q{SELECT ddb.distribute_by_hash('queue', 'place', copies => 2)});
 on_both($london, 'INSERT INTO queue SELECT generate_series(1, 50)');
 same_answer($manchester, 'UPDATE queue SET place = place - 1 RETURNING *');
 
-on_both($london, 'ALTER TABLE seat ADD holder text; CREATE INDEX ON seat (holder)');
+on_both($london,
+	'ALTER TABLE seat ADD holder text; CREATE INDEX ON seat (holder)');
 subtest 'a deferred duplicate outlasts an update of another column' => sub {
 	same_answers($_, <<'SQL') foreach @sites;
 BEGIN;

@@ -25,7 +25,8 @@ $london->sql(
 		ddb.fragment('m', '{manchester}', $$town = 'M'$$), ddb.fragment('e', '{edinburgh}'));
 	INSERT INTO client VALUES (1, 'L', 'a', 2), (2, 'M', NULL, 1);
 	PREPARE save AS
-	UPDATE client SET id = $1, town = $2, email = $3, agent = $4, note = $5 WHERE id = $6});
+	UPDATE client SET id = $1, town = $2, email = $3, agent = $4, note = $5 WHERE id = $6}
+);
 
 my $relay = DDB::Relay->new([ map { $_->port } @sites ], 0.05);
 my @ports = $relay->ports;
@@ -59,9 +60,11 @@ takes(2, $manchester, 'UPDATE account SET balance = balance + 1 RETURNING *');
 takes(0, $london, q{EXECUTE save (1, 'L', 'a', 2, 'x', 1)});
 takes(1, $london, q{EXECUTE save (2, 'M', NULL, 1, 'x', 2)});
 takes(1, $edinburgh,
-	q{UPDATE client SET town = 'L', email = 'a', agent = 2, note = 'y' WHERE id = 1});
+	q{UPDATE client SET town = 'L', email = 'a', agent = 2, note = 'y' WHERE id = 1}
+);
 takes(1, $london,
-	q{UPDATE client SET id = id, town = town, email = email, note = 'y' WHERE town = 'M'});
+	q{UPDATE client SET id = id, town = town, email = email, note = 'y' WHERE town = 'M'}
+);
 
 my ($insert, $delete) = (
 	'INSERT INTO account VALUES (2, 0), (12, 0), (22, 0)',
@@ -76,8 +79,7 @@ takes(2, $london,
 takes(2, $london, 'INSERT INTO rate (value) VALUES (1), (2)');
 takes(2, $manchester,
 	'UPDATE rate SET value = value + 1 WHERE id = 0 RETURNING value');
-takes(2, $manchester,
-	'UPDATE rate SET id = 0, value = value + 1 WHERE id = 0');
+takes(2, $manchester, 'UPDATE rate SET id = 0, value = value + 1 WHERE id = 0');
 takes(
 	2, $manchester,
 	'DELETE FROM rate WHERE id = -1',

@@ -41,7 +41,9 @@ CREATE TRIGGER d BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON job EXECUTE FU
 CREATE TRIGGER off AFTER INSERT ON job EXECUTE FUNCTION note();
 ALTER TABLE job DISABLE TRIGGER off;
 SQL
-$london->sql(q{SELECT ddb.distribute('trail', ddb.fragment('all', '{manchester}')), ddb.replicate('job')});
+$london->sql(
+	q{SELECT ddb.distribute('trail', ddb.fragment('all', '{manchester}')), ddb.replicate('job')}
+);
 $london->sql('SELECT ddb.add_site' . $edinburgh->arguments);
 $london->sql(<<'SQL');
 SELECT ddb.distribute(t, ddb.fragment('m', '{manchester,london}', $$city = 'm'$$), ddb.fragment('l', '{london}', $$city = 'l'$$),
@@ -66,7 +68,9 @@ sub same_trail
 	foreach my $sql ($script =~ /\s*(.+?);$/gms)
 	{
 		same_answer($site, $sql);
-		same_answer($site, "WITH gone AS (DELETE FROM trail RETURNING *) SELECT line FROM gone ORDER BY $order",
+		same_answer(
+			$site,
+			"WITH gone AS (DELETE FROM trail RETURNING *) SELECT line FROM gone ORDER BY $order",
 			"the trail of $sql");
 	}
 	return;
@@ -132,7 +136,9 @@ BEGIN
 END $$;
 CREATE CONSTRAINT TRIGGER balanced AFTER UPDATE ON job INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION balanced();
 SQL
-	my ($give, $take) = ('UPDATE job SET pay = pay + 1 WHERE id = 1', 'UPDATE job SET pay = pay - 1 WHERE id = 3');
+	my ($give, $take) = (
+		'UPDATE job SET pay = pay + 1 WHERE id = 1',
+		'UPDATE job SET pay = pay - 1 WHERE id = 3');
 	same_answers($_, <<"SQL") foreach $london, $edinburgh;
 $give;
 BEGIN; $give; SAVEPOINT s; $take; SET CONSTRAINTS balanced IMMEDIATE; ROLLBACK TO s; COMMIT;
@@ -160,8 +166,9 @@ BEGIN; SET LOCAL session_replication_role = replica; INSERT INTO job VALUES (9, 
 BEGIN; ALTER TABLE memo DISABLE TRIGGER ALL; INSERT INTO memo VALUES (77, 'a'), (78, 'b'); ALTER TABLE memo ENABLE TRIGGER ALL; COMMIT;
 INSERT INTO memo VALUES (79, 'c');
 SQL
-	same_answer($_, 'SELECT pg_get_triggerdef(oid), tgenabled FROM pg_trigger WHERE NOT tgisinternal AND tgrelid::regclass::text !~ $$^ddb$$')
-	  foreach @sites;
+	same_answer($_,
+		'SELECT pg_get_triggerdef(oid), tgenabled FROM pg_trigger WHERE NOT tgisinternal AND tgrelid::regclass::text !~ $$^ddb$$'
+	) foreach @sites;
 };
 
 done_testing();

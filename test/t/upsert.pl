@@ -88,26 +88,38 @@ sub race
 	return "$result->{sqlstate} @{ $result->{rows} }";
 }
 
-my $upsert = 'INSERT INTO stock VALUES (1, 2, NULL, 1) ON CONFLICT (sku) DO UPDATE SET n = stock.n + 1 RETURNING depot, n';
-my $merge = 'MERGE INTO stock USING (SELECT 1 k) v ON sku = k AND n < 50 WHEN MATCHED THEN UPDATE SET n = n + 1
+my $upsert =
+  'INSERT INTO stock VALUES (1, 2, NULL, 1) ON CONFLICT (sku) DO UPDATE SET n = stock.n + 1 RETURNING depot, n';
+my $merge =
+  'MERGE INTO stock USING (SELECT 1 k) v ON sku = k AND n < 50 WHEN MATCHED THEN UPDATE SET n = n + 1
 	WHEN NOT MATCHED THEN INSERT VALUES (2, 0, NULL, 0); SELECT sku, n FROM stock ORDER BY 1';
 
-is(race('INSERT INTO stock VALUES (1, 1, NULL, 5)', 'COMMIT', $upsert), '00000 1|6', 'an upsert updates a rival\'s row');
-is(race('UPDATE stock SET n = 10', 'COMMIT', $upsert), '00000 1|11', 'and its newest version');
-is(race('DELETE FROM stock', 'COMMIT', $upsert), '00000 2|1', 'and inserts if it is gone');
-is(race('UPDATE stock SET n = 20', 'COMMIT', $merge), '00000 1|21', 'MERGE updates the newest version');
-is(race('UPDATE stock SET n = 60', 'COMMIT', $merge), '00000 1|60 2|0', 'or finds that it no longer matches');
+is(race('INSERT INTO stock VALUES (1, 1, NULL, 5)', 'COMMIT', $upsert),
+	'00000 1|6', 'an upsert updates a rival\'s row');
+is(race('UPDATE stock SET n = 10', 'COMMIT', $upsert),
+	'00000 1|11', 'and its newest version');
+is(race('DELETE FROM stock', 'COMMIT', $upsert),
+	'00000 2|1', 'and inserts if it is gone');
+is(race('UPDATE stock SET n = 20', 'COMMIT', $merge),
+	'00000 1|21', 'MERGE updates the newest version');
+is( race('UPDATE stock SET n = 60', 'COMMIT', $merge),
+	'00000 1|60 2|0',
+	'or finds that it no longer matches');
 $london->sql('DELETE FROM stock WHERE sku = 2; UPDATE stock SET n = 1');
-is(race('DELETE FROM stock', 'COMMIT', $merge), '00000 2|0', 'or that it is gone');
+is(race('DELETE FROM stock', 'COMMIT', $merge),
+	'00000 2|0', 'or that it is gone');
 
 foreach my $action ('NOTHING', 'UPDATE SET n = 0')
 {
-	my $insert = "INSERT INTO stock VALUES (5, 2), (2, 1) ON CONFLICT (sku) DO $action";
+	my $insert =
+	  "INSERT INTO stock VALUES (5, 2), (2, 1) ON CONFLICT (sku) DO $action";
 
-	$second->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; $insert; $insert; ROLLBACK");
+	$second->sql(
+		"BEGIN ISOLATION LEVEL REPEATABLE READ; $insert; $insert; ROLLBACK");
 	$second->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 	$london->sql('INSERT INTO stock VALUES (5, 1)');
-	fails_with($second, "$insert; ROLLBACK", '40001', undef, "DO $action refuses a row that the snapshot lacks");
+	fails_with($second, "$insert; ROLLBACK",
+		'40001', undef, "DO $action refuses a row that the snapshot lacks");
 	$london->sql('DELETE FROM stock WHERE sku = 5');
 }
 
@@ -117,15 +129,24 @@ subtest 'racing upserts of the same keys never fail' => sub {
 
 	foreach my $n (0 .. $#sessions)
 	{
-		$sessions[$n]->start(join ';',
-			map { "INSERT INTO stock VALUES ($_, $n, NULL, 1) ON CONFLICT (sku) DO UPDATE SET n = stock.n + 1" } 101 .. 100 + $keys);
+		$sessions[$n]->start(
+			join ';',
+			map {
+				"INSERT INTO stock VALUES ($_, $n, NULL, 1) ON CONFLICT (sku) DO UPDATE SET n = stock.n + 1"
+			} 101 .. 100 + $keys);
 	}
 	is($_->finish->{messages}, '', 'no error') foreach @sessions;
-	is($london->sql('SELECT count(*), min(n), max(n) FROM stock WHERE sku > 100'), "$keys|3|3", 'each counts once');
+	is( $london->sql(
+			'SELECT count(*), min(n), max(n) FROM stock WHERE sku > 100'),
+		"$keys|3|3",
+		'each counts once');
 };
 
 $_->stop foreach $manchester, $edinburgh;
-is($london->sql('INSERT INTO stock VALUES (2, 2) ON CONFLICT (sku) DO UPDATE SET n = 3 RETURNING n'), 3,
+is( $london->sql(
+		'INSERT INTO stock VALUES (2, 2) ON CONFLICT (sku) DO UPDATE SET n = 3 RETURNING n'
+	),
+	3,
 	'an upsert that finds its row here needs no other site');
 
 done_testing();

@@ -24,7 +24,9 @@ sub split_sql
 		map {
 			sprintf q{ddb.fragment('%s', '{%s}', %s, %s)}, @$_[ 0, 1 ],
 			  defined $_->[3] ? "\$\$$_->[3]\$\$" : 'NULL',
-			  defined $_->[2] ? "'{$_->[2]}'" : 'NULL'
+			  defined $_->[2]
+			  ? "'{$_->[2]}'"
+			  : 'NULL'
 		} @fragments) . ')';
 }
 
@@ -68,21 +70,27 @@ fails_with($london, split_sql('lamp', @$_[ 2 .. $#$_ ]), @$_[ 0, 1 ])
 	[ '42P17', qr/column "price" .* no fragment/, \@design, \@making ],
 	[
 		'42P17', qr/"design" and "more" overlap in column "watts"/,
-		\@design, \@making, \@sales, [ 'more', 'london', 'watts' ]
+		\@design, \@making,
+		\@sales, [ 'more', 'london', 'watts' ]
 	],
 	[
-		'42P17', qr/overlap in column "maker".*watts/s,
+		'42P17',
+		qr/overlap in column "maker".*watts/s,
 		[ @design, 'watts < 20' ],
 		[ 'big', 'london', 'maker,watts', 'watts > 10' ],
+		\@making,
+		\@sales
+	],
+	[
+		'42P17',
+		qr/column "maker" of some rows/,
+		[ @design, 'watts < 20' ],
 		\@making, \@sales
 	],
 	[
-		'42P17', qr/column "maker" of some rows/,
-		[ @design, 'watts < 20' ], \@making, \@sales
-	],
-	[
 		'42P17', qr/"key" has no stored column/,
-		\@design, \@making, \@sales, [ 'key', 'london', 'id' ]
+		\@design, \@making,
+		\@sales, [ 'key', 'london', 'id' ]
 	],
 	[ '42703', qr/"colour"/, [ 'paint', 'london', 'colour' ] ]);
 fails_with($london,
@@ -90,18 +98,24 @@ fails_with($london,
 	'42P17', qr/needs a primary key/);
 
 $london->sql(split_sql('lamp', \@design, \@making, \@sales));
-is( $edinburgh->sql('SELECT name, columns, sites FROM ddb.fragments ORDER BY 1'),
+is( $edinburgh->sql(
+		'SELECT name, columns, sites FROM ddb.fragments ORDER BY 1'),
 	"design|{maker,watts}|{london}\nmaking|{code,cost}|{manchester}\n"
 	  . 'sales|{price,margin}|{edinburgh}',
 	'ddb.fragments shows the columns');
-is($edinburgh->sql('SELECT count(*) FROM ddb.copies'), 3, 'and so does ddb.copies');
+is($edinburgh->sql('SELECT count(*) FROM ddb.copies'),
+	3, 'and so does ddb.copies');
 is_stored(\@sites, 'lamp', [ 0, 0, 0 ], 'no site keeps whole rows');
-is_stored(\@sites, 'ddb.lamp_making_part', [ 0, 40, 0 ], 'columns are at their own site');
+is_stored(
+	\@sites, 'ddb.lamp_making_part',
+	[ 0, 40, 0 ], 'columns are at their own site');
 $manchester->sql('ANALYZE lamp');
-is( join('; ',
+is( join(
+		'; ',
 		map {
 			$_->sql(
-				q{SELECT string_agg(attname, ' ' ORDER BY attname) FROM pg_stats WHERE tablename ^@ 'lamp'})
+				q{SELECT string_agg(attname, ' ' ORDER BY attname) FROM pg_stats WHERE tablename ^@ 'lamp'}
+			)
 		} @sites),
 	'id maker watts; code cost id; id margin price',
 	'and so are their statistics');
@@ -158,8 +172,10 @@ same_answer($edinburgh, 'COPY lamp TO stdout');
 fails_with($edinburgh, "INSERT INTO lamp (id, code) VALUES (400, 'x')",
 	'23505', qr/"lamp_code_key"/, 'a violation names the key');
 cmp_ok(
-	$edinburgh->sql('BEGIN; INSERT INTO lamp DEFAULT VALUES RETURNING id; ROLLBACK'),
-	'>', 40, 'generated keys go on above the stored ones');
+	$edinburgh->sql(
+		'BEGIN; INSERT INTO lamp DEFAULT VALUES RETURNING id; ROLLBACK'),
+	'>', 40,
+	'generated keys go on above the stored ones');
 same_contents($london, 'lamp');
 
 # Writers of different columns of a row queue, and see each other's values.
@@ -195,11 +211,15 @@ is( race(
 	'FOR UPDATE follows a changed key');
 is( race(
 		"INSERT INTO lamp (id, code, price) VALUES (503, 'late', 1)",
-		"INSERT INTO lamp AS l (id, code) VALUES (504, 'late') ON CONFLICT (code) DO UPDATE SET price = l.price + 1 RETURNING id, price"),
+		"INSERT INTO lamp AS l (id, code) VALUES (504, 'late') ON CONFLICT (code) DO UPDATE SET price = l.price + 1 RETURNING id, price"
+	),
 	'00000 503|2',
 	'an upsert waits for a rival in another group');
-is( race('INSERT INTO lamp (id) VALUES (502)', 'INSERT INTO lamp (id) VALUES (502)'),
-	'23505 ', 'rivals for a key queue');
+is( race(
+		'INSERT INTO lamp (id) VALUES (502)',
+		'INSERT INTO lamp (id) VALUES (502)'),
+	'23505 ',
+	'rivals for a key queue');
 $london->sql('DELETE FROM lamp WHERE id >= 500');
 
 # Rights are those on the table.
@@ -221,7 +241,8 @@ UPDATE lamp SET price = price + 1;
 SQL
 fails_with($edinburgh, 'TABLE ddb.lamp_sales_part', '42501');
 on_both($edinburgh,
-	'RESET ROLE; DROP POLICY cheap ON lamp; ALTER TABLE lamp DISABLE ROW LEVEL SECURITY');
+	'RESET ROLE; DROP POLICY cheap ON lamp; ALTER TABLE lamp DISABLE ROW LEVEL SECURITY'
+);
 
 same_answers($manchester, <<'SQL');
 DROP VIEW lamps;
@@ -245,7 +266,8 @@ UPDATE lamp SET code = 'same', note = outlay WHERE number < 9 RETURNING *;
 ALTER TABLE lamp OWNER TO clerk;
 SQL
 same_contents($edinburgh, 'lamp');
-fails_with($london, 'CREATE UNIQUE INDEX ON lamp (code, price)', '0A000', qr/spans fragments/);
+fails_with($london, 'CREATE UNIQUE INDEX ON lamp (code, price)',
+	'0A000', qr/spans fragments/);
 fails_with($london, 'ALTER TABLE lamp DROP CONSTRAINT lamp_pkey', '2BP01');
 fails_with($london, 'DROP TABLE ddb.lamp_sales_part', '0A000');
 
@@ -253,7 +275,8 @@ fails_with($london, 'DROP TABLE ddb.lamp_sales_part', '0A000');
 on_both(
 	$london, q{
 CREATE TABLE seat (id int PRIMARY KEY, hall text, place int, ticket int UNIQUE DEFERRABLE, UNIQUE (hall, place));
-INSERT INTO seat VALUES (1, 'a', 1, 1), (2, 'a', 2, 2), (3, 'b', 1, 3), (4, NULL, 1, 4), (5, NULL, 1, 5)});
+INSERT INTO seat VALUES (1, 'a', 1, 1), (2, 'a', 2, 2), (3, 'b', 1, 3), (4, NULL, 1, 4), (5, NULL, 1, 5)}
+);
 $london->sql(
 	split_sql(
 		'seat',
@@ -280,10 +303,12 @@ INSERT INTO seat VALUES (8, 'A', 2);
 SQL
 same_contents($edinburgh, 'seat');
 is( $london->sql(
-		q{SELECT ddb.key_digest(true, 'a'::text, -2, NULL::int) = sha256('\x026105feffffff00')}),
+		q{SELECT ddb.key_digest(true, 'a'::text, -2, NULL::int) = sha256('\x026105feffffff00')}
+	),
 	't',
 	'digests are stored, so their form stays the same');
-fails_with($london,
+fails_with(
+	$london,
 	'ALTER TABLE seat ADD UNIQUE (id, hall, ticket); CREATE TABLE sale (i int, h text, t int,
 	FOREIGN KEY (i, h, t) REFERENCES seat (id, hall, ticket))',
 	'0A000', qr/each end of a foreign key/);
@@ -318,13 +343,15 @@ same_contents($manchester, 'lamp');
 $london->sql(
 	'BEGIN; UPDATE ddb.lamp_dim_part1 SET ddb_fragment = 1 - ddb_fragment WHERE number = 5;
 	DELETE FROM ddb.lamp_dim_part WHERE number = 6');
-is($london->sql(q{SELECT problem FROM ddb.verify('lamp') ORDER BY 1}),
-	"misplaced row\nmissing part", 'verify compares the groups');
+is( $london->sql(q{SELECT problem FROM ddb.verify('lamp') ORDER BY 1}),
+	"misplaced row\nmissing part",
+	'verify compares the groups');
 $london->sql('ROLLBACK');
 
 my $york = start_site('york');
 $manchester->sql('SELECT ddb.add_site' . $york->arguments);
-same_answer($york, 'UPDATE lamp SET price = price + 1 WHERE watts > 30 RETURNING *');
+same_answer($york,
+	'UPDATE lamp SET price = price + 1 WHERE watts > 30 RETURNING *');
 $manchester->sql(q{SELECT ddb.remove_site('york')});
 $york->stop;
 
@@ -353,9 +380,10 @@ sub random_split
 	my $fragment = sub { [ 'f' . $count++, some_sites(@names), @_ ] };
 	my $test = sub { pick('n < 5', 'id % 2 = 0', 'ref > 12', "s = 'a'") };
 
-	return split_sql($table, $fragment->(undef, $test->()),
-		map { $fragment->($_) } @{ pick(@cuts) })
-	  if rand() < 0.3;
+	return split_sql(
+		$table,
+		$fragment->(undef, $test->()),
+		map { $fragment->($_) } @{ pick(@cuts) }) if rand() < 0.3;
 	return split_sql(
 		$table,
 		map {
@@ -367,7 +395,9 @@ sub lay_out
 {
 	my ($site, $table) = @_;
 	my $call =
-	  rand() < 0.8 ? random_split($table) : random_layout($table, undef, @names);
+	  rand() < 0.8
+	  ? random_split($table)
+	  : random_layout($table, undef, @names);
 
 	note $call;
 	return $site->sql($call);
@@ -400,7 +430,8 @@ CREATE TABLE author (id int PRIMARY KEY, ref int, n int, s text);
 CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action, n int, s text);
 CREATE TABLE review (id int PRIMARY KEY, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, n int, s text)"
 	);
-	on_both($london, "INSERT INTO $_ VALUES " . random_rows(1 .. 30)) foreach @tables;
+	on_both($london, "INSERT INTO $_ VALUES " . random_rows(1 .. 30))
+	  foreach @tables;
 	lay_out($london, $_) foreach @tables;
 	play($seed);
 	on_both(pick(@sites), 'DROP TABLE ' . join ', ', @tables);
@@ -415,7 +446,8 @@ $_->start foreach $london, $manchester;
 
 same_answers($edinburgh, "TRUNCATE lamp;\nTABLE lamp;\nDROP TABLE lamp;");
 is( $london->sql(
-		q{SELECT count(*) FROM pg_class WHERE relname ~ '_part|^lamp' AND oid > 16383}),
+		q{SELECT count(*) FROM pg_class WHERE relname ~ '_part|^lamp' AND oid > 16383}
+	),
 	0,
 	'the groups are dropped with their table');
 

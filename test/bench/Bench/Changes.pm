@@ -37,7 +37,9 @@ sub _upsert
 {
 	my ($table) = @_;
 
-	return "INSERT INTO $table " . _rows($half)
+	return
+		"INSERT INTO $table "
+	  . _rows($half)
 	  . " ON CONFLICT (id) DO UPDATE SET amount = $table.amount + 1";
 }
 
@@ -56,19 +58,34 @@ my @changes = (
 	[ 'upsert, placed otherwise', ['item'], _upsert('item') ],
 	[ 'MERGE, placed by its key', ['count'], _merge('count') ],
 	[ 'MERGE, placed otherwise', ['item'], _merge('item') ],
-	[ 'DELETE that cascades to other sites', [qw(count part)], 'DELETE FROM count' ],
-	[ 'UPDATE that moves each row', ['item'], "UPDATE item SET depot = (depot + 1) % $sites" ],
-	[ 'UPDATE with a BEFORE trigger', ['stamped'], 'UPDATE stamped SET amount = 2' ]);
+	[
+		'DELETE that cascades to other sites',
+		[qw(count part)],
+		'DELETE FROM count'
+	],
+	[
+		'UPDATE that moves each row',
+		['item'],
+		"UPDATE item SET depot = (depot + 1) % $sites"
+	],
+	[
+		'UPDATE with a BEFORE trigger',
+		['stamped'],
+		'UPDATE stamped SET amount = 2'
+	]);
 
 sub _time_change
 {
 	my ($contender, $tables, $sql) = @_;
 
 	$contender->sql('TRUNCATE item, count, part, stamped');
-	$contender->sql("INSERT INTO $_ "
-		  . ($_ eq 'part' ? "SELECT id, $rows - 1 - id FROM (" . _rows(0) . ') r' : _rows(0))
-		  . "; ANALYZE $_")
-	  foreach @$tables;
+	$contender->sql(
+		"INSERT INTO $_ "
+		  . (
+			$_ eq 'part'
+			? "SELECT id, $rows - 1 - id FROM (" . _rows(0) . ') r'
+			: _rows(0))
+		  . "; ANALYZE $_") foreach @$tables;
 
 	my $start = time;
 	my $result = $contender->origin->attempt($sql);
@@ -84,18 +101,27 @@ sub speed
 	my $ddb = $contenders[-1];
 
 	$_->sql($schema) foreach @contenders;
-	$ddb->distribute('item', map { [ "depot_$_", "depot = $_", $_ ] } 0 .. $sites - 1);
+	$ddb->distribute('item',
+		map { [ "depot_$_", "depot = $_", $_ ] } 0 .. $sites - 1);
 	$ddb->distribute_by_hash($_, 'id') foreach qw(count part stamped);
 
-	heading("$rows rows, half of an upsert's or MERGE's new, seconds", names(@contenders), qw(ratio target));
+	heading("$rows rows, half of an upsert's or MERGE's new, seconds",
+		names(@contenders), qw(ratio target));
 	foreach my $change (@changes)
 	{
 		my ($label, $tables, $sql) = @$change;
-		my $turns = take_turns(setting('BULK_ROUNDS'), sub { _time_change(@_, $tables, $sql) }, @contenders);
-		my $contents = "SELECT count(*), sum(hashtext(t::text)) FROM $tables->[-1] t";
+		my $turns = take_turns(setting('BULK_ROUNDS'),
+			sub { _time_change(@_, $tables, $sql) }, @contenders);
+		my $contents =
+		  "SELECT count(*), sum(hashtext(t::text)) FROM $tables->[-1] t";
 
-		check($ddb, "the rows after $label", $ddb->sql($contents), $contenders[0]->sql($contents));
-		row('%.2f', $label, medians($turns, @contenders),
+		check(
+			$ddb,
+			"the rows after $label",
+			$ddb->sql($contents),
+			$contenders[0]->sql($contents));
+		row('%.2f', $label,
+			medians($turns, @contenders),
 			against($turns, 'ddb', [ 'one server', 2, \&at_most ]));
 	}
 	return;

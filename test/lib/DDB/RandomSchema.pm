@@ -17,11 +17,11 @@ sub trigger_functions
 	my $tell =
 	  q{INSERT INTO trail SELECT concat_ws(' ', TG_NAME, TG_TABLE_NAME, TG_WHEN, TG_OP};
 	my $tell_all = sub {
-		"$tell, "
-		  . join(', ',
-			map { "(SELECT string_agg(r::text, '' ORDER BY r::text) FROM $_ r)" }
-			  @_)
-		  . '); RETURN NULL;';
+		"$tell, " . join(
+			', ',
+			map {
+				"(SELECT string_agg(r::text, '' ORDER BY r::text) FROM $_ r)"
+			} @_) . '); RETURN NULL;';
 	};
 	my %bodies = (
 		tell => "$tell, OLD, NEW); RETURN coalesce(NEW, OLD);",
@@ -52,14 +52,16 @@ sub random_key
 		("$add UNIQUE (u)$deferral") x 2,
 		"$add UNIQUE (u, ref)$deferral",
 		"$add EXCLUDE (u WITH =, ref WITH =)$deferral",
-		("$add EXCLUDE USING gist (int4range(u, u + 2) WITH &&) WHERE (u > 0)$deferral")
-		  x 2,
+		(   "$add EXCLUDE USING gist (int4range(u, u + 2) WITH &&) WHERE (u > 0)$deferral"
+		) x 2,
 		"CREATE UNIQUE INDEX ON $table (abs(u)) WHERE s < 'b'");
 }
 
 sub _events
 {
-	return pick('INSERT', 'UPDATE', 'DELETE', 'UPDATE OF n', 'UPDATE OF ref',
+	return pick(
+		'INSERT', 'UPDATE', 'DELETE', 'UPDATE OF n',
+		'UPDATE OF ref',
 		('INSERT OR UPDATE OR DELETE') x 4);
 }
 
@@ -80,16 +82,28 @@ sub _trigger_kinds
 	return (
 		[ 'BEFORE ' . _events(), "$row tell()" ],
 		([ 'AFTER ' . _events(), "$row tell()" ]) x 2,
-		[ 'AFTER ' . pick(qw(INSERT UPDATE)), "$row " . _when('NEW') . ' tell()' ],
-		[ 'AFTER ' . pick(qw(DELETE UPDATE)), "$row " . _when('OLD') . ' tell()' ],
+		[
+			'AFTER ' . pick(qw(INSERT UPDATE)),
+			"$row " . _when('NEW') . ' tell()'
+		],
+		[
+			'AFTER ' . pick(qw(DELETE UPDATE)),
+			"$row " . _when('OLD') . ' tell()'
+		],
 		[ 'AFTER ' . _events(), pick($row, '') . ' tell_size()' ],
 		([ pick(qw(BEFORE AFTER)) . ' ' . _events(), 'tell()' ]) x 2,
 		[ 'AFTER INSERT', "REFERENCING $new tell_new()" ],
 		[ 'AFTER DELETE', "REFERENCING $old tell_old()" ],
-		[ 'AFTER UPDATE', "REFERENCING $old $new " . pick('', $row) . ' tell_both()' ],
+		[
+			'AFTER UPDATE',
+			"REFERENCING $old $new " . pick('', $row) . ' tell_both()'
+		],
 		[ 'BEFORE INSERT OR UPDATE', "$row bump()" ],
 		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 7) skip()" ],
-		[ 'AFTER ' . _events(), "INITIALLY DEFERRED $row " . pick(qw(tell() tell_size())) ],
+		[
+			'AFTER ' . _events(),
+			"INITIALLY DEFERRED $row " . pick(qw(tell() tell_size()))
+		],
 		[
 			'AFTER INSERT OR UPDATE',
 			"INITIALLY DEFERRED $row WHEN (NEW.n = 9 AND NEW.s = 'a') refuse()"

@@ -229,10 +229,12 @@ sub _merge
 	  . key($table->{scope})
 	  . ' = t2.id'
 	  . maybe(0.3, sub { ' AND ' . predicate($both) })
-	  . maybe(0.3, sub { ' WHEN MATCHED AND ' . predicate($both) . ' THEN DELETE' })
+	  . maybe(0.3,
+		sub { ' WHEN MATCHED AND ' . predicate($both) . ' THEN DELETE' })
 	  . ' WHEN MATCHED THEN UPDATE SET '
 	  . _assignments($target, $both)
-	  . maybe(0.7,
+	  . maybe(
+		0.7,
 		' WHEN NOT MATCHED THEN INSERT (id, n, s) VALUES (-t2.id, t2.n, t2.s)');
 }
 
@@ -245,7 +247,8 @@ sub _upsert
 	return
 		"INSERT INTO $target->{name} AS t1 (id, n) SELECT c1 % 40, count(*)"
 	  . " FROM ($rows) r WHERE c1 IS NOT NULL GROUP BY 1 ON CONFLICT (id) DO "
-	  . choose('NOTHING',
+	  . choose(
+		'NOTHING',
 		'UPDATE SET n = excluded.n',
 		sub { 'UPDATE SET ' . _assignments($target, $table->{scope}) });
 }

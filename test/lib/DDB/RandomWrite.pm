@@ -45,7 +45,8 @@ sub _source
 			_values(map { $first + $_ } 0 .. 1 + rand 4);
 		},
 		sub {
-			sprintf 'SELECT DISTINCT ON (id) id + %d, NULL::int, n, s, NULL::int'
+			sprintf
+			  'SELECT DISTINCT ON (id) id + %d, NULL::int, n, s, NULL::int'
 			  . ' FROM %s t WHERE %s ORDER BY id, t LIMIT 12',
 			  pick(0, 0, 20), pick(@tables), random_predicate('t.');
 		});
@@ -77,7 +78,10 @@ sub _upsert
 
 	return one_of(
 		(   sub {
-				"$insert " . _source(@tables) . ' ON CONFLICT (id) ' . $update->();
+				"$insert "
+				  . _source(@tables)
+				  . ' ON CONFLICT (id) '
+				  . $update->();
 			}) x 5,
 		sub {
 			"$insert "
@@ -109,7 +113,10 @@ sub _merge
 		  . pick('', $if->('v.'))
 		  . ' THEN UPDATE SET '
 		  . _assignments('v'),
-		pick('', ('WHEN NOT MATCHED' . pick('', $if->('v.'))
+		pick(
+			'',
+			(       'WHEN NOT MATCHED'
+				  . pick('', $if->('v.'))
 				  . ' THEN INSERT VALUES (v.id, v.ref, v.n, v.s)') x 3));
 
 	return sprintf 'MERGE INTO %s t USING (%s) v %s ON t.id = v.id %s', $table,
