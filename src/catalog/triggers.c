@@ -8,6 +8,7 @@
 #include "access/relation.h"
 #include "access/transam.h"
 #include "catalog/partitions.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
@@ -67,110 +68,139 @@ foreign_key_is_enabled(const ForeignKey *key, Oid relid)
 	return is_enabled;
 }
 
-static bool
-is_writing_word(const char *word)
+/* What the words of a function's body show of it. */
+typedef struct Reach
 {
-	static const char *const words[] = {"call", "copy", "delete", "do", "execute", "fetch",
-	"insert", "merge", "move", "refresh", "truncate", "update"};
+	bool		is_unknown;
+	bool		writes;
+	bool		names_triggers; /* a table that has some, or rules */
+	List	   *tables;
+} Reach;
 
-	for (int i = 0; i < lengthof(words); i++)
-	{
-		if (strcmp(word, words[i]) == 0)
-			return true;
-	}
-	return false;
+static bool
+is_among(const char *word, const char *const *words)
+{
+	while (*words != NULL && strcmp(word, *words) != 0)
+		words++;
+	return *words != NULL;
 }
 
-/* In any schema. */
-static bool
-may_name_way_to_table(const char *word, Oid relid)
+/* It may name something in any schema. */
+static void
+note_word(Reach *reach, const char *word)
 {
+	static const char *const indirect[] = {"call", "do", "execute", "fetch", "move", "refresh", NULL};
+	static const char *const writing[] = {"copy", "delete", "insert", "merge", "truncate", "update",
+	NULL};
 	CatCList   *relations = SearchSysCacheList1(RELNAMENSP, CStringGetDatum(word));
 	CatCList   *functions = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(word));
-	bool		may = false;
 
+	reach->is_unknown |= is_among(word, indirect);
+	reach->writes |= is_among(word, writing);
 	for (int i = 0; i < relations->n_members; i++)
 	{
 		Form_pg_class form = (Form_pg_class) GETSTRUCT(&relations->members[i]->tuple);
 
-		may |= form->oid >= FirstNormalObjectId &&
-			(form->oid == relid || form->relkind == RELKIND_VIEW || form->relrowsecurity ||
-			 form->relhassubclass || form->relispartition);
+		if (form->oid < FirstNormalObjectId)
+			continue;
+		reach->tables = list_append_unique_oid(reach->tables, form->oid);
+		reach->names_triggers |= form->relhastriggers || form->relhasrules;
+		reach->is_unknown |= form->relkind == RELKIND_VIEW || form->relrowsecurity ||
+			form->relhassubclass || form->relispartition;
 	}
 	for (int i = 0; i < functions->n_members; i++)
 	{
 		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&functions->members[i]->tuple);
 
-		may |= form->provolatile != PROVOLATILE_IMMUTABLE &&
+		reach->is_unknown |= form->provolatile != PROVOLATILE_IMMUTABLE &&
 			(form->oid >= FirstNormalObjectId || strstr(word, "_to_xml") != NULL);
 	}
 	ReleaseSysCacheList(functions);
 	ReleaseSysCacheList(relations);
-	return may;
 }
 
-static bool
-source_may_use_table(const char *source, Oid relid)
+static void
+note_source(Reach *reach, const char *source)
 {
 	core_yy_extra_type extra;
 	core_yyscan_t scanner = scanner_init(source, &extra, &ScanKeywords, ScanKeywordTokens);
 	core_YYSTYPE value;
 	YYLTYPE		location;
-	bool		may = false;
 	int			token;
 
 	extra.escape_string_warning = false;
-	while (!may && (token = core_yylex(&value, &location, scanner)) != 0)
+	while (!reach->is_unknown && (token = core_yylex(&value, &location, scanner)) != 0)
 	{
-		const char *word = token == IDENTIFIER_TOKEN ? value.str : NULL;
-
 		/* The keywords' tokens come after all others. */
-		if (token >= ScanKeywordTokens[0])
-			word = value.keyword;
-		may = word != NULL && (is_writing_word(word) || may_name_way_to_table(word, relid));
+		if (token == IDENTIFIER_TOKEN || token >= ScanKeywordTokens[0])
+			note_word(reach, token == IDENTIFIER_TOKEN ? value.str : value.keyword);
 	}
 	scanner_finish(scanner);
-	return may;
 }
 
 /*
  * Most BEFORE triggers only fill in columns.  The words of a PL/pgSQL body are
  * enough to tell, and that lets the rows travel in batches.
  */
-bool
-trigger_may_use_table(Oid function, Oid relid)
+static Reach
+reach_of(Oid function)
 {
 	HeapTuple	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 	Form_pg_proc form;
+	Reach		reach = {0};
 	bool		isnull;
-	bool		may;
 
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for function %u", function);
 	form = (Form_pg_proc) GETSTRUCT(tuple);
-	may = form->provolatile == PROVOLATILE_VOLATILE && form->prolang != INTERNALlanguageId;
-	if (may && form->prolang == get_language_oid("plpgsql", true))
+	if (form->provolatile == PROVOLATILE_VOLATILE && form->prolang != INTERNALlanguageId)
 	{
 		Datum		source = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &isnull);
 
-		may = source_may_use_table(TextDatumGetCString(source), relid);
+		reach.is_unknown = form->prolang != get_language_oid("plpgsql", true);
+		if (!reach.is_unknown)
+			note_source(&reach, TextDatumGetCString(source));
 	}
 	ReleaseSysCache(tuple);
-	return may;
+	return reach;
 }
 
-bool
-has_watching_trigger(Oid relid)
+int
+trigger_uses(Oid function, Oid relid)
 {
-	Relation	rel = relation_open(relid, AccessShareLock);
-	TriggerDesc *triggers = CopyTriggerDesc(rel->trigdesc);
+	Reach		reach = reach_of(function);
+	int			uses = reach.writes || list_member_oid(reach.tables, relid) ? USES_TABLE : 0;
+	ListCell   *cell;
 
+	if (reach.is_unknown || (reach.writes && reach.names_triggers))
+		return USES_TABLE | USES_DERIVED_ROWS | USES_DEFERRED_TRIGGERS;
+	foreach(cell, reach.tables)
+	{
+		GlobalTable *table = table_get(lfirst_oid(cell));
+
+		if (table != NULL && table->follows_parent)
+			uses |= USES_DERIVED_ROWS;
+	}
+	return uses;
+}
+
+int
+early_triggers_use(Oid owner, Oid relid)
+{
+	Relation	rel = relation_open(owner, AccessShareLock);
+	TriggerDesc *triggers = CopyTriggerDesc(rel->trigdesc);
+	int			uses = 0;
+	ListCell   *cell;
+
+	foreach(cell, rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
+			(table_is_global(owner) ? distinctive_leaves(table_get(owner)) :
+			 find_inheritance_children(owner, AccessShareLock)) : NIL)
+		uses |= early_triggers_use(lfirst_oid(cell), relid);
 	relation_close(rel, AccessShareLock);
 	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
 	{
-		if (TRIGGER_FOR_BEFORE(triggers->triggers[i].tgtype) &&
-			trigger_may_use_table(triggers->triggers[i].tgfoid, relid))
-			return true;
+		if (!TRIGGER_FOR_AFTER(triggers->triggers[i].tgtype))
+			uses |= trigger_uses(triggers->triggers[i].tgfoid, relid);
 	}
-	return false;
+	return uses;
 }

@@ -17,10 +17,14 @@ extern bool relation_has_triggers(Oid relid, int type);
 /* Loaders turn foreign keys off with the triggers of "relid" that keep them. */
 extern bool foreign_key_is_enabled(const ForeignKey *key, Oid relid);
 
-/* False only if a call of the function cannot depend on the table's rows, or change them. */
-extern bool trigger_may_use_table(Oid function, Oid relid);
+/* What a call of a trigger's function may read or change. */
+#define USES_TABLE 0x01			/* the rows of "relid" */
+#define USES_DERIVED_ROWS 0x02	/* of any table that follows a parent */
+#define USES_DEFERRED_TRIGGERS 0x04 /* by queuing them */
 
-/* Is that so for any of its BEFORE triggers? */
-extern bool has_watching_trigger(Oid relid);
+extern int	trigger_uses(Oid function, Oid relid);
+
+/* The same for all the BEFORE and INSTEAD OF triggers of "owner" and its partitions. */
+extern int	early_triggers_use(Oid owner, Oid relid);
 
 #endif

@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "access/heaptoast.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "executor/deferral.h"
@@ -52,20 +53,43 @@ trigger_is_deferred(const Trigger *trigger)
 	return is_deferred(&deferral);
 }
 
+/* Its values may be in the TOAST table of another, which need not last until the commit. */
+static HeapTuple
+lasting_copy(TupleTableSlot *row)
+{
+	HeapTuple	tuple = row ? ExecCopySlotHeapTuple(row) : NULL;
+	MemoryContext caller;
+
+	if (tuple == NULL)
+		return NULL;
+	if (HeapTupleHasExternal(tuple))
+		tuple = toast_flatten_tuple(tuple, row->tts_tupleDescriptor);
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	tuple = heap_copytuple(tuple);
+	MemoryContextSwitchTo(caller);
+	return tuple;
+}
+
 void
 defer_trigger(const TriggerCall *call)
 {
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	DeferredCall *deferred = palloc0(sizeof(DeferredCall));
+	DeferredCall *deferred = MemoryContextAllocZero(TopTransactionContext, sizeof(DeferredCall));
+	MemoryContext caller;
 
+	/* It would run with the rights of whoever began the operation. */
+	if (InSecurityRestrictedOperation())
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot fire deferred trigger within security-restricted operation"));
 	deferred->relid = RelationGetRelid(call->rel);
 	deferred->trigger = call->trigger->tgoid;
 	deferred->deferral = deferral_of(call->trigger);
 	deferred->operation = call->operation;
 	deferred->role = call->role;
-	deferred->old = call->old ? ExecCopySlotHeapTuple(call->old) : NULL;
-	deferred->new = call->new ? ExecCopySlotHeapTuple(call->new) : NULL;
+	deferred->old = lasting_copy(call->old);
+	deferred->new = lasting_copy(call->new);
 	deferred->queued_in = GetCurrentSubTransactionId();
+	caller = MemoryContextSwitchTo(TopTransactionContext);
 	calls = lappend(calls, deferred);
 	MemoryContextSwitchTo(caller);
 }

@@ -14,8 +14,10 @@
 #include "executor/key_actions.h"
 #include "executor/references.h"
 #include "executor/row_lock.h"
+#include "executor/trigger_call.h"
 #include "executor/violation.h"
 #include "executor/writer.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
@@ -46,6 +48,7 @@ typedef struct Action
 	ExprState  *assignments[INDEX_MAX_KEYS];	/* NULL where a column stays */
 	KeyReader	reader;
 	KeyComparator comparator;
+	bool		leaves_children;	/* a trigger kept some as they were */
 } Action;
 
 /* For CASCADE, the parent's new values come in as parameters. */
@@ -199,6 +202,8 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(action->estate));
 	is_wanted = writer_admit(action->writer, action->triggers, &change);
 	MemoryContextSwitchTo(caller);
+	action->leaves_children |= !is_wanted ||
+		(assigns_columns(action) && !columns_differ(action->key->child.columns, change.old, change.new));
 	if (!is_wanted)
 		return;
 	if (assigns_columns(action))
@@ -267,24 +272,27 @@ begin_triggers(const Action *action, Relation rel)
 
 /* Statement triggers fire even if there are none. */
 static void
-act_on_children(Action *action)
+act_on_children(void *arg)
 {
+	Action	   *action = arg;
 	Relation	rel = table_open(action->key->child.relid, RowExclusiveLock);
-	SavedRole	role = role_assume(rel->rd_rel->relowner);
-	int			nest_level = NewGUCNestLevel();
+	SavedRole	role;
 	Matches		children;
 
+	/* Not as a restricted operation, since the triggers are an ordinary statement's. */
+	GetUserIdAndSecContext(&role.role, &role.security_context);
+	SetUserIdAndSecContext(rel->rd_rel->relowner,
+						   role.security_context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_NOFORCE_RLS);
 	action->triggers = begin_triggers(action, rel);
 	children = find_children(action->key, &action->old, true, true, action->set->command_id);
 	if (children.count > 0)
 		change_children(action, rel, &children);
 	triggers_end(action->triggers);
-	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 	table_close(rel, NoLock);
 }
 
-/* Send the children of keys that lost their row to its successor, or to home 0. */
+/* Send the children of keys that lost their row to its successor, or to home 0; and note it in "keys". */
 static void
 rehome_children(const Action *action, const KeyBatch *keys)
 {
@@ -298,15 +306,34 @@ rehome_children(const Action *action, const KeyBatch *keys)
 		int			home = Max(homes[i], 0);
 		KeyChanges *later = NULL;
 
-		if (home == keys->homes[i] || (homes[i] == NO_HOME && !action->key->deferral.is_deferrable))
+		if (home == keys->homes[i])
 			continue;
+		if (homes[i] == NO_HOME && action->kind == FKCONSTR_ACTION_NOACTION &&
+			!action->key->deferral.is_deferrable)
+		{
+			action->set->has_orphans = true;
+			continue;
+		}
 		if (homes[i] == NO_HOME)
 			later = write_set_changes(action->set, action->key, KEYS_VACATED);
 		key_batch_add_from(later ? &later->old : &follow.old, keys, i);
 		key_batch_add(later ? &later->new : &follow.new, key_values(keys, i),
 					  key_isnull(keys, i), home);
+		keys->homes[i] = home;
 	}
 	act_on_children(&follow);
+}
+
+void
+settle_children(WriteSet *set, KeyChanges *changes)
+{
+	Action		action = {.set = set,.key = changes->key,.kind = ACTION_FOLLOW};
+
+	for (; changes->nsettled < changes->old.count; changes->nsettled += action.old.count)
+	{
+		action.old = key_batch_slice(&changes->old, changes->nsettled);
+		rehome_children(&action, &action.old);
+	}
 }
 
 /* Under NO ACTION, another row may have taken the key, or yet will. */
@@ -407,7 +434,9 @@ run_key_action(WriteSet *set, const KeyChanges *changes)
 		if (only_checks)
 			check_for_children(&action);
 		else
-			act_on_children(&action);
+			run_as_key_trigger(act_on_children, &action);
+		if (action.leaves_children && children_follow(action.key))
+			rehome_children(&action, &action.old);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 	}

@@ -22,6 +22,7 @@ typedef struct Modification
 	Writer	   *writer;			/* NULL before the first row */
 	Triggers   *triggers[CMD_DELETE + 1];	/* by operation */
 	bool		source_is_done;
+	bool		feeds_trigger;	/* of another part of the statement */
 
 	TupleTableSlot *new_row;
 	TupleTableSlot *old_row;

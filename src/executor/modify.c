@@ -88,8 +88,11 @@ write_change(Modification *modification, RowChange *change)
 		return false;
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(modification->node->ps.state));
 	writer_write(modification->writer, change);
-	if (modification->plan->is_watched)
+	if (modification->plan->is_watched || modification->feeds_trigger)
+	{
 		writer_flush(modification->writer);
+		write_set_settle(modification->takeover->writes);
+	}
 	MemoryContextSwitchTo(caller);
 	return true;
 }
@@ -231,6 +234,24 @@ begin_triggers(Modification *modification)
 	}
 }
 
+/* Rows that a write in WITH has returned are there for the next part's triggers to find. */
+static bool
+feeds_trigger(const Modification *modification)
+{
+	ResultRelInfo *own = modification->info;
+	int			uses = 0;
+	ListCell   *cell;
+
+	foreach(cell, own->ri_projectReturning != NULL && !modification->node->canSetTag ?
+			modification->node->ps.state->es_opened_result_relations : NIL)
+	{
+		if (lfirst(cell) != own)
+			uses |= early_triggers_use(RelationGetRelid(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc),
+									   RelationGetRelid(own->ri_RelationDesc));
+	}
+	return uses & USES_TABLE;
+}
+
 static void
 begin_writing(Modification *modification)
 {
@@ -240,6 +261,7 @@ begin_writing(Modification *modification)
 	WriteSet   *writes = modification->takeover->writes;
 	Writer	   *writer;
 
+	modification->feeds_trigger = feeds_trigger(modification);
 	begin_triggers(modification);
 	writer = writer_begin(writes, modification->info->ri_RelationDesc, estate->es_output_cid,
 						  modification->plan->generated_columns);

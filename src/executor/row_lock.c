@@ -57,20 +57,42 @@ is_in_snapshot(Relation rel, TupleTableSlot *row, Snapshot snapshot)
 	return table_tuple_satisfies_snapshot(rel, row, snapshot) || written_since(row, FirstCommandId);
 }
 
+/*
+ * The newest version, unless the isolation level forbids it.  An upsert seeks its key
+ * again, so to it a row that has moved is only gone.  Its probe keeps the versions.
+ */
+static TM_Result
+lock_version(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules,
+			 TM_FailureData *failure)
+{
+	uint8		flags = TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS;
+	bool		has_followed = false;
+
+	if (!IsolationUsesXactSnapshot() && rules->statement != CMD_INSERT)
+		flags |= TUPLE_LOCK_FLAG_FIND_LAST_VERSION;
+	for (;; has_followed = true)
+	{
+		TM_Result	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id,
+											  rules->mode, rules->wait_policy, flags, failure);
+
+		failure->traversed |= has_followed;
+		if (result != TM_Updated || IsolationUsesXactSnapshot())
+			return result;
+		if (ItemPointerIndicatesMovedPartitions(&failure->ctid))
+			return TM_Deleted;
+		*tid = failure->ctid;
+	}
+}
+
 LockOutcome
 lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules)
 {
-	uint8		flags = TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS;
 	TM_FailureData failure;
 	TM_Result	result;
 
 	if (rules->only_fetches)
 		return table_tuple_fetch_row_version(rel, tid, SnapshotAny, row) ? ROW_LOCKED : ROW_SKIPPED;
-	if (!IsolationUsesXactSnapshot())
-		flags |= TUPLE_LOCK_FLAG_FIND_LAST_VERSION;
-	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id, rules->mode,
-							  rules->wait_policy, flags, &failure);
-
+	result = lock_version(rel, tid, row, rules, &failure);
 	if (result == TM_Ok && rules->snapshot != NULL && !is_in_snapshot(rel, row, rules->snapshot))
 		raise_write_conflict(TM_Updated);
 	if (result == TM_Ok)

@@ -83,7 +83,7 @@ batch_limit(const Modification *modification)
 {
 	for (int i = 0; i < lengthof(modification->triggers); i++)
 	{
-		if (triggers_watch_table(modification->triggers[i]))
+		if (triggers_use(modification->triggers[i], USES_TABLE))
 			return 1;
 	}
 	return modification->plan->is_watched ? 1 : LOCK_BATCH_ROWS;

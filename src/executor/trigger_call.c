@@ -11,33 +11,39 @@
 #include "compat.h"
 #include "executor/trigger_call.h"
 #include "miscadmin.h"
+#include "utils/fmgroids.h"
+
+typedef struct NestedWork
+{
+	void		(*work) (void *arg);
+	void	   *arg;
+	MemoryContext context;
+} NestedWork;
 
 typedef struct Invocation
 {
 	TriggerData data;
 	FmgrInfo   *function;
-	MemoryContext context;
 	HeapTuple	result;
 } Invocation;
 
 static Datum
-make_real_call(PG_FUNCTION_ARGS)
+do_nested_work(PG_FUNCTION_ARGS)
 {
-	Invocation *invocation = fcinfo->flinfo->fn_extra;
-	MemoryContext caller = MemoryContextSwitchTo(invocation->context);
+	NestedWork *nested = fcinfo->flinfo->fn_extra;
+	MemoryContext caller = MemoryContextSwitchTo(nested->context);
 
-	fcinfo->flinfo = invocation->function;
-	fcinfo->context = (Node *) &invocation->data;
-	invocation->result = (HeapTuple) DatumGetPointer(FunctionCallInvoke(fcinfo));
+	nested->work(nested->arg);
 	MemoryContextSwitchTo(caller);
 	return PointerGetDatum(NULL);
 }
 
+/* The statistics count it as a call of "function". */
 static void
-invoke(Invocation *invocation)
+run_nested(FmgrInfo function, void (*work) (void *arg), void *arg)
 {
 	static EState *estate = NULL;
-	FmgrInfo	function = *invocation->function;
+	NestedWork	nested = {work, arg, CurrentMemoryContext};
 	Trigger		trigger = {.tgfoid = function.fn_oid,.tgenabled = TRIGGER_FIRES_ALWAYS,
 	.tgtype = TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_TRUNCATE};
 	TriggerDesc triggers = {&trigger, 1,.trig_truncate_before_statement = true};
@@ -50,9 +56,29 @@ invoke(Invocation *invocation)
 		estate = CreateExecutorState();
 		MemoryContextSwitchTo(caller);
 	}
-	function.fn_addr = make_real_call;
-	function.fn_extra = invocation;
+	function.fn_addr = do_nested_work;
+	function.fn_extra = &nested;
 	ExecBSTruncateTriggers(estate, &info);
+}
+
+void
+run_as_key_trigger(void (*work) (void *arg), void *arg)
+{
+	FmgrInfo	function;
+
+	fmgr_info(F_RI_FKEY_CASCADE_DEL, &function);
+	run_nested(function, work, arg);
+}
+
+static void
+invoke(void *arg)
+{
+	Invocation *invocation = arg;
+
+	LOCAL_FCINFO(fcinfo, 0);
+	InitFunctionCallInfoData(*fcinfo, invocation->function, 0, InvalidOid,
+							 (Node *) &invocation->data, NULL);
+	invocation->result = (HeapTuple) DatumGetPointer(FunctionCallInvoke(fcinfo));
 }
 
 static TriggerEvent
@@ -79,7 +105,7 @@ tuple_of(const TriggerCall *call, TupleTableSlot *row)
 bool
 call_trigger(const TriggerCall *call)
 {
-	Invocation	invocation = {{T_TriggerData}, call->function, CurrentMemoryContext};
+	Invocation	invocation = {{T_TriggerData}, call->function};
 	TriggerData *data = &invocation.data;
 	Oid			role;
 	int			security_context;
@@ -98,7 +124,7 @@ call_trigger(const TriggerCall *call)
 	GetUserIdAndSecContext(&role, &security_context);
 	if (AFTER_TRIGGERS_KEEP_ROLE && call->role != role)
 		SetUserIdAndSecContext(call->role, security_context | SECURITY_LOCAL_USERID_CHANGE);
-	invoke(&invocation);
+	run_nested(*call->function, invoke, &invocation);
 	SetUserIdAndSecContext(role, security_context);
 
 	if (!TRIGGER_FIRED_BEFORE(data->tg_event))

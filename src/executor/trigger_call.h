@@ -24,6 +24,9 @@ typedef struct TriggerCall
 /* False if a BEFORE ROW trigger skips the row.  "new" may be left pointing to current memory. */
 extern bool call_trigger(const TriggerCall *call);
 
+/* One level deeper for pg_trigger_depth(), as PostgreSQL runs a foreign key's action. */
+extern void run_as_key_trigger(void (*work) (void *arg), void *arg);
+
 /* deferred_triggers.c: deferral.c decides when they are due. */
 extern void defer_trigger(const TriggerCall *call);
 extern bool trigger_is_deferred(const Trigger *trigger);

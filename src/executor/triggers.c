@@ -41,7 +41,7 @@ struct Triggers
 	List	   *before_row;
 	List	   *after_row;
 	List	   *after_statement;
-	bool		watches_table;
+	int			uses;			/* of its BEFORE ROW triggers */
 	bool		is_of_leaf;		/* it has only the row triggers */
 	bool		leaves_have_before_row;
 
@@ -70,6 +70,7 @@ struct TriggerQueue
 	QueuedEvent *events;
 	int			count;
 	int			capacity;
+	int			uses;			/* of all BEFORE triggers */
 };
 
 static int
@@ -117,6 +118,7 @@ arm(Triggers *triggers, Trigger *trigger)
 {
 	ArmedTrigger *armed = palloc0(sizeof(ArmedTrigger));
 	bool		is_before = TRIGGER_FOR_BEFORE(trigger->tgtype);
+	int			uses = is_before ? trigger_uses(trigger->tgfoid, triggers->relid) : 0;
 	List	  **list = TRIGGER_FOR_ROW(trigger->tgtype) ?
 		(is_before ? &triggers->before_row : &triggers->after_row) :
 		(is_before ? &triggers->before_statement : &triggers->after_statement);
@@ -131,8 +133,9 @@ arm(Triggers *triggers, Trigger *trigger)
 		triggers->call.old_table = need_store(&triggers->first->call.old_table);
 	if (trigger->tgnewtable != NULL)
 		triggers->call.new_table = need_store(&triggers->first->call.new_table);
-	if (list == &triggers->before_row && !triggers->watches_table)
-		triggers->watches_table = trigger_may_use_table(trigger->tgfoid, triggers->relid);
+	triggers->queue->uses |= uses;
+	if (TRIGGER_FOR_ROW(trigger->tgtype))
+		triggers->uses |= uses;
 }
 
 /* An update that changes a row's leaf fires those of the other operations. */
@@ -155,8 +158,7 @@ survey_leaves(Triggers *triggers)
 				 !(trigger->tgtype & type_of_operation(triggers->call.operation))))
 				continue;
 			triggers->leaves_have_before_row = true;
-			triggers->watches_table = triggers->watches_table ||
-				trigger_may_use_table(trigger->tgfoid, triggers->relid);
+			triggers->uses |= trigger_uses(trigger->tgfoid, triggers->relid);
 		}
 		table_close(rel, AccessShareLock);
 	}
@@ -300,9 +302,9 @@ triggers_of_leaf(const Triggers *triggers, Relation leaf, CmdType operation)
 }
 
 bool
-triggers_watch_table(const Triggers *triggers)
+triggers_use(const Triggers *triggers, int use)
 {
-	return triggers != NULL && triggers->watches_table;
+	return triggers != NULL && (triggers->uses & use);
 }
 
 bool
@@ -385,9 +387,9 @@ triggers_end(Triggers *triggers)
 }
 
 bool
-trigger_queue_is_empty(const TriggerQueue *queue)
+trigger_queue_is_done(const TriggerQueue *queue)
 {
-	return queue == NULL || queue->count == 0;
+	return queue == NULL || (queue->count == 0 && !(queue->uses & USES_DEFERRED_TRIGGERS));
 }
 
 /* The copy outlasts the reading of the next row. */

@@ -8,6 +8,7 @@
 #ifndef DDB_TRIGGERS_H
 #define DDB_TRIGGERS_H
 
+#include "catalog/triggers.h"
 #include "executor/tuptable.h"
 #include "utils/relcache.h"
 
@@ -27,8 +28,8 @@ extern Triggers *triggers_begin(TriggerQueue **queue, MemoryContext context, Rel
 /* The row triggers of a partitioned table are fired as those of its leaves. */
 extern Triggers *triggers_of_leaf(const Triggers *triggers, Relation leaf, CmdType operation);
 
-/* Must the rows so far be stored before the next one's BEFORE triggers fire? */
-extern bool triggers_watch_table(const Triggers *triggers);
+/* Do the BEFORE ROW triggers have this one of the USES flags? */
+extern bool triggers_use(const Triggers *triggers, int use);
 extern bool has_before_row_triggers(const Triggers *triggers);
 
 /* False if the row is to be skipped.  "new" may be left pointing to current memory. */
@@ -38,7 +39,8 @@ extern bool triggers_before_row(Triggers *triggers, TupleTableSlot *old, TupleTa
 extern void triggers_after_row(Triggers *triggers, TupleTableSlot *old, TupleTableSlot *new);
 extern void triggers_end(Triggers *triggers);
 
-extern bool trigger_queue_is_empty(const TriggerQueue *queue);
+/* False if a trigger may yet fire, at the end of the statement or of the transaction. */
+extern bool trigger_queue_is_done(const TriggerQueue *queue);
 extern void trigger_queue_fire(TriggerQueue *queue);
 
 #endif

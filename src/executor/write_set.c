@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/triggers.h"
 #include "executor/key_actions.h"
@@ -27,6 +28,7 @@ write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent event)
 	MemoryContext caller;
 	KeyChanges *changes;
 
+	set->is_unsettled |= children_follow(key);
 	for (int i = list_length(set->changes) - 1; i >= 0; i--)
 	{
 		changes = list_nth(set->changes, i);
@@ -81,7 +83,7 @@ urgency(const KeyChanges *changes)
 }
 
 static KeyChanges *
-take_changes(WriteSet *set, KeyEvent last_event)
+next_changes(WriteSet *set, KeyEvent last_event)
 {
 	KeyChanges *next = NULL;
 	ListCell   *cell;
@@ -94,9 +96,47 @@ take_changes(WriteSet *set, KeyEvent last_event)
 			(next == NULL || urgency(changes) > urgency(next)))
 			next = changes;
 	}
-	if (next != NULL)
-		next->is_taken = true;
 	return next;
+}
+
+static bool
+removes_keys(const KeyChanges *changes)
+{
+	return changes->event == KEYS_DELETED || changes->event == KEYS_CHANGED;
+}
+
+/* Another part of the statement may yet change the same rows. */
+static bool
+has_open_parts(const WriteSet *set)
+{
+	return set->writers != NIL && ((Writer *) llast(set->writers))->places_last;
+}
+
+void
+write_set_settle(WriteSet *set)
+{
+	if (!set->is_unsettled || set->has_orphans || has_open_parts(set))
+		return;
+
+	/* The list grows meanwhile. */
+	for (int i = 0; i < list_length(set->changes); i++)
+	{
+		KeyChanges *changes = list_nth(set->changes, i);
+
+		if (changes->is_taken || !children_follow(changes->key))
+			continue;
+		if (removes_keys(changes))
+			settle_children(set, changes);
+		else
+		{
+			set->changes = list_delete_nth_cell(set->changes, i--);
+			run_key_action(set, changes);
+		}
+	}
+	CommandCounterIncrement();
+	set->command_id = GetCurrentCommandId(false);
+	set->is_unsettled = false;
+	set->has_settled = true;
 }
 
 static void
@@ -104,8 +144,16 @@ run_actions(WriteSet *set, KeyEvent last_event)
 {
 	KeyChanges *changes;
 
-	while ((changes = take_changes(set, last_event)) != NULL)
+	while ((changes = next_changes(set, last_event)) != NULL)
+	{
+		Oid			child = changes->key->child.relid;
+
+		if (set->is_unsettled && removes_keys(changes) &&
+			(set->has_settled || (early_triggers_use(child, child) & USES_DERIVED_ROWS)))
+			write_set_settle(set);
+		changes->is_taken = true;
 		run_key_action(set, changes);
+	}
 }
 
 static int

@@ -25,17 +25,23 @@ typedef struct KeyChanges
 	KeyBatch	old;			/* each with its row's home */
 	KeyBatch	new;			/* in step with it, unless they were deleted */
 	bool		is_taken;		/* it is being acted on, or has been */
+	int			nsettled;		/* see write_set_settle */
 } KeyChanges;
 
 typedef struct WriteSet
 {
 	MemoryContext context;
-	CommandId	command_id;
+	CommandId	command_id;		/* children may be where their parents were
+								 * then */
 	List	   *writers;
 	List	   *changes;		/* KeyChanges */
 	List	   *suspects;
 	bool		has_undone_rows;	/* whose keys may be among those */
 	TriggerQueue *triggers;
+
+	bool		is_unsettled;	/* derived rows may be apart from their parents */
+	bool		has_settled;
+	bool		has_orphans;	/* that it leaves in place, for an error */
 } WriteSet;
 
 extern WriteSet *write_set_create(CommandId command_id);
@@ -52,6 +58,12 @@ extern Triggers *write_set_triggers(WriteSet *set, Relation rel, CmdType operati
 /* Of all its writers, so that the sites know what the statement has changed so far. */
 extern void write_set_flush(WriteSet *set);
 extern void write_set_sync(WriteSet *set);
+
+/*
+ * Other statements count on finding each derived row with its parent, or else in home 0.
+ * So this sends them there, before a function that may use them is called.
+ */
+extern void write_set_settle(WriteSet *set);
 
 /* Finish the writers, run the actions of foreign keys, check what is left, and fire triggers. */
 extern void write_set_finish(WriteSet *set);

@@ -452,13 +452,16 @@ bool
 writer_admit(Writer *writer, Triggers *triggers, RowChange *change)
 {
 	TupleTableSlot *before = change->old;
+	bool		must_settle = writer->set->is_unsettled && triggers_use(triggers, USES_DERIVED_ROWS);
 	bool		is_wanted;
 
-	if (triggers_watch_table(triggers))
+	if (must_settle || triggers_use(triggers, USES_TABLE))
 	{
 		write_set_sync(writer->set);
 		writer_sync(writer);
 	}
+	if (must_settle)
+		write_set_settle(writer->set);
 	if (before == NULL && writer->checks->generated_columns != NULL &&
 		has_before_row_triggers(triggers))
 		before = ExecCopySlot(MakeSingleTupleTableSlot(change->new->tts_tupleDescriptor,
@@ -512,7 +515,7 @@ writer_insert(Writer *writer, TupleTableSlot *row)
 static bool
 leaves_no_checks(const WriteSet *set)
 {
-	return set->changes == NIL && set->suspects == NIL && trigger_queue_is_empty(set->triggers) &&
+	return set->changes == NIL && set->suspects == NIL && trigger_queue_is_done(set->triggers) &&
 		!has_deferred_checks();
 }
 

@@ -251,7 +251,7 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 	if (draft->plan->restriction->use != USE_WRITE || planning->has_modifying_cte ||
 		root->parse->commandType == CMD_MERGE || planning->calls_volatile_code ||
 		bms_membership(root->all_baserels) != BMS_SINGLETON ||
-		has_watching_trigger(table->relid) ||
+		(early_triggers_use(table->relid, table->relid) & USES_TABLE) ||
 		root->hasPseudoConstantQuals || table->follows_parent || table_is_split(table))
 		return;
 	draft->locking_clause = root->parse->commandType == CMD_DELETE ? " FOR UPDATE" :

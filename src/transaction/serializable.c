@@ -88,6 +88,7 @@ void
 serializable_watch_reads(void)
 {
 	static SnapshotData unused = {SNAPSHOT_MVCC};
+	bool		is_read_only = XactReadOnly;
 
 	if (!serializable_is_exempt() || XactDeferrable || RecoveryInProgress())
 		return;
@@ -99,7 +100,7 @@ serializable_watch_reads(void)
 	}
 	PG_FINALLY();
 	{
-		XactReadOnly = true;
+		XactReadOnly = is_read_only;
 	}
 	PG_END_TRY();
 }
