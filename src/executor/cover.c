@@ -8,6 +8,7 @@
 #include "catalog/placement.h"
 #include "catalog/store.h"
 #include "executor/cover.h"
+#include "executor/deferral.h"
 #include "transaction/distance.h"
 #include "transaction/participant.h"
 #include "utils/array.h"
@@ -113,7 +114,8 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 		}
 
 		/* Rows whose parent is yet to come wait in the first home. */
-		if (reference && reference->deferral.is_deferrable && bms_is_member(0, homes))
+		if (reference && (reference->deferral.is_deferrable || has_sent_orphans_home) &&
+			bms_is_member(0, homes))
 			narrowed = bms_add_member(narrowed, 0);
 	}
 	key_search_end(search);

@@ -30,6 +30,8 @@ typedef struct Setting
 static List *settings = NIL;
 static List *deferred = NIL;
 
+bool		has_sent_orphans_home = false;
+
 static const Deferral *
 deferral_of(const Suspects *suspects)
 {
@@ -253,6 +255,7 @@ on_transaction_event(XactEvent event, void *arg)
 	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && has_deferred_checks())
 		run_deferred_checks(true);
 	settings = deferred = NIL;
+	has_sent_orphans_home = false;
 	deferred_triggers_forget();
 }
 

@@ -39,4 +39,7 @@ extern bool may_have_orphans(const ForeignKey *key);
 /* Call after PostgreSQL has accepted the statement. */
 extern void set_constraints(const ConstraintsSetStmt *stmt);
 
+/* In this transaction, rows of any key may wait in home 0; see write_set_settle. */
+extern bool has_sent_orphans_home;
+
 #endif

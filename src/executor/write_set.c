@@ -136,7 +136,7 @@ write_set_settle(WriteSet *set)
 	CommandCounterIncrement();
 	set->command_id = GetCurrentCommandId(false);
 	set->is_unsettled = false;
-	set->has_settled = true;
+	set->has_settled = has_sent_orphans_home = true;
 }
 
 static void

@@ -150,6 +150,55 @@ SQL
 	on_both($manchester, 'DROP TRIGGER balanced ON job');
 };
 
+subtest 'triggers in the middle of a statement' => sub {
+	on_both($london, <<'SQL');
+CREATE ROLE keeper;
+CREATE TABLE shop (id int PRIMARY KEY, city text);
+CREATE TABLE shelf (id int PRIMARY KEY, shop int REFERENCES shop ON DELETE CASCADE, n int);
+CREATE TABLE box (shelf int REFERENCES shelf, n int);
+CREATE TABLE visit (shop int, city text);
+ALTER TABLE shelf OWNER TO keeper;
+GRANT ALL ON box, trail, trail_id_seq TO keeper;
+CREATE FUNCTION clear() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	CREATE TEMP TABLE IF NOT EXISTS scratch ();
+	INSERT INTO trail (line) SELECT count(*) FROM shelf WHERE shop = OLD.shop AND id >= OLD.id;
+	DELETE FROM box WHERE shelf + 0 = OLD.id;
+	RETURN OLD;
+END $$;
+CREATE FUNCTION dust() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE box SET n = n + 1; RETURN NEW; END';
+CREATE FUNCTION spare() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE FUNCTION locate() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.city := city FROM shop WHERE id = NEW.shop; RETURN NEW; END';
+CREATE FUNCTION call_in() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO visit VALUES (NEW.id); RETURN NEW; END';
+CREATE FUNCTION open_shop() RETURNS int LANGUAGE sql AS 'INSERT INTO shop VALUES (9) RETURNING id';
+CREATE TRIGGER a BEFORE DELETE ON shelf FOR EACH ROW EXECUTE FUNCTION clear();
+CREATE TRIGGER b BEFORE DELETE ON shelf FOR EACH ROW WHEN (pg_trigger_depth() = 1) EXECUTE FUNCTION note();
+CREATE TRIGGER a BEFORE UPDATE ON shop FOR EACH ROW EXECUTE FUNCTION dust();
+CREATE TRIGGER a BEFORE INSERT ON visit FOR EACH ROW EXECUTE FUNCTION locate();
+DELETE FROM trail;
+SQL
+	$london->sql(<<'SQL');
+SELECT ddb.distribute('shop', ddb.fragment('l', '{london}', $$city = 'l'$$), ddb.fragment('m', '{edinburgh,manchester}', $$city = 'm'$$),
+	ddb.fragment('rest', '{edinburgh}')), ddb.distribute_by_parent('shelf', 'shop'), ddb.distribute_by_parent('box', 'shelf');
+SQL
+	same_trail($london, 'line', <<'SQL');
+WITH s AS (INSERT INTO shop VALUES (1, 'e'), (2, 'l'), (3, 'm') RETURNING id) INSERT INTO visit SELECT id FROM s RETURNING *;
+INSERT INTO shelf SELECT n, n % 3 + 1 FROM generate_series(1, 6) n; INSERT INTO box SELECT id, 0 FROM shelf;
+UPDATE shop SET city = translate(city, 'elm', 'lme');
+DELETE FROM shop WHERE id = 2;
+TABLE box;
+DROP TRIGGER b ON shelf; CREATE OR REPLACE TRIGGER a BEFORE DELETE ON shelf FOR EACH ROW EXECUTE FUNCTION spare();
+DELETE FROM shop WHERE id = 3;
+UPDATE box SET n = 0 RETURNING *;
+CREATE CONSTRAINT TRIGGER late AFTER INSERT ON shop INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+BEGIN; CREATE TEMP TABLE long AS SELECT string_agg(md5(n::text), '') FROM generate_series(1, 200) n; INSERT INTO shop SELECT 4, * FROM long; DROP TABLE long; COMMIT;
+CREATE MATERIALIZED VIEW opened AS SELECT open_shop() WITH NO DATA; REFRESH MATERIALIZED VIEW opened;
+CREATE CONSTRAINT TRIGGER late AFTER INSERT ON visit INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+CREATE OR REPLACE TRIGGER a BEFORE UPDATE ON shop FOR EACH ROW EXECUTE FUNCTION call_in();
+UPDATE shop SET city = 'm' WHERE id = 1;
+SQL
+};
+
 subtest 'views, rights and switches' => sub {
 	on_both($london, <<'SQL');
 CREATE VIEW far AS SELECT id, pay FROM job WHERE city = 'e';
