@@ -35,21 +35,19 @@
  * Begins a statement whose names each site resolves through the search path.  The
  * comment ends after the result of fix_values, in hexadecimal.
  */
-#define AS_WRITTEN "			/* as written "
-								 *
-								 * static ProcessUtility_hook_type
-								 * next_utility_hook = NULL;
-								 *
-								 * void run_next_hook(const Utility *utility)
-								 * { (next_utility_hook ? next_utility_hook :
-								 * standard_ProcessUtility) (utility->plan,
-								 * utility->source, utility->is_read_only,
-								 * utility->context, utility->params,
-								 * utility->environment, utility->dest,
-								 * utility->completion); }
-								 *
-								 * /* The caller restores current_watch after
-								 * an error. */
+#define AS_WRITTEN "/" "* as written "
+
+static ProcessUtility_hook_type next_utility_hook = NULL;
+
+void
+run_next_hook(const Utility *utility)
+{
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)
+		(utility->plan, utility->source, utility->is_read_only, utility->context,
+		 utility->params, utility->environment, utility->dest, utility->completion);
+}
+
+/* The caller restores current_watch after an error. */
 void
 run_watched(Utility *utility, bool may_change_shared)
 {
