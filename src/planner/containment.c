@@ -118,6 +118,15 @@ changes_children(char action)
 	return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
 }
 
+/* Only the general path can send derived rows whose parent is gone to where others seek them. */
+static bool
+triggers_may_meet_orphans(const ForeignKey *key)
+{
+	return key->places_child && table_get(key->child.relid)->follows_parent &&
+		((early_triggers_use(key->parent.relid, InvalidOid) |
+		  early_triggers_use(key->child.relid, InvalidOid)) & USES_DERIVED_ROWS);
+}
+
 /* "path" holds the keys whose actions led here, to end a cycle of them. */
 static bool
 action_is_contained(ForeignKey *key, bool is_delete, List *path)
@@ -131,6 +140,8 @@ action_is_contained(ForeignKey *key, bool is_delete, List *path)
 		return false;
 	if (!changes_children(action))
 		return true;
+	if (triggers_may_meet_orphans(key))
+		return false;
 	if (list_member_oid(path, step))
 		return is_delete && action == FKCONSTR_ACTION_CASCADE;
 

@@ -184,6 +184,11 @@ foreach my $mode ('', 'READ ONLY', 'READ ONLY DEFERRABLE')
 	}
 }
 is( $reader->sql(
+		"BEGIN ISOLATION LEVEL SERIALIZABLE; SAVEPOINT s; SET TRANSACTION READ ONLY; PREPARE early AS SELECT;
+		ROLLBACK TO s; SELECT current_setting('transaction_read_only'); COMMIT"),
+	'off',
+	'watching its reads does not make a transaction read-only');
+is( $reader->sql(
 		"BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE; SELECT sum(balance) FROM account; COMMIT"
 	),
 	300,
