@@ -8,7 +8,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
-use DDB::Random;
+use DDB::Random qw(:DEFAULT random_split);
 use DDB::RandomSchema;
 use DDB::RandomWrite;
 use Test::More;
@@ -25,7 +25,15 @@ sub is_partitioned
 {
 	my ($seed) = @_;
 
-	return $seed % 3 == 0;
+	return $seed % 3 == 0 && !$ENV{SPLIT};
+}
+
+# Every sixth has vertical fragments, which refuse some keys and layouts.
+sub is_split
+{
+	my ($seed) = @_;
+
+	return $seed % 6 == 1 || $ENV{SPLIT};
 }
 
 # A table or one of its partitions, and the table that it references.
@@ -44,7 +52,7 @@ sub create_tables
 	  map { $_ => is_partitioned($seed) ? partitioning($_) : '' } @tables;
 	my $action = pick('CASCADE', 'SET NULL', 'NO ACTION');
 	my $deferral = pick('', '', 'DEFERRABLE', 'INITIALLY DEFERRED');
-	my $key = pick('', 'PRIMARY KEY');
+	my $key = is_split($seed) ? 'PRIMARY KEY' : pick('', 'PRIMARY KEY');
 	my $rest = 'n int, s text, u int, hits int DEFAULT 0';
 	my $sql = "
 CREATE TABLE author (id int PRIMARY KEY, ref int, $rest) $end{author};
@@ -62,19 +70,29 @@ CREATE TABLE review (id int $key, ref int REFERENCES paper ON DELETE CASCADE ON 
 
 sub lay_out
 {
-	my ($site, $table) = @_;
-	my $call = random_layout($table, $parents{$table}, map { $_->name } @sites);
+	my ($seed, $site, $table) = @_;
+	my @names = map { $_->name } @sites;
+	my $call =
+	  is_split($seed) && rand() < 0.7
+	  ? random_split($table, @names)
+	  : random_layout($table, $parents{$table}, @names);
+	my $result = $site->attempt($call);
 
 	note $call;
-	return $site->sql($call);
+	return lay_out($seed, $site, $table)
+	  if is_split($seed) && $result->{sqlstate} eq '0A000';
+	return is($result->{messages}, '', "seed $seed: $table is laid out");
 }
 
 # Which of several broken constraints is reported depends on the order of rows.
 sub agrees
 {
 	my ($seed, $site, $sql) = @_;
-	my @results = map { $_->attempt($sql) } $site, $oracle;
+	my @results = $site->attempt($sql);
 
+	$sql = 'DO $$BEGIN RAISE feature_not_supported; END$$'
+	  if is_split($seed) && $sql =~ /^(?:ALTER|CREATE)/ && $results[0]{sqlstate} eq '0A000';
+	push @results, $oracle->attempt($sql);
 	$_->{sqlstate} =~ s/^23.../23000/ foreach @results;
 	return same_result(@results, $sql, "seed $seed, " . $site->name . ": $sql");
 }
@@ -114,7 +132,7 @@ sub play
 		{
 			return on_both($site, 'ROLLBACK') unless agrees($seed, $site, $sql);
 		}
-		lay_out($site, pick(@tables)) if $step % 12 == 0;
+		lay_out($seed, $site, pick(@tables)) if $step % 12 == 0;
 	}
 	agrees($seed, pick(@sites), "TABLE $_") foreach @tables;
 	return is_sound(pick(@sites), @tables);
@@ -137,7 +155,7 @@ foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 24) - 1)
 		  foreach rand() < 0.5 ? random_key(ddl_target($seed, $table)) : (),
 		  map { random_trigger(ddl_target($seed, $table)) } 1 .. $triggers;
 	}
-	lay_out($site, $_) foreach @tables;
+	lay_out($seed, $site, $_) foreach @tables;
 	play($seed);
 	on_both(pick(@sites), 'TRUNCATE trail; DROP TABLE ' . join ', ', @tables);
 }

@@ -13,7 +13,7 @@ use Exporter 'import';
 
 our @EXPORT =
   qw(partitioning pick some_sites random_layout random_rows random_read random_write);
-our @EXPORT_OK = qw(one_of random_predicate random_value);
+our @EXPORT_OK = qw(one_of random_predicate random_split random_value);
 
 sub pick
 {
@@ -116,6 +116,24 @@ sub random_layout
 			  pick(qw(id ref n s)), pick(1, 2);
 		},
 		sub { "replicate('$table')" });
+}
+
+# Two groups of the columns that the table has by then, and maybe some whole rows.
+sub random_split
+{
+	my ($table, @sites) = @_;
+	my $some = pick('ref', 'n,s', 'u', 'ref,u', 's,u', 'ref,n,s,u');
+	my $columns =
+	  "SELECT attname::text FROM pg_attribute WHERE attrelid = '$table'::regclass AND attnum > 1 AND NOT attisdropped";
+	my @fragments = map {
+		sprintf q{ddb.fragment('%s', '{%s}', columns => ARRAY(%s AND attname %s ('{%s}')))},
+		  $_->[0], some_sites(@sites), $columns, $_->[1], $some
+	} [ some => '= ANY' ], [ others => '<> ALL' ];
+
+	push @fragments, sprintf q{ddb.fragment('whole', '{%s}', $$%s$$)},
+	  some_sites(@sites), random_predicate('', 1)
+	  if rand() < 0.4;
+	return "SELECT ddb.distribute('$table', " . join(', ', @fragments) . ')';
 }
 
 sub _row
