@@ -277,13 +277,14 @@ static PartQuery identity_query = {
  * copies for the partitions that it refers to are made with it.
  */
 static PartQuery key_query = {
-	"SELECT CASE WHEN contype = 'f' THEN 'f' WHEN contype = 'c' OR conexclop IS NOT NULL"
+	"(SELECT CASE WHEN contype = 'f' THEN 'f' WHEN contype = 'c' OR conexclop IS NOT NULL"
 	"     THEN 's' ELSE 'c' END,"
 	"   format('constraint %I', conname),"
 	"   format('ALTER %s ADD CONSTRAINT %I %s', $2, conname,"
 	"     pg_get_constraintdef(oid))"
 	" FROM pg_constraint WHERE conrelid = $1 AND contype NOT IN ('n', 't')"
 	"   AND conparentid NOT IN (SELECT oid FROM pg_constraint WHERE conrelid = $1)"
+	" ORDER BY oid)"
 	" UNION ALL SELECT CASE WHEN indisunique THEN 's' ELSE 'i' END,"
 	"   'index ' || indexrelid::regclass, pg_get_indexdef(indexrelid)"
 	" FROM pg_index WHERE indrelid = $1 AND indisvalid AND NOT EXISTS"

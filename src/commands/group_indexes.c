@@ -144,14 +144,17 @@ add_digests(GlobalTable *table, List *shapes, bool renews_all)
 	foreach(cell, shapes)
 	{
 		const UniqueKey *unique = ((IndexShape *) lfirst(cell))->digested;
+		bool		exists;
 
 		if (unique == NULL)
 			continue;
 		names = lappend(names, makeString(unique->digest_column));
-		if (!renews_all && get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber)
+		exists = get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber;
+		if (exists && !renews_all)
 			continue;
-		run_everywhere(psprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s, ADD COLUMN %s bytea",
-								qualified_relation_name(group->relid), unique->digest_column,
+		run_everywhere(psprintf("ALTER TABLE %s %s ADD COLUMN %s bytea",
+								qualified_relation_name(group->relid),
+								exists ? psprintf("DROP COLUMN %s,", unique->digest_column) : "",
 								unique->digest_column));
 		fill_column(table->relid, group, unique->digest_column, linitial(unique->key.exprs));
 	}

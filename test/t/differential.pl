@@ -50,13 +50,14 @@ sub create_tables
 	my ($site, $seed) = @_;
 	my %end =
 	  map { $_ => is_partitioned($seed) ? partitioning($_) : '' } @tables;
-	my $action = pick('CASCADE', 'SET NULL', 'NO ACTION');
+	my ($on_delete, $on_update) =
+	  map { pick('CASCADE', 'CASCADE', 'SET NULL', 'SET DEFAULT', 'NO ACTION', 'RESTRICT') } 1, 2;
 	my $deferral = pick('', '', 'DEFERRABLE', 'INITIALLY DEFERRED');
 	my $key = is_split($seed) ? 'PRIMARY KEY' : pick('', 'PRIMARY KEY');
 	my $rest = 'n int, s text, u int, hits int DEFAULT 0';
 	my $sql = "
 CREATE TABLE author (id int PRIMARY KEY, ref int, $rest) $end{author};
-CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $action ON UPDATE $action $deferral, $rest) $end{paper};
+CREATE TABLE paper (id int PRIMARY KEY, ref int REFERENCES author ON DELETE $on_delete ON UPDATE $on_update $deferral, $rest) $end{paper};
 CREATE TABLE review (id int $key, ref int REFERENCES paper ON DELETE CASCADE ON UPDATE CASCADE, $rest) $end{review};"
 	  . join '', map {
 			"\nINSERT INTO $_ VALUES "
@@ -112,7 +113,7 @@ sub random_step
 		map { random_statement() } 0 .. rand 4);
 
 	return @statements if rand() < 0.7;
-	return 'BEGIN', pick((undef) x 2, 'SET CONSTRAINTS ALL DEFERRED') // (),
+	return 'BEGIN' . pick('', '', '', ' ISOLATION LEVEL REPEATABLE READ'), pick((undef) x 2, 'SET CONSTRAINTS ALL DEFERRED') // (),
 	  (map { rand() < 0.3 ? ('SAVEPOINT s', $_, 'ROLLBACK TO s') : $_ }
 		  @statements),
 	  pick(qw(COMMIT COMMIT COMMIT ROLLBACK));

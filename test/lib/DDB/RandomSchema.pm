@@ -31,6 +31,7 @@ sub trigger_functions
 		tell_new => $tell_all->('new_rows'),
 		tell_both => $tell_all->(qw(old_rows new_rows)),
 		bump => 'NEW.n := (NEW.n + 1) % 10; RETURN NEW;',
+		unlink => 'NEW.ref := NULL; NEW.u := NULL; RETURN NEW;',
 		skip => 'RETURN NULL;',
 		refuse => 'RAISE check_violation;',
 		count_in_parent =>
@@ -99,6 +100,7 @@ sub _trigger_kinds
 			"REFERENCING $old $new " . pick('', $row) . ' tell_both()'
 		],
 		[ 'BEFORE INSERT OR UPDATE', "$row bump()" ],
+		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 3) unlink()" ],
 		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 7) skip()" ],
 		[
 			'AFTER ' . _events(),
@@ -133,6 +135,7 @@ sub random_ddl
 		(sub { random_key($table) }) x 2,
 		(sub { random_trigger($table, $parent) }) x 3,
 		sub { "DROP TRIGGER $trigger ON $table" },
+		sub { "TRUNCATE $table CASCADE; INSERT INTO $table (id) SELECT generate_series(1, 11)" },
 		sub { "CREATE INDEX ON $table (" . pick(qw(ref n s u)) . ')' },
 		(   sub {
 				"ALTER TABLE $table "

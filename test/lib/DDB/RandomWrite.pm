@@ -113,6 +113,8 @@ sub _merge
 		  . pick('', $if->('v.'))
 		  . ' THEN UPDATE SET '
 		  . _assignments('v'),
+		pick(('') x 9, 'WHEN NOT MATCHED BY SOURCE AND t.id % 9 = 0 THEN '
+			  . pick('DELETE', 'UPDATE SET n = 9 - t.n')),
 		pick(
 			'',
 			(       'WHEN NOT MATCHED'
@@ -154,14 +156,59 @@ sub _change_key
 	);
 }
 
+# These change rows that others reference, or several tables.
+sub _change_family
+{
+	my ($table, @tables) = @_;
+	my $level = int rand $#tables;
+	my ($parent, $child) = @tables[ $level, $level + 1 ];
+	my $id = 1 + int rand 40;
+	my $some = random_predicate('t.');
+
+	return pick(
+		"UPDATE $table t SET id = -id WHERE id % 5 = 1 AND $some",
+		"UPDATE $table t SET id = -id, n = 9 - n WHERE id < 0",
+		"WITH p AS (INSERT INTO $parent (id, n) VALUES ($id + 30, $id % 10) RETURNING *)"
+		  . " INSERT INTO $child AS t (id, ref, n) SELECT id + 1, id, n FROM p",
+		"WITH c AS (DELETE FROM $child WHERE ref = $id) DELETE FROM $parent t WHERE id = $id",
+		"UPDATE $child t SET ref = p.id FROM $parent p WHERE p.id = t.id + 1 AND $some");
+}
+
+sub _copy
+{
+	my ($table) = @_;
+	my $first = 30 + int rand 60;
+	my @lines = map { _row($first + $_) =~ s/::\w+|[() ']//gr } 0 .. rand 3;
+
+	return join "\n", "COPY $table $columns FROM STDIN (FORMAT csv, NULL 'NULL');",
+	  @lines, '\\.';
+}
+
+sub _statement
+{
+	my (@tables) = @_;
+
+	return pick((\&_upsert, \&_merge) x 2, \&_change_key, \&_change_family)
+	  ->(pick(@tables), @tables);
+}
+
+# Some forms are syntax errors for older servers.
 sub random_keyed_write
 {
 	my (@tables) = @_;
-	my $sql =
-	  pick(\&_upsert, \&_upsert, \&_merge, \&_merge, \&_save, \&_change_key)
-	  ->(pick(@tables), @tables);
+	my $sql = _statement(@tables);
 
-	return $sql =~ /^(?:DO|MERGE)/ ? $sql : $sql . pick('', ' RETURNING t.*');
+	return one_of(
+		(sub { $sql }) x 7,
+		(sub { "$sql RETURNING t.*" }) x ($sql =~ /^MERGE/ ? 1 : 5),
+		sub { "$sql RETURNING old.*, new.*" },
+		(sub { _save(pick(@tables)) }) x 2,
+		sub { _copy(pick(@tables)) },
+		sub {
+			"DO \$\$BEGIN $sql; "
+			  . _statement(@tables)
+			  . '; EXCEPTION WHEN integrity_constraint_violation THEN END$$';
+		});
 }
 
 1;
