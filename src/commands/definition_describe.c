@@ -274,7 +274,8 @@ static PartQuery identity_query = {
 
 /*
  * Unique keys come early, as a view's GROUP BY may rely on one.  A foreign key's
- * copies for the partitions that it refers to are made with it.
+ * copies for the partitions that it refers to are made with it.  Keys go in order
+ * of age, which is the order that PostgreSQL checks them in.
  */
 static PartQuery key_query = {
 	"(SELECT CASE WHEN contype = 'f' THEN 'f' WHEN contype = 'c' OR conexclop IS NOT NULL"
