@@ -41,7 +41,8 @@ CREATE TABLE ddb.sequence_catalog (
     sequence regclass PRIMARY KEY,
     first bigint NOT NULL,
     step bigint NOT NULL,
-    cache bigint NOT NULL
+    cache bigint NOT NULL,
+    other_end bigint NOT NULL
 );
 COMMENT ON TABLE ddb.sequence_catalog IS 'sequences of global tables, as they were declared';
 

@@ -28,6 +28,8 @@
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_statistic_ext.h"
 #include "catalog/pg_trigger.h"
+#include "catalog/pg_ts_config.h"
+#include "catalog/pg_ts_dict.h"
 #include "catalog/pg_type.h"
 #include "catalog/sequence.h"
 #include "catalog/session.h"
@@ -213,6 +215,10 @@ object_keyword(ObjectAddress object)
 			return "ROUTINE";
 		case StatisticExtRelationId:
 			return "STATISTICS";
+		case TSConfigRelationId:
+			return "TEXT SEARCH CONFIGURATION";
+		case TSDictionaryRelationId:
+			return "TEXT SEARCH DICTIONARY";
 		case TypeRelationId:
 			return "TYPE";
 	}

@@ -30,20 +30,19 @@
 static uint64 cached_generation = 0;
 static HTAB *sequences = NULL;
 
-static int64
-last_value_of(Oid relid)
+static void
+load_limit(GlobalSequence *sequence)
 {
-	HeapTuple	tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(relid));
+	HeapTuple	tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(sequence->relid));
 	Form_pg_sequence form;
-	int64		last;
 
 	/* It is being dropped. */
 	if (!HeapTupleIsValid(tuple))
-		return 0;
+		return;
 	form = (Form_pg_sequence) GETSTRUCT(tuple);
-	last = form->seqincrement > 0 ? form->seqmax : form->seqmin;
+	sequence->last = form->seqincrement > 0 ? form->seqmax : form->seqmin;
+	sequence->cycles = form->seqcycle;
 	ReleaseSysCache(tuple);
-	return last;
 }
 
 static void
@@ -66,7 +65,9 @@ load_sequences(void)
 		sequence->first = DatumGetInt64(row->values[1]);
 		sequence->step = DatumGetInt64(row->values[2]);
 		sequence->cache = DatumGetInt64(row->values[3]);
-		sequence->last = last_value_of(relid);
+		sequence->other_end = sequence->last = DatumGetInt64(row->values[4]);
+		sequence->cycles = false;
+		load_limit(sequence);
 	}
 	cached_generation = generation;
 }
@@ -88,7 +89,8 @@ void
 sequence_store(const GlobalSequence *sequence)
 {
 	Datum		values[] = {ObjectIdGetDatum(sequence->relid), Int64GetDatum(sequence->first),
-	Int64GetDatum(sequence->step), Int64GetDatum(sequence->cache)};
+	Int64GetDatum(sequence->step), Int64GetDatum(sequence->cache),
+	Int64GetDatum(sequence->other_end)};
 
 	sequence_erase(sequence->relid);
 	catalog_insert(CATALOG_SEQUENCE, values, NULL);
@@ -236,7 +238,7 @@ sequence_issuer(const GlobalSequence *sequence, int64 value)
 	uint64		offset = distance(sequence, value);
 	uint64		turn = offset / step_size(sequence) % pg_popcount64(sites);
 
-	if (sequence_is_past(sequence, sequence->first, value) ||
+	if (sequence->cycles || sequence_is_past(sequence, sequence->first, value) ||
 		sequence_is_past(sequence, value, sequence_last_unchecked(sequence)) ||
 		offset % step_size(sequence) != 0)
 		return NO_SITE;
@@ -249,12 +251,17 @@ sequence_issuer(const GlobalSequence *sequence, int64 value)
 	pg_unreachable();
 }
 
+int
+sequence_turn_here(void)
+{
+	return pg_popcount64(federation_require()->sites & (SITE_BIT(local_site()) - 1));
+}
+
 bool
 sequence_next_here(const GlobalSequence *sequence, int64 value, int64 *next)
 {
-	const Federation *federation = federation_require();
-	uint64		nsites = pg_popcount64(federation->sites);
-	uint64		turn = pg_popcount64(federation->sites & (SITE_BIT(federation->local) - 1));
+	uint64		nsites = pg_popcount64(federation_require()->sites);
+	uint64		turn = sequence_turn_here();
 	uint64		steps = 0;
 
 	if (!sequence_is_past(sequence, sequence->last, value))

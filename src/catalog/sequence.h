@@ -20,6 +20,8 @@ typedef struct GlobalSequence
 	int64		step;			/* the user's INCREMENT */
 	int64		cache;			/* the user's CACHE */
 	int64		last;			/* MAXVALUE, or MINVALUE if it descends */
+	int64		other_end;		/* the other of the two, as the user gave it */
+	bool		cycles;
 } GlobalSequence;
 
 /* False for an ordinary sequence.  "sequence" may be NULL. */
@@ -43,6 +45,9 @@ extern List *sequences_of_table(Oid relid);
 
 /* The last value that any site would issue unchecked. */
 extern int64 sequence_last_unchecked(const GlobalSequence *sequence);
+
+/* How many sites come before this one as values are dealt. */
+extern int	sequence_turn_here(void);
 
 /* The site that would issue "value" unchecked, or NO_SITE. */
 extern int	sequence_issuer(const GlobalSequence *sequence, int64 value);

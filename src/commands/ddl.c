@@ -466,8 +466,11 @@ change_local_objects(Utility *utility, List *targets)
 }
 
 static void
-create_partition(Utility *utility, Oid parent)
+create_partition(void *arg)
 {
+	Utility    *utility = arg;
+	Oid			parent = parent_of_new_partition(utility->statement);
+
 	(void) layout_lock(parent);
 	run_watched(utility, true);
 	catalog_changed();
@@ -531,7 +534,7 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	else if (shared_among(targets) != NIL)
 		change_everywhere(utility, shared_among(targets));
 	else if (OidIsValid(parent_of_new_partition(statement)))
-		create_partition(utility, parent_of_new_partition(statement));
+		with_latest_rows(create_partition, utility);
 	else
 		change_local_objects(utility, targets);
 }

@@ -186,6 +186,7 @@ extern void names_rewrite(const StoredNames *names);
 
 /* DROP OWNED and REASSIGN OWNED, which change only shared objects at other sites. */
 extern bool names_roles(Node *statement);
+extern List *named_roles(Node *statement);
 extern List *role_statement_targets(Node *statement);
 extern char *role_statement_sql(Node *statement);
 extern void drop_shared_owned(DropOwnedStmt *statement);

@@ -221,5 +221,8 @@ effects_forget_dropped(const Effects *effects)
 			sequence_erase(dropped->object.objectId);
 		else if (dropped->relkind == RELKIND_VIEW || dropped->relkind == RELKIND_MATVIEW)
 			view_erase(dropped->object.objectId);
+		else if (dropped->object.classId == RelationRelationId)
+			catalog_delete(CATALOG_INDEX,
+						   catalog_read(CATALOG_INDEX, ObjectIdGetDatum(dropped->object.objectId)));
 	}
 }

@@ -154,6 +154,7 @@ static bool
 redefines(Node *statement)
 {
 	return IsA(statement, CreateFunctionStmt) || IsA(statement, AlterFunctionStmt) ||
+		IsA(statement, AlterTSConfigurationStmt) || IsA(statement, AlterTSDictionaryStmt) ||
 		(IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL);
 }
 

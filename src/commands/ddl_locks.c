@@ -14,6 +14,7 @@
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
 #include "commands/locking.h"
+#include "commands/partitions.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
@@ -89,19 +90,7 @@ check_may_change(Node *statement, Oid relid)
 static List *
 want_shared(List *locks, Oid relid, LOCKMODE mode)
 {
-	if (mode == NoLock || !object_is_shared(object_address(RelationRelationId, relid)))
-		return locks;
-	return want_lock(locks, relid, mode);
-}
-
-static List *
-want_all(List *locks, List *relids, LOCKMODE mode)
-{
-	ListCell   *cell;
-
-	foreach(cell, relids)
-		locks = want_shared(locks, lfirst_oid(cell), mode);
-	return locks;
+	return mode == NoLock ? locks : want_locks(locks, list_make1_oid(relid), mode);
 }
 
 /* A key has triggers on both its tables. */
@@ -115,7 +104,7 @@ want_other_ends(List *locks, Node *statement, Oid relid)
 		ForeignKey *key = lfirst(cell);
 
 		if (IsA(statement, DropStmt) || drops_or_rebuilds((AlterTableStmt *) statement, relid, key))
-			locks = want_all(locks, list_make2_oid(key->child.relid, key->parent.relid),
+			locks = want_locks(locks, list_make2_oid(key->child.relid, key->parent.relid),
 							 AccessExclusiveLock);
 	}
 	return locks;
@@ -150,7 +139,8 @@ want_target(List *locks, Node *statement, ObjectAddress target)
 	ObjectAddress whole = object_whole(target);
 
 	/* These name what a role merely has rights on as well. */
-	if (names_roles(statement) && !owns_object(whole))
+	if (names_roles(statement) &&
+		!(owns_object(whole) && list_member_oid(named_roles(statement), object_owner(whole))))
 		return locks;
 	if (whole.classId == RelationRelationId)
 	{
@@ -193,21 +183,25 @@ want_referenced(List *locks, Node *statement, List *targets)
 		if (!table_is_global(lfirst_oid(cell)))
 			tables = foreach_delete_current(tables, cell);
 	}
-	return ties ? want_all(locks, foreign_key_closure(tables), AccessExclusiveLock) :
-		want_all(locks, referenced_global_tables(statement), ShareRowExclusiveLock);
+	return ties ? want_locks(locks, foreign_key_closure(tables), AccessExclusiveLock) :
+		want_locks(locks, referenced_global_tables(statement), ShareRowExclusiveLock);
 }
 
 static List *
 locks_for(void *statement)
 {
 	List	   *targets = statement_targets(statement);
+	Oid			parent = partition_command(statement) != NULL && targets != NIL ?
+		lfirst_object(list_head(targets)).objectId : parent_of_new_partition(statement);
 	List	   *locks = NIL;
 	ListCell   *cell;
 
 	foreach(cell, targets)
 		locks = want_target(locks, statement, lfirst_object(cell));
-	locks = want_all(locks, tables_to_place(tables_moved_by(statement, targets), true),
+	locks = want_locks(locks, tables_to_place(tables_moved_by(statement, targets), true),
 					 AccessExclusiveLock);
+	if (OidIsValid(parent) && owns_relation(parent, GetUserId()))
+		locks = want_locks(locks, foreign_key_closure(list_make1_oid(parent)), AccessExclusiveLock);
 	return want_referenced(locks, statement, targets);
 }
 

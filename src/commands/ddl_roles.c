@@ -110,7 +110,7 @@ names_roles(Node *statement)
 	return IsA(statement, DropOwnedStmt) || IsA(statement, ReassignOwnedStmt);
 }
 
-static List *
+List *
 named_roles(Node *statement)
 {
 	return role_oids(IsA(statement, DropOwnedStmt) ? ((DropOwnedStmt *) statement)->roles :

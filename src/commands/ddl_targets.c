@@ -83,6 +83,8 @@ add_object(List *targets, ObjectType type, Node *name)
 		case OBJECT_ROUTINE:
 		case OBJECT_SCHEMA:
 		case OBJECT_STATISTIC_EXT:
+		case OBJECT_TSCONFIGURATION:
+		case OBJECT_TSDICTIONARY:
 			return add_found(targets, object_resolve(type, name));
 		default:
 			return targets;
@@ -263,6 +265,11 @@ statement_targets(Node *statement)
 			return add_object(NIL, OBJECT_STATISTIC_EXT, (Node *) FIELD(AlterStatsStmt, defnames));
 		case T_AlterTableStmt:
 			return add_relation(NIL, FIELD(AlterTableStmt, relation));
+		case T_AlterTSConfigurationStmt:
+			return add_object(NIL, OBJECT_TSCONFIGURATION,
+							  (Node *) FIELD(AlterTSConfigurationStmt, cfgname));
+		case T_AlterTSDictionaryStmt:
+			return add_object(NIL, OBJECT_TSDICTIONARY, (Node *) FIELD(AlterTSDictionaryStmt, dictname));
 		case T_CommentStmt:
 			return add_object(NIL, FIELD(CommentStmt, objtype), FIELD(CommentStmt, object));
 		case T_CreateFunctionStmt:

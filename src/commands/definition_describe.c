@@ -17,6 +17,8 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_sequence.h"
+#include "catalog/pg_ts_config.h"
+#include "catalog/pg_ts_dict.h"
 #include "catalog/pg_type.h"
 #include "catalog/sequence.h"
 #include "catalog/session.h"
@@ -195,6 +197,26 @@ static PartQuery cast_query = {
 	"   CASE castcontext WHEN 'a' THEN 'AS ASSIGNMENT'"
 	"     WHEN 'i' THEN 'AS IMPLICIT' END)"
 	" FROM pg_cast WHERE oid = $1"
+};
+
+static PartQuery dictionary_query = {
+	"SELECT 'c', 'definition', format('CREATE %s (%s)', $2, concat_ws(', ',"
+	"   format('template = %s.%I', tmplnamespace::regnamespace, tmplname), dictinitoption))"
+	" FROM pg_ts_dict d JOIN pg_ts_template t ON t.oid = dicttemplate WHERE d.oid = $1"
+	" UNION ALL SELECT 'w', 'owner', pg_get_userbyid(dictowner)::text FROM pg_ts_dict WHERE oid = $1"
+	" UNION ALL " COMMENT_ON("pg_ts_dict")
+};
+
+static PartQuery configuration_query = {
+	"SELECT 'c', 'definition', format('CREATE %s (parser = %s.%I)', $2,"
+	"   prsnamespace::regnamespace, prsname)"
+	" FROM pg_ts_config c JOIN pg_ts_parser p ON p.oid = cfgparser WHERE c.oid = $1"
+	" UNION ALL SELECT 'c', 'mapping for ' || alias, format('ALTER %s ADD MAPPING FOR %I WITH %s',"
+	"   $2, alias, string_agg(mapdict::regdictionary::text, ', ' ORDER BY mapseqno))"
+	" FROM pg_ts_config c JOIN pg_ts_config_map ON mapcfg = c.oid, ts_token_type(cfgparser)"
+	" WHERE c.oid = $1 AND tokid = maptokentype GROUP BY alias"
+	" UNION ALL SELECT 'w', 'owner', pg_get_userbyid(cfgowner)::text FROM pg_ts_config WHERE oid = $1"
+	" UNION ALL " COMMENT_ON("pg_ts_config")
 };
 
 /* An identity column's sequence is made by its table. */
@@ -461,7 +483,7 @@ run_query(List *parts, PartQuery *query, Oid oid, const char *label)
 	return parts;
 }
 
-/* Each site has a START, INCREMENT and CACHE of its own; send the user's. */
+/* Each site has a START, INCREMENT and CACHE of its own, and a place to cycle to; send the user's. */
 static List *
 add_sequence_parameters(List *parts, Oid relid, const char *label)
 {
@@ -479,6 +501,8 @@ add_sequence_parameters(List *parts, Oid relid, const char *label)
 		user.step = form->seqincrement;
 		user.cache = form->seqcache;
 	}
+	else
+		*(user.step > 0 ? &form->seqmin : &form->seqmax) = user.other_end;
 	limits = psprintf("MINVALUE %lld MAXVALUE %lld %s",
 					  (long long) form->seqmin, (long long) form->seqmax,
 					  form->seqcycle ? "CYCLE" : "NO CYCLE");
@@ -555,6 +579,10 @@ queries_for(ObjectAddress object)
 				return queries_for_relation(oid);
 			return list_concat(queries_for_relation(oid),
 							   list_make3(&rule_query, &statistics_query, &remark_query));
+		case TSConfigRelationId:
+			return list_make1(&configuration_query);
+		case TSDictionaryRelationId:
+			return list_make1(&dictionary_query);
 		case TypeRelationId:
 			if (query_for_type(oid) != NULL)
 				return list_make2(query_for_type(oid), &type_rights_query);

@@ -217,6 +217,12 @@ with_needed_tables(List *relids)
 	return list_concat_unique_oid(list_copy(relids), definition_local_tables(objects));
 }
 
+static List *
+locks_for_tied_tables(void *relids)
+{
+	return want_locks(NIL, foreign_key_closure(relids), AccessExclusiveLock);
+}
+
 /*
  * Whether a write can stay at one site depends on every table that its cascades
  * could reach, so all that keys tie together change together.
@@ -233,7 +239,7 @@ layout_lock(Oid relid)
 	refuse_if_group(relid);
 	if (!table_is_global(relid))
 		definition_check_supported(relid);
-	lock_federation();
+	lock_with_turn(locks_for_tied_tables, tied);
 
 	while (tied = foreign_key_closure(with_needed_tables(tied)), list_length(tied) > list_length(locked))
 	{

@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/objects.h"
 #include "catalog/partitions.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
@@ -295,6 +296,19 @@ want_lock(List *locks, Oid relid, LOCKMODE mode)
 	return locks;
 }
 
+List *
+want_locks(List *locks, List *relids, LOCKMODE mode)
+{
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		if (object_is_shared(object_address(RelationRelationId, lfirst_oid(cell))))
+			locks = want_lock(locks, lfirst_oid(cell), mode);
+	}
+	return locks;
+}
+
 /* What remains of lock_timeout, in ms; 0 if there is none. */
 static int
 time_left(TimestampTz began_at)
@@ -346,11 +360,8 @@ void
 lock_tables_everywhere(List *relids, LOCKMODE mode)
 {
 	TimestampTz began_at = GetCurrentTimestamp();
-	List	   *locks = NIL;
-	ListCell   *cell;
+	List	   *locks = want_locks(NIL, relids, mode);
 
-	foreach(cell, relids)
-		locks = want_lock(locks, lfirst_oid(cell), mode);
 	for (int attempt = 1; !try_locks(locks, false, attempt, began_at); attempt++)
 		CHECK_FOR_INTERRUPTS();
 }

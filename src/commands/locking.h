@@ -16,6 +16,9 @@ extern void lock_federation(void);
 /* Add a shared relation, with its partitions, to a list of locks to take. */
 extern List *want_lock(List *locks, Oid relid, LOCKMODE mode);
 
+/* The same for those of the relations that are shared. */
+extern List *want_locks(List *locks, List *relids, LOCKMODE mode);
+
 /* Take the turn, and at all sites the locks that the function then chooses; it may be asked again. */
 extern void lock_with_turn(List *(*choose_locks) (void *), void *arg);
 

@@ -159,6 +159,12 @@ is_maintained_everywhere(Oid table)
 		(may_maintain(table, GetUserId()) || owns_this_database(GetUserId()));
 }
 
+static List *
+exclusive_locks(void *relids)
+{
+	return want_locks(NIL, relids, AccessExclusiveLock);
+}
+
 List *
 maintenance_begin(Node *statement, const char *source, bool is_top_level)
 {
@@ -186,10 +192,7 @@ maintenance_begin(Node *statement, const char *source, bool is_top_level)
 		return NIL;
 
 	if (tables != NIL && !IsA(statement, VacuumStmt) && IsInTransactionBlock(is_top_level))
-	{
-		lock_federation();
-		lock_tables_everywhere(tables, AccessExclusiveLock);
-	}
+		lock_with_turn(exclusive_locks, tables);
 	return statements;
 }
 

@@ -45,12 +45,9 @@ as_declared(Oid relid)
 {
 	Form_pg_sequence form = parameters_of(relid);
 	GlobalSequence sequence = {relid, form->seqstart, form->seqincrement, form->seqcache,
-	form->seqincrement > 0 ? form->seqmax : form->seqmin};
+		form->seqincrement > 0 ? form->seqmax : form->seqmin,
+	form->seqincrement > 0 ? form->seqmin : form->seqmax, form->seqcycle};
 
-	if (form->seqcycle)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("sequence \"%s\" of a global table cannot CYCLE", get_rel_name(relid)));
 	(void) sequence_get(relid, &sequence);
 	return sequence;
 }
@@ -71,15 +68,19 @@ sequence_option(char *name, int64 value)
 
 /* A "restart" drops the values that sessions have cached; it may be NULL. */
 static void
-alter_sequence(Oid relid, int64 start, int64 increment, int64 cache, const int64 *restart)
+alter_sequence(const GlobalSequence *sequence, const int64 *restart)
 {
+	Oid			relid = sequence->relid;
 	AlterSeqStmt *stmt = makeNode(AlterSeqStmt);
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 
 	stmt->sequence = makeRangeVar(get_namespace_name(get_rel_namespace(relid)),
 								  get_rel_name(relid), -1);
-	stmt->options = list_make3(sequence_option("start", start), sequence_option("increment", increment),
-							   sequence_option("cache", cache));
+	stmt->options = list_make4(sequence_option("start", sequence->first),
+							   sequence_option("increment", sequence->step),
+							   sequence_option("cache", sequence->cache),
+							   sequence_option(sequence->step > 0 ? "minvalue" : "maxvalue",
+											   sequence->other_end));
 	if (restart != NULL)
 		stmt->options = lappend(stmt->options, sequence_option("restart", *restart));
 	(void) AlterSequence(make_parsestate(NULL), stmt);
@@ -98,24 +99,27 @@ handle_hold(Call *call)
 	pq_sendint64(call->reply, is_issued ? value : value_before(&sequence, value));
 }
 
+/* If it cycles, each site starts again with a value of its own. */
 static void
 take_share(const GlobalSequence *sequence, int64 reached)
 {
-	int64		increment;
-	int64		start;
+	GlobalSequence share = *sequence;
 	int64		next;
 	bool		has_next;
 
 	sequence_store(sequence);
-	if (pg_mul_s64_overflow(sequence->step, pg_popcount64(federation_require()->sites), &increment))
+	if (pg_mul_s64_overflow(sequence->step, pg_popcount64(federation_require()->sites), &share.step))
 		ereport(ERROR,
 				errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
 				errmsg("the increment of sequence \"%s\" is too large to share among the sites",
 					   get_rel_name(sequence->relid)));
-	if (!sequence_next_here(sequence, value_before(sequence, sequence->first), &start))
-		start = sequence->last;
+	if (!sequence_next_here(sequence, value_before(sequence, sequence->first), &share.first))
+		share.first = sequence->last;
+	else if (sequence->cycles && share.first != sequence->last)
+		share.other_end += sequence->step * sequence_turn_here();
+	share.cache = 1;
 	has_next = sequence_next_here(sequence, reached, &next);
-	alter_sequence(sequence->relid, start, increment, 1, has_next ? &next : &sequence->last);
+	alter_sequence(&share, has_next ? &next : &sequence->last);
 	if (!has_next)
 		(void) sequence_advance(sequence, sequence->last);
 }
@@ -144,7 +148,7 @@ sequence_restore_declaration(Oid relid)
 {
 	GlobalSequence sequence = as_declared(relid);
 
-	alter_sequence(relid, sequence.first, sequence.step, sequence.cache, NULL);
+	alter_sequence(&sequence, NULL);
 }
 
 void
@@ -348,8 +352,7 @@ sequences_unshare(List *relids)
 			(pg_add_s64_overflow(reached, sequence.step, &next) ||
 		 sequence_is_past(&sequence, next, sequence.last));
 
-		alter_sequence(sequence.relid, sequence.first, sequence.step, sequence.cache,
-					   is_spent ? &sequence.last : &next);
+		alter_sequence(&sequence, is_spent ? &sequence.last : &next);
 		if (is_spent)
 			(void) sequence_advance(&sequence, sequence.last);
 		site_sql_all(other_sites(), AS_SUPERUSER, SQL_WRITES,
@@ -385,6 +388,7 @@ ddb_setval(PG_FUNCTION_ARGS)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SEQUENCE, get_rel_name(relid));
 	PreventCommandIfReadOnly("setval()");
 	form = parameters_of(relid);
+	*(sequence.step > 0 ? &form->seqmin : &form->seqmax) = sequence.other_end;
 	if (value < form->seqmin || value > form->seqmax)
 		ereport(ERROR,
 				errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),

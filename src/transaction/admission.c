@@ -118,13 +118,20 @@ admission_init(void)
 }
 
 /* Stronger locks are those of other schema changes, which can wait. */
+bool
+is_admissible(const LOCKTAG *tag, LOCKMODE mode)
+{
+	return tag->locktag_type == LOCKTAG_RELATION && mode <= RowExclusiveLock;
+}
+
+/* Certain only under the lock's partition lock. */
 static bool
-waits_on_claim(const PGPROC *proc, const Claim *claim)
+waits_for(const PGPROC *proc, const LOCKTAG *tag)
 {
 	const LOCK *lock = ((volatile const PGPROC *) proc)->waitLock;
 
-	return lock != NULL && proc->waitLockMode <= RowExclusiveLock &&
-		memcmp(&lock->tag, &claim->tag, sizeof(LOCKTAG)) == 0;
+	return lock != NULL && memcmp(&lock->tag, tag, sizeof(LOCKTAG)) == 0 &&
+		is_admissible(tag, proc->waitLockMode);
 }
 
 /* Does the claim's owner wait for it, having got this lock and wanting another? */
@@ -166,13 +173,28 @@ admit(PGPROC *proc, Claim *claim)
 	LWLock	   *partition = LockHashPartitionLock(LockTagHashCode(&claim->tag));
 
 	LWLockAcquire(partition, LW_EXCLUSIVE);
-	if (waits_on_claim(proc, claim) && !has_other_conflict(proc, claim))
+	if (waits_for(proc, &claim->tag) && !has_other_conflict(proc, claim))
 	{
 		GrantLock(proc->waitLock, proc->waitProcLock, proc->waitLockMode);
 		(void) ProcWakeup(proc, PROC_WAIT_STATUS_OK);
 		claim->has_guests = true;
 	}
 	LWLockRelease(partition);
+}
+
+/* Whoever is ahead of it, such as VACUUM FULL, may be waiting for it by way of another site. */
+static void
+admit_if_overdue(PGPROC *proc, TimestampTz now)
+{
+	const LOCK *lock = ((volatile const PGPROC *) proc)->waitLock;
+	TimestampTz since = (TimestampTz) pg_atomic_read_u64(&proc->waitStart);
+	Claim		none = {0};
+
+	if (lock == NULL || since == 0 || !proc_works_for_other_site(proc) ||
+		!TimestampDifferenceExceeds(since, now, DeadlockTimeout / 2))
+		return;
+	none.tag = lock->tag;
+	admit(proc, &none);
 }
 
 /* A backend that works for another site does so for a statement that has its locks there. */
@@ -183,7 +205,7 @@ admission_watch(TimestampTz now)
 	TimestampTz next;
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
-	for (int i = 0; i < MaxBackends && claims->count > 0; i++)
+	for (int i = 0; i < MaxBackends; i++)
 	{
 		PGPROC	   *proc = GetPGProcByNumber(i);
 
@@ -191,10 +213,11 @@ admission_watch(TimestampTz now)
 		{
 			Claim	   *claim = &claims->items[j];
 
-			if (waits_on_claim(proc, claim) &&
+			if (waits_for(proc, &claim->tag) &&
 				(proc_works_for_other_site(proc) || blocks_claimant(proc, claim)))
 				admit(proc, claim);
 		}
+		admit_if_overdue(proc, now);
 	}
 	next = claims->count > 0 ? TimestampTzPlusMilliseconds(now, WATCH_INTERVAL_MS) : DT_NOEND;
 	LWLockRelease(area.lock);

@@ -13,7 +13,7 @@
 
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
-#include "storage/lockdefs.h"
+#include "storage/lock.h"
 
 extern void admission_init(void);
 
@@ -22,6 +22,9 @@ extern void claim_lock(Oid relid, LOCKMODE mode, bool is_held);
 
 /* Returns the relations that others were admitted to, and may still be using. */
 extern List *end_claims(void);
+
+/* Claim or not, work for another site is never kept long in the queue for such a lock. */
+extern bool is_admissible(const LOCKTAG *tag, LOCKMODE mode);
 
 /* In the launcher: admit those that wait, and say when to look again. */
 extern TimestampTz admission_watch(TimestampTz now);

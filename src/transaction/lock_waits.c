@@ -12,6 +12,7 @@
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
+#include "transaction/admission.h"
 #include "transaction/deadlock.h"
 #include "transaction/link_waits.h"
 #include "transaction/lock_waits.h"
@@ -246,6 +247,7 @@ add_wait(LocalGraph *graph, PGPROC *proc, const BlockedProcsData *data,
 	const LockInstanceData *locks = &data->locks[blocked->first_lock];
 	const LockInstanceData *awaited = locks;
 	Process    *process;
+	bool		may_jump_queue;
 
 	while (awaited->pid != blocked->pid)
 		awaited++;
@@ -259,9 +261,11 @@ add_wait(LocalGraph *graph, PGPROC *proc, const BlockedProcsData *data,
 	process->awaited = *awaited;
 	process->since = pg_atomic_read_u64(&proc->waitStart);
 	process->description = describe_lock(awaited);
+	may_jump_queue = proc_works_for_other_site(proc) &&
+		is_admissible(&awaited->locktag, awaited->waitLockMode);
 	for (int i = 0; i < blocked->num_locks; i++)
 		if (is_blocker(&locks[i], awaited, &data->waiter_pids[blocked->first_waiter],
-					   blocked->num_waiters))
+					   may_jump_queue ? 0 : blocked->num_waiters))
 			process->blockers = lappend(process->blockers, find_owner(graph, &locks[i]));
 	graph->waits.waiters = lappend(graph->waits.waiters, process);
 }

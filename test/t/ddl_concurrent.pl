@@ -6,7 +6,9 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use Test::More;
 
-my @sites = start_federation(names => [qw(london manchester)]);
+my @sites = start_federation(
+	names => [qw(london manchester)],
+	conf => 'deadlock_timeout = 100ms');
 my ($london, $manchester) = @sites;
 
 $london->sql(<<'SQL');
@@ -53,7 +55,7 @@ succeeds($writer->attempt('UPDATE t SET a = 8; COMMIT'),
 succeeds($changer->finish, 'and the change follows it');
 $london->sql('ALTER TABLE t DROP CONSTRAINT t_m_fkey');
 
-$changer->sql(q{SET deadlock_timeout = '50ms'});
+$changer->sql('RESET deadlock_timeout');
 $writer->sql('BEGIN; SELECT FROM t');
 fails_with($changer, q{SET lock_timeout = 100; ALTER TABLE t DROP a}, '55P03');
 $changer->start('RESET lock_timeout; ALTER TABLE t DROP a');
@@ -62,6 +64,16 @@ succeeds(
 	$writer->attempt('ALTER TABLE u ADD b int; COMMIT'),
 	'a change gives its turn to the transaction that it waits for');
 succeeds($changer->finish, 'and takes it again');
+
+my $blind = $london->session;
+$blind->sql(q{BEGIN; SELECT FROM t WHERE site = 'l'});
+$changer->start('VACUUM FULL t');
+waits_at($london, q{mode = 'AccessExclusiveLock'});
+succeeds(
+	$writer->attempt(q{INSERT INTO t (site) VALUES ('l')}),
+	'work for another site is not kept in the queue behind VACUUM FULL');
+$blind->sql('COMMIT');
+succeeds($changer->finish, 'which then has its turn');
 
 sub index_states
 {
@@ -87,7 +99,6 @@ is(index_states('t_n_idx'), '1:true 1:true', 'and then everywhere');
 fails_with($manchester, q{INSERT INTO t (site, n) VALUES ('m', 5)}, '23505');
 
 # The origin's site has a writer that knows nothing of the key.
-my $blind = $london->session;
 $writer->sql(q{BEGIN; INSERT INTO t (site) VALUES ('m')});
 $changer->start('CREATE UNIQUE INDEX CONCURRENTLY late ON t ((n + 1)) WHERE n > 2');
 waits_at($manchester, q{locktype = 'virtualxid'});

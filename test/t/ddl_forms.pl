@@ -116,6 +116,12 @@ goes_on(
 	q{DROP SEQUENCE tag_id_seq CASCADE; CREATE SEQUENCE fresh OWNED BY tag.id;
 	ALTER TABLE tag ALTER id SET DEFAULT nextval('fresh')},
 	'tag', 'id > 21');
+$edinburgh->sql(
+	'ALTER SEQUENCE ticket MINVALUE 1001 MAXVALUE 1006 START 1001 RESTART CYCLE');
+is( join(' ',
+		map { $_->sql(q{SELECT string_agg(nextval('ticket')::text, ',') FROM generate_series(1, 3)}) } @sites),
+	'1001,1004,1001 1002,1005,1002 1003,1006,1003',
+	'each site cycles through its own values');
 on_both($london,
 	'DELETE FROM sale WHERE n = 1; DELETE FROM tag WHERE shop IS NULL');
 on_both($london, 'ALTER TABLE shop DROP ticket');
@@ -174,6 +180,10 @@ CREATE TABLE log (shop bigint, n int);
 CREATE RULE logged AS ON UPDATE TO sale WHERE new.n <> old.n DO ALSO INSERT INTO log VALUES (old.shop, new.n);
 CREATE RULE kept AS ON DELETE TO sale DO INSTEAD UPDATE sale SET n = 0 WHERE id = old.id;
 CREATE RULE adds AS ON INSERT TO best DO INSTEAD INSERT INTO sale (shop, n) VALUES (new.shop, 40);
+CREATE TEXT SEARCH DICTIONARY terse (template = simple, stopwords = english);
+CREATE TEXT SEARCH CONFIGURATION slang (copy = english);
+CREATE INDEX ON shop USING gin (to_tsvector('slang', code));
+ALTER TEXT SEARCH CONFIGURATION slang ALTER MAPPING FOR asciiword WITH terse;
 CREATE TABLE member (shop int);
 CREATE TABLE secret (shop int);
 CREATE POLICY members ON secret USING (shop IN (TABLE member));
@@ -183,6 +193,7 @@ SQL
 $london->sql(q{SELECT ddb.replicate('secret')});
 same_answers($edinburgh, <<'SQL');
 TABLE member;
+SELECT to_tsvector('slang', 'the sites');
 TABLE best;
 TABLE luck;
 UPDATE sale SET n = n + 1 WHERE shop = 1;

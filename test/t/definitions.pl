@@ -99,8 +99,8 @@ SET search_path = mine;
 CREATE TEMP TABLE fleeting (a int);
 CREATE TABLE elder (a int); CREATE TABLE heir () INHERITS (elder);
 CREATE TYPE shape AS (a int); CREATE TABLE typed OF shape;
-CREATE TEXT SEARCH CONFIGURATION slang (copy = english);
-CREATE TABLE searched (a text, v tsvector GENERATED ALWAYS AS (to_tsvector('slang', a)) STORED);
+CREATE OPERATOR CLASS plain_ops FOR TYPE int USING hash AS OPERATOR 1 =, FUNCTION 1 hashint4(int);
+CREATE TABLE searched (a int); CREATE INDEX ON searched USING hash (a plain_ops);
 RESET search_path;
 SQL
 fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
@@ -109,7 +109,7 @@ fails_with($london, "SELECT ddb.replicate('$_->[0]')", '0A000', $_->[1])
 	[ 'mine.elder' => qr/inheritance/ ],
 	[ 'mine.heir' => qr/inheritance/ ],
 	[ 'mine.typed' => qr/typed/ ],
-	[ 'mine.searched' => qr/slang, which cannot be sent/ ]);
+	[ 'mine.searched' => qr/plain_ops.*, which cannot be sent/ ]);
 fails_with($london, q{SELECT ddb.replicate('mine.noted')}, '42809');
 
 # Adoption
