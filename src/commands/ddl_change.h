@@ -130,6 +130,13 @@ extern void drop_replicas(List *relids);
 extern void recheck_predicates(List *relids);
 extern void place_rows_anew(List *relids);
 
+/* ddl_parent_key.c */
+extern void parent_key_init(void);
+
+/* False unless the statement drops the key of the table's layout, and may yet replace it. */
+extern bool retire_parent_key(Node *statement, Oid relid);
+extern void replace_retired_key(Oid relid);
+
 /* ddl_sequences.c */
 
 /* Like run_next_hook, but a sequence that all sites create or alter stays global. */

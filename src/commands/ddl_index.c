@@ -188,7 +188,7 @@ build_elsewhere(IndexJob *job)
 	char	   *sql;
 
 	take_turn(job);
-	definition_send_dependencies(objects_add(NIL, object_address(RelationRelationId, job->table)),
+	definition_send_dependencies(objects_add(NIL, object_address(RelationRelationId, job->index)),
 								 NIL);
 	sql = index_sql(job->index, false);
 	commit_and_go_on();

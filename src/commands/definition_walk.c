@@ -54,6 +54,13 @@ blocked(Walk *walk, char *obstacle)
 	return false;
 }
 
+/* It is no part of a definition. */
+static bool
+is_invalid_index(ObjectAddress object)
+{
+	return is_relation(object, RELKIND_INDEX) && !get_index_isvalid(object.objectId);
+}
+
 /* The object itself, and its indexes, constraints, rules and the like. */
 static List *
 pieces_of(ObjectAddress whole)
@@ -73,7 +80,7 @@ pieces_of(ObjectAddress whole)
 			Form_pg_depend row = lfirst(cell);
 			ObjectAddress piece = object_address(row->classid, row->objid);
 
-			if (row->deptype != DEPENDENCY_NORMAL &&
+			if (row->deptype != DEPENDENCY_NORMAL && !is_invalid_index(piece) &&
 				same_object(object_whole(piece), whole))
 				pieces = objects_add(pieces, piece);
 		}

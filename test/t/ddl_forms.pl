@@ -65,9 +65,13 @@ is_sound($london, @tables);
 
 # Types of keys, and of the columns that place rows.
 same_answers($manchester, <<'SQL');
+BEGIN;
+ALTER TABLE sale DROP CONSTRAINT sale_shop_fkey;
 ALTER TABLE shop ALTER id TYPE bigint;
 ALTER SEQUENCE shop_id_seq AS bigint;
 ALTER TABLE sale ALTER shop TYPE bigint USING shop::bigint, ALTER id TYPE bigint;
+ALTER TABLE sale ADD CONSTRAINT sold_at FOREIGN KEY (shop) REFERENCES shop DEFERRABLE;
+COMMIT;
 ALTER TABLE shop ALTER id TYPE bigint USING id + 1;
 ALTER TABLE shop ALTER id TYPE bigint USING id / 2;
 ALTER TABLE shop ALTER id TYPE bigint USING 13 - id;
@@ -87,6 +91,9 @@ fails_with(
 	'42P17',
 	qr/IMMUTABLE/);
 fails_with($london, 'ALTER TABLE tag ALTER n TYPE json USING to_json(n)', '42883');
+
+fails_with($london, 'BEGIN; ALTER TABLE sale DROP CONSTRAINT sold_at; COMMIT',
+	'2BP01', qr/layout/);
 
 # Each site's next value must be new, and pass the test.
 sub goes_on
