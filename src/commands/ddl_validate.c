@@ -12,7 +12,6 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/keys.h"
-#include "catalog/namespace.h"
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
@@ -20,6 +19,7 @@
 #include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
+#include "commands/partitions.h"
 #include "commands/sequences.h"
 #include "commands/trigger.h"
 #include "executor/references.h"
@@ -40,8 +40,8 @@
 static planner_hook_type next_planner;
 
 /*
- * PostgreSQL checks a foreign key that it has rebuilt for a column's new type, at
- * a time when the sites differ.  That query is given no rows; validate_keys follows.
+ * PostgreSQL checks a foreign key that it has rebuilt, or just added and validated,
+ * at a time when the sites differ.  That query is given no rows; validate_keys follows.
  */
 static PlannedStmt *
 on_plan(Query *query, const char *sql, int options, ParamListInfo params)
@@ -50,9 +50,7 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 
 	if (watch != NULL && watch->is_replayed && IsA(watch->statement, AlterTableStmt) &&
 		sql != NULL && strncmp(sql, KEY_CHECK_OPENING, strlen(KEY_CHECK_OPENING)) == 0 &&
-		!bms_is_empty(rewritten_columns((AlterTableStmt *) watch->statement,
-										RangeVarGetRelid(((AlterTableStmt *) watch->statement)->relation,
-														 NoLock, true))))
+		partition_command(watch->statement) == NULL)
 	{
 		query->jointree->quals = makeBoolConst(false, false);
 		return plan_locally(query, sql, options, params);
@@ -229,8 +227,12 @@ validate_keys(const Effects *effects, List *foreign_keys, List *indexes)
 			validate_unique_index(lfirst_oid(cell));
 	}
 	foreach(cell, foreign_keys)
-		validate_foreign_key(as_foreign_key(object_address(ConstraintRelationId,
-														   lfirst_oid(cell))));
+	{
+		Form_pg_constraint key = as_foreign_key(object_address(ConstraintRelationId, lfirst_oid(cell)));
+
+		if (key != NULL)
+			validate_foreign_key(key);
+	}
 }
 
 void
