@@ -31,7 +31,8 @@ struct RouteChoice
 	SiteSet		spread;			/* all of them if there are, or else 0 */
 	Route	   *copies;			/* see SpreadWrite */
 	bool		has_read_rows;	/* here, to tell that they are elsewhere */
-	bool		is_tentative;	/* if it finds no row, the general plan must look */
+	bool		is_tentative;	/* if it finds no row, the general plan must
+								 * look */
 	PlannedStmt *routed;
 	bool		is_cursor;
 	PlannedStmt *local_plan;
@@ -114,7 +115,7 @@ sites_to_spread_to(QueryDesc *query, Route *route, SiteSet writers, SiteSet read
 {
 	bool		inserts = query->operation == CMD_INSERT;
 
-	if (!inserts && (writers & ~readers) == 0)
+	if (!inserts && (writers & ~readers) == 0 && !route_is_arbitrary(route))
 		return writers;
 	if ((inserts && SITE_IN(local_site(), readers)) || route_shipped_query(route)->sql == NULL ||
 		!route_is_colocated(route, query->sourceText, query->params))
