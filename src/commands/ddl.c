@@ -35,7 +35,7 @@
  * Begins a statement whose names each site resolves through the search path.  The
  * comment ends after the result of fix_values, in hexadecimal.
  */
-#define AS_WRITTEN "/* as written "
+#define AS_WRITTEN "/" "* as written "
 
 static ProcessUtility_hook_type next_utility_hook = NULL;
 
