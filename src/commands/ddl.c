@@ -413,6 +413,18 @@ change_everywhere(Utility *utility, List *shared)
 }
 
 static void
+change_shared_objects(Utility *utility, List *shared)
+{
+	Oid			first = lfirst_object(list_head(shared)).objectId;
+
+	if (retire_parent_key(utility->statement, first))
+		return;
+	change_everywhere(utility, shared);
+	if (IsA(utility->statement, AlterTableStmt))
+		replace_retired_key(first);
+}
+
+static void
 truncate_everywhere(void *arg)
 {
 	Utility    *utility = arg;
@@ -466,8 +478,11 @@ change_local_objects(Utility *utility, List *targets)
 }
 
 static void
-create_partition(Utility *utility, Oid parent)
+create_partition(void *arg)
 {
+	Utility    *utility = arg;
+	Oid			parent = parent_of_new_partition(utility->statement);
+
 	(void) layout_lock(parent);
 	run_watched(utility, true);
 	catalog_changed();
@@ -529,9 +544,9 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	if (shared_among(targets) != NIL && IsA(statement, TruncateStmt))
 		truncate_with_triggers(targets, truncate_everywhere, utility);
 	else if (shared_among(targets) != NIL)
-		change_everywhere(utility, shared_among(targets));
+		change_shared_objects(utility, shared_among(targets));
 	else if (OidIsValid(parent_of_new_partition(statement)))
-		create_partition(utility, parent_of_new_partition(statement));
+		with_latest_rows(create_partition, utility);
 	else
 		change_local_objects(utility, targets);
 }
@@ -619,6 +634,7 @@ ddl_init(void)
 	effects_init();
 	validation_init();
 	rows_init();
+	parent_key_init();
 	indexes_init();
 	materialized_init();
 }

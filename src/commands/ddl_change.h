@@ -130,6 +130,13 @@ extern void drop_replicas(List *relids);
 extern void recheck_predicates(List *relids);
 extern void place_rows_anew(List *relids);
 
+/* ddl_parent_key.c */
+extern void parent_key_init(void);
+
+/* False unless the statement drops the key of the table's layout, and may yet replace it. */
+extern bool retire_parent_key(Node *statement, Oid relid);
+extern void replace_retired_key(Oid relid);
+
 /* ddl_sequences.c */
 
 /* Like run_next_hook, but a sequence that all sites create or alter stays global. */
@@ -186,6 +193,7 @@ extern void names_rewrite(const StoredNames *names);
 
 /* DROP OWNED and REASSIGN OWNED, which change only shared objects at other sites. */
 extern bool names_roles(Node *statement);
+extern List *named_roles(Node *statement);
 extern List *role_statement_targets(Node *statement);
 extern char *role_statement_sql(Node *statement);
 extern void drop_shared_owned(DropOwnedStmt *statement);

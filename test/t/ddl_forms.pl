@@ -65,14 +65,22 @@ is_sound($london, @tables);
 
 # Types of keys, and of the columns that place rows.
 same_answers($manchester, <<'SQL');
+BEGIN;
+ALTER TABLE sale DROP CONSTRAINT sale_shop_fkey;
 ALTER TABLE shop ALTER id TYPE bigint;
 ALTER SEQUENCE shop_id_seq AS bigint;
 ALTER TABLE sale ALTER shop TYPE bigint USING shop::bigint, ALTER id TYPE bigint;
+ALTER TABLE sale ADD CONSTRAINT sold_at FOREIGN KEY (shop) REFERENCES shop DEFERRABLE;
+COMMIT;
 ALTER TABLE shop ALTER id TYPE bigint USING id + 1;
 ALTER TABLE shop ALTER id TYPE bigint USING id / 2;
 ALTER TABLE shop ALTER id TYPE bigint USING 13 - id;
 ALTER TABLE shop ALTER code TYPE varchar(2) USING reverse(code);
-ALTER TABLE tag ALTER n TYPE text;
+ALTER TABLE tag ADD CONSTRAINT odd FOREIGN KEY (n) REFERENCES shop NOT VALID, VALIDATE CONSTRAINT odd;
+ALTER TABLE tag ADD CONSTRAINT odd FOREIGN KEY (n) REFERENCES shop NOT VALID;
+ALTER TABLE tag VALIDATE CONSTRAINT odd, ALTER n TYPE bigint;
+ALTER TABLE tag VALIDATE CONSTRAINT odd, ALTER n TYPE bigint USING n + 1;
+ALTER TABLE tag DROP CONSTRAINT odd, ALTER n TYPE text;
 CREATE OR REPLACE FUNCTION zone(code text) RETURNS text IMMUTABLE LANGUAGE sql RETURN right(code, 1);
 ALTER TYPE size RENAME VALUE 's' TO 'small';
 SELECT code, n FROM shop JOIN sale ON shop = shop.id WHERE zone(code) = 'a';
@@ -88,6 +96,9 @@ fails_with(
 	qr/IMMUTABLE/);
 fails_with($london, 'ALTER TABLE tag ALTER n TYPE json USING to_json(n)',
 	'42883');
+
+fails_with($london, 'BEGIN; ALTER TABLE sale DROP CONSTRAINT sold_at; COMMIT',
+	'2BP01', qr/layout/);
 
 # Each site's next value must be new, and pass the test.
 sub goes_on
@@ -119,6 +130,12 @@ goes_on(
 	q{DROP SEQUENCE tag_id_seq CASCADE; CREATE SEQUENCE fresh OWNED BY tag.id;
 	ALTER TABLE tag ALTER id SET DEFAULT nextval('fresh')},
 	'tag', 'id > 21');
+$edinburgh->sql(
+	'ALTER SEQUENCE ticket MINVALUE 1001 MAXVALUE 1006 START 1001 RESTART CYCLE');
+is( join(' ',
+		map { $_->sql(q{SELECT string_agg(nextval('ticket')::text, ',') FROM generate_series(1, 3)}) } @sites),
+	'1001,1004,1001 1002,1005,1002 1003,1006,1003',
+	'each site cycles through its own values');
 on_both($london,
 	'DELETE FROM sale WHERE n = 1; DELETE FROM tag WHERE shop IS NULL');
 on_both($london, 'ALTER TABLE shop DROP ticket');
@@ -186,6 +203,10 @@ CREATE TABLE log (shop bigint, n int);
 CREATE RULE logged AS ON UPDATE TO sale WHERE new.n <> old.n DO ALSO INSERT INTO log VALUES (old.shop, new.n);
 CREATE RULE kept AS ON DELETE TO sale DO INSTEAD UPDATE sale SET n = 0 WHERE id = old.id;
 CREATE RULE adds AS ON INSERT TO best DO INSTEAD INSERT INTO sale (shop, n) VALUES (new.shop, 40);
+CREATE TEXT SEARCH DICTIONARY terse (template = simple, stopwords = english);
+CREATE TEXT SEARCH CONFIGURATION slang (copy = english);
+CREATE INDEX ON shop USING gin (to_tsvector('slang', code));
+ALTER TEXT SEARCH CONFIGURATION slang ALTER MAPPING FOR asciiword WITH terse;
 CREATE TABLE member (shop int);
 CREATE TABLE secret (shop int);
 CREATE POLICY members ON secret USING (shop IN (TABLE member));
@@ -195,6 +216,7 @@ SQL
 $london->sql(q{SELECT ddb.replicate('secret')});
 same_answers($edinburgh, <<'SQL');
 TABLE member;
+SELECT to_tsvector('slang', 'the sites');
 TABLE best;
 TABLE luck;
 UPDATE sale SET n = n + 1 WHERE shop = 1;
