@@ -306,7 +306,7 @@ note_referenced_key(WriteSet *set, ForeignKey *key, const RowChange *change)
 		return;
 	if (!key_differs && change->new_home != change->old_home)
 		add_key_change(set, key, KEYS_MOVED, change->old, change->old_home, change);
-	if (key_differs && change->new_home != 0 && may_have_orphans(key))
+	if (key_differs && change->new_home != 0 && write_set_may_have_orphans(set, key))
 		add_key_change(set, key, KEYS_ARRIVED, change->new, 0, change);
 }
 

@@ -37,6 +37,7 @@ typedef struct Modification
 	TupleTableSlot *batch_slot;
 	List	   *batch;			/* SourceRows */
 	int			batch_next;
+	bool		has_skipped_row;	/* a trigger has, in this batch */
 
 	/* What RETURNING reads. */
 	TupleTableSlot *reported_old;

@@ -74,6 +74,7 @@ prepare_change(Modification *modification, RowChange *change)
 										 change);
 
 	MemoryContextSwitchTo(caller);
+	modification->has_skipped_row |= !is_wanted;
 	if (is_wanted && change->new != NULL)
 		complete_row(modification->writer, modification->info, estate, change->new, operation);
 	return is_wanted;

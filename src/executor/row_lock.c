@@ -202,7 +202,7 @@ row_lock_init(void)
 
 /* Returns the sites of the rows. */
 static SiteSet
-skip_repeats(RowLock *locks, int count, const LockRules *rules)
+skip_repeats(RowLock *locks, int count)
 {
 	HASHCTL		control = {.keysize = sizeof(uint32[4]),.entrysize = sizeof(uint32[4]),
 	.hcxt = CurrentMemoryContext};
@@ -214,13 +214,11 @@ skip_repeats(RowLock *locks, int count, const LockRules *rules)
 	{
 		uint32		address[4] = {lock->site, lock->leaf, ItemPointerGetBlockNumber(&lock->tid),
 		ItemPointerGetOffsetNumber(&lock->tid)};
-		bool		is_repeat = false;
 
+		lock->is_repeat = false;
 		if (seen != NULL)
-			(void) hash_search(seen, address, HASH_ENTER, &is_repeat);
-		if (is_repeat && rules->statement == CMD_MERGE)
-			raise_second_write(CMD_MERGE);
-		lock->outcome = is_repeat ? ROW_SKIPPED : ROW_LOCKED;
+			(void) hash_search(seen, address, HASH_ENTER, &lock->is_repeat);
+		lock->outcome = lock->is_repeat ? ROW_SKIPPED : ROW_LOCKED;
 		lock->row = NULL;
 		sites |= SITE_BIT(lock->site);
 	}
@@ -297,7 +295,7 @@ lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 		lock_split_rows(table, locks, count, rules);
 		return;
 	}
-	sites = skip_repeats(locks, count, rules);
+	sites = skip_repeats(locks, count);
 
 	/* In the same order from every origin, so that two statements queue. */
 	participants_require(sites);

@@ -21,6 +21,7 @@ typedef struct RowLock
 	int			site;
 	Oid			leaf;			/* the partition that it is in; or its table */
 	ItemPointerData tid;		/* becomes that of the locked version */
+	bool		is_repeat;		/* of an earlier one, and so skipped */
 	LockOutcome outcome;
 	HeapTuple	row;			/* if it is newer, or the rules ask for all */
 } RowLock;

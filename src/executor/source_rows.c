@@ -100,6 +100,7 @@ gather_batch(Modification *modification, ActionChooser choose)
 	MemoryContextReset(modification->batch_context);
 	modification->batch = NIL;
 	modification->batch_next = 0;
+	modification->has_skipped_row = false;
 	while (list_length(modification->batch) < limit && bytes < LOCK_BATCH_BYTES &&
 		   (source = next_source_row(modification)) != NULL)
 	{
@@ -120,18 +121,18 @@ gather_batch(Modification *modification, ActionChooser choose)
 }
 
 static void
-lock_batch(Modification *modification)
+lock_sources(Modification *modification, List *rows)
 {
 	ModifyTableState *node = modification->node;
 	LockRules	rules = {.wait_policy = LockWaitBlock,.will_write = true,
 		.mode = node->operation == CMD_DELETE ? LockTupleExclusive : LockTupleNoKeyExclusive,
 	.command_id = node->ps.state->es_output_cid,.statement = node->operation};
 	MemoryContext caller = MemoryContextSwitchTo(modification->batch_context);
-	RowLock    *locks = palloc(list_length(modification->batch) * sizeof(RowLock));
+	RowLock    *locks = palloc(list_length(rows) * sizeof(RowLock));
 	int			count = 0;
 	ListCell   *cell;
 
-	foreach(cell, modification->batch)
+	foreach(cell, rows)
 	{
 		SourceRow  *row = lfirst(cell);
 		TupleTableSlot *source = ExecStoreMinimalTuple(row->row, modification->batch_slot, false);
@@ -159,11 +160,16 @@ next_locked_row(Modification *modification, ActionChooser choose)
 	if (modification->batch_next == list_length(modification->batch))
 	{
 		gather_batch(modification, choose);
-		lock_batch(modification);
+		lock_sources(modification, modification->batch);
 	}
 	if (modification->batch == NIL)
 		return NULL;
 	row = list_nth(modification->batch, modification->batch_next++);
+
+	/* Its site can tell whether the row's first match has changed it. */
+	if (row->lock != NULL && row->lock->is_repeat &&
+		(modification->has_skipped_row || modification->node->operation == CMD_MERGE))
+		lock_sources(modification, list_make1(row));
 	ExecStoreMinimalTuple(row->row, modification->batch_slot, false);
 	return row;
 }

@@ -70,6 +70,22 @@ write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference, KeyC
 	return &suspects->keys;
 }
 
+bool
+write_set_may_have_orphans(const WriteSet *set, const ForeignKey *key)
+{
+	ListCell   *cell;
+
+	foreach(cell, set->suspects)
+	{
+		const ForeignKey *reference = ((Suspects *) lfirst(cell))->reference;
+
+		if (reference != NULL && reference->declared == key->declared &&
+			((Suspects *) lfirst(cell))->keys.key == &reference->child)
+			return true;
+	}
+	return may_have_orphans(key);
+}
+
 /*
  * Another key's action tells a row's home from its parent, or from the parent
  * that the statement deleted.  So rows join a parent first, and leave one last.

@@ -51,6 +51,9 @@ extern KeyChanges *write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent ev
 extern KeyBatch *write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference,
 									KeyColumns *source);
 
+/* Has it, or the transaction, stored rows whose parent was missing? */
+extern bool write_set_may_have_orphans(const WriteSet *set, const ForeignKey *key);
+
 /* See triggers_begin. */
 extern Triggers *write_set_triggers(WriteSet *set, Relation rel, CmdType operation,
 									Bitmapset *updated_columns);

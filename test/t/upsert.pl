@@ -38,6 +38,7 @@ INSERT INTO stock VALUES (7, 0, NULL, 1), (7, 2, NULL, 2) ON CONFLICT (sku) DO U
 INSERT INTO stock VALUES (51, 2, 'c6', 1) ON CONFLICT (sku) DO NOTHING;
 INSERT INTO stock VALUES (1, 2, NULL, -1) ON CONFLICT DO NOTHING;
 INSERT INTO batch (sku, lot) SELECT i % 4 + 1, i % 6 FROM generate_series(1, 30) i ON CONFLICT DO NOTHING RETURNING sku, lot;
+WITH parent AS (INSERT INTO stock VALUES (80, 2)) INSERT INTO batch (sku, lot) VALUES (80, 1) ON CONFLICT DO NOTHING;
 INSERT INTO batch (sku, lot) VALUES (2, 1), (99, 1) ON CONFLICT (sku, lot) DO UPDATE SET sku = 6;
 INSERT INTO batch (sku, lot) VALUES (2, 1) ON CONFLICT (sku, lot) DO UPDATE SET sku = 6 RETURNING sku, lot;
 INSERT INTO rate VALUES (1, 1), (2, 2) ON CONFLICT (id) DO UPDATE SET n = rate.n + 1 RETURNING *;
