@@ -35,21 +35,19 @@
  * Begins a statement whose names each site resolves through the search path.  The
  * comment ends after the result of fix_values, in hexadecimal.
  */
-#define AS_WRITTEN "			/* as written "
-								 *
-								 * static ProcessUtility_hook_type
-								 * next_utility_hook = NULL;
-								 *
-								 * void run_next_hook(const Utility *utility)
-								 * { (next_utility_hook ? next_utility_hook :
-								 * standard_ProcessUtility) (utility->plan,
-								 * utility->source, utility->is_read_only,
-								 * utility->context, utility->params,
-								 * utility->environment, utility->dest,
-								 * utility->completion); }
-								 *
-								 * /* The caller restores current_watch after
-								 * an error. */
+#define AS_WRITTEN "/" "* as written "
+
+static ProcessUtility_hook_type next_utility_hook = NULL;
+
+void
+run_next_hook(const Utility *utility)
+{
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)
+		(utility->plan, utility->source, utility->is_read_only, utility->context,
+		 utility->params, utility->environment, utility->dest, utility->completion);
+}
+
+/* The caller restores current_watch after an error. */
 void
 run_watched(Utility *utility, bool may_change_shared)
 {
@@ -416,6 +414,18 @@ change_everywhere(Utility *utility, List *shared)
 }
 
 static void
+change_shared_objects(Utility *utility, List *shared)
+{
+	Oid			first = lfirst_object(list_head(shared)).objectId;
+
+	if (retire_parent_key(utility->statement, first))
+		return;
+	change_everywhere(utility, shared);
+	if (IsA(utility->statement, AlterTableStmt))
+		replace_retired_key(first);
+}
+
+static void
 truncate_everywhere(void *arg)
 {
 	Utility    *utility = arg;
@@ -469,8 +479,11 @@ change_local_objects(Utility *utility, List *targets)
 }
 
 static void
-create_partition(Utility *utility, Oid parent)
+create_partition(void *arg)
 {
+	Utility    *utility = arg;
+	Oid			parent = parent_of_new_partition(utility->statement);
+
 	(void) layout_lock(parent);
 	run_watched(utility, true);
 	catalog_changed();
@@ -532,9 +545,9 @@ change_schema(Utility *utility, const DdlWatch *outer)
 	if (shared_among(targets) != NIL && IsA(statement, TruncateStmt))
 		truncate_with_triggers(targets, truncate_everywhere, utility);
 	else if (shared_among(targets) != NIL)
-		change_everywhere(utility, shared_among(targets));
+		change_shared_objects(utility, shared_among(targets));
 	else if (OidIsValid(parent_of_new_partition(statement)))
-		create_partition(utility, parent_of_new_partition(statement));
+		with_latest_rows(create_partition, utility);
 	else
 		change_local_objects(utility, targets);
 }
@@ -622,6 +635,7 @@ ddl_init(void)
 	effects_init();
 	validation_init();
 	rows_init();
+	parent_key_init();
 	indexes_init();
 	materialized_init();
 }

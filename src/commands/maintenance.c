@@ -186,9 +186,16 @@ with_column_groups(Node *statement, const char *source)
 
 		if (name != NULL)
 			vacuum->rels = lappend(vacuum->rels,
-								   makeVacuumRelation(makeRangeVar("ddb", name, -1), InvalidOid, NIL));
+								   makeVacuumRelation(makeRangeVar("ddb", name, -1), InvalidOid,
+													  NIL));
 	}
 	return statement;
+}
+
+static List *
+exclusive_locks(void *relids)
+{
+	return want_locks(NIL, relids, AccessExclusiveLock);
 }
 
 List *
@@ -218,10 +225,7 @@ maintenance_begin(Node *statement, const char *source, bool is_top_level)
 		return NIL;
 
 	if (tables != NIL && !IsA(statement, VacuumStmt) && IsInTransactionBlock(is_top_level))
-	{
-		lock_federation();
-		lock_tables_everywhere(tables, AccessExclusiveLock);
-	}
+		lock_with_turn(exclusive_locks, tables);
 	return statements;
 }
 

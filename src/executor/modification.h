@@ -22,6 +22,7 @@ typedef struct Modification
 	Writer	   *writer;			/* NULL before the first row */
 	Triggers   *triggers[CMD_DELETE + 1];	/* by operation */
 	bool		source_is_done;
+	bool		feeds_trigger;	/* of another part of the statement */
 
 	TupleTableSlot *new_row;
 	TupleTableSlot *old_row;
@@ -36,6 +37,7 @@ typedef struct Modification
 	TupleTableSlot *batch_slot;
 	List	   *batch;			/* SourceRows */
 	int			batch_next;
+	bool		has_skipped_row;	/* a trigger has, in this batch */
 
 	/* What RETURNING reads. */
 	TupleTableSlot *reported_old;

@@ -57,20 +57,42 @@ is_in_snapshot(Relation rel, TupleTableSlot *row, Snapshot snapshot)
 	return table_tuple_satisfies_snapshot(rel, row, snapshot) || written_since(row, FirstCommandId);
 }
 
+/*
+ * The newest version, unless the isolation level forbids it.  An upsert seeks its key
+ * again, so to it a row that has moved is only gone.  Its probe keeps the versions.
+ */
+static TM_Result
+lock_version(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules,
+			 TM_FailureData *failure)
+{
+	uint8		flags = TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS;
+	bool		has_followed = false;
+
+	if (!IsolationUsesXactSnapshot() && rules->statement != CMD_INSERT)
+		flags |= TUPLE_LOCK_FLAG_FIND_LAST_VERSION;
+	for (;; has_followed = true)
+	{
+		TM_Result	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id,
+											  rules->mode, rules->wait_policy, flags, failure);
+
+		failure->traversed |= has_followed;
+		if (result != TM_Updated || IsolationUsesXactSnapshot())
+			return result;
+		if (ItemPointerIndicatesMovedPartitions(&failure->ctid))
+			return TM_Deleted;
+		*tid = failure->ctid;
+	}
+}
+
 LockOutcome
 lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRules *rules)
 {
-	uint8		flags = TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS;
 	TM_FailureData failure;
 	TM_Result	result;
 
 	if (rules->only_fetches)
 		return table_tuple_fetch_row_version(rel, tid, SnapshotAny, row) ? ROW_LOCKED : ROW_SKIPPED;
-	if (!IsolationUsesXactSnapshot())
-		flags |= TUPLE_LOCK_FLAG_FIND_LAST_VERSION;
-	result = table_tuple_lock(rel, tid, GetActiveSnapshot(), row, rules->command_id, rules->mode,
-							  rules->wait_policy, flags, &failure);
-
+	result = lock_version(rel, tid, row, rules, &failure);
 	if (result == TM_Ok && rules->snapshot != NULL && !is_in_snapshot(rel, row, rules->snapshot))
 		raise_write_conflict(TM_Updated);
 	if (result == TM_Ok)
@@ -180,7 +202,7 @@ row_lock_init(void)
 
 /* Returns the sites of the rows. */
 static SiteSet
-skip_repeats(RowLock *locks, int count, const LockRules *rules)
+skip_repeats(RowLock *locks, int count)
 {
 	HASHCTL		control = {.keysize = sizeof(uint32[4]),.entrysize = sizeof(uint32[4]),
 	.hcxt = CurrentMemoryContext};
@@ -192,13 +214,11 @@ skip_repeats(RowLock *locks, int count, const LockRules *rules)
 	{
 		uint32		address[4] = {lock->site, lock->leaf, ItemPointerGetBlockNumber(&lock->tid),
 		ItemPointerGetOffsetNumber(&lock->tid)};
-		bool		is_repeat = false;
 
+		lock->is_repeat = false;
 		if (seen != NULL)
-			(void) hash_search(seen, address, HASH_ENTER, &is_repeat);
-		if (is_repeat && rules->statement == CMD_MERGE)
-			raise_second_write(CMD_MERGE);
-		lock->outcome = is_repeat ? ROW_SKIPPED : ROW_LOCKED;
+			(void) hash_search(seen, address, HASH_ENTER, &lock->is_repeat);
+		lock->outcome = lock->is_repeat ? ROW_SKIPPED : ROW_LOCKED;
 		lock->row = NULL;
 		sites |= SITE_BIT(lock->site);
 	}
@@ -275,7 +295,7 @@ lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 		lock_split_rows(table, locks, count, rules);
 		return;
 	}
-	sites = skip_repeats(locks, count, rules);
+	sites = skip_repeats(locks, count);
 
 	/* In the same order from every origin, so that two statements queue. */
 	participants_require(sites);
