@@ -100,6 +100,7 @@ $_->sql('CREATE ROLE stranger') foreach @sites;
 $reader->attempt(
 	'BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT s; SET LOCAL ROLE stranger; TABLE note; ROLLBACK TO s'
 );
+let_moment_pass();
 transfer(11, 21);
 is($reader->sql("$all; COMMIT"),
 	$before, 'a snapshot outlasts the failure of its first statement');
@@ -109,6 +110,7 @@ $before = $reader->sql('SELECT balance_of(21)');
 $reader->sql(
 	'BEGIN; DECLARE c CURSOR FOR SELECT balance_of(21); UPDATE account SET balance = balance WHERE id < 20; SELECT 1'
 );
+let_moment_pass();
 $edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
 sleep 2.5;
 is_deeply($reader->attempt('FETCH c; COMMIT')->{rows},
@@ -127,10 +129,15 @@ is( $edinburgh->attempt(
 	  ->{sqlstate},
 	'00000',
 	'a kept snapshot holds up no other maintenance');
-$edinburgh->sql(
+
+# It is done at Edinburgh, and then waits for the reader at London.
+my $rebuilder = $edinburgh->session;
+$rebuilder->start(
 	'DELETE FROM account WHERE id = 25; REINDEX TABLE CONCURRENTLY account');
+await_lock_wait($london);
 fails_with($reader, 'SELECT count(*) FROM account WHERE id = 25', '40001');
 $reader->sql('ROLLBACK');
+is($rebuilder->finish->{sqlstate}, '00000', 'the index is rebuilt everywhere');
 
 # The insert has voted at Manchester, and waits at Edinburgh for a lock that only that site has.
 $london->sql(
@@ -138,7 +145,7 @@ $london->sql(
 	SELECT ddb.distribute('entry', ddb.fragment('b', '{manchester}', 'id < 20'), ddb.fragment('c', '{edinburgh}'))}
 );
 my $locker = $edinburgh->session;
-$locker->sql('BEGIN; REINDEX TABLE entry');
+$locker->sql('BEGIN; ALTER TABLE entry SET TABLESPACE pg_default');
 $reader->start('INSERT INTO entry VALUES (12), (22)');
 await_lock_wait($edinburgh);
 is($manchester->sql('SELECT count(*) FROM pg_prepared_xacts'),

@@ -46,6 +46,7 @@ sub skew
 # Sites that are first touched later show the same moment.
 my $before = $reader->sql($all);
 $reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+let_moment_pass();
 $edinburgh->sql('UPDATE account SET balance = balance + 5 WHERE id = 21');
 transfer($other, 11, 21);
 $edinburgh->sql(
@@ -84,6 +85,7 @@ foreach my $query ('account', 'account WHERE id = 21',
 	my $expected = $reader->sql("SELECT sum(balance) FROM $query");
 
 	$reader->sql("BEGIN; DECLARE c CURSOR FOR SELECT sum(balance) FROM $query");
+	let_moment_pass();
 	$edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
 	is($reader->sql('FETCH c; COMMIT'),
 		$expected, "a cursor over $query shows the moment of DECLARE");
@@ -176,7 +178,7 @@ foreach my $mode ('', 'READ ONLY', 'READ ONLY DEFERRABLE')
 			"a reader $mode restarts if row $first->[1] changes before it reaches its last site"
 		);
 		$reader->sql("$begin; $second");
-		sleep 0.1;
+		let_moment_pass();
 		touch($edinburgh, 21);
 		touch(@$first);
 		is($reader->attempt('COMMIT')->{sqlstate},

@@ -119,6 +119,7 @@ foreach my $action ('NOTHING', 'UPDATE SET n = 0')
 	$second->sql(
 		"BEGIN ISOLATION LEVEL REPEATABLE READ; $insert; $insert; ROLLBACK");
 	$second->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	let_moment_pass();
 	$london->sql('INSERT INTO stock VALUES (5, 1)');
 	fails_with($second, "$insert; ROLLBACK",
 		'40001', undef, "DO $action refuses a row that the snapshot lacks");

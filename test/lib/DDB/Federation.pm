@@ -32,10 +32,11 @@ use warnings FATAL => 'all';
 use DDB::Site;
 use Exporter 'import';
 use Test::More;
+use Time::HiRes ();
 
 our @EXPORT = qw(
   start_site start_sites federate start_federation start_oracle
-  on_both same_answer same_answers same_result fails_with is_sound is_stored
+  on_both same_answer same_answers same_result fails_with is_sound is_stored let_moment_pass
 );
 
 my $oracle;
@@ -167,6 +168,13 @@ sub fails_with
 		$name // _test_name($site, $sql))
 	  || diag("expected $sqlstate matching $pattern\n"
 		  . "got $result->{sqlstate} $result->{messages}");
+}
+
+# A site that a snapshot reaches late knows when it began only to within the time
+# that a message takes, which is long on a busy machine.
+sub let_moment_pass
+{
+	return Time::HiRes::sleep(0.1);
 }
 
 # Asserts that ddb.verify finds nothing wrong with the tables.
