@@ -169,15 +169,17 @@ int
 trigger_uses(Oid function, Oid relid)
 {
 	Reach		reach = reach_of(function);
-	int			uses = reach.writes || list_member_oid(reach.tables, relid) ? USES_TABLE : 0;
+	int			uses = reach.writes ? USES_WRITES : 0;
 	ListCell   *cell;
 
 	if (reach.is_unknown || (reach.writes && reach.names_triggers))
-		return USES_TABLE | USES_DERIVED_ROWS | USES_DEFERRED_TRIGGERS;
+		return USES_TABLE | USES_DERIVED_ROWS | USES_DEFERRED_TRIGGERS | USES_WRITES;
 	foreach(cell, reach.tables)
 	{
 		GlobalTable *table = table_get(lfirst_oid(cell));
 
+		if (lfirst_oid(cell) == relid)
+			uses |= USES_TABLE;
 		if (table != NULL && table->follows_parent)
 			uses |= USES_DERIVED_ROWS;
 	}

@@ -81,6 +81,11 @@ read_old_row(Modification *modification, TupleTableSlot *source, RowChange *chan
 int
 batch_limit(const Modification *modification)
 {
+	/* An upsert's batch fires all its INSERT triggers before any for UPDATE. */
+	if (modification->writer->is_upsert &&
+		triggers_use(modification->triggers[CMD_INSERT], USES_WRITES) &&
+		has_before_row_triggers(modification->triggers[CMD_UPDATE]))
+		return 1;
 	for (int i = 0; i < lengthof(modification->triggers); i++)
 	{
 		if (triggers_use(modification->triggers[i], USES_TABLE))

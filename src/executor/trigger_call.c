@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/pg_trigger.h"
 #include "compat.h"
 #include "executor/trigger_call.h"
@@ -102,6 +103,22 @@ tuple_of(const TriggerCall *call, TupleTableSlot *row)
 	return tuple;
 }
 
+/* A virtual column is stored as null, whatever a trigger has put there. */
+static void
+take_result(TupleTableSlot *new, HeapTuple result)
+{
+	TupleDesc	desc = new->tts_tupleDescriptor;
+	Datum		none = 0;
+	bool		isnull = true;
+
+	for (int attnum = 1; attnum <= desc->natts; attnum++)
+	{
+		if (column_is_virtual(TupleDescAttr(desc, attnum - 1)) && !heap_attisnull(result, attnum, desc))
+			result = heap_modify_tuple_by_cols(result, desc, 1, &attnum, &none, &isnull);
+	}
+	ExecForceStoreHeapTuple(result, new, false);
+}
+
 bool
 call_trigger(const TriggerCall *call)
 {
@@ -134,6 +151,6 @@ call_trigger(const TriggerCall *call)
 				errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("BEFORE STATEMENT trigger cannot return a value"));
 	if (invocation.result != NULL && call->new != NULL)
-		ExecForceStoreHeapTuple(invocation.result, call->new, false);
+		take_result(call->new, invocation.result);
 	return invocation.result != NULL;
 }

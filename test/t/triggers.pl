@@ -206,6 +206,31 @@ DROP TABLE visit;
 SQL
 };
 
+subtest 'a trigger that only keeps a log lets the rows travel in batches' => sub {
+	on_both($london, <<'SQL');
+CREATE TABLE parcel (id int PRIMARY KEY, n int);
+CREATE FUNCTION log_some() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	IF NEW.id % 500 = 0 THEN
+		BEGIN
+			INSERT INTO trail (line) VALUES (TG_OP || NEW.id);
+			PERFORM 1 / (NEW.id % 1000);
+		EXCEPTION WHEN OTHERS THEN NEW.n := 0;
+		END;
+	END IF;
+	RETURN NEW;
+END $$;
+CREATE TRIGGER log_some BEFORE INSERT OR UPDATE ON parcel FOR EACH ROW EXECUTE FUNCTION log_some();
+SQL
+	$london->sql(q{SELECT ddb.distribute('parcel', ddb.fragment('all', '{manchester}'))});
+	same_trail($london, 'id', <<'SQL');
+INSERT INTO parcel SELECT greatest(n, 2) FROM generate_series(1, 6500) n;
+INSERT INTO parcel SELECT n, 1 FROM generate_series(1, 6500) n;
+INSERT INTO parcel VALUES (500), (1500) ON CONFLICT (id) DO UPDATE SET n = 2;
+SQL
+	same_trail($london, 'line', "UPDATE parcel SET n = n + 1;\nSELECT count(*), sum(n) FROM parcel;");
+};
+
 subtest 'views, rights and switches' => sub {
 	on_both($london, <<'SQL');
 CREATE VIEW far AS SELECT id, pay FROM job WHERE city = 'e';
@@ -226,5 +251,16 @@ SQL
 		'SELECT pg_get_triggerdef(oid), tgenabled FROM pg_trigger WHERE NOT tgisinternal AND tgrelid::regclass::text !~ $$^ddb$$'
 	) foreach @sites;
 };
+
+if ($london->pg_version >= 18)
+{
+	same_answers($london, <<'SQL');
+ALTER TABLE parcel ADD edits int GENERATED ALWAYS AS (n) VIRTUAL;
+CREATE FUNCTION seven() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.edits := 7; RETURN NEW; END';
+CREATE TRIGGER a BEFORE INSERT ON parcel FOR EACH ROW EXECUTE FUNCTION seven();
+CREATE TRIGGER b AFTER INSERT ON parcel FOR EACH ROW EXECUTE FUNCTION note();
+SQL
+	same_trail($london, 'id', 'INSERT INTO parcel VALUES (-1, 1) RETURNING *;');
+}
 
 done_testing();
