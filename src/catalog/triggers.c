@@ -89,7 +89,8 @@ is_among(const char *word, const char *const *words)
 static void
 note_word(Reach *reach, const char *word)
 {
-	static const char *const indirect[] = {"call", "do", "execute", "fetch", "move", "refresh", NULL};
+	static const char *const indirect[] = {"call", "do", "execute", "fetch", "move", "refresh",
+	NULL};
 	static const char *const writing[] = {"copy", "delete", "insert", "merge", "truncate", "update",
 	NULL};
 	CatCList   *relations = SearchSysCacheList1(RELNAMENSP, CStringGetDatum(word));
@@ -173,7 +174,7 @@ trigger_uses(Oid function, Oid relid)
 	ListCell   *cell;
 
 	if (reach.is_unknown || (reach.writes && reach.names_triggers))
-		return USES_TABLE | USES_DERIVED_ROWS | USES_DEFERRED_TRIGGERS | USES_WRITES;
+		return USES_TABLE | USES_DERIVED_ROWS | USES_WRITES;
 	foreach(cell, reach.tables)
 	{
 		GlobalTable *table = table_get(lfirst_oid(cell));

@@ -20,8 +20,7 @@ extern bool foreign_key_is_enabled(const ForeignKey *key, Oid relid);
 /* What a call of a trigger's function may read or change. */
 #define USES_TABLE 0x01			/* the rows of "relid" */
 #define USES_DERIVED_ROWS 0x02	/* of any table that follows a parent */
-#define USES_DEFERRED_TRIGGERS 0x04 /* by queuing them */
-#define USES_WRITES 0x08		/* to any table */
+#define USES_WRITES 0x04		/* to any table */
 
 extern int	trigger_uses(Oid function, Oid relid);
 

@@ -203,7 +203,8 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 	is_wanted = writer_admit(action->writer, action->triggers, &change);
 	MemoryContextSwitchTo(caller);
 	action->leaves_children |= !is_wanted ||
-		(assigns_columns(action) && !columns_differ(action->key->child.columns, change.old, change.new));
+		(assigns_columns(action) &&
+		 !columns_differ(action->key->child.columns, change.old, change.new));
 	if (!is_wanted)
 		return;
 	if (assigns_columns(action))
@@ -279,10 +280,14 @@ act_on_children(void *arg)
 	SavedRole	role;
 	Matches		children;
 
-	/* Not as a restricted operation, since the triggers are an ordinary statement's. */
+	/*
+	 * Not as a restricted operation, since the triggers are an ordinary
+	 * statement's.
+	 */
 	GetUserIdAndSecContext(&role.role, &role.security_context);
 	SetUserIdAndSecContext(rel->rd_rel->relowner,
-						   role.security_context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_NOFORCE_RLS);
+						   role.security_context | SECURITY_LOCAL_USERID_CHANGE |
+						   SECURITY_NOFORCE_RLS);
 	action->triggers = begin_triggers(action, rel);
 	children = find_children(action->key, &action->old, true, true, action->set->command_id);
 	if (children.count > 0)
@@ -292,7 +297,7 @@ act_on_children(void *arg)
 	table_close(rel, NoLock);
 }
 
-/* Send the children of keys that lost their row to its successor, or to home 0; and note it in "keys". */
+/* Send the children of keys that lost their row to its successor, or to home 0.  Updates "keys". */
 static void
 rehome_children(const Action *action, const KeyBatch *keys)
 {

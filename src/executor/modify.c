@@ -246,8 +246,10 @@ feeds_trigger(const Modification *modification)
 	foreach(cell, own->ri_projectReturning != NULL && !modification->node->canSetTag ?
 			modification->node->ps.state->es_opened_result_relations : NIL)
 	{
-		if (lfirst(cell) != own)
-			uses |= early_triggers_use(RelationGetRelid(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc),
+		ResultRelInfo *other = lfirst(cell);
+
+		if (other != own)
+			uses |= early_triggers_use(RelationGetRelid(other->ri_RelationDesc),
 									   RelationGetRelid(own->ri_RelationDesc));
 	}
 	return uses & USES_TABLE;

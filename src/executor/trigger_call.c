@@ -113,7 +113,8 @@ take_result(TupleTableSlot *new, HeapTuple result)
 
 	for (int attnum = 1; attnum <= desc->natts; attnum++)
 	{
-		if (column_is_virtual(TupleDescAttr(desc, attnum - 1)) && !heap_attisnull(result, attnum, desc))
+		if (column_is_virtual(TupleDescAttr(desc, attnum - 1)) &&
+			!heap_attisnull(result, attnum, desc))
 			result = heap_modify_tuple_by_cols(result, desc, 1, &attnum, &none, &isnull);
 	}
 	ExecForceStoreHeapTuple(result, new, false);

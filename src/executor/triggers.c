@@ -389,7 +389,7 @@ triggers_end(Triggers *triggers)
 bool
 trigger_queue_is_done(const TriggerQueue *queue)
 {
-	return queue == NULL || (queue->count == 0 && !(queue->uses & USES_DEFERRED_TRIGGERS));
+	return queue == NULL || (queue->count == 0 && !(queue->uses & USES_WRITES));
 }
 
 /* The copy outlasts the reading of the next row. */

@@ -39,7 +39,7 @@ extern bool triggers_before_row(Triggers *triggers, TupleTableSlot *old, TupleTa
 extern void triggers_after_row(Triggers *triggers, TupleTableSlot *old, TupleTableSlot *new);
 extern void triggers_end(Triggers *triggers);
 
-/* False if a trigger may yet fire, at the end of the statement or of the transaction. */
+/* False if a trigger has yet to fire, or may have written, and so left work for the commit. */
 extern bool trigger_queue_is_done(const TriggerQueue *queue);
 extern void trigger_queue_fire(TriggerQueue *queue);
 

@@ -206,7 +206,8 @@ DROP TABLE visit;
 SQL
 };
 
-subtest 'a trigger that only keeps a log lets the rows travel in batches' => sub {
+subtest 'a trigger that only keeps a log lets the rows travel in batches' =>
+  sub {
 	on_both($london, <<'SQL');
 CREATE TABLE parcel (id int PRIMARY KEY, n int);
 CREATE FUNCTION log_some() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -222,14 +223,17 @@ BEGIN
 END $$;
 CREATE TRIGGER log_some BEFORE INSERT OR UPDATE ON parcel FOR EACH ROW EXECUTE FUNCTION log_some();
 SQL
-	$london->sql(q{SELECT ddb.distribute('parcel', ddb.fragment('all', '{manchester}'))});
+	$london->sql(
+		q{SELECT ddb.distribute('parcel', ddb.fragment('all', '{manchester}'))}
+	);
 	same_trail($london, 'id', <<'SQL');
 INSERT INTO parcel SELECT greatest(n, 2) FROM generate_series(1, 6500) n;
 INSERT INTO parcel SELECT n, 1 FROM generate_series(1, 6500) n;
 INSERT INTO parcel VALUES (500), (1500) ON CONFLICT (id) DO UPDATE SET n = 2;
 SQL
-	same_trail($london, 'line', "UPDATE parcel SET n = n + 1;\nSELECT count(*), sum(n) FROM parcel;");
-};
+	same_trail($london, 'line',
+		"UPDATE parcel SET n = n + 1;\nSELECT count(*), sum(n) FROM parcel;");
+  };
 
 subtest 'views, rights and switches' => sub {
 	on_both($london, <<'SQL');
