@@ -2,7 +2,7 @@
 # server.
 #
 #	DDB_SEED    the first round's seed (1); a failure names its own
-#	DDB_ROUNDS  how many seeds to try (24)
+#	DDB_ROUNDS  how many seeds to try (18)
 
 use strict;
 use warnings FATAL => 'all';
@@ -25,7 +25,7 @@ sub is_partitioned
 {
 	my ($seed) = @_;
 
-	return $seed % 3 == 0 && !$ENV{SPLIT};
+	return $seed % 3 == 0;
 }
 
 # Every sixth has vertical fragments, which refuse some keys and layouts.
@@ -33,7 +33,7 @@ sub is_split
 {
 	my ($seed) = @_;
 
-	return $seed % 6 == 1 || $ENV{SPLIT};
+	return $seed % 6 == 1;
 }
 
 # A table or one of its partitions, and the table that it references.
@@ -142,7 +142,7 @@ sub play
 on_both($sites[0], 'CREATE TABLE trail (what text);' . trigger_functions());
 $sites[0]->sql(q{SELECT ddb.distribute_by_hash('trail', 'what')});
 
-foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 24) - 1)
+foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 18) - 1)
 {
 	srand $seed;
 

@@ -101,7 +101,7 @@ sub _trigger_kinds
 		],
 		[ 'BEFORE INSERT OR UPDATE', "$row bump()" ],
 		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 3) unlink()" ],
-		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 7) skip()" ],
+		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 7 AND NEW.id > 0) skip()" ],
 		[
 			'AFTER ' . _events(),
 			"INITIALLY DEFERRED $row " . pick(qw(tell() tell_size()))
