@@ -51,7 +51,11 @@ sub create_tables
 	my %end =
 	  map { $_ => is_partitioned($seed) ? partitioning($_) : '' } @tables;
 	my ($on_delete, $on_update) =
-	  map { pick('CASCADE', 'CASCADE', 'SET NULL', 'SET DEFAULT', 'NO ACTION', 'RESTRICT') } 1, 2;
+	  map {
+		pick(
+			'CASCADE', 'CASCADE', 'SET NULL', 'SET DEFAULT',
+			'NO ACTION', 'RESTRICT')
+	  } 1, 2;
 	my $deferral = pick('', '', 'DEFERRABLE', 'INITIALLY DEFERRED');
 	my $key = is_split($seed) ? 'PRIMARY KEY' : pick('', 'PRIMARY KEY');
 	my $rest = 'n int, s text, u int, hits int DEFAULT 0';
@@ -74,7 +78,7 @@ sub lay_out
 	my ($seed, $site, $table) = @_;
 	my @names = map { $_->name } @sites;
 	my $call =
-	  is_split($seed) && rand() < 0.7
+		is_split($seed) && rand() < 0.7
 	  ? random_split($table, @names)
 	  : random_layout($table, $parents{$table}, @names);
 	my $result = $site->attempt($call);
@@ -92,7 +96,9 @@ sub agrees
 	my @results = $site->attempt($sql);
 
 	$sql = 'DO $$BEGIN RAISE feature_not_supported; END$$'
-	  if is_split($seed) && $sql =~ /^(?:ALTER|CREATE)/ && $results[0]{sqlstate} eq '0A000';
+	  if is_split($seed)
+	  && $sql =~ /^(?:ALTER|CREATE)/
+	  && $results[0]{sqlstate} eq '0A000';
 	push @results, $oracle->attempt($sql);
 	$_->{sqlstate} =~ s/^23.../23000/ foreach @results;
 	return same_result(@results, $sql, "seed $seed, " . $site->name . ": $sql");
@@ -113,7 +119,8 @@ sub random_step
 		map { random_statement() } 0 .. rand 4);
 
 	return @statements if rand() < 0.7;
-	return 'BEGIN' . pick('', '', '', ' ISOLATION LEVEL REPEATABLE READ'), pick((undef) x 2, 'SET CONSTRAINTS ALL DEFERRED') // (),
+	return 'BEGIN' . pick('', '', '', ' ISOLATION LEVEL REPEATABLE READ'),
+	  pick((undef) x 2, 'SET CONSTRAINTS ALL DEFERRED') // (),
 	  (map { rand() < 0.3 ? ('SAVEPOINT s', $_, 'ROLLBACK TO s') : $_ }
 		  @statements),
 	  pick(qw(COMMIT COMMIT COMMIT ROLLBACK));

@@ -126,7 +126,8 @@ sub random_split
 	my $columns =
 	  "SELECT attname::text FROM pg_attribute WHERE attrelid = '$table'::regclass AND attnum > 1 AND NOT attisdropped";
 	my @fragments = map {
-		sprintf q{ddb.fragment('%s', '{%s}', columns => ARRAY(%s AND attname %s ('{%s}')))},
+		sprintf
+		  q{ddb.fragment('%s', '{%s}', columns => ARRAY(%s AND attname %s ('{%s}')))},
 		  $_->[0], some_sites(@sites), $columns, $_->[1], $some
 	} [ some => '= ANY' ], [ others => '<> ALL' ];
 

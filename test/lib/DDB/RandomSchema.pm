@@ -101,7 +101,10 @@ sub _trigger_kinds
 		],
 		[ 'BEFORE INSERT OR UPDATE', "$row bump()" ],
 		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 3) unlink()" ],
-		[ 'BEFORE INSERT OR UPDATE OF n', "$row WHEN (NEW.n = 7 AND NEW.id > 0) skip()" ],
+		[
+			'BEFORE INSERT OR UPDATE OF n',
+			"$row WHEN (NEW.n = 7 AND NEW.id > 0) skip()"
+		],
 		[
 			'AFTER ' . _events(),
 			"INITIALLY DEFERRED $row " . pick(qw(tell() tell_size()))
@@ -135,7 +138,9 @@ sub random_ddl
 		(sub { random_key($table) }) x 2,
 		(sub { random_trigger($table, $parent) }) x 3,
 		sub { "DROP TRIGGER $trigger ON $table" },
-		sub { "TRUNCATE $table CASCADE; INSERT INTO $table (id) SELECT generate_series(1, 11)" },
+		sub {
+			"TRUNCATE $table CASCADE; INSERT INTO $table (id) SELECT generate_series(1, 11)";
+		},
 		sub { "CREATE INDEX ON $table (" . pick(qw(ref n s u)) . ')' },
 		(   sub {
 				"ALTER TABLE $table "

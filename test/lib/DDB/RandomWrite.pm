@@ -113,7 +113,9 @@ sub _merge
 		  . pick('', $if->('v.'))
 		  . ' THEN UPDATE SET '
 		  . _assignments('v'),
-		pick(('') x 9, 'WHEN NOT MATCHED BY SOURCE AND t.id % 9 = 0 THEN '
+		pick(
+			('') x 9,
+			'WHEN NOT MATCHED BY SOURCE AND t.id % 9 = 0 THEN '
 			  . pick('DELETE', 'UPDATE SET n = 9 - t.n')),
 		pick(
 			'',
@@ -171,7 +173,8 @@ sub _change_family
 		"WITH p AS (INSERT INTO $parent (id, n) VALUES ($id + 30, $id % 10) RETURNING *)"
 		  . " INSERT INTO $child AS t (id, ref, n) SELECT id + 1, id, n FROM p",
 		"WITH c AS (DELETE FROM $child WHERE ref = $id) DELETE FROM $parent t WHERE id = $id",
-		"UPDATE $child t SET ref = p.id FROM $parent p WHERE p.id = t.id + 1 AND $some");
+		"UPDATE $child t SET ref = p.id FROM $parent p WHERE p.id = t.id + 1 AND $some"
+	);
 }
 
 sub _copy
@@ -180,7 +183,8 @@ sub _copy
 	my $first = 30 + int rand 60;
 	my @lines = map { _row($first + $_) =~ s/::\w+|[() ']//gr } 0 .. rand 3;
 
-	return join "\n", "COPY $table $columns FROM STDIN (FORMAT csv, NULL 'NULL');",
+	return join "\n",
+	  "COPY $table $columns FROM STDIN (FORMAT csv, NULL 'NULL');",
 	  @lines, '\\.';
 }
 
