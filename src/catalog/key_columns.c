@@ -101,7 +101,8 @@ load_conflicts(KeyColumns *key, Relation index)
 {
 	Oid		   *operators;
 
-	RelationGetExclusionInfo(index, &operators, &key->conflict_functions, &key->conflict_strategies);
+	RelationGetExclusionInfo(index, &operators, &key->conflict_functions,
+							 &key->conflict_strategies);
 	for (int i = 0; i < key->ncolumns; i++)
 	{
 		TypeCacheEntry *type = lookup_type_cache(exprType(list_nth(key->exprs, i)),

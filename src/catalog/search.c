@@ -90,7 +90,8 @@ key_comparator_init(KeyComparator *comparator, const KeyColumns *left, const Oid
 												 right_types[i], BTORDER_PROC);
 
 		if (OidIsValid(left->families[i]))
-			fmgr_info(require_support(function, left, i, right_types[i]), &comparator->functions[i]);
+			fmgr_info(require_support(function, left, i, right_types[i]),
+					  &comparator->functions[i]);
 	}
 }
 

@@ -144,8 +144,9 @@ describe_duplicate(const KeyBatch *keys, int i)
 	List	   *values = NIL;
 
 	for (int column = 0; column < keys->key->ncolumns; column++)
-		values = lappend(values, value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
-											TupleDescAttr(keys->key->desc, column)->atttypid));
+		values = lappend(values,
+						 value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
+									TupleDescAttr(keys->key->desc, column)->atttypid));
 	return psprintf("(%s)=(%s)", pg_get_indexdef_columns(keys->key->index, true),
 					join_strings(values, ", "));
 }
@@ -168,7 +169,10 @@ duplicate_keys(Relation rel, Relation index, long limit)
 	CommandCounterIncrement();
 	PushActiveSnapshot(reads_latest_rows ? GetLatestSnapshot() : GetTransactionSnapshot());
 	SPI_connect();
-	(is_exclusion_key(found.key) ? find_conflicting_keys : find_equal_keys) (rel, index, limit, &found);
+	if (is_exclusion_key(found.key))
+		find_conflicting_keys(rel, index, limit, &found);
+	else
+		find_equal_keys(rel, index, limit, &found);
 	SPI_finish();
 	PopActiveSnapshot();
 	for (int i = 0; i < Min(found.count, limit); i++)

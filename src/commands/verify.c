@@ -190,7 +190,8 @@ verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
 
 		foreach(key, duplicate_keys(rel, index, MAX_PROBLEMS))
 			report_problem(result,
-						   index->rd_index->indisexclusion ? "conflicting key" : "duplicate key", NULL, lfirst(key));
+						   index->rd_index->indisexclusion ? "conflicting key" : "duplicate key",
+						   NULL, lfirst(key));
 		index_close(index, AccessShareLock);
 	}
 }

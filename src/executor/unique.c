@@ -117,7 +117,8 @@ refusal_flag(const UniqueKey *unique)
 void
 check_unique_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys)
 {
-	Probe		probe = {.kind = PROBE_RIVALS,.flags = refusal_flag(unique),.unique = unique,.keys = keys};
+	Probe		probe = {.kind = PROBE_RIVALS,.flags = refusal_flag(unique),
+	.unique = unique,.keys = keys};
 	SiteSet    *sites = choose_sites(table, unique, keys);
 
 	for (int patience = FIRST_PATIENCE; probe_rivals(&probe, sites);
@@ -153,14 +154,16 @@ primaries_of_keys(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, b
 	for (int i = 0; i < keys->count; i++)
 		sites[i] = unique->is_implied && homes_are_known && keys->homes[i] != NO_HOME ?
 			SITE_BIT(table->homes[keys->homes[i]].primary) :
-			primaries_of(table, key_homes(table, key, key, key_values(keys, i), key_isnull(keys, i)));
+			primaries_of(table, key_homes(table, key, key, key_values(keys, i),
+										  key_isnull(keys, i)));
 	return sites;
 }
 
 static void
 find_suspects(GlobalTable *table, UniqueKey *unique, const KeyBatch *keys, KeyBatch *suspects)
 {
-	int		   *counts = count_rows(unique, keys, primaries_of_keys(table, unique, keys, true), 0, 0);
+	SiteSet    *sites = primaries_of_keys(table, unique, keys, true);
+	int		   *counts = count_rows(unique, keys, sites, 0, 0);
 
 	for (int i = 0; i < keys->count; i++)
 	{

@@ -47,7 +47,7 @@ typedef struct Upsert
 								 * through */
 } Upsert;
 
-/* The table's unique keys and exclusion constraints, and those that the batch's partitions have besides. */
+/* The table's keys and exclusion constraints, and any others of the batch's partitions. */
 static List *
 unique_keys_of(GlobalTable *table, List *batch)
 {
@@ -57,7 +57,9 @@ unique_keys_of(GlobalTable *table, List *batch)
 
 	foreach(proposal, distinctive_leaves(table) != NIL ? batch : NIL)
 	{
-		foreach(cell, table_keys(table_get(((Proposal *) lfirst(proposal))->row->t_tableOid))->exclusive)
+		Oid			leaf = ((Proposal *) lfirst(proposal))->row->t_tableOid;
+
+		foreach(cell, table_keys(table_get(leaf))->exclusive)
 		{
 			if (!list_member_ptr(keys, lfirst(cell)) &&
 				is_partition_of(((UniqueKey *) lfirst(cell))->declared_on, table->relid))

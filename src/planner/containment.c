@@ -255,8 +255,8 @@ real_changes(const Query *query, List *targets)
 		TargetEntry *entry = lfirst(cell);
 		Var		   *var = (Var *) entry->expr;
 
-		if (!IsA(var, Var) || var->varno != query->resultRelation || var->varattno != entry->resno ||
-			var->varlevelsup > 0)
+		if (!IsA(var, Var) || var->varno != query->resultRelation ||
+			var->varattno != entry->resno || var->varlevelsup > 0)
 			changes = lappend(changes, entry);
 	}
 	return changes;

@@ -38,7 +38,8 @@ can_run_again(Query *query, GlobalTable *table)
 	return query->commandType == CMD_UPDATE && list_length(query->jointree->fromlist) == 1 &&
 		query->cteList == NIL && !query->hasSubLinks &&
 		fixes_unique_key(query->jointree->quals, query->resultRelation, table) &&
-		!contain_volatile_functions(query->jointree->quals) && !has_statement_triggers(table->relid);
+		!contain_volatile_functions(query->jointree->quals) &&
+		!has_statement_triggers(table->relid);
 }
 
 static bool
@@ -72,8 +73,9 @@ make_proviso(const Query *query, const GlobalTable *table, List *targets)
 
 	foreach(cell, targets)
 	{
-		Expr	   *value = lfirst_node(TargetEntry, cell)->expr;
-		Expr	   *column = (Expr *) column_var(table->desc, lfirst_node(TargetEntry, cell)->resno);
+		TargetEntry *entry = lfirst(cell);
+		Expr	   *value = entry->expr;
+		Expr	   *column = (Expr *) column_var(table->desc, entry->resno);
 
 		((Var *) column)->varnosyn = ((Var *) column)->varno = query->resultRelation;
 

@@ -462,9 +462,11 @@ plan_with_route(Planning *planning, Query *query, const char *sql, int options, 
 
 	planning->mode = PLAN_AND_OBSERVE;
 	route->proviso = planning->proviso;
-	route->local_plan = run_planner(planning, with_proviso(query, route->proviso), sql, options, params);
+	route->local_plan = run_planner(planning, with_proviso(query, route->proviso), sql, options,
+									params);
 	if (route->proviso != NULL && list_length(planning->restrictions) == 1)
-		restrict_to_new_home(linitial(planning->restrictions), original->targetList, &planning->values);
+		restrict_to_new_home(linitial(planning->restrictions), original->targetList,
+							 &planning->values);
 	find_sufficient_sites(planning->restrictions, &certain, &possible);
 	is_local = SITE_IN(local_site(), certain);
 
