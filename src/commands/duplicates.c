@@ -119,8 +119,9 @@ find_conflicting_keys(Relation rel, Relation index, long limit, KeyBatch *found)
 	UniqueKey  *unique = table_unique_key(table, RelationGetRelid(index));
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb checks",
 												  ALLOCSET_DEFAULT_SIZES);
-	Portal		cursor = SPI_cursor_open_with_args(NULL, keys_query(rel, index, index_keys_sql(rel, index)),
-												   0, NULL, NULL, NULL, true, CURSOR_OPT_NO_SCROLL);
+	char	   *sql = keys_query(rel, index, index_keys_sql(rel, index));
+	Portal		cursor = SPI_cursor_open_with_args(NULL, sql, 0, NULL, NULL, NULL, true,
+												   CURSOR_OPT_NO_SCROLL);
 	KeyBatch	keys;
 
 	do
