@@ -154,7 +154,7 @@ layout_erase(Oid relid)
 }
 
 /* The grammar's only entry for a bare expression also takes SELECT's clauses. */
-static Node *
+Node *
 parse_expression(const char *source)
 {
 	RawStmt    *raw = linitial_node(RawStmt, raw_parser(source, RAW_PARSE_PLPGSQL_EXPR));
@@ -167,7 +167,7 @@ parse_expression(const char *source)
 		linitial_node(ResTarget, select->targetList)->name != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_SYNTAX_ERROR),
-				errmsg("a predicate must be one boolean expression"));
+				errmsg("\"%s\" is not one expression", source));
 	return linitial_node(ResTarget, select->targetList)->val;
 }
 

@@ -114,6 +114,9 @@ extern Layout layout_require(Oid relid);
 extern void layout_store(Oid relid, const Layout *layout);
 extern void layout_erase(Oid relid);
 
+/* The raw tree of text that is one expression and nothing more; else 42601. */
+extern Node *parse_expression(const char *source);
+
 /* Check a user's predicate, and write it so that every site reads it alike. */
 extern Node *predicate_parse(Relation rel, const char *source);
 extern char *predicate_deparse(Relation rel, Node *predicate);

@@ -18,7 +18,6 @@
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
-#include "parser/parser.h"
 #include "remote/codec.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -69,22 +68,6 @@ require_built_in(bool is_built_in)
 {
 	if (!is_built_in)
 		refuse("it uses something that is not built in");
-}
-
-Node *
-parse_one_expression(const char *source)
-{
-	SelectStmt *select =
-		castNode(SelectStmt,
-			 linitial_node(RawStmt, raw_parser(source, RAW_PARSE_PLPGSQL_EXPR))->stmt);
-	SelectStmt *bare = makeNode(SelectStmt);
-
-	bare->targetList = select->targetList;
-	bare->limitOption = select->limitOption;
-	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
-		linitial_node(ResTarget, select->targetList)->name != NULL)
-		refuse("it is not one expression");
-	return linitial_node(ResTarget, select->targetList)->val;
 }
 
 /* Reading a literal of a user's type runs that user's code, so this comes first. */
@@ -260,7 +243,7 @@ translate(void *arg)
 	Translation *translation = arg;
 	Pairing    *pairing = unconstify(Pairing *, translation->pairing);
 	ParseState *pstate = make_parsestate(NULL);
-	Node	   *expression = parse_one_expression(translation->source);
+	Node	   *expression = parse_expression(translation->source);
 
 	(void) check_names(expression, NULL);
 	pstate->p_pre_columnref_hook = resolve_column;

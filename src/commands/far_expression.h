@@ -25,7 +25,4 @@ typedef struct Pairing
 extern char *far_expression(const Pairing *pairing, const char *source, AttrNumber attnum,
 							const char **obstacle);
 
-/* Raises an error unless the text is exactly one expression. */
-extern Node *parse_one_expression(const char *source);
-
 #endif

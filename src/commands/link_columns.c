@@ -235,7 +235,7 @@ make_generated(Oid relid, AttrNumber attnum, const char *expression)
 	Relation	rel = table_open(relid, AccessExclusiveLock);
 	Relation	catalog = table_open(AttributeRelationId, RowExclusiveLock);
 	HeapTuple	tuple = SearchSysCacheCopyAttNum(relid, attnum);
-	RawColumnDefault generation = {.attnum = attnum,.raw_default = parse_one_expression(expression),
+	RawColumnDefault generation = {.attnum = attnum,.raw_default = parse_expression(expression),
 	.generated = ATTRIBUTE_GENERATED_STORED};
 
 	((Form_pg_attribute) GETSTRUCT(tuple))->attgenerated = ATTRIBUTE_GENERATED_STORED;

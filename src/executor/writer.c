@@ -8,7 +8,6 @@
 
 #include "access/htup_details.h"
 #include "catalog/column_group.h"
-#include "catalog/session.h"
 #include "compat.h"
 #include "executor/current_row.h"
 #include "executor/group_writer.h"
@@ -16,8 +15,6 @@
 #include "executor/leaf_writer.h"
 #include "executor/nodeModifyTable.h"
 #include "executor/references.h"
-#include "executor/spread.h"
-#include "transaction/commit.h"
 
 #define BATCH_ROWS 5000
 #define BATCH_BYTES ((Size) 1024 * 1024)
@@ -75,8 +72,8 @@ make_batch_context(const Writer *writer)
 	return AllocSetContextCreate(writer->context, "ddb batch", ALLOCSET_DEFAULT_SIZES);
 }
 
-static void
-begin_batch(Writer *writer)
+void
+writer_begin_batch(Writer *writer)
 {
 	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
 
@@ -103,7 +100,7 @@ writer_begin(WriteSet *set, Relation rel, CommandId command_id, const Bitmapset 
 	change_encoder_init(&writer->encoder, rel, table_keys(writer->table)->identity, command_id);
 	writer->leaves = writer->table->is_partitioned ? leaves_begin(writer) : NULL;
 	writer->batch_context = make_batch_context(writer);
-	begin_batch(writer);
+	writer_begin_batch(writer);
 	lock_generators(writer->checks->generators);
 	if (table_is_split(writer->table))
 		writer->groups = group_writers_begin(set, rel, command_id);
@@ -221,8 +218,8 @@ route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 	writer->nrows++;
 }
 
-static void
-finish_sent(Writer *writer)
+void
+writer_finish_sent(Writer *writer)
 {
 	requests_finish(writer->sent);
 	writer->sent = NIL;
@@ -254,7 +251,7 @@ send_batch(Writer *writer)
 		return;
 	flush_earlier_writers(writer);
 	caller = MemoryContextSwitchTo(writer->batch_context);
-	finish_sent(writer);
+	writer_finish_sent(writer);
 	group_writers_sync(writer->groups);
 
 	/* A reservation may wait for an insert that would wait for these rows. */
@@ -262,14 +259,14 @@ send_batch(Writer *writer)
 	requests_send(writer->sent = writer->requests);
 	if (writer->replica_inserts != NIL)
 	{
-		finish_sent(writer);
+		writer_finish_sent(writer);
 		requests_send(writer->sent = writer->replica_inserts);
 	}
 
 	key_checks_run_references(writer->checks);
 	if (key_checks_has_unique(writer->checks))
 	{
-		finish_sent(writer);
+		writer_finish_sent(writer);
 		key_checks_run_unique(writer->checks);
 	}
 	MemoryContextSwitchTo(caller);
@@ -278,7 +275,7 @@ send_batch(Writer *writer)
 		MemoryContextReset(spare);
 	writer->sent_context = writer->batch_context;
 	writer->batch_context = spare ? spare : make_batch_context(writer);
-	begin_batch(writer);
+	writer_begin_batch(writer);
 }
 
 static bool
@@ -352,8 +349,8 @@ place_rows(Writer *writer, List *rows, TupleTableSlot *old, TupleTableSlot *new)
 	}
 }
 
-static void
-place_unplaced(Writer *writer)
+void
+writer_place_unplaced(Writer *writer)
 {
 	TupleDesc	desc = RelationGetDescr(writer->rel);
 	List	   *rows = writer->unplaced;
@@ -377,7 +374,7 @@ place_unplaced(Writer *writer)
 void
 writer_flush(Writer *writer)
 {
-	place_unplaced(writer);
+	writer_place_unplaced(writer);
 	send_batch(writer);
 }
 
@@ -385,7 +382,7 @@ void
 writer_sync(Writer *writer)
 {
 	writer_flush(writer);
-	finish_sent(writer);
+	writer_finish_sent(writer);
 }
 
 /* NO_HOME if only the parent can tell. */
@@ -434,7 +431,7 @@ flush_full_batch(Writer *writer)
 	if (generators != NIL && ++writer->nbatches % BATCHES_PER_GENERATOR_LOCK == 0 &&
 		!writer->places_last)
 	{
-		finish_sent(writer);
+		writer_finish_sent(writer);
 		unlock_generators(generators);
 		lock_generators(generators);
 	}
@@ -510,120 +507,6 @@ writer_insert(Writer *writer, TupleTableSlot *row)
 	RowChange	change = {.new = row,.new_home = NO_HOME};
 
 	writer_write(writer, &change);
-}
-
-static bool
-leaves_no_checks(const WriteSet *set)
-{
-	return set->changes == NIL && set->suspects == NIL && trigger_queue_is_done(set->triggers) &&
-		!has_deferred_checks();
-}
-
-static bool
-commit_with_batch(Writer *writer, const PlannedStmt *stmt)
-{
-	Request    *request;
-
-	if (list_length(writer->requests) != 1 || writer->replica_inserts != NIL)
-		return false;
-	request = linitial(writer->requests);
-	participants_require(SITE_BIT(request->site));
-	if (request->is_local || !leaves_no_checks(writer->set) ||
-		!key_checks_fit_one_site(writer->checks) ||
-		!can_commit_with_statement(stmt, &participants[request->site]) ||
-		!secure_issued_values(writer->checks->generators, writer->start))
-		return false;
-	finish_sent(writer);
-	request_send(request);
-	key_checks_leave_to(writer->checks, request->site);
-	commit_only_writer(&participants[request->site], NULL);
-	begin_batch(writer);
-	return true;
-}
-
-/* It sends copies, so that the requests can be sent again. */
-static bool
-insert_together(void *arg)
-{
-	List	   *requests = arg;
-	int			nest_level;
-	ListCell   *cell;
-
-	foreach(cell, requests)
-	{
-		Request    *request = memcpy(palloc(sizeof(Request)), lfirst(cell), sizeof(Request));
-
-		lfirst(cell) = request;
-		request->never_waits = true;
-		if (!request->is_local)
-			request_send(request);
-	}
-	commit_ask_votes_early();
-	nest_level = NewGUCNestLevel();
-	stop_waiting_for_locks();
-	foreach(cell, requests)
-	{
-		if (((Request *) lfirst(cell))->is_local)
-			request_send(lfirst(cell));
-	}
-	AtEOXact_GUC(true, nest_level);
-	requests_finish(requests);
-	return true;
-}
-
-static int
-by_site(const ListCell *a, const ListCell *b)
-{
-	return ((Request *) lfirst(a))->site - ((Request *) lfirst(b))->site;
-}
-
-/*
- * Rivals for a key queue as in spread.c: all copies of the rows are tried at once,
- * and failing that the primaries go in turn.  False if something is left to send.
- */
-static bool
-vote_with_inserts(Writer *writer, const PlannedStmt *stmt)
-{
-	List	   *requests = list_concat_copy(writer->requests, writer->replica_inserts);
-	SiteSet		sites = 0;
-	ListCell   *cell;
-
-	if (stmt->commandType != CMD_INSERT || !writer->checks->has_unique_keys ||
-		!key_checks_are_empty(writer->checks) || !leaves_no_checks(writer->set) ||
-		participants_writing() != 0)
-		return false;
-	foreach(cell, requests)
-		sites |= SITE_BIT(((Request *) lfirst(cell))->site);
-	if (pg_popcount64(sites) < 2)
-		return false;
-	participants_require(sites);
-	if (!statement_ends_transaction(stmt))
-		return false;
-	if (try_together(insert_together, requests))
-	{
-		begin_batch(writer);
-		return true;
-	}
-	commit_withdraw_votes();
-	list_sort(writer->requests, by_site);
-	foreach(cell, writer->requests)
-	{
-		request_send(lfirst(cell));
-		(void) request_reply(lfirst(cell));
-	}
-	writer->requests = NIL;
-	return false;
-}
-
-void
-writer_try_commit(Writer *writer, const PlannedStmt *stmt)
-{
-	place_unplaced(writer);
-	if (commit_with_batch(writer, stmt) || vote_with_inserts(writer, stmt))
-		return;
-	writer_flush(writer);
-	if (leaves_no_checks(writer->set) && commit_needs_votes() && statement_ends_transaction(stmt))
-		commit_ask_votes_early();
 }
 
 void

@@ -39,10 +39,10 @@ typedef struct Writer
 	WorkMark	start;
 	int			rank;			/* its batches follow those of lower rank */
 	bool		is_upsert;
+	bool		is_for_group;
 
 	/* A split table's rows go through further writers; see group_writer.h. */
 	List	   *groups;
-	bool		is_for_group;
 
 	/* If set, the next row may be stored through these, with no request. */
 	ResultRelInfo *direct_info;
@@ -95,5 +95,10 @@ extern void writer_sync(Writer *writer);
 /* Commit or prepare along with the last batch, if "stmt" and the batch allow it. */
 extern void writer_try_commit(Writer *writer, const PlannedStmt *stmt);
 extern void writer_end(Writer *writer);
+
+/* For writer_commit.c. */
+extern void writer_begin_batch(Writer *writer);
+extern void writer_place_unplaced(Writer *writer);
+extern void writer_finish_sent(Writer *writer);
 
 #endif
