@@ -92,8 +92,14 @@ skip_stored_values(AlterTableStmt *statement)
 void
 settle_sequences(Node *statement, const Effects *effects)
 {
-	if (effects->redeclared != NIL)
-		sequences_deal(effects->redeclared, global_table_oids());
+	ListCell   *cell;
+
+	/* The same statement may have gone on to drop it. */
+	foreach(cell, effects->redeclared)
+	{
+		if (sequence_get(lfirst_oid(cell), NULL))
+			sequences_deal(list_make1_oid(lfirst_oid(cell)), global_table_oids());
+	}
 	if (IsA(statement, AlterTableStmt))
 		skip_stored_values((AlterTableStmt *) statement);
 }

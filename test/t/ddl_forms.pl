@@ -123,7 +123,7 @@ goes_on('ALTER TABLE sale ALTER id SET INCREMENT 10 SET CACHE 5',
 	'sale', 'id > 5000000002 AND id % 10 = 1');
 goes_on('ALTER SEQUENCE tag_id_seq RESTART MAXVALUE 900', 'tag', 'id > 21');
 goes_on(
-	'ALTER TABLE sale ALTER id DROP IDENTITY;
+	'ALTER TABLE sale ALTER id DROP IDENTITY, ALTER id TYPE int8;
 	ALTER TABLE sale ALTER id ADD GENERATED ALWAYS AS IDENTITY',
 	'sale', 'id > 5000000002');
 goes_on(
