@@ -89,7 +89,7 @@ void
 sequence_store(const GlobalSequence *sequence)
 {
 	Datum		values[] = {ObjectIdGetDatum(sequence->relid), Int64GetDatum(sequence->first),
-	Int64GetDatum(sequence->step), Int64GetDatum(sequence->cache),
+		Int64GetDatum(sequence->step), Int64GetDatum(sequence->cache),
 	Int64GetDatum(sequence->other_end)};
 
 	sequence_erase(sequence->relid);

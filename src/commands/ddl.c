@@ -12,7 +12,6 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
 #include "commands/ddl.h"
@@ -28,14 +27,7 @@
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
-
-/*
- * Begins a statement whose names each site resolves through the search path.  The
- * comment ends after the result of fix_values, in hexadecimal.
- */
-#define AS_WRITTEN "/" "* as written "
 
 static ProcessUtility_hook_type next_utility_hook = NULL;
 
@@ -124,29 +116,6 @@ shared_among(List *objects)
 	return shared;
 }
 
-static char *
-as_written(const char *sql, const char *values)
-{
-	char	   *hex = palloc0(2 * strlen(values) + 1);
-
-	(void) hex_encode(values, strlen(values), hex);
-	return psprintf(AS_WRITTEN "%s*/ %s", hex, sql);
-}
-
-/* NULL unless the statement came as written. */
-static char *
-values_sent_with(const char *source)
-{
-	const char *hex = source + strlen(AS_WRITTEN);
-	char	   *values;
-
-	if (strncmp(source, AS_WRITTEN, strlen(AS_WRITTEN)) != 0)
-		return NULL;
-	values = palloc0(strcspn(hex, "*") / 2 + 1);
-	(void) hex_decode(hex, strcspn(hex, "*"), values);
-	return values;
-}
-
 static void
 apply_for_origin(Utility *utility)
 {
@@ -197,13 +166,6 @@ global_tables_among(List *objects)
 	return relids;
 }
 
-static bool
-is_schema_revoke(Node *statement)
-{
-	return IsA(statement, GrantStmt) && !((GrantStmt *) statement)->is_grant &&
-		((GrantStmt *) statement)->objtype == OBJECT_SCHEMA;
-}
-
 static const char *
 statement_obstacle(Node *statement, List *shared)
 {
@@ -225,73 +187,6 @@ check_statement(Node *statement, List *shared)
 		refuse_change(statement, object_whole(first), obstacle);
 	if (IsA(statement, AlterTableStmt))
 		check_alter_table((AlterTableStmt *) statement, first.objectId);
-}
-
-static char *
-identities(List *objects)
-{
-	List	   *names = NIL;
-	ListCell   *cell;
-
-	foreach(cell, objects)
-		names = lappend(names, object_identity(lfirst_object(cell)));
-	return join_strings(names, ", ");
-}
-
-static char *
-statement_text(const Utility *utility)
-{
-	const char *start = utility->source + Max(utility->plan->stmt_location, 0);
-
-	return utility->plan->stmt_len > 0 ? pnstrdup(start, utility->plan->stmt_len) : pstrdup(start);
-}
-
-/*
- * What the other sites are to run, if anything.  Statements that can name local
- * objects too are written anew.  Privileges are copied by definition_reconcile,
- * which takes none away from a schema.
- */
-static char *
-sql_for_others(const Utility *utility, List *shared)
-{
-	Node	   *statement = utility->statement;
-	DropStmt   *drop = (DropStmt *) statement;
-
-	if (names_roles(statement))
-		return role_statement_sql(statement);
-	if (IsA(statement, DropStmt) && drop->removeType != OBJECT_POLICY &&
-		drop->removeType != OBJECT_RULE && drop->removeType != OBJECT_TRIGGER)
-		return psprintf("DROP %s IF EXISTS %s%s", object_keyword(lfirst_object(list_head(shared))),
-						identities(shared), drop->behavior == DROP_CASCADE ? " CASCADE" : "");
-	if (IsA(statement, TruncateStmt))
-		return psprintf("TRUNCATE %s%s", identities(shared),
-						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
-	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
-		return NULL;
-	return as_written(statement_text(utility), utility->values ? utility->values : "");
-}
-
-char *
-index_sql(Oid index, bool recurses)
-{
-	int			nest_level = settings_pin();
-	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
-															  ObjectIdGetDatum(index)));
-
-	if (recurses)
-		sql = without_only(sql, index);
-	settings_unpin(nest_level);
-	return sql;
-}
-
-/* With the name that was chosen here; NULL if IF NOT EXISTS made none. */
-static char *
-new_index_sql(const IndexStmt *statement, const Effects *effects)
-{
-	/* Those of partitions come after their table's. */
-	Oid			index = effects_new_relation(effects);
-
-	return OidIsValid(index) ? index_sql(index, statement->relation->inh) : NULL;
 }
 
 static List *
@@ -318,10 +213,12 @@ prepare_rows(Utility *utility, List *shared)
 	bool		may_differ = false;
 
 	if (IsA(statement, AlterTableStmt) && tables != NIL)
-		utility->values = fix_values((AlterTableStmt *) statement, linitial_oid(tables), &may_differ);
+		utility->values = fix_values((AlterTableStmt *) statement, linitial_oid(tables),
+			&may_differ);
 	if (moved != NIL)
 		require_read_committed("change what places the rows of a table");
-	utility->tables_to_place = tables_to_place(moved ? moved : may_differ ? tables : NIL, moved != NIL);
+	utility->tables_to_place = tables_to_place(moved ? moved : may_differ ?
+		tables : NIL, moved != NIL);
 	drop_replicas(utility->tables_to_place);
 }
 
@@ -450,7 +347,8 @@ settle_new_keys(void *arg)
 	Utility    *utility = arg;
 
 	tie_tables(&utility->effects);
-	if (IsA(utility->statement, AlterTableStmt) && referenced_global_tables(utility->statement) != NIL)
+	if (IsA(utility->statement, AlterTableStmt) &&
+		referenced_global_tables(utility->statement) != NIL)
 		validate_keys(&utility->effects, NIL, NIL);
 }
 

@@ -55,7 +55,14 @@ typedef struct Utility
 extern void run_next_hook(const Utility *utility);
 extern void run_watched(Utility *utility, bool may_change_shared);
 
+/* ddl_text.c */
+extern bool is_schema_revoke(Node *statement);
+extern char *sql_for_others(const Utility *utility, List *shared);
 extern char *index_sql(Oid index, bool recurses);
+extern char *new_index_sql(const IndexStmt *statement, const Effects *effects);
+
+/* NULL unless the statement was sent as it was written. */
+extern char *values_sent_with(const char *source);
 
 /* ddl_effects.c */
 extern void effects_init(void);

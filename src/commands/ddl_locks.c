@@ -79,7 +79,8 @@ check_may_change(Node *statement, Oid relid)
 	if (IsA(statement, TruncateStmt) || IsA(statement, CreateTrigStmt))
 	{
 		if (pg_class_aclcheck(relid, GetUserId(),
-							  IsA(statement, TruncateStmt) ? ACL_TRUNCATE : ACL_TRIGGER) != ACLCHECK_OK)
+							  IsA(statement, TruncateStmt) ? ACL_TRUNCATE : ACL_TRIGGER) !=
+							  	ACLCHECK_OK)
 			aclcheck_error(ACLCHECK_NO_PRIV, type, get_rel_name(relid));
 	}
 	else if (!IsA(statement, GrantStmt) && !owns_relation(relid, GetUserId()) &&
@@ -105,7 +106,7 @@ want_other_ends(List *locks, Node *statement, Oid relid)
 
 		if (IsA(statement, DropStmt) || drops_or_rebuilds((AlterTableStmt *) statement, relid, key))
 			locks = want_locks(locks, list_make2_oid(key->child.relid, key->parent.relid),
-							 AccessExclusiveLock);
+							   AccessExclusiveLock);
 	}
 	return locks;
 }
@@ -179,7 +180,8 @@ want_referenced(List *locks, Node *statement, List *targets)
 		tables = lappend_oid(tables, lfirst_object(cell).objectId);
 	foreach(cell, statement_foreign_keys(statement))
 		tables = lappend_oid(tables,
-							 RangeVarGetRelid(lfirst_node(Constraint, cell)->pktable, NoLock, true));
+							 RangeVarGetRelid(lfirst_node(Constraint, cell)->pktable, NoLock,
+							 	true));
 	foreach(cell, tables)
 	{
 		ties |= !table_is_global(lfirst_oid(cell));
@@ -202,7 +204,7 @@ locks_for(void *statement)
 	foreach(cell, targets)
 		locks = want_target(locks, statement, lfirst_object(cell));
 	locks = want_locks(locks, tables_to_place(tables_moved_by(statement, targets), true),
-					 AccessExclusiveLock);
+					   AccessExclusiveLock);
 	if (OidIsValid(parent) && owns_relation(parent, GetUserId()))
 		locks = want_locks(locks, foreign_key_closure(list_make1_oid(parent)), AccessExclusiveLock);
 	return want_referenced(locks, statement, targets);

@@ -92,7 +92,8 @@ send_batch(Courier *courier)
 
 	foreach_site(site, courier->sites)
 	{
-		Request    *request = memcpy(palloc(sizeof(Request)), current_batch(courier), sizeof(Request));
+		Request    *request = memcpy(palloc(sizeof(Request)), current_batch(courier),
+			sizeof(Request));
 
 		request->site = site;
 		requests = lappend(requests, request);

@@ -30,7 +30,8 @@ is_derived_by(Oid relid, const char *key)
 bool
 retire_parent_key(Node *statement, Oid relid)
 {
-	List	   *commands = IsA(statement, AlterTableStmt) ? ((AlterTableStmt *) statement)->cmds : NIL;
+	List	   *commands = IsA(statement, AlterTableStmt) ?
+		((AlterTableStmt *) statement)->cmds : NIL;
 	AlterTableCmd *command = list_length(commands) == 1 ? linitial(commands) : NULL;
 
 	/* A partition has its own name for the key. */

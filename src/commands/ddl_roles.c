@@ -75,7 +75,8 @@ mentions_of(List *roles)
 		{
 			Form_pg_shdepend row = (Form_pg_shdepend) GETSTRUCT(tuple);
 
-			if (row->dbid == MyDatabaseId && object_is_shared(object_address(row->classid, row->objid)))
+			if (row->dbid == MyDatabaseId &&
+				object_is_shared(object_address(row->classid, row->objid)))
 				rows = lappend(rows, GETSTRUCT(heap_copytuple(tuple)));
 		}
 		systable_endscan(scan);
@@ -222,12 +223,14 @@ add_role_change(List *changes, const char *name, const char *new_name)
 		check_roles_alike(list_make1_oid(role));
 
 	change = palloc(sizeof(RoleChange));
-	change->at_servers = new_name == NULL ? psprintf("DROP ROLE IF EXISTS %s", quote_identifier(name)) :
+	change->at_servers = new_name == NULL ?
+		psprintf("DROP ROLE IF EXISTS %s", quote_identifier(name)) :
 		psprintf("ALTER ROLE %s RENAME TO %s", quote_identifier(name), quote_identifier(new_name));
 	change->in_catalogs = psprintf("DELETE FROM ddb.role_catalog WHERE name = %s",
 								   quote_literal_cstr(name));
 	if (new_name != NULL)
-		change->in_catalogs = psprintf("%s; INSERT INTO ddb.role_catalog VALUES (%s) ON CONFLICT DO NOTHING",
+		change->in_catalogs =
+			psprintf("%s; INSERT INTO ddb.role_catalog VALUES (%s) ON CONFLICT DO NOTHING",
 									   change->in_catalogs, quote_literal_cstr(new_name));
 	return lappend(changes, change);
 }
@@ -275,7 +278,8 @@ send_revocation(Oid group, List *members)
 		if (!has_privs_of_role(lfirst_oid(cell), group))
 			names = lappend(names,
 							unconstify(char *,
-									   quote_identifier(GetUserNameFromId(lfirst_oid(cell), false))));
+									   quote_identifier(GetUserNameFromId(lfirst_oid(cell),
+									   	false))));
 	}
 	if (names != NIL)
 		site_sql_all(sites_on_other_servers(), AS_SUPERUSER, SQL_WRITES,
@@ -310,7 +314,8 @@ send_new_member(CreateRoleStmt *statement)
 		foreach(group,
 				strcmp(option->defname, "addroleto") == 0 ? role_oids((List *) option->arg) :
 				NIL)
-			send_members(lfirst_oid(group), list_make1_oid(get_role_oid(statement->role, false)), true);
+			send_members(lfirst_oid(group), list_make1_oid(get_role_oid(statement->role, false)),
+				true);
 	}
 }
 

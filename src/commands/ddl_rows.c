@@ -84,7 +84,8 @@ add_family(List *relids, Oid relid, bool with_children)
 	foreach(member, partition_tree(relid))
 	{
 		relids = lappend_oid(list_delete_oid(relids, lfirst_oid(member)), lfirst_oid(member));
-		foreach(cell, with_children ? table_keys(table_require(lfirst_oid(member)))->referenced_by : NIL)
+		foreach(cell, with_children ?
+			table_keys(table_require(lfirst_oid(member)))->referenced_by : NIL)
 		{
 			ForeignKey *key = lfirst(cell);
 
@@ -176,7 +177,8 @@ place_rows_anew(List *relids)
 	foreach(cell, relids)
 	{
 		LayoutChange *change = make_layout_change(lfirst_oid(cell),
-												  table_require(lfirst_oid(cell))->layout.method, NIL);
+												  table_require(lfirst_oid(cell))->layout.method,
+												  	NIL);
 
 		change->was_global = true;
 		changes = lappend(changes, change);

@@ -151,7 +151,8 @@ static bool
 may_read_all(Oid relid)
 {
 	return pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK &&
-		(owns_relation(relid, GetUserId()) || check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED);
+		(owns_relation(relid, GetUserId()) ||
+			check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED);
 }
 
 /* PostgreSQL would then check a rebuilt key row by row, against one site's parents. */

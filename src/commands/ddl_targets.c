@@ -219,7 +219,8 @@ replaced_aggregate(DefineStmt *stmt)
 static List *
 table_of_statistics(CreateStatsStmt *stmt)
 {
-	return IsA(linitial(stmt->relations), RangeVar) ? add_relation(NIL, linitial(stmt->relations)) : NIL;
+	return IsA(linitial(stmt->relations), RangeVar) ?
+		add_relation(NIL, linitial(stmt->relations)) : NIL;
 }
 
 static List *
@@ -269,7 +270,8 @@ statement_targets(Node *statement)
 			return add_object(NIL, OBJECT_TSCONFIGURATION,
 							  (Node *) FIELD(AlterTSConfigurationStmt, cfgname));
 		case T_AlterTSDictionaryStmt:
-			return add_object(NIL, OBJECT_TSDICTIONARY, (Node *) FIELD(AlterTSDictionaryStmt, dictname));
+			return add_object(NIL, OBJECT_TSDICTIONARY,
+				(Node *) FIELD(AlterTSDictionaryStmt, dictname));
 		case T_CommentStmt:
 			return add_object(NIL, FIELD(CommentStmt, objtype), FIELD(CommentStmt, object));
 		case T_CreateFunctionStmt:

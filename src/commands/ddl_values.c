@@ -99,7 +99,8 @@ conversion_of(const ColumnDef *column, Relation rel)
 	addNSItemToQuery(pstate,
 					 addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, false, true),
 					 false, true, true);
-	conversion = transformExpr(pstate, copyObject(column->raw_default), EXPR_KIND_ALTER_COL_TRANSFORM);
+	conversion = transformExpr(pstate, copyObject(column->raw_default),
+		EXPR_KIND_ALTER_COL_TRANSFORM);
 	assign_expr_collations(pstate, conversion);
 	return conversion;
 }

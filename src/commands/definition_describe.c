@@ -203,7 +203,8 @@ static PartQuery dictionary_query = {
 	"SELECT 'c', 'definition', format('CREATE %s (%s)', $2, concat_ws(', ',"
 	"   format('template = %s.%I', tmplnamespace::regnamespace, tmplname), dictinitoption))"
 	" FROM pg_ts_dict d JOIN pg_ts_template t ON t.oid = dicttemplate WHERE d.oid = $1"
-	" UNION ALL SELECT 'w', 'owner', pg_get_userbyid(dictowner)::text FROM pg_ts_dict WHERE oid = $1"
+	" UNION ALL SELECT 'w', 'owner', pg_get_userbyid(dictowner)::text"
+	" FROM pg_ts_dict WHERE oid = $1"
 	" UNION ALL " COMMENT_ON("pg_ts_dict")
 };
 
@@ -215,7 +216,8 @@ static PartQuery configuration_query = {
 	"   $2, alias, string_agg(mapdict::regdictionary::text, ', ' ORDER BY mapseqno))"
 	" FROM pg_ts_config c JOIN pg_ts_config_map ON mapcfg = c.oid, ts_token_type(cfgparser)"
 	" WHERE c.oid = $1 AND tokid = maptokentype GROUP BY alias"
-	" UNION ALL SELECT 'w', 'owner', pg_get_userbyid(cfgowner)::text FROM pg_ts_config WHERE oid = $1"
+	" UNION ALL SELECT 'w', 'owner', pg_get_userbyid(cfgowner)::text"
+	" FROM pg_ts_config WHERE oid = $1"
 	" UNION ALL " COMMENT_ON("pg_ts_config")
 };
 
@@ -485,7 +487,10 @@ run_query(List *parts, PartQuery *query, Oid oid, const char *label)
 	return parts;
 }
 
-/* Each site has a START, INCREMENT and CACHE of its own, and a place to cycle to; send the user's. */
+/*
+ * Each site has a START, INCREMENT and CACHE of its own, and a place to cycle
+ * to; send the user's.
+ */
 static List *
 add_sequence_parameters(List *parts, Oid relid, const char *label)
 {

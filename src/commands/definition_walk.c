@@ -137,7 +137,8 @@ hides_operator(ObjectAddress piece)
 		is_relation(piece, RELKIND_PARTITIONED_INDEX);
 	Relation	catalog = table_open(is_index ? IndexRelationId : piece.classId, AccessShareLock);
 	TupleDesc	desc = RelationGetDescr(catalog);
-	HeapTuple	tuple = is_index ? SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(piece.objectId)) :
+	HeapTuple	tuple = is_index ?
+		SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(piece.objectId)) :
 		get_catalog_object_by_oid(catalog, 1, piece.objectId);
 	bool		hides = false;
 

@@ -145,7 +145,8 @@ carry_out_order(const LockErrand *errand, const WantedLock *lock, List *visited)
 	switch (errand->order)
 	{
 		case ORDER_TAKE:
-			return LockAcquire(tag_of(lock->relid), lock->mode, false, false) != LOCKACQUIRE_NOT_AVAIL;
+			return LockAcquire(tag_of(lock->relid), lock->mode, false, false) !=
+				LOCKACQUIRE_NOT_AVAIL;
 		case ORDER_CLAIM:
 			return take_with_claim(errand, lock);
 		case ORDER_SETTLE:
@@ -179,7 +180,8 @@ read_errand(Call *call, LockErrand *errand)
 	{
 		Oid			relid = get_relation(call, NoLock);
 
-		errand->locks = append_lock(errand->locks, relid, get_number(call->body, 1, MaxLockMode + 1));
+		errand->locks = append_lock(errand->locks, relid,
+			get_number(call->body, 1, MaxLockMode + 1));
 	}
 	return errand->order == ORDER_OUTWAIT ? Min(held, list_length(errand->locks)) : 0;
 }
@@ -314,7 +316,8 @@ static int
 time_left(TimestampTz began_at)
 {
 	return LockTimeout == 0 ? 0 :
-		(int) Max(LockTimeout - TimestampDifferenceMilliseconds(began_at, GetCurrentTimestamp()), 1);
+		(int) Max(LockTimeout - TimestampDifferenceMilliseconds(began_at, GetCurrentTimestamp()),
+			1);
 }
 
 static int
@@ -387,7 +390,8 @@ lock_in_turn(Oid relid, LOCKMODE mode)
 void
 outwait_lockers(Oid relid, LOCKMODE mode)
 {
-	LockErrand	errand = {.locks = want_lock(NIL, partition_root(relid), mode),.patience = LockTimeout};
+	LockErrand	errand = {.locks = want_lock(NIL, partition_root(relid),
+		mode),.patience = LockTimeout};
 
 	(void) run_errand(&errand, ORDER_OUTWAIT, federation_require()->sites);
 }

@@ -19,7 +19,10 @@ extern List *want_lock(List *locks, Oid relid, LOCKMODE mode);
 /* The same for those of the relations that are shared. */
 extern List *want_locks(List *locks, List *relids, LOCKMODE mode);
 
-/* Take the turn, and at all sites the locks that the function then chooses; it may be asked again. */
+/*
+ * Take the turn, and at all sites the locks that the function then chooses; it
+ * may be asked again.
+ */
 extern void lock_with_turn(List *(*choose_locks) (void *), void *arg);
 
 /* This keeps the turn while it waits, if the caller has it. */

@@ -69,7 +69,8 @@ relations_of(Node *statement)
 	if (IsA(statement, VacuumStmt))
 	{
 		foreach(cell, ((VacuumStmt *) statement)->rels)
-			relids = list_concat(relids, named_relation(lfirst_node(VacuumRelation, cell)->relation));
+			relids = list_concat(relids,
+				named_relation(lfirst_node(VacuumRelation, cell)->relation));
 		return relids != NIL ? relids : all_relations(InvalidOid);
 	}
 	if (IsA(statement, ClusterStmt))
@@ -107,11 +108,13 @@ vacuum_sql(const VacuumStmt *statement, const char *relation)
 	{
 		DefElem    *option = lfirst(cell);
 		const char *value = option->arg == NULL ? "" :
-			IsA(option->arg, String) ? quote_literal_cstr(defGetString(option)) : defGetString(option);
+			IsA(option->arg, String) ?
+				quote_literal_cstr(defGetString(option)) : defGetString(option);
 
 		options = lappend(options, psprintf("%s %s", quote_identifier(option->defname), value));
 	}
-	return psprintf("VACUUM (%s) %s", join_strings(lappend(options, "ANALYZE false"), ", "), relation);
+	return psprintf("VACUUM (%s) %s", join_strings(lappend(options, "ANALYZE false"), ", "),
+		relation);
 }
 
 /* It would become valid, though no site has seen the keys of the others. */
@@ -138,7 +141,8 @@ sql_for(Node *statement, Oid relid, Oid table)
 	ReindexStmt *reindex = (ReindexStmt *) statement;
 
 	if (IsA(statement, VacuumStmt))
-		return relid != table || has_option(((VacuumStmt *) statement)->options, "only_database_stats") ?
+		return relid != table ||
+			has_option(((VacuumStmt *) statement)->options, "only_database_stats") ?
 			NULL : vacuum_sql((VacuumStmt *) statement, name);
 	if (IsA(statement, ClusterStmt) && cluster->indexname != NULL)
 		return psprintf("CLUSTER %s USING %s", name, quote_identifier(cluster->indexname));

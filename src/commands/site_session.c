@@ -39,7 +39,8 @@ run_on(List *connections, List *statements)
 		foreach(statement, statements)
 			commands = lappend(commands,
 							   connection_query(lfirst(cell),
-												psprintf(AT_ONE_SITE "%s", (char *) lfirst(statement)),
+												psprintf(AT_ONE_SITE "%s",
+													(char *) lfirst(statement)),
 												0, NULL));
 	}
 
@@ -58,7 +59,8 @@ run_in_sessions(SiteSet sites, List *statements)
 	PG_TRY();
 	{
 		foreach_site(site, sites)
-			connections = lappend(connections, connection_open(site_name(site), site_options(site)));
+			connections = lappend(connections,
+				connection_open(site_name(site), site_options(site)));
 		run_on(connections, statements);
 	}
 	PG_FINALLY();

@@ -114,7 +114,8 @@ execute_query(const char *sql)
 	role_restore(role);
 	running_sql = ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->query_string;
 	CommandCounterIncrement();
-	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false, 0);
+	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false,
+		0);
 }
 
 static void

@@ -131,9 +131,15 @@ goes_on(
 	ALTER TABLE tag ALTER id SET DEFAULT nextval('fresh')},
 	'tag', 'id > 21');
 $edinburgh->sql(
-	'ALTER SEQUENCE ticket MINVALUE 1001 MAXVALUE 1006 START 1001 RESTART CYCLE');
-is( join(' ',
-		map { $_->sql(q{SELECT string_agg(nextval('ticket')::text, ',') FROM generate_series(1, 3)}) } @sites),
+	'ALTER SEQUENCE ticket MINVALUE 1001 MAXVALUE 1006 START 1001 RESTART CYCLE'
+);
+is( join(
+		' ',
+		map {
+			$_->sql(
+				q{SELECT string_agg(nextval('ticket')::text, ',') FROM generate_series(1, 3)}
+			)
+		} @sites),
 	'1001,1004,1001 1002,1005,1002 1003,1006,1003',
 	'each site cycles through its own values');
 on_both($london,

@@ -23,7 +23,8 @@ sub schema_of
 		[ qw(pg_dump --schema-only -N ddb -N mine -d), $site->conninfo ],
 		'>', \$dump)
 	  or croak 'pg_dump failed';
-	$dump =~ s/^(?:--|\\|\s+(?:START WITH|INCREMENT BY|MINVALUE|CACHE) ).*\n//gm;
+	$dump =~
+	  s/^(?:--|\\|\s+(?:START WITH|INCREMENT BY|MINVALUE|CACHE) ).*\n//gm;
 	$dump =~ s/^ALTER DEFAULT PRIVILEGES .*\n//gm;
 	return [ sort split /\n{2,}/, $dump ];
 }
