@@ -13,7 +13,6 @@
 #include "commands/defrem.h"
 #include "commands/duplicates.h"
 #include "commands/group_schema.h"
-#include "commands/locking.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -53,8 +52,8 @@ shape_of(Relation rel, Relation index)
 {
 	IndexShape *shape = palloc0(sizeof(IndexShape));
 	int			nest_level = settings_pin();
-	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef,
-															  ObjectIdGetDatum(RelationGetRelid(index))));
+	Datum		oid = ObjectIdGetDatum(RelationGetRelid(index));
+	char	   *sql = TextDatumGetCString(DirectFunctionCall1(pg_get_indexdef, oid));
 
 	shape->oid = RelationGetRelid(index);
 	shape->name = get_rel_name(shape->oid);
@@ -100,6 +99,12 @@ shapes_of(Oid relid)
 	return shapes;
 }
 
+static bool
+spans_groups(const GlobalTable *table, const KeyColumns *key)
+{
+	return key->relid == table->relid && group_with_columns(table, key->columns) == NULL;
+}
+
 void
 require_references_within_groups(GlobalTable *table)
 {
@@ -109,8 +114,7 @@ require_references_within_groups(GlobalTable *table)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if ((key->child.relid == table->relid && group_with_columns(table, key->child.columns) == NULL) ||
-			(key->parent.relid == table->relid && group_with_columns(table, key->parent.columns) == NULL))
+		if (spans_groups(table, &key->child) || spans_groups(table, &key->parent))
 			refuse_key(table->relid, key->name,
 					   "The columns at each end of a foreign key must lie in the same fragments.");
 	}
@@ -133,32 +137,22 @@ run_everywhere(const char *sql)
 	site_sql_all(federation_require()->sites, AS_SUPERUSER, SQL_WRITES, sql);
 }
 
-/* Returns the names of the columns that the group is to have for them. */
-static List *
-add_digests(GlobalTable *table, List *shapes, bool renews_all)
+static void
+add_digests(GlobalTable *table, List *shapes)
 {
 	ColumnGroup *group = first_group(table);
-	List	   *names = NIL;
 	ListCell   *cell;
 
 	foreach(cell, shapes)
 	{
 		const UniqueKey *unique = ((IndexShape *) lfirst(cell))->digested;
-		bool		exists;
 
-		if (unique == NULL)
+		if (unique == NULL || get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber)
 			continue;
-		names = lappend(names, makeString(unique->digest_column));
-		exists = get_attnum(group->relid, unique->digest_column) != InvalidAttrNumber;
-		if (exists && !renews_all)
-			continue;
-		run_everywhere(psprintf("ALTER TABLE %s %s ADD COLUMN %s bytea",
-								qualified_relation_name(group->relid),
-								exists ? psprintf("DROP COLUMN %s,", unique->digest_column) : "",
-								unique->digest_column));
+		run_everywhere(psprintf("ALTER TABLE %s ADD COLUMN %s bytea",
+								qualified_relation_name(group->relid), unique->digest_column));
 		fill_column(table->relid, group, unique->digest_column, linitial(unique->key.exprs));
 	}
-	return names;
 }
 
 static void
@@ -205,7 +199,6 @@ require_unique(Oid relid, Oid index_oid)
 
 	if (table_unique_key(table, index_oid)->is_implied && !table_is_split(table))
 		return;
-	require_read_committed("check the rows of a table with vertical fragments");
 	rel = table_open(relid, AccessShareLock);
 	index = index_open(index_oid, AccessShareLock);
 	require_no_duplicates(rel, index, "create");
@@ -254,24 +247,26 @@ mirror_indexes(Oid relid, List *new_indexes, bool checks_all)
 {
 	GlobalTable *table = table_require(relid);
 	List	   *shapes = shapes_of(relid);
-	bool		renews_digests = checks_all;
+	List	   *kept_digests = NIL;
 	ListCell   *cell;
 
 	require_references_within_groups(table);
 	foreach(cell, shapes)
 	{
 		IndexShape *shape = lfirst(cell);
+		bool		is_new = checks_all ||
+			objects_contain(new_indexes, object_address(RelationRelationId, shape->oid));
 
 		if ((shape->is_unique || shape->is_deferrable) && !shape->is_primary &&
 			group_with_columns(table, shape->columns) == NULL)
 			index_digest_instead(table, shape);
-		if (shape->is_deferrable &&
-			(checks_all || objects_contain(new_indexes, object_address(RelationRelationId, shape->oid))))
+		if (shape->is_deferrable && is_new)
 			require_unique(relid, shape->oid);
-		renews_digests |= shape->digested != NULL &&
-			objects_contain(new_indexes, object_address(RelationRelationId, shape->oid));
+		if (shape->digested != NULL && !is_new)
+			kept_digests = lappend(kept_digests, makeString(shape->digested->digest_column));
 	}
-	drop_digests(first_group(table)->relid, add_digests(table, shapes, renews_digests));
+	drop_digests(first_group(table)->relid, kept_digests);
+	add_digests(table, shapes);
 	foreach(cell, table->groups)
 		mirror_in_group(lfirst(cell), foreach_current_index(cell) == 0, shapes, checks_all);
 }

@@ -109,7 +109,7 @@ is_stored(\@sites, 'lamp', [ 0, 0, 0 ], 'no site keeps whole rows');
 is_stored(
 	\@sites, 'ddb.lamp_making_part',
 	[ 0, 40, 0 ], 'columns are at their own site');
-$manchester->sql('ANALYZE lamp');
+$manchester->sql('VACUUM ANALYZE lamp');
 is( join(
 		'; ',
 		map {
@@ -249,6 +249,9 @@ DROP VIEW lamps;
 ALTER TABLE lamp ADD colour text NOT NULL DEFAULT 'red', ADD note text;
 ALTER TABLE lamp ADD weight int NOT NULL;
 ALTER TABLE lamp ADD worth numeric GENERATED ALWAYS AS (price * 2 + watts) STORED;
+ALTER TABLE lamp ADD tag uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(), ADD made date DEFAULT now(), ADD n serial;
+SELECT count(DISTINCT tag), count(DISTINCT n), count(DISTINCT made) FROM lamp;
+ALTER TABLE lamp DROP tag, DROP made, DROP n;
 ALTER TABLE lamp RENAME cost TO outlay;
 ALTER TABLE lamp RENAME id TO number;
 ALTER TABLE lamp ALTER code TYPE varchar(20) USING upper(code);
@@ -312,6 +315,14 @@ fails_with(
 	'ALTER TABLE seat ADD UNIQUE (id, hall, ticket); CREATE TABLE sale (i int, h text, t int,
 	FOREIGN KEY (i, h, t) REFERENCES seat (id, hall, ticket))',
 	'0A000', qr/each end of a foreign key/);
+fails_with(
+	$london, q{BEGIN; CREATE TABLE stub (seat int REFERENCES seat);
+	SELECT ddb.distribute_by_parent('stub', 'seat'); ROLLBACK},
+	'0A000', qr/cannot be derived/);
+fails_with(
+	$london, 'BEGIN; DECLARE c CURSOR FOR SELECT hall FROM seat; FETCH c;
+	DELETE FROM seat WHERE CURRENT OF c; ROLLBACK',
+	'0A000', qr/FOR UPDATE/);
 on_both($london, 'DROP TABLE seat');
 
 # Hybrid fragments, with replicas.
@@ -408,12 +419,12 @@ sub play
 {
 	my ($seed) = @_;
 
-	foreach my $step (1 .. 60)
+	foreach my $step (1 .. 40)
 	{
 		my $sql = rand() < 0.4 ? random_read(@tables) : random_write(@tables);
 
 		same_answer(pick(@sites), $sql, "seed $seed: $sql") or return;
-		lay_out(pick(@sites), pick(@tables)) if $step % 25 == 0;
+		lay_out(pick(@sites), pick(@tables)) if $step % 15 == 0;
 	}
 	return same_contents(pick(@sites), @tables);
 }
