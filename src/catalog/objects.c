@@ -141,7 +141,7 @@ object_owner(ObjectAddress object)
 		return InvalidOid;
 	catalog = table_open(object.classId, AccessShareLock);
 	tuple = get_catalog_object_by_oid(catalog, get_object_attnum_oid(object.classId),
-		object.objectId);
+									  object.objectId);
 	if (HeapTupleIsValid(tuple))
 		owner = DatumGetObjectId(heap_getattr(tuple, attnum, RelationGetDescr(catalog), &isnull));
 	table_close(catalog, AccessShareLock);

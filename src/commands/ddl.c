@@ -214,11 +214,11 @@ prepare_rows(Utility *utility, List *shared)
 
 	if (IsA(statement, AlterTableStmt) && tables != NIL)
 		utility->values = fix_values((AlterTableStmt *) statement, linitial_oid(tables),
-			&may_differ);
+									 &may_differ);
 	if (moved != NIL)
 		require_read_committed("change what places the rows of a table");
 	utility->tables_to_place = tables_to_place(moved ? moved : may_differ ?
-		tables : NIL, moved != NIL);
+											   tables : NIL, moved != NIL);
 	drop_replicas(utility->tables_to_place);
 }
 

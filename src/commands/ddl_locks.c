@@ -80,7 +80,7 @@ check_may_change(Node *statement, Oid relid)
 	{
 		if (pg_class_aclcheck(relid, GetUserId(),
 							  IsA(statement, TruncateStmt) ? ACL_TRUNCATE : ACL_TRIGGER) !=
-							  	ACLCHECK_OK)
+			ACLCHECK_OK)
 			aclcheck_error(ACLCHECK_NO_PRIV, type, get_rel_name(relid));
 	}
 	else if (!IsA(statement, GrantStmt) && !owns_relation(relid, GetUserId()) &&
@@ -181,7 +181,7 @@ want_referenced(List *locks, Node *statement, List *targets)
 	foreach(cell, statement_foreign_keys(statement))
 		tables = lappend_oid(tables,
 							 RangeVarGetRelid(lfirst_node(Constraint, cell)->pktable, NoLock,
-							 	true));
+											  true));
 	foreach(cell, tables)
 	{
 		ties |= !table_is_global(lfirst_oid(cell));

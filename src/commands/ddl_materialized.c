@@ -93,7 +93,7 @@ send_batch(Courier *courier)
 	foreach_site(site, courier->sites)
 	{
 		Request    *request = memcpy(palloc(sizeof(Request)), current_batch(courier),
-			sizeof(Request));
+									 sizeof(Request));
 
 		request->site = site;
 		requests = lappend(requests, request);

@@ -231,7 +231,7 @@ add_role_change(List *changes, const char *name, const char *new_name)
 	if (new_name != NULL)
 		change->in_catalogs =
 			psprintf("%s; INSERT INTO ddb.role_catalog VALUES (%s) ON CONFLICT DO NOTHING",
-									   change->in_catalogs, quote_literal_cstr(new_name));
+					 change->in_catalogs, quote_literal_cstr(new_name));
 	return lappend(changes, change);
 }
 
@@ -279,7 +279,7 @@ send_revocation(Oid group, List *members)
 			names = lappend(names,
 							unconstify(char *,
 									   quote_identifier(GetUserNameFromId(lfirst_oid(cell),
-									   	false))));
+																		  false))));
 	}
 	if (names != NIL)
 		site_sql_all(sites_on_other_servers(), AS_SUPERUSER, SQL_WRITES,
@@ -315,7 +315,7 @@ send_new_member(CreateRoleStmt *statement)
 				strcmp(option->defname, "addroleto") == 0 ? role_oids((List *) option->arg) :
 				NIL)
 			send_members(lfirst_oid(group), list_make1_oid(get_role_oid(statement->role, false)),
-				true);
+						 true);
 	}
 }
 

@@ -85,7 +85,7 @@ add_family(List *relids, Oid relid, bool with_children)
 	{
 		relids = lappend_oid(list_delete_oid(relids, lfirst_oid(member)), lfirst_oid(member));
 		foreach(cell, with_children ?
-			table_keys(table_require(lfirst_oid(member)))->referenced_by : NIL)
+				table_keys(table_require(lfirst_oid(member)))->referenced_by : NIL)
 		{
 			ForeignKey *key = lfirst(cell);
 
@@ -178,7 +178,7 @@ place_rows_anew(List *relids)
 	{
 		LayoutChange *change = make_layout_change(lfirst_oid(cell),
 												  table_require(lfirst_oid(cell))->layout.method,
-												  	NIL);
+												  NIL);
 
 		change->was_global = true;
 		changes = lappend(changes, change);

@@ -152,7 +152,7 @@ may_read_all(Oid relid)
 {
 	return pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK &&
 		(owns_relation(relid, GetUserId()) ||
-			check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED);
+		 check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED);
 }
 
 /* PostgreSQL would then check a rebuilt key row by row, against one site's parents. */

@@ -271,7 +271,7 @@ statement_targets(Node *statement)
 							  (Node *) FIELD(AlterTSConfigurationStmt, cfgname));
 		case T_AlterTSDictionaryStmt:
 			return add_object(NIL, OBJECT_TSDICTIONARY,
-				(Node *) FIELD(AlterTSDictionaryStmt, dictname));
+							  (Node *) FIELD(AlterTSDictionaryStmt, dictname));
 		case T_CommentStmt:
 			return add_object(NIL, FIELD(CommentStmt, objtype), FIELD(CommentStmt, object));
 		case T_CreateFunctionStmt:

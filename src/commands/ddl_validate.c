@@ -106,7 +106,7 @@ references_query(const ForeignKey *key)
 	for (int i = 0; i < key->child.ncolumns; i++)
 		columns = lappend(columns,
 						  pstrdup(quote_identifier(get_attname(key->child.relid,
-						  	key->child_attnums[i],
+															   key->child_attnums[i],
 															   false))));
 	return psprintf("SELECT %s FROM %s", join_strings(columns, ", "),
 					qualified_relation_name(key->child.relid));
@@ -230,7 +230,7 @@ validate_keys(const Effects *effects, List *foreign_keys, List *indexes)
 	foreach(cell, foreign_keys)
 	{
 		Form_pg_constraint key = as_foreign_key(object_address(ConstraintRelationId,
-			lfirst_oid(cell)));
+															   lfirst_oid(cell)));
 
 		if (key != NULL)
 			validate_foreign_key(key);

@@ -100,7 +100,7 @@ conversion_of(const ColumnDef *column, Relation rel)
 					 addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, false, true),
 					 false, true, true);
 	conversion = transformExpr(pstate, copyObject(column->raw_default),
-		EXPR_KIND_ALTER_COL_TRANSFORM);
+							   EXPR_KIND_ALTER_COL_TRANSFORM);
 	assign_expr_collations(pstate, conversion);
 	return conversion;
 }

@@ -102,7 +102,7 @@ find_obstacle(Relation rel)
 		return "it is a typed table";
 	if (rel->rd_rel->relkind != RELKIND_VIEW && (views = partitioned_views_over(relid)) != NIL)
 		return psprintf("it is a member of partitioned view \"%s\"",
-			get_rel_name(linitial_oid(views)));
+						get_rel_name(linitial_oid(views)));
 	if (view_is_partitioned(rel))
 		return "it is a partitioned view";
 	if (has_rules_for_key_actions(rel))

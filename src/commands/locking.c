@@ -181,7 +181,7 @@ read_errand(Call *call, LockErrand *errand)
 		Oid			relid = get_relation(call, NoLock);
 
 		errand->locks = append_lock(errand->locks, relid,
-			get_number(call->body, 1, MaxLockMode + 1));
+									get_number(call->body, 1, MaxLockMode + 1));
 	}
 	return errand->order == ORDER_OUTWAIT ? Min(held, list_length(errand->locks)) : 0;
 }
@@ -317,7 +317,7 @@ time_left(TimestampTz began_at)
 {
 	return LockTimeout == 0 ? 0 :
 		(int) Max(LockTimeout - TimestampDifferenceMilliseconds(began_at, GetCurrentTimestamp()),
-			1);
+				  1);
 }
 
 static int
@@ -391,7 +391,7 @@ void
 outwait_lockers(Oid relid, LOCKMODE mode)
 {
 	LockErrand	errand = {.locks = want_lock(NIL, partition_root(relid),
-		mode),.patience = LockTimeout};
+											 mode),.patience = LockTimeout};
 
 	(void) run_errand(&errand, ORDER_OUTWAIT, federation_require()->sites);
 }

@@ -72,7 +72,7 @@ relations_of(Node *statement)
 	{
 		foreach(cell, ((VacuumStmt *) statement)->rels)
 			relids = list_concat(relids,
-				named_relation(lfirst_node(VacuumRelation, cell)->relation));
+								 named_relation(lfirst_node(VacuumRelation, cell)->relation));
 		return relids != NIL ? relids : all_relations(InvalidOid);
 	}
 	if (IsA(statement, ClusterStmt))
@@ -111,12 +111,12 @@ vacuum_sql(const VacuumStmt *statement, const char *relation)
 		DefElem    *option = lfirst(cell);
 		const char *value = option->arg == NULL ? "" :
 			IsA(option->arg, String) ?
-				quote_literal_cstr(defGetString(option)) : defGetString(option);
+			quote_literal_cstr(defGetString(option)) : defGetString(option);
 
 		options = lappend(options, psprintf("%s %s", quote_identifier(option->defname), value));
 	}
 	return psprintf("VACUUM (%s) %s", join_strings(lappend(options, "ANALYZE false"), ", "),
-		relation);
+					relation);
 }
 
 /* It would become valid, though no site has seen the keys of the others. */

@@ -109,7 +109,7 @@ take_share(const GlobalSequence *sequence, int64 reached)
 
 	sequence_store(sequence);
 	if (pg_mul_s64_overflow(sequence->step, pg_popcount64(federation_require()->sites),
-		&share.step))
+							&share.step))
 		ereport(ERROR,
 				errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
 				errmsg("the increment of sequence \"%s\" is too large to share among the sites",
@@ -249,7 +249,7 @@ furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, 
 	/* Planning may fold the table's index expressions, which are its owner's. */
 	foreach_site(site, table_require(relid)->sites)
 		requests = lappend(requests,
-			site_sql_request(site, relation_owner(relid), SQL_AS_OWNER, sql));
+						   site_sql_request(site, relation_owner(relid), SQL_AS_OWNER, sql));
 	requests_send(requests);
 	foreach(cell, requests)
 	{

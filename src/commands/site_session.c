@@ -40,7 +40,7 @@ run_on(List *connections, List *statements)
 			commands = lappend(commands,
 							   connection_query(lfirst(cell),
 												psprintf(AT_ONE_SITE "%s",
-													(char *) lfirst(statement)),
+														 (char *) lfirst(statement)),
 												0, NULL));
 	}
 
@@ -60,7 +60,7 @@ run_in_sessions(SiteSet sites, List *statements)
 	{
 		foreach_site(site, sites)
 			connections = lappend(connections,
-				connection_open(site_name(site), site_options(site)));
+								  connection_open(site_name(site), site_options(site)));
 		run_on(connections, statements);
 	}
 	PG_FINALLY();

@@ -115,7 +115,7 @@ execute_query(const char *sql)
 	running_sql = ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->query_string;
 	CommandCounterIncrement();
 	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false,
-		0);
+								0);
 }
 
 static void
