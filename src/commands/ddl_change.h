@@ -46,6 +46,7 @@ typedef struct Utility
 	bool		is_replayed;	/* every site runs this very statement */
 	const char *values;			/* from fix_values, or NULL */
 	Effects		effects;
+	List	   *changed_tables;
 	List	   *tables_to_place;
 	List	   *unchecked_keys; /* marked valid ahead of their check */
 	List	   *unchecked_indexes;
@@ -55,7 +56,14 @@ typedef struct Utility
 extern void run_next_hook(const Utility *utility);
 extern void run_watched(Utility *utility, bool may_change_shared);
 
+/* ddl_text.c */
+extern bool is_schema_revoke(Node *statement);
+extern char *sql_for_others(const Utility *utility, List *shared);
 extern char *index_sql(Oid index, bool recurses);
+extern char *new_index_sql(const IndexStmt *statement, const Effects *effects);
+
+/* NULL unless the statement was sent as it was written. */
+extern char *values_sent_with(const char *source);
 
 /* ddl_effects.c */
 extern void effects_init(void);

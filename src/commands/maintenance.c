@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_database.h"
@@ -20,6 +21,7 @@
 #include "commands/maintenance.h"
 #include "commands/site_session.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -69,7 +71,8 @@ relations_of(Node *statement)
 	if (IsA(statement, VacuumStmt))
 	{
 		foreach(cell, ((VacuumStmt *) statement)->rels)
-			relids = list_concat(relids, named_relation(lfirst_node(VacuumRelation, cell)->relation));
+			relids = list_concat(relids,
+								 named_relation(lfirst_node(VacuumRelation, cell)->relation));
 		return relids != NIL ? relids : all_relations(InvalidOid);
 	}
 	if (IsA(statement, ClusterStmt))
@@ -107,11 +110,13 @@ vacuum_sql(const VacuumStmt *statement, const char *relation)
 	{
 		DefElem    *option = lfirst(cell);
 		const char *value = option->arg == NULL ? "" :
-			IsA(option->arg, String) ? quote_literal_cstr(defGetString(option)) : defGetString(option);
+			IsA(option->arg, String) ?
+			quote_literal_cstr(defGetString(option)) : defGetString(option);
 
 		options = lappend(options, psprintf("%s %s", quote_identifier(option->defname), value));
 	}
-	return psprintf("VACUUM (%s) %s", join_strings(lappend(options, "ANALYZE false"), ", "), relation);
+	return psprintf("VACUUM (%s) %s", join_strings(lappend(options, "ANALYZE false"), ", "),
+					relation);
 }
 
 /* It would become valid, though no site has seen the keys of the others. */
@@ -138,7 +143,8 @@ sql_for(Node *statement, Oid relid, Oid table)
 	ReindexStmt *reindex = (ReindexStmt *) statement;
 
 	if (IsA(statement, VacuumStmt))
-		return relid != table || has_option(((VacuumStmt *) statement)->options, "only_database_stats") ?
+		return relid != table ||
+			has_option(((VacuumStmt *) statement)->options, "only_database_stats") ?
 			NULL : vacuum_sql((VacuumStmt *) statement, name);
 	if (IsA(statement, ClusterStmt) && cluster->indexname != NULL)
 		return psprintf("CLUSTER %s USING %s", name, quote_identifier(cluster->indexname));
@@ -157,6 +163,37 @@ is_maintained_everywhere(Oid table)
 		get_rel_relkind(table) != RELKIND_SEQUENCE &&
 		object_is_shared(object_address(RelationRelationId, table)) &&
 		(may_maintain(table, GetUserId()) || owns_this_database(GetUserId()));
+}
+
+Node *
+with_column_groups(Node *statement, const char *source)
+{
+	List	   *groups = NIL;
+	ListCell   *cell;
+
+	if (!IsA(statement, VacuumStmt) || ((VacuumStmt *) statement)->rels == NIL ||
+		!any_table_is_split() || site_sql_in_progress() || came_by_session(source))
+		return statement;
+	foreach(cell, relations_of(statement))
+	{
+		Layout		layout;
+		TransactionId xmin;
+
+		if (layout_read(lfirst_oid(cell), &layout, &xmin))
+			groups = list_concat(groups, layout.groups);
+	}
+	statement = copyObject(statement);
+	foreach(cell, groups)
+	{
+		VacuumStmt *vacuum = (VacuumStmt *) statement;
+		char	   *name = get_rel_name(lfirst_oid(cell));
+
+		if (name != NULL)
+			vacuum->rels = lappend(vacuum->rels,
+								   makeVacuumRelation(makeRangeVar("ddb", name, -1), InvalidOid,
+													  NIL));
+	}
+	return statement;
 }
 
 static List *

@@ -123,7 +123,7 @@ goes_on('ALTER TABLE sale ALTER id SET INCREMENT 10 SET CACHE 5',
 	'sale', 'id > 5000000002 AND id % 10 = 1');
 goes_on('ALTER SEQUENCE tag_id_seq RESTART MAXVALUE 900', 'tag', 'id > 21');
 goes_on(
-	'ALTER TABLE sale ALTER id DROP IDENTITY;
+	'ALTER TABLE sale ALTER id DROP IDENTITY, ALTER id TYPE int8;
 	ALTER TABLE sale ALTER id ADD GENERATED ALWAYS AS IDENTITY',
 	'sale', 'id > 5000000002');
 goes_on(
@@ -131,9 +131,15 @@ goes_on(
 	ALTER TABLE tag ALTER id SET DEFAULT nextval('fresh')},
 	'tag', 'id > 21');
 $edinburgh->sql(
-	'ALTER SEQUENCE ticket MINVALUE 1001 MAXVALUE 1006 START 1001 RESTART CYCLE');
-is( join(' ',
-		map { $_->sql(q{SELECT string_agg(nextval('ticket')::text, ',') FROM generate_series(1, 3)}) } @sites),
+	'ALTER SEQUENCE ticket MINVALUE 1001 MAXVALUE 1006 START 1001 RESTART CYCLE'
+);
+is( join(
+		' ',
+		map {
+			$_->sql(
+				q{SELECT string_agg(nextval('ticket')::text, ',') FROM generate_series(1, 3)}
+			)
+		} @sites),
 	'1001,1004,1001 1002,1005,1002 1003,1006,1003',
 	'each site cycles through its own values');
 on_both($london,
