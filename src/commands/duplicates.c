@@ -119,8 +119,9 @@ find_conflicting_keys(Relation rel, Relation index, long limit, KeyBatch *found)
 	UniqueKey  *unique = table_unique_key(table, RelationGetRelid(index));
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb checks",
 												  ALLOCSET_DEFAULT_SIZES);
-	Portal		cursor = SPI_cursor_open_with_args(NULL, keys_query(rel, index, index_keys_sql(rel, index)),
-												   0, NULL, NULL, NULL, true, CURSOR_OPT_NO_SCROLL);
+	char	   *sql = keys_query(rel, index, index_keys_sql(rel, index));
+	Portal		cursor = SPI_cursor_open_with_args(NULL, sql, 0, NULL, NULL, NULL, true,
+												   CURSOR_OPT_NO_SCROLL);
 	KeyBatch	keys;
 
 	do
@@ -144,8 +145,9 @@ describe_duplicate(const KeyBatch *keys, int i)
 	List	   *values = NIL;
 
 	for (int column = 0; column < keys->key->ncolumns; column++)
-		values = lappend(values, value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
-											TupleDescAttr(keys->key->desc, column)->atttypid));
+		values = lappend(values,
+						 value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
+									TupleDescAttr(keys->key->desc, column)->atttypid));
 	return psprintf("(%s)=(%s)", pg_get_indexdef_columns(keys->key->index, true),
 					join_strings(values, ", "));
 }
@@ -168,7 +170,10 @@ duplicate_keys(Relation rel, Relation index, long limit)
 	CommandCounterIncrement();
 	PushActiveSnapshot(reads_latest_rows ? GetLatestSnapshot() : GetTransactionSnapshot());
 	SPI_connect();
-	(is_exclusion_key(found.key) ? find_conflicting_keys : find_equal_keys) (rel, index, limit, &found);
+	if (is_exclusion_key(found.key))
+		find_conflicting_keys(rel, index, limit, &found);
+	else
+		find_equal_keys(rel, index, limit, &found);
 	SPI_finish();
 	PopActiveSnapshot();
 	for (int i = 0; i < Min(found.count, limit); i++)
