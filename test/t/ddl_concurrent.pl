@@ -38,7 +38,7 @@ sub succeeds
 }
 
 # With this much patience, only being let through can end the writer's wait.
-$changer->sql(q{SET deadlock_timeout = '1h'});
+$_->sql(q{SET deadlock_timeout = '1h'}) foreach $changer, $writer;
 $writer->sql(q{BEGIN; INSERT INTO t (site) VALUES ('m')});
 $changer->start('ALTER TABLE t ADD a int DEFAULT 7');
 waits_at($manchester, q{mode = 'AccessExclusiveLock'});
