@@ -279,7 +279,10 @@ act_on_children(void *arg)
 	SavedRole	role;
 	Matches		children;
 
-	/* Not as a restricted operation, since the triggers are an ordinary statement's. */
+	/*
+	 * Not as a restricted operation, since the triggers are an ordinary
+	 * statement's.
+	 */
 	GetUserIdAndSecContext(&role.role, &role.security_context);
 	SetUserIdAndSecContext(rel->rd_rel->relowner,
 						   role.security_context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_NOFORCE_RLS);

@@ -39,7 +39,8 @@ typedef struct WriteSet
 	bool		has_undone_rows;	/* whose keys may be among those */
 	TriggerQueue *triggers;
 
-	bool		is_unsettled;	/* derived rows may be apart from their parents */
+	bool		is_unsettled;	/* derived rows may be apart from their
+								 * parents */
 	bool		has_settled;
 	bool		has_orphans;	/* that it leaves in place, for an error */
 } WriteSet;

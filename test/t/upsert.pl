@@ -99,8 +99,11 @@ is(race('INSERT INTO stock VALUES (1, 1, NULL, 5)', 'COMMIT', $upsert),
 	'00000 1|6', 'an upsert updates a rival\'s row');
 is(race('UPDATE stock SET n = 10', 'COMMIT', $upsert),
 	'00000 1|11', 'and its newest version');
-is(race('SELECT FROM stock FOR UPDATE', 'UPDATE stock SET n = 15; UPDATE stock SET depot = 0; COMMIT', $upsert),
-	'00000 0|16', 'wherever it has moved');
+is( race(
+		'SELECT FROM stock FOR UPDATE',
+		'UPDATE stock SET n = 15; UPDATE stock SET depot = 0; COMMIT', $upsert),
+	'00000 0|16',
+	'wherever it has moved');
 is(race('DELETE FROM stock', 'COMMIT', $upsert),
 	'00000 2|1', 'and inserts if it is gone');
 is(race('UPDATE stock SET n = 20', 'COMMIT', $merge),
