@@ -10,12 +10,15 @@
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/evtcache.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#define SAFE_SEARCH_PATH "pg_catalog, pg_temp"
+
 static const char *const pinned_settings[][2] = {
-	{"search_path", "pg_catalog, pg_temp"},
+	{"search_path", SAFE_SEARCH_PATH},
 	{"datestyle", "ISO, MDY"},
 	{"intervalstyle", "postgres"},
 	{"timezone", "GMT"},
@@ -81,6 +84,15 @@ void
 settings_unpin(int nest_level)
 {
 	AtEOXact_GUC(true, nest_level);
+}
+
+void
+shield_event_triggers(bool for_session)
+{
+	if (EventCacheLookup(EVT_DDLCommandStart) != NIL ||
+		EventCacheLookup(EVT_DDLCommandEnd) != NIL || EventCacheLookup(EVT_SQLDrop) != NIL)
+		(void) set_config_option("search_path", SAFE_SEARCH_PATH, PGC_USERSET, PGC_S_SESSION,
+								 for_session ? GUC_ACTION_SET : GUC_ACTION_SAVE, true, 0, false);
 }
 
 void

@@ -29,6 +29,12 @@ extern void role_restore(SavedRole saved);
 extern int	settings_pin(void);
 extern void settings_unpin(int nest_level);
 
+/*
+ * For a statement that the site credential runs with a caller's search_path, which the
+ * functions of indexes may need.  An event trigger would run what that path leads it to.
+ */
+extern void shield_event_triggers(bool for_session);
+
 /* Within a nest level of settings: a lock that is not free at once gives 55P03. */
 extern void stop_waiting_for_locks(void);
 

@@ -12,6 +12,7 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
 #include "commands/ddl.h"
@@ -116,6 +117,16 @@ shared_among(List *objects)
 	return shared;
 }
 
+/* A superuser makes it, from the text of the owner's index. */
+static bool
+is_index_of_group(Node *statement)
+{
+	const char *schema = IsA(statement, IndexStmt) ?
+		((IndexStmt *) statement)->relation->schemaname : NULL;
+
+	return schema != NULL && strcmp(schema, "ddb") == 0 && superuser();
+}
+
 static void
 apply_for_origin(Utility *utility)
 {
@@ -135,6 +146,8 @@ apply_for_origin(Utility *utility)
 							 GUC_ACTION_SAVE, true, 0, false);
 	if (IsA(utility->statement, TruncateStmt))
 		silence_truncate_triggers(statement_targets(utility->statement));
+	if (is_index_of_group(utility->statement))
+		read_index_as_owner(utility, ShareLock);
 	apply_here(utility);
 	AtEOXact_GUC(true, nest_level);
 }
@@ -372,6 +385,8 @@ change_local_objects(Utility *utility, List *targets)
 		definition_offer(targets);
 	if (IsA(statement, GrantRoleStmt))
 		send_membership_change((GrantRoleStmt *) statement);
+	if (IsA(statement, AlterRoleStmt))
+		send_group_change((AlterRoleStmt *) statement);
 	if (IsA(statement, CreateRoleStmt))
 		send_new_member((CreateRoleStmt *) statement);
 }
@@ -492,6 +507,9 @@ process_utility(PlannedStmt *plan, const char *source, bool is_read_only,
 	completion, plan->utilityStmt};
 	DdlWatch   *outer = current_watch;
 
+	if (came_by_session(source) &&
+		command_tag_event_trigger_ok(CreateCommandTag(utility.statement)))
+		shield_event_triggers(true);
 	if (IsA(utility.statement, RefreshMatViewStmt) && !site_sql_in_progress() &&
 		federation_get() != NULL)
 	{

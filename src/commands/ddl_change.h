@@ -163,7 +163,10 @@ extern void indexes_init(void);
 
 /* False if the statement is to run like any other; it may then have been replaced. */
 extern bool change_index_concurrently(Utility *utility, ObjectAddress target);
+extern void read_index_as_owner(Utility *utility, LOCKMODE mode);
 extern void build_index_for_origin(Utility *utility);
+
+/* Those of its partitions too. */
 extern List *invalid_unique_indexes(Oid relid);
 
 /* ddl_materialized.c */
@@ -211,6 +214,7 @@ extern List *begin_role_change(Node *statement);
 extern void finish_role_change(List *changes);
 
 extern void send_new_member(CreateRoleStmt *statement);
+extern void send_group_change(AlterRoleStmt *statement);
 extern void send_membership_change(GrantRoleStmt *statement);
 extern List *role_oids(List *specs);
 

@@ -17,6 +17,7 @@
 #include "catalog/indexing.h"
 #include "catalog/keys.h"
 #include "catalog/namespace.h"
+#include "catalog/partitions.h"
 #include "catalog/store.h"
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
@@ -367,29 +368,35 @@ change_index_concurrently(Utility *utility, ObjectAddress target)
 
 /* Even reading the definition can run the owner's code.  PostgreSQL sees to the rest. */
 void
-build_index_for_origin(Utility *utility)
+read_index_as_owner(Utility *utility, LOCKMODE mode)
 {
 	IndexStmt  *statement = copyObject((IndexStmt *) utility->statement);
-	Oid			table = RangeVarGetRelid(statement->relation, ShareUpdateExclusiveLock, false);
+	Oid			table = RangeVarGetRelid(statement->relation, mode, false);
 	SavedRole	role = role_assume(relation_owner(table));
 	int			nest_level = NewGUCNestLevel();
-	IndexJob	job = {utility};
 
-	statement->concurrent = true;
 	statement = transformIndexStmt(table, statement, utility->source);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 
 	use_own_copy(utility);
 	utility->plan->utilityStmt = utility->statement = (Node *) statement;
+}
+
+void
+build_index_for_origin(Utility *utility)
+{
+	IndexJob	job = {utility};
+
+	read_index_as_owner(utility, ShareUpdateExclusiveLock);
+	*concurrent_flag(utility->statement) = true;
 	build_here(&job);
 }
 
-List *
-invalid_unique_indexes(Oid relid)
+static List *
+add_invalid_unique(List *invalid, Oid relid)
 {
 	Relation	rel = table_open(relid, AccessShareLock);
-	List	   *invalid = NIL;
 	ListCell   *cell;
 
 	foreach(cell, RelationGetIndexList(rel))
@@ -401,5 +408,19 @@ invalid_unique_indexes(Oid relid)
 			invalid = lappend_oid(invalid, lfirst_oid(cell));
 	}
 	table_close(rel, AccessShareLock);
+	return invalid;
+}
+
+List *
+invalid_unique_indexes(Oid relid)
+{
+	List	   *invalid = NIL;
+	ListCell   *cell;
+
+	foreach(cell, partition_tree(relid))
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+			invalid = add_invalid_unique(invalid, lfirst_oid(cell));
+	}
 	return invalid;
 }

@@ -267,6 +267,19 @@ finish_role_change(List *changes)
 	}
 }
 
+/* Rights that come by way of another role go when that one's membership does. */
+static bool
+inherits_directly(Oid member, Oid group)
+{
+	CatCList   *groups = SearchSysCacheList1(AUTHMEMMEMROLE, ObjectIdGetDatum(member));
+	bool		found = false;
+
+	for (int i = 0; i < groups->n_members; i++)
+		found |= ((Form_pg_auth_members) GETSTRUCT(&groups->members[i]->tuple))->roleid == group;
+	ReleaseSysCacheList(groups);
+	return found && has_privs_of_role(member, group);
+}
+
 static void
 send_revocation(Oid group, List *members)
 {
@@ -275,7 +288,7 @@ send_revocation(Oid group, List *members)
 
 	foreach(cell, members)
 	{
-		if (!has_privs_of_role(lfirst_oid(cell), group))
+		if (!inherits_directly(lfirst_oid(cell), group))
 			names = lappend(names,
 							unconstify(char *,
 									   quote_identifier(GetUserNameFromId(lfirst_oid(cell),
@@ -292,7 +305,10 @@ send_revocation(Oid group, List *members)
 static void
 send_members(Oid group, List *members, bool is_grant)
 {
-	if (group < FirstNormalObjectId || !role_is_shared(group))
+	/* One that has lost its rights for now keeps its members at the other sites. */
+	bool		may_have_members = !is_grant && role_is_everywhere(GetUserNameFromId(group, false));
+
+	if (group < FirstNormalObjectId || !(may_have_members || role_is_shared(group)))
 		return;
 	lock_federation();
 	definition_send_dependencies(NIL, lcons_oid(group, list_copy(members)));
@@ -316,6 +332,21 @@ send_new_member(CreateRoleStmt *statement)
 				NIL)
 			send_members(lfirst_oid(group), list_make1_oid(get_role_oid(statement->role, false)),
 						 true);
+	}
+}
+
+void
+send_group_change(AlterRoleStmt *statement)
+{
+	ListCell   *cell;
+
+	foreach(cell, statement->options)
+	{
+		DefElem    *option = lfirst(cell);
+
+		if (strcmp(option->defname, "rolemembers") == 0)
+			send_members(get_rolespec_oid(statement->role, false), role_oids((List *) option->arg),
+						 statement->action > 0);
 	}
 }
 

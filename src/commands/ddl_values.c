@@ -62,10 +62,12 @@ needs_input(Node *node, void *context)
 static Node *
 fold_stable_parts(Node *node, void *context)
 {
+	/* No walker can start at a WHEN. */
+	if (node != NULL && (IsA(node, List) || IsA(node, CaseWhen) || IsA(node, NamedArgExpr)))
+		return expression_tree_mutator(node, fold_stable_parts, context);
 	if (!contain_mutable_functions(node))
 		return node;
-	if (IsA(node, List) || IsA(node, CaseWhen) || IsA(node, NamedArgExpr) ||
-		needs_input(node, NULL) || contain_volatile_functions(node) ||
+	if (needs_input(node, NULL) || contain_volatile_functions(node) ||
 		get_typtype(exprType(node)) == TYPTYPE_PSEUDO)
 		return expression_tree_mutator(node, fold_stable_parts, context);
 	return (Node *) evaluate_expr(expression_planner((Expr *) node), exprType(node),

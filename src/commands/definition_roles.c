@@ -32,7 +32,7 @@
 	"   pg_postmaster_start_time(), '' FROM pg_control_system()" \
 	" UNION ALL SELECT 'exists', name, '' FROM wanted WHERE oid IS NOT NULL" \
 	" UNION ALL SELECT 'member', name, parent FROM wanted" \
-	"   WHERE pg_has_role(oid, parent_oid, 'MEMBER')" \
+	"   WHERE (oid, parent_oid) IN (SELECT member, roleid FROM pg_auth_members)" \
 	" UNION ALL SELECT 'power', name, power FROM wanted JOIN pg_roles USING (oid)," \
 	"   unnest(ARRAY['SUPERUSER', 'BYPASSRLS', 'CREATEROLE', 'REPLICATION']," \
 	"     ARRAY[rolsuper, rolbypassrls, rolcreaterole, rolreplication])" \

@@ -102,10 +102,15 @@ add_result_keys(KeyBatch *keys)
 static void
 find_equal_keys(Relation rel, Relation index, long limit, KeyBatch *found)
 {
-	char	   *keys = index_keys_sql(rel, index);
-	char	   *sql = psprintf("%s GROUP BY %s HAVING pg_catalog.int84gt(pg_catalog.count(*), 1)",
-							   keys_query(rel, index, keys), keys);
+	List	   *positions = NIL;
+	char	   *sql;
 
+	/* A key may be a constant, which GROUP BY would not take for one. */
+	for (int i = 1; i <= IndexRelationGetNumberOfKeyAttributes(index); i++)
+		positions = lappend(positions, psprintf("%d", i));
+	sql = psprintf("%s GROUP BY %s HAVING pg_catalog.int84gt(pg_catalog.count(*), 1)",
+				   keys_query(rel, index, index_keys_sql(rel, index)),
+				   join_strings(positions, ", "));
 	if (SPI_execute(sql, true, limit) != SPI_OK_SELECT)
 		elog(ERROR, "could not search \"%s\" for duplicates", RelationGetRelationName(rel));
 	add_result_keys(found);

@@ -13,6 +13,7 @@
 #include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_database.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/session.h"
 #include "catalog/table.h"
 #include "commands/ddl_change.h"
@@ -125,12 +126,15 @@ refuse_invalid_keys(const ReindexStmt *statement, Oid relid, Oid table)
 {
 	List	   *invalid = table_is_global(table) ? invalid_unique_indexes(table) : NIL;
 
-	if (relid != table ? list_member_oid(invalid, relid) :
-		invalid != NIL && !has_option(statement->params, "concurrently"))
+	if (relid != table)
+		invalid = list_difference_oid(invalid,
+									  list_difference_oid(invalid,
+														  find_all_inheritors(relid, NoLock, NULL)));
+	if (invalid != NIL && (relid != table || !has_option(statement->params, "concurrently")))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot reindex invalid unique index \"%s\" of a global table",
-					   get_rel_name(relid != table ? relid : linitial_oid(invalid))),
+					   get_rel_name(linitial_oid(invalid))),
 				errhint("Drop the index and create it again."));
 }
 

@@ -154,6 +154,8 @@ handle_sql(Call *call)
 					   call->role_name));
 
 	nest_level = flags & SQL_USER_SETTINGS ? NewGUCNestLevel() : settings_pin();
+	if ((flags & SQL_USER_SETTINGS) && call->role_name == NULL && superuser())
+		shield_event_triggers(false);
 
 	/* The origin's own run of a statement has given its notices. */
 	if (!call->is_local)

@@ -49,7 +49,11 @@ ALTER TABLE shop ADD same int UNIQUE DEFAULT random() * 0;
 CREATE SEQUENCE ticket;
 ALTER TABLE shop ADD ticket int UNIQUE DEFAULT nextval('ticket');
 ALTER TABLE shop ALTER seen TYPE timestamptz USING greatest(seen::timestamptz, now());
+ALTER TABLE shop ALTER seen TYPE timestamptz USING CASE WHEN id < 0 THEN now() ELSE seen END;
 ALTER TABLE tag ALTER luck TYPE text USING md5(random()::text);
+CREATE UNIQUE INDEX only_one ON sale ((true)) WHERE n < 3;
+CREATE UNIQUE INDEX only_one ON sale ((true), (0)) WHERE n < 2;
+DROP INDEX only_one;
 SQL
 same_answers($manchester, <<'SQL');
 INSERT INTO shop (code) VALUES ('aa'), ('bb');
@@ -237,6 +241,22 @@ same_answers($_, "TABLE total;\nSELECT sum FROM total WHERE shop = 7;")
   foreach $london, $manchester;
 is($_->sql('TABLE luck'), $edinburgh->sql('TABLE luck'), 'the query ran once')
   foreach $london, $manchester;
+
+# A rebuild does not make valid the key of a partition that no site could check.
+on_both($london,
+	q{TRUNCATE box; INSERT INTO box (size, n) SELECT size, 1 FROM unnest(enum_range(NULL::size)) size}
+);
+$london->sql(<<'SQL');
+SELECT ddb.distribute('box', ddb.fragment('s', '{london}', $$size = 'small'$$),
+	ddb.fragment('m', '{manchester}', $$size = 'm'$$), ddb.fragment('rest', '{edinburgh}'));
+SQL
+same_answers($london, <<'SQL');
+CREATE UNIQUE INDEX CONCURRENTLY low_n ON box_low (n);
+ALTER TABLE box ADD luck float8 DEFAULT random();
+SQL
+fails_with($london, $_, '0A000', qr/invalid unique index "low_n"/)
+  foreach 'REINDEX TABLE box', 'REINDEX INDEX low_n';
+on_both($london, 'DROP INDEX low_n');
 
 # Maintenance reaches the other sites.
 my $files =

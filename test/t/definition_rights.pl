@@ -46,6 +46,33 @@ SQL
 fails_with($ann, 'ALTER TABLE shop.secret ADD UNIQUE (code)',
 	'23505', qr/Duplicate keys exist/);
 
+# Reading a literal checks its domain.
+$ann->sql(<<'SQL');
+CREATE TABLE shop.wide (id int PRIMARY KEY, a shop.probed[], b int);
+SELECT ddb.distribute('shop.wide', ddb.fragment('l', '{london}', NULL, '{a}'), ddb.fragment('m', '{manchester}', NULL, '{b}'));
+SQL
+is( $ann->attempt(q{CREATE INDEX ON shop.wide (id) WHERE a = '{1}'})
+	  ->{messages},
+	'',
+	'nor is the index of a vertical fragment');
+$ann->sql('DROP TABLE shop.wide');
+
+$ann->sql(<<'SQL');
+CREATE MATERIALIZED VIEW shop.total AS SELECT count(*) FROM shop.item;
+CREATE FUNCTION shop.length(text) RETURNS int LANGUAGE sql RETURN shop.probe(0);
+SET search_path = shop, pg_catalog;
+SQL
+$manchester->sql(<<'SQL');
+CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM length(tg_tag); END';
+CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION audit();
+SQL
+is($ann->attempt($_)->{messages},
+	'', "an event trigger is not misled by the search path of $_")
+  foreach 'CREATE INDEX CONCURRENTLY by_n ON item (n)',
+  'DROP INDEX CONCURRENTLY by_n', 'REFRESH MATERIALIZED VIEW total';
+$manchester->sql('DROP FUNCTION audit CASCADE');
+$ann->sql('RESET search_path');
+
 $ann->sql(q{CREATE TABLE shop.batch (ns shop.probed[] DEFAULT '{1}')});
 fails_with(
 	$ann, q{SELECT ddb.replicate('shop.batch')},
@@ -99,6 +126,22 @@ fails_with($ann, $_, '42501')
   foreach 'ALTER TABLE ledger ADD m int', 'DROP TABLE ledger',
   'TRUNCATE ledger', 'CREATE INDEX ON ledger (n)',
   'GRANT ALL ON ledger TO ann';
+
+$london->sql(
+	'CREATE ROLE readers; CREATE ROLE staff IN ROLE readers; GRANT SELECT ON ledger TO readers'
+);
+foreach (
+	'ALTER GROUP readers ADD USER ann',
+	'ALTER GROUP readers DROP USER ann',
+	'GRANT staff TO ann; GRANT readers TO ann; REVOKE staff FROM ann',
+	'GRANT staff TO ann; REVOKE readers FROM ann; REVOKE staff FROM ann',
+	'GRANT readers TO ann; REVOKE ALL ON ledger FROM readers; REVOKE readers FROM ann')
+{
+	my $is_reader = q{SELECT pg_has_role('ann', 'readers', 'USAGE')};
+
+	$london->sql($_);
+	is($manchester->sql($is_reader), $london->sql($is_reader), $_);
+}
 
 # Databases of one server share their roles.
 foreach ([ $london, 'soho' ], [ $manchester, 'salford' ])
