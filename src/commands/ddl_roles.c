@@ -305,7 +305,10 @@ send_revocation(Oid group, List *members)
 static void
 send_members(Oid group, List *members, bool is_grant)
 {
-	/* One that has lost its rights for now keeps its members at the other sites. */
+	/*
+	 * One that has lost its rights for now keeps its members at the other
+	 * sites.
+	 */
 	bool		may_have_members = !is_grant && role_is_everywhere(GetUserNameFromId(group, false));
 
 	if (group < FirstNormalObjectId || !(may_have_members || role_is_shared(group)))

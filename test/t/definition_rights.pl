@@ -53,8 +53,7 @@ SELECT ddb.distribute('shop.wide', ddb.fragment('l', '{london}', NULL, '{a}'), d
 SQL
 is( $ann->attempt(q{CREATE INDEX ON shop.wide (id) WHERE a = '{1}'})
 	  ->{messages},
-	'',
-	'nor is the index of a vertical fragment');
+	'', 'nor is the index of a vertical fragment');
 $ann->sql('DROP TABLE shop.wide');
 
 $ann->sql(<<'SQL');
@@ -135,7 +134,8 @@ foreach (
 	'ALTER GROUP readers DROP USER ann',
 	'GRANT staff TO ann; GRANT readers TO ann; REVOKE staff FROM ann',
 	'GRANT staff TO ann; REVOKE readers FROM ann; REVOKE staff FROM ann',
-	'GRANT readers TO ann; REVOKE ALL ON ledger FROM readers; REVOKE readers FROM ann')
+	'GRANT readers TO ann; REVOKE ALL ON ledger FROM readers; REVOKE readers FROM ann'
+  )
 {
 	my $is_reader = q{SELECT pg_has_role('ann', 'readers', 'USAGE')};
 
