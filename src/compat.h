@@ -42,6 +42,7 @@ typedef TU_UpdateIndexes IndexUpdates;
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, \
 						  (updates) == TU_Summarizing)
 #define autoanalyze_count_of(counts) ((counts)->autoanalyze_count)
+#define all_settings(count) get_guc_variables(count)
 #define owns_this_database(role) object_ownercheck(DatabaseRelationId, MyDatabaseId, role)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define relation_emptied_in(rel) ((rel)->rd_newRelfilelocatorSubid)
@@ -108,6 +109,7 @@ typedef bool IndexUpdates;
 #define update_index_entries(info, slot, estate, updates) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
 #define autoanalyze_count_of(counts) ((counts)->autovac_analyze_count)
+#define all_settings(count) (*(count) = GetNumConfigOptions(), get_guc_variables())
 #define owns_this_database(role) pg_database_ownercheck(MyDatabaseId, role)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define relation_emptied_in(rel) ((rel)->rd_newRelfilenodeSubid)

@@ -223,14 +223,13 @@ prepare_rows(Utility *utility, List *shared)
 	Node	   *statement = utility->statement;
 	List	   *tables = global_tables_among(shared);
 	List	   *moved = tables_moved_by(statement, shared);
-	bool		may_differ = false;
 
 	if (IsA(statement, AlterTableStmt) && tables != NIL)
 		utility->values = fix_values((AlterTableStmt *) statement, linitial_oid(tables),
-									 &may_differ);
+									 &utility->may_differ);
 	if (moved != NIL)
 		require_read_committed("change what places the rows of a table");
-	utility->tables_to_place = tables_to_place(moved ? moved : may_differ ?
+	utility->tables_to_place = tables_to_place(moved ? moved : utility->may_differ ?
 											   tables : NIL, moved != NIL);
 	drop_replicas(utility->tables_to_place);
 }

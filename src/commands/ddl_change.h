@@ -45,6 +45,7 @@ typedef struct Utility
 	Node	   *statement;
 	bool		is_replayed;	/* every site runs this very statement */
 	const char *values;			/* from fix_values, or NULL */
+	bool		may_differ;		/* sites call functions that are not immutable */
 	Effects		effects;
 	List	   *changed_tables;
 	List	   *tables_to_place;

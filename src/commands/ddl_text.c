@@ -8,6 +8,7 @@
 #include "commands/ddl_change.h"
 #include "commands/partitions.h"
 #include "utils/builtins.h"
+#include "utils/guc_tables.h"
 
 /*
  * Begins a statement whose names each site resolves through the search path.  The
@@ -63,6 +64,24 @@ statement_text(const Utility *utility)
 	return utility->plan->stmt_len > 0 ? pnstrdup(start, utility->plan->stmt_len) : pstrdup(start);
 }
 
+/* The application's own settings, but for those of this server's configuration. */
+static char *
+with_custom_settings(char *sql)
+{
+	int			count;
+	struct config_generic **settings = all_settings(&count);
+
+	for (int i = 0; i < count; i++)
+	{
+		const char *name = settings[i]->name;
+
+		if ((settings[i]->flags & GUC_CUSTOM_PLACEHOLDER) && settings[i]->source > PGC_S_ARGV)
+			sql = psprintf("SET LOCAL %s = %s; %s", quote_identifier(name),
+						   quote_literal_cstr(GetConfigOption(name, false, false)), sql);
+	}
+	return sql;
+}
+
 /*
  * What the other sites are to run, if anything.  Statements that can name local
  * objects too are written anew.  Privileges are copied by definition_reconcile,
@@ -85,7 +104,8 @@ sql_for_others(const Utility *utility, List *shared)
 						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
 	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
 		return NULL;
-	return as_written(statement_text(utility), utility->values ? utility->values : "");
+	return as_written(utility->may_differ ? with_custom_settings(statement_text(utility)) :
+					  statement_text(utility), utility->values ? utility->values : "");
 }
 
 char *
