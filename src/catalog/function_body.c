@@ -79,8 +79,10 @@ next_word(const char **text)
 	{
 		end = start + 1 + strcspn(start + 1, "\"\n");
 		word = pnstrdup(start + 1, end - start - 1);
+
+		/* A quote within a string must not hide the words after the string. */
+		*text = strchr(word, '\'') != NULL ? start + 1 : end + (*end != '\0');
 		truncate_identifier(word, (int) strlen(word), false);
-		*text = end + (*end != '\0');
 		return word;
 	}
 	for (end = start; is_word_character(*end);)
@@ -135,7 +137,7 @@ read_function(Oid function, Findings *findings)
 	{
 		if (has_query)
 			consider_relations(word, findings);
-		if (text[strspn(text, " \t\n")] == '(')
+		if (text[strspn(text, " \t\r\n")] == '(')
 			consider_functions(word, findings);
 		for (int i = 0; i < lengthof(session_words); i++)
 			findings->needs_session |= strcmp(word, session_words[i]) == 0;

@@ -143,6 +143,7 @@ cursors_note_move(const Writer *writer, const RowChange *change)
 
 		if ((writer->is_for_group && stmt->rowMarks != NIL) ||
 			list_member_oid(tables, writer->table->relid) ||
+			list_member_oid(tables, partition_root(writer->table->relid)) ||
 			list_member_oid(tables, leaf_of_row(writer->table, change->old)))
 			note_move(lfirst(cell), writer, change);
 	}

@@ -406,6 +406,14 @@ replace_entry(Level *level, int rti, bool is_nullable)
 	query->rtable = lappend(query->rtable, old);
 }
 
+/* A ctid is unique only within a fragment.  The table's own scan refuses to show it. */
+static bool
+uses_ambiguous_ctid(const Level *level, int rti)
+{
+	return refers_to(level->vars[rti], SelfItemPointerAttributeNumber) &&
+		table_get(rt_fetch(rti, level->query->rtable)->relid)->nhomes > 1;
+}
+
 /*
  * A subquery has no primary key for GROUP BY to rely on.  And the planner takes the
  * groups' statistics to be open to the caller, who must not come to see them otherwise.
@@ -419,7 +427,8 @@ can_replace(const Level *level, int rti)
 	return rte->rtekind == RTE_RELATION && table_is_split(table_get(rte->relid)) &&
 		rti != query->resultRelation && get_parse_rowmark(query, rti) == NULL &&
 		rte->securityQuals == NIL && query->constraintDeps == NIL &&
-		(level->planning->rights_are_checked || has_rights_for(query));
+		(level->planning->rights_are_checked ||
+		 (has_rights_for(query) && !uses_ambiguous_ctid(level, rti)));
 }
 
 static void

@@ -390,33 +390,34 @@ restrict_members(Oid relid, PredicateSet *predicates, List *clauses, List **valu
 }
 
 static bool
-names_ctid(PlannerInfo *root, const RelOptInfo *rel)
+names_column(PlannerInfo *root, const RelOptInfo *rel, int attnum)
 {
 	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
 
 	return entry_has_rights(rte) &&
-		bms_is_member(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber,
+		bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber,
 					  rights_of_entry(root->parse, rte)->selectedCols);
 }
 
 static void
 check_ctid_of_split(PlannerInfo *root, const RelOptInfo *rel, const GlobalTable *table)
 {
-	if (relation_use(root, rel->relid) == USE_WRITE && table->nhomes > 1 && names_ctid(root, rel))
+	if (table->nhomes > 1 && names_column(root, rel, SelfItemPointerAttributeNumber))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot change rows of table \"%s\" by their ctid",
+				errmsg("cannot identify rows of table \"%s\" by their ctid",
 					   get_rel_name(table->relid)),
 				errdetail("Its fragments divide both its rows and its columns."),
 				errhint("Use the primary key."));
 }
 
-/* A split table's rows are locked by these, so they must be the primaries'. */
+/* A split table's rows are locked or recognized by these, so they must be the primaries'. */
 static bool
 gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
 {
 	return table->layout.method == LAYOUT_GROUP && has_replicas(table) &&
-		!bms_is_empty(rel->attr_needed[SelfItemPointerAttributeNumber - rel->min_attr]);
+		(!bms_is_empty(rel->attr_needed[SelfItemPointerAttributeNumber - rel->min_attr]) ||
+		 !bms_is_empty(rel->attr_needed[MinTransactionIdAttributeNumber - rel->min_attr]));
 }
 
 static Restriction *
@@ -431,10 +432,13 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 		return restriction;
 	}
 
-	/* A row has one ctid, which is that of its primary. */
+	/* A row has one ctid and one xmin, which are those of its primary. */
 	restriction->shows_ctid = table->layout.method != LAYOUT_GROUP &&
-		names_ctid(analysis->root, rel);
-	if (restriction->use == USE_READ && (restriction->shows_ctid || gives_addresses(table, rel)))
+		names_column(analysis->root, rel, SelfItemPointerAttributeNumber);
+	if (restriction->use == USE_READ &&
+		(restriction->shows_ctid || gives_addresses(table, rel) ||
+		 (has_replicas(table) &&
+		  names_column(analysis->root, rel, MinTransactionIdAttributeNumber))))
 		restriction->use = USE_LOCK;
 	if (table->predicates != NULL)
 		prune_by_predicates(analysis, clauses_of(rel), table->predicates, restriction);

@@ -146,6 +146,21 @@ SQL
 
 # Partitions share addresses on one server too.
 delete $layouts{parted};
+on_both(
+	$london, q{CREATE TABLE bin (id int, yard int) PARTITION BY LIST (id);
+	CREATE TABLE bin_all PARTITION OF bin DEFAULT; INSERT INTO bin VALUES (1, 0)});
+$london->sql(
+	q{SELECT ddb.distribute('bin', ddb.fragment('l', '{london}', 'yard = 0'), ddb.fragment('m', '{manchester}'))}
+);
+same_answers($london, <<'SQL');
+BEGIN;
+DECLARE c CURSOR FOR SELECT * FROM bin FOR UPDATE;
+FETCH c;
+UPDATE bin_all SET yard = 1;
+DELETE FROM bin WHERE CURRENT OF c RETURNING *;
+ROLLBACK;
+SQL
+
 agrees('ctid tells the rows of all sites apart', <<'SQL');
 SELECT count(DISTINCT ctid) FROM tally;
 DELETE FROM crate WHERE ctid IN (SELECT ctid FROM crate ORDER BY id LIMIT 2) RETURNING id;

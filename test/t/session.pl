@@ -14,7 +14,7 @@ start_oracle();
 on_both($london, <<'SQL');
 CREATE TABLE rate (id int PRIMARY KEY, percent int);
 CREATE FUNCTION tenant() RETURNS int IMMUTABLE LANGUAGE plpgsql
-	AS $$ BEGIN RETURN current_setting('app.tenant'); END $$;
+	AS $$ BEGIN RETURN ltrim('"' || current_setting('app.tenant'), '"'); END $$;
 CREATE FUNCTION is_own(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 = tenant(); END';
 CREATE FUNCTION rate_of(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN (SELECT percent FROM rate WHERE id = $1);
 CREATE FUNCTION announce(int) RETURNS boolean LANGUAGE plpgsql
