@@ -65,7 +65,8 @@ SQL
 # Some ORMs take xmin for a row's version.  Each copy has its own.
 $london->sql('SELECT txid_current()') foreach 1 .. 3;
 $london->sql(
-	q{CREATE TABLE memo (id int PRIMARY KEY, a int, b int); INSERT INTO memo VALUES (1, 0, 0)});
+	q{CREATE TABLE memo (id int PRIMARY KEY, a int, b int); INSERT INTO memo VALUES (1, 0, 0)}
+);
 foreach my $layout (
 	q{replicate('memo')},
 	q{distribute('memo', ddb.fragment('a', '{london,manchester}', columns => '{a}'),
@@ -75,7 +76,8 @@ foreach my $layout (
 	foreach my $site (@sites)
 	{
 		my $xmin = $site->sql('SELECT xmin FROM memo WHERE id = 1');
-		my $update = "UPDATE memo SET b = b + 1 WHERE id = 1 AND xmin = '$xmin'";
+		my $update =
+		  "UPDATE memo SET b = b + 1 WHERE id = 1 AND xmin = '$xmin'";
 
 		is(join(' ', map { $site->attempt($update)->{count} } 1, 2),
 			'1 0', 'xmin finds the version that was read, and no later one');
