@@ -182,6 +182,105 @@ CREATE FUNCTION ddb.hash_bucket(key anyelement, buckets integer) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_hash_bucket' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.hash_bucket IS 'the fragment, from 0, that a key hashes to';
 
+-- Design advice
+
+CREATE TABLE ddb.workload_catalog (
+    site text NOT NULL,
+    query text NOT NULL,
+    calls bigint NOT NULL,
+    facts bytea NOT NULL,
+    sample bytea NOT NULL
+);
+COMMENT ON TABLE ddb.workload_catalog IS 'the statements that were declared at this site';
+
+CREATE TABLE ddb.epoch_catalog (
+    epoch bigint NOT NULL
+);
+COMMENT ON TABLE ddb.epoch_catalog IS 'marks the statements that this site has recorded since the last reset';
+
+CREATE TABLE ddb.capacity_catalog (
+    site text NOT NULL,
+    bytes bigint NOT NULL
+);
+COMMENT ON TABLE ddb.capacity_catalog IS 'how much advice may put at a site';
+
+CREATE TABLE ddb.pin_catalog (
+    relation regclass NOT NULL,
+    predicate text NOT NULL,
+    sites text[] NOT NULL
+);
+COMMENT ON TABLE ddb.pin_catalog IS 'rows that advice must keep to some sites';
+
+CREATE FUNCTION ddb.workload_entries(
+    OUT site text, OUT query text, OUT calls bigint, OUT is_declared boolean, OUT columns text[],
+    OUT predicates text[]) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_workload_entries' LANGUAGE c;
+COMMENT ON FUNCTION ddb.workload_entries IS 'part of the view ddb.workload';
+
+CREATE VIEW ddb.workload AS
+    SELECT site, query, sum(calls)::bigint AS calls, is_declared, columns, predicates
+    FROM ddb.workload_entries() GROUP BY site, query, is_declared, columns, predicates;
+COMMENT ON VIEW ddb.workload IS 'the statements that each site has run on global tables, and those declared';
+
+CREATE FUNCTION ddb.reset_workload() RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_reset_workload' LANGUAGE c;
+REVOKE ALL ON FUNCTION ddb.reset_workload FROM PUBLIC;
+COMMENT ON FUNCTION ddb.reset_workload IS 'forgets the workload of all sites';
+
+CREATE FUNCTION ddb.declare_workload(query text, site text, calls bigint) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_declare_workload' LANGUAGE c;
+COMMENT ON FUNCTION ddb.declare_workload IS 'adds a statement to the workload, without running it';
+
+CREATE FUNCTION ddb.minterms(relation regclass) RETURNS TABLE (predicate text, row_count bigint, calls bigint)
+    AS 'MODULE_PATHNAME', 'ddb_minterms' LANGUAGE c;
+COMMENT ON FUNCTION ddb.minterms IS 'the sets of rows that the workload tells apart';
+
+CREATE FUNCTION ddb.affinity(relation regclass) RETURNS TABLE (column_a text, column_b text, affinity bigint)
+    AS 'MODULE_PATHNAME', 'ddb_affinity' LANGUAGE c;
+COMMENT ON FUNCTION ddb.affinity IS 'how many calls use both of two columns';
+
+CREATE FUNCTION ddb.column_groups(relation regclass) RETURNS TABLE (columns text[])
+    AS 'MODULE_PATHNAME', 'ddb_column_groups' LANGUAGE c;
+COMMENT ON FUNCTION ddb.column_groups IS 'the best vertical split of a table, without its primary key';
+
+CREATE FUNCTION ddb.join_graph(a regclass, b regclass) RETURNS TABLE (fragment_a text, fragment_b text, graph text)
+    AS 'MODULE_PATHNAME', 'ddb_join_graph' LANGUAGE c;
+COMMENT ON FUNCTION ddb.join_graph IS 'the pairs of fragments whose rows can join';
+
+CREATE FUNCTION ddb.advise(relation regclass)
+    RETURNS TABLE (statement text, cost_now double precision, cost_after double precision,
+                   round_trips_now double precision, round_trips_after double precision)
+    AS 'MODULE_PATHNAME', 'ddb_advise' LANGUAGE c;
+COMMENT ON FUNCTION ddb.advise(regclass) IS 'the statement that gives a table the best layout for the workload';
+
+CREATE FUNCTION ddb.advise()
+    RETURNS TABLE (statement text, cost_now double precision, cost_after double precision,
+                   round_trips_now double precision, round_trips_after double precision)
+    AS 'MODULE_PATHNAME', 'ddb_advise' LANGUAGE c;
+COMMENT ON FUNCTION ddb.advise() IS 'the statements that give all tables of the workload their best layouts';
+
+CREATE FUNCTION ddb.set_capacity(site text, bytes bigint) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_set_capacity' LANGUAGE c;
+COMMENT ON FUNCTION ddb.set_capacity IS 'limits what advice may put at a site; null for no limit';
+
+CREATE FUNCTION ddb.pin(relation regclass, sites text[], predicate text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_pin' LANGUAGE c;
+COMMENT ON FUNCTION ddb.pin IS 'makes advice keep some rows, or all, to these sites';
+
+CREATE FUNCTION ddb.unpin(relation regclass, predicate text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_unpin' LANGUAGE c;
+COMMENT ON FUNCTION ddb.unpin IS 'removes a pin of a table, or all of them';
+
+CREATE VIEW ddb.capacities AS
+    SELECT c.site, c.bytes FROM ddb.capacity_catalog c JOIN ddb.site_catalog s ON s.name = c.site;
+COMMENT ON VIEW ddb.capacities IS 'the bytes of rows that advice may put at each site';
+
+CREATE VIEW ddb.pins AS
+    SELECT relation, sites, predicate FROM ddb.pin_catalog JOIN pg_class c ON c.oid = relation;
+COMMENT ON VIEW ddb.pins IS 'the rows that advice keeps to some sites';
+
+GRANT SELECT ON ddb.workload, ddb.capacities, ddb.pins TO PUBLIC;
+
 -- Links and partitioned views
 
 CREATE FUNCTION ddb.link(name text, conninfo text DEFAULT NULL, far_schema text DEFAULT NULL) RETURNS void

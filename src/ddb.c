@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "advisor/wishes.h"
+#include "advisor/workload.h"
 #include "catalog/member.h"
 #include "catalog/store.h"
 #include "commands/analyze.h"
@@ -71,6 +73,12 @@ define_settings(void)
 	DefineCustomBoolVariable("ddb.decorrelate",
 							 "Lets subqueries and set operations on global tables be planned as joins.", NULL,
 							 &ddb_decorrelate, ddb_decorrelate, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomBoolVariable("ddb.record_workload", "Records the statements on global tables, for advice.",
+							 NULL, &ddb_record_workload, ddb_record_workload, PGC_SUSET, 0, NULL, NULL, NULL);
+	if (ddb_preloaded)
+		DefineCustomIntVariable("ddb.workload_size", "Sets how many different statements a server records.",
+								NULL, &ddb_workload_size, ddb_workload_size, 1, 100000,
+								PGC_POSTMASTER, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
 							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
@@ -160,4 +168,7 @@ _PG_init(void)
 	global_statistics_init();
 	start_executor();
 	start_commands();
+	workload_init();
+	wishes_init();
+	recorder_init();
 }

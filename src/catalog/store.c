@@ -37,6 +37,10 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_ROLE] = "role_catalog",
 	[CATALOG_INDEX] = "index_catalog",
 	[CATALOG_DECISION] = "decision_catalog",
+	[CATALOG_WORKLOAD] = "workload_catalog",
+	[CATALOG_EPOCH] = "epoch_catalog",
+	[CATALOG_CAPACITY] = "capacity_catalog",
+	[CATALOG_PIN] = "pin_catalog",
 	[CATALOG_STALE] = "stale_catalog",
 	[CATALOG_SUMMARY] = "summary_catalog",
 };

@@ -4,11 +4,13 @@
  */
 #include "postgres.h"
 
+#include "catalog/federation.h"
 #include "catalog/objectaddress.h"
 #include "commands/arguments.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 void
@@ -57,6 +59,25 @@ array_argument(Datum array, const char *name)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must not be empty", name));
 	return elements;
+}
+
+List *
+sites_argument(Datum array)
+{
+	List	   *sites = NIL;
+	ListCell   *cell;
+
+	foreach(cell, array_argument(array, "sites"))
+	{
+		int			site = site_lookup(text_to_cstring(lfirst(cell)), false);
+
+		if (list_member_int(sites, site))
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("site \"%s\" is listed twice", site_name(site)));
+		sites = lappend_int(sites, site);
+	}
+	return sites;
 }
 
 void

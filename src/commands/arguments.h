@@ -18,6 +18,9 @@ extern Oid	relation_argument(FunctionCallInfo fcinfo, int number, const char *na
 /* Pointers to its elements, of which there is at least one, and none null. */
 extern List *array_argument(Datum array, const char *name);
 
+/* The numbers of the sites that an array names. */
+extern List *sites_argument(Datum array);
+
 extern void require_ownership(Oid relid);
 
 #endif

@@ -51,25 +51,6 @@ check_replication(const char *mode)
 				errhint("Use \"sync\"."));
 }
 
-static List *
-read_sites(Datum array)
-{
-	List	   *sites = NIL;
-	ListCell   *cell;
-
-	foreach(cell, array_argument(array, "sites"))
-	{
-		int			site = site_lookup(text_to_cstring(lfirst(cell)), false);
-
-		if (list_member_int(sites, site))
-			ereport(ERROR,
-					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("site \"%s\" is listed twice", site_name(site)));
-		sites = lappend_int(sites, site);
-	}
-	return sites;
-}
-
 static Datum
 required_field(HeapTupleHeader value, FragmentField field, const char *name)
 {
@@ -89,7 +70,7 @@ read_fragment(HeapTupleHeader value)
 
 	fragment->predicate = isnull ? NULL : TextDatumGetCString(predicate);
 	fragment->name = TextDatumGetCString(required_field(value, FIELD_NAME, "name"));
-	fragment->sites = read_sites(required_field(value, FIELD_SITES, "sites"));
+	fragment->sites = sites_argument(required_field(value, FIELD_SITES, "sites"));
 	check_replication(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
 	return fragment;
 }
@@ -245,7 +226,7 @@ compare_site_names(const ListCell *a, const ListCell *b)
 	return strcmp(site_name(lfirst_int(a)), site_name(lfirst_int(b)));
 }
 
-static List *
+List *
 all_sites(void)
 {
 	List	   *sites = NIL;
@@ -255,22 +236,11 @@ all_sites(void)
 	return sites;
 }
 
-Datum
-ddb_distribute_by_hash(PG_FUNCTION_ARGS)
+List *
+hash_fragments(const char *key, List *sites, int copies)
 {
-	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	char	   *key = TextDatumGetCString(required_argument(fcinfo, 1, "key"));
-	int			copies = DatumGetInt32(required_argument(fcinfo, 3, "copies"));
-	List	   *tied = layout_lock(relid);
-	List	   *sites = PG_ARGISNULL(2) ? all_sites() : read_sites(PG_GETARG_DATUM(2));
 	int			nsites = list_length(sites);
 	List	   *fragments = NIL;
-
-	(void) hashable_type(get_atttype(relid, require_column(relid, key)));
-	if (copies < 1 || copies > nsites)
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("copies must be between 1 and the number of sites, %d", nsites));
 
 	/* The same sites give the same layout, in whatever order they are listed. */
 	list_sort(sites, compare_site_names);
@@ -286,7 +256,26 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 										  list_nth_int(sites, (bucket + copy) % nsites));
 		fragments = lappend(fragments, fragment);
 	}
-	distribute_by_predicates(relid, tied, LAYOUT_HASH, fragments, NIL);
+	return fragments;
+}
+
+Datum
+ddb_distribute_by_hash(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	char	   *key = TextDatumGetCString(required_argument(fcinfo, 1, "key"));
+	int			copies = DatumGetInt32(required_argument(fcinfo, 3, "copies"));
+	List	   *tied = layout_lock(relid);
+	List	   *sites = PG_ARGISNULL(2) ? all_sites() : sites_argument(PG_GETARG_DATUM(2));
+	int			nsites = list_length(sites);
+
+	(void) hashable_type(get_atttype(relid, require_column(relid, key)));
+	if (copies < 1 || copies > nsites)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("copies must be between 1 and the number of sites, %d", nsites));
+
+	distribute_by_predicates(relid, tied, LAYOUT_HASH, hash_fragments(key, sites, copies), NIL);
 	PG_RETURN_VOID();
 }
 

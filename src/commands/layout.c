@@ -34,6 +34,8 @@
 #include "transaction/site_sql.h"
 #include "utils/lsyscache.h"
 
+void		(*layouts_stored_hook) (List *relids) = NULL;
+
 LayoutChange *
 make_layout_change(Oid relid, LayoutMethod method, List *fragments)
 {
@@ -446,6 +448,8 @@ carry_out(List *changes)
 			check_merged_keys(lfirst(cell));
 	}
 	sequences_share(relids);
+	if (layouts_stored_hook != NULL)
+		layouts_stored_hook(all);
 	fault_point("layout_done");
 }
 

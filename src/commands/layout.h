@@ -25,6 +25,9 @@ typedef struct LayoutChange
 	Portal		old_rows;		/* over those */
 } LayoutChange;
 
+/* Called once all sites have these tables; also when a site is added.  May be NULL. */
+extern void (*layouts_stored_hook) (List *relids);
+
 extern void layout_init(void);
 
 extern LayoutChange *make_layout_change(Oid relid, LayoutMethod method, List *fragments);
@@ -34,6 +37,10 @@ extern bool layouts_are_equal(const Layout *a, const Layout *b);
 
 /* One fragment with every row; "sites" has the primary first. */
 extern List *whole_table_at(List *sites);
+
+/* One fragment for each of "sites", which it sorts. */
+extern List *hash_fragments(const char *key, List *sites, int copies);
+extern List *all_sites(void);
 
 /* Raise 42P17 if a row could fit two of the predicates. */
 extern void check_no_overlap(Relation rel, List *fragments, List *predicates, const char *column);

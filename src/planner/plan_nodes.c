@@ -144,6 +144,17 @@ copy_write_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->row_defaults = copyObject(from->row_defaults);
 }
 
+static void
+copy_workload_mark(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	WorkloadMark *to = (WorkloadMark *) to_node;
+	const WorkloadMark *from = (const WorkloadMark *) from_node;
+
+	to->node.extnodename = from->node.extnodename;
+	to->key = from->key;
+	to->operands = copyObject(from->operands);
+}
+
 /* Plans are never compared, and these never go to a parallel worker. */
 static bool
 same_node(const ExtensibleNode *a, const ExtensibleNode *b)
@@ -179,6 +190,8 @@ static const ExtensibleNodeMethods route_methods =
 NODE_METHODS("ddb route plan", Route, copy_route);
 static const ExtensibleNodeMethods write_plan_methods =
 NODE_METHODS(WRITE_PLAN_NAME, WritePlan, copy_write_plan);
+static const ExtensibleNodeMethods workload_mark_methods =
+NODE_METHODS("ddb workload mark", WorkloadMark, copy_workload_mark);
 
 void
 plan_nodes_init(void)
@@ -190,6 +203,7 @@ plan_nodes_init(void)
 	RegisterExtensibleNodeMethods(&legs_plan_methods);
 	RegisterExtensibleNodeMethods(&route_methods);
 	RegisterExtensibleNodeMethods(&write_plan_methods);
+	RegisterExtensibleNodeMethods(&workload_mark_methods);
 }
 
 static void *
@@ -242,6 +256,20 @@ WritePlan *
 make_write_plan(void)
 {
 	return make_node(&write_plan_methods);
+}
+
+WorkloadMark *
+make_workload_mark(void)
+{
+	return make_node(&workload_mark_methods);
+}
+
+/* A copy keeps the name's address, so that no statement pays for comparing it. */
+bool
+is_workload_mark(const Node *node)
+{
+	return IsA(node, ExtensibleNode) &&
+		((const ExtensibleNode *) node)->extnodename == workload_mark_methods.extnodename;
 }
 
 static void *

@@ -240,6 +240,17 @@ typedef struct WritePlan
 	List	   *row_defaults;	/* more of them, for each row of VALUES */
 } WritePlan;
 
+/*
+ * Tells the advisor which statement a plan is for.  It comes first in the plan's
+ * invalItems, where the plan cache takes its padding for a cache that it ignores.
+ */
+typedef struct WorkloadMark
+{
+	ExtensibleNode node;
+	uint64		key;
+	List	   *operands;		/* the statement's constants and parameters */
+} WorkloadMark;
+
 extern void plan_nodes_init(void);
 
 extern Restriction *make_restriction(void);
@@ -249,6 +260,8 @@ extern LinkQuery *make_link_query(void);
 extern LegsPlan *make_legs_plan(void);
 extern Route *make_route(void);
 extern WritePlan *make_write_plan(void);
+extern WorkloadMark *make_workload_mark(void);
+extern bool is_workload_mark(const Node *node);
 
 /* NULL unless the node is one of ddb's. */
 extern Route *route_of(const Plan *plan);

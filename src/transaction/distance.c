@@ -123,6 +123,12 @@ site_pace(int site)
 	return distance_to(site)->pace;
 }
 
+bool
+site_is_measured(int site)
+{
+	return distance_to(site)->round_trip_ms > 0;
+}
+
 double
 site_round_trip_ms(int site)
 {

@@ -10,6 +10,9 @@
 
 extern void distance_init(void);
 
+/* Has a round trip to it been timed? */
+extern bool site_is_measured(int site);
+
 /* 0 for this site. */
 extern double site_round_trip_ms(int site);
 extern double site_bytes_per_ms(int site);
