@@ -292,15 +292,32 @@ number_in(const GlobalTable *table, const GlobalTable *rows, int number)
 	return number;
 }
 
+/* Predicates may call functions, which are their owners' to run. */
+static Bitmapset *
+reached_from(JoinedTables *join, const GlobalTable *a, int number, PredicateSet *set)
+{
+	SavedRole	role = role_assume(relation_owner(a->relid));
+	List	   *clauses = clauses_of_fragment(join, a, number);
+	Bitmapset  *reached;
+
+	role_restore(role);
+	role = role_assume(relation_owner(join->b->relid));
+	reached = predicate_set_prune(set, clauses);
+	role_restore(role);
+	return reached;
+}
+
 static void
 add_edges(JoinedTables *join, const GlobalTable *a, const GlobalTable *b)
 {
+	SavedRole	role = role_assume(relation_owner(b->relid));
 	PredicateSet *set = b->predicate_exprs ? predicates_analyze(join->desc, b->predicate_exprs) : NULL;
 
+	role_restore(role);
 	for (int i = 0; i < list_length(a->fragments); i++)
 	{
 		Bitmapset **edges = &join->edges[number_in(join->a, a, i)];
-		Bitmapset  *reached = set ? predicate_set_prune(set, clauses_of_fragment(join, a, i)) :
+		Bitmapset  *reached = set ? reached_from(join, a, i, set) :
 			bms_add_range(NULL, 0, list_length(b->fragments) - 1);
 
 		CHECK_FOR_INTERRUPTS();

@@ -382,11 +382,9 @@ estimate_rows(const Access *access)
 static void
 thin_by_joins(Access *access)
 {
-	ListCell   *cell;
-
-	foreach(cell, access->table->references)
+	for (int i = 0; i < list_length(access->table->references); i++)
 	{
-		Access	   *parent = access->parents[foreach_current_index(cell)];
+		Access	   *parent = access->parents[i];
 
 		if (parent == NULL || parent->use == NULL)
 			continue;

@@ -11,6 +11,7 @@ CREATE FUNCTION solver_run(text, VARIADIC "any") RETURNS int[] AS :'module' LANG
 CREATE FUNCTION solver_is_useful(text) RETURNS boolean AS :'module' LANGUAGE c;
 CREATE FUNCTION solver_overlap() RETURNS text AS :'module' LANGUAGE c;
 CREATE FUNCTION solver_determined_by(text[]) RETURNS boolean AS :'module' LANGUAGE c;
+CREATE FUNCTION allocation_ratio(seed int) RETURNS float8 AS :'module' LANGUAGE c;
 
 CREATE TYPE mood AS ENUM ('sad', 'low', 'calm', 'glad', 'wild');
 CREATE DOMAIN digit AS int CHECK (VALUE BETWEEN 0 AND 9);

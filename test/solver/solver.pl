@@ -1,5 +1,6 @@
 # Tests the predicate solver: random expressions against brute force, then
-# chosen cases.  DDB_SEED picks other expressions, and DDB_TABLES more of them.
+# chosen cases.  Also tests the allocator against brute force.  DDB_SEED picks
+# other expressions and problems, and DDB_TABLES more of them.
 
 use strict;
 use warnings FATAL => 'all';
@@ -135,6 +136,20 @@ sub test_unproven_not_null
 	return;
 }
 
+sub test_allocation
+{
+	my ($solvable, $worst) = split /\|/, $server->safe_psql(
+		'postgres', "SELECT count(ratio), max(ratio)
+		FROM generate_series(1, $tables) n, allocation_ratio($seed * 100000 + n) ratio"
+	);
+
+	cmp_ok($solvable, '>', $tables / 2, 'most allocation problems can be solved');
+	cmp_ok($worst, '<=', 1.05,
+		"the allocator's worst cost is $worst of an exhaustive search's");
+	return;
+}
+
+test_allocation();
 test_random_expressions();
 test_chosen_cases();
 test_unproven_not_null() if $server->pg_version >= 18;
