@@ -26,9 +26,12 @@
 /* Costs are estimates, and moving rows is work: a new layout must be better by this factor. */
 #define WORTHWHILE 1.05
 
-/* What a simpler layout is worth, in milliseconds. */
-#define PRICE_OF_HOME 0.001
+/* What a simpler layout is worth: a share of the cost, and milliseconds. */
+#define PRICE_OF_BORDER 0.002
 #define PRICE_OF_SLICE 0.5
+
+/* Of a capacity; sizes are estimates. */
+#define USABLE_SHARE 0.95
 
 typedef struct Adviser
 {
@@ -84,7 +87,7 @@ find_room(Adviser *adviser)
 {
 	foreach_site(site, adviser->model->workload->network.sites)
 	{
-		adviser->room[site] = site_capacity(site);
+		adviser->room[site] = site_capacity(site) * USABLE_SHARE;
 		if (isinf(adviser->room[site]))
 			continue;
 		adviser->has_capacities = true;
@@ -177,20 +180,16 @@ is_followed(const Model *model, const ModelTable *table)
 	return false;
 }
 
+/* What a change to this design is taken to cost. */
 static double
-price_of_complexity(const Design *design)
+weighed_cost(const Design *design, double cost)
 {
-	double		price = PRICE_OF_SLICE * Max(list_length(design->slices) - 1, 0);
+	int			borders = 0;
 
-	for (int unit = 0; unit < design->nunits; unit++)
-	{
-		int			first = 0;
-
-		while (design->sites[first] != design->sites[unit])
-			first++;
-		price += first == unit ? PRICE_OF_HOME : 0;
-	}
-	return price;
+	for (int unit = 1; unit < design->nunits; unit++)
+		borders += design->sites[unit] != design->sites[unit - 1];
+	return cost * (WORTHWHILE + PRICE_OF_BORDER * borders) +
+		PRICE_OF_SLICE * Max(list_length(design->slices) - 1, 0);
 }
 
 static bool
@@ -210,7 +209,7 @@ consider(const Adviser *adviser, ModelTable *table, List *neighbours, Design *de
 	table->design = design->reference == NULL && design->sites == NULL ? place(adviser, table, design) : design;
 	score = score_tables(adviser, neighbours);
 	if (!is_kept(table))
-		score.cost = score.cost * WORTHWHILE + price_of_complexity(table->design);
+		score.cost = weighed_cost(table->design, score.cost);
 	if (best->design == NULL || score_is_better(score, best->score))
 		*best = (Choice) {table->design, score};
 }
@@ -467,8 +466,8 @@ ddb_advise(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	adviser.scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb advice", ALLOCSET_DEFAULT_SIZES);
-	model_read_rows(adviser.model);
 	find_room(&adviser);
+	model_read_rows(adviser.model, adviser.has_capacities);
 	prepare_designs(&adviser);
 	now = score_tables(&adviser, adviser.model->tables);
 	search(&adviser);

@@ -281,7 +281,7 @@ begin_call(FunctionCallInfo fcinfo, Workload **workload)
 
 	*workload = workload_gather();
 	require_workload(*workload, relid);
-	InitMaterializedSRF(fcinfo, 0);
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	return table_open(relid, NoLock);
 }
 

@@ -19,7 +19,8 @@
 /* Smaller differences may be those of rounding. */
 #define TOLERANCE 1e-9
 
-#define SHAKES 150
+#define SHAKES_FOR_UNIT 100
+#define MAX_SHAKEN 8
 
 /* In units looked at. */
 #define EFFORT_FOR_STARTS 10000000
@@ -133,8 +134,10 @@ demand_cost(const Problem *problem, const Demand *demand, const SiteSet *sites, 
 		others++;
 	}
 
-	/* A write at several sites commits in two phases. */
-	trips = others == 0 ? 0 : demand->writes && involved != site_set_first(involved) ? 2 : 1;
+	/* A write at several sites commits in two phases, and may first have to find its row. */
+	trips = others > 0;
+	if (demand->writes && involved != site_set_first(involved))
+		trips += asked.count > demand_holders(demand).count ? 2 : 1;
 	*round_trips += demand->calls * trips;
 	return demand->calls * (trips * (farthest + others * MS_PER_REQUEST) +
 							time_for_rows(problem, demand, sites));
@@ -321,9 +324,10 @@ descend(Search *search, int64 max_effort)
 
 	while (has_improved && search->effort < max_effort)
 	{
-		has_improved = improve_units(search, search->all);
-		for (int unit = 0; unit < problem->nunits && problem->nunits > 1; unit++)
-			has_improved |= improve_units(search, (UnitList) {1, &unit});
+		has_improved = false;
+		for (int i = 0; i < problem->nunits; i++)
+			has_improved |= improve_units(search, (UnitList) {1, &search->all.members[i]});
+		has_improved |= problem->nunits > 1 && improve_units(search, search->all);
 		for (int i = 0; i < problem->ndemands && !has_improved && search->effort < max_effort; i++)
 		{
 			UnitList	asked = problem->demands[i].asked;
@@ -373,11 +377,16 @@ shake(Search *search, pg_prng_state *random)
 	int			nunits = search->problem->nunits;
 
 	memcpy(search->sites, search->best, nunits * sizeof(SiteSet));
-	for (uint64 left = pg_prng_uint64_range(random, 2, 5); left > 0; left--)
+	for (uint64 left = pg_prng_uint64_range(random, 2, MAX_SHAKEN); left > 0; left--)
 	{
-		int			unit = (int) pg_prng_uint64_range(random, 0, nunits - 1);
+		int		   *place = &search->all.members[pg_prng_uint64_range(random, 0, nunits - 1)];
+		int			unit = *place;
 
 		search->sites[unit] = permitted(search->problem, unit, pg_prng_uint64(random), search->sites[unit]);
+
+		/* Others get the chance to make way for it, before it can step back. */
+		*place = search->all.members[nunits - 1];
+		search->all.members[nunits - 1] = unit;
 	}
 	descend(search, EFFORT_FOR_SHAKES);
 }
@@ -422,7 +431,7 @@ allocate(const Problem *problem)
 
 	pg_prng_seed(&random, 0);
 	search->effort = 0;
-	for (int i = 0; i < SHAKES && search->effort < EFFORT_FOR_SHAKES; i++)
+	for (int i = 0; i < SHAKES_FOR_UNIT * (problem->nunits - 1) + 1 && search->effort < EFFORT_FOR_SHAKES; i++)
 		shake(search, &random);
 	return search->best;
 }

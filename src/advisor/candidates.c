@@ -15,8 +15,8 @@
 #include "commands/local_sql.h"
 #include "compat.h"
 
-#define MAX_PARTS 128
 #define MAX_MIXED_PARTS 64
+#define MAX_EVEN_PARTS 32
 #define COLUMNS_TO_TRY 3
 
 /* Pins come first, so that no part holds both pinned rows and others. */
@@ -127,8 +127,8 @@ candidate_designs(const ModelTable *table, bool needs_small_parts)
 	designs = add_by_minterms(designs, table);
 	foreach(cell, predicates_for_locality(table))
 		designs = add_divided(designs, table, lfirst(cell), MAX_PARTS);
-	if (needs_small_parts && spreading != NIL)
-		designs = add_divided(designs, table, even_ranges(table, (AttrNumber) llast_int(spreading)), MAX_PARTS);
+	for (int parts = 2; needs_small_parts && spreading != NIL && parts <= MAX_EVEN_PARTS; parts *= 2)
+		designs = add_divided(designs, table, even_ranges(table, (AttrNumber) llast_int(spreading), parts), MAX_PARTS);
 
 	foreach(cell, spreading)
 	{

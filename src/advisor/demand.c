@@ -183,11 +183,9 @@ find_units(Need *need, List *slices, const Access *access, Ascent ascent)
 		is_found &= found != PREDICATE_NONE && bms_is_member(slice->first_unit + found, need->asked);
 		need->found = is_found ? bms_add_member(need->found, slice->first_unit + found) : NULL;
 	}
-	if (is_found && access_inserts(access))
-		need->asked = need->found;
 	if (is_found || list_length(slices) > 1 || moves_rows(access))
 		return;
-	need->is_pruned = access_inserts(access) || (top != NULL && access_fixes(top, columns));
+	need->is_pruned = top != NULL && (access_inserts(top) || access_fixes(top, columns));
 	need->is_anywhere = need->is_pruned || ascent.has_one_home;
 }
 

@@ -10,6 +10,7 @@
 #include "commands/layout.h"
 #include "compat.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 
 /* In sampled rows, so that no part is taken to be empty. */
 #define LEAST_SHARE 0.01
@@ -117,22 +118,52 @@ derived_design(ModelReference *reference)
 	return design;
 }
 
+static SiteSet
+sites_of(const Fragment *fragment)
+{
+	SiteSet		sites = 0;
+	ListCell   *cell;
+
+	foreach(cell, fragment->sites)
+		sites |= SITE_BIT(lfirst_int(cell));
+	return sites;
+}
+
+Expr *
+any_of(List *predicates)
+{
+	if (list_member_ptr(predicates, NULL))
+		return NULL;
+	return list_length(predicates) == 1 ? linitial(predicates) : make_orclause(predicates);
+}
+
+/* Of very many fragments, those with the same sites count as one. */
 static void
 add_placed_slice(Design *design, const ModelTable *table, List *fragments, Bitmapset *columns)
 {
-	SiteSet    *sites = palloc0((design->nunits + list_length(fragments)) * sizeof(SiteSet));
+	SiteSet    *sites = palloc((design->nunits + list_length(fragments)) * sizeof(SiteSet));
+	List	   *parts = NIL;
 	ListCell   *cell;
-	ListCell   *site;
 
 	for (int unit = 0; unit < design->nunits; unit++)
 		sites[unit] = design->sites[unit];
-	foreach(cell, fragments)
-	{
-		foreach(site, ((Fragment *) lfirst(cell))->sites)
-			sites[design->nunits + foreach_current_index(cell)] |= SITE_BIT(lfirst_int(site));
-	}
 	design->sites = sites;
-	add_slice(design, make_division(table, predicates_read(table->rel, fragments)), columns);
+	sites += design->nunits;
+	foreach(cell, predicates_read(table->rel, fragments))
+	{
+		SiteSet		copies = sites_of(list_nth(fragments, foreach_current_index(cell)));
+		int			part = list_length(fragments) > MAX_PARTS ? 0 : list_length(parts);
+
+		while (part < list_length(parts) && sites[part] != copies)
+			part++;
+		if (part == list_length(parts))
+			parts = lappend(parts, NIL);
+		sites[part] = copies;
+		lfirst(list_nth_cell(parts, part)) = lappend(list_nth(parts, part), lfirst(cell));
+	}
+	foreach(cell, parts)
+		lfirst(cell) = any_of(lfirst(cell));
+	add_slice(design, make_division(table, parts), columns);
 }
 
 Design *

@@ -10,6 +10,8 @@
 
 #include "advisor/model.h"
 
+#define MAX_PARTS 128
+
 /* A way to divide a table's rows, and what it means for each of its accesses. */
 typedef struct Division
 {
@@ -39,6 +41,9 @@ typedef struct Design
 	int			nunits;
 	SiteSet    *sites;			/* of each unit; NULL until it is placed */
 } Design;
+
+/* NULL, for the rest, if one of them is. */
+extern Expr *any_of(List *predicates);
 
 /* Call it as the table's owner. */
 extern Division *make_division(const ModelTable *table, List *predicates);

@@ -12,7 +12,6 @@
 #include "miscadmin.h"
 
 #define COLUMNS_TO_TRY 2
-#define EVEN_PARTS 32
 
 /* Fewer rows found would fit some column by chance. */
 #define MIN_FOUND_ROWS 16
@@ -42,7 +41,7 @@ typedef struct ColumnValues
 	int			distinct;
 } ColumnValues;
 
-/* A way to give the values so far to sites, ending with a range at "site". */
+/* A way to give the values so far to sites; "start" is where its last range begins. */
 typedef struct Ranges
 {
 	double		gain;
@@ -280,12 +279,12 @@ predicates_for_locality(const ModelTable *table)
 }
 
 List *
-even_ranges(const ModelTable *table, AttrNumber column)
+even_ranges(const ModelTable *table, AttrNumber column, int parts)
 {
 	ColumnValues values = stored_values(table, column);
 	List	   *predicates = NIL;
 
-	for (int part = 1; part < EVEN_PARTS && values.count > 0; part++)
-		predicates = lappend(predicates, test_value(&values, TEST_LESS, part * values.count / EVEN_PARTS));
+	for (int part = 1; part < parts && values.count > 0; part++)
+		predicates = lappend(predicates, test_value(&values, TEST_LESS, part * values.count / parts));
 	return predicates;
 }

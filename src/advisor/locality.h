@@ -11,7 +11,7 @@
 extern List *predicates_for_locality(const ModelTable *table);
 
 /* Predicates that cut the table into parts of about one size. */
-extern List *even_ranges(const ModelTable *table, AttrNumber column);
+extern List *even_ranges(const ModelTable *table, AttrNumber column, int parts);
 
 /* The attnums of at most "limit" columns with the highest scores above 0, which it uses up. */
 extern List *top_columns(double *scores, int natts, int limit);

@@ -116,7 +116,7 @@ extern Bitmapset *lookup_key(const Access *access);
 extern List *access_clauses(const Access *access);
 
 /* model_rows.c: counts and samples the tables, and finds what each access finds. */
-extern void model_read_rows(Model *model);
+extern void model_read_rows(Model *model, bool sizes_matter);
 extern List *read_as_owner(const ModelTable *table, const char *sql);
 
 /* Of the columns, or with NULL of all. */

@@ -20,6 +20,7 @@
 #include "utils/lsyscache.h"
 
 #define SAMPLE_ROWS 1000
+#define PRECISE_SAMPLE_ROWS 10000
 #define ROWS_FOR_WIDTHS 200
 
 /* Wider columns are fetched only if something tests them. */
@@ -147,7 +148,7 @@ read_rows(const ModelTable *table, const char *clauses)
 }
 
 static void
-sample_table(ModelTable *table)
+sample_table(ModelTable *table, double size)
 {
 	ModelRow   *count = linitial(read_as_owner(table, psprintf("SELECT count(*) FROM %s",
 															   qualified_relation_name(table->relid))));
@@ -155,9 +156,9 @@ sample_table(ModelTable *table)
 	table->rows = Max((double) DatumGetInt64(count->values[0]), 1);
 	read_widths(table);
 	table->fetched = columns_to_fetch(table);
-	table->sample = read_rows(table, table->rows <= SAMPLE_ROWS ? "" :
+	table->sample = read_rows(table, table->rows <= size ? "" :
 							  psprintf("TABLESAMPLE BERNOULLI (%g) REPEATABLE (0)",
-									   100.0 * SAMPLE_ROWS / table->rows));
+									   100 * size / table->rows));
 }
 
 static bool
@@ -371,9 +372,11 @@ estimate_rows(const Access *access)
 	}
 	if (access->comparisons != NIL && table->sample != NIL)
 	{
-		foreach(cell, table->sample)
-			passed += row_passes(access, lfirst(cell));
-		share *= Max(passed, 0.5) / list_length(table->sample);
+		int			tried = Min(list_length(table->sample), SAMPLE_ROWS);
+
+		for (int i = 0; i < tried; i++)
+			passed += row_passes(access, list_nth(table->sample, i * list_length(table->sample) / tried));
+		share *= Max(passed, 0.5) / tried;
 	}
 	return Max(share * table->rows, 1);
 }
@@ -394,13 +397,13 @@ thin_by_joins(Access *access)
 }
 
 void
-model_read_rows(Model *model)
+model_read_rows(Model *model, bool sizes_matter)
 {
 	ListCell   *table;
 	ListCell   *cell;
 
 	foreach(table, model->tables)
-		sample_table(lfirst(table));
+		sample_table(lfirst(table), sizes_matter ? PRECISE_SAMPLE_ROWS : SAMPLE_ROWS);
 	for (int generation = 0; generation < MAX_GENERATIONS; generation++)
 	{
 		foreach(table, model->tables)

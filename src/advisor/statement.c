@@ -8,8 +8,10 @@
 #include "advisor/design.h"
 #include "advisor/wishes.h"
 #include "catalog/session.h"
+#include "compat.h"
 #include "nodes/makefuncs.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 
 /* The units of a slice that have the same sites. */
 typedef struct AdvisedFragment
@@ -69,6 +71,42 @@ fragment_at(List **fragments, SiteSet sites)
 	return llast(*fragments);
 }
 
+static bool
+bound_alike(const Node *a, const OpExpr *b)
+{
+	return IsA(a, OpExpr) && ((const OpExpr *) a)->opno == b->opno && IsA(llast(((const OpExpr *) a)->args), Const) &&
+		equal(linitial(((const OpExpr *) a)->args), linitial(b->args));
+}
+
+/* "a >= 1 AND a < 2" and "a >= 2 AND a < 3" as one range; NULL if they are not of that form. */
+static Expr *
+join_ranges(Expr *left, Expr *right)
+{
+	List	   *lower = left ? make_ands_implicit(left) : NIL;
+	List	   *upper = right ? make_ands_implicit(right) : NIL;
+	OpExpr	   *end = lower && upper ? llast(lower) : NULL;
+
+	if (end == NULL || list_length(lower) > 2 || list_length(upper) > 2 ||
+		list_length(lower) + list_length(upper) == 2 || !bound_alike((Node *) end, end) ||
+		end->opno >= FirstNormalObjectId || strcmp(get_opname(end->opno), "<") != 0 ||
+		!equal(negate_clause((Node *) end), linitial(upper)) ||
+		!bound_alike(linitial(lower), list_length(lower) == 2 ? linitial(upper) : end) ||
+		!bound_alike(llast(upper), list_length(upper) == 2 ? end : linitial(upper)))
+		return NULL;
+	return make_ands_explicit(list_concat(list_delete_last(list_copy(lower)), list_copy_tail(upper, 1)));
+}
+
+static void
+add_predicate(AdvisedFragment *fragment, Expr *predicate)
+{
+	Expr	   *range = fragment->predicates ? join_ranges(llast(fragment->predicates), predicate) : NULL;
+
+	if (range != NULL)
+		llast(fragment->predicates) = range;
+	else
+		fragment->predicates = lappend(fragment->predicates, predicate);
+}
+
 /* One has no predicate, so that every row fits.  Any can be that one; the wordiest is. */
 static List *
 fragments_of_slice(const ModelTable *table, const Slice *slice)
@@ -83,16 +121,14 @@ fragments_of_slice(const ModelTable *table, const Slice *slice)
 		AdvisedFragment *fragment = fragment_at(&fragments, table->design->sites[unit]);
 
 		fragment->units = bms_add_member(fragment->units, unit);
-		fragment->predicates = lappend(fragment->predicates, lfirst(cell));
+		add_predicate(fragment, lfirst(cell));
 	}
 	foreach(cell, fragments)
 	{
 		AdvisedFragment *fragment = lfirst(cell);
-		List	   *predicates = fragment->predicates;
+		Expr	   *predicate = any_of(fragment->predicates);
 
-		if (!list_member_ptr(predicates, NULL))
-			fragment->text = predicate_deparse(table->rel, list_length(predicates) == 1 ? linitial(predicates) :
-											   make_orclause(predicates));
+		fragment->text = predicate ? predicate_deparse(table->rel, (Node *) predicate) : NULL;
 		if (rest == NULL || fragment->text == NULL ||
 			(rest->text != NULL && strlen(fragment->text) >= strlen(rest->text)))
 			rest = fragment;

@@ -3,6 +3,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use Bench::Advice;
 use Bench::Bulk;
 use Bench::Changes;
 use Bench::Contenders;
@@ -32,6 +33,7 @@ my @sections = (
 	'tpch-hashed' => \&Bench::Queries::hashed,
 	'tpch-replicated' => \&Bench::Queries::replicated,
 	'tpch-regions' => \&Bench::Queries::regions,
+	advice => \&Bench::Advice::advice,
 	links => \&links,
 	planning => \&Bench::Planning::point_query);
 my %section = @sections;

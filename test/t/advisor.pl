@@ -95,7 +95,7 @@ subtest 'recording' => sub {
 			q{edinburgh|PREPARE one AS SELECT club FROM team WHERE id = $1|20|{team.club,team.id}|{"team.id = '1'","team.id = '2'","team.id = '3'"}},
 			q{manchester|SELECT wins FROM team WHERE club = ?|2|{team.club,team.wins}|{"team.club = 'City'","team.club = 'United'"}},
 			q{manchester|UPDATE team SET wins = ? WHERE id IN (?, ?)|2|{team.id,team.wins}|{"team.id IN ('1', '2')","team.id IN ('3', '4', '5')"}}
-		) =~ s/PREPARE one AS /$london->pg_version >= 18 && $london->sql('SELECT query FROM ddb.workload') !~ m{PREPARE} ? '' : $&/er,
+		),
 		'each call counts once, where it was made, with its values');
 
 	my $calls = 'SELECT coalesce(sum(calls), 0) FROM ddb.workload';
@@ -236,6 +236,34 @@ subtest 'awkward tables' => sub {
 	gives($london, q{SELECT count(*) FROM ddb.copies WHERE relation = 'scratch'::regclass; DROP TABLE scratch}, 1, 'an unlogged table gets no replica');
 };
 
+subtest 'types' => sub {
+	my %values = (
+		'char(3)' => [qw(a b)],
+		'citext' => [qw(A b)],
+		'text COLLATE "POSIX"' => [ 'a\\', 'b"' ],
+		'cidr' => [qw(10.0.0.0/8 11.0.0.0/8)],
+		'numeric(4,1)' => [qw(1.5 NaN)],
+		'real' => [qw(0.1 -Infinity)],
+		'boolean' => [qw(t f)],
+		'bytea' => [qw(\x00 \x27)],
+		'timestamptz' => [ '01/02/2020', '03/02/2020 10:00' ],
+		'mood' => [qw(sad glad)]);
+
+	$london->sql(q{CREATE EXTENSION citext; SET datestyle = 'SQL, DMY'; SET timezone = 'Asia/Taipei'});
+	foreach my $type (sort keys %values)
+	{
+		my ($one, $other) = map { "DELETE FROM typed WHERE v = '$_'" } @{ $values{$type} };
+
+		$london->sql("CREATE TABLE typed (v $type); INSERT INTO typed VALUES ('$values{$type}[0]'), (NULL)");
+		declare([ 'manchester', 100, $one ], [ 'edinburgh', 100, $other ]);
+		take_advice('typed');
+		asks($london, $one, 'manchester');
+		asks($london, $other, 'edinburgh');
+		$london->sql('DROP TABLE typed');
+	}
+	$london->sql('RESET ALL');
+};
+
 subtest 'tables together' => sub {
 	$london->sql(
 		q{CREATE TABLE kit (id int PRIMARY KEY, colour text);
@@ -299,6 +327,10 @@ subtest 'pins and capacities' => sub {
 	take_advice('team');
 	$london->sql('CREATE EXTENSION pgstattuple');
 	gives($london, q{SELECT tuple_len BETWEEN 1 AND 70000 FROM pgstattuple('team')}, 't', 'a site gets no more than it can hold');
+
+	declare([ 'london', 1_000_000, 'SELECT * FROM team WHERE id = $1' ]);
+	$london->sql(q{SELECT ddb.undistribute('team'); SELECT ddb.set_capacity('edinburgh', 1e9::int)});
+	like(take_advice('team'), qr/'london'\], \$\$(?!.* OR .* OR ).*id/, 'it gets what fits, in few ranges');
 
 	my $leeds = start_site('leeds');
 	$london->sql(
