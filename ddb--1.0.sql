@@ -280,6 +280,32 @@ COMMENT ON VIEW ddb.distances IS 'how far away and how fast each other site has 
 
 GRANT SELECT ON ddb.sites, ddb.links, ddb.fragments, ddb.copies, ddb.distances TO PUBLIC;
 
+CREATE FUNCTION ddb.diagram(VARIADIC relations regclass[] DEFAULT NULL) RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_diagram' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.diagram IS 'draws sites, fragments, copies and parents as a Mermaid flowchart';
+
+-- Functional dependencies
+
+CREATE FUNCTION ddb.fd_violations(relation anyelement, determinant text[], dependent text[])
+    RETURNS SETOF anyelement AS 'MODULE_PATHNAME', 'ddb_fd_violations' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.fd_violations IS 'the rows that share a determinant with another, but not what depends on it';
+
+CREATE TYPE ddb.dependency AS (
+    determinant text[],
+    dependent text[]
+);
+COMMENT ON TYPE ddb.dependency IS 'some columns of a table, and others that they should determine';
+
+CREATE FUNCTION ddb.dependency(determinant text[], dependent text[])
+    RETURNS ddb.dependency LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    RETURN ROW(determinant, dependent)::ddb.dependency;
+COMMENT ON FUNCTION ddb.dependency IS 'describes a dependency for ddb.check_dependencies';
+
+CREATE FUNCTION ddb.check_dependencies(relation anyelement, VARIADIC dependencies ddb.dependency[])
+    RETURNS TABLE (determinant text[], dependent text[], violation anyelement)
+    AS 'MODULE_PATHNAME', 'ddb_check_dependencies' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.check_dependencies IS 'the rows that break any of several dependencies, found together';
+
 -- Transactions
 
 CREATE FUNCTION ddb.is_site(federation bigint, site integer) RETURNS boolean
@@ -382,6 +408,10 @@ CREATE FUNCTION ddb.key_digest(nulls_are_equal boolean, VARIADIC key "any") RETU
     AS 'MODULE_PATHNAME', 'ddb_key_digest' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.key_digest IS 'stands for a unique key whose columns are stored apart';
 
+CREATE FUNCTION ddb.fingerprint(VARIADIC parts "any") RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_fingerprint' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.fingerprint IS 'at most 32 bytes that differ whenever the values do';
+
 CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
@@ -401,6 +431,10 @@ COMMENT ON FUNCTION ddb.bloom_combine IS 'part of the aggregate ddb.bloom';
 CREATE AGGREGATE ddb.bloom(size integer, VARIADIC keys "any") (
     SFUNC = ddb.bloom_add, COMBINEFUNC = ddb.bloom_combine, STYPE = bytea, PARALLEL = SAFE);
 COMMENT ON AGGREGATE ddb.bloom(integer, "any") IS 'a Bloom filter of the keys of a join';
+
+CREATE FUNCTION ddb.bloom_hash(VARIADIC keys "any") RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_bloom_hash' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.bloom_hash IS 'the hash by which a Bloom filter knows these keys';
 
 CREATE FUNCTION ddb.bloom_passes(filter bytea, VARIADIC keys "any") RETURNS boolean
     AS 'MODULE_PATHNAME', 'ddb_bloom_passes' LANGUAGE c IMMUTABLE PARALLEL SAFE;

@@ -9,6 +9,7 @@
 #include "compat.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 void
@@ -57,6 +58,30 @@ array_argument(Datum array, const char *name)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must not be empty", name));
 	return elements;
+}
+
+AttrNumber
+require_column(Oid relid, const char *name)
+{
+	AttrNumber	attnum = get_attnum(relid, name);
+
+	if (attnum <= 0)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
+					   get_rel_name(relid)));
+	return attnum;
+}
+
+Bitmapset *
+columns_argument(Oid relid, Datum names, const char *name)
+{
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	foreach(cell, array_argument(names, name))
+		columns = bms_add_member(columns, require_column(relid, text_to_cstring(lfirst(cell))));
+	return columns;
 }
 
 void

@@ -94,31 +94,14 @@ read_fragment(HeapTupleHeader value)
 	return fragment;
 }
 
-static AttrNumber
-require_column(Oid relid, const char *name)
-{
-	AttrNumber	attnum = get_attnum(relid, name);
-
-	if (attnum <= 0)
-		ereport(ERROR,
-				errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
-					   get_rel_name(relid)));
-	return attnum;
-}
-
 /* NULL if it has them all. */
 static Bitmapset *
 read_columns(Oid relid, HeapTupleHeader value)
 {
 	bool		isnull;
 	Datum		names = GetAttributeByNum(value, FIELD_COLUMNS, &isnull);
-	Bitmapset  *columns = NULL;
-	ListCell   *cell;
 
-	foreach(cell, isnull ? NIL : array_argument(names, "columns"))
-		columns = bms_add_member(columns, require_column(relid, text_to_cstring(lfirst(cell))));
-	return columns;
+	return isnull ? NULL : columns_argument(relid, names, "columns");
 }
 
 static int

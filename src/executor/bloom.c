@@ -31,6 +31,7 @@ typedef struct CallKeys
 
 PG_FUNCTION_INFO_V1(ddb_bloom_add);
 PG_FUNCTION_INFO_V1(ddb_bloom_combine);
+PG_FUNCTION_INFO_V1(ddb_bloom_hash);
 PG_FUNCTION_INFO_V1(ddb_bloom_passes);
 
 int
@@ -178,6 +179,12 @@ ddb_bloom_combine(PG_FUNCTION_ARGS)
 
 	bloom_merge(filter, PG_GETARG_BYTEA_PP(1));
 	PG_RETURN_BYTEA_P(filter);
+}
+
+Datum
+ddb_bloom_hash(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_UINT64(hash_arguments(fcinfo, 0));
 }
 
 Datum

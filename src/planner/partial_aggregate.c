@@ -367,6 +367,21 @@ add_early_aggregates(TwoLevels *levels, RelOptInfo *input)
 	}
 }
 
+/* They then send no more rows than parts would, whatever the estimates of the two say. */
+static bool
+sites_finish_groups(const TwoLevels *levels, const Piece *piece)
+{
+	const Grouping *query = &levels->query;
+	PlannerInfo *root = levels->root;
+
+	return levels->having != NIL && query->keys != NIL && query->markers == NIL &&
+		root->parse->commandType == CMD_SELECT && !root->parse->hasTargetSRFs &&
+		root->parse->groupingSets == NIL &&
+		locus_keeps_together(&piece->locus, query->clauses, grouping_targets(query)) &&
+		site_can_compute(root, (Node *) levels->having) &&
+		piece_grouped(root, piece, query, 1) != NULL;
+}
+
 void
 add_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped,
 					GroupPathExtraData *extra)
@@ -403,7 +418,8 @@ add_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped,
 										  group_one_member, &levels));
 	foreach(cell, pieces_of(input))
 	{
-		if (split_aggregates(&levels, &((Piece *) lfirst(cell))->locus))
+		if (!sites_finish_groups(&levels, lfirst(cell)) &&
+			split_aggregates(&levels, &((Piece *) lfirst(cell))->locus))
 			add_combining_path(&levels,
 							   group_at_sites(root, input, lfirst(cell), &levels.partial,
 											  levels.partial.aggregates));

@@ -36,11 +36,13 @@ redirect_sequence_call(FuncExpr *call)
 		call->funcid = catalog_function("currval", 1, types);
 }
 
+/* Of functions in C, only those that return sets are taken to run queries. */
 bool
 may_share_snapshot(Oid function, void *context)
 {
 	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_STABLE &&
-		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != ClanguageId;
+		(GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != ClanguageId ||
+ get_func_retset(function));
 }
 
 static bool
