@@ -74,7 +74,10 @@ compared_column(Relation rel, AttrNumber attnum)
 	if (OidIsValid(type->eq_opr) && OidIsValid(type->lt_opr))
 		return column;
 
-	/* The few built-in types that only have equality, such as xid, have one text for each value. */
+	/*
+	 * The few built-in types that only have equality, such as xid, have one
+	 * text for each value.
+	 */
 	if (!OidIsValid(type->eq_opr) || type->type_id >= FirstGenbkiObjectId)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_FUNCTION),
@@ -207,5 +210,5 @@ ddb_check_dependencies(PG_FUNCTION_ARGS)
 						 psprintf("SELECT determinant, dependent, ROW(%s)::%s FROM %s, "
 								  "LATERAL (VALUES %s) label (determinant, dependent, is_broken) WHERE is_broken",
 								  all_aliases(rel), format_type_be_qualified(rel->rd_rel->reltype),
- judged_rows_sql(search), join_strings(labels, ", ")));
+								  judged_rows_sql(search), join_strings(labels, ", ")));
 }

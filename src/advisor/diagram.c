@@ -264,16 +264,16 @@ static List *
 read_tables(Datum relations, bool reads_all)
 {
 	static const char sql[] =
-		"WITH RECURSIVE fragment AS (SELECT * FROM ddb.fragments), "
-		"family (relation, path) AS ("
-		" SELECT relation, ARRAY[relation::pg_catalog.text] FROM fragment WHERE parent IS NULL"
-		" UNION SELECT f.relation, path || f.relation::pg_catalog.text"
-		" FROM (SELECT DISTINCT relation, parent FROM fragment) f JOIN family ON f.parent = family.relation) "
-		"SELECT relation, parent, name, predicate, pg_catalog.array_to_string(columns, ', ') AS columns,"
-		" replication, sites "
-		"FROM fragment JOIN family USING (relation) JOIN pg_catalog.pg_class c ON c.oid = relation "
-		"WHERE coalesce(relation = ANY ($1), NOT relispartition) AND sites <> '{}' "
-		"ORDER BY path COLLATE pg_catalog.\"C\", name COLLATE pg_catalog.\"C\"";
+	"WITH RECURSIVE fragment AS (SELECT * FROM ddb.fragments), "
+	"family (relation, path) AS ("
+	" SELECT relation, ARRAY[relation::pg_catalog.text] FROM fragment WHERE parent IS NULL"
+	" UNION SELECT f.relation, path || f.relation::pg_catalog.text"
+	" FROM (SELECT DISTINCT relation, parent FROM fragment) f JOIN family ON f.parent = family.relation) "
+	"SELECT relation, parent, name, predicate, pg_catalog.array_to_string(columns, ', ') AS columns,"
+	" replication, sites "
+	"FROM fragment JOIN family USING (relation) JOIN pg_catalog.pg_class c ON c.oid = relation "
+	"WHERE coalesce(relation = ANY ($1), NOT relispartition) AND sites <> '{}' "
+	"ORDER BY path COLLATE pg_catalog.\"C\", name COLLATE pg_catalog.\"C\"";
 	Oid			type = REGCLASSARRAYOID;
 	List	   *tables = NIL;
 	DrawnTable *table = NULL;

@@ -42,7 +42,7 @@ may_share_snapshot(Oid function, void *context)
 {
 	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_STABLE &&
 		(GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != ClanguageId ||
- get_func_retset(function));
+		 get_func_retset(function));
 }
 
 static bool

@@ -20,7 +20,8 @@ sub by_definition
 		join ' AND ', map { "a.$_ IS NOT DISTINCT FROM b.$_" } split /,/, $_[0];
 	};
 
-	return "SELECT * FROM $table a WHERE EXISTS (SELECT FROM $table b WHERE "
+	return
+		"SELECT * FROM $table a WHERE EXISTS (SELECT FROM $table b WHERE "
 	  . $same->($determinant)
 	  . ' AND NOT ('
 	  . $same->($dependent) . '))';
@@ -43,12 +44,14 @@ sub finds
 	same_result(
 		$site->attempt(violations($table, @$_)),
 		$oracle->attempt(by_definition($table, @$_)),
-		'', "$name: " . substr "$_->[0] -> $_->[1]", 0, 40) foreach @dependencies;
+		'', "$name: " . substr "$_->[0] -> $_->[1]",
+		0, 40) foreach @dependencies;
 	return same_result(
 		$site->attempt(
 			"SELECT determinant, dependent, (violation).* FROM ddb.check_dependencies(NULL::$table, "
 			  . join(', ',
-				map { "ddb.dependency('{$_->[0]}', '{$_->[1]}')" } @dependencies)
+				map { "ddb.dependency('{$_->[0]}', '{$_->[1]}')" }
+				  @dependencies)
 			  . ')'),
 		$oracle->attempt(
 			join ' UNION ALL ',
@@ -112,7 +115,7 @@ foreach my $layout (@layouts)
 cmp_ok($oracle->attempt(by_definition('house', @{ $of_house[0] }))->{count},
 	'==', 10, 'and some rows do break them');
 
-is( $manchester->sql('SELECT ddb.diagram()'), <<'END', 'a diagram');
+is($manchester->sql('SELECT ddb.diagram()'), <<'END', 'a diagram');
 flowchart LR
   s0[("edinburgh")]
   s1[("london")]
@@ -135,8 +138,12 @@ flowchart LR
 END
 
 # Types whose equal values differ, or that cannot be hashed or sorted.
-my $has_icu = $london->sql(q{SELECT count(*) FROM pg_collation WHERE collprovider = 'i'});
-my $caseless = $has_icu ? q{provider = icu, locale = 'und-u-ks-level2', deterministic = false} : q{locale = 'C'};
+my $has_icu =
+  $london->sql(q{SELECT count(*) FROM pg_collation WHERE collprovider = 'i'});
+my $caseless =
+  $has_icu
+  ? q{provider = icu, locale = 'und-u-ks-level2', deterministic = false}
+  : q{locale = 'C'};
 
 on_both(
 	$london, qq{
@@ -163,9 +170,10 @@ foreach my $column (qw(ci nd f i j x m a e p c))
 
 my $columns = join ',', map { "w$_" } 1 .. 210;
 on_both($london,
-	    'CREATE TABLE wide (id int, '
+		'CREATE TABLE wide (id int, '
 	  . $columns =~ s/\w+\K/ int DEFAULT 0/gr
-	  . '); INSERT INTO wide (id, w1, w210) VALUES (1, 0, 0), (2, 1, 0), (1, 1, 0), (2, 1, 1)');
+	  . '); INSERT INTO wide (id, w1, w210) VALUES (1, 0, 0), (2, 1, 0), (1, 1, 0), (2, 1, 1)'
+);
 $london->sql(q{SELECT ddb.distribute_by_hash('wide', 'w1')});
 finds('many columns', $london, 'wide', [ 'id', $columns ], [ $columns, 'id' ]);
 
@@ -179,11 +187,14 @@ fails_with($london, violations(@$_[ 0 .. 2 ]), @$_[ 3, 4 ])
 	[ 'odd', 'n', 'spot', '42883', qr/point.*"spot"/s ],
 	[ 'int', 'a', 'b', '42809', qr/NULL::my_table/ ],
 	[ 'pair', 'a', 'b', '42809', qr/table or view/ ]);
-fails_with($london, 'SELECT ddb.check_dependencies(NULL::house, NULL::ddb.dependency)', '22004');
+fails_with($london,
+	'SELECT ddb.check_dependencies(NULL::house, NULL::ddb.dependency)',
+	'22004');
 
 # A partitioned view, with a member at a server that lacks ddb.
 my $far = start_far('far');
-my $member = q{CREATE TABLE %s (id int CHECK (id %s 70), town int, zip int, "The Street" text, rate numeric)};
+my $member =
+  q{CREATE TABLE %s (id int CHECK (id %s 70), town int, zip int, "The Street" text, rate numeric)};
 
 $far->sql(sprintf $member, 'far_house', '>');
 link_to($london, $far);
@@ -193,14 +204,18 @@ $london->sql(
 	INSERT INTO houses TABLE house});
 $oracle->sql('CREATE VIEW houses AS TABLE house');
 finds('partitioned view', $london, 'houses', @of_house);
-like($london->sql(q{SELECT ddb.diagram('houses')}),
-	qr/s3\[\("far"\)\]\n  t0f0 ==>\|primary\| s3/, 'a diagram shows links');
+like(
+	$london->sql(q{SELECT ddb.diagram('houses')}),
+	qr/s3\[\("far"\)\]\n  t0f0 ==>\|primary\| s3/,
+	'a diagram shows links');
 
 # Rights are the caller's.
 on_both($london, 'CREATE ROLE clerk; GRANT SELECT (id, zip) ON house TO clerk');
-fails_with($edinburgh, 'SET ROLE clerk; ' . violations('house', 'id', 'zip'), '42501');
+fails_with($edinburgh, 'SET ROLE clerk; ' . violations('house', 'id', 'zip'),
+	'42501');
 on_both(
-	$london, q{GRANT SELECT ON house TO clerk; ALTER TABLE house ENABLE ROW LEVEL SECURITY;
+	$london,
+	q{GRANT SELECT ON house TO clerk; ALTER TABLE house ENABLE ROW LEVEL SECURITY;
 	CREATE POLICY some_houses ON house USING (id <> 3)});
 $oracle->sql('SET ROLE clerk');
 finds('row security', $edinburgh, 'house', @of_house);
@@ -218,7 +233,8 @@ $london->sql(
 	GRANT SELECT ON slow TO clerk;
 	SELECT pg_advisory_lock(1)});
 my $reader = $london->session;
-$reader->start('SET ROLE clerk; ' . violations('slow', 'x', 'y') . ' ORDER BY 1');
+$reader->start(
+	'SET ROLE clerk; ' . violations('slow', 'x', 'y') . ' ORDER BY 1');
 $reader->wait_until_blocked;
 $london->sql('UPDATE slow SET y = 7; SELECT pg_advisory_unlock(1)');
 is("@{ $reader->finish->{rows} }", '1|0|1 2|0|2', 'a call has one snapshot');
@@ -229,12 +245,16 @@ $london->sql(
 	SELECT ddb.distribute_by_hash('big', 'half', '{manchester,edinburgh}');
 	INSERT INTO big SELECT n, n % 100, n / 2, repeat(md5((n % 100)::text), 3) FROM generate_series(0, 19999) n;
 	INSERT INTO big VALUES (-1, 100, -1, 'one'), (-2, 100, -2, 'other')});
-is($london->sql(q{BEGIN; SET LOCAL work_mem = 64; SELECT count(*) FROM ddb.fd_violations(NULL::big, '{half}', '{zip}'); COMMIT}),
-	20000, 'many suspects');
+is( $london->sql(
+		q{BEGIN; SET LOCAL work_mem = 64; SELECT count(*) FROM ddb.fd_violations(NULL::big, '{half}', '{zip}'); COMMIT}
+	),
+	20000,
+	'many suspects');
 
 my $relay = DDB::Relay->new([ map { $_->port } @sites ]);
 my @ports = $relay->ports;
-$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~ s/port=\K\d+/$ports[$_]/r)
+$london->sql('SELECT ddb.alter_site' . $sites[$_]->arguments =~
+	  s/port=\K\d+/$ports[$_]/r)
   foreach 0 .. $#sites;
 foreach my $case (
 	[ violations('big', 'zip', 'street'), 2 ],
@@ -252,20 +272,26 @@ foreach my $case (
 # Diagrams keep names as text, and stay within what Mermaid draws.
 $london->sql(
 	q{CREATE TABLE "a""] --> <b>" (id int);
-	SELECT ddb.distribute('"a""] --> <b>"', ddb.fragment(E'`$$x$$`\n_y_ direction TB#;', '{london}'))});
-is( join("\n", $london->sql(q{SELECT ddb.diagram('"a""] --> <b>"')}) =~ /t0\w*\["(.*)"\]/g),
+	SELECT ddb.distribute('"a""] --> <b>"', ddb.fragment(E'`$$x$$`\n_y_ direction TB#;', '{london}'))}
+);
+is( join("\n",
+		$london->sql(q{SELECT ddb.diagram('"a""] --> <b>"')}) =~
+		  /t0\w*\["(.*)"\]/g),
 	"#34;a#34;#34;#93; #45;#45;#62; #60;b#62;#34;\n#96;#36;#36;x#36;#36;#96;#32;#95;y#95; directio#110; TB#35;#59;",
 	'names are escaped');
-fails_with($london, q{SELECT ddb.diagram('near_house')}, '42809', qr/near_house/);
-unlike($london->sql('SELECT ddb.diagram()'), qr/odd_low/, 'partitions are left out');
+fails_with($london, q{SELECT ddb.diagram('near_house')},
+	'42809', qr/near_house/);
+unlike($london->sql('SELECT ddb.diagram()'),
+	qr/odd_low/, 'partitions are left out');
 
 $london->sql(
 	q{CREATE TABLE fine (id int);
 	SELECT ddb.distribute('fine', VARIADIC ARRAY(SELECT ddb.fragment('f' || n,
 		CASE n % 4 WHEN 0 THEN '{london,edinburgh}' ELSE '{manchester}' END::text[], 'id = ' || n)
 		FROM generate_series(1, 2000) n))});
-is(join(' ', $london->sql(q{SELECT ddb.diagram('fine')}) =~ /and (\d+) more/g),
-	'1499 499', 'many fragments share a box for each primary');
+is( join(' ', $london->sql(q{SELECT ddb.diagram('fine')}) =~ /and (\d+) more/g),
+	'1499 499',
+	'many fragments share a box for each primary');
 $london->sql(
 	q{DO $$BEGIN FOR t IN 1 .. 165 LOOP
 		EXECUTE format('CREATE TABLE many_%s ()', t);
