@@ -84,25 +84,66 @@ is_mirror(const UniqueKey *unique, const ColumnGroup *group, const UniqueKey *ow
 		memcmp(unique->key.collations, own->key.collations, size) == 0;
 }
 
-KeyColumns *
-stored_unique_key(UniqueKey *unique)
+/* The keys of its groups' tables that keep it. */
+static List *
+mirrors_of_key(const UniqueKey *unique)
 {
-	GlobalTable *table = table_get(unique->key.relid);
+	List	   *mirrors = NIL;
 	ListCell   *group;
 	ListCell   *own;
 
-	/* The index of a deferrable one is not unique in its group. */
-	if (!table_is_split(table) || unique->key.stored != NULL || unique->deferral.is_deferrable)
-		return stored_key(&unique->key);
-	foreach(group, table->groups)
+	foreach(group, table_require(unique->key.relid)->groups)
 	{
 		foreach(own, table_keys(group_table(lfirst(group), AccessShareLock))->unique)
 		{
 			if (is_mirror(unique, lfirst(group), lfirst(own)))
-				return unique->key.stored = &((UniqueKey *) lfirst(own))->key;
+				mirrors = lappend(mirrors, lfirst(own));
 		}
 	}
-	elog(ERROR, "no column group has index \"%s\"", get_rel_name(unique->key.index));
+	return mirrors;
+}
+
+KeyColumns *
+stored_unique_key(UniqueKey *unique)
+{
+	List	   *mirrors;
+
+	/* The index of a deferrable one is not unique in its group. */
+	if (!table_is_split(table_get(unique->key.relid)) || unique->key.stored != NULL || unique->deferral.is_deferrable)
+		return stored_key(&unique->key);
+	mirrors = mirrors_of_key(unique);
+	if (mirrors == NIL)
+		elog(ERROR, "no column group has index \"%s\"", get_rel_name(unique->key.index));
+	return unique->key.stored = &((UniqueKey *) linitial(mirrors))->key;
+}
+
+bool
+groups_probe_for_key(const UniqueKey *unique)
+{
+	ListCell   *cell;
+
+	foreach(cell, mirrors_of_key(unique))
+	{
+		if (!((UniqueKey *) lfirst(cell))->is_implied)
+			return true;
+	}
+	return false;
+}
+
+UniqueKey *
+key_mirrored_by(GlobalTable *table, Oid index)
+{
+	ListCell   *unique;
+	ListCell   *mirror;
+
+	foreach(unique, table_keys(table)->unique)
+	{
+		foreach(mirror, mirrors_of_key(lfirst(unique)))
+		{
+			if (((UniqueKey *) lfirst(mirror))->key.index == index)
+				return lfirst(unique);
+		}
+	}
 	return NULL;
 }
 

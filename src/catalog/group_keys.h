@@ -11,6 +11,12 @@
 extern KeyColumns *stored_key(KeyColumns *key);
 extern KeyColumns *stored_unique_key(UniqueKey *unique);
 
+/* For a split table's key: must some group seek it beyond the row's own sites? */
+extern bool groups_probe_for_key(const UniqueKey *unique);
+
+/* The split table's key that an index of one of its groups keeps, or NULL. */
+extern UniqueKey *key_mirrored_by(GlobalTable *table, Oid index);
+
 /*
  * A unique key whose columns no one group has is kept as a digest of its values, in
  * a further column of the first group.  Its one value is then that digest.

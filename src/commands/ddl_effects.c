@@ -12,6 +12,7 @@
 #include "catalog/objectaccess.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_user_mapping.h"
 #include "catalog/sequence.h"
 #include "catalog/store.h"
@@ -85,6 +86,23 @@ note_touched(DdlWatch *watch, ObjectAddress object)
 	return true;
 }
 
+/* An extension's base type goes before its input and output functions, which then have no name. */
+static bool
+has_lost_a_type(ObjectAddress object)
+{
+	Oid		   *types;
+	int			ntypes = 0;
+
+	if (object.classId == ProcedureRelationId)
+		(void) get_func_signature(object.objectId, &types, &ntypes);
+	for (int i = 0; i < ntypes; i++)
+	{
+		if (!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(types[i])))
+			return true;
+	}
+	return false;
+}
+
 static void
 note_dropped(DdlWatch *watch, ObjectAddress object)
 {
@@ -92,7 +110,7 @@ note_dropped(DdlWatch *watch, ObjectAddress object)
 
 	protect_extension(object);
 	protect_site_server(object);
-	if (!note_touched(watch, object))
+	if (has_lost_a_type(object) || !note_touched(watch, object))
 		return;
 
 	dropped = palloc0(sizeof(Dropped));

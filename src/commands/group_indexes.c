@@ -120,6 +120,13 @@ require_references_within_groups(GlobalTable *table)
 	}
 }
 
+static bool
+needs_digest(const GlobalTable *table, const IndexShape *shape)
+{
+	return (shape->is_unique || shape->is_deferrable) && !shape->is_primary &&
+		group_with_columns(table, shape->columns) == NULL;
+}
+
 static void
 index_digest_instead(GlobalTable *table, IndexShape *shape)
 {
@@ -190,6 +197,29 @@ take_mirror(List **mirrors, const IndexShape *shape)
 	return NULL;
 }
 
+List *
+mirrors_of_index(Oid relid, Oid index)
+{
+	GlobalTable *table = table_require(relid);
+	IndexShape *shape = NULL;
+	List	   *mirrors = NIL;
+	ListCell   *cell;
+
+	foreach(cell, shapes_of(relid))
+		shape = ((IndexShape *) lfirst(cell))->oid == index ? lfirst(cell) : shape;
+	if (shape != NULL && needs_digest(table, shape))
+		index_digest_instead(table, shape);
+	foreach(cell, shape ? table->layout.groups : NIL)
+	{
+		List	   *candidates = shapes_of(lfirst_oid(cell));
+		IndexShape *mirror = take_mirror(&candidates, shape);
+
+		if (mirror != NULL)
+			mirrors = lappend_oid(mirrors, mirror->oid);
+	}
+	return mirrors;
+}
+
 static void
 require_unique(Oid relid, Oid index_oid)
 {
@@ -257,8 +287,7 @@ mirror_indexes(Oid relid, List *new_indexes, bool checks_all)
 		bool		is_new = checks_all ||
 			objects_contain(new_indexes, object_address(RelationRelationId, shape->oid));
 
-		if ((shape->is_unique || shape->is_deferrable) && !shape->is_primary &&
-			group_with_columns(table, shape->columns) == NULL)
+		if (needs_digest(table, shape))
 			index_digest_instead(table, shape);
 		if (shape->is_deferrable && is_new)
 			require_unique(relid, shape->oid);

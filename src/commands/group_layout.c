@@ -255,6 +255,7 @@ create_groups(LayoutChange *change)
 	{
 		Oid			relid = create_group_table(lfirst(cell), rel);
 
+		follow_storage(change->relid, relid);
 		change->layout.groups = lappend_oid(change->layout.groups, relid);
 		changes = lappend(changes,
 						  make_layout_change(relid, LAYOUT_GROUP,

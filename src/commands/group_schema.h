@@ -44,4 +44,10 @@ extern void mirror_indexes(Oid relid, List *new_indexes, bool checks_all);
 /* The table may be NULL, or not split. */
 extern void require_references_within_groups(GlobalTable *table);
 
+/* Give a group's table the split table's storage parameters, and those of its columns. */
+extern void follow_storage(Oid relid, Oid group);
+
+/* The indexes in which the groups keep one of their split table. */
+extern List *mirrors_of_index(Oid relid, Oid index);
+
 #endif

@@ -18,6 +18,7 @@
 #include "catalog/table.h"
 #include "commands/ddl_change.h"
 #include "commands/defrem.h"
+#include "commands/group_schema.h"
 #include "commands/locking.h"
 #include "commands/maintenance.h"
 #include "commands/site_session.h"
@@ -49,15 +50,15 @@ named_relation(const RangeVar *name)
 	return list_make1_oid(RangeVarGetRelid(name, NoLock, true));
 }
 
-static bool
-is_clustered(Oid relid)
+static Oid
+clustered_index(Oid relid)
 {
 	Relation	rel = table_open(relid, AccessShareLock);
-	bool		found = false;
+	Oid			found = InvalidOid;
 	ListCell   *cell;
 
 	foreach(cell, RelationGetIndexList(rel))
-		found |= get_index_isclustered(lfirst_oid(cell));
+		found = get_index_isclustered(lfirst_oid(cell)) ? lfirst_oid(cell) : found;
 	table_close(rel, AccessShareLock);
 	return found;
 }
@@ -153,10 +154,37 @@ sql_for(Node *statement, Oid relid, Oid table)
 	if (IsA(statement, ClusterStmt) && cluster->indexname != NULL)
 		return psprintf("CLUSTER %s USING %s", name, quote_identifier(cluster->indexname));
 	if (IsA(statement, ClusterStmt))
-		return is_clustered(table) ? psprintf("CLUSTER %s", name) : NULL;
+		return OidIsValid(clustered_index(table)) ? psprintf("CLUSTER %s", name) : NULL;
 	refuse_invalid_keys(reindex, relid, table);
 	return psprintf("REINDEX %s%s %s", relid == table ? "TABLE" : "INDEX",
 					has_option(reindex->params, "concurrently") ? " CONCURRENTLY" : "", name);
+}
+
+/* What CLUSTER or REINDEX of a split table, or of its index, means for its groups. */
+static List *
+sql_for_groups(Node *statement, Oid relid, Oid table)
+{
+	ClusterStmt *cluster = IsA(statement, ClusterStmt) ? (ClusterStmt *) statement : NULL;
+	List	   *groups = any_table_is_split() && table_is_global(table) ? layout_require(table).groups : NIL;
+	List	   *statements = NIL;
+	ListCell   *cell;
+
+	/* These reach the groups as they do any table. */
+	if (groups == NIL || IsA(statement, VacuumStmt) ||
+		(cluster ? cluster->relation == NULL : ((ReindexStmt *) statement)->kind == REINDEX_OBJECT_DATABASE))
+		return NIL;
+	if (cluster != NULL)
+		relid = cluster->indexname ? get_relname_relid(cluster->indexname, get_rel_namespace(table)) : clustered_index(table);
+	foreach(cell, relid == table ? groups : mirrors_of_index(table, relid))
+	{
+		Oid			part = lfirst_oid(cell);
+		Oid			group = relid == table ? part : IndexGetRelation(part, false);
+
+		statements = lappend(statements,
+							 cluster == NULL ? sql_for(statement, part, group) :
+							 psprintf("CLUSTER %s USING %s", qualified_relation_name(group), quote_identifier(get_rel_name(part))));
+	}
+	return statements;
 }
 
 /* PostgreSQL refuses, or warns of, those that are left out here. */
@@ -206,17 +234,18 @@ exclusive_locks(void *relids)
 	return want_locks(NIL, relids, AccessExclusiveLock);
 }
 
-List *
+Maintenance
 maintenance_begin(Node *statement, const char *source, bool is_top_level)
 {
-	List	   *statements = NIL;
+	const Maintenance nothing = {0};
+	Maintenance work = nothing;
 	List	   *tables = NIL;
 	ListCell   *cell;
 
 	if (!(IsA(statement, VacuumStmt) ? ((VacuumStmt *) statement)->is_vacuumcmd :
 		  IsA(statement, ClusterStmt) || IsA(statement, ReindexStmt)) ||
 		federation_get() == NULL)
-		return NIL;
+		return nothing;
 	foreach(cell, relations_of(statement))
 	{
 		Oid			index_table = IndexGetRelation(lfirst_oid(cell), true);
@@ -226,28 +255,33 @@ maintenance_begin(Node *statement, const char *source, bool is_top_level)
 
 		if (sql == NULL)
 			continue;
-		statements = lappend(statements, sql);
+		work.elsewhere = lappend(work.elsewhere, sql);
+		work.here = list_concat(work.here, sql_for_groups(statement, lfirst_oid(cell), table));
 		tables = lappend_oid(tables, table);
 	}
 	if (site_sql_in_progress() || came_by_session(source))
-		return NIL;
+		return nothing;
 
 	if (tables != NIL && !IsA(statement, VacuumStmt) && IsInTransactionBlock(is_top_level))
 		lock_with_turn(exclusive_locks, tables);
-	return statements;
+	work.elsewhere = list_concat(work.elsewhere, work.here);
+	return work;
 }
 
 void
-maintenance_finish(List *statements, bool is_top_level)
+maintenance_finish(Maintenance work, bool is_top_level)
 {
 	SiteSet		reached;
 
-	if (statements == NIL)
+	if (work.elsewhere == NIL)
 		return;
 	if (IsInTransactionBlock(is_top_level))
 	{
 		site_sql_all(other_sites(), AS_SUPERUSER, SQL_WRITES | SQL_USER_SETTINGS,
-					 join_strings(statements, "; "));
+					 join_strings(work.elsewhere, "; "));
+		if (work.here != NIL)
+			site_sql_all(SITE_BIT(local_site()), AS_SUPERUSER, SQL_WRITES | SQL_USER_SETTINGS,
+						 join_strings(work.here, "; "));
 		return;
 	}
 
@@ -257,5 +291,7 @@ maintenance_finish(List *statements, bool is_top_level)
 		ereport(WARNING,
 				errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
 				errmsg("skipping maintenance at site \"%s\" --- could not reach it", site_name(site)));
-	run_in_sessions(reached, statements);
+	run_in_sessions(reached, work.elsewhere);
+	if (work.here != NIL)
+		run_in_sessions(SITE_BIT(local_site()), work.here);
 }

@@ -72,7 +72,7 @@ store_row(Mover *mover, StringInfoData image, SiteSet sites)
 	RowChange	insert = {.new = mover->row,.new_home = NO_HOME};
 
 	codec_get_row(mover->codec, &image, mover->row);
-	(void) group_writers_write(mover->groups, &insert);
+	(void) group_writers_write(mover->groups, &insert, NULL);
 	foreach_site(site, mover->groups == NIL ? sites : 0)
 	{
 		if (mover->requests[site] == NULL)

@@ -108,7 +108,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	Node	   *tree = with_column_groups(stmt->utilityStmt, sql);
 	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
 	TransactionId finished = before_utility(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
-	List	   *elsewhere = maintenance_begin(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
+	Maintenance maintenance = maintenance_begin(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
 
 	PG_TRY();
@@ -134,7 +134,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	PG_END_TRY();
 
 	stamping_after_statement(finished);
-	maintenance_finish(elsewhere, context == PROCESS_UTILITY_TOPLEVEL);
+	maintenance_finish(maintenance, context == PROCESS_UTILITY_TOPLEVEL);
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
 	else if (IsA(tree, VacuumStmt))

@@ -58,6 +58,14 @@ unlock_generators(List *sequences)
 	take_or_release(sequences, ShareLock, false);
 }
 
+int64
+integer_value(Datum value, int length)
+{
+	if (length == sizeof(int16))
+		return DatumGetInt16(value);
+	return length == sizeof(int32) ? DatumGetInt32(value) : DatumGetInt64(value);
+}
+
 List *
 add_reservation(List *reservations, const GlobalSequence *sequence, int64 value)
 {

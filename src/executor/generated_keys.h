@@ -18,6 +18,9 @@ extern void generated_keys_init(void);
 extern void lock_generators(List *sequences);
 extern void unlock_generators(List *sequences);
 
+/* Of a column that draws from a sequence. */
+extern int64 integer_value(Datum value, int length);
+
 /* Add a value to a list of reservations to make. */
 extern List *add_reservation(List *reservations, const GlobalSequence *sequence, int64 value);
 extern void make_reservations(List *reservations);

@@ -9,7 +9,11 @@
 
 #include "access/table.h"
 #include "catalog/column_group.h"
+#include "catalog/session.h"
+#include "executor/group_sequences.h"
 #include "executor/group_writer.h"
+#include "executor/violation.h"
+#include "miscadmin.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 
@@ -126,9 +130,22 @@ part_is_unchanged(const GroupWriter *part, const RowChange *change)
 		 part->old->tts_values[fragment - 1] == part->new->tts_values[fragment - 1]);
 }
 
+static Bitmapset *
+places_in_group(const ColumnGroup *group, const Bitmapset *columns)
+{
+	Bitmapset  *places = NULL;
+
+	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
+	{
+		if (bms_is_member(attnum, group->columns))
+			places = bms_add_member(places, group->places->attnums[attnum - 1]);
+	}
+	return places;
+}
+
 /* Only the first part has a known address.  Its lock guards the others, which are found by key. */
 bool
-group_writers_write(List *writers, const RowChange *change)
+group_writers_write(List *writers, const RowChange *change, const Bitmapset *fresh)
 {
 	bool		has_moved = false;
 	ListCell   *cell;
@@ -147,7 +164,9 @@ group_writers_write(List *writers, const RowChange *change)
 		else if (part_is_unchanged(part, change))
 			continue;
 		has_moved |= own.old != NULL && own.new != NULL && own.old_home != own.new_home;
+		part->writer->checks->generated_columns = places_in_group(part->group, fresh);
 		writer_write(part->writer, &own);
+		part->writer->checks->generated_columns = NULL;
 	}
 	return has_moved;
 }
@@ -180,6 +199,40 @@ group_writers_sync(List *writers)
 	}
 	foreach(cell, writers)
 		writer_sync(((GroupWriter *) lfirst(cell))->writer);
+}
+
+bool
+write_to_groups(Writer *whole, const RowChange *change)
+{
+	MemoryContext caller = MemoryContextSwitchTo(whole->batch_context);
+
+	whole->only_row = whole->nrows == 0 ? copy_row(change->new) : NULL;
+	MemoryContextSwitchTo(caller);
+	return group_writers_write(whole->groups, change, reserve_given_values(whole, change));
+}
+
+void
+sync_groups(Writer *whole)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	SavedRole	role;
+
+	if (whole->groups == NIL)
+		return;
+	GetUserIdAndSecContext(&role.role, &role.security_context);
+	PG_TRY();
+	{
+		group_writers_sync(whole->groups);
+	}
+	PG_CATCH();
+	{
+		if (geterrcode() != ERRCODE_UNIQUE_VIOLATION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(caller);
+		role_restore(role);
+		raise_for_split_table(whole->rel, whole->only_row);
+	}
+	PG_END_TRY();
 }
 
 void

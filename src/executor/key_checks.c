@@ -8,8 +8,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "catalog/triggers.h"
+#include "executor/group_sequences.h"
 #include "executor/key_checks.h"
 #include "executor/references.h"
 #include "executor/unique.h"
@@ -143,6 +145,8 @@ key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_
 	checks->table = table;
 	checks->generated_columns = generated_columns;
 	add_keys(checks, table);
+	if (table_is_split(table))
+		find_drawing_columns(checks);
 	if (distinctive_leaves(table) != NIL)
 		add_generators_of_leaves(checks);
 	return checks;
@@ -185,14 +189,6 @@ key_checks_reset(KeyChecks *checks)
 	reset_checks(checks->unique);
 	reset_checks(checks->references);
 	checks->reservations = NIL;
-}
-
-static int64
-integer_value(Datum value, int length)
-{
-	if (length == sizeof(int16))
-		return DatumGetInt16(value);
-	return length == sizeof(int32) ? DatumGetInt32(value) : DatumGetInt64(value);
 }
 
 /* Reserves the values given by hand; returns whether one was generated here. */

@@ -19,6 +19,7 @@ typedef struct KeyChecks
 	List	   *references;
 	List	   *referenced_by;
 	List	   *reservations;
+	List	   *drawing_columns;	/* see group_sequences.h */
 } KeyChecks;
 
 extern KeyChecks *key_checks_create(WriteSet *set, GlobalTable *table,

@@ -277,7 +277,7 @@ violates_arbiter(const Upsert *upsert, const ErrorData *error)
 
 	foreach(cell, upsert->arbiters)
 	{
-		Oid			arbiter = stored_unique_key(lfirst(cell))->index;
+		Oid			arbiter = ((UniqueKey *) lfirst(cell))->key.index;
 
 		if (index == arbiter || is_partition_of(index, arbiter))
 			return true;

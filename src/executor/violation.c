@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/group_keys.h"
+#include "catalog/index.h"
 #include "catalog/partitions.h"
 #include "executor/violation.h"
 #include "utils/lsyscache.h"
@@ -69,6 +71,48 @@ raise_duplicate_key(const UniqueKey *unique, const KeyBatch *keys, int i)
 			errmsg("duplicate key value violates unique constraint \"%s\"", name),
 			key ? errdetail("Key %s already exists.", key) : 0,
 			blame_constraint(blamed->relid, name));
+	pg_unreachable();
+}
+
+/* NULL if the current role may not see it. */
+static char *
+describe_key_of_row(Relation rel, Oid index_oid, HeapTuple row)
+{
+	Relation	index = index_open(index_oid, AccessShareLock);
+	EState	   *estate = CreateExecutorState();
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(CreateTupleDescCopy(RelationGetDescr(rel)), &TTSOpsHeapTuple);
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	GetPerTupleExprContext(estate)->ecxt_scantuple = ExecStoreHeapTuple(row, slot, false);
+	FormIndexDatum(BuildIndexInfo(index), slot, estate, values, isnull);
+	return BuildIndexValueDescription(index, values, isnull);
+}
+
+void
+raise_for_split_table(Relation rel, HeapTuple only_row)
+{
+	ErrorData  *error = CopyErrorData();
+	GlobalTable *table;
+	UniqueKey  *unique = NULL;
+	const char *name;
+	char	   *key;
+
+	FlushErrorState();
+	table = table_require(RelationGetRelid(rel));
+	if (error->constraint_name != NULL)
+		unique = key_mirrored_by(table, get_relname_relid(error->constraint_name, get_rel_namespace(first_group(table)->relid)));
+	if (unique == NULL)
+		ReThrowError(error);
+	name = get_rel_name(unique->key.index);
+	key = only_row ? describe_key_of_row(rel, unique->key.index, only_row) : NULL;
+	ereport(ERROR,
+			errcode(ERRCODE_UNIQUE_VIOLATION),
+			errmsg("duplicate key value violates unique constraint \"%s\"", name),
+			key ? errdetail("Key %s already exists.", key) :
+			error->detail && unique->digest_column == NULL && may_see_values(table->relid) ?
+			errdetail_internal("%s", error->detail) : 0,
+			errtableconstraint(rel, name));
 	pg_unreachable();
 }
 

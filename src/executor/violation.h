@@ -16,4 +16,10 @@ DDB_NORETURN extern void raise_partly_null(const ForeignKey *key);
 DDB_NORETURN extern void raise_still_referenced(const ForeignKey *key, const KeyBatch *keys, int i,
 												bool is_restricted);
 
+/*
+ * In PG_CATCH: raise a group's duplicate key as that of its split table.  The values can
+ * be told from "only_row", unless that is NULL.
+ */
+DDB_NORETURN extern void raise_for_split_table(Relation rel, HeapTuple only_row);
+
 #endif

@@ -183,7 +183,7 @@ route_to_groups(Writer *writer, const RowChange *change)
 {
 	RowChange	noted = *change;
 
-	if (group_writers_write(writer->groups, change))
+	if (write_to_groups(writer, change))
 		noted.old_home = NO_HOME;
 	key_checks_note(writer->checks, writer->table, &noted, false);
 	writer->nbytes = group_writers_bytes(writer->groups);
@@ -252,10 +252,10 @@ send_batch(Writer *writer)
 	flush_earlier_writers(writer);
 	caller = MemoryContextSwitchTo(writer->batch_context);
 	writer_finish_sent(writer);
-	group_writers_sync(writer->groups);
 
 	/* A reservation may wait for an insert that would wait for these rows. */
 	make_reservations(writer->checks->reservations);
+	sync_groups(writer);
 	requests_send(writer->sent = writer->requests);
 	if (writer->replica_inserts != NIL)
 	{

@@ -43,6 +43,7 @@ typedef struct Writer
 
 	/* A split table's rows go through further writers; see group_writer.h. */
 	List	   *groups;
+	HeapTuple	only_row;		/* of its batch, for errors; may be NULL */
 
 	/* If set, the next row may be stored through these, with no request. */
 	ResultRelInfo *direct_info;

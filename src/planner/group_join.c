@@ -3,7 +3,7 @@
  *		Reading a split table as a join of its column groups.
  *
  * The table's entry becomes a subquery over only those groups that are used, much
- * as a view's does.  From there on they are planned like any global tables.
+ * as a view's does, or that of its one such group.  From there on they are planned like any global tables.
  */
 #include "postgres.h"
 
@@ -24,6 +24,7 @@
 #include "planner/group_join.h"
 #include "planner/home_filter.h"
 #include "planner/rewrite.h"
+#include "planner/unused_columns.h"
 #include "planner/values.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/array.h"
@@ -34,7 +35,6 @@ typedef struct Level
 	Query	   *query;
 	const Planning *planning;
 	List	  **vars;			/* that refer to each entry of its range table */
-	int			depth;			/* of the walk that finds them */
 } Level;
 
 /* What stands for one table. */
@@ -46,49 +46,28 @@ typedef struct GroupJoin
 } GroupJoin;
 
 static bool
-uses_split_table(Node *node, void *context)
+uses_split_table(Node *node, void *or_cte)
 {
+	RangeTblEntry *rte = (RangeTblEntry *) node;
+
 	if (node == NULL)
 		return false;
 	if (IsA(node, RangeTblEntry))
-		return ((RangeTblEntry *) node)->rtekind == RTE_RELATION &&
-			table_is_split(table_get(((RangeTblEntry *) node)->relid));
+		return rte->rtekind == RTE_RELATION ? table_is_split(table_get(rte->relid)) :
+			rte->rtekind == RTE_CTE && *(bool *) or_cte;
 	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, uses_split_table, context,
+		return query_tree_walker((Query *) node, uses_split_table, or_cte,
 								 QTW_EXAMINE_RTES_BEFORE | QTW_IGNORE_JOINALIASES);
-	return expression_tree_walker(node, uses_split_table, context);
+	return expression_tree_walker(node, uses_split_table, or_cte);
 }
 
-static bool collect_vars(Node *node, void *context);
-
-static void
-note_var(Level *level, Var *var)
-{
-	RangeTblEntry *rte = rt_fetch(var->varno, level->query->rtable);
-	Level		of_join = *level;
-
-	of_join.depth = 0;
-	if (rte->rtekind != RTE_JOIN)
-		level->vars[var->varno] = lappend(level->vars[var->varno], var);
-	else if (var->varattno == InvalidAttrNumber)
-		(void) collect_vars((Node *) rte->joinaliasvars, &of_join);
-	else
-		(void) collect_vars(list_nth(rte->joinaliasvars, var->varattno - 1), &of_join);
-}
-
+/* For a part of a statement that does. */
 static bool
-collect_vars(Node *node, void *context)
+may_use_split_table(Query *query)
 {
-	Level	   *level = context;
+	bool		or_cte = true;
 
-	if (node != NULL && IsA(node, Var) && ((Var *) node)->varlevelsup == level->depth)
-		note_var(level, (Var *) node);
-	if (node == NULL || !IsA(node, Query))
-		return expression_tree_walker(node, collect_vars, context);
-	level->depth++;
-	(void) query_tree_walker((Query *) node, collect_vars, context, QTW_IGNORE_JOINALIASES);
-	level->depth--;
-	return false;
+	return uses_split_table((Node *) query, &or_cte);
 }
 
 static bool
@@ -102,31 +81,6 @@ refers_to(List *vars, int attnum)
 			return true;
 	}
 	return false;
-}
-
-static Expr *
-unused_column(void)
-{
-	return (Expr *) makeNullConst(INT4OID, -1, InvalidOid);
-}
-
-/* So that a view or subquery with SELECT * does not ask every site. */
-static void
-drop_unused_columns(Query *subquery, List *vars)
-{
-	ListCell   *cell;
-
-	if (subquery->setOperations != NULL || refers_to(vars, InvalidAttrNumber) ||
-		!uses_split_table((Node *) subquery, NULL))
-		return;
-	foreach(cell, subquery->targetList)
-	{
-		TargetEntry *entry = lfirst(cell);
-
-		if (IsA(entry->expr, Var) && !entry->resjunk && entry->ressortgroupref == 0 &&
-			!refers_to(vars, entry->resno))
-			entry->expr = unused_column();
-	}
 }
 
 static Expr *
@@ -198,28 +152,45 @@ nearest_group(const GlobalTable *table)
 	return first_group(table);
 }
 
-/* The first of them gives the key and the system columns. */
-static void
-choose_groups(GroupJoin *join, List *vars)
+/* Only those lie in more than one group. */
+static bool
+is_key_column(const GlobalTable *table, int attnum)
 {
-	Bitmapset  *key = primary_key_columns(join->table->relid);
+	return bms_is_member(attnum, first_group(table)->columns) &&
+		bms_is_member(attnum, ((ColumnGroup *) lsecond(table->groups))->columns);
+}
+
+static ColumnGroup *
+group_of_column(const GlobalTable *table, int attnum)
+{
+	ListCell   *cell;
+
+	foreach(cell, table->groups)
+	{
+		if (bms_is_member(attnum, ((ColumnGroup *) lfirst(cell))->columns))
+			return lfirst(cell);
+	}
+	elog(ERROR, "column %d of table %u is in no group", attnum, table->relid);
+	return NULL;
+}
+
+/* The first of them gives the key and the system columns. */
+static List *
+choose_groups(const GlobalTable *table, List *vars)
+{
+	List	   *groups = NIL;
 	ListCell   *cell;
 
 	foreach(cell, vars)
 	{
 		int			attnum = lfirst_node(Var, cell)->varattno;
-		ColumnGroup *group = attnum < 0 ? first_group(join->table) :
-			group_with_columns(join->table, bms_make_singleton(attnum));
 
-		if (group == NULL)
-			elog(ERROR, "column %d of table %u is in no group", attnum, join->table->relid);
 		if (attnum < 0)
-			join->groups = lcons(group, list_delete_ptr(join->groups, group));
-		else if (!bms_is_member(attnum, key))
-			join->groups = list_append_unique_ptr(join->groups, group);
+			groups = lcons(first_group(table), list_delete_ptr(groups, first_group(table)));
+		else if (!is_key_column(table, attnum))
+			groups = list_append_unique_ptr(groups, group_of_column(table, attnum));
 	}
-	if (join->groups == NIL)
-		join->groups = list_make1(nearest_group(join->table));
+	return groups ? groups : list_make1(nearest_group(table));
 }
 
 static void
@@ -241,18 +212,16 @@ point_at_group(const GroupJoin *join, Var *var)
 }
 
 /* The caller's rights are checked on the split table. */
-static void
-add_group_entry(Query *select, const ColumnGroup *group)
+static RangeTblEntry *
+add_group_entry(Query *query, const ColumnGroup *group)
 {
-	RangeTblRef *reference = makeNode(RangeTblRef);
 	RelationRights *rights;
 
-	add_table_entry(select, group_table(group, AccessShareLock));
-	rights = add_rights(select, llast_node(RangeTblEntry, select->rtable));
+	add_table_entry(query, group_table(group, AccessShareLock));
+	rights = add_rights(query, llast_node(RangeTblEntry, query->rtable));
 	rights->requiredPerms = ACL_SELECT;
 	rights->checkAsUser = relation_owner(group->relid);
-	reference->rtindex = list_length(select->rtable);
-	select->jointree->fromlist = lappend(select->jointree->fromlist, reference);
+	return llast(query->rtable);
 }
 
 static Expr *
@@ -311,15 +280,20 @@ fixed_conditions(const Level *level, int rti)
 static List *
 in_possible_fragments(const ColumnGroup *group, int rti, List *conditions)
 {
-	ScalarArrayOpExpr *test = makeNode(ScalarArrayOpExpr);
-	Bitmapset  *fragments = predicate_set_prune(group->rows->predicates, conditions);
-	Datum	   *numbers = palloc((bms_num_members(fragments) + 1) * sizeof(Datum));
+	ScalarArrayOpExpr *test;
+	Bitmapset  *fragments;
+	Datum	   *numbers;
 	int			count = 0;
 
+	if (group->fragment_column == InvalidAttrNumber || conditions == NIL)
+		return NIL;
+	fragments = predicate_set_prune(group->rows->predicates, conditions);
+	numbers = palloc((bms_num_members(fragments) + 1) * sizeof(Datum));
 	for (int i = -1; (i = bms_next_member(fragments, i)) >= 0;)
 		numbers[count++] = Int32GetDatum(i);
 	if (count == list_length(group->rows->fragments))
 		return NIL;
+	test = makeNode(ScalarArrayOpExpr);
 	test->opno = Int4EqualOperator;
 	test->useOr = true;
 	test->location = -1;
@@ -342,19 +316,21 @@ select_from_groups(GlobalTable *table, List *vars, List *known)
 
 	add_outputs(&join, vars);
 	vars = pull_var_clause((Node *) join.select->targetList, 0);
-	choose_groups(&join, vars);
+	join.groups = choose_groups(table, vars);
 	foreach(cell, vars)
 		point_at_group(&join, lfirst(cell));
 	foreach(cell, join.groups)
 	{
 		ColumnGroup *group = lfirst(cell);
 		int			rti = foreach_current_index(cell) + 1;
+		RangeTblRef *reference = makeNode(RangeTblRef);
 
-		add_group_entry(join.select, group);
+		(void) add_group_entry(join.select, group);
+		reference->rtindex = rti;
+		join.select->jointree->fromlist = lappend(join.select->jointree->fromlist, reference);
 		if (rti > 1)
 			conditions = list_concat(conditions, same_key(linitial(join.groups), group, rti));
-		if (group->fragment_column != InvalidAttrNumber && known != NIL)
-			conditions = list_concat(conditions, in_possible_fragments(group, rti, known));
+		conditions = list_concat(conditions, in_possible_fragments(group, rti, known));
 	}
 	set_conditions(join.select, conditions);
 	return join.select;
@@ -378,27 +354,84 @@ name_outputs(Query *select, const Alias *table)
 	return alias;
 }
 
-/* The old entry goes to the end of the range table, for its lock and its privilege check. */
-static void
-replace_entry(Level *level, int rti, bool is_nullable)
+static RangeTblEntry *
+subquery_entry(const Level *level, int rti, List *known)
 {
-	Query	   *query = level->query;
-	RangeTblEntry *old = rt_fetch(rti, query->rtable);
+	RangeTblEntry *old = rt_fetch(rti, level->query->rtable);
 	RangeTblEntry *new = makeNode(RangeTblEntry);
-	GlobalTable *table = table_get(old->relid);
 
 	new->rtekind = RTE_SUBQUERY;
-	new->subquery = select_from_groups(table, level->vars[rti],
-									   is_nullable || table->placement_columns == NULL ? NIL :
-									   fixed_conditions(level, rti));
+	new->subquery = select_from_groups(table_get(old->relid), level->vars[rti], known);
 	new->eref = name_outputs(new->subquery, old->eref);
 	new->alias = copyObject(new->eref);
-	new->inFromCl = old->inFromCl;
 	new->subquery->hasSubLinks = checkExprHasSubLink((Node *) old->tablesample);
 	if (old->tablesample != NULL)
 		IncrementVarSublevelsUp((Node *) old->tablesample, 1, 0);
 	linitial_node(RangeTblEntry, new->subquery->rtable)->tablesample = old->tablesample;
+	return new;
+}
 
+/* The group whose table has all that the Vars stand for, or NULL. */
+static ColumnGroup *
+sufficient_group(const GlobalTable *table, List *vars)
+{
+	List	   *groups;
+	ListCell   *cell;
+
+	foreach(cell, vars)
+	{
+		int			attnum = lfirst_node(Var, cell)->varattno;
+
+		if (attnum <= 0 || !column_is_stored(table->desc, attnum))
+			return NULL;
+	}
+	groups = choose_groups(table, vars);
+	return list_length(groups) == 1 ? linitial(groups) : NULL;
+}
+
+/* Without a subquery, the statement costs little more to plan than one on the group's table. */
+static RangeTblEntry *
+direct_entry(const Level *level, int rti, const ColumnGroup *group, List *known)
+{
+	Query	   *query = level->query;
+	RangeTblEntry *old = rt_fetch(rti, query->rtable);
+	RangeTblEntry *new = add_group_entry(query, group);
+	List	   *conditions = in_possible_fragments(group, rti, known);
+	ListCell   *cell;
+
+	query->rtable = list_delete_last(query->rtable);
+	new->eref->aliasname = old->eref->aliasname;
+	new->alias = makeAlias(old->eref->aliasname, NIL);
+	new->tablesample = old->tablesample;
+
+	/* A Var may be listed twice. */
+	foreach(cell, level->vars[rti])
+		lfirst_node(Var, cell)->varattnosyn = group->places->attnums[lfirst_node(Var, cell)->varattno - 1];
+	foreach(cell, level->vars[rti])
+	{
+		lfirst_node(Var, cell)->varattno = lfirst_node(Var, cell)->varattnosyn;
+		lfirst_node(Var, cell)->varnosyn = (Index) rti;
+	}
+	if (conditions != NIL)
+		set_conditions(query, list_concat(conditions_of(query), conditions));
+	return new;
+}
+
+/*
+ * The old entry goes to the end of the range table, for its lock and its privilege check.
+ * A JOIN knows its inputs' columns by number, so those must not change.
+ */
+static void
+replace_entry(Level *level, int rti, bool is_nullable, bool is_joined)
+{
+	Query	   *query = level->query;
+	RangeTblEntry *old = rt_fetch(rti, query->rtable);
+	GlobalTable *table = table_get(old->relid);
+	List	   *known = is_nullable || table->placement_columns == NULL ? NIL : fixed_conditions(level, rti);
+	ColumnGroup *group = is_joined ? NULL : sufficient_group(table, level->vars[rti]);
+	RangeTblEntry *new = group ? direct_entry(level, rti, group, known) : subquery_entry(level, rti, known);
+
+	new->inFromCl = old->inFromCl;
 	old->tablesample = NULL;
 	old->alias = NULL;
 	old->inFromCl = old->inh = false;
@@ -432,7 +465,7 @@ can_replace(const Level *level, int rti)
 }
 
 static void
-replace_tables(Level *level, Node *node, bool is_nullable)
+replace_tables(Level *level, Node *node, bool is_nullable, bool is_joined)
 {
 	JoinExpr   *join = (JoinExpr *) node;
 	ListCell   *cell;
@@ -441,48 +474,74 @@ replace_tables(Level *level, Node *node, bool is_nullable)
 	if (IsA(node, FromExpr))
 	{
 		foreach(cell, ((FromExpr *) node)->fromlist)
-			replace_tables(level, lfirst(cell), is_nullable);
+			replace_tables(level, lfirst(cell), is_nullable, is_joined);
 	}
 	else if (IsA(node, JoinExpr))
 	{
 		replace_tables(level, join->larg,
-					   is_nullable || join->jointype == JOIN_RIGHT || join->jointype == JOIN_FULL);
-		replace_tables(level, join->rarg, is_nullable || join->jointype != JOIN_INNER);
+					   is_nullable || join->jointype == JOIN_RIGHT || join->jointype == JOIN_FULL, true);
+		replace_tables(level, join->rarg, is_nullable || join->jointype != JOIN_INNER, true);
 	}
 	else if (can_replace(level, ((RangeTblRef *) node)->rtindex))
-		replace_entry(level, ((RangeTblRef *) node)->rtindex, is_nullable);
+		replace_entry(level, ((RangeTblRef *) node)->rtindex, is_nullable, is_joined);
 }
+
+static void rewrite_level(Query *query, const Planning *planning);
 
 static bool
 rewrite_subqueries(Node *node, void *planning)
 {
 	SubLink    *link = (SubLink *) node;
 
-	if (node != NULL && IsA(node, SubLink) && link->subLinkType == EXISTS_SUBLINK)
+	if (node != NULL && IsA(node, SubLink) && link->subLinkType == EXISTS_SUBLINK &&
+		may_use_split_table((Query *) link->subselect))
 		drop_unused_columns((Query *) link->subselect, NIL);
 	if (node == NULL || !IsA(node, Query))
 		return expression_tree_walker(node, rewrite_subqueries, planning);
-	join_column_groups((Query *) node, planning);
+	if (may_use_split_table((Query *) node))
+		rewrite_level((Query *) node, planning);
 	return false;
+}
+
+/* From the outside in, so that what one query does not use, those within it do not ask for. */
+static void
+rewrite_level(Query *query, const Planning *planning)
+{
+	Level		level = {query, planning, vars_by_entry(query)};
+	bool		has_subqueries = query->hasSubLinks || query->hasRowSecurity;
+	bool		is_merge = query->commandType == CMD_MERGE;
+	ListCell   *cell;
+
+	foreach(cell, query->rtable)
+	{
+		Query	   *subquery = lfirst_node(RangeTblEntry, cell)->subquery;
+
+		has_subqueries |= subquery != NULL;
+		if (subquery != NULL && query->setOperations == NULL && may_use_split_table(subquery))
+			drop_unused_columns(subquery, level.vars[foreach_current_index(cell) + 1]);
+	}
+	if (has_subqueries)
+		(void) query_tree_walker(query, rewrite_subqueries, unconstify(Planning *, planning),
+								 QTW_IGNORE_JOINALIASES | QTW_IGNORE_CTE_SUBQUERIES);
+	for (int i = list_length(query->cteList); --i >= 0;)
+	{
+		CommonTableExpr *cte = list_nth(query->cteList, i);
+
+		if (!may_use_split_table((Query *) cte->ctequery))
+			continue;
+		drop_unused_cte_columns(query, cte);
+		rewrite_level((Query *) cte->ctequery, planning);
+	}
+	replace_tables(&level, (Node *) query->jointree, is_merge, is_merge);
 }
 
 void
 join_column_groups(Query *query, const Planning *planning)
 {
-	Level		level = {query, planning};
-	ListCell   *cell;
+	bool		or_cte = false;
 
-	if (!uses_split_table((Node *) query, NULL))
-		return;
-	level.vars = palloc0((list_length(query->rtable) + 1) * sizeof(List *));
-	(void) query_tree_walker(query, collect_vars, &level, QTW_IGNORE_JOINALIASES);
-	foreach(cell, query->setOperations == NULL ? query->rtable : NIL)
-	{
-		if (lfirst_node(RangeTblEntry, cell)->subquery != NULL)
-			drop_unused_columns(lfirst_node(RangeTblEntry, cell)->subquery,
-								level.vars[foreach_current_index(cell) + 1]);
-	}
-	(void) query_tree_walker(query, rewrite_subqueries, unconstify(Planning *, planning),
-							 QTW_IGNORE_JOINALIASES);
-	replace_tables(&level, (Node *) query->jointree, query->commandType == CMD_MERGE);
+	/* The first entry mostly saves the walk. */
+	if ((query->rtable != NIL && uses_split_table(linitial(query->rtable), &or_cte)) ||
+ uses_split_table((Node *) query, &or_cte))
+		rewrite_level(query, planning);
 }

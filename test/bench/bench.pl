@@ -5,6 +5,7 @@ use warnings FATAL => 'all';
 
 use Bench::Bulk;
 use Bench::Changes;
+use Bench::Columns;
 use Bench::Contenders;
 use Bench::Planning;
 use Bench::Queries;
@@ -26,6 +27,7 @@ my @sections = (
 	local => \&Bench::Transactions::local_rows,
 	ordinary => \&Bench::Transactions::ordinary_tables,
 	remote => \&Bench::Transactions::remote_rows,
+	columns => \&Bench::Columns::one_group,
 	bulk => \&Bench::Bulk::speed,
 	changes => \&Bench::Changes::speed,
 	memory => \&Bench::Bulk::memory,

@@ -168,6 +168,8 @@ foreach my $column (qw(ci nd f i j x m a e p c))
 	  foreach 'odd', 'odd_view';
 }
 
+on_both($london, 'DROP EXTENSION citext CASCADE');
+
 my $columns = join ',', map { "w$_" } 1 .. 210;
 on_both($london,
 		'CREATE TABLE wide (id int, '

@@ -18,10 +18,19 @@ use IPC::Run;
 use List::Util qw(min);
 use PostgreSQL::Test::Utils;
 
-our @EXPORT = qw(run_workload);
+our @EXPORT = qw(checked_read run_workload);
 
 my $warm_up = 10;    # transactions that connect and settle on a plan
 my $serial = 0;      # no :new is made of a number above it
+
+# The script of a read that checks its own answer.
+sub checked_read
+{
+	my ($query, $expected) = @_;
+
+	return (script => "$query \\gset\n\\if :answer != $expected\n"
+		  . "SELECT 'wrong answer'::int;\n\\endif\n");
+}
 
 # Each client has accounts of its own, so that none waits for another.  Only
 # the variables in use are set, as each costs time.

@@ -52,25 +52,16 @@ sub _load
 	return $contender->analyze;
 }
 
-# A read checks its own answer.
-sub _read
-{
-	my ($query, $expected) = @_;
-
-	return (script => "$query \\gset\n\\if :answer != $expected\n"
-		  . "SELECT 'wrong answer'::int;\n\\endif\n");
-}
-
 sub _point_read
 {
 	my ($table, $id) = @_;
 
-	return _read("SELECT code AS answer FROM $table WHERE id = $id", ':n * 7');
+	return checked_read("SELECT code AS answer FROM $table WHERE id = $id", ':n * 7');
 }
 
 sub _sum_of_each_site
 {
-	return _read(
+	return checked_read(
 		"SELECT sum(code) AS answer FROM account WHERE id IN ($every_id)",
 		":n * 7 * $sites");
 }
@@ -234,7 +225,7 @@ sub local_rows
 		_case(
 			'join to a replicated table',
 			@target,
-			_read($join, ':n % 10 * 3')));
+			checked_read($join, ':n % 10 * 3')));
 
 	_load($_) foreach @contenders;
 	_compare_rates('Local rows', \@contenders, @cases);
@@ -325,7 +316,7 @@ sub _far_cases
 		[ 'read, not prepared', 2, 1, @read, protocol => 'simple' ],
 		[
 			'read, from PL/pgSQL',
-			2, 1, _read("SELECT read_$account(:id1) AS answer", ':n * 7')
+			2, 1, checked_read("SELECT read_$account(:id1) AS answer", ':n * 7')
 		],
 		[ 'update', undef, 1, @update ],
 		[ 'update, not prepared', undef, 1, @update, protocol => 'simple' ],
