@@ -27,6 +27,7 @@
 #include "planner/unused_columns.h"
 #include "planner/values.h"
 #include "rewrite/rewriteManip.h"
+#include "transaction/participant.h"
 #include "utils/array.h"
 
 /* One level of a query. */
@@ -137,9 +138,24 @@ add_outputs(GroupJoin *join, List *vars)
 	table_close(rel, NoLock);
 }
 
+static bool
+is_within_reach(const GlobalTable *rows)
+{
+	SiteSet		reached = participants_reach(rows->sites);
+
+	for (int home = 0; home < rows->nhomes; home++)
+	{
+		if ((rows->homes[home].sites & reached) == 0)
+			return false;
+	}
+	return true;
+}
+
+/* For a query that any group can answer.  Sites are tried only if it will need one in any case. */
 static ColumnGroup *
 nearest_group(const GlobalTable *table)
 {
+	ColumnGroup *partly_here = NULL;
 	ListCell   *cell;
 
 	foreach(cell, table->groups)
@@ -148,8 +164,15 @@ nearest_group(const GlobalTable *table)
 
 		if (bms_equal(rows->local_homes, rows->all_homes))
 			return lfirst(cell);
+		if (partly_here == NULL && !bms_is_empty(rows->local_homes))
+			partly_here = lfirst(cell);
 	}
-	return first_group(table);
+	foreach(cell, partly_here ? NIL : table->groups)
+	{
+		if (is_within_reach(((ColumnGroup *) lfirst(cell))->rows))
+			return lfirst(cell);
+	}
+	return partly_here ? partly_here : first_group(table);
 }
 
 /* Only those lie in more than one group. */
@@ -194,6 +217,14 @@ choose_groups(const GlobalTable *table, List *vars)
 }
 
 static void
+point_at(Var *var, const ColumnGroup *group, int rti)
+{
+	var->varno = rti;
+	var->varnosyn = (Index) rti;
+	var->varattno = var->varattnosyn = group->places->attnums[var->varattno - 1];
+}
+
+static void
 point_at_group(const GroupJoin *join, Var *var)
 {
 	ListCell   *cell;
@@ -204,9 +235,7 @@ point_at_group(const GroupJoin *join, Var *var)
 
 		if (!bms_is_member(var->varattno, group->columns))
 			continue;
-		var->varno = foreach_current_index(cell) + 1;
-		var->varnosyn = (Index) var->varno;
-		var->varattno = var->varattnosyn = group->places->attnums[var->varattno - 1];
+		point_at(var, group, foreach_current_index(cell) + 1);
 		return;
 	}
 }
@@ -276,6 +305,40 @@ fixed_conditions(const Level *level, int rti)
 	return fixed;
 }
 
+/* Those that list values of the primary key.  PostgreSQL carries only equalities through a join. */
+static List *
+key_lists(const Level *level, int rti, const GlobalTable *table)
+{
+	List	   *lists = NIL;
+	ListCell   *cell;
+
+	foreach(cell, conditions_of(level->query))
+	{
+		ScalarArrayOpExpr *test = lfirst(cell);
+		Var		   *key;
+
+		if (!IsA(test, ScalarArrayOpExpr) || !test->useOr)
+			continue;
+		key = (Var *) strip_relabeling(linitial(test->args));
+		if (IsA(key, Var) && key->varno == rti && key->varattno > 0 && is_key_column(table, key->varattno) &&
+			!contain_var_clause(lsecond(test->args)) && !checkExprHasSubLink((Node *) test) &&
+			!is_correlated((Node *) test) && !contain_volatile_functions((Node *) test))
+			lists = lappend(lists, test);
+	}
+	return lists;
+}
+
+static List *
+lists_for_group(List *lists, const ColumnGroup *group, int rti)
+{
+	ListCell   *cell;
+
+	lists = copyObject(lists);
+	foreach(cell, pull_var_clause((Node *) lists, 0))
+		point_at(lfirst(cell), group, rti);
+	return lists;
+}
+
 /* A group cannot prune by the columns that it lacks, so it is told the result. */
 static List *
 in_possible_fragments(const ColumnGroup *group, int rti, List *conditions)
@@ -308,7 +371,7 @@ in_possible_fragments(const ColumnGroup *group, int rti, List *conditions)
 }
 
 static Query *
-select_from_groups(GlobalTable *table, List *vars, List *known)
+select_from_groups(GlobalTable *table, List *vars, List *known, List *lists)
 {
 	GroupJoin	join = {table, make_select()};
 	List	   *conditions = NIL;
@@ -329,7 +392,8 @@ select_from_groups(GlobalTable *table, List *vars, List *known)
 		reference->rtindex = rti;
 		join.select->jointree->fromlist = lappend(join.select->jointree->fromlist, reference);
 		if (rti > 1)
-			conditions = list_concat(conditions, same_key(linitial(join.groups), group, rti));
+			conditions = list_concat(list_concat(conditions, same_key(linitial(join.groups), group, rti)),
+									 lists_for_group(lists, group, rti));
 		conditions = list_concat(conditions, in_possible_fragments(group, rti, known));
 	}
 	set_conditions(join.select, conditions);
@@ -355,13 +419,14 @@ name_outputs(Query *select, const Alias *table)
 }
 
 static RangeTblEntry *
-subquery_entry(const Level *level, int rti, List *known)
+subquery_entry(const Level *level, int rti, List *known, bool is_nullable)
 {
 	RangeTblEntry *old = rt_fetch(rti, level->query->rtable);
 	RangeTblEntry *new = makeNode(RangeTblEntry);
+	GlobalTable *table = table_get(old->relid);
 
 	new->rtekind = RTE_SUBQUERY;
-	new->subquery = select_from_groups(table_get(old->relid), level->vars[rti], known);
+	new->subquery = select_from_groups(table, level->vars[rti], known, is_nullable ? NIL : key_lists(level, rti, table));
 	new->eref = name_outputs(new->subquery, old->eref);
 	new->alias = copyObject(new->eref);
 	new->subquery->hasSubLinks = checkExprHasSubLink((Node *) old->tablesample);
@@ -429,11 +494,12 @@ replace_entry(Level *level, int rti, bool is_nullable, bool is_joined)
 	GlobalTable *table = table_get(old->relid);
 	List	   *known = is_nullable || table->placement_columns == NULL ? NIL : fixed_conditions(level, rti);
 	ColumnGroup *group = is_joined ? NULL : sufficient_group(table, level->vars[rti]);
-	RangeTblEntry *new = group ? direct_entry(level, rti, group, known) : subquery_entry(level, rti, known);
+	RangeTblEntry *new = group ? direct_entry(level, rti, group, known) : subquery_entry(level, rti, known, is_nullable);
 
 	new->inFromCl = old->inFromCl;
 	old->tablesample = NULL;
 	old->alias = NULL;
+	old->eref = makeAlias(old->eref->aliasname, NIL);
 	old->inFromCl = old->inh = false;
 	lfirst(list_nth_cell(query->rtable, rti - 1)) = new;
 	query->rtable = lappend(query->rtable, old);

@@ -152,6 +152,7 @@ WITH dear AS (SELECT * FROM lamp WHERE price > 11) SELECT code FROM dear;
 WITH a AS (TABLE lamp) SELECT price, (WITH a AS (TABLE lamp) SELECT max(watts) FROM a), (SELECT min(b::text) FROM a b) FROM a;
 WITH a AS MATERIALIZED (SELECT price, 1 / watts FROM lamp) SELECT price FROM a;
 SELECT cost FROM (SELECT cost, watts FROM lamp UNION SELECT cost, watts FROM lamp UNION ALL SELECT price, 1 FROM lamp) u;
+SELECT maker, code, price FROM lamp WHERE id IN (3, 4, 99) AND id <> ALL ('{4}');
 SELECT 1 FROM (SELECT max(price), count(*) FROM lamp) s;
 SELECT id, (SELECT count(*) FROM lamp WHERE watts = l.price * 2) FROM lamp l (id) WHERE margin IN (price, 5);
 SELECT * FROM lamp WHERE watts = 20 ORDER BY id LIMIT 2 FOR UPDATE;
@@ -500,17 +501,21 @@ CREATE TABLE review (id int PRIMARY KEY, ref int REFERENCES paper ON DELETE CASC
 	on_both(pick(@sites), 'DROP TABLE ' . join ', ', @tables);
 }
 
+on_both($london, 'CREATE TABLE far (id int PRIMARY KEY, a int, b int); INSERT INTO far VALUES (1)');
+$london->sql(split_sql('far', [ 'a', 'london', 'a' ], [ 'b', 'manchester', 'b' ]));
+
 $london->stop;
 same_answer($edinburgh, 'SELECT code, price FROM lamp WHERE outlay > 4');
 fails_with($edinburgh, 'SELECT maker FROM lamp', '08', qr/london/);
+same_answer($edinburgh, 'SELECT count(*) FROM far');
 $manchester->stop;
 same_answer($edinburgh, 'SELECT count(*), max(price) FROM lamp');
 is( $edinburgh->sql(
 		q{INSERT INTO visit (town, fee) VALUES ('E', 1); UPDATE visit SET fee = 2 WHERE id = 12;
-		SELECT town, fee FROM visit WHERE id = 12}),
+		SELECT town, fee FROM visit WHERE id IN (12, 12)}),
 	'E|2', 'a hybrid row that is all here needs no other site');
 $_->start foreach $london, $manchester;
-$london->sql('DROP TABLE visit');
+$london->sql('DROP TABLE visit, far');
 
 same_answers($edinburgh, "TRUNCATE lamp;\nTABLE lamp;\nDROP TABLE lamp;");
 is( $london->sql(
