@@ -268,20 +268,20 @@ follow_storage(Oid relid, Oid group)
 {
 	List	   *commands =
 		local_sql("WITH option AS (SELECT c.oid = %1$u AS is_wanted, prefix || quote_ident(option_name) AS name, option_value"
-				  "  FROM pg_class c, LATERAL (VALUES ('', c.oid), ('toast.', c.reltoastrelid)) part (prefix, relid)"
-				  "  JOIN pg_class p ON p.oid = relid, pg_options_to_table(p.reloptions) WHERE c.oid IN (%1$u, %2$u)) "
-				  "SELECT format('RESET (%%s)', name) FROM option GROUP BY name HAVING NOT bool_or(is_wanted) "
-				  "UNION ALL SELECT format('SET (%%s = %%L)', name, option_value) FROM option"
-				  "  GROUP BY name, option_value HAVING every(is_wanted) "
-				  "UNION ALL SELECT format('ALTER %%I SET %%s', attname, setting) FROM pg_attribute, unnest(ARRAY["
-				  "  'STATISTICS ' || coalesce(attstattarget, -1),"
-				  "  'STORAGE ' || CASE attstorage WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL'"
-				  "    WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END,"
-				  "  'COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' ELSE 'default' END]) setting"
-				  "  WHERE attrelid IN (%1$u, %2$u) AND attnum > 0 AND NOT attisdropped"
-				  "    AND attname IN (SELECT attname FROM pg_attribute WHERE attrelid = %2$u)"
-				  "  GROUP BY attname, setting HAVING every(attrelid = %1$u)",
-				  relid, group);
+			  "  FROM pg_class c, LATERAL (VALUES ('', c.oid), ('toast.', c.reltoastrelid)) part (prefix, relid)"
+			  "  JOIN pg_class p ON p.oid = relid, pg_options_to_table(p.reloptions) WHERE c.oid IN (%1$u, %2$u)) "
+			  "SELECT format('RESET (%%s)', name) FROM option GROUP BY name HAVING NOT bool_or(is_wanted) "
+			  "UNION ALL SELECT format('SET (%%s = %%L)', name, option_value) FROM option"
+			  "  GROUP BY name, option_value HAVING every(is_wanted) "
+			  "UNION ALL SELECT format('ALTER %%I SET %%s', attname, setting) FROM pg_attribute, unnest(ARRAY["
+			  "  'STATISTICS ' || coalesce(attstattarget, -1),"
+			  "  'STORAGE ' || CASE attstorage WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL'"
+			  "    WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END,"
+			  "  'COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' ELSE 'default' END]) setting"
+			  "  WHERE attrelid IN (%1$u, %2$u) AND attnum > 0 AND NOT attisdropped"
+			  "    AND attname IN (SELECT attname FROM pg_attribute WHERE attrelid = %2$u)"
+			  "  GROUP BY attname, setting HAVING every(attrelid = %1$u)",
+			  relid, group);
 
 	if (commands != NIL)
 		alter_group(group, AS_SUPERUSER, join_strings(commands, ", "));

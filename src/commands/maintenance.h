@@ -11,7 +11,8 @@
 typedef struct Maintenance
 {
 	List	   *elsewhere;
-	List	   *here;			/* for column groups, which the user's does not name */
+	List	   *here;			/* for column groups, which the user's does
+								 * not name */
 } Maintenance;
 
 /* Before any utility statement runs here. */

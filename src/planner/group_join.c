@@ -608,6 +608,6 @@ join_column_groups(Query *query, const Planning *planning)
 
 	/* The first entry mostly saves the walk. */
 	if ((query->rtable != NIL && uses_split_table(linitial(query->rtable), &or_cte)) ||
- uses_split_table((Node *) query, &or_cte))
+		uses_split_table((Node *) query, &or_cte))
 		rewrite_level(query, planning);
 }

@@ -128,7 +128,8 @@ my @of_prices = (
 	'SELECT price FROM (SELECT upper(maker), cost + 1, price FROM lamp) s');
 foreach my $sql (@of_prices)
 {
-	is(sites_asked($london, $sql), 'edinburgh', "not those of unused outputs: $sql");
+	is(sites_asked($london, $sql),
+		'edinburgh', "not those of unused outputs: $sql");
 	same_answer($london, $sql);
 }
 like(
@@ -184,11 +185,18 @@ SQL
 same_answer($edinburgh,
 	"COPY lamp (id, price, code) FROM stdin;\n300\t4\tx\n301\t5\ty\n\\.");
 same_answer($edinburgh, 'COPY lamp TO stdout');
-fails_with($edinburgh, "INSERT INTO lamp (id, code) VALUES (400, 'x'), (401, 'z')",
-	'23505', qr/"lamp_code_key".*Key \(code\)=\(x\).*public.*lamp$/ms, 'a violation names the key and the table');
+fails_with(
+	$edinburgh,
+	"INSERT INTO lamp (id, code) VALUES (400, 'x'), (401, 'z')",
+	'23505',
+	qr/"lamp_code_key".*Key \(code\)=\(x\).*public.*lamp$/ms,
+	'a violation names the key and the table');
 cmp_ok(
-	$_->sql('BEGIN; INSERT INTO lamp (id) VALUES (600), (601), (602); INSERT INTO lamp DEFAULT VALUES RETURNING id; ROLLBACK'),
-	'>', 602, 'generated keys go on above those given by hand') foreach @sites;
+	$_->sql(
+		'BEGIN; INSERT INTO lamp (id) VALUES (600), (601), (602); INSERT INTO lamp DEFAULT VALUES RETURNING id; ROLLBACK'
+	),
+	'>', 602,
+	'generated keys go on above those given by hand') foreach @sites;
 same_contents($london, 'lamp');
 
 # Writers of different columns of a row queue, and see each other's values.
@@ -240,8 +248,11 @@ on_both(
 	$london, q{
 CREATE ROLE clerk;
 GRANT SELECT (id, price, watts), UPDATE (price), INSERT ON lamp TO clerk});
-fails_with($edinburgh, 'SET ROLE clerk; INSERT INTO lamp (id) VALUES (5)', '23505', qr/Key \(id\)=\(5\)/);
-unlike($edinburgh->attempt(q{INSERT INTO lamp (id, code) VALUES (700, 'x')})->{messages},
+fails_with($edinburgh, 'SET ROLE clerk; INSERT INTO lamp (id) VALUES (5)',
+	'23505', qr/Key \(id\)=\(5\)/);
+unlike(
+	$edinburgh->attempt(q{INSERT INTO lamp (id, code) VALUES (700, 'x')})
+	  ->{messages},
 	qr/DETAIL/, 'a key is shown only to those who may read it');
 same_answers($edinburgh, <<'SQL');
 SET ROLE clerk;
@@ -321,26 +332,36 @@ ALTER TABLE seat DROP CONSTRAINT taken;
 INSERT INTO seat VALUES (8, 'A', 2);
 SQL
 same_contents($edinburgh, 'seat');
-fails_with($london, q{INSERT INTO seat VALUES (20, 'a', 9, 0)}, '23505', qr/Key \(upper\(hall::text\)\)=\(A\)/, 'no error shows a digest');
+fails_with(
+	$london, q{INSERT INTO seat VALUES (20, 'a', 9, 0)},
+	'23505',
+	qr/Key \(upper\(hall::text\)\)=\(A\)/,
+	'no error shows a digest');
 
 # What concerns storage reaches the groups.
 my $numbers = 'ddb.seat_numbers_part';
-$london->sql('ALTER TABLE seat SET (fillfactor = 60, autovacuum_enabled = off), ALTER place SET STATISTICS 7;
+$london->sql(
+	'ALTER TABLE seat SET (fillfactor = 60, autovacuum_enabled = off), ALTER place SET STATISTICS 7;
 	ALTER TABLE seat RESET (autovacuum_enabled)');
 is( $edinburgh->sql(
 		"SELECT reloptions, attstattarget FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
 		WHERE c.oid = '$numbers'::regclass AND attname = 'place'"),
-	'{fillfactor=60}|7', 'storage parameters and statistics targets');
+	'{fillfactor=60}|7',
+	'storage parameters and statistics targets');
 foreach my $case (
 	[ $london, 'REINDEX TABLE seat', "${numbers}_pkey" ],
-	[ $edinburgh, 'REINDEX INDEX CONCURRENTLY seat_ticket_key', 'ddb.seat_ticket_key' ],
+	[
+		$edinburgh, 'REINDEX INDEX CONCURRENTLY seat_ticket_key',
+		'ddb.seat_ticket_key'
+	],
 	[ $edinburgh, 'BEGIN; CLUSTER seat USING seat_pkey; COMMIT', $numbers ])
 {
 	my ($site, $sql, $rebuilt) = @$case;
 	my $file = $edinburgh->sql("SELECT pg_relation_filenode('$rebuilt')");
 
 	$site->sql($sql);
-	isnt($edinburgh->sql("SELECT pg_relation_filenode('$rebuilt')"), $file, $sql);
+	isnt($edinburgh->sql("SELECT pg_relation_filenode('$rebuilt')"),
+		$file, $sql);
 }
 is( $london->sql(
 		q{SELECT ddb.key_digest(true, 'a'::text, -2, NULL::int) = sha256('\x026105feffffff00')}
@@ -417,7 +438,9 @@ is($london->sql(q{SELECT count(*) FROM pg_class WHERE relname ^@ 'lamp'}),
 $manchester->sql(split_sql('lamp', @thirds));
 
 # A generated key needs no other site, since one given by hand is reserved.
-on_both($london, 'CREATE TABLE visit (id serial PRIMARY KEY, town text, guest text, fee int)');
+on_both($london,
+	'CREATE TABLE visit (id serial PRIMARY KEY, town text, guest text, fee int)'
+);
 $london->sql(
 	split_sql(
 		'visit',
@@ -425,12 +448,16 @@ $london->sql(
 		[ 'guests', 'london', 'town,guest' ],
 		[ 'fees', 'manchester', 'fee' ]));
 $london->sql(q{INSERT INTO visit SELECT n, 'L' FROM generate_series(1, 9) n});
-is($edinburgh->sql(q{INSERT INTO visit (town) VALUES ('E') RETURNING id}), 12, 'a hybrid table skips keys given by hand');
-fails_with($london, q{INSERT INTO visit VALUES (12, 'L')}, '23505', qr/"visit_pkey"/);
+is($edinburgh->sql(q{INSERT INTO visit (town) VALUES ('E') RETURNING id}),
+	12, 'a hybrid table skips keys given by hand');
+fails_with($london, q{INSERT INTO visit VALUES (12, 'L')},
+	'23505', qr/"visit_pkey"/);
 $london->sql(
 	q{CREATE FUNCTION renumber() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := 3; RETURN NEW; END';
-	CREATE TRIGGER renumber BEFORE INSERT ON visit FOR EACH ROW WHEN (NEW.fee = 3) EXECUTE FUNCTION renumber()});
-fails_with($edinburgh, q{INSERT INTO visit (town, fee) VALUES ('E', 3)}, '23505');
+	CREATE TRIGGER renumber BEFORE INSERT ON visit FOR EACH ROW WHEN (NEW.fee = 3) EXECUTE FUNCTION renumber()}
+);
+fails_with($edinburgh, q{INSERT INTO visit (town, fee) VALUES ('E', 3)},
+	'23505');
 
 # Random layouts and statements, with foreign keys to and from split tables.
 my @tables = qw(author paper review);
@@ -501,8 +528,11 @@ CREATE TABLE review (id int PRIMARY KEY, ref int REFERENCES paper ON DELETE CASC
 	on_both(pick(@sites), 'DROP TABLE ' . join ', ', @tables);
 }
 
-on_both($london, 'CREATE TABLE far (id int PRIMARY KEY, a int, b int); INSERT INTO far VALUES (1)');
-$london->sql(split_sql('far', [ 'a', 'london', 'a' ], [ 'b', 'manchester', 'b' ]));
+on_both($london,
+	'CREATE TABLE far (id int PRIMARY KEY, a int, b int); INSERT INTO far VALUES (1)'
+);
+$london->sql(
+	split_sql('far', [ 'a', 'london', 'a' ], [ 'b', 'manchester', 'b' ]));
 
 $london->stop;
 same_answer($edinburgh, 'SELECT code, price FROM lamp WHERE outlay > 4');
@@ -513,7 +543,8 @@ same_answer($edinburgh, 'SELECT count(*), max(price) FROM lamp');
 is( $edinburgh->sql(
 		q{INSERT INTO visit (town, fee) VALUES ('E', 1); UPDATE visit SET fee = 2 WHERE id = 12;
 		SELECT town, fee FROM visit WHERE id IN (12, 12)}),
-	'E|2', 'a hybrid row that is all here needs no other site');
+	'E|2',
+	'a hybrid row that is all here needs no other site');
 $_->start foreach $london, $manchester;
 $london->sql('DROP TABLE visit, far');
 

@@ -56,7 +56,8 @@ sub _point_read
 {
 	my ($table, $id) = @_;
 
-	return checked_read("SELECT code AS answer FROM $table WHERE id = $id", ':n * 7');
+	return checked_read("SELECT code AS answer FROM $table WHERE id = $id",
+		':n * 7');
 }
 
 sub _sum_of_each_site
