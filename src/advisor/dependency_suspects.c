@@ -21,6 +21,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 
 /* Every row is tested, so the filter is made sparser than a join's. */
@@ -249,7 +250,9 @@ find_suspect_groups(DependencySearch *search)
 	List	   *tests = NIL;
 	ListCell   *cell;
 
-	if (table_is_global(search->relid) && can_hash_determinants(search))
+	/* Beside row security, only leakproof tests such as equality go to the sites. */
+	if (table_is_global(search->relid) && can_hash_determinants(search) &&
+ check_enable_rls(search->relid, InvalidOid, true) != RLS_ENABLED)
 		tests = tests_by_hash(search);
 	else
 	{

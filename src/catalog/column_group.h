@@ -42,6 +42,13 @@ first_group(const GlobalTable *table)
 	return linitial(table->groups);
 }
 
+/* Only the primary key lies in more than one group. */
+static inline Bitmapset *
+split_key_columns(const GlobalTable *table)
+{
+	return bms_intersect(first_group(table)->columns, ((ColumnGroup *) lsecond(table->groups))->columns);
+}
+
 /* Cheap. */
 extern bool any_table_is_split(void);
 

@@ -10,25 +10,19 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/column_group.h"
-#include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
-#include "catalog/search.h"
-#include "catalog/session.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/paths.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "planner/group_conditions.h"
 #include "planner/group_join.h"
-#include "planner/home_filter.h"
 #include "planner/rewrite.h"
 #include "planner/unused_columns.h"
-#include "planner/values.h"
 #include "rewrite/rewriteManip.h"
 #include "transaction/participant.h"
-#include "utils/array.h"
 
 /* One level of a query. */
 typedef struct Level
@@ -175,14 +169,6 @@ nearest_group(const GlobalTable *table)
 	return partly_here ? partly_here : first_group(table);
 }
 
-/* Only those lie in more than one group. */
-static bool
-is_key_column(const GlobalTable *table, int attnum)
-{
-	return bms_is_member(attnum, first_group(table)->columns) &&
-		bms_is_member(attnum, ((ColumnGroup *) lsecond(table->groups))->columns);
-}
-
 static ColumnGroup *
 group_of_column(const GlobalTable *table, int attnum)
 {
@@ -201,6 +187,7 @@ group_of_column(const GlobalTable *table, int attnum)
 static List *
 choose_groups(const GlobalTable *table, List *vars)
 {
+	Bitmapset  *key = split_key_columns(table);
 	List	   *groups = NIL;
 	ListCell   *cell;
 
@@ -210,18 +197,10 @@ choose_groups(const GlobalTable *table, List *vars)
 
 		if (attnum < 0)
 			groups = lcons(first_group(table), list_delete_ptr(groups, first_group(table)));
-		else if (!is_key_column(table, attnum))
+		else if (!bms_is_member(attnum, key))
 			groups = list_append_unique_ptr(groups, group_of_column(table, attnum));
 	}
 	return groups ? groups : list_make1(nearest_group(table));
-}
-
-static void
-point_at(Var *var, const ColumnGroup *group, int rti)
-{
-	var->varno = rti;
-	var->varnosyn = (Index) rti;
-	var->varattno = var->varattnosyn = group->places->attnums[var->varattno - 1];
 }
 
 static void
@@ -240,141 +219,10 @@ point_at_group(const GroupJoin *join, Var *var)
 	}
 }
 
-/* The caller's rights are checked on the split table. */
-static RangeTblEntry *
-add_group_entry(Query *query, const ColumnGroup *group)
-{
-	RelationRights *rights;
-
-	add_table_entry(query, group_table(group, AccessShareLock));
-	rights = add_rights(query, llast_node(RangeTblEntry, query->rtable));
-	rights->requiredPerms = ACL_SELECT;
-	rights->checkAsUser = relation_owner(group->relid);
-	return llast(query->rtable);
-}
-
-static Expr *
-key_operand(const KeyColumns *key, int column, int rti)
-{
-	Var		   *var = copyObject(list_nth_node(Var, key->exprs, column));
-	Oid			type = key->operand_types[column];
-
-	ChangeVarNodes((Node *) var, 1, rti, 0);
-	return canonicalize_ec_expression((Expr *) var, type, key->collations[column]);
-}
-
-static List *
-same_key(const ColumnGroup *first, const ColumnGroup *other, int other_rti)
-{
-	const KeyColumns *left = &group_primary_key(first)->key;
-	const KeyColumns *right = &group_primary_key(other)->key;
-	List	   *conditions = NIL;
-
-	for (int i = 0; i < left->ncolumns; i++)
-	{
-		conditions = lappend(conditions,
-							 make_opclause(key_equality_operator(left, i, left->operand_types[i]),
-										   BOOLOID, false, key_operand(left, i, 1),
-										   key_operand(right, i, other_rti), InvalidOid,
-										   left->collations[i]));
-		set_opfuncid(llast(conditions));
-	}
-	return conditions;
-}
-
-/* Those of the WHERE clause that test only the table's row, against what is known by now. */
-static List *
-fixed_conditions(const Level *level, int rti)
-{
-	PlannerGlobal global = {.type = T_PlannerGlobal,.boundParams = level->planning->params};
-	PlannerInfo root = {.type = T_PlannerInfo,.glob = &global,.parse = level->query};
-	List	   *fixed = NIL;
-	ListCell   *cell;
-
-	foreach(cell, conditions_of(level->query))
-	{
-		Node	   *clause = lfirst(cell);
-
-		if (checkExprHasSubLink(clause) || is_correlated(clause) ||
-			!bms_equal(pull_varnos(NULL, clause), bms_make_singleton(rti)))
-			continue;
-		clause = eval_const_expressions(&root, clause);
-		if (!has_params_or_subplans(clause) && !contain_mutable_functions(clause))
-			fixed = lappend(fixed, renumber_vars(clause));
-	}
-	return fixed;
-}
-
-/* Those that list values of the primary key.  PostgreSQL carries only equalities through a join. */
-static List *
-key_lists(const Level *level, int rti, const GlobalTable *table)
-{
-	List	   *lists = NIL;
-	ListCell   *cell;
-
-	foreach(cell, conditions_of(level->query))
-	{
-		ScalarArrayOpExpr *test = lfirst(cell);
-		Var		   *key;
-
-		if (!IsA(test, ScalarArrayOpExpr) || !test->useOr)
-			continue;
-		key = (Var *) strip_relabeling(linitial(test->args));
-		if (IsA(key, Var) && key->varno == rti && key->varattno > 0 && is_key_column(table, key->varattno) &&
-			!contain_var_clause(lsecond(test->args)) && !checkExprHasSubLink((Node *) test) &&
-			!is_correlated((Node *) test) && !contain_volatile_functions((Node *) test))
-			lists = lappend(lists, test);
-	}
-	return lists;
-}
-
-static List *
-lists_for_group(List *lists, const ColumnGroup *group, int rti)
-{
-	ListCell   *cell;
-
-	lists = copyObject(lists);
-	foreach(cell, pull_var_clause((Node *) lists, 0))
-		point_at(lfirst(cell), group, rti);
-	return lists;
-}
-
-/* A group cannot prune by the columns that it lacks, so it is told the result. */
-static List *
-in_possible_fragments(const ColumnGroup *group, int rti, List *conditions)
-{
-	ScalarArrayOpExpr *test;
-	Bitmapset  *fragments;
-	Datum	   *numbers;
-	int			count = 0;
-
-	if (group->fragment_column == InvalidAttrNumber || conditions == NIL)
-		return NIL;
-	fragments = predicate_set_prune(group->rows->predicates, conditions);
-	numbers = palloc((bms_num_members(fragments) + 1) * sizeof(Datum));
-	for (int i = -1; (i = bms_next_member(fragments, i)) >= 0;)
-		numbers[count++] = Int32GetDatum(i);
-	if (count == list_length(group->rows->fragments))
-		return NIL;
-	test = makeNode(ScalarArrayOpExpr);
-	test->opno = Int4EqualOperator;
-	test->useOr = true;
-	test->location = -1;
-	test->args = list_make2(makeVar(rti, group->fragment_column, INT4OID, -1, InvalidOid, 0),
-							makeConst(INT4ARRAYOID, -1, InvalidOid, -1,
-									  PointerGetDatum(construct_array(numbers, count, INT4OID,
-																	  sizeof(int32), true,
-																	  TYPALIGN_INT)),
-									  false, false));
-	set_sa_opfuncid(test);
-	return list_make1(test);
-}
-
 static Query *
-select_from_groups(GlobalTable *table, List *vars, List *known, List *lists)
+select_from_groups(GlobalTable *table, List *vars, const RowTests *tests)
 {
 	GroupJoin	join = {table, make_select()};
-	List	   *conditions = NIL;
 	ListCell   *cell;
 
 	add_outputs(&join, vars);
@@ -382,21 +230,7 @@ select_from_groups(GlobalTable *table, List *vars, List *known, List *lists)
 	join.groups = choose_groups(table, vars);
 	foreach(cell, vars)
 		point_at_group(&join, lfirst(cell));
-	foreach(cell, join.groups)
-	{
-		ColumnGroup *group = lfirst(cell);
-		int			rti = foreach_current_index(cell) + 1;
-		RangeTblRef *reference = makeNode(RangeTblRef);
-
-		(void) add_group_entry(join.select, group);
-		reference->rtindex = rti;
-		join.select->jointree->fromlist = lappend(join.select->jointree->fromlist, reference);
-		if (rti > 1)
-			conditions = list_concat(list_concat(conditions, same_key(linitial(join.groups), group, rti)),
-									 lists_for_group(lists, group, rti));
-		conditions = list_concat(conditions, in_possible_fragments(group, rti, known));
-	}
-	set_conditions(join.select, conditions);
+	join_groups(join.select, table, join.groups, tests);
 	return join.select;
 }
 
@@ -423,13 +257,13 @@ subquery_entry(const Level *level, int rti, List *known, bool is_nullable)
 {
 	RangeTblEntry *old = rt_fetch(rti, level->query->rtable);
 	RangeTblEntry *new = makeNode(RangeTblEntry);
-	GlobalTable *table = table_get(old->relid);
+	RowTests	tests = {known, is_nullable ? NIL : comparisons_on(level->query, rti)};
 
 	new->rtekind = RTE_SUBQUERY;
-	new->subquery = select_from_groups(table, level->vars[rti], known, is_nullable ? NIL : key_lists(level, rti, table));
+	new->subquery = select_from_groups(table_get(old->relid), level->vars[rti], &tests);
 	new->eref = name_outputs(new->subquery, old->eref);
 	new->alias = copyObject(new->eref);
-	new->subquery->hasSubLinks = checkExprHasSubLink((Node *) old->tablesample);
+	new->subquery->hasSubLinks |= checkExprHasSubLink((Node *) old->tablesample);
 	if (old->tablesample != NULL)
 		IncrementVarSublevelsUp((Node *) old->tablesample, 1, 0);
 	linitial_node(RangeTblEntry, new->subquery->rtable)->tablesample = old->tablesample;
@@ -492,7 +326,7 @@ replace_entry(Level *level, int rti, bool is_nullable, bool is_joined)
 	Query	   *query = level->query;
 	RangeTblEntry *old = rt_fetch(rti, query->rtable);
 	GlobalTable *table = table_get(old->relid);
-	List	   *known = is_nullable || table->placement_columns == NULL ? NIL : fixed_conditions(level, rti);
+	List	   *known = is_nullable || table->placement_columns == NULL ? NIL : fixed_conditions(query, rti, level->planning->params);
 	ColumnGroup *group = is_joined ? NULL : sufficient_group(table, level->vars[rti]);
 	RangeTblEntry *new = group ? direct_entry(level, rti, group, known) : subquery_entry(level, rti, known, is_nullable);
 

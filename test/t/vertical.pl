@@ -439,7 +439,7 @@ $manchester->sql(split_sql('lamp', @thirds));
 
 # A generated key needs no other site, since one given by hand is reserved.
 on_both($london,
-	'CREATE TABLE visit (id serial PRIMARY KEY, town text, guest text, fee int)'
+	'CREATE TABLE visit (id serial PRIMARY KEY, town text, guest text UNIQUE, fee int)'
 );
 $london->sql(
 	split_sql(
@@ -448,8 +448,11 @@ $london->sql(
 		[ 'guests', 'london', 'town,guest' ],
 		[ 'fees', 'manchester', 'fee' ]));
 $london->sql(q{INSERT INTO visit SELECT n, 'L' FROM generate_series(1, 9) n});
-is($edinburgh->sql(q{INSERT INTO visit (town) VALUES ('E') RETURNING id}),
+is($edinburgh->sql(q{INSERT INTO visit (town, guest) VALUES ('E', 'ann') RETURNING id}),
 	12, 'a hybrid table skips keys given by hand');
+$london->sql(q{UPDATE visit SET guest = 'bob', fee = 5 WHERE id = 4});
+is($edinburgh->sql(join '', map { "SELECT id, fee FROM visit WHERE guest = '$_';" } qw(ann bob nobody)),
+	"12|NULL\n4|5", 'lookups by another unique key');
 fails_with($london, q{INSERT INTO visit VALUES (12, 'L')},
 	'23505', qr/"visit_pkey"/);
 $london->sql(
@@ -541,7 +544,7 @@ same_answer($edinburgh, 'SELECT count(*) FROM far');
 $manchester->stop;
 same_answer($edinburgh, 'SELECT count(*), max(price) FROM lamp');
 is( $edinburgh->sql(
-		q{INSERT INTO visit (town, fee) VALUES ('E', 1); UPDATE visit SET fee = 2 WHERE id = 12;
+		q{INSERT INTO visit (town, fee) VALUES ('E', 1); UPDATE visit SET fee = 2 WHERE guest = 'ann';
 		SELECT town, fee FROM visit WHERE id IN (12, 12)}),
 	'E|2',
 	'a hybrid row that is all here needs no other site');
