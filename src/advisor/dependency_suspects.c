@@ -250,9 +250,12 @@ find_suspect_groups(DependencySearch *search)
 	List	   *tests = NIL;
 	ListCell   *cell;
 
-	/* Beside row security, only leakproof tests such as equality go to the sites. */
+	/*
+	 * Beside row security, only leakproof tests such as equality go to the
+	 * sites.
+	 */
 	if (table_is_global(search->relid) && can_hash_determinants(search) &&
- check_enable_rls(search->relid, InvalidOid, true) != RLS_ENABLED)
+		check_enable_rls(search->relid, InvalidOid, true) != RLS_ENABLED)
 		tests = tests_by_hash(search);
 	else
 	{

@@ -448,11 +448,17 @@ $london->sql(
 		[ 'guests', 'london', 'town,guest' ],
 		[ 'fees', 'manchester', 'fee' ]));
 $london->sql(q{INSERT INTO visit SELECT n, 'L' FROM generate_series(1, 9) n});
-is($edinburgh->sql(q{INSERT INTO visit (town, guest) VALUES ('E', 'ann') RETURNING id}),
-	12, 'a hybrid table skips keys given by hand');
+is( $edinburgh->sql(
+		q{INSERT INTO visit (town, guest) VALUES ('E', 'ann') RETURNING id}),
+	12,
+	'a hybrid table skips keys given by hand');
 $london->sql(q{UPDATE visit SET guest = 'bob', fee = 5 WHERE id = 4});
-is($edinburgh->sql(join '', map { "SELECT id, fee FROM visit WHERE guest = '$_';" } qw(ann bob nobody)),
-	"12|NULL\n4|5", 'lookups by another unique key');
+is( $edinburgh->sql(
+		join '',
+		map { "SELECT id, fee FROM visit WHERE guest = '$_';" }
+		  qw(ann bob nobody)),
+	"12|NULL\n4|5",
+	'lookups by another unique key');
 fails_with($london, q{INSERT INTO visit VALUES (12, 'L')},
 	'23505', qr/"visit_pkey"/);
 $london->sql(
