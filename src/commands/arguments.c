@@ -80,6 +80,30 @@ sites_argument(Datum array)
 	return sites;
 }
 
+AttrNumber
+require_column(Oid relid, const char *name)
+{
+	AttrNumber	attnum = get_attnum(relid, name);
+
+	if (attnum <= 0)
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
+					   get_rel_name(relid)));
+	return attnum;
+}
+
+Bitmapset *
+columns_argument(Oid relid, Datum names, const char *name)
+{
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	foreach(cell, array_argument(names, name))
+		columns = bms_add_member(columns, require_column(relid, text_to_cstring(lfirst(cell))));
+	return columns;
+}
+
 void
 require_ownership(Oid relid)
 {
