@@ -23,10 +23,10 @@
 #define MAX_PASSES 3
 #define MAX_HYBRID_UNITS 128
 
-/* Costs are estimates, and moving rows is work: a new layout must be better by this factor. */
-#define WORTHWHILE 1.05
+/* Costs are estimates, and moving rows is work: a new layout must gain this share of the stake. */
+#define WORTHWHILE 0.05
 
-/* What a simpler layout is worth: a share of the cost, and milliseconds. */
+/* What a simpler layout is worth: a share of the stake, and milliseconds. */
 #define PRICE_OF_BORDER 0.002
 #define PRICE_OF_SLICE 0.5
 
@@ -180,15 +180,37 @@ is_followed(const Model *model, const ModelTable *table)
 	return false;
 }
 
-/* What a change to this design is taken to cost. */
+/* What the calls on these tables would cost if each took a round trip, or "cost" if that is less. */
 static double
-weighed_cost(const Design *design, double cost)
+stake(const Adviser *adviser, List *tables, double cost)
 {
+	const Network *network = &adviser->model->workload->network;
+	double		total = 0;
+	ListCell   *table;
+	ListCell   *cell;
+
+	foreach(table, tables)
+	{
+		foreach(cell, ((ModelTable *) lfirst(table))->accesses)
+		{
+			const Access *access = lfirst(cell);
+
+			total += access->calls * round_trip_cost(network, access->site, network->sites);
+		}
+	}
+	return Min(total, cost);
+}
+
+/* What a change to the table's design is taken to cost. */
+static double
+weighed_cost(const Adviser *adviser, ModelTable *table, double cost)
+{
+	const Design *design = table->design;
 	int			borders = 0;
 
 	for (int unit = 1; unit < design->nunits; unit++)
 		borders += design->sites[unit] != design->sites[unit - 1];
-	return cost * (WORTHWHILE + PRICE_OF_BORDER * borders) +
+	return cost + stake(adviser, list_make1(table), cost) * (WORTHWHILE + PRICE_OF_BORDER * borders) +
 		PRICE_OF_SLICE * Max(list_length(design->slices) - 1, 0);
 }
 
@@ -200,18 +222,47 @@ is_kept(const ModelTable *table)
 
 /* Of equals, the first stays. */
 static void
-consider(const Adviser *adviser, ModelTable *table, List *neighbours, Design *design, Choice *best)
+weigh(const Adviser *adviser, ModelTable *table, List *neighbours, Design *design, Choice *best)
 {
 	Score		score;
 
-	if (design->reference != NULL && !can_follow(table, design->reference))
-		return;
-	table->design = design->reference == NULL && design->sites == NULL ? place(adviser, table, design) : design;
+	table->design = design;
 	score = score_tables(adviser, neighbours);
 	if (!is_kept(table))
-		score.cost = weighed_cost(table->design, score.cost);
+		score.cost = weighed_cost(adviser, table, score.cost);
 	if (best->design == NULL || score_is_better(score, best->score))
-		*best = (Choice) {table->design, score};
+		*best = (Choice) {design, score};
+}
+
+static int
+compare_site_sets(const void *a, const void *b)
+{
+	return (*(const SiteSet *) a > *(const SiteSet *) b) - (*(const SiteSet *) a < *(const SiteSet *) b);
+}
+
+/* Parts that are used alike get their sites in no order, and do as well side by side. */
+static Design *
+side_by_side(const Design *design)
+{
+	Design	   *sorted = memcpy(palloc(sizeof(Design)), design, sizeof(Design));
+	Size		size = design->nunits * sizeof(SiteSet);
+
+	sorted->sites = memcpy(palloc(size), design->sites, size);
+	qsort(sorted->sites, design->nunits, sizeof(SiteSet), compare_site_sets);
+	return sorted;
+}
+
+static void
+consider(const Adviser *adviser, ModelTable *table, List *neighbours, Design *design, Choice *best)
+{
+	if (design->reference == NULL && design->sites == NULL)
+	{
+		design = place(adviser, table, design);
+		if (adviser->has_capacities)
+			weigh(adviser, table, neighbours, side_by_side(design), best);
+	}
+	if (design->reference == NULL || can_follow(table, design->reference))
+		weigh(adviser, table, neighbours, design, best);
 }
 
 static void
@@ -346,7 +397,7 @@ search(const Adviser *adviser)
 	if (has_other_start)
 		descend(adviser);
 	second = score_tables(adviser, adviser->model->tables);
-	second.cost *= WORTHWHILE;
+	second.cost += stake(adviser, adviser->free_tables, second.cost) * WORTHWHILE;
 	if (!has_other_start || !score_is_better(second, first))
 		(void) swap_designs(adviser, designs);
 }

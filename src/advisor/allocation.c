@@ -12,9 +12,12 @@
 #include "common/pg_prng.h"
 #include "miscadmin.h"
 
-#define MS_PER_REQUEST 0.1
-#define MS_PER_ROW 0.0001
+#define MS_PER_REQUEST 0.2
+#define MS_PER_ROW 0.00005
 #define MS_PER_STORED_BYTE 0.000001
+
+/* Work at another site keeps a backend busy at each end. */
+#define FAR_WORK_FACTOR 2
 
 /* Smaller differences may be those of rounding. */
 #define TOLERANCE 1e-9
@@ -84,16 +87,14 @@ sites_to_ask(const Problem *problem, const Demand *demand, SiteSet copies)
 	return demand->writes ? copies : nearest(problem->network, demand->origin, copies);
 }
 
-/* Sites work at once, and share the line to the origin. */
+/* Work counts in full though sites do theirs at once, as they have other calls to serve. */
 static double
 time_for_rows(const Problem *problem, const Demand *demand, const SiteSet *sites)
 {
-	UnitList holders = demand_holders(demand);
-	double		shares[MAX_SITES];
-	SiteSet		working = 0;
+	const Network *network = problem->network;
+	UnitList	holders = demand_holders(demand);
 	double		total = 0;
-	double		slowest = 0;
-	double		sending = 0;
+	double		time = 0;
 
 	for (int i = 0; i < holders.count; i++)
 	{
@@ -102,19 +103,28 @@ time_for_rows(const Problem *problem, const Demand *demand, const SiteSet *sites
 		total += problem->units[unit].bytes;
 		foreach_site(site, sites_to_ask(problem, demand, sites[unit]))
 		{
-			shares[site] = (SITE_IN(site, working) ? shares[site] : 0) + problem->units[unit].bytes;
-			working |= SITE_BIT(site);
+			double		work = demand->rows * MS_PER_ROW * network->slowness[site];
+
+			if (site != demand->origin)
+				work = work * FAR_WORK_FACTOR + demand->bytes / network->bytes_per_ms[demand->origin][site];
+			time += problem->units[unit].bytes * work;
 		}
 	}
-	foreach_site(site, working)
-	{
-		double		share = shares[site] / total;
+	return time / total;
+}
 
-		slowest = Max(slowest, share * demand->rows * MS_PER_ROW * problem->network->slowness[site]);
-		if (site != demand->origin)
-			sending += share * demand->bytes / problem->network->bytes_per_ms[demand->origin][site];
+double
+round_trip_cost(const Network *network, int origin, SiteSet sites)
+{
+	double		farthest = 0;
+	double		requests = 0;
+
+	foreach_site(site, sites & ~SITE_BIT(origin))
+	{
+		farthest = Max(farthest, network->round_trip_ms[origin][site]);
+		requests += MS_PER_REQUEST;
 	}
-	return slowest + sending;
+	return farthest + requests;
 }
 
 static double
@@ -122,24 +132,17 @@ demand_cost(const Problem *problem, const Demand *demand, const SiteSet *sites, 
 {
 	UnitList	asked = are_all_at(demand->found, sites, demand->origin) ? demand->found : demand->asked;
 	SiteSet		involved = 0;
-	double		farthest = 0;
-	int			others = 0;
 	int			trips;
 
 	for (int i = 0; i < asked.count && !demand->rides_along; i++)
 		involved |= sites_to_ask(problem, demand, sites[asked.members[i]]);
-	foreach_site(site, involved & ~SITE_BIT(demand->origin))
-	{
-		farthest = Max(farthest, problem->network->round_trip_ms[demand->origin][site]);
-		others++;
-	}
 
 	/* A write at several sites commits in two phases, and may first have to find its row. */
-	trips = others > 0;
+	trips = (involved & ~SITE_BIT(demand->origin)) != 0;
 	if (demand->writes && involved != site_set_first(involved))
 		trips += asked.count > demand_holders(demand).count ? 2 : 1;
 	*round_trips += demand->calls * trips;
-	return demand->calls * (trips * (farthest + others * MS_PER_REQUEST) +
+	return demand->calls * (trips * round_trip_cost(problem->network, demand->origin, involved) +
 							time_for_rows(problem, demand, sites));
 }
 

@@ -72,6 +72,9 @@ typedef struct Score
 	double		round_trips;
 } Score;
 
+/* To all of "sites" at once. */
+extern double round_trip_cost(const Network *network, int origin, SiteSet sites);
+
 /* "sites" has the copies of each unit. */
 extern Score allocation_score(const Problem *problem, const SiteSet *sites);
 extern bool score_is_better(Score a, Score b);

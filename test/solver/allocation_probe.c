@@ -59,7 +59,7 @@ random_demand(int nsites, int nunits)
 	}
 	if (one_in(4))
 		demand.found = (UnitList) {1, demand.asked.members + between(0, demand.asked.count - 1)};
-	demand.rows = between(1, 300) * between(1, 300);
+	demand.rows = between(1, 500) * between(1, 500);
 	demand.bytes = demand.rows * between(0, 20);
 	return demand;
 }

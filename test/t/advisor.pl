@@ -330,7 +330,7 @@ subtest 'pins and capacities' => sub {
 
 	declare([ 'london', 1_000_000, 'SELECT * FROM team WHERE id = $1' ]);
 	$london->sql(q{SELECT ddb.undistribute('team'); SELECT ddb.set_capacity('edinburgh', 1e9::int)});
-	like(take_advice('team'), qr/'london'\], \$\$(?!.* OR .* OR ).*id/, 'it gets what fits, in few ranges');
+	like(take_advice('team'), qr/\A(?!.* OR ).*\(id [<>]/s, 'it gets one range, as large as fits');
 
 	my $leeds = start_site('leeds');
 	$london->sql(
