@@ -231,7 +231,10 @@ weigh(const Adviser *adviser, ModelTable *table, List *neighbours, Design *desig
 	if (!is_kept(table))
 		score.cost = weighed_cost(adviser, table, score.cost);
 	if (best->design == NULL || score_is_better(score, best->score))
-		*best = (Choice) {design, score};
+	{
+		best->design = design;
+		best->score = score;
+	}
 }
 
 static int

@@ -180,7 +180,11 @@ best_cut(List *usages, List *ring)
 			ended += lasts[start * count + size - 1];
 			gain = ended * (total - begun) - (begun - ended) * (begun - ended);
 			if (gain > best.gain)
-				best = (RingCut) {start, size, gain};
+			{
+				best.start = start;
+				best.size = size;
+				best.gain = gain;
+			}
 		}
 	}
 	pfree(firsts);

@@ -48,13 +48,6 @@ typedef struct Search
 	Score		best_score;
 } Search;
 
-/* What a step does to the sites of each of its units. */
-typedef struct Step
-{
-	SiteSet		removed;
-	SiteSet		added;
-} Step;
-
 static bool
 are_all_at(UnitList units, const SiteSet *sites, int site)
 {
@@ -235,7 +228,7 @@ reckon(Search *search, int number)
 
 /* Returns how many demands it touches, or -1 if it changes nothing. */
 static int
-take_step(Search *search, UnitList units, Step step)
+take_step(Search *search, UnitList units, SiteSet removed, SiteSet added)
 {
 	int			ntouched = -1;
 	ListCell   *cell;
@@ -246,7 +239,7 @@ take_step(Search *search, UnitList units, Step step)
 	{
 		int			unit = units.members[i];
 		SiteSet		old = search->sites[unit];
-		SiteSet		new = permitted(search->problem, unit, (old & ~step.removed) | step.added, old);
+		SiteSet		new = permitted(search->problem, unit, (old & ~removed) | added, old);
 
 		search->saved[i] = old;
 		if (new == old)
@@ -265,10 +258,10 @@ take_step(Search *search, UnitList units, Step step)
 
 /* Keeps the step if it helps. */
 static bool
-try_step(Search *search, UnitList units, Step step)
+try_step(Search *search, UnitList units, SiteSet removed, SiteSet added)
 {
 	double		old_storage = storage_score(search->problem, search->used).cost;
-	int			ntouched = take_step(search, units, step);
+	int			ntouched = take_step(search, units, removed, added);
 	Score		score;
 
 	if (ntouched < 0)
@@ -300,13 +293,13 @@ improve_units(Search *search, UnitList units)
 	CHECK_FOR_INTERRUPTS();
 	foreach_site(site, search->problem->network->sites)
 	{
-		has_improved |= try_step(search, units, (Step) {~(SiteSet) 0, SITE_BIT(site)});
+		has_improved |= try_step(search, units, ~(SiteSet) 0, SITE_BIT(site));
 		if (!search->problem->allows_replicas)
 			continue;
-		has_improved |= try_step(search, units, (Step) {0, SITE_BIT(site)});
-		has_improved |= try_step(search, units, (Step) {SITE_BIT(site), 0});
+		has_improved |= try_step(search, units, 0, SITE_BIT(site));
+		has_improved |= try_step(search, units, SITE_BIT(site), 0);
 		foreach_site(old, units.count == 1 ? search->sites[units.members[0]] : 0)
-			has_improved |= try_step(search, units, (Step) {SITE_BIT(old), SITE_BIT(site)});
+			has_improved |= try_step(search, units, SITE_BIT(old), SITE_BIT(site));
 	}
 	return has_improved;
 }
@@ -329,7 +322,11 @@ descend(Search *search, int64 max_effort)
 	{
 		has_improved = false;
 		for (int i = 0; i < problem->nunits; i++)
-			has_improved |= improve_units(search, (UnitList) {1, &search->all.members[i]});
+		{
+			UnitList unit = {1, &search->all.members[i]};
+
+			has_improved |= improve_units(search, unit);
+		}
 		has_improved |= problem->nunits > 1 && improve_units(search, search->all);
 		for (int i = 0; i < problem->ndemands && !has_improved && search->effort < max_effort; i++)
 		{
@@ -401,7 +398,8 @@ begin_search(const Problem *problem)
 
 	search->problem = problem;
 	search->demands_of = palloc0(problem->nunits * sizeof(List *));
-	search->all = (UnitList) {problem->nunits, palloc(problem->nunits * sizeof(int))};
+	search->all.count = problem->nunits;
+	search->all.members = palloc(problem->nunits * sizeof(int));
 	search->sites = palloc0(problem->nunits * sizeof(SiteSet));
 	search->saved = palloc0(problem->nunits * sizeof(SiteSet));
 	search->best = palloc0(problem->nunits * sizeof(SiteSet));

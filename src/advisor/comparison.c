@@ -127,12 +127,15 @@ read_values(void *arg)
 Comparison *
 comparison_from_texts(TupleDesc desc, AttrNumber column, Test test, List *texts)
 {
-	Comparison *comparison = palloc(sizeof(Comparison));
+	Comparison *comparison = palloc0(sizeof(Comparison));
 	Reading		reading = {comparison};
 
 	if (!column_is_comparable(desc, column))
 		return NULL;
-	*comparison = (Comparison) {column, test, texts, palloc(list_length(texts) * sizeof(Datum))};
+	comparison->column = column;
+	comparison->test = test;
+	comparison->texts = texts;
+	comparison->values = palloc(list_length(texts) * sizeof(Datum));
 	reading.type = type_of_column(desc, column)->type_id;
 	if (texts != NIL && try_call(read_values, &reading) != NULL)
 		return NULL;

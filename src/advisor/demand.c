@@ -299,11 +299,16 @@ spread_need(const Need *need, const Unit *units)
 		total += units[unit].bytes;
 	for (int unit = -1; (unit = bms_next_member(need->asked, unit)) >= 0;)
 	{
-		Need	   *part = palloc(sizeof(Need));
+		Need	   *part = palloc0(sizeof(Need));
 		double		share = units[unit].bytes / total;
 
-		*part = (Need) {need->site, need->writes, need->rides_along,.found = bms_make_singleton(unit),
-		.calls = need->calls * share,.rows = need->rows * share,.bytes = need->bytes * share};
+		part->site = need->site;
+		part->writes = need->writes;
+		part->rides_along = need->rides_along;
+		part->found = bms_make_singleton(unit);
+		part->calls = need->calls * share;
+		part->rows = need->rows * share;
+		part->bytes = need->bytes * share;
 		part->asked = need->is_pruned ? part->found : need->asked;
 		needs = lappend(needs, part);
 	}
@@ -337,9 +342,16 @@ set_demands(Problem *problem, List *needs)
 	foreach(cell, spread)
 	{
 		Need	   *need = lfirst(cell);
+		Demand *demand = &problem->demands[problem->ndemands++];
 
-		problem->demands[problem->ndemands++] = (Demand) {need->site, need->calls, need->writes, need->rides_along,
-		list_units(need->asked), list_units(need->found), need->rows / need->calls, need->bytes / need->calls};
+		demand->origin = need->site;
+		demand->calls = need->calls;
+		demand->writes = need->writes;
+		demand->rides_along = need->rides_along;
+		demand->asked = list_units(need->asked);
+		demand->found = list_units(need->found);
+		demand->rows = need->rows / need->calls;
+		demand->bytes = need->bytes / need->calls;
 	}
 }
 

@@ -62,10 +62,13 @@ make_division(const ModelTable *table, List *predicates)
 	PredicateSet *set;
 	ListCell   *cell;
 
-	*division = (Division) {predicates, count, add_expr_columns(NULL, (Node *) predicates, table->desc->natts),
-		palloc(count * sizeof(double)), palloc(count * sizeof(SiteSet)),
-		palloc(list_length(table->accesses) * sizeof(Bitmapset *)),
-	palloc(list_length(table->accesses) * sizeof(int))};
+	division->predicates = predicates;
+	division->count = count;
+	division->columns = add_expr_columns(NULL, (Node *) predicates, table->desc->natts);
+	division->shares = palloc(count * sizeof(double));
+	division->allowed = palloc(count * sizeof(SiteSet));
+	division->asked = palloc(list_length(table->accesses) * sizeof(Bitmapset *));
+	division->found = palloc(list_length(table->accesses) * sizeof(int));
 
 	MemoryContextSwitchTo(solver);
 	set = predicates_analyze(table->desc, predicates);
@@ -93,7 +96,9 @@ add_slice(Design *design, Division *division, Bitmapset *columns)
 {
 	Slice	   *slice = palloc(sizeof(Slice));
 
-	*slice = (Slice) {columns, division, design->nunits};
+	slice->columns = columns;
+	slice->division = division;
+	slice->first_unit = design->nunits;
 	design->slices = lappend(design->slices, slice);
 	design->nunits += division->count;
 }

@@ -58,7 +58,10 @@ add_value(ColumnValues *values, Datum value, int site, double calls)
 		values->all = values->all ? repalloc(values->all, values->capacity * sizeof(Sighted)) :
 			palloc(values->capacity * sizeof(Sighted));
 	}
-	values->all[values->count++] = (Sighted) {value, site, calls};
+	values->all[values->count].value = value;
+	values->all[values->count].site = site;
+	values->all[values->count].calls = calls;
+	values->count++;
 }
 
 static int
@@ -206,7 +209,11 @@ cut_ranges(const ColumnValues *values, List **predicates)
 		foreach_site(site, values->all[i].is_new ? sites : 0)
 		{
 			if (best->gain - price > by_site[site].gain)
-				by_site[site] = (Ranges) {best->gain - price, i, best};
+			{
+				by_site[site].gain = best->gain - price;
+				by_site[site].start = i;
+				by_site[site].before = best;
+			}
 		}
 		by_site[values->all[i].site].gain += values->all[i].calls;
 	}

@@ -74,9 +74,10 @@ sightings_in(const Access *access)
 		Comparison *comparison = lfirst(cell);
 		Sighting   *sighting = palloc(sizeof(Sighting));
 
-		*sighting = (Sighting) {{comparison, access->calls},
-			psprintf("%04d %d %s", comparison->column, comparison->test, join_strings(comparison->texts, "\t")),
-		access->is_sampled ? 1 : MIN_SIGHTINGS};
+		sighting->predicate.comparison = comparison;
+		sighting->predicate.calls = access->calls;
+		sighting->key = psprintf("%04d %d %s", comparison->column, comparison->test, join_strings(comparison->texts, "\t"));
+		sighting->count = access->is_sampled ? 1 : MIN_SIGHTINGS;
 		if (comparison->expr != NULL && !comparison->is_inferred)
 			sightings = lappend(sightings, sighting);
 	}

@@ -224,8 +224,9 @@ add_references(Model *model, ModelTable *table)
 		ForeignKey *key = lfirst(cell);
 		ModelReference *reference = palloc(sizeof(ModelReference));
 
-		*reference = (ModelReference) {list_length(table->references), key,
-		model_table(model, key->parent.relid)};
+		reference->number = list_length(table->references);
+		reference->key = key;
+		reference->parent = model_table(model, key->parent.relid);
 		if (key->child.relid == table->relid && reference->parent != NULL && reference->parent != table)
 			table->references = lappend(table->references, reference);
 	}
@@ -325,7 +326,9 @@ join_one_way(Access *from, AttrNumber from_column, Access *to, AttrNumber to_col
 	AccessJoin *join = palloc(sizeof(AccessJoin));
 	Comparison *equality = equality_on(from, from_column);
 
-	*join = (AccessJoin) {from_column, to, to_column};
+	join->column = from_column;
+	join->other = to;
+	join->other_column = to_column;
 	from->joins = lappend(from->joins, join);
 	if (equality != NULL && equality_on(to, to_column) == NULL)
 		add_comparison(to, to_column, TEST_EQUAL, equality->texts);

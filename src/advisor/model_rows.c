@@ -57,7 +57,8 @@ read_as_owner(const ModelTable *table, const char *sql)
 		TupleDesc	desc = SPI_tuptable->tupdesc;
 		ModelRow   *row = palloc(sizeof(ModelRow));
 
-		*row = (ModelRow) {palloc(desc->natts * sizeof(Datum)), palloc(desc->natts * sizeof(bool))};
+		row->values = palloc(desc->natts * sizeof(Datum));
+		row->isnull = palloc(desc->natts * sizeof(bool));
 		heap_deform_tuple(heap_copytuple(SPI_tuptable->vals[i]), desc, row->values, row->isnull);
 		rows = lappend(rows, row);
 	}

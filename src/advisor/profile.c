@@ -62,19 +62,20 @@ static void
 add_columns(const Scope *scope, FactKind kind, int use, const Bitmapset *columns)
 {
 	int			offset = FirstLowInvalidHeapAttributeNumber;
+	Fact range = {.kind = kind,.use = use,.column = 1,.other = MaxHeapAttributeNumber};
 
 	if (bms_is_member(InvalidAttrNumber - offset, columns))
 	{
-		add_fact(scope, (Fact) {.kind = kind,.use = use,.column = 1,.other = MaxHeapAttributeNumber});
+		add_fact(scope, range);
 		return;
 	}
 	for (int last = -offset; (last = bms_next_member(columns, last)) >= 0;)
 	{
-		int			first = last;
-
+		range.column = (AttrNumber) (last + offset);
 		while (bms_is_member(last + 1, columns))
 			last++;
-		add_fact(scope, (Fact) {.kind = kind,.use = use,.column = first + offset,.other = last + offset});
+		range.other = (AttrNumber) (last + offset);
+		add_fact(scope, range);
 	}
 }
 
@@ -128,7 +129,11 @@ column_of(const Scope *scope, Node *expr)
 	if (rte->rtekind == RTE_JOIN)
 		return column_of(scope, list_nth(rte->joinaliasvars, var->varattno - 1));
 	if (scope->subqueries[var->varno] == NULL)
-		return (UsedColumn) {scope->uses[var->varno], var->varattno, getBaseType(var->vartype)};
+	{
+		UsedColumn column = {scope->uses[var->varno], var->varattno, getBaseType(var->vartype)};
+
+		return column;
+	}
 	output = get_tle_by_resno(rte->subquery->targetList, var->varattno);
 	if (output == NULL || rte->subquery->limitCount != NULL || rte->subquery->setOperations != NULL)
 		return none;
@@ -176,8 +181,10 @@ test_of_operator(Oid operator, Oid type)
 static bool
 set_comparison(Fact *fact, UsedColumn column, int test, int operand)
 {
-	*fact = (Fact) {.kind = FACT_COMPARISON,.use = column.use,.detail = test,.column = column.attnum,
+	Fact comparison = {.kind = FACT_COMPARISON,.use = column.use,.detail = test,.column = column.attnum,
 	.other = operand};
+
+	*fact = comparison;
 	return column.use != NO_USE && test != 0;
 }
 
@@ -353,7 +360,11 @@ profile_query(Profiler *profiler, Query *query, Scope *outer)
 	ListCell   *cell;
 
 	check_stack_depth();
-	*scope = (Scope) {profiler, query, outer, palloc(size * sizeof(int)), palloc0(size * sizeof(Scope *))};
+	scope->profiler = profiler;
+	scope->query = query;
+	scope->outer = outer;
+	scope->uses = palloc(size * sizeof(int));
+	scope->subqueries = palloc0(size * sizeof(Scope *));
 	for (int rti = 0; rti < size; rti++)
 		scope->uses[rti] = NO_USE;
 	if (query->resultRelation > 0)
@@ -379,8 +390,11 @@ Profile
 profile_of(Query *query, const Shape *shape)
 {
 	Profiler	profiler = {shape};
+	Profile profile;
 
 	initStringInfo(&profiler.facts);
 	(void) profile_query(&profiler, query, NULL);
-	return (Profile) {(Fact *) profiler.facts.data, (int) (profiler.facts.len / sizeof(Fact))};
+	profile.facts = (Fact *) profiler.facts.data;
+	profile.count = (int) (profiler.facts.len / sizeof(Fact));
+	return profile;
 }

@@ -314,7 +314,8 @@ statement_of_record(Record *record)
 
 	statement->query = record->text;
 	statement->calls = (int64) pg_atomic_read_u64(&record->calls);
-	statement->profile = (Profile) {record->facts, record->nfacts};
+	statement->profile.facts = record->facts;
+	statement->profile.count = record->nfacts;
 	for (int i = 0; i < record->nsamples; i++)
 	{
 		StringInfo	sample = palloc(sizeof(StringInfoData));

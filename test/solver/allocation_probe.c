@@ -58,7 +58,10 @@ random_demand(int nsites, int nunits)
 			demand.asked.members[demand.asked.count++] = unit;
 	}
 	if (one_in(4))
-		demand.found = (UnitList) {1, demand.asked.members + between(0, demand.asked.count - 1)};
+	{
+		demand.found.count = 1;
+		demand.found.members = demand.asked.members + between(0, demand.asked.count - 1);
+	}
 	demand.rows = between(1, 500) * between(1, 500);
 	demand.bytes = demand.rows * between(0, 20);
 	return demand;
@@ -74,8 +77,8 @@ random_problem(void)
 	problem.units = palloc(problem.nunits * sizeof(Unit));
 	for (int unit = 0; unit < problem.nunits; unit++)
 	{
-		problem.units[unit] = (Unit) {between(1, 100) * 1e7,
-		one_in(6) ? between(1, (1 << nsites) - 1) : ~(SiteSet) 0};
+		problem.units[unit].bytes = between(1, 100) * 1e7;
+		problem.units[unit].allowed = one_in(6) ? between(1, (1 << nsites) - 1) : ~(SiteSet) 0;
 		bytes += problem.units[unit].bytes;
 	}
 	for (int site = 0; site < nsites; site++)
