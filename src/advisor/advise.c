@@ -516,7 +516,7 @@ ddb_advise(PG_FUNCTION_ARGS)
 	Oid			relid = PG_NARGS() > 0 ? advised_table_argument(fcinfo) : InvalidOid;
 	int			nest_level = settings_pin();
 	Adviser		adviser = {model_build(relid)};
-	Score now;
+	Score		now;
 
 	InitMaterializedSRF(fcinfo, 0);
 	adviser.scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb advice", ALLOCSET_DEFAULT_SIZES);

@@ -144,11 +144,11 @@ add_extents(const Usage *usage, List *ring, double *firsts, double *lasts)
 		if (bms_is_member(list_nth_int(ring, i), usage->columns))
 			places[nplaces++] = i;
 	}
-	for (int start = 0; start < count && nplaces > 0; start++)
+	for (int start = 0; nplaces > 0 && start < count; start++)
 	{
 		next += next < nplaces && places[next] < start;
-		firsts[start * count + (places[next % nplaces] - start + count) % count] += usage->calls;
-		lasts[start * count + (places[(next + nplaces - 1) % nplaces] - start + count) % count] += usage->calls;
+		firsts[start * count + (next < nplaces ? places[next] : places[0] + count) - start] += usage->calls;
+		lasts[start * count + (next > 0 ? places[next - 1] + count : places[nplaces - 1]) - start] += usage->calls;
 	}
 	pfree(places);
 }

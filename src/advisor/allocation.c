@@ -62,7 +62,7 @@ are_all_at(UnitList units, const SiteSet *sites, int site)
 static SiteSet
 nearest(const Network *network, int origin, SiteSet sites)
 {
-	int			best = site_set_next(sites, 0);
+	int			best = pg_rightmost_one_pos64(sites);
 
 	if (SITE_IN(origin, sites))
 		return SITE_BIT(origin);
@@ -130,7 +130,10 @@ demand_cost(const Problem *problem, const Demand *demand, const SiteSet *sites, 
 	for (int i = 0; i < asked.count && !demand->rides_along; i++)
 		involved |= sites_to_ask(problem, demand, sites[asked.members[i]]);
 
-	/* A write at several sites commits in two phases, and may first have to find its row. */
+	/*
+	 * A write at several sites commits in two phases, and may first have to
+	 * find its row.
+	 */
 	trips = (involved & ~SITE_BIT(demand->origin)) != 0;
 	if (demand->writes && involved != site_set_first(involved))
 		trips += asked.count > demand_holders(demand).count ? 2 : 1;
@@ -323,7 +326,7 @@ descend(Search *search, int64 max_effort)
 		has_improved = false;
 		for (int i = 0; i < problem->nunits; i++)
 		{
-			UnitList unit = {1, &search->all.members[i]};
+			UnitList	unit = {1, &search->all.members[i]};
 
 			has_improved |= improve_units(search, unit);
 		}

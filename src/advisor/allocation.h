@@ -33,7 +33,10 @@ typedef struct Demand
 	bool		rides_along;	/* in the round trips of another demand */
 	UnitList	asked;			/* all that cannot be ruled out */
 
-	/* Those that have a looked-up row, if any.  No others are asked if these are here. */
+	/*
+	 * Those that have a looked-up row, if any.  No others are asked if these
+	 * are here.
+	 */
 	UnitList	found;
 
 	double		rows;			/* that one call works on */

@@ -121,7 +121,7 @@ read_values(void *arg)
 	getTypeInputInfo(reading->type, &input, &parameter);
 	foreach(cell, reading->comparison->texts)
 		reading->comparison->values[foreach_current_index(cell)] =
-			OidInputFunctionCall(input, lfirst(cell), parameter, -1);
+		OidInputFunctionCall(input, lfirst(cell), parameter, -1);
 }
 
 Comparison *

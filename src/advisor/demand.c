@@ -342,7 +342,7 @@ set_demands(Problem *problem, List *needs)
 	foreach(cell, spread)
 	{
 		Need	   *need = lfirst(cell);
-		Demand *demand = &problem->demands[problem->ndemands++];
+		Demand	   *demand = &problem->demands[problem->ndemands++];
 
 		demand->origin = need->site;
 		demand->calls = need->calls;

@@ -220,7 +220,7 @@ current_design(const ModelTable *table)
 		add_placed_slice(design, table, group->rows->fragments,
 						 bms_difference(group->columns, primary_key_columns(table->relid)));
 	}
-	if (global != NULL && global->layout.method == LAYOUT_HASH)
+	if (global !=NULL && global->layout.method == LAYOUT_HASH)
 		design->hash_column = (AttrNumber) Max(bms_next_member(global->placement_columns, -1), 0);
 	return design;
 }

@@ -132,8 +132,8 @@ pair_by_workload_or_names(JoinedTables *join)
 	if (join->has_condition)
 		return;
 
-	for (AttrNumber attnum = 1; attnum <= join->a->desc->natts; attnum++)
-		pair_columns(join, attnum,
+	for (int attnum = 1; attnum <= join->a->desc->natts; attnum++)
+		pair_columns(join, (AttrNumber) attnum,
 					 get_attnum(join->b->relid, NameStr(TupleDescAttr(join->a->desc, attnum - 1)->attname)));
 	if (!join->has_condition)
 		ereport(ERROR,
@@ -235,8 +235,8 @@ joined_row(const JoinedTables *join)
 	TupleDesc	b = join->b->desc;
 	TupleDesc	desc = CreateTemplateTupleDesc(b->natts + a->natts);
 
-	for (AttrNumber attnum = 1; attnum <= desc->natts; attnum++)
-		TupleDescCopyEntry(desc, attnum, attnum <= b->natts ? b : a,
+	for (int attnum = 1; attnum <= desc->natts; attnum++)
+		TupleDescCopyEntry(desc, (AttrNumber) attnum, attnum <= b->natts ? b : a,
 						   (AttrNumber) (attnum <= b->natts ? attnum : attnum - b->natts));
 	return desc;
 }

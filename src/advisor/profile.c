@@ -62,7 +62,7 @@ static void
 add_columns(const Scope *scope, FactKind kind, int use, const Bitmapset *columns)
 {
 	int			offset = FirstLowInvalidHeapAttributeNumber;
-	Fact range = {.kind = kind,.use = use,.column = 1,.other = MaxHeapAttributeNumber};
+	Fact		range = {.kind = kind,.use = use,.column = 1,.other = MaxHeapAttributeNumber};
 
 	if (bms_is_member(InvalidAttrNumber - offset, columns))
 	{
@@ -130,7 +130,7 @@ column_of(const Scope *scope, Node *expr)
 		return column_of(scope, list_nth(rte->joinaliasvars, var->varattno - 1));
 	if (scope->subqueries[var->varno] == NULL)
 	{
-		UsedColumn column = {scope->uses[var->varno], var->varattno, getBaseType(var->vartype)};
+		UsedColumn	column = {scope->uses[var->varno], var->varattno, getBaseType(var->vartype)};
 
 		return column;
 	}
@@ -181,7 +181,7 @@ test_of_operator(Oid operator, Oid type)
 static bool
 set_comparison(Fact *fact, UsedColumn column, int test, int operand)
 {
-	Fact comparison = {.kind = FACT_COMPARISON,.use = column.use,.detail = test,.column = column.attnum,
+	Fact		comparison = {.kind = FACT_COMPARISON,.use = column.use,.detail = test,.column = column.attnum,
 	.other = operand};
 
 	*fact = comparison;
@@ -390,7 +390,7 @@ Profile
 profile_of(Query *query, const Shape *shape)
 {
 	Profiler	profiler = {shape};
-	Profile profile;
+	Profile		profile;
 
 	initStringInfo(&profiler.facts);
 	(void) profile_query(&profiler, query, NULL);

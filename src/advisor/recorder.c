@@ -57,7 +57,7 @@ typedef struct Record
 	int			nfacts;
 	int			nsamples;
 	Fact		facts[MAX_FACTS];
-	char		text[TEXT_BYTES];
+	char text[	TEXT_BYTES];
 	char		samples[SAMPLE_BYTES];
 } Record;
 
@@ -170,7 +170,7 @@ choose_record(uint64 key, uint64 epoch)
 static int
 sample_size_for(const Record *record)
 {
-	int size = 0;
+	int			size = 0;
 
 	for (const Fact *fact = record->facts; fact < record->facts + record->nfacts; fact++)
 		size += fact->kind == FACT_COMPARISON || fact->kind == FACT_ALTERNATIVE ? BYTES_PER_VALUE : 0;

@@ -36,7 +36,6 @@ put_value(Sampler *sampler, Oid type, Datum value)
 
 	get_typlenbyval(type, &length, &by_value);
 	if (*sampler->count == PG_UINT8_MAX ||
-		(length == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value))) ||
 		sizeof(Oid) + datumEstimateSpace(value, false, by_value, length) > (Size) (sampler->end - sampler->next))
 		return;
 	memcpy(sampler->next, &type, sizeof(Oid));
@@ -54,7 +53,8 @@ put_value_or_array(Sampler *sampler, Oid type, Datum value)
 
 	if (!OidIsValid(element_type))
 	{
-		put_value(sampler, type, value);
+		if (get_typlen(type) != -1 || !VARATT_IS_EXTERNAL(DatumGetPointer(value)))
+			put_value(sampler, type, value);
 		return;
 	}
 	if (toast_raw_datum_size(value) > MAX_ARRAY_BYTES)
@@ -151,7 +151,8 @@ sample_next_values(StringInfo sample)
 		memcpy(&type, next, sizeof(Oid));
 		next += sizeof(Oid);
 		text = text_of_value(type, datumRestore(&next, &isnull));
-		if (text != NULL)
+
+		if (text !=NULL)
 			values = lappend(values, text);
 	}
 	sample->cursor = (int) (next - sample->data);

@@ -253,7 +253,10 @@ text_without_constants(const Query *query, const char *sql, int size)
 		return out->data;
 	start = sql + Max(query->stmt_location, 0);
 
-	/* The text may read otherwise under today's settings than when it was parsed. */
+	/*
+	 * The text may read otherwise under today's settings than when it was
+	 * parsed.
+	 */
 	PG_TRY();
 	{
 		append_tokens(out, query->stmt_len > 0 ? pnstrdup(start, query->stmt_len) : start, size);

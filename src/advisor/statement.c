@@ -130,7 +130,7 @@ fragments_of_slice(const ModelTable *table, const Slice *slice)
 
 		fragment->text = predicate ? predicate_deparse(table->rel, (Node *) predicate) : NULL;
 		if (rest == NULL || fragment->text == NULL ||
-			(rest->text != NULL && strlen(fragment->text) >= strlen(rest->text)))
+			(rest->text !=NULL && strlen(fragment->text) >= strlen(rest->text)))
 			rest = fragment;
 	}
 	if (rest != NULL)
@@ -162,7 +162,7 @@ fragment_sql(const ModelTable *table, const Slice *slice, const AdvisedFragment 
 	List	   *columns = column_names(table->desc, slice->columns);
 	ListCell   *cell;
 
-	if (fragment->text != NULL)
+	if (fragment->text !=NULL)
 		arguments = lappend(arguments, strchr(fragment->text, '$') ? quote_literal_cstr(fragment->text) :
 							psprintf("$$%s$$", fragment->text));
 	foreach(cell, columns)

@@ -253,7 +253,7 @@ compare_strings(const ListCell *a, const ListCell *b)
 static Datum
 distinct_strings(List *strings)
 {
-	List *distinct = NIL;
+	List	   *distinct = NIL;
 
 	list_sort(strings, compare_strings);
 	for (int i = 0; i < list_length(strings); i++)

@@ -52,7 +52,10 @@ typedef struct WorkloadEntry
 	List	   *tests;
 	List	   *joins;
 
-	/* Each has a list of strings for each test; NIL stands for unknown values. */
+	/*
+	 * Each has a list of strings for each test; NIL stands for unknown
+	 * values.
+	 */
 	List	   *samples;
 } WorkloadEntry;
 

@@ -143,7 +143,10 @@ sub test_allocation
 		FROM generate_series(1, $tables) n, allocation_ratio($seed * 100000 + n) ratio"
 	);
 
-	cmp_ok($solvable, '>', $tables / 2, 'most allocation problems can be solved');
+	cmp_ok(
+		$solvable, '>',
+		$tables / 2,
+		'most allocation problems can be solved');
 	cmp_ok($worst, '<=', 1.05,
 		"the allocator's worst cost is $worst of an exhaustive search's");
 	return;

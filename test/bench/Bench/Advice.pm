@@ -37,7 +37,10 @@ my @statements = (
 	[ 20, 'SELECT count(*), sum(amount) FROM purchase WHERE customer = %1$d' ],
 	[ 15, 'UPDATE customer SET balance = balance + 1 WHERE id = %1$d' ],
 	[ 10, 'SELECT price FROM product WHERE id = %3$d' ],
-	[ 10, 'INSERT INTO purchase (customer, product, amount) VALUES (%1$d, %3$d, 1)' ],
+	[
+		10,
+		'INSERT INTO purchase (customer, product, amount) VALUES (%1$d, %3$d, 1)'
+	],
 	[ 5, q{SELECT sum(balance) FROM customer WHERE region = 'region %2$d'} ]);
 
 # Each site makes half as many calls as the one before.  A call is [site, SQL].
@@ -49,9 +52,17 @@ sub _calls
 
 	return map {
 		my $site = $origins[ rand @origins ];
-		my $region = rand() < $own_share ? $site : ($site + 1 + int rand($sites - 1)) % $sites;
+		my $region =
+		  rand() < $own_share
+		  ? $site
+		  : ($site + 1 + int rand($sites - 1)) % $sites;
 
-		[ $site, sprintf $formats[ rand @formats ], int(rand 1000) * $sites + $region, $region, rand 100 ]
+		[
+			$site,
+			sprintf $formats[ rand @formats ],
+			int(rand 1000) * $sites + $region,
+			$region, rand 100
+		]
 	} 1 .. $count;
 }
 
@@ -70,7 +81,8 @@ sub _measured_trips
 	$ddb->use_relay(1);
 	my @clients = _connect($ddb);
 
-	$_->sql('SET ddb.record_workload = off; SELECT count(*) FROM customer') foreach @clients;
+	$_->sql('SET ddb.record_workload = off; SELECT count(*) FROM customer')
+	  foreach @clients;
 	$ddb->traffic;
 	$clients[ $_->[0] ]->sql($_->[1]) foreach @calls;
 	my $trips = $ddb->traffic->{trips};
@@ -86,7 +98,8 @@ sub _round_trips
 	my @recorded = _calls($recorded_calls);
 	my @counted = _calls($counted_calls);
 	my @clients = _connect($ddb);
-	my $totals = 'SELECT sum(id * balance), (SELECT sum(customer * amount) FROM purchase) FROM customer';
+	my $totals =
+	  'SELECT sum(id * balance), (SELECT sum(customer * amount) FROM purchase) FROM customer';
 
 	$_->sql($schema) foreach $plain, $ddb;
 	$ddb->distribute_by_hash($_, 'id') foreach qw(product customer purchase);
@@ -94,7 +107,9 @@ sub _round_trips
 	$clients[ $_->[0] ]->sql($_->[1]) foreach @recorded;
 
 	my ($now, $after, $statement) = split /\|/,
-	  $ddb->sql('SELECT round_trips_now, round_trips_after, statement FROM ddb.advise()'), 3;
+	  $ddb->sql(
+		'SELECT round_trips_now, round_trips_after, statement FROM ddb.advise()'
+	  ), 3;
 	my $hashed = _measured_trips($ddb, @counted);
 
 	$ddb->sql($statement);
@@ -106,7 +121,11 @@ sub _round_trips
 	heading('Round trips for each call', qw(predicted measured));
 	row('%.3f', 'hashed on the keys', $now / @recorded, $hashed);
 	row('%.3f', 'as advised', $after / @recorded, $advised);
-	row('%.1f', 'times fewer (target 5)', $now / $after, $hashed / $advised, at_least($hashed / $advised, 5));
+	row('%.1f',
+		'times fewer (target 5)',
+		$now / $after,
+		$hashed / $advised,
+		at_least($hashed / $advised, 5));
 	remark("\n$statement");
 	$_->drop('product, customer, purchase') foreach $plain, $ddb;
 	return;
@@ -118,19 +137,24 @@ sub _time_to_advise
 	my ($ddb) = @_;
 	my @columns = map { "c$_" } 1 .. 199;
 
-	$ddb->sql(
-			'CREATE TABLE broad (id int PRIMARY KEY, '
+	$ddb->sql('CREATE TABLE broad (id int PRIMARY KEY, '
 		  . join(', ', map { "$_ int" } @columns)
 		  . '); INSERT INTO broad SELECT n, '
 		  . join(', ', map { "abs(hashint4(n * $_)) % 10" } 1 .. @columns)
 		  . ' FROM generate_series(1, 10000) n; SELECT ddb.reset_workload()');
 	foreach my $n (1 .. 1000)
 	{
-		my @used = map { $columns[ ($n % 10 * 20 + rand 25) % @columns ] } 1 .. 12;
-		my $where = sprintf 'WHERE c%d = %d AND %s < %d', 1 + rand 5, rand 10, pop @used, 4 + rand 2;
-		my $sql = $n % 10 ? 'SELECT ' . join(', ', @used) . " FROM broad $where" : "UPDATE broad SET $used[0] = 1 $where";
+		my @used =
+		  map { $columns[ ($n % 10 * 20 + rand 25) % @columns ] } 1 .. 12;
+		my $where = sprintf 'WHERE c%d = %d AND %s < %d', 1 + rand 5, rand 10,
+		  pop @used, 4 + rand 2;
+		my $sql =
+		  $n % 10
+		  ? 'SELECT ' . join(', ', @used) . " FROM broad $where"
+		  : "UPDATE broad SET $used[0] = 1 $where";
 
-		$ddb->sql(sprintf q{SELECT ddb.declare_workload('%s', 'site%d', %d)}, $sql, rand $sites, 1 + rand 1000);
+		$ddb->sql(sprintf q{SELECT ddb.declare_workload('%s', 'site%d', %d)},
+			$sql, rand $sites, 1 + rand 1000);
 	}
 
 	heading('200 columns and 1,000 statements (target 5)', 'seconds');
