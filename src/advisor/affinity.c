@@ -195,11 +195,7 @@ best_cut(List *usages, List *ring)
 static List *
 arc(List *ring, int start, int size)
 {
-	List	   *columns = NIL;
-
-	for (int i = 0; i < size; i++)
-		columns = lappend_int(columns, list_nth_int(ring, (start + i) % list_length(ring)));
-	return columns;
+	return list_truncate(list_copy_tail(list_concat_copy(ring, ring), start), size);
 }
 
 static List *
@@ -218,7 +214,7 @@ cut_ring(List *usages, List *ring)
 			continue;
 		}
 		lfirst(list_nth_cell(parts, i)) = arc(part, cut.start, cut.size);
-		parts = lappend(parts, arc(part, cut.start + cut.size, list_length(part) - cut.size));
+		parts = lappend(parts, arc(arc(part, cut.start, list_length(part)), cut.size, list_length(part) - cut.size));
 	}
 	return parts;
 }
