@@ -12,7 +12,10 @@
 #include "common/pg_prng.h"
 #include "miscadmin.h"
 
-#define MS_PER_REQUEST 0.2
+/* Beside the time on the line.  The requests of one round trip are served at once. */
+#define MS_PER_ROUND_TRIP 0.2
+#define MS_PER_REQUEST 0.02
+
 #define MS_PER_ROW 0.00005
 #define MS_PER_STORED_BYTE 0.000001
 
@@ -114,7 +117,7 @@ round_trip_cost(const Network *network, int origin, SiteSet sites)
 
 	foreach_site(site, sites & ~SITE_BIT(origin))
 	{
-		farthest = Max(farthest, network->round_trip_ms[origin][site]);
+		farthest = Max(farthest, network->round_trip_ms[origin][site] + MS_PER_ROUND_TRIP);
 		requests += MS_PER_REQUEST;
 	}
 	return farthest + requests;

@@ -78,17 +78,13 @@ sub _measured_trips
 	my ($ddb, @calls) = @_;
 
 	$ddb->analyze;
-	$ddb->use_relay(1);
 	my @clients = _connect($ddb);
 
 	$_->sql('SET ddb.record_workload = off; SELECT count(*) FROM customer')
 	  foreach @clients;
 	$ddb->traffic;
 	$clients[ $_->[0] ]->sql($_->[1]) foreach @calls;
-	my $trips = $ddb->traffic->{trips};
-
-	$ddb->use_relay(0);
-	return $trips / @calls;
+	return $ddb->traffic->{trips} / @calls;
 }
 
 # The calls that are counted are not those that were recorded.
@@ -106,15 +102,16 @@ sub _round_trips
 	$ddb->sql('SELECT ddb.reset_workload()');
 	$clients[ $_->[0] ]->sql($_->[1]) foreach @recorded;
 
-	my ($now, $after, $statement) = split /\|/,
-	  $ddb->sql(
-		'SELECT round_trips_now, round_trips_after, statement FROM ddb.advise()'
-	  ), 3;
+	# Advice depends on distances, so it is asked for once they have been seen.
+	$ddb->use_relay(1);
 	my $hashed = _measured_trips($ddb, @counted);
+	my ($now, $after, $statement) = split /\|/, $ddb->origin->session->sql(
+		'SELECT round_trips_now, round_trips_after, statement FROM ddb.advise()'), 3;
 
 	$ddb->sql($statement);
 	my $advised = _measured_trips($ddb, @counted);
 
+	$ddb->use_relay(0);
 	$plain->sql(join ';', map { $_->[1] } @recorded, @counted, @counted);
 	check($ddb, 'the totals', $ddb->sql($totals), $plain->sql($totals));
 
