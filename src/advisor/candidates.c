@@ -121,7 +121,10 @@ candidate_designs(const ModelTable *table, bool needs_small_parts)
 	const Design *current = table->current;
 	ListCell   *cell;
 
-	/* Its present parts need not cover all rows, and so not all that are pinned. */
+	/*
+	 * Its present parts need not cover all rows, and so not all that are
+	 * pinned.
+	 */
 	if (table->pins == NIL && list_length(current->slices) == 1 && current->hash_column == InvalidAttrNumber &&
 		current->nunits > 1 && current->nunits <= MAX_PARTS)
 		designs = lappend(designs, make_design(((Slice *) linitial(current->slices))->division, NIL));

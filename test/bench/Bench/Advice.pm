@@ -105,8 +105,10 @@ sub _round_trips
 	# Advice depends on distances, so it is asked for once they have been seen.
 	$ddb->use_relay(1);
 	my $hashed = _measured_trips($ddb, @counted);
-	my ($now, $after, $statement) = split /\|/, $ddb->origin->session->sql(
-		'SELECT round_trips_now, round_trips_after, statement FROM ddb.advise()'), 3;
+	my ($now, $after, $statement) = split /\|/,
+	  $ddb->origin->session->sql(
+		'SELECT round_trips_now, round_trips_after, statement FROM ddb.advise()'
+	  ), 3;
 
 	$ddb->sql($statement);
 	my $advised = _measured_trips($ddb, @counted);
