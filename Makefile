@@ -11,7 +11,7 @@ SHLIB_LINK_INTERNAL = $(libpq)
 override with_llvm = no
 
 # The targets that install PostgreSQL must also work before it is there.
-TASKS = test torture sqlsmith demo bench lint format
+TASKS = test torture sqlsmith load fuzz demo bench dist deb distcheck lint format
 PG_CONFIG ?= pg_config
 ifneq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -45,6 +45,20 @@ torture:
 
 sqlsmith:
 	@DDB_ROUNDS=$(ROUNDS) DDB_SEED=$(SEED) test/sqlsmith/run
+
+load:
+	@DDB_FULL_LOAD=yes PROVE_FLAGS=-v test/run test/t/load.pl
+	@$(MAKE) -s fuzz
+	@$(MAKE) -s fuzz SANITIZE=yes
+
+fuzz:
+	@DDB_ROUNDS=$(or $(ROUNDS),100) DDB_SEED=$(or $(SEED),$$$$) PROVE_FLAGS=-v test/run test/t/fuzz.pl
+
+dist deb:
+	@packaging/$@
+
+distcheck:
+	@for package in zip git deb; do PACKAGE=$$package test/run test/t/manual.pl || exit; done
 
 demo:
 	@test/demo/run

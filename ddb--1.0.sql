@@ -477,6 +477,73 @@ COMMENT ON VIEW ddb.transactions IS 'distributed transactions that are open, pre
 GRANT EXECUTE ON FUNCTION ddb.prepared_transactions, ddb.open_transactions, ddb.link_doubts TO pg_read_all_stats;
 GRANT SELECT ON ddb.transactions TO pg_read_all_stats;
 
+-- Operations
+
+CREATE FUNCTION ddb.doctor(patience interval DEFAULT '5 min')
+    RETURNS TABLE (problem text, site text, detail text, fix text)
+    AS 'MODULE_PATHNAME', 'ddb_doctor' LANGUAGE c;
+COMMENT ON FUNCTION ddb.doctor IS 'lists the faults of set-up and health at all sites, each with its fix';
+
+CREATE FUNCTION ddb.site_faults(patience interval, sites bigint)
+    RETURNS TABLE (problem text, site text, detail text, fix text)
+    AS 'MODULE_PATHNAME', 'ddb_site_faults' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.site_faults IS 'one site''s part of ddb.doctor';
+
+CREATE FUNCTION ddb.shared_definitions()
+    RETURNS TABLE (object text, kind text, part text, definition text)
+    AS 'MODULE_PATHNAME', 'ddb_shared_definitions' LANGUAGE c;
+COMMENT ON FUNCTION ddb.shared_definitions IS 'what ddb.doctor expects to be the same at every site';
+
+CREATE FUNCTION ddb.fragment_sizes(of_relation regclass DEFAULT NULL)
+    RETURNS TABLE (site text, relation regclass, fragment text, row_count bigint, bytes bigint)
+    AS 'MODULE_PATHNAME', 'ddb_fragment_sizes' LANGUAGE c;
+COMMENT ON FUNCTION ddb.fragment_sizes IS 'counts the rows and bytes in each copy of each fragment';
+
+CREATE FUNCTION ddb.measure_copies(relation regclass)
+    RETURNS TABLE (leaf oid, fragment text, row_count bigint, bytes bigint)
+    AS 'MODULE_PATHNAME', 'ddb_measure_copies' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.measure_copies IS 'one site''s part of ddb.fragment_sizes';
+
+CREATE FUNCTION ddb.site_traffic()
+    RETURNS TABLE (site text, connections bigint, statements bigint, round_trips bigint,
+                   bytes_sent bigint, bytes_received bigint, errors bigint, since timestamptz)
+    AS 'MODULE_PATHNAME', 'ddb_site_traffic' LANGUAGE c;
+COMMENT ON FUNCTION ddb.site_traffic IS 'part of the view ddb.traffic';
+
+CREATE VIEW ddb.traffic AS SELECT * FROM ddb.site_traffic();
+COMMENT ON VIEW ddb.traffic IS 'what this site has asked of each other';
+
+CREATE FUNCTION ddb.reset_traffic() RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_reset_traffic' LANGUAGE c;
+COMMENT ON FUNCTION ddb.reset_traffic IS 'sets this site''s counters in ddb.traffic to zero';
+
+CREATE FUNCTION ddb.site_waits()
+    RETURNS TABLE (site text, waiter_site text, waiter_pid integer, blocker_site text, blocker_pid integer,
+                   blocker_gid text, locktype text, mode text, relation text, since timestamptz)
+    AS 'MODULE_PATHNAME', 'ddb_site_waits' LANGUAGE c;
+COMMENT ON FUNCTION ddb.site_waits IS 'part of the view ddb.blocking';
+
+CREATE FUNCTION ddb.site_sessions()
+    RETURNS TABLE (site text, pid integer, role text, state text, query text)
+    AS 'MODULE_PATHNAME', 'ddb_site_sessions' LANGUAGE c;
+COMMENT ON FUNCTION ddb.site_sessions IS 'part of the view ddb.blocking';
+
+CREATE VIEW ddb.blocking AS
+    WITH sessions AS MATERIALIZED (SELECT * FROM ddb.site_sessions())
+    SELECT w.*, waiter.role AS waiter_role, waiter.query AS waiter_query,
+           blocker.role AS blocker_role, blocker.state AS blocker_state, blocker.query AS blocker_query
+    FROM ddb.site_waits() w
+    LEFT JOIN sessions waiter ON (waiter.site, waiter.pid) = (w.waiter_site, w.waiter_pid)
+    LEFT JOIN sessions blocker ON (blocker.site, blocker.pid) = (w.blocker_site, w.blocker_pid);
+COMMENT ON VIEW ddb.blocking IS 'which sessions wait for which, at all sites';
+
+REVOKE ALL ON FUNCTION ddb.doctor, ddb.site_faults, ddb.shared_definitions, ddb.measure_copies, ddb.reset_traffic,
+    ddb.site_waits, ddb.site_sessions FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION ddb.doctor TO pg_monitor;
+GRANT EXECUTE ON FUNCTION ddb.site_waits, ddb.site_sessions TO pg_read_all_stats;
+GRANT SELECT ON ddb.blocking TO pg_read_all_stats;
+GRANT SELECT ON ddb.traffic TO PUBLIC;
+
 -- For ddb's own use
 
 CREATE FUNCTION ddb.serve(request bytea) RETURNS bytea

@@ -3,7 +3,7 @@
 # What the formatters and the linters work on.
 
 sources() {
-	find .ci src test -path test/log -prune -o -type f -name "$1" -print | sort
+	find .ci packaging src test -path test/log -prune -o -type f -name "$1" -print | sort
 }
 
 mapfile -t c_sources < <(sources '*.[ch]')

@@ -13,6 +13,7 @@
 #include "commands/guard.h"
 #include "commands/locking.h"
 #include "commands/movement.h"
+#include "commands/removal.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "commands/utility.h"
@@ -30,9 +31,11 @@
 #include "executor/spool.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
+#include "monitor/counters.h"
 #include "planner/planner.h"
 #include "planner/statistics.h"
 #include "planner/strategy.h"
+#include "remote/wait_events.h"
 #include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/commit.h"
@@ -82,6 +85,9 @@ define_settings(void)
 	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
 							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable("ddb.idle_timeout", "Sets how long an unused connection to another site stays open.",
+							"Zero keeps it for the whole session.", &ddb_idle_timeout, ddb_idle_timeout, 0, INT_MAX,
+							PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.crash_at", "Names the fault point at which the server crashes, for tests.",
 							   NULL, &ddb_crash_at, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.switch_off", "Names a safeguard to do without, for tests.",
@@ -140,6 +146,7 @@ start_commands(void)
 {
 	utility_init();
 	ddl_init();
+	removal_init();
 	locking_init();
 	sites_init();
 	layout_init();
@@ -163,6 +170,8 @@ _PG_init(void)
 		return;
 	}
 
+	wait_events_init();
+	counters_init();
 	start_transactions();
 	planner_init();
 	global_statistics_init();

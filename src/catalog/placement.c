@@ -166,8 +166,9 @@ open_parents(HomeFinder *finder)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Applies "locate" to the row's parent; 0 if the reference is null, and NO_HOME if the parent is not here. */
 static int
-home_by_parent(HomeFinder *finder, TupleTableSlot *row)
+locate_parent(HomeFinder *finder, TupleTableSlot *row, int (*locate) (HomeFinder *, TupleTableSlot *))
 {
 	MemoryContext caller;
 	bool		found;
@@ -183,7 +184,7 @@ home_by_parent(HomeFinder *finder, TupleTableSlot *row)
 	found = key_search_next(finder->parents);
 	MemoryContextSwitchTo(caller);
 
-	return found ? home_of_row(finder->parent_finder, finder->parents->row) : NO_HOME;
+	return found ? locate(finder->parent_finder, finder->parents->row) : NO_HOME;
 }
 
 int
@@ -192,7 +193,7 @@ home_of_row(HomeFinder *finder, TupleTableSlot *row)
 	const GlobalTable *table = finder->table;
 
 	if (table->follows_parent)
-		return home_by_parent(finder, row);
+		return locate_parent(finder, row, home_of_row);
 	slot_getallattrs(row);
 	return home_by_predicate(table, row->tts_values, row->tts_isnull);
 }
@@ -208,6 +209,17 @@ home_of_stored_row(HomeFinder *finder, TupleTableSlot *row)
 	if (home == NO_HOME && finder->fallback != NULL)
 		home = home_of_row(finder->fallback, row);
 	return home == NO_HOME ? 0 : home;
+}
+
+int
+fragment_of_stored_row(HomeFinder *finder, TupleTableSlot *row)
+{
+	int			fragment;
+
+	slot_getallattrs(row);
+	fragment = finder->table->follows_parent ? locate_parent(finder, row, fragment_of_stored_row) :
+		fragment_by_predicate(finder->table, row->tts_values, row->tts_isnull);
+	return Max(fragment, 0);
 }
 
 bool

@@ -60,6 +60,7 @@ extern int	home_of_row(HomeFinder *finder, TupleTableSlot *row);
 
 /* For a row that is stored here; one without a parent is in home 0. */
 extern int	home_of_stored_row(HomeFinder *finder, TupleTableSlot *row);
+extern int	fragment_of_stored_row(HomeFinder *finder, TupleTableSlot *row);
 
 extern void raise_no_fragment(Relation rel, TupleTableSlot *row);
 

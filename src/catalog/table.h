@@ -12,6 +12,7 @@
 #include "utils/snapshot.h"
 
 #define MAX_FRAGMENTS 10000
+#define MAX_PREDICATE_BYTES 262144
 #define NO_HOME (-1)
 
 typedef enum LayoutMethod

@@ -244,14 +244,14 @@ check_new_site(const char *name, List *options)
 }
 
 void
-check_new_address(const char *name, List *options)
+check_site_address(const char *name, List *options)
 {
 	Candidate	candidate = examine(name, options);
 
 	if (candidate.facts[FACT_SITE] == NULL || strcmp(candidate.facts[FACT_SITE], name) != 0)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("the new conninfo of site \"%s\" leads to another database", name),
+				errmsg("the conninfo of site \"%s\" leads to another database", name),
 				errhint("Give the host, port and dbname of that site."));
 	check_fit(&candidate);
 }

@@ -10,6 +10,6 @@
 /* Each raises an error that names the site and the fix.  "options" are libpq's. */
 extern void check_first_site(const char *name, List *options);
 extern void check_new_site(const char *name, List *options);
-extern void check_new_address(const char *name, List *options);
+extern void check_site_address(const char *name, List *options);
 
 #endif

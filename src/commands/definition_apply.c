@@ -112,8 +112,8 @@ report_difference(const Incoming *incoming, const char *detail)
 			errdetail_internal("%s", detail));
 }
 
-static bool
-is_compared(PartKind kind)
+bool
+part_is_compared(PartKind kind)
 {
 	return kind != PART_SETUP && kind != PART_OPTION && kind != PART_OWNER &&
 		kind != PART_ACL && kind != PART_ROLE && kind != PART_REMARK;
@@ -148,7 +148,7 @@ parse_part(const Part *part)
 }
 
 /* What is made from a definition may be printed otherwise, as BETWEEN within AND is. */
-static bool
+bool
 parts_agree(const Part *a, const Part *b)
 {
 	return strcmp(a->text, b->text) == 0 ||
@@ -178,7 +178,7 @@ compare_parts(Incoming *incoming, List *existing)
 	{
 		Part	   *part = lfirst(cell);
 
-		if (is_compared(part->kind))
+		if (part_is_compared(part->kind))
 			compare_part(incoming, part, existing);
 		else if (part->kind == PART_ACL ||
 				 (part->kind == PART_OWNER && owner_in(existing) != incoming->owner))
@@ -191,7 +191,7 @@ compare_parts(Incoming *incoming, List *existing)
 		/* An index's expressions run as the owner, who must have chosen them. */
 		if (part->kind == PART_INDEX && owner_in(existing) == incoming->owner)
 			continue;
-		if (is_compared(part->kind) && !find_part(incoming->parts, part->kind, part->name))
+		if (part_is_compared(part->kind) && !find_part(incoming->parts, part->kind, part->name))
 			report_difference(incoming, psprintf("The %s exists only there.", part->name));
 	}
 }

@@ -47,6 +47,10 @@ typedef struct Part
 extern List *describe_object(ObjectAddress object);
 extern bool can_describe(ObjectAddress object);
 
+/* definition_apply.c */
+extern bool part_is_compared(PartKind kind);
+extern bool parts_agree(const Part *a, const Part *b);
+
 /* definition_walk.c */
 typedef struct Walk
 {

@@ -70,6 +70,11 @@ read_fragment(HeapTupleHeader value)
 
 	fragment->predicate = isnull ? NULL : TextDatumGetCString(predicate);
 	fragment->name = TextDatumGetCString(required_field(value, FIELD_NAME, "name"));
+	if (fragment->predicate != NULL && strlen(fragment->predicate) > MAX_PREDICATE_BYTES)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("the predicate of fragment \"%s\" is longer than %d bytes", fragment->name, MAX_PREDICATE_BYTES),
+				errhint("Use ranges, or put the values in a table and use ddb.distribute_by_parent()."));
 	fragment->sites = sites_argument(required_field(value, FIELD_SITES, "sites"));
 	check_replication(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
 	return fragment;

@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "catalog/objectaccess.h"
+#include "catalog/objects.h"
 #include "catalog/sequence.h"
 #include "catalog/table.h"
 #include "commands/dbcommands.h"
@@ -99,6 +100,8 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 
 	if (classid == RelationRelationId)
 		refuse_if_global(objid);
+	if (access == OAT_DROP && global_table_oids() != NIL && object_belongs_to_ddb(object_address(classid, objid)))
+		refuse_if_global(linitial_oid(global_table_oids()));
 	foreach(cell, global_table_oids())
 	{
 		Relation	rel = RelationIdGetRelation(lfirst_oid(cell));

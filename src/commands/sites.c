@@ -231,7 +231,7 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 	int			site = site_lookup(name, false);
 
 	require_preloaded();
-	check_new_address(name, options);
+	check_site_address(name, options);
 
 	/*
 	 * The old address may lead nowhere, so the new one is needed for the

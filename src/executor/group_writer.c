@@ -10,7 +10,7 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/session.h"
-#include "executor/group_sequences.h"
+#include "executor/given_keys.h"
 #include "executor/group_writer.h"
 #include "executor/violation.h"
 #include "miscadmin.h"

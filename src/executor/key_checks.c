@@ -11,7 +11,7 @@
 #include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "catalog/triggers.h"
-#include "executor/group_sequences.h"
+#include "executor/given_keys.h"
 #include "executor/key_checks.h"
 #include "executor/references.h"
 #include "executor/unique.h"
@@ -145,8 +145,7 @@ key_checks_create(WriteSet *set, GlobalTable *table, const Bitmapset *generated_
 	checks->table = table;
 	checks->generated_columns = generated_columns;
 	add_keys(checks, table);
-	if (table_is_split(table))
-		find_drawing_columns(checks);
+	find_drawing_columns(checks);
 	if (distinctive_leaves(table) != NIL)
 		add_generators_of_leaves(checks);
 	return checks;

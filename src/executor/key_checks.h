@@ -19,7 +19,7 @@ typedef struct KeyChecks
 	List	   *references;
 	List	   *referenced_by;
 	List	   *reservations;
-	List	   *drawing_columns;	/* see group_sequences.h */
+	List	   *drawing_columns;	/* see given_keys.h */
 } KeyChecks;
 
 extern KeyChecks *key_checks_create(WriteSet *set, GlobalTable *table,

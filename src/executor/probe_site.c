@@ -14,13 +14,13 @@
 #include "executor/violation.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "remote/wait_events.h"
 #include "storage/lmgr.h"
 #include "storage/procarray.h"
 #include "transaction/serve.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 /* Sets ddb's locks apart from others of type LOCKTAG_USERLOCK. */
 #define YIELD_LOCK_CLASS 0xdd59
@@ -170,7 +170,7 @@ outwait_rival(Prober *prober)
 		if (GetCurrentTimestamp() >= prober->deadline)
 			return false;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 1,
-						 PG_WAIT_EXTENSION);
+						 wait_event_for(WAIT_RIVAL_KEY));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

@@ -10,6 +10,7 @@
 #include "catalog/column_group.h"
 #include "compat.h"
 #include "executor/current_row.h"
+#include "executor/given_keys.h"
 #include "executor/group_writer.h"
 #include "executor/key_checks.h"
 #include "executor/leaf_writer.h"
@@ -198,6 +199,7 @@ static void
 route_change(Writer *writer, const RowChange *change, bool parent_is_locked)
 {
 	key_checks_note(writer->checks, writer->table, change, parent_is_locked);
+	reserve_replicated_values(writer, change);
 	if (writer->leaves != NULL)
 		leaves_note_keys(writer->leaves, change);
 	if (can_store_directly(writer, change))

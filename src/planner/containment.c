@@ -358,6 +358,26 @@ may_differ_between_machines(Node *node, void *context)
 		expression_tree_walker(node, may_differ_between_machines, context);
 }
 
+/* Only the general path moves a sequence past the new value. */
+static bool
+sets_generated_key(const Query *query, GlobalTable *table)
+{
+	Bitmapset  *columns = assigned_columns(real_changes(query, query->targetList));
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table)->unique)
+	{
+		UniqueKey  *unique = lfirst(cell);
+
+		for (int i = 0; i < unique->key.ncolumns; i++)
+		{
+			if (OidIsValid(unique->sequences[i]) && bms_is_member(unique->key.attnums[i], columns))
+				return true;
+		}
+	}
+	return false;
+}
+
 bool
 write_is_reproducible(const Query *query, GlobalTable *table)
 {
@@ -372,7 +392,7 @@ write_is_reproducible(const Query *query, GlobalTable *table)
 			return false;
 	}
 	return query->commandType != CMD_INSERT && list_length(query->rtable) == 1 &&
-		!query->hasSubLinks && distinctive_leaves(table) == NIL &&
+		!query->hasSubLinks && !sets_generated_key(query, table) && distinctive_leaves(table) == NIL &&
 		!(table->desc->constr != NULL && table->desc->constr->has_generated_stored) &&
 		!may_differ_between_machines((Node *) list_make2(query->targetList,
 														 query->jointree->quals),

@@ -21,15 +21,25 @@ connection_check_sent(Connection *connection, int sent)
 		connection_lose(connection, PQerrorMessage(connection->pg));
 }
 
+static void
+count_sent(const Connection *connection, TrafficCounter counter, int64 amount)
+{
+	if (connection->state == LINK_OPEN)
+		traffic_add(connection->traffic, counter, amount);
+}
+
 void
 connection_end_segment(Connection *connection, Command *command, bool is_setup)
 {
 	MemoryContext caller = MemoryContextSwitchTo(connection->context);
 	Segment    *segment = palloc0(sizeof(Segment));
 
+	/* Commands that are under way together share their round trip. */
+	if (command != NULL && (connection->segments == NIL || ((Segment *) llast(connection->segments))->command == NULL))
+		count_sent(connection, TRAFFIC_ROUND_TRIPS, 1);
 	segment->command = command;
 	segment->is_setup = is_setup;
-	segment->sent_at = GetCurrentTimestamp();
+	segment->sent_at = connection->last_sent_at = GetCurrentTimestamp();
 	connection->segments = lappend(connection->segments, segment);
 	connection->has_posts = false;
 	MemoryContextSwitchTo(caller);
@@ -89,6 +99,8 @@ queue_query(Connection *connection, const char *sql, int nparams, const char *co
 	if (connection->state != LINK_OPEN)
 		return;
 	connection->has_posts = true;
+	count_sent(connection, TRAFFIC_STATEMENTS, 1);
+	count_sent(connection, TRAFFIC_BYTES_SENT, (int64) strlen(sql));
 	connection_check_sent(connection,
 						  PQsendQueryParams(connection->pg, sql, nparams, NULL, params, NULL, NULL, 0));
 }
@@ -160,6 +172,8 @@ connection_call(Connection *connection, const StringInfoData *request, int level
 		connection_end_segment(connection, NULL, true);
 		connection->can_call = true;
 	}
+	count_sent(connection, TRAFFIC_STATEMENTS, 1);
+	count_sent(connection, TRAFFIC_BYTES_SENT, request->len);
 	if (connection->state == LINK_OPEN)
 		connection_check_sent(connection,
 							  PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,

@@ -15,7 +15,12 @@
 /* What a prompt reply may take beyond two round trips, in microseconds. */
 #define PATIENCE 50000
 
+/* A connection is not used in its last moments, for this many ms at most. */
+#define EXPIRY_MARGIN 15000
+
 int			ddb_connect_timeout = 5000;
+int			ddb_idle_timeout = 60000;
+Traffic    *(*traffic_hook) (const char *site) = NULL;
 
 /* A site's own options come after these, and so override them. */
 static const char *const default_options[][2] = {
@@ -116,6 +121,8 @@ note_failure(Connection *connection, const char *failure)
 void
 connection_lose(Connection *connection, const char *failure)
 {
+	if (connection->state == LINK_OPENING || (connection->state == LINK_OPEN && connection_is_busy(connection)))
+		traffic_add(connection->traffic, TRAFFIC_ERRORS, 1);
 	note_failure(connection, failure);
 	connection->state = LINK_LOST;
 	connection->has_posts = false;
@@ -202,6 +209,7 @@ open_peer(const char *name, bool is_link, List *options)
 	connection->peer =
 		MemoryContextStrdup(context, psprintf("%s \"%s\"", is_link ? "link" : "site", name));
 	connection->is_link = is_link;
+	connection->traffic = traffic_hook != NULL && !is_link ? traffic_hook(name) : NULL;
 	connection->state = LINK_OPENING;
 	connection->wants_write = true;
 	connection->opening_deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
@@ -238,6 +246,25 @@ connection_open_link(const char *link, List *options)
 }
 
 void
+connection_limit_idleness(Connection *connection)
+{
+	connection->idle_timeout = ddb_idle_timeout;
+}
+
+bool
+connection_is_expiring(const Connection *connection)
+{
+	int			timeout = connection->idle_timeout;
+
+	if (connection->state != LINK_OPEN || connection_is_busy(connection) || connection->has_posts ||
+		connection_in_transaction(connection))
+		return false;
+	return timeout != ddb_idle_timeout ||
+		(timeout > 0 && TimestampDifferenceExceeds(connection->last_sent_at, GetCurrentTimestamp(),
+												   timeout - Min(timeout / 2, EXPIRY_MARGIN)));
+}
+
+void
 connection_abandon(Connection *connection)
 {
 	connection_lose(connection, "It did not answer in time.");
@@ -247,8 +274,19 @@ void
 connection_close(Connection *connection)
 {
 	pulse_stop(connection);
+	connection->traffic = NULL;
 	connection_lose(connection, "The connection was closed.");
 	MemoryContextDelete(connection->context);
+}
+
+/* A client that is idle runs no code of ours, so it is the far end that keeps the time. */
+static void
+post_idle_timeout(Connection *connection)
+{
+	char		sql[64];
+
+	snprintf(sql, sizeof(sql), "SET idle_session_timeout = %d", connection->idle_timeout);
+	connection_post(connection, sql);
 }
 
 static void
@@ -269,9 +307,12 @@ continue_opening(Connection *connection)
 	{
 		connection->state = LINK_OPEN;
 		connection->was_open = true;
+		traffic_add(connection->traffic, TRAFFIC_CONNECTIONS, 1);
 		if (PQsetnonblocking(connection->pg, 1) != 0 || !PQenterPipelineMode(connection->pg))
 			connection_lose(connection, PQerrorMessage(connection->pg));
 		connection_post(connection, connection->is_link ? link_setup : site_setup);
+		if (!connection->is_link)
+			post_idle_timeout(connection);
 		connection_end_segment(connection, NULL, true);
 		if (connection->is_link)
 			connection_post(connection, optional_link_setup);
@@ -302,12 +343,27 @@ connections_establish(List *connections)
 	}
 }
 
+static int64
+size_of_values(const PGresult *result)
+{
+	int64		size = 0;
+
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		for (int column = 0; column < PQnfields(result); column++)
+			size += PQgetlength(result, row, column);
+	}
+	return size;
+}
+
 /* A segment's outcome is its first error, or else its last result. */
 static void
 keep_result(Connection *connection, PGresult *result)
 {
 	bool		is_error = PQresultStatus(result) == PGRES_FATAL_ERROR;
 
+	if (connection->traffic != NULL && PQntuples(result) > 0)
+		traffic_add(connection->traffic, TRAFFIC_BYTES_RECEIVED, size_of_values(result));
 	if (is_error && (ends_session(result) || connection->segments == NIL ||
 					 ((Segment *) linitial(connection->segments))->is_setup))
 		note_failure(connection, PQresultErrorMessage(result));
@@ -347,6 +403,7 @@ note_outcome(Connection *connection, Command *command)
 	prepared_forget(connection);
 	if (!is_aftermath)
 	{
+		traffic_add(connection->traffic, TRAFFIC_ERRORS, 1);
 		connection_clear_error(connection);
 		caller = MemoryContextSwitchTo(connection->context);
 		connection->first_error = remote_report(result, ERROR);

@@ -48,11 +48,18 @@ typedef struct Command
 } Command;
 
 extern int	ddb_connect_timeout;
+extern int	ddb_idle_timeout;
 
 /* Start to connect; "options" are libpq's, as DefElems. */
 extern Connection *connection_open(const char *site, List *options);
 extern Connection *connection_open_link(const char *link, List *options);
 extern void connection_close(Connection *connection);
+
+/* Have the site close a connection that is still opening once it has been idle for ddb.idle_timeout. */
+extern void connection_limit_idleness(Connection *connection);
+
+/* Is it idle, and so near that end that a command might cross it? */
+extern bool connection_is_expiring(const Connection *connection);
 
 /* Hang up, which stops the work there; the connection is then a lost one. */
 extern void connection_abandon(Connection *connection);
@@ -68,6 +75,9 @@ extern bool connection_is_busy(const Connection *connection);
 extern bool connection_has_failed(const Connection *connection);
 
 extern bool connection_used_password(const Connection *connection);
+extern bool connection_is_loopback(const Connection *connection);
+extern bool connection_is_encrypted(const Connection *connection);
+extern bool connection_verified_server(const Connection *connection);
 
 /* The process at the other end. */
 extern int	connection_far_pid(const Connection *connection);

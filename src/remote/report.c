@@ -136,9 +136,16 @@ raise_lost(const char *peer, const char *failure, const char *subject)
 	pg_unreachable();
 }
 
+/* libpq gives no SQLSTATE for a refused connection. */
 static const char *
 likely_fix(const Connection *connection)
 {
+	if (strstr(connection->failure, "too many clients") || strstr(connection->failure, "connection slots"))
+		return "Raise max_connections there: it must cover the clients of every server that uses it.";
+	if (strstr(connection->failure, "too many connections"))
+		return "Raise the CONNECTION LIMIT of the role or the database there.";
+	if (!connection->needs_password && strstr(connection->failure, "certificate"))
+		return "Check sslmode and the certificates, whose files this server must be able to read.";
 	if (connection->is_link)
 		return connection->needs_password ?
 			"Check the user and password in the user mapping, and the far server's pg_hba.conf." :

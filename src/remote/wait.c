@@ -8,9 +8,9 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "remote/wait_events.h"
 #include "remote/wire.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #define MAX_EVENTS 16
 
@@ -80,6 +80,19 @@ update_wait_set(void)
 	}
 }
 
+static WaitReason
+wait_reason(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, connections)
+	{
+		if (((Connection *) lfirst(cell))->state == LINK_OPENING && !((Connection *) lfirst(cell))->is_pulse)
+			return WAIT_CONNECT;
+	}
+	return WAIT_REPLY;
+}
+
 bool
 wait_for_activity(TimestampTz deadline)
 {
@@ -95,7 +108,7 @@ wait_for_activity(TimestampTz deadline)
 	}
 
 	update_wait_set();
-	count = WaitEventSetWait(wait_set, timeout, events, MAX_EVENTS, PG_WAIT_EXTENSION);
+	count = WaitEventSetWait(wait_set, timeout, events, MAX_EVENTS, wait_event_for(wait_reason()));
 	for (int i = 0; i < count; i++)
 	{
 		if (events[i].events & WL_LATCH_SET)

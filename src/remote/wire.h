@@ -6,6 +6,7 @@
 #define DDB_WIRE_H
 
 #include "remote/connection.h"
+#include "remote/traffic.h"
 
 typedef enum ConnectionState
 {
@@ -56,6 +57,9 @@ struct Connection
 	ErrorData  *first_error;	/* that failed the remote transaction */
 	List	   *notices;		/* ErrorData to pass on */
 	int64		round_trip;		/* the shortest seen, in microseconds */
+	Traffic    *traffic;		/* NULL if it is not counted */
+	int			idle_timeout;	/* see connection_limit_idleness */
+	TimestampTz last_sent_at;
 
 	/* See prepared.c. */
 	struct HTAB *statements;

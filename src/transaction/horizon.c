@@ -9,12 +9,12 @@
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
+#include "remote/wait_events.h"
 #include "storage/ipc.h"
 #include "transaction/history.h"
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/launcher.h"
-#include "utils/wait_event.h"
 
 PGDLLEXPORT void ddb_horizon_main(Datum argument);
 
@@ -52,7 +52,7 @@ ddb_horizon_main(Datum argument)
 		timeout = history_release_old();
 		(void) WaitLatch(MyLatch,
 						 WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | (timeout < 0 ? 0 : WL_TIMEOUT),
-						 timeout, PG_WAIT_EXTENSION);
+						 timeout, wait_event_for(WAIT_HORIZON_MAIN));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

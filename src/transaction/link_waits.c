@@ -11,6 +11,7 @@
 #include "catalog/store.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "remote/wait_events.h"
 #include "storage/proc.h"
 #include "transaction/deadlock.h"
 #include "transaction/decision.h"
@@ -19,7 +20,6 @@
 #include "transaction/shared_area.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 /* Waits at a transaction's further links are not seen. */
 #define MAX_NOTES 128
@@ -140,7 +140,9 @@ link_waits_note(const Participant *participant, uint64 token)
 static bool
 awaits_reply(const volatile PGPROC *proc)
 {
-	return proc->wait_event_info == PG_WAIT_EXTENSION;
+	uint32		event = proc->wait_event_info;
+
+	return event == wait_event_for(WAIT_REPLY) || event == wait_event_for(WAIT_CONNECT);
 }
 
 TimestampTz

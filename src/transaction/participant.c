@@ -107,7 +107,8 @@ begin_reaching(Participant *participant)
 	if (!participant->is_joined)
 		check_address(participant);
 	if (participant->connection != NULL &&
-		(!can_reconnect(participant) || participant_seems_alive(participant)))
+		(!can_reconnect(participant) ||
+		 (participant_seems_alive(participant) && !connection_is_expiring(participant->connection))))
 		return NULL;
 
 	if (participant->connection != NULL && has_just_failed(participant))
@@ -117,6 +118,7 @@ begin_reaching(Participant *participant)
 	participant->depth = 0;
 	participant->connection = connection_open(site_name(participant->site),
 											  site_options(participant->site));
+	connection_limit_idleness(participant->connection);
 	return participant->connection;
 }
 

@@ -8,13 +8,13 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "remote/connection.h"
+#include "remote/wait_events.h"
 #include "storage/condition_variable.h"
 #include "storage/procarray.h"
 #include "transaction/pending.h"
 #include "transaction/recovery.h"
 #include "transaction/shared_area.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 /* By then its origin may be waiting for a vote that waits for a lock, even the reader's. */
 #define POSTPONE_AFTER_MS 500
@@ -279,7 +279,7 @@ pending_await(Stamp stamp)
 		if (!must_wait)
 			break;
 		list_free_deep(doubts);
-		(void) ConditionVariableTimedSleep(&pendings->removal, LOOK_INTERVAL_MS, PG_WAIT_EXTENSION);
+		(void) ConditionVariableTimedSleep(&pendings->removal, LOOK_INTERVAL_MS, wait_event_for(WAIT_COMMIT_OUTCOME));
 	}
 	ConditionVariableCancelSleep();
 	return doubts;

@@ -150,13 +150,12 @@ relocate_conda_server() {
 		'my $n = length $ENV{ROOT}; s/(\Q$ENV{LIB}\E|\Q$ENV{SHARE}\E)\0{$n}(?=\0)/$ENV{ROOT}$1/g' "$2"
 }
 
-# Builds ddb, and installs it in a private copy of the server that comes first
-# on PATH.  A server finds its files relative to its own executable, so the
+# Makes a private copy of the server under $work/install, and puts it first on
+# PATH.  A server finds its files relative to its own executable, so the
 # programs are copied and the rest can be links.
-stage() {
+copy_server() {
 	local root=$work/install bin directory
 
-	echo "Building for $("$PG_CONFIG" --version)"
 	bin=$("$PG_CONFIG" --bindir)
 	for directory in "$bin" "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
 		mkdir -p "$root$directory"
@@ -164,8 +163,18 @@ stage() {
 	done
 	cp --remove-destination "$bin"/{postgres,initdb,pg_ctl} "$root$bin"
 	[ ! -d "$bin/../conda-meta" ] || relocate_conda_server "$root" "$root$bin/postgres"
-	quiet_make install DESTDIR="$root"
 	PATH=$root$bin:$PATH
+}
+
+# Builds ddb, and installs it in such a copy.
+stage() {
+	echo "Building for $("$PG_CONFIG" --version)"
+	copy_server
+	quiet_make install DESTDIR="$work/install"
+}
+
+release_version() {
+	sed -nE 's/^  "version": "(.*)",$/\1/p' META.json
 }
 
 # The checkout may be closed to the servers' user, so the work goes on in a copy.

@@ -69,6 +69,24 @@ my $id = $manchester->sql(
 is($manchester->sql(q{SELECT currval('plain_id_seq'), lastval()}),
 	"$id|$id", 'currval and lastval know a row that went to another site');
 
+# The writes of a table with one home reach the other sites anyway.
+foreach my $layout (q{replicate('copied')},
+	q{distribute('copied', ddb.fragment('pair', '{manchester,london}'))})
+{
+	$london->sql(
+		"CREATE TABLE copied (id serial PRIMARY KEY, site text); SELECT ddb.$layout");
+	foreach my $write (
+		'INSERT INTO copied SELECT generate_series(1, 12)',
+		'INSERT INTO copied SELECT max(id) + 1 FROM copied',
+		'INSERT INTO copied VALUES (200) ON CONFLICT DO NOTHING',
+		'UPDATE copied SET id = id + 400 WHERE id <= 12')
+	{
+		$manchester->sql($write);
+		is(scalar generate('copied'), 60, "$layout: no clash after $write");
+	}
+	$london->sql('DROP TABLE copied');
+}
+
 # Keys just ahead of every site's sequence.
 my $ahead = 'SELECT max(id) + generate_series(1, 12), %s FROM plain';
 foreach my $site (@sites)

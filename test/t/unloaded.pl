@@ -24,10 +24,12 @@ fails_with($manchester, $_, '55000', qr/shared_preload_libraries/)
   'DELETE FROM stock', 'COPY stock TO STDOUT',
   'COPY stock FROM PROGRAM $$echo 11$$',
   'TRUNCATE stock', 'ALTER TABLE stock ADD note text',
-  'DROP TABLE stock CASCADE',
+  'DROP TABLE stock CASCADE', 'DROP EXTENSION ddb CASCADE',
   q{SELECT ddb.replicate('memo')};
 is($manchester->sql('INSERT INTO memo VALUES (1); TABLE memo'),
 	1, 'ordinary tables still work');
+like($_->sql('SELECT site, fix FROM ddb.doctor()'),
+	qr/\Amanchester\|Add ddb to shared_preload_libraries.*\z/, $_->name . ': the doctor has the fix') foreach $london, $manchester;
 fails_with(
 	$london, 'SELECT count(*) FROM stock',
 	'(55000|08)',

@@ -1,11 +1,12 @@
 /*
- * group_sequences.c
- *		Generated keys of a split table.
+ * given_keys.c
+ *		Reserving keys given by hand that no probe would reserve.
  */
 #include "postgres.h"
 
 #include "catalog/group_keys.h"
-#include "executor/group_sequences.h"
+#include "catalog/placement.h"
+#include "executor/given_keys.h"
 #include "transaction/participant.h"
 
 typedef struct DrawingColumn
@@ -42,12 +43,14 @@ every_write_calls_out(const GlobalTable *table)
 static void
 add_drawing_column(KeyChecks *checks, const UniqueKey *unique, int i)
 {
+	const GlobalTable *table = checks->table;
 	DrawingColumn *column = palloc(sizeof(DrawingColumn));
 
 	column->attnum = unique->key.attnums[i];
-	column->is_probed = groups_probe_for_key(unique);
+	column->is_probed = table_is_split(table) && groups_probe_for_key(unique);
 	if (!sequence_get(unique->sequences[i], &column->sequence) ||
-		!(column->is_probed || every_write_calls_out(checks->table)))
+		!(table_is_split(table) ? column->is_probed || every_write_calls_out(table) :
+		  unique->is_implied && has_replicas(table)))
 		return;
 	checks->drawing_columns = lappend(checks->drawing_columns, column);
 	if (column->is_probed && bms_is_member(column->attnum, checks->generated_columns))
@@ -108,4 +111,12 @@ reserve_given_values(Writer *writer, const RowChange *change)
 			reserve(writer, column, value);
 	}
 	return fresh;
+}
+
+void
+reserve_replicated_values(Writer *writer, const RowChange *change)
+{
+	if (writer->checks->drawing_columns != NIL && change->new != NULL &&
+		pg_popcount64(writer->table->homes[change->new_home].sites) > 1)
+		bms_free(reserve_given_values(writer, change));
 }

@@ -1,0 +1,64 @@
+/*
+ * removal.c
+ *		DROP EXTENSION ddb.
+ *
+ * The last site of a federation leaves it on the way.  Any other cannot, since
+ * the commit that tells the rest is recorded in the extension's own tables.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/session.h"
+#include "catalog/table.h"
+#include "commands/local_sql.h"
+#include "commands/removal.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
+
+static ProcessUtility_hook_type next_utility;
+
+static bool
+drops_ddb(const Node *tree)
+{
+	return IsA(tree, DropStmt) && ((DropStmt *) tree)->removeType == OBJECT_EXTENSION &&
+		list_member(((DropStmt *) tree)->objects, makeString("ddb"));
+}
+
+static void
+leave_federation_first(void)
+{
+	List	   *tables = local_sql("SELECT relation FROM ddb.layout_catalog WHERE method <> %s ORDER BY relation::text",
+								   psprintf("'%c'", LAYOUT_GROUP));
+
+	if (tables != NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot drop extension \"ddb\" while tables are global"),
+				errdetail("These are global: %s.", join_strings(tables, ", ")),
+				errhint("Call ddb.undistribute() for each, at the site that is to keep it."));
+	if (other_sites() != 0)
+		ereport(ERROR,
+				errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot drop extension \"ddb\" while the federation has other sites"),
+				errhint("Call ddb.remove_site() for each of them, or at one of them for this site."));
+	(void) local_sql("SELECT ddb.remove_site(%s)", quote_literal_cstr(site_name(local_site())));
+	CommandCounterIncrement();
+}
+
+static void
+on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtilityContext context,
+		   ParamListInfo params, QueryEnvironment *environment, DestReceiver *receiver,
+		   QueryCompletion *completion)
+{
+	if (drops_ddb(stmt->utilityStmt) && superuser() && federation_get() != NULL)
+		leave_federation_first();
+	next_utility(stmt, sql, is_read_only, context, params, environment, receiver, completion);
+}
+
+void
+removal_init(void)
+{
+	next_utility = ProcessUtility_hook;
+	ProcessUtility_hook = on_utility;
+}

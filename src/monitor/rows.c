@@ -1,0 +1,70 @@
+/*
+ * rows.c
+ *		Rows as lists of C strings, as site_sql gives them.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "monitor/rows.h"
+#include "transaction/site_sql.h"
+
+List *
+checked_rows(List *rows, int ncolumns, int nrequired)
+{
+	ListCell   *cell;
+
+	foreach(cell, rows)
+	{
+		List	   *row = lfirst(cell);
+		bool		fits = list_length(row) == ncolumns;
+
+		for (int i = 0; fits && i < nrequired; i++)
+			fits = list_nth(row, i) != NULL;
+		if (!fits)
+			ereport(ERROR,
+					errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("malformed row in a message from another site"));
+	}
+	return rows;
+}
+
+List *
+rows_of_sites(SiteSet sites, const char *sql)
+{
+	List	   *requests = NIL;
+	List	   *rows = NIL;
+	ListCell   *request;
+	ListCell   *row;
+
+	foreach_site(site, sites)
+		requests = lappend(requests, site_sql_request(site, AS_SUPERUSER, SQL_READS, sql));
+	requests_send(requests);
+	foreach(request, requests)
+	{
+		char	   *name = pstrdup(site_name(((Request *) lfirst(request))->site));
+
+		foreach(row, site_sql_rows(lfirst(request)))
+			rows = lappend(rows, lcons(name, lfirst(row)));
+	}
+	return rows;
+}
+
+Datum
+return_rows(FunctionCallInfo fcinfo, List *rows)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	AttInMetadata *readers;
+	char	  **values;
+	ListCell   *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	readers = TupleDescGetAttInMetadata(result->setDesc);
+	values = palloc(result->setDesc->natts * sizeof(char *));
+	foreach(cell, checked_rows(rows, result->setDesc->natts, 0))
+	{
+		for (int i = 0; i < result->setDesc->natts; i++)
+			values[i] = list_nth(lfirst(cell), i);
+		tuplestore_puttuple(result->setResult, BuildTupleFromCStrings(readers, values));
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,20 @@
+/*
+ * rows.h
+ *		Rows as lists of C strings, as site_sql gives them.
+ */
+#ifndef DDB_ROWS_H
+#define DDB_ROWS_H
+
+#include "catalog/federation.h"
+#include "fmgr.h"
+
+/* Raises 08P01 unless each row has "ncolumns", of which the first "nrequired" are not null. */
+extern List *checked_rows(List *rows, int ncolumns, int nrequired);
+
+/* Run a query of ddb's own at all "sites" at once.  Each row then begins with its site's name. */
+extern List *rows_of_sites(SiteSet sites, const char *sql);
+
+/* Make them the result of a set-returning function. */
+extern Datum return_rows(FunctionCallInfo fcinfo, List *rows);
+
+#endif
