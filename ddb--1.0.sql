@@ -19,6 +19,22 @@ CREATE TABLE ddb.site_catalog (
 );
 COMMENT ON TABLE ddb.site_catalog IS 'sites; each is reached through the foreign server of its name';
 
+CREATE TABLE ddb.residence_catalog (
+    lineage bigint NOT NULL,
+    files bigint NOT NULL,
+    place bigint NOT NULL,
+    timeline integer NOT NULL,
+    tenure bigint NOT NULL,
+    fence "char" NOT NULL
+);
+COMMENT ON TABLE ddb.residence_catalog IS 'where this site lives, by which a copy can tell that it is one';
+
+CREATE TABLE ddb.tenure_catalog (
+    token bigint NOT NULL,
+    tenure bigint NOT NULL
+);
+COMMENT ON TABLE ddb.tenure_catalog IS 'when a database took the place of a site, or the site was removed';
+
 CREATE TABLE ddb.layout_catalog (
     relation regclass PRIMARY KEY,
     method "char" NOT NULL,
@@ -133,6 +149,18 @@ COMMENT ON FUNCTION ddb.remove_site IS 'takes a site out of the federation';
 CREATE FUNCTION ddb.local_site() RETURNS text
     AS 'MODULE_PATHNAME', 'ddb_local_site' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.local_site IS 'the name of this site, or null outside a federation';
+
+-- Backup and failover
+
+CREATE FUNCTION ddb.instance() RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_instance' LANGUAGE c;
+COMMENT ON FUNCTION ddb.instance IS 'tells this running database from every copy of it';
+
+CREATE FUNCTION ddb.greet(token bigint, tenure bigint, first_host text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_greet' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.greet IS 'tells another site whether it has been removed or replaced';
+
+REVOKE ALL ON FUNCTION ddb.instance, ddb.greet FROM PUBLIC;
 
 -- Layouts
 

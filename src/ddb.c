@@ -39,6 +39,7 @@
 #include "transaction/deadlock.h"
 #include "transaction/distance.h"
 #include "transaction/fault.h"
+#include "transaction/fence.h"
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
@@ -95,6 +96,7 @@ start_transactions(void)
 	announcement_init();
 	horizon_init();
 	distance_init();
+	fence_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	stamping_init();
@@ -149,11 +151,9 @@ _PG_init(void)
 	catalog_init();
 	table_cache_init();
 	member_cache_init();
+	guard_init();
 	if (!ddb_preloaded)
-	{
-		guard_init();
 		return;
-	}
 
 	start_transactions();
 	planner_init();

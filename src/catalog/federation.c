@@ -13,6 +13,7 @@
 #include "access/reloptions.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/address.h"
 #include "catalog/store.h"
 #include "catalog/dependency.h"
 #include "catalog/federation.h"
@@ -27,6 +28,7 @@
 
 static uint64 cached_generation = 0;
 static Federation *cached_federation = NULL;
+static bool is_restored = false;
 
 static Federation *
 load_federation(void)
@@ -36,9 +38,11 @@ load_federation(void)
 	CatalogRow *row;
 	MemoryContext context;
 	Federation *federation;
+	Residence	residence;
 	ListCell   *cell;
 
-	if (rows == NIL)
+	is_restored = rows != NIL && !residence_read(&residence);
+	if (rows == NIL || is_restored)
 		return NULL;
 	row = linitial(rows);
 	sites = catalog_read_all(CATALOG_SITE);
@@ -47,6 +51,7 @@ load_federation(void)
 	federation = MemoryContextAllocZero(context, sizeof(Federation));
 	federation->id = DatumGetUInt64(row->values[0]);
 	federation->local = DatumGetInt32(row->values[1]);
+	federation->residence = residence;
 	foreach(cell, sites)
 	{
 		int			site;
@@ -80,6 +85,12 @@ federation_get(void)
 	return cached_federation;
 }
 
+bool
+federation_is_restored(void)
+{
+	return federation_get() == NULL && is_restored;
+}
+
 const Federation *
 federation_require(void)
 {
@@ -89,6 +100,7 @@ federation_require(void)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("this database is not a site of a federation"),
+				is_restored ? errhint("It was restored from a dump of one. Call ddb.rejoin() to take that site's place.") :
 				errhint("Call ddb.create_federation() here, or ddb.add_site() at a site."));
 	return federation;
 }
@@ -255,6 +267,20 @@ site_store(int site, const char *name, uint64 token, List *options)
 				errhint("Choose another name, or rename the server."));
 	create_server(name, options);
 	catalog_insert(CATALOG_SITE, values, NULL);
+	catalog_changed();
+}
+
+void
+site_prefer_host(int site, int host)
+{
+	AlterForeignServerStmt *stmt = makeNode(AlterForeignServerStmt);
+	ListCell   *cell;
+
+	stmt->servername = pstrdup(site_name(site));
+	stmt->options = address_led_by(GetForeignServerByName(stmt->servername, false)->options, host);
+	foreach(cell, stmt->options)
+		lfirst_node(DefElem, cell)->defaction = DEFELEM_SET;
+	(void) AlterForeignServer(stmt);
 	catalog_changed();
 }
 

@@ -5,6 +5,7 @@
 #ifndef DDB_FEDERATION_H
 #define DDB_FEDERATION_H
 
+#include "catalog/residence.h"
 #include "nodes/pg_list.h"
 #include "port/pg_bitutils.h"
 
@@ -46,11 +47,15 @@ typedef struct Federation
 	char	   *names[MAX_SITES];	/* also the names of their foreign servers */
 	uint64		tokens[MAX_SITES];	/* random; tell apart sites that had one
 									 * number */
+	Residence	residence;		/* as this site last noted it */
 } Federation;
 
 /* NULL unless this database is a site.  Valid until the transaction ends. */
 extern const Federation *federation_get(void);
 extern const Federation *federation_require(void);
+
+/* A restored dump of a site is no site until it rejoins. */
+extern bool federation_is_restored(void);
 
 extern int	local_site(void);
 extern SiteSet other_sites(void);
@@ -63,6 +68,7 @@ extern List *site_options(int site);
 /* Changes to this site's copy of the catalog. */
 extern void federation_store(uint64 id, int local);
 extern void site_store(int site, const char *name, uint64 token, List *options);
+extern void site_prefer_host(int site, int host);
 extern void site_erase(int site);
 
 #endif

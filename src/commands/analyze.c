@@ -22,6 +22,7 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "transaction/distance.h"
+#include "transaction/fence.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/lsyscache.h"
@@ -301,7 +302,7 @@ analyze_at_all_sites(const VacuumStmt *stmt)
 	ListCell   *cell;
 
 	if (site_sql_in_progress() || (stmt->is_vacuumcmd && !option_is_on(stmt, "analyze")) ||
-		federation_get() == NULL || (relids = tables_to_analyze(stmt)) == NIL)
+		federation_get() == NULL || site_is_fenced() || (relids = tables_to_analyze(stmt)) == NIL)
 		return;
 
 	sites = reach_sites();

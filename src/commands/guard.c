@@ -1,21 +1,24 @@
 /*
  * guard.c
- *		Refusing global tables on a server that was started without ddb.
+ *		Refusing global tables where their heaps would pass for current and whole.
  *
- * Their heaps would pass for the whole table.  So a site's database names the
- * library in its session_preload_libraries.
+ * That is so in a database that is fenced, and on a server that was started
+ * without ddb.  For the latter, a site's database names the library in its
+ * session_preload_libraries.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "catalog/objectaccess.h"
 #include "catalog/sequence.h"
+#include "catalog/store.h"
 #include "catalog/table.h"
 #include "commands/dbcommands.h"
 #include "commands/guard.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "transaction/fence.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
@@ -65,7 +68,12 @@ guard_database(bool is_site)
 static void
 refuse_if_global(Oid relid)
 {
-	if (table_is_global(relid) || (relid >= FirstNormalObjectId && sequence_get(relid, NULL)))
+	if (ddb_preloaded)
+	{
+		if (table_is_global(relid))
+			fence_check_table(relid);
+	}
+	else if (table_is_global(relid) || (relid >= FirstNormalObjectId && sequence_get(relid, NULL)))
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot use global table \"%s\": site \"%s\" was started without ddb",
@@ -78,7 +86,7 @@ on_check_perms(CHECK_PERMS_PARAMETERS)
 {
 	ListCell   *cell;
 
-	foreach(cell, rtable)
+	foreach(cell, ddb_preloaded && fence_is_known_open() ? NIL : rtable)
 	{
 		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
 			refuse_if_global(lfirst_node(RangeTblEntry, cell)->relid);
@@ -116,6 +124,8 @@ guard_init(void)
 {
 	next_check_perms = ExecutorCheckPerms_hook;
 	ExecutorCheckPerms_hook = on_check_perms;
+	if (ddb_preloaded)
+		return;
 	next_object_access = object_access_hook;
 	object_access_hook = on_object_access;
 }

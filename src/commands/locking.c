@@ -24,6 +24,7 @@
 #include "storage/proc.h"
 #include "transaction/admission.h"
 #include "transaction/cut.h"
+#include "transaction/fence.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/inval.h"
@@ -428,6 +429,7 @@ lock_federation(void)
 {
 	require_preloaded();
 	PreventCommandIfReadOnly("a change to the federation");
+	fence_check_may_call();
 
 	/*
 	 * Or it would be made for the first query, which may have a later

@@ -24,6 +24,7 @@
 #include "commands/site_session.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "transaction/fence.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -244,7 +245,7 @@ maintenance_begin(Node *statement, const char *source, bool is_top_level)
 
 	if (!(IsA(statement, VacuumStmt) ? ((VacuumStmt *) statement)->is_vacuumcmd :
 		  IsA(statement, ClusterStmt) || IsA(statement, ReindexStmt)) ||
-		federation_get() == NULL)
+		federation_get() == NULL || site_is_fenced())
 		return nothing;
 	foreach(cell, relations_of(statement))
 	{

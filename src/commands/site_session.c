@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "commands/site_session.h"
 #include "miscadmin.h"
+#include "transaction/fence.h"
 #include "transaction/request.h"
 #include "utils/snapmgr.h"
 
@@ -56,6 +57,7 @@ run_in_sessions(SiteSet sites, List *statements)
 {
 	List	   *volatile connections = NIL;
 
+	fence_check_may_call();
 	PG_TRY();
 	{
 		foreach_site(site, sites)

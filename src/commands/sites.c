@@ -21,6 +21,7 @@
 #include "remote/conninfo.h"
 #include "storage/lmgr.h"
 #include "transaction/fault.h"
+#include "transaction/fence.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -39,6 +40,7 @@ join_federation(uint64 id, int site)
 	/* Plans made before now call PostgreSQL's own setval. */
 	CacheInvalidateRelcacheAll();
 	federation_store(id, site);
+	fence_take_residence(0);
 	guard_database(true);
 }
 
@@ -54,6 +56,15 @@ leave_federation(void)
 	}
 	catalog_changed();
 	guard_database(false);
+}
+
+/* Should it come back, it is told so. */
+static void
+dismiss_site(int site)
+{
+	if (SITE_IN(site, federation_require()->sites))
+		tenure_store(federation_require()->tokens[site], TENURE_ENDED);
+	site_erase(site);
 }
 
 /* The federation, the receiver's number, and then sites; one with no name leaves. */
@@ -89,7 +100,7 @@ handle_store_sites(Call *call)
 		else if (site == here)
 			leave_federation();
 		else
-			site_erase(site);
+			dismiss_site(site);
 	}
 }
 
@@ -168,6 +179,7 @@ ddb_create_federation(PG_FUNCTION_ARGS)
 	List	   *options = conninfo_argument(fcinfo, name);
 
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
+	fence_check_may_call();
 	if (federation_get() != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_DUPLICATE_OBJECT),
@@ -231,6 +243,7 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 	int			site = site_lookup(name, false);
 
 	require_preloaded();
+	fence_check_may_call();
 	check_new_address(name, options);
 
 	/*
@@ -302,6 +315,7 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 		remove_last_site(name);
 		PG_RETURN_VOID();
 	}
+	fence_check_may_call();
 	check_settled(site);
 
 	/* A site that is gone is forgotten first, so that nothing waits for it. */
@@ -309,7 +323,7 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	if (is_gone)
 	{
 		LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
-		site_erase(site);
+		dismiss_site(site);
 	}
 	lock_federation();
 	relids = global_table_oids();
@@ -323,7 +337,7 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 		drop_tables_at(site, relids);
 	}
 	send_sites(other_sites(), SITE_BIT(site), true);
-	site_erase(site);
+	dismiss_site(site);
 	sequences_share_all();
 	PG_RETURN_VOID();
 }

@@ -4,9 +4,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/address.h"
 #include "commands/defrem.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "remote/conninfo.h"
 #include "remote/wire.h"
 #include "storage/fd.h"
@@ -16,6 +18,7 @@
 #define PATIENCE 50000
 
 int			ddb_connect_timeout = 5000;
+void		(*site_refusal_hook) (void) = NULL;
 
 /* A site's own options come after these, and so override them. */
 static const char *const default_options[][2] = {
@@ -228,6 +231,10 @@ open_peer(const char *name, bool is_link, List *options)
 Connection *
 connection_open(const char *site, List *options)
 {
+	/* Of several hosts, all but one are standbys. */
+	if (address_count_hosts(options) > 1)
+		options = lcons(makeDefElem("target_session_attrs", (Node *) makeString("primary"), -1),
+						list_copy(options));
 	return open_peer(site, false, options);
 }
 
@@ -345,6 +352,8 @@ note_outcome(Connection *connection, Command *command)
 	if (!is_error && !is_aftermath)
 		return;
 	prepared_forget(connection);
+	if (!connection->is_link && has_sqlstate(result, "08004") && site_refusal_hook != NULL)
+		site_refusal_hook();
 	if (!is_aftermath)
 	{
 		connection_clear_error(connection);

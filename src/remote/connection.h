@@ -79,6 +79,9 @@ DDB_NORETURN extern void connection_raise(const Connection *connection, const ch
 /* Sees each error of another server before it is raised, and may raise its own. */
 extern void (*remote_error_hook) (const ErrorData *error);
 
+/* Called when a site turns a message away (08004).  It must raise no error. */
+extern void (*site_refusal_hook) (void);
+
 /* Queue one SQL statement.  Parameters and results are text. */
 extern Command *connection_query(Connection *connection, const char *sql,
 								 int nparams, const char *const *params);

@@ -13,6 +13,7 @@
 #include "storage/lock.h"
 #include "tcop/utility.h"
 #include "transaction/decision.h"
+#include "transaction/fence.h"
 #include "transaction/launcher.h"
 #include "transaction/link_waits.h"
 #include "transaction/participant.h"
@@ -310,7 +311,7 @@ is_site(uint64 federation_id, int site)
 	const Federation *federation = federation_get();
 
 	return federation != NULL && federation->id == federation_id &&
-		federation->local == site && !RecoveryInProgress();
+		federation->local == site && !RecoveryInProgress() && fence_known() == FENCE_NONE;
 }
 
 PG_FUNCTION_INFO_V1(ddb_is_site);

@@ -63,7 +63,7 @@ inquiry_ask(Inquiry *inquiry, List *questions)
 	if (inquiry->connection == NULL && !inquiry->lacks_password)
 		inquiry->connection = inquiry->route != NULL ?
 			connection_open_link(inquiry->route->server->servername, inquiry->route->options) :
-			connection_open(site_name(inquiry->site), site_options(inquiry->site));
+			connection_open(site_name(inquiry->site), inquiry->options ? inquiry->options : site_options(inquiry->site));
 	inquiry->questions = questions;
 	inquiry->commands = NIL;
 	inquiry->is_open = true;
@@ -105,7 +105,7 @@ advance(Inquiry *inquiry)
 {
 	if (inquiry->lacks_password)
 		return true;
-	if (worker_is_out_of_time())
+	if (worker_has_job() && worker_is_out_of_time())
 		connection_abandon(inquiry->connection);
 	if (inquiry->commands == NIL && !connection_is_opening(inquiry->connection))
 		send_questions(inquiry);
@@ -149,6 +149,28 @@ inquiries_wait_until(List *inquiries, TimestampTz deadline)
 		}
 	} while (is_any_open && wait_for_activity(deadline));
 	return done;
+}
+
+void
+inquiries_ask_once(List *inquiries, char *question, int patience_ms)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms);
+
+	PG_TRY();
+	{
+		int			nopen = list_length(inquiries);
+
+		for (int i = 0; i < list_length(inquiries); i++)
+			inquiry_ask(list_nth(inquiries, i), list_make1(question));
+		while (nopen > 0 && GetCurrentTimestamp() < deadline)
+			nopen -= list_length(inquiries_wait(inquiries));
+	}
+	PG_FINALLY();
+	{
+		for (int i = 0; i < list_length(inquiries); i++)
+			inquiry_close(list_nth(inquiries, i));
+	}
+	PG_END_TRY();
 }
 
 PGresult *

@@ -14,6 +14,7 @@ typedef struct Inquiry
 {
 	int			site;			/* NO_SITE for a link */
 	const LinkRoute *route;		/* NULL for a site */
+	List	   *options;		/* if not the site's own */
 	bool		is_open;		/* inquiries_wait has yet to report it */
 	bool		lacks_password; /* so the route may not be used */
 
@@ -27,6 +28,9 @@ extern Inquiry *inquiry_at_link(const LinkRoute *route);
 
 /* Send statements, each a transaction of its own.  Does nothing if it is open. */
 extern void inquiry_ask(Inquiry *inquiry, List *questions);
+
+/* Ask them all, wait so long at most, and hang up.  Any backend may call it. */
+extern void inquiries_ask_once(List *inquiries, char *question, int patience_ms);
 
 /* Those that are open. */
 extern List *inquiries_open(void);

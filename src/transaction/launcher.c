@@ -18,6 +18,7 @@
 #include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/deadlock.h"
+#include "transaction/fence.h"
 #include "transaction/launcher.h"
 #include "transaction/link_recovery.h"
 #include "transaction/recovery.h"
@@ -55,6 +56,7 @@ static struct
 	[JOB_LINKS] = {"ddb link recovery", link_recovery_settle, 1000},
 	[JOB_SEARCH] = {"ddb link search", link_recovery_search, 10000},
 	[JOB_RESUME] = {"ddb startup", recovery_resume, 1000},
+	[JOB_FENCE] = {"ddb greeting", fence_review, 3000},
 	[JOB_ANNOUNCE] = {"ddb snapshot announcer", announce_snapshots, 10},
 	[JOB_STATISTICS] = {"ddb statistics", NULL, 20000},
 };
@@ -91,7 +93,7 @@ static Worker workers[MAX_WORKERS];
 static int	nworkers;
 
 /* In a worker. */
-static Job	my_job;
+static Job	my_job = JOB_COUNT;
 
 /*
  * Only jobs that outlast their transactions can outnumber this.  One that finds
@@ -424,6 +426,12 @@ ddb_launcher_main(Datum argument)
 }
 
 bool
+worker_has_job(void)
+{
+	return my_job != JOB_COUNT;
+}
+
+bool
 worker_renew(void)
 {
 	Task	   *task;
@@ -495,7 +503,11 @@ ddb_worker_main(Datum argument)
 
 	SetCurrentStatementStartTimestamp();
 	begin_transaction();
-	succeeded = jobs[my_job].run();
+	if (my_job == JOB_RESUME && federation_get() != NULL)
+		launcher_request(MyDatabaseId, JOB_FENCE, GetCurrentTimestamp());
+
+	/* A site that comes out from behind its fence resumes all its jobs. */
+	succeeded = (my_job != JOB_FENCE && site_is_fenced()) || jobs[my_job].run();
 	CommitTransactionCommand();
 
 	if (succeeded)

@@ -21,6 +21,7 @@ typedef enum Job
 	JOB_LINKS,					/* link_recovery_settle */
 	JOB_SEARCH,					/* link_recovery_search */
 	JOB_RESUME,					/* recovery_resume */
+	JOB_FENCE,					/* fence_review */
 	JOB_ANNOUNCE,				/* announce_snapshots */
 	JOB_STATISTICS,				/* see launcher_define */
 	JOB_COUNT
@@ -42,6 +43,9 @@ extern TimestampTz launcher_request(Oid database, Job job, TimestampTz due);
 
 /* Have it look at once for what has come due. */
 extern void launcher_wake(void);
+
+/* Is this process such a worker? */
+extern bool worker_has_job(void);
 
 /* In a worker: has its job come due again?  If so, this worker takes it on. */
 extern bool worker_renew(void);

@@ -10,6 +10,7 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "catalog/store.h"
+#include "transaction/fence.h"
 #include "transaction/participant.h"
 #include "transaction/stamping.h"
 #include "utils/timestamp.h"
@@ -138,7 +139,10 @@ participants_reach(SiteSet sites)
 	List	   *opening = NIL;
 
 	if (remote != 0)
+	{
 		check_may_call_out();
+		fence_check_may_call();
+	}
 	foreach_site(site, remote)
 	{
 		Connection *connection;

@@ -20,6 +20,7 @@
 #include "transaction/cut_site.h"
 #include "transaction/deadlock.h"
 #include "transaction/fault.h"
+#include "transaction/fence.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/stamping.h"
@@ -191,6 +192,7 @@ check_address(RequestKind kind, StringInfo in)
 	int			site = pq_getmsgbyte(in);
 	const Federation *federation = federation_get();
 
+	fence_check_may_serve();
 	if (federation == NULL ? kind != REQUEST_STORE_SITES :
 		federation->id != federation_id || federation->local != site)
 		ereport(ERROR,

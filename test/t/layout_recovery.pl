@@ -60,18 +60,19 @@ is_stored(\@sites, 'loan', [ 5, 5, 0 ], 'and the layout changes');
 $edinburgh->crash;
 $london->sql(q{SELECT ddb.remove_site('edinburgh', force => true)});
 $edinburgh->start;
-fails_with($edinburgh, $_->[0], '08004', qr/removed/,
+fails_with($edinburgh, $_->[0], '55000', qr/removed/,
 	"a site removed by force cannot $_->[1]")
   foreach (
 	[ 'SELECT * FROM book WHERE id = 2' => 'read at the remover' ],
 	[ 'SELECT * FROM book WHERE id = 1' => 'read at another site' ],
+	[ 'TABLE genre' => 'read its own copy' ],
 	[ 'INSERT INTO book VALUES (11)' => 'insert' ],
 	[ 'DELETE FROM genre' => 'change a table that it has a copy of' ],
 	[ 'DROP TABLE loan' => 'change the schema' ],
 	[ q{SELECT ddb.remove_site('london', force => true)} => 'remove others' ]);
 
 $london->sql('SELECT ddb.add_site' . start_site('cardiff')->arguments);
-fails_with($edinburgh, 'TABLE book', '08004', qr/removed/,
+fails_with($edinburgh, 'TABLE book', '55000', qr/removed/,
 	'nor pass for a site that is added later');
 is( $manchester->sql('SELECT count(*) FROM book JOIN loan ON book = id, genre'),
 	10, 'the other sites go on unharmed');

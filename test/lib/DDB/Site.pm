@@ -4,6 +4,7 @@
 #	$site->session(user => ..., dbname => ...)   another session
 #	$site->conninfo                     how other sites reach it
 #	$site->wait_until($query)           polls until the query gives true
+#	$site->clone($name, %options)       a running server from a base backup
 #	$site->crash, ->stop, ->start, ->restart, ->revive
 
 package DDB::Site;
@@ -59,6 +60,20 @@ sub _make_data_directory
 	system_or_bail('cp', '-a', $self->data_dir, "$template.$$");
 	rename "$template.$$", $template;    # fails if another test was first
 	return;
+}
+
+# Takes init_from_backup's options, and "from" to use an earlier backup.
+sub clone
+{
+	my ($self, $name, %options) = @_;
+	my $clone = DDB::Site->new($name);
+
+	$self->backup($name) unless $options{from};
+	$clone->init_from_backup($self, $options{from} // $name, %options);
+	$clone->append_conf('postgresql.conf', $options{conf} // '');
+	$clone->start;
+	push @running, $clone;
+	return $clone;
 }
 
 sub conninfo

@@ -1,0 +1,35 @@
+/*
+ * fence.h
+ *		Keeping a copy of a site, or a site that was removed, from acting as one.
+ */
+#ifndef DDB_FENCE_H
+#define DDB_FENCE_H
+
+#include "catalog/federation.h"
+
+extern void fence_init(void);
+
+/* Cheap.  If false, the checks below may have something to say. */
+extern bool fence_is_known_open(void);
+
+/* As far as is known without any network; FENCE_NONE outside a federation. */
+extern Fence fence_known(void);
+
+/* After a start, the first of these tries the site's own address. */
+extern bool site_is_fenced(void);
+extern void fence_check_may_call(void);
+extern void fence_check_may_serve(void);
+
+/* This one also asks the other sites, and waits briefly for those that answer. */
+extern void fence_check_table(Oid relid);
+
+/* Another site has refused a message.  Finds out why; raises no error. */
+extern void fence_note_refusal(void);
+
+/* Make this database the site, with a tenure later than "last_tenure". */
+extern void fence_take_residence(int64 last_tenure);
+
+/* In a worker: false until every other site has heard from this one. */
+extern bool fence_review(void);
+
+#endif

@@ -1,0 +1,166 @@
+/*
+ * greeting.c
+ *		Finding out who is at a site's address, and what the others make of us.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/address.h"
+#include "catalog/store.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "transaction/decision.h"
+#include "transaction/greeting.h"
+#include "transaction/inquiry.h"
+#include "transaction/shared_area.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+/* A statement that needs no other site may be waiting. */
+#define PATIENCE_MS 2000
+
+static Size
+instance_size(void)
+{
+	return sizeof(uint64);
+}
+
+static void
+draw_instance(void *memory)
+{
+	*(uint64 *) memory = random_token();
+}
+
+static SharedArea area = {"ddb instance", instance_size, draw_instance};
+
+void
+greeting_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+/* No other running database has the same. */
+static char *
+instance_name(void)
+{
+	return psprintf(UINT64_FORMAT "/%u", *(uint64 *) area.memory, MyDatabaseId);
+}
+
+PG_FUNCTION_INFO_V1(ddb_instance);
+Datum
+ddb_instance(PG_FUNCTION_ARGS)
+{
+	require_preloaded();
+	PG_RETURN_TEXT_P(cstring_to_text(instance_name()));
+}
+
+static bool
+answered(const Inquiry *inquiry, int ncolumns)
+{
+	return PQntuples(inquiry_rows(inquiry, 0, ncolumns)) == 1;
+}
+
+static char *
+answer(const Inquiry *inquiry, int column)
+{
+	return PQgetvalue(((Command *) linitial(inquiry->commands))->result, 0, column);
+}
+
+Occupancy
+address_occupancy(int site, List *options)
+{
+	Occupancy	occupancy = {-1, false};
+	List	   *inquiries = NIL;
+	char	   *question = psprintf("SELECT ddb.instance(), ddb.is_site('" INT64_FORMAT "', %d)",
+									(int64) federation_require()->id, site);
+	ListCell   *cell;
+
+	for (int host = 0; host < address_count_hosts(options); host++)
+	{
+		Inquiry    *inquiry = inquiry_at_site(site);
+
+		inquiry->options = address_of_host(options, host);
+		inquiries = lappend(inquiries, inquiry);
+	}
+	inquiries_ask_once(inquiries, question, PATIENCE_MS);
+	foreach(cell, inquiries)
+	{
+		if (!answered(lfirst(cell), 2))
+			continue;
+		if (strcmp(answer(lfirst(cell), 0), instance_name()) != 0)
+			occupancy.has_rival |= strcmp(answer(lfirst(cell), 1), "t") == 0;
+		else if (occupancy.own_host < 0)
+			occupancy.own_host = foreach_current_index(cell);
+	}
+	return occupancy;
+}
+
+Fence
+greet_sites(SiteSet sites, SiteSet *answered_sites)
+{
+	const Federation *federation = federation_require();
+	Fence		fence = FENCE_NONE;
+	List	   *inquiries = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, sites)
+		inquiries = lappend(inquiries, inquiry_at_site(site));
+	inquiries_ask_once(inquiries,
+					   psprintf("SELECT ddb.greet('" INT64_FORMAT "', " INT64_FORMAT ", %s)",
+								(int64) federation->tokens[federation->local], federation->residence.tenure,
+								quote_literal_cstr(address_first_host(site_options(federation->local)))),
+					   PATIENCE_MS);
+	foreach(cell, inquiries)
+	{
+		int64		tenure;
+
+		if (!answered(lfirst(cell), 1))
+			continue;
+		*answered_sites |= SITE_BIT(((Inquiry *) lfirst(cell))->site);
+		tenure = strtoi64(answer(lfirst(cell), 0), NULL, 10);
+		if (tenure == TENURE_ENDED)
+			fence = FENCE_REMOVED;
+		else if (tenure > federation->residence.tenure && fence == FENCE_NONE)
+			fence = FENCE_REPLACED;
+	}
+	return fence;
+}
+
+static void
+note_successor(int site, int64 tenure, const char *first_host)
+{
+	List	   *options = site_options(site);
+
+	tenure_store(federation_require()->tokens[site], tenure);
+	for (int host = 1; host < address_count_hosts(options); host++)
+	{
+		if (strcmp(address_first_host(address_of_host(options, host)), first_host) == 0)
+		{
+			site_prefer_host(site, host);
+			break;
+		}
+	}
+}
+
+/*
+ * Returns the highest tenure known for that site.  A database that has never
+ * heard of it, such as an old copy of another site, so cannot fence it.
+ */
+PG_FUNCTION_INFO_V1(ddb_greet);
+Datum
+ddb_greet(PG_FUNCTION_ARGS)
+{
+	uint64		token = PG_GETARG_INT64(0);
+	int64		tenure = PG_GETARG_INT64(1);
+	int64		known = tenure_read(token);
+
+	require_preloaded();
+	if (tenure <= known || federation_get() == NULL || RecoveryInProgress())
+		PG_RETURN_INT64(known);
+	foreach_site(site, other_sites())
+	{
+		if (federation_require()->tokens[site] == token)
+			note_successor(site, tenure, text_to_cstring(PG_GETARG_TEXT_PP(2)));
+	}
+	PG_RETURN_INT64(tenure);
+}
