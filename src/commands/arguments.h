@@ -20,6 +20,9 @@ extern Oid	relation_argument(FunctionCallInfo fcinfo, int number, const char *na
 /* Pointers to its elements, of which there is at least one, and none null. */
 extern List *array_argument(Datum array, const char *name);
 
+/* The numbers of the sites that an array names. */
+extern List *sites_argument(Datum array);
+
 /* The attnums of an array of column names. */
 extern Bitmapset *columns_argument(Oid relid, Datum names, const char *name);
 extern AttrNumber require_column(Oid relid, const char *name);
