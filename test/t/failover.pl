@@ -58,10 +58,13 @@ fails_with($london, 'TABLE book', '08', qr/manchester/,
 $standby->promote;
 is($london->sql('INSERT INTO book VALUES (104); SELECT sum(id) FROM book'),
 	309, 'the promoted standby is the site');
-is($standby->sql(q{INSERT INTO genre VALUES ('verse'); SELECT sum(id) FROM book}),
-	309, 'and uses the others');
+is( $standby->sql(
+		q{INSERT INTO genre VALUES ('verse'); SELECT sum(id) FROM book}),
+	309,
+	'and uses the others');
 $london->wait_until(
-	"SELECT address ~ 'port=${\ $standby->port},' FROM ddb.sites WHERE name = 'manchester'");
+	"SELECT address ~ 'port=${\ $standby->port},' FROM ddb.sites WHERE name = 'manchester'"
+);
 
 $standby->stop;
 $manchester->start;
@@ -74,14 +77,16 @@ $manchester->stop;
 # Autonomy, and a copy in the same server.
 $_->stop foreach $london, $edinburgh;
 $standby->restart;
-is($standby->sql('INSERT INTO book VALUES (105); SELECT count(*) FROM genre'),
+is( $standby->sql('INSERT INTO book VALUES (105); SELECT count(*) FROM genre'),
 	2, 'a site that restarts alone works');
 $_->start foreach $london, $edinburgh;
 
 $edinburgh->restart;
 $edinburgh->session(dbname => 'template1')
   ->sql('CREATE DATABASE staging TEMPLATE postgres');
-is_fenced($edinburgh->session(dbname => 'staging'), qr/copy of site "edinburgh"/,
+is_fenced(
+	$edinburgh->session(dbname => 'staging'),
+	qr/copy of site "edinburgh"/,
 	'a template copy');
 
 # Losing a site.
