@@ -44,6 +44,7 @@
 #include "transaction/deadlock.h"
 #include "transaction/distance.h"
 #include "transaction/fault.h"
+#include "transaction/fence.h"
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
@@ -109,6 +110,7 @@ start_transactions(void)
 	announcement_init();
 	horizon_init();
 	distance_init();
+	fence_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	stamping_init();
@@ -164,11 +166,9 @@ _PG_init(void)
 	catalog_init();
 	table_cache_init();
 	member_cache_init();
+	guard_init();
 	if (!ddb_preloaded)
-	{
-		guard_init();
 		return;
-	}
 
 	wait_events_init();
 	counters_init();

@@ -14,6 +14,7 @@
 #include "commands/local_sql.h"
 #include "monitor/doctor.h"
 #include "monitor/rows.h"
+#include "transaction/fence.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
@@ -114,6 +115,31 @@ examine_federation(const char *patience)
 	return list_concat(faults, drift_faults(answered));
 }
 
+static void
+require_standing(void *arg)
+{
+	if (federation_is_restored())
+		(void) federation_require();
+	if (federation_get() != NULL)
+		fence_check_may_call();
+}
+
+/* A copy of a site must not reach the others, even to examine them. */
+static List *
+examine(const char *patience)
+{
+	int			here = federation_get() ? local_site() : NO_SITE;
+	ErrorData  *error;
+
+	if (!ddb_preloaded)
+		return list_make1(make_fault("set-up", here, "the server was started without ddb in shared_preload_libraries",
+									 "Add ddb to shared_preload_libraries, and restart the server."));
+	error = examine_safely(require_standing, NULL);
+	if (error != NULL)
+		return list_make1(fault_from_error("fenced", here, error, "See this site's log."));
+	return here == NO_SITE ? health_faults(patience) : examine_federation(patience);
+}
+
 static char *
 patience_argument(FunctionCallInfo fcinfo)
 {
@@ -128,14 +154,8 @@ ddb_doctor(PG_FUNCTION_ARGS)
 	int			nest_level = settings_pin();
 	const char *patience = patience_argument(fcinfo);
 	SavedRole	saved = role_assume(BOOTSTRAP_SUPERUSERID);
-	List	   *faults;
+	List	   *faults = examine(patience);
 
-	if (!ddb_preloaded)
-		faults = list_make1(make_fault("set-up", federation_get() ? local_site() : NO_SITE,
-									   "the server was started without ddb in shared_preload_libraries",
-									   "Add ddb to shared_preload_libraries, and restart the server."));
-	else
-		faults = federation_get() ? examine_federation(patience) : health_faults(patience);
 	role_restore(saved);
 	settings_unpin(nest_level);
 	return return_rows(fcinfo, faults);

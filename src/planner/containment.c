@@ -18,6 +18,7 @@
 #include "catalog/triggers.h"
 #include "compat.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "planner/containment.h"
@@ -358,13 +359,38 @@ may_differ_between_machines(Node *node, void *context)
 		expression_tree_walker(node, may_differ_between_machines, context);
 }
 
+/* Does the WHERE clause say that the column has that value already? */
+static bool
+is_restated(const Query *query, const TargetEntry *entry)
+{
+	ListCell   *cell;
+
+	foreach(cell, make_ands_implicit((Expr *) query->jointree->quals))
+	{
+		OpExpr	   *test = lfirst(cell);
+
+		if (IsA(test, OpExpr) && list_length(test->args) == 2 && IsA(linitial(test->args), Var) &&
+			linitial_node(Var, test->args)->varattno == entry->resno && equal(lsecond(test->args), entry->expr) &&
+			op_hashjoinable(test->opno, exprType((Node *) entry->expr)))
+			return true;
+	}
+	return false;
+}
+
 /* Only the general path moves a sequence past the new value. */
 static bool
 sets_generated_key(const Query *query, GlobalTable *table)
 {
-	Bitmapset  *columns = assigned_columns(real_changes(query, query->targetList));
+	Bitmapset  *columns = NULL;
 	ListCell   *cell;
 
+	foreach(cell, real_changes(query, query->targetList))
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk && !is_restated(query, entry))
+			columns = bms_add_member(columns, entry->resno);
+	}
 	foreach(cell, table_keys(table)->unique)
 	{
 		UniqueKey  *unique = lfirst(cell);

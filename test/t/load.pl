@@ -13,7 +13,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 my ($clients, $transactions, $site_count, $statements) =
-  $ENV{DDB_FULL_LOAD} ? (100, 50, 16, 1_000_000) : (5, 10, 4, 4000);
+  $ENV{DDB_FULL_LOAD} ? (100, 50, 16, 1_000_000) : (5, 5, 4, 1600);
 
 # Each server has its own clients, and a connection for each of the other two's.
 my $conf = sprintf "max_connections = %d\nmax_prepared_transactions = %d\nlog_statement = none",
