@@ -16,7 +16,8 @@ use Test::More;
 my $rounds = $ENV{DDB_ROUNDS} || 3;
 my $seed = $ENV{DDB_SEED} || 1;
 
-my @sites = my ($london) = start_sites(conf => "log_statement = none\nrestart_after_crash = on\nautovacuum = off");
+my @sites = start_sites(conf => "log_statement = none\nrestart_after_crash = on\nautovacuum = off");
+my $london = $sites[0];
 my $mutator = DDB::Mutator->new(map { $_->port } @sites);
 
 foreach my $i (0 .. $#sites)

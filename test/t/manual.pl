@@ -66,13 +66,18 @@ is( $sites{manchester}->session(dbname => 'fires')->sql(
 	'the other site has the same answer');
 run_page('docs/tutorial.md', 'shop');
 
-my $reference = slurp_file('docs/reference.md');
-my @names = split ' ', $sites{london}->session(dbname => 'shop')->sql(<<'SQL');
-SELECT proname FROM pg_proc WHERE pronamespace = 'ddb'::regnamespace
-UNION SELECT relname FROM pg_class WHERE relnamespace = 'ddb'::regnamespace AND relkind = 'v'
-UNION SELECT substr(name, 5) FROM pg_settings WHERE name LIKE 'ddb.%'
+my %listed = map { $_ => 1 } slurp_file('docs/reference.md') =~ /^\| `([\w.]+)[(`]/gm;
+my $shop = $sites{london}->session(dbname => 'shop');
+my $public = <<'SQL';
+SELECT relname FROM pg_class WHERE relnamespace = 'ddb'::regnamespace AND relkind = 'v'
+UNION SELECT name FROM pg_settings WHERE name LIKE 'ddb.%' AND short_desc NOT LIKE '%for tests.'
 SQL
-is(join(' ', grep { $reference !~ /`(?:ddb\.)?$_\b/ } sort @names),
-	'', 'the reference has every function, view and setting');
+is(join(' ', grep { !$listed{$_} } split ' ', $shop->sql($public)),
+	'', 'the reference has every view and setting');
+delete @listed{
+	split ' ',
+	$shop->sql("$public UNION SELECT proname FROM pg_proc WHERE pronamespace = 'ddb'::regnamespace")
+};
+is(join(' ', sort keys %listed), '', 'and nothing that does not exist');
 
 done_testing();
