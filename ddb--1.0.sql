@@ -23,7 +23,8 @@ CREATE TABLE ddb.layout_catalog (
     relation regclass PRIMARY KEY,
     method "char" NOT NULL,
     parent_key text,
-    groups regclass[]
+    groups regclass[],
+    modes integer NOT NULL
 );
 COMMENT ON TABLE ddb.layout_catalog IS 'global tables';
 
@@ -33,6 +34,7 @@ CREATE TABLE ddb.fragment_catalog (
     name text NOT NULL,
     predicate text,
     sites integer[] NOT NULL,
+    replication integer NOT NULL,
     PRIMARY KEY (relation, ordinal)
 );
 COMMENT ON TABLE ddb.fragment_catalog IS 'fragments, and their sites with the primary first';
@@ -100,6 +102,83 @@ CREATE TABLE ddb.summary_catalog (
 );
 CREATE INDEX ON ddb.summary_catalog (relation);
 COMMENT ON TABLE ddb.summary_catalog IS 'what each site last told of its rows, for the planner';
+
+-- What each site keeps for its copies that are not synchronous
+
+CREATE TABLE ddb.change_catalog (
+    xid bigint NOT NULL,
+    relation regclass NOT NULL,
+    kind "char" NOT NULL,
+    logged_at timestamptz NOT NULL,
+    data bytea NOT NULL
+);
+CREATE INDEX ON ddb.change_catalog (xid);
+COMMENT ON TABLE ddb.change_catalog IS 'keys of rows that have changed here, until all other copies have them';
+
+CREATE TABLE ddb.feed_catalog (
+    site integer PRIMARY KEY,
+    state "char" NOT NULL,
+    sent bytea NOT NULL,
+    timeline integer NOT NULL
+);
+COMMENT ON TABLE ddb.feed_catalog IS 'how far each other site has been sent the changes here';
+
+CREATE TABLE ddb.intake_catalog (
+    source integer PRIMARY KEY,
+    applied bytea NOT NULL,
+    is_stale boolean NOT NULL
+);
+COMMENT ON TABLE ddb.intake_catalog IS 'how far the replicas here have followed each other site';
+
+CREATE TABLE ddb.version_catalog (
+    hash bigint NOT NULL,
+    relation regclass NOT NULL,
+    key bytea NOT NULL,
+    data bytea NOT NULL
+);
+CREATE INDEX ON ddb.version_catalog (hash);
+COMMENT ON TABLE ddb.version_catalog IS 'who last wrote each column of the rows that are merged';
+
+CREATE TABLE ddb.conflict_catalog (
+    id bigint NOT NULL,
+    relation regclass NOT NULL,
+    found_at timestamptz NOT NULL,
+    key text,
+    column_name text,
+    winning_value text,
+    losing_value text,
+    winning_site text,
+    losing_site text
+);
+CREATE INDEX ON ddb.conflict_catalog (id);
+COMMENT ON TABLE ddb.conflict_catalog IS 'the values that lost a conflict between merged copies';
+
+CREATE TABLE ddb.policy_catalog (
+    relation regclass PRIMARY KEY,
+    refresh_ms bigint NOT NULL,
+    priority text[] NOT NULL,
+    resolver text
+);
+COMMENT ON TABLE ddb.policy_catalog IS 'when snapshots are refreshed, and how conflicts are resolved';
+
+CREATE TABLE ddb.refresh_catalog (
+    relation regclass PRIMARY KEY,
+    refreshed_at timestamptz NOT NULL
+);
+COMMENT ON TABLE ddb.refresh_catalog IS 'when the snapshot replicas here were last made equal to their primaries';
+
+CREATE TABLE ddb.ballot_catalog (
+    question bigint,
+    voters bigint,
+    epoch bigint NOT NULL,
+    chosen bigint NOT NULL,
+    promised bigint NOT NULL,
+    accepted bigint NOT NULL,
+    proposal bigint NOT NULL,
+    concerned bigint NOT NULL,
+    PRIMARY KEY (question, voters)
+);
+COMMENT ON TABLE ddb.ballot_catalog IS 'this site''s votes on which copies are current, and on commits';
 
 -- Sites
 
@@ -182,6 +261,76 @@ CREATE FUNCTION ddb.hash_bucket(key anyelement, buckets integer) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_hash_bucket' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.hash_bucket IS 'the fragment, from 0, that a key hashes to';
 
+-- Replicas
+
+CREATE FUNCTION ddb.refresh(relation regclass, site text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_refresh' LANGUAGE c;
+COMMENT ON FUNCTION ddb.refresh IS 'brings the snapshot replicas of a table up to date';
+
+CREATE FUNCTION ddb.refresh_every(relation regclass, period interval) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_refresh_every' LANGUAGE c;
+COMMENT ON FUNCTION ddb.refresh_every IS 'has each snapshot replica refresh itself; a null period ends that';
+
+CREATE FUNCTION ddb.resolve_conflicts(relation regclass, priority text[] DEFAULT NULL,
+                                      resolver regproc DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_resolve_conflicts' LANGUAGE c;
+COMMENT ON FUNCTION ddb.resolve_conflicts IS 'says which value stands when merged copies conflict';
+
+CREATE FUNCTION ddb.forget_conflicts(relation regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_forget_conflicts' LANGUAGE c;
+COMMENT ON FUNCTION ddb.forget_conflicts IS 'removes a table''s rows from ddb.conflicts at this site';
+
+CREATE FUNCTION ddb.repair(relation regclass, site text DEFAULT NULL) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_repair' LANGUAGE c;
+COMMENT ON FUNCTION ddb.repair IS 'mends copies from current ones, and counts the rows removed and added';
+
+CREATE FUNCTION ddb.promote(relation regclass, site text) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_promote' LANGUAGE c;
+COMMENT ON FUNCTION ddb.promote IS 'makes a site the primary of the fragments that it has a copy of';
+
+CREATE FUNCTION ddb.wait_for_replicas(timeout interval DEFAULT '1 min') RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_wait_for_replicas' LANGUAGE c;
+COMMENT ON FUNCTION ddb.wait_for_replicas IS 'returns once every lagging copy has caught up';
+
+CREATE VIEW ddb.conflicts WITH (security_barrier) AS
+    SELECT DISTINCT ON (id) whole AS relation, key, column_name, winning_value, losing_value,
+           winning_site, losing_site, found_at
+    FROM ddb.conflict_catalog, coalesce(pg_partition_root(relation), relation) whole
+    WHERE has_table_privilege(whole, 'SELECT') AND NOT row_security_active(whole)
+    ORDER BY id, found_at;
+COMMENT ON VIEW ddb.conflicts IS 'the values that lost a conflict between merged copies';
+GRANT SELECT ON ddb.conflicts TO PUBLIC;
+
+CREATE FUNCTION ddb.copy_states(
+    OUT relation regclass, OUT fragment text, OUT site text, OUT state text, OUT lag interval) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_copy_states' LANGUAGE c;
+COMMENT ON FUNCTION ddb.copy_states IS 'part of the view ddb.copies';
+
+CREATE FUNCTION ddb.receive(batch bytea) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_receive' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.receive IS 'applies changes that another site sends to the copies here';
+
+CREATE FUNCTION ddb.backlog(
+    OUT kind integer, OUT site integer, OUT since bigint, OUT schema_name text, OUT table_name text)
+    RETURNS SETOF record AS 'MODULE_PATHNAME', 'ddb_backlog' LANGUAGE c;
+COMMENT ON FUNCTION ddb.backlog IS 'tells another site what this one has yet to send';
+
+CREATE FUNCTION ddb.schedule_refresh() RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_schedule_refresh' LANGUAGE c;
+COMMENT ON FUNCTION ddb.schedule_refresh IS 'has this site look at when its snapshot replicas are due';
+
+CREATE FUNCTION ddb.vote(federation bigint, question bigint, voters bigint, origin integer,
+    INOUT epoch bigint, INOUT chosen bigint, ballot bigint, INOUT proposal bigint,
+    OUT is_granted bigint, OUT promised bigint, OUT accepted bigint, OUT site bigint)
+    AS 'MODULE_PATHNAME', 'ddb_vote' LANGUAGE c;
+COMMENT ON FUNCTION ddb.vote IS 'this site''s part in choosing current copies, or the outcome of a commit';
+
+CREATE FUNCTION ddb.catch_up(voters bigint, epoch bigint, members bigint, survivors bigint, is_last boolean)
+    RETURNS bigint AS 'MODULE_PATHNAME', 'ddb_catch_up' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.catch_up IS 'copies to this site the writes that it missed under majority';
+
+REVOKE ALL ON FUNCTION ddb.receive, ddb.backlog, ddb.schedule_refresh, ddb.vote, ddb.catch_up FROM PUBLIC;
+
 -- Links and partitioned views
 
 CREATE FUNCTION ddb.link(name text, conninfo text DEFAULT NULL, far_schema text DEFAULT NULL) RETURNS void
@@ -243,7 +392,7 @@ CREATE VIEW ddb.fragments AS
             JOIN pg_attribute p ON p.attrelid = g.relation AND p.attnum > 0 AND p.attnum <> ALL (k.indkey)
             JOIN pg_attribute a ON a.attrelid = s.relation AND a.attname = p.attname AND NOT a.attisdropped
             WHERE s.relation = l.relation) AS columns,
-           'sync'::text AS replication,
+           ('{sync,async,snapshot,merge,majority}'::text[])[f.replication + 1] AS replication,
            ARRAY(SELECT s.name FROM unnest(f.sites) WITH ORDINALITY u (site, n)
                  JOIN ddb.site_catalog s USING (site) ORDER BY n) AS sites,
            l.parent
@@ -265,9 +414,10 @@ CREATE VIEW ddb.fragments AS
 COMMENT ON VIEW ddb.fragments IS 'the fragments of global tables, and the members of partitioned views';
 
 CREATE VIEW ddb.copies AS
-    SELECT relation, name AS fragment, site, n = 1 AS is_primary,
-           'current'::text AS state, interval '0' AS lag
-    FROM ddb.fragments, unnest(sites) WITH ORDINALITY u (site, n);
+    SELECT f.relation, f.name AS fragment, u.site, n = 1 AS is_primary, coalesce(s.state, 'current') AS state,
+           CASE WHEN s.state IS NULL THEN interval '0' ELSE s.lag END AS lag
+    FROM ddb.fragments f CROSS JOIN unnest(sites) WITH ORDINALITY u (site, n)
+    LEFT JOIN ddb.copy_states() s ON (s.relation, s.fragment, s.site) = (f.relation, f.name, u.site);
 COMMENT ON VIEW ddb.copies IS 'where each fragment is stored';
 
 CREATE FUNCTION ddb.site_distances(
@@ -377,6 +527,10 @@ COMMENT ON FUNCTION ddb.site_facts IS 'what another site checks before it trusts
 CREATE FUNCTION ddb.row_home(relation regclass, VARIADIC placement "any") RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_row_home' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.row_home IS 'numbers the set of sites that a stored row belongs at';
+
+CREATE FUNCTION ddb.known_home(relation regclass, VARIADIC placement "any") RETURNS integer
+    AS 'MODULE_PATHNAME', 'ddb_known_home' LANGUAGE c STABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.known_home IS 'like ddb.row_home, but -1 for a row that belongs nowhere';
 
 CREATE FUNCTION ddb.key_digest(nulls_are_equal boolean, VARIADIC key "any") RETURNS bytea
     AS 'MODULE_PATHNAME', 'ddb_key_digest' LANGUAGE c IMMUTABLE PARALLEL SAFE;

@@ -36,15 +36,18 @@
 typedef TU_UpdateIndexes IndexUpdates;
 
 #define needs_index_update(updates) ((updates) != TU_None)
-#define insert_index_entries(info, slot, estate) \
-	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, false)
-#define update_index_entries(info, slot, estate, updates) \
-	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, \
+#define insert_index_entries(info, slot, estate, lenient, conflict) \
+	ExecInsertIndexTuples(info, slot, estate, false, (lenient) != NIL, conflict, lenient, false)
+#define update_index_entries(info, slot, estate, lenient, conflict, updates) \
+	ExecInsertIndexTuples(info, slot, estate, true, (lenient) != NIL, conflict, lenient, \
 						  (updates) == TU_Summarizing)
 #define autoanalyze_count_of(counts) ((counts)->autoanalyze_count)
+#define counted_relation(counts) ((counts)->id)
 #define all_settings(count) get_guc_variables(count)
 #define owns_this_database(role) object_ownercheck(DatabaseRelationId, MyDatabaseId, role)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define may_execute(function, role) \
+	(object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define relation_emptied_in(rel) ((rel)->rd_newRelfilelocatorSubid)
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
@@ -104,14 +107,16 @@ typedef RTEPermissionInfo RelationRights;
 typedef bool IndexUpdates;
 
 #define needs_index_update(updates) (updates)
-#define insert_index_entries(info, slot, estate) \
-	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
-#define update_index_entries(info, slot, estate, updates) \
-	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
+#define insert_index_entries(info, slot, estate, lenient, conflict) \
+	ExecInsertIndexTuples(info, slot, estate, false, (lenient) != NIL, conflict, lenient)
+#define update_index_entries(info, slot, estate, lenient, conflict, updates) \
+	ExecInsertIndexTuples(info, slot, estate, true, (lenient) != NIL, conflict, lenient)
 #define autoanalyze_count_of(counts) ((counts)->autovac_analyze_count)
+#define counted_relation(counts) ((counts)->t_id)
 #define all_settings(count) (*(count) = GetNumConfigOptions(), get_guc_variables())
 #define owns_this_database(role) pg_database_ownercheck(MyDatabaseId, role)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define may_execute(function, role) (pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define relation_emptied_in(rel) ((rel)->rd_newRelfilenodeSubid)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)

@@ -16,6 +16,8 @@
 #include "commands/utility.h"
 #include "commands/verify.h"
 #include "executor/apply.h"
+#include "executor/capture.h"
+#include "executor/choice.h"
 #include "executor/current_row.h"
 #include "executor/generated_keys.h"
 #include "executor/legs.h"
@@ -31,6 +33,8 @@
 #include "planner/planner.h"
 #include "planner/statistics.h"
 #include "planner/strategy.h"
+#include "replication/catch_up.h"
+#include "replication/feed.h"
 #include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/commit.h"
@@ -43,6 +47,7 @@
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
 #include "transaction/pending.h"
+#include "transaction/quorum.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -74,6 +79,10 @@ define_settings(void)
 	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
 							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable("ddb.max_backlog",
+							"Sets how much of the log of changes is kept for a site that does not take it.",
+							NULL, &ddb_max_backlog, ddb_max_backlog, 0, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.crash_at", "Names the fault point at which the server crashes, for tests.",
 							   NULL, &ddb_crash_at, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.switch_off", "Names a safeguard to do without, for tests.",
@@ -97,6 +106,8 @@ start_transactions(void)
 	distance_init();
 
 	/* At the end of a transaction, the last of these acts first. */
+	replication_init();
+	quorum_init();
 	stamping_init();
 	cut_init();
 	commit_init();
@@ -113,6 +124,8 @@ static void
 start_executor(void)
 {
 	executor_init();
+	choice_init();
+	capture_init();
 	route_init();
 	scan_init();
 	relay_init();
@@ -125,6 +138,17 @@ start_executor(void)
 	probe_site_init();
 	generated_keys_init();
 	deferral_init();
+}
+
+static void
+start_replication(void)
+{
+	receive_init();
+	feed_init();
+	compare_site_init();
+	catch_up_init();
+	upkeep_init();
+	rejoin_init();
 }
 
 static void
@@ -159,5 +183,6 @@ _PG_init(void)
 	planner_init();
 	global_statistics_init();
 	start_executor();
+	start_replication();
 	start_commands();
 }

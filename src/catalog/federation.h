@@ -16,6 +16,7 @@
 typedef uint64 SiteSet;
 
 #define SITE_BIT(site) (UINT64CONST(1) << (site))
+#define ANY_SITE (~UINT64CONST(0))
 #define SITE_IN(site, set) (((set) & SITE_BIT(site)) != 0)
 
 /* The lowest member of "set" that is at least "from", or NO_SITE. */

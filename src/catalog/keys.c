@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/column_group.h"
 #include "catalog/group_keys.h"
 #include "catalog/partitions.h"
 #include "catalog/store.h"
@@ -150,6 +151,13 @@ relate_to_layouts(ForeignKey *key)
 	if (table_is_split(child) || table_is_split(parent))
 		return;
 	key->places_child = child->parent != NULL && strcmp(child->layout.parent_key, key->name) == 0;
+
+	/* A statement on the one may not have confirmed the other's majority. */
+	if ((child->modes | parent->modes) & MODE_BIT(REPLICATE_MAJORITY))
+	{
+		key->is_colocated = key->places_child;
+		return;
+	}
 	key->is_colocated = key->places_child || parent_is_wherever_child_is(child, parent) ||
 		fragments_pair_up(child, parent, key);
 }
@@ -196,6 +204,15 @@ table_keys(GlobalTable *table)
 		table->keys = keys;
 	}
 	return table->keys;
+}
+
+UniqueKey *
+table_primary_key(GlobalTable *table)
+{
+	Oid			index = primary_key_index(table->relid);
+	UniqueKey  *key = OidIsValid(index) ? table_unique_key(table, index) : NULL;
+
+	return key == NULL || key->deferral.is_deferrable ? NULL : key;
 }
 
 ForeignKey *

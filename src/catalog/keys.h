@@ -116,6 +116,9 @@ extern ForeignKey *table_parent_key(GlobalTable *table);
 extern ForeignKey *table_foreign_key(GlobalTable *table, const char *name);
 extern UniqueKey *table_unique_key(GlobalTable *table, Oid index);
 
+/* NULL if there is none, or it is deferrable. */
+extern UniqueKey *table_primary_key(GlobalTable *table);
+
 /* These read the constraint alone, and know nothing of layouts. */
 extern ForeignKey *foreign_key_load(Oid constraint);
 extern List *foreign_keys_of(Oid relid);

@@ -36,6 +36,7 @@ fragment_from_row(const CatalogRow *row)
 					  TYPALIGN_INT, &sites, NULL, &nsites);
 	for (int i = 0; i < nsites; i++)
 		fragment->sites = lappend_int(fragment->sites, DatumGetInt32(sites[i]));
+	fragment->replication = (Replication) DatumGetInt32(row->values[5]);
 	return fragment;
 }
 
@@ -96,8 +97,8 @@ layout_require(Oid relid)
 static void
 store_fragment(Oid relid, int ordinal, const Fragment *fragment)
 {
-	Datum		values[5];
-	bool		isnull[5] = {0};
+	Datum		values[6];
+	bool		isnull[6] = {0};
 	Datum		sites[MAX_SITES];
 	ListCell   *cell;
 
@@ -111,6 +112,7 @@ store_fragment(Oid relid, int ordinal, const Fragment *fragment)
 	values[3] = isnull[3] ? (Datum) 0 : CStringGetTextDatum(fragment->predicate);
 	values[4] = PointerGetDatum(construct_array(sites, list_length(fragment->sites), INT4OID,
 												sizeof(int32), true, TYPALIGN_INT));
+	values[5] = Int32GetDatum(fragment->replication);
 	catalog_insert(CATALOG_FRAGMENT, values, isnull);
 }
 
@@ -121,11 +123,26 @@ delete_layout_rows(Oid relid)
 	catalog_delete(CATALOG_FRAGMENT, catalog_read(CATALOG_FRAGMENT, ObjectIdGetDatum(relid)));
 }
 
+static int
+modes_of(const Layout *layout)
+{
+	int			modes = 0;
+	ListCell   *cell;
+
+	foreach(cell, layout->fragments)
+	{
+		if (list_length(((Fragment *) lfirst(cell))->sites) > 1)
+			modes |= MODE_BIT(((Fragment *) lfirst(cell))->replication);
+	}
+	return modes;
+}
+
 void
 layout_store(Oid relid, const Layout *layout)
 {
-	Datum		values[] = {ObjectIdGetDatum(relid), CharGetDatum(layout->method), 0, 0};
-	bool		isnull[] = {false, false, layout->parent_key == NULL, layout->groups == NIL};
+	Datum		values[] = {ObjectIdGetDatum(relid), CharGetDatum(layout->method), 0, 0,
+	Int32GetDatum(modes_of(layout))};
+	bool		isnull[] = {false, false, layout->parent_key == NULL, layout->groups == NIL, false};
 	ListCell   *cell;
 
 	delete_layout_rows(relid);
@@ -150,6 +167,7 @@ layout_erase(Oid relid)
 {
 	delete_layout_rows(relid);
 	summaries_erase(relid);
+	replication_forget(relid);
 	catalog_changed();
 }
 

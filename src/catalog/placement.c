@@ -36,6 +36,22 @@ primaries_of(const GlobalTable *table, const Bitmapset *homes)
 	return sites;
 }
 
+Bitmapset *
+homes_with_modes(const GlobalTable *table, int modes, SiteSet firsts, SiteSet holders)
+{
+	Bitmapset  *homes = NULL;
+
+	for (int i = 0; i < table->nhomes; i++)
+	{
+		const Home *home = &table->homes[i];
+
+		if ((MODE_BIT(home->replication) & modes) && SITE_IN(home->first, firsts) &&
+			(home->holders & holders) == holders)
+			homes = bms_add_member(homes, i);
+	}
+	return homes;
+}
+
 static PredicateQuery *
 prepare_key_query(GlobalTable *table, const KeyColumns *key, const KeyColumns *source)
 {
@@ -198,16 +214,30 @@ home_of_row(HomeFinder *finder, TupleTableSlot *row)
 }
 
 int
-home_of_stored_row(HomeFinder *finder, TupleTableSlot *row)
+known_home_of_row(HomeFinder *finder, TupleTableSlot *row)
 {
 	int			home;
 
-	if (bms_get_singleton_member(finder->table->local_homes, &home))
+	if (bms_get_singleton_member(finder->table->stored_homes, &home))
 		return home;
 	home = home_of_row(finder, row);
-	if (home == NO_HOME && finder->fallback != NULL)
-		home = home_of_row(finder->fallback, row);
+	return home == NO_HOME && finder->fallback != NULL ? home_of_row(finder->fallback, row) : home;
+}
+
+int
+home_of_stored_row(HomeFinder *finder, TupleTableSlot *row)
+{
+	int			home = known_home_of_row(finder, row);
+
 	return home == NO_HOME ? 0 : home;
+}
+
+bool
+row_is_in(HomeFinder *finder, TupleTableSlot *row, const Bitmapset *homes)
+{
+	int			home = bms_is_empty(homes) ? NO_HOME : known_home_of_row(finder, row);
+
+	return home != NO_HOME && bms_is_member(home, homes);
 }
 
 bool
@@ -318,7 +348,7 @@ has_replicas(const GlobalTable *table)
 {
 	for (int home = 0; home < table->nhomes; home++)
 	{
-		if (pg_popcount64(table->homes[home].sites) > 1)
+		if (pg_popcount64(table->homes[home].holders) > 1)
 			return true;
 	}
 	return false;

@@ -13,6 +13,10 @@ extern Bitmapset *fragments_homes(const GlobalTable *table, const Bitmapset *fra
 
 extern SiteSet primaries_of(const GlobalTable *table, const Bitmapset *homes);
 
+/* Those in one of "modes" whose first copy is at one of "firsts", and that all "holders" hold. */
+extern Bitmapset *homes_with_modes(const GlobalTable *table, int modes, SiteSet firsts,
+								   SiteSet holders);
+
 /*
  * The homes where a row could be whose "key" equals "values", which are of key
  * "source": the same one, or the opposite side of a foreign key.  For an exclusion
@@ -60,6 +64,10 @@ extern int	home_of_row(HomeFinder *finder, TupleTableSlot *row);
 
 /* For a row that is stored here; one without a parent is in home 0. */
 extern int	home_of_stored_row(HomeFinder *finder, TupleTableSlot *row);
+
+/* To these two, it is in none. */
+extern int	known_home_of_row(HomeFinder *finder, TupleTableSlot *row);
+extern bool row_is_in(HomeFinder *finder, TupleTableSlot *row, const Bitmapset *homes);
 
 extern void raise_no_fragment(Relation rel, TupleTableSlot *row);
 

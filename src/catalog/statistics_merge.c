@@ -276,10 +276,10 @@ merge_sizes(TableStatistics *statistics, const GlobalTable *table, Summary **sum
 	if (rows == 0)
 		return;
 	for (int home = 0; home < table->nhomes; home++)
-		nknown += summaries[table->homes[home].primary] != NULL;
+		nknown += summaries[table->homes[home].first] != NULL;
 	for (int home = 0; home < table->nhomes; home++)
 	{
-		const Summary *summary = summaries[table->homes[home].primary];
+		const Summary *summary = summaries[table->homes[home].first];
 
 		statistics->home_rows[home] = summary ? summary->home_rows[home] : rows / nknown;
 		statistics->rows += statistics->home_rows[home];

@@ -185,7 +185,7 @@ drop_replicas(Sample *sample, GlobalTable *table, Summary *summary)
 	{
 		int			home = home_of_stored_row(&finder, ExecStoreHeapTuple(sample->rows[i], row, false));
 
-		if (table->homes[home].primary != local_site())
+		if (table->homes[home].first != local_site())
 			continue;
 		summary->home_rows[home] += 1 / sample->fraction;
 		sample->rows[summary->sampled++] = sample->rows[i];

@@ -40,7 +40,7 @@ layout_label(const GlobalTable *table)
 		int			home = table->fragment_homes[foreach_current_index(cell)];
 
 		label = label_with(label, ((Fragment *) lfirst(cell))->name);
-		label = hash_combine(label, murmurhash32(home * MAX_SITES + table->homes[home].primary));
+		label = hash_combine(label, murmurhash32(home * MAX_SITES + table->homes[home].first));
 	}
 	return label;
 }

@@ -8,13 +8,16 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/store.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "commands/extension.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -39,6 +42,14 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_DECISION] = "decision_catalog",
 	[CATALOG_STALE] = "stale_catalog",
 	[CATALOG_SUMMARY] = "summary_catalog",
+	[CATALOG_CHANGE] = "change_catalog",
+	[CATALOG_FEED] = "feed_catalog",
+	[CATALOG_INTAKE] = "intake_catalog",
+	[CATALOG_VERSION] = "version_catalog",
+	[CATALOG_CONFLICT] = "conflict_catalog",
+	[CATALOG_POLICY] = "policy_catalog",
+	[CATALOG_REFRESH] = "refresh_catalog",
+	[CATALOG_BALLOT] = "ballot_catalog",
 };
 
 static uint64 located_generation = 0;
@@ -158,43 +169,95 @@ catalog_function(const char *name, int nargs, const Oid *types)
 	return function;
 }
 
+static void
+begin_scan(CatalogScan *scan, CatalogTable table, Snapshot snapshot, StrategyNumber strategy,
+		   Datum key, bool is_in_order)
+{
+	Relation	rel = table_open(catalog_relid(table), AccessShareLock);
+	List	   *indexes = is_in_order ? RelationGetIndexList(rel) : NIL;
+	ScanKeyData scan_key;
+
+	if (strategy != InvalidStrategy)
+	{
+		TypeCacheEntry *type = lookup_type_cache(TupleDescAttr(RelationGetDescr(rel), 0)->atttypid,
+												 TYPECACHE_BTREE_OPFAMILY);
+
+		ScanKeyInit(&scan_key, 1, strategy,
+					get_opcode(get_opfamily_member(type->btree_opf, type->btree_opintype,
+												   type->btree_opintype, (int16) strategy)),
+					key);
+	}
+	scan->rel = rel;
+	scan->scan = systable_beginscan(rel, indexes ? linitial_oid(indexes) : InvalidOid, indexes != NIL,
+									snapshot, strategy != InvalidStrategy, &scan_key);
+}
+
+void
+catalog_scan_begin(CatalogScan *scan, CatalogTable table, Snapshot snapshot, StrategyNumber strategy,
+				   Datum key)
+{
+	begin_scan(scan, table, snapshot, strategy, key, strategy != InvalidStrategy);
+}
+
+bool
+catalog_scan_next(CatalogScan *scan)
+{
+	HeapTuple	tuple = systable_getnext(scan->scan);
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	scan->row.tid = tuple->t_self;
+	scan->row.xmin = HeapTupleHeaderGetXmin(tuple->t_data);
+	heap_deform_tuple(tuple, RelationGetDescr(scan->rel), scan->row.values, scan->row.isnull);
+	return true;
+}
+
+void
+catalog_scan_delete(CatalogScan *scan)
+{
+	TM_FailureData failure;
+
+	LockRelationOid(RelationGetRelid(scan->rel), RowExclusiveLock);
+	(void) table_tuple_delete(scan->rel, &scan->row.tid, GetCurrentCommandId(true), SnapshotSelf,
+							  InvalidSnapshot, true, &failure, false);
+}
+
+void
+catalog_scan_end(CatalogScan *scan)
+{
+	systable_endscan(scan->scan);
+	table_close(scan->rel, AccessShareLock);
+}
+
+static CatalogRow *
+copy_row(const CatalogScan *scan)
+{
+	TupleDesc	desc = RelationGetDescr(scan->rel);
+	CatalogRow *row = memcpy(palloc(sizeof(CatalogRow)), &scan->row, sizeof(CatalogRow));
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (!row->isnull[i])
+			row->values[i] = column->attlen == -1 ?
+				PointerGetDatum(PG_DETOAST_DATUM_COPY(row->values[i])) :
+				datumCopy(row->values[i], column->attbyval, column->attlen);
+	}
+	return row;
+}
+
 static List *
 read_rows(CatalogTable table, const Datum *key)
 {
-	Relation	rel = table_open(catalog_relid(table), AccessShareLock);
-	TupleDesc	desc = RelationGetDescr(rel);
-	List	   *indexes = RelationGetIndexList(rel);
 	List	   *rows = NIL;
-	ScanKeyData scan_key;
-	SysScanDesc scan;
-	HeapTuple	tuple;
+	CatalogScan scan;
 
-	if (key != NULL)
-	{
-		Oid			type = TupleDescAttr(desc, 0)->atttypid;
-
-		ScanKeyInit(&scan_key, 1, BTEqualStrategyNumber,
-					get_opcode(lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr),
-					*key);
-	}
-	scan = systable_beginscan(rel, indexes ? linitial_oid(indexes) : InvalidOid,
-							  indexes != NIL, catalog_snapshot, key ? 1 : 0, &scan_key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		CatalogRow *row = palloc(sizeof(CatalogRow));
-
-		row->tid = tuple->t_self;
-		row->xmin = HeapTupleHeaderGetXmin(tuple->t_data);
-		heap_deform_tuple(heap_copytuple(tuple), desc, row->values, row->isnull);
-		for (int i = 0; i < desc->natts; i++)
-		{
-			if (!row->isnull[i] && TupleDescAttr(desc, i)->attlen == -1)
-				row->values[i] = PointerGetDatum(PG_DETOAST_DATUM(row->values[i]));
-		}
-		rows = lappend(rows, row);
-	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
+	begin_scan(&scan, table, catalog_snapshot, key ? BTEqualStrategyNumber : InvalidStrategy,
+			   key ? *key : (Datum) 0, true);
+	while (catalog_scan_next(&scan))
+		rows = lappend(rows, copy_row(&scan));
+	catalog_scan_end(&scan);
 	return rows;
 }
 
@@ -220,15 +283,49 @@ catalog_read(CatalogTable table, Datum key)
 	return read_rows(table, &key);
 }
 
+CatalogRow *
+catalog_read_one(CatalogTable table, Datum key)
+{
+	List	   *rows = read_rows(table, &key);
+
+	return rows ? linitial(rows) : NULL;
+}
+
 void
-catalog_insert(CatalogTable table, Datum *values, bool *isnull)
+catalog_store(CatalogTable table, const CatalogRow *old, Datum *values, bool *isnull)
 {
 	Relation	rel = table_open(catalog_relid(table), RowExclusiveLock);
 	bool		no_nulls[CATALOG_MAX_COLUMNS] = {0};
+	HeapTuple	tuple = heap_form_tuple(RelationGetDescr(rel), values, isnull ? isnull : no_nulls);
 
-	CatalogTupleInsert(rel, heap_form_tuple(RelationGetDescr(rel), values,
-											isnull ? isnull : no_nulls));
+	if (old != NULL)
+		CatalogTupleUpdate(rel, unconstify(ItemPointerData *, &old->tid), tuple);
+	else
+		CatalogTupleInsert(rel, tuple);
+	heap_freetuple(tuple);
 	table_close(rel, NoLock);
+}
+
+void
+catalog_insert(CatalogTable table, Datum *values, bool *isnull)
+{
+	catalog_store(table, NULL, values, isnull);
+}
+
+void
+catalog_delete_of_relation(CatalogTable table, Oid relid)
+{
+	int			column = get_attnum(catalog_relid(table), "relation") - 1;
+	CatalogScan scan;
+
+	catalog_scan_begin(&scan, table, SnapshotSelf, InvalidStrategy, (Datum) 0);
+	CommandCounterIncrement();
+	while (catalog_scan_next(&scan))
+	{
+		if (DatumGetObjectId(scan.row.values[column]) == relid)
+			catalog_scan_delete(&scan);
+	}
+	catalog_scan_end(&scan);
 }
 
 void

@@ -7,6 +7,7 @@
 #define DDB_STORE_H
 
 #include "access/htup.h"
+#include "access/stratnum.h"
 #include "nodes/pg_list.h"
 #include "storage/itemptr.h"
 #include "utils/relcache.h"
@@ -27,10 +28,21 @@ typedef enum CatalogTable
 	CATALOG_DECISION,
 	CATALOG_STALE,
 	CATALOG_SUMMARY,
+	CATALOG_CHANGE,
+	CATALOG_FEED,
+	CATALOG_INTAKE,
+	CATALOG_VERSION,
+	CATALOG_CONFLICT,
+	CATALOG_POLICY,
+	CATALOG_REFRESH,
+	CATALOG_BALLOT,
 	CATALOG_COUNT
 } CatalogTable;
 
-#define CATALOG_MAX_COLUMNS 8
+#define CATALOG_MAX_COLUMNS 10
+
+/* The column of a layout that has the MODE_BITs of its fragments. */
+#define LAYOUT_MODES 4
 
 typedef struct CatalogRow
 {
@@ -54,6 +66,26 @@ extern Oid	catalog_function(const char *name, int nargs, const Oid *types);
 extern List *catalog_read_all(CatalogTable table);
 extern List *catalog_read(CatalogTable table, Datum key);
 
+/* NULL if there is none. */
+extern CatalogRow *catalog_read_one(CatalogTable table, Datum key);
+
+/* A pass over rows that may be too many to hold. */
+typedef struct CatalogScan
+{
+	Relation	rel;
+	struct SysScanDescData *scan;
+	CatalogRow	row;			/* its values may be toasted */
+} CatalogScan;
+
+/* Over those whose key compares so with "key", in order; with InvalidStrategy, over all. */
+extern void catalog_scan_begin(CatalogScan *scan, CatalogTable table, Snapshot snapshot,
+							   StrategyNumber strategy, Datum key);
+extern bool catalog_scan_next(CatalogScan *scan);
+
+/* Delete the current row, unless another transaction does. */
+extern void catalog_scan_delete(CatalogScan *scan);
+extern void catalog_scan_end(CatalogScan *scan);
+
 /* From now on this process also sees rows that are not committed, through catalog_snapshot. */
 extern void catalog_show_uncommitted(void);
 extern Snapshot catalog_snapshot;
@@ -61,6 +93,12 @@ extern Snapshot catalog_snapshot;
 /* "isnull" may be NULL.  These check no privileges. */
 extern void catalog_insert(CatalogTable table, Datum *values, bool *isnull);
 extern void catalog_delete(CatalogTable table, List *rows);
+
+/* In place of "old", which may be NULL. */
+extern void catalog_store(CatalogTable table, const CatalogRow *old, Datum *values, bool *isnull);
+
+/* The rows whose column "relation" names it. */
+extern void catalog_delete_of_relation(CatalogTable table, Oid relid);
 
 /* Make every backend drop its cache, and its plans for global tables. */
 extern void catalog_changed(void);

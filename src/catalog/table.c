@@ -16,10 +16,12 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 typedef struct TableEntry
 {
@@ -59,6 +61,40 @@ global_table_oids(void)
 		return NIL;
 	foreach(cell, catalog_read_all(CATALOG_LAYOUT))
 		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow *) lfirst(cell))->values[0]));
+	return relids;
+}
+
+/* Those of a derived layout are its root's. */
+static int
+modes_of_layout(const CatalogRow *row)
+{
+	while (row != NULL && !row->isnull[2])
+	{
+		Oid			key = get_relation_constraint_oid(DatumGetObjectId(row->values[0]),
+													  TextDatumGetCString(row->values[2]), true);
+
+		row = catalog_read_one(CATALOG_LAYOUT,
+							   GetSysCacheOid1(CONSTROID, Anum_pg_constraint_confrelid,
+											   ObjectIdGetDatum(key)));
+	}
+	return row ? DatumGetInt32(row->values[LAYOUT_MODES]) : 0;
+}
+
+List *
+tables_with_modes(int modes)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, modes_in_use() & modes ? catalog_read_all(CATALOG_LAYOUT) : NIL)
+	{
+		CatalogRow *row = lfirst(cell);
+		Oid			relid = DatumGetObjectId(row->values[0]);
+
+		if (row->isnull[3] && get_rel_relkind(relid) == RELKIND_RELATION &&
+			(modes_of_layout(row) & modes))
+			relids = lappend_oid(relids, relid);
+	}
 	return relids;
 }
 
@@ -107,26 +143,63 @@ table_is_global(Oid relid)
 	return find_entry(relid) != NULL;
 }
 
-static int
-find_or_add_home(GlobalTable *table, const Fragment *fragment)
+SiteSet
+holders_of(const Fragment *fragment)
 {
-	Home		home = {.primary = linitial_int(fragment->sites)};
-	int			number = table->nhomes;
+	SiteSet		holders = 0;
 	ListCell   *cell;
 
 	foreach(cell, fragment->sites)
-		home.sites |= SITE_BIT(lfirst_int(cell));
+		holders |= SITE_BIT(lfirst_int(cell));
+	return holders;
+}
+
+static Home
+home_of_fragment(const Fragment *fragment)
+{
+	Home		home = {.first = linitial_int(fragment->sites),.holders = holders_of(fragment)};
+
+	home.replication = list_length(fragment->sites) > 1 ? fragment->replication : REPLICATE_SYNC;
+	if (MODE_BIT(home.replication) & MODES_THAT_LAG)
+		home.sites = SITE_BIT(home.first);
+	else if (home.replication == REPLICATE_MERGE && SITE_IN(local_site(), home.holders))
+		home.sites = SITE_BIT(local_site());
+	else
+		home.sites = view_of_copies(home.replication, home.holders);
+	home.primary = SITE_IN(home.first, home.sites) ? home.first : site_set_next(home.sites, 0);
+	if (home.replication == REPLICATE_MERGE)
+		home.sites = SITE_BIT(home.primary);
+	return home;
+}
+
+static int
+find_or_add_home(GlobalTable *table, const Fragment *fragment)
+{
+	Home		home = home_of_fragment(fragment);
+	int			number = table->nhomes;
+	int			here = local_site();
+
 	for (int i = 0; i < table->nhomes; i++)
 	{
-		if (table->homes[i].primary == home.primary && table->homes[i].sites == home.sites)
+		if (table->homes[i].first == home.first && table->homes[i].holders == home.holders &&
+			table->homes[i].replication == home.replication)
 			return i;
 	}
 
 	table->homes[table->nhomes++] = home;
 	table->sites |= home.sites;
+	table->holders |= home.holders;
+	table->modes |= MODE_BIT(home.replication);
+	table->is_logged |= home.primary == here && (MODE_BIT(home.replication) & MODES_WITH_LOG);
 	table->all_homes = bms_add_member(table->all_homes, number);
-	if (SITE_IN(local_site(), home.sites))
+	if (SITE_IN(here, home.holders))
+		table->stored_homes = bms_add_member(table->stored_homes, number);
+	if (SITE_IN(here, home.sites))
 		table->local_homes = bms_add_member(table->local_homes, number);
+	if (SITE_IN(here, laggards_of(&home)))
+		table->lagging_homes = bms_add_member(table->lagging_homes, number);
+	if (SITE_IN(here, sites_showing(&home, true)))
+		table->readable_homes = bms_add_member(table->readable_homes, number);
 	return number;
 }
 
@@ -261,12 +334,14 @@ load_groups(GlobalTable *table, Relation rel)
 		rows->desc = table->desc;
 		assign_homes(rows, fragments_of_group(table->layout.fragments, lfirst_oid(cell)));
 		load_predicates(rows, rel);
+		table->modes |= rows->modes;
 		table->groups = lappend(table->groups, column_group_load(lfirst_oid(cell), rows));
 		table->placement_columns = bms_add_members(table->placement_columns,
 												   rows->placement_columns);
 	}
 	assign_homes(table, first_group(table)->rows->fragments);
-	table->local_homes = NULL;
+	table->stored_homes = table->local_homes = table->lagging_homes = table->readable_homes = NULL;
+	table->is_logged = false;
 	table->predicates = first_group(table)->rows->predicates;
 	table->predicate_exprs = predicates_read(rel, table->layout.fragments);
 }

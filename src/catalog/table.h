@@ -5,7 +5,7 @@
 #ifndef DDB_TABLE_H
 #define DDB_TABLE_H
 
-#include "catalog/federation.h"
+#include "catalog/replication.h"
 #include "nodes/primnodes.h"
 #include "predicate/predicate.h"
 #include "utils/relcache.h"
@@ -30,7 +30,10 @@ typedef struct Fragment
 	char	   *name;
 	char	   *predicate;		/* as predicate_deparse gives it, or NULL */
 	List	   *sites;			/* site numbers, the primary first */
+	Replication replication;
 } Fragment;
+
+extern SiteSet holders_of(const Fragment *fragment);
 
 /* A layout as the catalog stores it. */
 typedef struct Layout
@@ -42,14 +45,35 @@ typedef struct Layout
 } Layout;
 
 /*
- * Fragments with the same primary and the same copies share a home.  Past
+ * Fragments whose copies are at the same sites, in the same roles, share a home.  Past
  * pruning, ddb deals only in homes.  Home 0 is that of the first fragment.
  */
 typedef struct Home
 {
+	/* The copies that this session locks, and that its transactions write. */
 	int			primary;
 	SiteSet		sites;
+
+	/* As the layout has them. */
+	int			first;
+	SiteSet		holders;
+	Replication replication;
 } Home;
+
+/* The sites whose copies may be behind.  Only a read that asks for them sees those rows. */
+static inline SiteSet
+laggards_of(const Home *home)
+{
+	return home->replication == REPLICATE_MERGE ? 0 : home->holders & ~home->sites;
+}
+
+/* The sites whose queries see its rows, by default or if they "may_lag". */
+static inline SiteSet
+sites_showing(const Home *home, bool may_lag)
+{
+	return may_lag && (MODE_BIT(home->replication) & MODES_THAT_LAG) ? home->holders :
+		home->holders & ~laggards_of(home);
+}
 
 typedef struct GlobalTable
 {
@@ -67,9 +91,15 @@ typedef struct GlobalTable
 	int		   *fragment_homes;
 	int			nhomes;
 	Home	   *homes;
-	SiteSet		sites;			/* those that hold a copy of anything */
+	SiteSet		sites;			/* those of all homes */
+	SiteSet		holders;		/* likewise */
+	int			modes;			/* the MODE_BITs of all homes, and of all groups */
 	Bitmapset  *all_homes;
-	Bitmapset  *local_homes;	/* homes with a copy here */
+	Bitmapset  *stored_homes;	/* with a copy here */
+	Bitmapset  *local_homes;	/* those where it is current */
+	Bitmapset  *lagging_homes;	/* and the others */
+	Bitmapset  *readable_homes; /* those that a read that may lag can use */
+	bool		is_logged;		/* changes here are to follow to other copies */
 
 	Bitmapset  *placement_columns;	/* attnums that decide a row's home */
 	List	   *predicate_exprs;	/* one for each of all fragments, or NIL */
@@ -91,11 +121,20 @@ typedef struct GlobalTable
 	struct TableStatistics *statistics; /* see table_statistics */
 } GlobalTable;
 
+static inline Bitmapset *
+homes_shown_here(const GlobalTable *table, bool may_lag)
+{
+	return may_lag ? table->readable_homes : table->local_homes;
+}
+
 extern void table_cache_init(void);
 
 /* Cheap, and takes no lock on the table. */
 extern bool table_is_global(Oid relid);
 extern List *global_table_oids(void);
+
+/* Those that store rows, and have a fragment in one of "modes".  It takes no locks either. */
+extern List *tables_with_modes(int modes);
 
 /*
  * NULL for an ordinary table.  The caller holds a lock on the table; the result

@@ -227,7 +227,7 @@ analyze_table(const GlobalTable *table, SiteSet sites)
 	List	   *requests = NIL;
 	ListCell   *cell;
 
-	foreach_site(site, table->sites & sites)
+	foreach_site(site, table->holders & sites)
 	{
 		Request    *request = table_request(site, REQUEST_ANALYZE, INVOLVE_WRITE, table->relid, true);
 

@@ -77,7 +77,8 @@ refresh_table(Oid relid, SiteSet *hopeful)
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
 		return false;
 	table = table_get(relid);
-	if (table == NULL || !SITE_IN(local_site(), primaries_of(table, table->all_homes)))
+	if (table == NULL || 
+		homes_with_modes(table, ~0, SITE_BIT(local_site()), 0) == NULL)
 		return true;
 
 	summaries[local_site()] = refresh_summary(table, &mark);

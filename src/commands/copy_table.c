@@ -19,6 +19,7 @@
 #include "commands/progress.h"
 #include "commands/trigger.h"
 #include "compat.h"
+#include "executor/choice.h"
 #include "executor/view_writer.h"
 #include "executor/writer.h"
 #include "miscadmin.h"
@@ -28,6 +29,7 @@
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
 #include "planner/containment.h"
+#include "planner/planner.h"
 #include "utils/backend_progress.h"
 #include "utils/lsyscache.h"
 #include "utils/portal.h"
@@ -340,9 +342,11 @@ is_watched(Relation rel, List *given, Expr *filter)
 static uint64
 load_table(Load *load, bool is_watched)
 {
-	WriteSet   *writes = write_set_create(GetCurrentCommandId(true));
+	WriteSet   *writes;
 	uint64		count;
 
+	(void) confirm_copies(copies_for_write(RelationGetRelid(load->rel), true), true, NULL);
+	writes = write_set_create(GetCurrentCommandId(true));
 	load->triggers = write_set_triggers(writes, load->rel, CMD_INSERT, NULL);
 	load->writer = writer_begin(writes, load->rel, writes->command_id,
 								generated_columns(load->rel, load->input->attnumlist));

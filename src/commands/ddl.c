@@ -22,10 +22,12 @@
 #include "commands/group_schema.h"
 #include "commands/locking.h"
 #include "commands/partitions.h"
+#include "commands/replicas.h"
 #include "commands/site_session.h"
 #include "commands/truncate.h"
 #include "commands/unlogged.h"
 #include "miscadmin.h"
+#include "replication/batch.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
 #include "utils/lsyscache.h"
@@ -100,6 +102,7 @@ apply_here(Utility *utility)
 	if (names != NULL)
 		names_rewrite(names);
 	effects_forget_dropped(&utility->effects);
+	bar_earlier_batches();
 	catalog_changed();
 }
 
@@ -231,6 +234,7 @@ prepare_rows(Utility *utility, List *shared)
 		require_read_committed("change what places the rows of a table");
 	utility->tables_to_place = tables_to_place(moved ? moved : utility->may_differ ?
 											   tables : NIL, moved != NIL);
+	copies_before_change(statement, global_tables_among(wholes_of(shared)), utility->tables_to_place);
 	drop_replicas(utility->tables_to_place);
 }
 
@@ -316,6 +320,7 @@ change_everywhere(Utility *utility, List *shared)
 	with_latest_rows(settle_rows, utility);
 	if (partitioning != NULL)
 		finish_partition_command(partitioning, lfirst_object(list_head(wholes)).objectId);
+	copies_after_change(statement, global_tables_among(wholes));
 	if (IsA(statement, AlterTableStmt))
 		secure_unlogged_tables(global_tables_among(changed));
 	if (IsA(statement, AlterObjectSchemaStmt) && global_tables_among(changed) != NIL)

@@ -38,7 +38,7 @@ delete_replicas(Relation rel, GlobalTable *table)
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
 
 		CHECK_FOR_INTERRUPTS();
-		if (table->homes[home_of_stored_row(&finder, row)].primary != local_site())
+		if (table->homes[home_of_stored_row(&finder, row)].first != local_site())
 			delete_row(rel, &row->tts_tid, GetCurrentCommandId(true), true);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(row_context);

@@ -10,6 +10,7 @@
 #include "commands/arguments.h"
 #include "commands/group_layout.h"
 #include "commands/layout.h"
+#include "commands/replicas.h"
 #include "compat.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -30,26 +31,6 @@ PG_FUNCTION_INFO_V1(ddb_distribute_by_hash);
 PG_FUNCTION_INFO_V1(ddb_distribute_by_parent);
 PG_FUNCTION_INFO_V1(ddb_replicate);
 PG_FUNCTION_INFO_V1(ddb_undistribute);
-
-static void
-check_replication(const char *mode)
-{
-	static const char *const planned[] = {"majority", "async", "snapshot", "merge"};
-
-	for (int i = 0; i < lengthof(planned); i++)
-	{
-		if (strcmp(mode, planned[i]) == 0)
-			ereport(ERROR,
-					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("replication \"%s\" is not supported", mode),
-					errhint("Use \"sync\"."));
-	}
-	if (strcmp(mode, "sync") != 0)
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("unknown replication \"%s\"", mode),
-				errhint("Use \"sync\"."));
-}
 
 static List *
 read_sites(Datum array)
@@ -90,7 +71,9 @@ read_fragment(HeapTupleHeader value)
 	fragment->predicate = isnull ? NULL : TextDatumGetCString(predicate);
 	fragment->name = TextDatumGetCString(required_field(value, FIELD_NAME, "name"));
 	fragment->sites = read_sites(required_field(value, FIELD_SITES, "sites"));
-	check_replication(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
+	fragment->replication =
+		replication_by_name(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
+	check_copies_suffice(fragment);
 	return fragment;
 }
 
@@ -342,13 +325,13 @@ Datum
 ddb_replicate(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	List	   *tied;
-	List	   *sites;
+	Replication mode = replication_by_name(TextDatumGetCString(required_argument(fcinfo, 1, "replication")));
+	List	   *tied = layout_lock(relid);
+	List	   *fragments = whole_table_at(lcons_int(local_site(), list_delete_int(all_sites(), local_site())));
 
-	check_replication(TextDatumGetCString(required_argument(fcinfo, 1, "replication")));
-	tied = layout_lock(relid);
-	sites = lcons_int(local_site(), list_delete_int(all_sites(), local_site()));
-	layout_change(make_layout_change(relid, LAYOUT_EVERYWHERE, whole_table_at(sites)), tied);
+	((Fragment *) linitial(fragments))->replication = mode;
+	check_copies_suffice(linitial(fragments));
+	layout_change(make_layout_change(relid, LAYOUT_EVERYWHERE, fragments), tied);
 	PG_RETURN_VOID();
 }
 
@@ -399,7 +382,7 @@ ddb_undistribute(PG_FUNCTION_ARGS)
 	foreach(cell, tied)
 	{
 		require_ownership(lfirst_oid(cell));
-		if (table_require(lfirst_oid(cell))->sites != SITE_BIT(local_site()) &&
+		if (table_require(lfirst_oid(cell))->holders != SITE_BIT(local_site()) &&
 			!get_rel_relispartition(lfirst_oid(cell)))
 			gather_here(lfirst_oid(cell), tied);
 	}

@@ -22,12 +22,14 @@
 #include "commands/locking.h"
 #include "commands/movement.h"
 #include "commands/partitions.h"
+#include "commands/replicas.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
 #include "commands/unlogged.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "replication/catch_up.h"
 #include "storage/lmgr.h"
 #include "transaction/fault.h"
 #include "transaction/serve.h"
@@ -82,6 +84,7 @@ put_layout(StringInfo out, const Layout *layout)
 
 		put_string(out, fragment->name);
 		put_string(out, fragment->predicate);
+		pq_sendbyte(out, fragment->replication);
 		pq_sendbyte(out, list_length(fragment->sites));
 		foreach(site, fragment->sites)
 			pq_sendbyte(out, lfirst_int(site));
@@ -123,6 +126,7 @@ get_layout(Call *call, Layout *layout)
 
 		fragment->name = unconstify(char *, get_string(in));
 		fragment->predicate = unconstify(char *, get_string(in));
+		fragment->replication = (Replication) get_number(in, 1, REPLICATE_COUNT);
 		for (int nsites = get_number(in, 1, MAX_SITES + 1); nsites > 0; nsites--)
 			fragment->sites = lappend_int(fragment->sites, get_number(in, 1, MAX_SITES));
 		layout->fragments = lappend(layout->fragments, fragment);
@@ -159,6 +163,8 @@ handle_store_layouts(Call *call)
 		else
 			layout_store(change->relid, &change->layout);
 	}
+	foreach(cell, erases ? NIL : relids)
+		copies_begin_anew(lfirst_oid(cell));
 }
 
 void
@@ -436,6 +442,7 @@ carry_out(List *changes)
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
 	secure_unlogged_tables(all);
+	check_replication_rules();
 	move_rows(moved);
 	fault_point("rows_moved");
 	foreach(cell, moved)
@@ -461,6 +468,8 @@ layout_change(LayoutChange *change, List *tied)
 					   get_rel_name(change->relid)),
 				errhint("Name table \"%s\" instead, or detach the partition.",
 						get_rel_name(partition_root(change->relid))));
+	if (change != NULL)
+		settle_copies(list_make1_oid(change->relid), MODES_NOT_SYNC);
 	changes = changes_for_tied_tables(change, tied);
 
 	if (change != NULL && change->predicates != NIL)
@@ -521,6 +530,7 @@ layouts_add_site(int site)
 	}
 	store_layouts(unmoved, SITE_BIT(site), false);
 	carry_out(changes);
+	send_policies(site);
 }
 
 /* Returns whether the site had a copy. */
@@ -546,19 +556,29 @@ drop_copies(LayoutChange *change, int site, const char *name)
 	return had_copy;
 }
 
-/* No row moves: each copy that remains is already whole. */
+/* No row moves, but copies that were behind a site that is gone must agree with its successor. */
 void
 layouts_remove_site(int site, const char *name)
 {
+	bool		is_gone = !SITE_IN(site, federation_require()->sites);
 	List	   *changes = NIL;
+	List	   *relids = NIL;
 	ListCell   *cell;
 
 	foreach(cell, global_table_oids())
 	{
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 
-		if (drop_copies(change, site, name))
-			changes = lappend(changes, change);
+		if (is_gone)
+			choose_successors(&change->layout, site);
+		if (!drop_copies(change, site, name))
+			continue;
+		changes = lappend(changes, change);
+		relids = lappend_oid(relids, change->relid);
 	}
+	if (!is_gone)
+		settle_copies(relids, MODES_NOT_SYNC);
 	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), false);
+	if (is_gone)
+		(void) copy_from_firsts(storing_family(relids, MODES_NOT_SYNC), MODES_NOT_SYNC);
 }

@@ -248,6 +248,7 @@ run_errand(LockErrand *errand, LockOrder order, SiteSet sites)
 	bool		is_complete = true;
 	ListCell   *cell;
 
+	reads_current_copies = true;
 	errand->order = order;
 	foreach_site(site, sites)
 		requests = lappend(requests, errand_request(errand, site));

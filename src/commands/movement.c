@@ -89,7 +89,7 @@ send_stored_rows(Mover *mover)
 	MemoryContext caller = MemoryContextSwitchTo(mover->batch_context);
 	List	   *requests = NIL;
 
-	foreach_site(site, mover->table->sites)
+	foreach_site(site, mover->table->holders)
 	{
 		if (mover->requests[site] != NULL)
 			requests = lappend(requests, mover->requests[site]);
@@ -119,7 +119,7 @@ sort_row(Mover *mover, const MovedRow *row, int site)
 static void
 place_row(Mover *mover, MovedRow *row, int site)
 {
-	SiteSet		sites = mover->table->homes[row->home].sites;
+	SiteSet		sites = mover->table->homes[row->home].holders;
 
 	if (mover->sort == NULL || pg_popcount64(sites) == 1)
 	{
@@ -308,7 +308,7 @@ store_sorted_rows(Mover *mover)
 			continue;
 
 		kept++;
-		store_row(mover, last, mover->table->homes[DatumGetInt32(slot->tts_values[SORT_HOME])].sites);
+		store_row(mover, last, mover->table->homes[DatumGetInt32(slot->tts_values[SORT_HOME])].holders);
 		if (mover->nbytes >= BATCH_BYTES)
 			send_stored_rows(mover);
 	}
@@ -362,6 +362,19 @@ move_table(const LayoutChange *change, Statement *statement)
 	table_close(rel, NoLock);
 }
 
+static void
+move_tables(List *changes, Statement *statement)
+{
+	ListCell   *cell;
+
+	foreach(cell, changes)
+	{
+		if (!table_require(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
+			move_table(lfirst(cell), statement);
+		fault_point("table_moved");
+	}
+}
+
 void
 move_rows(List *changes)
 {
@@ -370,17 +383,20 @@ move_rows(List *changes)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Snapshot	before;
 	Statement  *statement;
-	ListCell   *cell;
 
 	CommandCounterIncrement();
 	before = RegisterSnapshot(GetLatestSnapshot());
 	statement = statement_begin(context, before);
-	foreach(cell, changes)
+	is_placing_rows = true;
+	PG_TRY();
 	{
-		if (!table_require(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
-			move_table(lfirst(cell), statement);
-		fault_point("table_moved");
+		move_tables(changes, statement);
 	}
+	PG_FINALLY();
+	{
+		is_placing_rows = false;
+	}
+	PG_END_TRY();
 	UnregisterSnapshot(before);
 	CommandCounterIncrement();
 

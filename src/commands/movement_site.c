@@ -82,19 +82,19 @@ static void
 sort_out_row(Sorting *sorting, TupleTableSlot *row)
 {
 	int			here = local_site();
-	Home		old = {here, SITE_BIT(here)};
+	Home		old = {.first = here,.holders = SITE_BIT(here)};
 	int			home = new_home_of(&sorting->new_homes, sorting->rel, row);
-	SiteSet		sites = home == UNKNOWN_HOME ? 0 : sorting->new->homes[home].sites;
+	SiteSet		sites = home == UNKNOWN_HOME ? 0 : sorting->new->homes[home].holders;
 	bool		starts_afresh = table_is_split(sorting->new) ||
 		(sorting->scope == SEND_COPIED_ROWS && pg_popcount64(sites) != 1);
 
 	if (sorting->old != NULL)
 		old = sorting->old->homes[home_of_stored_row(&sorting->old_homes, row)];
 
-	if (old.primary == here && (starts_afresh || sites == 0 || (sites & ~old.sites) != 0))
+	if (old.first == here && (starts_afresh || sites == 0 || (sites & ~old.holders) != 0))
 	{
 		pq_sendint16(sorting->call->reply, home);
-		pq_sendint64(sorting->call->reply, old.sites);
+		pq_sendint64(sorting->call->reply, old.holders);
 		codec_put_row(sorting->codec, sorting->call->reply, row);
 	}
 	if (starts_afresh || !SITE_IN(here, sites))

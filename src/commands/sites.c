@@ -13,6 +13,7 @@
 #include "commands/guard.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
+#include "commands/replicas.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "libpq/pqformat.h"
@@ -209,6 +210,7 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	site = number_for_new_site(name);
 	check_new_site(name, options);
 	lock_tables_everywhere(global_table_oids(), AccessExclusiveLock);
+	settle_copies(tables_with_modes(MODES_NOT_SYNC), MODES_NOT_SYNC);
 
 	site_store(site, name, random_token(), options);
 	send_sites(SITE_BIT(site), federation_require()->sites, false);

@@ -2,7 +2,8 @@
  * verify.c
  *		Checking a global table's rows against its layout.
  *
- * Each site reports its misplaced rows, and a count and checksum for each home.
+ * Each site reports its misplaced rows, and a count and checksum for each home.  Those
+ * leave out the ranges of keys in which changes are still on their way.
  */
 #include "postgres.h"
 
@@ -19,9 +20,13 @@
 #include "commands/verify.h"
 #include "common/hashfn.h"
 #include "compat.h"
+#include "executor/choice.h"
 #include "funcapi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "replication/backlog.h"
+#include "replication/change_log.h"
+#include "replication/compare.h"
 #include "transaction/serve.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -33,8 +38,37 @@ typedef struct Summary
 	uint64		checksum;
 } Summary;
 
+/* The ranges of hashed keys that are not to be compared. */
+typedef struct Unsettled
+{
+	bool	   *ranges;			/* NULL if there are none */
+	KeyReader	key;
+	RowHasher	hasher;
+} Unsettled;
+
 static void
-summarize_rows(Relation rel, HomeFinder *finder, Summary *summaries, StringInfo misplaced)
+read_unsettled(Unsettled *unsettled, GlobalTable *table, StringInfo in)
+{
+	if (!buffer_has_more(in) || table_primary_key(table) == NULL)
+		return;
+	unsettled->ranges = palloc0(KEY_RANGES * sizeof(bool));
+	while (buffer_has_more(in))
+		unsettled->ranges[get_number(in, sizeof(int16), KEY_RANGES)] = true;
+	key_reader_init(&unsettled->key, &table_primary_key(table)->key);
+	row_hasher_init(&unsettled->hasher, unsettled->key.key->desc, 0);
+}
+
+static bool
+is_unsettled(Unsettled *unsettled, const Home *home, TupleTableSlot *row)
+{
+	if (unsettled->ranges == NULL || !(MODE_BIT(home->replication) & MODES_WITH_LOG))
+		return false;
+	(void) key_read(&unsettled->key, row);
+	return unsettled->ranges[hash_row(&unsettled->hasher, unsettled->key.values, unsettled->key.isnull) % KEY_RANGES];
+}
+
+static void
+summarize_rows(Relation rel, HomeFinder *finder, Unsettled *unsettled, Summary *summaries, StringInfo misplaced)
 {
 	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row",
 													  ALLOCSET_DEFAULT_SIZES);
@@ -51,14 +85,17 @@ summarize_rows(Relation rel, HomeFinder *finder, Summary *summaries, StringInfo 
 		int			home = home_of_row(finder, row);
 
 		CHECK_FOR_INTERRUPTS();
-		if (home != NO_HOME && bms_is_member(home, finder->table->local_homes))
+		if (home == NO_HOME || !bms_is_member(home, finder->table->stored_homes))
+		{
+			if (problems++ < MAX_PROBLEMS)
+				put_string(misplaced, text);
+		}
+		else if (!is_unsettled(unsettled, &finder->table->homes[home], row))
 		{
 			summaries[home].rows++;
 			summaries[home].checksum += hash_bytes_extended((unsigned char *) text,
 															(int) strlen(text), 0);
 		}
-		else if (problems++ < MAX_PROBLEMS)
-			put_string(misplaced, text);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(row_context);
 	}
@@ -74,10 +111,12 @@ handle_verify(Call *call)
 	Summary    *summaries = palloc0(table->nhomes * sizeof(Summary));
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	int			nest_level = settings_pin();
+	Unsettled	unsettled = {0};
 	HomeFinder	finder;
 
+	read_unsettled(&unsettled, table, call->body);
 	home_finder_init(&finder, table, snapshot);
-	summarize_rows(rel, &finder, summaries, call->reply);
+	summarize_rows(rel, &finder, &unsettled, summaries, call->reply);
 	put_string(call->reply, NULL);
 	for (int home = 0; home < table->nhomes; home++)
 	{
@@ -90,9 +129,30 @@ handle_verify(Call *call)
 	table_close(rel, NoLock);
 }
 
+/* The reply begins with the sites that this one has given up on. */
+static void
+handle_unsent_keys(Call *call)
+{
+	GlobalTable *table = table_require(get_relation(call, AccessShareLock));
+	bool	   *ranges = palloc0(KEY_RANGES * sizeof(bool));
+	SiteSet		stale = 0;
+
+	foreach_site(site, sites_to_feed())
+		stale |= feed_read(site).state != FEED_CURRENT ? SITE_BIT(site) : 0;
+	pq_sendint64(call->reply, stale);
+	if (table_primary_key(table) != NULL)
+		mark_unsent_keys(table, ranges);
+	for (int range = 0; range < KEY_RANGES; range++)
+	{
+		if (ranges[range])
+			pq_sendint16(call->reply, range);
+	}
+}
+
 void
 verify_init(void)
 {
+	serve_register(REQUEST_UNSENT_KEYS, handle_unsent_keys);
 	serve_register(REQUEST_VERIFY, handle_verify);
 }
 
@@ -138,16 +198,24 @@ fragments_of_home(const GlobalTable *table, int home)
 }
 
 static void
-compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summary *const *summaries)
+compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summary *const *summaries,
+			   const SiteSet *given_up)
 {
-	int			primary = table->homes[home].primary;
+	const Home *copies = &table->homes[home];
+	int			primary = copies->replication == REPLICATE_MERGE ? copies->first : copies->primary;
 	Summary		expected = summaries[primary][home];
+	SiteSet		stale = copies->replication == REPLICATE_MAJORITY ? laggards_of(copies) : 0;
 
-	foreach_site(site, table->homes[home].sites)
+	foreach_site(source, copies->replication == REPLICATE_MERGE ? copies->holders :
+				 copies->replication == REPLICATE_ASYNC ? copies->sites : 0)
+		stale |= given_up[source];
+	foreach_site(site, copies->replication == REPLICATE_SNAPSHOT ? 0 : copies->holders)
 	{
 		Summary		found = summaries[site][home];
 
-		if (found.rows != expected.rows || found.checksum != expected.checksum)
+		if (SITE_IN(site, stale))
+			report_problem(result, "stale copy", site_name(site), fragments_of_home(table, home));
+		else if (found.rows != expected.rows || found.checksum != expected.checksum)
 			report_problem(result, "differing copy", site_name(site),
 						   psprintf("%s: its " UINT64_FORMAT " rows are not the " UINT64_FORMAT
 									" of the primary at %s",
@@ -156,10 +224,32 @@ compare_copies(ReturnSetInfo *result, const GlobalTable *table, int home, Summar
 	}
 }
 
+static StringInfo
+gather_unsent_keys(Relation rel, const GlobalTable *table, SiteSet *given_up)
+{
+	StringInfo	ranges = makeStringInfo();
+
+	foreach_site(site, table->modes & MODES_WITH_LOG ? table->holders : 0)
+	{
+		Request    *request = request_new(site, REQUEST_UNSENT_KEYS, INVOLVE_READ);
+		StringInfo	reply;
+
+		request->role = rel->rd_rel->relowner;
+		put_relation(request, table->relid);
+		request_send(request);
+		reply = request_reply(request);
+		given_up[site] = pq_getmsgint64(reply);
+		appendBinaryStringInfo(ranges, reply->data + reply->cursor, reply->len - reply->cursor);
+	}
+	return ranges;
+}
+
 static void
 verify_placement(ReturnSetInfo *result, Relation rel, const GlobalTable *table)
 {
 	Summary    *summaries[MAX_SITES] = {0};
+	SiteSet		given_up[MAX_SITES] = {0};
+	StringInfo	unsent = gather_unsent_keys(rel, table, given_up);
 	List	   *requests = NIL;
 	ListCell   *cell;
 
@@ -169,13 +259,14 @@ verify_placement(ReturnSetInfo *result, Relation rel, const GlobalTable *table)
 
 		request->role = rel->rd_rel->relowner;
 		put_relation(request, table->relid);
+		appendBinaryStringInfo(&request->body, unsent->data, unsent->len);
 		requests = lappend(requests, request);
 	}
 	requests_send(requests);
 	foreach(cell, requests)
 		summaries[((Request *) lfirst(cell))->site] = read_findings(result, table, lfirst(cell));
 	for (int home = 0; home < table->nhomes; home++)
-		compare_copies(result, table, home, summaries);
+		compare_copies(result, table, home, summaries, given_up);
 }
 
 static void
@@ -200,9 +291,11 @@ static void
 verify_table(ReturnSetInfo *result, Oid relid)
 {
 	Relation	rel = table_open(relid, AccessShareLock);
-	GlobalTable *table = table_require(relid);
+	GlobalTable *table;
 	ListCell   *cell;
 
+	(void) confirm_copies(list_make1_oid(relid), false, NULL);
+	table = table_require(relid);
 	foreach(cell, table->layout.groups)
 		verify_table(result, lfirst_oid(cell));
 	if (table_is_split(table))

@@ -9,8 +9,12 @@
 #include "commands/trigger.h"
 #include "compat.h"
 #include "executor/apply.h"
+#include "executor/capture.h"
+#include "executor/displace.h"
+#include "executor/nodeModifyTable.h"
 #include "executor/replica_rows.h"
 #include "executor/row_lock.h"
+#include "executor/versions.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/serve.h"
@@ -21,7 +25,7 @@
 
 #define ROWS_PER_INSERT 128
 
-typedef struct Applier
+struct Applier
 {
 	Relation	rel;
 	CommandId	command_id;
@@ -30,11 +34,21 @@ typedef struct Applier
 	RowCodec   *codec;
 	UniqueKey  *identity;
 
+	/* These may be NULL. */
+	Displacer  *displacer;
+	Capture    *capture;
+	VersionStore *versions;
+
+	/* For the last two. */
+	TupleTableSlot *old_row;
+	HomeFinder	finder;
+	Bitmapset  *merged_homes;
+
 	/* Inserts are gathered, to fill a page at a time. */
 	int			ngathered;
 	int			nslots;
 	TupleTableSlot *slots[ROWS_PER_INSERT];
-} Applier;
+};
 
 /* A change to an existing row. */
 typedef struct Change
@@ -43,6 +57,8 @@ typedef struct Change
 	WantedRow	old;
 	int			new_row;		/* where it starts in the request */
 } Change;
+
+bool		is_placing_rows = false;
 
 void
 change_encoder_init(ChangeEncoder *encoder, Relation rel, const UniqueKey *identity,
@@ -62,6 +78,7 @@ apply_request(ChangeEncoder *encoder, int site)
 
 	request->command_id = encoder->command_id;
 	put_relation(request, RelationGetRelid(encoder->rel));
+	pq_sendbyte(&request->body, is_placing_rows);
 	pq_sendbyte(&request->body, encoder->identity != NULL);
 	if (encoder->identity != NULL)
 		put_relation(request, encoder->identity->key.index);
@@ -124,27 +141,39 @@ put_change(ChangeEncoder *encoder, Request *request, ApplyAction action,
 	memcpy(body->data + start, &length, sizeof(length));
 }
 
-static TupleTableSlot *
-read_new_row(Applier *applier, StringInfo body, int position)
+TupleTableSlot *
+applier_read_row(Applier *applier, StringInfo in)
 {
-	MemoryContext caller;
+	MemoryContext caller = MemoryContextSwitchTo(applier->estate->es_query_cxt);
 	TupleTableSlot *row;
 
 	if (applier->ngathered == applier->nslots)
 		applier->slots[applier->nslots++] = table_slot_create(applier->rel,
 															  &applier->estate->es_tupleTable);
 	row = applier->slots[applier->ngathered];
+	if (applier->ngathered == 0)
+		ResetPerTupleExprContext(applier->estate);
 
-	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(applier->estate));
-	body->cursor = position;
-	codec_get_row(applier->codec, body, row);
+	MemoryContextSwitchTo(GetPerTupleMemoryContext(applier->estate));
+	codec_get_row(applier->codec, in, row);
 	MemoryContextSwitchTo(caller);
 	return row;
 }
 
 void
-insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count, CommandId command_id,
-			bool fires_triggers)
+applier_complete_row(Applier *applier)
+{
+	TupleConstr *constraints = RelationGetDescr(applier->rel)->constr;
+	TupleTableSlot *row = applier->slots[applier->ngathered];
+
+	if (constraints != NULL && constraints->has_generated_stored)
+		ExecComputeStoredGenerated(applier->info, applier->estate, row, CMD_INSERT);
+	if (constraints != NULL)
+		ExecConstraints(applier->info, row, applier->estate);
+}
+
+static void
+store_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count, CommandId command_id)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
 
@@ -152,11 +181,19 @@ insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int coun
 		table_tuple_insert(info->ri_RelationDesc, rows[0], command_id, 0, NULL);
 	else
 		table_multi_insert(info->ri_RelationDesc, rows, count, command_id, 0, NULL);
+	MemoryContextSwitchTo(caller);
+}
 
-	MemoryContextSwitchTo(estate->es_query_cxt);
+void
+insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int count, CommandId command_id,
+			bool fires_triggers)
+{
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+
+	store_rows(info, estate, rows, count, command_id);
 	for (int i = 0; i < count; i++)
 	{
-		List	   *rechecks = info->ri_NumIndices > 0 ? insert_index_entries(info, rows[i], estate) :
+		List	   *rechecks = info->ri_NumIndices > 0 ? insert_index_entries(info, rows[i], estate, NIL, NULL) :
 			NIL;
 
 		if (fires_triggers)
@@ -166,20 +203,66 @@ insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **rows, int coun
 	MemoryContextSwitchTo(caller);
 }
 
+/* "updates" is NULL for a new row. */
 static void
-insert_gathered(Applier *applier)
+index_row(Applier *applier, TupleTableSlot *row, const IndexUpdates *updates)
 {
-	if (applier->ngathered == 0)
+	MemoryContext caller = MemoryContextSwitchTo(applier->estate->es_query_cxt);
+	List	   *lenient = applier->displacer ? applier->displacer->indexes : NIL;
+	bool		may_conflict = false;
+
+	if (applier->info->ri_NumIndices > 0)
+		list_free(updates ?
+				  update_index_entries(applier->info, row, applier->estate, lenient, &may_conflict, *updates) :
+				  insert_index_entries(applier->info, row, applier->estate, lenient, &may_conflict));
+	if (may_conflict)
+		displace_rivals(applier->displacer, row);
+	MemoryContextSwitchTo(caller);
+}
+
+/* "tid" is NULL for an insert, and "new" for a delete. */
+static void
+note_change(Applier *applier, ItemPointer tid, TupleTableSlot *new)
+{
+	TupleTableSlot *old = tid ? applier->old_row : NULL;
+	MemoryContext caller;
+
+	if (applier->capture == NULL)
 		return;
-	insert_rows(applier->info, applier->estate, applier->slots, applier->ngathered,
-				applier->command_id, false);
-	applier->ngathered = 0;
-	ResetPerTupleExprContext(applier->estate);
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(applier->estate));
+	if (old != NULL && !table_tuple_fetch_row_version(applier->rel, tid, SnapshotAny, old))
+		elog(ERROR, "could not fetch a row that has just been changed");
+	capture_change(applier->capture, old, new);
+	if (applier->versions != NULL && row_is_in(&applier->finder, new ? new : old, applier->merged_homes))
+		versions_note_change(applier->versions, old, new);
+	MemoryContextSwitchTo(caller);
 }
 
 static void
-update_row(Applier *applier, ItemPointer tid, TupleTableSlot *row)
+insert_gathered(Applier *applier)
 {
+	if (applier->ngathered > 0)
+		store_rows(applier->info, applier->estate, applier->slots, applier->ngathered,
+				   applier->command_id);
+	for (int i = 0; i < applier->ngathered; i++)
+	{
+		index_row(applier, applier->slots[i], NULL);
+		note_change(applier, NULL, applier->slots[i]);
+	}
+	applier->ngathered = 0;
+}
+
+void
+applier_insert(Applier *applier)
+{
+	if (++applier->ngathered == ROWS_PER_INSERT)
+		insert_gathered(applier);
+}
+
+void
+applier_update(Applier *applier, ItemPointer tid)
+{
+	TupleTableSlot *row = applier->slots[applier->ngathered];
 	TM_FailureData failure;
 	LockTupleMode mode;
 	IndexUpdates updates;
@@ -188,9 +271,9 @@ update_row(Applier *applier, ItemPointer tid, TupleTableSlot *row)
 
 	if (result != TM_Ok)
 		raise_write_conflict(result);
-	if (applier->info->ri_NumIndices > 0 && needs_index_update(updates))
-		list_free(update_index_entries(applier->info, row, applier->estate, updates));
-	ResetPerTupleExprContext(applier->estate);
+	if (needs_index_update(updates))
+		index_row(applier, row, &updates);
+	note_change(applier, tid, row);
 }
 
 void
@@ -202,6 +285,85 @@ delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move)
 
 	if (result != TM_Ok)
 		raise_write_conflict(result);
+}
+
+void
+applier_delete(Applier *applier, ItemPointer tid, bool is_move)
+{
+	delete_row(applier->rel, tid, applier->command_id, is_move);
+	note_change(applier, tid, NULL);
+	if (applier->ngathered == 0)
+		ResetPerTupleExprContext(applier->estate);
+}
+
+static Applier *
+make_applier(Relation rel, CommandId command_id, bool is_local)
+{
+	EState	   *estate = CreateExecutorState();
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	Applier    *applier = palloc(sizeof(Applier));
+
+	memset(applier, 0, offsetof(Applier, slots));
+	applier->rel = rel;
+	applier->command_id = command_id;
+	applier->estate = estate;
+	applier->codec = codec_create(RelationGetDescr(rel), is_local);
+	applier->info = makeNode(ResultRelInfo);
+	InitResultRelInfo(applier->info, rel, 0, NULL, 0);
+	ExecOpenIndices(applier->info, false);
+	(void) GetCurrentCommandId(true);
+	MemoryContextSwitchTo(caller);
+	return applier;
+}
+
+Applier *
+applier_begin(Relation rel, const Bitmapset *filled)
+{
+	Applier    *applier = make_applier(rel, InvalidCommandId, false);
+
+	applier->displacer = displacer_begin(table_require(RelationGetRelid(rel)), rel, filled);
+	applier_flush(applier);
+	return applier;
+}
+
+void
+applier_flush(Applier *applier)
+{
+	insert_gathered(applier);
+	CommandCounterIncrement();
+	applier->command_id = GetCurrentCommandId(true);
+}
+
+void
+applier_end(Applier *applier)
+{
+	insert_gathered(applier);
+	capture_flush(applier->capture);
+	ExecCloseIndices(applier->info);
+	ExecResetTupleTable(applier->estate->es_tupleTable, false);
+	FreeExecutorState(applier->estate);
+}
+
+/* A transaction's own changes must be followed by the copies that it does not reach. */
+static void
+watch_changes(Applier *applier, GlobalTable *table)
+{
+	applier->displacer = displacer_begin(table, applier->rel, NULL);
+	applier->capture = table->is_logged ? capture_begin(table, CHANGED_KEYS) : NULL;
+	if (applier->capture == NULL)
+		return;
+	applier->old_row = table_slot_create(applier->rel, &applier->estate->es_tupleTable);
+	applier->merged_homes = homes_with_modes(table, MODE_BIT(REPLICATE_MERGE), ANY_SITE,
+											 SITE_BIT(local_site()));
+	applier->versions = applier->merged_homes ? version_store_begin(table) : NULL;
+	home_finder_init(&applier->finder, table, SnapshotSelf);
+}
+
+static void
+read_new_row(Applier *applier, StringInfo body, const Change *change)
+{
+	body->cursor = change->new_row;
+	(void) applier_read_row(applier, body);
 }
 
 /* Inserts come last, as a row that moves here may take the key that another gives up. */
@@ -216,21 +378,21 @@ apply_changes(Applier *applier, StringInfo body, List *changes)
 
 		CHECK_FOR_INTERRUPTS();
 		if (change->action == APPLY_UPDATE)
-			update_row(applier, &change->old.tid, read_new_row(applier, body, change->new_row));
+		{
+			read_new_row(applier, body, change);
+			applier_update(applier, &change->old.tid);
+		}
 		else if (change->action != APPLY_INSERT)
-			delete_row(applier->rel, &change->old.tid, applier->command_id,
-					   change->action == APPLY_MOVE_AWAY);
+			applier_delete(applier, &change->old.tid, change->action == APPLY_MOVE_AWAY);
 	}
 	foreach(cell, changes)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (((Change *) lfirst(cell))->action != APPLY_INSERT)
 			continue;
-		(void) read_new_row(applier, body, ((Change *) lfirst(cell))->new_row);
-		if (++applier->ngathered == ROWS_PER_INSERT)
-			insert_gathered(applier);
+		read_new_row(applier, body, lfirst(cell));
+		applier_insert(applier);
 	}
-	insert_gathered(applier);
 }
 
 static void
@@ -285,30 +447,19 @@ read_changes(Applier *applier, Call *call)
 static void
 handle_apply(Call *call)
 {
-	Applier		applier;
-	MemoryContext caller;
+	Relation	rel = table_open(get_relation(call, RowExclusiveLock), NoLock);
+	GlobalTable *table = table_require(RelationGetRelid(rel));
+	Applier    *applier = make_applier(rel, call->command_id, call->is_local);
+	MemoryContext caller = MemoryContextSwitchTo(applier->estate->es_query_cxt);
 
-	applier.rel = table_open(get_relation(call, RowExclusiveLock), NoLock);
-	applier.command_id = call->command_id;
-	applier.identity = !pq_getmsgbyte(call->body) ? NULL :
-		table_unique_key(table_require(RelationGetRelid(applier.rel)), get_relation(call, NoLock));
-	applier.ngathered = applier.nslots = 0;
-	applier.estate = CreateExecutorState();
-
-	caller = MemoryContextSwitchTo(applier.estate->es_query_cxt);
-	applier.codec = codec_create(RelationGetDescr(applier.rel), call->is_local);
-	applier.info = makeNode(ResultRelInfo);
-	InitResultRelInfo(applier.info, applier.rel, 0, NULL, 0);
-	ExecOpenIndices(applier.info, false);
-
-	(void) GetCurrentCommandId(true);
-	apply_changes(&applier, call->body, read_changes(&applier, call));
+	if (!pq_getmsgbyte(call->body) && (table->modes & MODES_NOT_SYNC))
+		watch_changes(applier, table);
+	if (pq_getmsgbyte(call->body))
+		applier->identity = table_unique_key(table, get_relation(call, NoLock));
+	apply_changes(applier, call->body, read_changes(applier, call));
 	MemoryContextSwitchTo(caller);
-
-	ExecCloseIndices(applier.info);
-	ExecResetTupleTable(applier.estate->es_tupleTable, false);
-	FreeExecutorState(applier.estate);
-	table_close(applier.rel, NoLock);
+	applier_end(applier);
+	table_close(rel, NoLock);
 }
 
 void

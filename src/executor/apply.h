@@ -30,6 +30,9 @@ typedef struct ChangeEncoder
 	RowCodec   *identity_codecs[2];
 } ChangeEncoder;
 
+/* Set at the origin while a layout change moves rows, which go to all their copies at once. */
+extern bool is_placing_rows;
+
 /* Without an "identity", a replica knows a row by all its values. */
 extern void change_encoder_init(ChangeEncoder *encoder, Relation rel, const UniqueKey *identity,
 								CommandId command_id);
@@ -45,6 +48,27 @@ extern void insert_rows(ResultRelInfo *info, EState *estate, TupleTableSlot **ro
 
 /* Of a row at this site that is locked, or that nobody else can change. */
 extern void delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move);
+
+/* Changes one table here. */
+typedef struct Applier Applier;
+
+/* For rows that are to bring the copies of "filled" homes in line with others. */
+extern Applier *applier_begin(Relation rel, const Bitmapset *filled);
+
+/* Read the next new row. */
+extern TupleTableSlot *applier_read_row(Applier *applier, StringInfo in);
+
+/* These two take that row.  An insert may wait until the applier is flushed. */
+extern void applier_insert(Applier *applier);
+extern void applier_update(Applier *applier, ItemPointer tid);
+extern void applier_delete(Applier *applier, ItemPointer tid, bool is_move);
+
+/* Compute the generated columns of that row, and check its constraints. */
+extern void applier_complete_row(Applier *applier);
+
+/* Afterward, rows that it has written can be found and changed again. */
+extern void applier_flush(Applier *applier);
+extern void applier_end(Applier *applier);
 
 extern void apply_init(void);
 

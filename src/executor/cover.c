@@ -9,6 +9,7 @@
 #include "catalog/store.h"
 #include "executor/cover.h"
 #include "executor/deferral.h"
+#include "planner/restriction.h"
 #include "transaction/distance.h"
 #include "transaction/participant.h"
 #include "utils/array.h"
@@ -66,6 +67,18 @@ fragment_of_new_row(const Restriction *restriction, GlobalTable *table, const Va
 	return second == PREDICATE_NONE ? fragment : PREDICATE_NONE;
 }
 
+/* Returns its home, or NO_HOME. */
+static int
+find_usable_row(KeySearch *search, HomeFinder *finder, const Bitmapset *usable)
+{
+	int			home = key_search_next(search) ? home_of_stored_row(finder, search->row) : NO_HOME;
+
+	if (home != NO_HOME && bms_is_member(home, finder->table->lagging_homes) &&
+		!bms_is_member(home, usable))
+		return NO_HOME;
+	return home;
+}
+
 /* Look for the row that the key names here; its absence says as much. */
 static Bitmapset *
 narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *values,
@@ -79,6 +92,8 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 	Oid			types[INDEX_MAX_KEYS];
 	Bitmapset  *narrowed;
 	KeySearch  *search;
+	HomeFinder	finder;
+	int			found;
 
 	for (int i = 0; i < key->ncolumns; i++)
 	{
@@ -92,14 +107,11 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 
 	search = key_search_begin(key, types, snapshot);
 	key_search_start(search, datums, isnull);
-	if (key_search_next(search))
-	{
-		HomeFinder	finder;
-
-		home_finder_init(&finder, reference ? table->parent : table, snapshot);
-		narrowed = bms_int_members(bms_make_singleton(home_of_stored_row(&finder, search->row)), homes);
-		home_finder_end(&finder);
-	}
+	home_finder_init(&finder, reference ? table->parent : table, snapshot);
+	found = find_usable_row(search, &finder, homes_usable_here(restriction, table));
+	home_finder_end(&finder);
+	if (found != NO_HOME)
+		narrowed = bms_int_members(bms_make_singleton(found), homes);
 	else
 	{
 		/*
@@ -144,12 +156,15 @@ narrow_by_key_list(const Restriction *restriction, GlobalTable *table, const Val
 	home_finder_init(&finder, table, snapshot);
 	while (are_all_here && array_iterate(keys, &key, &isnull))
 	{
+		int			home;
+
 		if (isnull)
 			continue;
 		key_search_start(search, &key, &isnull);
-		are_all_here = key_search_next(search);
+		home = find_usable_row(search, &finder, homes_usable_here(restriction, table));
+		are_all_here = home != NO_HOME;
 		if (are_all_here)
-			found = bms_add_member(found, home_of_stored_row(&finder, search->row));
+			found = bms_add_member(found, home);
 	}
 	home_finder_end(&finder);
 	key_search_end(search);
@@ -160,8 +175,8 @@ static bool
 key_can_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes)
 {
 	return restriction->key_values != NIL && bms_membership(homes) == BMS_MULTIPLE &&
-		bms_overlap(homes, table->local_homes) &&
-		(restriction->use != USE_READ || !bms_is_subset(homes, table->local_homes));
+		bms_overlap(homes, homes_usable_here(restriction, table)) &&
+		(restriction->use != USE_READ || !bms_is_subset(homes, homes_usable_here(restriction, table)));
 }
 
 Bitmapset *

@@ -36,7 +36,7 @@ begin_request(const Probe *probe, int site, RequestKind kind, int flags)
 
 	request->statement = probe->pin;
 	pq_sendbyte(&request->body, probe->kind);
-	pq_sendbyte(&request->body, flags | (probe->keys->key != probed_key(probe) ? PROBE_OPPOSITE : 0));
+	pq_sendint16(&request->body, flags | (probe->keys->key != probed_key(probe) ? PROBE_OPPOSITE : 0));
 	pq_sendint32(&request->body, probe->patience);
 	pq_sendint32(&request->body, probe->command_id);
 	if (probe->kind == PROBE_RIVALS)

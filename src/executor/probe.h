@@ -29,8 +29,10 @@ typedef enum ProbeFlags
 	/* For an exclusion constraint. */
 	PROBE_REFUSED = 1 << 6,		/* the site raises the error for a rival whose
 								 * key is not the very same */
-	PROBE_OWN_ROWS = 1 << 7		/* not rivals, but this transaction's rows
+	PROBE_OWN_ROWS = 1 << 7,	/* not rivals, but this transaction's rows
 								 * with the very same key */
+
+	PROBE_LAGGING = 1 << 8		/* also the rows of copies that lag */
 } ProbeFlags;
 
 #define WAIT_FOR_EVER (-1)

@@ -75,7 +75,7 @@ read_probe(Prober *prober, Call *call)
 	RowCodec   *codec;
 
 	probe->kind = (ProbeKind) get_number(call->body, 1, PROBE_CHILDREN + 1);
-	probe->flags = pq_getmsgbyte(call->body);
+	probe->flags = (int) pq_getmsgint(call->body, sizeof(int16));
 	probe->patience = (int) pq_getmsgint(call->body, sizeof(int32));
 	probe->command_id = pq_getmsgint(call->body, sizeof(int32));
 	read_constraint(prober, call);
@@ -245,6 +245,8 @@ consider_row(Prober *prober, int i, TupleTableSlot *row, TupleTableSlot *stored)
 	CHECK_FOR_INTERRUPTS();
 	if (state == ROW_DEAD || state == ROW_CHANGED)
 		return state == ROW_DEAD ? NO_MATCH : START_AGAIN;
+	if (!(probe->flags & PROBE_LAGGING) && row_is_in(&prober->finder, row, prober->table->lagging_homes))
+		return NO_MATCH;
 	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, row, stored, state) :
 		judge_relative(prober, stored, state);
 	if (verdict == NO_MATCH || verdict == START_AGAIN)

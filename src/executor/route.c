@@ -146,7 +146,7 @@ sufficient_sites(QueryDesc *query, Route *route, RouteChoice *choice, bool expla
 		/* The general path says why a new row has no home. */
 		if (restriction->row_values != NIL && bms_is_empty(homes))
 			return 0;
-		sites &= sites_for_use(table, homes, restriction->use);
+		sites &= sites_for_restriction(restriction, homes);
 		choice->writes |= restriction->use != USE_READ;
 		choice->has_read_rows |= restriction->has_read_rows;
 		if (restriction->use == USE_READ)

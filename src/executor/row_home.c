@@ -18,6 +18,7 @@
 
 PG_FUNCTION_INFO_V1(ddb_hash_bucket);
 PG_FUNCTION_INFO_V1(ddb_row_home);
+PG_FUNCTION_INFO_V1(ddb_known_home);
 PG_FUNCTION_INFO_V1(ddb_leaf_number);
 
 Datum
@@ -87,9 +88,8 @@ home_of_values(HomeFinder *finder, FunctionCallInfo fcinfo)
 	return home_by_predicate(table, values, isnull);
 }
 
-/* A row that belongs nowhere counts as in home 0, as in home_of_stored_row. */
-Datum
-ddb_row_home(PG_FUNCTION_ARGS)
+static int
+home_of_arguments(FunctionCallInfo fcinfo)
 {
 	GlobalTable *table = fcinfo->flinfo->fn_extra;
 	HomeFinder	finder;
@@ -102,10 +102,25 @@ ddb_row_home(PG_FUNCTION_ARGS)
 	home_finder_init(&finder, table, GetActiveSnapshot());
 	if (!table->follows_parent)
 		home = home_of_values(&finder, fcinfo);
-	else if (!bms_get_singleton_member(table->local_homes, &home))
+	else if (!bms_get_singleton_member(table->stored_homes, &home))
 		home = PG_ARGISNULL(1) ? NO_HOME : home_of_address(&finder, (ItemPointer) PG_GETARG_POINTER(1));
 	home_finder_end(&finder);
+	return home;
+}
+
+/* A row that belongs nowhere counts as in home 0, as in home_of_stored_row. */
+Datum
+ddb_row_home(PG_FUNCTION_ARGS)
+{
+	int			home = home_of_arguments(fcinfo);
+
 	PG_RETURN_INT32(home == NO_HOME ? 0 : home);
+}
+
+Datum
+ddb_known_home(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT32(home_of_arguments(fcinfo));
 }
 
 Datum

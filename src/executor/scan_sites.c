@@ -6,11 +6,12 @@
 
 #include "catalog/column_group.h"
 #include "catalog/pg_type.h"
+#include "executor/choice.h"
 #include "executor/describe.h"
 #include "executor/gathering.h"
+#include "planner/home_filter.h"
 #include "planner/restriction.h"
 #include "planner/strategy.h"
-#include "utils/array.h"
 
 /* The table as if it had only the copies that the scan can use. */
 static const GlobalTable *
@@ -19,13 +20,18 @@ usable_copies(const Restriction *restriction)
 	GlobalTable *table = table_get(restriction->relid);
 	GlobalTable *usable;
 
-	if (restriction->home_sites == NULL)
+	if (restriction->home_sites == NULL && !(reads_replicas(restriction) && table->lagging_homes))
 		return table;
 	usable = memcpy(palloc(sizeof(GlobalTable)), table, sizeof(GlobalTable));
 	usable->homes = memcpy(palloc(table->nhomes * sizeof(Home)), table->homes,
 						   table->nhomes * sizeof(Home));
 	for (int home = 0; home < table->nhomes; home++)
-		usable->homes[home].sites = restriction->home_sites[home];
+	{
+		if (restriction->home_sites != NULL)
+			usable->homes[home].sites = restriction->home_sites[home];
+		else if (bms_is_member(home, table->readable_homes))
+			usable->homes[home].sites |= SITE_BIT(local_site());
+	}
 	return usable;
 }
 
@@ -69,29 +75,21 @@ scan_likely_sites(const Gathering *scan, const Bitmapset *homes)
 	return cover.sites;
 }
 
-static Datum
-homes_array(const Bitmapset *homes)
-{
-	Datum	   *numbers = palloc(bms_num_members(homes) * sizeof(Datum));
-	int			count = 0;
-
-	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
-		numbers[count++] = Int32GetDatum(home);
-	return PointerGetDatum(construct_array(numbers, count, INT4OID, sizeof(int32), true, TYPALIGN_INT));
-}
-
 /*
  * Could the site return rows of a home that it is not asked for?  A replica's
  * address must never pass for the primary's, whatever has been pruned.
  */
 static bool
-needs_filter(const GlobalTable *table, const Restriction *restriction, const Cover *cover, int site)
+needs_filter(const GlobalTable *table, const Restriction *restriction, const Cover *cover, int site,
+			 bool may_lag)
 {
 	const Bitmapset *homes = restriction->use == USE_READ ? restriction->homes : table->all_homes;
 
 	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
 	{
-		if (pg_popcount64(table->homes[home].sites) > 1 && SITE_IN(site, table->homes[home].sites) &&
+		SiteSet		sites = sites_showing(&table->homes[home], may_lag);
+
+		if (pg_popcount64(sites) > 1 && SITE_IN(site, sites) &&
 			!bms_is_member(home, cover->homes[site]))
 			return true;
 	}
@@ -110,7 +108,8 @@ query_for(const Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping,
 	values_allocate(&query.params, scan->values.count + 1 + (wrapping ? wrapping->params.count : 0));
 	query.params.count = 0;
 	values_add_all(&query.params, &scan->values);
-	values_add(&query.params, INT4ARRAYOID, homes ? homes_array(homes) : (Datum) 0, homes == NULL);
+	values_add(&query.params, INT4ARRAYOID, homes ? homes_constant(homes)->constvalue : (Datum) 0,
+			   homes == NULL);
 	if (wrapping == NULL)
 		return query;
 	values_add_all(&query.params, &wrapping->params);
@@ -148,6 +147,7 @@ plan_again_here(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping,
 	direct_give_up(scan, "the join was planned again");
 	query.inputs = inputs_here(scan);
 	query.is_global = true;
+	query.may_lag = plan->restriction->may_lag;
 	query.strategy = strategy;
 	scan->replanned_for = reason;
 	stream_open(stream, &query, desc, stream->involvement);
@@ -186,6 +186,8 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	GlobalTable *table = table_get(restriction->relid);
 	bool		takes_turns = locks_site_by_site(plan);
 	List	   *streams = NIL;
+	SiteSet		lagging = restriction->may_lag ? SITE_BIT(local_site()) : 0;
+	Bitmapset  *homes;
 	Cover		cover;
 	ListCell   *cell;
 
@@ -194,10 +196,13 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	if (inputs_are_surprising(scan))
 		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_AUTO,
 							   "an input was larger than expected");
-	cover_reach(&cover, usable_copies(restriction), needed_homes(scan, plan), restriction->use);
+	homes = needed_homes(scan, plan);
+	cover_reach(&cover, usable_copies(restriction), homes, restriction->use);
 	if (cover.unreachable != NO_SITE && restriction->home_sites != NULL)
 		return plan_again_here(scan, plan, wrapping, desc, STRATEGY_GATHER,
 							   "a site could not be reached");
+	if (cover.unreachable != NO_SITE && reads_replicas(restriction))
+		lagging |= cover_by_replicas(&cover, table, homes);
 	cover_require(&cover);
 
 	/* The other sites start first, and work while this one does. */
@@ -211,11 +216,13 @@ scan_ask_sites(Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping, 
 	foreach(cell, streams)
 	{
 		Stream	   *stream = lfirst(cell);
+		bool		may_lag = SITE_IN(stream->site, lagging);
 		SiteQuery	query = query_for(scan, plan, wrapping,
-									  needs_filter(table, restriction, &cover, stream->site) ?
+									  needs_filter(table, restriction, &cover, stream->site, may_lag) ?
 									  cover.homes[stream->site] :
 									  NULL);
 
+		query.may_lag = may_lag;
 		query.inputs = stream->site == local_site() ? inputs_here(scan) : NULL;
 		if (takes_turns)
 			scan->turns = lappend(scan->turns, memcpy(palloc(sizeof(query)), &query, sizeof(query)));
@@ -301,7 +308,7 @@ scan_explain_sites(Gathering *scan, ExplainState *es)
 	cover_plan(&cover, usable_copies(restriction), scan->homes_needed, restriction->use, 0);
 	foreach_site(site, cover.sites)
 	{
-		if (needs_filter(table, restriction, &cover, site))
+		if (needs_filter(table, restriction, &cover, site, restriction->may_lag && site == local_site()))
 			sql = scan->plan->filtered_sql[bms_is_member(0, cover.homes[site])];
 	}
 

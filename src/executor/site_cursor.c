@@ -150,6 +150,7 @@ put_site_query(StringInfo out, const SiteQuery *query)
 
 	put_string(out, query->sql);
 	pq_sendbyte(out, query->is_generic);
+	pq_sendbyte(out, query->may_lag);
 	pq_sendbyte(out, max_parallel_workers_per_gather == 0);
 	pq_sendint16(out, params->count);
 	for (int i = 0; i < params->count; i++)
@@ -164,6 +165,7 @@ get_site_query(StringInfo in, SiteQuery *query)
 
 	query->sql = get_string(in);
 	query->is_generic = pq_getmsgbyte(in);
+	query->may_lag = pq_getmsgbyte(in);
 	query->is_serial = pq_getmsgbyte(in);
 	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
 	for (int i = 0; i < params->count; i++)

@@ -111,10 +111,11 @@ plan_with_inputs(const SiteQuery *query, Query *parsed, int options, ParamListIn
 	PlannedStmt *stmt;
 
 	planned_inputs = &inputs;
+	options = (query->is_global ? 0 : options) | (query->may_lag ? CURSOR_OPT_MAY_LAG : 0);
 	PG_TRY();
 	{
 		stmt = query->is_global ?
-			plan_by_strategy(parsed, query->sql, params, query->strategy) :
+			plan_by_strategy(parsed, query->sql, options, params, query->strategy) :
 			plan_locally(parsed, query->sql, options, params);
 	}
 	PG_FINALLY();
@@ -184,7 +185,7 @@ build_plan(const SiteQuery *query, ParamListInfo params)
 static void
 make_key(StringInfo key, const SiteQuery *query)
 {
-	Oid			roles[] = {GetUserId(), query->is_for_member,
+	Oid			roles[] = {GetUserId(), query->may_lag, query->is_for_member,
 		query->is_for_member ? query->check_as : InvalidOid, row_security,
 	query->is_serial ? 0 : max_parallel_workers_per_gather};
 

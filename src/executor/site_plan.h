@@ -13,6 +13,7 @@ typedef struct SiteQuery
 	const char *sql;
 	Values		params;
 	bool		is_generic;		/* one plan is to serve all values of them */
+	bool		may_lag;		/* it sees the site's lagging replicas too */
 	bool		is_serial;		/* the origin allows no parallel workers */
 
 	/*

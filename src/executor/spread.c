@@ -18,7 +18,6 @@
 #include "transaction/commit.h"
 #include "transaction/cut.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 
 /* Readers wait for a site that has voted, so a longer write votes only when all are done. */
 #define MAX_COST_FOR_EARLY_VOTE 10000.0
@@ -111,38 +110,6 @@ write_together(void *arg)
 			return false;
 	}
 	return attempt->count > 0 || write->copies == NULL || write->copies->proviso == NULL;
-}
-
-bool
-try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate, ErrorData **caught)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile bool is_done = false;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(caller);
-	PG_TRY();
-	{
-		is_done = work(arg);
-		(is_done ? ReleaseCurrentSubTransaction : RollbackAndReleaseCurrentSubTransaction) ();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		*caught = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		MemoryContextSwitchTo(caller);
-		CurrentResourceOwner = owner;
-		if ((*caught)->sqlerrcode != sqlstate &&
-			ERRCODE_TO_CATEGORY((*caught)->sqlerrcode) != sqlstate)
-			ReThrowError(*caught);
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-	return is_done;
 }
 
 bool

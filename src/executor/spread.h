@@ -6,6 +6,7 @@
 #define DDB_SPREAD_H
 
 #include "executor/stream.h"
+#include "transaction/attempt.h"
 
 typedef struct SpreadWrite
 {
@@ -20,15 +21,7 @@ typedef struct SpreadWrite
 	Tuplestorestate *returned;	/* gets those rows; NULL if there is none */
 } SpreadWrite;
 
-/*
- * Run "work" in a subtransaction.  That is rolled back, and the result is false, if
- * "work" returns false or raises "sqlstate", which may be a class.  Such an error is
- * left in "caught".
- */
-extern bool try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate,
-								  ErrorData **caught);
-
-/* The same, for a lock that "work" was told not to wait for. */
+/* Like try_in_subtransaction, for a lock that "work" was told not to wait for. */
 extern bool try_together(bool (*work) (void *arg), void *arg);
 
 /* Returns the row count. */

@@ -7,6 +7,8 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "executor/capture.h"
+#include "executor/choice.h"
 #include "executor/current_row.h"
 #include "executor/foreign_modify.h"
 #include "executor/route.h"
@@ -174,11 +176,11 @@ skip_distant_checks(ResultRelInfo *info)
  * with it.  Returns the cut if it is new.
  */
 static Cut *
-begin_cut(QueryDesc *query, int eflags)
+begin_cut(QueryDesc *query, int eflags, bool must_be_later)
 {
 	Cut		   *cut = NULL;
 
-	if (!IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt) &&
+	if (!must_be_later && !IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt) &&
 		!call_shares_snapshot(query->snapshot))
 		return NULL;
 	if (query->snapshot == NULL || federation_get() == NULL)
@@ -195,6 +197,8 @@ begin_cut(QueryDesc *query, int eflags)
 static void
 on_start(QueryDesc *query, int eflags)
 {
+	CopyChoice *copies = copy_choice_of(query->plannedstmt->planTree);
+	bool		has_confirmed = copies != NULL && choose_copies(query, copies, eflags);
 	Route	   *route = route_of(query->plannedstmt->planTree);
 	PlannedStmt *given = query->plannedstmt;
 	bool		tries_here = route != NULL && route->tries_here_first &&
@@ -205,7 +209,7 @@ on_start(QueryDesc *query, int eflags)
 	Cut		   *cut;
 	ListCell   *cell;
 
-	cut = begin_cut(query, eflags);
+	cut = begin_cut(query, eflags, has_confirmed);
 	if (tries_here)
 		query->plannedstmt = route->local_plan;
 	else if (route != NULL)
@@ -215,6 +219,12 @@ on_start(QueryDesc *query, int eflags)
 
 	foreach(cell, query->estate->es_opened_result_relations)
 		skip_distant_checks(lfirst(cell));
+	if ((query->plannedstmt->resultRelations != NIL || has_confirmed) &&
+		(modes_in_use() & MODES_NOT_SYNC))
+	{
+		choice_note_start(query, has_confirmed);
+		capture_statement(query->estate);
+	}
 	if (is_starting_cursor())
 		cursor_opened(query->estate);
 
@@ -250,6 +260,7 @@ on_finish(QueryDesc *query)
 	/* This runs data-modifying WITH clauses to their end. */
 	(next_finish ? next_finish : standard_ExecutorFinish) (query);
 
+	capture_finish_statement(query->estate);
 	takeover = find_takeover(query->estate);
 	if (takeover != NULL && takeover->writes != NULL)
 	{

@@ -15,6 +15,7 @@
 #include "executor/leaf_writer.h"
 #include "executor/nodeModifyTable.h"
 #include "executor/references.h"
+#include "transaction/quorum.h"
 
 #define BATCH_ROWS 5000
 #define BATCH_BYTES ((Size) 1024 * 1024)
@@ -137,12 +138,14 @@ put_for_home(Writer *writer, int home_number, ApplyAction action, const RowChang
 	TupleTableSlot *new = action == APPLY_INSERT || action == APPLY_UPDATE ? change->new : NULL;
 	LeafWriter *leaf = writer->leaves ? leaf_of(writer->leaves, old ? old : new) : NULL;
 
+	if (home->replication == REPLICATE_MAJORITY && !is_placing_rows && !quorum_is_pinned(home->holders))
+		elog(ERROR, "the majority of table \"%s\" has not been confirmed", RelationGetRelationName(writer->rel));
 	if (leaf != NULL)
 	{
 		old = convert_row(&leaf->old, old);
 		new = convert_row(&leaf->new, new);
 	}
-	foreach_site(site, home->sites)
+	foreach_site(site, is_placing_rows ? home->holders : home->sites)
 	{
 		/* Rivals for a key queue at the primary, and so cannot deadlock. */
 		bool		waits = action == APPLY_INSERT && site != home->primary &&
@@ -163,7 +166,7 @@ static bool
 can_store_directly(const Writer *writer, const RowChange *change)
 {
 	return writer->direct_info != NULL && writer->leaves == NULL &&
-		writer->checks->reservations == NIL &&
+		writer->checks->reservations == NIL && !(writer->table->modes & MODES_NOT_SYNC) &&
 		writer->table->homes[change->new_home].sites == SITE_BIT(local_site());
 }
 

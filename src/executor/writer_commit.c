@@ -35,6 +35,7 @@ commit_with_batch(Writer *writer, const PlannedStmt *stmt)
 	request_send(request);
 	key_checks_leave_to(writer->checks, request->site);
 	commit_only_writer(&participants[request->site], NULL);
+	(void) request_reply(request);
 	writer_begin_batch(writer);
 	return true;
 }

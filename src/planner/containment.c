@@ -75,11 +75,28 @@ has_before_row_trigger(const GlobalTable *table, int operation)
 	return relation_has_triggers(table->relid, TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW | operation);
 }
 
+/* PostgreSQL's executor can log keys only as it finds them before a change; see capture.h. */
+static bool
+changes_can_be_logged(GlobalTable *table, bool routes_rows)
+{
+	UniqueKey  *key = table->modes & MODES_WITH_LOG ? table_primary_key(table) : NULL;
+
+	for (int i = 0; key != NULL && i < key->key.ncolumns; i++)
+	{
+		if (TupleDescAttr(table->desc, key->key.attnums[i] - 1)->attgenerated)
+			return false;
+	}
+	return !(table->modes & MODE_BIT(REPLICATE_MERGE)) &&
+		!((table->modes & MODES_WITH_LOG) && table->is_partitioned && (routes_rows || key == NULL));
+}
+
 bool
 insert_is_contained(GlobalTable *table)
 {
 	ListCell   *cell;
 
+	if (!changes_can_be_logged(table, true))
+		return false;
 	foreach(cell, distinctive_leaves(table))
 	{
 		if (!insert_is_contained(table_require(lfirst_oid(cell))))
@@ -178,7 +195,8 @@ update_is_contained(GlobalTable *table, Bitmapset *columns, List *path)
 
 	columns = has_before_row_trigger(table, TRIGGER_TYPE_UPDATE) ?
 		bms_add_range(NULL, 1, table->desc->natts) : with_generated_columns(table, columns);
-	if (bms_overlap(columns, table->placement_columns) || !values_are_contained(table, columns))
+	if (bms_overlap(columns, table->placement_columns) || !values_are_contained(table, columns) ||
+		!changes_can_be_logged(table, false))
 		return false;
 	foreach(cell, table_keys(table)->referenced_by)
 	{
@@ -195,6 +213,8 @@ delete_is_contained(GlobalTable *table, List *path)
 {
 	ListCell   *cell;
 
+	if (!changes_can_be_logged(table, false))
+		return false;
 	foreach(cell, table_keys(table)->referenced_by)
 	{
 		if (!action_is_contained(lfirst(cell), true, path))
@@ -408,6 +428,6 @@ calls_volatile_user_function(Node *expr)
 bool
 table_is_wholly_here(const GlobalTable *table)
 {
-	return table->sites == SITE_BIT(local_site()) && table->predicates == NULL &&
+	return table->holders == SITE_BIT(local_site()) && table->predicates == NULL &&
 		!table_is_split(table);
 }

@@ -192,7 +192,7 @@ nearest_group(const GlobalTable *table)
 	{
 		GlobalTable *rows = ((ColumnGroup *) lfirst(cell))->rows;
 
-		if (bms_equal(rows->local_homes, rows->all_homes))
+		if (bms_equal(rows->readable_homes, rows->all_homes))
 			return lfirst(cell);
 	}
 	return first_group(table);

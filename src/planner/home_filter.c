@@ -11,10 +11,14 @@
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/restrictinfo.h"
+#include "parser/parsetree.h"
 #include "planner/home_filter.h"
+#include "planner/planner.h"
 #include "planner/rewrite.h"
 #include "planner/shipping.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
 
 /* In operators: finding a row's fragment, and its parent in a hash table. */
@@ -49,8 +53,8 @@ home_number(int home)
 	return (Expr *) makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(home), false, true);
 }
 
-Expr *
-home_expression(const GlobalTable *table, int rti)
+static Expr *
+call_for_home(const char *function, const GlobalTable *table, int rti)
 {
 	static const Oid types[] = {REGCLASSOID, ANYOID};
 	List	   *arguments = list_make1(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid),
@@ -71,8 +75,79 @@ home_expression(const GlobalTable *table, int rti)
 		 (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
 		arguments = lappend(arguments, column_var(table->desc, (AttrNumber) attnum));
 	ChangeVarNodes((Node *) arguments, 1, rti, 0);
-	return (Expr *) makeFuncExpr(catalog_function("row_home", lengthof(types), types), INT4OID,
+	return (Expr *) makeFuncExpr(catalog_function(function, lengthof(types), types), INT4OID,
 								 arguments, InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+}
+
+Expr *
+home_expression(const GlobalTable *table, int rti)
+{
+	return call_for_home("row_home", table, rti);
+}
+
+Const *
+homes_constant(const Bitmapset *homes)
+{
+	Datum	   *numbers = palloc(bms_num_members(homes) * sizeof(Datum));
+	int			count = 0;
+
+	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
+		numbers[count++] = Int32GetDatum(home);
+	return makeConst(INT4ARRAYOID, -1, InvalidOid, -1,
+					 PointerGetDatum(construct_array(numbers, count, INT4OID, sizeof(int32), true,
+													 TYPALIGN_INT)), false, false);
+}
+
+bool
+hides_rows_here(const GlobalTable *table, bool may_lag)
+{
+	return !bms_is_subset(table->lagging_homes, homes_shown_here(table, may_lag));
+}
+
+/* The planner is about to replace the conditions of a union's member, and keeps only these. */
+static void
+add_to_member(PlannerInfo *root, RelOptInfo *rel, Expr *test)
+{
+	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
+
+	rte->securityQuals = lappend(list_copy(rte->securityQuals), list_make1(test));
+	root->qual_security_level = Max(root->qual_security_level, list_length(rte->securityQuals));
+}
+
+static void
+add_to_table(PlannerInfo *root, RelOptInfo *rel, Expr *test, Selectivity selectivity)
+{
+	RestrictInfo *condition = make_simple_restrictinfo(root, test);
+
+	condition->norm_selec = selectivity;
+	rel->baserestrictinfo = lappend(rel->baserestrictinfo, condition);
+	rel->baserestrict_min_security = 0;
+}
+
+/* A partition inherits the condition. */
+void
+hide_lagging_rows(PlannerInfo *root, RelOptInfo *rel, Oid relid)
+{
+	AppendRelInfo *append = IS_OTHER_REL(rel) ? root->append_rel_array[rel->relid] : NULL;
+	GlobalTable *table = append && OidIsValid(append->parent_reloid) ? NULL : table_get(relid);
+	ScalarArrayOpExpr *test;
+
+	if (table == NULL || !hides_rows_here(table, plan_may_lag()))
+		return;
+	test = makeNode(ScalarArrayOpExpr);
+	test->opno = get_negator(Int4EqualOperator);
+	test->opfuncid = get_opcode(test->opno);
+	test->location = -1;
+	test->args = list_make2(call_for_home("known_home", table, (int) rel->relid),
+							homes_constant(bms_difference(table->lagging_homes,
+														  homes_shown_here(table, plan_may_lag()))));
+	if (append != NULL)
+		add_to_member(root, rel, (Expr *) test);
+	else
+		add_to_table(root, rel, (Expr *) test,
+					 1 - (double) bms_num_members(table->lagging_homes) /
+					 (bms_num_members(table->stored_homes) + 1));
+	root->glob->relationOids = lappend_oid(root->glob->relationOids, catalog_relid(CATALOG_LAYOUT));
 }
 
 /* Without the COALESCE, a site's planner would expect hardly any row to pass. */

@@ -6,7 +6,7 @@
 #define DDB_HOME_FILTER_H
 
 #include "catalog/table.h"
-#include "nodes/parsenodes.h"
+#include "nodes/pathnodes.h"
 
 /* These are for the deparser only.  The table's rows are at "rti". */
 extern void add_table_entry(Query *query, const GlobalTable *table);
@@ -17,5 +17,12 @@ extern Node *home_filter(GlobalTable *table, int rti, int parameter, bool wants_
 
 /* Of that test, for one row. */
 extern Cost home_filter_cost(const GlobalTable *table);
+
+/* An integer array. */
+extern Const *homes_constant(const Bitmapset *homes);
+
+/* Add to a scan of this site's own rows a condition that leaves out those that it must not see. */
+extern bool hides_rows_here(const GlobalTable *table, bool may_lag);
+extern void hide_lagging_rows(PlannerInfo *root, RelOptInfo *rel, Oid relid);
 
 #endif

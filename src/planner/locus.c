@@ -56,9 +56,9 @@ locus_of_table(GlobalTable *table, const RelOptInfo *rel, Restriction *restricti
 
 	locus.home_sites = palloc(table->nhomes * sizeof(SiteSet));
 	for (int home = 0; home < table->nhomes; home++)
-		locus.home_sites[home] = restriction->use == USE_READ ?
-			table->homes[home].sites :
-			SITE_BIT(table->homes[home].primary);
+		locus.home_sites[home] = restriction->use != USE_READ ? SITE_BIT(table->homes[home].primary) :
+			table->homes[home].sites |
+			(bms_is_member(home, homes_usable_here(restriction, table)) ? SITE_BIT(local_site()) : 0);
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
 	{
 		Var		   *var = column_var(table->desc, (AttrNumber) attnum);
@@ -235,7 +235,7 @@ can_join_fully(const Locus *outer, const Locus *inner)
 		int			left = outer->table->fragment_homes[i];
 		int			right = inner->table->fragment_homes[i];
 
-		if (pg_popcount64(outer->table->homes[left].sites | inner->table->homes[right].sites) > 1)
+		if (pg_popcount64(outer->table->homes[left].holders | inner->table->homes[right].holders) > 1)
 			return false;
 	}
 	return bms_equal(outer->fragments, inner->fragments) && outer->restriction->partners == NIL &&
@@ -438,7 +438,9 @@ locus_restriction(const Locus *locus)
 	restriction->homes = locus_homes(locus);
 	for (int home = 0; home < locus->table->nhomes; home++)
 	{
-		if (locus->home_sites[home] != locus->table->homes[home].sites)
+		/* A replica elsewhere can stand in only for a scan of one table. */
+		if (locus->home_sites[home] != locus->table->homes[home].sites ||
+			laggards_of(&locus->table->homes[home]) != 0)
 		{
 			restriction->nhomes = locus->table->nhomes;
 			restriction->home_sites = locus->home_sites;

@@ -16,6 +16,7 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 
 	to->relid = from->relid;
 	to->use = from->use;
+	to->may_lag = from->may_lag;
 	to->shows_ctid = from->shows_ctid;
 	to->fragments = bms_copy(from->fragments);
 	to->homes = bms_copy(from->homes);
@@ -128,6 +129,21 @@ copy_route(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 }
 
 static void
+copy_choice(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	CopyChoice *to = (CopyChoice *) to_node;
+	const CopyChoice *from = (const CopyChoice *) from_node;
+
+	to->query = copyObject(from->query);
+	to->cursor_options = from->cursor_options;
+	to->is_generic = from->is_generic;
+	to->planned = copyObject(from->planned);
+	to->view_generation = from->view_generation;
+	to->relids = list_copy(from->relids);
+	to->writes = from->writes;
+}
+
+static void
 copy_write_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 {
 	WritePlan  *to = (WritePlan *) to_node;
@@ -177,6 +193,8 @@ static const ExtensibleNodeMethods legs_plan_methods =
 NODE_METHODS("ddb legs plan", LegsPlan, copy_legs_plan);
 static const ExtensibleNodeMethods route_methods =
 NODE_METHODS("ddb route plan", Route, copy_route);
+static const ExtensibleNodeMethods choice_methods =
+NODE_METHODS("ddb choice of copies", CopyChoice, copy_choice);
 static const ExtensibleNodeMethods write_plan_methods =
 NODE_METHODS(WRITE_PLAN_NAME, WritePlan, copy_write_plan);
 
@@ -189,6 +207,7 @@ plan_nodes_init(void)
 	RegisterExtensibleNodeMethods(&link_query_methods);
 	RegisterExtensibleNodeMethods(&legs_plan_methods);
 	RegisterExtensibleNodeMethods(&route_methods);
+	RegisterExtensibleNodeMethods(&choice_methods);
 	RegisterExtensibleNodeMethods(&write_plan_methods);
 }
 
@@ -238,6 +257,12 @@ make_route(void)
 	return make_node(&route_methods);
 }
 
+CopyChoice *
+make_copy_choice(void)
+{
+	return make_node(&choice_methods);
+}
+
 WritePlan *
 make_write_plan(void)
 {
@@ -258,6 +283,12 @@ Route *
 route_of(const Plan *plan)
 {
 	return private_of(plan, ROUTE_NODE_NAME);
+}
+
+CopyChoice *
+copy_choice_of(const Plan *plan)
+{
+	return private_of(plan, CHOICE_NODE_NAME);
 }
 
 ScanPlan *

@@ -15,6 +15,7 @@
 
 #define SCAN_NODE_NAME "ddb scan"
 #define ROUTE_NODE_NAME "ddb route"
+#define CHOICE_NODE_NAME "ddb choice"
 #define RELAY_NODE_NAME "ddb relay"
 #define GATE_NODE_NAME "ddb gate"
 #define LEGS_NODE_NAME "ddb statement"
@@ -56,6 +57,7 @@ typedef struct Restriction
 	ExtensibleNode node;
 	Oid			relid;
 	RowUse		use;
+	bool		may_lag;		/* this site's lagging replicas are not hidden */
 	bool		shows_ctid;		/* to the user; see shown_ctid */
 	Bitmapset  *fragments;		/* as far as the planner could tell */
 	Bitmapset  *homes;			/* of those */
@@ -223,6 +225,26 @@ typedef struct Route
 	bool		is_colocated;
 } Route;
 
+/* Above PostgreSQL's cursor options: the plan may read this site's lagging replicas. */
+#define CURSOR_OPT_MAY_LAG 0x40000
+
+/* A statement whose plan depends on the copies that it can use when it starts. */
+typedef struct CopyChoice
+{
+	ExtensibleNode node;
+	Query	   *query;
+	int			cursor_options; /* those of "planned" */
+	bool		is_generic;
+	PlannedStmt *planned;
+	uint64		view_generation;	/* that it was made in */
+	List	   *relids;			/* the tables in other modes than sync that it
+								 * may use */
+	bool		writes;			/* or locks rows */
+
+	/* For current copies.  Made when first needed, and not copied. */
+	PlannedStmt *current_plan;
+} CopyChoice;
+
 /* Stands in fdwPrivLists of a ModifyTable that ddb is to run. */
 typedef struct WritePlan
 {
@@ -248,10 +270,12 @@ extern KeyFilter *make_key_filter(void);
 extern LinkQuery *make_link_query(void);
 extern LegsPlan *make_legs_plan(void);
 extern Route *make_route(void);
+extern CopyChoice *make_copy_choice(void);
 extern WritePlan *make_write_plan(void);
 
 /* NULL unless the node is one of ddb's. */
 extern Route *route_of(const Plan *plan);
+extern CopyChoice *copy_choice_of(const Plan *plan);
 extern ScanPlan *scan_plan_of(const Plan *plan);
 extern WritePlan *write_plan_of(const ModifyTable *plan);
 

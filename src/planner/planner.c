@@ -22,6 +22,7 @@
 #include "planner/containment.h"
 #include "planner/cursor.h"
 #include "planner/grouping.h"
+#include "planner/home_filter.h"
 #include "planner/kept_keys.h"
 #include "planner/piece.h"
 #include "planner/planner.h"
@@ -44,6 +45,7 @@ static create_upper_paths_hook_type next_create_upper_paths;
 
 /* NULL when ddb has no part in the innermost run of the planner. */
 static Planning *current = NULL;
+static int	current_options = 0;
 
 static GlobalTable *
 planned_table(const RangeTblEntry *rte)
@@ -69,6 +71,8 @@ on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 
 	if (next_get_relation_info != NULL)
 		next_get_relation_info(root, relid, is_parent, rel);
+	if ((current == NULL || current->mode != PLAN_GLOBALLY) && (modes_in_use() & MODES_NOT_SYNC))
+		hide_lagging_rows(root, rel, relid);
 	if (table != NULL && current->mode == PLAN_GLOBALLY)
 	{
 		if (scanned_through(root, rel) == NULL)
@@ -148,9 +152,11 @@ static PlannedStmt *
 run_planner(Planning *planning, Query *query, const char *sql, int options, ParamListInfo params)
 {
 	Planning   *outer = current;
+	int			outer_options = current_options;
 	PlannedStmt *stmt;
 
 	current = planning;
+	current_options = options;
 	if (planning != NULL)
 	{
 		planning->options = options;
@@ -163,6 +169,7 @@ run_planner(Planning *planning, Query *query, const char *sql, int options, Para
 	PG_FINALLY();
 	{
 		current = outer;
+		current_options = outer_options;
 	}
 	PG_END_TRY();
 
@@ -180,6 +187,12 @@ bool
 is_planning(void)
 {
 	return current != NULL;
+}
+
+bool
+plan_may_lag(void)
+{
+	return (current_options & CURSOR_OPT_MAY_LAG) != 0;
 }
 
 bool
@@ -273,7 +286,7 @@ survey_and_plan_globally(Query *query, const char *sql, int options, ParamListIn
 
 static PlannedStmt *
 survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, const char *sql,
-				   bool may_rewrite)
+				   int options, bool may_rewrite)
 {
 	int			usual = ddb_join_strategy;
 	PlannedStmt *stmt;
@@ -282,7 +295,7 @@ survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, cons
 	ddb_join_strategy = strategy;
 	PG_TRY();
 	{
-		stmt = (may_rewrite ? plan_globally : plan_as_written) (planning, query, sql, 0,
+		stmt = (may_rewrite ? plan_globally : plan_as_written) (planning, query, sql, options,
 																planning->params);
 	}
 	PG_FINALLY();
@@ -294,11 +307,12 @@ survey_and_plan_by(JoinStrategy strategy, Planning *planning, Query *query, cons
 }
 
 PlannedStmt *
-plan_by_strategy(Query *query, const char *sql, ParamListInfo params, JoinStrategy strategy)
+plan_by_strategy(Query *query, const char *sql, int options, ParamListInfo params,
+				 JoinStrategy strategy)
 {
 	Planning	planning = {.params = params,.is_in_federation = true,.rights_are_checked = true};
 
-	return survey_and_plan_by(strategy, &planning, query, sql, true);
+	return survey_and_plan_by(strategy, &planning, query, sql, options, true);
 }
 
 List *
@@ -308,7 +322,7 @@ colocated_pieces(Query *query, const char *sql, ParamListInfo params, List **out
 	bool		could_narrow;
 
 	(void) rewrite_as_joins(query, false, &could_narrow);
-	if (survey_and_plan_by(STRATEGY_COLOCATED, &planning, query, sql, false)->subplans != NIL)
+	if (survey_and_plan_by(STRATEGY_COLOCATED, &planning, query, sql, 0, false)->subplans != NIL)
 		return NIL;
 	*outputs = planning.final_targets;
 	return planning.final_pieces;
@@ -367,8 +381,7 @@ find_sufficient_sites(List *restrictions, SiteSet *certain, SiteSet *possible)
 	foreach(cell, restrictions)
 	{
 		Restriction *restriction = lfirst(cell);
-		SiteSet		sites = sites_for_use(table_get(restriction->relid), restriction->homes,
-										  restriction->use);
+		SiteSet		sites = sites_for_restriction(restriction, restriction->homes);
 
 		*certain &= restriction->row_values == NIL ? sites : 0;
 		if (restriction_is_final(restriction))
@@ -411,7 +424,7 @@ set_route_columns(CustomScan *scan, PlannedStmt *stmt)
  * The result has the local plan's range table, for the same locks and privilege
  * checks, and its cost, so that the plan cache chooses as it would for that.
  */
-static PlannedStmt *
+PlannedStmt *
 replace_plan(const PlannedStmt *planned, const char *node_name, void *private)
 {
 	PlannedStmt *stmt = makeNode(PlannedStmt);
@@ -557,6 +570,17 @@ is_repeated_validation(const char *sql)
 		strstr(sql, " pk ON ( pk.\"") != NULL;
 }
 
+PlannedStmt *
+plan_surveyed(Planning *planning, Query *query, const char *sql, int options)
+{
+	if (planning->uses_members && !planning->uses_global_tables && !(options & CURSOR_OPT_SCROLL) &&
+		may_have_legs(query, planning))
+		return plan_with_legs(planning, query, sql, options, planning->params);
+	if (planning->uses_global_tables && restrict_writes(planning))
+		return plan_with_route(planning, query, sql, options, planning->params);
+	return plan_globally(planning, query, sql, options, planning->params);
+}
+
 static PlannedStmt *
 on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 {
@@ -568,12 +592,7 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 		return run_planner(NULL, query, sql, options, params);
 	planning.is_in_federation = federation_get() != NULL;
 	survey_query(query, &planning);
-	if (planning.uses_members && !planning.uses_global_tables && !(options & CURSOR_OPT_SCROLL) &&
-		may_have_legs(query, &planning))
-		return plan_with_legs(&planning, query, sql, options, params);
-	if (planning.uses_global_tables && restrict_writes(&planning))
-		return plan_with_route(&planning, query, sql, options, params);
-	return plan_globally(&planning, query, sql, options, params);
+	return (may_depend_on_copies(&planning) ? plan_with_choice : plan_surveyed) (&planning, query, sql, options);
 }
 
 ShippedQuery *

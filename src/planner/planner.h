@@ -15,12 +15,19 @@ extern void planner_init(void);
 extern PlannedStmt *plan_locally(Query *query, const char *sql, int options, ParamListInfo params);
 
 /* Plan for the rows of all sites. */
-extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, ParamListInfo params,
-									 JoinStrategy strategy);
+extern PlannedStmt *plan_by_strategy(Query *query, const char *sql, int options,
+									 ParamListInfo params, JoinStrategy strategy);
 
 /* The other ways to run a routed statement, made once and kept with the plan. */
 extern ShippedQuery *route_shipped_query(Route *route);
 extern PlannedStmt *route_general_plan(Route *route, const char *sql, ParamListInfo params);
+
+/* The plan for the session's view of the copies, as it is now. */
+extern PlannedStmt *choice_plan(CopyChoice *choice, const char *sql, ParamListInfo params,
+								bool may_lag);
+
+/* The tables in other modes than sync that a write to this one may have to use. */
+extern List *copies_for_write(Oid relid, bool only_inserts);
 
 /* Could two copies of what it reads give different results, as under a LIMIT? */
 extern bool route_is_arbitrary(const Route *route);
@@ -38,5 +45,8 @@ extern bool may_share_snapshot(Oid function, void *context);
 extern bool redirect_calls(Node *node, void *context);
 
 extern bool is_planning(void);
+
+/* Is that under CURSOR_OPT_MAY_LAG? */
+extern bool plan_may_lag(void);
 
 #endif

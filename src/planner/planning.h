@@ -37,6 +37,8 @@ typedef struct Planning
 	bool		uses_local_tables;
 	bool		has_union;
 	bool		has_sublinks;
+	bool		has_functions;	/* in FROM, which may be inlined */
+	int			modes;			/* of its global tables */
 	List	   *member_writes;	/* Queries that change the former */
 
 	/* Gathered by PLAN_AND_OBSERVE. */
@@ -56,6 +58,14 @@ typedef struct Planning
 
 /* planner.c: the ways in which sites could compute all of a query's joins from their own rows. */
 extern List *colocated_pieces(Query *query, const char *sql, ParamListInfo params, List **outputs);
+
+/* planner.c, too. */
+extern PlannedStmt *plan_surveyed(Planning *planning, Query *query, const char *sql, int options);
+extern PlannedStmt *replace_plan(const PlannedStmt *planned, const char *node_name, void *private);
+
+/* copy_choice.c */
+extern bool may_depend_on_copies(const Planning *planning);
+extern PlannedStmt *plan_with_choice(Planning *planning, Query *query, const char *sql, int options);
 
 /* survey.c */
 extern void survey_query(Query *query, Planning *planning);

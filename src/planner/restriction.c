@@ -18,6 +18,7 @@
 #include "optimizer/prep.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/planner.h"
 #include "planner/restriction.h"
 #include "planner/values.h"
 #include "utils/lsyscache.h"
@@ -58,6 +59,18 @@ sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 		if (use == USE_WRITE && home->sites != SITE_BIT(home->primary))
 			return 0;
 	}
+	return sites;
+}
+
+SiteSet
+sites_for_restriction(const Restriction *restriction, const Bitmapset *homes)
+{
+	GlobalTable *table = table_get(restriction->relid);
+	SiteSet		sites = sites_for_use(table, homes, restriction->use);
+
+	if (reads_replicas(restriction) && !table_is_split(table) &&
+		bms_is_subset(homes, table->readable_homes))
+		sites |= SITE_BIT(local_site());
 	return sites;
 }
 
@@ -366,6 +379,7 @@ unrestricted(const GlobalTable *table, RowUse use)
 
 	restriction->relid = table->relid;
 	restriction->use = use;
+	restriction->may_lag = plan_may_lag();
 	restriction->fragments = bms_add_range(NULL, 0, list_length(table->fragments) - 1);
 	restriction->homes = bms_copy(table->all_homes);
 	return restriction;
@@ -448,7 +462,7 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 
 	if (bms_membership(restriction->homes) != BMS_MULTIPLE)
 		restriction->clauses = restriction->partners = NIL;
-	else if (bms_overlap(restriction->homes, table->local_homes))
+	else if (bms_overlap(restriction->homes, homes_usable_here(restriction, table)))
 		find_key_lookup(analysis, rel, table, restriction);
 	return restriction;
 }
@@ -487,7 +501,8 @@ is_lookup_by_key(const Query *query, List *restrictions)
 		contain_volatile_functions(query->limitCount))
 		return false;
 	table = table_get(restriction->relid);
-	return SITE_IN(local_site(), sites_for_use(table, table->local_homes, restriction->use));
+	return SITE_IN(local_site(),
+				   sites_for_restriction(restriction, homes_shown_here(table, restriction->may_lag)));
 }
 
 static bool

@@ -36,6 +36,20 @@ extern bool restriction_is_final(const Restriction *restriction);
 
 /* The sites that could do the scan's work alone, if it needs "homes". */
 extern SiteSet sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use);
+extern SiteSet sites_for_restriction(const Restriction *restriction, const Bitmapset *homes);
+
+/* May its rows come from a replica that lags? */
+static inline bool
+reads_replicas(const Restriction *restriction)
+{
+	return restriction->may_lag && restriction->use == USE_READ;
+}
+
+static inline Bitmapset *
+homes_usable_here(const Restriction *restriction, const GlobalTable *table)
+{
+	return homes_shown_here(table, reads_replicas(restriction));
+}
 
 /*
  * Does the statement act on one row, named by a unique key, and do nothing at all

@@ -322,7 +322,8 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	if (!needs_row_identity(planning, root, rel->relid, table) &&
 		restriction->use == relation_use(root, rel->relid) &&
 		!cursor_is_on(planning, root, rel->relid) &&
-		bms_is_subset(restriction->homes, table->local_homes) &&
+		bms_is_subset(restriction->homes, homes_usable_here(restriction, table)) &&
+		!hides_rows_here(table, restriction->may_lag) &&
 		!is_unexpanded(planner_rt_fetch(rel->relid, root), table))
 		return;
 	if (table->is_partitioned)

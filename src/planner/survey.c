@@ -64,6 +64,8 @@ survey_relation(Query *query, Index rti, const RangeTblEntry *rte, Planning *pla
 	if (table_is_global(rte->relid))
 	{
 		planning->uses_global_tables = true;
+		if (modes_in_use() & MODES_NOT_SYNC)
+			planning->modes |= table_require(rte->relid)->modes;
 		if (is_target)
 			planning->writes = lappend(planning->writes, query);
 	}
@@ -90,6 +92,7 @@ survey_range_table(Query *query, Planning *planning)
 		RangeTblEntry *rte = lfirst(cell);
 		Index		rti = foreach_current_index(cell) + 1;
 
+		planning->has_functions |= rte->rtekind == RTE_FUNCTION;
 		if (rte->rtekind == RTE_RELATION)
 			survey_relation(query, rti, rte, planning);
 		else if (rte->rtekind == RTE_SUBQUERY && partitioned_view_get(view_of_subquery(rte)) != NULL)

@@ -67,6 +67,15 @@ reading_buffer(const char *data, int length)
 	};
 }
 
+/* The same for a copy of a bytea. */
+static inline StringInfoData
+reading_bytea(Datum datum)
+{
+	bytea	   *bytes = DatumGetByteaPCopy(datum);
+
+	return reading_buffer(VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ);
+}
+
 static inline bool
 buffer_has_more(const StringInfoData *in)
 {

@@ -127,6 +127,9 @@ extern bool connection_in_transaction(const Connection *connection);
 /* Let every connection advance; returns after some activity, or false at the deadline. */
 extern bool wait_for_activity(TimestampTz deadline);
 
+/* The same with no deadline, but a site that is gone is found to be. */
+extern void wait_for_replies(void);
+
 /* Wait for all replies; false if the deadline passed or the link was lost. */
 extern bool connection_drain(Connection *connection, TimestampTz deadline);
 

@@ -92,8 +92,7 @@ extern void wait_sockets_changed(void);
 extern Connection *connection_open_twin(const Connection *connection);
 extern List *all_connections(void);
 
-/* pulse.c: wait_for_activity with no deadline, but not for a site that is gone. */
-extern void wait_for_replies(void);
+/* pulse.c */
 extern void pulse_stop(Connection *connection);
 
 extern void clear_results(List *results);

@@ -17,6 +17,8 @@
 #include "transaction/cut.h"
 #include "transaction/decision.h"
 #include "transaction/fault.h"
+#include "transaction/quorum.h"
+#include "transaction/quorum_commit.h"
 #include "transaction/recovery.h"
 #include "transaction/request.h"
 #include "transaction/serializable.h"
@@ -124,7 +126,7 @@ bool
 statement_ends_transaction(const PlannedStmt *stmt)
 {
 	return !IsTransactionBlock() && !IsSubTransaction() && !OidIsValid(only_server) &&
-		!(IsolationIsSerializable() && joined_sites != 0) &&
+		pinned_quorums == NIL && !(IsolationIsSerializable() && joined_sites != 0) &&
 		(MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
 
 	/* A returned row might not convert to the client's encoding. */
@@ -245,7 +247,7 @@ await_vote(Participant *participant)
 }
 
 static void
-ask_votes(List *writers)
+ask_votes(List *writers, SiteSet voters)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	ListCell   *cell;
@@ -253,6 +255,7 @@ ask_votes(List *writers)
 	foreach(cell, writers)
 		require_connection(lfirst(cell));
 	commit_id = decision_begin(writers);
+	commit_id.voters = voters;
 	MemoryContextSwitchTo(caller);
 	fault_point("before_prepare");
 	has_asked_votes = true;
@@ -273,12 +276,14 @@ ask_votes(List *writers)
 
 /* The row counts only if this transaction commits. */
 static void
-commit_in_two_phases(List *writers)
+commit_in_two_phases(List *writers, SiteSet voters)
 {
 	ListCell   *cell;
 
 	if (!has_asked_votes)
-		ask_votes(writers);
+		ask_votes(writers, voters);
+	if (pinned_quorums != NIL)
+		quorum_await_checks();
 	foreach(cell, writers)
 		await_vote(lfirst(cell));
 	fault_point("after_prepare");
@@ -289,6 +294,8 @@ commit_in_two_phases(List *writers)
 	}
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
+	if (commit_id.voters != 0)
+		quorum_accept_commit(&commit_id);
 }
 
 /* Locks that guard a site's keys must last until it commits; a link has no such keys. */
@@ -308,7 +315,7 @@ commit_ask_votes_early(void)
 
 	if (writers == NIL)
 		return;
-	ask_votes(writers);
+	ask_votes(writers, 0);
 	fault_point("after_early_prepare");
 }
 
@@ -336,6 +343,7 @@ validate_serializable(void)
 static void
 decide(void)
 {
+	SiteSet		voters = 0;
 	List	   *writers;
 
 	if (OidIsValid(only_server))
@@ -345,11 +353,13 @@ decide(void)
 		validate_serializable();
 	else if (IsolationIsSerializable() && joined_sites != 0)
 		cut_validate_reads();
+	if (pinned_quorums != NIL)
+		voters = quorum_send_checks();
 	writers = list_writers();
 	if (writers == NIL)
 		return;
-	if (has_asked_votes || needs_two_phases(writers))
-		commit_in_two_phases(writers);
+	if (has_asked_votes || pinned_quorums != NIL || needs_two_phases(writers))
+		commit_in_two_phases(writers, voters);
 	else
 		commit_only_writer(linitial(writers), NULL);
 }
@@ -378,13 +388,16 @@ finish_prepared(bool commit)
 													   ROLLBACK_PREPARED_TIMEOUT);
 	List	   *prepared = NIL;
 	bool		all_confirmed = true;
+	bool		is_for_voters = quorum_may_commit() && !commit;
 	ListCell   *cell;
 
 	foreach(cell, joined_participants)
 	{
 		Participant *participant = lfirst(cell);
 
-		if (participant->is_prepared &&
+		if (participant->is_prepared && is_for_voters)
+			leave_to_recovery(participant, false);
+		else if (participant->is_prepared &&
 			(participant->vote->connection != NULL || participant->vote->error == NULL))
 			prepared = lappend(prepared, participant);
 		participant->is_prepared = false;

@@ -13,6 +13,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/replication.h"
+#include "miscadmin.h"
 #include "storage/proc.h"
 #include "transaction/deadlock.h"
 #include "transaction/inquiry.h"
@@ -482,6 +484,9 @@ deadlock_check(void)
 	if (lock_waits_glance(&oldest) == NIL)
 		return true;
 
+	/* The wait may be for a transaction whose origin has gone silent. */
+	if (modes_in_use() & MODE_BIT(REPLICATE_MAJORITY))
+		launcher_request(MyDatabaseId, JOB_QUORUM, GetCurrentTimestamp());
 	foreach_site(site, sites)
 	{
 		Inquiry    *inquiry = inquiry_at_site(site);

@@ -22,8 +22,8 @@
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
-/* Federation, origin, timeline, token and participant. */
-#define GID_FORMAT "ddb_%" PRIx64 "_%u_%u_%" PRIx64 "_%u"
+/* Federation, origin, timeline, token, voters and participant. */
+#define GID_FORMAT "ddb_%" PRIx64 "_%u_%u_%" PRIx64 "_%" PRIx64 "_%u"
 
 /* System identifier and database, then timeline, token and watch. */
 #define LINK_GID_PREFIX "ddb_link_%" PRIx64 "_%u_"
@@ -174,8 +174,12 @@ decision_record(const CommitId *id)
 		launcher_request(MyDatabaseId, JOB_SWEEP,
 						 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SWEEP_DELAY_MS));
 	}
+	commit_synchronously();
+}
 
-	/* Participants act on the decision, so no crash or failover may lose it. */
+void
+commit_synchronously(void)
+{
 	if (synchronous_commit < SYNCHRONOUS_COMMIT_ON)
 		set_config_option("synchronous_commit", "on", PGC_USERSET, PGC_S_SESSION,
 						  GUC_ACTION_LOCAL, true, 0, false);
@@ -245,7 +249,7 @@ void
 decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE])
 {
 	snprintf(gid, GIDSIZE, GID_FORMAT, (uint64_t) id->federation, id->origin,
-			 id->timeline, (uint64_t) id->token, participant);
+			 id->timeline, (uint64_t) id->token, (uint64_t) id->voters, participant);
 }
 
 void
@@ -285,18 +289,19 @@ decision_parse_gid(const char *gid, CommitId *id, int *participant)
 {
 	uint64_t	federation;
 	uint64_t	token;
+	uint64_t	voters;
 	unsigned int origin;
 	unsigned int timeline;
 	unsigned int site;
 	char		canonical[GIDSIZE];
 
-	if (sscanf(gid, GID_FORMAT, &federation, &origin, &timeline, &token, &site) != 5 ||
+	if (sscanf(gid, GID_FORMAT, &federation, &origin, &timeline, &token, &voters, &site) != 6 ||
 		origin >= MAX_SITES || site >= MAX_SITES)
 		return false;
 
 	*id = (CommitId)
 	{
-		federation, origin, timeline, token
+		federation, origin, timeline, token, voters
 	};
 	*participant = site;
 	decision_format_gid(id, site, canonical);

@@ -20,6 +20,8 @@ typedef struct CommitId
 	int			origin;
 	uint32		timeline;		/* the origin's */
 	uint64		token;			/* never repeats, also across crashes */
+	SiteSet		voters;			/* that can decide it, or 0; see
+								 * quorum_commit.h */
 	SiteSet		participants;	/* known only at the origin */
 	List	   *links;			/* likewise; their user mappings */
 	Stamp		stamp;			/* of the commit, once it is chosen */
@@ -56,6 +58,9 @@ extern CommitId decision_begin(List *writers);
 
 /* Call it before choosing the stamp, which ddb.postpone_commit can then no longer raise. */
 extern void decision_close(const CommitId *id);
+
+/* Others will act on what this transaction stores, so no crash or failover may lose it. */
+extern void commit_synchronously(void);
 
 /* Make the current transaction's own commit the durable decision. */
 extern void decision_record(const CommitId *id);

@@ -29,7 +29,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-#define MAX_WORKERS 4
+#define MAX_WORKERS 6
 
 /* Less than the five seconds that DROP DATABASE waits for sessions to end. */
 #define PATIENCE_MS 4000
@@ -57,6 +57,10 @@ static struct
 	[JOB_RESUME] = {"ddb startup", recovery_resume, 1000},
 	[JOB_ANNOUNCE] = {"ddb snapshot announcer", announce_snapshots, 10},
 	[JOB_STATISTICS] = {"ddb statistics", NULL, 20000},
+	[JOB_FEED] = {"ddb feed", NULL, 250},
+	[JOB_REBUILD] = {"ddb replica rebuild", NULL, 2000},
+	[JOB_REFRESH] = {"ddb replica refresh", NULL, 2000},
+	[JOB_QUORUM] = {"ddb quorum", NULL, 500},
 };
 
 /*
@@ -436,6 +440,27 @@ worker_renew(void)
 		claim_task(task);
 	LWLockRelease(area.lock);
 	return is_due;
+}
+
+bool
+worker_has_news(void)
+{
+	Task	   *task;
+	bool		has_news;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	task = find_task(MyDatabaseId, my_job);
+	has_news = task != NULL && task->requested != DT_NOEND;
+	if (task != NULL)
+		claim_task(task);
+	LWLockRelease(area.lock);
+	return has_news;
+}
+
+bool
+worker_must_give_way(void)
+{
+	return ((Queue *) area.memory)->is_crowded && worker_is_out_of_time();
 }
 
 /* What a job allocates lasts as long as its worker. */

@@ -23,6 +23,10 @@ typedef enum Job
 	JOB_RESUME,					/* recovery_resume */
 	JOB_ANNOUNCE,				/* announce_snapshots */
 	JOB_STATISTICS,				/* see launcher_define */
+	JOB_FEED,					/* and so are the rest */
+	JOB_REBUILD,
+	JOB_REFRESH,
+	JOB_QUORUM,
 	JOB_COUNT
 } Job;
 
@@ -45,6 +49,12 @@ extern void launcher_wake(void);
 
 /* In a worker: has its job come due again?  If so, this worker takes it on. */
 extern bool worker_renew(void);
+
+/* In a worker: has its job been asked for since it began, or last asked this? */
+extern bool worker_has_news(void);
+
+/* In one that could go on for ever: are other jobs waiting for its slot? */
+extern bool worker_must_give_way(void);
 
 /* In a worker: commit its work so far, and go on in a new transaction. */
 extern void worker_commit(void);

@@ -27,6 +27,9 @@ typedef struct Participant
 	char	   *settings;		/* as the other end has them */
 	int			settings_length;	/* 0 if that is not known */
 
+	uint64		logged_xid;		/* the session's last transaction there that
+								 * replicas are to follow, or 0 */
+
 	int			depth;			/* savepoints there plus one; 0 if not begun */
 	int			write_depth;	/* outermost level that wrote, or 0 */
 	bool		is_prepared;	/* or may be */

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/twophase.h"
+#include "catalog/replication.h"
 #include "catalog/store.h"
 #include "executor/executor.h"
 #include "funcapi.h"
@@ -20,6 +21,7 @@
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "transaction/link_recovery.h"
+#include "transaction/quorum_commit.h"
 #include "transaction/recovery.h"
 #include "transaction/shared_area.h"
 #include "transaction/stamping.h"
@@ -81,7 +83,7 @@ prepared_in_slot(int slot, Oid *database)
 	return ProcGlobal->xids[proc->pgxactoff] == xid ? xid : InvalidTransactionId;
 }
 
-static bool
+bool
 database_has_prepared(void)
 {
 	bool		found = false;
@@ -114,6 +116,12 @@ recovery_resume(void)
 		launcher_request(MyDatabaseId, JOB_SWEEP, GetCurrentTimestamp());
 	if (federation_get() != NULL)
 		launcher_request(MyDatabaseId, JOB_STATISTICS, GetCurrentTimestamp());
+	if (modes_in_use() & MODES_WITH_LOG)
+		launcher_request(MyDatabaseId, JOB_FEED, GetCurrentTimestamp());
+	if (modes_in_use() & MODE_BIT(REPLICATE_SNAPSHOT))
+		launcher_request(MyDatabaseId, JOB_REFRESH, GetCurrentTimestamp());
+	if (modes_in_use() & MODE_BIT(REPLICATE_MAJORITY))
+		launcher_request(MyDatabaseId, JOB_QUORUM, GetCurrentTimestamp());
 	link_recovery_resume();
 	return true;
 }
@@ -317,14 +325,34 @@ set_doubt(const Prepared *prepared, const char *reason)
 
 /* "stamp" is 0 to roll it back. */
 static void
+finish_as_told(const Prepared *prepared, Stamp stamp, const char *decider)
+{
+	finish_stamped(prepared->gid, stamp);
+	ereport(LOG, errmsg("prepared transaction \"%s\" was %s, as %s decided",
+						prepared->gid, stamp != 0 ? "committed" : "rolled back", decider));
+}
+
+static void
 finish(const Prepared *prepared, Stamp stamp)
 {
-	/* The transaction may be the one that removes this site. */
-	const char *origin = site_name(prepared->id.origin);
+	finish_as_told(prepared, stamp, psprintf("site \"%s\"", site_name(prepared->id.origin)));
+}
 
-	finish_stamped(prepared->gid, stamp);
-	ereport(LOG, errmsg("prepared transaction \"%s\" was %s, as site \"%s\" decided",
-						prepared->gid, stamp != 0 ? "committed" : "rolled back", origin));
+/* False if it is for the origin to decide.  "outcome" is what that has said, or NULL. */
+static bool
+leave_to_voters(const Prepared *prepared, const char *outcome)
+{
+	uint64		verdict;
+
+	if (prepared->id.voters == 0 ||
+		(outcome != NULL && (strcmp(outcome, OUTCOME_COMMITTED) == 0 || strcmp(outcome, OUTCOME_RUNNING) == 0)))
+		return false;
+	verdict = quorum_verdict(&prepared->id);
+	if (verdict == VERDICT_UNKNOWN)
+		set_doubt(prepared, "could not reach a majority of the copies");
+	else if (verdict != VERDICT_ORIGINS && TransactionIdIsValid(prepared_xid(prepared->gid)))
+		finish_as_told(prepared, verdict == VERDICT_ABORT ? 0 : verdict, "a majority");
+	return verdict != VERDICT_ORIGINS;
 }
 
 /* Act on what the origin answered.  It may have been asked about others only. */
@@ -333,14 +361,14 @@ apply_answer(const Prepared *prepared, const Inquiry *inquiry)
 {
 	PGresult   *rows = inquiry_rows(inquiry, 0, 3);
 
-	if (rows == NULL)
+	if (rows == NULL && !leave_to_voters(prepared, NULL))
 		set_doubt(prepared, psprintf("could not ask the origin: %s", inquiry_failure(inquiry, 0)));
 
 	for (int i = 0; i < PQntuples(rows); i++)
 	{
 		const char *outcome = PQgetvalue(rows, i, 1);
 
-		if (strcmp(PQgetvalue(rows, i, 0), prepared->gid) != 0)
+		if (strcmp(PQgetvalue(rows, i, 0), prepared->gid) != 0 || leave_to_voters(prepared, outcome))
 			continue;
 
 		if (strcmp(outcome, OUTCOME_COMMITTED) == 0)

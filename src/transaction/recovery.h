@@ -53,4 +53,6 @@ extern bool recovery_resume(void);
 /* In a worker: false if something is left for a later attempt. */
 extern bool recovery_settle(void);
 
+extern bool database_has_prepared(void);
+
 #endif

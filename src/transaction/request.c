@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/replication.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/clock.h"
@@ -106,15 +107,19 @@ request_new(int site, RequestKind kind, Involvement involvement)
 }
 
 void
+put_relation_name(StringInfo out, Oid relid)
+{
+	put_string(out, get_namespace_name(get_rel_namespace(relid)));
+	put_string(out, get_rel_name(relid));
+}
+
+void
 put_relation(Request *request, Oid relid)
 {
 	if (request->is_local)
 		pq_sendint32(&request->body, relid);
 	else
-	{
-		put_string(&request->body, get_namespace_name(get_rel_namespace(relid)));
-		put_string(&request->body, get_rel_name(relid));
-	}
+		put_relation_name(&request->body, relid);
 }
 
 /* They are sent only when they change. */
@@ -143,22 +148,28 @@ put_settings(StringInfo out, Participant *participant)
 	participant->settings_length = length;
 }
 
+void
+put_envelope(StringInfo out, RequestKind kind, int site)
+{
+	const Federation *federation = federation_require();
+
+	pq_sendbyte(out, PROTOCOL_VERSION);
+	pq_sendbyte(out, kind);
+	pq_sendint64(out, federation->id);
+	pq_sendbyte(out, site);
+	pq_sendbyte(out, federation->local);
+	pq_sendint64(out, federation->tokens[federation->local]);
+}
+
 static void
 put_identity(StringInfo out, const Request *request)
 {
-	const Federation *federation = federation_require();
-	GlobalTransactionId id = {federation->local, MyProcPid, GetCurrentTransactionStartTimestamp()};
+	GlobalTransactionId id = {local_site(), MyProcPid, GetCurrentTransactionStartTimestamp()};
 
-	pq_sendbyte(out, PROTOCOL_VERSION);
-	pq_sendbyte(out, request->kind);
-	pq_sendint64(out, federation->id);
-	pq_sendbyte(out, request->site);
-
+	put_envelope(out, request->kind, request->site);
 	deadlock_enlist(&id);
-	pq_sendbyte(out, id.origin);
 	pq_sendint32(out, id.pid);
 	pq_sendint64(out, id.start);
-	pq_sendint64(out, federation->tokens[id.origin]);
 
 	put_string(out, OidIsValid(request->role) ? GetUserNameFromId(request->role, false) : NULL);
 	pq_sendbyte(out, !OidIsValid(request->role) || superuser_arg(request->role));
@@ -196,6 +207,7 @@ request_send(Request *request)
 	put_identity(&message, request);
 	put_statements(&message, request);
 	put_settings(&message, participant);
+	put_views(&message);
 	pq_sendint64(&message, clock_read());
 	pq_sendint64(&message, steady_now());
 	pq_sendbyte(&message, request->never_waits);
@@ -245,6 +257,7 @@ request_reply(Request *request)
 {
 	PGresult   *result;
 	CommandId	command_id;
+	uint64		logged_xid;
 
 	if (request->reply.data != NULL)
 		return &request->reply;
@@ -262,6 +275,9 @@ request_reply(Request *request)
 	command_id = pq_getmsgint(&request->reply, sizeof(int32));
 	clock_observe(pq_getmsgint64(&request->reply));
 	request->time_there = pq_getmsgint64(&request->reply);
+	logged_xid = pq_getmsgint64(&request->reply);
+	if (logged_xid != 0)
+		participants[request->site].logged_xid = logged_xid;
 	distance_note_exchange(request->site, request->body.len + request->reply.len,
 						   request->command->elapsed - request->time_there);
 	if (request->involvement == INVOLVE_WRITE)

@@ -44,6 +44,13 @@ typedef enum RequestKind
 	REQUEST_ADVANCE_SEQUENCE,
 	REQUEST_ANALYZE,
 	REQUEST_STORE_SUMMARIES,
+	REQUEST_CHECK_REPLICA,
+	REQUEST_CONFIRM,
+	REQUEST_CHECK_MEMBERS,
+	REQUEST_COMPARE,
+	REQUEST_EXCHANGE,
+	REQUEST_LOCK_OUT_PINS,
+	REQUEST_UNSENT_KEYS,
 	REQUEST_KINDS
 } RequestKind;
 
@@ -118,5 +125,9 @@ extern StringInfo request_outcome(Request *request);
 
 /* Relations travel by name, as their OIDs differ between sites. */
 extern void put_relation(Request *request, Oid relid);
+extern void put_relation_name(StringInfo out, Oid relid);
+
+/* What every message to "site" begins with, so that both ends are known. */
+extern void put_envelope(StringInfo out, RequestKind kind, int site);
 
 #endif

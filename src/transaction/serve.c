@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "catalog/replication.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "libpq/pqformat.h"
@@ -30,11 +31,13 @@
 /* No role has a catalog's OID, so this stands for one with PUBLIC's rights. */
 #define NO_ROLE AuthIdRelationId
 
-/* A reply begins with whether a transaction was begun and the request skipped, the command id, the clock, and the time taken. */
-#define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp) + sizeof(int64))
+/* A reply begins with whether a transaction was begun and the request skipped, the command id, the clock, the time taken and own_logged_xid. */
+#define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp) + 2 * sizeof(int64))
 
 void		(*close_served_cursor) (void *cursor) = NULL;
 void		(*roll_back_served_cursor) (void *cursor, SubTransactionId id) = NULL;
+
+uint64		own_logged_xid = 0;
 
 static RequestHandler handlers[REQUEST_KINDS];
 static List *served_statements = NIL;
@@ -226,18 +229,14 @@ check_membership(int origin, uint64 token)
 				errhint("Its copies are out of date. Drop its database."));
 }
 
-/* Returns the origin. */
-static int
-enlist(StringInfo in)
+static void
+enlist(StringInfo in, int origin)
 {
-	GlobalTransactionId id;
+	GlobalTransactionId id = {origin};
 
-	id.origin = get_number(in, 1, MAX_SITES);
 	id.pid = (int) pq_getmsgint(in, sizeof(int32));
 	id.start = pq_getmsgint64(in);
-	check_membership(id.origin, pq_getmsgint64(in));
 	deadlock_enlist(&id);
-	return id.origin;
 }
 
 /* The role of the caller's name, unless that has other powers here. */
@@ -355,6 +354,24 @@ get_kind(StringInfo in)
 	return (RequestKind) kind;
 }
 
+RequestKind
+get_envelope(StringInfo in, int *origin)
+{
+	RequestKind kind;
+
+	if (!superuser() || serving_remote_call)
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("only another site can call ddb.serve"),
+				errhint("The user in a site's conninfo must be a superuser there."));
+	require_preloaded();
+	kind = get_kind(in);
+	check_address(kind, in);
+	*origin = get_number(in, 1, MAX_SITES);
+	check_membership(*origin, pq_getmsgint64(in));
+	return kind;
+}
+
 /* Reached once the request has been carried out. */
 static const char *const fault_points[REQUEST_KINDS] = {
 	[REQUEST_SQL] = "served_sql",
@@ -412,6 +429,7 @@ put_reply_header(const Call *call, bool is_skipped)
 	pq_writeint32(&header, GetCurrentCommandId(false));
 	pq_writeint64(&header, clock_read());
 	pq_writeint64(&header, GetCurrentTimestamp() - GetCurrentStatementStartTimestamp());
+	pq_writeint64(&header, own_logged_xid);
 	SET_VARSIZE(call->reply->data, call->reply->len);
 }
 
@@ -429,24 +447,18 @@ ddb_serve(PG_FUNCTION_ARGS)
 	bool		never_waits;
 	bool		is_skipped;
 
-	if (!superuser() || serving_remote_call)
-		ereport(ERROR,
-				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("only another site can call ddb.serve"),
-				errhint("The user in a site's conninfo must be a superuser there."));
-	require_preloaded();
+	kind = get_envelope(&body, &call.origin);
 	if (!has_served)
 		recovery_note_participant();
 	has_served = true;
 
-	kind = get_kind(&body);
-	check_address(kind, &body);
-	call.origin = enlist(&body);
+	enlist(&body, call.origin);
 	role = get_role(&call);
 	call.command_id = pq_getmsgint(&body, sizeof(int32));
 	end_finished_statements(&body);
 	get_statements(&call);
 	adopt_settings(&body);
+	adopt_views(&body);
 	clock_observe(pq_getmsgint64(&body));
 	steady_note_message(pq_getmsgint64(&body));
 	never_waits = pq_getmsgbyte(&body);

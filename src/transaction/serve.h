@@ -59,6 +59,12 @@ extern Snapshot call_snapshot(Call *call);
 /* They are to start over, as their cut has moved. */
 extern void end_statements_of(const ServedStatement *cut);
 
+/* This transaction's id, once it has logged a change for replicas; the origin is told it. */
+extern uint64 own_logged_xid;
+
+/* Read what put_envelope wrote, and refuse a message that is not from a site to this one. */
+extern RequestKind get_envelope(StringInfo in, int *origin);
+
 /* Read what put_relation wrote, and lock it. */
 extern Oid	get_relation(Call *call, LOCKMODE mode);
 

@@ -6,16 +6,19 @@
 
 #include "access/twophase.h"
 #include "access/xact.h"
+#include "catalog/replication.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "tcop/tcopprot.h"
 #include "transaction/commit.h"
 #include "transaction/fault.h"
 #include "transaction/history.h"
+#include "transaction/launcher.h"
 #include "transaction/pending.h"
 #include "transaction/recovery.h"
 #include "transaction/serializable.h"
 #include "transaction/stamping.h"
+#include "utils/inval.h"
 
 /* For the current transaction. */
 static bool is_global = false;
@@ -205,6 +208,11 @@ stamping_after_statement(TransactionId finished)
 		return;
 	fault_point("participant_finished");
 	pending_remove(finished);
+
+	/* It may have logged changes, or given this site the first table that does. */
+	AcceptInvalidationMessages();
+	if (modes_in_use() & MODES_WITH_LOG)
+		(void) launcher_request(MyDatabaseId, JOB_FEED, GetCurrentTimestamp());
 }
 
 void

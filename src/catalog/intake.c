@@ -1,0 +1,144 @@
+/*
+ * intake.c
+ *		How far this site's async replicas have followed each primary.
+ */
+#include "postgres.h"
+
+#include "catalog/intake.h"
+#include "catalog/store.h"
+#include "compat.h"
+#include "libpq/pqformat.h"
+#include "utils/snapmgr.h"
+
+typedef enum IntakeColumn
+{
+	INTAKE_SOURCE,
+	INTAKE_APPLIED,
+	INTAKE_IS_STALE
+} IntakeColumn;
+
+static Progress *
+make_progress(int nrunning)
+{
+	Size		size = offsetof(Progress, running) + nrunning * sizeof(uint64);
+	Progress   *progress = palloc0(size);
+
+	SET_VARSIZE(progress, size);
+	progress->nrunning = nrunning;
+	return progress;
+}
+
+static int
+compare_xids(const void *a, const void *b)
+{
+	return (*(const uint64 *) a > *(const uint64 *) b) - (*(const uint64 *) a < *(const uint64 *) b);
+}
+
+static uint64
+widen_xid(TransactionId xid, uint64 next)
+{
+	return next - (uint32) ((uint32) next - xid);
+}
+
+Progress *
+progress_of(Snapshot snapshot)
+{
+	Progress   *progress = make_progress(snapshot ? (int) snapshot->xcnt : 0);
+	uint64		next = U64FromFullTransactionId(ReadNextFullTransactionId());
+
+	if (snapshot == NULL)
+		return progress;
+	progress->first_unborn = widen_xid(snapshot->xmax, next);
+	for (int i = 0; i < progress->nrunning; i++)
+		progress->running[i] = widen_xid(snapshot->xip[i], next);
+	qsort(progress->running, progress->nrunning, sizeof(uint64), compare_xids);
+	return progress;
+}
+
+/* The copy is aligned. */
+Progress *
+progress_from_datum(Datum datum)
+{
+	return (Progress *) PG_DETOAST_DATUM_COPY(datum);
+}
+
+bool
+progress_includes(const Progress *progress, uint64 xid)
+{
+	return xid < progress->first_unborn &&
+		bsearch(&xid, progress->running, progress->nrunning, sizeof(uint64), compare_xids) == NULL;
+}
+
+uint64
+progress_floor(const Progress *progress)
+{
+	return progress->nrunning > 0 ? progress->running[0] : progress->first_unborn;
+}
+
+void
+put_progress(StringInfo out, const Progress *progress)
+{
+	pq_sendint16(out, progress->nrunning);
+	pq_sendint64(out, progress->first_unborn);
+	for (int i = 0; i < progress->nrunning; i++)
+		pq_sendint64(out, progress->running[i]);
+}
+
+Progress *
+get_progress(StringInfo in)
+{
+	Progress   *progress = make_progress((int) pq_getmsgint(in, sizeof(int16)));
+
+	progress->first_unborn = pq_getmsgint64(in);
+	for (int i = 0; i < progress->nrunning; i++)
+		progress->running[i] = pq_getmsgint64(in);
+	return progress;
+}
+
+void
+intake_store(int source, const Progress *applied, bool is_stale)
+{
+	CatalogRow *old = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
+	bool		was_stale = old != NULL && DatumGetBool(old->values[INTAKE_IS_STALE]);
+	Datum		values[] = {Int32GetDatum(source), PointerGetDatum(applied), BoolGetDatum(is_stale)};
+
+	if (applied == NULL && is_stale == was_stale)
+		return;
+	if (applied == NULL)
+		values[INTAKE_APPLIED] = old ? old->values[INTAKE_APPLIED] : PointerGetDatum(progress_of(NULL));
+	catalog_store(CATALOG_INTAKE, old, values, NULL);
+	if (is_stale != was_stale)
+		catalog_changed();
+}
+
+SiteSet
+stale_sources(void)
+{
+	static uint64 known_generation = 0;
+	static SiteSet known_sources;
+	uint64		generation = catalog_generation;
+	SiteSet		sources = 0;
+	ListCell   *cell;
+
+	if (known_generation == generation)
+		return known_sources;
+	foreach(cell, catalog_read_all(CATALOG_INTAKE))
+	{
+		CatalogRow *row = lfirst(cell);
+
+		if (DatumGetBool(row->values[INTAKE_IS_STALE]))
+			sources |= SITE_BIT(DatumGetInt32(row->values[INTAKE_SOURCE]));
+	}
+	known_generation = generation;
+	return known_sources = sources;
+}
+
+bool
+intake_shows(int source, uint64 xid, Snapshot snapshot)
+{
+	CatalogRow *row = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
+
+	return row != NULL && progress_includes(progress_from_datum(row->values[INTAKE_APPLIED]), xid) &&
+		(snapshot == NULL || !TransactionIdIsNormal(row->xmin) ||
+		 !XidInMVCCSnapshot(row->xmin, snapshot));
+}

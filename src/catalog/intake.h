@@ -1,0 +1,41 @@
+/*
+ * intake.h
+ *		How far this site's async replicas have followed each primary.
+ */
+#ifndef DDB_INTAKE_H
+#define DDB_INTAKE_H
+
+#include "catalog/federation.h"
+#include "lib/stringinfo.h"
+#include "utils/snapshot.h"
+
+/* The transactions that had ended at one moment, by their 64-bit ids.  It is stored as a bytea. */
+typedef struct Progress
+{
+	int32		vl_len_;
+	int32		nrunning;
+	uint64		first_unborn;
+	uint64		running[FLEXIBLE_ARRAY_MEMBER]; /* in order */
+} Progress;
+
+/* With a NULL snapshot, that before any transaction. */
+extern Progress *progress_of(Snapshot snapshot);
+extern Progress *progress_from_datum(Datum datum);
+extern bool progress_includes(const Progress *progress, uint64 xid);
+
+/* All transactions before this one are included. */
+extern uint64 progress_floor(const Progress *progress);
+
+extern void put_progress(StringInfo out, const Progress *progress);
+extern Progress *get_progress(StringInfo in);
+
+/* "applied" may be NULL, to keep it as it is. */
+extern void intake_store(int source, const Progress *applied, bool is_stale);
+
+/* The primaries that have given up on this site's replicas, until those are rebuilt.  Cheap. */
+extern SiteSet stale_sources(void);
+
+/* Do the replicas show that transaction of the source's, to "snapshot" if that is not NULL? */
+extern bool intake_shows(int source, uint64 xid, Snapshot snapshot);
+
+#endif

@@ -1,0 +1,206 @@
+/*
+ * replicas.c
+ *		What changes of layout and schema owe to copies that are not synchronous.
+ */
+#include "postgres.h"
+
+#include "catalog/store.h"
+#include "commands/locking.h"
+#include "commands/replicas.h"
+#include "executor/capture.h"
+#include "miscadmin.h"
+#include "nodes/parsenodes.h"
+#include "replication/backlog.h"
+#include "replication/batch.h"
+#include "replication/catch_up.h"
+#include "replication/policy.h"
+#include "transaction/ballot.h"
+#include "utils/memutils.h"
+
+void
+settle_copies(List *relids, int modes)
+{
+	List	   *family = storing_family(relids, modes);
+
+	lock_tables_everywhere(family, ShareRowExclusiveLock);
+	(void) catch_up_copies(family, modes);
+}
+
+/* It does not look at stored rows, and leaves their keys as they are. */
+static bool
+is_blind(const AlterTableCmd *command)
+{
+	ListCell   *cell;
+
+	switch (command->subtype)
+	{
+		case AT_AddColumn:
+			foreach(cell, castNode(ColumnDef, command->def)->constraints)
+			{
+				ConstrType	type = lfirst_node(Constraint, cell)->contype;
+
+				if (type != CONSTR_NULL && type != CONSTR_DEFAULT)
+					return false;
+			}
+			return true;
+		case AT_ChangeOwner:
+		case AT_ColumnDefault:
+		case AT_DisableRowSecurity:
+		case AT_DisableTrig:
+		case AT_DropColumn:
+		case AT_DropNotNull:
+		case AT_EnableRowSecurity:
+		case AT_EnableTrig:
+		case AT_ForceRowSecurity:
+		case AT_NoForceRowSecurity:
+		case AT_ResetRelOptions:
+		case AT_SetRelOptions:
+		case AT_SetStatistics:
+			return true;
+		default:
+			return false;
+	}
+}
+
+/* Merged rows keep a version for each column, and deleted ones their values. */
+static int
+modes_to_settle(const AlterTableStmt *statement)
+{
+	int			modes = 0;
+	ListCell   *cell;
+
+	foreach(cell, statement->cmds)
+	{
+		AlterTableCmd *command = lfirst(cell);
+
+		if (!is_blind(command))
+			return MODES_NOT_SYNC;
+		if (command->subtype == AT_AddColumn || command->subtype == AT_DropColumn)
+			modes = MODE_BIT(REPLICATE_MERGE);
+	}
+	return modes;
+}
+
+/* Any table may have a column of the type. */
+static bool
+changes_a_type(Node *statement)
+{
+	ObjectType	dropped = IsA(statement, DropStmt) && ((DropStmt *) statement)->behavior == DROP_CASCADE ?
+		((DropStmt *) statement)->removeType : OBJECT_TABLE;
+
+	return IsA(statement, AlterDomainStmt) ||
+		(IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL) ||
+		(IsA(statement, AlterTableStmt) && ((AlterTableStmt *) statement)->objtype == OBJECT_TYPE) ||
+		dropped == OBJECT_TYPE || dropped == OBJECT_DOMAIN || dropped == OBJECT_COLLATION ||
+		dropped == OBJECT_SCHEMA || dropped == OBJECT_EXTENSION;
+}
+
+/* A new constraint must not fail on a lagging row, nor meet one later that breaks it. */
+void
+copies_before_change(Node *statement, List *relids, List *rewritten)
+{
+	if (!(modes_in_use() & MODES_NOT_SYNC))
+		return;
+	if (changes_a_type(statement))
+		settle_copies(tables_with_modes(MODES_NOT_SYNC), MODES_NOT_SYNC);
+	else if (rewritten != NIL || (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->unique))
+		settle_copies(list_concat_copy(relids, rewritten), MODES_NOT_SYNC);
+	else if (IsA(statement, AlterTableStmt))
+		settle_copies(relids, modes_to_settle((AlterTableStmt *) statement));
+}
+
+void
+copies_after_change(Node *statement, List *relids)
+{
+	List	   *emptied = NIL;
+	ListCell   *cell;
+
+	if (!(modes_in_use() & MODES_NOT_SYNC))
+		return;
+	foreach(cell, IsA(statement, TruncateStmt) ? relids : NIL)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		if (table->modes & MODE_BIT(REPLICATE_MERGE))
+			emptied = list_concat_unique_oid(emptied, table->leaves);
+	}
+	forget_changes(emptied);
+	check_replication_rules();
+}
+
+void
+copies_begin_anew(Oid relid)
+{
+	if (!(modes_in_use() & MODES_NOT_SYNC))
+		return;
+	note_refreshed(relid);
+	bar_earlier_batches();
+	wake_feeds_at_end();
+	if (modes_in_use() & MODE_BIT(REPLICATE_SNAPSHOT))
+		schedule_refresh();
+}
+
+/* No majority may be left, but the latest members that any site knows of are the best there are. */
+static SiteSet
+fit_successors(const Fragment *fragment, int lost)
+{
+	SiteSet		voters = holders_of(fragment);
+	Survey		survey;
+	Ballot		ballot;
+
+	if (fragment->replication == REPLICATE_MAJORITY)
+	{
+		ballot_begin(&ballot, QUESTION_MEMBERS, voters);
+		(void) ballot_survey(&ballot, voters);
+		return ballot.known.chosen;
+	}
+	survey_backlogs(&survey, poll_begin(), voters);
+	foreach_site(site, voters)
+	{
+		if (oldest_backlog(&survey, site, BACKLOG_UNREAD, lost, InvalidOid) != NULL)
+			voters &= ~SITE_BIT(site);
+	}
+	return voters;
+}
+
+void
+choose_successors(Layout *layout, int site)
+{
+	ListCell   *cell;
+
+	foreach(cell, layout->fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+		int			first = linitial_int(fragment->sites);
+		MemoryContext context;
+		MemoryContext caller;
+		SiteSet		fit;
+
+		if (!list_member_int(fragment->sites, site) || (fragment->replication != REPLICATE_MAJORITY &&
+														(fragment->replication != REPLICATE_ASYNC || first != site)))
+			continue;
+		context = AllocSetContextCreate(CurrentMemoryContext, "ddb successors", ALLOCSET_DEFAULT_SIZES);
+		caller = MemoryContextSwitchTo(context);
+		fit = fit_successors(fragment, site) & ~SITE_BIT(site);
+		MemoryContextSwitchTo(caller);
+		MemoryContextDelete(context);
+		for (int i = 0; i < list_length(fragment->sites) && !SITE_IN(first, fit); i++)
+			first = list_nth_int(fragment->sites, i);
+		if (SITE_IN(first, fit))
+			fragment->sites = lcons_int(first, list_delete_int(fragment->sites, first));
+	}
+}
+
+void
+send_policies(int site)
+{
+	ListCell   *cell;
+
+	foreach(cell, catalog_read_all(CATALOG_POLICY))
+	{
+		Oid			relid = DatumGetObjectId(((CatalogRow *) lfirst(cell))->values[0]);
+		Policy		policy = policy_read(relid);
+
+		policy_send(relid, &policy, SITE_BIT(site));
+	}
+}

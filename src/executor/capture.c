@@ -1,0 +1,199 @@
+/*
+ * capture.c
+ *		Logging the keys of changed rows, for the copies that are not written at once.
+ *
+ * PostgreSQL's executor is given one more BEFORE trigger, in memory only, which
+ * fires after the table's own.  Unlike an AFTER trigger it queues nothing.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/store.h"
+#include "commands/trigger.h"
+#include "executor/capture.h"
+#include "executor/key_batch.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "transaction/launcher.h"
+#include "transaction/serve.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/timestamp.h"
+
+/* A row of the log then needs no TOAST. */
+#define KEY_BYTES_PER_ROW 1800
+
+static bool wakes_feeds = false;
+
+void
+wake_feeds_at_end(void)
+{
+	wakes_feeds = true;
+}
+
+void
+log_change(Oid relid, ChangeKind kind, const char *data, int length)
+{
+	text	   *bytes = cstring_to_text_with_len(data, length);
+	uint64		xid = U64FromFullTransactionId(GetTopFullTransactionId());
+	Datum		values[] = {UInt64GetDatum(xid), ObjectIdGetDatum(relid), CharGetDatum(kind),
+	TimestampTzGetDatum(GetCurrentTimestamp()), PointerGetDatum(bytes)};
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb log",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	catalog_insert(CATALOG_CHANGE, values, NULL);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	pfree(bytes);
+	own_logged_xid = xid;
+	wakes_feeds = true;
+}
+
+Capture *
+capture_begin(GlobalTable *table, ChangeKind kind)
+{
+	Capture    *capture = palloc(sizeof(Capture));
+	UniqueKey  *primary_key = table_primary_key(table);
+
+	/* Only within a schema change, which will fail unless it adds another. */
+	if (primary_key == NULL)
+		return NULL;
+	capture->relid = table->relid;
+	capture->kind = kind;
+	key_reader_init(&capture->reader, &primary_key->key);
+	capture->codec = codec_create(primary_key->key.desc, false);
+	initStringInfo(&capture->keys);
+	return capture;
+}
+
+void
+capture_flush(Capture *capture)
+{
+	if (capture == NULL || capture->keys.len == 0)
+		return;
+	log_change(capture->relid, capture->kind, capture->keys.data, capture->keys.len);
+	resetStringInfo(&capture->keys);
+}
+
+/* A row with a null in its key is about to be refused. */
+void
+capture_row(Capture *capture, TupleTableSlot *row)
+{
+	if (capture == NULL || key_read(&capture->reader, row) > 0)
+		return;
+	codec_put(capture->codec, &capture->keys, capture->reader.values, capture->reader.isnull);
+	if (capture->keys.len >= KEY_BYTES_PER_ROW)
+		capture_flush(capture);
+}
+
+void
+capture_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new)
+{
+	if (capture == NULL)
+		return;
+	if (old != NULL)
+		capture_row(capture, old);
+	if (new != NULL && (old == NULL || columns_differ(capture->reader.key->columns, old, new)))
+		capture_row(capture, new);
+}
+
+static Datum
+capture_trigger(PG_FUNCTION_ARGS)
+{
+	TriggerData *data = (TriggerData *) fcinfo->context;
+	bool		is_update = TRIGGER_FIRED_BY_UPDATE(data->tg_event);
+
+	capture_change(fcinfo->flinfo->fn_extra, data->tg_trigslot, is_update ? data->tg_newslot : NULL);
+	return PointerGetDatum(is_update ? data->tg_newtuple : data->tg_trigtuple);
+}
+
+static void *
+with_one_more(const void *array, int count, Size size)
+{
+	void	   *longer = palloc0((count + 1) * size);
+
+	return count > 0 ? memcpy(longer, array, count * size) : longer;
+}
+
+/* The statistics do not count its calls, so any function can lend its OID. */
+static void
+add_trigger(ResultRelInfo *info, Capture *capture, int instrument_options)
+{
+	TriggerDesc *triggers = info->ri_TrigDesc ? info->ri_TrigDesc : palloc0(sizeof(TriggerDesc));
+	int			last = triggers->numtriggers++;
+
+	triggers->triggers = with_one_more(triggers->triggers, last, sizeof(Trigger));
+	triggers->triggers[last] = (Trigger)
+	{
+		.tgname = "ddb replication",.tgfoid = F_SUPPRESS_REDUNDANT_UPDATES_TRIGGER,
+			.tgenabled = TRIGGER_FIRES_ALWAYS,.tgisinternal = true,
+			.tgtype = TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT |
+			TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE
+	};
+	triggers->trig_insert_before_row = triggers->trig_update_before_row = true;
+	triggers->trig_delete_before_row = true;
+
+	info->ri_TrigDesc = triggers;
+	info->ri_TrigWhenExprs = with_one_more(info->ri_TrigWhenExprs, last, sizeof(ExprState *));
+	if (instrument_options != 0)
+		info->ri_TrigInstrument = InstrAlloc(last + 1, instrument_options, false);
+	info->ri_TrigFunctions = with_one_more(info->ri_TrigFunctions, last, sizeof(FmgrInfo));
+	info->ri_TrigFunctions[last] = (FmgrInfo)
+	{
+		.fn_addr = capture_trigger,.fn_oid = F_SUPPRESS_REDUNDANT_UPDATES_TRIGGER,
+			.fn_stats = TRACK_FUNC_ALL,.fn_extra = capture,.fn_mcxt = CurrentMemoryContext
+	};
+}
+
+void
+capture_statement(EState *estate)
+{
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	ListCell   *cell;
+
+	foreach(cell, estate->es_opened_result_relations)
+	{
+		ResultRelInfo *info = lfirst(cell);
+		GlobalTable *table = table_get(RelationGetRelid(info->ri_RelationDesc));
+
+		if (table != NULL && table->is_logged && !table->is_partitioned)
+			add_trigger(info, capture_begin(table, CHANGED_KEYS), estate->es_instrument);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+capture_finish_statement(EState *estate)
+{
+	ListCell   *cell;
+
+	foreach(cell, estate->es_opened_result_relations)
+	{
+		ResultRelInfo *info = lfirst(cell);
+		int			last = info->ri_TrigDesc ? info->ri_TrigDesc->numtriggers - 1 : -1;
+
+		if (last >= 0 && info->ri_TrigFunctions[last].fn_addr == capture_trigger)
+			capture_flush(info->ri_TrigFunctions[last].fn_extra);
+	}
+}
+
+/* Even a rollback is news, to a session that waits for its replica to pass the transaction. */
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (!wakes_feeds ||
+		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
+		return;
+	if (event != XACT_EVENT_PREPARE)
+		(void) launcher_request(MyDatabaseId, JOB_FEED, GetCurrentTransactionStartTimestamp());
+	wakes_feeds = false;
+	own_logged_xid = 0;
+}
+
+void
+capture_init(void)
+{
+	RegisterXactCallback(on_transaction_event, NULL);
+}

@@ -1,0 +1,28 @@
+/*
+ * choice.h
+ *		Settling, as a statement starts, which copies it uses.
+ */
+#ifndef DDB_CHOICE_H
+#define DDB_CHOICE_H
+
+#include "executor/cover.h"
+#include "executor/execdesc.h"
+
+extern void choice_init(void);
+
+/*
+ * Put the plan to run in place of the choice.  Returns whether a majority was
+ * confirmed, so that the statement's snapshot must be a later one.
+ */
+extern bool choose_copies(QueryDesc *query, CopyChoice *choice, int eflags);
+
+/* The same for work without a plan, on tables in other modes than sync. */
+extern bool confirm_copies(List *relids, bool writes, Snapshot snapshot);
+
+/* Once the executor has started it: nothing that a write reads may lag, and its view must last. */
+extern void choice_note_start(QueryDesc *query, bool has_confirmed);
+
+/* Give the homes that "cover" lacks to lagging replicas, where those may be read.  Returns their sites. */
+extern SiteSet cover_by_replicas(Cover *cover, const GlobalTable *table, const Bitmapset *homes);
+
+#endif

@@ -1,0 +1,266 @@
+/*
+ * versions.c
+ *		Who last wrote each column of a row, under "merge".
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/placement.h"
+#include "common/hashfn.h"
+#include "executor/key_batch.h"
+#include "executor/versions.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+VersionStore *
+version_store_begin(GlobalTable *table)
+{
+	VersionStore *store = palloc0(sizeof(VersionStore));
+	const KeyColumns *key = &table_primary_key(table)->key;
+
+	store->table = table;
+	key_reader_init(&store->key, key);
+	key_comparator_init(&store->comparator, key, key->operand_types);
+	store->key_codec = codec_create(key->desc, false);
+	store->row_codec = codec_create(table->desc, false);
+	for (int i = 0; i < key->ncolumns; i++)
+		store->hashed_types[i] = find_hashable_type(TupleDescAttr(key->desc, i)->atttypid);
+	return store;
+}
+
+static uint64
+hash_key(const VersionStore *store)
+{
+	uint64		hash = 0;
+
+	for (int i = 0; i < store->key.key->ncolumns; i++)
+	{
+		if (store->hashed_types[i] != NULL)
+			hash = hash_combine64(hash, hash_everywhere(store->hashed_types[i],
+														store->key.key->collations[i],
+														store->key.values[i]));
+	}
+	return hash;
+}
+
+static bool
+has_key(VersionStore *store, const CatalogRow *entry)
+{
+	StringInfoData image;
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	if (DatumGetObjectId(entry->values[VERSION_RELATION]) != store->table->relid)
+		return false;
+	image = reading_bytea(entry->values[VERSION_KEY]);
+	codec_get(store->key_codec, &image, values, isnull);
+	return key_compare(&store->comparator, values, isnull, store->key.values, store->key.isnull) == 0;
+}
+
+bool
+versions_find(VersionStore *store, Snapshot snapshot)
+{
+	CatalogScan scan;
+
+	store->hash = hash_key(store);
+	store->is_found = false;
+	catalog_scan_begin(&scan, CATALOG_VERSION, snapshot, BTEqualStrategyNumber,
+					   UInt64GetDatum(store->hash));
+	while (!store->is_found && catalog_scan_next(&scan))
+		store->is_found = has_key(store, &scan.row);
+	if (store->is_found)
+	{
+		store->entry = scan.row;
+		store->data = reading_bytea(scan.row.values[VERSION_DATA]);
+	}
+	catalog_scan_end(&scan);
+	return store->is_found;
+}
+
+/* Once it is saved, the entry itself keeps others waiting. */
+void
+versions_claim(VersionStore *store)
+{
+	SET_LOCKTAG_OBJECT(store->claim, MyDatabaseId, catalog_relid(CATALOG_VERSION),
+					   (Oid) hash_key(store), 0);
+	for (;;)
+	{
+		SnapshotData dirty;
+
+		InitDirtySnapshot(dirty);
+		(void) LockAcquire(&store->claim, ExclusiveLock, false, false);
+		if (!versions_find(store, &dirty) ||
+			(!TransactionIdIsValid(dirty.xmin) && !TransactionIdIsValid(dirty.xmax)))
+			return;
+		versions_release(store);
+		XactLockTableWait(TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax, NULL, NULL,
+						  XLTW_None);
+	}
+}
+
+void
+versions_release(VersionStore *store)
+{
+	LockRelease(&store->claim, ExclusiveLock, false);
+}
+
+static bool
+is_versioned(const VersionStore *store, int column)
+{
+	return column == EXISTENCE || !TupleDescAttr(store->table->desc, column - 1)->attisdropped;
+}
+
+/* A column's first byte tells how much follows. */
+typedef enum VersionForm
+{
+	FORM_ORIGINAL,
+	FORM_AS_BEFORE,
+	FORM_WRITTEN,
+	FORM_REWRITTEN
+} VersionForm;
+
+static void
+put_versions(const VersionStore *store, StringInfo out, const RowVersions *versions)
+{
+	Version		last = {0};
+
+	pq_sendbyte(out, versions->exists);
+	for (int site = 0; site < MAX_SITES; site++)
+	{
+		if (versions->seen[site] == 0)
+			continue;
+		pq_sendbyte(out, site);
+		pq_sendint64(out, versions->seen[site]);
+	}
+	pq_sendbyte(out, MAX_SITES);
+	for (int column = 0; column <= store->table->desc->natts; column++)
+	{
+		const Version *version = &versions->columns[column];
+		VersionForm form = version->stamp == 0 ? FORM_ORIGINAL : version->rewrites > 0 ? FORM_REWRITTEN :
+			version->stamp == last.stamp && version->site == last.site ? FORM_AS_BEFORE : FORM_WRITTEN;
+
+		if (is_versioned(store, column))
+			pq_sendbyte(out, form);
+		if (!is_versioned(store, column) || form < FORM_WRITTEN)
+			continue;
+		pq_sendint64(out, version->stamp);
+		pq_sendbyte(out, version->site);
+		if (form == FORM_WRITTEN)
+		{
+			last = *version;
+			continue;
+		}
+		pq_sendint64(out, version->written_at);
+		pq_sendbyte(out, version->author);
+		pq_sendbyte(out, version->rewrites);
+	}
+}
+
+static Version
+get_version(StringInfo in, Version *last)
+{
+	VersionForm form = (VersionForm) get_number(in, 1, FORM_REWRITTEN + 1);
+	Version		version = {0};
+
+	if (form < FORM_WRITTEN)
+		return form == FORM_AS_BEFORE ? *last : version;
+	version.written_at = version.stamp = pq_getmsgint64(in);
+	version.author = version.site = get_number(in, 1, MAX_SITES);
+	if (form == FORM_WRITTEN)
+		return *last = version;
+	version.written_at = pq_getmsgint64(in);
+	version.author = get_number(in, 1, MAX_SITES);
+	version.rewrites = pq_getmsgbyte(in);
+	return version;
+}
+
+RowVersions *
+get_versions(const VersionStore *store, StringInfo in)
+{
+	int			natts = store->table->desc->natts;
+	RowVersions *versions = palloc0(offsetof(RowVersions, columns) + (natts + 1) * sizeof(Version));
+	Version		last = {0};
+	int			site;
+
+	versions->exists = in == NULL || pq_getmsgbyte(in);
+	if (in == NULL)
+		return versions;
+	while ((site = get_number(in, 1, MAX_SITES + 1)) < MAX_SITES)
+		versions->seen[site] = pq_getmsgint64(in);
+	for (int column = 0; column <= natts; column++)
+	{
+		if (is_versioned(store, column))
+			versions->columns[column] = get_version(in, &last);
+	}
+	return versions;
+}
+
+void
+versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *row)
+{
+	StringInfoData key;
+	StringInfoData data;
+	Datum		values[] = {UInt64GetDatum(store->hash), ObjectIdGetDatum(store->table->relid), 0, 0};
+
+	pq_begintypsend(&key);
+	codec_put(store->key_codec, &key, store->key.values, store->key.isnull);
+	values[VERSION_KEY] = PointerGetDatum(pq_endtypsend(&key));
+	pq_begintypsend(&data);
+	put_versions(store, &data, versions);
+	if (!versions->exists)
+		codec_put_row(store->row_codec, &data, row);
+	values[VERSION_DATA] = PointerGetDatum(pq_endtypsend(&data));
+
+	if (store->is_found && TransactionIdIsCurrentTransactionId(store->entry.xmin))
+		CommandCounterIncrement();
+	catalog_store(CATALOG_VERSION, store->is_found ? &store->entry : NULL, values, NULL);
+	versions_release(store);
+}
+
+Version
+next_version(RowVersions *versions)
+{
+	Version		version = {.site = local_site(),.author = local_site()};
+
+	for (int site = 0; site < MAX_SITES; site++)
+	{
+		if (versions->seen[site] != 0)
+			clock_observe(versions->seen[site]);
+	}
+	versions->seen[version.site] = version.written_at = version.stamp = clock_tick();
+	return version;
+}
+
+bool
+column_differs(TupleTableSlot *a, TupleTableSlot *b, int attnum)
+{
+	return columns_differ(bms_make_singleton(attnum), a, b);
+}
+
+void
+versions_note_change(VersionStore *store, TupleTableSlot *old, TupleTableSlot *new)
+{
+	RowVersions *versions;
+	Version		version;
+
+	if (old != NULL && new != NULL && columns_differ(store->key.key->columns, old, new))
+	{
+		versions_note_change(store, old, NULL);
+		old = NULL;
+	}
+	(void) key_read(&store->key, new ? new : old);
+	versions_claim(store);
+	versions = get_versions(store, store->is_found ? &store->data : NULL);
+	version = next_version(versions);
+	versions->exists = new != NULL;
+	versions->columns[EXISTENCE] = version;
+	for (int attnum = 1; new != NULL && attnum <= store->table->desc->natts; attnum++)
+	{
+		if (is_versioned(store, attnum) && (old == NULL || column_differs(old, new, attnum)))
+			versions->columns[attnum] = version;
+	}
+	versions_save(store, versions, old);
+}

@@ -1,0 +1,88 @@
+/*
+ * versions.h
+ *		Who last wrote each column of a row, under "merge".
+ *
+ * A row that has been written since its copies were last made equal has an entry in
+ * ddb.version_catalog.  Whether it exists counts as one more column, which every
+ * change writes.  A deleted row keeps its values there, as a later update elsewhere
+ * brings it back.
+ */
+#ifndef DDB_VERSIONS_H
+#define DDB_VERSIONS_H
+
+#include "catalog/search.h"
+#include "catalog/store.h"
+#include "remote/codec.h"
+#include "storage/lock.h"
+#include "transaction/clock.h"
+
+/* One write of one column.  Of two, the later by stamp and then site stands. */
+typedef struct Version
+{
+	Stamp		stamp;			/* 0 for a value that all copies started with */
+	int			site;
+
+	/* They differ from those if a site has rewritten the value to settle a conflict. */
+	Stamp		written_at;
+	int			author;
+	int			rewrites;
+} Version;
+
+#define EXISTENCE 0
+
+typedef struct RowVersions
+{
+	bool		exists;
+	Stamp		seen[MAX_SITES];	/* each site's last write to the row that is
+									 * known here */
+	Version		columns[FLEXIBLE_ARRAY_MEMBER]; /* EXISTENCE, then by attnum */
+} RowVersions;
+
+typedef enum VersionColumn
+{
+	VERSION_HASH,
+	VERSION_RELATION,
+	VERSION_KEY,
+	VERSION_DATA				/* as put_versions writes them, then a deleted
+								 * row */
+} VersionColumn;
+
+/* The entries of one table, and the one that was last looked for. */
+typedef struct VersionStore
+{
+	GlobalTable *table;
+	KeyReader	key;			/* has the values to look for */
+	KeyComparator comparator;
+	RowCodec   *key_codec;
+	RowCodec   *row_codec;
+	struct TypeCacheEntry *hashed_types[INDEX_MAX_KEYS];
+
+	uint64		hash;
+	LOCKTAG		claim;
+	bool		is_found;
+	CatalogRow	entry;
+	StringInfoData data;		/* its VERSION_DATA */
+} VersionStore;
+
+extern VersionStore *version_store_begin(GlobalTable *table);
+
+/* These three allocate in CurrentMemoryContext. */
+extern bool versions_find(VersionStore *store, Snapshot snapshot);
+
+/* Wait for other writers of the entry, and keep them out until it is saved or released. */
+extern void versions_claim(VersionStore *store);
+extern void versions_release(VersionStore *store);
+extern void versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *row);
+
+/* With a NULL "in", those of a row that has no entry. */
+extern RowVersions *get_versions(const VersionStore *store, StringInfo in);
+
+/* A write here and now, after all that is known of the row. */
+extern Version next_version(RowVersions *versions);
+
+/* Note a transaction's own change; either row may be NULL. */
+extern void versions_note_change(VersionStore *store, TupleTableSlot *old, TupleTableSlot *new);
+
+extern bool column_differs(TupleTableSlot *a, TupleTableSlot *b, int attnum);
+
+#endif

@@ -1,0 +1,282 @@
+/*
+ * catch_up.c
+ *		Bringing copies up to date within a transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/partitions.h"
+#include "catalog/placement.h"
+#include "catalog/session.h"
+#include "executor/choice.h"
+#include "executor/versions.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "replication/catch_up.h"
+#include "replication/feed.h"
+#include "transaction/serve.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+typedef enum ExchangeStep
+{
+	EXCHANGE_READ,				/* a part with the versions of merged rows,
+								 * from a hash on */
+	EXCHANGE_APPLY,
+	EXCHANGE_FORGET,
+	EXCHANGE_REFRESHED,
+	EXCHANGE_STEPS
+} ExchangeStep;
+
+static List *
+add_family(List *family, Oid relid)
+{
+	GlobalTable *table = table_get(relid);
+	ListCell   *cell;
+
+	check_stack_depth();
+	if (table == NULL || list_member_oid(family, relid))
+		return family;
+	family = lappend_oid(family, relid);
+	foreach(cell, list_concat_copy(partition_tree(partition_root(relid)), table->layout.groups))
+		family = add_family(family, lfirst_oid(cell));
+	if (table->parent != NULL)
+		family = add_family(family, table->parent->relid);
+	foreach(cell, table_keys(table)->referenced_by)
+	{
+		if (((ForeignKey *) lfirst(cell))->places_child)
+			family = add_family(family, ((ForeignKey *) lfirst(cell))->child.relid);
+	}
+	return family;
+}
+
+List *
+storing_family(List *relids, int modes)
+{
+	List	   *family = NIL;
+	ListCell   *cell;
+
+	foreach(cell, modes & (modes_in_use() | MODE_BIT(REPLICATE_SYNC)) ? relids : NIL)
+		family = add_family(family, lfirst_oid(cell));
+	foreach(cell, family)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		if (table->is_partitioned || table->groups != NIL || !(table->modes & modes))
+			family = foreach_delete_current(family, cell);
+	}
+	return family;
+}
+
+static Request *
+exchange_request(int site, ExchangeStep step, Oid relid)
+{
+	Request    *request = request_new(site, REQUEST_EXCHANGE, step == EXCHANGE_READ ? INVOLVE_READ : INVOLVE_WRITE);
+
+	request->role = InvalidOid;
+	pq_sendbyte(&request->body, step);
+	put_relation(request, relid);
+	return request;
+}
+
+/* Rows with one hash go in one part.  The reply begins with whether there are more, and their first hash. */
+static void
+read_versions(Call *call, Oid relid)
+{
+	int64		from = pq_getmsgint64(call->body);
+	int			target = get_number(call->body, 1, MAX_SITES);
+	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	Packer	   *packer = packer_begin(relid, snapshot);
+	Part		part;
+	Part	   *parts[MAX_SITES];
+	bool		has_more;
+	CatalogScan scan;
+
+	part_init(parts[target] = &part);
+	catalog_scan_begin(&scan, CATALOG_VERSION, snapshot, BTGreaterEqualStrategyNumber, Int64GetDatum(from));
+	while ((has_more = catalog_scan_next(&scan)))
+	{
+		int64		last = from;
+		StringInfoData key;
+
+		from = DatumGetInt64(scan.row.values[VERSION_HASH]);
+		if (from != last && part.bytes.len >= PART_SIZE)
+			break;
+		if (DatumGetObjectId(scan.row.values[VERSION_RELATION]) != relid)
+			continue;
+		key = reading_bytea(scan.row.values[VERSION_KEY]);
+		pack_change(packer, CHANGED_KEYS, &key, SITE_BIT(target), parts);
+	}
+	catalog_scan_end(&scan);
+	packer_end(packer);
+	UnregisterSnapshot(snapshot);
+	pq_sendbyte(call->reply, has_more);
+	pq_sendint64(call->reply, from);
+	appendBinaryStringInfo(call->reply, part.bytes.data, part.bytes.len);
+}
+
+void
+note_refreshed(Oid relid)
+{
+	Datum		values[] = {ObjectIdGetDatum(relid), TimestampTzGetDatum(GetCurrentTimestamp())};
+
+	CommandCounterIncrement();
+	InvalidateCatalogSnapshot();
+	catalog_store(CATALOG_REFRESH, catalog_read_one(CATALOG_REFRESH, values[0]), values, NULL);
+}
+
+static void
+handle_exchange(Call *call)
+{
+	ExchangeStep step = (ExchangeStep) get_number(call->body, 1, EXCHANGE_STEPS);
+	Oid			relid = get_relation(call, AccessShareLock);
+
+	if (step == EXCHANGE_READ && (table_require(relid)->modes & MODE_BIT(REPLICATE_MERGE)))
+		read_versions(call, relid);
+	else if (step == EXCHANGE_APPLY)
+		apply_part(call->body, get_number(call->body, 1, MAX_SITES), 0);
+	else if (step == EXCHANGE_FORGET)
+	{
+		replication_forget_changes(relid);
+		bar_earlier_batches();
+	}
+	else if (step == EXCHANGE_REFRESHED)
+		note_refreshed(relid);
+}
+
+void
+send_versions(Oid relid, int source, int target)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb versions",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	int64		from = PG_INT64_MIN;
+
+	for (bool has_more = true; has_more; MemoryContextReset(context))
+	{
+		Request    *request = exchange_request(source, EXCHANGE_READ, relid);
+		StringInfo	part;
+
+		pq_sendint64(&request->body, from);
+		pq_sendbyte(&request->body, target);
+		request_send(request);
+		part = request_reply(request);
+		has_more = pq_getmsgbyte(part);
+		from = pq_getmsgint64(part);
+
+		request = exchange_request(target, EXCHANGE_APPLY, relid);
+		pq_sendbyte(&request->body, source);
+		appendBinaryStringInfo(&request->body, part->data + part->cursor, part->len - part->cursor);
+		request_send(request);
+		(void) request_reply(request);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+static void
+tell_holders(List *relids, ExchangeStep step, SiteSet sites)
+{
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		foreach_site(site, table_require(lfirst_oid(cell))->holders & sites)
+			requests = lappend(requests, exchange_request(site, step, lfirst_oid(cell)));
+	}
+	requests_send(requests);
+	requests_finish(requests);
+}
+
+void
+forget_changes(List *relids)
+{
+	tell_holders(relids, EXCHANGE_FORGET, ANY_SITE);
+}
+
+/* The first copy of each home then has every write. */
+static void
+gather_merged_rows(GlobalTable *table)
+{
+	List	   *routes = compare_homes(NIL, table, homes_with_modes(table, MODE_BIT(REPLICATE_MERGE), ANY_SITE, 0),
+									   ANY_SITE);
+	ListCell   *cell;
+
+	foreach(cell, routes)
+		send_versions(table->relid, ((Comparison *) lfirst(cell))->target, ((Comparison *) lfirst(cell))->source);
+}
+
+static int64
+copy_from_sources(List *relids, int modes, bool are_firsts)
+{
+	List	   *comparisons = NIL;
+	int64		changed;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+		Bitmapset  *homes = homes_with_modes(table, modes, ANY_SITE, 0);
+
+		gather_merged_rows(table);
+		for (int i = -1; are_firsts && (i = bms_next_member(homes, i)) >= 0;)
+		{
+			foreach_site(site, table->homes[i].holders & ~SITE_BIT(table->homes[i].first))
+				comparisons = compare_home(comparisons, table->relid, i, table->homes[i].first, site);
+		}
+		if (!are_firsts)
+			comparisons = compare_homes(comparisons, table, homes, ANY_SITE);
+	}
+	changed = make_copies_equal(comparisons, false);
+	forget_changes(relids);
+	if (modes & MODE_BIT(REPLICATE_SNAPSHOT))
+		tell_holders(relids, EXCHANGE_REFRESHED, ANY_SITE);
+	return changed;
+}
+
+int64
+catch_up_copies(List *relids, int modes)
+{
+	if (relids == NIL)
+		return 0;
+	(void) confirm_copies(relids, false, NULL);
+	return copy_from_sources(relids, modes, false);
+}
+
+int64
+copy_from_firsts(List *relids, int modes)
+{
+	return relids == NIL ? 0 : copy_from_sources(relids, modes, true);
+}
+
+void
+refresh_copies(List *relids, SiteSet targets)
+{
+	List	   *comparisons = NIL;
+	SiteSet		sources = 0;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		comparisons = compare_homes(comparisons, table,
+									homes_with_modes(table, MODE_BIT(REPLICATE_SNAPSHOT), ANY_SITE, 0), targets);
+	}
+	foreach(cell, comparisons)
+		sources |= SITE_BIT(((Comparison *) lfirst(cell))->source);
+	(void) make_copies_equal(comparisons, pg_popcount64(sources) > 1);
+	foreach(cell, comparisons)
+	{
+		Comparison *comparison = lfirst(cell);
+
+		tell_holders(list_make1_oid(comparison->relid), EXCHANGE_REFRESHED, SITE_BIT(comparison->target));
+	}
+}
+
+void
+catch_up_init(void)
+{
+	serve_register(REQUEST_EXCHANGE, handle_exchange);
+}

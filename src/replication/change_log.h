@@ -1,0 +1,60 @@
+/*
+ * change_log.h
+ *		Reading and trimming the log of changes, and how far each site has been sent it.
+ */
+#ifndef DDB_CHANGE_LOG_H
+#define DDB_CHANGE_LOG_H
+
+#include "catalog/intake.h"
+#include "catalog/store.h"
+#include "executor/capture.h"
+
+/* The catalog stores these letters. */
+typedef enum FeedState
+{
+	FEED_CURRENT = 'c',
+	FEED_STALE = 's',			/* the log is no longer kept for it */
+	FEED_REBUILDING = 'r'		/* it is again, while the copies are compared */
+} FeedState;
+
+typedef struct Feed
+{
+	FeedState	state;
+	Progress   *sent;
+} Feed;
+
+/* These last until the transaction ends, and keep other writers of feeds out. */
+extern void lock_feeds(void);
+
+extern Feed feed_read(int site);
+extern void feed_store(int site, const Feed *feed);
+
+/* The sites that rows of the log may be for. */
+extern SiteSet sites_to_feed(void);
+
+/* A pass over the rows that a snapshot shows and "since" does not include. */
+typedef struct LogScan
+{
+	Snapshot	snapshot;
+	const Progress *since;
+	int			next_running;
+	bool		is_open;
+	CatalogScan scan;
+
+	Oid			relid;
+	ChangeKind	kind;
+	TimestampTz logged_at;
+} LogScan;
+
+extern void log_scan_begin(LogScan *scan, const Progress *since, Snapshot snapshot);
+extern bool log_scan_next(LogScan *scan);
+
+/* The data of the current row, in a copy. */
+extern StringInfoData log_scan_data(const LogScan *scan);
+extern Size log_scan_size(const LogScan *scan);
+extern void log_scan_end(LogScan *scan);
+
+/* Delete the rows from "floor" on that all of these Progresses include.  Returns the next floor. */
+extern uint64 log_trim(List *progresses, uint64 floor);
+
+#endif

@@ -1,0 +1,61 @@
+/*
+ * conflicts.c
+ *		The values that lost a conflict under "merge", which every copy keeps.
+ */
+#include "postgres.h"
+
+#include "catalog/store.h"
+#include "executor/capture.h"
+#include "libpq/pqformat.h"
+#include "replication/conflicts.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#define FIRST_TEXT 3
+
+/* Two batches may both store it; the view shows it once. */
+static bool
+store_conflict(Oid relid, const Conflict *conflict)
+{
+	Datum		values[FIRST_TEXT + CONFLICT_TEXTS] = {UInt64GetDatum(conflict->id),
+	ObjectIdGetDatum(relid), TimestampTzGetDatum(conflict->found_at)};
+	bool		isnull[FIRST_TEXT + CONFLICT_TEXTS] = {0};
+
+	if (catalog_read_one(CATALOG_CONFLICT, values[0]) != NULL)
+		return false;
+	for (int i = 0; i < CONFLICT_TEXTS; i++)
+	{
+		isnull[FIRST_TEXT + i] = conflict->texts[i] == NULL;
+		if (conflict->texts[i] != NULL)
+			values[FIRST_TEXT + i] = CStringGetTextDatum(conflict->texts[i]);
+	}
+	catalog_insert(CATALOG_CONFLICT, values, isnull);
+	return true;
+}
+
+void
+conflict_report(Oid relid, const Conflict *conflict)
+{
+	StringInfoData out;
+
+	if (!store_conflict(relid, conflict))
+		return;
+	initStringInfo(&out);
+	pq_sendint64(&out, conflict->id);
+	pq_sendint64(&out, conflict->found_at);
+	for (int i = 0; i < CONFLICT_TEXTS; i++)
+		put_string(&out, conflict->texts[i]);
+	log_change(relid, NEW_CONFLICT, out.data, out.len);
+}
+
+void
+conflict_receive(Oid relid, StringInfo in)
+{
+	Conflict	conflict;
+
+	conflict.id = pq_getmsgint64(in);
+	conflict.found_at = pq_getmsgint64(in);
+	for (int i = 0; i < CONFLICT_TEXTS; i++)
+		conflict.texts[i] = get_string(in);
+	(void) store_conflict(relid, &conflict);
+}

@@ -1,0 +1,34 @@
+/*
+ * conflicts.h
+ *		The values that lost a conflict under "merge", which every copy keeps.
+ */
+#ifndef DDB_CONFLICTS_H
+#define DDB_CONFLICTS_H
+
+#include "datatype/timestamp.h"
+#include "lib/stringinfo.h"
+
+/* The texts of a row of ddb.conflict_catalog, in its order. */
+typedef enum ConflictText
+{
+	CONFLICT_KEY,
+	CONFLICT_COLUMN,			/* NULL for a delete against another change */
+	CONFLICT_WINNER,
+	CONFLICT_LOSER,
+	CONFLICT_WINNING_SITE,
+	CONFLICT_LOSING_SITE,
+	CONFLICT_TEXTS
+} ConflictText;
+
+typedef struct Conflict
+{
+	uint64		id;				/* the same wherever that loser is found */
+	TimestampTz found_at;
+	const char *texts[CONFLICT_TEXTS];
+} Conflict;
+
+/* Keep it here, and have it sent to the other copies. */
+extern void conflict_report(Oid relid, const Conflict *conflict);
+extern void conflict_receive(Oid relid, StringInfo in);
+
+#endif

@@ -1,0 +1,419 @@
+/*
+ * feed.c
+ *		Sending the log of changes to the copies that follow this site's.
+ *
+ * A worker goes in rounds, for as long as transactions keep logging changes.  In each
+ * it takes one snapshot, and sends each site what has committed since its last.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_control.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "replication/feed.h"
+#include "storage/lmgr.h"
+#include "transaction/clock.h"
+#include "transaction/fault.h"
+#include "transaction/launcher.h"
+#include "utils/fmgrprotos.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+/* In ms: between rounds, so that a batch holds many transactions; and after the last one. */
+#define ROUND_INTERVAL 20
+#define LINGER_TIME 1000
+#define TIDY_INTERVAL 1000
+
+typedef struct Round
+{
+	Snapshot	snapshot;
+	Progress   *progress;
+	Stamp		read_at;
+	List	   *relids;			/* that the log names */
+	int			depth;			/* the greatest of theirs */
+} Round;
+
+/* The lanes that have been sent the same, and so share one pass over the log. */
+typedef struct Convoy
+{
+	SiteSet		sites;
+	const Progress *since;
+	Part	   *parts[MAX_SITES];
+	List	   *relids;
+	List	   *packers;		/* for each of those */
+} Convoy;
+
+int			ddb_max_backlog = 1024 * 1024;
+
+static Lane *lanes[MAX_SITES];
+static SiteSet lane_sites = 0;
+
+static void
+update_lanes(void)
+{
+	SiteSet		wanted = sites_to_feed();
+
+	foreach_site(site, lane_sites & ~wanted)
+		lane_end(lanes[site]);
+	foreach_site(site, wanted & ~lane_sites)
+		lanes[site] = lane_begin(site);
+	lane_sites = wanted;
+	InvalidateCatalogSnapshot();
+	foreach_site(site, lane_sites)
+		lanes[site]->feed = feed_read(site);
+}
+
+static bool
+progresses_are_equal(const Progress *a, const Progress *b)
+{
+	return VARSIZE(a) == VARSIZE(b) && memcmp(a, b, VARSIZE(a)) == 0;
+}
+
+/* Those of "sites" that stand where the first of them does. */
+static SiteSet
+first_convoy(SiteSet sites)
+{
+	const Progress *since = lanes[site_set_next(sites, 0)]->feed.sent;
+
+	foreach_site(site, sites)
+	{
+		if (!progresses_are_equal(lanes[site]->feed.sent, since))
+			sites &= ~SITE_BIT(site);
+	}
+	return sites;
+}
+
+static List *
+add_logged_tables(List *relids, SiteSet sites, Snapshot snapshot)
+{
+	for (; sites != 0; sites &= ~first_convoy(sites))
+	{
+		LogScan		scan;
+
+		log_scan_begin(&scan, lanes[site_set_next(sites, 0)]->feed.sent, snapshot);
+		while (log_scan_next(&scan))
+			relids = list_append_unique_oid(relids, scan.relid);
+	}
+	return relids;
+}
+
+/* The lock keeps out whatever rewrites the table or makes its copies equal.  False if one is at work. */
+static bool
+lock_table(Round *round, Oid relid)
+{
+	GlobalTable *table;
+
+	if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
+		return false;
+	table = table_get(relid);
+	round->depth = Max(round->depth, table ? table_depth(table) : 0);
+	return true;
+}
+
+/* The snapshot must be later than the locks, and only the log can tell which those are. */
+static bool
+begin_round(Round *round, SiteSet sites)
+{
+	static List *last_relids = NIL;
+	int			locked = 0;
+
+	round->relids = list_copy(last_relids);
+	list_free(last_relids);
+	last_relids = NIL;
+	do
+	{
+		for (; locked < list_length(round->relids); locked++)
+		{
+			if (!lock_table(round, list_nth_oid(round->relids, locked)))
+				return false;
+		}
+		UnregisterSnapshot(round->snapshot);
+		round->read_at = clock_tick();
+		round->snapshot = RegisterSnapshot(GetLatestSnapshot());
+		round->relids = add_logged_tables(round->relids, sites, round->snapshot);
+	} while (locked < list_length(round->relids));
+	round->progress = progress_of(round->snapshot);
+
+	if (list_length(round->relids) == 1)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		last_relids = list_copy(round->relids);
+		MemoryContextSwitchTo(caller);
+	}
+	return true;
+}
+
+/* A commit may be visible before it is durable, and a replica must not keep what a crash undoes. */
+static void
+flush_commits(void)
+{
+	char		nothing = 0;
+
+	XLogBeginInsert();
+	XLogRegisterData(&nothing, sizeof(nothing));
+	XLogFlush(XLogInsert(RM_XLOG_ID, XLOG_NOOP));
+}
+
+static void
+send_parts(Convoy *convoy, const Round *round, bool are_last)
+{
+	ListCell   *cell;
+
+	foreach_site(site, convoy->sites)
+	{
+		if (are_last || convoy->parts[site]->bytes.len > 0)
+			lane_send(lanes[site], &convoy->parts[site]->bytes, round->read_at,
+					  are_last ? round->progress : NULL);
+		part_reset(convoy->parts[site]);
+	}
+	foreach(cell, convoy->packers)
+		packer_forget_keys(lfirst(cell));
+}
+
+/* NULL if its rows are not for this pass, or for nobody any more. */
+static Packer *
+packer_for(Convoy *convoy, const Round *round, Oid relid, int depth)
+{
+	GlobalTable *table = table_get(relid);
+	ListCell   *cell;
+
+	if (table == NULL || !(table->modes & MODES_WITH_LOG) || table_depth(table) != depth)
+		return NULL;
+	foreach(cell, convoy->relids)
+	{
+		if (lfirst_oid(cell) == relid)
+			return list_nth(convoy->packers, foreach_current_index(cell));
+	}
+	convoy->relids = lappend_oid(convoy->relids, relid);
+	convoy->packers = lappend(convoy->packers, packer_begin(relid, round->snapshot));
+	return llast(convoy->packers);
+}
+
+static void
+pack_log(Convoy *convoy, const Round *round, int depth)
+{
+	Size		unsent = 0;
+	LogScan		scan;
+
+	log_scan_begin(&scan, convoy->since, round->snapshot);
+	while (log_scan_next(&scan))
+	{
+		Packer	   *packer = packer_for(convoy, round, scan.relid, depth);
+		StringInfoData data;
+		bool		is_full;
+
+		if (packer == NULL)
+			continue;
+		data = log_scan_data(&scan);
+		pack_change(packer, scan.kind, &data, convoy->sites, convoy->parts);
+		pfree(data.data - VARHDRSZ);
+		is_full = (unsent += data.len) >= PART_SIZE;
+		foreach_site(site, convoy->sites)
+			is_full |= convoy->parts[site]->bytes.len >= PART_SIZE;
+		if (is_full)
+		{
+			send_parts(convoy, round, false);
+			unsent = 0;
+		}
+	}
+}
+
+/* Parents go first, as they tell the homes of the rows that follow them. */
+static void
+send_batch(const Round *round, SiteSet sites)
+{
+	Convoy		convoy = {sites, lanes[site_set_next(sites, 0)]->feed.sent};
+	ListCell   *cell;
+
+	foreach_site(site, sites)
+		part_init(convoy.parts[site] = palloc(sizeof(Part)));
+	for (int depth = 0; depth <= round->depth; depth++)
+		pack_log(&convoy, round, depth);
+	send_parts(&convoy, round, true);
+	foreach(cell, convoy.packers)
+		packer_end(lfirst(cell));
+}
+
+/* Only a rebuild writes a feed besides, and it leaves current ones alone. */
+static void
+run_round(SiteSet sites)
+{
+	Round		round = {0};
+
+	if (begin_round(&round, sites))
+	{
+		flush_commits();
+		for (SiteSet left = sites; left != 0; left &= ~first_convoy(left))
+			send_batch(&round, first_convoy(left));
+		foreach_site(site, sites)
+		{
+			if (!lane_finish(lanes[site]))
+				continue;
+			fault_point("batch_confirmed");
+			lanes[site]->feed.sent = round.progress;
+			lanes[site]->is_owed = false;
+			feed_store(site, &lanes[site]->feed);
+		}
+	}
+	UnregisterSnapshot(round.snapshot);
+}
+
+/* It has been told that it is stale, so its replicas are not read while they are compared. */
+static void
+begin_rebuild(Lane *lane)
+{
+	lock_feeds();
+	lane->feed = (Feed)
+	{
+		FEED_REBUILDING, progress_of(GetLatestSnapshot())
+	};
+	feed_store(lane->site, &lane->feed);
+}
+
+static bool
+backlog_is_too_long(const Feed *feed)
+{
+	Snapshot	snapshot;
+	uint64		limit = (uint64) ddb_max_backlog * 1024;
+	uint64		size = 0;
+	LogScan		scan;
+
+	if (DatumGetInt64(DirectFunctionCall1(pg_total_relation_size,
+										  ObjectIdGetDatum(catalog_relid(CATALOG_CHANGE)))) <= limit)
+		return false;
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	log_scan_begin(&scan, feed->sent, snapshot);
+	while (size <= limit && log_scan_next(&scan))
+		size += log_scan_size(&scan);
+	log_scan_end(&scan);
+	UnregisterSnapshot(snapshot);
+	return size > limit;
+}
+
+static void
+give_up_on(Lane *lane)
+{
+	lock_feeds();
+	lane->feed.state = FEED_STALE;
+	feed_store(lane->site, &lane->feed);
+	ereport(WARNING,
+			errmsg("the replicas at site \"%s\" are stale", site_name(lane->site)),
+			errdetail("The changes that it has not taken exceed ddb.max_backlog."),
+			errhint("They will be rebuilt when it returns."));
+}
+
+static void
+tidy_log(void)
+{
+	static uint64 floor = 0;
+	List	   *progresses = NIL;
+
+	foreach_site(site, lane_sites)
+	{
+		Lane	   *lane = lanes[site];
+
+		if (lane->feed.state != FEED_STALE && lane->failures > 0 && backlog_is_too_long(&lane->feed))
+			give_up_on(lane);
+		if (lane->feed.state != FEED_STALE)
+			progresses = lappend(progresses, lane->feed.sent);
+	}
+	floor = log_trim(progresses, floor);
+}
+
+/* Returns whether any site still lacks something. */
+static bool
+feed_once(bool has_news)
+{
+	SiteSet		ready = 0;
+	bool		is_behind = false;
+
+	update_lanes();
+	foreach_site(site, lane_sites)
+	{
+		Lane	   *lane = lanes[site];
+
+		lane->is_owed |= has_news || lane->feed.state != FEED_CURRENT;
+		if (!lane->is_owed || !lane_is_ready(lane))
+			continue;
+		if (lane->feed.state == FEED_STALE)
+			begin_rebuild(lane);
+		if (lane->feed.state == FEED_REBUILDING)
+			(void) launcher_request(MyDatabaseId, JOB_REBUILD,
+									TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 5 * ROUND_INTERVAL));
+		else
+			ready |= SITE_BIT(site);
+	}
+	if (ready != 0)
+		run_round(ready);
+	foreach_site(site, lane_sites)
+		is_behind |= lanes[site]->is_owed;
+	return is_behind;
+}
+
+static bool
+is_connecting(void)
+{
+	foreach_site(site, lane_sites)
+	{
+		if (lanes[site]->connection != NULL && !lanes[site]->is_greeted && lanes[site]->failures == 0)
+			return true;
+	}
+	return false;
+}
+
+static void
+wait_until(TimestampTz moment)
+{
+	while (wait_for_activity(moment))
+		CHECK_FOR_INTERRUPTS();
+	CHECK_FOR_INTERRUPTS();
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
+}
+
+/* While a site is away and nothing is new, short-lived workers take turns to try it. */
+static bool
+run_feeds(void)
+{
+	TimestampTz busy_at = GetCurrentTimestamp();
+	TimestampTz tidied_at = busy_at;
+	bool		is_behind = true;
+	bool		is_last = false;
+
+	if (federation_get() == NULL)
+		return true;
+	SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION);
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	while (!is_last)
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		bool		has_news = worker_has_news();
+
+		MemoryContextSwitchTo(TopTransactionContext);
+		is_behind = feed_once(has_news);
+		busy_at = has_news || is_connecting() ? now : busy_at;
+		is_last = TimestampDifferenceExceeds(busy_at, now, LINGER_TIME) || worker_must_give_way();
+		if (is_last || TimestampDifferenceExceeds(tidied_at, now, TIDY_INTERVAL))
+		{
+			tidy_log();
+			tidied_at = now;
+		}
+		worker_commit();
+		wait_until(TimestampTzPlusMilliseconds(now, is_last ? 0 : ROUND_INTERVAL));
+	}
+	return !is_behind;
+}
+
+void
+feed_init(void)
+{
+	launcher_define(JOB_FEED, run_feeds);
+}

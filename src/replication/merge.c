@@ -1,0 +1,399 @@
+/*
+ * merge.c
+ *		Merging another copy's version of a row into this one's.
+ *
+ * Each column goes to the later write, so copies that have seen the same writes are
+ * equal, in whatever order those came.  Two writes conflict if neither site had seen
+ * the other's.  If the table's policy then prefers another value, this site writes
+ * that anew, and it spreads like any later write.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/partitions.h"
+#include "catalog/placement.h"
+#include "catalog/session.h"
+#include "common/hashfn.h"
+#include "compat.h"
+#include "executor/apply.h"
+#include "executor/capture.h"
+#include "executor/versions.h"
+#include "replication/batch.h"
+#include "replication/conflicts.h"
+#include "replication/policy.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+struct Merger
+{
+	GlobalTable *table;
+	Relation	rel;
+	Applier    *applier;
+	VersionStore *store;
+	KeySearch  *search;
+	Capture    *rewritten;
+	TupleTableSlot *locked;
+	TupleTableSlot *deleted;	/* this copy's last values of such a row */
+	TupleTableSlot *theirs;
+
+	Policy		policy;
+	FmgrInfo	resolver;
+	GlobalTable *root;			/* whose rows that takes */
+	RowConverter to_root;
+	RowConverter from_root;
+	TupleTableSlot *root_row;
+};
+
+typedef struct Side
+{
+	RowVersions *versions;
+	TupleTableSlot *row;
+} Side;
+
+typedef struct Meeting
+{
+	Side		mine;
+	Side		theirs;
+	RowVersions *versions;		/* of the result */
+	TupleTableSlot *row;
+	bool		is_changed;
+	bool		is_rewritten;
+	bool		has_asked_resolver;
+	TupleTableSlot *resolved;	/* its answer, or NULL */
+} Meeting;
+
+Merger *
+merger_begin(GlobalTable *table, Relation rel, Applier *applier)
+{
+	Merger	   *merger = palloc0(sizeof(Merger));
+	const KeyColumns *key = &table_primary_key(table)->key;
+
+	merger->table = table;
+	merger->rel = rel;
+	merger->applier = applier;
+	merger->store = version_store_begin(table);
+	merger->search = key_search_begin(key, key->operand_types, SnapshotSelf);
+	merger->rewritten = capture_begin(table, CHANGED_KEYS);
+	merger->locked = table_slot_create(rel, NULL);
+	merger->deleted = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
+	merger->theirs = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
+	merger->policy = policy_read(table->relid);
+	if (merger->policy.resolver == NULL)
+		return merger;
+	fmgr_info(policy_resolver(&merger->policy), &merger->resolver);
+	merger->root = table_require(partition_root(table->relid));
+	merger->to_root = make_converter(table, merger->root);
+	merger->from_root = make_converter(merger->root, table);
+	merger->root_row = MakeSingleTupleTableSlot(merger->root->desc, &TTSOpsVirtual);
+	return merger;
+}
+
+void
+merger_end(Merger *merger)
+{
+	capture_flush(merger->rewritten);
+	ExecDropSingleTupleTableSlot(merger->locked);
+	key_search_end(merger->search);
+}
+
+static bool
+find_own_row(Merger *merger)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(merger));
+	bool		found;
+
+	key_search_start(merger->search, merger->store->key.values, merger->store->key.isnull);
+	found = key_search_next(merger->search);
+	MemoryContextSwitchTo(caller);
+	return found;
+}
+
+/* The row and then its entry, as a writer takes them.  Returns whether there is a row. */
+static bool
+claim_row(Merger *merger)
+{
+	for (;;)
+	{
+		bool		exists = find_own_row(merger);
+		TM_FailureData failure;
+
+		if (exists && table_tuple_lock(merger->rel, &merger->search->row->tts_tid, SnapshotSelf,
+									   merger->locked, GetCurrentCommandId(true), LockTupleNoKeyExclusive,
+									   LockWaitBlock, 0, &failure) != TM_Ok)
+			continue;
+		versions_claim(merger->store);
+		if (exists || !find_own_row(merger))
+			return exists;
+		versions_release(merger->store);
+	}
+}
+
+static bool
+is_later(Stamp a, int a_site, Stamp b, int b_site)
+{
+	return a != b ? a > b : a_site > b_site;
+}
+
+static bool
+was_written_later(const Version *a, const Version *b)
+{
+	return is_later(a->written_at, a->author, b->written_at, b->author);
+}
+
+static const char *
+author_name(const Version *version)
+{
+	return SITE_IN(version->author, federation_require()->sites) ? site_name(version->author) : NULL;
+}
+
+static int
+rank_of(const Merger *merger, const Version *version)
+{
+	const char *author = author_name(version);
+	ListCell   *cell;
+
+	foreach(cell, author ? merger->policy.priority : NIL)
+	{
+		if (strcmp(lfirst(cell), author) == 0)
+			return foreach_current_index(cell);
+	}
+	return MAX_SITES;
+}
+
+static Datum
+as_root_row(Merger *merger, TupleTableSlot *row)
+{
+	return heap_copy_tuple_as_datum(ExecCopySlotHeapTuple(convert_row(&merger->to_root, row)),
+									merger->root->desc);
+}
+
+/* NULL if the function gives null. */
+static TupleTableSlot *
+ask_resolver(Merger *merger, Meeting *meeting)
+{
+	bool		mine_is_later = was_written_later(&meeting->mine.versions->columns[EXISTENCE],
+												  &meeting->theirs.versions->columns[EXISTENCE]);
+	Datum		result;
+
+	LOCAL_FCINFO(call, 2);
+	if (meeting->has_asked_resolver)
+		return meeting->resolved;
+	InitFunctionCallInfoData(*call, &merger->resolver, 2, InvalidOid, NULL, NULL);
+	call->args[mine_is_later] = (NullableDatum) {as_root_row(merger, meeting->mine.row)};
+	call->args[!mine_is_later] = (NullableDatum) {as_root_row(merger, meeting->theirs.row)};
+	result = FunctionCallInvoke(call);
+	meeting->has_asked_resolver = true;
+	if (call->isnull)
+		return NULL;
+	ExecStoreHeapTupleDatum(result, merger->root_row);
+	meeting->resolved = convert_row(&merger->from_root, merger->root_row);
+	slot_getallattrs(meeting->resolved);
+	return meeting->resolved;
+}
+
+static const char *
+value_as_text(const Side *side, int column)
+{
+	TupleTableSlot *row = side->row;
+	TupleDesc	desc = row->tts_tupleDescriptor;
+
+	if (column == EXISTENCE)
+		return !side->versions->exists ? NULL :
+			value_text(heap_copy_tuple_as_datum(ExecCopySlotHeapTuple(row), desc), false, desc->tdtypeid);
+	return row->tts_isnull[column - 1] ? NULL :
+		value_text(row->tts_values[column - 1], false, TupleDescAttr(desc, column - 1)->atttypid);
+}
+
+static char *
+key_as_text(const KeyReader *key, TupleDesc desc)
+{
+	List	   *names = NIL;
+	List	   *values = NIL;
+
+	for (int i = 0; i < key->key->ncolumns; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, key->key->attnums[i] - 1);
+
+		names = lappend(names, NameStr(column->attname));
+		values = lappend(values, value_text(key->values[i], false, column->atttypid));
+	}
+	return psprintf("(%s)=(%s)", join_strings(names, ", "), join_strings(values, ", "));
+}
+
+/* "winner" has no versions if it is the resolver's. */
+static void
+report_loser(Merger *merger, int column, const Side *winner, const Side *loser)
+{
+	const Version *lost = &loser->versions->columns[column];
+	TupleDesc	desc = merger->table->desc;
+	Conflict	conflict = {.found_at = GetCurrentTimestamp()};
+	int			nest_level = settings_pin();
+	const char *name = column == EXISTENCE ? "" : NameStr(TupleDescAttr(desc, column - 1)->attname);
+
+	conflict.id = hash_bytes_extended((const unsigned char *) name, (int) strlen(name),
+									  lost->written_at * MAX_SITES + lost->author);
+	conflict.texts[CONFLICT_KEY] = key_as_text(&merger->store->key, desc);
+	conflict.texts[CONFLICT_COLUMN] = column == EXISTENCE ? NULL : name;
+	conflict.texts[CONFLICT_WINNER] = value_as_text(winner, column);
+	conflict.texts[CONFLICT_LOSER] = value_as_text(loser, column);
+	conflict.texts[CONFLICT_WINNING_SITE] = winner->versions ? author_name(&winner->versions->columns[column]) : NULL;
+	conflict.texts[CONFLICT_LOSING_SITE] = author_name(lost);
+	settings_unpin(nest_level);
+	conflict_report(merger->table->relid, &conflict);
+}
+
+static bool
+sides_differ(const Side *a, const Side *b, int column)
+{
+	return column == EXISTENCE ? a->versions->exists != b->versions->exists :
+		column_differs(a->row, b->row, column);
+}
+
+static void
+take_value(Meeting *meeting, const Side *side, int column)
+{
+	meeting->is_changed |= sides_differ(side, &meeting->mine, column);
+	if (column == EXISTENCE)
+		meeting->versions->exists = side->versions->exists;
+	else
+	{
+		meeting->row->tts_values[column - 1] = side->row->tts_values[column - 1];
+		meeting->row->tts_isnull[column - 1] = side->row->tts_isnull[column - 1];
+	}
+}
+
+/* The one that the policy prefers.  "resolved" is room for the resolver's. */
+static const Side *
+choose_winner(Merger *merger, Meeting *meeting, int column, Side *resolved)
+{
+	const Version *mine = &meeting->mine.versions->columns[column];
+	const Version *theirs = &meeting->theirs.versions->columns[column];
+
+	if (column != EXISTENCE && merger->policy.resolver != NULL &&
+		(resolved->row = ask_resolver(merger, meeting)) != NULL)
+		return !sides_differ(resolved, &meeting->mine, column) ? &meeting->mine :
+			!sides_differ(resolved, &meeting->theirs, column) ? &meeting->theirs : resolved;
+	if (rank_of(merger, mine) != rank_of(merger, theirs))
+		return rank_of(merger, mine) < rank_of(merger, theirs) ? &meeting->mine : &meeting->theirs;
+	return was_written_later(mine, theirs) ? &meeting->mine : &meeting->theirs;
+}
+
+/* Returns the side whose value stands.  A resolver that never agrees with itself is overruled in the end. */
+static const Side *
+settle_conflict(Merger *merger, Meeting *meeting, int column, const Side *later, Side *resolved)
+{
+	int			rewrites = 1 + Max(meeting->mine.versions->columns[column].rewrites,
+								   meeting->theirs.versions->columns[column].rewrites);
+	const Side *winner = rewrites > pg_popcount64(merger->table->holders) ? later :
+		choose_winner(merger, meeting, column, resolved);
+	Version    *version = &meeting->versions->columns[column];
+	Version		kept = (winner->versions ? winner : later)->versions->columns[column];
+
+	if (winner != &meeting->mine)
+		report_loser(merger, column, winner, &meeting->mine);
+	if (winner != &meeting->theirs)
+		report_loser(merger, column, winner, &meeting->theirs);
+	if (winner == later)
+		return winner;
+	*version = next_version(meeting->versions);
+	version->written_at = kept.written_at;
+	version->author = kept.author;
+	version->rewrites = rewrites;
+	meeting->is_rewritten = true;
+	return winner;
+}
+
+static bool
+is_unseen(const Version *version, const RowVersions *by)
+{
+	return version->stamp > by->seen[version->site];
+}
+
+/* Equal keys may be written differently, and a generated value follows from the others. */
+static bool
+can_conflict(const Merger *merger, int column)
+{
+	return column == EXISTENCE || (!TupleDescAttr(merger->table->desc, column - 1)->attgenerated &&
+								   !bms_is_member(column, merger->store->key.key->columns));
+}
+
+static void
+merge_column(Merger *merger, Meeting *meeting, int column)
+{
+	const Version *mine = &meeting->mine.versions->columns[column];
+	const Version *theirs = &meeting->theirs.versions->columns[column];
+	const Side *side = is_later(theirs->stamp, theirs->site, mine->stamp, mine->site) ?
+		&meeting->theirs : &meeting->mine;
+	Side		resolved = {0};
+
+	meeting->versions->columns[column] = side->versions->columns[column];
+	if (is_unseen(mine, meeting->theirs.versions) && is_unseen(theirs, meeting->mine.versions) &&
+		can_conflict(merger, column) && sides_differ(&meeting->mine, &meeting->theirs, column))
+		side = settle_conflict(merger, meeting, column, side, &resolved);
+	take_value(meeting, side, column);
+}
+
+/* Its row is NULL if this copy has never had one. */
+static Side
+read_own_side(Merger *merger, bool exists)
+{
+	VersionStore *store = merger->store;
+	Side		mine = {get_versions(store, store->is_found ? &store->data : NULL),
+	exists ? merger->locked : NULL};
+
+	if (!exists && !mine.versions->exists)
+		codec_get_row(store->row_codec, &store->data, mine.row = merger->deleted);
+	mine.versions->exists = exists;
+	if (mine.row != NULL)
+		slot_getallattrs(mine.row);
+	return mine;
+}
+
+static void
+store_result(Merger *merger, Meeting *meeting, bool existed)
+{
+	versions_save(merger->store, meeting->versions, meeting->row);
+	if (meeting->is_rewritten)
+		capture_row(merger->rewritten, meeting->row);
+	if (!meeting->is_changed)
+		return;
+	if (meeting->versions->exists)
+		applier_complete_row(merger->applier);
+	if (meeting->versions->exists && existed)
+		applier_update(merger->applier, &merger->locked->tts_tid);
+	else if (meeting->versions->exists)
+		applier_insert(merger->applier);
+	else if (existed)
+		applier_delete(merger->applier, &merger->locked->tts_tid, false);
+
+	/* The row refers to values that do not last. */
+	applier_flush(merger->applier);
+}
+
+void
+merge_item(Merger *merger, StringInfo in)
+{
+	Meeting		meeting = {.theirs = {get_versions(merger->store, in), merger->theirs}};
+	StringInfoData again = *in;
+	bool		exists;
+
+	codec_get_row(merger->store->row_codec, in, merger->theirs);
+	meeting.row = applier_read_row(merger->applier, &again);
+	if (key_read(&merger->store->key, merger->theirs) > 0)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("a row to merge has no key"));
+	exists = claim_row(merger);
+	meeting.mine = read_own_side(merger, exists);
+	meeting.versions = meeting.mine.row ? get_versions(merger->store, NULL) : meeting.theirs.versions;
+	meeting.is_changed = meeting.mine.row == NULL;
+
+	for (int site = 0; site < MAX_SITES; site++)
+		meeting.versions->seen[site] = Max(meeting.mine.versions->seen[site],
+										   meeting.theirs.versions->seen[site]);
+	for (int column = 0; meeting.mine.row != NULL && column <= merger->table->desc->natts; column++)
+	{
+		if (column == EXISTENCE || !TupleDescAttr(merger->table->desc, column - 1)->attisdropped)
+			merge_column(merger, &meeting, column);
+	}
+	store_result(merger, &meeting, exists);
+}

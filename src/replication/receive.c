@@ -1,0 +1,289 @@
+/*
+ * receive.c
+ *		Applying a batch to this site's copies.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/intake.h"
+#include "catalog/session.h"
+#include "compat.h"
+#include "executor/apply.h"
+#include "executor/capture.h"
+#include "executor/displace.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "replication/batch.h"
+#include "replication/conflicts.h"
+#include "replication/feed.h"
+#include "storage/lmgr.h"
+#include "transaction/decision.h"
+#include "transaction/fault.h"
+#include "transaction/holders.h"
+#include "transaction/serve.h"
+#include "transaction/shared_area.h"
+#include "utils/snapmgr.h"
+
+/* Far less than deadlock_timeout, so that a batch gives way and a user's transaction does not. */
+#define LOCK_TIMEOUT "200ms"
+
+typedef struct Receiver
+{
+	GlobalTable *table;
+	Bitmapset  *homes;			/* that follow the source */
+	Applier    *applier;
+	KeyReader	key;
+	RowCodec   *key_codec;
+	KeySearch  *search;
+	HomeFinder	finder;
+	Merger	   *merger;			/* made when first needed */
+} Receiver;
+
+static Size
+barrier_size(void)
+{
+	return sizeof(Stamp);
+}
+
+/* A batch that was given up may yet arrive, but not after a restart. */
+static SharedArea area = {"ddb batch barrier", barrier_size};
+
+void
+receive_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+void
+bar_earlier_batches(void)
+{
+	if (!(modes_in_use() & MODES_WITH_LOG))
+		return;
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	*(Stamp *) area.memory = clock_tick();
+	LWLockRelease(area.lock);
+}
+
+static void
+check_barrier(Stamp read_at)
+{
+	bool		is_barred;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	is_barred = read_at != 0 && read_at < *(Stamp *) area.memory;
+	LWLockRelease(area.lock);
+	if (is_barred)
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("the changes were read before a change of schema or layout"));
+}
+
+/* The row with that key, if it is one that the source answers for.  One whose parent has gone is. */
+static TupleTableSlot *
+find_row(Receiver *receiver, const Datum *values, const bool *isnull)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(receiver->search));
+	bool		found;
+	int			home;
+
+	key_search_start(receiver->search, values, isnull);
+	found = key_search_next(receiver->search);
+	MemoryContextSwitchTo(caller);
+	if (!found)
+		return NULL;
+	home = known_home_of_row(&receiver->finder, receiver->search->row);
+	return home == NO_HOME || bms_is_member(home, receiver->homes) ? receiver->search->row : NULL;
+}
+
+static void
+apply_gone(Receiver *receiver, StringInfo in)
+{
+	TupleTableSlot *old;
+
+	codec_get(receiver->key_codec, in, receiver->key.values, receiver->key.isnull);
+	old = find_row(receiver, receiver->key.values, receiver->key.isnull);
+	if (old != NULL)
+		applier_delete(receiver->applier, &old->tts_tid, false);
+}
+
+/* If its parent has had to give way here, it must wait for that to come again. */
+static void
+apply_row(Receiver *receiver, StringInfo in)
+{
+	TupleTableSlot *row = applier_read_row(receiver->applier, in);
+	TupleTableSlot *old;
+
+	(void) key_read(&receiver->key, row);
+	old = find_row(receiver, receiver->key.values, receiver->key.isnull);
+	if (receiver->table->follows_parent && !row_is_in(&receiver->finder, row, receiver->homes))
+	{
+		if (old != NULL)
+			evict_row(receiver->table, old);
+		ask_for_row(receiver->table, row);
+	}
+	else if (old != NULL)
+		applier_update(receiver->applier, &old->tts_tid);
+	else
+		applier_insert(receiver->applier);
+}
+
+static void
+apply_item(Receiver *receiver, Relation rel, StringInfo in)
+{
+	ItemKind	kind = (ItemKind) get_number(in, 1, ITEM_KINDS);
+
+	if (kind == ITEM_MERGED ? !(receiver->table->modes & MODE_BIT(REPLICATE_MERGE)) : receiver->homes == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("this site's copy of table \"%s\" does not follow the sender's", RelationGetRelationName(rel)));
+	if (kind == ITEM_MERGED && receiver->merger == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(receiver->search));
+
+		receiver->merger = merger_begin(receiver->table, rel, receiver->applier);
+		MemoryContextSwitchTo(caller);
+	}
+	if (kind == ITEM_MERGED)
+		merge_item(receiver->merger, in);
+	else
+		(kind == ITEM_ROW ? apply_row : apply_gone) (receiver, in);
+}
+
+static void
+apply_items(GlobalTable *table, Relation rel, StringInfo in, int source)
+{
+	const KeyColumns *key = &table_primary_key(table)->key;
+	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row",
+													  ALLOCSET_DEFAULT_SIZES);
+	Receiver	receiver = {table, homes_with_modes(table, MODE_BIT(REPLICATE_ASYNC), SITE_BIT(source),
+													SITE_BIT(local_site()))};
+
+	if (receiver.homes != NULL)
+		lock_copies(table, ExclusiveLock);
+	receiver.applier = applier_begin(rel, receiver.homes);
+	key_reader_init(&receiver.key, key);
+	receiver.key_codec = codec_create(key->desc, false);
+	receiver.search = key_search_begin(key, key->operand_types, SnapshotSelf);
+	home_finder_init(&receiver.finder, table, SnapshotSelf);
+	while (buffer_has_more(in))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+		CHECK_FOR_INTERRUPTS();
+		apply_item(&receiver, rel, in);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	if (receiver.merger != NULL)
+		merger_end(receiver.merger);
+	applier_end(receiver.applier);
+	home_finder_end(&receiver.finder);
+	key_search_end(receiver.search);
+}
+
+/* Keys that could not be read would stop the feeds for good. */
+static void
+log_wanted_keys(GlobalTable *table, StringInfo keys)
+{
+	RowCodec   *codec = codec_create(table_primary_key(table)->key.desc, false);
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	while (buffer_has_more(keys))
+		codec_get(codec, keys, values, isnull);
+	log_change(table->relid, CHANGED_KEYS, keys->data, keys->len);
+}
+
+static void
+apply_section(StringInfo part, int source, Stamp read_at)
+{
+	Call		call = {.body = part};
+	int			kind = pq_getmsgbyte(part);
+	Relation	rel = table_open(get_relation(&call, RowExclusiveLock), NoLock);
+	int			length = get_number(part, sizeof(int32), INT_MAX);
+	StringInfoData items = reading_buffer(pq_getmsgbytes(part, length), length);
+	GlobalTable *table = table_require(RelationGetRelid(rel));
+	SavedRole	role = role_assume(rel->rd_rel->relowner);
+	int			nest_level = NewGUCNestLevel();
+
+	check_barrier(read_at);
+	if (table->is_partitioned || table->groups != NIL || table_primary_key(table) == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("table \"%s\" cannot take changes from another site", RelationGetRelationName(rel)));
+	if (kind == CHANGED_KEYS)
+		apply_items(table, rel, &items, source);
+	else if (kind == WANTED_KEYS)
+		log_wanted_keys(table, &items);
+	while (kind == NEW_CONFLICT && buffer_has_more(&items))
+		conflict_receive(table->relid, &items);
+	AtEOXact_GUC(false, nest_level);
+	role_restore(role);
+	table_close(rel, NoLock);
+}
+
+void
+apply_part(StringInfo part, int source, uint64 read_at)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb section",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	for (; buffer_has_more(part); MemoryContextReset(context))
+		apply_section(part, source, read_at);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* Only the newest connection of a source holds this lock.  An older one may still have a batch in it. */
+static void
+take_over_from_others(int source)
+{
+	LOCKTAG		tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relid(CATALOG_FEED), source, 0);
+	if (LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL)
+		return;
+	end_sessions_with_lock(&tag, ExclusiveLock);
+	(void) LockAcquire(&tag, ExclusiveLock, true, false);
+}
+
+PG_FUNCTION_INFO_V1(ddb_receive);
+
+/* Returns this site's clock. */
+Datum
+ddb_receive(PG_FUNCTION_ARGS)
+{
+	bytea	   *message = PG_GETARG_BYTEA_PP(0);
+	StringInfoData in = reading_buffer(VARDATA_ANY(message), VARSIZE_ANY_EXHDR(message));
+	int			source;
+	RequestKind kind = get_envelope(&in, &source);
+	FeedStep	step = (FeedStep) get_number(&in, 1, FEED_STEPS);
+	bool		is_stale = pq_getmsgbyte(&in);
+	Stamp		read_at = pq_getmsgint64(&in);
+	Progress   *progress = step == FEED_LAST_PART ? get_progress(&in) : NULL;
+
+	if (kind != REQUEST_EXCHANGE)
+		elog(ERROR, "ddb.receive was sent a request of kind %d", kind);
+	PreventCommandDuringRecovery("replication");
+	if (step == FEED_GREETING)
+	{
+		take_over_from_others(source);
+		SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION);
+		SetConfigOption("search_path", "", PGC_USERSET, PGC_S_SESSION);
+	}
+	clock_observe(read_at);
+
+	/* The connection ends with any error, and is good for nothing else. */
+	serving_remote_call = true;
+	apply_part(&in, source, read_at);
+	serving_remote_call = false;
+
+	InvalidateCatalogSnapshot();
+	intake_store(source, progress, is_stale);
+	commit_synchronously();
+	if (step != FEED_GREETING)
+		fault_point("batch_received");
+	PG_RETURN_INT64(clock_read());
+}

@@ -1,0 +1,170 @@
+/*
+ * upkeep.c
+ *		The background jobs that rebuild stale replicas and refresh snapshots.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/placement.h"
+#include "miscadmin.h"
+#include "replication/catch_up.h"
+#include "replication/change_log.h"
+#include "replication/policy.h"
+#include "storage/lmgr.h"
+#include "transaction/launcher.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+/* A worker's transactions may be long, and so allocate what they need by themselves. */
+static void
+begin_work(void)
+{
+	MemoryContextSwitchTo(TopTransactionContext);
+	PushActiveSnapshot(GetTransactionSnapshot());
+}
+
+static void
+commit_work(void)
+{
+	PopActiveSnapshot();
+	worker_commit();
+}
+
+List *
+lock_tables_with(int modes)
+{
+	List	   *relids = tables_with_modes(modes);
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		LockRelationOid(lfirst_oid(cell), AccessShareLock);
+		if (!table_is_global(lfirst_oid(cell)))
+			relids = foreach_delete_current(relids, cell);
+	}
+	return relids;
+}
+
+/* This site may have asked the other for rows while the log was not kept, so its own replicas are compared too. */
+static void
+rebuild_site(int site)
+{
+	SiteSet		both = SITE_BIT(site) | SITE_BIT(local_site());
+	List	   *comparisons = NIL;
+	ListCell   *cell;
+
+	foreach(cell, lock_tables_with(MODES_WITH_LOG))
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		comparisons = compare_homes(comparisons, table,
+									homes_with_modes(table, MODE_BIT(REPLICATE_ASYNC), both, both), both);
+		if (homes_with_modes(table, MODE_BIT(REPLICATE_MERGE), ANY_SITE, both) != NULL)
+			send_versions(table->relid, local_site(), site);
+	}
+	(void) make_copies_equal(comparisons, false);
+}
+
+/* The log has been kept since before the comparison, and the feed goes on from there. */
+static bool
+rebuild_replicas(void)
+{
+	bool		is_done = true;
+
+	if (federation_get() == NULL)
+		return true;
+	foreach_site(site, sites_to_feed())
+	{
+		Feed		feed = feed_read(site);
+		Feed		now;
+
+		if (feed.state != FEED_REBUILDING)
+			continue;
+		is_done &= participants_reach(SITE_BIT(site)) != 0;
+		if (connection_is_lost(participants[site].connection))
+			continue;
+		begin_work();
+		rebuild_site(site);
+		commit_work();
+
+		lock_feeds();
+		now = feed_read(site);
+		if (now.state == FEED_REBUILDING && now.sent->first_unborn == feed.sent->first_unborn)
+		{
+			now.state = FEED_CURRENT;
+			feed_store(site, &now);
+			wake_feeds_at_end();
+			ereport(LOG, errmsg("the replicas at site \"%s\" have been rebuilt", site_name(site)));
+		}
+		worker_commit();
+	}
+	return is_done;
+}
+
+/* DT_NOEND unless this site has a replica of it to refresh from time to time. */
+static TimestampTz
+next_refresh(Oid relid)
+{
+	Policy		policy = policy_read(relid);
+	CatalogRow *last = catalog_read_one(CATALOG_REFRESH, ObjectIdGetDatum(relid));
+	GlobalTable *table = table_require(relid);
+
+	if (policy.refresh_ms == 0 ||
+		!bms_overlap(table->lagging_homes, homes_with_modes(table, MODE_BIT(REPLICATE_SNAPSHOT), ANY_SITE, 0)))
+		return DT_NOEND;
+	return last ? TimestampTzPlusMilliseconds(DatumGetTimestampTz(last->values[1]), policy.refresh_ms) : 0;
+}
+
+static bool
+reaches_primaries(Oid relid)
+{
+	GlobalTable *table = table_require(relid);
+	SiteSet		primaries = primaries_of(table, table->lagging_homes);
+
+	return participants_reach(primaries) == primaries;
+}
+
+/* Each replica sees to itself, and so needs no other to be up. */
+static bool
+refresh_due_tables(void)
+{
+	bool		is_done = true;
+	ListCell   *cell;
+
+	if (federation_get() == NULL)
+		return true;
+	await_policies();
+	foreach(cell, tables_with_modes(MODE_BIT(REPLICATE_SNAPSHOT)))
+	{
+		Oid			relid = lfirst_oid(cell);
+		TimestampTz due;
+
+		begin_work();
+		LockRelationOid(relid, AccessShareLock);
+		due = table_is_global(relid) ? next_refresh(relid) : DT_NOEND;
+		if (due <= GetCurrentTimestamp() && reaches_primaries(relid))
+		{
+			refresh_copies(storing_family(list_make1_oid(relid), MODE_BIT(REPLICATE_SNAPSHOT)),
+						   SITE_BIT(local_site()));
+			CommandCounterIncrement();
+			due = Max(next_refresh(relid), GetCurrentTimestamp() + 1);
+		}
+		else if (due <= GetCurrentTimestamp())
+		{
+			is_done = false;
+			due = DT_NOEND;
+		}
+		if (due != DT_NOEND)
+			(void) launcher_request(MyDatabaseId, JOB_REFRESH, due);
+		commit_work();
+	}
+	return is_done;
+}
+
+void
+upkeep_init(void)
+{
+	launcher_define(JOB_REBUILD, rebuild_replicas);
+	launcher_define(JOB_REFRESH, refresh_due_tables);
+}
