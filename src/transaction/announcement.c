@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "storage/proc.h"
 #include "transaction/announcement.h"
+#include "transaction/distance.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "transaction/shared_area.h"
@@ -128,7 +129,7 @@ tell(Inquiry *inquiry, const Notice *notice, char **told)
 	*told = pstrdup(notice->stamps);
 	inquiry_ask(inquiry, list_make1(psprintf("SELECT ddb.keep_snapshots(%d, '{%s}', '{%s}', " INT64_FORMAT ", " INT64_FORMAT ")",
 											 local_site(), notice->stamps, notice->times, steady_now(),
-											 connection_round_trip(inquiry->connection))));
+											 site_sure_round_trip(inquiry->site, connection_round_trip(inquiry->connection)))));
 }
 
 /* Each worker tells the sites anew, well within the lease. */

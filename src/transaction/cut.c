@@ -9,6 +9,7 @@
 #include "transaction/alignment.h"
 #include "transaction/announcement.h"
 #include "transaction/cut.h"
+#include "transaction/distance.h"
 #include "transaction/fault.h"
 #include "transaction/pending.h"
 #include "transaction/serializable.h"
@@ -247,7 +248,7 @@ send_order(Cut *cut, int site, CutOrder order)
 
 	participants_require(SITE_BIT(site));
 	if (order == CUT_GO_BACK)
-		round_trip = connection_round_trip(participants[site].connection);
+		round_trip = site_sure_round_trip(site, connection_round_trip(participants[site].connection));
 	request->cut = cut->statement->id;
 	pq_sendbyte(&request->body, order);
 	pq_sendint64(&request->body, cut->stamp);

@@ -14,7 +14,7 @@
 #define DRIFT_DIVISOR 4096
 
 /* The part of half a round trip that may have been work, in microseconds. */
-#define TRAVEL_MARGIN 200
+#define TRAVEL_MARGIN 1000
 
 static SteadyTime best_sent_at = 0;
 static int64 best_difference = 0;
