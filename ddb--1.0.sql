@@ -331,6 +331,105 @@ COMMENT ON FUNCTION ddb.catch_up IS 'copies to this site the writes that it miss
 
 REVOKE ALL ON FUNCTION ddb.receive, ddb.backlog, ddb.schedule_refresh, ddb.vote, ddb.catch_up FROM PUBLIC;
 
+-- Design advice
+
+CREATE TABLE ddb.workload_catalog (
+    site text NOT NULL,
+    query text NOT NULL,
+    calls bigint NOT NULL,
+    facts bytea NOT NULL,
+    sample bytea NOT NULL
+);
+COMMENT ON TABLE ddb.workload_catalog IS 'the statements that were declared at this site';
+
+CREATE TABLE ddb.epoch_catalog (
+    epoch bigint NOT NULL
+);
+COMMENT ON TABLE ddb.epoch_catalog IS 'marks the statements that this site has recorded since the last reset';
+
+CREATE TABLE ddb.capacity_catalog (
+    site text NOT NULL,
+    bytes bigint NOT NULL
+);
+COMMENT ON TABLE ddb.capacity_catalog IS 'how much advice may put at a site';
+
+CREATE TABLE ddb.pin_catalog (
+    relation regclass NOT NULL,
+    predicate text NOT NULL,
+    sites text[] NOT NULL
+);
+COMMENT ON TABLE ddb.pin_catalog IS 'rows that advice must keep to some sites';
+
+CREATE FUNCTION ddb.workload_entries(
+    OUT site text, OUT query text, OUT calls bigint, OUT is_declared boolean, OUT columns text[],
+    OUT predicates text[]) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'ddb_workload_entries' LANGUAGE c;
+COMMENT ON FUNCTION ddb.workload_entries IS 'part of the view ddb.workload';
+
+CREATE VIEW ddb.workload AS
+    SELECT site, query, sum(calls)::bigint AS calls, is_declared, columns, predicates
+    FROM ddb.workload_entries() GROUP BY site, query, is_declared, columns, predicates;
+COMMENT ON VIEW ddb.workload IS 'the statements that each site has run on global tables, and those declared';
+
+CREATE FUNCTION ddb.reset_workload() RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_reset_workload' LANGUAGE c;
+REVOKE ALL ON FUNCTION ddb.reset_workload FROM PUBLIC;
+COMMENT ON FUNCTION ddb.reset_workload IS 'forgets the workload of all sites';
+
+CREATE FUNCTION ddb.declare_workload(query text, site text, calls bigint) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_declare_workload' LANGUAGE c;
+COMMENT ON FUNCTION ddb.declare_workload IS 'adds a statement to the workload, without running it';
+
+CREATE FUNCTION ddb.minterms(relation regclass) RETURNS TABLE (predicate text, row_count bigint, calls bigint)
+    AS 'MODULE_PATHNAME', 'ddb_minterms' LANGUAGE c;
+COMMENT ON FUNCTION ddb.minterms IS 'the sets of rows that the workload tells apart';
+
+CREATE FUNCTION ddb.affinity(relation regclass) RETURNS TABLE (column_a text, column_b text, affinity bigint)
+    AS 'MODULE_PATHNAME', 'ddb_affinity' LANGUAGE c;
+COMMENT ON FUNCTION ddb.affinity IS 'how many calls use both of two columns';
+
+CREATE FUNCTION ddb.column_groups(relation regclass) RETURNS TABLE (columns text[])
+    AS 'MODULE_PATHNAME', 'ddb_column_groups' LANGUAGE c;
+COMMENT ON FUNCTION ddb.column_groups IS 'the best vertical split of a table, without its primary key';
+
+CREATE FUNCTION ddb.join_graph(a regclass, b regclass) RETURNS TABLE (fragment_a text, fragment_b text, graph text)
+    AS 'MODULE_PATHNAME', 'ddb_join_graph' LANGUAGE c;
+COMMENT ON FUNCTION ddb.join_graph IS 'the pairs of fragments whose rows can join';
+
+CREATE FUNCTION ddb.advise(relation regclass)
+    RETURNS TABLE (statement text, cost_now double precision, cost_after double precision,
+                   round_trips_now double precision, round_trips_after double precision)
+    AS 'MODULE_PATHNAME', 'ddb_advise' LANGUAGE c;
+COMMENT ON FUNCTION ddb.advise(regclass) IS 'the statement that gives a table the best layout for the workload';
+
+CREATE FUNCTION ddb.advise()
+    RETURNS TABLE (statement text, cost_now double precision, cost_after double precision,
+                   round_trips_now double precision, round_trips_after double precision)
+    AS 'MODULE_PATHNAME', 'ddb_advise' LANGUAGE c;
+COMMENT ON FUNCTION ddb.advise() IS 'the statements that give all tables of the workload their best layouts';
+
+CREATE FUNCTION ddb.set_capacity(site text, bytes bigint) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_set_capacity' LANGUAGE c;
+COMMENT ON FUNCTION ddb.set_capacity IS 'limits what advice may put at a site; null for no limit';
+
+CREATE FUNCTION ddb.pin(relation regclass, sites text[], predicate text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_pin' LANGUAGE c;
+COMMENT ON FUNCTION ddb.pin IS 'makes advice keep some rows, or all, to these sites';
+
+CREATE FUNCTION ddb.unpin(relation regclass, predicate text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_unpin' LANGUAGE c;
+COMMENT ON FUNCTION ddb.unpin IS 'removes a pin of a table, or all of them';
+
+CREATE VIEW ddb.capacities AS
+    SELECT c.site, c.bytes FROM ddb.capacity_catalog c JOIN ddb.site_catalog s ON s.name = c.site;
+COMMENT ON VIEW ddb.capacities IS 'the bytes of rows that advice may put at each site';
+
+CREATE VIEW ddb.pins AS
+    SELECT relation, sites, predicate FROM ddb.pin_catalog JOIN pg_class c ON c.oid = relation;
+COMMENT ON VIEW ddb.pins IS 'the rows that advice keeps to some sites';
+
+GRANT SELECT ON ddb.workload, ddb.capacities, ddb.pins TO PUBLIC;
+
 -- Links and partitioned views
 
 CREATE FUNCTION ddb.link(name text, conninfo text DEFAULT NULL, far_schema text DEFAULT NULL) RETURNS void
@@ -429,6 +528,32 @@ CREATE VIEW ddb.distances AS SELECT * FROM ddb.site_distances();
 COMMENT ON VIEW ddb.distances IS 'how far away and how fast each other site has been, as seen from this one';
 
 GRANT SELECT ON ddb.sites, ddb.links, ddb.fragments, ddb.copies, ddb.distances TO PUBLIC;
+
+CREATE FUNCTION ddb.diagram(VARIADIC relations regclass[] DEFAULT NULL) RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_diagram' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.diagram IS 'draws sites, fragments, copies and parents as a Mermaid flowchart';
+
+-- Functional dependencies
+
+CREATE FUNCTION ddb.fd_violations(relation anyelement, determinant text[], dependent text[])
+    RETURNS SETOF anyelement AS 'MODULE_PATHNAME', 'ddb_fd_violations' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.fd_violations IS 'the rows that share a determinant with another, but not what depends on it';
+
+CREATE TYPE ddb.dependency AS (
+    determinant text[],
+    dependent text[]
+);
+COMMENT ON TYPE ddb.dependency IS 'some columns of a table, and others that they should determine';
+
+CREATE FUNCTION ddb.dependency(determinant text[], dependent text[])
+    RETURNS ddb.dependency LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    RETURN ROW(determinant, dependent)::ddb.dependency;
+COMMENT ON FUNCTION ddb.dependency IS 'describes a dependency for ddb.check_dependencies';
+
+CREATE FUNCTION ddb.check_dependencies(relation anyelement, VARIADIC dependencies ddb.dependency[])
+    RETURNS TABLE (determinant text[], dependent text[], violation anyelement)
+    AS 'MODULE_PATHNAME', 'ddb_check_dependencies' LANGUAGE c STABLE;
+COMMENT ON FUNCTION ddb.check_dependencies IS 'the rows that break any of several dependencies, found together';
 
 -- Transactions
 
@@ -536,6 +661,10 @@ CREATE FUNCTION ddb.key_digest(nulls_are_equal boolean, VARIADIC key "any") RETU
     AS 'MODULE_PATHNAME', 'ddb_key_digest' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.key_digest IS 'stands for a unique key whose columns are stored apart';
 
+CREATE FUNCTION ddb.fingerprint(VARIADIC parts "any") RETURNS bytea
+    AS 'MODULE_PATHNAME', 'ddb_fingerprint' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.fingerprint IS 'at most 32 bytes that differ whenever the values do';
+
 CREATE FUNCTION ddb.leaf_number(relation regclass, leaf oid) RETURNS integer
     AS 'MODULE_PATHNAME', 'ddb_leaf_number' LANGUAGE c STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.leaf_number IS 'numbers a partition alike at every site';
@@ -555,6 +684,10 @@ COMMENT ON FUNCTION ddb.bloom_combine IS 'part of the aggregate ddb.bloom';
 CREATE AGGREGATE ddb.bloom(size integer, VARIADIC keys "any") (
     SFUNC = ddb.bloom_add, COMBINEFUNC = ddb.bloom_combine, STYPE = bytea, PARALLEL = SAFE);
 COMMENT ON AGGREGATE ddb.bloom(integer, "any") IS 'a Bloom filter of the keys of a join';
+
+CREATE FUNCTION ddb.bloom_hash(VARIADIC keys "any") RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_bloom_hash' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION ddb.bloom_hash IS 'the hash by which a Bloom filter knows these keys';
 
 CREATE FUNCTION ddb.bloom_passes(filter bytea, VARIADIC keys "any") RETURNS boolean
     AS 'MODULE_PATHNAME', 'ddb_bloom_passes' LANGUAGE c IMMUTABLE PARALLEL SAFE;

@@ -32,25 +32,6 @@ PG_FUNCTION_INFO_V1(ddb_distribute_by_parent);
 PG_FUNCTION_INFO_V1(ddb_replicate);
 PG_FUNCTION_INFO_V1(ddb_undistribute);
 
-static List *
-read_sites(Datum array)
-{
-	List	   *sites = NIL;
-	ListCell   *cell;
-
-	foreach(cell, array_argument(array, "sites"))
-	{
-		int			site = site_lookup(text_to_cstring(lfirst(cell)), false);
-
-		if (list_member_int(sites, site))
-			ereport(ERROR,
-					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("site \"%s\" is listed twice", site_name(site)));
-		sites = lappend_int(sites, site);
-	}
-	return sites;
-}
-
 static Datum
 required_field(HeapTupleHeader value, FragmentField field, const char *name)
 {
@@ -70,24 +51,11 @@ read_fragment(HeapTupleHeader value)
 
 	fragment->predicate = isnull ? NULL : TextDatumGetCString(predicate);
 	fragment->name = TextDatumGetCString(required_field(value, FIELD_NAME, "name"));
-	fragment->sites = read_sites(required_field(value, FIELD_SITES, "sites"));
+	fragment->sites = sites_argument(required_field(value, FIELD_SITES, "sites"));
 	fragment->replication =
 		replication_by_name(TextDatumGetCString(required_field(value, FIELD_REPLICATION, "replication")));
 	check_copies_suffice(fragment);
 	return fragment;
-}
-
-static AttrNumber
-require_column(Oid relid, const char *name)
-{
-	AttrNumber	attnum = get_attnum(relid, name);
-
-	if (attnum <= 0)
-		ereport(ERROR,
-				errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
-					   get_rel_name(relid)));
-	return attnum;
 }
 
 /* NULL if it has them all. */
@@ -96,12 +64,8 @@ read_columns(Oid relid, HeapTupleHeader value)
 {
 	bool		isnull;
 	Datum		names = GetAttributeByNum(value, FIELD_COLUMNS, &isnull);
-	Bitmapset  *columns = NULL;
-	ListCell   *cell;
 
-	foreach(cell, isnull ? NIL : array_argument(names, "columns"))
-		columns = bms_add_member(columns, require_column(relid, text_to_cstring(lfirst(cell))));
-	return columns;
+	return isnull ? NULL : columns_argument(relid, names, "columns");
 }
 
 static int
@@ -228,7 +192,7 @@ compare_site_names(const ListCell *a, const ListCell *b)
 	return strcmp(site_name(lfirst_int(a)), site_name(lfirst_int(b)));
 }
 
-static List *
+List *
 all_sites(void)
 {
 	List	   *sites = NIL;
@@ -238,22 +202,11 @@ all_sites(void)
 	return sites;
 }
 
-Datum
-ddb_distribute_by_hash(PG_FUNCTION_ARGS)
+List *
+hash_fragments(const char *key, List *sites, int copies)
 {
-	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	char	   *key = TextDatumGetCString(required_argument(fcinfo, 1, "key"));
-	int			copies = DatumGetInt32(required_argument(fcinfo, 3, "copies"));
-	List	   *tied = layout_lock(relid);
-	List	   *sites = PG_ARGISNULL(2) ? all_sites() : read_sites(PG_GETARG_DATUM(2));
 	int			nsites = list_length(sites);
 	List	   *fragments = NIL;
-
-	(void) hashable_type(get_atttype(relid, require_column(relid, key)));
-	if (copies < 1 || copies > nsites)
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("copies must be between 1 and the number of sites, %d", nsites));
 
 	/* The same sites give the same layout, in whatever order they are listed. */
 	list_sort(sites, compare_site_names);
@@ -269,7 +222,26 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 										  list_nth_int(sites, (bucket + copy) % nsites));
 		fragments = lappend(fragments, fragment);
 	}
-	distribute_by_predicates(relid, tied, LAYOUT_HASH, fragments, NIL);
+	return fragments;
+}
+
+Datum
+ddb_distribute_by_hash(PG_FUNCTION_ARGS)
+{
+	Oid			relid = relation_argument(fcinfo, 0, "relation");
+	char	   *key = TextDatumGetCString(required_argument(fcinfo, 1, "key"));
+	int			copies = DatumGetInt32(required_argument(fcinfo, 3, "copies"));
+	List	   *tied = layout_lock(relid);
+	List	   *sites = PG_ARGISNULL(2) ? all_sites() : sites_argument(PG_GETARG_DATUM(2));
+	int			nsites = list_length(sites);
+
+	(void) hashable_type(get_atttype(relid, require_column(relid, key)));
+	if (copies < 1 || copies > nsites)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("copies must be between 1 and the number of sites, %d", nsites));
+
+	distribute_by_predicates(relid, tied, LAYOUT_HASH, hash_fragments(key, sites, copies), NIL);
 	PG_RETURN_VOID();
 }
 

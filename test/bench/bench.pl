@@ -3,8 +3,10 @@
 use strict;
 use warnings FATAL => 'all';
 
+use Bench::Advice;
 use Bench::Bulk;
 use Bench::Changes;
+use Bench::Columns;
 use Bench::Contenders;
 use Bench::Planning;
 use Bench::Queries;
@@ -26,12 +28,14 @@ my @sections = (
 	local => \&Bench::Transactions::local_rows,
 	ordinary => \&Bench::Transactions::ordinary_tables,
 	remote => \&Bench::Transactions::remote_rows,
+	columns => \&Bench::Columns::one_group,
 	bulk => \&Bench::Bulk::speed,
 	changes => \&Bench::Changes::speed,
 	memory => \&Bench::Bulk::memory,
 	'tpch-hashed' => \&Bench::Queries::hashed,
 	'tpch-replicated' => \&Bench::Queries::replicated,
 	'tpch-regions' => \&Bench::Queries::regions,
+	advice => \&Bench::Advice::advice,
 	links => \&links,
 	planning => \&Bench::Planning::point_query);
 my %section = @sections;
