@@ -24,19 +24,19 @@ typedef enum ItemKind
 } ItemKind;
 
 /* A part that is being written. */
-typedef struct Part
+typedef struct BatchPart
 {
 	StringInfoData bytes;
 	Oid			relid;			/* these three are of its last section */
 	char		kind;
 	int			length_at;
-} Part;
+} BatchPart;
 
-extern void part_init(Part *part);
-extern void part_reset(Part *part);
+extern void part_init(BatchPart *part);
+extern void part_reset(BatchPart *part);
 
 /* "kind" is a ChangeKind. */
-extern void part_add(Part *part, Oid relid, char kind, const char *item, int length);
+extern void part_add(BatchPart *part, Oid relid, char kind, const char *item, int length);
 
 /* packing.c: turns the log's keys into items, as they are under a snapshot. */
 typedef struct Packer Packer;
@@ -44,7 +44,7 @@ typedef struct Packer Packer;
 extern Packer *packer_begin(Oid relid, Snapshot snapshot);
 
 /* Add to parts[site], for those of "sites" that it concerns, what one row of the log calls for. */
-extern void pack_change(Packer *packer, char kind, StringInfo data, SiteSet sites, Part **parts);
+extern void pack_change(Packer *packer, char kind, StringInfo data, SiteSet sites, BatchPart **parts);
 
 /* The keys so far may be packed again, as the replicas will have flushed them. */
 extern void packer_forget_keys(Packer *packer);

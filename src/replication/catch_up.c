@@ -87,8 +87,8 @@ read_versions(Call *call, Oid relid)
 	int			target = get_number(call->body, 1, MAX_SITES);
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	Packer	   *packer = packer_begin(relid, snapshot);
-	Part		part;
-	Part	   *parts[MAX_SITES];
+	BatchPart		part;
+	BatchPart	   *parts[MAX_SITES];
 	bool		has_more;
 	CatalogScan scan;
 
@@ -204,7 +204,7 @@ gather_merged_rows(GlobalTable *table)
 	ListCell   *cell;
 
 	foreach(cell, routes)
-		send_versions(table->relid, ((Comparison *) lfirst(cell))->target, ((Comparison *) lfirst(cell))->source);
+		send_versions(table->relid, ((CopyPair *) lfirst(cell))->target, ((CopyPair *) lfirst(cell))->source);
 }
 
 static int64
@@ -265,11 +265,11 @@ refresh_copies(List *relids, SiteSet targets)
 									homes_with_modes(table, MODE_BIT(REPLICATE_SNAPSHOT), ANY_SITE, 0), targets);
 	}
 	foreach(cell, comparisons)
-		sources |= SITE_BIT(((Comparison *) lfirst(cell))->source);
+		sources |= SITE_BIT(((CopyPair *) lfirst(cell))->source);
 	(void) make_copies_equal(comparisons, pg_popcount64(sources) > 1);
 	foreach(cell, comparisons)
 	{
-		Comparison *comparison = lfirst(cell);
+		CopyPair *comparison = lfirst(cell);
 
 		tell_holders(list_make1_oid(comparison->relid), EXCHANGE_REFRESHED, SITE_BIT(comparison->target));
 	}

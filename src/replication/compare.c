@@ -45,7 +45,7 @@ typedef struct Listing
 
 typedef struct Comparer
 {
-	const Comparison *comparison;
+	const CopyPair *comparison;
 	Statement  *statement;
 	Cut		   *cut;			/* may be NULL */
 	uint64		seed;
@@ -56,7 +56,7 @@ typedef struct Comparer
 List *
 compare_home(List *comparisons, Oid relid, int home, int source, int target)
 {
-	Comparison *comparison;
+	CopyPair *comparison;
 
 	/* A table's are added together. */
 	for (int i = list_length(comparisons) - 1; i >= 0; i--)
@@ -69,8 +69,8 @@ compare_home(List *comparisons, Oid relid, int home, int source, int target)
 		comparison->homes = bms_add_member(comparison->homes, home);
 		return comparisons;
 	}
-	comparison = palloc(sizeof(Comparison));
-	*comparison = (Comparison)
+	comparison = palloc(sizeof(CopyPair));
+	*comparison = (CopyPair)
 	{
 		relid, bms_make_singleton(home), source, target
 	};
@@ -94,7 +94,7 @@ compare_homes(List *comparisons, const GlobalTable *table, const Bitmapset *home
 static Request *
 step_request(const Comparer *comparer, CompareStep step, bool is_for_target)
 {
-	const Comparison *comparison = comparer->comparison;
+	const CopyPair *comparison = comparer->comparison;
 	Request    *request = request_new(is_for_target ? comparison->target : comparison->source, REQUEST_COMPARE,
 									  is_for_target ? INVOLVE_WRITE : INVOLVE_READ);
 
@@ -263,7 +263,7 @@ open_copies(List *comparisons)
 
 	foreach(cell, comparisons)
 	{
-		Comparison *comparison = lfirst(cell);
+		CopyPair *comparison = lfirst(cell);
 		Comparer	comparer = {comparison};
 		StringInfo	sizes[2];
 
@@ -282,8 +282,8 @@ open_copies(List *comparisons)
 static int
 parents_first(const ListCell *a, const ListCell *b)
 {
-	const Comparison *first = lfirst(a);
-	const Comparison *second = lfirst(b);
+	const CopyPair *first = lfirst(a);
+	const CopyPair *second = lfirst(b);
 	int			order = table_depth(table_require(first->relid)) - table_depth(table_require(second->relid));
 
 	return order != 0 ? order : first->target - second->target;

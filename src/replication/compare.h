@@ -12,14 +12,14 @@
 #include "transaction/cut.h"
 
 /* The copies of some homes of one table. */
-typedef struct Comparison
+typedef struct CopyPair
 {
 	Oid			relid;
 	Bitmapset  *homes;
 	int			source;
 	int			target;
 	uint64		blocks;			/* at the larger of the two */
-} Comparison;
+} CopyPair;
 
 /* Add a home to those that go the same way. */
 extern List *compare_home(List *comparisons, Oid relid, int home, int source, int target);

@@ -15,7 +15,7 @@
 
 /* Two batches may both store it; the view shows it once. */
 static bool
-store_conflict(Oid relid, const Conflict *conflict)
+store_conflict(Oid relid, const Loser *conflict)
 {
 	Datum		values[FIRST_TEXT + CONFLICT_TEXTS] = {UInt64GetDatum(conflict->id),
 	ObjectIdGetDatum(relid), TimestampTzGetDatum(conflict->found_at)};
@@ -34,7 +34,7 @@ store_conflict(Oid relid, const Conflict *conflict)
 }
 
 void
-conflict_report(Oid relid, const Conflict *conflict)
+conflict_report(Oid relid, const Loser *conflict)
 {
 	StringInfoData out;
 
@@ -51,7 +51,7 @@ conflict_report(Oid relid, const Conflict *conflict)
 void
 conflict_receive(Oid relid, StringInfo in)
 {
-	Conflict	conflict;
+	Loser	conflict;
 
 	conflict.id = pq_getmsgint64(in);
 	conflict.found_at = pq_getmsgint64(in);

@@ -20,15 +20,15 @@ typedef enum ConflictText
 	CONFLICT_TEXTS
 } ConflictText;
 
-typedef struct Conflict
+typedef struct Loser
 {
 	uint64		id;				/* the same wherever that loser is found */
 	TimestampTz found_at;
 	const char *texts[CONFLICT_TEXTS];
-} Conflict;
+} Loser;
 
 /* Keep it here, and have it sent to the other copies. */
-extern void conflict_report(Oid relid, const Conflict *conflict);
+extern void conflict_report(Oid relid, const Loser *conflict);
 extern void conflict_receive(Oid relid, StringInfo in);
 
 #endif

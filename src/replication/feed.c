@@ -42,7 +42,7 @@ typedef struct Convoy
 {
 	SiteSet		sites;
 	const Progress *since;
-	Part	   *parts[MAX_SITES];
+	BatchPart	   *parts[MAX_SITES];
 	List	   *relids;
 	List	   *packers;		/* for each of those */
 } Convoy;
@@ -231,7 +231,7 @@ send_batch(const Round *round, SiteSet sites)
 	ListCell   *cell;
 
 	foreach_site(site, sites)
-		part_init(convoy.parts[site] = palloc(sizeof(Part)));
+		part_init(convoy.parts[site] = palloc(sizeof(BatchPart)));
 	for (int depth = 0; depth <= round->depth; depth++)
 		pack_log(&convoy, round, depth);
 	send_parts(&convoy, round, true);

@@ -227,7 +227,7 @@ report_loser(Merger *merger, int column, const Side *winner, const Side *loser)
 {
 	const Version *lost = &loser->versions->columns[column];
 	TupleDesc	desc = merger->table->desc;
-	Conflict	conflict = {.found_at = GetCurrentTimestamp()};
+	Loser	conflict = {.found_at = GetCurrentTimestamp()};
 	int			nest_level = settings_pin();
 	const char *name = column == EXISTENCE ? "" : NameStr(TupleDescAttr(desc, column - 1)->attname);
 

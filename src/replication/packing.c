@@ -57,21 +57,21 @@ struct Packer
 };
 
 void
-part_init(Part *part)
+part_init(BatchPart *part)
 {
 	initStringInfo(&part->bytes);
 	part_reset(part);
 }
 
 void
-part_reset(Part *part)
+part_reset(BatchPart *part)
 {
 	resetStringInfo(&part->bytes);
 	part->relid = InvalidOid;
 }
 
 void
-part_add(Part *part, Oid relid, char kind, const char *item, int length)
+part_add(BatchPart *part, Oid relid, char kind, const char *item, int length)
 {
 	uint32		size;
 
@@ -158,7 +158,7 @@ packer_end(Packer *packer)
 }
 
 static void
-add_item(Packer *packer, SiteSet sites, Part **parts)
+add_item(Packer *packer, SiteSet sites, BatchPart **parts)
 {
 	foreach_site(site, sites)
 		part_add(parts[site], packer->table->relid, CHANGED_KEYS, packer->item.data, packer->item.len);
@@ -173,7 +173,7 @@ begin_item(Packer *packer, ItemKind kind)
 
 /* The key decides the home of a row that is merged. */
 static void
-pack_merged(Packer *packer, TupleTableSlot *row, SiteSet sites, Part **parts)
+pack_merged(Packer *packer, TupleTableSlot *row, SiteSet sites, BatchPart **parts)
 {
 	VersionStore *store = packer->versions;
 	GlobalTable *table = packer->table;
@@ -207,7 +207,7 @@ is_merged(Packer *packer, const Datum *values, const bool *isnull)
 
 static void
 pack_key(Packer *packer, PackedKey image, const Datum *values, const bool *isnull, SiteSet sites,
-		 Part **parts)
+		 BatchPart **parts)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(packer));
 	TupleTableSlot *row;
@@ -240,7 +240,7 @@ pack_key(Packer *packer, PackedKey image, const Datum *values, const bool *isnul
 }
 
 static void
-pack_keys(Packer *packer, StringInfo keys, SiteSet sites, Part **parts)
+pack_keys(Packer *packer, StringInfo keys, SiteSet sites, BatchPart **parts)
 {
 	char	   *kept = memcpy(MemoryContextAlloc(packer->keys_context, keys->len), keys->data, keys->len);
 
@@ -261,7 +261,7 @@ pack_keys(Packer *packer, StringInfo keys, SiteSet sites, Part **parts)
 
 /* Predicates and the functions of types are the owner's to run. */
 void
-pack_change(Packer *packer, char kind, StringInfo data, SiteSet sites, Part **parts)
+pack_change(Packer *packer, char kind, StringInfo data, SiteSet sites, BatchPart **parts)
 {
 	MemoryContext caller = MemoryContextSwitchTo(packer->row_context);
 	SavedRole	role = role_assume(packer->search->rel->rd_rel->relowner);

@@ -115,7 +115,7 @@ limit_silence(int source, List *comparisons)
 	ListCell   *cell;
 
 	foreach(cell, comparisons)
-		ms += SCAN_MS_PER_BLOCK * (double) blocks_of_table(((Comparison *) lfirst(cell))->relid);
+		ms += SCAN_MS_PER_BLOCK * (double) blocks_of_table(((CopyPair *) lfirst(cell))->relid);
 	(void) participant_join(source, INVOLVE_READ);
 	connection_post(participants[source].connection,
 					psprintf("SET LOCAL idle_in_transaction_session_timeout = %.0f", Min(ms, INT_MAX)));
