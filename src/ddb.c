@@ -45,6 +45,7 @@
 #include "transaction/deadlock.h"
 #include "transaction/distance.h"
 #include "transaction/fault.h"
+#include "transaction/fence.h"
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
@@ -112,6 +113,7 @@ start_transactions(void)
 	announcement_init();
 	horizon_init();
 	distance_init();
+	fence_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	replication_init();
@@ -181,11 +183,9 @@ _PG_init(void)
 	catalog_init();
 	table_cache_init();
 	member_cache_init();
+	guard_init();
 	if (!ddb_preloaded)
-	{
-		guard_init();
 		return;
-	}
 
 	start_transactions();
 	planner_init();
