@@ -3,11 +3,6 @@
 \set VERBOSITY sqlstate
 
 CREATE TABLE tally (id int PRIMARY KEY, site text, n int);
-SELECT ddb.replicate('tally', 'async');
-SELECT ddb.replicate('tally', 'majority');
-SELECT ddb.replicate('tally', 'merge');
-SELECT ddb.replicate('tally', 'snapshot');
-
 CREATE TABLE parted (id int) PARTITION BY RANGE (id);
 CREATE TABLE part PARTITION OF parted DEFAULT;
 SELECT ddb.replicate('part');

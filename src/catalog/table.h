@@ -93,7 +93,8 @@ typedef struct GlobalTable
 	Home	   *homes;
 	SiteSet		sites;			/* those of all homes */
 	SiteSet		holders;		/* likewise */
-	int			modes;			/* the MODE_BITs of all homes, and of all groups */
+	int			modes;			/* the MODE_BITs of all homes, and of all
+								 * groups */
 	Bitmapset  *all_homes;
 	Bitmapset  *stored_homes;	/* with a copy here */
 	Bitmapset  *local_homes;	/* those where it is current */

@@ -77,7 +77,7 @@ refresh_table(Oid relid, SiteSet *hopeful)
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
 		return false;
 	table = table_get(relid);
-	if (table == NULL || 
+	if (table == NULL ||
 		homes_with_modes(table, ~0, SITE_BIT(local_site()), 0) == NULL)
 		return true;
 

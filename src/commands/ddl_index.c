@@ -342,7 +342,10 @@ change_index_concurrently(Utility *utility, ObjectAddress target)
 	check_may_change(statement, job.table);
 	refuse_if_group(job.table);
 
-	/* Its indexes and those of its groups can only change together.  A new key needs equal copies. */
+	/*
+	 * Its indexes and those of its groups can only change together.  A new
+	 * key needs equal copies.
+	 */
 	if ((any_table_is_split() && table_is_split(table_get(job.table))) ||
 		(IsA(statement, IndexStmt) && ((IndexStmt *) statement)->unique && table_is_global(job.table) &&
 		 (table_get(job.table)->modes & MODES_NOT_SYNC)))

@@ -118,7 +118,10 @@ check_table(GlobalTable *table)
 		check_resolver(table->relid);
 	}
 
-	/* A row that waits for its parent would take the home of a lagging row with that key. */
+	/*
+	 * A row that waits for its parent would take the home of a lagging row
+	 * with that key.
+	 */
 	if (table->follows_parent && table_parent_key(table)->deferral.is_deferrable)
 		refuse_mode(table, pg_rightmost_one_pos32(table->modes & MODES_NOT_SYNC),
 					psprintf("It follows its parent through foreign key \"%s\", which is deferrable.",

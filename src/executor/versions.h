@@ -22,7 +22,10 @@ typedef struct Version
 	Stamp		stamp;			/* 0 for a value that all copies started with */
 	int			site;
 
-	/* They differ from those if a site has rewritten the value to settle a conflict. */
+	/*
+	 * They differ from those if a site has rewritten the value to settle a
+	 * conflict.
+	 */
 	Stamp		written_at;
 	int			author;
 	int			rewrites;
@@ -33,8 +36,8 @@ typedef struct Version
 typedef struct RowVersions
 {
 	bool		exists;
-	Stamp		seen[MAX_SITES];	/* each site's last write to the row that is
-									 * known here */
+	Stamp		seen[MAX_SITES];	/* each site's last write to the row that
+									 * is known here */
 	Version		columns[FLEXIBLE_ARRAY_MEMBER]; /* EXISTENCE, then by attnum */
 } RowVersions;
 

@@ -14,7 +14,8 @@ typedef enum BacklogKind
 	BACKLOG_CLOCK = 't',		/* the reporting site's time */
 	BACKLOG_CHANGES = 'c',		/* since when a site lacks some, of a table */
 	BACKLOG_STALE = 's',		/* it has given up on a site */
-	BACKLOG_UNREAD = 'u',		/* its replicas of a site are not read, as they were stale */
+	BACKLOG_UNREAD = 'u',		/* its replicas of a site are not read, as
+								 * they were stale */
 	BACKLOG_REFRESHED = 'r'		/* when its own replica of a table last was */
 } BacklogKind;
 

@@ -18,7 +18,8 @@
 typedef enum ItemKind
 {
 	ITEM_ROW,
-	ITEM_GONE,					/* a key, whose row this replica is not to have */
+	ITEM_GONE,					/* a key, whose row this replica is not to
+								 * have */
 	ITEM_MERGED,				/* versions, and then the row */
 	ITEM_KINDS
 } ItemKind;

@@ -87,8 +87,8 @@ read_versions(Call *call, Oid relid)
 	int			target = get_number(call->body, 1, MAX_SITES);
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	Packer	   *packer = packer_begin(relid, snapshot);
-	BatchPart		part;
-	BatchPart	   *parts[MAX_SITES];
+	BatchPart	part;
+	BatchPart  *parts[MAX_SITES];
 	bool		has_more;
 	CatalogScan scan;
 
@@ -269,7 +269,7 @@ refresh_copies(List *relids, SiteSet targets)
 	(void) make_copies_equal(comparisons, pg_popcount64(sources) > 1);
 	foreach(cell, comparisons)
 	{
-		CopyPair *comparison = lfirst(cell);
+		CopyPair   *comparison = lfirst(cell);
 
 		tell_holders(list_make1_oid(comparison->relid), EXCHANGE_REFRESHED, SITE_BIT(comparison->target));
 	}

@@ -56,7 +56,7 @@ typedef struct Comparer
 List *
 compare_home(List *comparisons, Oid relid, int home, int source, int target)
 {
-	CopyPair *comparison;
+	CopyPair   *comparison;
 
 	/* A table's are added together. */
 	for (int i = list_length(comparisons) - 1; i >= 0; i--)
@@ -263,7 +263,7 @@ open_copies(List *comparisons)
 
 	foreach(cell, comparisons)
 	{
-		CopyPair *comparison = lfirst(cell);
+		CopyPair   *comparison = lfirst(cell);
 		Comparer	comparer = {comparison};
 		StringInfo	sizes[2];
 

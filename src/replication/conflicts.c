@@ -51,7 +51,7 @@ conflict_report(Oid relid, const Loser *conflict)
 void
 conflict_receive(Oid relid, StringInfo in)
 {
-	Loser	conflict;
+	Loser		conflict;
 
 	conflict.id = pq_getmsgint64(in);
 	conflict.found_at = pq_getmsgint64(in);

@@ -42,7 +42,7 @@ typedef struct Convoy
 {
 	SiteSet		sites;
 	const Progress *since;
-	BatchPart	   *parts[MAX_SITES];
+	BatchPart  *parts[MAX_SITES];
 	List	   *relids;
 	List	   *packers;		/* for each of those */
 } Convoy;

@@ -180,8 +180,14 @@ ask_resolver(Merger *merger, Meeting *meeting)
 	if (meeting->has_asked_resolver)
 		return meeting->resolved;
 	InitFunctionCallInfoData(*call, &merger->resolver, 2, InvalidOid, NULL, NULL);
-	call->args[mine_is_later] = (NullableDatum) {as_root_row(merger, meeting->mine.row)};
-	call->args[!mine_is_later] = (NullableDatum) {as_root_row(merger, meeting->theirs.row)};
+	call->args[mine_is_later] = (NullableDatum)
+	{
+		as_root_row(merger, meeting->mine.row)
+	};
+	call->args[!mine_is_later] = (NullableDatum)
+	{
+		as_root_row(merger, meeting->theirs.row)
+	};
 	result = FunctionCallInvoke(call);
 	meeting->has_asked_resolver = true;
 	if (call->isnull)
@@ -227,7 +233,7 @@ report_loser(Merger *merger, int column, const Side *winner, const Side *loser)
 {
 	const Version *lost = &loser->versions->columns[column];
 	TupleDesc	desc = merger->table->desc;
-	Loser	conflict = {.found_at = GetCurrentTimestamp()};
+	Loser		conflict = {.found_at = GetCurrentTimestamp()};
 	int			nest_level = settings_pin();
 	const char *name = column == EXISTENCE ? "" : NameStr(TupleDescAttr(desc, column - 1)->attname);
 

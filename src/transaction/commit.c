@@ -398,7 +398,7 @@ finish_prepared(bool commit)
 		if (participant->is_prepared && is_for_voters)
 			leave_to_recovery(participant, false);
 		else if (participant->is_prepared &&
-			(participant->vote->connection != NULL || participant->vote->error == NULL))
+				 (participant->vote->connection != NULL || participant->vote->error == NULL))
 			prepared = lappend(prepared, participant);
 		participant->is_prepared = false;
 	}

@@ -108,7 +108,10 @@ lock_out_pins(SiteSet voters, int64 epoch, bool ends_them)
 	LOCKTAG		tag = pin_tag(voters);
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DOOMED_PATIENCE);
 
-	/* Most end by themselves, and a statement that is about to let go of its pin must not be hit. */
+	/*
+	 * Most end by themselves, and a statement that is about to let go of its
+	 * pin must not be hit.
+	 */
 	while (ends_them && LockAcquire(&tag, ExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
 	{
 		Register	here;

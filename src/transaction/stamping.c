@@ -209,7 +209,10 @@ stamping_after_statement(TransactionId finished)
 	fault_point("participant_finished");
 	pending_remove(finished);
 
-	/* It may have logged changes, or given this site the first table that does. */
+	/*
+	 * It may have logged changes, or given this site the first table that
+	 * does.
+	 */
 	AcceptInvalidationMessages();
 	if (modes_in_use() & MODES_WITH_LOG)
 		(void) launcher_request(MyDatabaseId, JOB_FEED, GetCurrentTimestamp());
