@@ -86,7 +86,7 @@ static void
 handle_state(Call *call)
 {
 	Oid			table = get_relation(call, ShareUpdateExclusiveLock);
-	const char *name = get_string(call->body);
+	const char *name = get_required_string(call->body);
 	IndexState	state = (IndexState) get_number(call->body, 1, STATE_VALID + 1);
 	bool		has_failed = pq_getmsgbyte(call->body);
 	Oid			index = get_relname_relid(name, get_rel_namespace(table));
@@ -342,8 +342,13 @@ change_index_concurrently(Utility *utility, ObjectAddress target)
 	check_may_change(statement, job.table);
 	refuse_if_group(job.table);
 
-	/* Its indexes and those of its groups can only change together. */
-	if (any_table_is_split() && table_is_split(table_get(job.table)))
+	/*
+	 * Its indexes and those of its groups can only change together.  A new
+	 * key needs equal copies.
+	 */
+	if ((any_table_is_split() && table_is_split(table_get(job.table))) ||
+		(IsA(statement, IndexStmt) && ((IndexStmt *) statement)->unique && table_is_global(job.table) &&
+		 (table_get(job.table)->modes & MODES_NOT_SYNC)))
 	{
 		use_own_copy(utility);
 		*concurrent_flag(utility->statement) = false;

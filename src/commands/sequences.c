@@ -133,6 +133,7 @@ handle_deal(Call *call)
 	sequence.first = pq_getmsgint64(call->body);
 	sequence.step = pq_getmsgint64(call->body);
 	sequence.cache = pq_getmsgint64(call->body);
+	require_well_formed(sequence.step != 0, "sequence");
 	take_share(&sequence, pq_getmsgint64(call->body));
 }
 

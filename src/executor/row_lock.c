@@ -181,7 +181,7 @@ handle_lock(Call *call)
 
 		CHECK_FOR_INTERRUPTS();
 		turn_to_store(&store, rel, call->body);
-		get_tid(call->body, &tid);
+		get_stored_tid(call, store.rel, store.row, &tid);
 		outcome = lock_stored_row(store.rel, &tid, store.row, &rules);
 		pq_sendbyte(call->reply, outcome);
 		if (outcome == NEWER_VERSION_LOCKED || (outcome == ROW_LOCKED && rules.returns_rows))

@@ -39,10 +39,12 @@ get_type(StringInfo in)
 	const char *schema;
 	const char *name;
 
+	/* A pseudo-type's word could pass for a pointer. */
+	require_well_formed(type == VOIDOID || get_typtype(type) != TYPTYPE_PSEUDO || !get_typbyval(type), "type");
 	if (OidIsValid(type))
 		return type;
-	schema = get_string(in);
-	name = get_string(in);
+	schema = get_required_string(in);
+	name = get_required_string(in);
 	type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
 						   ObjectIdGetDatum(get_namespace_oid(schema, false)));
 	if (!OidIsValid(type))

@@ -10,6 +10,7 @@
 
 #include "access/htup_details.h"
 #include "commands/tablespace.h"
+#include "common/file_utils.h"
 #include "compat.h"
 #include "executor/router.h"
 #include "executor/site_cursor.h"
@@ -220,6 +221,33 @@ add_row(Filling *filling, int home)
 		write_blocks(filling);
 }
 
+static Form_pg_attribute
+column_of(TupleDesc desc, int number)
+{
+	require_well_formed(number >= 1 && number <= desc->natts, "column number");
+	return TupleDescAttr(desc, number - 1);
+}
+
+/* The values are read as those of the table's own placement columns. */
+static void
+check_routing(const StockOrder *order, TupleDesc input)
+{
+	const GlobalTable *table = order->table;
+	int			attnum = -1;
+	ListCell   *cell;
+
+	require_well_formed(order->routing == NIL ||
+						(table->predicates != NULL &&
+						 list_length(order->routing) == bms_num_members(table->placement_columns)), "routing");
+	foreach(cell, order->routing)
+	{
+		Form_pg_attribute given = column_of(input, lfirst_int(cell));
+
+		attnum = bms_next_member(table->placement_columns, attnum);
+		require_well_formed(given->attlen == column_of(table->desc, attnum)->attlen, "routing");
+	}
+}
+
 static TupleDesc
 describe_input(const StockOrder *order, TupleDesc selected)
 {
@@ -227,7 +255,8 @@ describe_input(const StockOrder *order, TupleDesc selected)
 
 	for (int i = 0; i < desc->natts; i++)
 		TupleDescCopyEntry(desc, (AttrNumber) (i + 1), selected,
-						   (AttrNumber) list_nth_int(order->columns, i));
+						   column_of(selected, list_nth_int(order->columns, i))->attnum);
+	check_routing(order, desc);
 	return desc;
 }
 
@@ -289,9 +318,12 @@ stock_fill(Stock *stock, const StockOrder *order, QueryDesc *query)
 static File
 open_stock(const Stock *stock)
 {
-	File		file = PathNameOpenTemporaryFile(stock->path, O_RDONLY);
+	File		file;
 	uint64		token;
 
+	require_well_formed(path_is_relative_and_below_cwd(stock->path) &&
+						strstr(stock->path, "/" PG_TEMP_FILE_PREFIX) != NULL, "file name");
+	file = PathNameOpenTemporaryFile(stock->path, O_RDONLY);
 	if (file <= 0 ||
 		FileRead(file, (char *) &token, sizeof(token), 0, WAIT_EVENT_BUFFILE_READ) !=
 		sizeof(token) ||
@@ -336,6 +368,7 @@ stock_read(StringInfo request)
 
 		CHECK_FOR_INTERRUPTS();
 		read_bytes(file, &header, sizeof(header), position);
+		require_well_formed(header.length >= 0, "position");
 		position += (int64) sizeof(header) + header.length;
 		if (header.home != ANY_HOME && !bms_is_member(header.home, homes))
 			continue;

@@ -112,7 +112,8 @@ examine_federation(const char *patience)
 		}
 		faults = add_new_faults(faults, visit.faults);
 	}
-	return list_concat(faults, drift_faults(answered));
+	faults = list_concat(faults, drift_faults(answered));
+	return list_concat(faults, copy_faults(patience));
 }
 
 static void

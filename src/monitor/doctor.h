@@ -23,6 +23,9 @@ extern List *fault_from_error(const char *problem, int site, const ErrorData *er
 /* doctor_health.c: of this site alone.  "patience" is an interval. */
 extern List *health_faults(const char *patience);
 
+/* Of the copies at all sites. */
+extern List *copy_faults(const char *patience);
+
 /* doctor_routes.c: on the way from here to "*sites", which loses those that cannot be used. */
 extern List *route_faults(SiteSet *sites);
 

@@ -1,12 +1,13 @@
 /*
  * doctor_health.c
- *		The faults that a site can see in itself.
+ *		The faults that a site can see in its settings and views.
  */
 #include "postgres.h"
 
 #include "commands/local_sql.h"
 #include "monitor/doctor.h"
 #include "transaction/launcher.h"
+#include "transaction/site_sql.h"
 #include "utils/builtins.h"
 
 typedef struct HealthCheck
@@ -86,4 +87,17 @@ health_faults(const char *patience)
 			faults = lappend(faults, make_fault(checks[i].problem, here, lfirst(cell), checks[i].fix));
 	}
 	return faults;
+}
+
+List *
+copy_faults(const char *patience)
+{
+	return site_sql(local_site(), AS_SUPERUSER, SQL_READS,
+					psprintf("SELECT 'stale copy', site,"
+							 "  format('its copy of fragment %%s of %%s %%s', fragment, relation,"
+							 "   CASE state WHEN 'stale' THEN 'has missed writes' ELSE 'lags by ' || date_trunc('second', lag) END),"
+							 "  format('Mend any other fault of that site, and see its log; if this one stays, run SELECT ddb.repair(%%L, %%L).',"
+							 "   relation, site)"
+							 " FROM ddb.copies WHERE state = 'stale' OR state = 'lagging' AND lag > %s::interval",
+							 quote_literal_cstr(patience)));
 }

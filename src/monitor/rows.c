@@ -20,10 +20,7 @@ checked_rows(List *rows, int ncolumns, int nrequired)
 
 		for (int i = 0; fits && i < nrequired; i++)
 			fits = list_nth(row, i) != NULL;
-		if (!fits)
-			ereport(ERROR,
-					errcode(ERRCODE_PROTOCOL_VIOLATION),
-					errmsg("malformed row in a message from another site"));
+		require_well_formed(fits, "row");
 	}
 	return rows;
 }

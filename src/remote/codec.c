@@ -252,10 +252,7 @@ get_bytes(StringInfo in, int *length)
 		in->cursor += *length;
 		return code == 0 ? NULL : in->data + in->cursor - *length;
 	}
-	ereport(ERROR,
-			errcode(ERRCODE_PROTOCOL_VIOLATION),
-			errmsg("malformed value in a message from another site"));
-	return NULL;
+	raise_malformed("value");
 }
 
 static inline void
@@ -478,9 +475,7 @@ numeric_datum(const char *bytes, int length)
 	for (int i = header; i < count; i++)
 		is_valid &= words[i] < 10000;
 	if (!is_valid)
-		ereport(ERROR,
-				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("malformed number in a message from another site"));
+		raise_malformed("number");
 	return value;
 }
 
@@ -664,10 +659,26 @@ get_string(StringInfo in)
 	const char *string = get_bytes(in, &length);
 
 	if (string != NULL && (length == 0 || string[length - 1] != '\0'))
-		ereport(ERROR,
-				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("malformed string in a message from another site"));
+		raise_malformed("string");
 	return string;
+}
+
+const char *
+get_required_string(StringInfo in)
+{
+	const char *string = get_string(in);
+
+	require_well_formed(string != NULL, "string");
+	return string;
+}
+
+void
+raise_malformed(const char *what)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_PROTOCOL_VIOLATION),
+			errmsg("malformed %s in a message from another site", what));
+	pg_unreachable();
 }
 
 int
@@ -695,4 +706,8 @@ get_tid(StringInfo in, ItemPointer tid)
 	BlockNumber block = pq_getmsgint(in, sizeof(int32));
 
 	ItemPointerSet(tid, block, pq_getmsgint(in, sizeof(int16)) % OFFSETS_PER_SITE);
+
+	/* To read that block is to extend the table. */
+	if (block == InvalidBlockNumber)
+		ItemPointerSetInvalid(tid);
 }

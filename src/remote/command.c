@@ -128,6 +128,9 @@ connection_post_binary(Connection *connection, const char *sql, const Parameters
 	if (connection->state != LINK_OPEN)
 		return;
 	connection->has_posts = true;
+	count_sent(connection, TRAFFIC_STATEMENTS, 1);
+	for (int i = 0; connection->traffic != NULL && i < params->count; i++)
+		count_sent(connection, TRAFFIC_BYTES_SENT, params->lengths[i]);
 	if (name[0] == '\0')
 		connection_check_sent(connection,
 							  PQsendQueryParams(connection->pg, sql, params->count, params->types,

@@ -17,6 +17,7 @@ static const char *const names[WAIT_REASONS] = {
 	[WAIT_REPLY] = "DdbReply",
 	[WAIT_COMMIT_OUTCOME] = "DdbCommitOutcome",
 	[WAIT_RIVAL_KEY] = "DdbRivalKey",
+	[WAIT_REPLICAS] = "DdbReplicas",
 	[WAIT_LAUNCHER_MAIN] = "DdbLauncherMain",
 	[WAIT_HORIZON_MAIN] = "DdbHorizonMain",
 };

@@ -121,8 +121,8 @@ static void
 handle_snapshot(Call *call)
 {
 	CutOrder	order = (CutOrder) get_number(call->body, 1, CUT_CONFIRM + 1);
-	Stamp		stamp = pq_getmsgint64(call->body);
-	Stamp		first_stamp = pq_getmsgint64(call->body);
+	Stamp		stamp = get_stamp(call->body);
+	Stamp		first_stamp = get_stamp(call->body);
 	bool		must_confirm = order == CUT_CONFIRM;
 	SiteCut    *cut = require_site_cut(call, !must_confirm);
 	MemoryContext caller = MemoryContextSwitchTo(cut->context);

@@ -32,7 +32,7 @@ CREATE TYPE mood AS ENUM ('low', 'high');
 CREATE TABLE parent (id serial PRIMARY KEY, zone int, code text UNIQUE, amount numeric, tags text[], mood mood,
 	extra jsonb, during int4range, EXCLUDE USING gist (during WITH &&));
 CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent ON DELETE CASCADE ON UPDATE CASCADE, n int);
-CREATE TABLE copied (id serial PRIMARY KEY, parent int REFERENCES parent ON DELETE SET NULL, note varchar(20));
+CREATE TABLE copied (id serial PRIMARY KEY, parent int REFERENCES parent ON DELETE SET NULL ON UPDATE CASCADE, note varchar(20));
 CREATE TABLE keyless (a int, b text);
 CREATE TABLE split (id int PRIMARY KEY, a text, b int);
 CREATE TABLE parted (id int, day int, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
@@ -52,12 +52,18 @@ SELECT ddb.distribute('copied', ddb.fragment('all', '{manchester,edinburgh,londo
 SELECT ddb.distribute_by_hash('keyless', 'a', copies => 2);
 SELECT ddb.distribute('split', ddb.fragment('a', '{manchester}', columns => '{a}'), ddb.fragment('b', '{edinburgh}', columns => '{b}'));
 SELECT ddb.distribute_by_hash('parted', 'id');
+SELECT format('CREATE TABLE by_%s (id int PRIMARY KEY, code text, n numeric)', mode),
+	format('INSERT INTO by_%s SELECT i, i, i FROM generate_series(1, 5) i', mode),
+	format('SELECT ddb.replicate(%L, %L)', 'by_' || mode, mode)
+	FROM unnest('{async,snapshot,merge,majority}'::text[]) mode \gexec
 CREATE MATERIALIZED VIEW totals AS SELECT zone, sum(amount) FROM parent GROUP BY zone;
 ANALYZE;
 SQL
 
-# Each line runs in a transaction that is rolled back.
+# Each line begins in a transaction, and the last that it is in is rolled back.
 my $join = 'SELECT * FROM parent p JOIN child c ON p.id = c.n';
+my $spread = 'COMMIT; SELECT ddb.wait_for_replicas()';
+my $churn = 'SET n = random(), id = -id WHERE abs(id) < 4';
 my @work = split /\n/, <<"SQL";
 SELECT * FROM parent ORDER BY code
 SELECT * FROM parent WHERE zone = 1 AND code > current_user::text AND amount > extract(year FROM now()) - 9999
@@ -88,6 +94,10 @@ SELECT ddb.distribute('keyless', ddb.fragment('x', '{manchester,london}', 'a < 3
 SELECT ddb.undistribute('split')
 SELECT ddb.verify('child'); SELECT ddb.fragment_sizes('split'); TABLE ddb.blocking
 SELECT ddb.fd_violations(NULL::child, '{parent}', '{n}'); TABLE ddb.workload
+UPDATE by_majority $churn; TABLE by_majority; COMMIT
+UPDATE by_snapshot $churn; COMMIT; BEGIN; SELECT ddb.refresh('by_snapshot'); SELECT ddb.repair('copied')
+UPDATE by_async $churn; $spread
+UPDATE by_merge $churn; $spread
 SQL
 
 my $client = DDB::Client->new($london);
@@ -96,12 +106,12 @@ my (%damaged, %outcomes);
 
 sub outcome_of
 {
-	my ($sql) = @_;
+	my ($sql, $patience) = @_;
 	my $outcome = eval {
 		local $SIG{ALRM} = sub { BAIL_OUT("this hung: $sql") };
 		alarm $PostgreSQL::Test::Utils::timeout_default;
-		$client->sql("BEGIN; SET LOCAL statement_timeout = '10s'");
-		$client->sql($sql);
+		$client->sql("SET statement_timeout = '$patience'");
+		$client->sql($_) foreach 'BEGIN', split /; /, $sql;
 		'00000';
 	} // $@->{sqlstate};
 
@@ -128,18 +138,21 @@ sub new_faults
 
 note "DDB_SEED=$seed";
 srand $seed;
+my %messages;
+foreach my $sql (@work)
+{
+	$mutator->report;
+	is(outcome_of($sql, '50s'), '00000', "undamaged: $sql");
+	($messages{$sql}) = $mutator->report;
+}
 foreach my $sql (@work)
 {
 	my @failures;
 
-	$mutator->report;
-	is(outcome_of($sql), '00000', "undamaged: $sql");
-	my ($messages) = $mutator->report;
-
 	foreach my $round (1 .. $rounds)
 	{
-		$mutator->arm(int rand $messages, int rand 2**31);
-		my $outcome = outcome_of($sql);
+		$mutator->arm(int rand $messages{$sql}, int rand 2**31);
+		my $outcome = outcome_of($sql, '1s');
 		my (undef, $deed) = $mutator->report;
 		my @faults = new_faults();
 

@@ -245,10 +245,22 @@ subtest 'drift' => sub {
 };
 
 subtest 'servers' => sub {
+	$london->sql(
+		q{CREATE TABLE news (id int PRIMARY KEY); CREATE TABLE vote (id int PRIMARY KEY);
+		SELECT ddb.replicate('news', 'async'); SELECT ddb.replicate('vote', 'majority')});
+	$london->sql('SELECT ddb.wait_for_replicas()');
 	$edinburgh->stop;
-	doctor_finds('a site is down', 'connection\|edinburgh\|.*refused');
+	$london->sql('INSERT INTO news VALUES (1); INSERT INTO vote VALUES (1)');
+	doctor_finds('a site is down, and out of its majority', 'connection\|edinburgh\|.*refused',
+		'stale copy\|edinburgh\|.*public.vote has missed writes.*ddb.repair');
+	like($london->sql(q{SELECT site, detail FROM ddb.doctor('0')}), qr/^edinburgh\|.*public.news lags by/m,
+		'lag is a fault once it exceeds the patience');
 	like($london->attempt('TABLE ddb.blocking')->{messages},
 		qr/WARNING.*edinburgh/, 'the view of waits does without it');
+	$edinburgh->start;
+	$london->sql('SELECT ddb.wait_for_replicas()');
+	ok($london->wait_until('SELECT NOT EXISTS (SELECT FROM ddb.doctor())'), 'all is well once it is back');
+	$london->sql('DROP TABLE news, vote');
 	reconfigure($edinburgh, 'max_prepared_transactions = 0');
 	doctor_finds('it cannot prepare', 'set-up\|edinburgh\|.*max_prepared_transactions');
 	reconfigure($edinburgh, 'max_prepared_transactions = 4');
