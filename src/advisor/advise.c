@@ -76,10 +76,10 @@ bytes_at(int site, List *relids)
 
 	foreach(cell, relids)
 		names = lappend(names, quote_literal_cstr(qualified_relation_name(lfirst_oid(cell))));
-	return strtod(linitial(linitial(site_sql(site, AS_SUPERUSER, SQL_READS,
-											 psprintf("SELECT coalesce(sum(pg_table_size(t)), 0) "
-													  "FROM unnest(ARRAY[%s]::regclass[]) t",
-													  join_strings(names, ", "))))), NULL);
+	return strtod(only_value(site_sql(site, AS_SUPERUSER, SQL_READS,
+									  psprintf("SELECT coalesce(sum(pg_table_size(t)), 0) "
+											   "FROM unnest(ARRAY[%s]::regclass[]) t",
+											   join_strings(names, ", "))), false), NULL);
 }
 
 static void

@@ -213,7 +213,7 @@ check_not_a_site(const Candidate *candidate)
 {
 	foreach_site(site, federation_require()->sites)
 	{
-		if (strcmp(linitial(linitial(site_sql(site, AS_SUPERUSER, SQL_READS, server_facts))),
+		if (strcmp(only_value(site_sql(site, AS_SUPERUSER, SQL_READS, server_facts), false),
 				   candidate->facts[FACT_INSTANCE]) == 0)
 			ereport(ERROR,
 					errcode(ERRCODE_DUPLICATE_OBJECT),

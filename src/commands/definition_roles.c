@@ -128,7 +128,10 @@ survey_sites(List *wanted, SiteSet sites)
 	foreach_site(site, sites)
 		requests[site] = site_sql_send(site, AS_SUPERUSER, SQL_READS, sql);
 	foreach_site(site, sites)
-		survey->facts[site] = site_sql_rows(requests[site]);
+	{
+		survey->facts[site] = checked_rows(site_sql_rows(requests[site]), 3, 3);
+		require_well_formed(survey->facts[site] != NIL, "list of roles");
+	}
 	return survey;
 }
 

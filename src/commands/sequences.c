@@ -254,7 +254,7 @@ furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, 
 	requests_send(requests);
 	foreach(cell, requests)
 	{
-		const char *value = linitial(linitial(site_sql_rows(lfirst(cell))));
+		const char *value = only_value(site_sql_rows(lfirst(cell)), true);
 
 		if (value != NULL)
 			reached = later_of(sequence, reached, pg_strtoint64(value));

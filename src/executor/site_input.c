@@ -90,7 +90,7 @@ put_input(StringInfo out, int number, TupleDesc desc, uint32 count, const String
 }
 
 static void
-get_input(StringInfo in, QueryEnvironment *inputs)
+get_input(StringInfo in, QueryEnvironment *inputs, bool may_be_new)
 {
 	int			number = get_number(in, sizeof(int16), PG_INT16_MAX);
 	TupleDesc	desc = CreateTemplateTupleDesc(get_number(in, sizeof(int16), MaxTupleAttributeNumber + 1));
@@ -103,6 +103,7 @@ get_input(StringInfo in, QueryEnvironment *inputs)
 
 	for (int i = 1; i <= desc->natts; i++)
 		TupleDescInitEntry(desc, (AttrNumber) i, NULL, get_type(in), -1, 0);
+	require_well_formed(input != NULL || may_be_new, "input");
 	if (input == NULL)
 		input = register_input(inputs, number, desc, tuplestore_begin_heap(false, false, work_mem), 0);
 	codec = codec_create(input->md.tupdesc, false);
@@ -127,9 +128,16 @@ get_inputs(StringInfo in, QueryEnvironment *inputs)
 	while (buffer_has_more(in))
 	{
 		inputs = inputs ? inputs : create_queryEnv();
-		get_input(in, inputs);
+		get_input(in, inputs, true);
 	}
 	return inputs;
+}
+
+void
+get_more_rows(StringInfo in, QueryEnvironment *inputs)
+{
+	while (buffer_has_more(in))
+		get_input(in, inputs, false);
 }
 
 void

@@ -23,6 +23,9 @@ extern void put_input(StringInfo out, int number, TupleDesc desc, uint32 count,
 
 /* Reads the rest of "in".  "inputs" may be NULL, and is returned. */
 extern QueryEnvironment *get_inputs(StringInfo in, QueryEnvironment *inputs);
+
+/* For inputs that exist; nothing that it allocates need last. */
+extern void get_more_rows(StringInfo in, QueryEnvironment *inputs);
 extern void end_inputs(QueryEnvironment *inputs);
 
 #endif

@@ -318,12 +318,11 @@ stock_fill(Stock *stock, const StockOrder *order, QueryDesc *query)
 static File
 open_stock(const Stock *stock)
 {
-	File		file;
+	bool		is_temporary = path_is_relative_and_below_cwd(stock->path) &&
+		strstr(stock->path, "/" PG_TEMP_FILE_PREFIX) != NULL;
+	File		file = is_temporary ? PathNameOpenTemporaryFile(stock->path, O_RDONLY) : -1;
 	uint64		token;
 
-	require_well_formed(path_is_relative_and_below_cwd(stock->path) &&
-						strstr(stock->path, "/" PG_TEMP_FILE_PREFIX) != NULL, "file name");
-	file = PathNameOpenTemporaryFile(stock->path, O_RDONLY);
 	if (file <= 0 ||
 		FileRead(file, (char *) &token, sizeof(token), 0, WAIT_EVENT_BUFFILE_READ) !=
 		sizeof(token) ||

@@ -74,7 +74,7 @@ take_reply(Pulling *pulling, Pull *pull)
 	if (pull->position < pull->stock->size)
 		ask(pulling, pull);
 	caller = MemoryContextSwitchTo(context);
-	(void) get_inputs(&reply, pulling->inputs);
+	get_more_rows(&reply, pulling->inputs);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
@@ -93,7 +93,7 @@ read_own_stock(Pulling *pulling, Pull *pull)
 
 		pull->position = pq_getmsgint64(&reply);
 		(void) pq_getmsgint64(&reply);
-		(void) get_inputs(&reply, pulling->inputs);
+		get_more_rows(&reply, pulling->inputs);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);

@@ -38,7 +38,7 @@ typedef struct Inventory
 {
 	int			site;
 	const char *version;
-	List	   *entries;			/* in the order of compare_entries */
+	List	   *entries;		/* in the order of compare_entries */
 } Inventory;
 
 typedef struct Comparison

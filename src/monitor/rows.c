@@ -9,23 +9,6 @@
 #include "transaction/site_sql.h"
 
 List *
-checked_rows(List *rows, int ncolumns, int nrequired)
-{
-	ListCell   *cell;
-
-	foreach(cell, rows)
-	{
-		List	   *row = lfirst(cell);
-		bool		fits = list_length(row) == ncolumns;
-
-		for (int i = 0; fits && i < nrequired; i++)
-			fits = list_nth(row, i) != NULL;
-		require_well_formed(fits, "row");
-	}
-	return rows;
-}
-
-List *
 rows_of_sites(SiteSet sites, const char *sql)
 {
 	List	   *requests = NIL;

@@ -8,9 +8,6 @@
 #include "catalog/federation.h"
 #include "fmgr.h"
 
-/* Raises 08P01 unless each row has "ncolumns", of which the first "nrequired" are not null. */
-extern List *checked_rows(List *rows, int ncolumns, int nrequired);
-
 /* Run a query of ddb's own at all "sites" at once.  Each row then begins with its site's name. */
 extern List *rows_of_sites(SiteSet sites, const char *sql);
 

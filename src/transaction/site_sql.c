@@ -72,6 +72,31 @@ site_sql_rows(Request *request)
 }
 
 List *
+checked_rows(List *rows, int ncolumns, int nrequired)
+{
+	ListCell   *cell;
+
+	foreach(cell, rows)
+	{
+		List	   *row = lfirst(cell);
+		bool		fits = list_length(row) == ncolumns;
+
+		for (int i = 0; fits && i < nrequired; i++)
+			fits = list_nth(row, i) != NULL;
+		require_well_formed(fits, "row");
+	}
+	return rows;
+}
+
+const char *
+only_value(List *rows, bool may_be_null)
+{
+	require_well_formed(list_length(rows) == 1 && linitial(rows) != NIL &&
+						(may_be_null || linitial(linitial(rows)) != NULL), "row");
+	return linitial(linitial(rows));
+}
+
+List *
 site_sql(int site, Oid role, int flags, const char *sql)
 {
 	return site_sql_rows(site_sql_send(site, role, flags, sql));

@@ -30,6 +30,12 @@ extern Request *site_sql_send(int site, Oid role, int flags, const char *sql);
 /* The last statement's rows, each a List of C strings with NULL for null. */
 extern List *site_sql_rows(Request *request);
 
+/* Raises 08P01 unless each row has "ncolumns", of which the first "nrequired" are not null. */
+extern List *checked_rows(List *rows, int ncolumns, int nrequired);
+
+/* The first value of the only row; it raises 08P01 if there is none. */
+extern const char *only_value(List *rows, bool may_be_null);
+
 /* Send and wait. */
 extern List *site_sql(int site, Oid role, int flags, const char *sql);
 

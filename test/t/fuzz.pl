@@ -16,16 +16,20 @@ use Test::More;
 my $rounds = $ENV{DDB_ROUNDS} || 3;
 my $seed = $ENV{DDB_SEED} || 1;
 
-my @sites = start_sites(conf => "log_statement = none\nrestart_after_crash = on\nautovacuum = off");
+my @sites = start_sites(
+	conf => "log_statement = none\nrestart_after_crash = on\nautovacuum = off");
 my $london = $sites[0];
 my $mutator = DDB::Mutator->new(map { $_->port } @sites);
 
 foreach my $i (0 .. $#sites)
 {
 	$london->sql(
-		sprintf q{SELECT ddb.%s('%s', '%s port=%d sslmode=disable gssencmode=disable')},
+		sprintf
+		  q{SELECT ddb.%s('%s', '%s port=%d sslmode=disable gssencmode=disable')},
 		$i ? 'add_site' : 'create_federation',
-		$sites[$i]->name, $sites[$i]->conninfo, ($mutator->ports)[$i]);
+		$sites[$i]->name,
+		$sites[$i]->conninfo,
+		($mutator->ports)[$i]);
 }
 $london->sql(<<'SQL');
 CREATE TYPE mood AS ENUM ('low', 'high');
@@ -130,8 +134,10 @@ sub new_faults
 		my $log = slurp_file($site->logfile, $log_read{ $site->name });
 
 		$log_read{ $site->name } += length $log;
-		push @faults, map { $site->name . ": $_" }
-		  $log =~ /(.*(?:terminated by signal|exited with exit code|PANIC:|TRAP:|runtime error: ).*)/g;
+		push @faults,
+		  map { $site->name . ": $_" }
+		  $log =~
+		  /(.*(?:terminated by signal|exited with exit code|PANIC:|TRAP:|runtime error: ).*)/g;
 	}
 	return grep { !/background worker .* exit code 1/ } @faults;
 }

@@ -16,7 +16,9 @@ my ($clients, $transactions, $site_count, $statements) =
   $ENV{DDB_FULL_LOAD} ? (100, 50, 16, 1_000_000) : (5, 5, 4, 1600);
 
 # Each server has its own clients, and a connection for each of the other two's.
-my $conf = sprintf "max_connections = %d\nmax_prepared_transactions = %d\nlog_statement = none",
+my $conf =
+  sprintf
+  "max_connections = %d\nmax_prepared_transactions = %d\nlog_statement = none",
   3 * $clients + 3 * $site_count + 20, 3 * $clients;
 my @sites;
 
@@ -71,7 +73,8 @@ sub transfer_at_all_sites
 		IPC::Run::start(
 			[
 				qw(pgbench --no-vacuum --verbose-errors -M prepared),
-				"-c$count", "-t$transactions", "-f$script", $sites[$_]->conninfo
+				"-c$count", "-t$transactions", "-f$script",
+				$sites[$_]->conninfo
 			],
 			'>&',
 			\$outputs[$_])
@@ -80,12 +83,13 @@ sub transfer_at_all_sites
 	foreach my $i (0 .. $#sites)
 	{
 		ok( $runs[$i]->finish && $outputs[$i] =~ m{processed: $total/$total$}m,
-			$sites[$i]->name . ": $count clients run without error")
-		  || diag($outputs[$i]);
+			$sites[$i]->name . ": $count clients run without error"
+		) || diag($outputs[$i]);
 	}
 	return is(
 		$sites[-1]->sql(
-			"SELECT sum(balance), (SELECT count(*) - $before FROM transfer) FROM account"),
+			"SELECT sum(balance), (SELECT count(*) - $before FROM transfer) FROM account"
+		),
 		'0|' . $total * @sites,
 		'the books balance at ' . @sites . ' sites');
 }
@@ -104,7 +108,9 @@ sub private_memory
 {
 	my ($pid) = @_;
 
-	return slurp_file("/proc/$pid/status") =~ /^RssAnon:\s*(\d+)/m ? $1 : die "process $pid has ended\n";
+	return slurp_file("/proc/$pid/status") =~ /^RssAnon:\s*(\d+)/m
+	  ? $1
+	  : die "process $pid has ended\n";
 }
 
 subtest 'many statements' => sub {
@@ -129,7 +135,8 @@ subtest 'many statements' => sub {
 		{
 			no warnings 'redundant';    ## no critic (ProhibitNoWarnings)
 			eval {
-				$client->sql(sprintf $mix[ $i % @mix ], int($i / @mix) % 3000 + 1, $i);
+				$client->sql(sprintf $mix[ $i % @mix ],
+					int($i / @mix) % 3000 + 1, $i);
 				1;
 			} or $errors += $@->{sqlstate} ne '22012';
 		}
@@ -141,7 +148,9 @@ subtest 'many statements' => sub {
 		BEGIN; UPDATE rate SET value = 1');
 	my @pids = (
 		$pid,
-		map { $_->sql("SELECT pid FROM ddb.transactions WHERE origin_pid = $pid") } @sites[ 1, 2 ]);
+		map {
+			$_->sql("SELECT pid FROM ddb.transactions WHERE origin_pid = $pid")
+		} @sites[ 1, 2 ]);
 	$client->sql('COMMIT');
 
 	# By then the caches are full.
@@ -153,20 +162,24 @@ subtest 'many statements' => sub {
 
 	is($errors, 0, "$statements statements run");
 	note "kB at the origin and the other two sites: @before, and then @after";
-	cmp_ok(max(map { $after[$_] - $before[$_] } 0 .. $#pids), '<', 1024, 'memory is flat');
+	cmp_ok(max(map { $after[$_] - $before[$_] } 0 .. $#pids),
+		'<', 1024, 'memory is flat');
 };
 
 subtest 'many sites' => sub {
 	add_site("site$_") foreach @sites + 1 .. $site_count;
 	$london->sql(q{SELECT ddb.distribute_by_hash('account', 'id')});
 	is( $london->sql(
-			q{SELECT count(*) FROM ddb.fragment_sizes('account') WHERE row_count > 0}),
+			q{SELECT count(*) FROM ddb.fragment_sizes('account') WHERE row_count > 0}
+		),
 		$site_count,
 		'every site has rows');
 	transfer_at_all_sites(2);
-	$sites[-1]->sql('ALTER TABLE rate ADD since date; UPDATE rate SET value = 2');
+	$sites[-1]
+	  ->sql('ALTER TABLE rate ADD since date; UPDATE rate SET value = 2');
 	is_sound($london, qw(account transfer rate));
-	is($sites[-1]->sql('SELECT * FROM ddb.doctor()'), '', 'the doctor is content');
+	is($sites[-1]->sql('SELECT * FROM ddb.doctor()'),
+		'', 'the doctor is content');
 };
 
 done_testing();

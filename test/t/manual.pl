@@ -54,19 +54,21 @@ sub run_page
 }
 
 # What the README's link takes for granted.
-my $flowers = 'CREATE TABLE public.flower_%1$d (id int PRIMARY KEY CHECK (id BETWEEN %1$d AND %1$d + 99))';
+my $flowers =
+  'CREATE TABLE public.flower_%1$d (id int PRIMARY KEY CHECK (id BETWEEN %1$d AND %1$d + 99))';
 $hosts{tpe}->sql('CREATE DATABASE flowers');
 $hosts{tpe}->session(dbname => 'flowers')->sql(sprintf $flowers, 200);
 $sites{london}->session(dbname => 'template1')->sql(sprintf $flowers, 100);
 
 run_page('README.md', 'fires');
-is( $sites{manchester}->session(dbname => 'fires')->sql(
-		'SELECT city, sum(damage) FROM fire GROUP BY city ORDER BY city'),
+is( $sites{manchester}->session(dbname => 'fires')
+	  ->sql('SELECT city, sum(damage) FROM fire GROUP BY city ORDER BY city'),
 	"Leeds|250\nManchester|900",
 	'the other site has the same answer');
 run_page('docs/tutorial.md', 'shop');
 
-my %listed = map { $_ => 1 } slurp_file('docs/reference.md') =~ /^\| `([\w.]+)[(`]/gm;
+my %listed =
+  map { $_ => 1 } slurp_file('docs/reference.md') =~ /^\| `([\w.]+)[(`]/gm;
 my $shop = $sites{london}->session(dbname => 'shop');
 my $public = <<'SQL';
 SELECT relname FROM pg_class WHERE relnamespace = 'ddb'::regnamespace AND relkind = 'v'
@@ -76,7 +78,9 @@ is(join(' ', grep { !$listed{$_} } split ' ', $shop->sql($public)),
 	'', 'the reference has every view and setting');
 delete @listed{
 	split ' ',
-	$shop->sql("$public UNION SELECT proname FROM pg_proc WHERE pronamespace = 'ddb'::regnamespace")
+	$shop->sql(
+		"$public UNION SELECT proname FROM pg_proc WHERE pronamespace = 'ddb'::regnamespace"
+	)
 };
 is(join(' ', sort keys %listed), '', 'and nothing that does not exist');
 

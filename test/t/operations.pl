@@ -42,7 +42,7 @@ sub reconfigure
 	return $site->restart;
 }
 
-is( $london->sql(<<'SQL'), '', 'every SQL object has a comment');
+is($london->sql(<<'SQL'), '', 'every SQL object has a comment');
 SELECT pg_describe_object(classid, objid, 0) FROM pg_depend d
 WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'ddb')
 	AND NOT EXISTS (SELECT FROM pg_description WHERE (classoid, objoid, objsubid) = (classid, objid, 0))
@@ -84,7 +84,8 @@ is($_->sql('SELECT * FROM ddb.doctor()'), '', $_->name . ' finds nothing wrong')
   foreach @sites;
 
 subtest 'sizes' => sub {
-	my $sizes = q{SELECT string_agg(concat_ws(':', fragment, site, row_count), ' ' ORDER BY fragment, site)
+	my $sizes =
+	  q{SELECT string_agg(concat_ws(':', fragment, site, row_count), ' ' ORDER BY fragment, site)
 		FROM ddb.fragment_sizes('%s')};
 	my %expected = (
 		account =>
@@ -106,7 +107,8 @@ subtest 'sizes' => sub {
 		"design|t\nsales|f",
 		'long values count');
 	is( $london->sql(
-			'SELECT DISTINCT relation::text FROM ddb.fragment_sizes() ORDER BY 1'),
+			'SELECT DISTINCT relation::text FROM ddb.fragment_sizes() ORDER BY 1'
+		),
 		"account\nentry\nproduct\nreading",
 		'all tables are measured by default');
 
@@ -119,7 +121,8 @@ subtest 'sizes' => sub {
 
 subtest 'traffic' => sub {
 	my $read = q{SELECT sum(balance) FROM account WHERE city = 'm';};
-	my $counts = q{SELECT statements, round_trips, bytes_sent > 0, bytes_received > 0, errors
+	my $counts =
+	  q{SELECT statements, round_trips, bytes_sent > 0, bytes_received > 0, errors
 		FROM ddb.traffic WHERE site = 'manchester'};
 
 	$london->sql($read);
@@ -136,7 +139,8 @@ subtest 'blocking' => sub {
 	my ($holder, $waiter) = ($edinburgh->session, $london->session);
 	my ($holder_pid, $waiter_pid) =
 	  map { $_->sql('SELECT pg_backend_pid()') } $holder, $waiter;
-	my $update = q{UPDATE account SET balance = %d WHERE city = 'm' AND id = 2;};
+	my $update =
+	  q{UPDATE account SET balance = %d WHERE city = 'm' AND id = 2;};
 
 	$holder->sql('BEGIN;' . sprintf $update, 1);
 	$waiter->start(sprintf $update, 2);
@@ -164,7 +168,8 @@ subtest 'blocking' => sub {
 	$holder->sql('ROLLBACK');
 	$waiter->finish;
 
-	$manchester->sql('BEGIN;' . sprintf($update, 3) . q{PREPARE TRANSACTION 'mine'});
+	$manchester->sql(
+		'BEGIN;' . sprintf($update, 3) . q{PREPARE TRANSACTION 'mine'});
 	$waiter->start(sprintf $update, 4);
 	$waiter->wait_until_blocked;
 	is($london->sql('SELECT blocker_pid, blocker_gid FROM ddb.blocking'),
@@ -177,7 +182,8 @@ subtest 'blocking' => sub {
 subtest 'idle connections' => sub {
 	my $session = $london->session;
 	my $read = q{SELECT count(*) FROM account WHERE city = 'n'};
-	my $backends = q{SELECT pid FROM pg_stat_activity WHERE application_name = 'ddb'};
+	my $backends =
+	  q{SELECT pid FROM pg_stat_activity WHERE application_name = 'ddb'};
 	my $others = join ',', 0, split ' ', $manchester->sql($backends);
 
 	$session->sql("SET ddb.idle_timeout = '200ms'; $read");
@@ -193,16 +199,20 @@ subtest 'idle connections' => sub {
 
 subtest 'running out' => sub {
 	$manchester->sql("BEGIN; PREPARE TRANSACTION 'p$_'") foreach 1 .. 4;
-	fails_with($london, 'UPDATE account SET balance = 8',
+	fails_with(
+		$london, 'UPDATE account SET balance = 8',
 		'53200', qr/max_prepared_transactions.*manchester/s);
 	doctor_finds('the doctor sees it',
 		'capacity\|manchester\|4 of 4.*max_prepared_transactions');
 	$manchester->sql("ROLLBACK PREPARED 'p$_'") foreach 1 .. 4;
 
 	my @clients = map { DDB::Client->new($manchester) } 1 .. 20;
-	my $admitted = grep { eval { $_->sql('SELECT'); 1 } } @clients;
+	my $admitted = grep {
+		eval { $_->sql('SELECT'); 1 }
+	} @clients;
 	cmp_ok($admitted, '<', 20, 'the server is full');
-	fails_with($london->session, 'SELECT count(*) FROM account',
+	fails_with(
+		$london->session, 'SELECT count(*) FROM account',
 		'08001', qr/manchester.*max_connections/s);
 	@clients = ();
 	$manchester->wait_until('SELECT count(*) < 12 FROM pg_stat_activity');
@@ -210,59 +220,75 @@ subtest 'running out' => sub {
 	fails_with(
 		$london,
 		q{SELECT ddb.distribute('account', ddb.fragment('a', '{london}', repeat('id = 1 OR ', 30000) || 'true'))},
-		'54000', qr/longer than 262144 bytes/, 'a predicate has a size limit');
+		'54000',
+		qr/longer than 262144 bytes/,
+		'a predicate has a size limit');
 	fails_with(
 		$london,
 		q{SELECT ddb.distribute('account', VARIADIC array_agg(ddb.fragment('f' || i, '{london}', 'id = ' || i)))
 		FROM generate_series(1, 10001) i},
-		'54000', qr/at most 10000 fragments/, 'a table has a limit of fragments');
+		'54000', qr/at most 10000 fragments/, 'a table has a limit of fragments'
+	);
 };
 
 subtest 'drift' => sub {
-	my $rename = q{UPDATE pg_constraint SET conname = '%s' WHERE conrelid = 'account'::regclass AND contype = 'c'};
+	my $rename =
+	  q{UPDATE pg_constraint SET conname = '%s' WHERE conrelid = 'account'::regclass AND contype = 'c'};
 
 	$manchester->sql(sprintf $rename, 'stray');
-	doctor_finds('a constraint differs',
+	doctor_finds(
+		'a constraint differs',
 		'schema drift\|manchester\|in TABLE public.account, .*account_balance_check is missing'
 	);
 	$manchester->sql(sprintf $rename, 'account_balance_check');
 
 	$edinburgh->sql(
 		q{UPDATE ddb.fragment_catalog SET sites = sites || 2 WHERE name = 'l'});
-	doctor_finds('a layout differs', 'schema drift\|edinburgh\|.*fragment l is');
+	doctor_finds('a layout differs',
+		'schema drift\|edinburgh\|.*fragment l is');
 	$edinburgh->sql(
 		q{UPDATE ddb.fragment_catalog SET sites = sites[:1] WHERE name = 'l'});
 
 	$edinburgh->sql('ALTER DATABASE postgres RESET session_preload_libraries');
 	doctor_finds('the guard is gone',
 		'set-up\|edinburgh\|.*session_preload_libraries');
-	$edinburgh->sql('ALTER DATABASE postgres SET session_preload_libraries = ddb');
+	$edinburgh->sql(
+		'ALTER DATABASE postgres SET session_preload_libraries = ddb');
 
-	my $version = q{UPDATE pg_extension SET extversion = '%s' WHERE extname = 'ddb'};
+	my $version =
+	  q{UPDATE pg_extension SET extversion = '%s' WHERE extname = 'ddb'};
 	$edinburgh->sql(sprintf $version, '0.9');
-	doctor_finds('a version differs', 'set-up\|edinburgh\|.*version 0.9.*UPDATE');
+	doctor_finds('a version differs',
+		'set-up\|edinburgh\|.*version 0.9.*UPDATE');
 	$edinburgh->sql(sprintf $version, '1.0');
 };
 
 subtest 'servers' => sub {
 	$london->sql(
 		q{CREATE TABLE news (id int PRIMARY KEY); CREATE TABLE vote (id int PRIMARY KEY);
-		SELECT ddb.replicate('news', 'async'); SELECT ddb.replicate('vote', 'majority')});
+		SELECT ddb.replicate('news', 'async'); SELECT ddb.replicate('vote', 'majority')}
+	);
 	$london->sql('SELECT ddb.wait_for_replicas()');
 	$edinburgh->stop;
 	$london->sql('INSERT INTO news VALUES (1); INSERT INTO vote VALUES (1)');
-	doctor_finds('a site is down, and out of its majority', 'connection\|edinburgh\|.*refused',
+	doctor_finds(
+		'a site is down, and out of its majority',
+		'connection\|edinburgh\|.*refused',
 		'stale copy\|edinburgh\|.*public.vote has missed writes.*ddb.repair');
-	like($london->sql(q{SELECT site, detail FROM ddb.doctor('0')}), qr/^edinburgh\|.*public.news lags by/m,
+	like(
+		$london->sql(q{SELECT site, detail FROM ddb.doctor('0')}),
+		qr/^edinburgh\|.*public.news lags by/m,
 		'lag is a fault once it exceeds the patience');
 	like($london->attempt('TABLE ddb.blocking')->{messages},
 		qr/WARNING.*edinburgh/, 'the view of waits does without it');
 	$edinburgh->start;
 	$london->sql('SELECT ddb.wait_for_replicas()');
-	ok($london->wait_until('SELECT NOT EXISTS (SELECT FROM ddb.doctor())'), 'all is well once it is back');
+	ok($london->wait_until('SELECT NOT EXISTS (SELECT FROM ddb.doctor())'),
+		'all is well once it is back');
 	$london->sql('DROP TABLE news, vote');
 	reconfigure($edinburgh, 'max_prepared_transactions = 0');
-	doctor_finds('it cannot prepare', 'set-up\|edinburgh\|.*max_prepared_transactions');
+	doctor_finds('it cannot prepare',
+		'set-up\|edinburgh\|.*max_prepared_transactions');
 	reconfigure($edinburgh, 'max_prepared_transactions = 4');
 };
 
@@ -279,34 +305,44 @@ subtest 'credentials and TLS' => sub {
 	require_tls($_) foreach @sites;
 	$london->sql(sprintf $alter, $_->name, tls_conninfo($_)) foreach @sites;
 	doctor_finds('SCRAM and verified TLS are not');
-	$london->sql(sprintf $alter, 'edinburgh',
-		tls_conninfo($edinburgh) . ' sslmode=require');
-	doctor_finds('an unverified certificate is', 'TLS\|edinburgh\|.*verify-full');
+	$london->sql(sprintf $alter,
+		'edinburgh', tls_conninfo($edinburgh) . ' sslmode=require');
+	doctor_finds('an unverified certificate is',
+		'TLS\|edinburgh\|.*verify-full');
 	$london->sql('RESET ddb.switch_off');
 
 	fails_with(
 		$london,
-		sprintf($alter, 'edinburgh', tls_conninfo($edinburgh) . ' sslrootcert=' . root_certificate($london)),
-		'08001', qr/certificate verify failed.*sslmode/s, 'a wrong certificate is refused');
+		sprintf($alter,
+			'edinburgh',
+			tls_conninfo($edinburgh)
+			  . ' sslrootcert='
+			  . root_certificate($london)),
+		'08001',
+		qr/certificate verify failed.*sslmode/s,
+		'a wrong certificate is refused');
 
 	# Only manchester has the wrong password for london.
-	my $password = q{UPDATE pg_user_mapping SET umoptions = replace(umoptions::text, '%s', '%s')::text[]
+	my $password =
+	  q{UPDATE pg_user_mapping SET umoptions = replace(umoptions::text, '%s', '%s')::text[]
 		WHERE umserver = (SELECT oid FROM pg_foreign_server WHERE srvname = 'london')};
 	$manchester->sql(sprintf $password, 'sesame', 'barley');
-	doctor_finds('the way back is tried too',
+	doctor_finds(
+		'the way back is tried too',
 		'connection\|london\|site "manchester" could not connect.*\|Check the user and password'
 	);
 	$manchester->sql(sprintf $password, 'barley', 'sesame');
 };
 
 subtest 'removal' => sub {
-	fails_with($_, 'DROP EXTENSION ddb CASCADE', '2BP01',
-		qr/public.account, .*public.reading\b.*undistribute/s)
+	fails_with($_, 'DROP EXTENSION ddb CASCADE',
+		'2BP01', qr/public.account, .*public.reading\b.*undistribute/s)
 	  foreach $london, $manchester;
 	$london->sql("SELECT ddb.undistribute('$_')")
 	  foreach qw(entry account product reading);
 	fails_with($london, 'DROP EXTENSION ddb', '2BP01', qr/remove_site/);
-	$london->sql("SELECT ddb.remove_site('$_')") foreach qw(manchester edinburgh);
+	$london->sql("SELECT ddb.remove_site('$_')")
+	  foreach qw(manchester edinburgh);
 	$_->sql('DROP EXTENSION ddb') foreach @sites;
 
 	is(schema_of($london), $plain_schemas[0], 'the schema is as it was');

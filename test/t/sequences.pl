@@ -74,7 +74,8 @@ foreach my $layout (q{replicate('copied')},
 	q{distribute('copied', ddb.fragment('pair', '{manchester,london}'))})
 {
 	$london->sql(
-		"CREATE TABLE copied (id serial PRIMARY KEY, site text); SELECT ddb.$layout");
+		"CREATE TABLE copied (id serial PRIMARY KEY, site text); SELECT ddb.$layout"
+	);
 	foreach my $write (
 		'INSERT INTO copied SELECT generate_series(1, 12)',
 		'INSERT INTO copied SELECT max(id) + 1 FROM copied',

@@ -28,8 +28,10 @@ fails_with($manchester, $_, '55000', qr/shared_preload_libraries/)
   q{SELECT ddb.replicate('memo')};
 is($manchester->sql('INSERT INTO memo VALUES (1); TABLE memo'),
 	1, 'ordinary tables still work');
-like($_->sql('SELECT site, fix FROM ddb.doctor()'),
-	qr/\Amanchester\|Add ddb to shared_preload_libraries.*\z/, $_->name . ': the doctor has the fix') foreach $london, $manchester;
+like(
+	$_->sql('SELECT site, fix FROM ddb.doctor()'),
+	qr/\Amanchester\|Add ddb to shared_preload_libraries.*\z/,
+	$_->name . ': the doctor has the fix') foreach $london, $manchester;
 fails_with(
 	$london, 'SELECT count(*) FROM stock',
 	'(55000|08)',

@@ -41,11 +41,15 @@ sub new
 			close $control;
 			foreach my $i (0 .. $#ports)
 			{
-				_watch($listeners[$i], sub { _accept($listeners[$i], $ports[$i]) });
+				_watch($listeners[$i],
+					sub { _accept($listeners[$i], $ports[$i]) });
 			}
 			_serve($far_end);
 		});
-	return bless { control => $control, ports => [ map { $_->sockport } @listeners ] }, $class;
+	return bless {
+		control => $control,
+		ports => [ map { $_->sockport } @listeners ]
+	}, $class;
 }
 
 sub ports
@@ -61,7 +65,8 @@ sub arm
 	my ($self, $n, $seed) = @_;
 
 	$self->{control}->say("$n $seed");
-	return ($self->{control}->getline // die "the mutator has gone\n") =~ /(\d+) (.*)/;
+	return ($self->{control}->getline // die "the mutator has gone\n") =~
+	  /(\d+) (.*)/;
 }
 
 sub report
@@ -109,7 +114,8 @@ sub _accept
 	my $server = IO::Socket::INET->new("127.0.0.1:$port") or return;
 	my $is_binary = 0;
 
-	foreach my $flow ({ from => $client, to => $server, asks => 1 },
+	foreach my $flow (
+		{ from => $client, to => $server, asks => 1 },
 		{ from => $server, to => $client, has_started => 1 })
 	{
 		@$flow{qw(buffer is_binary)} = ('', \$is_binary);
@@ -133,10 +139,12 @@ sub _pass_on
 	}
 
 	# The first message has no type.
-	$out = substr $$buffer, 0, unpack('N', $$buffer), '' unless $flow->{has_started}++;
+	$out = substr $$buffer, 0, unpack('N', $$buffer), ''
+	  unless $flow->{has_started}++;
 	while (length $$buffer >= 5 && length $$buffer > unpack 'x N', $$buffer)
 	{
-		my ($type, $body) = unpack 'a x4 a*', substr $$buffer, 0, 1 + unpack('x N', $$buffer), '';
+		my ($type, $body) = unpack 'a x4 a*', substr $$buffer, 0,
+		  1 + unpack('x N', $$buffer), '';
 
 		$body = _filter($flow, $type, $body);
 		$out .= pack('a N', $type, 4 + length $body) . $body;
@@ -149,7 +157,9 @@ sub _filter
 {
 	my ($flow, $type, $body) = @_;
 
-	if ($flow->{asks} && $type eq 'B' && $body =~ /\A(\0\w*\0\0\x01\0\x01\0\x01)/)
+	if (   $flow->{asks}
+		&& $type eq 'B'
+		&& $body =~ /\A(\0\w*\0\0\x01\0\x01\0\x01)/)
 	{
 		my ($head, $value, $tail) = unpack 'a' . length($1) . ' N/a a*', $body;
 
@@ -159,7 +169,10 @@ sub _filter
 	{
 		${ $flow->{is_binary} } = $body =~ /\A\0\x01.*\0\x01\z/s;
 	}
-	if (!$flow->{asks} && $type eq 'D' && ${ $flow->{is_binary} } && $body !~ /\A\0\x01\xff/)
+	if (  !$flow->{asks}
+		&& $type eq 'D'
+		&& ${ $flow->{is_binary} }
+		&& $body !~ /\A\0\x01\xff/)
 	{
 		return pack 'n N/a', 1, _see('reply', unpack 'x2 N/a', $body);
 	}
@@ -211,13 +224,17 @@ sub _see
 	return $message if $message eq '' || index($message, '127.0.0.1') >= 0;
 	return $message if $seen++ != $target;
 
-	$deed = $kind eq 'request' ? 'request of kind ' . unpack 'x C', $message : $kind;
+	$deed =
+	  $kind eq 'request'
+	  ? 'request of kind ' . unpack 'x C', $message
+	  : $kind;
 	for (1 .. _pick(1, 1, 1, 2, 3))
 	{
 		my $position = _position($message);
 		my ($count, $bytes) = _pick(@mutations)->(substr $message, $position);
 
-		$deed .= sprintf ', %d bytes at %d of %d to "%s"', $count, $position, length $message,
+		$deed .= sprintf ', %d bytes at %d of %d to "%s"', $count, $position,
+		  length $message,
 		  unpack 'H*', $bytes;
 		substr $message, $position, $count, $bytes;
 	}

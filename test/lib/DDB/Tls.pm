@@ -38,7 +38,8 @@ sub require_tls
 	);
 	unlink "$directory/pg_hba.conf";
 	$site->append_conf('pg_hba.conf',
-		"hostssl all peer $host/32 scram-sha-256\nhost all postgres $host/32 trust");
+		"hostssl all peer $host/32 scram-sha-256\nhost all postgres $host/32 trust"
+	);
 	$site->append_conf('postgresql.conf', 'ssl = on');
 	$site->reload;
 	$site->wait_until(q{SELECT current_setting('ssl')::bool});
@@ -49,7 +50,8 @@ sub tls_conninfo
 {
 	my ($site) = @_;
 
-	return $site->conninfo
+	return
+		$site->conninfo
 	  . ' user=peer password=sesame channel_binding=require sslmode=verify-full sslrootcert='
 	  . root_certificate($site);
 }
