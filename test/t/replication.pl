@@ -1,0 +1,296 @@
+# Replicas under "async" and "snapshot": what they show, and how they catch up.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use Test::More;
+
+my @sites = start_federation();
+my ($london, $manchester, $edinburgh) = @sites;
+start_oracle();
+
+my $regions = q{
+	ddb.fragment('l', '{london,manchester,edinburgh}', 'site % 3 = 0', replication => mode),
+	ddb.fragment('m', '{manchester,london}', 'site % 3 = 1', replication => mode),
+	ddb.fragment('e', '{edinburgh,london}', replication => mode)};
+
+sub by_region
+{
+	my ($table, $mode) = @_;
+
+	return $london->sql(
+		"SELECT ddb.distribute('$table', $regions) FROM (VALUES ('$mode')) v (mode)");
+}
+
+sub all_agree
+{
+	my (@tables) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	$london->sql('SELECT ddb.wait_for_replicas()');
+	foreach my $site (@sites)
+	{
+		same_answer($site, "TABLE $_") foreach @tables;
+	}
+	return is_sound($london, @tables);
+}
+
+# Only a session's own writes are sure to show at once.
+sub settled_answers
+{
+	my ($site, $script) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	$site->sql('SELECT ddb.wait_for_replicas()');
+	return same_answers($site, $script);
+}
+
+# The site can take no batch until this session commits.
+sub hold_feeds
+{
+	my ($site) = @_;
+	my $session = $site->session;
+
+	$london->sql('SELECT ddb.wait_for_replicas()');
+	$session->sql('BEGIN; LOCK ddb.intake_catalog IN SHARE MODE');
+	return $session;
+}
+
+on_both($london, <<'SQL');
+CREATE TABLE shop (id int PRIMARY KEY, site int, code text UNIQUE, takings int DEFAULT 0);
+CREATE TABLE till (id int PRIMARY KEY, shop int REFERENCES shop ON DELETE CASCADE ON UPDATE CASCADE, n int);
+CREATE TABLE sale (id int PRIMARY KEY, till int REFERENCES till ON DELETE CASCADE, n int);
+CREATE TABLE rate (name text PRIMARY KEY, rate int);
+CREATE TABLE quote (site int, name text REFERENCES rate);
+INSERT INTO shop SELECT n, n, 'c' || n FROM generate_series(1, 30) n;
+INSERT INTO till SELECT n, n % 30 + 1, 0 FROM generate_series(1, 60) n;
+INSERT INTO sale SELECT n, n % 60 + 1, 0 FROM generate_series(1, 120) n;
+INSERT INTO rate VALUES ('a', 1), ('b', 2);
+SQL
+by_region('shop', 'async');
+$london->sql(<<'SQL');
+SELECT ddb.distribute_by_parent('till', 'shop');
+SELECT ddb.distribute_by_parent('sale', 'till');
+SELECT ddb.replicate('rate', 'async');
+SELECT ddb.distribute('quote', ddb.fragment('all', '{manchester}'));
+SQL
+
+subtest 'replicas follow every kind of write, and a session sees its own' => sub {
+	settled_answers($_, <<'SQL') foreach @sites;
+UPDATE shop SET takings = takings + id WHERE id < 20;
+SELECT sum(takings) FROM shop;
+UPDATE shop SET takings = 1 WHERE id = 4;
+SELECT takings FROM shop WHERE id = 4;
+UPDATE shop SET site = site + 1 WHERE id % 4 = 0;
+SELECT s.site, count(*) FROM shop s JOIN till t ON t.shop = s.id JOIN sale ON sale.till = t.id GROUP BY 1;
+DELETE FROM shop WHERE id = (SELECT max(id) FROM shop);
+INSERT INTO rate VALUES ('a', 5) ON CONFLICT (name) DO UPDATE SET rate = rate.rate + 1;
+MERGE INTO rate USING (VALUES ('b')) v (n) ON name = n WHEN MATCHED THEN UPDATE SET rate = rate * 2;
+TABLE rate;
+SQL
+	all_agree(qw(shop till sale rate));
+	is_stored(\@sites, 'rate', [ 2, 2, 2 ], 'each site has a copy');
+};
+
+subtest 'writes and constraints do not rely on a copy that lags' => sub {
+	my $hold = hold_feeds($london);
+	my $reader = $london->session;
+	my $old = $reader->sql('SELECT site FROM shop WHERE id = 1');
+
+	on_both($manchester, 'DELETE FROM shop WHERE id = 1');
+	on_both($manchester, q{INSERT INTO shop VALUES (101, 1, 'new')});
+	is($reader->sql('SELECT site FROM shop WHERE id IN (1, 101)'),
+		$old, 'a read shows the replica');
+	is( $reader->sql(
+			'BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT id FROM shop WHERE id IN (1, 101); COMMIT'
+		),
+		101,
+		'but not a serializable one');
+	like(
+		$reader->sql(
+			q{SELECT state, lag > '0' FROM ddb.copies WHERE relation = 'shop'::regclass AND fragment = 'm' AND NOT is_primary}
+		),
+		qr/^lagging\|t$/,
+		'ddb.copies shows the lag');
+	same_answers($london, <<'SQL');
+UPDATE shop SET takings = 7 WHERE id = 1;
+UPDATE shop SET takings = 7 WHERE code = 'c1' RETURNING id;
+SELECT id FROM shop WHERE id IN (1, 101) FOR UPDATE;
+INSERT INTO shop VALUES (101, 0, 'other');
+INSERT INTO till VALUES (500, 1, 0);
+WITH u AS (UPDATE shop SET takings = takings + 1 RETURNING id) SELECT count(*) FROM u;
+INSERT INTO shop VALUES (1, 0, 'c1');
+SELECT count(*) FROM till WHERE shop = 1;
+UPDATE shop SET site = 0 WHERE id = 7;
+SELECT count(*) FROM shop JOIN till ON till.shop = shop.id;
+SQL
+	$hold->sql('COMMIT');
+
+	$hold = hold_feeds($manchester);
+	on_both($london, q{DELETE FROM rate WHERE name = 'b'; INSERT INTO rate VALUES ('c', 3)});
+	same_answers($manchester, <<'SQL');
+INSERT INTO quote VALUES (1, 'b');
+INSERT INTO quote VALUES (1, 'c');
+INSERT INTO quote SELECT 2, name FROM rate;
+TABLE quote;
+SQL
+	$hold->sql('COMMIT');
+	all_agree(qw(shop till sale rate));
+};
+
+subtest 'a key may pass between two lagging copies in any order' => sub {
+	my $hold = hold_feeds($london);
+
+	on_both($manchester, <<'SQL');
+UPDATE shop SET site = 3 - site % 3 WHERE site % 3 <> 0;
+UPDATE shop SET code = 'swap' WHERE id = 2;
+UPDATE shop SET code = 'c2' WHERE id = 10;
+UPDATE till SET shop = 2 WHERE shop = 10;
+UPDATE shop SET id = id + 1000 WHERE id = 13;
+SQL
+	$hold->sql('COMMIT');
+	all_agree(qw(shop till sale));
+};
+
+subtest 'schema changes meet replicas that lag' => sub {
+	on_both($london, q{UPDATE rate SET rate = -1; UPDATE rate SET rate = 1});
+	on_both($manchester, <<'SQL');
+BEGIN;
+UPDATE rate SET rate = 9 WHERE name = 'a';
+ALTER TABLE rate ADD CHECK (rate > 0), ADD note text DEFAULT 'x';
+UPDATE rate SET note = 'y' WHERE name = 'c';
+CREATE UNIQUE INDEX ON rate (rate);
+COMMIT;
+UPDATE sale SET n = 5;
+ALTER TABLE sale ALTER id TYPE bigint;
+UPDATE sale SET n = 6 WHERE id < 9;
+ALTER TABLE sale RENAME n TO amount;
+UPDATE sale SET amount = 7 WHERE id < 5;
+SQL
+	all_agree(qw(rate sale));
+	on_both($edinburgh, 'UPDATE sale SET amount = 8; TRUNCATE sale');
+	all_agree('sale');
+	fails_with($london, 'ALTER TABLE sale DROP CONSTRAINT sale_pkey', '0A000', qr/no primary key/);
+};
+
+subtest 'reads go on without the primary, and writes without a replica' => sub {
+	$manchester->crash;
+	same_answer($_, 'SELECT site, count(*) FROM shop GROUP BY 1') foreach $london, $edinburgh;
+	fails_with($london, 'UPDATE shop SET takings = 0', '08', qr/manchester/);
+	on_both($london, q{UPDATE rate SET note = 'away'});
+	$london->crash;
+	$london->start;
+	fails_with($london, q{SELECT ddb.wait_for_replicas('0.1 s')}, '08', qr/manchester/);
+	$manchester->start;
+	all_agree('rate');
+};
+
+subtest 'a replica that is away too long is rebuilt' => sub {
+	$london->sql(q{ALTER SYSTEM SET ddb.max_backlog = '20kB'; SELECT pg_reload_conf()});
+	$edinburgh->crash;
+	on_both($london, q{INSERT INTO rate SELECT 'r' || n, n + 10 FROM generate_series(1, 20000) n});
+	$london->wait_until(
+		q{SELECT state = 'stale' FROM ddb.copies WHERE relation = 'rate'::regclass AND site = 'edinburgh'});
+	$london->wait_until('SELECT count(*) = 0 FROM ddb.change_catalog');
+	on_both($london, q{DELETE FROM rate WHERE rate > 100});
+	$edinburgh->start;
+	all_agree(qw(rate shop));
+	is($london->sql(q{SELECT DISTINCT state FROM ddb.copies}), 'current', 'all copies are current');
+};
+
+subtest 'partitions and column groups have replicas too' => sub {
+	on_both($london, <<'SQL');
+CREATE TABLE event (id int, site int, day int, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
+CREATE TABLE early PARTITION OF event FOR VALUES FROM (0) TO (10);
+CREATE TABLE late PARTITION OF event DEFAULT;
+CREATE TABLE part (id int PRIMARY KEY, a int, b int);
+SQL
+	by_region('event', 'async');
+	$london->sql(
+		q{SELECT ddb.distribute('part', ddb.fragment('a', '{london,edinburgh}', NULL, '{a}', 'async'),
+			ddb.fragment('b', '{manchester,edinburgh}', NULL, '{b}', 'async'))});
+	settled_answers($_, <<'SQL') foreach $london, $edinburgh;
+INSERT INTO event SELECT n + (SELECT count(*) FROM event), n, n FROM generate_series(1, 15) n;
+UPDATE event SET day = day + 3 WHERE site % 3 = 0;
+DELETE FROM event WHERE site = 3;
+SELECT count(*) FROM (TABLE early UNION ALL TABLE late) u;
+INSERT INTO part SELECT n + (SELECT count(*) FROM part), n, n FROM generate_series(1, 5) n;
+UPDATE part SET a = b + 1, b = a * 2;
+TABLE part;
+SQL
+	all_agree(qw(event part));
+};
+
+subtest 'a snapshot changes only when it is refreshed' => sub {
+	my $reader = $edinburgh->session;
+
+	on_both($london, 'CREATE TABLE price (n int, amount int); INSERT INTO price SELECT n / 2, 1 FROM generate_series(1, 999) n');
+	$london->sql(q{SELECT ddb.replicate('price', 'snapshot')});
+	on_both($manchester, 'UPDATE price SET amount = 2 WHERE n < 5; DELETE FROM price WHERE n = 7');
+	is($reader->sql('SELECT sum(amount) FROM price'), 999, 'it is as it was');
+	is( $reader->sql('BEGIN; UPDATE price SET amount = 0; SELECT sum(amount) FROM price; ROLLBACK'),
+		0, 'but a transaction sees its own writes');
+	$manchester->sql(q{BEGIN; SELECT ddb.refresh('price')});
+	is($reader->sql('SELECT sum(amount) FROM price'), 999, 'a refresh blocks no reader');
+	$manchester->sql('COMMIT');
+	all_agree('price');
+
+	$london->sql(q{SELECT ddb.refresh_every('price', '0.1 s')});
+	$london->sql('UPDATE price SET amount = 3');
+	ok($_->wait_until('SELECT min(amount) = 3 FROM price'), 'it refreshes itself') foreach $manchester, $edinburgh;
+	$london->sql(q{SELECT ddb.refresh_every('price', NULL)});
+	fails_with($london, q{SELECT ddb.refresh_every('price', '0')}, '22023');
+	fails_with($london, q{SELECT ddb.refresh('rate')}, '55000');
+
+	by_region('shop', 'snapshot');
+	on_both($manchester, 'UPDATE shop SET site = site + 1; DELETE FROM till WHERE id < 9');
+	$edinburgh->sql(q{SELECT ddb.refresh('till')});
+	all_agree(qw(shop till));
+};
+
+subtest 'the mode can change, and a replica be promoted' => sub {
+	foreach my $mode (qw(sync async snapshot async))
+	{
+		on_both($edinburgh, 'UPDATE shop SET takings = takings + 1');
+		by_region('shop', $mode);
+		same_answer($london, 'TABLE shop');
+	}
+	on_both($london, q{UPDATE rate SET note = 'last'});
+	$london->sql(q{SELECT ddb.promote('rate', 'manchester')});
+	is( $london->sql(q{SELECT site FROM ddb.copies WHERE relation = 'rate'::regclass AND is_primary}),
+		'manchester', 'the primary has changed');
+	on_both($london, q{UPDATE rate SET note = note || '!'});
+	all_agree(qw(shop till rate));
+};
+
+subtest 'a damaged copy is found and mended' => sub {
+	$london->sql(q{SELECT ddb.replicate('part')});
+	foreach my $case ([ $edinburgh, '' ], [ $london, q{, 'london'} ])
+	{
+		my ($site, $argument) = @$case;
+
+		$site->sql(q{CREATE EXTENSION IF NOT EXISTS pg_surgery;
+			SELECT heap_force_kill('part', ARRAY(SELECT format('(0,%s)', n)::tid FROM generate_series(1, 2) n))});
+		like($london->sql(q{SELECT DISTINCT problem FROM ddb.verify('part')}), qr/^differing copy$/, 'it differs');
+		is($manchester->sql(qq{SELECT ddb.repair('part'$argument)}), 2, 'two rows are added');
+		all_agree('part');
+	}
+};
+
+subtest 'the replicas of a primary that is lost take over' => sub {
+	$london->sql(q{SELECT ddb.replicate('quote')});
+
+	my $hold = hold_feeds($edinburgh);
+
+	on_both($manchester, q{UPDATE rate SET note = 'late'});
+	$london->wait_until(q{SELECT bool_and(note = 'late') FROM rate});
+	$manchester->crash;
+	$hold->sql('COMMIT');
+	$london->sql(q{SELECT ddb.remove_site('manchester', force => true)});
+	@sites = ($london, $edinburgh);
+	on_both($edinburgh, q{UPDATE rate SET rate = rate + 1000; UPDATE shop SET takings = 3});
+	all_agree(qw(rate shop till));
+};
+
+done_testing();
