@@ -87,7 +87,7 @@ sole_holders(const GlobalTable *table, const Bitmapset *homes)
 {
 	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
 	{
-		if (pg_popcount64(table->homes[home].sites) > 1)
+		if (pg_popcount64(sites_showing(&table->homes[home], false)) > 1)
 			return 0;
 	}
 	return primaries_of(table, homes);

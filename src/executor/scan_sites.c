@@ -87,9 +87,9 @@ needs_filter(const GlobalTable *table, const Restriction *restriction, const Cov
 
 	for (int home = -1; (home = bms_next_member(homes, home)) >= 0;)
 	{
-		SiteSet		sites = sites_showing(&table->homes[home], may_lag);
+		const Home *copies = &table->homes[home];
 
-		if (pg_popcount64(sites) > 1 && SITE_IN(site, sites) &&
+		if (pg_popcount64(copies->holders) > 1 && SITE_IN(site, sites_showing(copies, may_lag)) &&
 			!bms_is_member(home, cover->homes[site]))
 			return true;
 	}

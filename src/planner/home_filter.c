@@ -20,6 +20,7 @@
 #include "rewrite/rewriteManip.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 /* In operators: finding a row's fragment, and its parent in a hash table. */
 #define MATCHING_COST 8
@@ -124,27 +125,50 @@ add_to_table(PlannerInfo *root, RelOptInfo *rel, Expr *test, Selectivity selecti
 	rel->baserestrict_min_security = 0;
 }
 
+/* A plain false would make the planner drop the scan, which is how we learn what the query reads. */
+static Expr *
+no_row(int rti)
+{
+	Expr	   *test = make_opclause(lookup_type_cache(OIDOID, TYPECACHE_EQ_OPR)->eq_opr, BOOLOID, false,
+									 (Expr *) makeVar(rti, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0),
+									 (Expr *) makeConst(OIDOID, -1, InvalidOid, sizeof(Oid), InvalidOid, false, true),
+									 InvalidOid, InvalidOid);
+
+	set_opfuncid((OpExpr *) test);
+	return test;
+}
+
+static Expr *
+is_in_none_of(const GlobalTable *table, int rti, const Bitmapset *homes)
+{
+	Expr	   *home = call_for_home("known_home", table, rti);
+	ScalarArrayOpExpr *test = makeNode(ScalarArrayOpExpr);
+
+	if (IsA(home, Const) && bms_is_member(DatumGetInt32(((Const *) home)->constvalue), homes))
+		return no_row(rti);
+	test->opno = get_negator(Int4EqualOperator);
+	test->opfuncid = get_opcode(test->opno);
+	test->location = -1;
+	test->args = list_make2(home, homes_constant(homes));
+	return (Expr *) test;
+}
+
 /* A partition inherits the condition. */
 void
 hide_lagging_rows(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
 	AppendRelInfo *append = IS_OTHER_REL(rel) ? root->append_rel_array[rel->relid] : NULL;
 	GlobalTable *table = append && OidIsValid(append->parent_reloid) ? NULL : table_get(relid);
-	ScalarArrayOpExpr *test;
+	Expr	   *test;
 
 	if (table == NULL || !hides_rows_here(table, plan_may_lag()))
 		return;
-	test = makeNode(ScalarArrayOpExpr);
-	test->opno = get_negator(Int4EqualOperator);
-	test->opfuncid = get_opcode(test->opno);
-	test->location = -1;
-	test->args = list_make2(call_for_home("known_home", table, (int) rel->relid),
-							homes_constant(bms_difference(table->lagging_homes,
-														  homes_shown_here(table, plan_may_lag()))));
+	test = is_in_none_of(table, (int) rel->relid,
+						 bms_difference(table->lagging_homes, homes_shown_here(table, plan_may_lag())));
 	if (append != NULL)
-		add_to_member(root, rel, (Expr *) test);
+		add_to_member(root, rel, test);
 	else
-		add_to_table(root, rel, (Expr *) test,
+		add_to_table(root, rel, test,
 					 1 - (double) bms_num_members(table->lagging_homes) /
 					 (bms_num_members(table->stored_homes) + 1));
 	root->glob->relationOids = lappend_oid(root->glob->relationOids, catalog_relid(CATALOG_LAYOUT));

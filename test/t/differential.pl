@@ -3,12 +3,13 @@
 #
 #	DDB_SEED    the first round's seed (1); a failure names its own
 #	DDB_ROUNDS  how many seeds to try (18)
+#	DDB_MODES   if set, every round has all modes of replication but "merge"
 
 use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
-use DDB::Random qw(:DEFAULT random_split);
+use DDB::Random qw(:DEFAULT in_modes random_split);
 use DDB::RandomSchema;
 use DDB::RandomWrite;
 use Test::More;
@@ -34,6 +35,14 @@ sub is_split
 	my ($seed) = @_;
 
 	return $seed % 6 == 1;
+}
+
+# Every fourth has copies that lag or vote, which refuse some keys too.
+sub has_modes
+{
+	my ($seed) = @_;
+
+	return $ENV{DDB_MODES} || $seed % 4 == 3;
 }
 
 # A table or one of its partitions, and the table that it references.
@@ -81,11 +90,16 @@ sub lay_out
 		is_split($seed) && rand() < 0.7
 	  ? random_split($table, @names)
 	  : random_layout($table, $parents{$table}, @names);
+
+	$call = in_modes($call, qw(sync async async async snapshot majority))
+	  if has_modes($seed);
+	note $call;
+
 	my $result = $site->attempt($call);
 
-	note $call;
 	return lay_out($seed, $site, $table)
-	  if is_split($seed) && $result->{sqlstate} eq '0A000';
+	  if (is_split($seed) || has_modes($seed))
+	  && $result->{sqlstate} eq '0A000';
 	return is($result->{messages}, '', "seed $seed: $table is laid out");
 }
 
@@ -96,7 +110,7 @@ sub agrees
 	my @results = $site->attempt($sql);
 
 	$sql = 'DO $$BEGIN RAISE feature_not_supported; END$$'
-	  if is_split($seed)
+	  if (is_split($seed) || has_modes($seed))
 	  && $sql =~ /^(?:ALTER|CREATE)/
 	  && $results[0]{sqlstate} eq '0A000';
 	push @results, $oracle->attempt($sql);
@@ -126,6 +140,17 @@ sub random_step
 	  pick(qw(COMMIT COMMIT COMMIT ROLLBACK));
 }
 
+# Only what reads must wait for the replicas.
+sub catch_up
+{
+	my ($site) = @_;
+
+	return $site->sql(
+		q{SELECT ddb.wait_for_replicas();
+		SELECT ddb.refresh(relation) FROM (SELECT DISTINCT relation FROM ddb.fragments
+			WHERE replication = 'snapshot' AND cardinality(sites) > 1) s});
+}
+
 # Stops at the first difference, since every later answer would differ too.
 sub play
 {
@@ -134,14 +159,20 @@ sub play
 	foreach my $step (1 .. 30)
 	{
 		my $site = pick(@sites);
+		my @statements = random_step($seed);
+		my $is_block = $statements[0] =~ /^BEGIN/;
 
-		foreach my $sql (random_step($seed),
+		foreach my $sql (@statements,
 			"WITH told AS (DELETE FROM trail RETURNING *) TABLE told")
 		{
+			catch_up($site)
+			  if has_modes($seed)
+			  && $sql =~ ($is_block ? qr/^BEGIN/ : qr/^\(?SELECT/);
 			return on_both($site, 'ROLLBACK') unless agrees($seed, $site, $sql);
 		}
 		lay_out($seed, $site, pick(@tables)) if $step % 12 == 0;
 	}
+	catch_up($sites[0]);
 	agrees($seed, pick(@sites), "TABLE $_") foreach @tables;
 	return is_sound(pick(@sites), @tables);
 }

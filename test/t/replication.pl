@@ -20,7 +20,8 @@ sub by_region
 	my ($table, $mode) = @_;
 
 	return $london->sql(
-		"SELECT ddb.distribute('$table', $regions) FROM (VALUES ('$mode')) v (mode)");
+		"SELECT ddb.distribute('$table', $regions) FROM (VALUES ('$mode')) v (mode)"
+	);
 }
 
 sub all_agree
@@ -76,7 +77,8 @@ SELECT ddb.replicate('rate', 'async');
 SELECT ddb.distribute('quote', ddb.fragment('all', '{manchester}'));
 SQL
 
-subtest 'replicas follow every kind of write, and a session sees its own' => sub {
+subtest 'replicas follow every kind of write, and a session sees its own' =>
+  sub {
 	settled_answers($_, <<'SQL') foreach @sites;
 UPDATE shop SET takings = takings + id WHERE id < 20;
 SELECT sum(takings) FROM shop;
@@ -91,7 +93,7 @@ TABLE rate;
 SQL
 	all_agree(qw(shop till sale rate));
 	is_stored(\@sites, 'rate', [ 2, 2, 2 ], 'each site has a copy');
-};
+  };
 
 subtest 'writes and constraints do not rely on a copy that lags' => sub {
 	my $hold = hold_feeds($london);
@@ -128,7 +130,8 @@ SQL
 	$hold->sql('COMMIT');
 
 	$hold = hold_feeds($manchester);
-	on_both($london, q{DELETE FROM rate WHERE name = 'b'; INSERT INTO rate VALUES ('c', 3)});
+	on_both($london,
+		q{DELETE FROM rate WHERE name = 'b'; INSERT INTO rate VALUES ('c', 3)});
 	same_answers($manchester, <<'SQL');
 INSERT INTO quote VALUES (1, 'b');
 INSERT INTO quote VALUES (1, 'c');
@@ -171,32 +174,40 @@ SQL
 	all_agree(qw(rate sale));
 	on_both($edinburgh, 'UPDATE sale SET amount = 8; TRUNCATE sale');
 	all_agree('sale');
-	fails_with($london, 'ALTER TABLE sale DROP CONSTRAINT sale_pkey', '0A000', qr/no primary key/);
+	fails_with($london, 'ALTER TABLE sale DROP CONSTRAINT sale_pkey',
+		'0A000', qr/no primary key/);
 };
 
 subtest 'reads go on without the primary, and writes without a replica' => sub {
 	$manchester->crash;
-	same_answer($_, 'SELECT site, count(*) FROM shop GROUP BY 1') foreach $london, $edinburgh;
+	same_answer($_, 'SELECT site, count(*) FROM shop GROUP BY 1')
+	  foreach $london, $edinburgh;
 	fails_with($london, 'UPDATE shop SET takings = 0', '08', qr/manchester/);
 	on_both($london, q{UPDATE rate SET note = 'away'});
 	$london->crash;
 	$london->start;
-	fails_with($london, q{SELECT ddb.wait_for_replicas('0.1 s')}, '08', qr/manchester/);
+	fails_with($london, q{SELECT ddb.wait_for_replicas('0.1 s')},
+		'08', qr/manchester/);
 	$manchester->start;
 	all_agree('rate');
 };
 
 subtest 'a replica that is away too long is rebuilt' => sub {
-	$london->sql(q{ALTER SYSTEM SET ddb.max_backlog = '20kB'; SELECT pg_reload_conf()});
+	$london->sql(
+		q{ALTER SYSTEM SET ddb.max_backlog = '20kB'; SELECT pg_reload_conf()});
 	$edinburgh->crash;
-	on_both($london, q{INSERT INTO rate SELECT 'r' || n, n + 10 FROM generate_series(1, 20000) n});
+	on_both($london,
+		q{INSERT INTO rate SELECT 'r' || n, n + 10 FROM generate_series(1, 20000) n}
+	);
 	$london->wait_until(
-		q{SELECT state = 'stale' FROM ddb.copies WHERE relation = 'rate'::regclass AND site = 'edinburgh'});
+		q{SELECT state = 'stale' FROM ddb.copies WHERE relation = 'rate'::regclass AND site = 'edinburgh'}
+	);
 	$london->wait_until('SELECT count(*) = 0 FROM ddb.change_catalog');
 	on_both($london, q{DELETE FROM rate WHERE rate > 100});
 	$edinburgh->start;
 	all_agree(qw(rate shop));
-	is($london->sql(q{SELECT DISTINCT state FROM ddb.copies}), 'current', 'all copies are current');
+	is($london->sql(q{SELECT DISTINCT state FROM ddb.copies}),
+		'current', 'all copies are current');
 };
 
 subtest 'partitions and column groups have replicas too' => sub {
@@ -225,26 +236,37 @@ SQL
 subtest 'a snapshot changes only when it is refreshed' => sub {
 	my $reader = $edinburgh->session;
 
-	on_both($london, 'CREATE TABLE price (n int, amount int); INSERT INTO price SELECT n / 2, 1 FROM generate_series(1, 999) n');
+	on_both($london,
+		'CREATE TABLE price (n int, amount int); INSERT INTO price SELECT n / 2, 1 FROM generate_series(1, 999) n'
+	);
 	$london->sql(q{SELECT ddb.replicate('price', 'snapshot')});
-	on_both($manchester, 'UPDATE price SET amount = 2 WHERE n < 5; DELETE FROM price WHERE n = 7');
+	on_both($manchester,
+		'UPDATE price SET amount = 2 WHERE n < 5; DELETE FROM price WHERE n = 7'
+	);
 	is($reader->sql('SELECT sum(amount) FROM price'), 999, 'it is as it was');
-	is( $reader->sql('BEGIN; UPDATE price SET amount = 0; SELECT sum(amount) FROM price; ROLLBACK'),
-		0, 'but a transaction sees its own writes');
+	is( $reader->sql(
+			'BEGIN; UPDATE price SET amount = 0; SELECT sum(amount) FROM price; ROLLBACK'
+		),
+		0,
+		'but a transaction sees its own writes');
 	$manchester->sql(q{BEGIN; SELECT ddb.refresh('price')});
-	is($reader->sql('SELECT sum(amount) FROM price'), 999, 'a refresh blocks no reader');
+	is($reader->sql('SELECT sum(amount) FROM price'),
+		999, 'a refresh blocks no reader');
 	$manchester->sql('COMMIT');
 	all_agree('price');
 
 	$london->sql(q{SELECT ddb.refresh_every('price', '0.1 s')});
 	$london->sql('UPDATE price SET amount = 3');
-	ok($_->wait_until('SELECT min(amount) = 3 FROM price'), 'it refreshes itself') foreach $manchester, $edinburgh;
+	ok($_->wait_until('SELECT min(amount) = 3 FROM price'),
+		'it refreshes itself')
+	  foreach $manchester, $edinburgh;
 	$london->sql(q{SELECT ddb.refresh_every('price', NULL)});
 	fails_with($london, q{SELECT ddb.refresh_every('price', '0')}, '22023');
 	fails_with($london, q{SELECT ddb.refresh('rate')}, '55000');
 
 	by_region('shop', 'snapshot');
-	on_both($manchester, 'UPDATE shop SET site = site + 1; DELETE FROM till WHERE id < 9');
+	on_both($manchester,
+		'UPDATE shop SET site = site + 1; DELETE FROM till WHERE id < 9');
 	$edinburgh->sql(q{SELECT ddb.refresh('till')});
 	all_agree(qw(shop till));
 };
@@ -258,8 +280,11 @@ subtest 'the mode can change, and a replica be promoted' => sub {
 	}
 	on_both($london, q{UPDATE rate SET note = 'last'});
 	$london->sql(q{SELECT ddb.promote('rate', 'manchester')});
-	is( $london->sql(q{SELECT site FROM ddb.copies WHERE relation = 'rate'::regclass AND is_primary}),
-		'manchester', 'the primary has changed');
+	is( $london->sql(
+			q{SELECT site FROM ddb.copies WHERE relation = 'rate'::regclass AND is_primary}
+		),
+		'manchester',
+		'the primary has changed');
 	on_both($london, q{UPDATE rate SET note = note || '!'});
 	all_agree(qw(shop till rate));
 };
@@ -270,10 +295,16 @@ subtest 'a damaged copy is found and mended' => sub {
 	{
 		my ($site, $argument) = @$case;
 
-		$site->sql(q{CREATE EXTENSION IF NOT EXISTS pg_surgery;
-			SELECT heap_force_kill('part', ARRAY(SELECT format('(0,%s)', n)::tid FROM generate_series(1, 2) n))});
-		like($london->sql(q{SELECT DISTINCT problem FROM ddb.verify('part')}), qr/^differing copy$/, 'it differs');
-		is($manchester->sql(qq{SELECT ddb.repair('part'$argument)}), 2, 'two rows are added');
+		$site->sql(
+			q{CREATE EXTENSION IF NOT EXISTS pg_surgery;
+			SELECT heap_force_kill('part', ARRAY(SELECT format('(0,%s)', n)::tid FROM generate_series(1, 2) n))}
+		);
+		like(
+			$london->sql(q{SELECT DISTINCT problem FROM ddb.verify('part')}),
+			qr/^differing copy$/,
+			'it differs');
+		is($manchester->sql(qq{SELECT ddb.repair('part'$argument)}),
+			2, 'two rows are added');
 		all_agree('part');
 	}
 };
@@ -289,7 +320,8 @@ subtest 'the replicas of a primary that is lost take over' => sub {
 	$hold->sql('COMMIT');
 	$london->sql(q{SELECT ddb.remove_site('manchester', force => true)});
 	@sites = ($london, $edinburgh);
-	on_both($edinburgh, q{UPDATE rate SET rate = rate + 1000; UPDATE shop SET takings = 3});
+	on_both($edinburgh,
+		q{UPDATE rate SET rate = rate + 1000; UPDATE shop SET takings = 3});
 	all_agree(qw(rate shop till));
 };
 

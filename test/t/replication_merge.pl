@@ -17,7 +17,8 @@ foreach my $i (0 .. $#sites)
 	my $function = $i == 0 ? 'create_federation' : 'add_site';
 	my $port = $relays[$i]->port;
 
-	$london->sql("SELECT ddb.$function" . $sites[$i]->arguments =~ s/port=\K\d+/$port/r);
+	$london->sql(
+		"SELECT ddb.$function" . $sites[$i]->arguments =~ s/port=\K\d+/$port/r);
 }
 
 # Runs each statement at its site, in turn, while no site hears of the others'.
@@ -40,16 +41,20 @@ sub all_show
 	my ($query, $expected, $name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
-	return is(join("\n--\n", map { $_->sql($query) } @sites), join("\n--\n", ($expected) x @sites), $name);
+	return is(join("\n--\n", map { $_->sql($query) } @sites),
+		join("\n--\n", ($expected) x @sites), $name);
 }
 
-my $conflicts = q{SELECT key, column_name, winning_value, losing_value, winning_site, losing_site
+my $conflicts =
+  q{SELECT key, column_name, winning_value, losing_value, winning_site, losing_site
 	FROM ddb.conflicts ORDER BY 1, 2, 4};
 
 sub start_over
 {
-	$london->sql(q{SELECT ddb.wait_for_replicas(); TRUNCATE contact;
-		INSERT INTO contact (id, phone, visits) SELECT n, 'p', 0 FROM generate_series(1, 3) n});
+	$london->sql(
+		q{SELECT ddb.wait_for_replicas(); TRUNCATE contact;
+		INSERT INTO contact (id, phone, visits) SELECT n, 'p', 0 FROM generate_series(1, 3) n}
+	);
 	$_->sql(q{SELECT ddb.forget_conflicts('contact')}) foreach @sites;
 	return;
 }
@@ -67,22 +72,35 @@ subtest 'the later write wins, column by column' => sub {
 		$london => q{UPDATE contact SET phone = 'l' WHERE id < 3},
 		$manchester => q{UPDATE contact SET visits = 5 WHERE id = 1},
 		$edinburgh => q{UPDATE contact SET phone = 'e' WHERE id = 2});
-	all_show('SELECT label FROM contact ORDER BY id', "l:5\ne:0\np:0", 'the copies agree');
-	all_show($conflicts, '(id)=(2)|phone|e|l|edinburgh|london', 'each has the loser');
+	all_show(
+		'SELECT label FROM contact ORDER BY id',
+		"l:5\ne:0\np:0",
+		'the copies agree');
+	all_show(
+		$conflicts,
+		'(id)=(2)|phone|e|l|edinburgh|london',
+		'each has the loser');
 	apart($london => q{UPDATE contact SET phone = 'again' WHERE id = 2});
-	all_show('SELECT count(*) FROM ddb.conflicts', 1, 'a write that has seen another is no conflict');
+	all_show('SELECT count(*) FROM ddb.conflicts',
+		1, 'a write that has seen another is no conflict');
 };
 
 subtest 'inserts and deletes conflict too' => sub {
 	start_over();
 	apart(
-		$london => q{DELETE FROM contact WHERE id = 1; UPDATE contact SET visits = 1 WHERE id = 2;
+		$london =>
+		  q{DELETE FROM contact WHERE id = 1; UPDATE contact SET visits = 1 WHERE id = 2;
 			INSERT INTO contact VALUES (4, 'l', 1); UPDATE contact SET id = 5 WHERE id = 3},
-		$manchester => q{UPDATE contact SET visits = 2 WHERE id = 1; DELETE FROM contact WHERE id = 2;
+		$manchester =>
+		  q{UPDATE contact SET visits = 2 WHERE id = 1; DELETE FROM contact WHERE id = 2;
 			INSERT INTO contact VALUES (4, 'm', 1)});
-	all_show('SELECT id, label FROM contact ORDER BY id', "1|p:2\n4|m:1\n5|p:0", 'the later change stands');
 	all_show(
-		$conflicts, join("\n",
+		'SELECT id, label FROM contact ORDER BY id',
+		"1|p:2\n4|m:1\n5|p:0",
+		'the later change stands');
+	all_show(
+		$conflicts,
+		join("\n",
 			'(id)=(1)|NULL|(1,p,2,p:2)|NULL|manchester|london',
 			'(id)=(2)|NULL|NULL|(2,p,1,p:1)|manchester|london',
 			'(id)=(4)|phone|m|l|manchester|london'),
@@ -91,14 +109,19 @@ subtest 'inserts and deletes conflict too' => sub {
 
 subtest 'a table may prefer some sites, or have a resolver' => sub {
 	my @writes = (
-		$manchester => q{UPDATE contact SET phone = 'm', visits = 3 WHERE id = 1},
+		$manchester =>
+		  q{UPDATE contact SET phone = 'm', visits = 3 WHERE id = 1},
 		$london => q{UPDATE contact SET phone = 'l', visits = 7 WHERE id = 1},
-		$edinburgh => q{UPDATE contact SET phone = 'e', visits = 5 WHERE id = 1});
+		$edinburgh => q{UPDATE contact SET phone = 'e', visits = 5 WHERE id = 1}
+	);
 
 	start_over();
-	$london->sql(q{SELECT ddb.resolve_conflicts('contact', priority => '{manchester,london}')});
+	$london->sql(
+		q{SELECT ddb.resolve_conflicts('contact', priority => '{manchester,london}')}
+	);
 	apart(@writes);
-	all_show('SELECT label FROM contact WHERE id = 1', 'm:3', 'the first site wins');
+	all_show('SELECT label FROM contact WHERE id = 1',
+		'm:3', 'the first site wins');
 
 	start_over();
 	$london->sql(<<'SQL');
@@ -107,10 +130,15 @@ $$ BEGIN later.visits := greatest(earlier.visits, later.visits); later.phone := 
 SELECT ddb.resolve_conflicts('contact', resolver => 'most_visits');
 SQL
 	apart(@writes);
-	all_show('SELECT label FROM contact WHERE id = 1', 'both:7', 'the function decides');
+	all_show(
+		'SELECT label FROM contact WHERE id = 1',
+		'both:7',
+		'the function decides');
 	fails_with($london, 'DROP FUNCTION most_visits', '2BP01');
-	fails_with($london, q{SELECT ddb.resolve_conflicts('contact', resolver => 'now')}, '42P13');
-	$london->sql(q{SELECT ddb.resolve_conflicts('contact'); DROP FUNCTION most_visits});
+	fails_with($london,
+		q{SELECT ddb.resolve_conflicts('contact', resolver => 'now')}, '42P13');
+	$london->sql(
+		q{SELECT ddb.resolve_conflicts('contact'); DROP FUNCTION most_visits});
 };
 
 subtest 'copies converge under random writes and cuts' => sub {
@@ -128,11 +156,15 @@ subtest 'copies converge under random writes and cuts' => sub {
 					"UPDATE contact SET phone = '$step' WHERE id = $id",
 					"UPDATE contact SET visits = $step WHERE id % 2 = $id % 2",
 					"DELETE FROM contact WHERE id = $id",
-					"INSERT INTO contact VALUES ($id, 'i', $step) ON CONFLICT (id) DO UPDATE SET visits = $step"));
+					"INSERT INTO contact VALUES ($id, 'i', $step) ON CONFLICT (id) DO UPDATE SET visits = $step"
+				));
 		}
 		$_->mend foreach @relays;
 		$london->sql('SELECT ddb.wait_for_replicas()');
-		all_show('TABLE contact ORDER BY id', $london->sql('TABLE contact ORDER BY id'), 'they agree');
+		all_show(
+			'TABLE contact ORDER BY id',
+			$london->sql('TABLE contact ORDER BY id'),
+			'they agree');
 		is_sound($london, 'contact');
 	}
 };
@@ -143,17 +175,24 @@ subtest 'a schema change takes in the writes that are on their way' => sub {
 	start_over();
 	$london->sql('SELECT ddb.wait_for_replicas()');
 	$hold->sql('BEGIN; LOCK ddb.intake_catalog IN SHARE MODE');
-	$manchester->sql(q{UPDATE contact SET phone = 'm' WHERE id = 1; DELETE FROM contact WHERE id = 2});
-	$edinburgh->sql(q{ALTER TABLE contact DROP label, ADD note text DEFAULT 'n'});
+	$manchester->sql(
+		q{UPDATE contact SET phone = 'm' WHERE id = 1; DELETE FROM contact WHERE id = 2}
+	);
+	$edinburgh->sql(
+		q{ALTER TABLE contact DROP label, ADD note text DEFAULT 'n'});
 	all_show('TABLE contact ORDER BY id', "1|m|0|n\n3|p|0|n", 'at once');
-	all_show('SELECT count(*) FROM ddb.version_catalog', 0, 'and no versions need be kept');
+	all_show('SELECT count(*) FROM ddb.version_catalog',
+		0, 'and no versions need be kept');
 	$hold->sql('COMMIT');
 };
 
 subtest 'a site whose log has been dropped is sent all rows' => sub {
-	$london->sql(q{ALTER SYSTEM SET ddb.max_backlog = 0; SELECT pg_reload_conf()});
+	$london->sql(
+		q{ALTER SYSTEM SET ddb.max_backlog = 0; SELECT pg_reload_conf()});
 	$relays[2]->cut;
-	$london->sql(q{UPDATE contact SET phone = 'stale' WHERE id = 1; DELETE FROM contact WHERE id = 3});
+	$london->sql(
+		q{UPDATE contact SET phone = 'stale' WHERE id = 1; DELETE FROM contact WHERE id = 3}
+	);
 	$edinburgh->sql(q{UPDATE contact SET visits = 9 WHERE id = 1});
 	$london->wait_until(q{SELECT bool_or(state = 'stale') FROM ddb.copies});
 	$relays[2]->mend;
@@ -170,7 +209,8 @@ INSERT INTO stock VALUES (1, 1, 1), (2, 1, 1);
 SELECT ddb.wait_for_replicas();
 SQL
 	$manchester->crash;
-	is($london->sql('UPDATE stock SET n = n + 1; SELECT sum(n) FROM stock'), 4, 'for writes and reads');
+	is($london->sql('UPDATE stock SET n = n + 1; SELECT sum(n) FROM stock'),
+		4, 'for writes and reads');
 	$manchester->start;
 	$london->sql('SELECT ddb.wait_for_replicas()');
 	all_show('SELECT sum(n) FROM stock', 4, 'no row counts twice');
@@ -183,8 +223,11 @@ subtest 'what merging could break is refused' => sub {
 		[ 'a int PRIMARY KEY, b int REFERENCES t', qr/t_b_fkey/ ],
 		[ 'a int PRIMARY KEY, b int, c int, CHECK (b < c)', qr/t_check/ ])
 	{
-		fails_with($london, "CREATE TABLE t ($case->[0]) \\; SELECT ddb.replicate('t', 'merge')",
-			'0A000', $case->[1]);
+		fails_with(
+			$london,
+			"CREATE TABLE t ($case->[0]) \\; SELECT ddb.replicate('t', 'merge')",
+			'0A000',
+			$case->[1]);
 	}
 	fails_with($london, $_, '0A000', qr/"merge"/)
 	  foreach 'ALTER TABLE contact ADD UNIQUE (phone)',
@@ -193,8 +236,11 @@ subtest 'what merging could break is refused' => sub {
 	  q{SELECT ddb.distribute('contact', ddb.fragment('a', '{london,edinburgh}', 'visits = 1', NULL, 'merge'),
 		ddb.fragment('b', '{london}'))};
 	$london->sql('CREATE ROLE stranger');
-	is($london->sql('SET ROLE stranger; SELECT count(*) FROM ddb.conflicts; RESET ROLE'),
-		0, 'conflicts are hidden from those who cannot read the table');
+	is( $london->sql(
+			'SET ROLE stranger; SELECT count(*) FROM ddb.conflicts; RESET ROLE'
+		),
+		0,
+		'conflicts are hidden from those who cannot read the table');
 };
 
 done_testing();

@@ -13,7 +13,7 @@ use Exporter 'import';
 
 our @EXPORT =
   qw(partitioning pick some_sites random_layout random_rows random_read random_write);
-our @EXPORT_OK = qw(one_of random_predicate random_split random_value);
+our @EXPORT_OK = qw(in_modes one_of random_predicate random_split random_value);
 
 sub pick
 {
@@ -135,6 +135,24 @@ sub random_split
 	  some_sites(@sites), random_predicate('', 1)
 	  if rand() < 0.4;
 	return "SELECT ddb.distribute('$table', " . join(', ', @fragments) . ')';
+}
+
+# The same layout, with one of the modes for each fragment that has copies enough.
+sub in_modes
+{
+	my ($call, @modes) = @_;
+	my $with_mode = sub {
+		my ($sites, $rest) = @_;
+		my $mode = pick(@modes);
+
+		$mode = 'async' if $mode eq 'majority' && $sites !~ /\{.*,.*,/;
+		return "ddb.fragment($sites$rest, replication => '$mode')";
+	};
+
+	$call =~ s/(replicate\('[^']*')\)/"$1, '" . pick(@modes) . "')"/e;
+	$call =~
+	  s/ddb\.fragment\(('\w+', '\{[^}]*\}')((?:[^()]++|(\((?2)\)))*)\)/$with_mode->("$1", "$2")/ge;
+	return $call;
 }
 
 sub _row

@@ -380,6 +380,17 @@ sub _design
 	};
 }
 
+# False unless it is a layout, and the table's keys allow the modes.
+sub _lay_out_in_modes
+{
+	my ($client, $sql) = @_;
+	my $call = DDB::Random::in_modes($sql, qw(sync async async merge));
+
+	return 0 if $call eq $sql;
+	return eval { $client->sql($call); 1 }
+	  || eval { $client->sql($call =~ s/'merge'/'async'/gr); 1 };
+}
+
 # Makes the same tables in a federation and at one plain server.  Returns:
 #	sources   for DDB::RandomStatement
 #	site      where they were made
@@ -391,14 +402,17 @@ sub create_random_tables
 	my ($oracle, @sites) = @_;
 	my $design = _design(map { $_->name } @sites);
 	my $site = pick(@sites);
+	my $may_lag = $ENV{DDB_MODES} || rand() < 0.2;
 	my ($client, $plain) = map { DDB::Client->new($_) } $site, $oracle;
 
 	foreach my $sql (@{ $design->{script} })
 	{
+		next if $may_lag && _lay_out_in_modes($client, $sql);
 		eval { $client->sql($sql); 1 }
 		  or die substr($sql, 0, 1000) . ": $@->{message}\n";
 		$plain->sql($sql) unless $sql =~ /\bddb\./;
 	}
+	$client->sql('SELECT ddb.wait_for_replicas()');
 	$plain->sql("ANALYZE $_->{name}") foreach @tables;
 	return { %$design, site => $site };
 }
