@@ -12,8 +12,8 @@
 #include "catalog/column_group.h"
 #include "catalog/placement.h"
 #include "commands/group_schema.h"
-#include "commands/local_sql.h"
 #include "compat.h"
+#include "transaction/attempt.h"
 
 #define MAX_MIXED_PARTS 64
 #define MAX_EVEN_PARTS 32

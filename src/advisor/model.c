@@ -13,10 +13,10 @@
 #include "commands/arguments.h"
 #include "commands/definition.h"
 #include "commands/group_schema.h"
-#include "commands/local_sql.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "transaction/attempt.h"
 #include "utils/lsyscache.h"
 
 /* Samples are thinned to about so many in all, but each statement keeps a few. */

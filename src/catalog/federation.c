@@ -259,6 +259,12 @@ site_store(int site, const char *name, uint64 token, List *options)
 {
 	Datum		values[] = {Int32GetDatum(site), CStringGetTextDatum(name), UInt64GetDatum(token)};
 
+	/* A site that had the number before counted its transactions differently. */
+	if (catalog_read(CATALOG_SITE, values[0]) == NIL)
+	{
+		catalog_delete(CATALOG_INTAKE, catalog_read(CATALOG_INTAKE, values[0]));
+		catalog_delete(CATALOG_FEED, catalog_read(CATALOG_FEED, values[0]));
+	}
 	site_erase(site);
 	if (GetForeignServerByName(name, true) != NULL)
 		ereport(ERROR,

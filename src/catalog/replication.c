@@ -150,16 +150,10 @@ adopt_views(StringInfo in)
 }
 
 void
-replication_forget_changes(Oid relid)
+replication_forget(Oid relid)
 {
 	catalog_delete_of_relation(CATALOG_CHANGE, relid);
 	catalog_delete_of_relation(CATALOG_VERSION, relid);
-}
-
-void
-replication_forget(Oid relid)
-{
-	replication_forget_changes(relid);
 	catalog_delete_of_relation(CATALOG_CONFLICT, relid);
 	catalog_delete_of_relation(CATALOG_POLICY, relid);
 	catalog_delete_of_relation(CATALOG_REFRESH, relid);

@@ -56,9 +56,8 @@ extern void adopt_views(StringInfo in);
 /* Set for the rest of a transaction that changes or checks the federation. */
 extern bool reads_current_copies;
 
-/* Drop all that is kept beside the table's rows, or only the changes that copies exchange. */
+/* Drop all that is kept beside the table's rows. */
 extern void replication_forget(Oid relid);
-extern void replication_forget_changes(Oid relid);
 
 extern void replication_init(void);
 

@@ -5,10 +5,15 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/session.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/evtcache.h"
 #include "utils/guc.h"
@@ -84,6 +89,55 @@ void
 settings_unpin(int nest_level)
 {
 	AtEOXact_GUC(true, nest_level);
+}
+
+static bool
+can_act_as(Oid role, Oid owner)
+{
+	if (role == ROLE_PG_DATABASE_OWNER)
+	{
+		HeapTuple	database = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+
+		role = ((Form_pg_database) GETSTRUCT(database))->datdba;
+		ReleaseSysCache(database);
+	}
+	return role != ACL_ID_PUBLIC && has_privs_of_role(role, owner);
+}
+
+/* Can only those create objects in it who could act as "owner" anyway? */
+static bool
+schema_is_trusted(Oid schema, Oid owner)
+{
+	HeapTuple	tuple = SearchSysCache1(NAMESPACEOID, ObjectIdGetDatum(schema));
+	bool		is_trusted;
+	bool		isnull;
+	Datum		grants;
+	Acl		   *acl;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	is_trusted = can_act_as(((Form_pg_namespace) GETSTRUCT(tuple))->nspowner, owner);
+	grants = SysCacheGetAttr(NAMESPACEOID, tuple, Anum_pg_namespace_nspacl, &isnull);
+	acl = isnull ? make_empty_acl() : DatumGetAclP(grants);
+	for (const AclItem *item = ACL_DAT(acl); item < ACL_DAT(acl) + ACL_NUM(acl); item++)
+		is_trusted &= !(ACLITEM_GET_PRIVS(*item) & ACL_CREATE) || can_act_as(item->ai_grantee, owner);
+	ReleaseSysCache(tuple);
+	return is_trusted;
+}
+
+void
+use_search_path_of(Oid relid)
+{
+	Oid			schemas[] = {get_rel_namespace(relid), get_namespace_oid("public", true)};
+	List	   *names = list_make1("pg_catalog");
+
+	for (int i = 0; i < lengthof(schemas); i++)
+	{
+		if (schema_is_trusted(schemas[i], relation_owner(relid)))
+			names = lappend(names, pstrdup(quote_identifier(get_namespace_name(schemas[i]))));
+	}
+	(void) set_config_option("search_path", join_strings(lappend(names, "pg_temp"), ", "), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
 void

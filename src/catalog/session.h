@@ -30,6 +30,12 @@ extern int	settings_pin(void);
 extern void settings_unpin(int nest_level);
 
 /*
+ * Within a nest level of settings, for the functions of a table when they run with no
+ * caller: search its schema and "public", but none in which others could plant objects.
+ */
+extern void use_search_path_of(Oid relid);
+
+/*
  * For a statement that the site credential runs with a caller's search_path, which the
  * functions of indexes may need.  An event trigger would run what that path leads it to.
  */

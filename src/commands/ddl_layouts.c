@@ -11,6 +11,7 @@
 #include "catalog/table.h"
 #include "commands/ddl_change.h"
 #include "commands/definition.h"
+#include "replication/policy.h"
 #include "utils/lsyscache.h"
 
 /* A layout with its names resolved. */
@@ -33,6 +34,7 @@ struct StoredNames
 	List	   *layouts;
 	List	   *labels;
 	List	   *objects;		/* what each label stood for */
+	List	   *resolvers;
 };
 
 static ResolvedLayout *
@@ -208,6 +210,7 @@ names_resolve(void)
 		names->labels = lappend(names->labels, lfirst(cell));
 		names->objects = lappend(names->objects, object);
 	}
+	names->resolvers = policy_resolvers();
 	return names;
 }
 
@@ -250,6 +253,8 @@ names_rewrite(const StoredNames *names)
 
 	foreach(cell, names->layouts)
 		rewrite_layout(lfirst(cell));
+	foreach(cell, names->resolvers)
+		policy_store_resolver(linitial_oid(lfirst(cell)), lsecond_oid(lfirst(cell)));
 	forboth(label, names->labels, cell, names->objects)
 	{
 		if (strcmp(lfirst(label), object_label(lfirst_object(cell))) == 0)

@@ -1,10 +1,9 @@
 /*
  * local_sql.c
- *		Running SQL in this database, and work that is allowed to fail.
+ *		Running SQL in this database.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "catalog/session.h"
 #include "commands/local_sql.h"
 #include "executor/spi.h"
@@ -54,50 +53,4 @@ char *
 type_sql(Oid type, int32 typmod, Oid collation)
 {
 	return psprintf("%s%s", format_type_with_typemod(type, typmod), collate_sql(type, collation));
-}
-
-bool
-is_circumstantial(int sqlstate)
-{
-	int			category = ERRCODE_TO_CATEGORY(sqlstate);
-
-	return category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_TRANSACTION_ROLLBACK ||
-		category == ERRCODE_INSUFFICIENT_RESOURCES || sqlstate == ERRCODE_LOCK_NOT_AVAILABLE;
-}
-
-ErrorData *
-catch_call(void (*function) (void *), void *arg)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData  *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(caller);
-	PG_TRY();
-	{
-		function(arg);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-	return error;
-}
-
-ErrorData *
-try_call(void (*function) (void *), void *arg)
-{
-	ErrorData  *error = catch_call(function, arg);
-
-	if (error != NULL && is_circumstantial(error->sqlerrcode))
-		ReThrowError(error);
-	return error;
 }

@@ -207,13 +207,15 @@ ddb_repair(PG_FUNCTION_ARGS)
 	GlobalTable *table = owned_table(fcinfo, "ddb.repair");
 	int			site = holder_argument(fcinfo, 1, table);
 	List	   *family = storing_family(list_make1_oid(table->relid), ~0);
+	int64		changed;
 
 	require_read_committed("repair copies");
 	lock_tables_everywhere(family, ShareRowExclusiveLock);
-	if (site == NO_SITE || (table->modes & MODE_BIT(REPLICATE_MERGE)))
+	if (site == NO_SITE)
 		PG_RETURN_INT64(catch_up_copies(family, ~0));
 	(void) confirm_copies(family, false, NULL);
-	PG_RETURN_INT64(repair_site(family, site));
+	changed = repair_site(family, site);
+	PG_RETURN_INT64(changed + mend_merged_copy(storing_family(family, MODE_BIT(REPLICATE_MERGE)), site));
 }
 
 Datum

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "catalog/store.h"
 #include "commands/locking.h"
 #include "commands/replicas.h"
@@ -81,29 +82,58 @@ modes_to_settle(const AlterTableStmt *statement)
 	return modes;
 }
 
-/* Any table may have a column of the type. */
-static bool
-changes_a_type(Node *statement)
+/* The modes that must be settled in tables that it does not name, whose columns it may change or drop. */
+static int
+modes_reached_through_columns(Node *statement)
 {
-	ObjectType	dropped = IsA(statement, DropStmt) && ((DropStmt *) statement)->behavior == DROP_CASCADE ?
-		((DropStmt *) statement)->removeType : OBJECT_TABLE;
-
-	return IsA(statement, AlterDomainStmt) ||
+	if (IsA(statement, AlterDomainStmt) ||
 		(IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL) ||
-		(IsA(statement, AlterTableStmt) && ((AlterTableStmt *) statement)->objtype == OBJECT_TYPE) ||
-		dropped == OBJECT_TYPE || dropped == OBJECT_DOMAIN || dropped == OBJECT_COLLATION ||
-		dropped == OBJECT_SCHEMA || dropped == OBJECT_EXTENSION;
+		(IsA(statement, AlterTableStmt) && ((AlterTableStmt *) statement)->objtype == OBJECT_TYPE))
+		return MODES_NOT_SYNC;
+	if (IsA(statement, DropOwnedStmt) ||
+		(IsA(statement, DropStmt) && ((DropStmt *) statement)->behavior == DROP_CASCADE))
+		return MODE_BIT(REPLICATE_MERGE);
+	return 0;
+}
+
+static bool
+has_dependent_column(const GlobalTable *table)
+{
+	for (int i = 0; i < table->desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(table->desc, i);
+
+		if (!column->attisdropped && (column->attgenerated || column->atttypid >= FirstUnpinnedObjectId ||
+									  column->attcollation >= FirstUnpinnedObjectId))
+			return true;
+	}
+	return false;
+}
+
+static void
+settle_dependent_tables(int modes, List *dropped)
+{
+	List	   *relids = NIL;
+	ListCell   *cell;
+
+	foreach(cell, list_difference_oid(tables_with_modes(modes), dropped))
+	{
+		if (has_dependent_column(table_require(lfirst_oid(cell))))
+			relids = lappend_oid(relids, lfirst_oid(cell));
+	}
+	settle_copies(relids, modes);
 }
 
 /* A new constraint must not fail on a lagging row, nor meet one later that breaks it. */
 void
 copies_before_change(Node *statement, List *relids, List *rewritten)
 {
+	bool		drops_tables = IsA(statement, DropStmt) && ((DropStmt *) statement)->removeType == OBJECT_TABLE;
+
 	if (!(modes_in_use() & MODES_NOT_SYNC))
 		return;
-	if (changes_a_type(statement))
-		settle_copies(tables_with_modes(MODES_NOT_SYNC), MODES_NOT_SYNC);
-	else if (rewritten != NIL || (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->unique))
+	settle_dependent_tables(modes_reached_through_columns(statement), drops_tables ? relids : NIL);
+	if (rewritten != NIL || (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->unique))
 		settle_copies(list_concat_copy(relids, rewritten), MODES_NOT_SYNC);
 	else if (IsA(statement, AlterTableStmt))
 		settle_copies(relids, modes_to_settle((AlterTableStmt *) statement));
@@ -128,9 +158,24 @@ copies_after_change(Node *statement, List *relids)
 	check_replication_rules();
 }
 
+/* Nothing would keep its function from being dropped. */
+static void
+drop_unused_resolver(Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, layout_require(relid).fragments)
+	{
+		if (((Fragment *) lfirst(cell))->replication == REPLICATE_MERGE)
+			return;
+	}
+	policy_store_resolver(relid, InvalidOid);
+}
+
 void
 copies_begin_anew(Oid relid)
 {
+	drop_unused_resolver(relid);
 	if (!(modes_in_use() & MODES_NOT_SYNC))
 		return;
 	note_refreshed(relid);

@@ -6,10 +6,10 @@
 
 #include "catalog/column_group.h"
 #include "catalog/placement.h"
-#include "commands/local_sql.h"
 #include "commands/replicas.h"
 #include "compat.h"
 #include "replication/policy.h"
+#include "transaction/attempt.h"
 #include "utils/lsyscache.h"
 
 #define FEWEST_VOTERS 3

@@ -114,6 +114,7 @@ handle_verify(Call *call)
 	Unsettled	unsettled = {0};
 	HomeFinder	finder;
 
+	use_search_path_of(table->relid);
 	read_unsettled(&unsettled, table, call->body);
 	home_finder_init(&finder, table, snapshot);
 	summarize_rows(rel, &finder, &unsettled, summaries, call->reply);

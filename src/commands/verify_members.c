@@ -17,6 +17,7 @@
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "transaction/attempt.h"
 #include "utils/lsyscache.h"
 
 typedef struct Inspection

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/index.h"
 #include "commands/trigger.h"
 #include "compat.h"
 #include "executor/apply.h"
@@ -170,6 +171,27 @@ applier_complete_row(Applier *applier)
 		ExecComputeStoredGenerated(applier->info, applier->estate, row, CMD_INSERT);
 	if (constraints != NULL)
 		ExecConstraints(applier->info, row, applier->estate);
+}
+
+void
+applier_check_row(Applier *applier)
+{
+	EState	   *estate = applier->estate;
+	TupleTableSlot *row = applier->slots[applier->ngathered];
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	applier_complete_row(applier);
+	GetPerTupleExprContext(estate)->ecxt_scantuple = row;
+	for (int i = 0; i < applier->info->ri_NumIndices; i++)
+	{
+		IndexInfo  *index = applier->info->ri_IndexRelationInfo[i];
+
+		if (index->ii_PredicateState == NULL)
+			index->ii_PredicateState = ExecPrepareQual(index->ii_Predicate, estate);
+		if (ExecQual(index->ii_PredicateState, GetPerTupleExprContext(estate)))
+			FormIndexDatum(index, row, estate, values, isnull);
+	}
 }
 
 static void

@@ -66,6 +66,9 @@ extern void applier_delete(Applier *applier, ItemPointer tid, bool is_move);
 /* Compute the generated columns of that row, and check its constraints. */
 extern void applier_complete_row(Applier *applier);
 
+/* Likewise, and raise any error that the expressions of its indexes would. */
+extern void applier_check_row(Applier *applier);
+
 /* Afterward, rows that it has written can be found and changed again. */
 extern void applier_flush(Applier *applier);
 extern void applier_end(Applier *applier);

@@ -159,6 +159,12 @@ put_versions(const VersionStore *store, StringInfo out, const RowVersions *versi
 	}
 }
 
+bool
+versions_show_row(const VersionStore *store)
+{
+	return store->data.data[0] != 0;
+}
+
 static Version
 get_version(StringInfo in, Version *last)
 {

@@ -77,6 +77,9 @@ extern void versions_claim(VersionStore *store);
 extern void versions_release(VersionStore *store);
 extern void versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *row);
 
+/* Does the entry that was found say that its row exists? */
+extern bool versions_show_row(const VersionStore *store);
+
 /* With a NULL "in", those of a row that has no entry. */
 extern RowVersions *get_versions(const VersionStore *store, StringInfo in);
 

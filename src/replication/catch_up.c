@@ -125,6 +125,22 @@ note_refreshed(Oid relid)
 	catalog_store(CATALOG_REFRESH, catalog_read_one(CATALOG_REFRESH, values[0]), values, NULL);
 }
 
+/* Conflicts are still to be sent, as making copies equal does not bring those. */
+static void
+forget_own_changes(Oid relid)
+{
+	LogScan		scan;
+
+	catalog_delete_of_relation(CATALOG_VERSION, relid);
+	log_scan_begin(&scan, progress_of(NULL), SnapshotSelf);
+	while (log_scan_next(&scan))
+	{
+		if (scan.relid == relid && scan.kind != NEW_CONFLICT)
+			catalog_scan_delete(&scan.scan);
+	}
+	bar_earlier_batches();
+}
+
 static void
 handle_exchange(Call *call)
 {
@@ -136,10 +152,7 @@ handle_exchange(Call *call)
 	else if (step == EXCHANGE_APPLY)
 		apply_part(call->body, get_number(call->body, 1, MAX_SITES), 0);
 	else if (step == EXCHANGE_FORGET)
-	{
-		replication_forget_changes(relid);
-		bar_earlier_batches();
-	}
+		forget_own_changes(relid);
 	else if (step == EXCHANGE_REFRESHED)
 		note_refreshed(relid);
 }
@@ -195,38 +208,44 @@ forget_changes(List *relids)
 	tell_holders(relids, EXCHANGE_FORGET, ANY_SITE);
 }
 
-/* The first copy of each home then has every write. */
-static void
-gather_merged_rows(GlobalTable *table)
+/* From the copy that each home in "modes" is to follow, which for a merged one is not at "suspect". */
+static List *
+add_routes(List *routes, const GlobalTable *table, int modes, bool are_firsts, int suspect)
 {
-	List	   *routes = compare_homes(NIL, table, homes_with_modes(table, MODE_BIT(REPLICATE_MERGE), ANY_SITE, 0),
-									   ANY_SITE);
-	ListCell   *cell;
+	Bitmapset  *homes = homes_with_modes(table, modes, ANY_SITE, 0);
 
-	foreach(cell, routes)
-		send_versions(table->relid, ((CopyPair *) lfirst(cell))->target, ((CopyPair *) lfirst(cell))->source);
+	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
+	{
+		const Home *home = &table->homes[i];
+		int			source = are_firsts || home->replication == REPLICATE_MERGE ? home->first : home->primary;
+
+		if (home->replication == REPLICATE_MERGE && source == suspect && home->holders != SITE_BIT(suspect))
+			source = site_set_next(home->holders & ~SITE_BIT(suspect), 0);
+		foreach_site(site, home->holders & ~SITE_BIT(source))
+			routes = compare_home(routes, table->relid, i, source, site);
+	}
+	return routes;
 }
 
 static int64
-copy_from_sources(List *relids, int modes, bool are_firsts)
+copy_from_sources(List *relids, int modes, bool are_firsts, int suspect)
 {
 	List	   *comparisons = NIL;
 	int64		changed;
 	ListCell   *cell;
+	ListCell   *route;
 
+	/* A table's whole log is dropped, whichever of its fragments that is for. */
+	if (modes & MODES_WITH_LOG)
+		modes |= MODES_WITH_LOG;
 	foreach(cell, relids)
 	{
 		GlobalTable *table = table_require(lfirst_oid(cell));
-		Bitmapset  *homes = homes_with_modes(table, modes, ANY_SITE, 0);
 
-		gather_merged_rows(table);
-		for (int i = -1; are_firsts && (i = bms_next_member(homes, i)) >= 0;)
-		{
-			foreach_site(site, table->homes[i].holders & ~SITE_BIT(table->homes[i].first))
-				comparisons = compare_home(comparisons, table->relid, i, table->homes[i].first, site);
-		}
-		if (!are_firsts)
-			comparisons = compare_homes(comparisons, table, homes, ANY_SITE);
+		/* The source of merged rows must first have every write. */
+		foreach(route, add_routes(NIL, table, MODE_BIT(REPLICATE_MERGE), are_firsts, suspect))
+			send_versions(table->relid, ((CopyPair *) lfirst(route))->target, ((CopyPair *) lfirst(route))->source);
+		comparisons = add_routes(comparisons, table, modes, are_firsts, suspect);
 	}
 	changed = make_copies_equal(comparisons, false);
 	forget_changes(relids);
@@ -241,13 +260,19 @@ catch_up_copies(List *relids, int modes)
 	if (relids == NIL)
 		return 0;
 	(void) confirm_copies(relids, false, NULL);
-	return copy_from_sources(relids, modes, false);
+	return copy_from_sources(relids, modes, false, NO_SITE);
 }
 
 int64
 copy_from_firsts(List *relids, int modes)
 {
-	return relids == NIL ? 0 : copy_from_sources(relids, modes, true);
+	return relids == NIL ? 0 : copy_from_sources(relids, modes, true, NO_SITE);
+}
+
+int64
+mend_merged_copy(List *relids, int site)
+{
+	return relids == NIL ? 0 : copy_from_sources(relids, MODE_BIT(REPLICATE_MERGE), false, site);
 }
 
 void

@@ -24,6 +24,9 @@ extern int64 catch_up_copies(List *relids, int modes);
 /* The same where each fragment's first copy is known to be the one to follow. */
 extern int64 copy_from_firsts(List *relids, int modes);
 
+/* The same for merged copies, of which that at "site" counts only for the writes that it has noted. */
+extern int64 mend_merged_copy(List *relids, int site);
+
 /* Drop it without that, as the tables have been emptied. */
 extern void forget_changes(List *relids);
 

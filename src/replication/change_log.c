@@ -174,7 +174,7 @@ all_include(List *progresses, uint64 xid)
 }
 
 uint64
-log_trim(List *progresses, uint64 floor)
+log_trim(SiteSet sites, List *progresses, uint64 floor)
 {
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	Progress   *now = progress_of(snapshot);
@@ -193,7 +193,8 @@ log_trim(List *progresses, uint64 floor)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (all_include(progresses, DatumGetUInt64(scan.row.values[CHANGE_XID])) &&
-			ConditionalLockRelationOid(DatumGetObjectId(scan.row.values[CHANGE_RELATION]), RowExclusiveLock))
+			ConditionalLockRelationOid(DatumGetObjectId(scan.row.values[CHANGE_RELATION]), RowExclusiveLock) &&
+			sites_to_feed() == sites)
 			catalog_scan_delete(&scan);
 		else
 			next_floor = Min(next_floor, DatumGetUInt64(scan.row.values[CHANGE_XID]));

@@ -54,7 +54,10 @@ extern StringInfoData log_scan_data(const LogScan *scan);
 extern Size log_scan_size(const LogScan *scan);
 extern void log_scan_end(LogScan *scan);
 
-/* Delete the rows from "floor" on that all of these Progresses include.  Returns the next floor. */
-extern uint64 log_trim(List *progresses, uint64 floor);
+/*
+ * Delete the rows from "floor" on that all of these Progresses include, unless "sites" are
+ * no longer those to feed.  Returns the next floor.
+ */
+extern uint64 log_trim(SiteSet sites, List *progresses, uint64 floor);
 
 #endif

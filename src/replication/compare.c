@@ -6,11 +6,14 @@
 
 #include "access/xact.h"
 #include "catalog/session.h"
+#include "compat.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "postmaster/bgworker.h"
 #include "replication/batch.h"
 #include "replication/compare.h"
 #include "transaction/decision.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -313,9 +316,16 @@ make_copies_equal(List *comparisons, bool is_one_snapshot)
 	MemoryContextSwitchTo(each);
 	foreach(cell, comparisons)
 	{
+		int			nest_level = NewGUCNestLevel();
+
 		comparer.comparison = lfirst(cell);
+
+		/* The work is done as the owner, who may not be the caller. */
+		if (MyBgworkerEntry != NULL || !owns_relation(comparer.comparison->relid, GetUserId()))
+			use_search_path_of(comparer.comparison->relid);
 		comparer.nbuckets = (int) Min(comparer.comparison->blocks * BUCKETS_PER_BLOCK + 1, MAX_BUCKETS);
 		compare_copies(&comparer);
+		AtEOXact_GUC(true, nest_level);
 		MemoryContextReset(each);
 	}
 	UnregisterSnapshot(snapshot);

@@ -322,7 +322,7 @@ tidy_log(void)
 		if (lane->feed.state != FEED_STALE)
 			progresses = lappend(progresses, lane->feed.sent);
 	}
-	floor = log_trim(progresses, floor);
+	floor = log_trim(lane_sites, progresses, floor);
 }
 
 /* Returns whether any site still lacks something. */

@@ -6,6 +6,9 @@
  * equal, in whatever order those came.  Two writes conflict if neither site had seen
  * the other's.  If the table's policy then prefers another value, this site writes
  * that anew, and it spreads like any later write.
+ *
+ * An error would hold up all that the other site sends, for good.  So a resolver that
+ * fails is passed over, and columns that do not fit together give way to a whole row.
  */
 #include "postgres.h"
 
@@ -22,6 +25,7 @@
 #include "replication/batch.h"
 #include "replication/conflicts.h"
 #include "replication/policy.h"
+#include "transaction/attempt.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -53,6 +57,7 @@ typedef struct Side
 
 typedef struct Meeting
 {
+	Merger	   *merger;
 	Side		mine;
 	Side		theirs;
 	RowVersions *versions;		/* of the result */
@@ -141,6 +146,13 @@ was_written_later(const Version *a, const Version *b)
 	return is_later(a->written_at, a->author, b->written_at, b->author);
 }
 
+static const Side *
+last_written(const Meeting *meeting)
+{
+	return was_written_later(&meeting->mine.versions->columns[EXISTENCE],
+							 &meeting->theirs.versions->columns[EXISTENCE]) ? &meeting->mine : &meeting->theirs;
+}
+
 static const char *
 author_name(const Version *version)
 {
@@ -168,17 +180,15 @@ as_root_row(Merger *merger, TupleTableSlot *row)
 									merger->root->desc);
 }
 
-/* NULL if the function gives null. */
-static TupleTableSlot *
-ask_resolver(Merger *merger, Meeting *meeting)
+static void
+call_resolver(void *arg)
 {
-	bool		mine_is_later = was_written_later(&meeting->mine.versions->columns[EXISTENCE],
-												  &meeting->theirs.versions->columns[EXISTENCE]);
+	Meeting    *meeting = arg;
+	Merger	   *merger = meeting->merger;
+	bool		mine_is_later = last_written(meeting) == &meeting->mine;
 	Datum		result;
 
 	LOCAL_FCINFO(call, 2);
-	if (meeting->has_asked_resolver)
-		return meeting->resolved;
 	InitFunctionCallInfoData(*call, &merger->resolver, 2, InvalidOid, NULL, NULL);
 	call->args[mine_is_later] = (NullableDatum)
 	{
@@ -189,12 +199,34 @@ ask_resolver(Merger *merger, Meeting *meeting)
 		as_root_row(merger, meeting->theirs.row)
 	};
 	result = FunctionCallInvoke(call);
-	meeting->has_asked_resolver = true;
 	if (call->isnull)
-		return NULL;
+		return;
 	ExecStoreHeapTupleDatum(result, merger->root_row);
 	meeting->resolved = convert_row(&merger->from_root, merger->root_row);
 	slot_getallattrs(meeting->resolved);
+}
+
+static bool
+try_or_warn(void (*function) (void *), Meeting *meeting)
+{
+	ErrorData  *error = try_call(function, meeting);
+
+	if (error != NULL)
+		ereport(WARNING,
+				errcode(error->sqlerrcode),
+				errmsg("could not merge two versions of a row of table \"%s\": %s",
+					   RelationGetRelationName(meeting->merger->rel), error->message),
+				errdetail("One of them stands, and ddb.conflicts shows what was lost."));
+	return error == NULL;
+}
+
+/* NULL if the function gives null, or fails. */
+static TupleTableSlot *
+ask_resolver(Meeting *meeting)
+{
+	if (!meeting->has_asked_resolver)
+		(void) try_or_warn(call_resolver, meeting);
+	meeting->has_asked_resolver = true;
 	return meeting->resolved;
 }
 
@@ -277,12 +309,24 @@ choose_winner(Merger *merger, Meeting *meeting, int column, Side *resolved)
 	const Version *theirs = &meeting->theirs.versions->columns[column];
 
 	if (column != EXISTENCE && merger->policy.resolver != NULL &&
-		(resolved->row = ask_resolver(merger, meeting)) != NULL)
+		(resolved->row = ask_resolver(meeting)) != NULL)
 		return !sides_differ(resolved, &meeting->mine, column) ? &meeting->mine :
 			!sides_differ(resolved, &meeting->theirs, column) ? &meeting->theirs : resolved;
 	if (rank_of(merger, mine) != rank_of(merger, theirs))
 		return rank_of(merger, mine) < rank_of(merger, theirs) ? &meeting->mine : &meeting->theirs;
 	return was_written_later(mine, theirs) ? &meeting->mine : &meeting->theirs;
+}
+
+static Version
+rewrite(Meeting *meeting, const Version *kept, int rewrites)
+{
+	Version		version = next_version(meeting->versions);
+
+	version.written_at = kept->written_at;
+	version.author = kept->author;
+	version.rewrites = rewrites;
+	meeting->is_rewritten = true;
+	return version;
 }
 
 /* Returns the side whose value stands.  A resolver that never agrees with itself is overruled in the end. */
@@ -293,7 +337,6 @@ settle_conflict(Merger *merger, Meeting *meeting, int column, const Side *later,
 								   meeting->theirs.versions->columns[column].rewrites);
 	const Side *winner = rewrites > pg_popcount64(merger->table->holders) ? later :
 		choose_winner(merger, meeting, column, resolved);
-	Version    *version = &meeting->versions->columns[column];
 	Version		kept = (winner->versions ? winner : later)->versions->columns[column];
 
 	if (winner != &meeting->mine)
@@ -302,11 +345,7 @@ settle_conflict(Merger *merger, Meeting *meeting, int column, const Side *later,
 		report_loser(merger, column, winner, &meeting->theirs);
 	if (winner == later)
 		return winner;
-	*version = next_version(meeting->versions);
-	version->written_at = kept.written_at;
-	version->author = kept.author;
-	version->rewrites = rewrites;
-	meeting->is_rewritten = true;
+	meeting->versions->columns[column] = rewrite(meeting, &kept, rewrites);
 	return winner;
 }
 
@@ -356,6 +395,56 @@ read_own_side(Merger *merger, bool exists)
 	return mine;
 }
 
+/* Has the other site never stored the row that came of it? */
+static bool
+is_mixture(const Meeting *meeting)
+{
+	TupleDesc	desc = meeting->merger->table->desc;
+
+	for (int column = 1; column <= desc->natts; column++)
+	{
+		if (!TupleDescAttr(desc, column - 1)->attisdropped &&
+			column_differs(meeting->row, meeting->theirs.row, column))
+			return true;
+	}
+	return !meeting->theirs.versions->exists;
+}
+
+static void
+check_row(void *meeting)
+{
+	applier_check_row(((Meeting *) meeting)->merger->applier);
+}
+
+/* All columns are written anew, so that no other copy mixes them again. */
+static void
+keep_whole_row(Merger *merger, Meeting *meeting)
+{
+	const Side *winner = !meeting->mine.versions->exists ? &meeting->theirs :
+		!meeting->theirs.versions->exists ? &meeting->mine : last_written(meeting);
+	const Side *loser = winner == &meeting->mine ? &meeting->theirs : &meeting->mine;
+	Version		version = rewrite(meeting, &winner->versions->columns[EXISTENCE], 1);
+
+	for (int column = 0; column <= merger->table->desc->natts; column++)
+	{
+		if (is_unseen(&loser->versions->columns[column], winner->versions) && can_conflict(merger, column) &&
+			sides_differ(winner, loser, column))
+			report_loser(merger, column, winner, loser);
+		meeting->versions->columns[column] = version;
+	}
+	ExecCopySlot(meeting->row, winner->row);
+	slot_getallattrs(meeting->row);
+}
+
+static void
+complete_result(Merger *merger, Meeting *meeting)
+{
+	if (!is_mixture(meeting))
+		applier_complete_row(merger->applier);
+	else if (!try_or_warn(check_row, meeting))
+		keep_whole_row(merger, meeting);
+}
+
 static void
 store_result(Merger *merger, Meeting *meeting, bool existed)
 {
@@ -364,8 +453,6 @@ store_result(Merger *merger, Meeting *meeting, bool existed)
 		capture_row(merger->rewritten, meeting->row);
 	if (!meeting->is_changed)
 		return;
-	if (meeting->versions->exists)
-		applier_complete_row(merger->applier);
 	if (meeting->versions->exists && existed)
 		applier_update(merger->applier, &merger->locked->tts_tid);
 	else if (meeting->versions->exists)
@@ -380,7 +467,7 @@ store_result(Merger *merger, Meeting *meeting, bool existed)
 void
 merge_item(Merger *merger, StringInfo in)
 {
-	Meeting		meeting = {.theirs = {get_versions(merger->store, in), merger->theirs}};
+	Meeting		meeting = {merger,.theirs = {get_versions(merger->store, in), merger->theirs}};
 	StringInfoData again = *in;
 	bool		exists;
 
@@ -401,5 +488,7 @@ merge_item(Merger *merger, StringInfo in)
 		if (column == EXISTENCE || !TupleDescAttr(merger->table->desc, column - 1)->attisdropped)
 			merge_column(merger, &meeting, column);
 	}
+	if (meeting.is_changed && meeting.versions->exists)
+		complete_result(merger, &meeting);
 	store_result(merger, &meeting, exists);
 }

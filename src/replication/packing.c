@@ -48,6 +48,7 @@ struct Packer
 	HomeFinder	finder;
 	VersionStore *versions;		/* NULL unless rows are merged here */
 	SiteSet		followers;		/* of async homes */
+	bool		calls_functions;	/* of predicates, or of the key's types */
 	StringInfoData item;
 	MemoryContext row_context;
 
@@ -133,6 +134,9 @@ packer_begin(Oid relid, Snapshot snapshot)
 	home_finder_init(&packer->finder, table, snapshot);
 	packer->versions = followers_of(table, REPLICATE_MERGE) ? version_store_begin(table) : NULL;
 	packer->followers = followers_of(table, REPLICATE_ASYNC);
+	packer->calls_functions = table->nhomes > 1;
+	for (int i = 0; i < key->ncolumns; i++)
+		packer->calls_functions |= TupleDescAttr(key->desc, i)->atttypid >= FirstNormalObjectId;
 	initStringInfo(&packer->item);
 	packer->row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row", ALLOCSET_DEFAULT_SIZES);
 	packer->keys_context = AllocSetContextCreate(CurrentMemoryContext, "ddb packed keys",
@@ -220,7 +224,9 @@ pack_key(Packer *packer, PackedKey image, const Datum *values, const bool *isnul
 	MemoryContextSwitchTo(caller);
 	if (is_merged(packer, values, isnull))
 	{
-		pack_merged(packer, row, sites, parts);
+		/* A damaged copy may lack the row that its versions speak of. */
+		if (versions_show_row(packer->versions) == (row != NULL))
+			pack_merged(packer, row, sites, parts);
 		return;
 	}
 
@@ -268,6 +274,8 @@ pack_change(Packer *packer, char kind, StringInfo data, SiteSet sites, BatchPart
 	int			nest_level = NewGUCNestLevel();
 
 	CHECK_FOR_INTERRUPTS();
+	if (packer->calls_functions)
+		use_search_path_of(packer->table->relid);
 	sites &= audience_of(packer->table, kind);
 	if (kind == CHANGED_KEYS && sites != 0)
 		pack_keys(packer, data, sites, parts);

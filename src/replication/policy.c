@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/partitions.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
@@ -16,6 +17,7 @@
 #include "transaction/site_sql.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/regproc.h"
 #include "utils/timestamp.h"
 
 typedef enum PolicyColumn
@@ -109,4 +111,35 @@ policy_resolver(const Policy *policy)
 	settings_unpin(nest_level);
 	role_restore(role);
 	return function;
+}
+
+List *
+policy_resolvers(void)
+{
+	List	   *resolvers = NIL;
+	ListCell   *cell;
+
+	foreach(cell, catalog_read_all(CATALOG_POLICY))
+	{
+		Oid			relid = DatumGetObjectId(((CatalogRow *) lfirst(cell))->values[POLICY_RELATION]);
+		Policy		policy = policy_read(relid);
+
+		if (policy.resolver != NULL)
+			resolvers = lappend(resolvers, list_make2_oid(relid, policy_resolver(&policy)));
+	}
+	return resolvers;
+}
+
+void
+policy_store_resolver(Oid relid, Oid function)
+{
+	CatalogRow *row = catalog_read_one(CATALOG_POLICY, ObjectIdGetDatum(relid));
+
+	if (row == NULL)
+		return;
+	row->isnull[POLICY_RESOLVER] = !OidIsValid(function);
+	if (OidIsValid(function))
+		row->values[POLICY_RESOLVER] = CStringGetTextDatum(format_procedure_qualified(function));
+	catalog_store(CATALOG_POLICY, row, row->values, row->isnull);
+	CommandCounterIncrement();
 }

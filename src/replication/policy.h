@@ -28,4 +28,10 @@ extern void await_policies(void);
 /* The function that a policy names; raises 42883 if it has gone. */
 extern Oid	policy_resolver(const Policy *policy);
 
+/* A list of two OIDs for each table that has one: the table's and the function's. */
+extern List *policy_resolvers(void);
+
+/* At this site, under its present name.  InvalidOid is for none. */
+extern void policy_store_resolver(Oid relid, Oid function);
+
 #endif

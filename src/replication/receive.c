@@ -12,6 +12,7 @@
 #include "executor/apply.h"
 #include "executor/capture.h"
 #include "executor/displace.h"
+#include "executor/liveness.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "replication/batch.h"
@@ -36,6 +37,7 @@ typedef struct Receiver
 	GlobalTable *table;
 	Bitmapset  *homes;			/* that follow the source */
 	Applier    *applier;
+	CommandId	first_command;
 	KeyReader	key;
 	RowCodec   *key_codec;
 	KeySearch  *search;
@@ -119,6 +121,10 @@ apply_row(Receiver *receiver, StringInfo in)
 
 	(void) key_read(&receiver->key, row);
 	old = find_row(receiver, receiver->key.values, receiver->key.isnull);
+
+	/* Equal keys that are written differently bring one row twice. */
+	if (old != NULL && written_since(old, receiver->first_command))
+		return;
 	if (receiver->table->follows_parent && !row_is_in(&receiver->finder, row, receiver->homes))
 	{
 		if (old != NULL)
@@ -165,6 +171,7 @@ apply_items(GlobalTable *table, Relation rel, StringInfo in, int source)
 	if (receiver.homes != NULL)
 		lock_copies(table, ExclusiveLock);
 	receiver.applier = applier_begin(rel, receiver.homes);
+	receiver.first_command = GetCurrentCommandId(false);
 	key_reader_init(&receiver.key, key);
 	receiver.key_codec = codec_create(key->desc, false);
 	receiver.search = key_search_begin(key, key->operand_types, SnapshotSelf);
@@ -211,6 +218,7 @@ apply_section(StringInfo part, int source, Stamp read_at)
 	int			nest_level = NewGUCNestLevel();
 
 	check_barrier(read_at);
+	use_search_path_of(table->relid);
 	if (table->is_partitioned || table->groups != NIL || table_primary_key(table) == NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_PROTOCOL_VIOLATION),

@@ -81,9 +81,11 @@ rebuild_replicas(void)
 
 		if (feed.state != FEED_REBUILDING)
 			continue;
-		is_done &= participants_reach(SITE_BIT(site)) != 0;
-		if (connection_is_lost(participants[site].connection))
+		if (participants_reach(SITE_BIT(site)) == 0)
+		{
+			is_done = false;
 			continue;
+		}
 		begin_work();
 		rebuild_site(site);
 		commit_work();
@@ -116,12 +118,27 @@ next_refresh(Oid relid)
 	return last ? TimestampTzPlusMilliseconds(DatumGetTimestampTz(last->values[1]), policy.refresh_ms) : 0;
 }
 
-static bool
-reaches_primaries(Oid relid)
+/* Column groups are refreshed together, as readers join them. */
+static List *
+refreshed_with(Oid relid)
 {
-	GlobalTable *table = table_require(relid);
-	SiteSet		primaries = primaries_of(table, table->lagging_homes);
+	return storing_family(list_make1_oid(table_with_policy(relid)), MODE_BIT(REPLICATE_SNAPSHOT));
+}
 
+static bool
+reaches_primaries(List *relids)
+{
+	SiteSet		primaries = 0;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		primaries |= primaries_of(table, homes_with_modes(table, MODE_BIT(REPLICATE_SNAPSHOT), ANY_SITE,
+														  SITE_BIT(local_site())));
+	}
+	primaries &= other_sites();
 	return participants_reach(primaries) == primaries;
 }
 
@@ -143,10 +160,9 @@ refresh_due_tables(void)
 		begin_work();
 		LockRelationOid(relid, AccessShareLock);
 		due = table_is_global(relid) ? next_refresh(relid) : DT_NOEND;
-		if (due <= GetCurrentTimestamp() && reaches_primaries(relid))
+		if (due <= GetCurrentTimestamp() && reaches_primaries(refreshed_with(relid)))
 		{
-			refresh_copies(storing_family(list_make1_oid(relid), MODE_BIT(REPLICATE_SNAPSHOT)),
-						   SITE_BIT(local_site()));
+			refresh_copies(refreshed_with(relid), SITE_BIT(local_site()));
 			CommandCounterIncrement();
 			due = Max(next_refresh(relid), GetCurrentTimestamp() + 1);
 		}

@@ -39,3 +39,49 @@ try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate, ErrorDa
 	CurrentResourceOwner = owner;
 	return is_done;
 }
+
+bool
+is_circumstantial(int sqlstate)
+{
+	int			category = ERRCODE_TO_CATEGORY(sqlstate);
+
+	return category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_TRANSACTION_ROLLBACK ||
+		category == ERRCODE_INSUFFICIENT_RESOURCES || sqlstate == ERRCODE_LOCK_NOT_AVAILABLE;
+}
+
+ErrorData *
+catch_call(void (*function) (void *), void *arg)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData  *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	PG_TRY();
+	{
+		function(arg);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+	return error;
+}
+
+ErrorData *
+try_call(void (*function) (void *), void *arg)
+{
+	ErrorData  *error = catch_call(function, arg);
+
+	if (error != NULL && is_circumstantial(error->sqlerrcode))
+		ReThrowError(error);
+	return error;
+}

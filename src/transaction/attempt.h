@@ -13,4 +13,13 @@
 extern bool try_in_subtransaction(bool (*work) (void *arg), void *arg, int sqlstate,
 								  ErrorData **caught);
 
+/* Call the function in a subtransaction, and return its error, if any. */
+extern ErrorData *catch_call(void (*function) (void *), void *arg);
+
+/* Does the error say nothing about the work itself, like a cancel or a deadlock? */
+extern bool is_circumstantial(int sqlstate);
+
+/* Like catch_call, but such an error is raised. */
+extern ErrorData *try_call(void (*function) (void *), void *arg);
+
 #endif

@@ -233,6 +233,28 @@ SQL
 	all_agree(qw(event part));
 };
 
+subtest 'odd keys and a table\'s own functions do not stop a feed' => sub {
+	on_both($london, <<'SQL');
+CREATE FUNCTION inner_step(numeric) RETURNS numeric IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END';
+CREATE FUNCTION outer_step(numeric) RETURNS numeric IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN inner_step($1); END';
+CREATE TABLE odd (id numeric PRIMARY KEY);
+INSERT INTO odd VALUES (1), (2);
+SQL
+	$london->sql(q{SELECT ddb.replicate('odd', 'async')});
+	on_both($london, 'UPDATE odd SET id = id * 1.0');
+	all_agree('odd');
+	on_both($london,
+		'TRUNCATE odd; CREATE INDEX ON odd (outer_step(id)); INSERT INTO odd VALUES (3)'
+	);
+	all_agree('odd');
+	$london->sql(
+		q{SELECT ddb.distribute('odd', ddb.fragment('low', '{london,edinburgh}', 'outer_step(id) < 5', NULL, 'async'),
+			ddb.fragment('high', '{london}'))});
+	on_both($london, 'INSERT INTO odd VALUES (4), (6)');
+	all_agree('odd');
+	on_both($london, 'DROP TABLE odd');
+};
+
 subtest 'a snapshot changes only when it is refreshed' => sub {
 	my $reader = $edinburgh->session;
 
@@ -263,6 +285,21 @@ subtest 'a snapshot changes only when it is refreshed' => sub {
 	$london->sql(q{SELECT ddb.refresh_every('price', NULL)});
 	fails_with($london, q{SELECT ddb.refresh_every('price', '0')}, '22023');
 	fails_with($london, q{SELECT ddb.refresh('rate')}, '55000');
+
+	$london->sql(<<'SQL');
+CREATE TABLE halves (id int PRIMARY KEY, a int, b int);
+SELECT ddb.distribute('halves', ddb.fragment('a', '{london,edinburgh}', NULL, '{a}', 'snapshot'),
+	ddb.fragment('b', '{manchester,edinburgh}', NULL, '{b}', 'snapshot'));
+INSERT INTO halves VALUES (1, 1, 1);
+SELECT ddb.refresh_every('halves', '0.1 s');
+SQL
+	$edinburgh->wait_until('SELECT count(a + b) = 1 FROM halves');
+	is( $edinburgh->sql(
+			q{SELECT count(DISTINCT xmin::text) FROM ddb.refresh_catalog WHERE relation::text ~ 'halves.'}
+		),
+		1,
+		'column groups are refreshed together');
+	$london->sql('DROP TABLE halves');
 
 	by_region('shop', 'snapshot');
 	on_both($manchester,
@@ -323,6 +360,16 @@ subtest 'the replicas of a primary that is lost take over' => sub {
 	on_both($edinburgh,
 		q{UPDATE rate SET rate = rate + 1000; UPDATE shop SET takings = 3});
 	all_agree(qw(rate shop till));
+
+	my ($successor) = start_sites(names => ['leeds']);
+
+	$london->sql('BEGIN; SELECT ddb.add_site' . $successor->arguments);
+	is( $london->sql(
+			q{SELECT count(*) FROM ddb.intake_catalog JOIN ddb.site_catalog ON source = site WHERE name = 'leeds'}
+		),
+		0,
+		'a new site does not inherit the progress of the lost one');
+	$london->sql('COMMIT');
 };
 
 done_testing();

@@ -134,11 +134,54 @@ SQL
 		'SELECT label FROM contact WHERE id = 1',
 		'both:7',
 		'the function decides');
-	fails_with($london, 'DROP FUNCTION most_visits', '2BP01');
+	$london->sql(
+		'ALTER TABLE contact RENAME TO person; ALTER FUNCTION most_visits RENAME TO most'
+	);
+	fails_with($edinburgh, 'DROP FUNCTION most', '2BP01');
+	$london->sql('ALTER TABLE person RENAME TO contact');
 	fails_with($london,
 		q{SELECT ddb.resolve_conflicts('contact', resolver => 'now')}, '42P13');
 	$london->sql(
-		q{SELECT ddb.resolve_conflicts('contact'); DROP FUNCTION most_visits});
+		q{SELECT ddb.resolve_conflicts('contact'); DROP FUNCTION most});
+};
+
+subtest 'a row that cannot be merged holds up nothing' => sub {
+	$london->sql(<<'SQL');
+CREATE TABLE span (id int PRIMARY KEY, a int NOT NULL, b int);
+CREATE INDEX ON span ((1 / (a - b)));
+INSERT INTO span SELECT n, 1, 2 FROM generate_series(1, 3) n;
+SELECT ddb.replicate('span', 'merge');
+CREATE FUNCTION faulty(earlier span, later span) RETURNS span IMMUTABLE LANGUAGE plpgsql AS
+$$ BEGIN ASSERT later.id = 3; later.a := NULL; RETURN later; END $$;
+SELECT ddb.resolve_conflicts('span', resolver => 'faulty');
+SQL
+	apart(
+		$london => 'UPDATE span SET a = 5',
+		$manchester =>
+		  'UPDATE span SET b = 5 WHERE id = 1; UPDATE span SET a = 6 WHERE id > 1'
+	);
+	all_show(
+		'TABLE span ORDER BY id',
+		"1|1|5\n2|6|2\n3|6|2",
+		'the later row stands');
+	all_show(
+		q{SELECT count(DISTINCT key) FROM ddb.conflicts WHERE relation = 'span'::regclass AND losing_value = '5'},
+		3,
+		'and the other is on record');
+	$london->sql(
+		q{SELECT ddb.replicate('span'); DROP FUNCTION faulty; SELECT ddb.replicate('span', 'merge')}
+	);
+};
+
+subtest 'the copy that is named is the one that is mended' => sub {
+	$london->sql(<<'SQL');
+UPDATE span SET b = 9 WHERE id = 1;
+SELECT ddb.wait_for_replicas();
+CREATE EXTENSION pg_surgery;
+SELECT heap_force_kill('span', ARRAY(SELECT format('(0,%s)', n)::tid FROM generate_series(1, 50) n));
+SELECT ddb.repair('span', 'london');
+SQL
+	all_show('SELECT sum(b) FROM span', 13, 'though it is the first');
 };
 
 subtest 'copies converge under random writes and cuts' => sub {
@@ -184,6 +227,22 @@ subtest 'a schema change takes in the writes that are on their way' => sub {
 	all_show('SELECT count(*) FROM ddb.version_catalog',
 		0, 'and no versions need be kept');
 	$hold->sql('COMMIT');
+
+	$london->sql(<<'SQL');
+CREATE FUNCTION twice(int) RETURNS int IMMUTABLE RETURN 2 * $1;
+CREATE TABLE mixed (id int PRIMARY KEY, g int GENERATED ALWAYS AS (twice(id)) STORED, n int);
+SELECT ddb.distribute('mixed', ddb.fragment('m', '{manchester,london}', 'id < 10', replication => 'merge'),
+	ddb.fragment('a', '{manchester,london}', replication => 'async'));
+SQL
+	foreach my $change ('ALTER TABLE mixed ADD note text',
+		'DROP FUNCTION twice CASCADE')
+	{
+		$manchester->sql(
+			qq{BEGIN; DELETE FROM mixed; INSERT INTO mixed (id, n) VALUES (1, 1), (11, 1); $change; COMMIT}
+		);
+		all_show('SELECT count(*) FROM ddb.version_catalog', 0, $change);
+		is_sound($london, 'mixed');
+	}
 };
 
 subtest 'a site whose log has been dropped is sent all rows' => sub {
