@@ -41,7 +41,8 @@ test:
 	@test/run $(TESTS)
 
 torture:
-	@DDB_DURATION=$(or $(DURATION),600) DDB_SEED=$(SEED) test/run test/torture/torture.pl
+	@DDB_DURATION=$(or $(DURATION),600) DDB_SEED=$(SEED) DDB_MODE="$(MODE)" \
+		test/run test/torture/$(if $(filter-out sync,$(MODE)),modes,torture).pl
 
 sqlsmith:
 	@DDB_ROUNDS=$(ROUNDS) DDB_SEED=$(SEED) test/sqlsmith/run

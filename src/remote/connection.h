@@ -49,6 +49,9 @@ typedef struct Command
 
 extern int	ddb_connect_timeout;
 
+/* Check on a silent site sooner, as others can take its place. */
+extern bool pulse_is_urgent;
+
 /* Start to connect; "options" are libpq's, as DefElems. */
 extern Connection *connection_open(const char *site, List *options);
 extern Connection *connection_open_link(const char *link, List *options);

@@ -13,7 +13,9 @@
 
 /* In ms. */
 #define LOOK_INTERVAL 250
-#define SILENCE_ALLOWED 3000
+#define SILENCE_ALLOWED (pulse_is_urgent ? 1000 : 3000)
+
+bool		pulse_is_urgent = false;
 
 void
 pulse_stop(Connection *connection)

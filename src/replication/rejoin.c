@@ -148,6 +148,7 @@ catch_up_for_good(const Register *view, SiteSet survivors, List *comparisons)
 
 	ballot_begin(&ballot, QUESTION_MEMBERS, view->voters);
 	ballot.known = *view;
+	ballot.needed = SITE_BIT(local_site());
 	if (!ballot_prepare(&ballot) || ballot.known.accepted != 0)
 		return 0;
 	fault_point("rejoin_promised");
@@ -161,7 +162,11 @@ catch_up_for_good(const Register *view, SiteSet survivors, List *comparisons)
 
 PG_FUNCTION_INFO_V1(ddb_catch_up);
 
-/* See admit_member.  A layout change could add a table meanwhile, but for the first lock. */
+/*
+ * See admit_member.  A layout change could add a table meanwhile, but for the first lock.
+ * A late call must not overwrite a copy that has joined since, which this site knows
+ * because it cannot join without its own promise.
+ */
 Datum
 ddb_catch_up(PG_FUNCTION_ARGS)
 {
@@ -173,7 +178,8 @@ ddb_catch_up(PG_FUNCTION_ARGS)
 	if (survivors == 0 || SITE_IN(local_site(), view.chosen))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("this site has no member to catch up with"));
 	if (!ConditionalLockRelationOid(catalog_relid(CATALOG_FEDERATION), RowExclusiveLock) ||
-		!keep_writers_out(local_site(), &view, survivors) || !members_stand(&view, survivors))
+		!keep_writers_out(local_site(), &view, survivors) ||
+		epoch_is_over_here(view.voters, view.epoch) || !members_stand(&view, survivors))
 		PG_RETURN_INT64(0);
 
 	set_view_of_copies(REPLICATE_MAJORITY, view.voters, view.chosen);
@@ -216,21 +222,23 @@ end_silent_origins(void)
 	SiteSet		origins = pinning_origins() & other_sites();
 	Poll	   *poll = poll_begin();
 
-	poll->patience = JOB_PATIENCE;
+	poll->patience = ddb_connect_timeout / 2 + 1;
 	origins &= ~poll_ask(poll, origins, "SELECT", origins, 0);
 	foreach_site(site, origins)
 		end_pins_of(site);
 }
 
+/* Each row has the name of a prepared transaction, or the token of a running one. */
 static void
-note_prepared_tokens(const PGresult *gids, List **tokens)
+note_open_tokens(const PGresult *rows, List **tokens)
 {
-	for (int row = 0; row < PQntuples(gids) && PQnfields(gids) == 1; row++)
+	for (int row = 0; row < PQntuples(rows); row++)
 	{
 		CommitId   *id = palloc(sizeof(CommitId));
 		int			participant;
 
-		if (decision_parse_gid(PQgetvalue(gids, row, 0), id, &participant))
+		id->token = result_number(rows, row, 1);
+		if (id->token != 0 || decision_parse_gid(PQgetvalue(rows, row, 0), id, &participant))
 			*tokens = lappend(*tokens, &id->token);
 	}
 }
@@ -248,7 +256,10 @@ has_token(List *tokens, uint64 token)
 	return false;
 }
 
-/* The outcome of a commit is kept while any site may hold it prepared.  Returns whether none is left. */
+/*
+ * The outcome of a commit is kept while any site may hold it prepared, or its origin may
+ * yet propose another.  Returns whether none is left.
+ */
 static bool
 sweep_verdicts(List *registers)
 {
@@ -267,9 +278,12 @@ sweep_verdicts(List *registers)
 			concerned |= ((Register *) lfirst(cell))->concerned & federation_require()->sites;
 	}
 	poll->patience = JOB_PATIENCE;
-	heard = poll_ask(poll, concerned, "SELECT gid FROM pg_catalog.pg_prepared_xacts", concerned, 0);
+	heard = poll_ask(poll, concerned, 
+					 psprintf("SELECT gid, NULL FROM pg_catalog.pg_prepared_xacts UNION ALL "
+							  "SELECT NULL, * FROM (%s) running", decision_running_query()),
+					 concerned, 0);
 	foreach_site(site, heard)
-		note_prepared_tokens(poll_rows(poll, site), &tokens);
+		note_open_tokens(poll_rows(poll, site), &tokens);
 	foreach(cell, registers)
 	{
 		Register   *reg = lfirst(cell);

@@ -321,10 +321,12 @@ bool
 ballot_prepare(Ballot *ballot)
 {
 	int64		epoch = ballot->known.epoch;
+	SiteSet		granted;
 
 	ballot->number = Max(ballot->known.promised, FIRST_BALLOT) + 1;
 	ballot->known.accepted = 0;
-	return is_majority(ask_voters(ballot, ballot->known.voters, NULL, 0), ballot->known.voters) &&
+	granted = ask_voters(ballot, ballot->known.voters, NULL, ballot->needed);
+	return is_majority(granted, ballot->known.voters) && (ballot->needed & ~granted) == 0 &&
 		ballot->known.epoch == epoch;
 }
 

@@ -42,6 +42,7 @@ typedef struct Ballot
 	Register	known;			/* the latest of what the voters have told */
 	int			origin;			/* of the commit, or NO_SITE */
 	SiteSet		shunned;		/* not worth waiting for */
+	SiteSet		needed;			/* must be among those that promise */
 	SiteSet		heard;			/* by the last step */
 	int64		number;
 } Ballot;

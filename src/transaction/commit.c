@@ -379,13 +379,20 @@ leave_to_recovery(Participant *participant, bool commit)
 				errdetail("It will show the changes when it next hears from this server."));
 }
 
+/* Members hold readers back until they have heard, so the client loses nothing by not waiting. */
+static int
+second_phase_timeout(bool commit)
+{
+	if (!commit)
+		return ROLLBACK_PREPARED_TIMEOUT;
+	return commit_id.voters != 0 ? COMMIT_PREPARED_TIMEOUT / 2 : COMMIT_PREPARED_TIMEOUT;
+}
+
 /* The outcome is settled by now, so this must raise no error. */
 static void
 finish_prepared(bool commit)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
-													   commit ? COMMIT_PREPARED_TIMEOUT :
-													   ROLLBACK_PREPARED_TIMEOUT);
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), second_phase_timeout(commit));
 	List	   *prepared = NIL;
 	bool		all_confirmed = true;
 	bool		is_for_voters = quorum_may_commit() && !commit;

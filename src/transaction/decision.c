@@ -138,6 +138,13 @@ decision_is_running(uint64 token)
 	return token_refuses(token, ShareLock);
 }
 
+char *
+decision_running_query(void)
+{
+	return psprintf("SELECT (classid::int8 << 32) | objid::int8 FROM pg_catalog.pg_locks "
+					"WHERE locktype = 'advisory' AND objsubid = %d", TOKEN_LOCK_CLASS);
+}
+
 /* In any other order, it could take an earlier stamp between two of the steps. */
 PG_FUNCTION_INFO_V1(ddb_postpone_commit);
 Datum

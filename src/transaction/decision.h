@@ -86,6 +86,9 @@ extern bool decision_parse_link_gid(const char *gid, CommitId *id, uint64 *watch
 
 extern bool decision_is_running(uint64 token);
 
+/* SQL for the tokens of all that are, at the server that runs it. */
+extern char *decision_running_query(void);
+
 /* One of the OUTCOMEs.  Abort is presumed only if this database "is_origin". */
 extern const char *decision_outcome(const CommitId *id, bool is_origin);
 

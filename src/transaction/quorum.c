@@ -22,6 +22,7 @@
 #include "transaction/serve.h"
 #include "transaction/shared_area.h"
 #include "transaction/steady.h"
+#include "utils/guc.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -59,8 +60,17 @@ joining_size(void)
 
 static SharedArea area = {"ddb quorum", joining_size};
 
+static bool is_joining = false;
+
 void
 quorum_note_joining(void)
+{
+	is_joining = true;
+}
+
+/* Only now can a snapshot show the rows. */
+static void
+record_joining(void)
 {
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	*(SteadyTime *) area.memory = steady_now();
@@ -114,11 +124,7 @@ lock_out_pins(SiteSet voters, int64 epoch, bool ends_them)
 	 */
 	while (ends_them && LockAcquire(&tag, ExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
 	{
-		Register	here;
-
-		InvalidateCatalogSnapshot();
-		here = register_read(QUESTION_MEMBERS, voters);
-		if (epoch_is_over(&here, epoch))
+		if (epoch_is_over_here(voters, epoch))
 			break;
 		if (GetCurrentTimestamp() > deadline)
 		{
@@ -170,6 +176,23 @@ await_decision(const Prepared *prepared)
 	}
 }
 
+static bool
+epoch_is_over(const Register *here, int64 epoch)
+{
+	return !is_switched_off("majority") &&
+		(here->epoch > epoch || (here->epoch == epoch && here->promised != 0));
+}
+
+bool
+epoch_is_over_here(SiteSet voters, int64 epoch)
+{
+	Register	here;
+
+	InvalidateCatalogSnapshot();
+	here = register_read(QUESTION_MEMBERS, voters);
+	return epoch_is_over(&here, epoch);
+}
+
 static void
 handle_confirm(Call *call)
 {
@@ -196,13 +219,6 @@ handle_confirm(Call *call)
 	pq_sendbyte(call->reply, has_joined_within(age));
 }
 
-bool
-epoch_is_over(const Register *here, int64 epoch)
-{
-	return !is_switched_off("majority") &&
-		(here->epoch > epoch || (here->epoch == epoch && here->promised != 0));
-}
-
 static void
 hear_member(Confirmation *answer, Request *request)
 {
@@ -227,10 +243,33 @@ hear_member(Confirmation *answer, Request *request)
 	}
 }
 
+/* The session has waited for a member that it lost already, so one that can be spared gets less time. */
+static SiteSet
+reach_members(SiteSet members, SiteSet voters)
+{
+	SiteSet		lost = 0;
+
+	foreach_site(site, members)
+	{
+		if (participants[site].connection != NULL && connection_is_lost(participants[site].connection))
+			lost |= SITE_BIT(site);
+	}
+	if (lost != 0 && is_majority(members & ~lost, voters))
+	{
+		int			nest_level = NewGUCNestLevel();
+
+		(void) set_config_option("ddb.connect_timeout", psprintf("%d", ddb_connect_timeout / 3 + 1),
+								 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+		members &= ~lost | participants_reach(lost);
+		AtEOXact_GUC(true, nest_level);
+	}
+	return participants_reach(members);
+}
+
 Confirmation
 ask_members(const Register *view, SiteSet members, bool pins, int64 age)
 {
-	Confirmation answer = {*view, members & ~participants_reach(members)};
+	Confirmation answer = {*view, members & ~reach_members(members, view->voters)};
 	List	   *requests = NIL;
 	ListCell   *cell;
 
@@ -323,7 +362,10 @@ mend_members(const Register *view, SiteSet silent, bool may_take_over)
 	Ballot		ballot;
 	SiteSet		survivors;
 
+	InvalidateCatalogSnapshot();
 	ballot_begin(&ballot, QUESTION_MEMBERS, view->voters);
+	if (ballot.known.epoch > view->epoch)
+		return ballot.known;
 	ballot.known = *view;
 	ballot.shunned = silent;
 	if (!ballot_survey(&ballot, view->chosen))
@@ -410,9 +452,13 @@ find_members(Attempt *attempt)
 			raise_members_changed();
 		if (TimestampDifferenceExceeds(changed_at, now, CONFIRM_TIMEOUT))
 			raise_no_majority(attempt->view.voters, ~attempt->answer.silent, "");
-		attempt->view = attempt->answer.latest.epoch > epoch ? attempt->answer.latest :
-			mend_members(&attempt->view, attempt->answer.silent,
-						 TimestampDifferenceExceeds(changed_at, now, FENCE_PATIENCE));
+
+		/* A voter hears of new members anyway; another site stores them by its survey. */
+		if (attempt->answer.latest.epoch > epoch && SITE_IN(local_site(), attempt->view.voters))
+			attempt->view = attempt->answer.latest;
+		else
+			attempt->view = mend_members(&attempt->view, attempt->answer.silent,
+										 TimestampDifferenceExceeds(changed_at, now, FENCE_PATIENCE));
 		if (attempt->view.epoch != epoch &&
 			!TimestampDifferenceExceeds(began_at, now, CONFIRM_TIMEOUT))
 			changed_at = GetCurrentTimestamp();
@@ -426,6 +472,7 @@ quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 {
 	Attempt		attempt = {register_read(QUESTION_MEMBERS, voters), pins, age_of(snapshot)};
 
+	pulse_is_urgent = true;
 	find_members(&attempt);
 	if (attempt.answer.has_newcomer)
 		raise_members_changed();
@@ -445,8 +492,12 @@ quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
-		pinned_quorums = NIL;
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+		return;
+	if (is_joining && event == XACT_EVENT_COMMIT)
+		record_joining();
+	pinned_quorums = NIL;
+	is_joining = pulse_is_urgent = false;
 }
 
 void

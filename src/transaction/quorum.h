@@ -5,7 +5,7 @@
  * Fragments at the same sites share those as "voters", who agree on which of them
  * are "members".  Every member has every committed write, and a transaction writes
  * them all.  Members can be used only while they are a majority, so a voter that
- * helps to choose the next ones always stops one of the old.  docs/replication.md
+ * helps to choose the next ones always stops one of the old.  docs/majority.md
  * has the whole protocol.
  */
 #ifndef DDB_QUORUM_H
@@ -34,7 +34,7 @@ extern List *pinned_quorums;
 DDB_NORETURN extern void raise_members_changed(void);
 
 /* Has this site, to its knowledge, helped to replace the members of "epoch"? */
-extern bool epoch_is_over(const Register *here, int64 epoch);
+extern bool epoch_is_over_here(SiteSet voters, int64 epoch);
 
 /* What members say when they are asked to confirm. */
 typedef struct Confirmation
@@ -55,7 +55,7 @@ extern void lock_out_pins(SiteSet voters, int64 epoch, bool ends_them);
 extern SiteSet pinning_origins(void);
 extern void end_pins_of(int origin);
 
-/* This site's copies have just caught up. */
+/* This transaction brings this site's copies up to date. */
 extern void quorum_note_joining(void);
 
 /* Bring a voter's copies up to date, and make it a member beside "survivors". */

@@ -25,6 +25,9 @@ static List *checks = NIL;
 static bool is_only_for_voters;
 static bool may_commit = false;
 
+/* The same, at a participant. */
+static List *pins_to_check = NIL;
+
 static bool
 is_wholly_with(Oid relid, SiteSet voters)
 {
@@ -52,16 +55,41 @@ has_written_only_for(SiteSet voters)
 }
 
 static void
+require_epoch(const Register *pin)
+{
+	if (epoch_is_over_here(pin->voters, pin->epoch))
+		raise_members_changed();
+}
+
+/*
+ * A participant checks only as it prepares.  Until then the next epoch's writers do not
+ * wait for the transaction, whose locks may be at a site that they no longer use.
+ */
+static void
 handle_check(Call *call)
 {
-	SiteSet		voters = pq_getmsgint64(call->body);
-	Register	here;
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Register   *pin = palloc0(sizeof(Register));
 
-	InvalidateCatalogSnapshot();
-	here = register_read(QUESTION_MEMBERS, voters);
-	if (epoch_is_over(&here, pq_getmsgint64(call->body)))
-		raise_members_changed();
-	pq_sendbyte(call->reply, has_written_only_for(voters));
+	pin->voters = pq_getmsgint64(call->body);
+	pin->epoch = pq_getmsgint64(call->body);
+	if (!call->is_local)
+		pins_to_check = lappend(pins_to_check, pin);
+	MemoryContextSwitchTo(caller);
+	if (call->is_local)
+		require_epoch(pin);
+	pq_sendbyte(call->reply, has_written_only_for(pin->voters));
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	List	   *pins = pins_to_check;
+	ListCell   *cell;
+
+	pins_to_check = NIL;
+	foreach(cell, event == XACT_EVENT_PRE_PREPARE ? pins : NIL)
+		require_epoch(lfirst(cell));
 }
 
 /* A serializable transaction can still fail after the voters have accepted it. */
@@ -210,4 +238,5 @@ void
 quorum_commit_init(void)
 {
 	serve_register(REQUEST_CHECK_MEMBERS, handle_check);
+	RegisterXactCallback(on_transaction_event, NULL);
 }

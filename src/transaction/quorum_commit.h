@@ -19,7 +19,7 @@ extern void quorum_commit_init(void);
 /* Before the votes: have the members check that they still are.  Returns the voters to decide, or 0. */
 extern SiteSet quorum_send_checks(void);
 
-/* With the votes: raise 40001 if they are not. */
+/* With the votes, which fail with 40001 if they are not. */
 extern void quorum_await_checks(void);
 
 /* After the votes, and last before the origin commits. */

@@ -1,4 +1,4 @@
-# The torture test notices when snapshots or recovery are missing.
+# The torture test notices when snapshots, recovery or the check of epochs are missing.
 
 use strict;
 use warnings FATAL => 'all';
@@ -8,6 +8,7 @@ use lib $FindBin::RealBin;
 
 use Test::More;
 use Torture::Faults;
+use Torture::Majority;
 use Torture::Run;
 
 sub torture_without
@@ -38,5 +39,15 @@ $result = torture_without(
 	patience => 4);
 cmp_ok(scalar @{ $result->{anomalies}{prepared} },
 	'>', 0, 'without recovery, transactions stay prepared');
+
+# A site that hears from nobody still takes itself for a member.
+$result = torture_without(
+	'majority',
+	duration => 4,
+	workloads => [ majority_workload() ],
+	faults => { cut => { faults() }->{'cut link'} },
+	patience => 4);
+ok( scalar(grep { /is stale/ } @{ $result->{anomalies}{books} }),
+	'without the check of epochs, reads are stale');
 
 done_testing();

@@ -26,29 +26,14 @@ my $result = torture(
 	faults => { faults() },
 	patience => 15);
 
-diag report($result);
+diag report($result, qw(reads transfers));
 
-foreach my $check (
-	[ torn => 'every read sees the whole total' ],
-	[ stale => 'every read sees what was acknowledged before it' ],
-	[ error => 'no statement fails but for a conflict or a fault' ],
-	[ stuck => 'every statement ends' ],
-	[ prepared => 'nothing stays prepared' ],
-	[ books => 'the ledger has what committed, and agrees with the balances' ],
-	[ log => 'no server crashes unasked, or leaks' ])
-{
-	my @found = sort @{ $result->{anomalies}{ $check->[0] } // [] };
-
-	is(scalar @found, 0, $check->[1]) or diag join "\n", splice @found, 0, 20;
-}
-
-foreach my $kind (qw(reads transfers))
-{
-	is( join('; ',
-			grep { !$result->{$kind}{$_}{'00000'} } keys %{ $result->{$kind} }),
-		'',
-		"$kind of every shape succeed");
-}
+has_no_anomalies(
+	$result,
+	torn => 'every read sees the whole total',
+	stale => 'every read sees what was acknowledged before it',
+	books => 'the ledger has what committed, and agrees with the balances');
+all_shapes_succeed($result, qw(reads transfers));
 is_sound($result->{sites}[0]->session, qw(account ledger holder treasury))
   unless @{ $result->{anomalies}{prepared} };
 

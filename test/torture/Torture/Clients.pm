@@ -1,4 +1,5 @@
-# The processes that make transfers and check reads.
+# The processes that use the sites.  Each has a job: a function, and the shapes that
+# it is called with at random.  The bank's jobs make transfers and check reads.
 #
 # They share a directory.  The size of a teller's file there is the serial number
 # of its last acknowledged transfer, which is thus read and written atomically.
@@ -23,21 +24,35 @@ my $expected = qr/^(?:40001|40P01|08...|57P0[123]|lost|down)$/;
 # After these, a transaction that was asked to commit may have done so.
 my $uncertain = qr/^(?:08007|lost|wrong)$/;
 
+sub bank_jobs
+{
+	return ([ \&_transfer, { transfer_shapes() } ]) x TELLERS,
+	  ([ \&_read, { read_shapes() } ]) x TELLERS;
+}
+
+sub is_uncertain
+{
+	my ($sqlstate) = @_;
+
+	return scalar $sqlstate =~ $uncertain;
+}
+
+# The jobs are dealt to the sites in turn.
 sub start
 {
-	my ($class, $seed, @sites) = @_;
+	my ($class, $seed, $jobs, @sites) = @_;
 	my $self =
 	  bless { directory => PostgreSQL::Test::Utils::tempdir(), parent => $$ },
 	  $class;
 
 	PostgreSQL::Test::Utils::append_to_file("$self->{directory}/teller$_", '')
 	  foreach 0 .. TELLERS - 1;
-	foreach my $number (0 .. 2 * TELLERS - 1)
+	foreach my $number (0 .. $#$jobs)
 	{
 		push @{ $self->{pids} }, in_child(
 			sub {
 				srand $seed * 100 + $number;
-				$self->_run($number, $sites[ $number % @sites ]);
+				$self->_run($number, $sites[ $number % @sites ], @{ $jobs->[$number] });
 			});
 	}
 	return $self;
@@ -45,29 +60,26 @@ sub start
 
 sub _run
 {
-	my ($self, $number, $site) = @_;
-	my $is_teller = $number < TELLERS;
-	my %shapes = $is_teller ? transfer_shapes() : read_shapes();
-	my @names = sort keys %shapes;
-	my $step = $is_teller ? \&_transfer : \&_read;
+	my ($self, $number, $site, $step, $shapes) = @_;
+	my @names = sort keys %$shapes;
 	my $report = sub { store($self->{log}, "$self->{directory}/log$number") };
 
 	@$self{qw(number site client log)} =
 	  ($number, $site->name, DDB::Client->new($site), {});
 	local $SIG{TERM} = sub {
-		$self->_anomaly(stuck => 'no answer');
+		$self->anomaly(stuck => 'no answer');
 		$report->();
 		POSIX::_exit(0);
 	};
 	while (getppid == $self->{parent} && !-e "$self->{directory}/stop")
 	{
 		$self->{shape} = pick(@names);
-		$self->$step($shapes{ $self->{shape} });
+		$self->$step($shapes->{ $self->{shape} });
 	}
 	return $report->();
 }
 
-sub _anomaly
+sub anomaly
 {
 	my ($self, $kind, $text) = @_;
 	my $now = time;
@@ -79,7 +91,7 @@ sub _anomaly
 }
 
 # Returns the SQLSTATE.
-sub _attempt
+sub attempt
 {
 	my ($self, $kind, $function) = @_;
 	my $error = eval { $function->(); 1 } ? { sqlstate => '00000' } : $@;
@@ -90,7 +102,7 @@ sub _attempt
 
 	$self->{log}{errors}{$kind}
 	  { "$sqlstate " . $error->{message} =~ s/"\w+"|\d+/_/gr }++;
-	$self->_anomaly(error => "$sqlstate $error->{message}")
+	$self->anomaly(error => "$sqlstate $error->{message}")
 	  if $sqlstate !~ $expected;
 	$self->{client}->roll_back;
 	sleep 0.05 if $sqlstate !~ /^40/;
@@ -105,7 +117,7 @@ sub _transfer
 	$self->{shape} .= ', ' . lc $transfer->{level};
 
 	my $sqlstate =
-	  $self->_attempt(transfers => sub { $shape->($self->{client}, $transfer) }
+	  $self->attempt(transfers => sub { $shape->($self->{client}, $transfer) }
 	  );
 
 	if ($sqlstate eq '00000')
@@ -114,7 +126,7 @@ sub _transfer
 		  or die "could not truncate: $!\n";
 		$self->{log}{outcomes}{ $transfer->{name} } = 'committed';
 	}
-	elsif (!$transfer->{may_commit} || $sqlstate !~ $uncertain)
+	elsif (!$transfer->{may_commit} || !is_uncertain($sqlstate))
 	{
 		$self->{log}{outcomes}{ $transfer->{name} } = 'failed';
 	}
@@ -130,19 +142,19 @@ sub _read
 	my @rows;
 
 	return
-	  if $self->_attempt(reads => sub { @rows = $shape->($self->{client}) }) ne
+	  if $self->attempt(reads => sub { @rows = $shape->($self->{client}) }) ne
 	  '00000';
 
 	my $count = sum0 map { $_->[0] } @rows;
 	my $total = sum0 map { $_->[1] // 0 } @rows;
 
-	$self->_anomaly(torn => "$count accounts hold $total")
+	$self->anomaly(torn => "$count accounts hold $total")
 	  if $count != ACCOUNTS || $total != ACCOUNTS * OPENING_BALANCE;
 	foreach my $teller (0 .. TELLERS - 1)
 	{
 		my $seen = max 0, map { $_->[ 2 + $teller ] // 0 } @rows;
 
-		$self->_anomaly(
+		$self->anomaly(
 			stale => "saw $teller.$seen after $teller.$acknowledged[$teller]")
 		  if $seen < $acknowledged[$teller];
 	}

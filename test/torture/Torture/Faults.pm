@@ -131,15 +131,18 @@ sub _on_relay
 	};
 }
 
+# Takes further fault points.
 sub faults
 {
+	my (@points) = @_;
+
 	return (
 		'crash' => \&_crash,
 		'crash in a commit' => crash_at(
 			qw(before_prepare participant_prepare participant_prepared
 			  after_prepare after_decision_record after_commit
 			  between_prepares between_commits after_early_prepare
-			  participant_commit participant_finished)),
+			  participant_commit participant_finished), @points),
 		'killed backend' => \&_kill_backend,
 		'freeze' => \&_freeze,
 		'cut link' => _on_relay('cut'),

@@ -18,7 +18,18 @@ use Torture::Bank;
 use Torture::Clients;
 use Torture::Faults;
 
-our @EXPORT = qw(torture successes report);
+our @EXPORT = qw(torture successes report has_no_anomalies all_shapes_succeed);
+
+# A workload makes its tables, has jobs for clients, and lists what is wrong at the end.
+# It may also have a function that must succeed at any site while one other is away.
+my %bank = (
+	open => \&open_bank,
+	jobs => [ Torture::Clients::bank_jobs() ],
+	audit => sub {
+		my ($log, @sites) = @_;
+
+		return map { audit(DDB::Client->new($_), $log->{outcomes}) } @sites;
+	});
 
 # The sites reach each other through relays; clients connect directly.
 sub _start_sites
@@ -43,7 +54,7 @@ autovacuum_naptime = 2s
 		$sites[0]->sql(
 			"SELECT ddb.$function" . $site->arguments =~ s/port=\K\d+/$port/r);
 	}
-	open_bank(@sites);
+	$_->{open}->(@sites) foreach @{ $options{workloads} };
 	return @sites;
 }
 
@@ -75,6 +86,31 @@ sub _await_recovery
 	return time - $began;
 }
 
+sub _demand_progress
+{
+	my ($run, $name, $victim) = @_;
+	my ($survivor) = shuffle grep { $_ != $victim } @{ $run->{sites} };
+
+	foreach my $work (map { $_->{progress} // () } @{ $run->{workloads} })
+	{
+		my $client = DDB::Client->new($survivor);
+		my $began = time;
+		my $attempt = sub {
+			eval {
+				$client->sql("SET statement_timeout = '$run->{patience} s'");
+				$work->($client);
+				1;
+			};
+		};
+
+		push @{ $run->{stalls} },
+		  strftime('%T', gmtime) . " $name: at ${\ $survivor->name}: $@->{message}"
+		  unless wait_for($run->{patience}, $attempt);
+		push @{ $run->{pauses}{$name} }, time - $began;
+	}
+	return;
+}
+
 # A few outages are long enough for the other sites to give up waiting.
 sub _inflict
 {
@@ -86,6 +122,7 @@ sub _inflict
 
 	my @remedies = map { $run->{faults}{$name}->($_) } @victims;
 
+	_demand_progress($run, $name, @victims) if @victims == 1 && rand() < 0.5;
 	sleep $outage;
 	$_->() foreach @remedies;
 	push @{ $run->{doubts}{$name} }, _await_recovery($run);
@@ -126,13 +163,16 @@ sub _alarming_lines
 }
 
 # Takes seed, duration, faults, patience (for recovery and for the last answers,
-# in seconds), and start_sites's names and conf.  Returns counts, and "anomalies":
-# a list for each kind.
+# in seconds), workloads (the bank), and start_sites's names and conf.  Returns
+# counts, and "anomalies": a list for each kind.
 sub torture
 {
 	my (%run) = @_;
+
+	$run{workloads} //= [ \%bank ];
+
 	my @sites = _start_sites(%run);
-	my $clients = Torture::Clients->start($run{seed}, @sites);
+	my $clients = Torture::Clients->start($run{seed}, [ map { @{ $_->{jobs} } } @{ $run{workloads} } ], @sites);
 
 	srand $run{seed};
 	@run{qw(sites prepared doubts)} = (\@sites, [], {});
@@ -141,10 +181,11 @@ sub torture
 	my $result = $clients->stop($run{patience});
 
 	_await_recovery(\%run) unless @{ $run{prepared} };
-	$result->{doubts} = $run{doubts};
+	@$result{qw(doubts pauses)} = @run{qw(doubts pauses)};
+	$result->{anomalies}{stalled} = $run{stalls};
 	$result->{anomalies}{prepared} = $run{prepared};
 	$result->{anomalies}{books} =
-	  [ map { audit(DDB::Client->new($_), $result->{outcomes}) } @sites ]
+	  [ map { $_->{audit}->($result, @sites) } @{ $run{workloads} } ]
 	  unless @{ $run{prepared} };
 	$result->{anomalies}{log} = [ map { _alarming_lines($_) } @sites ];
 	$result->{sites} = \@sites;
@@ -170,13 +211,23 @@ sub _table
 	} sort keys %$by_shape;
 }
 
+sub _longest
+{
+	my ($title, $times) = @_;
+
+	return unless $times;
+	return $title, map {
+		sprintf '  %-20s%4d times%7.2f s', $_, scalar @{ $times->{$_} },
+		  max @{ $times->{$_} }
+	} sort keys %$times;
+}
+
 sub report
 {
-	my ($result) = @_;
-	my $doubts = $result->{doubts};
+	my ($result, @kinds) = @_;
 	my @lines;
 
-	foreach my $kind (qw(reads transfers))
+	foreach my $kind (@kinds)
 	{
 		my $errors = $result->{errors}{$kind};
 
@@ -184,10 +235,41 @@ sub report
 		  _table($result->{$kind}),
 		  map { sprintf '%8d  %s', $errors->{$_}, $_ } sort keys %$errors;
 	}
-	return join "\n", @lines, 'longest doubt after the sites were back', map {
-		sprintf '  %-20s%4d times%7.2f s', $_, scalar @{ $doubts->{$_} },
-		  max @{ $doubts->{$_} }
-	} sort keys %$doubts;
+	return join "\n", @lines,
+	  _longest('longest doubt after the sites were back', $result->{doubts}),
+	  _longest('longest wait for a write while a site was away', $result->{pauses});
+}
+
+# Takes the kinds of anomaly that only this workload has, each with its test's name.
+sub has_no_anomalies
+{
+	my ($result, %names) = @_;
+
+	%names = (
+		error => 'no statement fails but for a conflict or a fault',
+		stuck => 'every statement ends',
+		prepared => 'nothing stays prepared',
+		log => 'no server crashes unasked, or leaks',
+		%names);
+	foreach my $kind (sort keys %names)
+	{
+		my @found = sort @{ $result->{anomalies}{$kind} // [] };
+
+		is(scalar @found, 0, $names{$kind}) or diag join "\n", splice @found, 0, 20;
+	}
+	return;
+}
+
+sub all_shapes_succeed
+{
+	my ($result, @kinds) = @_;
+
+	foreach my $kind (@kinds)
+	{
+		is( join('; ', grep { !$result->{$kind}{$_}{'00000'} } keys %{ $result->{$kind} }),
+			'', "$kind of every shape succeed");
+	}
+	return;
 }
 
 1;
