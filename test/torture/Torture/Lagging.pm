@@ -62,7 +62,7 @@ sub _transfer
 	$client->sql('BEGIN');
 	$client->sql(
 		"UPDATE $pot SET amount = amount + $amount, moves = moves + 1 WHERE name = '$_'")
-	  foreach sort((shuffle 0 .. 9)[ 0, 1 ]);
+	  foreach sort { $a <=> $b } (shuffle 0 .. 9)[ 0, 1 ];
 	$client->sql("INSERT INTO $pot VALUES ('$operation->{name}', -2 * $amount, -2)");
 	$operation->{is_recorded} = 1;
 	$client->sql('COMMIT');
