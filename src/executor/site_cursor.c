@@ -163,7 +163,7 @@ get_site_query(StringInfo in, SiteQuery *query)
 {
 	Values	   *params = &query->params;
 
-	query->sql = get_string(in);
+	query->sql = get_required_string(in);
 	query->is_generic = pq_getmsgbyte(in);
 	query->may_lag = pq_getmsgbyte(in);
 	query->is_serial = pq_getmsgbyte(in);

@@ -116,7 +116,7 @@ hear(Lane *lane)
 	{
 		StringInfoData clock = reading_buffer(PQgetvalue(command->result, 0, 0), sizeof(Stamp));
 
-		clock_observe(pq_getmsgint64(&clock));
+		clock_observe(get_stamp(&clock));
 	}
 	lane->commands = list_delete_first(lane->commands);
 	MemoryContextDelete(GetMemoryChunkContext(command));

@@ -8,6 +8,8 @@
 #ifndef DDB_CLOCK_H
 #define DDB_CLOCK_H
 
+#include "lib/stringinfo.h"
+
 #include "datatype/timestamp.h"
 
 typedef uint64 Stamp;
@@ -21,6 +23,9 @@ extern void clock_init(void);
 extern Stamp clock_tick(void);
 extern Stamp clock_read(void);
 extern void clock_observe(Stamp stamp);
+
+/* Read one from another site's message. */
+extern Stamp get_stamp(StringInfo in);
 
 /* Make sure that the clock is past "stamp" after a crash.  Seldom has to write. */
 extern void clock_secure(Stamp stamp);

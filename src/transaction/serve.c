@@ -91,14 +91,25 @@ get_relation(Call *call, LOCKMODE mode)
 		return relid;
 	}
 
-	name = makeRangeVar(pstrdup(get_string(call->body)), NULL, -1);
-	name->relname = pstrdup(get_string(call->body));
+	name = makeRangeVar(pstrdup(get_required_string(call->body)), NULL, -1);
+	name->relname = pstrdup(get_required_string(call->body));
 
 	/* A view or a foreign key reaches tables in schemas that its user cannot. */
 	saved = role_assume(GetSessionUserId());
 	relid = RangeVarGetRelid(name, mode, false);
 	role_restore(saved);
 	return relid;
+}
+
+void
+get_stored_tid(Call *call, Relation rel, TupleTableSlot *scratch, ItemPointer tid)
+{
+	get_tid(call->body, tid);
+	if (call->is_local)
+		return;
+	require_well_formed(ItemPointerIsValid(tid) && table_tuple_fetch_row_version(rel, tid, SnapshotAny, scratch),
+						"address");
+	ExecClearTuple(scratch);
 }
 
 Snapshot
@@ -461,7 +472,7 @@ ddb_serve(PG_FUNCTION_ARGS)
 	get_statements(&call);
 	adopt_settings(&body);
 	adopt_views(&body);
-	clock_observe(pq_getmsgint64(&body));
+	clock_observe(get_stamp(&body));
 	steady_note_message(pq_getmsgint64(&body));
 	never_waits = pq_getmsgbyte(&body);
 	if (IsTransactionBlock())

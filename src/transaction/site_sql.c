@@ -62,11 +62,38 @@ site_sql_rows(Request *request)
 	{
 		List	   *row = NIL;
 
+		CHECK_FOR_INTERRUPTS();
 		for (int i = 0; i < ncolumns; i++)
 			row = lappend(row, unconstify(char *, get_string(reply)));
 		rows = lappend(rows, row);
 	}
+	pq_getmsgend(reply);
 	return rows;
+}
+
+List *
+checked_rows(List *rows, int ncolumns, int nrequired)
+{
+	ListCell   *cell;
+
+	foreach(cell, rows)
+	{
+		List	   *row = lfirst(cell);
+		bool		fits = list_length(row) == ncolumns;
+
+		for (int i = 0; fits && i < nrequired; i++)
+			fits = list_nth(row, i) != NULL;
+		require_well_formed(fits, "row");
+	}
+	return rows;
+}
+
+const char *
+only_value(List *rows, bool may_be_null)
+{
+	require_well_formed(list_length(rows) == 1 && linitial(rows) != NIL &&
+						(may_be_null || linitial(linitial(rows)) != NULL), "row");
+	return linitial(linitial(rows));
 }
 
 List *
@@ -112,6 +139,7 @@ execute_query(const char *sql)
 	SPIPlanPtr	plan = SPI_prepare(sql, 0, NULL);
 
 	role_restore(role);
+	require_well_formed(SPI_plan_get_plan_sources(plan) != NIL, "query");
 	running_sql = ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->query_string;
 	CommandCounterIncrement();
 	return SPI_execute_snapshot(plan, NULL, NULL, GetLatestSnapshot(), InvalidSnapshot, true, false,
@@ -143,7 +171,7 @@ static void
 handle_sql(Call *call)
 {
 	int			flags = pq_getmsgbyte(call->body);
-	const char *sql = get_string(call->body);
+	const char *sql = get_required_string(call->body);
 	int			nest_level;
 	SavedRole	saved;
 
