@@ -220,7 +220,7 @@ handle_confirm(Call *call)
 }
 
 static void
-hear_member(Confirmation *answer, Request *request)
+hear_member(Confirmation *answer, const Register *view, Request *request)
 {
 	StringInfo	reply;
 	int64		epoch;
@@ -236,6 +236,7 @@ hear_member(Confirmation *answer, Request *request)
 	epoch = pq_getmsgint64(reply);
 	members = pq_getmsgint64(reply);
 	answer->has_newcomer |= pq_getmsgbyte(reply);
+	answer->is_unknown |= epoch < view->epoch;
 	if (epoch > answer->latest.epoch)
 	{
 		answer->latest.epoch = epoch;
@@ -286,17 +287,18 @@ ask_members(const Register *view, SiteSet members, bool pins, int64 age)
 	}
 	requests_send(requests);
 	foreach(cell, requests)
-		hear_member(&answer, lfirst(cell));
+		hear_member(&answer, view, lfirst(cell));
 	return answer;
 }
 
+/* A member that has not heard of the epoch would still let an older one's writer prepare. */
 static bool
 try_members(void *arg)
 {
 	Attempt    *attempt = arg;
 
 	attempt->answer = ask_members(&attempt->view, attempt->view.chosen, attempt->pins, attempt->age);
-	return attempt->answer.silent == 0 && !attempt->answer.is_over;
+	return attempt->answer.silent == 0 && !attempt->answer.is_over && !attempt->answer.is_unknown;
 }
 
 /* Pins that are of no use must go, or they would keep a new member out. */
@@ -376,7 +378,8 @@ mend_members(const Register *view, SiteSet silent, bool may_take_over)
 	survivors = view->chosen & ballot.heard;
 	if (survivors == 0)
 		raise_no_majority(view->voters, ballot.heard, " None of them has a current copy.");
-	if (ballot.known.promised != 0 && !may_take_over)
+	if (ballot.known.promised != 0 ? !may_take_over :
+		survivors == view->chosen && is_majority(survivors, view->voters))
 		pause_for(RETRY_PAUSE_US);
 	else if (ballot.known.promised != 0 || is_majority(survivors, view->voters))
 		(void) ballot_decide(&ballot, is_majority(survivors, view->voters) ? survivors : view->chosen);

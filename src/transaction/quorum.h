@@ -42,6 +42,7 @@ typedef struct Confirmation
 	Register	latest;
 	SiteSet		silent;
 	bool		is_over;
+	bool		is_unknown;		/* to one of them */
 	bool		has_newcomer;	/* that joined within the "age" */
 } Confirmation;
 

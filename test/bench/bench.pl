@@ -8,6 +8,7 @@ use Bench::Bulk;
 use Bench::Changes;
 use Bench::Columns;
 use Bench::Contenders;
+use Bench::Failover;
 use Bench::Planning;
 use Bench::Queries;
 use Bench::Report;
@@ -36,6 +37,7 @@ my @sections = (
 	'tpch-replicated' => \&Bench::Queries::replicated,
 	'tpch-regions' => \&Bench::Queries::regions,
 	advice => \&Bench::Advice::advice,
+	failover => \&Bench::Failover::majority,
 	links => \&links,
 	planning => \&Bench::Planning::point_query);
 my %section = @sections;

@@ -1,14 +1,15 @@
 /*
  * The protocol of docs/majority.md, for three voters.  test/model/majority.pl checks it.
  *
- * One transaction writes, while two sites at a time change the members, and recovery
+ * One transaction writes, while sites race to change the members, and recovery
  * settles what is prepared.  A ballot gets the promises of any two voters in one step,
  * and the acceptance of some of those in another; that covers a third that is down,
  * frozen or cut off, and a proposer that is lost.  A crash also loses locks
  * and unprepared work.  The commit is one that the voters may decide.
  *
- * The environment gives BALLOTS, the number of attempts to change the members;
- * VERDICTS, of attempts to decide the commit; and WITHOUT, a safeguard to leave out.
+ * The environment gives the first MEMBERS, 7 for all or 3 for two; BALLOTS, the number of
+ * attempts to change them, up to 3; VERDICTS, of attempts to decide the commit, or 0 for a
+ * commit in one step; and WITHOUT, a safeguard to leave out, or 0.
  */
 
 #define FENCE		1			/* a promise ends the old epoch */
@@ -20,7 +21,8 @@
 #define LOCK_CHECK	7			/* and sees that no crash has lost that lock */
 #define OWN_PROMISE	8			/* it knows whether it has joined already */
 #define KEEP		9			/* a verdict is kept while the origin runs */
-#define ADOPT		10			/* a ballot adopts what has been accepted */
+#define LEARN		10			/* members know of an epoch before it is used */
+#define ADOPT		11			/* a ballot adopts what has been accepted */
 #define uses(safeguard) (without != safeguard)
 
 #define EPOCHS 5
@@ -38,6 +40,7 @@ byte epoch[3], promised[3], accepted[3], proposal[3];
 byte members[EPOCHS];
 
 #define OVER(s, e) (epoch[s] > e || (epoch[s] == e && promised[s] != 0 && uses(FENCE)))
+#define CONFIRMS(s, e) (!IN(s, members[e]) || (!OVER(s, e) && (epoch[s] == e || !uses(LEARN))))
 
 /* The transaction: its part at each site, and each voter's register of its verdict. */
 byte origin;
@@ -47,15 +50,18 @@ byte v_promised[3], v_accepted[3];
 mtype v_proposal[3], verdict;
 byte has;						/* the copies that have its write */
 bool seen;						/* by a client */
+byte pinned;					/* the members that it uses */
+bool overtaken;					/* by a statement that may not have met its locks */
 
 /* The process that has locked pins out of each site, or 0. */
 byte locker[3];
 
 hidden byte i, j, best, granted, usable;
 
-inline any_sites(set)
+inline any_members(set)
 {
-	if :: set = 1 :: set = 2 :: set = 3 :: set = 4 :: set = 5 :: set = 6 :: set = 7 fi
+	if :: set = 1 :: set = 2 :: set = 3 :: set = 4 :: set = 5 :: set = 6 :: set = 7 fi;
+	set = ((set & members[view]) != 0 -> set & members[view] : members[view])
 }
 
 inline any_pair(set)
@@ -144,25 +150,27 @@ inline propose(answer)
 #define CAN_LOCK_OUT(s) (part[s] == 0 && locker[s] == 0)
 
 /* mend_members, expel_origin and ddb.catch_up.  Any of the members may be kept. */
-proctype changer()
+proctype changer(byte turn)
 {
 	byte view, survivors, heard, number, adopted, newcomer, source;
 	bool copy;
 
-end:
 	atomic {
-		ballots > 0 -> ballots--;
+		ballots == turn -> ballots--;
 		do
 		:: members[view + 1] != 0 -> view++
 		:: break
 		od;
-		any_sites(survivors);
-		survivors = ((survivors & members[view]) != 0 -> survivors & members[view] : members[view]);
-		source = (IN(0, survivors) -> 0 : (IN(1, survivors) -> 1 : 2));
-		any_site(newcomer);
 		if
-		:: IN(newcomer, members[view]) -> newcomer = 0; source = 0; prepare(false); goto finish
-		:: else
+		:: prepare(false); goto finish
+		:: members[view] != 7 ->
+			any_members(survivors);
+			source = (IN(0, survivors) -> 0 : (IN(1, survivors) -> 1 : 2));
+			if
+			:: !IN(0, members[view]) -> newcomer = 0
+			:: !IN(1, members[view]) -> newcomer = 1
+			:: !IN(2, members[view]) -> newcomer = 2
+			fi
 		fi
 	}
 
@@ -199,15 +207,20 @@ unlock:
 finish:
 	atomic {
 		if
-		:: number != 0 -> survivors = (adopted != 0 -> adopted : survivors); propose(survivors)
+		:: number != 0 ->
+			if
+			:: adopted != 0 -> survivors = adopted
+			:: adopted == 0 && survivors == 0 -> any_members(survivors)
+			:: else
+			fi;
+			propose(survivors)
 		:: else
 		fi;
-		view = 0; survivors = 0; heard = 0; number = 0; adopted = 0;
-		goto end
+		view = 0; survivors = 0; heard = 0; number = 0; adopted = 0
 	}
 }
 
-#define MAY_PIN(s) (!IN(s, members[view]) || (locker[s] == 0 && !OVER(s, view)))
+#define MAY_PIN(s) (CONFIRMS(s, view) && (!IN(s, members[view]) || locker[s] == 0))
 #define MAY_VOTE(s) (part[s] == PINNED && (!OVER(s, view) || !uses(VOTE_CHECK)))
 
 /* quorum_confirm and commit_in_two_phases.  It stops for good where a step fails. */
@@ -225,7 +238,10 @@ end_confirm:
 		:: MAJORITY(members[view]) && MAY_PIN(0) && MAY_PIN(1) && MAY_PIN(2)
 		:: else -> view = 0; goto end_confirm
 		fi;
-		running = true;
+		if
+		:: verdicts == 0 -> has = members[view]; seen = true; view = 0; goto over
+		:: else -> running = true; pinned = members[view]
+		fi;
 		left = members[view] & ~BIT(origin);
 		d_step { EACH { part[i] = (IN(i, members[view]) -> PINNED : 0) } skip }
 	}
@@ -236,7 +252,7 @@ end_confirm:
 	:: d_step { running && IN(2, left) && MAY_VOTE(2) -> part[2] = PREPARED; left = left & 3 }
 	:: d_step { running && left == 0 -> may_commit = true; accepting = BIT(origin) }
 		break
-	:: d_step { !running -> left = 0; view = 0 }
+	:: d_step { !running -> left = 0; view = 0; pinned = 0; overtaken = false }
 		goto over
 	od;
 
@@ -255,8 +271,9 @@ end_confirm:
 	:: d_step {
 			running && (MAJORITY(accepting) || !uses(ACCEPT)) ->
 			assert(verdict != ABORT);		/* one outcome */
+			assert(!overtaken);		/* its locks have held */
 			has = has | (BIT(origin) & members[view]);
-			part[origin] = 0; running = false; decided = true; seen = true; accepting = 0; view = 0
+			part[origin] = 0; running = false; decided = true; seen = true; accepting = 0; view = 0; pinned = 0
 		}
 		break
 	od;
@@ -354,15 +371,20 @@ proctype site(byte s)
 				heard = 0
 			}
 		}
-	:: d_step {					/* sweep_verdicts */
-			v_promised[s] != 0 && (!running || !uses(KEEP)) && verdict != 0 &&
-			part[0] != PREPARED && part[1] != PREPARED && part[2] != PREPARED ->
-			v_promised[s] = 0; v_accepted[s] = 0; v_proposal[s] = 0
-		}
 	od
 }
 
-#define CONFIRMS(s) (!IN(s, members[j]) || !OVER(s, j))
+/* sweep_verdicts */
+proctype sweeper()
+{
+	d_step {
+		verdict != 0 && (!running || !uses(KEEP)) &&
+		part[0] != PREPARED && part[1] != PREPARED && part[2] != PREPARED ->
+		EACH { v_promised[i] = 0; v_accepted[i] = 0; v_proposal[i] = 0 }
+		skip
+	}
+}
+
 #define IS_SETTLED(s) (!IN(s, members[j]) || part[s] != PREPARED || !uses(WAIT))
 
 /* A statement may start at any time, with the view of any epoch, and read at any member. */
@@ -373,7 +395,7 @@ proctype reader()
 			usable = 0;
 			for (j : 0 .. EPOCHS - 1) {
 				if
-				:: MAJORITY(members[j]) && CONFIRMS(0) && CONFIRMS(1) && CONFIRMS(2) ->
+				:: MAJORITY(members[j]) && CONFIRMS(0, j) && CONFIRMS(1, j) && CONFIRMS(2, j) ->
 					usable++;
 					assert(usable == 1);	/* no split brain */
 					if
@@ -381,7 +403,8 @@ proctype reader()
 						best = has & members[j];
 						assert(best != 0 || !seen);		/* no lost write */
 						assert(best == 0 || best == members[j]);	/* equal members, so no stale read */
-						seen = seen || best != 0
+						seen = seen || best != 0;
+						overtaken = overtaken || (running && !may_commit && members[j] != pinned)
 					:: else
 					fi
 				:: else
@@ -398,14 +421,15 @@ init
 		c_code {
 			now.without = atoi(getenv("WITHOUT"));
 			now.ballots = atoi(getenv("BALLOTS"));
+			now.members[0] = atoi(getenv("MEMBERS"));
 			now.verdicts = atoi(getenv("VERDICTS"));
 		};
 		if
-		:: members[0] = 7
-		:: members[0] = 3
-		:: members[0] = 3; origin = 2
+		:: origin = 0
+		:: members[0] != 7 && verdicts != 0 -> origin = 2
 		fi;
-		run changer(); run changer(); run writer(); run judge(); run reader();
+		run changer(1); run changer(2); run changer(3);
+		run writer(); run judge(); run sweeper(); run reader();
 		run site(0); run site(1); run site(2)
 	}
 }

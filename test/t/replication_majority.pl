@@ -140,7 +140,7 @@ all_are_members();
 
 my $open = $manchester->session;
 
-$open->sql('BEGIN; UPDATE tally SET n = 0');
+$open->sql('BEGIN; UPDATE tally SET n = 1000');
 $london->crash;
 like($open->attempt('COMMIT')->{sqlstate}, qr/^08(?!007)/, 'an open transaction fails with a member');
 same_answer($manchester, 'UPDATE tally SET n = n + 1 RETURNING n');

@@ -38,7 +38,7 @@ my $result = torture(
 	seed => $seed,
 	duration => $ENV{DDB_DURATION} || 15,
 	workloads => [ @workloads{@modes} ],
-	faults => { faults((qw(between_accepts after_accept)) x 2, 'rejoin_promised') },
+	faults => { faults((qw(between_accepts after_accept)) x 2, qw(rejoin_promised batch_confirmed batch_received)) },
 	patience => 25);
 
 diag report($result, @kinds);

@@ -23,6 +23,7 @@ my %defaults = (
 	CHANGED_ROWS => 100_000,
 	MEMORY_ROWS => 10_000_000,
 	FRAGMENTS => 1000,
+	FAILURES => 2,
 	SCALE => 0.1,
 	QUERY_ROUNDS => 3,
 	QUERY_LIMIT => 20);
