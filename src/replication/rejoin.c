@@ -278,7 +278,7 @@ sweep_verdicts(List *registers)
 			concerned |= ((Register *) lfirst(cell))->concerned & federation_require()->sites;
 	}
 	poll->patience = JOB_PATIENCE;
-	heard = poll_ask(poll, concerned, 
+	heard = poll_ask(poll, concerned,
 					 psprintf("SELECT gid, NULL FROM pg_catalog.pg_prepared_xacts UNION ALL "
 							  "SELECT NULL, * FROM (%s) running", decision_running_query()),
 					 concerned, 0);

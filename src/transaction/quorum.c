@@ -456,7 +456,10 @@ find_members(Attempt *attempt)
 		if (TimestampDifferenceExceeds(changed_at, now, CONFIRM_TIMEOUT))
 			raise_no_majority(attempt->view.voters, ~attempt->answer.silent, "");
 
-		/* A voter hears of new members anyway; another site stores them by its survey. */
+		/*
+		 * A voter hears of new members anyway; another site stores them by
+		 * its survey.
+		 */
 		if (attempt->answer.latest.epoch > epoch && SITE_IN(local_site(), attempt->view.voters))
 			attempt->view = attempt->answer.latest;
 		else

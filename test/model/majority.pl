@@ -24,27 +24,38 @@ $searches{ $ENV{DDB_MODEL} } //= [] if $ENV{DDB_MODEL};
 sub search
 {
 	my ($bounds, $without) = @_;
-	local @ENV{qw(MEMBERS BALLOTS VERDICTS WITHOUT)} = (split(' ', $bounds), $without);
+	local @ENV{qw(MEMBERS BALLOTS VERDICTS WITHOUT)} =
+	  (split(' ', $bounds), $without);
 	my ($report) = run_command([qw(./pan -E -n -w22)]);
 
 	note "$bounds: ", $report =~ /(\S+ states, stored)/;
 	return $report;
 }
 
-chdir PostgreSQL::Test::Utils::tempdir() or die "could not change directory: $!\n";
+chdir PostgreSQL::Test::Utils::tempdir()
+  or die "could not change directory: $!\n";
 system_or_bail('spin', '-a', $model);
-system_or_bail(qw(cc -O1 -w -DSAFETY -DNOREDUCE -DNOFAIR -DMEMLIM=4096 -o pan pan.c));
+system_or_bail(
+	qw(cc -O1 -w -DSAFETY -DNOREDUCE -DNOFAIR -DMEMLIM=4096 -o pan pan.c));
 
 foreach my $bounds (sort keys %searches)
 {
 	my $report = search($bounds, 0);
 
 	like($report, qr/errors: 0$/m, "$bounds: the protocol is safe");
-	unlike($report, qr/not completed|too small/, "$bounds: the search is complete");
-	like(search($bounds, $safeguards{$_}), qr/assertion violated/, "$bounds: not without $_")
-	  foreach @{ $searches{$bounds} };
+	unlike(
+		$report,
+		qr/not completed|too small/,
+		"$bounds: the search is complete");
+	like(
+		search($bounds, $safeguards{$_}),
+		qr/assertion violated/,
+		"$bounds: not without $_") foreach @{ $searches{$bounds} };
 }
-is_deeply([ sort map { @$_ } values %searches ], [ sort keys %safeguards ], 'each safeguard is tried');
+is_deeply(
+	[ sort map { @$_ } values %searches ],
+	[ sort keys %safeguards ],
+	'each safeguard is tried');
 
 chdir $FindBin::RealBin or die "could not change directory: $!\n";
 done_testing();

@@ -9,7 +9,8 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 # Cardiff has no copy of most tables.
-my @sites = start_federation(names => [qw(london manchester edinburgh cardiff)]);
+my @sites =
+  start_federation(names => [qw(london manchester edinburgh cardiff)]);
 my ($london, $manchester, $edinburgh, $cardiff) = @sites;
 my $oracle = start_oracle();
 
@@ -17,7 +18,8 @@ sub voted
 {
 	my ($name, $more) = @_;
 
-	return "ddb.fragment('$name', '{london,manchester,edinburgh}', "
+	return
+	  "ddb.fragment('$name', '{london,manchester,edinburgh}', "
 	  . join(', ', $more // (), q{replication => 'majority'}) . ')';
 }
 
@@ -42,11 +44,9 @@ on_both(
 	INSERT INTO tally VALUES (1, 0)});
 $london->sql(
 	join ';',
-	(
-		map { "SELECT ddb.distribute('$_', ddb.fragment('all', '{cardiff}'))" }
+	(   map { "SELECT ddb.distribute('$_', ddb.fragment('all', '{cardiff}'))" }
 		  qw(region visit)),
-	(
-		map { "SELECT ddb.distribute('$_', ${\ voted('all')})" }
+	(   map { "SELECT ddb.distribute('$_', ${\ voted('all')})" }
 		  qw(shop sale diary tally)),
 	q{SELECT ddb.distribute_by_parent('shelf', 'shop')},
 	"SELECT ddb.distribute('product', ${\ voted('names', q{columns => '{name}'})},
@@ -100,7 +100,8 @@ sub work
 		BEGIN; DECLARE c CURSOR FOR SELECT n FROM tally FOR UPDATE; FETCH c; UPDATE tally SET n = n + 1 WHERE CURRENT OF c; COMMIT;
 		BEGIN; DECLARE c SCROLL CURSOR FOR SELECT id FROM shop ORDER BY id; FETCH 2 c; DELETE FROM shop WHERE id = 8#; FETCH ALL c; FETCH FIRST c; COMMIT;
 		} =~ s/#/$round/gr);
-	same_answer($site, "COPY sale FROM STDIN;\n3$round\t1\n30$round\t2\n\\.", 'COPY in');
+	same_answer($site, "COPY sale FROM STDIN;\n3$round\t1\n30$round\t2\n\\.",
+		'COPY in');
 	same_answer($site, "COPY $_ TO STDOUT") foreach qw(tally shop);
 	same_answer($site, "TABLE $_") foreach @tables;
 	return;
@@ -115,7 +116,10 @@ sub all_are_members
 # The site that returns is at once asked for what it has missed.
 my $round = 0;
 
-foreach my $case ([ $london, $manchester ], [ $manchester, $cardiff ], [ $edinburgh, $london ])
+foreach my $case (
+	[ $london, $manchester ],
+	[ $manchester, $cardiff ],
+	[ $edinburgh, $london ])
 {
 	my ($lost, $origin) = @$case;
 
@@ -123,7 +127,9 @@ foreach my $case ([ $london, $manchester ], [ $manchester, $cardiff ], [ $edinbu
 	work($origin, ++$round);
 	$lost->start;
 	same_answer($lost, "TABLE $_") foreach @tables;
-	same_answer($lost, "ALTER TABLE tally ADD c$round int DEFAULT $round CHECK (n >= 4 * $round)");
+	same_answer($lost,
+		"ALTER TABLE tally ADD c$round int DEFAULT $round CHECK (n >= 4 * $round)"
+	);
 	all_are_members();
 	is_sound($lost, @tables);
 }
@@ -134,7 +140,10 @@ foreach my $site ($manchester, $cardiff)
 	fails_with($site, $_, '08', qr/majority.*site "(?:london|edinburgh)"/)
 	  foreach 'TABLE tally', 'UPDATE tally SET n = 0', 'COPY tally TO STDOUT';
 }
-same_answer($cardiff, 'SELECT * FROM mixed WHERE NOT is_voted', 'a sync fragment needs no majority');
+same_answer(
+	$cardiff,
+	'SELECT * FROM mixed WHERE NOT is_voted',
+	'a sync fragment needs no majority');
 $_->start foreach $london, $edinburgh;
 all_are_members();
 
@@ -142,7 +151,8 @@ my $open = $manchester->session;
 
 $open->sql('BEGIN; UPDATE tally SET n = 1000');
 $london->crash;
-like($open->attempt('COMMIT')->{sqlstate}, qr/^08(?!007)/, 'an open transaction fails with a member');
+like($open->attempt('COMMIT')->{sqlstate},
+	qr/^08(?!007)/, 'an open transaction fails with a member');
 same_answer($manchester, 'UPDATE tally SET n = n + 1 RETURNING n');
 $london->start;
 all_are_members();
@@ -169,34 +179,50 @@ sub crash_in_commit
 
 	arm($victim, $point);
 
-	my $told = $origin->session->attempt('UPDATE tally SET n = n + 1')->{sqlstate};
+	my $told =
+	  $origin->session->attempt('UPDATE tally SET n = n + 1')->{sqlstate};
 	my $after = $edinburgh->sql('UPDATE tally SET n = n + 10 RETURNING n');
 
-	like(slurp_file($victim->logfile, $log_offset), qr/fault point "$point"/, "$name: it crashes");
-	like($told, $origin == $victim ? qr/lost/ : $commits ? qr/00000/ : qr/^08(?!007)/,
+	like(
+		slurp_file($victim->logfile, $log_offset),
+		qr/fault point "$point"/,
+		"$name: it crashes");
+	like(
+		$told,
+		$origin == $victim ? qr/lost/ : $commits ? qr/00000/ : qr/^08(?!007)/,
 		"$name: what the client is told");
-	like($after - $before, defined $commits ? qr/^1$commits$/ : qr/^1[01]$/,
+	like(
+		$after - $before,
+		defined $commits ? qr/^1$commits$/ : qr/^1[01]$/,
 		"$name: the others settle it, and go on");
 	$victim->start;
-	is($victim->sql('SELECT n FROM tally'), $after, "$name: it agrees when it is back");
+	is($victim->sql('SELECT n FROM tally'),
+		$after, "$name: it agrees when it is back");
 	all_are_members();
 	return is_sound($victim, 'tally');
 }
 
 crash_in_commit($london, $london, $_, 0)
-  foreach qw(before_prepare between_prepares after_prepare after_decision_record);
+  foreach
+  qw(before_prepare between_prepares after_prepare after_decision_record);
 crash_in_commit($london, $london, 'between_accepts');
 crash_in_commit($london, $london, $_, 1)
   foreach qw(after_accept after_commit between_commits after_confirmation);
 crash_in_commit($cardiff, $cardiff, 'after_accept', 1);
-crash_in_commit($manchester, $london, $_, 0) foreach qw(participant_prepare participant_prepared);
-crash_in_commit($manchester, $london, $_, 1) foreach qw(participant_commit participant_finished);
+crash_in_commit($manchester, $london, $_, 0)
+  foreach qw(participant_prepare participant_prepared);
+crash_in_commit($manchester, $london, $_, 1)
+  foreach qw(participant_commit participant_finished);
 
 # The voters cannot bring back the origin's other rows, so they leave this one to it.
 arm($cardiff, 'after_accept');
-$cardiff->session->attempt('BEGIN; INSERT INTO region VALUES (0); INSERT INTO diary VALUES (0); COMMIT');
-same_answer($london, 'TABLE diary', 'reads go on beside a commit that is left to its origin');
-is($london->sql('SELECT count(*) FROM pg_prepared_xacts'), 1, 'which stays in doubt');
+$cardiff->session->attempt(
+	'BEGIN; INSERT INTO region VALUES (0); INSERT INTO diary VALUES (0); COMMIT'
+);
+same_answer($london, 'TABLE diary',
+	'reads go on beside a commit that is left to its origin');
+is($london->sql('SELECT count(*) FROM pg_prepared_xacts'),
+	1, 'which stays in doubt');
 $cardiff->start;
 all_are_members();
 same_answer($london, "TABLE $_") foreach qw(diary region);
@@ -208,23 +234,29 @@ $london->append_conf('postgresql.conf', q{ddb.crash_at = 'rejoin_promised'});
 my $log_offset = -s $london->logfile;
 $london->start(fail_ok => 1);
 $london->wait_for_log(qr/fault point "rejoin_promised"/, $log_offset);
-same_answer($manchester, 'UPDATE tally SET n = n + 1 RETURNING n', 'writes go on after a newcomer crashes');
+same_answer(
+	$manchester,
+	'UPDATE tally SET n = n + 1 RETURNING n',
+	'writes go on after a newcomer crashes');
 $london->append_conf('postgresql.conf', q{ddb.crash_at = ''});
 $london->start;
 all_are_members();
 
 # London is gone for good, and Manchester has missed the last write.
-on_both($london, 'CREATE TABLE wide (id int PRIMARY KEY); INSERT INTO wide VALUES (1)');
+on_both($london,
+	'CREATE TABLE wide (id int PRIMARY KEY); INSERT INTO wide VALUES (1)');
 $london->sql(q{SELECT ddb.replicate('wide', 'majority')});
 $manchester->crash;
 on_both($london, 'UPDATE tally SET n = n + 1; INSERT INTO wide VALUES (2)');
 $london->crash;
 $manchester->start;
 $cardiff->sql(q{SELECT ddb.remove_site('london', force => true)});
+
 foreach my $site ($manchester, $edinburgh)
 {
 	same_answer($site, $_)
-	  foreach 'UPDATE tally SET n = n + 1 RETURNING n', 'UPDATE wide SET id = id + 10 RETURNING id';
+	  foreach 'UPDATE tally SET n = n + 1 RETURNING n',
+	  'UPDATE wide SET id = id + 10 RETURNING id';
 }
 is_sound($cardiff, @tables, 'wide');
 

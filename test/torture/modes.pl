@@ -38,7 +38,11 @@ my $result = torture(
 	seed => $seed,
 	duration => $ENV{DDB_DURATION} || 15,
 	workloads => [ @workloads{@modes} ],
-	faults => { faults((qw(between_accepts after_accept)) x 2, qw(rejoin_promised batch_confirmed batch_received)) },
+	faults => {
+		faults(
+			(qw(between_accepts after_accept)) x 2,
+			qw(rejoin_promised batch_confirmed batch_received))
+	},
 	patience => 25);
 
 diag report($result, @kinds);
@@ -48,7 +52,8 @@ has_no_anomalies(
 	torn => 'a replica shows a whole number of transactions',
 	stale => 'a session sees its own writes',
 	stalled => 'writes go on while any one site is away',
-	books => 'copies end equal, with what committed, and histories are linearizable');
+	books =>
+	  'copies end equal, with what committed, and histories are linearizable');
 all_shapes_succeed($result, @kinds);
 
 done_testing();

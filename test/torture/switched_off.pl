@@ -47,7 +47,7 @@ $result = torture_without(
 	workloads => [ majority_workload() ],
 	faults => { cut => { faults() }->{'cut link'} },
 	patience => 4);
-ok( scalar(grep { /is stale/ } @{ $result->{anomalies}{books} }),
+ok(scalar(grep { /is stale/ } @{ $result->{anomalies}{books} }),
 	'without the check of epochs, reads are stale');
 
 done_testing();

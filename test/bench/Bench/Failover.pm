@@ -64,7 +64,8 @@ sub _committing
 
 	$blocker->sql('BEGIN; LOCK ddb.decision_catalog IN SHARE MODE');
 	$origin->start($write);
-	$_->wait_until('SELECT count(*) = 1 FROM pg_prepared_xacts') foreach $london, $manchester;
+	$_->wait_until('SELECT count(*) = 1 FROM pg_prepared_xacts')
+	  foreach $london, $manchester;
 	$lose->($edinburgh);
 	return [ $blocker, $origin ];
 }
@@ -85,15 +86,19 @@ sub _seconds
 		},
 		$client);
 
-	wait_for(60, sub { _succeeds($client, $write) }) or die "writes did not resume\n";
+	wait_for(60, sub { _succeeds($client, $write) })
+	  or die "writes did not resume\n";
 
 	my $seconds = time - $lost_at;
 
 	$remedy->();
 	undef $sessions;
 	$manchester->sql('SELECT ddb.wait_for_replicas()');
-	check($_, 'the row after a failure', $_->sql('SELECT n FROM beat'), $before + 1)
-	  foreach $london, $manchester, $edinburgh;
+	check(
+		$_,
+		'the row after a failure',
+		$_->sql('SELECT n FROM beat'),
+		$before + 1) foreach $london, $manchester, $edinburgh;
 	return $seconds;
 }
 
@@ -116,9 +121,12 @@ sub majority
 			'an origin that holds the row' => \&_holding_locks,
 			'an origin in mid-commit' => \&_committing)
 		{
-			my $longest = max map { _seconds($fault, $case->value) } 1 .. setting('FAILURES');
+			my $longest = max map { _seconds($fault, $case->value) }
+			  1 .. setting('FAILURES');
 
-			row('%.2f', $case->key, $longest, "$targets{$fault} s", at_most($longest, $targets{$fault}));
+			row('%.2f', $case->key, $longest,
+				"$targets{$fault} s",
+				at_most($longest, $targets{$fault}));
 		}
 	}
 	$_->stop foreach $london, $manchester, $edinburgh;

@@ -52,7 +52,10 @@ sub start
 		push @{ $self->{pids} }, in_child(
 			sub {
 				srand $seed * 100 + $number;
-				$self->_run($number, $sites[ $number % @sites ], @{ $jobs->[$number] });
+				$self->_run(
+					$number,
+					$sites[ $number % @sites ],
+					@{ $jobs->[$number] });
 			});
 	}
 	return $self;
@@ -117,8 +120,7 @@ sub _transfer
 	$self->{shape} .= ', ' . lc $transfer->{level};
 
 	my $sqlstate =
-	  $self->attempt(transfers => sub { $shape->($self->{client}, $transfer) }
-	  );
+	  $self->attempt(transfers => sub { $shape->($self->{client}, $transfer) });
 
 	if ($sqlstate eq '00000')
 	{

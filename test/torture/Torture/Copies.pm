@@ -18,7 +18,8 @@ our @EXPORT = qw(jobs_at_each_site unequal_copies misrecorded);
 sub _operate
 {
 	my ($mode, $self, $shape) = @_;
-	my %operation = (name => "$self->{number}." . ++$self->{serial}, began => time);
+	my %operation =
+	  (name => "$self->{number}." . ++$self->{serial}, began => time);
 	my $sqlstate = $self->attempt("$mode transactions",
 		sub { $shape->($self->{client}, \%operation) });
 
@@ -63,7 +64,8 @@ sub unequal_copies
 	{
 		my %distinct = map { _contents($_, $table) => 1 } @$sites;
 
-		push @faults, "the sites show different rows of $table" if keys %distinct > 1;
+		push @faults, "the sites show different rows of $table"
+		  if keys %distinct > 1;
 		push @faults,
 		  map { "$table: $_->[0]" }
 		  $client->sql("SELECT v::text FROM ddb.verify('$table') v");
@@ -76,7 +78,8 @@ sub misrecorded
 {
 	my ($site, $table, $history) = @_;
 	my %is_stored =
-	  map { $_->[0] => 1 } DDB::Client->new($site)->sql("SELECT name FROM $table");
+	  map { $_->[0] => 1 }
+	  DDB::Client->new($site)->sql("SELECT name FROM $table");
 
 	return map { "$_->{name} $_->{outcome}, but $table differs" } grep {
 			 $_->{is_recorded}

@@ -33,7 +33,8 @@ sub _open
 
 	# One fragment has a site without a copy.
 	my $branches = join ', ', map {
-		sprintf q{ddb.fragment('b%d', '{%s}', 'branch = %d', replication => '%s')},
+		sprintf
+		  q{ddb.fragment('b%d', '{%s}', 'branch = %d', replication => '%s')},
 		  $_, join(',', @names[ $_ .. $_ + ($_ ? 2 : 1) ]), $_, $mode
 	} 0 .. 2;
 
@@ -61,9 +62,10 @@ sub _transfer
 
 	$client->sql('BEGIN');
 	$client->sql(
-		"UPDATE $pot SET amount = amount + $amount, moves = moves + 1 WHERE name = '$_'")
-	  foreach sort { $a <=> $b } (shuffle 0 .. 9)[ 0, 1 ];
-	$client->sql("INSERT INTO $pot VALUES ('$operation->{name}', -2 * $amount, -2)");
+		"UPDATE $pot SET amount = amount + $amount, moves = moves + 1 WHERE name = '$_'"
+	) foreach sort { $a <=> $b } (shuffle 0 .. 9)[ 0, 1 ];
+	$client->sql(
+		"INSERT INTO $pot VALUES ('$operation->{name}', -2 * $amount, -2)");
 	$operation->{is_recorded} = 1;
 	$client->sql('COMMIT');
 	$operation->{has_committed} = 1;
@@ -78,7 +80,8 @@ sub _add_up
 	my ($pot, $client, $operation) = @_;
 	my ($sums) = $client->sql("SELECT sum(amount), sum(moves) FROM $pot");
 
-	$operation->{anomaly} = [ torn => "the sums are @$sums" ] if "@$sums" ne '0 0';
+	$operation->{anomaly} = [ torn => "the sums are @$sums" ]
+	  if "@$sums" ne '0 0';
 	return;
 }
 
@@ -91,7 +94,10 @@ sub _change
 		my ($client, $operation) = @_;
 
 		$client->sql(
-			$statement->(pick(1 .. $owners), pick(1 .. 3 * $owners), "'$operation->{name}'"));
+			$statement->(
+				pick(1 .. $owners),
+				pick(1 .. 3 * $owners),
+				"'$operation->{name}'"));
 	};
 }
 
@@ -104,7 +110,9 @@ sub _shapes
 		'transfer' => sub { _transfer($mode, @_) },
 		'sum' => sub { _add_up($pot, @_) },
 		'move an owner' => _change(
-			sub { "UPDATE $owner SET branch = (branch + 1) % 3, note = $_[2] WHERE id = $_[0]" }),
+			sub {
+				"UPDATE $owner SET branch = (branch + 1) % 3, note = $_[2] WHERE id = $_[0]";
+			}),
 		'give an item' => _change(
 			sub {
 				"INSERT INTO $item SELECT $_[1], id, $_[2] FROM $owner WHERE id = $_[0] FOR KEY SHARE

@@ -35,7 +35,8 @@ sub _value
 {
 	my ($client, $sql) = @_;
 
-	return ($client->sql($sql))[0][0] // die { sqlstate => 'wrong', message => "no row: $sql" };
+	return ($client->sql($sql))[0][0]
+	  // die { sqlstate => 'wrong', message => "no row: $sql" };
 }
 
 sub _raise_at_once
@@ -46,7 +47,8 @@ sub _raise_at_once
 	$operation->{value} = _value(
 		$client, "WITH raised AS (
 			UPDATE counter SET value = value + 1 WHERE id = $operation->{key} RETURNING *)
-		INSERT INTO counter_log SELECT '$operation->{name}', * FROM raised RETURNING value");
+		INSERT INTO counter_log SELECT '$operation->{name}', * FROM raised RETURNING value"
+	);
 	return;
 }
 
@@ -60,10 +62,13 @@ sub _read_and_raise
 
 		$client->sql("BEGIN ISOLATION LEVEL $level");
 
-		my $value = 1 + _value($client, "SELECT value FROM counter WHERE id = $key $locking");
+		my $value = 1 +
+		  _value($client, "SELECT value FROM counter WHERE id = $key $locking");
 
 		$client->sql("UPDATE counter SET value = $value WHERE id = $key");
-		$client->sql("INSERT INTO counter_log VALUES ('$operation->{name}', $key, $value)");
+		$client->sql(
+			"INSERT INTO counter_log VALUES ('$operation->{name}', $key, $value)"
+		);
 		@$operation{qw(key value is_recorded)} = ($key, $value, 1);
 		$client->sql('COMMIT');
 	};
@@ -121,8 +126,11 @@ sub _out_of_order
 
 			$latest = $over if $over->{value} > $latest->{value};
 		}
-		push @faults, _describe($operation) . " is stale: $latest->{name} had $latest->{value}"
-		  if $operation->{value} < $latest->{value} + ($operation->{is_recorded} // 0);
+		push @faults,
+		  _describe($operation)
+		  . " is stale: $latest->{name} had $latest->{value}"
+		  if $operation->{value} <
+		  $latest->{value} + ($operation->{is_recorded} // 0);
 	}
 	return @faults;
 }
@@ -131,7 +139,8 @@ sub _check_counter
 {
 	my ($client, $key, @history) = @_;
 	my %by_name = map { $_->{name} => $_ } @history;
-	my @log = $client->sql("SELECT value, name FROM counter_log WHERE id = $key ORDER BY value");
+	my @log = $client->sql(
+		"SELECT value, name FROM counter_log WHERE id = $key ORDER BY value");
 	my %writer = map { $_->[0] => $by_name{ $_->[1] } } @log;
 	my @answered = grep { $_->{outcome} eq 'committed' } @history;
 	my $final = _value($client, "SELECT value FROM counter WHERE id = $key");
@@ -143,7 +152,8 @@ sub _check_counter
 	{
 		my $writer = $writer{ $operation->{value} };
 
-		push @faults, _describe($operation) . ' has a value that is not in the log by then'
+		push @faults,
+		  _describe($operation) . ' has a value that is not in the log by then'
 		  if !$writer
 		  || $writer->{began} > $operation->{ended}
 		  || ($operation->{is_recorded} && $writer != $operation);
@@ -160,7 +170,8 @@ sub _audit
 	foreach my $key (@keys)
 	{
 		push @faults,
-		  _check_counter(DDB::Client->new($sites[0]), $key, grep { $_->{key} == $key } @$history);
+		  _check_counter(DDB::Client->new($sites[0]),
+			$key, grep { $_->{key} == $key } @$history);
 	}
 	return @faults, misrecorded($sites[0], 'counter_log', $history);
 }
@@ -170,7 +181,8 @@ sub _touch_all
 {
 	my ($client) = @_;
 
-	$client->sql("UPDATE counter SET value = value WHERE id = $_") foreach @keys;
+	$client->sql("UPDATE counter SET value = value WHERE id = $_")
+	  foreach @keys;
 	return;
 }
 
@@ -184,7 +196,8 @@ sub majority_workload
 	my @readers = jobs_at_each_site(
 		'majority',
 		'read two tables' => \&_read_both,
-		map { (lc "read, $_", _read($_)) } 'READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE');
+		map { (lc "read, $_", _read($_)) } 'READ COMMITTED', 'REPEATABLE READ',
+		'SERIALIZABLE');
 
 	return {
 		open => \&_open,

@@ -38,7 +38,8 @@ sub _change
 		my $id = (int($operation->{began}) + int rand 8) % $cards;
 
 		$client->sql('BEGIN');
-		$client->sql($statement->($id, pick(qw(a b c)), "'$operation->{name}'"));
+		$client->sql(
+			$statement->($id, pick(qw(a b c)), "'$operation->{name}'"));
 		$client->sql("INSERT INTO card_log VALUES ('$operation->{name}')");
 		$operation->{is_recorded} = 1;
 		$client->sql('COMMIT');
@@ -46,9 +47,12 @@ sub _change
 }
 
 my %shapes = (
-	'update' => _change(sub { "UPDATE card SET $_[1] = $_[2] WHERE id = $_[0]" }),
+	'update' =>
+	  _change(sub { "UPDATE card SET $_[1] = $_[2] WHERE id = $_[0]" }),
 	'update several' => _change(
-		sub { "UPDATE card SET a = b, b = $_[2] WHERE id BETWEEN $_[0] AND $_[0] + 3" }),
+		sub {
+			"UPDATE card SET a = b, b = $_[2] WHERE id BETWEEN $_[0] AND $_[0] + 3";
+		}),
 	'upsert' => _change(
 		sub {
 			"INSERT INTO card (id, $_[1]) VALUES ($_[0], $_[2])

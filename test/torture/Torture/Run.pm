@@ -104,7 +104,8 @@ sub _demand_progress
 		};
 
 		push @{ $run->{stalls} },
-		  strftime('%T', gmtime) . " $name: at ${\ $survivor->name}: $@->{message}"
+		  strftime('%T', gmtime)
+		  . " $name: at ${\ $survivor->name}: $@->{message}"
 		  unless wait_for($run->{patience}, $attempt);
 		push @{ $run->{pauses}{$name} }, time - $began;
 	}
@@ -172,7 +173,8 @@ sub torture
 	$run{workloads} //= [ \%bank ];
 
 	my @sites = _start_sites(%run);
-	my $clients = Torture::Clients->start($run{seed}, [ map { @{ $_->{jobs} } } @{ $run{workloads} } ], @sites);
+	my $clients = Torture::Clients->start($run{seed},
+		[ map { @{ $_->{jobs} } } @{ $run{workloads} } ], @sites);
 
 	srand $run{seed};
 	@run{qw(sites prepared doubts)} = (\@sites, [], {});
@@ -237,7 +239,8 @@ sub report
 	}
 	return join "\n", @lines,
 	  _longest('longest doubt after the sites were back', $result->{doubts}),
-	  _longest('longest wait for a write while a site was away', $result->{pauses});
+	  _longest('longest wait for a write while a site was away',
+		$result->{pauses});
 }
 
 # Takes the kinds of anomaly that only this workload has, each with its test's name.
@@ -255,7 +258,8 @@ sub has_no_anomalies
 	{
 		my @found = sort @{ $result->{anomalies}{$kind} // [] };
 
-		is(scalar @found, 0, $names{$kind}) or diag join "\n", splice @found, 0, 20;
+		is(scalar @found, 0, $names{$kind})
+		  or diag join "\n", splice @found, 0, 20;
 	}
 	return;
 }
@@ -266,8 +270,11 @@ sub all_shapes_succeed
 
 	foreach my $kind (@kinds)
 	{
-		is( join('; ', grep { !$result->{$kind}{$_}{'00000'} } keys %{ $result->{$kind} }),
-			'', "$kind of every shape succeed");
+		is( join('; ',
+				grep { !$result->{$kind}{$_}{'00000'} }
+				  keys %{ $result->{$kind} }),
+			'',
+			"$kind of every shape succeed");
 	}
 	return;
 }
