@@ -14,8 +14,8 @@ my %safeguards = slurp_file($model) =~ m{^#define (\w+)\s+(\d+)\s+/\*}gm;
 
 # The bounds, and the safeguards that matter within them.
 my %searches = (
-	'7 1 1' => [qw(FENCE WAIT VOTE_CHECK ACCEPT EXPEL LEARN)],
-	'3 1 1' => [qw(LOCK_OUT LOCK_CHECK)],
+	'7 1 1' => [qw(WAIT VOTE_CHECK ACCEPT EXPEL LEARN)],
+	'3 1 1' => [qw(FENCE LOCK_OUT LOCK_CHECK)],
 	'7 0 2' => [qw(KEEP)],
 	'3 2 0' => [qw(OWN_PROMISE ADOPT)]);
 
