@@ -10,6 +10,7 @@ use Bench::Columns;
 use Bench::Contenders;
 use Bench::Planning;
 use Bench::Queries;
+use Bench::Replicas;
 use Bench::Report;
 use Bench::Transactions;
 use List::Util qw(pairkeys);
@@ -32,6 +33,7 @@ my @sections = (
 	bulk => \&Bench::Bulk::speed,
 	changes => \&Bench::Changes::speed,
 	memory => \&Bench::Bulk::memory,
+	async => \&Bench::Replicas::async,
 	'tpch-hashed' => \&Bench::Queries::hashed,
 	'tpch-replicated' => \&Bench::Queries::replicated,
 	'tpch-regions' => \&Bench::Queries::regions,

@@ -6,6 +6,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Bench::Contenders;
+use Bench::Memory;
 use Bench::Report;
 use Bench::Settings;
 use List::Util qw(max sum sum0);
@@ -94,15 +95,6 @@ sub speed
 	return;
 }
 
-sub _private_megabytes
-{
-	my ($pid) = @_;
-	my ($kilobytes) =
-	  (eval { slurp_file("/proc/$pid/status") } // '') =~ /^RssAnon:\s*(\d+)/m;
-
-	return ($kilobytes // 0) / 1024;
-}
-
 sub _temporary_megabytes
 {
 	my (@servers) = @_;
@@ -132,7 +124,7 @@ sub _peak_megabytes
 	{
 		sleep 0.005;
 		$peak{private} =
-		  max($peak{private}, map { _private_megabytes($_) } @pids);
+		  max($peak{private}, map { private_megabytes($_) } @pids);
 		$peak{temporary} =
 		  max($peak{temporary}, _temporary_megabytes(@servers));
 	} until $session->is_ready;

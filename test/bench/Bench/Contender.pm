@@ -5,6 +5,8 @@
 #	                                              [server's index, from, to]
 #	create_hashed(table, columns, key)
 #	create_replicated(table, columns)
+#	create_followed(table, columns)               the second server has a copy
+#	                                              that lags; not all have this
 #
 # A subclass overrides those, or distribute_by_hash and replicate.  It also has
 # reach_through(ports...), which tells its servers where to find each other.

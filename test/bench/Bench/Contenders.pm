@@ -10,6 +10,7 @@ use Bench::Contender::Citus;
 use Bench::Contender::Ddb;
 use Bench::Contender::Fdw;
 use Bench::Contender::Links;
+use Bench::Contender::Logical;
 use Exporter 'import';
 use List::Util qw(any);
 
@@ -20,6 +21,7 @@ my %classes = (
 	postgres_fdw => 'Bench::Contender::Fdw',
 	citus => 'Bench::Contender::Citus',
 	ddb => 'Bench::Contender::Ddb',
+	logical => 'Bench::Contender::Logical',
 	links => 'Bench::Contender::Links');
 my @asked_for = split /[\s,]+/, lc($ENV{CONTENDERS} // '');
 my %started;

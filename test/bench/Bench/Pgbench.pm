@@ -18,7 +18,7 @@ use IPC::Run;
 use List::Util qw(min);
 use PostgreSQL::Test::Utils;
 
-our @EXPORT = qw(checked_read run_workload);
+our @EXPORT = qw(checked_read run_workload start_background);
 
 my $warm_up = 10;    # transactions that connect and settle on a plan
 my $serial = 0;      # no :new is made of a number above it
@@ -81,12 +81,12 @@ sub _start
 }
 
 # pgbench takes SIGALRM to mean that its time is up.
-sub _start_background
+sub start_background
 {
-	my ($contender, $script) = @_;
+	my ($contender, $script, $rate) = @_;
 	my $finish =
 	  _start($contender, 'background', $script, 1, qw(-M prepared -T 3600 -R),
-		setting('BACKGROUND'));
+		$rate // setting('BACKGROUND'));
 
 	$contender->origin->wait_until(
 		q{SELECT count(*) > 0 FROM pg_stat_activity
@@ -120,7 +120,7 @@ sub run_workload
 	my ($total, $background) = @$workload{qw(total background)};
 	my $before = $total && $contender->sql($total);
 	my $runs = $warm_up + $count;
-	my $stop = $background && _start_background(@$background);
+	my $stop = $background && start_background(@$background);
 
 	_start(
 		$contender, 'foreground', $workload->{script}, $clients,

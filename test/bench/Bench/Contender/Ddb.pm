@@ -60,6 +60,16 @@ sub replicate
 	return $self->sql("SELECT ddb.replicate('$table')");
 }
 
+sub create_followed
+{
+	my ($self, $table, $columns) = @_;
+
+	$self->create_plain($table, $columns);
+	return $self->sql(
+		"SELECT ddb.distribute('$table', ddb.fragment('all', '{site0,site1}', replication => 'async'))"
+	);
+}
+
 sub reach_through
 {
 	my ($self, @ports) = @_;
