@@ -13,6 +13,7 @@
 #include "commands/guard.h"
 #include "commands/locking.h"
 #include "commands/movement.h"
+#include "commands/removal.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "commands/utility.h"
@@ -32,9 +33,11 @@
 #include "executor/spool.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
+#include "monitor/counters.h"
 #include "planner/planner.h"
 #include "planner/statistics.h"
 #include "planner/strategy.h"
+#include "remote/wait_events.h"
 #include "replication/catch_up.h"
 #include "replication/feed.h"
 #include "transaction/admission.h"
@@ -88,6 +91,9 @@ define_settings(void)
 	DefineCustomIntVariable("ddb.connect_timeout", "Sets how long a site has to accept a connection.",
 							NULL, &ddb_connect_timeout, ddb_connect_timeout, 1, INT_MAX,
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable("ddb.idle_timeout", "Sets how long an unused connection to another site stays open.",
+							"Zero keeps it for the whole session.", &ddb_idle_timeout, ddb_idle_timeout, 0, INT_MAX,
+							PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable("ddb.max_backlog",
 							"Sets how much of the log of changes is kept for a site that does not take it.",
 							NULL, &ddb_max_backlog, ddb_max_backlog, 0, INT_MAX,
@@ -166,6 +172,7 @@ start_commands(void)
 {
 	utility_init();
 	ddl_init();
+	removal_init();
 	locking_init();
 	sites_init();
 	layout_init();
@@ -187,6 +194,8 @@ _PG_init(void)
 	if (!ddb_preloaded)
 		return;
 
+	wait_events_init();
+	counters_init();
 	start_transactions();
 	planner_init();
 	global_statistics_init();

@@ -90,10 +90,10 @@ static TableUse *
 get_use(StringInfo in)
 {
 	TableUse   *use = palloc0(sizeof(TableUse));
-	const char *schema = get_string(in);
+	const char *schema = get_required_string(in);
 	List	   *written;
 
-	use->name = get_string(in);
+	use->name = get_required_string(in);
 	use->relid = get_relname_relid(use->name, get_namespace_oid(schema, true));
 	use->kind = get_number(in, 1, USE_TO_CHANGE + 1);
 	use->is_reduced = pq_getmsgbyte(in);
@@ -111,7 +111,7 @@ get_column(StringInfo in, List *uses)
 	ColumnUse	column;
 
 	column.use = get_number(in, 1, list_length(uses));
-	column.name = get_string(in);
+	column.name = get_required_string(in);
 	column.attnum = get_attnum(((TableUse *) list_nth(uses, column.use))->relid, column.name);
 	return column;
 }
@@ -148,7 +148,7 @@ get_entry(StringInfo in)
 	WorkloadEntry *entry = palloc0(sizeof(WorkloadEntry));
 
 	entry->site = get_number(in, 1, MAX_SITES);
-	entry->query = get_string(in);
+	entry->query = get_required_string(in);
 	entry->calls = pq_getmsgint64(in);
 	entry->is_declared = pq_getmsgbyte(in);
 	get_facts(in, entry);

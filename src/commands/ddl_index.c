@@ -86,7 +86,7 @@ static void
 handle_state(Call *call)
 {
 	Oid			table = get_relation(call, ShareUpdateExclusiveLock);
-	const char *name = get_string(call->body);
+	const char *name = get_required_string(call->body);
 	IndexState	state = (IndexState) get_number(call->body, 1, STATE_VALID + 1);
 	bool		has_failed = pq_getmsgbyte(call->body);
 	Oid			index = get_relname_relid(name, get_rel_namespace(table));

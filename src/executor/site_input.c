@@ -39,10 +39,12 @@ get_type(StringInfo in)
 	const char *schema;
 	const char *name;
 
+	/* A pseudo-type's word could pass for a pointer. */
+	require_well_formed(type == VOIDOID || get_typtype(type) != TYPTYPE_PSEUDO || !get_typbyval(type), "type");
 	if (OidIsValid(type))
 		return type;
-	schema = get_string(in);
-	name = get_string(in);
+	schema = get_required_string(in);
+	name = get_required_string(in);
 	type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
 						   ObjectIdGetDatum(get_namespace_oid(schema, false)));
 	if (!OidIsValid(type))
@@ -88,7 +90,7 @@ put_input(StringInfo out, int number, TupleDesc desc, uint32 count, const String
 }
 
 static void
-get_input(StringInfo in, QueryEnvironment *inputs)
+get_input(StringInfo in, QueryEnvironment *inputs, bool may_be_new)
 {
 	int			number = get_number(in, sizeof(int16), PG_INT16_MAX);
 	TupleDesc	desc = CreateTemplateTupleDesc(get_number(in, sizeof(int16), MaxTupleAttributeNumber + 1));
@@ -101,6 +103,7 @@ get_input(StringInfo in, QueryEnvironment *inputs)
 
 	for (int i = 1; i <= desc->natts; i++)
 		TupleDescInitEntry(desc, (AttrNumber) i, NULL, get_type(in), -1, 0);
+	require_well_formed(input != NULL || may_be_new, "input");
 	if (input == NULL)
 		input = register_input(inputs, number, desc, tuplestore_begin_heap(false, false, work_mem), 0);
 	codec = codec_create(input->md.tupdesc, false);
@@ -125,9 +128,16 @@ get_inputs(StringInfo in, QueryEnvironment *inputs)
 	while (buffer_has_more(in))
 	{
 		inputs = inputs ? inputs : create_queryEnv();
-		get_input(in, inputs);
+		get_input(in, inputs, true);
 	}
 	return inputs;
+}
+
+void
+get_more_rows(StringInfo in, QueryEnvironment *inputs)
+{
+	while (buffer_has_more(in))
+		get_input(in, inputs, false);
 }
 
 void

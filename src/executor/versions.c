@@ -167,7 +167,7 @@ get_version(StringInfo in, Version *last)
 
 	if (form < FORM_WRITTEN)
 		return form == FORM_AS_BEFORE ? *last : version;
-	version.written_at = version.stamp = pq_getmsgint64(in);
+	version.written_at = version.stamp = get_stamp(in);
 	version.author = version.site = get_number(in, 1, MAX_SITES);
 	if (form == FORM_WRITTEN)
 		return *last = version;

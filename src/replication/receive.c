@@ -264,7 +264,7 @@ ddb_receive(PG_FUNCTION_ARGS)
 	RequestKind kind = get_envelope(&in, &source);
 	FeedStep	step = (FeedStep) get_number(&in, 1, FEED_STEPS);
 	bool		is_stale = pq_getmsgbyte(&in);
-	Stamp		read_at = pq_getmsgint64(&in);
+	Stamp		read_at = get_stamp(&in);
 	Progress   *progress = step == FEED_LAST_PART ? get_progress(&in) : NULL;
 
 	if (kind != REQUEST_EXCHANGE)

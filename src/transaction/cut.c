@@ -312,7 +312,7 @@ hear_site(Cut *cut, int site)
 	cut->asked &= ~SITE_BIT(site);
 	reply = request_reply(cut->requests[site]);
 	cut->heard_at = steady_now();
-	stamp = pq_getmsgint64(reply);
+	stamp = get_stamp(reply);
 	while (buffer_has_more(reply))
 	{
 		uint64		token = pq_getmsgint64(reply);
