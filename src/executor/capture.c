@@ -2,8 +2,9 @@
  * capture.c
  *		Logging the keys of changed rows, for the copies that are not written at once.
  *
- * PostgreSQL's executor is given one more BEFORE trigger, in memory only, which
- * fires after the table's own.  Unlike an AFTER trigger it queues nothing.
+ * PostgreSQL's executor is given one more AFTER trigger, in memory only.  Its WHEN
+ * condition takes the keys and is never true, so nothing is queued, and unlike for
+ * a BEFORE trigger no row is locked first.
  */
 #include "postgres.h"
 
@@ -14,11 +15,9 @@
 #include "executor/capture.h"
 #include "executor/key_batch.h"
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "transaction/launcher.h"
 #include "transaction/serve.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
 /* A row of the log then needs no TOAST. */
@@ -100,13 +99,11 @@ capture_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new)
 }
 
 static Datum
-capture_trigger(PG_FUNCTION_ARGS)
+capture_condition(ExprState *state, ExprContext *context, bool *isnull)
 {
-	TriggerData *data = (TriggerData *) fcinfo->context;
-	bool		is_update = TRIGGER_FIRED_BY_UPDATE(data->tg_event);
-
-	capture_change(fcinfo->flinfo->fn_extra, data->tg_trigslot, is_update ? data->tg_newslot : NULL);
-	return PointerGetDatum(is_update ? data->tg_newtuple : data->tg_trigtuple);
+	capture_change(state->evalfunc_private, context->ecxt_innertuple, context->ecxt_outertuple);
+	*isnull = false;
+	return BoolGetDatum(false);
 }
 
 static void *
@@ -117,34 +114,32 @@ with_one_more(const void *array, int count, Size size)
 	return count > 0 ? memcpy(longer, array, count * size) : longer;
 }
 
-/* The statistics do not count its calls, so any function can lend its OID. */
 static void
 add_trigger(ResultRelInfo *info, Capture *capture, int instrument_options)
 {
 	TriggerDesc *triggers = info->ri_TrigDesc ? info->ri_TrigDesc : palloc0(sizeof(TriggerDesc));
+	ExprState  *condition = makeNode(ExprState);
 	int			last = triggers->numtriggers++;
 
 	triggers->triggers = with_one_more(triggers->triggers, last, sizeof(Trigger));
 	triggers->triggers[last] = (Trigger)
 	{
-		.tgname = "ddb replication",.tgfoid = F_SUPPRESS_REDUNDANT_UPDATES_TRIGGER,
+		.tgname = "ddb replication",.tgqual = "",
 			.tgenabled = TRIGGER_FIRES_ALWAYS,.tgisinternal = true,
-			.tgtype = TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT |
+			.tgtype = TRIGGER_TYPE_AFTER | TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT |
 			TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE
 	};
-	triggers->trig_insert_before_row = triggers->trig_update_before_row = true;
-	triggers->trig_delete_before_row = true;
+	triggers->trig_insert_after_row = triggers->trig_update_after_row = true;
+	triggers->trig_delete_after_row = true;
+	condition->flags = EEO_FLAG_IS_QUAL;
+	condition->evalfunc = capture_condition;
+	condition->evalfunc_private = capture;
 
 	info->ri_TrigDesc = triggers;
 	info->ri_TrigWhenExprs = with_one_more(info->ri_TrigWhenExprs, last, sizeof(ExprState *));
+	info->ri_TrigWhenExprs[last] = condition;
 	if (instrument_options != 0)
 		info->ri_TrigInstrument = InstrAlloc(last + 1, instrument_options, false);
-	info->ri_TrigFunctions = with_one_more(info->ri_TrigFunctions, last, sizeof(FmgrInfo));
-	info->ri_TrigFunctions[last] = (FmgrInfo)
-	{
-		.fn_addr = capture_trigger,.fn_oid = F_SUPPRESS_REDUNDANT_UPDATES_TRIGGER,
-			.fn_stats = TRACK_FUNC_ALL,.fn_extra = capture,.fn_mcxt = CurrentMemoryContext
-	};
 }
 
 void
@@ -173,9 +168,10 @@ capture_finish_statement(EState *estate)
 	{
 		ResultRelInfo *info = lfirst(cell);
 		int			last = info->ri_TrigDesc ? info->ri_TrigDesc->numtriggers - 1 : -1;
+		ExprState  *condition = last >= 0 ? info->ri_TrigWhenExprs[last] : NULL;
 
-		if (last >= 0 && info->ri_TrigFunctions[last].fn_addr == capture_trigger)
-			capture_flush(info->ri_TrigFunctions[last].fn_extra);
+		if (condition != NULL && condition->evalfunc == capture_condition)
+			capture_flush(condition->evalfunc_private);
 	}
 }
 

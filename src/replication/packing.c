@@ -24,6 +24,7 @@ typedef struct PackedKey
 typedef struct KeyEntry
 {
 	PackedKey	key;
+	uint32		hash;
 	char		status;
 } KeyEntry;
 
@@ -33,6 +34,8 @@ typedef struct KeyEntry
 #define SH_KEY key
 #define SH_HASH_KEY(table, k) hash_bytes((const unsigned char *) (k).bytes, (k).length)
 #define SH_EQUAL(table, a, b) ((a).length == (b).length && memcmp((a).bytes, (b).bytes, (a).length) == 0)
+#define SH_STORE_HASH
+#define SH_GET_HASH(table, entry) ((entry)->hash)
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE

@@ -84,8 +84,9 @@ sub _start
 sub start_background
 {
 	my ($contender, $script, $rate) = @_;
-	my $finish =
-	  _start($contender, 'background', $script, 1, qw(-M prepared -T 3600 -R),
+	my $finish = _start(
+		$contender, 'background', $script, 1,
+		qw(-M prepared -T 3600 -R),
 		$rate // setting('BACKGROUND'));
 
 	$contender->origin->wait_until(

@@ -118,17 +118,20 @@ sub _cost_of_writes
 	my $rate;
 
 	$ddb->create_plain('single', $columns);
-	$ddb->sql(q{SELECT ddb.distribute('single', ddb.fragment('all', '{site0}'))});
+	$ddb->sql(
+		q{SELECT ddb.distribute('single', ddb.fragment('all', '{site0}'))});
 	$ddb->sql(_insert($_, $accounts)) foreach names(@tables);
 	$ddb->analyze;
 
-	heading('At the primary, transactions a second', names(@tables), qw(ratio target));
+	heading('At the primary, transactions a second',
+		names(@tables), qw(ratio target));
 	foreach my $case ([ insert => \&_insert_one ], [ update => \&_update ])
 	{
 		my $turns = take_turns(setting('ROUNDS'),
 			sub { _rate($ddb, $case->[1]->($_[0]->name)) }, @tables);
 
-		row('%.0f', $case->[0], medians($turns, @tables),
+		row('%.0f', $case->[0],
+			medians($turns, @tables),
 			against($turns, 'followed', [ 'single', 0.85, \&at_least ]));
 		$rate = median(@{ $turns->{followed} });
 	}
@@ -145,11 +148,14 @@ sub _lag
 	$ddb->use_relay(1);
 	$_->restart foreach $ddb->servers;
 	my @clients = _clients($ddb);
-	my $write = median(@{ run_workload($ddb, _update('followed'), 1, 100)->{latencies} });
-	my $stop = start_background($ddb, _update('followed')->{script}, int $rate / 2);
+	my $write =
+	  median(@{ run_workload($ddb, _update('followed'), 1, 100)->{latencies} });
+	my $stop =
+	  start_background($ddb, _update('followed')->{script}, int $rate / 2);
 
 	_await_replica(@clients);
-	my @lags = map { sleep rand 0.03; 1000 * _await_replica(@clients) } 1 .. $lag_samples;
+	my @lags = map { sleep rand 0.03; 1000 * _await_replica(@clients) }
+	  1 .. $lag_samples;
 
 	$stop->();
 	_await_replica(@clients);
@@ -157,9 +163,13 @@ sub _lag
 	$ddb->use_relay(0);
 
 	heading('Through the relay', 'ms');
-	row('%.2f', 'a write at the primary', 1000 * $write, at_most(1000 * $write, setting('DELAY') / 2));
+	row('%.2f',
+		'a write at the primary',
+		1000 * $write,
+		at_most(1000 * $write, setting('DELAY') / 2));
 	row('%.0f', 'lag at half load, median', median(@lags));
-	row('%.0f', "the longest (target $limit)", max(@lags), at_most(max(@lags), $limit));
+	row('%.0f', "the longest (target $limit)",
+		max(@lags), at_most(max(@lags), $limit));
 	return;
 }
 
@@ -192,26 +202,41 @@ sub _apply
 	my (@contenders) = @_;
 	my $singles = setting('CHANGED_ROWS');
 	my @cases = (
-		[ "insert $bulk_rows rows", _insert('followed', $bulk_rows), 0.5 ],
+		[
+			"insert $bulk_rows rows",
+			_insert('followed', $bulk_rows),
+			behind => 0.5
+		],
 		[
 			"$singles transactions of one row",
 			"DO \$\$BEGIN FOR n IN 1..$singles LOOP
 				UPDATE followed SET balance = balance + 1 WHERE id = n; COMMIT;
-			END LOOP; END\$\$", 1
+			END LOOP; END\$\$", all => 1
 		],
-		[ 'update all', 'UPDATE followed SET balance = balance + 1 WHERE id > 0', 0.5 ],
-		[ 'delete all', 'DELETE FROM followed WHERE id > 0', 0.5 ]);
+		[
+			'update all',
+			'UPDATE followed SET balance = balance + 1 WHERE id > 0',
+			behind => 0.5
+		],
+		[ 'delete all', 'DELETE FROM followed WHERE id > 0', behind => 0.5 ]);
 	my %figures;
 
-	take_turns(setting('BULK_ROUNDS'), sub { _one_turn($_[0], \@cases, \%figures) }, @contenders);
-	heading('Seconds until the replica has it', names(@contenders), qw(ratio target));
+	take_turns(setting('BULK_ROUNDS'),
+		sub { _one_turn($_[0], \@cases, \%figures) }, @contenders);
+	heading('Seconds until the replica has it',
+		names(@contenders), qw(ratio target));
 	foreach my $case (@cases)
 	{
-		my ($label, undef, $factor) = @$case;
+		my ($label, undef, %factor) = @$case;
 		my ($all, $behind) = @{ $figures{$label} }{qw(all behind)};
 
-		row('%.2f', $label, medians($all, @contenders), against($all, 'ddb', [ 'logical', $factor, \&at_most ]));
-		row('%.2f', '  of which after the last commit', medians($behind, @contenders), against($behind, 'ddb', ['logical']));
+		row('%.2f', $label,
+			medians($all, @contenders),
+			against($all, 'ddb', [ 'logical', $factor{all}, \&at_most ]));
+		row('%.2f',
+			'  of which after the last commit',
+			medians($behind, @contenders),
+			against($behind, 'ddb', [ 'logical', $factor{behind}, \&at_most ]));
 	}
 	return;
 }
