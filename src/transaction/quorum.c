@@ -363,6 +363,7 @@ mend_members(const Register *view, SiteSet silent, bool may_take_over)
 {
 	Ballot		ballot;
 	SiteSet		survivors;
+	int			newcomer;
 
 	InvalidateCatalogSnapshot();
 	ballot_begin(&ballot, QUESTION_MEMBERS, view->voters);
@@ -376,6 +377,7 @@ mend_members(const Register *view, SiteSet silent, bool may_take_over)
 		return ballot.known;
 
 	survivors = view->chosen & ballot.heard;
+	newcomer = site_set_next(ballot.heard & view->voters & ~survivors, 0);
 	if (survivors == 0)
 		raise_no_majority(view->voters, ballot.heard, " None of them has a current copy.");
 	if (ballot.known.promised != 0 ? !may_take_over :
@@ -383,7 +385,7 @@ mend_members(const Register *view, SiteSet silent, bool may_take_over)
 		pause_for(RETRY_PAUSE_US);
 	else if (ballot.known.promised != 0 || is_majority(survivors, view->voters))
 		(void) ballot_decide(&ballot, is_majority(survivors, view->voters) ? survivors : view->chosen);
-	else if (!admit_member(&ballot, site_set_next(ballot.heard & view->voters & ~survivors, 0), survivors))
+	else if (newcomer == NO_SITE || !admit_member(&ballot, newcomer, survivors))
 		pause_for(RETRY_PAUSE_US);
 	return ballot.known;
 }
