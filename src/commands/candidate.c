@@ -73,7 +73,7 @@ ddb_site_facts(PG_FUNCTION_ARGS)
 static bool
 holds(const Candidate *candidate, Fact fact)
 {
-	return strcmp(candidate->facts[fact], "t") == 0;
+	return candidate->facts[fact] != NULL && strcmp(candidate->facts[fact], "t") == 0;
 }
 
 static void
@@ -99,6 +99,7 @@ interview(Candidate *candidate, Connection *connection)
 
 	connection_post(connection, "SET search_path = pg_catalog, pg_temp");
 	read_facts(connection, server_facts, candidate->facts, SERVER_FACTS);
+	require_well_formed(candidate->facts[FACT_INSTANCE] != NULL, "row");
 	if (!holds(candidate, FACT_IS_SUPERUSER))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("the user in the conninfo of site \"%s\" is not a superuser there",

@@ -18,6 +18,7 @@
 #include "miscadmin.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
+#include "remote/codec.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
@@ -137,6 +138,15 @@ unwrap(const char *sql, const char *pattern)
 													   CStringGetTextDatum("g")));
 }
 
+static RawStmt *
+parse_statement(const char *sql)
+{
+	List	   *statements = raw_parser(sql, RAW_PARSE_DEFAULT);
+
+	require_well_formed(statements != NIL, "definition");
+	return linitial_node(RawStmt, statements);
+}
+
 /* An IN list of varchar is first printed with its array cast, and then with each element. */
 static Node *
 parse_part(const Part *part)
@@ -144,7 +154,7 @@ parse_part(const Part *part)
 	char	   *sql = unwrap(part->text, "\\((" LITERAL ")\\)" LITERAL_CAST);
 
 	sql = unwrap(sql, "\\((ARRAY\\[(?:" LITERAL "(?:, )?)+\\])\\)" LITERAL_CAST "\\[\\]");
-	return linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT))->stmt;
+	return parse_statement(sql)->stmt;
 }
 
 /* What is made from a definition may be printed otherwise, as BETWEEN within AND is. */
@@ -291,8 +301,9 @@ run_statement(const char *sql)
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	plan->commandType = CMD_UTILITY;
-	plan->utilityStmt = parse_analyze_fixedparams(linitial(raw_parser(sql, RAW_PARSE_DEFAULT)), sql,
+	plan->utilityStmt = parse_analyze_fixedparams(parse_statement(sql), sql,
 												  NULL, 0, NULL)->utilityStmt;
+	require_well_formed(plan->utilityStmt != NULL, "definition");
 	skip_validation(plan->utilityStmt);
 	ProcessUtility(plan, sql, false, PROCESS_UTILITY_QUERY, NULL, NULL, None_Receiver, NULL);
 	PopActiveSnapshot();

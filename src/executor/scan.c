@@ -299,7 +299,10 @@ scan_store_row(Gathering *scan)
 			row->tts_isnull[attnum - 1] = scan->isnull[i];
 		}
 		else if (attnum == SelfItemPointerAttributeNumber)
+		{
+			require_well_formed(!scan->isnull[i], "address");
 			row->tts_tid = *(ItemPointer) DatumGetPointer(scan->datums[i]);
+		}
 		else if (attnum == TableOidAttributeNumber && scan->plan->link_query == NULL)
 			row->tts_tableOid = numbered_leaf(table_get(scan->plan->restriction->relid),
 											  DatumGetInt32(scan->datums[i]));

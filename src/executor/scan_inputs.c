@@ -123,8 +123,10 @@ send_input(Gathering *scan, const GlobalTable *table, const Cover *cover, Recipi
 	for (uint64 left = (uint64) (spool->count - spool->stocked); left > 0; left--)
 	{
 		TupleTableSlot *row = spool_next(spool);
-		int			home = route_row(&router, row);
+		int			home;
 
+		require_well_formed(row != NULL, "count of rows");
+		home = route_row(&router, row);
 		for (Recipient *recipient = recipients;
 			 recipient < recipients + nrecipients && home != NO_HOME; recipient++)
 		{

@@ -13,7 +13,7 @@ use DDB::Mutator;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $rounds = $ENV{DDB_ROUNDS} || 3;
+my $rounds = $ENV{DDB_ROUNDS} || 2;
 my $seed = $ENV{DDB_SEED} || 1;
 
 my @sites = start_sites(
@@ -32,6 +32,7 @@ foreach my $i (0 .. $#sites)
 		($mutator->ports)[$i]);
 }
 $london->sql(<<'SQL');
+CREATE ROLE clerk;
 CREATE TYPE mood AS ENUM ('low', 'high');
 CREATE TABLE parent (id serial PRIMARY KEY, zone int, code text UNIQUE, amount numeric, tags text[], mood mood,
 	extra jsonb, during int4range, EXCLUDE USING gist (during WITH &&));
@@ -98,10 +99,20 @@ SELECT ddb.distribute('keyless', ddb.fragment('x', '{manchester,london}', 'a < 3
 SELECT ddb.undistribute('split')
 SELECT ddb.verify('child'); SELECT ddb.fragment_sizes('split'); TABLE ddb.blocking
 SELECT ddb.fd_violations(NULL::child, '{parent}', '{n}'); TABLE ddb.workload
+SELECT count(*) FROM ddb.doctor()
+SELECT * FROM ddb.advise('keyless'); GRANT SELECT ON keyless TO pg_monitor, clerk
+SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; TABLE parted; UPDATE split SET a = 't', b = 0; COMMIT
+COMMIT; CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS built ON split (b, id); DROP INDEX CONCURRENTLY built
 UPDATE by_majority $churn; TABLE by_majority; COMMIT
 UPDATE by_snapshot $churn; COMMIT; BEGIN; SELECT ddb.refresh('by_snapshot'); SELECT ddb.repair('copied')
 UPDATE by_async $churn; $spread
 UPDATE by_merge $churn; $spread
+SQL
+
+my $federation = $london->sql('SELECT id FROM ddb.federation_catalog');
+my @functions = split /\n/, $london->sql(<<'SQL');
+SELECT proname, array_to_string(proargtypes::regtype[], '|') FROM pg_proc
+WHERE pronamespace = 'ddb'::regnamespace AND pronargs > 0 AND NOT has_function_privilege('clerk', oid, 'EXECUTE') ORDER BY 1
 SQL
 
 my $client = DDB::Client->new($london);
@@ -142,6 +153,19 @@ sub new_faults
 	return grep { !/background worker .* exit code 1/ } @faults;
 }
 
+# Nothing if the case did no harm.  Otherwise it waits until the servers are back.
+sub failure_of
+{
+	my ($outcome, $case) = @_;
+	my @faults = new_faults();
+
+	$outcomes{$outcome}++;
+	return unless @faults || $outcome eq 'lost';
+	sleep 1;
+	$_->poll_query_until('postgres', 'SELECT true') foreach @sites;
+	return join ' ', "$case: $outcome", @faults, new_faults();
+}
+
 note "DDB_SEED=$seed";
 srand $seed;
 my %messages;
@@ -160,17 +184,38 @@ foreach my $sql (@work)
 		$mutator->arm(int rand $messages{$sql}, int rand 2**31);
 		my $outcome = outcome_of($sql, '1s');
 		my (undef, $deed) = $mutator->report;
-		my @faults = new_faults();
 
 		$damaged{ $deed =~ s/,.*//r || 'nothing' }++;
-		$outcomes{$outcome}++;
-		next unless @faults || $outcome eq 'lost';
-		push @failures, "$deed: $outcome @faults";
-		sleep 1;
-		$_->poll_query_until('postgres', 'SELECT true') foreach @sites;
-		new_faults();
+		push @failures, failure_of($outcome, $deed);
 	}
 	is(join("\n", @failures), '', "damaged: $sql");
+}
+
+# Sites also call each other's private functions, with arguments in plain SQL.
+my %edges = (
+	boolean => [qw(true false)],
+	integer => [ -2**31, -1, 0, 1, 2, 63, 64, 2**31 - 1 ],
+	bigint => [ '-9223372036854775808', -1, 0, 1, 7, 8, '9223372036854775807', $federation ],
+	'bigint[]' => [ '{}', '{0}', '{-1,9223372036854775807}', '{NULL}', '{{1},{2}}' ],
+	text => [ '', 'ddb_', 'ddb_1_2_3_4_5_6', 'ddb_ffffffffffffffff_99_-1_0_0', 'x' x 300 ],
+	'text[]' => [ '{}', '{NULL}', '{"TABLE x",c,a,""}', '{"TABLE public.split",s,"",;}', '{"","","",""}' ],
+	bytea => [ '', '\x00', '\x01' . 'ff' x 40 ],
+	oid => [ 0, 1259 ],
+	regclass => [qw(0 pg_class split totals)],
+	interval => [ '0', '-100000 years' ]);
+foreach my $function (@functions)
+{
+	my ($name, @types) = split /\|/, $function;
+	my @failures;
+
+	foreach my $round (1 .. $rounds)
+	{
+		my $sql = "SELECT ddb.$name("
+		  . join(', ', map { rand() < 0.05 ? "NULL::$_" : "'$edges{$_}[rand @{$edges{$_}}]'::$_" } @types) . ')';
+
+		push @failures, failure_of(outcome_of($sql, '1s'), $sql);
+	}
+	is(join("\n", @failures), '', "odd arguments: ddb.$name");
 }
 
 note 'damaged: ', join ', ', map { "$_ ($damaged{$_})" } sort keys %damaged;

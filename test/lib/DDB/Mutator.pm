@@ -1,5 +1,5 @@
 # A process that stands before servers on 127.0.0.1, and can damage one of the
-# binary messages that sites exchange through it.
+# messages that sites exchange through it.
 #
 #	my $mutator = DDB::Mutator->new(@ports);
 #	$mutator->ports
@@ -112,13 +112,12 @@ sub _accept
 	my ($listener, $port) = @_;
 	my $client = $listener->accept or return;
 	my $server = IO::Socket::INET->new("127.0.0.1:$port") or return;
-	my $is_binary = 0;
 
 	foreach my $flow (
 		{ from => $client, to => $server, asks => 1 },
 		{ from => $server, to => $client, has_started => 1 })
 	{
-		@$flow{qw(buffer is_binary)} = ('', \$is_binary);
+		$flow->{buffer} = '';
 		$flow->{from}->setsockopt(IPPROTO_TCP, TCP_NODELAY, 1);
 		_watch($flow->{from}, sub { _pass_on($flow) });
 	}
@@ -152,31 +151,33 @@ sub _pass_on
 	return $flow->{to}->print($out);
 }
 
-# ddb's messages are the one binary parameter of a Bind, or a reply's one binary column.
+# A request is the one binary parameter of a Bind, and a reply any column of a row.
 sub _filter
 {
 	my ($flow, $type, $body) = @_;
 
-	if (   $flow->{asks}
-		&& $type eq 'B'
-		&& $body =~ /\A(\0\w*\0\0\x01\0\x01\0\x01)/)
+	if ($flow->{asks})
 	{
+		return $body unless $type eq 'B' && $body =~ /\A(\0\w*\0\0\x01\0\x01\0\x01)/;
 		my ($head, $value, $tail) = unpack 'a' . length($1) . ' N/a a*', $body;
 
 		return pack 'a* N/a a*', $head, _see('request', $value), $tail;
 	}
-	if (!$flow->{asks} && $type eq 'T')
+
+	# A site that believed a damaged greeting would fence itself, and end the test.
+	$flow->{is_spared} = $body =~ /\A..(?:set_config|greet|instance)\0/s if $type eq 'T';
+	return $body if $type ne 'D' || $flow->{is_spared};
+
+	my $out = substr $body, 0, 2, '';
+	while (length $body)
 	{
-		${ $flow->{is_binary} } = $body =~ /\A\0\x01.*\0\x01\z/s;
+		my $length = unpack 'l>', substr $body, 0, 4, '';
+		my $value = $length < 0 ? undef : substr $body, 0, $length, '';
+		my $passed = defined $value ? _see('reply', $value) : undef;
+
+		$out .= defined $passed && ($passed ne '' || $value eq '') ? pack 'N/a', $passed : pack 'l>', -1;
 	}
-	if (  !$flow->{asks}
-		&& $type eq 'D'
-		&& ${ $flow->{is_binary} }
-		&& $body !~ /\A\0\x01\xff/)
-	{
-		return pack 'n N/a', 1, _see('reply', unpack 'x2 N/a', $body);
-	}
-	return $body;
+	return $out;
 }
 
 sub _pick
