@@ -195,10 +195,21 @@ foreach my $sql (@work)
 my %edges = (
 	boolean => [qw(true false)],
 	integer => [ -2**31, -1, 0, 1, 2, 63, 64, 2**31 - 1 ],
-	bigint => [ '-9223372036854775808', -1, 0, 1, 7, 8, '9223372036854775807', $federation ],
-	'bigint[]' => [ '{}', '{0}', '{-1,9223372036854775807}', '{NULL}', '{{1},{2}}' ],
-	text => [ '', 'ddb_', 'ddb_1_2_3_4_5_6', 'ddb_ffffffffffffffff_99_-1_0_0', 'x' x 300 ],
-	'text[]' => [ '{}', '{NULL}', '{"TABLE x",c,a,""}', '{"TABLE public.split",s,"",;}', '{"","","",""}' ],
+	bigint => [
+		'-9223372036854775808', -1, 0, 1, 7, 8, '9223372036854775807',
+		$federation
+	],
+	'bigint[]' =>
+	  [ '{}', '{0}', '{-1,9223372036854775807}', '{NULL}', '{{1},{2}}' ],
+	text => [
+		'', 'ddb_', 'ddb_1_2_3_4_5_6', 'ddb_ffffffffffffffff_99_-1_0_0',
+		'x' x 300
+	],
+	'text[]' => [
+		'{}', '{NULL}',
+		'{"TABLE x",c,a,""}', '{"TABLE public.split",s,"",;}',
+		'{"","","",""}'
+	],
 	bytea => [ '', '\x00', '\x01' . 'ff' x 40 ],
 	oid => [ 0, 1259 ],
 	regclass => [qw(0 pg_class split totals)],
@@ -210,8 +221,13 @@ foreach my $function (@functions)
 
 	foreach my $round (1 .. $rounds)
 	{
-		my $sql = "SELECT ddb.$name("
-		  . join(', ', map { rand() < 0.05 ? "NULL::$_" : "'$edges{$_}[rand @{$edges{$_}}]'::$_" } @types) . ')';
+		my $sql = "SELECT ddb.$name(" . join(
+			', ',
+			map {
+				rand() < 0.05
+				  ? "NULL::$_"
+				  : "'$edges{$_}[rand @{$edges{$_}}]'::$_"
+			} @types) . ')';
 
 		push @failures, failure_of(outcome_of($sql, '1s'), $sql);
 	}

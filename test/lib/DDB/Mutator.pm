@@ -158,14 +158,16 @@ sub _filter
 
 	if ($flow->{asks})
 	{
-		return $body unless $type eq 'B' && $body =~ /\A(\0\w*\0\0\x01\0\x01\0\x01)/;
+		return $body
+		  unless $type eq 'B' && $body =~ /\A(\0\w*\0\0\x01\0\x01\0\x01)/;
 		my ($head, $value, $tail) = unpack 'a' . length($1) . ' N/a a*', $body;
 
 		return pack 'a* N/a a*', $head, _see('request', $value), $tail;
 	}
 
 	# A site that believed a damaged greeting would fence itself, and end the test.
-	$flow->{is_spared} = $body =~ /\A..(?:set_config|greet|instance)\0/s if $type eq 'T';
+	$flow->{is_spared} = $body =~ /\A..(?:set_config|greet|instance)\0/s
+	  if $type eq 'T';
 	return $body if $type ne 'D' || $flow->{is_spared};
 
 	my $out = substr $body, 0, 2, '';
@@ -175,7 +177,9 @@ sub _filter
 		my $value = $length < 0 ? undef : substr $body, 0, $length, '';
 		my $passed = defined $value ? _see('reply', $value) : undef;
 
-		$out .= defined $passed && ($passed ne '' || $value eq '') ? pack 'N/a', $passed : pack 'l>', -1;
+		$out .= defined $passed && ($passed ne '' || $value eq '')
+		  ? pack 'N/a', $passed
+		  : pack 'l>', -1;
 	}
 	return $out;
 }
