@@ -152,6 +152,18 @@ COMMENT ON FUNCTION ddb.local_site IS 'the name of this site, or null outside a 
 
 -- Backup and failover
 
+CREATE FUNCTION ddb.rejoin(force boolean DEFAULT false) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_rejoin' LANGUAGE c;
+COMMENT ON FUNCTION ddb.rejoin IS 'lets a restored, copied or upgraded database take the place of its site';
+
+CREATE FUNCTION ddb.settle() RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_settle' LANGUAGE c;
+COMMENT ON FUNCTION ddb.settle IS 'finishes the transactions that this site left in doubt when it failed over';
+
+CREATE FUNCTION ddb.create_restore_point(name text) RETURNS TABLE (site text, lsn pg_lsn)
+    AS 'MODULE_PATHNAME', 'ddb_create_restore_point' LANGUAGE c;
+COMMENT ON FUNCTION ddb.create_restore_point IS 'marks a moment to which every site can be recovered';
+
 CREATE FUNCTION ddb.instance() RETURNS text
     AS 'MODULE_PATHNAME', 'ddb_instance' LANGUAGE c;
 COMMENT ON FUNCTION ddb.instance IS 'tells this running database from every copy of it';
@@ -160,7 +172,22 @@ CREATE FUNCTION ddb.greet(token bigint, tenure bigint, first_host text) RETURNS 
     AS 'MODULE_PATHNAME', 'ddb_greet' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.greet IS 'tells another site whether it has been removed or replaced';
 
-REVOKE ALL ON FUNCTION ddb.instance, ddb.greet FROM PUBLIC;
+CREATE FUNCTION ddb.site_holder(site integer) RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_site_holder' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.site_holder IS 'the running database that this site finds at the address of another';
+
+CREATE FUNCTION ddb.recall_commit(gid text, age bigint) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_recall_commit' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.recall_commit IS 'whether this server has lately committed a transaction for another site';
+
+CREATE FUNCTION ddb.note_restore() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'ddb_note_restore' LANGUAGE c;
+COMMENT ON FUNCTION ddb.note_restore IS 'as a trigger, tells every session that a dump of a site is being restored';
+
+CREATE TRIGGER note_restore AFTER INSERT ON ddb.federation_catalog EXECUTE FUNCTION ddb.note_restore();
+COMMENT ON TRIGGER note_restore ON ddb.federation_catalog IS 'fences this database when a dump fills the table';
+
+REVOKE ALL ON FUNCTION ddb.instance, ddb.greet, ddb.site_holder, ddb.recall_commit, ddb.note_restore FROM PUBLIC;
 
 -- Layouts
 
@@ -585,3 +612,18 @@ COMMENT ON FUNCTION ddb.setval(regclass, bigint, boolean) IS 'stands in for setv
 CREATE FUNCTION ddb.currval(regclass) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_currval' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.currval IS 'stands in for currval at a site';
+
+-- What pg_dump writes.  The other tables mean something only to the server that filled them.
+
+SELECT pg_extension_config_dump('ddb.federation_catalog', '');
+SELECT pg_extension_config_dump('ddb.site_catalog', '');
+SELECT pg_extension_config_dump('ddb.tenure_catalog', '');
+SELECT pg_extension_config_dump('ddb.layout_catalog', '');
+SELECT pg_extension_config_dump('ddb.fragment_catalog', '');
+SELECT pg_extension_config_dump('ddb.sequence_catalog', '');
+SELECT pg_extension_config_dump('ddb.view_catalog', '');
+SELECT pg_extension_config_dump('ddb.object_catalog', '');
+SELECT pg_extension_config_dump('ddb.role_catalog', '');
+SELECT pg_extension_config_dump('ddb.stale_catalog', '');
+SELECT pg_extension_config_dump('ddb.capacity_catalog', '');
+SELECT pg_extension_config_dump('ddb.pin_catalog', '');

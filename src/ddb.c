@@ -46,6 +46,7 @@
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
 #include "transaction/pending.h"
+#include "transaction/receipts.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -105,6 +106,7 @@ start_transactions(void)
 	horizon_init();
 	distance_init();
 	fence_init();
+	receipts_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	stamping_init();

@@ -26,6 +26,8 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#define SITE_SERVER_TYPE "site"
+
 static uint64 cached_generation = 0;
 static Federation *cached_federation = NULL;
 static bool is_restored = false;
@@ -89,6 +91,27 @@ bool
 federation_is_restored(void)
 {
 	return federation_get() == NULL && is_restored;
+}
+
+bool
+any_site_has_server(void)
+{
+	Relation	rel = table_open(ForeignServerRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
+	Oid			wrapper = get_foreign_data_wrapper_oid("ddb", true);
+	bool		found = false;
+	HeapTuple	tuple;
+
+	while (!found && HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		ForeignServer *server = GetForeignServer(((Form_pg_foreign_server) GETSTRUCT(tuple))->oid);
+
+		found = server->fdwid == wrapper && server->servertype != NULL &&
+			strcmp(server->servertype, SITE_SERVER_TYPE) == 0;
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return found;
 }
 
 const Federation *
@@ -238,6 +261,7 @@ create_server(const char *name, List *options)
 
 	server->servername = mapping->servername = pstrdup(name);
 	server->fdwname = "ddb";
+	server->servertype = SITE_SERVER_TYPE;
 	mapping->user = makeNode(RoleSpec);
 	mapping->user->roletype = ROLESPEC_PUBLIC;
 	foreach(cell, options)
@@ -268,6 +292,24 @@ site_store(int site, const char *name, uint64 token, List *options)
 	create_server(name, options);
 	catalog_insert(CATALOG_SITE, values, NULL);
 	catalog_changed();
+}
+
+/* It reads no cache, so that it also serves a restored dump. */
+void
+site_store_address(const char *name, List *options)
+{
+	ListCell   *cell;
+
+	foreach(cell, catalog_read_all(CATALOG_SITE))
+	{
+		Datum	   *values = ((CatalogRow *) lfirst(cell))->values;
+
+		if (strcmp(TextDatumGetCString(values[1]), name) != 0)
+			continue;
+		site_store(DatumGetInt32(values[0]), name, DatumGetUInt64(values[2]), options);
+		return;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("site \"%s\" does not exist", name));
 }
 
 void

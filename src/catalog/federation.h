@@ -56,6 +56,7 @@ extern const Federation *federation_require(void);
 
 /* A restored dump of a site is no site until it rejoins. */
 extern bool federation_is_restored(void);
+extern bool any_site_has_server(void);
 
 extern int	local_site(void);
 extern SiteSet other_sites(void);
@@ -68,6 +69,7 @@ extern List *site_options(int site);
 /* Changes to this site's copy of the catalog. */
 extern void federation_store(uint64 id, int local);
 extern void site_store(int site, const char *name, uint64 token, List *options);
+extern void site_store_address(const char *name, List *options);
 extern void site_prefer_host(int site, int host);
 extern void site_erase(int site);
 

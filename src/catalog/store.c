@@ -14,6 +14,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "commands/extension.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -106,6 +107,10 @@ catalog_retire(MemoryContext context)
 static bool
 locate_tables(void)
 {
+	/* pg_upgrade makes the tables first, and brings their files later. */
+	if (IsBinaryUpgrade)
+		return false;
+
 	/* Anyone can have a schema of this name where the extension is absent. */
 	schema_oid = get_namespace_oid("ddb", true);
 	if (!OidIsValid(schema_oid) || !OidIsValid(get_extension_oid("ddb", true)))

@@ -196,6 +196,12 @@ check_fit(const Candidate *candidate)
 }
 
 void
+check_server_settings(void)
+{
+	require_server_settings(site_name(local_site()), ddb_preloaded, max_prepared_xacts > 0);
+}
+
+void
 check_first_site(const char *name, List *options)
 {
 	require_server_settings(name, ddb_preloaded, max_prepared_xacts > 0);

@@ -12,4 +12,7 @@ extern void check_first_site(const char *name, List *options);
 extern void check_new_site(const char *name, List *options);
 extern void check_new_address(const char *name, List *options);
 
+/* Of this site, on a server that may be a new one. */
+extern void check_server_settings(void);
+
 #endif

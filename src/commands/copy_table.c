@@ -9,6 +9,7 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/dump_session.h"
 #include "catalog/member.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
@@ -67,6 +68,8 @@ copy_target(const CopyStmt *stmt)
 	}
 	/* PostgreSQL refuses to copy a partitioned table out. */
 	if (!table_is_global(relid) || (!stmt->is_from && table_get(relid)->is_partitioned))
+		return InvalidOid;
+	if (!stmt->is_from && session_is_dump())
 		return InvalidOid;
 	if (stmt->is_from && table_is_wholly_here(table_get(relid)) &&
 		insert_is_contained(table_get(relid)))

@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/dump_session.h"
 #include "catalog/namespace.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
@@ -179,9 +180,23 @@ global_tables_among(List *objects)
 	return relids;
 }
 
+/* As pg_restore --clean does, before it loads what may be one site's rows. */
+static bool
+is_cleaning_for_restore(Node *statement)
+{
+	AlterTableCmd *first = IsA(statement, AlterTableStmt) ? linitial(((AlterTableStmt *) statement)->cmds) : NULL;
+
+	return session_is_restore() &&
+		(IsA(statement, DropStmt) ||
+		 (first != NULL && (first->subtype == AT_DropConstraint ||
+							(first->subtype == AT_ColumnDefault && first->def == NULL))));
+}
+
 static const char *
 statement_obstacle(Node *statement, List *shared)
 {
+	if (is_cleaning_for_restore(statement))
+		return "A restore would drop it at every site.  Restore into an empty database.";
 	if (IsA(statement, AlterExtensionContentsStmt))
 		return "An extension must have the same members at all sites.";
 	if (is_schema_revoke(statement) &&

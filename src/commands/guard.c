@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/dump_session.h"
 #include "catalog/objectaccess.h"
 #include "catalog/sequence.h"
 #include "catalog/store.h"
@@ -65,15 +66,27 @@ guard_database(bool is_site)
 	CommandCounterIncrement();
 }
 
+/* A restored dump has no caches, as its catalog may be only half there. */
+static bool
+is_behind_fence(Oid relid)
+{
+	if (!federation_is_restored())
+		return table_is_global(relid);
+	return !session_is_restore() && (catalog_read(CATALOG_LAYOUT, ObjectIdGetDatum(relid)) != NIL ||
+									 catalog_read(CATALOG_VIEW, ObjectIdGetDatum(relid)) != NIL);
+}
+
 static void
 refuse_if_global(Oid relid)
 {
+	if (relid < FirstNormalObjectId || session_is_dump())
+		return;
 	if (ddb_preloaded)
 	{
-		if (table_is_global(relid))
+		if (is_behind_fence(relid))
 			fence_check_table(relid);
 	}
-	else if (table_is_global(relid) || (relid >= FirstNormalObjectId && sequence_get(relid, NULL)))
+	else if (table_is_global(relid) || sequence_get(relid, NULL))
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot use global table \"%s\": site \"%s\" was started without ddb",
@@ -105,6 +118,15 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 	if (access == OAT_NAMESPACE_SEARCH || access == OAT_FUNCTION_EXECUTE)
 		return;
 
+	/* At a site, such a change takes the federation's lock, which the fence stops. */
+	if (ddb_preloaded)
+	{
+		if (classid == RelationRelationId && (access == OAT_TRUNCATE || access == OAT_POST_ALTER) &&
+			federation_is_restored())
+			refuse_if_global(objid);
+		return;
+	}
+
 	if (classid == RelationRelationId)
 		refuse_if_global(objid);
 	foreach(cell, global_table_oids())
@@ -124,8 +146,6 @@ guard_init(void)
 {
 	next_check_perms = ExecutorCheckPerms_hook;
 	ExecutorCheckPerms_hook = on_check_perms;
-	if (ddb_preloaded)
-		return;
 	next_object_access = object_access_hook;
 	object_access_hook = on_object_access;
 }

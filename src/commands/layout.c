@@ -527,9 +527,27 @@ layouts_add_site(int site)
 	carry_out(changes);
 }
 
+static void
+replace_lost_fragment(const LayoutChange *change, Fragment *fragment, const char *site)
+{
+	fragment->sites = list_make1_int(local_site());
+
+	/* The table that these are part of has the same fragments. */
+	if (change->layout.method == LAYOUT_GROUP || get_rel_relispartition(change->relid))
+		return;
+	ereport(WARNING,
+			errmsg("fragment \"%s\" of table \"%s\" is lost with site \"%s\"",
+				   fragment->name, get_rel_name(change->relid), site),
+			change->layout.method == LAYOUT_SPLIT ?
+			errdetail("Site \"%s\" now holds it, empty. The other columns of its rows are left without it.",
+					  site_name(local_site())) :
+			errdetail("Site \"%s\" now holds it, empty. The rows derived from it are lost too, and others may still reference them.",
+					  site_name(local_site())));
+}
+
 /* Returns whether the site had a copy. */
 static bool
-drop_copies(LayoutChange *change, int site, const char *name)
+drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 {
 	bool		had_copy = false;
 	ListCell   *cell;
@@ -540,7 +558,9 @@ drop_copies(LayoutChange *change, int site, const char *name)
 
 		had_copy |= list_member_int(fragment->sites, site);
 		fragment->sites = list_delete_int(fragment->sites, site);
-		if (fragment->sites == NIL)
+		if (fragment->sites == NIL && is_gone)
+			replace_lost_fragment(change, fragment, name);
+		else if (fragment->sites == NIL)
 			ereport(ERROR,
 					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
@@ -552,7 +572,7 @@ drop_copies(LayoutChange *change, int site, const char *name)
 
 /* No row moves: each copy that remains is already whole. */
 void
-layouts_remove_site(int site, const char *name)
+layouts_remove_site(int site, const char *name, bool is_gone)
 {
 	List	   *changes = NIL;
 	ListCell   *cell;
@@ -561,7 +581,7 @@ layouts_remove_site(int site, const char *name)
 	{
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 
-		if (drop_copies(change, site, name))
+		if (drop_copies(change, site, name, is_gone))
 			changes = lappend(changes, change);
 	}
 	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), false);

@@ -59,6 +59,8 @@ extern void layout_withdraw(List *relids);
 
 /* All global tables must be locked, and exist at the site. */
 extern void layouts_add_site(int site);
-extern void layouts_remove_site(int site, const char *name);
+
+/* A fragment that is lost with a site that "is_gone" starts again here, empty. */
+extern void layouts_remove_site(int site, const char *name, bool is_gone);
 
 #endif

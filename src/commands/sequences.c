@@ -28,6 +28,8 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#define ALL_SITES PG_UINT64_MAX
+
 static object_access_hook_type next_object_access;
 
 static Form_pg_sequence
@@ -197,11 +199,11 @@ sequences_init(void)
 
 /* Returns the requests, answered. */
 static List *
-ask_all_sites(RequestKind kind, Oid relid, const int64 *numbers, int count)
+ask_sites(SiteSet sites, RequestKind kind, Oid relid, const int64 *numbers, int count)
 {
 	List	   *requests = NIL;
 
-	foreach_site(site, federation_require()->sites)
+	foreach_site(site, sites & federation_require()->sites)
 	{
 		Request    *request = request_new(site, kind,
 										  kind == REQUEST_ADVANCE_SEQUENCE ? INVOLVE_READ :
@@ -230,13 +232,14 @@ furthest_issued(const GlobalSequence *sequence)
 	int64		reached = value_before(sequence, sequence->first);
 	ListCell   *cell;
 
-	foreach(cell, ask_all_sites(REQUEST_HOLD_SEQUENCE, sequence->relid, NULL, 0))
+	foreach(cell, ask_sites(ALL_SITES, REQUEST_HOLD_SEQUENCE, sequence->relid, NULL, 0))
 		reached = later_of(sequence, reached, pq_getmsgint64(request_reply(lfirst(cell))));
 	return reached;
 }
 
 static int64
-furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, int64 reached)
+furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, SiteSet sites,
+int64 reached)
 {
 	const char *column = quote_identifier(name);
 	char	   *sql = psprintf("SELECT %s(%s) FROM %s WHERE %s %s '" INT64_FORMAT "'::int8",
@@ -247,7 +250,7 @@ furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, 
 	ListCell   *cell;
 
 	/* Planning may fold the table's index expressions, which are its owner's. */
-	foreach_site(site, table_require(relid)->sites)
+	foreach_site(site, table_require(relid)->sites & sites)
 		requests = lappend(requests,
 						   site_sql_request(site, relation_owner(relid), SQL_AS_OWNER, sql));
 	requests_send(requests);
@@ -262,7 +265,7 @@ furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, 
 }
 
 static int64
-furthest_stored(const GlobalSequence *sequence, List *relids, int64 reached)
+furthest_stored(const GlobalSequence *sequence, List *relids, SiteSet sites, int64 reached)
 {
 	ListCell   *cell;
 
@@ -274,7 +277,7 @@ furthest_stored(const GlobalSequence *sequence, List *relids, int64 reached)
 		{
 			if (sequence_of_column(rel, attnum) == sequence->relid)
 				reached = furthest_in_column(sequence, table_with_column(lfirst_oid(cell), attnum),
-											 get_attname(lfirst_oid(cell), attnum, false), reached);
+											 get_attname(lfirst_oid(cell), attnum, false), sites, reached);
 		}
 		table_close(rel, NoLock);
 	}
@@ -301,9 +304,9 @@ sequences_deal(List *sequences, List *relids)
 	{
 		GlobalSequence sequence = as_declared(lfirst_oid(cell));
 		int64		numbers[] = {sequence.first, sequence.step, sequence.cache,
-		furthest_stored(&sequence, relids, furthest_issued(&sequence))};
+		furthest_stored(&sequence, relids, ALL_SITES, furthest_issued(&sequence))};
 
-		(void) ask_all_sites(REQUEST_DEAL_SEQUENCE, sequence.relid, numbers, lengthof(numbers));
+		(void) ask_sites(ALL_SITES, REQUEST_DEAL_SEQUENCE, sequence.relid, numbers, lengthof(numbers));
 	}
 }
 
@@ -332,10 +335,25 @@ sequences_skip_stored(Oid relid, const Bitmapset *columns)
 
 		if (sequence_get(sequence_of_column(rel, attnum), &sequence))
 			sequence_advance_everywhere(sequence.relid,
-										furthest_stored(&sequence, list_make1_oid(relid),
+										furthest_stored(&sequence, list_make1_oid(relid), ALL_SITES,
 														value_before(&sequence, sequence.first)));
 	}
 	table_close(rel, NoLock);
+}
+
+void
+sequences_skip_stored_at(SiteSet sites)
+{
+	List	   *relids = global_table_oids();
+	ListCell   *cell;
+
+	foreach(cell, global_sequence_oids())
+	{
+		GlobalSequence sequence = as_declared(lfirst_oid(cell));
+		int64		reached = furthest_stored(&sequence, relids, sites, value_before(&sequence, sequence.first));
+
+		(void) ask_sites(sites, REQUEST_ADVANCE_SEQUENCE, sequence.relid, &reached, 1);
+	}
 }
 
 void
@@ -367,7 +385,7 @@ sequences_unshare(List *relids)
 void
 sequence_advance_everywhere(Oid relid, int64 value)
 {
-	(void) ask_all_sites(REQUEST_ADVANCE_SEQUENCE, relid, &value, 1);
+	(void) ask_sites(ALL_SITES, REQUEST_ADVANCE_SEQUENCE, relid, &value, 1);
 }
 
 PG_FUNCTION_INFO_V1(ddb_setval);

@@ -5,6 +5,7 @@
 #ifndef DDB_SEQUENCES_H
 #define DDB_SEQUENCES_H
 
+#include "catalog/federation.h"
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 
@@ -22,6 +23,9 @@ extern void sequences_deal(List *sequences, List *relids);
 
 /* Move the sequences of these columns past the values that are stored.  Blocks nobody. */
 extern void sequences_skip_stored(Oid relid, const Bitmapset *columns);
+
+/* The same for every global sequence, at some sites and for the values that those store. */
+extern void sequences_skip_stored_at(SiteSet sites);
 
 /* At each site, for a sequence that all have just created. */
 extern void sequence_take_share(Oid relid);

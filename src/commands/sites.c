@@ -12,7 +12,9 @@
 #include "commands/defrem.h"
 #include "commands/guard.h"
 #include "commands/layout.h"
+#include "commands/local_sql.h"
 #include "commands/locking.h"
+#include "commands/orphans.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "libpq/pqformat.h"
@@ -22,6 +24,7 @@
 #include "storage/lmgr.h"
 #include "transaction/fault.h"
 #include "transaction/fence.h"
+#include "transaction/greeting.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -117,8 +120,7 @@ sites_init(void)
 	serve_register(REQUEST_STORE_SITES, handle_store_sites);
 }
 
-/* Tell "receivers" this site's entries for "sites", or that they leave. */
-static void
+void
 send_sites(SiteSet receivers, SiteSet sites, bool leave)
 {
 	List	   *requests = NIL;
@@ -149,20 +151,26 @@ send_sites(SiteSet receivers, SiteSet sites, bool leave)
 	requests_finish(requests);
 }
 
+void
+require_site_manager(void)
+{
+	if (!superuser())
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be superuser to manage sites"));
+	PreventCommandIfReadOnly("a change to the federation");
+}
+
 static char *
 site_name_argument(FunctionCallInfo fcinfo)
 {
 	char	   *name = TextDatumGetCString(required_argument(fcinfo, 0, "name"));
 
-	if (!superuser())
-		ereport(ERROR,
-				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("must be superuser to manage sites"));
+	require_site_manager();
 	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_NAME),
 				errmsg("a site's name must have 1 to %d bytes", NAMEDATALEN - 1));
-	PreventCommandIfReadOnly("a change to the federation");
 	return name;
 }
 
@@ -240,10 +248,16 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 {
 	char	   *name = site_name_argument(fcinfo);
 	List	   *options = conninfo_argument(fcinfo, name);
-	int			site = site_lookup(name, false);
+	int			site;
 
+	/* A copy must be able to learn where the sites are before it rejoins. */
 	require_preloaded();
-	fence_check_may_call();
+	if (site_is_fenced())
+	{
+		site_store_address(name, options);
+		PG_RETURN_VOID();
+	}
+	site = site_lookup(name, false);
 	check_new_address(name, options);
 
 	/*
@@ -258,17 +272,15 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 }
 
 /* What it holds of global tables is only a part, and would pass for the whole. */
-static void
-drop_tables_at(int site, List *relids)
+static char *
+sql_to_drop(List *relids)
 {
 	List	   *names = NIL;
 	ListCell   *cell;
 
 	foreach(cell, relids)
 		names = lappend(names, qualified_relation_name(lfirst_oid(cell)));
-	if (names != NIL)
-		(void) site_sql(site, AS_SUPERUSER, SQL_WRITES,
-						psprintf("DROP TABLE %s CASCADE", join_strings(names, ", ")));
+	return psprintf("DROP TABLE %s CASCADE", join_strings(names, ", "));
 }
 
 /* Checked before any lock is sought, which such a transaction might hold. */
@@ -295,8 +307,26 @@ remove_last_site(const char *name)
 				errmsg("site \"%s\" cannot remove itself while others remain", name),
 				errhint("Call ddb.remove_site() at another site."));
 	lock_federation();
-	layouts_remove_site(local_site(), name);
+	layouts_remove_site(local_site(), name, false);
 	leave_federation();
+}
+
+/* Nothing is asked of the other sites, which do without this database already. */
+static void
+leave_from_behind_fence(void)
+{
+	List	   *relids = global_table_oids();
+
+	leave_federation();
+	if (relids != NIL)
+		(void) local_sql("%s", sql_to_drop(relids));
+}
+
+/* A database that is fenced answers, and is as good as gone. */
+static bool
+site_is_gone(int site)
+{
+	return address_occupancy(site, ddb_connect_timeout).holder == NULL;
 }
 
 Datum
@@ -312,14 +342,19 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	require_read_committed("remove a site");
 	if (site == local_site())
 	{
-		remove_last_site(name);
+		if (force && site_is_fenced())
+			leave_from_behind_fence();
+		else
+			remove_last_site(name);
 		PG_RETURN_VOID();
 	}
 	fence_check_may_call();
+	is_gone = force && site_is_gone(site);
+	if (is_gone)
+		settle_orphans(site, federation_require()->sites & ~SITE_BIT(site));
 	check_settled(site);
 
 	/* A site that is gone is forgotten first, so that nothing waits for it. */
-	is_gone = force && participants_reach(SITE_BIT(site)) == 0;
 	if (is_gone)
 	{
 		LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
@@ -328,13 +363,14 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	lock_federation();
 	relids = global_table_oids();
 	lock_tables_everywhere(relids, AccessExclusiveLock);
-	layouts_remove_site(site, name);
+	layouts_remove_site(site, name, is_gone);
 
 	/* The others take note of how far its sequences have got. */
 	if (!is_gone)
 	{
 		sequences_share_all();
-		drop_tables_at(site, relids);
+		if (relids != NIL)
+			(void) site_sql(site, AS_SUPERUSER, SQL_WRITES, sql_to_drop(relids));
 	}
 	send_sites(other_sites(), SITE_BIT(site), true);
 	dismiss_site(site);

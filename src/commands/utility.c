@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/dump_session.h"
 #include "catalog/namespace.h"
 #include "catalog/objects.h"
 #include "commands/analyze.h"
@@ -137,6 +138,8 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	maintenance_finish(maintenance, context == PROCESS_UTILITY_TOPLEVEL);
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
+	else if (IsA(tree, VariableSetStmt))
+		dump_session_note_setting(((VariableSetStmt *) tree)->name);
 	else if (IsA(tree, VacuumStmt))
 		analyze_at_all_sites((VacuumStmt *) tree);
 	else if (IsA(tree, DiscardStmt) && (((DiscardStmt *) tree)->target == DISCARD_ALL ||

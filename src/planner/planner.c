@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "catalog/column_group.h"
+#include "catalog/dump_session.h"
 #include "catalog/store.h"
 #include "compat.h"
 #include "miscadmin.h"
@@ -549,12 +550,23 @@ is_foreign_key_query(const Query *query, const char *sql)
 	return false;
 }
 
-/* PostgreSQL checks foreign keys so when a partition comes or goes.  The origin has done it. */
+/*
+ * PostgreSQL checks foreign keys so when a partition comes or goes, which the origin
+ * has done, and when a site's dump is restored, which holds only some parents.
+ */
 static bool
 is_repeated_validation(const char *sql)
 {
-	return site_sql_in_progress() && sql != NULL && strncmp(sql, "SELECT fk.\"", 11) == 0 &&
-		strstr(sql, " pk ON ( pk.\"") != NULL;
+	return sql != NULL && strncmp(sql, "SELECT fk.\"", 11) == 0 &&
+		strstr(sql, " pk ON ( pk.\"") != NULL && (site_sql_in_progress() || session_restores_site());
+}
+
+/* pg_dump names one table in each query.  A linked one still has to be fetched. */
+static bool
+dumps_global_table(const Query *query)
+{
+	return query->commandType == CMD_SELECT && !query->hasSubLinks && list_length(query->rtable) == 1 &&
+		table_is_global(linitial_node(RangeTblEntry, query->rtable)->relid);
 }
 
 static PlannedStmt *
@@ -565,6 +577,8 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 	if (is_repeated_validation(sql))
 		query->jointree->quals = makeBoolConst(false, false);
 	if (!catalog_is_installed() || site_sql_is_running(sql) || is_foreign_key_query(query, sql))
+		return run_planner(NULL, query, sql, options, params);
+	if (session_is_dump() && dumps_global_table(query))
 		return run_planner(NULL, query, sql, options, params);
 	planning.is_in_federation = federation_get() != NULL;
 	survey_query(query, &planning);

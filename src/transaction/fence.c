@@ -10,14 +10,17 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/store.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "transaction/fence.h"
 #include "transaction/greeting.h"
 #include "transaction/launcher.h"
 #include "transaction/participant.h"
 #include "transaction/shared_area.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -52,6 +55,8 @@ static SharedArea area = {"ddb fences", verdicts_size};
 /* While these stay the same, this backend need not look again. */
 static uint64 open_generation = 0;
 static uint32 open_changes = 0;
+
+static bool resumes_at_commit = false;
 
 void
 fence_init(void)
@@ -187,9 +192,9 @@ fence_known(void)
 static Verdict
 try_own_address(Verdict verdict)
 {
-	Occupancy	occupancy = address_occupancy(local_site(), site_options(local_site()));
+	Occupancy	occupancy = address_occupancy(local_site(), GREETING_PATIENCE_MS);
 
-	if (occupancy.has_rival)
+	if (occupancy.holder != NULL)
 		verdict.fence = has_moved() ? FENCE_COPY : FENCE_REPLACED;
 	verdict.is_at_address = occupancy.own_host >= 0 || !has_moved();
 	verdict = share_verdict(verdict);
@@ -268,7 +273,8 @@ refuse_if_fenced(Fence fence, int sqlstate, const char *action)
 			errcode(sqlstate),
 			errmsg("cannot %s: %s", action, describe_fence(fence)),
 			fence == FENCE_REMOVED || fence == FENCE_REPLACED ?
-			errhint("Its rows are out of date. Save them with pg_dump if you need them, and drop this database.") :
+			errhint("Its rows are out of date. Save them with pg_dump if you need them. Then drop this database, or its global tables with ddb.remove_site(%s, force => true).",
+					quote_literal_cstr(site_name(local_site()))) :
 			errhint("If this database is to take the site's place, call ddb.rejoin() in it."));
 }
 
@@ -315,29 +321,67 @@ fence_take_residence(int64 last_tenure)
 	(void) share_verdict(verdict);
 }
 
+/* False if the verdict is outdated, as ddb.rejoin has been called meanwhile. */
+static bool
+lock_residence(const Verdict *verdict)
+{
+	LockRelationOid(catalog_relid(CATALOG_RESIDENCE), ExclusiveLock);
+	return federation_get() != NULL && federation_get()->residence.tenure == verdict->tenure;
+}
+
+void
+fence_lift(void)
+{
+	LockRelationOid(catalog_relid(CATALOG_RESIDENCE), ExclusiveLock);
+	fence_take_residence(federation_is_restored() ? 0 : federation_require()->residence.tenure);
+}
+
 static void
-make_fence_last(Fence fence)
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT && resumes_at_commit)
+		launcher_request(MyDatabaseId, JOB_RESUME, GetCurrentTimestamp());
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
+		resumes_at_commit = false;
+}
+
+void
+fence_resume_at_commit(void)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+		RegisterXactCallback(on_transaction_event, NULL);
+	is_registered = resumes_at_commit = true;
+}
+
+static void
+make_fence_last(const Verdict *verdict)
 {
 	Residence	residence = federation_require()->residence;
 
-	if (residence.fence == fence)
+	if (residence.fence == verdict->fence || !lock_residence(verdict))
 		return;
-	ereport(LOG, errmsg("global tables are refused from now on: %s", describe_fence(fence)));
-	residence.fence = fence;
+	ereport(LOG, errmsg("global tables are refused from now on: %s", describe_fence(verdict->fence)));
+	residence.fence = verdict->fence;
 	residence_store(&residence);
+	if (verdict->fence == FENCE_REMOVED)
+		tenure_store(federation_require()->tokens[local_site()], TENURE_ENDED);
 }
 
 /* Such as a standby that was promoted.  The others will try its host first. */
 static void
-settle_in(void)
+settle_in(const Verdict *verdict)
 {
-	int			host = address_occupancy(local_site(), site_options(local_site())).own_host;
+	int			host = address_occupancy(local_site(), GREETING_PATIENCE_MS).own_host;
 
+	if (!lock_residence(verdict))
+		return;
 	if (host > 0)
 		site_prefer_host(local_site(), host);
 	fence_take_residence(federation_require()->residence.tenure);
+	fence_resume_at_commit();
 	worker_commit();
-	launcher_request(MyDatabaseId, JOB_RESUME, GetCurrentTimestamp());
 }
 
 bool
@@ -352,12 +396,12 @@ fence_review(void)
 		verdict = greet_others(verdict);
 	if (verdict.fence == FENCE_NONE && has_moved())
 	{
-		settle_in();
+		settle_in(&verdict);
 		verdict = greet_others(verdict_so_far());
 	}
 	if (verdict.fence == FENCE_NONE)
 		return (other_sites() & ~verdict.answered) == 0;
 	if (verdict.fence != FENCE_UNCONFIRMED)
-		make_fence_last(verdict.fence);
+		make_fence_last(&verdict);
 	return verdict.fence != FENCE_UNCONFIRMED;
 }

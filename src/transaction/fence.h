@@ -29,6 +29,12 @@ extern void fence_note_refusal(void);
 /* Make this database the site, with a tenure later than "last_tenure". */
 extern void fence_take_residence(int64 last_tenure);
 
+/* The same for a database that is a copy of a site, or was one. */
+extern void fence_lift(void);
+
+/* Have the jobs that were dropped behind the fence taken up again. */
+extern void fence_resume_at_commit(void);
+
 /* In a worker: false until every other site has heard from this one. */
 extern bool fence_review(void);
 

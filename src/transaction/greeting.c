@@ -16,9 +16,6 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-/* A statement that needs no other site may be waiting. */
-#define PATIENCE_MS 2000
-
 static Size
 instance_size(void)
 {
@@ -39,8 +36,7 @@ greeting_init(void)
 	shared_area_reserve(&area);
 }
 
-/* No other running database has the same. */
-static char *
+char *
 instance_name(void)
 {
 	return psprintf(UINT64_FORMAT "/%u", *(uint64 *) area.memory, MyDatabaseId);
@@ -67,9 +63,10 @@ answer(const Inquiry *inquiry, int column)
 }
 
 Occupancy
-address_occupancy(int site, List *options)
+address_occupancy(int site, int patience_ms)
 {
-	Occupancy	occupancy = {-1, false};
+	Occupancy	occupancy = {.own_host = -1};
+	List	   *options = site_options(site);
 	List	   *inquiries = NIL;
 	char	   *question = psprintf("SELECT ddb.instance(), ddb.is_site('" INT64_FORMAT "', %d)",
 									(int64) federation_require()->id, site);
@@ -82,17 +79,43 @@ address_occupancy(int site, List *options)
 		inquiry->options = address_of_host(options, host);
 		inquiries = lappend(inquiries, inquiry);
 	}
-	inquiries_ask_once(inquiries, question, PATIENCE_MS);
+	inquiries_ask_once(inquiries, question, patience_ms);
 	foreach(cell, inquiries)
 	{
 		if (!answered(lfirst(cell), 2))
 			continue;
-		if (strcmp(answer(lfirst(cell), 0), instance_name()) != 0)
-			occupancy.has_rival |= strcmp(answer(lfirst(cell), 1), "t") == 0;
-		else if (occupancy.own_host < 0)
-			occupancy.own_host = foreach_current_index(cell);
+		occupancy.is_reached = true;
+		if (strcmp(answer(lfirst(cell), 0), instance_name()) == 0)
+			occupancy.own_host = occupancy.own_host < 0 ? foreach_current_index(cell) : occupancy.own_host;
+		else if (strcmp(answer(lfirst(cell), 1), "t") == 0)
+			occupancy.holder = answer(lfirst(cell), 0);
 	}
 	return occupancy;
+}
+
+PG_FUNCTION_INFO_V1(ddb_site_holder);
+Datum
+ddb_site_holder(PG_FUNCTION_ARGS)
+{
+	int			site = PG_GETARG_INT32(0);
+	char	   *holder;
+
+	require_preloaded();
+	holder = site >= 0 && site < MAX_SITES && SITE_IN(site, other_sites()) ?
+		address_occupancy(site, GREETING_PATIENCE_MS).holder : NULL;
+	if (holder == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(holder));
+}
+
+char *
+greeting_sql(void)
+{
+	const Federation *federation = federation_require();
+
+	return psprintf("SELECT ddb.greet('" INT64_FORMAT "', " INT64_FORMAT ", %s)",
+					(int64) federation->tokens[federation->local], federation->residence.tenure,
+					quote_literal_cstr(address_first_host(site_options(federation->local))));
 }
 
 Fence
@@ -105,11 +128,7 @@ greet_sites(SiteSet sites, SiteSet *answered_sites)
 
 	foreach_site(site, sites)
 		inquiries = lappend(inquiries, inquiry_at_site(site));
-	inquiries_ask_once(inquiries,
-					   psprintf("SELECT ddb.greet('" INT64_FORMAT "', " INT64_FORMAT ", %s)",
-								(int64) federation->tokens[federation->local], federation->residence.tenure,
-								quote_literal_cstr(address_first_host(site_options(federation->local)))),
-					   PATIENCE_MS);
+	inquiries_ask_once(inquiries, greeting_sql(), GREETING_PATIENCE_MS);
 	foreach(cell, inquiries)
 	{
 		int64		tenure;

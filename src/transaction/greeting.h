@@ -9,18 +9,26 @@
 
 #include "catalog/federation.h"
 
+/* A statement that needs no other site may be waiting. */
+#define GREETING_PATIENCE_MS 2000
+
 typedef struct Occupancy
 {
 	int			own_host;		/* that leads to this database, from 0; or -1 */
-	bool		has_rival;		/* another database there acts as the site */
+	char	   *holder;			/* another database that acts as the site */
+	bool		is_reached;		/* some database with ddb is there */
 } Occupancy;
 
 extern void greeting_init(void);
 
-/* Tries each host in "options". */
-extern Occupancy address_occupancy(int site, List *options);
+/* No other running database has the same. */
+extern char *instance_name(void);
+
+/* Tries each of its hosts. */
+extern Occupancy address_occupancy(int site, int patience_ms);
 
 /* Tells them this site's tenure and hosts.  Returns the fence that any calls for. */
 extern Fence greet_sites(SiteSet sites, SiteSet *answered);
+extern char *greeting_sql(void);
 
 #endif

@@ -454,7 +454,7 @@ recovery_check_settled(int site)
 					errmsg("site \"%s\" holds a transaction that site \"%s\" has yet to settle",
 						   site_name(local_site()), site_name(site)),
 					errdetail("It is prepared as \"%s\".", prepared->gid),
-					errhint("If site \"%s\" is gone for good, use COMMIT PREPARED or ROLLBACK PREPARED, the same at every site.",
+					errhint("If site \"%s\" is gone for good, use force => true, or COMMIT PREPARED or ROLLBACK PREPARED, the same at every site.",
 							site_name(site)));
 	}
 }

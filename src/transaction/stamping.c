@@ -13,6 +13,7 @@
 #include "transaction/fault.h"
 #include "transaction/history.h"
 #include "transaction/pending.h"
+#include "transaction/receipts.h"
 #include "transaction/recovery.h"
 #include "transaction/serializable.h"
 #include "transaction/stamping.h"
@@ -167,6 +168,9 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	}
 	if (!commits || !TransactionIdIsValid(pending.xid))
 		return pending.xid;
+
+	if (is_ddbs)
+		receipt_note(&id, stamp ? stamp : clock_tick());
 
 	/* One that is settled by hand comes with no stamp. */
 	if (is_ddbs)

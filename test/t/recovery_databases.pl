@@ -116,10 +116,10 @@ like(
 	'a stranger at the address of the origin is not believed');
 fails_with(
 	$participant,
-	q{SELECT ddb.remove_site('origin', force => true)},
+	q{SELECT ddb.remove_site('origin')},
 	'55000',
 	qr/COMMIT PREPARED/,
-	'a site cannot be removed while its transaction is in doubt');
+	'only force removes a site while its transaction is in doubt');
 
 wait_until_prepared(0);
 is($participant->sql('SELECT id FROM t'),

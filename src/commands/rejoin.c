@@ -1,0 +1,144 @@
+/*
+ * rejoin.c
+ *		Letting a restored, copied or upgraded database take its site's place.
+ *
+ * Until this transaction commits, the other sites find the database fenced.  Sites
+ * that are still fenced themselves are left alone, and catch up when they rejoin.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/column_group.h"
+#include "catalog/session.h"
+#include "catalog/store.h"
+#include "commands/arguments.h"
+#include "commands/candidate.h"
+#include "commands/guard.h"
+#include "commands/local_sql.h"
+#include "commands/locking.h"
+#include "commands/orphans.h"
+#include "commands/rejoin_checks.h"
+#include "commands/sequences.h"
+#include "commands/sites.h"
+#include "storage/lmgr.h"
+#include "transaction/fence.h"
+#include "transaction/greeting.h"
+#include "transaction/site_sql.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+
+/* Those that read global tables, directly or through views, in the order of their making. */
+static const char *const filled_views =
+"WITH RECURSIVE reader (oid) AS (SELECT relation::oid FROM ddb.layout_catalog UNION"
+"  SELECT ev_class FROM reader JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = reader.oid"
+"  JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid)"
+" SELECT oid::regclass FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm' AND relispopulated ORDER BY oid";
+
+static void
+refuse_if_removed(bool is_removed)
+{
+	if (is_removed)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot rejoin: site \"%s\" has been removed from the federation", site_name(local_site())),
+				errhint("Save its rows with pg_dump if you need them. Then call ddb.remove_site(%s, force => true) here, and ddb.add_site() at a site.",
+						quote_literal_cstr(site_name(local_site()))));
+}
+
+/* Neither pg_dump nor pg_upgrade carries these over. */
+static void
+mend_catalog(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, global_table_oids())
+	{
+		Layout		layout = layout_require(lfirst_oid(cell));
+
+		if (layout.groups == NIL)
+			continue;
+		LockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
+		column_groups_attach(lfirst_oid(cell), layout.groups);
+		CommandCounterIncrement();
+	}
+	guard_database(true);
+}
+
+/* A restore fills them from this site's rows alone. */
+static void
+refill_views(bool has_all_sites)
+{
+	ListCell   *cell;
+
+	foreach(cell, local_sql("%s", filled_views))
+	{
+		char	   *sql = psprintf("REFRESH MATERIALIZED VIEW %s", (char *) lfirst(cell));
+
+		if (has_all_sites)
+		{
+			(void) local_sql("%s", sql);
+			continue;
+		}
+		(void) site_sql(local_site(), AS_SUPERUSER, SQL_WRITES, psprintf("%s WITH NO DATA", sql));
+		ereport(NOTICE,
+				errmsg("materialized view %s is left unpopulated until it is refreshed", (char *) lfirst(cell)));
+	}
+}
+
+PG_FUNCTION_INFO_V1(ddb_rejoin);
+
+Datum
+ddb_rejoin(PG_FUNCTION_ARGS)
+{
+	bool		force = DatumGetBool(required_argument(fcinfo, 0, "force"));
+	bool		is_from_dump = federation_is_restored();
+	SiteSet		working;
+	int64		tenure;
+
+	require_site_manager();
+	require_preloaded();
+	require_read_committed("rejoin");
+	fence_lift();
+	refuse_if_removed(tenure_read(federation_require()->tokens[local_site()]) == TENURE_ENDED);
+	check_server_settings();
+	check_own_address();
+	working = find_working_sites(force);
+	tenure = check_place_is_free(working);
+	refuse_if_removed(tenure == TENURE_ENDED);
+	fence_take_residence(Max(tenure, federation_require()->residence.tenure));
+	check_same_catalog(working);
+
+	settle_orphans(local_site(), working | SITE_BIT(local_site()));
+	settle_restored(working);
+	mend_catalog();
+	sequences_skip_stored_at(working | SITE_BIT(local_site()));
+	if (is_from_dump)
+		refill_views(working == other_sites());
+
+	send_sites(working, SITE_BIT(local_site()), false);
+	site_sql_all(working, AS_SUPERUSER, SQL_WRITES, greeting_sql());
+	CacheInvalidateRelcacheAll();
+	fence_resume_at_commit();
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(ddb_settle);
+
+Datum
+ddb_settle(PG_FUNCTION_ARGS)
+{
+	require_site_manager();
+	fence_check_may_call();
+	settle_orphans(local_site(), federation_require()->sites);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(ddb_note_restore);
+
+/* A trigger, for sessions that have found this database to be no site. */
+Datum
+ddb_note_restore(PG_FUNCTION_ARGS)
+{
+	catalog_changed();
+	return PointerGetDatum(NULL);
+}

@@ -1,0 +1,25 @@
+/*
+ * rejoin_checks.h
+ *		Checking that a copy of a site may take its place.
+ */
+#ifndef DDB_REJOIN_CHECKS_H
+#define DDB_REJOIN_CHECKS_H
+
+#include "catalog/federation.h"
+
+/* The site's address must lead here, and to no other database that acts as it. */
+extern void check_own_address(void);
+
+/*
+ * The other sites that are working, and not themselves waiting to rejoin.  With
+ * "force", one that does not answer is left out.
+ */
+extern SiteSet find_working_sites(bool force);
+
+/* Returns the highest tenure that they know for this site. */
+extern int64 check_place_is_free(SiteSet sites);
+
+/* They must have this site's list of sites, layouts and global tables. */
+extern void check_same_catalog(SiteSet sites);
+
+#endif
