@@ -54,6 +54,7 @@ load_federation(void)
 	federation->id = DatumGetUInt64(row->values[0]);
 	federation->local = DatumGetInt32(row->values[1]);
 	federation->residence = residence;
+	federation->has_moved = residence_has_moved(&residence);
 	foreach(cell, sites)
 	{
 		int			site;
@@ -62,6 +63,7 @@ load_federation(void)
 		site = DatumGetInt32(row->values[0]);
 		federation->sites |= SITE_BIT(site);
 		federation->tokens[site] = DatumGetUInt64(row->values[2]);
+		federation->tenures[site] = tenure_read(federation->tokens[site]);
 		federation->names[site] = MemoryContextStrdup(context, TextDatumGetCString(row->values[1]));
 	}
 	return federation;

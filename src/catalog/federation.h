@@ -17,6 +17,7 @@
 typedef uint64 SiteSet;
 
 #define SITE_BIT(site) (UINT64CONST(1) << (site))
+#define ANY_SITE (~UINT64CONST(0))
 #define SITE_IN(site, set) (((set) & SITE_BIT(site)) != 0)
 
 /* The lowest member of "set" that is at least "from", or NO_SITE. */
@@ -47,6 +48,8 @@ typedef struct Federation
 	char	   *names[MAX_SITES];	/* also the names of their foreign servers */
 	uint64		tokens[MAX_SITES];	/* random; tell apart sites that had one
 									 * number */
+	int64		tenures[MAX_SITES]; /* the highest that have been heard of */
+	bool		has_moved;		/* since "residence" was noted */
 	Residence	residence;		/* as this site last noted it */
 } Federation;
 

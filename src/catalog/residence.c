@@ -92,6 +92,14 @@ residence_here(int64 last_tenure)
 }
 
 bool
+residence_has_moved(const Residence *noted)
+{
+	Residence	here = residence_here(0);
+
+	return here.files != noted->files || here.place != noted->place || here.timeline != noted->timeline;
+}
+
+bool
 residence_read(Residence *residence)
 {
 	List	   *rows = catalog_read_all(CATALOG_RESIDENCE);

@@ -40,6 +40,7 @@ extern void residence_init(void);
 
 /* This database as it is now, with a tenure later than "last_tenure". */
 extern Residence residence_here(int64 last_tenure);
+extern bool residence_has_moved(const Residence *noted);
 extern bool residence_read(Residence *residence);
 extern void residence_store(const Residence *residence);
 

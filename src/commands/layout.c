@@ -22,12 +22,14 @@
 #include "commands/locking.h"
 #include "commands/movement.h"
 #include "commands/partitions.h"
+#include "commands/replicas.h"
 #include "commands/sequences.h"
 #include "commands/tablecmds.h"
 #include "commands/unlogged.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "replication/catch_up.h"
 #include "storage/lmgr.h"
 #include "transaction/fault.h"
 #include "transaction/serve.h"
@@ -84,6 +86,7 @@ put_layout(StringInfo out, const Layout *layout)
 
 		put_string(out, fragment->name);
 		put_string(out, fragment->predicate);
+		pq_sendbyte(out, fragment->replication);
 		pq_sendbyte(out, list_length(fragment->sites));
 		foreach(site, fragment->sites)
 			pq_sendbyte(out, lfirst_int(site));
@@ -125,6 +128,7 @@ get_layout(Call *call, Layout *layout)
 
 		fragment->name = unconstify(char *, get_string(in));
 		fragment->predicate = unconstify(char *, get_string(in));
+		fragment->replication = (Replication) get_number(in, 1, REPLICATE_COUNT);
 		for (int nsites = get_number(in, 1, MAX_SITES + 1); nsites > 0; nsites--)
 			fragment->sites = lappend_int(fragment->sites, get_number(in, 1, MAX_SITES));
 		layout->fragments = lappend(layout->fragments, fragment);
@@ -161,6 +165,8 @@ handle_store_layouts(Call *call)
 		else
 			layout_store(change->relid, &change->layout);
 	}
+	foreach(cell, erases ? NIL : relids)
+		copies_begin_anew(lfirst_oid(cell));
 }
 
 void
@@ -438,6 +444,7 @@ carry_out(List *changes)
 	store_layouts(moved, federation_require()->sites, false);
 	fault_point("layout_stored");
 	secure_unlogged_tables(all);
+	check_replication_rules();
 	move_rows(moved);
 	fault_point("rows_moved");
 	foreach(cell, moved)
@@ -465,6 +472,8 @@ layout_change(LayoutChange *change, List *tied)
 					   get_rel_name(change->relid)),
 				errhint("Name table \"%s\" instead, or detach the partition.",
 						get_rel_name(partition_root(change->relid))));
+	if (change != NULL)
+		settle_copies(list_make1_oid(change->relid), MODES_NOT_SYNC);
 	changes = changes_for_tied_tables(change, tied);
 
 	if (change != NULL && change->predicates != NIL)
@@ -525,24 +534,7 @@ layouts_add_site(int site)
 	}
 	store_layouts(unmoved, SITE_BIT(site), false);
 	carry_out(changes);
-}
-
-static void
-replace_lost_fragment(const LayoutChange *change, Fragment *fragment, const char *site)
-{
-	fragment->sites = list_make1_int(local_site());
-
-	/* The table that these are part of has the same fragments. */
-	if (change->layout.method == LAYOUT_GROUP || get_rel_relispartition(change->relid))
-		return;
-	ereport(WARNING,
-			errmsg("fragment \"%s\" of table \"%s\" is lost with site \"%s\"",
-				   fragment->name, get_rel_name(change->relid), site),
-			change->layout.method == LAYOUT_SPLIT ?
-			errdetail("Site \"%s\" now holds it, empty. The other columns of its rows are left without it.",
-					  site_name(local_site())) :
-			errdetail("Site \"%s\" now holds it, empty. The rows derived from it are lost too, and others may still reference them.",
-					  site_name(local_site())));
+	send_policies(site);
 }
 
 /* Returns whether the site had a copy. */
@@ -559,7 +551,7 @@ drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 		had_copy |= list_member_int(fragment->sites, site);
 		fragment->sites = list_delete_int(fragment->sites, site);
 		if (fragment->sites == NIL && is_gone)
-			replace_lost_fragment(change, fragment, name);
+			fragment->sites = list_make1_int(local_site());
 		else if (fragment->sites == NIL)
 			ereport(ERROR,
 					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
@@ -570,19 +562,32 @@ drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 	return had_copy;
 }
 
-/* No row moves: each copy that remains is already whole. */
+/* No row moves, but copies that were behind a site that is gone must agree with its successor. */
 void
-layouts_remove_site(int site, const char *name, bool is_gone)
+layouts_remove_site(int site, const char *name)
 {
+	bool		is_gone = !SITE_IN(site, federation_require()->sites);
 	List	   *changes = NIL;
+	List	   *relids = NIL;
 	ListCell   *cell;
 
 	foreach(cell, global_table_oids())
 	{
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 
-		if (drop_copies(change, site, name, is_gone))
-			changes = lappend(changes, change);
+		if (is_gone)
+		{
+			report_losses(change->relid, &change->layout, site, name);
+			choose_successors(&change->layout, site);
+		}
+		if (!drop_copies(change, site, name, is_gone))
+			continue;
+		changes = lappend(changes, change);
+		relids = lappend_oid(relids, change->relid);
 	}
+	if (!is_gone)
+		settle_copies(relids, MODES_NOT_SYNC);
 	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), false);
+	if (is_gone)
+		(void) copy_from_firsts(storing_family(relids, MODES_NOT_SYNC), MODES_NOT_SYNC);
 }

@@ -6,6 +6,7 @@
 
 #include "commands/orphans.h"
 #include "commands/site_session.h"
+#include "transaction/quorum_commit.h"
 #include "transaction/recovery.h"
 #include "transaction/site_sql.h"
 #include "transaction/stamping.h"
@@ -66,7 +67,11 @@ add_orphans_at(List *orphans, int site, SiteSet origins)
 static Stamp
 find_commit(const Orphan *orphan, SiteSet sites, SiteSet *unsure)
 {
+	uint64		verdict = orphan->id.voters != 0 ? quorum_verdict(&orphan->id) : VERDICT_ORIGINS;
+
 	*unsure = 0;
+	if (verdict != VERDICT_UNKNOWN && verdict != VERDICT_ORIGINS)
+		return verdict == VERDICT_ABORT ? 0 : verdict;
 	foreach_site(site, sites & ~orphan->holders)
 	{
 		char	   *gid = quote_literal_cstr(orphan->gid);

@@ -20,6 +20,7 @@
 #include "commands/rejoin_checks.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
+#include "replication/restored.h"
 #include "storage/lmgr.h"
 #include "transaction/fence.h"
 #include "transaction/greeting.h"
@@ -111,6 +112,7 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	settle_orphans(local_site(), working | SITE_BIT(local_site()));
 	settle_restored(working);
 	mend_catalog();
+	restore_copies(working);
 	sequences_skip_stored_at(working | SITE_BIT(local_site()));
 	if (is_from_dump)
 		refill_views(working == other_sites());

@@ -15,6 +15,7 @@
 #include "commands/local_sql.h"
 #include "commands/locking.h"
 #include "commands/orphans.h"
+#include "commands/replicas.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "libpq/pqformat.h"
@@ -229,6 +230,7 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	site = number_for_new_site(name);
 	check_new_site(name, options);
 	lock_tables_everywhere(global_table_oids(), AccessExclusiveLock);
+	settle_copies(tables_with_modes(MODES_NOT_SYNC), MODES_NOT_SYNC);
 
 	site_store(site, name, random_token(), options);
 	send_sites(SITE_BIT(site), federation_require()->sites, false);
@@ -307,7 +309,7 @@ remove_last_site(const char *name)
 				errmsg("site \"%s\" cannot remove itself while others remain", name),
 				errhint("Call ddb.remove_site() at another site."));
 	lock_federation();
-	layouts_remove_site(local_site(), name, false);
+	layouts_remove_site(local_site(), name);
 	leave_federation();
 }
 
@@ -363,7 +365,7 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	lock_federation();
 	relids = global_table_oids();
 	lock_tables_everywhere(relids, AccessExclusiveLock);
-	layouts_remove_site(site, name, is_gone);
+	layouts_remove_site(site, name);
 
 	/* The others take note of how far its sequences have got. */
 	if (!is_gone)

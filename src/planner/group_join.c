@@ -156,7 +156,7 @@ nearest_group(const GlobalTable *table)
 	{
 		GlobalTable *rows = ((ColumnGroup *) lfirst(cell))->rows;
 
-		if (bms_equal(rows->local_homes, rows->all_homes))
+		if (bms_equal(rows->readable_homes, rows->all_homes))
 			return lfirst(cell);
 		if (partly_here == NULL && !bms_is_empty(rows->local_homes))
 			partly_here = lfirst(cell);

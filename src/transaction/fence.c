@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/store.h"
+#include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "transaction/fence.h"
@@ -21,6 +22,7 @@
 #include "transaction/participant.h"
 #include "transaction/shared_area.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -147,11 +149,7 @@ fence_note_refusal(void)
 static bool
 has_moved(void)
 {
-	const Residence *noted = &federation_require()->residence;
-	Residence	here = residence_here(0);
-
-	return here.files != noted->files || here.place != noted->place ||
-		here.timeline != noted->timeline;
+	return residence_has_moved(&federation_require()->residence);
 }
 
 /* A standby has nothing to find out, as it uses no other site. */
@@ -279,9 +277,15 @@ refuse_if_fenced(Fence fence, int sqlstate, const char *action)
 }
 
 void
-fence_check_may_call(void)
+fence_check_open(void)
 {
 	refuse_if_fenced(find_fence(false), ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "use the federation");
+}
+
+void
+fence_check_may_call(void)
+{
+	fence_check_open();
 	if (RecoveryInProgress())
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -299,6 +303,38 @@ fence_check_may_serve(void)
 		ereport(ERROR,
 				errcode(ERRCODE_CANNOT_CONNECT_NOW),
 				errmsg("cannot work for another site: this server is a standby"));
+}
+
+/* One that has just taken over is about to get a new tenure, which the receiver may hear of first. */
+void
+put_tenures(StringInfo out, int receiver)
+{
+	const Federation *federation = federation_require();
+
+	pq_sendint64(out, federation->has_moved ? TENURE_ENDED : federation->residence.tenure);
+	pq_sendint64(out, federation->tenures[receiver]);
+}
+
+/* These catch an old primary that was cut off, and has kept running. */
+void
+check_tenures(StringInfo in, int sender)
+{
+	int64		senders = pq_getmsgint64(in);
+	int64		ours = pq_getmsgint64(in);
+
+	if (federation_get() == NULL)
+		return;
+	if (senders < federation_get()->tenures[sender])
+		ereport(ERROR,
+				errcode(ERRCODE_SQLSERVER_REJECTED_ESTABLISHMENT_OF_SQLCONNECTION),
+				errmsg("another database has taken the place of the calling site"));
+	if (ours <= federation_get()->residence.tenure)
+		return;
+	AcceptInvalidationMessages();
+	if (ours <= federation_require()->residence.tenure)
+		return;
+	fence_note_refusal();
+	refuse_if_fenced(FENCE_REPLACED, ERRCODE_CANNOT_CONNECT_NOW, "work for another site");
 }
 
 void

@@ -80,8 +80,15 @@ $manchester->sql(<<'SQL');
 INSERT INTO genre VALUES ('verse');
 DELETE FROM genre WHERE name = 'farce';
 INSERT INTO author (city, name) VALUES ('London', 'late'), ('London', 'later');
+UPDATE review SET stars = 5 WHERE id = 1;
+UPDATE shelf SET books = 21 WHERE id = 2;
 SQL
+$manchester->sql('SELECT ddb.wait_for_replicas()');
 my $later = library_contents($london);
+
+# Its primary copy goes back to the dump, and the replica follows.
+$manchester->sql('INSERT INTO review VALUES (4, 4)');
+$manchester->sql('SELECT ddb.wait_for_replicas()');
 $manchester->sql('CREATE DATABASE second');
 run_client('pg_restore', $manchester, 'second', "$directory/manchester");
 $manchester->restart;

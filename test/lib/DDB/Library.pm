@@ -11,13 +11,13 @@ use Test::More;
 
 our @EXPORT = qw(make_library library_contents library_works);
 
-my @tables = qw(genre author book loan edition);
+my @tables = qw(genre author book loan edition review shelf);
 
 sub make_library
 {
 	my ($site) = @_;
 
-	return $site->sql(<<'SQL');
+	$site->sql(<<'SQL');
 CREATE TYPE binding AS ENUM ('paper', 'cloth');
 CREATE TABLE genre (name text PRIMARY KEY);
 CREATE TABLE author (id serial PRIMARY KEY, city text NOT NULL, name text UNIQUE);
@@ -27,6 +27,8 @@ CREATE TABLE loan (book int REFERENCES book ON DELETE CASCADE, day int) PARTITIO
 CREATE TABLE early_loan PARTITION OF loan FOR VALUES FROM (0) TO (10);
 CREATE TABLE late_loan PARTITION OF loan DEFAULT;
 CREATE TABLE edition (id serial PRIMARY KEY, binding binding, price int);
+CREATE TABLE review (id int PRIMARY KEY, stars int);
+CREATE TABLE shelf (id int PRIMARY KEY, books int);
 
 INSERT INTO genre VALUES ('crime'), ('farce');
 INSERT INTO author (city, name)
@@ -34,6 +36,8 @@ INSERT INTO author (city, name)
 INSERT INTO book (author, genre) SELECT id, 'crime' FROM author;
 INSERT INTO loan SELECT id, 21 - id FROM book;
 INSERT INTO edition (binding, price) VALUES ('paper', 5), ('cloth', 20);
+INSERT INTO review VALUES (1, 1), (2, 2);
+INSERT INTO shelf VALUES (1, 10), (2, 20);
 
 SELECT ddb.replicate('genre');
 SELECT ddb.distribute('author', ddb.fragment('south', '{london}', $$city = 'London'$$),
@@ -42,9 +46,14 @@ SELECT ddb.distribute_by_parent('book', 'author');
 SELECT ddb.distribute_by_hash('loan', 'day');
 SELECT ddb.distribute('edition', ddb.fragment('design', '{london}', columns => '{binding}'),
 	ddb.fragment('sales', '{manchester}', columns => '{price}'));
+SELECT ddb.distribute('review', ddb.fragment('odd', '{london,manchester}', 'id % 2 = 1', replication => 'async'),
+	ddb.fragment('even', '{manchester,london}', replication => 'async'));
+SELECT ddb.replicate('shelf', 'merge');
 CREATE VIEW busy AS SELECT author, count(*) FROM book JOIN loan ON book = id GROUP BY 1;
 CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM loan;
 SQL
+	$site->sql('UPDATE review SET stars = stars + 1; UPDATE shelf SET books = 11 WHERE id = 1');
+	return $site->sql('SELECT ddb.wait_for_replicas()');
 }
 
 sub library_contents
@@ -62,6 +71,8 @@ sub library_works
 	my ($site) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
+	$site->sql('UPDATE review SET stars = 0; UPDATE shelf SET books = books + 1');
+	$site->sql('SELECT ddb.wait_for_replicas()');
 	is_sound($site, @tables);
 	is( $site->sql(
 			q{INSERT INTO author (city) SELECT 'Leeds' FROM generate_series(1, 5);
