@@ -121,7 +121,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 	/* At a site, such a change takes the federation's lock, which the fence stops. */
 	if (ddb_preloaded)
 	{
-		if (classid == RelationRelationId && (access == OAT_TRUNCATE || access == OAT_POST_ALTER) &&
+		if (classid == RelationRelationId && (access == OAT_TRUNCATE || access == OAT_POST_ALTER || (access == OAT_POST_CREATE && subid > 0)) &&
 			federation_is_restored())
 			refuse_if_global(objid);
 		return;

@@ -242,7 +242,7 @@ take_over_from_others(int source)
 {
 	LOCKTAG		tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relid(CATALOG_FEED), source, 0);
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, source, 0xddc);
 	if (LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL)
 		return;
 	end_sessions_with_lock(&tag, ExclusiveLock);

@@ -36,6 +36,7 @@ typedef struct Verdict
 	Fence		fence;
 	bool		is_at_address;	/* or at least, no other is */
 	bool		has_greeted;
+	int			own_host;
 	SiteSet		answered;
 } Verdict;
 
@@ -115,6 +116,7 @@ share_verdict(Verdict news)
 		((Verdicts *) area.memory)->changes++;
 	}
 	verdict->is_at_address |= news.is_at_address;
+	verdict->own_host = Max(verdict->own_host, news.own_host);
 	verdict->has_greeted |= news.has_greeted;
 	verdict->answered |= news.answered;
 	news = *verdict;
@@ -195,6 +197,7 @@ try_own_address(Verdict verdict)
 	if (occupancy.holder != NULL)
 		verdict.fence = has_moved() ? FENCE_COPY : FENCE_REPLACED;
 	verdict.is_at_address = occupancy.own_host >= 0 || !has_moved();
+	verdict.own_host = occupancy.own_host;
 	verdict = share_verdict(verdict);
 	if (verdict.fence == FENCE_NONE && !verdict.is_at_address)
 		verdict.fence = FENCE_UNCONFIRMED;
@@ -409,12 +412,10 @@ make_fence_last(const Verdict *verdict)
 static void
 settle_in(const Verdict *verdict)
 {
-	int			host = address_occupancy(local_site(), GREETING_PATIENCE_MS).own_host;
-
 	if (!lock_residence(verdict))
 		return;
-	if (host > 0)
-		site_prefer_host(local_site(), host);
+	if (verdict->own_host > 0)
+		site_prefer_host(local_site(), verdict->own_host);
 	fence_take_residence(federation_require()->residence.tenure);
 	fence_resume_at_commit();
 	worker_commit();
