@@ -13,7 +13,6 @@
 #include "catalog/store.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
-#include "postmaster/postmaster.h"
 #include "storage/fd.h"
 #include "storage/lmgr.h"
 #include "utils/timestamp.h"
@@ -83,7 +82,7 @@ residence_here(int64 last_tenure)
 	here.lineage = hash_text(psprintf(UINT64_FORMAT " %u " INT64_FORMAT, GetSystemIdentifier(),
 									  MyDatabaseId, restored_at));
 	here.files = stat("PG_VERSION", &status) == 0 ? status.st_ino : 0;
-	here.place = hash_text(psprintf("%s %d %s", machine, PostPortNumber, DataDir));
+	here.place = hash_text(psprintf("%s %s", machine, DataDir));
 	here.timeline = RecoveryInProgress() ? 0 : GetWALInsertionTimeLine();
 
 	/* A count alone would start again from an old backup's. */

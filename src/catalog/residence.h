@@ -29,7 +29,7 @@ typedef struct Residence
 	uint64		lineage;		/* shared only with its standbys and plain
 								 * copies of its files */
 	uint64		files;			/* differs for those too */
-	uint64		place;			/* machine, port and directory */
+	uint64		place;			/* machine and directory */
 	uint32		timeline;		/* 0 on a standby */
 	int64		tenure;
 	Fence		fence;			/* once it has found out */

@@ -256,6 +256,7 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 	require_preloaded();
 	if (site_is_fenced())
 	{
+		fence_keep();
 		site_store_address(name, options);
 		PG_RETURN_VOID();
 	}

@@ -28,6 +28,9 @@
 /* Far less than deadlock_timeout, so that a batch gives way and a user's transaction does not. */
 #define LOCK_TIMEOUT "200ms"
 
+/* Only advisory locks end with their session.  Those of users have the classes 1 and 2. */
+#define SOURCE_LOCK_CLASS 0xdd5a
+
 typedef struct Receiver
 {
 	GlobalTable *table;
@@ -242,7 +245,7 @@ take_over_from_others(int source)
 {
 	LOCKTAG		tag;
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, source, 0xddc);
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, source, SOURCE_LOCK_CLASS);
 	if (LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL)
 		return;
 	end_sessions_with_lock(&tag, ExclusiveLock);

@@ -194,7 +194,8 @@ try_own_address(Verdict verdict)
 {
 	Occupancy	occupancy = address_occupancy(local_site(), GREETING_PATIENCE_MS);
 
-	if (occupancy.holder != NULL)
+	/* One with an earlier tenure has yet to find out that this one replaced it. */
+	if (occupancy.holders_tenure >= verdict.tenure)
 		verdict.fence = has_moved() ? FENCE_COPY : FENCE_REPLACED;
 	verdict.is_at_address = occupancy.own_host >= 0 || !has_moved();
 	verdict.own_host = occupancy.own_host;
@@ -406,6 +407,17 @@ make_fence_last(const Verdict *verdict)
 	residence_store(&residence);
 	if (verdict->fence == FENCE_REMOVED)
 		tenure_store(federation_require()->tokens[local_site()], TENURE_ENDED);
+}
+
+void
+fence_keep(void)
+{
+	Verdict		verdict = verdict_so_far();
+
+	if (verdict.fence != FENCE_NONE)
+		return;
+	verdict.fence = FENCE_COPY;
+	make_fence_last(&verdict);
 }
 
 /* Such as a standby that was promoted.  The others will try its host first. */

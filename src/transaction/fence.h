@@ -40,6 +40,9 @@ extern void fence_take_residence(int64 last_tenure);
 /* The same for a database that is a copy of a site, or was one. */
 extern void fence_lift(void);
 
+/* In a fenced database: from now on only fence_lift opens it, wherever its address leads. */
+extern void fence_keep(void);
+
 /* Have the jobs that were dropped behind the fence taken up again. */
 extern void fence_resume_at_commit(void);
 

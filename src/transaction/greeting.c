@@ -68,7 +68,8 @@ address_occupancy(int site, int patience_ms)
 	Occupancy	occupancy = {.own_host = -1};
 	List	   *options = site_options(site);
 	List	   *inquiries = NIL;
-	char	   *question = psprintf("SELECT ddb.instance(), ddb.is_site('" INT64_FORMAT "', %d)",
+	char	   *question = psprintf("SELECT ddb.instance(), ddb.is_site('" INT64_FORMAT "', %d),"
+									" (SELECT coalesce(max(tenure), 0) FROM ddb.residence_catalog)",
 									(int64) federation_require()->id, site);
 	ListCell   *cell;
 
@@ -82,13 +83,17 @@ address_occupancy(int site, int patience_ms)
 	inquiries_ask_once(inquiries, question, patience_ms);
 	foreach(cell, inquiries)
 	{
-		if (!answered(lfirst(cell), 2))
+		if (!answered(lfirst(cell), 3))
 			continue;
 		occupancy.is_reached = true;
 		if (strcmp(answer(lfirst(cell), 0), instance_name()) == 0)
 			occupancy.own_host = occupancy.own_host < 0 ? foreach_current_index(cell) : occupancy.own_host;
-		else if (strcmp(answer(lfirst(cell), 1), "t") == 0)
+		else if (strcmp(answer(lfirst(cell), 1), "t") == 0 &&
+				 pg_strtoint64(answer(lfirst(cell), 2)) > occupancy.holders_tenure)
+		{
 			occupancy.holder = answer(lfirst(cell), 0);
+			occupancy.holders_tenure = pg_strtoint64(answer(lfirst(cell), 2));
+		}
 	}
 	return occupancy;
 }

@@ -16,6 +16,7 @@ typedef struct Occupancy
 {
 	int			own_host;		/* that leads to this database, from 0; or -1 */
 	char	   *holder;			/* another database that acts as the site */
+	int64		holders_tenure;
 	bool		is_reached;		/* some database with ddb is there */
 } Occupancy;
 

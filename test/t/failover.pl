@@ -40,6 +40,16 @@ is($clone->sql('INSERT INTO memo VALUES (1); TABLE memo'),
 	1, 'its ordinary tables work');
 $clone->stop;
 
+my $staging = $manchester->clone('staging', from => 'clone', has_streaming => 1);
+$manchester->stop;
+$staging->promote;
+fails_with($staging, 'TABLE genre', '55000', qr/does not lead/,
+	'a promoted standby at another address is fenced');
+$staging->sql("SELECT ddb.alter_site('manchester', '${\ $staging->conninfo}')");
+fails_with($staging, 'TABLE genre', '55000', qr/copy of/, 'also when it is given that address');
+$staging->stop;
+$manchester->start;
+
 # Hot standby.
 my $standby = $manchester->clone('standby', has_streaming => 1);
 is($standby->sql('SELECT id FROM book WHERE id > 100'),
