@@ -118,7 +118,10 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 	if (access == OAT_NAMESPACE_SEARCH || access == OAT_FUNCTION_EXECUTE)
 		return;
 
-	/* At a site, such a change takes the federation's lock, which the fence stops. */
+	/*
+	 * At a site, such a change takes the federation's lock, which the fence
+	 * stops.
+	 */
 	if (ddb_preloaded)
 	{
 		if (classid == RelationRelationId && (access == OAT_TRUNCATE || access == OAT_POST_ALTER || (access == OAT_POST_CREATE && subid > 0)) &&

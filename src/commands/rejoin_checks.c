@@ -114,7 +114,7 @@ first_unmatched(List *rows, List *others)
 
 		foreach(other, others)
 			is_matched |= strcmp(linitial(lfirst(row)), linitial(lfirst(other))) == 0 &&
-				strcmp(lsecond(lfirst(row)), lsecond(lfirst(other))) == 0;
+			strcmp(lsecond(lfirst(row)), lsecond(lfirst(other))) == 0;
 		if (!is_matched)
 			return linitial(lfirst(row));
 	}

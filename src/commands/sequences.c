@@ -239,7 +239,7 @@ furthest_issued(const GlobalSequence *sequence)
 
 static int64
 furthest_in_column(const GlobalSequence *sequence, Oid relid, const char *name, SiteSet sites,
-int64 reached)
+				   int64 reached)
 {
 	const char *column = quote_identifier(name);
 	char	   *sql = psprintf("SELECT %s(%s) FROM %s WHERE %s %s '" INT64_FORMAT "'::int8",

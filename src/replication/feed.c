@@ -394,7 +394,10 @@ run_feeds(void)
 	SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 
-	/* A site that refuses a lane may have told of a fence; see fence_note_refusal. */
+	/*
+	 * A site that refuses a lane may have told of a fence; see
+	 * fence_note_refusal.
+	 */
 	while (!is_last && !site_is_fenced())
 	{
 		TimestampTz now = GetCurrentTimestamp();

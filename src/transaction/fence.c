@@ -194,7 +194,10 @@ try_own_address(Verdict verdict)
 {
 	Occupancy	occupancy = address_occupancy(local_site(), GREETING_PATIENCE_MS);
 
-	/* One with an earlier tenure has yet to find out that this one replaced it. */
+	/*
+	 * One with an earlier tenure has yet to find out that this one replaced
+	 * it.
+	 */
 	if (occupancy.holders_tenure >= verdict.tenure)
 		verdict.fence = has_moved() ? FENCE_COPY : FENCE_REPLACED;
 	verdict.is_at_address = occupancy.own_host >= 0 || !has_moved();

@@ -8,7 +8,8 @@ use DDB::Library;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my @sites = start_sites(names => [qw(london manchester)],
+my @sites = start_sites(
+	names => [qw(london manchester)],
 	conf => "wal_level = replica\nmax_wal_senders = 2\n");
 my ($london, $manchester) = @sites;
 my $directory = PostgreSQL::Test::Utils::tempdir;
@@ -37,32 +38,49 @@ sub move
 }
 
 # What the clients write.
-is(run_client('psql', $london, 'postgres', '-Xc', '\copy (TABLE author) TO stdout') =~ tr/\n//,
-	19, '\copy of a query gives all rows');
-is(run_client('psql', $london, 'postgres', '-Xc', '\copy author TO stdout') =~ tr/\n//,
-	19, 'and so does that of a table');
-is(() = run_client('pg_dump', $london, 'postgres', qw(-a -t author --inserts)) =~ /^INSERT/mg,
-	10, 'pg_dump gives the rows of its site');
+is( run_client('psql', $london, 'postgres', '-Xc',
+		'\copy (TABLE author) TO stdout') =~ tr/\n//,
+	19,
+	'\copy of a query gives all rows');
+is( run_client('psql', $london, 'postgres', '-Xc', '\copy author TO stdout') =~
+	  tr/\n//,
+	19,
+	'and so does that of a table');
+is( () =
+	  run_client('pg_dump', $london, 'postgres', qw(-a -t author --inserts)) =~
+	  /^INSERT/mg,
+	10,
+	'pg_dump gives the rows of its site');
 
 $_->backup('base') foreach @sites;
 run_client('pg_dump', $london, 'postgres', -f => "$directory/london.sql");
-run_client('pg_dump', $manchester, 'postgres', qw(-Fd -j2 -f), "$directory/manchester");
-is($london->sql(q{SELECT string_agg(site, ' ') FROM ddb.create_restore_point('noon')}),
-	'london manchester', 'a restore point is made at every site');
+run_client('pg_dump', $manchester, 'postgres', qw(-Fd -j2 -f),
+	"$directory/manchester");
+is( $london->sql(
+		q{SELECT string_agg(site, ' ') FROM ddb.create_restore_point('noon')}),
+	'london manchester',
+	'a restore point is made at every site');
 
 # A second federation, from the dumps.
 $_->sql('CREATE DATABASE restored') foreach @sites;
 my @copies = map { $_->session(dbname => 'restored') } @sites;
 $copies[0]->sql('SELECT FROM pg_class');
 run_client('psql', $london, 'restored', qw(-X1 -f), "$directory/london.sql");
-run_client('pg_restore', $manchester, 'restored', '-j2', "$directory/manchester");
+run_client('pg_restore', $manchester, 'restored', '-j2',
+	"$directory/manchester");
 
 fails_with($copies[0], $_, '55000', qr/restored from a dump.*ddb\.rejoin/s)
   foreach 'TABLE author', 'TABLE totals', 'DELETE FROM genre', 'TRUNCATE loan';
-fails_with($copies[0], 'SELECT ddb.rejoin()', '55006', qr/own address/,
+fails_with(
+	$copies[0], 'SELECT ddb.rejoin()',
+	'55006',
+	qr/own address/,
 	'a copy does not take the place of a working site');
 move($copies[0], 'london', $london->conninfo('restored'));
-fails_with($copies[0], 'SELECT ddb.rejoin()', '55006', qr/"manchester" uses it/,
+fails_with(
+	$copies[0], 'SELECT ddb.rejoin()',
+	'55006',
+	qr/"manchester" uses it/,
 	'nor does it while another site uses that one');
 
 foreach my $copy (@copies)
@@ -73,7 +91,8 @@ foreach my $copy (@copies)
 is(library_contents($_), $original, 'restored dumps give the same tables')
   foreach @copies;
 library_works($copies[1]);
-is(library_contents($london), $original, 'and the first federation is untouched');
+is(library_contents($london),
+	$original, 'and the first federation is untouched');
 
 # One site is restored, while the other has gone on.
 $manchester->sql(<<'SQL');
@@ -92,31 +111,47 @@ $manchester->sql('SELECT ddb.wait_for_replicas()');
 $manchester->sql('CREATE DATABASE second');
 run_client('pg_restore', $manchester, 'second', "$directory/manchester");
 $manchester->restart;
-$manchester->session(dbname => 'second')->sql('DROP DATABASE postgres WITH (FORCE)');
+$manchester->session(dbname => 'second')
+  ->sql('DROP DATABASE postgres WITH (FORCE)');
 
 my $second = $manchester->session(dbname => 'second');
 move($second, 'manchester', $manchester->conninfo('second'));
-fails_with($second, 'BEGIN; SET LOCAL check_function_bodies = off;'
+fails_with(
+	$second,
+	'BEGIN; SET LOCAL check_function_bodies = off;'
 	  . q{SELECT set_config('search_path', '', true); ALTER TABLE public.genre ADD x int; SELECT ddb.rejoin()},
-	'55000', qr/public\.genre is not the same/, 'a backup of another schema cannot rejoin');
+	'55000',
+	qr/public\.genre is not the same/,
+	'a backup of another schema cannot rejoin');
 $second->sql('ROLLBACK');
 $second->sql('SELECT ddb.rejoin(); REFRESH MATERIALIZED VIEW totals');
 is(library_contents($_), $later, 'a restored site catches up on its copies')
   foreach $london, $second;
 library_works($second);
 
-fails_with($london,
+fails_with(
+	$london,
 	q{SET check_function_bodies = off; SELECT set_config('search_path', '', false); DROP TABLE public.loan},
-	'0A000', qr/empty database/, 'a restore drops nothing at a working site');
+	'0A000',
+	qr/empty database/,
+	'a restore drops nothing at a working site');
 
 # Point-in-time recovery, of all sites.
 $_->stop foreach @sites;
 my @recovered = map {
-	$_->clone($_->name . '_at_noon', from => 'base', has_restoring => 1, standby => 0,
-		conf => "recovery_target_name = 'noon'\nrecovery_target_action = promote\narchive_mode = off")
+	$_->clone(
+		$_->name . '_at_noon',
+		from => 'base',
+		has_restoring => 1,
+		standby => 0,
+		conf =>
+		  "recovery_target_name = 'noon'\nrecovery_target_action = promote\narchive_mode = off"
+	)
 } @sites;
 $_->wait_until('SELECT NOT pg_is_in_recovery()') foreach @recovered;
-fails_with($recovered[0], 'TABLE genre', '55000', qr/copy of site/,
+fails_with(
+	$recovered[0], 'TABLE genre', '55000',
+	qr/copy of site/,
 	'a recovered site is fenced');
 foreach my $copy (@recovered)
 {

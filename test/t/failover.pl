@@ -40,13 +40,17 @@ is($clone->sql('INSERT INTO memo VALUES (1); TABLE memo'),
 	1, 'its ordinary tables work');
 $clone->stop;
 
-my $staging = $manchester->clone('staging', from => 'clone', has_streaming => 1);
+my $staging =
+  $manchester->clone('staging', from => 'clone', has_streaming => 1);
 $manchester->stop;
 $staging->promote;
-fails_with($staging, 'TABLE genre', '55000', qr/does not lead/,
+fails_with(
+	$staging, 'TABLE genre', '55000',
+	qr/does not lead/,
 	'a promoted standby at another address is fenced');
 $staging->sql("SELECT ddb.alter_site('manchester', '${\ $staging->conninfo}')");
-fails_with($staging, 'TABLE genre', '55000', qr/copy of/, 'also when it is given that address');
+fails_with($staging, 'TABLE genre', '55000', qr/copy of/,
+	'also when it is given that address');
 $staging->stop;
 $manchester->start;
 
@@ -110,23 +114,30 @@ $edinburgh->backup('old');
 $london->sql(q{INSERT INTO tally VALUES (1); INSERT INTO book VALUES (2)});
 $edinburgh->stop;
 my $restored = $edinburgh->clone('restored', from => 'old');
-$restored->sql("SELECT ddb.alter_site('edinburgh', '${\ $restored->conninfo}')");
+$restored->sql(
+	"SELECT ddb.alter_site('edinburgh', '${\ $restored->conninfo}')");
 $london->stop;
-fails_with($restored, 'SELECT ddb.rejoin()', '08', qr/london/,
-	'rejoining needs the other sites');
+fails_with($restored, 'SELECT ddb.rejoin()',
+	'08', qr/london/, 'rejoining needs the other sites');
 $london->start;
 $restored->sql('SELECT ddb.rejoin()');
-is_stored([$restored], $_->[0], [ $_->[1] ], "a restored copy of $_->[0] is current")
-  foreach [ tally => 1 ], [ book => 2 ];
-is($london->sql('INSERT INTO tally VALUES (2); SELECT count(*) FROM tally'), 2, 'and it votes');
+is_stored(
+	[$restored], $_->[0],
+	[ $_->[1] ],
+	"a restored copy of $_->[0] is current"
+) foreach [ tally => 1 ], [ book => 2 ];
+is($london->sql('INSERT INTO tally VALUES (2); SELECT count(*) FROM tally'),
+	2, 'and it votes');
 
 # The origin of a commit is lost, when it has told one participant.
 $standby->sql('CREATE TABLE note (id int PRIMARY KEY)');
 $standby->sql(q{SELECT ddb.replicate('note', 'async')});
 $standby->attempt(
-	q{SET ddb.crash_at = 'between_commits'; INSERT INTO genre VALUES ('satire')});
+	q{SET ddb.crash_at = 'between_commits'; INSERT INTO genre VALUES ('satire')}
+);
 $standby->crash;
-my $removal = $london->attempt(q{SELECT ddb.remove_site('manchester', force => true)});
+my $removal =
+  $london->attempt(q{SELECT ddb.remove_site('manchester', force => true)});
 like($removal->{messages}, $_, "force reports $_")
   foreach qr/committed a transaction/, qr/"high" of table "book" is lost/,
   qr/"note" loses any changes/;
@@ -151,8 +162,11 @@ is($standby->sql('SELECT sum(id) FROM book'), 113, 'it can be added afresh');
 $restored->attempt(
 	q{SET ddb.crash_at = 'after_commit'; INSERT INTO genre VALUES ('saga')});
 $restored->crash;
-like($london->attempt(q{SELECT ddb.remove_site('edinburgh', force => true)})->{messages},
-	qr/rolled back a transaction/, 'a commit that nobody was told of is rolled back');
+like(
+	$london->attempt(q{SELECT ddb.remove_site('edinburgh', force => true)})
+	  ->{messages},
+	qr/rolled back a transaction/,
+	'a commit that nobody was told of is rolled back');
 is($standby->sql('SELECT count(*) FROM genre'), 3, 'at every site');
 $restored->start;
 is_fenced($restored, qr/removed/, 'from its start, a removed site');

@@ -172,8 +172,7 @@ ok( $manchester->wait_until(
 		q{SELECT bool_or(reason LIKE '%timeline%') FROM ddb.transactions}),
 	'abort is not presumed across timelines');
 
-$manchester->sql(
-	sprintf q{ROLLBACK PREPARED '%s'},
+$manchester->sql(sprintf q{ROLLBACK PREPARED '%s'},
 	$manchester->sql('SELECT gid FROM ddb.transactions'));
 $london->sql('SELECT ddb.settle()');
 settles_as(0, 'settled by hand, and by ddb.settle');

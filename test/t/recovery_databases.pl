@@ -115,8 +115,7 @@ like(
 	qr/another database/,
 	'a stranger at the address of the origin is not believed');
 fails_with(
-	$participant,
-	q{SELECT ddb.remove_site('origin')},
+	$participant, q{SELECT ddb.remove_site('origin')},
 	'55000',
 	qr/COMMIT PREPARED/,
 	'only force removes a site while its transaction is in doubt');

@@ -52,7 +52,9 @@ SELECT ddb.replicate('shelf', 'merge');
 CREATE VIEW busy AS SELECT author, count(*) FROM book JOIN loan ON book = id GROUP BY 1;
 CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM loan;
 SQL
-	$site->sql('UPDATE review SET stars = stars + 1; UPDATE shelf SET books = 11 WHERE id = 1');
+	$site->sql(
+		'UPDATE review SET stars = stars + 1; UPDATE shelf SET books = 11 WHERE id = 1'
+	);
 	return $site->sql('SELECT ddb.wait_for_replicas()');
 }
 
@@ -71,7 +73,8 @@ sub library_works
 	my ($site) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
-	$site->sql('UPDATE review SET stars = 0; UPDATE shelf SET books = books + 1');
+	$site->sql(
+		'UPDATE review SET stars = 0; UPDATE shelf SET books = books + 1');
 	$site->sql('SELECT ddb.wait_for_replicas()');
 	is_sound($site, @tables);
 	is( $site->sql(

@@ -28,7 +28,8 @@ my @running;
 sub create
 {
 	my ($class, $name, %options) = @_;
-	my $self = $class->new($name, $options{installation} ? (install_path => $options{installation}) : ());
+	my $self = $class->new($name,
+		$options{installation} ? (install_path => $options{installation}) : ());
 
 	$self->_make_data_directory(@{ $options{initdb} // [] });
 	$self->append_conf(
@@ -50,7 +51,8 @@ sub _make_data_directory
 {
 	my ($self, @arguments) = @_;
 	my $template = join '_',
-	  "$PostgreSQL::Test::Utils::tmp_check/template", $self->name, $self->pg_version->major, @arguments;
+	  "$PostgreSQL::Test::Utils::tmp_check/template", $self->name,
+	  $self->pg_version->major, @arguments;
 
 	return system_or_bail('cp', '-a', $template, $self->data_dir)
 	  if -d $template;
