@@ -13,6 +13,9 @@
 #include "replication/walsender.h"
 #include "utils/guc.h"
 
+/* It stays set while a function or REFRESH has a search_path of its own. */
+static bool began_restore = false;
+
 static bool
 has_no_search_path(void)
 {
@@ -37,13 +40,16 @@ session_is_restore(void)
 bool
 session_restores_site(void)
 {
-	return session_is_restore() && federation_get() == NULL && any_site_has_server();
+	return began_restore && !check_function_bodies && federation_get() == NULL && any_site_has_server();
 }
 
 /* A parallel restore may make a partitioned table's foreign keys before it loads the rows. */
 void
 dump_session_note_setting(const char *name)
 {
-	if (name != NULL && strcmp(name, "check_function_bodies") == 0 && session_restores_site() && superuser())
+	if (name == NULL || strcmp(name, "check_function_bodies") != 0)
+		return;
+	began_restore = session_is_restore();
+	if (session_restores_site() && superuser())
 		SetConfigOption("session_replication_role", "replica", PGC_SUSET, PGC_S_SESSION);
 }

@@ -118,8 +118,8 @@ my $second = $manchester->session(dbname => 'second');
 move($second, 'manchester', $manchester->conninfo('second'));
 fails_with(
 	$second,
-	'BEGIN; SET LOCAL check_function_bodies = off;'
-	  . q{SELECT set_config('search_path', '', true); ALTER TABLE public.genre ADD x int; SELECT ddb.rejoin()},
+	q{BEGIN; SELECT set_config('search_path', '', true); SET LOCAL check_function_bodies = off;
+	 ALTER TABLE public.genre ADD x int; SELECT ddb.rejoin()},
 	'55000',
 	qr/public\.genre is not the same/,
 	'a backup of another schema cannot rejoin');

@@ -28,6 +28,10 @@ $london->stop;
 $manchester->sql(
 	'INSERT INTO review VALUES (4, 4); UPDATE shelf SET books = 21 WHERE id = 2'
 );
+
+# PostgreSQL 15.20 gives every column an option that 18.6 cannot restore.
+$manchester->sql(
+	q{UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'});
 $_->stop foreach $manchester, $upgraded;
 $london->start;
 
@@ -43,7 +47,8 @@ command_ok(
 		-p => $manchester->port,
 		-P => $upgraded->port
 	],
-	'pg_upgrade');
+	'pg_upgrade')
+  or diag map { slurp_file($_) =~ /^pg_restore: error.*/msg } glob $upgraded->data_dir . '/pg_upgrade_output.d/*/log/*';
 chdir $ENV{TESTDIR} or die "could not change directory: $!\n";
 
 $upgraded->start;
