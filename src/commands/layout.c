@@ -126,15 +126,18 @@ get_layout(Call *call, Layout *layout)
 	{
 		Fragment   *fragment = palloc0(sizeof(Fragment));
 
-		fragment->name = unconstify(char *, get_string(in));
+		fragment->name = unconstify(char *, get_required_string(in));
 		fragment->predicate = unconstify(char *, get_string(in));
 		fragment->replication = (Replication) get_number(in, 1, REPLICATE_COUNT);
 		for (int nsites = get_number(in, 1, MAX_SITES + 1); nsites > 0; nsites--)
 			fragment->sites = lappend_int(fragment->sites, get_number(in, 1, MAX_SITES));
+		require_well_formed(fragment->sites != NIL, "layout");
 		layout->fragments = lappend(layout->fragments, fragment);
 	}
 	for (int left = get_number(in, sizeof(int16), MaxHeapAttributeNumber); left > 0; left--)
 		layout->groups = lappend_oid(layout->groups, get_relation(call, AccessExclusiveLock));
+	require_well_formed((layout->method == LAYOUT_DERIVED ? layout->parent_key != NULL : layout->fragments != NIL) &&
+						(layout->method == LAYOUT_SPLIT) == (layout->groups != NIL), "layout");
 }
 
 static void

@@ -98,7 +98,7 @@ handle_store_sites(Call *call)
 		while ((option = get_string(in)) != NULL)
 			options = lappend(options,
 							  makeDefElem(pstrdup(option),
-										  (Node *) makeString(pstrdup(get_string(in))), -1));
+										  (Node *) makeString(pstrdup(get_required_string(in))), -1));
 		if (name != NULL)
 			site_store(site, name, token, options);
 		else if (site == here)
@@ -261,7 +261,7 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 	}
 	site = site_lookup(name, false);
-	check_new_address(name, options);
+	check_site_address(name, options);
 
 	/*
 	 * The old address may lead nowhere, so the new one is needed for the

@@ -413,6 +413,7 @@ read_changes(Applier *applier, Call *call)
 {
 	StringInfo	body = call->body;
 	RowCodec   *wanted_codec = NULL;
+	TupleTableSlot *scratch = table_slot_create(applier->rel, &applier->estate->es_tupleTable);
 	List	   *changes = NIL;
 	List	   *wanted = NIL;
 
@@ -428,7 +429,7 @@ read_changes(Applier *applier, Call *call)
 			wanted = lappend(wanted, &change->old);
 		}
 		else if (change->action != APPLY_INSERT)
-			get_tid(body, &change->old.tid);
+			get_stored_tid(call, applier->rel, scratch, &change->old.tid);
 
 		if (change->action == APPLY_INSERT || change->action == APPLY_UPDATE)
 		{

@@ -47,6 +47,17 @@ extern bool type_names_objects(Oid type);
 /* Strings of any length, or NULL, in the server's encoding. */
 extern void put_string(StringInfo out, const char *string);
 extern const char *get_string(StringInfo in);
+extern const char *get_required_string(StringInfo in);
+
+/* Raises 08P01; "what" is a noun. */
+DDB_NORETURN extern void raise_malformed(const char *what);
+
+static inline void
+require_well_formed(bool is_well_formed, const char *what)
+{
+	if (unlikely(!is_well_formed))
+		raise_malformed(what);
+}
 
 /* An integer of "size" bytes, which must be less than "limit". */
 extern int	get_number(StringInfo in, int size, int limit);

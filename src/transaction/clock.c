@@ -7,7 +7,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "libpq/pqformat.h"
 #include "port/atomics.h"
+#include "remote/codec.h"
 #include "storage/fd.h"
 #include "transaction/clock.h"
 #include "transaction/shared_area.h"
@@ -17,6 +19,9 @@
 /* It holds a ceiling on the stamps of commits, raised this far at a time. */
 #define CEILING_FILE "ddb_clock"
 #define CEILING_STEP (2 * USECS_PER_SEC)
+
+/* A clock never goes back, so it must not be led to where it would overflow.  No real one is this far ahead. */
+#define MAX_LEAD (INT64CONST(1000) * 365 * USECS_PER_DAY)
 
 typedef struct Clock
 {
@@ -104,6 +109,15 @@ clock_observe(Stamp stamp)
 	steady = slow_time();
 	raise_to(&clock->now, stamp);
 	raise_to(&clock->lead, Max(stamp, steady) - steady);
+}
+
+Stamp
+get_stamp(StringInfo in)
+{
+	Stamp		stamp = pq_getmsgint64(in);
+
+	require_well_formed(stamp <= clock_read() || stamp <= (Stamp) GetCurrentTimestamp() + MAX_LEAD, "time");
+	return stamp;
 }
 
 static void

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "remote/wait_events.h"
 #include "transaction/fence.h"
 #include "transaction/poll.h"
 #include "utils/timestamp.h"
@@ -114,7 +115,7 @@ void
 pause_for(long microseconds)
 {
 	CHECK_FOR_INTERRUPTS();
-	pgstat_report_wait_start(PG_WAIT_EXTENSION);
+	pgstat_report_wait_start(wait_event_for(WAIT_REPLICAS));
 	pg_usleep(microseconds);
 	pgstat_report_wait_end();
 	CHECK_FOR_INTERRUPTS();

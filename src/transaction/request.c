@@ -249,6 +249,7 @@ catch_up_commands(CommandId command_id)
 {
 	while (GetCurrentCommandId(false) < command_id)
 	{
+		CHECK_FOR_INTERRUPTS();
 		(void) GetCurrentCommandId(true);
 		CommandCounterIncrement();
 	}
@@ -275,7 +276,7 @@ request_reply(Request *request)
 		participant_adopt_transaction(request->site);
 	request->was_skipped = pq_getmsgbyte(&request->reply);
 	command_id = pq_getmsgint(&request->reply, sizeof(int32));
-	clock_observe(pq_getmsgint64(&request->reply));
+	clock_observe(get_stamp(&request->reply));
 	request->time_there = pq_getmsgint64(&request->reply);
 	logged_xid = pq_getmsgint64(&request->reply);
 	if (logged_xid != 0)

@@ -68,4 +68,7 @@ extern RequestKind get_envelope(StringInfo in, int *origin);
 /* Read what put_relation wrote, and lock it. */
 extern Oid	get_relation(Call *call, LOCKMODE mode);
 
+/* Read the address of a row that must be stored in "rel"; the heap itself checks none.  Clears "scratch". */
+extern void get_stored_tid(Call *call, Relation rel, TupleTableSlot *scratch, ItemPointer tid);
+
 #endif
