@@ -74,7 +74,7 @@ is_behind_fence(Oid relid)
 	if (!federation_is_restored())
 		return table_is_global(relid);
 	return !session_restores_site() && (catalog_read(CATALOG_LAYOUT, ObjectIdGetDatum(relid)) != NIL ||
-									 catalog_read(CATALOG_VIEW, ObjectIdGetDatum(relid)) != NIL);
+										catalog_read(CATALOG_VIEW, ObjectIdGetDatum(relid)) != NIL);
 }
 
 static void

@@ -214,7 +214,10 @@ greet_others(Verdict verdict)
 	verdict.fence = greet_sites(other_sites() & ~verdict.answered, &verdict.answered);
 	verdict.has_greeted = true;
 
-	/* The later tenure that they know may be one that this database has just taken. */
+	/*
+	 * The later tenure that they know may be one that this database has just
+	 * taken.
+	 */
 	if (verdict.fence == FENCE_REPLACED)
 	{
 		AcceptInvalidationMessages();

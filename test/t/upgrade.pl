@@ -31,7 +31,8 @@ $manchester->sql(
 
 # PostgreSQL 15.20 gives every column an option that 18.6 cannot restore.
 $manchester->sql(
-	q{UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'});
+	q{UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'}
+);
 $_->stop foreach $manchester, $upgraded;
 $london->start;
 
@@ -48,7 +49,8 @@ command_ok(
 		-P => $upgraded->port
 	],
 	'pg_upgrade')
-  or diag map { slurp_file($_) =~ /^pg_restore: error.*/msg } glob $upgraded->data_dir . '/pg_upgrade_output.d/*/log/*';
+  or diag map { slurp_file($_) =~ /^pg_restore: error.*/msg }
+  glob $upgraded->data_dir . '/pg_upgrade_output.d/*/log/*';
 chdir $ENV{TESTDIR} or die "could not change directory: $!\n";
 
 $upgraded->start;
