@@ -48,6 +48,8 @@ typedef struct Federation
 	char	   *names[MAX_SITES];	/* also the names of their foreign servers */
 	uint64		tokens[MAX_SITES];	/* random; tell apart sites that had one
 									 * number */
+	int64		tenures[MAX_SITES]; /* the highest that have been heard of */
+	bool		has_moved;		/* since "residence" was noted */
 	Residence	residence;		/* as this site last noted it */
 } Federation;
 
@@ -57,6 +59,7 @@ extern const Federation *federation_require(void);
 
 /* A restored dump of a site is no site until it rejoins. */
 extern bool federation_is_restored(void);
+extern bool any_site_has_server(void);
 
 extern int	local_site(void);
 extern SiteSet other_sites(void);
@@ -69,6 +72,7 @@ extern List *site_options(int site);
 /* Changes to this site's copy of the catalog. */
 extern void federation_store(uint64 id, int local);
 extern void site_store(int site, const char *name, uint64 token, List *options);
+extern void site_store_address(const char *name, List *options);
 extern void site_prefer_host(int site, int host);
 extern void site_erase(int site);
 

@@ -15,6 +15,7 @@
 #include "replication/catch_up.h"
 #include "replication/policy.h"
 #include "transaction/ballot.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 void
@@ -188,6 +189,38 @@ choose_successors(Layout *layout, int site)
 			first = list_nth_int(fragment->sites, i);
 		if (SITE_IN(first, fit))
 			fragment->sites = lcons_int(first, list_delete_int(fragment->sites, first));
+	}
+}
+
+static void
+report_loss(Oid relid, const Layout *layout, const Fragment *fragment, int site, const char *name)
+{
+	if (list_length(fragment->sites) == 1)
+		ereport(WARNING,
+				errmsg("fragment \"%s\" of table \"%s\" is lost with site \"%s\"",
+					   fragment->name, get_rel_name(relid), name),
+				layout->method == LAYOUT_SPLIT ?
+				errdetail("Site \"%s\" now holds it, empty. The other columns of its rows are left without it.",
+						  site_name(local_site())) :
+				errdetail("Site \"%s\" now holds it, empty. The rows derived from it are lost too, and others may still reference them.",
+						  site_name(local_site())));
+	else if (fragment->replication == REPLICATE_MERGE ||
+			 ((MODE_BIT(fragment->replication) & MODES_THAT_LAG) && linitial_int(fragment->sites) == site))
+		ereport(WARNING,
+				errmsg("fragment \"%s\" of table \"%s\" loses any changes that site \"%s\" had yet to send",
+					   fragment->name, get_rel_name(relid), name));
+}
+
+/* A column group or a partition has the fragments of the table that it is part of. */
+void
+report_losses(Oid relid, const Layout *layout, int site, const char *name)
+{
+	ListCell   *cell;
+
+	foreach(cell, layout->method == LAYOUT_GROUP || get_rel_relispartition(relid) ? NIL : layout->fragments)
+	{
+		if (list_member_int(((Fragment *) lfirst(cell))->sites, site))
+			report_loss(relid, layout, lfirst(cell), site, name);
 	}
 }
 

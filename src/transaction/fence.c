@@ -10,14 +10,19 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/store.h"
+#include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "transaction/fence.h"
 #include "transaction/greeting.h"
 #include "transaction/launcher.h"
 #include "transaction/participant.h"
 #include "transaction/shared_area.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -31,6 +36,7 @@ typedef struct Verdict
 	Fence		fence;
 	bool		is_at_address;	/* or at least, no other is */
 	bool		has_greeted;
+	int			own_host;
 	SiteSet		answered;
 } Verdict;
 
@@ -52,6 +58,8 @@ static SharedArea area = {"ddb fences", verdicts_size};
 /* While these stay the same, this backend need not look again. */
 static uint64 open_generation = 0;
 static uint32 open_changes = 0;
+
+static bool resumes_at_commit = false;
 
 void
 fence_init(void)
@@ -108,6 +116,7 @@ share_verdict(Verdict news)
 		((Verdicts *) area.memory)->changes++;
 	}
 	verdict->is_at_address |= news.is_at_address;
+	verdict->own_host = Max(verdict->own_host, news.own_host);
 	verdict->has_greeted |= news.has_greeted;
 	verdict->answered |= news.answered;
 	news = *verdict;
@@ -142,11 +151,7 @@ fence_note_refusal(void)
 static bool
 has_moved(void)
 {
-	const Residence *noted = &federation_require()->residence;
-	Residence	here = residence_here(0);
-
-	return here.files != noted->files || here.place != noted->place ||
-		here.timeline != noted->timeline;
+	return residence_has_moved(&federation_require()->residence);
 }
 
 /* A standby has nothing to find out, as it uses no other site. */
@@ -187,11 +192,16 @@ fence_known(void)
 static Verdict
 try_own_address(Verdict verdict)
 {
-	Occupancy	occupancy = address_occupancy(local_site(), site_options(local_site()));
+	Occupancy	occupancy = address_occupancy(local_site(), GREETING_PATIENCE_MS);
 
-	if (occupancy.has_rival)
+	/*
+	 * One with an earlier tenure has yet to find out that this one replaced
+	 * it.
+	 */
+	if (occupancy.holders_tenure >= verdict.tenure)
 		verdict.fence = has_moved() ? FENCE_COPY : FENCE_REPLACED;
 	verdict.is_at_address = occupancy.own_host >= 0 || !has_moved();
+	verdict.own_host = occupancy.own_host;
 	verdict = share_verdict(verdict);
 	if (verdict.fence == FENCE_NONE && !verdict.is_at_address)
 		verdict.fence = FENCE_UNCONFIRMED;
@@ -203,6 +213,17 @@ greet_others(Verdict verdict)
 {
 	verdict.fence = greet_sites(other_sites() & ~verdict.answered, &verdict.answered);
 	verdict.has_greeted = true;
+
+	/*
+	 * The later tenure that they know may be one that this database has just
+	 * taken.
+	 */
+	if (verdict.fence == FENCE_REPLACED)
+	{
+		AcceptInvalidationMessages();
+		if (federation_require()->residence.tenure != verdict.tenure)
+			return verdict_so_far();
+	}
 	return share_verdict(verdict);
 }
 
@@ -268,14 +289,21 @@ refuse_if_fenced(Fence fence, int sqlstate, const char *action)
 			errcode(sqlstate),
 			errmsg("cannot %s: %s", action, describe_fence(fence)),
 			fence == FENCE_REMOVED || fence == FENCE_REPLACED ?
-			errhint("Its rows are out of date. Save them with pg_dump if you need them, and drop this database.") :
+			errhint("Its rows are out of date. Save them with pg_dump if you need them. Then drop this database, or its global tables with ddb.remove_site(%s, force => true).",
+					quote_literal_cstr(site_name(local_site()))) :
 			errhint("If this database is to take the site's place, call ddb.rejoin() in it."));
+}
+
+void
+fence_check_open(void)
+{
+	refuse_if_fenced(find_fence(false), ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "use the federation");
 }
 
 void
 fence_check_may_call(void)
 {
-	refuse_if_fenced(find_fence(false), ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "use the federation");
+	fence_check_open();
 	if (RecoveryInProgress())
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -293,6 +321,38 @@ fence_check_may_serve(void)
 		ereport(ERROR,
 				errcode(ERRCODE_CANNOT_CONNECT_NOW),
 				errmsg("cannot work for another site: this server is a standby"));
+}
+
+/* One that has just taken over is about to get a new tenure, which the receiver may hear of first. */
+void
+put_tenures(StringInfo out, int receiver)
+{
+	const Federation *federation = federation_require();
+
+	pq_sendint64(out, federation->has_moved ? TENURE_ENDED : federation->residence.tenure);
+	pq_sendint64(out, federation->tenures[receiver]);
+}
+
+/* These catch an old primary that was cut off, and has kept running. */
+void
+check_tenures(StringInfo in, int sender)
+{
+	int64		senders = pq_getmsgint64(in);
+	int64		ours = pq_getmsgint64(in);
+
+	if (federation_get() == NULL)
+		return;
+	if (senders < federation_get()->tenures[sender])
+		ereport(ERROR,
+				errcode(ERRCODE_SQLSERVER_REJECTED_ESTABLISHMENT_OF_SQLCONNECTION),
+				errmsg("another database has taken the place of the calling site"));
+	if (ours <= federation_get()->residence.tenure)
+		return;
+	AcceptInvalidationMessages();
+	if (ours <= federation_require()->residence.tenure)
+		return;
+	fence_note_refusal();
+	refuse_if_fenced(FENCE_REPLACED, ERRCODE_CANNOT_CONNECT_NOW, "work for another site");
 }
 
 void
@@ -315,29 +375,76 @@ fence_take_residence(int64 last_tenure)
 	(void) share_verdict(verdict);
 }
 
+/* False if the verdict is outdated, as ddb.rejoin has been called meanwhile. */
+static bool
+lock_residence(const Verdict *verdict)
+{
+	LockRelationOid(catalog_relid(CATALOG_RESIDENCE), ExclusiveLock);
+	return federation_get() != NULL && federation_get()->residence.tenure == verdict->tenure;
+}
+
+void
+fence_lift(void)
+{
+	LockRelationOid(catalog_relid(CATALOG_RESIDENCE), ExclusiveLock);
+	fence_take_residence(federation_is_restored() ? 0 : federation_require()->residence.tenure);
+}
+
 static void
-make_fence_last(Fence fence)
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT && resumes_at_commit)
+		launcher_request(MyDatabaseId, JOB_RESUME, GetCurrentTimestamp());
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
+		resumes_at_commit = false;
+}
+
+void
+fence_resume_at_commit(void)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+		RegisterXactCallback(on_transaction_event, NULL);
+	is_registered = resumes_at_commit = true;
+}
+
+static void
+make_fence_last(const Verdict *verdict)
 {
 	Residence	residence = federation_require()->residence;
 
-	if (residence.fence == fence)
+	if (residence.fence == verdict->fence || !lock_residence(verdict))
 		return;
-	ereport(LOG, errmsg("global tables are refused from now on: %s", describe_fence(fence)));
-	residence.fence = fence;
+	ereport(LOG, errmsg("global tables are refused from now on: %s", describe_fence(verdict->fence)));
+	residence.fence = verdict->fence;
 	residence_store(&residence);
+	if (verdict->fence == FENCE_REMOVED)
+		tenure_store(federation_require()->tokens[local_site()], TENURE_ENDED);
+}
+
+void
+fence_keep(void)
+{
+	Verdict		verdict = verdict_so_far();
+
+	if (verdict.fence != FENCE_NONE)
+		return;
+	verdict.fence = FENCE_COPY;
+	make_fence_last(&verdict);
 }
 
 /* Such as a standby that was promoted.  The others will try its host first. */
 static void
-settle_in(void)
+settle_in(const Verdict *verdict)
 {
-	int			host = address_occupancy(local_site(), site_options(local_site())).own_host;
-
-	if (host > 0)
-		site_prefer_host(local_site(), host);
+	if (!lock_residence(verdict))
+		return;
+	if (verdict->own_host > 0)
+		site_prefer_host(local_site(), verdict->own_host);
 	fence_take_residence(federation_require()->residence.tenure);
+	fence_resume_at_commit();
 	worker_commit();
-	launcher_request(MyDatabaseId, JOB_RESUME, GetCurrentTimestamp());
 }
 
 bool
@@ -352,12 +459,12 @@ fence_review(void)
 		verdict = greet_others(verdict);
 	if (verdict.fence == FENCE_NONE && has_moved())
 	{
-		settle_in();
+		settle_in(&verdict);
 		verdict = greet_others(verdict_so_far());
 	}
 	if (verdict.fence == FENCE_NONE)
 		return (other_sites() & ~verdict.answered) == 0;
 	if (verdict.fence != FENCE_UNCONFIRMED)
-		make_fence_last(verdict.fence);
+		make_fence_last(&verdict);
 	return verdict.fence != FENCE_UNCONFIRMED;
 }

@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 #include "remote/wait_events.h"
+#include "transaction/fence.h"
 #include "transaction/poll.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
@@ -69,6 +70,7 @@ poll_ask(Poll *poll, SiteSet sites, const char *sql, SiteSet awaited, int enough
 													   poll->patience ? poll->patience : ddb_connect_timeout);
 	SiteSet		answered = 0;
 
+	fence_check_open();
 	foreach_site(site, sites)
 	{
 		connect_to(poll, site);
