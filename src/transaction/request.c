@@ -15,6 +15,7 @@
 #include "transaction/clock.h"
 #include "transaction/deadlock.h"
 #include "transaction/distance.h"
+#include "transaction/fence.h"
 #include "transaction/serve.h"
 #include "transaction/steady.h"
 #include "utils/lsyscache.h"
@@ -159,6 +160,7 @@ put_envelope(StringInfo out, RequestKind kind, int site)
 	pq_sendbyte(out, site);
 	pq_sendbyte(out, federation->local);
 	pq_sendint64(out, federation->tokens[federation->local]);
+	put_tenures(out, site);
 }
 
 static void
