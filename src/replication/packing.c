@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 #include "replication/batch.h"
 #include "transaction/request.h"
+#include "utils/snapmgr.h"
 
 typedef struct PackedKey
 {
@@ -278,12 +279,17 @@ pack_change(Packer *packer, char kind, StringInfo data, SiteSet sites, BatchPart
 
 	CHECK_FOR_INTERRUPTS();
 	if (packer->calls_functions)
+	{
 		use_search_path_of(packer->table->relid);
+		PushActiveSnapshot(packer->snapshot);
+	}
 	sites &= audience_of(packer->table, kind);
 	if (kind == CHANGED_KEYS && sites != 0)
 		pack_keys(packer, data, sites, parts);
 	foreach_site(site, kind == CHANGED_KEYS ? 0 : sites)
 		part_add(parts[site], packer->table->relid, kind, data->data, data->len);
+	if (packer->calls_functions)
+		PopActiveSnapshot();
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 	MemoryContextSwitchTo(caller);
