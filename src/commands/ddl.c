@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "catalog/dump_session.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "catalog/table.h"
@@ -417,6 +418,10 @@ create_partition(void *arg)
 	Oid			parent = parent_of_new_partition(utility->statement);
 
 	(void) layout_lock(parent);
+
+	/* The default partition is searched for rows that belong in the new one. */
+	if (OidIsValid(get_default_partition_oid(parent)))
+		settle_copies(list_make1_oid(parent), MODES_NOT_SYNC);
 	run_watched(utility, true);
 	catalog_changed();
 	layout_tie_tables(parent);

@@ -301,6 +301,12 @@ SQL
 		'column groups are refreshed together');
 	$london->sql('DROP TABLE halves');
 
+	by_region('event', 'snapshot');
+	on_both($london,
+		'DELETE FROM late; CREATE TABLE middle PARTITION OF event FOR VALUES FROM (10) TO (20)'
+	);
+	all_agree('event');
+
 	by_region('shop', 'snapshot');
 	on_both($manchester,
 		'UPDATE shop SET site = site + 1; DELETE FROM till WHERE id < 9');
