@@ -118,7 +118,7 @@ take_inventory(void *arg)
 		Entry	   *entry = palloc(sizeof(Entry));
 
 		entry->object = linitial(row);
-		entry->part.kind = ((char *) lsecond(row))[0];
+		entry->part.kind = ((unsigned char *) lsecond(row))[0];
 		entry->part.name = lthird(row);
 		entry->part.text = lfourth(row);
 		if (entry->object[0] == '\0')

@@ -215,7 +215,9 @@ subtest 'running out' => sub {
 		$london->session, 'SELECT count(*) FROM account',
 		'08001', qr/manchester.*max_connections/s);
 	@clients = ();
-	$manchester->wait_until(q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'client backend' AND query = 'SELECT'});
+	$manchester->wait_until(
+		q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'client backend' AND query = 'SELECT'}
+	);
 
 	fails_with(
 		$london,
