@@ -54,6 +54,7 @@
 #include "transaction/link.h"
 #include "transaction/pending.h"
 #include "transaction/quorum.h"
+#include "transaction/receipts.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -120,6 +121,7 @@ start_transactions(void)
 	horizon_init();
 	distance_init();
 	fence_init();
+	receipts_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	replication_init();

@@ -29,7 +29,7 @@ typedef struct Residence
 	uint64		lineage;		/* shared only with its standbys and plain
 								 * copies of its files */
 	uint64		files;			/* differs for those too */
-	uint64		place;			/* machine, port and directory */
+	uint64		place;			/* machine and directory */
 	uint32		timeline;		/* 0 on a standby */
 	int64		tenure;
 	Fence		fence;			/* once it has found out */
@@ -40,6 +40,7 @@ extern void residence_init(void);
 
 /* This database as it is now, with a tenure later than "last_tenure". */
 extern Residence residence_here(int64 last_tenure);
+extern bool residence_has_moved(const Residence *noted);
 extern bool residence_read(Residence *residence);
 extern void residence_store(const Residence *residence);
 

@@ -542,7 +542,7 @@ layouts_add_site(int site)
 
 /* Returns whether the site had a copy. */
 static bool
-drop_copies(LayoutChange *change, int site, const char *name)
+drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 {
 	bool		had_copy = false;
 	ListCell   *cell;
@@ -553,7 +553,9 @@ drop_copies(LayoutChange *change, int site, const char *name)
 
 		had_copy |= list_member_int(fragment->sites, site);
 		fragment->sites = list_delete_int(fragment->sites, site);
-		if (fragment->sites == NIL)
+		if (fragment->sites == NIL && is_gone)
+			fragment->sites = list_make1_int(local_site());
+		else if (fragment->sites == NIL)
 			ereport(ERROR,
 					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
@@ -577,8 +579,11 @@ layouts_remove_site(int site, const char *name)
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 
 		if (is_gone)
+		{
+			report_losses(change->relid, &change->layout, site, name);
 			choose_successors(&change->layout, site);
-		if (!drop_copies(change, site, name))
+		}
+		if (!drop_copies(change, site, name, is_gone))
 			continue;
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);

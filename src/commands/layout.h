@@ -59,6 +59,8 @@ extern void layout_withdraw(List *relids);
 
 /* All global tables must be locked, and exist at the site. */
 extern void layouts_add_site(int site);
+
+/* If the site is gone already, a fragment that only it held starts again here, empty. */
 extern void layouts_remove_site(int site, const char *name);
 
 #endif

@@ -20,6 +20,9 @@ extern void copies_begin_anew(Oid relid);
 /* Put first, in the fragments that "site" was the first of, the copy that is best to follow. */
 extern void choose_successors(Layout *layout, int site);
 
+/* Warn of the rows that are lost with that site. */
+extern void report_losses(Oid relid, const Layout *layout, int site, const char *name);
+
 /* Give a new site the tables' policies. */
 extern void send_policies(int site);
 

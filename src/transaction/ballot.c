@@ -14,6 +14,7 @@
 #include "storage/lmgr.h"
 #include "transaction/ballot.h"
 #include "transaction/decision.h"
+#include "transaction/fence.h"
 #include "transaction/launcher.h"
 #include "transaction/pending.h"
 #include "utils/snapmgr.h"
@@ -218,6 +219,7 @@ ddb_vote(PG_FUNCTION_ARGS)
 		ereport(ERROR,
 				errcode(ERRCODE_SQLSERVER_REJECTED_ESTABLISHMENT_OF_SQLCONNECTION),
 				errmsg("the address of the site leads to a standby or to another database"));
+	fence_check_may_serve();
 	lock_register(PG_GETARG_INT64(ARG_QUESTION));
 	InvalidateCatalogSnapshot();
 	reg = before = register_read(PG_GETARG_INT64(ARG_QUESTION), PG_GETARG_INT64(ARG_VOTERS));
@@ -321,10 +323,12 @@ bool
 ballot_prepare(Ballot *ballot)
 {
 	int64		epoch = ballot->known.epoch;
+	SiteSet		granted;
 
 	ballot->number = Max(ballot->known.promised, FIRST_BALLOT) + 1;
 	ballot->known.accepted = 0;
-	return is_majority(ask_voters(ballot, ballot->known.voters, NULL, 0), ballot->known.voters) &&
+	granted = ask_voters(ballot, ballot->known.voters, NULL, ballot->needed);
+	return is_majority(granted, ballot->known.voters) && (ballot->needed & ~granted) == 0 &&
 		ballot->known.epoch == epoch;
 }
 

@@ -6,6 +6,7 @@
 #define DDB_FENCE_H
 
 #include "catalog/federation.h"
+#include "lib/stringinfo.h"
 
 extern void fence_init(void);
 
@@ -17,17 +18,33 @@ extern Fence fence_known(void);
 
 /* After a start, the first of these tries the site's own address. */
 extern bool site_is_fenced(void);
+extern void fence_check_open(void);
+
+/* These refuse a standby too. */
 extern void fence_check_may_call(void);
 extern void fence_check_may_serve(void);
 
 /* This one also asks the other sites, and waits briefly for those that answer. */
 extern void fence_check_table(Oid relid);
 
+/* Part of each message between sites. */
+extern void put_tenures(StringInfo out, int receiver);
+extern void check_tenures(StringInfo in, int sender);
+
 /* Another site has refused a message.  Finds out why; raises no error. */
 extern void fence_note_refusal(void);
 
 /* Make this database the site, with a tenure later than "last_tenure". */
 extern void fence_take_residence(int64 last_tenure);
+
+/* The same for a database that is a copy of a site, or was one. */
+extern void fence_lift(void);
+
+/* In a fenced database: from now on only fence_lift opens it, wherever its address leads. */
+extern void fence_keep(void);
+
+/* Have the jobs that were dropped behind the fence taken up again. */
+extern void fence_resume_at_commit(void);
 
 /* In a worker: false until every other site has heard from this one. */
 extern bool fence_review(void);

@@ -18,6 +18,8 @@ CREATE TABLE book (id int PRIMARY KEY);
 SELECT ddb.distribute('book', ddb.fragment('low', '{london,edinburgh}', 'id < 100'),
 	ddb.fragment('high', '{manchester}'));
 INSERT INTO book VALUES (1), (101);
+CREATE TABLE tally (id int PRIMARY KEY);
+SELECT ddb.replicate('tally', 'majority');
 SQL
 $manchester->sql('CREATE TABLE memo (id int)');
 
@@ -38,12 +40,30 @@ is($clone->sql('INSERT INTO memo VALUES (1); TABLE memo'),
 	1, 'its ordinary tables work');
 $clone->stop;
 
+my $staging =
+  $manchester->clone('staging', from => 'clone', has_streaming => 1);
+$manchester->stop;
+$staging->promote;
+fails_with(
+	$staging, 'TABLE genre', '55000',
+	qr/does not lead/,
+	'a promoted standby at another address is fenced');
+$staging->sql("SELECT ddb.alter_site('manchester', '${\ $staging->conninfo}')");
+fails_with($staging, 'TABLE genre', '55000', qr/copy of/,
+	'also when it is given that address');
+$staging->stop;
+$manchester->start;
+
 # Hot standby.
 my $standby = $manchester->clone('standby', has_streaming => 1);
 is($standby->sql('SELECT id FROM book WHERE id > 100'),
 	101, 'a standby reads the rows of its site');
 fails_with($standby, 'TABLE book', '0A000', qr/standby/,
 	'but not those of others');
+is($standby->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE genre'),
+	'crime', 'it reads its replicas, also with one snapshot');
+$standby->sql('COMMIT');
+fails_with($standby, 'TABLE tally', '0A000', qr/standby/, 'it does not vote');
 
 # Failover.
 $london->sql(
@@ -89,15 +109,71 @@ is_fenced(
 	qr/copy of site "edinburgh"/,
 	'a template copy');
 
-# Losing a site.
-$edinburgh->crash;
-$london->sql(q{SELECT ddb.remove_site('edinburgh', force => true)});
-$edinburgh->start;
-is_fenced($edinburgh, qr/removed/, 'a site that was removed');
-$edinburgh->wait_until(q{SELECT fence = 'r' FROM ddb.residence_catalog});
+# A voter goes back to a base backup, while another is down.
+$edinburgh->backup('old');
+$london->sql(q{INSERT INTO tally VALUES (1); INSERT INTO book VALUES (2)});
+$edinburgh->stop;
+my $restored = $edinburgh->clone('restored', from => 'old');
+$restored->sql(
+	"SELECT ddb.alter_site('edinburgh', '${\ $restored->conninfo}')");
+$london->stop;
+fails_with($restored, 'SELECT ddb.rejoin()',
+	'08', qr/london/, 'rejoining needs the other sites');
+$london->start;
+$restored->sql('SELECT ddb.rejoin()');
+is_stored(
+	[$restored], $_->[0],
+	[ $_->[1] ],
+	"a restored copy of $_->[0] is current"
+) foreach [ tally => 1 ], [ book => 2 ];
+is($london->sql('INSERT INTO tally VALUES (2); SELECT count(*) FROM tally'),
+	2, 'and it votes');
+
+# The origin of a commit is lost, when it has told one participant.
+$standby->sql('CREATE TABLE note (id int PRIMARY KEY)');
+$standby->sql(q{SELECT ddb.replicate('note', 'async')});
+$standby->attempt(
+	q{SET ddb.crash_at = 'between_commits'; INSERT INTO genre VALUES ('satire')}
+);
+$standby->crash;
+my $removal =
+  $london->attempt(q{SELECT ddb.remove_site('manchester', force => true)});
+like($removal->{messages}, $_, "force reports $_")
+  foreach qr/committed a transaction/, qr/"high" of table "book" is lost/,
+  qr/"note" loses any changes/;
+is($_->sql('SELECT count(*) FROM genre'), 3, 'the commit is at every site')
+  foreach $london, $restored;
+is($restored->sql('INSERT INTO book VALUES (110); SELECT sum(id) FROM book'),
+	113, 'the lost fragment starts again');
+
+# It cannot ask anyone when it starts, and finds out by its feed.
+$_->stop foreach $london, $restored;
+$standby->start;
+$standby->sql('INSERT INTO note VALUES (1)');
+$_->start foreach $london, $restored;
+$standby->wait_until(q{SELECT fence = 'r' FROM ddb.residence_catalog});
+is_fenced($standby, qr/removed/, 'a site that was removed');
+is($london->sql('TABLE note'), '', 'its late writes go nowhere');
+$standby->sql(q{SELECT ddb.remove_site('manchester', force => true)});
+$london->sql("SELECT ddb.add_site('manchester', '${\ $standby->conninfo}')");
+is($standby->sql('SELECT sum(id) FROM book'), 113, 'it can be added afresh');
+
+# An origin is lost before it has told any.
+$restored->attempt(
+	q{SET ddb.crash_at = 'after_commit'; INSERT INTO genre VALUES ('saga')});
+$restored->crash;
+like(
+	$london->attempt(q{SELECT ddb.remove_site('edinburgh', force => true)})
+	  ->{messages},
+	qr/rolled back a transaction/,
+	'a commit that nobody was told of is rolled back');
+is($standby->sql('SELECT count(*) FROM genre'), 3, 'at every site');
+$restored->start;
+is_fenced($restored, qr/removed/, 'from its start, a removed site');
+$restored->wait_until(q{SELECT fence = 'r' FROM ddb.residence_catalog});
 $_->stop foreach $london, $standby;
-$edinburgh->restart;
-fails_with($edinburgh, 'TABLE genre', '55000', qr/removed/,
-	'and it remembers that');
+$restored->restart;
+fails_with($restored, $_, '55000', qr/removed/, "it remembers that for $_")
+  foreach 'TABLE genre', 'SELECT ddb.rejoin()';
 
 done_testing();
