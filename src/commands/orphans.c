@@ -77,7 +77,7 @@ find_commit(const Orphan *orphan, SiteSet sites, SiteSet *unsure)
 		char	   *gid = quote_literal_cstr(orphan->gid);
 		char	   *sql = psprintf("SELECT coalesce(ddb.commit_stamp(%s), ddb.recall_commit(%s, " INT64_FORMAT "))",
 								   gid, gid, GetCurrentTimestamp() - orphan->prepared_at);
-		char	   *stamp = linitial(linitial(site_sql(site, AS_SUPERUSER, SQL_READS, sql)));
+		const char *stamp = only_value(site_sql(site, AS_SUPERUSER, SQL_READS, sql), true);
 
 		if (stamp == NULL)
 			*unsure |= SITE_BIT(site);

@@ -39,7 +39,7 @@ ddb_create_restore_point(PG_FUNCTION_ARGS)
 	{
 		Request    *request = lfirst(cell);
 		Datum		values[] = {CStringGetTextDatum(site_name(request->site)),
-		DirectFunctionCall1(pg_lsn_in, CStringGetDatum(linitial(linitial(site_sql_rows(request)))))};
+		DirectFunctionCall1(pg_lsn_in, CStringGetDatum(only_value(site_sql_rows(request), false)))};
 		bool		isnull[] = {false, false};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
