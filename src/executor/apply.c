@@ -449,14 +449,14 @@ static void
 handle_apply(Call *call)
 {
 	Relation	rel = table_open(get_relation(call, RowExclusiveLock), NoLock);
-	GlobalTable *table = table_require(RelationGetRelid(rel));
+	GlobalTable *table = rel->rd_rel->relkind == RELKIND_MATVIEW ? NULL : table_require(RelationGetRelid(rel));
 	Applier    *applier = make_applier(rel, call->command_id, call->is_local);
 	MemoryContext caller = MemoryContextSwitchTo(applier->estate->es_query_cxt);
 
-	if (!pq_getmsgbyte(call->body) && (table->modes & MODES_NOT_SYNC))
+	if (!pq_getmsgbyte(call->body) && table != NULL && (table->modes & MODES_NOT_SYNC))
 		watch_changes(applier, table);
 	if (pq_getmsgbyte(call->body))
-		applier->identity = table_unique_key(table, get_relation(call, NoLock));
+		applier->identity = table_unique_key(table_require(RelationGetRelid(rel)), get_relation(call, NoLock));
 	apply_changes(applier, call->body, read_changes(applier, call));
 	MemoryContextSwitchTo(caller);
 	applier_end(applier);

@@ -62,6 +62,7 @@ SELECT format('CREATE TABLE by_%s (id int PRIMARY KEY, code text, n numeric)', m
 	format('SELECT ddb.replicate(%L, %L)', 'by_' || mode, mode)
 	FROM unnest('{async,snapshot,merge,majority}'::text[]) mode \gexec
 CREATE MATERIALIZED VIEW totals AS SELECT zone, sum(amount) FROM parent GROUP BY zone;
+CREATE UNIQUE INDEX ON totals (zone);
 ANALYZE;
 SQL
 
@@ -95,6 +96,7 @@ SELECT setval('copied_id_seq', 60); LOCK TABLE keyless
 ANALYZE copied, parent; EXPLAIN $join
 ALTER TABLE keyless ADD c serial; CREATE UNIQUE INDEX ON keyless (c)
 REFRESH MATERIALIZED VIEW totals
+UPDATE parent SET amount = 0; REFRESH MATERIALIZED VIEW CONCURRENTLY totals
 SELECT ddb.distribute('keyless', ddb.fragment('x', '{manchester,london}', 'a < 3'), ddb.fragment('y', '{edinburgh}'))
 SELECT ddb.undistribute('split')
 SELECT ddb.verify('child'); SELECT ddb.fragment_sizes('split'); TABLE ddb.blocking
