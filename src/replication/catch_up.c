@@ -218,9 +218,10 @@ add_routes(List *routes, const GlobalTable *table, int modes, bool are_firsts, i
 	{
 		const Home *home = &table->homes[i];
 		int			source = are_firsts || home->replication == REPLICATE_MERGE ? home->first : home->primary;
+		SiteSet		others = home->holders & ~SITE_BIT(source);
 
-		if (home->replication == REPLICATE_MERGE && source == suspect && home->holders != SITE_BIT(suspect))
-			source = site_set_next(home->holders & ~SITE_BIT(suspect), 0);
+		if (home->replication == REPLICATE_MERGE && source == suspect && others != 0)
+			source = site_set_next(others, 0);
 		foreach_site(site, home->holders & ~SITE_BIT(source))
 			routes = compare_home(routes, table->relid, i, source, site);
 	}
