@@ -50,8 +50,11 @@ typedef struct Command
 extern int	ddb_connect_timeout;
 extern int	ddb_idle_timeout;
 
-/* Check on a silent site sooner, as others can take its place. */
-extern bool pulse_is_urgent;
+/*
+ * Set while other sites can take a silent one's place, which is then checked on sooner.
+ * wait_for_replies calls it now and then, and it may raise an error like an interrupt.
+ */
+extern void (*urgent_pulse_hook) (void);
 
 /* Start to connect; "options" are libpq's, as DefElems. */
 extern Connection *connection_open(const char *site, List *options);
@@ -145,6 +148,7 @@ extern bool wait_for_activity(TimestampTz deadline);
 
 /* The same with no deadline, but a site that is gone is found to be. */
 extern void wait_for_replies(void);
+extern void wait_for_replies_until(TimestampTz deadline);
 
 /* Wait for all replies; false if the deadline passed or the link was lost. */
 extern bool connection_drain(Connection *connection, TimestampTz deadline);

@@ -13,9 +13,9 @@
 
 /* In ms. */
 #define LOOK_INTERVAL 250
-#define SILENCE_ALLOWED (pulse_is_urgent ? 1000 : 3000)
+#define SILENCE_ALLOWED (urgent_pulse_hook != NULL ? 1000 : 3000)
 
-bool		pulse_is_urgent = false;
+void		(*urgent_pulse_hook) (void) = NULL;
 
 void
 pulse_stop(Connection *connection)
@@ -51,6 +51,12 @@ feel_pulse(Connection *connection, TimestampTz now)
 void
 wait_for_replies(void)
 {
+	wait_for_replies_until(NO_DEADLINE);
+}
+
+void
+wait_for_replies_until(TimestampTz deadline)
+{
 	static TimestampTz next_look = 0;
 	TimestampTz now = GetCurrentTimestamp();
 	List	   *watched;
@@ -58,7 +64,7 @@ wait_for_replies(void)
 
 	if (now < next_look && next_look <= TimestampTzPlusMilliseconds(now, LOOK_INTERVAL))
 	{
-		(void) wait_for_activity(next_look);
+		(void) wait_for_activity(Min(next_look, deadline));
 		return;
 	}
 	next_look = TimestampTzPlusMilliseconds(now, LOOK_INTERVAL);
@@ -72,4 +78,6 @@ wait_for_replies(void)
 	foreach(cell, watched)
 		feel_pulse(lfirst(cell), now);
 	list_free(watched);
+	if (urgent_pulse_hook != NULL)
+		urgent_pulse_hook();
 }

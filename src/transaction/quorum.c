@@ -173,6 +173,10 @@ await_decision(const Prepared *prepared)
 						   site_name(local_site()), site_name(prepared->id.origin)),
 					errhint("See the view ddb.transactions."));
 		pause_for(pause);
+
+		/* At the origin, the other members are being asked meanwhile. */
+		if (pause == RETRY_PAUSE_US)
+			wait_for_replies_until(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 2));
 	}
 }
 
@@ -475,12 +479,27 @@ find_members(Attempt *attempt)
 	}
 }
 
+/* Or else writers that are queued for one row would each wait for a silent member in turn. */
+static void
+give_up_if_replaced(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, IsTransactionState() && INTERRUPTS_CAN_BE_PROCESSED() ? pinned_quorums : NIL)
+	{
+		Register   *pin = lfirst(cell);
+
+		if (epoch_is_over_here(pin->voters, pin->epoch))
+			raise_members_changed();
+	}
+}
+
 void
 quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 {
 	Attempt		attempt = {register_read(QUESTION_MEMBERS, voters), pins, age_of(snapshot)};
 
-	pulse_is_urgent = true;
+	urgent_pulse_hook = give_up_if_replaced;
 	find_members(&attempt);
 	if (attempt.answer.has_newcomer)
 		raise_members_changed();
@@ -505,7 +524,8 @@ on_transaction_event(XactEvent event, void *arg)
 	if (is_joining && event == XACT_EVENT_COMMIT)
 		record_joining();
 	pinned_quorums = NIL;
-	is_joining = pulse_is_urgent = false;
+	is_joining = false;
+	urgent_pulse_hook = NULL;
 }
 
 void

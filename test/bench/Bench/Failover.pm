@@ -46,6 +46,19 @@ sub _in_transaction
 	return _succeeds($client, 'COMMIT');
 }
 
+sub _with_queue
+{
+	my ($lose) = @_;
+	my ($holder, @waiters) = map { $london->session } 0 .. 3;
+
+	$holder->sql('BEGIN; SELECT FROM beat FOR UPDATE');
+	$_->start($write) foreach @waiters;
+	$london->wait_until('SELECT count(*) = 3 FROM pg_locks WHERE NOT granted');
+	$lose->($edinburgh);
+	$holder->sql('ROLLBACK');
+	return \@waiters;
+}
+
 sub _holding_locks
 {
 	my ($lose) = @_;
@@ -118,6 +131,7 @@ sub majority
 			'a member' => _idle(\$edinburgh),
 			'the primary' => _idle(\$london),
 			'the primary, before COMMIT' => \&_in_transaction,
+			'a member, with three writers queued' => \&_with_queue,
 			'an origin that holds the row' => \&_holding_locks,
 			'an origin in mid-commit' => \&_committing)
 		{
