@@ -222,8 +222,11 @@ add_routes(List *routes, const GlobalTable *table, int modes, bool are_firsts, i
 
 		if (home->replication == REPLICATE_MERGE && source == suspect && others != 0)
 			source = site_set_next(others, 0);
-		foreach_site(site, home->holders & ~SITE_BIT(source))
-			routes = compare_home(routes, table->relid, i, source, site);
+		foreach_site(site, home->holders)
+		{
+			if (site != source)
+				routes = compare_home(routes, table->relid, i, source, site);
+		}
 	}
 	return routes;
 }
