@@ -251,6 +251,10 @@ CREATE FUNCTION ddb.greet(token bigint, tenure bigint, first_host text) RETURNS 
     AS 'MODULE_PATHNAME', 'ddb_greet' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.greet IS 'tells another site whether it has been removed or replaced';
 
+CREATE FUNCTION ddb.check_serving() RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_check_serving' LANGUAGE c;
+COMMENT ON FUNCTION ddb.check_serving IS 'fails unless this database can work for other sites';
+
 CREATE FUNCTION ddb.site_holder(site integer) RETURNS text
     AS 'MODULE_PATHNAME', 'ddb_site_holder' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.site_holder IS 'the running database that this site finds at the address of another';
@@ -266,7 +270,8 @@ COMMENT ON FUNCTION ddb.note_restore IS 'as a trigger, tells every session that 
 CREATE TRIGGER note_restore AFTER INSERT ON ddb.federation_catalog EXECUTE FUNCTION ddb.note_restore();
 COMMENT ON TRIGGER note_restore ON ddb.federation_catalog IS 'fences this database when a dump fills the table';
 
-REVOKE ALL ON FUNCTION ddb.instance, ddb.greet, ddb.site_holder, ddb.recall_commit, ddb.note_restore FROM PUBLIC;
+REVOKE ALL ON FUNCTION ddb.instance, ddb.greet, ddb.check_serving, ddb.site_holder, ddb.recall_commit,
+    ddb.note_restore FROM PUBLIC;
 
 -- Layouts
 

@@ -64,11 +64,11 @@ may_lag(List *relids, Snapshot snapshot)
 static void
 choose_merge_copy(const Home *home)
 {
-	if (participants[home->primary].write_depth > 0 || participants_reach(home->sites) != 0)
+	if (participants[home->primary].write_depth > 0 || participants_reach_working(home->sites) != 0)
 		return;
 	foreach_site(site, home->holders & ~home->sites)
 	{
-		if (participants_reach(SITE_BIT(site)) == 0)
+		if (participants_reach_working(SITE_BIT(site)) == 0)
 			continue;
 		require_view_unused();
 		set_view_of_copies(REPLICATE_MERGE, home->holders, SITE_BIT(site));
@@ -217,7 +217,7 @@ far_replica_is_fit(const Home *home, int site)
 {
 	Request    *request;
 
-	if (participants[home->primary].write_depth > 0 || participants_reach(SITE_BIT(site)) == 0)
+	if (participants[home->primary].write_depth > 0 || participants_reach_working(SITE_BIT(site)) == 0)
 		return false;
 	if (home->replication == REPLICATE_SNAPSHOT)
 		return true;

@@ -305,7 +305,8 @@ cover_reach(Cover *cover, const GlobalTable *table, const Bitmapset *homes, RowU
 	do
 	{
 		cover_plan(cover, table, homes, use, down);
-		missing = cover->sites & ~participants_reach(cover->sites);
+		missing = cover->sites & ~(use == USE_READ && has_replicas(table) ?
+								   participants_reach_working(cover->sites) : participants_reach(cover->sites));
 		down |= missing;
 	} while (missing != 0);
 }

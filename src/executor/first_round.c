@@ -40,6 +40,19 @@ sites_to_ask(List *scans, List *certain, bool *may_leave)
 	return needed != 0 ? needed | (possible & ~participants_suspected()) : 0;
 }
 
+static SiteSet
+reach_sites(List *scans, SiteSet sites)
+{
+	ListCell   *cell;
+
+	foreach(cell, sites != 0 ? scans : NIL)
+	{
+		if (scan_may_use_replicas(lfirst(cell)))
+			return participants_reach_working(sites);
+	}
+	return participants_reach(sites);
+}
+
 /* A scan that lacks a site says so itself, if it is ever read. */
 static List *
 scans_that_can_start(List *scans, List *certain, SiteSet reached)
@@ -94,7 +107,7 @@ start_at_sites_together(QueryDesc *query, Cut *cut)
 
 		if (may_leave && cut_find(query->snapshot) == NULL)
 			cut = cut_begin(query->snapshot);
-		sites = participants_reach(sites);
+		sites = reach_sites(scans, sites);
 		if (sites != 0)
 			run_first_round(cut_find(query->snapshot),
 							scans_that_can_start(scans, certain, sites), sites);

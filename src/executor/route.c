@@ -182,7 +182,8 @@ pick_site(SiteSet sites, bool connect)
 	{
 		foreach_site(site, sites & preferences[i])
 		{
-			if (!connect || participants_reach(SITE_BIT(site)) != 0)
+			if (!connect || (sites == SITE_BIT(site) ? participants_reach(sites) :
+							 participants_reach_working(SITE_BIT(site))) != 0)
 				return site;
 		}
 	}

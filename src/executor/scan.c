@@ -476,6 +476,14 @@ scan_other_sites(PlanState *node, bool is_certain, bool *is_known)
 }
 
 bool
+scan_may_use_replicas(const PlanState *node)
+{
+	const Restriction *restriction = ((const Gathering *) node)->plan->restriction;
+
+	return restriction->use == USE_READ && has_replicas(usable_copies(restriction));
+}
+
+bool
 is_scan(const PlanState *node)
 {
 	return IsA(node, CustomScanState) && ((CustomScanState *) node)->methods == &exec_methods;

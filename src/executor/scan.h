@@ -22,6 +22,7 @@ extern bool is_scan(const PlanState *node);
 
 /* The sites that a scan of a global table will ask if it "is_known", or else may ask. */
 extern SiteSet scan_other_sites(PlanState *node, bool is_certain, bool *is_known);
+extern bool scan_may_use_replicas(const PlanState *node);
 
 /* Send its query ahead of its first row, if that is possible; or only start to connect. */
 extern void scan_start_at_sites(PlanState *node);

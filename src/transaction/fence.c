@@ -323,6 +323,15 @@ fence_check_may_serve(void)
 				errmsg("cannot work for another site: this server is a standby"));
 }
 
+PG_FUNCTION_INFO_V1(ddb_check_serving);
+Datum
+ddb_check_serving(PG_FUNCTION_ARGS)
+{
+	fence_check_may_serve();
+	(void) federation_require();
+	PG_RETURN_VOID();
+}
+
 /* One that has just taken over is about to get a new tenure, which the receiver may hear of first. */
 void
 put_tenures(StringInfo out, int receiver)

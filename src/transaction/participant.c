@@ -50,6 +50,7 @@ participant_disconnect(Participant *participant)
 	if (participant->connection != NULL)
 		connection_close(participant->connection);
 	participant->connection = NULL;
+	participant->is_vouched = false;
 	participant->settings_length = 0;
 }
 
@@ -134,6 +135,13 @@ participant_enlist(Participant *participant)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+note_failure(int site)
+{
+	participants[site].failed_at = GetCurrentTimestamp();
+	failed_sites |= SITE_BIT(site);
+}
+
 SiteSet
 participants_reach(SiteSet sites)
 {
@@ -166,10 +174,33 @@ participants_reach(SiteSet sites)
 			continue;
 		}
 		if (list_member_ptr(opening, participants[site].connection))
-		{
-			participants[site].failed_at = GetCurrentTimestamp();
-			failed_sites |= SITE_BIT(site);
-		}
+			note_failure(site);
+		sites &= ~SITE_BIT(site);
+	}
+	return sites;
+}
+
+SiteSet
+participants_reach_working(SiteSet sites)
+{
+	Command    *answers[MAX_SITES];
+	SiteSet		asked = 0;
+
+	sites = participants_reach(sites);
+	foreach_site(site, sites & ~SITE_BIT(local_site()))
+	{
+		if (participants[site].is_vouched)
+			continue;
+		answers[site] = connection_query(participants[site].connection, "SELECT ddb.check_serving()", 0, NULL);
+		asked |= SITE_BIT(site);
+	}
+	foreach_site(site, asked)
+	{
+		participants[site].is_vouched = command_succeeded(commands_wait_any(list_make1(answers[site])));
+		if (participants[site].is_vouched)
+			continue;
+		connection_abandon(participants[site].connection);
+		note_failure(site);
 		sites &= ~SITE_BIT(site);
 	}
 	return sites;
@@ -240,6 +271,7 @@ participant_join(int site, Involvement involvement)
 	if (participant->is_prepared)
 		elog(ERROR, "site \"%s\" has been asked to prepare already", site_name(site));
 	participants_require(SITE_BIT(site));
+	participant->is_vouched = true;
 	stamping_note_global();
 	if (participant->depth > 0 || involvement != INVOLVE_ONCE || IsolationUsesXactSnapshot())
 		participant_enter(participant, begin_statement(), GetCurrentTransactionNestLevel(),

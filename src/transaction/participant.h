@@ -34,6 +34,7 @@ typedef struct Participant
 	int			write_depth;	/* outermost level that wrote, or 0 */
 	bool		is_prepared;	/* or may be */
 	bool		is_joined;
+	bool		is_vouched;		/* it is not fenced, or has work already */
 	bool		is_outdated;	/* close it when the transaction ends */
 	Command    *vote;			/* of the commit's current phase */
 
@@ -58,6 +59,12 @@ extern bool serving_remote_call;
 
 /* Connect to "sites" at once, and return those that answered. */
 extern SiteSet participants_reach(SiteSet sites);
+
+/*
+ * The same where another copy would do, so that a site that is fenced or being
+ * restored counts as down.  That takes one round trip on a new connection.
+ */
+extern SiteSet participants_reach_working(SiteSet sites);
 
 /* Those that failed to answer a moment ago, and are best tried last. */
 extern SiteSet participants_suspected(void);

@@ -65,6 +65,11 @@ is($standby->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE genre'),
 $standby->sql('COMMIT');
 fails_with($standby, 'TABLE tally', '0A000', qr/standby/, 'it does not vote');
 
+command_like(
+	[ 'pg_dump', $standby->conninfo ],
+	qr/^COPY public\.book .*\n101\n\\\.$/m,
+	'it can be dumped');
+
 # Failover.
 $london->sql(
 	sprintf q{SELECT ddb.alter_site('manchester',
@@ -86,11 +91,17 @@ $london->wait_until(
 	"SELECT address ~ 'port=${\ $standby->port},' FROM ddb.sites WHERE name = 'manchester'"
 );
 
-$standby->stop;
+$_->stop foreach $standby, $london, $edinburgh;
 $manchester->start;
-is_fenced($manchester, qr/taken the place/, 'the old primary');
-fails_with($london, 'TABLE book', '08', qr/manchester/, 'nor does it serve');
-$standby->start;
+$manchester->sql('TABLE genre');
+$london->start;
+fails_with(
+	$london, 'SELECT * FROM book WHERE id > 100',
+	'08',
+	qr/taken the place/,
+	'an old primary that has heard from nobody does not serve');
+is_fenced($manchester, qr/taken the place/, 'and then it');
+$_->start foreach $standby, $edinburgh;
 is($london->sql('SELECT sum(id) FROM book'), 309, 'the new one is preferred');
 $manchester->stop;
 
@@ -108,6 +119,13 @@ is_fenced(
 	$edinburgh->session(dbname => 'staging'),
 	qr/copy of site "edinburgh"/,
 	'a template copy');
+
+# A site whose catalog is as a restored dump's.
+$london->sql('DELETE FROM ddb.residence_catalog');
+$london->restart;
+is($standby->session->sql($_), 1, "another copy serves $_")
+  foreach 'SELECT id FROM book WHERE id < 100', 'SELECT min(id) FROM book';
+$london->sql('SELECT ddb.rejoin()');
 
 # A voter goes back to a base backup, while another is down.
 $edinburgh->backup('old');
