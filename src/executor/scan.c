@@ -480,7 +480,7 @@ scan_may_use_replicas(const PlanState *node)
 {
 	const Restriction *restriction = ((const Gathering *) node)->plan->restriction;
 
-	return restriction->use == USE_READ && has_replicas(usable_copies(restriction));
+	return restriction->use == USE_READ && has_replicas(table_require(restriction->relid));
 }
 
 bool
