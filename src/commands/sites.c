@@ -226,6 +226,9 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	int			site;
 
 	require_read_committed("add a site");
+
+	/* A refusal need not wait for the lock. */
+	(void) number_for_new_site(name);
 	lock_federation();
 	site = number_for_new_site(name);
 	check_new_site(name, options);

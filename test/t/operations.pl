@@ -233,6 +233,19 @@ subtest 'running out' => sub {
 	);
 };
 
+subtest 'too many sites' => sub {
+	$london->sql(
+		q{INSERT INTO ddb.site_catalog SELECT i, 'site' || i, i FROM generate_series(3, 63) i}
+	);
+	fails_with(
+		$london->session,
+		'SELECT ddb.add_site(' . q{'extra', '} . $london->conninfo . q{')},
+		'54000',
+		qr/at most 64 sites/,
+		'a federation has a limit of sites');
+	$london->sql('DELETE FROM ddb.site_catalog WHERE site >= 3');
+};
+
 subtest 'drift' => sub {
 	my $rename =
 	  q{UPDATE pg_constraint SET conname = '%s' WHERE conrelid = 'account'::regclass AND contype = 'c'};
