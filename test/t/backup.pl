@@ -61,6 +61,10 @@ is( $london->sql(
 	'london manchester',
 	'a restore point is made at every site');
 
+$_->wait_until(
+	q{SELECT count(*) = 0 FROM pg_ls_archive_statusdir() WHERE name ~ 'ready'})
+  foreach @sites;
+
 # A second federation, from the dumps.
 $_->sql('CREATE DATABASE restored') foreach @sites;
 my @copies = map { $_->session(dbname => 'restored') } @sites;
