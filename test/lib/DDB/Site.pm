@@ -54,8 +54,11 @@ sub _make_data_directory
 	  "$PostgreSQL::Test::Utils::tmp_check/template", $self->name,
 	  $self->pg_version->major, @arguments;
 
-	return system_or_bail('cp', '-a', $template, $self->data_dir)
-	  if -d $template;
+	if (-d $template)
+	{
+		mkdir $_ foreach $self->backup_dir, $self->archive_dir;
+		return system_or_bail('cp', '-a', $template, $self->data_dir);
+	}
 
 	$self->init(extra =>
 		  [ qw(-U postgres -E UTF8 --locale=C --wal-segsize=1), @arguments ]);
