@@ -78,11 +78,11 @@ sites_showing(const Home *home, bool may_lag)
 
 typedef struct GlobalTable
 {
-	Oid			relid;
 	MemoryContext context;
 	TupleDesc	desc;
 	Layout		layout;
 	TransactionId layout_xmin;	/* the transaction that stored it */
+	Oid			relid;
 
 	/*
 	 * For a derived table, these are the same as its parent's.  For a split
@@ -90,10 +90,10 @@ typedef struct GlobalTable
 	 */
 	List	   *fragments;
 	int		   *fragment_homes;
-	int			nhomes;
 	Home	   *homes;
 	SiteSet		sites;			/* those of all homes */
 	SiteSet		holders;		/* likewise */
+	int			nhomes;
 	int			modes;			/* the MODE_BITs of all homes, and of all
 								 * groups */
 	Bitmapset  *all_homes;

@@ -24,11 +24,10 @@ typedef struct Participant
 	uint64		checked_generation; /* of the catalog, when they were current */
 	TimestampTz looked_at;		/* the statement that last saw it alive */
 	TimestampTz failed_at;		/* when it last could not be reached */
-	char	   *settings;		/* as the other end has them */
-	int			settings_length;	/* 0 if that is not known */
-
 	uint64		logged_xid;		/* the session's last transaction there that
 								 * replicas are to follow, or 0 */
+	char	   *settings;		/* as the other end has them */
+	int			settings_length;	/* 0 if that is not known */
 
 	int			depth;			/* savepoints there plus one; 0 if not begun */
 	int			write_depth;	/* outermost level that wrote, or 0 */
