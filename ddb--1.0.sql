@@ -280,6 +280,37 @@ CREATE FUNCTION ddb.undistribute(relation regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_undistribute' LANGUAGE c;
 COMMENT ON FUNCTION ddb.undistribute IS 'makes a global table an ordinary one at this site';
 
+CREATE FUNCTION ddb.rebalance(site text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_rebalance' LANGUAGE c;
+COMMENT ON FUNCTION ddb.rebalance IS 'spreads all hashed tables onto one more site, or onto all sites';
+
+CREATE FUNCTION ddb.drain(site text, successor text DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_drain' LANGUAGE c;
+COMMENT ON FUNCTION ddb.drain IS 'moves the rows of a site to others, so that it can be removed';
+
+CREATE FUNCTION ddb.dry_run(statement text)
+    RETURNS TABLE (relation regclass, site text, row_count bigint, bytes bigint)
+    AS 'MODULE_PATHNAME', 'ddb_dry_run' LANGUAGE c;
+COMMENT ON FUNCTION ddb.dry_run IS 'the rows and bytes that a change of layout would send to each site';
+
+CREATE FUNCTION ddb.site_progress()
+    RETURNS TABLE (pid integer, relation text, phase text, row_count bigint, bytes bigint, since timestamptz)
+    AS 'MODULE_PATHNAME', 'ddb_site_progress' LANGUAGE c;
+COMMENT ON FUNCTION ddb.site_progress IS 'one site''s part of the view ddb.progress';
+
+CREATE FUNCTION ddb.all_progress()
+    RETURNS TABLE (site text, pid integer, relation text, phase text, row_count bigint, bytes bigint,
+                   since timestamptz)
+    AS 'MODULE_PATHNAME', 'ddb_all_progress' LANGUAGE c;
+COMMENT ON FUNCTION ddb.all_progress IS 'part of the view ddb.progress';
+
+CREATE VIEW ddb.progress AS SELECT * FROM ddb.all_progress();
+COMMENT ON VIEW ddb.progress IS 'how far the changes of layout at all sites have got';
+
+REVOKE ALL ON FUNCTION ddb.site_progress, ddb.all_progress FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION ddb.all_progress TO pg_read_all_stats;
+GRANT SELECT ON ddb.progress TO pg_read_all_stats;
+
 CREATE FUNCTION ddb.verify(relation regclass)
     RETURNS TABLE (problem text, site text, detail text)
     AS 'MODULE_PATHNAME', 'ddb_verify' LANGUAGE c;

@@ -319,6 +319,21 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 
 #endif
 
+/* 16 added the number of partitions. */
+#if PG_VERSION_NUM >= 160000
+#define define_index_quietly(relid, stmt) \
+	DefineIndex(relid, stmt, InvalidOid, InvalidOid, InvalidOid, -1, false, false, false, false, true)
+#else
+#define define_index_quietly(relid, stmt) \
+	DefineIndex(relid, stmt, InvalidOid, InvalidOid, InvalidOid, false, false, false, false, true)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define allow_overlaps(stmt) ((stmt)->iswithoutoverlaps = false)
+#else
+#define allow_overlaps(stmt) ((void) 0)
+#endif
+
 #define expand_virtual_columns(node, rel) expand_virtual_columns_of(node, rel, 1)
 
 #endif

@@ -12,7 +12,9 @@
 #include "commands/ddl.h"
 #include "commands/guard.h"
 #include "commands/locking.h"
+#include "commands/move_progress.h"
 #include "commands/movement.h"
+#include "commands/online.h"
 #include "commands/removal.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
@@ -98,6 +100,10 @@ define_settings(void)
 							"Sets how much of the log of changes is kept for a site that does not take it.",
 							NULL, &ddb_max_backlog, ddb_max_backlog, 0, INT_MAX,
 							PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("ddb.online_threshold",
+							"Sets the size from which tables stay in use while their layout changes.",
+							"-1 locks them whatever their size.", &ddb_online_threshold, ddb_online_threshold, -1, INT_MAX,
+							PGC_USERSET, GUC_UNIT_KB, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.crash_at", "Names the fault point at which the server crashes, for tests.",
 							   NULL, &ddb_crash_at, "", PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	DefineCustomStringVariable("ddb.switch_off", "Names a safeguard to do without, for tests.",
@@ -177,6 +183,8 @@ start_commands(void)
 	sites_init();
 	layout_init();
 	movement_init();
+	online_site_init();
+	move_progress_init();
 	sequences_init();
 	verify_init();
 	analyze_init();

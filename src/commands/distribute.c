@@ -132,9 +132,8 @@ check_no_overlap(Relation rel, List *fragments, List *predicates, const char *co
 				errdetail("A row with %s fits both.", example));
 }
 
-/* "columns" has those that each fragment names, or is NIL. */
-static void
-distribute_by_predicates(Oid relid, List *tied, LayoutMethod method, List *fragments, List *columns)
+LayoutChange *
+predicate_change(Oid relid, LayoutMethod method, List *fragments, List *columns)
 {
 	LayoutChange *change = make_layout_change(relid, method, fragments);
 	Relation	rel = table_open(relid, NoLock);
@@ -160,7 +159,7 @@ distribute_by_predicates(Oid relid, List *tied, LayoutMethod method, List *fragm
 	}
 	check_groups_are_complete(change, rel);
 	table_close(rel, NoLock);
-	layout_change(change, tied);
+	return change;
 }
 
 Datum
@@ -178,7 +177,7 @@ ddb_distribute(PG_FUNCTION_ARGS)
 				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("a table can have at most %d fragments", MAX_FRAGMENTS));
 
-	tied = layout_lock(relid);
+	tied = layout_lock_online(list_make1_oid(relid));
 	foreach(cell, values)
 	{
 		HeapTupleHeader value = DatumGetHeapTupleHeader(PointerGetDatum(lfirst(cell)));
@@ -187,7 +186,7 @@ ddb_distribute(PG_FUNCTION_ARGS)
 		columns = lappend(columns, read_columns(relid, value));
 	}
 	check_names_differ(fragments);
-	distribute_by_predicates(relid, tied, LAYOUT_PREDICATE, fragments, columns);
+	layout_change(predicate_change(relid, LAYOUT_PREDICATE, fragments, columns), tied);
 	PG_RETURN_VOID();
 }
 
@@ -198,13 +197,19 @@ compare_site_names(const ListCell *a, const ListCell *b)
 }
 
 List *
-all_sites(void)
+site_list(SiteSet set)
 {
 	List	   *sites = NIL;
 
-	foreach_site(site, federation_require()->sites)
+	foreach_site(site, set)
 		sites = lappend_int(sites, site);
 	return sites;
+}
+
+List *
+all_sites(void)
+{
+	return site_list(federation_require()->sites);
 }
 
 List *
@@ -236,7 +241,7 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	char	   *key = TextDatumGetCString(required_argument(fcinfo, 1, "key"));
 	int			copies = DatumGetInt32(required_argument(fcinfo, 3, "copies"));
-	List	   *tied = layout_lock(relid);
+	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	List	   *sites = PG_ARGISNULL(2) ? all_sites() : sites_argument(PG_GETARG_DATUM(2));
 	int			nsites = list_length(sites);
 
@@ -246,7 +251,7 @@ ddb_distribute_by_hash(PG_FUNCTION_ARGS)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("copies must be between 1 and the number of sites, %d", nsites));
 
-	distribute_by_predicates(relid, tied, LAYOUT_HASH, hash_fragments(key, sites, copies), NIL);
+	layout_change(predicate_change(relid, LAYOUT_HASH, hash_fragments(key, sites, copies), NIL), tied);
 	PG_RETURN_VOID();
 }
 
@@ -283,7 +288,7 @@ ddb_distribute_by_parent(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	Oid			parent = relation_argument(fcinfo, 1, "parent");
-	List	   *tied = layout_lock(relid);
+	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	ForeignKey *key = key_to_parent(relid, parent,
 									PG_ARGISNULL(2) ? NULL : NameStr(*PG_GETARG_NAME(2)));
 	LayoutChange *change = make_layout_change(relid, LAYOUT_DERIVED, NIL);
@@ -303,7 +308,7 @@ ddb_replicate(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	Replication mode = replication_by_name(TextDatumGetCString(required_argument(fcinfo, 1, "replication")));
-	List	   *tied = layout_lock(relid);
+	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	List	   *fragments = whole_table_at(lcons_int(local_site(), list_delete_int(all_sites(), local_site())));
 
 	((Fragment *) linitial(fragments))->replication = mode;
@@ -340,7 +345,7 @@ Datum
 ddb_undistribute(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	List	   *tied = layout_lock(relid);
+	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	Oid			anchor;
 	ListCell   *cell;
 

@@ -15,12 +15,15 @@
 #include "catalog/session.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
+#include "commands/dry_run.h"
 #include "commands/duplicates.h"
 #include "commands/group_layout.h"
 #include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
+#include "commands/move_progress.h"
 #include "commands/movement.h"
+#include "commands/online.h"
 #include "commands/partitions.h"
 #include "commands/replicas.h"
 #include "commands/sequences.h"
@@ -35,6 +38,27 @@
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/lsyscache.h"
+
+typedef enum StoreAction
+{
+	STORE_LOCKED,
+	STORE_ONLINE,				/* the tables are locked later */
+	STORE_ERASE
+} StoreAction;
+
+typedef struct TiedLocks
+{
+	List	   *relids;
+	bool		may_be_online;
+	LOCKMODE	mode;			/* as chosen */
+} TiedLocks;
+
+typedef struct RowMove
+{
+	List	   *changes;
+	List	   *tied;
+	bool		is_online;
+} RowMove;
 
 void		(*layouts_stored_hook) (List *relids) = NULL;
 
@@ -143,7 +167,8 @@ get_layout(Call *call, Layout *layout)
 static void
 handle_store_layouts(Call *call)
 {
-	bool		erases = pq_getmsgbyte(call->body);
+	StoreAction action = (StoreAction) get_number(call->body, 1, STORE_ERASE + 1);
+	bool		erases = action == STORE_ERASE;
 	List	   *changes = NIL;
 	List	   *relids = NIL;
 	ListCell   *cell;
@@ -152,7 +177,7 @@ handle_store_layouts(Call *call)
 	{
 		LayoutChange *change = palloc(sizeof(LayoutChange));
 
-		change->relid = get_relation(call, AccessExclusiveLock);
+		change->relid = get_relation(call, action == STORE_ONLINE ? ONLINE_LOCK : AccessExclusiveLock);
 		get_layout(call, &change->layout);
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);
@@ -179,7 +204,7 @@ layout_init(void)
 }
 
 static void
-store_layouts(List *changes, SiteSet sites, bool erase)
+store_layouts(List *changes, SiteSet sites, StoreAction action)
 {
 	List	   *requests = NIL;
 	ListCell   *cell;
@@ -189,7 +214,7 @@ store_layouts(List *changes, SiteSet sites, bool erase)
 		Request    *request = request_new(site, REQUEST_STORE_LAYOUTS, INVOLVE_WRITE);
 
 		request->role = AS_SUPERUSER;
-		pq_sendbyte(&request->body, erase);
+		pq_sendbyte(&request->body, action);
 		foreach(cell, changes)
 		{
 			put_relation(request, ((LayoutChange *) lfirst(cell))->relid);
@@ -229,41 +254,78 @@ with_needed_tables(List *relids)
 }
 
 static List *
-locks_for_tied_tables(void *relids)
+locks_for_tied_tables(void *arg)
 {
-	return want_locks(NIL, foreign_key_closure(relids), AccessExclusiveLock);
+	TiedLocks  *locks = arg;
+	List	   *tied = foreign_key_closure(locks->relids);
+
+	locks->mode = locks->may_be_online && online_is_worthwhile(tied) ? ONLINE_LOCK : AccessExclusiveLock;
+	return want_locks(NIL, tied, locks->mode);
 }
 
 /*
  * Whether a write can stay at one site depends on every table that its cascades
  * could reach, so all that keys tie together change together.
  */
-List *
-layout_lock(Oid relid)
+static List *
+lock_tied_tables(List *tied, bool may_be_online)
 {
-	List	   *tied = list_make1_oid(relid);
+	TiedLocks	locks = {tied, may_be_online};
 	List	   *locked = NIL;
 	ListCell   *cell;
 
-	require_ownership(relid);
-	require_read_committed("change a layout");
-	refuse_if_group(relid);
-	if (!table_is_global(relid))
-		definition_check_supported(relid);
-	lock_with_turn(locks_for_tied_tables, tied);
+	foreach(cell, tied)
+	{
+		require_ownership(lfirst_oid(cell));
+		require_read_committed("change a layout");
+		refuse_if_group(lfirst_oid(cell));
+		if (!table_is_global(lfirst_oid(cell)))
+			definition_check_supported(lfirst_oid(cell));
+	}
+	lock_with_turn(locks_for_tied_tables, &locks);
 
 	while (tied = foreign_key_closure(with_needed_tables(tied)), list_length(tied) > list_length(locked))
 	{
 		foreach(cell, global_among(tied, false))
 		{
 			require_ownership(lfirst_oid(cell));
-			LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
+			LockRelationOid(lfirst_oid(cell), locks.mode);
 			definition_check_supported(lfirst_oid(cell));
 		}
-		lock_tables_everywhere(global_among(tied, true), AccessExclusiveLock);
+		lock_tables_everywhere(global_among(tied, true), locks.mode);
 		locked = tied;
 	}
+	dry_run_require_moved(tied);
 	return tied;
+}
+
+List *
+layout_lock(Oid relid)
+{
+	return lock_tied_tables(list_make1_oid(relid), false);
+}
+
+List *
+layout_lock_online(List *relids)
+{
+	return lock_tied_tables(relids, true);
+}
+
+/* Can others still read and write any of them? */
+static bool
+are_in_use(List *relids)
+{
+	bool		is_in_use = false;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		Relation	rel = table_open(lfirst_oid(cell), NoLock);
+
+		is_in_use |= !CheckRelationLockedByMe(rel, AccessExclusiveLock, true);
+		table_close(rel, NoLock);
+	}
+	return is_in_use;
 }
 
 static SiteSet
@@ -307,27 +369,24 @@ where_rows_are(SiteSet holders)
 	return sites ? sites : list_make1_int(local_site());
 }
 
-/* One change for each tied table, which it is created for wherever it is missing. */
+/* One change for each tied table.  One that is still in use here may yet get rows. */
 static List *
-changes_for_tied_tables(LayoutChange *wanted, List *tied)
+changes_for_tied_tables(List *wanted, List *tied, bool is_online)
 {
 	List	   *changes = NIL;
 	ListCell   *cell;
 
-	definition_send_tables(global_among(tied, false), other_sites());
 	foreach(cell, tied)
 	{
 		Oid			relid = lfirst_oid(cell);
 		bool		is_global = table_is_global(relid);
-		SiteSet		adopters = is_global ? 0 : sites_with_rows(relid, federation_require()->sites);
-		LayoutChange *change;
+		SiteSet		adopters = is_global ? 0 : is_online ? SITE_BIT(local_site()) :
+			sites_with_rows(relid, federation_require()->sites);
+		LayoutChange *change = find_layout_change(wanted, relid);
 
-		if (wanted != NULL && wanted->relid == relid)
-			change = wanted;
-		else if (is_global)
-			change = current_layout(relid);
-		else
-			change = make_layout_change(relid, LAYOUT_TIED, whole_table_at(where_rows_are(adopters)));
+		if (change == NULL)
+			change = is_global ? current_layout(relid) :
+				make_layout_change(relid, LAYOUT_TIED, whole_table_at(where_rows_are(adopters)));
 		change->was_global = is_global;
 		change->adopters = adopters;
 		changes = lappend(changes, change);
@@ -418,11 +477,25 @@ check_merged_keys(const LayoutChange *change)
 }
 
 static void
-carry_out(List *changes)
+relocate_rows(void *arg)
+{
+	RowMove    *move = arg;
+
+	if (!move->is_online)
+		move_rows(move->changes);
+	else if (dry_run_is_on())
+		count_rows_online(move->changes);
+	else
+		move_rows_online(move->changes, move->tied);
+}
+
+static void
+carry_out(List *changes, bool is_online)
 {
 	List	   *moved = NIL;
 	List	   *all = NIL;
 	List	   *relids = NIL;
+	RowMove		move;
 	ListCell   *cell;
 
 	changes = parents_first(changes);
@@ -444,11 +517,19 @@ carry_out(List *changes)
 	foreach(cell, moved)
 		open_old_groups(lfirst(cell));
 	fault_point("before_layout");
-	store_layouts(moved, federation_require()->sites, false);
+	store_layouts(moved, federation_require()->sites, is_online ? STORE_ONLINE : STORE_LOCKED);
 	fault_point("layout_stored");
 	secure_unlogged_tables(all);
 	check_replication_rules();
-	move_rows(moved);
+	move = (RowMove) {moved, all, is_online && online_is_possible(moved)};
+	if (is_online && !move.is_online)
+		lock_tables_everywhere(all, AccessExclusiveLock);
+	with_move_progress(relocate_rows, &move);
+	if (move.is_online && dry_run_is_on())
+	{
+		dry_run_leave_unmoved(relids);
+		return;
+	}
 	fault_point("rows_moved");
 	foreach(cell, moved)
 	{
@@ -463,34 +544,91 @@ carry_out(List *changes)
 	fault_point("layout_done");
 }
 
+/* Vertical fragments, copies that may differ, and rows that are to be merged all need the tables at rest. */
+static bool
+must_be_at_rest(List *wanted, List *tied)
+{
+	ListCell   *cell;
+
+	foreach(cell, wanted)
+	{
+		LayoutChange *change = lfirst(cell);
+		GlobalTable *old = table_get(change->relid);
+
+		if (change->new_groups != NIL || table_is_split(old) || (old != NULL && (old->modes & MODES_NOT_SYNC)))
+			return true;
+	}
+	foreach(cell, global_among(tied, false))
+	{
+		if (sites_with_rows(lfirst_oid(cell), other_sites()) != 0)
+			return true;
+	}
+	return false;
+}
+
+/* Returns whether others can go on using the tables; if not, they are now locked exclusively. */
+static bool
+leave_in_use(List *wanted, List *tied)
+{
+	ListCell   *cell;
+
+	if (!are_in_use(tied))
+		return false;
+	if (!must_be_at_rest(wanted, tied))
+		return true;
+	foreach(cell, global_among(tied, false))
+		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
+	lock_tables_everywhere(global_among(tied, true), AccessExclusiveLock);
+	return false;
+}
+
+void
+layouts_change(List *wanted, List *tied)
+{
+	List	   *changes;
+	bool		is_online;
+	ListCell   *cell;
+
+	foreach(cell, wanted)
+	{
+		Oid			relid = ((LayoutChange *) lfirst(cell))->relid;
+
+		if (get_rel_relispartition(relid))
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("partition \"%s\" cannot have a layout of its own", get_rel_name(relid)),
+					errhint("Name table \"%s\" instead, or detach the partition.",
+							get_rel_name(partition_root(relid))));
+	}
+	definition_send_tables(global_among(tied, false), other_sites());
+	is_online = leave_in_use(wanted, tied);
+	foreach(cell, wanted)
+		settle_copies(list_make1_oid(((LayoutChange *) lfirst(cell))->relid), MODES_NOT_SYNC);
+	changes = changes_for_tied_tables(wanted, tied, is_online);
+
+	foreach(cell, wanted)
+	{
+		LayoutChange *change = lfirst(cell);
+
+		if (change->predicates != NIL)
+			definition_send_expression((Node *) change->predicates, other_sites());
+		if (change->new_groups != NIL)
+			changes = list_concat(create_groups(change), changes);
+	}
+	carry_out(changes, is_online);
+	definition_send_views(other_sites());
+}
+
 void
 layout_change(LayoutChange *change, List *tied)
 {
-	List	   *changes;
-
-	if (change != NULL && get_rel_relispartition(change->relid))
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("partition \"%s\" cannot have a layout of its own",
-					   get_rel_name(change->relid)),
-				errhint("Name table \"%s\" instead, or detach the partition.",
-						get_rel_name(partition_root(change->relid))));
-	if (change != NULL)
-		settle_copies(list_make1_oid(change->relid), MODES_NOT_SYNC);
-	changes = changes_for_tied_tables(change, tied);
-
-	if (change != NULL && change->predicates != NIL)
-		definition_send_expression((Node *) change->predicates, other_sites());
-	if (change != NULL && change->new_groups != NIL)
-		changes = list_concat(create_groups(change), changes);
-	carry_out(changes);
-	definition_send_views(other_sites());
+	layouts_change(list_make1(change), tied);
 }
 
 void
 layout_tie_tables(Oid relid)
 {
-	layout_change(NULL, layout_lock(relid));
+	layouts_change(NIL, layout_lock(relid));
 }
 
 void
@@ -501,7 +639,7 @@ layout_withdraw(List *relids)
 
 	foreach(cell, relids)
 		changes = lappend(changes, current_layout(lfirst_oid(cell)));
-	store_layouts(changes, federation_require()->sites, true);
+	store_layouts(changes, federation_require()->sites, STORE_ERASE);
 	sequences_unshare(relids);
 	definition_withdraw_tables(relids, other_sites());
 }
@@ -535,8 +673,8 @@ layouts_add_site(int site)
 		if (!((LayoutChange *) lfirst(cell))->moves_rows)
 			unmoved = lappend(unmoved, lfirst(cell));
 	}
-	store_layouts(unmoved, SITE_BIT(site), false);
-	carry_out(changes);
+	store_layouts(unmoved, SITE_BIT(site), STORE_LOCKED);
+	carry_out(changes, false);
 	send_policies(site);
 }
 
@@ -585,7 +723,7 @@ layouts_remove_site(int site, const char *name)
 	}
 	if (!is_gone)
 		settle_copies(relids, MODES_NOT_SYNC);
-	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), false);
+	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), STORE_LOCKED);
 	if (is_gone)
 		(void) copy_from_firsts(storing_family(relids, MODES_NOT_SYNC), MODES_NOT_SYNC);
 }

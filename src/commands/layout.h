@@ -40,7 +40,11 @@ extern List *whole_table_at(List *sites);
 
 /* One fragment for each of "sites", which it sorts. */
 extern List *hash_fragments(const char *key, List *sites, int copies);
+extern List *site_list(SiteSet set);
 extern List *all_sites(void);
+
+/* Checks the fragments' predicates.  "columns" has those that each fragment names, or is NIL. */
+extern LayoutChange *predicate_change(Oid relid, LayoutMethod method, List *fragments, List *columns);
 
 /* Raise 42P17 if a row could fit two of the predicates. */
 extern void check_no_overlap(Relation rel, List *fragments, List *predicates, const char *column);
@@ -48,8 +52,12 @@ extern void check_no_overlap(Relation rel, List *fragments, List *predicates, co
 /* Check ownership, and lock all that foreign keys tie to the table, everywhere. */
 extern List *layout_lock(Oid relid);
 
-/* "tied" is the result of layout_lock. */
+/* The same, but large tables stay in use, until a change has all but moved their rows. */
+extern List *layout_lock_online(List *relids);
+
+/* "tied" is the result of either. */
 extern void layout_change(LayoutChange *change, List *tied);
+extern void layouts_change(List *wanted, List *tied);
 
 /* Make global the tables that are tied to this one: where they are, or as partitions. */
 extern void layout_tie_tables(Oid relid);

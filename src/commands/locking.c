@@ -362,13 +362,26 @@ lock_with_turn(List *(*choose_locks) (void *), void *arg)
 }
 
 void
+lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode)
+{
+	List	   *locks = want_locks(NIL, relids, mode);
+	TimestampTz began_at = 0;
+	int			attempt = 0;
+
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (prepare != NULL)
+			prepare(arg);
+		if (attempt == 0)
+			began_at = GetCurrentTimestamp();
+	} while (!try_locks(locks, false, ++attempt, began_at));
+}
+
+void
 lock_tables_everywhere(List *relids, LOCKMODE mode)
 {
-	TimestampTz began_at = GetCurrentTimestamp();
-	List	   *locks = want_locks(NIL, relids, mode);
-
-	for (int attempt = 1; !try_locks(locks, false, attempt, began_at); attempt++)
-		CHECK_FOR_INTERRUPTS();
+	lock_tables_after(NULL, NULL, relids, mode);
 }
 
 void

@@ -28,6 +28,9 @@ extern void lock_with_turn(List *(*choose_locks) (void *), void *arg);
 /* This keeps the turn while it waits, if the caller has it. */
 extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
 
+/* The same, but the function is called before each attempt. */
+extern void lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode);
+
 /* These go to one site after another, in the same order everywhere. */
 extern void lock_in_turn(Oid relid, LOCKMODE mode);
 extern void lock_relations(List *relids, LOCKMODE mode, bool nowait);

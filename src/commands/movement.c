@@ -13,6 +13,7 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "catalog/session.h"
+#include "commands/move_progress.h"
 #include "commands/movement.h"
 #include "executor/apply.h"
 #include "executor/group_writer.h"
@@ -79,6 +80,7 @@ store_row(Mover *mover, StringInfoData image, SiteSet sites)
 			mover->requests[site] = apply_request(&mover->encoder, site);
 		put_change(&mover->encoder, mover->requests[site], APPLY_INSERT, NULL, NULL, mover->row);
 	}
+	report_row(mover->table->relid, mover->groups == NIL ? sites : SITE_BIT(mover->table->homes[0].first), image.len);
 	mover->nbytes += image.len + 1;
 	MemoryContextSwitchTo(caller);
 }
@@ -98,6 +100,7 @@ send_stored_rows(Mover *mover)
 	requests_send(requests);
 	requests_finish(requests);
 	group_writers_sync(mover->groups);
+	report_batch();
 	mover->nbytes = 0;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(mover->batch_context);
@@ -338,6 +341,7 @@ move_table(const LayoutChange *change, Statement *statement)
 	SavedRole	role = role_assume(rel->rd_rel->relowner);
 	int			nest_level = NewGUCNestLevel();
 
+	report_phase(PHASE_MOVING, change->relid);
 	change_encoder_init(&mover.encoder, rel, NULL, GetCurrentCommandId(true));
 	mover.codec = codec_create(RelationGetDescr(rel), false);
 	mover.row = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);

@@ -53,7 +53,7 @@ remember_old_layouts(List *relids)
 	}
 }
 
-static GlobalTable *
+GlobalTable *
 old_table(Oid relid)
 {
 	ListCell   *cell;

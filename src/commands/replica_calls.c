@@ -220,7 +220,7 @@ Datum
 ddb_promote(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
-	List	   *tied = layout_lock(relid);
+	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	GlobalTable *table = table_require(relid);
 	LayoutChange *change = make_layout_change(relid, table->layout.method, layout_require(relid).fragments);
 	int			site = holder_argument(fcinfo, 1, table);

@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/store.h"
 #include "monitor/rows.h"
-#include "transaction/participant.h"
 
 /*
  * A backend that works for another site stands for the session there.  One that
@@ -40,14 +38,6 @@ static const char *const waits_sql =
 
 static const char *const sessions_sql =
 "SELECT pid, usename, state, query FROM pg_stat_activity WHERE datname = current_database()";
-
-/* The view is most wanted when something is wrong, so it does without a site that is down. */
-static SiteSet
-answering_sites(void)
-{
-	require_preloaded();
-	return federation_get() != NULL ? participants_reach(federation_require()->sites) : 0;
-}
 
 PG_FUNCTION_INFO_V1(ddb_site_waits);
 

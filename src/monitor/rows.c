@@ -4,9 +4,17 @@
  */
 #include "postgres.h"
 
+#include "catalog/store.h"
 #include "funcapi.h"
 #include "monitor/rows.h"
 #include "transaction/site_sql.h"
+
+SiteSet
+answering_sites(void)
+{
+	require_preloaded();
+	return federation_get() != NULL ? participants_reach(federation_require()->sites) : 0;
+}
 
 List *
 rows_of_sites(SiteSet sites, const char *sql)

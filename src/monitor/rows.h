@@ -8,6 +8,9 @@
 #include "catalog/federation.h"
 #include "fmgr.h"
 
+/* A view is most wanted when something is wrong, so it does without a site that is down. */
+extern SiteSet answering_sites(void);
+
 /* Run a query of ddb's own at all "sites" at once.  Each row then begins with its site's name. */
 extern List *rows_of_sites(SiteSet sites, const char *sql);
 

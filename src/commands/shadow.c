@@ -1,0 +1,155 @@
+/*
+ * shadow.c
+ *		Making a shadow, and exchanging its files with a table's.
+ *
+ * CLUSTER does the same, but builds the indexes after the exchange, under the lock.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/toast_internals.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/indexing.h"
+#include "commands/cluster.h"
+#include "commands/defrem.h"
+#include "commands/shadow.h"
+#include "commands/tablecmds.h"
+#include "compat.h"
+#include "parser/parse_utilcmd.h"
+#include "storage/predicate.h"
+#include "utils/syscache.h"
+
+Shadow *
+shadow_create(Relation original)
+{
+	Shadow	   *shadow = palloc0(sizeof(Shadow));
+
+	shadow->original = RelationGetRelid(original);
+	shadow->relid = make_new_heap(shadow->original, original->rd_rel->reltablespace, original->rd_rel->relam,
+								  original->rd_rel->relpersistence, ShareUpdateExclusiveLock);
+	shadow->origins = OpenTemporaryFile(false);
+	CommandCounterIncrement();
+	return shadow;
+}
+
+static Oid
+build_index_like(const Shadow *shadow, Relation index, const AttrMap *columns)
+{
+	IndexStmt  *stmt = generateClonedIndexStmt(NULL, index, columns, NULL);
+	Oid			built;
+
+	stmt->unique = stmt->nulls_not_distinct = stmt->primary = stmt->isconstraint = false;
+	stmt->deferrable = stmt->initdeferred = false;
+	stmt->excludeOpNames = NIL;
+	stmt->reset_default_tblspc = true;
+	allow_overlaps(stmt);
+	built = define_index_quietly(shadow->relid, stmt).objectId;
+	CommandCounterIncrement();
+	return built;
+}
+
+void
+shadow_build_indexes(Shadow *shadow)
+{
+	Relation	original = table_open(shadow->original, NoLock);
+	AttrMap    *columns = make_attrmap(RelationGetNumberOfAttributes(original));
+	ListCell   *cell;
+
+	for (int i = 0; i < columns->maplen; i++)
+		columns->attnums[i] = (AttrNumber) (i + 1);
+	CommandCounterIncrement();
+	foreach(cell, RelationGetIndexList(original))
+	{
+		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		if (index->rd_index->indisready)
+		{
+			Oid			built = build_index_like(shadow, index, columns);
+			MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(shadow));
+
+			shadow->indexes = lappend_oid(shadow->indexes, built);
+			shadow->original_indexes = lappend_oid(shadow->original_indexes, lfirst_oid(cell));
+			MemoryContextSwitchTo(caller);
+		}
+		index_close(index, NoLock);
+	}
+	table_close(original, NoLock);
+}
+
+/* Give "rel" the files that "from" describes. */
+static void
+assign_files(Relation pg_class, Relation rel, const FormData_pg_class *from)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(RelationGetRelid(rel)));
+	Form_pg_class to;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", RelationGetRelid(rel));
+	to = (Form_pg_class) GETSTRUCT(tuple);
+	to->relfilenode = from->relfilenode;
+	to->reltablespace = from->reltablespace;
+	to->reltoastrelid = from->reltoastrelid;
+	to->relpages = from->relpages;
+	to->reltuples = from->reltuples;
+	to->relallvisible = from->relallvisible;
+	to->relfrozenxid = from->relfrozenxid;
+	to->relminmxid = from->relminmxid;
+	CatalogTupleUpdate(pg_class, &tuple->t_self, tuple);
+	if (OidIsValid(from->reltoastrelid))
+		(void) changeDependencyFor(RelationRelationId, from->reltoastrelid, RelationRelationId, from->oid, to->oid);
+	RelationCloseSmgr(rel);
+}
+
+/* Returns the TOAST table that the original now has, if any. */
+static Oid
+exchange_files(Oid original_id, Oid shadow_id)
+{
+	Relation	pg_class = table_open(RelationRelationId, RowExclusiveLock);
+	Relation	original = relation_open(original_id, AccessExclusiveLock);
+	Relation	shadow = relation_open(shadow_id, AccessExclusiveLock);
+	FormData_pg_class old = {0};
+	FormData_pg_class new = {0};
+
+	CheckTableNotInUse(original, "change the layout of");
+	TransferPredicateLocksToHeapRelation(original);
+	memcpy(&old, original->rd_rel, CLASS_TUPLE_SIZE);
+	memcpy(&new, shadow->rd_rel, CLASS_TUPLE_SIZE);
+	assign_files(pg_class, original, &new);
+	assign_files(pg_class, shadow, &old);
+	relation_close(shadow, NoLock);
+	relation_close(original, NoLock);
+	table_close(pg_class, RowExclusiveLock);
+	return new.reltoastrelid;
+}
+
+static void
+adopt_toast_table(Oid toast, Oid owner)
+{
+	Oid			index = toast_get_valid_index(toast, AccessExclusiveLock);
+
+	RenameRelationInternal(toast, psprintf("pg_toast_%u", owner), true, false);
+	RenameRelationInternal(index, psprintf("pg_toast_%u_index", owner), true, true);
+	CommandCounterIncrement();
+	ResetRelRewrite(toast);
+}
+
+void
+shadow_take_over(Shadow *shadow)
+{
+	ObjectAddress dropped = {RelationRelationId, shadow->relid, 0};
+	Oid			toast;
+	ListCell   *original;
+	ListCell   *index;
+
+	FileClose(shadow->origins);
+	toast = exchange_files(shadow->original, shadow->relid);
+	forboth(original, shadow->original_indexes, index, shadow->indexes)
+		(void) exchange_files(lfirst_oid(original), lfirst_oid(index));
+	CommandCounterIncrement();
+	performDeletion(&dropped, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+	if (OidIsValid(toast))
+		adopt_toast_table(toast, shadow->original);
+	CommandCounterIncrement();
+}

@@ -1,0 +1,50 @@
+/*
+ * shadow.h
+ *		A table's next storage at this site, which is filled while the table is in use.
+ *
+ * A shadow is a table that this transaction has created, so nobody else sees it, and
+ * an abort removes it.  It knows each row by the site and address that it came from.
+ */
+#ifndef DDB_SHADOW_H
+#define DDB_SHADOW_H
+
+#include "executor/tuptable.h"
+#include "storage/fd.h"
+#include "utils/relcache.h"
+
+typedef struct Shadow
+{
+	Oid			relid;
+	Oid			original;
+	List	   *indexes;		/* its own, and in the same order */
+	List	   *original_indexes;
+
+	/* Where its rows came from; see shadow_rows.c. */
+	File		origins;
+	int64		norigins;
+	List	   *runs;
+} Shadow;
+
+/* It belongs to the current memory context and resource owner. */
+extern Shadow *shadow_create(Relation original);
+
+/* They are not unique, as two sites can show one key at different moments. */
+extern void shadow_build_indexes(Shadow *shadow);
+
+/* Give its files to the original, which must be locked exclusively, and drop it. */
+extern void shadow_take_over(Shadow *shadow);
+
+/* shadow_rows.c: applies changes of one source, which come in the order of their addresses. */
+typedef struct ShadowWriter ShadowWriter;
+
+extern ShadowWriter *shadow_writer_begin(Shadow *shadow, int source);
+
+/* An empty slot for the next row, whose values must last until the writer ends. */
+extern TupleTableSlot *shadow_next_row(ShadowWriter *writer);
+extern void shadow_insert(ShadowWriter *writer, ItemPointer origin);
+
+/* Of a row that an earlier writer inserted. */
+extern void shadow_delete(ShadowWriter *writer, ItemPointer origin);
+extern void shadow_writer_end(ShadowWriter *writer);
+
+#endif

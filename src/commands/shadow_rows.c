@@ -1,0 +1,170 @@
+/*
+ * shadow_rows.c
+ *		Changing the rows of a shadow.
+ *
+ * A temporary file pairs each row's address at its source with that in the shadow, so
+ * a table needs no key.  Each writer adds a sorted run.  A source may use an address
+ * again, so the latest run that has it counts.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "commands/shadow.h"
+#include "compat.h"
+#include "executor/apply.h"
+#include "utils/wait_event.h"
+
+#define ROWS_PER_INSERT 256
+
+typedef struct Origin
+{
+	ItemPointerData there;
+	ItemPointerData here;
+} Origin;
+
+typedef struct Run
+{
+	int			source;
+	ItemPointerData lowest;
+	ItemPointerData highest;
+	int64		start;			/* in Origins */
+	int64		end;
+} Run;
+
+struct ShadowWriter
+{
+	Shadow	   *shadow;
+	Run			run;
+	Relation	rel;
+	CommandId	command_id;
+	EState	   *estate;
+	ResultRelInfo *info;
+	int			ngathered;
+	TupleTableSlot *rows[ROWS_PER_INSERT];
+	Origin		origins[ROWS_PER_INSERT];
+};
+
+ShadowWriter *
+shadow_writer_begin(Shadow *shadow, int source)
+{
+	ShadowWriter *writer = palloc0(sizeof(ShadowWriter));
+
+	CommandCounterIncrement();
+	writer->shadow = shadow;
+	writer->run.source = source;
+	writer->run.start = shadow->norigins;
+	writer->rel = table_open(shadow->relid, RowExclusiveLock);
+	writer->command_id = GetCurrentCommandId(true);
+	writer->estate = CreateExecutorState();
+	writer->info = makeNode(ResultRelInfo);
+	InitResultRelInfo(writer->info, writer->rel, 0, NULL, 0);
+	ExecOpenIndices(writer->info, false);
+	for (int i = 0; i < ROWS_PER_INSERT; i++)
+		writer->rows[i] = ExecAllocTableSlot(&writer->estate->es_tupleTable, RelationGetDescr(writer->rel),
+											 &TTSOpsVirtual);
+	return writer;
+}
+
+static void
+insert_gathered(ShadowWriter *writer)
+{
+	Shadow	   *shadow = writer->shadow;
+	int			size = writer->ngathered * (int) sizeof(Origin);
+
+	if (size == 0)
+		return;
+	insert_rows(writer->info, writer->estate, writer->rows, writer->ngathered, writer->command_id, false);
+	for (int i = 0; i < writer->ngathered; i++)
+		writer->origins[i].here = writer->rows[i]->tts_tid;
+	if (FileWrite(shadow->origins, (char *) writer->origins, size, shadow->norigins * (off_t) sizeof(Origin),
+				  WAIT_EVENT_BUFFILE_WRITE) != size)
+		ereport(ERROR,
+				errcode_for_file_access(),
+				errmsg("could not write to file \"%s\": %m", FilePathName(shadow->origins)));
+	shadow->norigins += writer->ngathered;
+	writer->ngathered = 0;
+	ResetPerTupleExprContext(writer->estate);
+}
+
+TupleTableSlot *
+shadow_next_row(ShadowWriter *writer)
+{
+	return ExecClearTuple(writer->rows[writer->ngathered]);
+}
+
+void
+shadow_insert(ShadowWriter *writer, ItemPointer origin)
+{
+	if (!ItemPointerIsValid(&writer->run.lowest))
+		writer->run.lowest = *origin;
+	writer->run.highest = writer->origins[writer->ngathered].there = *origin;
+	if (++writer->ngathered == ROWS_PER_INSERT)
+		insert_gathered(writer);
+}
+
+static bool
+search_run(const Shadow *shadow, Run *run, ItemPointer wanted, Origin *found)
+{
+	if (ItemPointerCompare(wanted, &run->lowest) < 0 || ItemPointerCompare(wanted, &run->highest) > 0)
+		return false;
+	for (int64 low = run->start, high = run->end; low < high;)
+	{
+		int64		middle = low + (high - low) / 2;
+		int			order;
+
+		if (FileRead(shadow->origins, (char *) found, sizeof(Origin), middle * (off_t) sizeof(Origin),
+					 WAIT_EVENT_BUFFILE_READ) != sizeof(Origin))
+			ereport(ERROR,
+					errcode_for_file_access(),
+					errmsg("could not read file \"%s\": %m", FilePathName(shadow->origins)));
+		order = ItemPointerCompare(wanted, &found->there);
+		if (order == 0)
+			return true;
+		if (order < 0)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return false;
+}
+
+void
+shadow_delete(ShadowWriter *writer, ItemPointer origin)
+{
+	for (int i = list_length(writer->shadow->runs) - 1; i >= 0; i--)
+	{
+		Run		   *run = list_nth(writer->shadow->runs, i);
+		Origin		found;
+
+		if (run->source == writer->run.source && search_run(writer->shadow, run, origin, &found))
+		{
+			delete_row(writer->rel, &found.here, writer->command_id, false);
+			return;
+		}
+	}
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("a row that has changed during the move was never copied"),
+			errhint("Check that the functions in the predicates are immutable."));
+}
+
+void
+shadow_writer_end(ShadowWriter *writer)
+{
+	Shadow	   *shadow = writer->shadow;
+
+	insert_gathered(writer);
+	writer->run.end = shadow->norigins;
+	if (writer->run.end > writer->run.start)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(shadow));
+
+		shadow->runs = lappend(shadow->runs, memcpy(palloc(sizeof(Run)), &writer->run, sizeof(Run)));
+		MemoryContextSwitchTo(caller);
+	}
+	ExecCloseIndices(writer->info);
+	ExecResetTupleTable(writer->estate->es_tupleTable, false);
+	FreeExecutorState(writer->estate);
+	table_close(writer->rel, NoLock);
+}
