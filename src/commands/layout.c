@@ -259,7 +259,7 @@ locks_for_tied_tables(void *arg)
 	TiedLocks  *locks = arg;
 	List	   *tied = foreign_key_closure(locks->relids);
 
-	locks->mode = locks->may_be_online && online_is_worthwhile(tied) ? ONLINE_LOCK : AccessExclusiveLock;
+	locks->mode = locks->may_be_online && online_is_worthwhile(tied, false) ? ONLINE_LOCK : AccessExclusiveLock;
 	return want_locks(NIL, tied, locks->mode);
 }
 
@@ -574,7 +574,7 @@ leave_in_use(List *wanted, List *tied)
 
 	if (!are_in_use(tied))
 		return false;
-	if (!must_be_at_rest(wanted, tied))
+	if (!must_be_at_rest(wanted, tied) && online_is_worthwhile(tied, true))
 		return true;
 	foreach(cell, global_among(tied, false))
 		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);

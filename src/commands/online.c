@@ -50,7 +50,7 @@ run_requests(List *requests)
 }
 
 bool
-online_is_worthwhile(List *relids)
+online_is_worthwhile(List *relids, bool are_locked)
 {
 	List	   *requests = NIL;
 	uint64		bytes = 0;
@@ -63,6 +63,7 @@ online_is_worthwhile(List *relids)
 	{
 		Request    *request = step_request(site, ONLINE_MEASURE);
 
+		pq_sendbyte(&request->body, are_locked);
 		foreach(cell, relids)
 		{
 			if (request->is_local || table_is_global(lfirst_oid(cell)))

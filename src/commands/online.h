@@ -20,8 +20,8 @@
 /* The value of ddb.online_threshold, in kB. */
 extern int	ddb_online_threshold;
 
-/* Are these tables large enough, and fit for shadows at every site?  It waits for no lock. */
-extern bool online_is_worthwhile(List *relids);
+/* Are these tables large enough, and fit for shadows at every site?  Until they are locked, it is a guess. */
+extern bool online_is_worthwhile(List *relids, bool are_locked);
 
 /* As for move_rows.  Can each site tell by itself where its rows are to go? */
 extern bool online_is_possible(List *changes);

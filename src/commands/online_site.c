@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "access/xlog.h"
@@ -21,25 +22,44 @@
 /* Its files and snapshots belong to the current subtransaction, and so does its memory. */
 static SiteMove *current = NULL;
 
+/* Such an index is tied to the table's row type. */
+static bool
+has_index_on_whole_row(Relation rel)
+{
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &columns);
+		pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &columns);
+		index_close(index, AccessShareLock);
+	}
+	return bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, columns);
+}
+
 /* An exchange of files would go unseen by subscribers, and would need care if they skipped WAL. */
 static bool
-can_have_shadow(Relation rel)
+can_have_shadow(Relation rel, bool may_wait)
 {
 	PublicationDesc publication;
 
 	if (!XLogIsNeeded() || CheckRelationLockedByMe(rel, AccessExclusiveLock, true))
 		return false;
-	if (rel->rd_rel->relkind != RELKIND_RELATION)
+	if (rel->rd_rel->relkind != RELKIND_RELATION || !may_wait)
 		return true;
 	RelationBuildPublicationDesc(rel, &publication);
 	return rel->rd_rel->relam == HEAP_TABLE_AM_OID && !publication.pubactions.pubinsert &&
-		!publication.pubactions.pubdelete;
+		!publication.pubactions.pubdelete && !has_index_on_whole_row(rel);
 }
 
-/* A table that someone has locked exclusively is not in use anyway. */
+/* A guess waits for no lock, as its caller has the turn; it takes such a table to be large. */
 static void
 measure_tables(Call *call)
 {
+	bool		waits = pq_getmsgbyte(call->body);
 	bool		is_fit = true;
 	int64		bytes = 0;
 
@@ -48,15 +68,17 @@ measure_tables(Call *call)
 		Oid			relid = get_relation(call, NoLock);
 		Relation	rel;
 
-		if (!ConditionalLockRelationOid(relid, AccessShareLock))
+		if (waits)
+			LockRelationOid(relid, AccessShareLock);
+		else if (!ConditionalLockRelationOid(relid, AccessShareLock))
 		{
-			is_fit = false;
-			break;
+			bytes += (int64) INT_MAX * 1024;
+			continue;
 		}
 		rel = try_table_open(relid, NoLock);
 		if (rel != NULL)
 		{
-			is_fit &= can_have_shadow(rel);
+			is_fit &= can_have_shadow(rel, waits);
 			bytes += DatumGetInt64(DirectFunctionCall1(pg_table_size, ObjectIdGetDatum(relid)));
 			table_close(rel, NoLock);
 		}

@@ -18,6 +18,7 @@
 #include "commands/tablecmds.h"
 #include "compat.h"
 #include "parser/parse_utilcmd.h"
+#include "pgstat.h"
 #include "storage/predicate.h"
 #include "utils/syscache.h"
 
@@ -135,6 +136,17 @@ adopt_toast_table(Oid toast, Oid owner)
 	ResetRelRewrite(toast);
 }
 
+/* So that autovacuum comes to analyze them. */
+static void
+count_new_rows(const Shadow *shadow)
+{
+	Relation	rel = table_open(shadow->original, NoLock);
+
+	pgstat_count_truncate(rel);
+	pgstat_count_heap_insert(rel, shadow->nrows);
+	table_close(rel, NoLock);
+}
+
 void
 shadow_take_over(Shadow *shadow)
 {
@@ -144,6 +156,7 @@ shadow_take_over(Shadow *shadow)
 	ListCell   *index;
 
 	FileClose(shadow->origins);
+	count_new_rows(shadow);
 	toast = exchange_files(shadow->original, shadow->relid);
 	forboth(original, shadow->original_indexes, index, shadow->indexes)
 		(void) exchange_files(lfirst_oid(original), lfirst_oid(index));

@@ -18,6 +18,7 @@ typedef struct Shadow
 	Oid			original;
 	List	   *indexes;		/* its own, and in the same order */
 	List	   *original_indexes;
+	int64		nrows;
 
 	/* Where its rows came from; see shadow_rows.c. */
 	File		origins;

@@ -83,6 +83,7 @@ insert_gathered(ShadowWriter *writer)
 				errcode_for_file_access(),
 				errmsg("could not write to file \"%s\": %m", FilePathName(shadow->origins)));
 	shadow->norigins += writer->ngathered;
+	shadow->nrows += writer->ngathered;
 	writer->ngathered = 0;
 	ResetPerTupleExprContext(writer->estate);
 }
@@ -140,6 +141,7 @@ shadow_delete(ShadowWriter *writer, ItemPointer origin)
 		if (run->source == writer->run.source && search_run(writer->shadow, run, origin, &found))
 		{
 			delete_row(writer->rel, &found.here, writer->command_id, false);
+			writer->shadow->nrows--;
 			return;
 		}
 	}

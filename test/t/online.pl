@@ -193,6 +193,11 @@ SELECT id, md5(photo) FROM customer;
 SQL
 is_sound($manchester, qw(customer account entry product));
 
+$manchester->sql(
+	q{CREATE TABLE odd AS SELECT 1 AS n; CREATE INDEX ON odd ((odd.* IS NULL));
+	SELECT ddb.distribute('odd', ddb.fragment('all', '{edinburgh}'))});
+is($manchester->sql('TABLE odd'), 1, 'a table that can have no shadow moves under the lock');
+
 $manchester->sql('CREATE TABLE large AS SELECT generate_series(1, 250000) AS n');
 like(
 	$manchester->attempt(q{SELECT ddb.distribute('large', ddb.fragment('all', '{edinburgh}'))})->{messages},
