@@ -521,7 +521,10 @@ carry_out(List *changes, bool is_online)
 	fault_point("layout_stored");
 	secure_unlogged_tables(all);
 	check_replication_rules();
-	move = (RowMove) {moved, all, is_online && online_is_possible(moved)};
+	move = (RowMove)
+	{
+		moved, all, is_online && online_is_possible(moved)
+	};
 	if (is_online && !move.is_online)
 		lock_tables_everywhere(all, AccessExclusiveLock);
 	with_move_progress(relocate_rows, &move);
@@ -680,7 +683,7 @@ layouts_add_site(int site)
 
 /* Returns whether the site had a copy. */
 static bool
-drop_copies(LayoutChange *change, int site, const char *name)
+drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 {
 	bool		had_copy = false;
 	ListCell   *cell;
@@ -691,7 +694,9 @@ drop_copies(LayoutChange *change, int site, const char *name)
 
 		had_copy |= list_member_int(fragment->sites, site);
 		fragment->sites = list_delete_int(fragment->sites, site);
-		if (fragment->sites == NIL)
+		if (fragment->sites == NIL && is_gone)
+			fragment->sites = list_make1_int(local_site());
+		else if (fragment->sites == NIL)
 			ereport(ERROR,
 					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
@@ -715,8 +720,11 @@ layouts_remove_site(int site, const char *name)
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 
 		if (is_gone)
+		{
+			report_losses(change->relid, &change->layout, site, name);
 			choose_successors(&change->layout, site);
-		if (!drop_copies(change, site, name))
+		}
+		if (!drop_copies(change, site, name, is_gone))
 			continue;
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);

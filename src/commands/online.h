@@ -66,7 +66,8 @@ typedef struct Relocation
 {
 	Oid			relid;
 	Shadow	   *shadow;			/* NULL if this site keeps what it has */
-	bool		parents_moved;	/* in this pass, so unchanged rows may have too */
+	bool		parents_moved;	/* in this pass, so unchanged rows may have
+								 * too */
 } Relocation;
 
 typedef struct SiteMove

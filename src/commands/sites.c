@@ -12,7 +12,9 @@
 #include "commands/defrem.h"
 #include "commands/guard.h"
 #include "commands/layout.h"
+#include "commands/local_sql.h"
 #include "commands/locking.h"
+#include "commands/orphans.h"
 #include "commands/replicas.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
@@ -23,6 +25,7 @@
 #include "storage/lmgr.h"
 #include "transaction/fault.h"
 #include "transaction/fence.h"
+#include "transaction/greeting.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -118,8 +121,7 @@ sites_init(void)
 	serve_register(REQUEST_STORE_SITES, handle_store_sites);
 }
 
-/* Tell "receivers" this site's entries for "sites", or that they leave. */
-static void
+void
 send_sites(SiteSet receivers, SiteSet sites, bool leave)
 {
 	List	   *requests = NIL;
@@ -150,20 +152,26 @@ send_sites(SiteSet receivers, SiteSet sites, bool leave)
 	requests_finish(requests);
 }
 
+void
+require_site_manager(void)
+{
+	if (!superuser())
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be superuser to manage sites"));
+	PreventCommandIfReadOnly("a change to the federation");
+}
+
 static char *
 site_name_argument(FunctionCallInfo fcinfo)
 {
 	char	   *name = TextDatumGetCString(required_argument(fcinfo, 0, "name"));
 
-	if (!superuser())
-		ereport(ERROR,
-				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("must be superuser to manage sites"));
+	require_site_manager();
 	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_NAME),
 				errmsg("a site's name must have 1 to %d bytes", NAMEDATALEN - 1));
-	PreventCommandIfReadOnly("a change to the federation");
 	return name;
 }
 
@@ -242,10 +250,17 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 {
 	char	   *name = site_name_argument(fcinfo);
 	List	   *options = conninfo_argument(fcinfo, name);
-	int			site = site_lookup(name, false);
+	int			site;
 
+	/* A copy must be able to learn where the sites are before it rejoins. */
 	require_preloaded();
-	fence_check_may_call();
+	if (site_is_fenced())
+	{
+		fence_keep();
+		site_store_address(name, options);
+		PG_RETURN_VOID();
+	}
+	site = site_lookup(name, false);
 	check_site_address(name, options);
 
 	/*
@@ -260,17 +275,15 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 }
 
 /* What it holds of global tables is only a part, and would pass for the whole. */
-static void
-drop_tables_at(int site, List *relids)
+static char *
+sql_to_drop(List *relids)
 {
 	List	   *names = NIL;
 	ListCell   *cell;
 
 	foreach(cell, relids)
 		names = lappend(names, qualified_relation_name(lfirst_oid(cell)));
-	if (names != NIL)
-		(void) site_sql(site, AS_SUPERUSER, SQL_WRITES,
-						psprintf("DROP TABLE %s CASCADE", join_strings(names, ", ")));
+	return psprintf("DROP TABLE %s CASCADE", join_strings(names, ", "));
 }
 
 /* Checked before any lock is sought, which such a transaction might hold. */
@@ -301,6 +314,24 @@ remove_last_site(const char *name)
 	leave_federation();
 }
 
+/* Nothing is asked of the other sites, which do without this database already. */
+static void
+leave_from_behind_fence(void)
+{
+	List	   *relids = global_table_oids();
+
+	leave_federation();
+	if (relids != NIL)
+		(void) local_sql("%s", sql_to_drop(relids));
+}
+
+/* A database that is fenced answers, and is as good as gone. */
+static bool
+site_is_gone(int site)
+{
+	return address_occupancy(site, ddb_connect_timeout).holder == NULL;
+}
+
 Datum
 ddb_remove_site(PG_FUNCTION_ARGS)
 {
@@ -314,14 +345,19 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	require_read_committed("remove a site");
 	if (site == local_site())
 	{
-		remove_last_site(name);
+		if (force && site_is_fenced())
+			leave_from_behind_fence();
+		else
+			remove_last_site(name);
 		PG_RETURN_VOID();
 	}
 	fence_check_may_call();
+	is_gone = force && site_is_gone(site);
+	if (is_gone)
+		settle_orphans(site, federation_require()->sites & ~SITE_BIT(site));
 	check_settled(site);
 
 	/* A site that is gone is forgotten first, so that nothing waits for it. */
-	is_gone = force && participants_reach(SITE_BIT(site)) == 0;
 	if (is_gone)
 	{
 		LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
@@ -336,7 +372,8 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	if (!is_gone)
 	{
 		sequences_share_all();
-		drop_tables_at(site, relids);
+		if (relids != NIL)
+			(void) site_sql(site, AS_SUPERUSER, SQL_WRITES, sql_to_drop(relids));
 	}
 	send_sites(other_sites(), SITE_BIT(site), true);
 	dismiss_site(site);

@@ -18,6 +18,7 @@
 #include "storage/lmgr.h"
 #include "transaction/clock.h"
 #include "transaction/fault.h"
+#include "transaction/fence.h"
 #include "transaction/launcher.h"
 #include "utils/fmgrprotos.h"
 #include "utils/snapmgr.h"
@@ -392,7 +393,12 @@ run_feeds(void)
 		return true;
 	SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	while (!is_last)
+
+	/*
+	 * A site that refuses a lane may have told of a fence; see
+	 * fence_note_refusal.
+	 */
+	while (!is_last && !site_is_fenced())
 	{
 		TimestampTz now = GetCurrentTimestamp();
 		bool		has_news = worker_has_news();

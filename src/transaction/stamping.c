@@ -15,6 +15,7 @@
 #include "transaction/history.h"
 #include "transaction/launcher.h"
 #include "transaction/pending.h"
+#include "transaction/receipts.h"
 #include "transaction/recovery.h"
 #include "transaction/serializable.h"
 #include "transaction/stamping.h"
@@ -170,6 +171,9 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	}
 	if (!commits || !TransactionIdIsValid(pending.xid))
 		return pending.xid;
+
+	if (is_ddbs)
+		receipt_note(&id, stamp ? stamp : clock_tick());
 
 	/* One that is settled by hand comes with no stamp. */
 	if (is_ddbs)

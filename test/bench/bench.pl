@@ -8,8 +8,10 @@ use Bench::Bulk;
 use Bench::Changes;
 use Bench::Columns;
 use Bench::Contenders;
+use Bench::Failover;
 use Bench::Planning;
 use Bench::Queries;
+use Bench::Replicas;
 use Bench::Report;
 use Bench::Transactions;
 use List::Util qw(pairkeys);
@@ -32,10 +34,12 @@ my @sections = (
 	bulk => \&Bench::Bulk::speed,
 	changes => \&Bench::Changes::speed,
 	memory => \&Bench::Bulk::memory,
+	async => \&Bench::Replicas::async,
 	'tpch-hashed' => \&Bench::Queries::hashed,
 	'tpch-replicated' => \&Bench::Queries::replicated,
 	'tpch-regions' => \&Bench::Queries::regions,
 	advice => \&Bench::Advice::advice,
+	failover => \&Bench::Failover::majority,
 	links => \&links,
 	planning => \&Bench::Planning::point_query);
 my %section = @sections;

@@ -172,13 +172,10 @@ ok( $manchester->wait_until(
 		q{SELECT bool_or(reason LIKE '%timeline%') FROM ddb.transactions}),
 	'abort is not presumed across timelines');
 
-foreach my $site ($manchester, $edinburgh)
-{
-	my $gid = $site->sql('SELECT gid FROM ddb.transactions');
-
-	$site->sql("ROLLBACK PREPARED '$gid'");
-}
-settles_as(0, 'settled by hand');
+$manchester->sql(sprintf q{ROLLBACK PREPARED '%s'},
+	$manchester->sql('SELECT gid FROM ddb.transactions'));
+$london->sql('SELECT ddb.settle()');
+settles_as(0, 'settled by hand, and by ddb.settle');
 
 unlike(
 	slurp_file($_->logfile),

@@ -44,6 +44,7 @@ my $oracle;
 # A running server with the extension created, not yet part of a federation.
 #	conf => more lines for postgresql.conf
 #	initdb => more arguments for initdb
+#	installation => the directory that has another PostgreSQL's bin
 #	extension => 0 to leave CREATE EXTENSION out
 sub start_site
 {
@@ -51,6 +52,7 @@ sub start_site
 	my $site = DDB::Site->create(
 		$name,
 		initdb => $options{initdb},
+		installation => $options{installation},
 		conf => "shared_preload_libraries = 'ddb'\n" . ($options{conf} // ''));
 
 	$site->sql('CREATE EXTENSION ddb') if $options{extension} // 1;
