@@ -108,13 +108,13 @@ is_stored_at(const Layout *layout, SiteSet sites)
 	return layout->method != LAYOUT_EVERYWHERE && (sites_of_layout(layout) & sites) != 0;
 }
 
-/* One of "candidates"; by preference one that has rows of the table, and then this one. */
-static int
+/* One of "candidates", or none; by preference one that has rows of the table, and then this one. */
+static SiteSet
 choose_heir(SiteSet candidates, SiteSet holders)
 {
 	if ((candidates & holders) != 0)
 		candidates &= holders;
-	return SITE_IN(local_site(), candidates) ? local_site() : site_set_next(candidates, 0);
+	return SITE_IN(local_site(), candidates) ? SITE_BIT(local_site()) : site_set_first(candidates);
 }
 
 static void
@@ -126,7 +126,7 @@ leave_fragment(Fragment *fragment, int site, int successor, SiteSet holders)
 	if (!list_member_int(fragment->sites, site))
 		return;
 	if (heir == NO_SITE && (list_length(fragment->sites) == 1 || fragment->replication == REPLICATE_MAJORITY))
-		heir = choose_heir(candidates, holders);
+		heir = site_set_next(choose_heir(candidates, holders), 0);
 	fragment->sites = list_delete_int(fragment->sites, site);
 	if (heir != NO_SITE && SITE_IN(heir, candidates))
 		fragment->sites = lappend_int(fragment->sites, heir);
@@ -174,11 +174,10 @@ change_without(Oid relid, int site, int successor)
 	SiteSet		others = sites_of_layout(&layout) & ~SITE_BIT(site);
 	ListCell   *cell;
 
-	if (layout.method == LAYOUT_HASH && successor == NO_SITE && others != 0)
-		return rehash(relid, others);
+	if (layout.method == LAYOUT_HASH && successor != NO_SITE)
+		return rehash(relid, others | SITE_BIT(successor));
 	if (layout.method == LAYOUT_HASH)
-		return rehash(relid, others | SITE_BIT(successor != NO_SITE ? successor :
-											   choose_heir(federation_require()->sites & ~SITE_BIT(site), 0)));
+		return rehash(relid, others ? others : choose_heir(federation_require()->sites & ~SITE_BIT(site), 0));
 	foreach(cell, layout.fragments)
 		leave_fragment(lfirst(cell), site, successor, others);
 	return layout.method == LAYOUT_SPLIT ? split_again(table_require(relid), layout.fragments) :
