@@ -24,16 +24,16 @@ typedef struct Participant
 	uint64		checked_generation; /* of the catalog, when they were current */
 	TimestampTz looked_at;		/* the statement that last saw it alive */
 	TimestampTz failed_at;		/* when it last could not be reached */
-	char	   *settings;		/* as the other end has them */
-	int			settings_length;	/* 0 if that is not known */
-
 	uint64		logged_xid;		/* the session's last transaction there that
 								 * replicas are to follow, or 0 */
+	char	   *settings;		/* as the other end has them */
+	int			settings_length;	/* 0 if that is not known */
 
 	int			depth;			/* savepoints there plus one; 0 if not begun */
 	int			write_depth;	/* outermost level that wrote, or 0 */
 	bool		is_prepared;	/* or may be */
 	bool		is_joined;
+	bool		is_vouched;		/* it is not fenced, or has work already */
 	bool		is_outdated;	/* close it when the transaction ends */
 	Command    *vote;			/* of the commit's current phase */
 
@@ -58,6 +58,12 @@ extern bool serving_remote_call;
 
 /* Connect to "sites" at once, and return those that answered. */
 extern SiteSet participants_reach(SiteSet sites);
+
+/*
+ * The same where another copy would do, so that a site that is fenced or being
+ * restored counts as down.  That takes one round trip on a new connection.
+ */
+extern SiteSet participants_reach_working(SiteSet sites);
 
 /* Those that failed to answer a moment ago, and are best tried last. */
 extern SiteSet participants_suspected(void);
