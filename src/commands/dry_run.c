@@ -9,9 +9,9 @@
 #include "catalog/partitions.h"
 #include "commands/arguments.h"
 #include "commands/dry_run.h"
-#include "commands/local_sql.h"
 #include "executor/spi.h"
 #include "funcapi.h"
+#include "transaction/attempt.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
