@@ -177,7 +177,8 @@ sub _filter
 		my $value = $length < 0 ? undef : substr $body, 0, $length, '';
 		my $passed = defined $value ? _see('reply', $value) : undef;
 
-		$out .= defined $passed && ($passed ne '' || $value eq '')
+		$out .=
+		  defined $passed && ($passed ne '' || $value eq '')
 		  ? pack 'N/a', $passed
 		  : pack 'l>', -1;
 	}
