@@ -79,7 +79,7 @@ static void
 run_here(LegsState *state, const LinkQuery *leg)
 {
 	EState	   *estate = state->base.ss.ps.state;
-	SiteQuery	query = {leg->sql, state->values, true, true, leg->link.role};
+	SiteQuery	query = member_query(leg->sql, state->values, leg->link.role);
 
 	if (estate->es_plannedstmt->hasReturning && state->returned == NULL)
 	{

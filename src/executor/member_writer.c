@@ -385,8 +385,7 @@ run_here(MemberWriter *writer)
 	foreach(cell, writer->batch)
 	{
 		MemberStatement *statement = lfirst(cell);
-		SiteQuery	query = {statement_sql(writer, statement), statement->values, true, true,
-		writer->role};
+		SiteQuery	query = member_query(statement_sql(writer, statement), statement->values, writer->role);
 
 		note_outcome(writer, statement,
 					 local_member_write(&query, snapshot,

@@ -30,6 +30,14 @@ typedef struct SiteQuery
 	JoinStrategy strategy;
 } SiteQuery;
 
+static inline SiteQuery
+member_query(const char *sql, Values params, Oid check_as)
+{
+	SiteQuery	query = {.sql = sql,.params = params,.is_generic = true,.is_for_member = true,.check_as = check_as};
+
+	return query;
+}
+
 extern void site_plan_init(void);
 
 /* Locks its tables.  The plan lasts as long as CurrentMemoryContext. */

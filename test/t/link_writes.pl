@@ -194,4 +194,16 @@ fails_with($session, $_, '42501') foreach map {
 		"DELETE FROM anns WHERE id = $_ AND random() < 2")
 } 2, 102;
 
+# And not the caller's, unless the view says so.
+$session->sql('RESET ROLE; GRANT ALL ON flower TO ann; SET ROLE ann');
+my @local_writes = (
+	'DELETE FROM flower WHERE id = 2 AND random() < 2',
+	'INSERT INTO flower (id) VALUES (2)',
+	'UPDATE flower SET stock = 0 WHERE id = 2');
+is($session->attempt($_)->{count}, 1, "as the owner: $_") foreach @local_writes;
+$session->sql(
+	'RESET ROLE; ALTER VIEW flower SET (security_invoker); GRANT SELECT ON taichung.flower_300 TO ann; SET ROLE ann'
+);
+fails_with($session, $_, '42501', qr/flower_100/) foreach @local_writes;
+
 done_testing();
