@@ -251,7 +251,7 @@ sub start_stalled_join
 	$stalled->start($join);
 	$manchester->wait_until('SELECT EXISTS (SELECT FROM pg_ls_tmpdir())');
 	$edinburgh->wait_until(
-		q{SELECT EXISTS (SELECT FROM pg_stat_activity WHERE query LIKE 'SELECT ddb.serve%' AND wait_event = 'Extension')}
+		q{SELECT EXISTS (SELECT FROM pg_stat_activity WHERE query LIKE 'SELECT ddb.serve%' AND wait_event_type = 'Extension')}
 	);
 	return ($stalled, $pid);
 }

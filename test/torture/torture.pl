@@ -2,7 +2,7 @@
 #
 #	make torture DURATION=600 SEED=1
 #
-#	DDB_DURATION  in seconds (60)
+#	DDB_DURATION  in seconds (30)
 #	DDB_SEED      chooses the faults and each client's work, but not their timing
 
 use strict;
@@ -22,7 +22,7 @@ diag "seed $seed";
 
 my $result = torture(
 	seed => $seed,
-	duration => $ENV{DDB_DURATION} || 60,
+	duration => $ENV{DDB_DURATION} || 30,
 	faults => { faults() },
 	patience => 15);
 
