@@ -123,17 +123,6 @@ derived_design(ModelReference *reference)
 	return design;
 }
 
-static SiteSet
-sites_of(const Fragment *fragment)
-{
-	SiteSet		sites = 0;
-	ListCell   *cell;
-
-	foreach(cell, fragment->sites)
-		sites |= SITE_BIT(lfirst_int(cell));
-	return sites;
-}
-
 Expr *
 any_of(List *predicates)
 {
@@ -156,7 +145,7 @@ add_placed_slice(Design *design, const ModelTable *table, List *fragments, Bitma
 	sites += design->nunits;
 	foreach(cell, predicates_read(table->rel, fragments))
 	{
-		SiteSet		copies = sites_of(list_nth(fragments, foreach_current_index(cell)));
+		SiteSet		copies = holders_of(list_nth(fragments, foreach_current_index(cell)));
 		int			part = list_length(fragments) > MAX_PARTS ? 0 : list_length(parts);
 
 		while (part < list_length(parts) && sites[part] != copies)
