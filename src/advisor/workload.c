@@ -54,8 +54,7 @@ ask_all_sites(RequestKind kind, Involvement involvement)
 		if (involvement == INVOLVE_WRITE)
 			((Request *) llast(requests))->role = AS_SUPERUSER;
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	return requests;
 }
 

@@ -211,8 +211,7 @@ send_summaries(Oid relid, bytea **summaries, SiteSet sites, Involvement involvem
 		}
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	foreach(cell, requests)
 	{
 		if (pq_getmsgbyte(request_reply(lfirst(cell))))
@@ -235,8 +234,7 @@ analyze_table(const GlobalTable *table, SiteSet sites)
 		pq_sendint64(&request->body, sites);
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	foreach(cell, requests)
 		get_summaries(request_reply(lfirst(cell)), summaries);
 	(void) send_summaries(table->relid, summaries, sites, INVOLVE_WRITE);

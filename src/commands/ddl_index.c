@@ -146,8 +146,7 @@ set_state(const IndexJob *job, IndexState state, bool has_failed)
 		pq_sendbyte(&request->body, has_failed);
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	if (state == STATE_VALID)
 		definition_reconcile(objects_add(NIL, object_address(RelationRelationId, job->table)));
 	commit_and_go_on();

@@ -98,8 +98,7 @@ send_batch(Courier *courier)
 		request->site = site;
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	courier->batch = NULL;
 	MemoryContextReset(courier->batch_context);
 }

@@ -133,8 +133,7 @@ drop_replicas(List *relids)
 			put_relation(request, list_nth_oid(relids, i));
 			requests = lappend(requests, request);
 		}
-		requests_send(requests);
-		requests_finish(requests);
+		requests_run(requests);
 	}
 }
 

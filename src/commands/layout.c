@@ -223,8 +223,7 @@ store_layouts(List *changes, SiteSet sites, StoreAction action)
 		}
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 }
 
 static List *

@@ -253,8 +253,7 @@ run_errand(LockErrand *errand, LockOrder order, SiteSet sites)
 	errand->order = order;
 	foreach_site(site, sites)
 		requests = lappend(requests, errand_request(errand, site));
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	foreach(cell, requests)
 	{
 		int			done = (int) pq_getmsgint(request_reply(lfirst(cell)), sizeof(int32));

@@ -97,8 +97,7 @@ send_stored_rows(Mover *mover)
 			requests = lappend(requests, mover->requests[site]);
 		mover->requests[site] = NULL;
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	group_writers_sync(mover->groups);
 	report_batch();
 	mover->nbytes = 0;

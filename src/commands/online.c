@@ -42,13 +42,6 @@ step_request(int site, OnlineStep step)
 	return request;
 }
 
-static void
-run_requests(List *requests)
-{
-	requests_send(requests);
-	requests_finish(requests);
-}
-
 bool
 online_is_worthwhile(List *relids, bool are_locked)
 {
@@ -71,7 +64,7 @@ online_is_worthwhile(List *relids, bool are_locked)
 		}
 		requests = lappend(requests, request);
 	}
-	run_requests(requests);
+	requests_run(requests);
 	foreach(cell, requests)
 	{
 		is_fit &= pq_getmsgbyte(request_reply(lfirst(cell))) != 0;
@@ -181,7 +174,7 @@ begin_move(List *changes, bool only_counts)
 		}
 		requests = lappend(requests, request);
 	}
-	run_requests(requests);
+	requests_run(requests);
 	return move;
 }
 
@@ -192,7 +185,7 @@ take_step(const OnlineMove *move, OnlineStep step)
 
 	foreach_site(site, move->sites)
 		requests = lappend(requests, step_request(site, step));
-	run_requests(requests);
+	requests_run(requests);
 }
 
 /* Returns the requests that pass a sweep's items on, unread. */
@@ -253,7 +246,7 @@ sweep_sources(const MovedTable *table)
 			pq_sendint32(&request->body, blocks[site]);
 			sweeps = lappend(sweeps, request);
 		}
-		run_requests(sweeps);
+		requests_run(sweeps);
 		foreach(cell, sweeps)
 		{
 			int			site = ((Request *) lfirst(cell))->site;
@@ -265,7 +258,7 @@ sweep_sources(const MovedTable *table)
 			if (blocks[site] == InvalidBlockNumber)
 				left &= ~SITE_BIT(site);
 		}
-		run_requests(deliveries);
+		requests_run(deliveries);
 		report_batch();
 	}
 	MemoryContextSwitchTo(caller);

@@ -216,8 +216,7 @@ ask_sites(SiteSet sites, RequestKind kind, Oid relid, const int64 *numbers, int 
 			pq_sendint64(&request->body, numbers[i]);
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	return requests;
 }
 

@@ -148,8 +148,7 @@ send_sites(SiteSet receivers, SiteSet sites, bool leave)
 		}
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 }
 
 void

@@ -110,8 +110,7 @@ make_reservations(List *reservations)
 		pq_sendint64(&request->body, reservation->last);
 		requests = lappend(requests, request);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 }
 
 static void

@@ -198,8 +198,7 @@ tell_holders(List *relids, ExchangeStep step, SiteSet sites)
 		foreach_site(site, table_require(lfirst_oid(cell))->holders & sites)
 			requests = lappend(requests, exchange_request(site, step, lfirst_oid(cell)));
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 }
 
 void

@@ -125,8 +125,7 @@ ask_both(const Comparer *comparer, CompareStep step, const StringInfoData *more,
 
 	foreach(cell, more ? requests : NIL)
 		appendBinaryStringInfo(&((Request *) lfirst(cell))->body, more->data, more->len);
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 	replies[0] = request_reply(linitial(requests));
 	replies[1] = request_reply(lsecond(requests));
 }

@@ -320,3 +320,10 @@ requests_finish(List *requests)
 	foreach(cell, requests)
 		(void) request_reply(lfirst(cell));
 }
+
+void
+requests_run(List *requests)
+{
+	requests_send(requests);
+	requests_finish(requests);
+}

@@ -123,6 +123,9 @@ extern void requests_send(List *requests);
 extern StringInfo request_reply(Request *request);
 extern void requests_finish(List *requests);
 
+/* Send them all, and wait for their replies. */
+extern void requests_run(List *requests);
+
 /* The same for a request that commits by itself. */
 extern StringInfo request_outcome(Request *request);
 

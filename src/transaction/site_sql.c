@@ -109,8 +109,7 @@ site_sql_all(SiteSet sites, Oid role, int flags, const char *sql)
 
 	foreach_site(site, sites)
 		requests = lappend(requests, site_sql_request(site, role, flags, sql));
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 }
 
 static void
