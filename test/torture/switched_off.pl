@@ -11,43 +11,50 @@ use Torture::Faults;
 use Torture::Majority;
 use Torture::Run;
 
-sub torture_without
+# Whether a short run meets the fault depends on timing, so there may be several.
+sub is_noticed_without
 {
-	my ($part, %options) = @_;
-	my $result = torture(
-		seed => 1,
-		names => [ map { "${part}_$_" } 1 .. 3 ],
-		conf => "ddb.switch_off = '$part'",
-		%options);
+	my ($part, $count_faults, %options) = @_;
 
-	$_->crash foreach @{ $result->{sites} };
-	return $result;
+	foreach my $seed (1 .. 5)
+	{
+		my $result = torture(
+			seed => $seed,
+			names => [ map { "${part}_${seed}_$_" } 1 .. 3 ],
+			conf => "ddb.switch_off = '$part'",
+			%options);
+
+		$_->crash foreach @{ $result->{sites} };
+		return 1 if $count_faults->($result->{anomalies});
+	}
+	return 0;
 }
 
-my $result =
-  torture_without('snapshots', duration => 3, faults => {}, patience => 15);
-my $torn = @{ $result->{anomalies}{torn} // [] };
-
-note "$torn of ", successes($result->{reads}), ' reads are torn';
-cmp_ok($torn, '>', 0, 'without snapshots, reads are torn');
+ok( is_noticed_without(
+		'snapshots', sub { scalar @{ shift->{torn} // [] } },
+		duration => 1,
+		faults => {},
+		patience => 15),
+	'without snapshots, reads are torn');
 
 # The run ends as soon as something stays prepared.
-$result = torture_without(
-	'recovery',
-	duration => 30,
-	faults => { crash => crash_at('after_commit') },
-	patience => 4);
-cmp_ok(scalar @{ $result->{anomalies}{prepared} },
-	'>', 0, 'without recovery, transactions stay prepared');
+ok( is_noticed_without(
+		'recovery', sub { scalar @{ shift->{prepared} } },
+		duration => 10,
+		faults => { crash => crash_at('after_commit') },
+		patience => 4),
+	'without recovery, transactions stay prepared');
 
 # A site that hears from nobody still takes itself for a member.
-$result = torture_without(
-	'majority',
-	duration => 4,
-	workloads => [ majority_workload() ],
-	faults => { cut => { faults() }->{'cut link'} },
-	patience => 4);
-ok(scalar(grep { /is stale/ } @{ $result->{anomalies}{books} }),
+ok( is_noticed_without(
+		'majority',
+		sub {
+			scalar grep { /is stale/ } @{ shift->{books} };
+		},
+		duration => 4,
+		workloads => [ majority_workload() ],
+		faults => { cut => { faults() }->{'cut link'} },
+		patience => 4),
 	'without the check of epochs, reads are stale');
 
 done_testing();

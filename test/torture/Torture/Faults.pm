@@ -38,21 +38,36 @@ sub _ask
 	return map { $_->[0] } eval { DDB::Client->new($site)->sql($sql) };
 }
 
+sub _unset
+{
+	my ($site, $name) = @_;
+
+	return $site->adjust_conf('postgresql.auto.conf', $name, undef);
+}
+
+# In the file, as ALTER SYSTEM needs a connection that a fault may end.
 sub _set
 {
 	my ($site, $name, $value) = @_;
 
-	$site->adjust_conf('postgresql.auto.conf', $name, $value);
-	kill 'HUP', $site->{_pid} if defined $value;
+	_unset($site, $name);
+	$site->append_conf('postgresql.auto.conf', "$name = $value");
+	kill 'HUP', $site->{_pid};
 	return;
 }
 
 sub skew_clock
 {
 	my ($site) = @_;
+	my $skew =
+	  pick(0, -9000, 9000, int(rand 200) - 100, int(rand 18_000) - 9000);
+	my $query =
+	  "SELECT 1 FROM pg_settings WHERE name = 'ddb.clock_skew' AND setting = '$skew'";
 
-	return _set($site, 'ddb.clock_skew',
-		pick(0, -9000, 9000, int(rand 200) - 100, int(rand 18_000) - 9000));
+	_set($site, 'ddb.clock_skew', $skew);
+	wait_for(60, sub { _ask($site, $query) })
+	  or die $site->name . " did not skew its clock\n";
+	return;
 }
 
 sub _crash
@@ -72,7 +87,7 @@ sub crash_at
 
 		_set($site, 'ddb.crash_at', pick(@points));
 		wait_for(3, sub { !-e $site->data_dir . '/postmaster.pid' });
-		_set($site, 'ddb.crash_at', undef);
+		_unset($site, 'ddb.crash_at');
 		return _crash($site);
 	};
 }
