@@ -35,6 +35,14 @@ CREATE TABLE ddb.tenure_catalog (
 );
 COMMENT ON TABLE ddb.tenure_catalog IS 'when a database took the place of a site, or the site was removed';
 
+CREATE TABLE ddb.farewell_catalog (
+    token bigint NOT NULL,
+    name text NOT NULL,
+    options text[] NOT NULL,
+    since timestamptz NOT NULL
+);
+COMMENT ON TABLE ddb.farewell_catalog IS 'databases that have yet to hear that they were removed or replaced';
+
 CREATE TABLE ddb.layout_catalog (
     relation regclass PRIMARY KEY,
     method "char" NOT NULL,
@@ -97,6 +105,7 @@ CREATE TABLE ddb.watch_catalog (
     id bigint NOT NULL,
     address bigint NOT NULL,
     identity bigint NOT NULL,
+    maker bigint NOT NULL,
     since timestamptz NOT NULL,
     timeline integer NOT NULL,
     mapping oid NOT NULL,
@@ -231,7 +240,7 @@ COMMENT ON FUNCTION ddb.local_site IS 'the name of this site, or null outside a 
 
 -- Backup and failover
 
-CREATE FUNCTION ddb.rejoin(force boolean DEFAULT false) RETURNS void
+CREATE FUNCTION ddb.rejoin(force boolean DEFAULT false, changes text DEFAULT NULL) RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_rejoin' LANGUAGE c;
 COMMENT ON FUNCTION ddb.rejoin IS 'lets a restored, copied or upgraded database take the place of its site';
 
@@ -250,6 +259,18 @@ COMMENT ON FUNCTION ddb.instance IS 'tells this running database from every copy
 CREATE FUNCTION ddb.greet(token bigint, tenure bigint, first_host text) RETURNS bigint
     AS 'MODULE_PATHNAME', 'ddb_greet' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.greet IS 'tells another site whether it has been removed or replaced';
+
+CREATE FUNCTION ddb.last_seen(token bigint) RETURNS text
+    AS 'MODULE_PATHNAME', 'ddb_last_seen' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.last_seen IS 'how far this site knows the WAL of another to have got';
+
+CREATE FUNCTION ddb.review_standing(token bigint) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_review_standing' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.review_standing IS 'has this site ask the others whether it was removed or replaced';
+
+CREATE FUNCTION ddb.all_definitions() RETURNS TABLE (object text, kind text, part text, definition text)
+    AS 'MODULE_PATHNAME', 'ddb_all_definitions' LANGUAGE c;
+COMMENT ON FUNCTION ddb.all_definitions IS 'the global schema, for a site that rejoins';
 
 CREATE FUNCTION ddb.check_serving() RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_check_serving' LANGUAGE c;
@@ -271,7 +292,7 @@ CREATE TRIGGER note_restore AFTER INSERT ON ddb.federation_catalog EXECUTE FUNCT
 COMMENT ON TRIGGER note_restore ON ddb.federation_catalog IS 'fences this database when a dump fills the table';
 
 REVOKE ALL ON FUNCTION ddb.instance, ddb.greet, ddb.check_serving, ddb.site_holder, ddb.recall_commit,
-    ddb.note_restore FROM PUBLIC;
+    ddb.note_restore, ddb.last_seen, ddb.review_standing, ddb.all_definitions FROM PUBLIC;
 
 -- Layouts
 

@@ -98,6 +98,20 @@ residence_has_moved(const Residence *noted)
 	return here.files != noted->files || here.place != noted->place || here.timeline != noted->timeline;
 }
 
+uint64
+residence_digest(void)
+{
+	static uint64 digest = 0;
+
+	if (digest == 0)
+	{
+		Residence	here = residence_here(0);
+
+		digest = hash_combine64(hash_combine64(here.lineage, here.files), here.place);
+	}
+	return digest;
+}
+
 bool
 residence_read(Residence *residence)
 {

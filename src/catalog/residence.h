@@ -20,6 +20,7 @@ typedef enum Fence
 	FENCE_COPY = 'c',
 	FENCE_UNCONFIRMED = 'u',	/* the site's address may yet come to lead
 								 * here */
+	FENCE_GONE_BACK = 'b',		/* see witness.h */
 	FENCE_REPLACED = 'p',
 	FENCE_REMOVED = 'r'
 } Fence;
@@ -41,6 +42,10 @@ extern void residence_init(void);
 /* This database as it is now, with a tenure later than "last_tenure". */
 extern Residence residence_here(int64 last_tenure);
 extern bool residence_has_moved(const Residence *noted);
+
+/* The same only for this database in these files, on this machine. */
+extern uint64 residence_digest(void);
+
 extern bool residence_read(Residence *residence);
 extern void residence_store(const Residence *residence);
 

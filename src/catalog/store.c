@@ -35,6 +35,7 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_SITE] = "site_catalog",
 	[CATALOG_RESIDENCE] = "residence_catalog",
 	[CATALOG_TENURE] = "tenure_catalog",
+	[CATALOG_FAREWELL] = "farewell_catalog",
 	[CATALOG_LAYOUT] = "layout_catalog",
 	[CATALOG_FRAGMENT] = "fragment_catalog",
 	[CATALOG_SEQUENCE] = "sequence_catalog",

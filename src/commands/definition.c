@@ -141,19 +141,30 @@ definition_check_supported(Oid relid)
 					   get_rel_name(relid), obstacle));
 }
 
+List *
+pack_parts(List *fields, const char *label, List *parts)
+{
+	ListCell   *cell;
+
+	foreach(cell, parts)
+	{
+		Part	   *part = lfirst(cell);
+
+		if (part->kind != PART_ROLE)
+			fields = list_concat(fields,
+								 list_make4(quote_literal_cstr(label), quote_literal_cstr(psprintf("%c", part->kind)),
+											quote_literal_cstr(part->name), quote_literal_cstr(part->text)));
+	}
+	return fields;
+}
+
 static void
-pack_part(Parcel *parcel, const char *label, const Part *part)
+note_roles(Parcel *parcel, const Part *part)
 {
 	if (part->kind == PART_ROLE || part->kind == PART_OWNER)
 		parcel->roles = list_append_unique_oid(parcel->roles, get_role_oid(part->text, false));
 	if (part->kind == PART_OWNER)
 		parcel->actors = list_append_unique_oid(parcel->actors, get_role_oid(part->text, false));
-	if (part->kind != PART_ROLE)
-		parcel->fields = list_concat(parcel->fields,
-									 list_make4(quote_literal_cstr(label),
-												psprintf("'%c'", part->kind),
-												quote_literal_cstr(part->name),
-												quote_literal_cstr(part->text)));
 }
 
 static Parcel *
@@ -167,22 +178,23 @@ pack(List *objects)
 	parcel->actors = list_make1_oid(GetUserId());
 	foreach(object, objects)
 	{
-		char	   *label = object_label(lfirst_object(object));
+		List	   *parts = describe_object(lfirst_object(object));
 
-		foreach(part, describe_object(lfirst_object(object)))
-			pack_part(parcel, label, lfirst(part));
+		parcel->fields = pack_parts(parcel->fields, object_label(lfirst_object(object)), parts);
+		foreach(part, parts)
+			note_roles(parcel, lfirst(part));
 	}
 	return parcel;
 }
 
-static void
-deliver(const Parcel *parcel, SiteSet sites)
+void
+definition_deliver(List *fields, SiteSet sites)
 {
 	const char *caller = superuser() ? "" : GetUserNameFromId(GetUserId(), false);
 
 	site_sql_all(sites, AS_SUPERUSER, SQL_WRITES,
 				 psprintf("SELECT ddb.define(ARRAY[%s]::text[], %s)",
-						  join_strings(parcel->fields, ", "), quote_literal_cstr(caller)));
+						  join_strings(fields, ", "), quote_literal_cstr(caller)));
 }
 
 /* Send what the walk found, and note here that it is shared. */
@@ -200,7 +212,7 @@ share(Walk *walk, SiteSet sites)
 		Parcel	   *parcel = pack(walk->objects);
 
 		roles_send(parcel->roles, parcel->actors, sites);
-		deliver(parcel, sites);
+		definition_deliver(parcel->fields, sites);
 	}
 	foreach(cell, walk->objects)
 	{
@@ -221,8 +233,8 @@ require_relations(Walk *walk, List *relids)
 		walk_require(walk, object_address(RelationRelationId, lfirst_oid(cell)));
 }
 
-void
-definition_send_all(int site)
+List *
+definition_list_all(void)
 {
 	Walk		walk = {.resend = true};
 	ListCell   *cell;
@@ -237,6 +249,14 @@ definition_send_all(int site)
 		if (OidIsValid(object.objectId))
 			walk_require(&walk, object);
 	}
+	return walk.objects;
+}
+
+void
+definition_send_all(int site)
+{
+	Walk		walk = {.objects = definition_list_all(),.resend = true};
+
 	roles_send_all(site);
 	share(&walk, SITE_BIT(site));
 }
@@ -419,7 +439,7 @@ void
 definition_reconcile(List *objects)
 {
 	if (objects != NIL && other_sites() != 0)
-		deliver(pack(objects), other_sites());
+		definition_deliver(pack(objects)->fields, other_sites());
 }
 
 static void

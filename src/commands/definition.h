@@ -20,6 +20,9 @@ extern void definition_check_supported(Oid relid);
  */
 extern void definition_send_tables(List *relids, SiteSet sites);
 
+/* Every global table and shared object, each after what it needs. */
+extern List *definition_list_all(void);
+
 /* Give a site that is joining every global table and every shared object. */
 extern void definition_send_all(int site);
 

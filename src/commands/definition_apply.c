@@ -49,7 +49,7 @@ static object_access_hook_type next_access_hook;
 
 PG_FUNCTION_INFO_V1(ddb_define);
 
-static Part *
+Part *
 find_part(List *parts, PartKind kind, const char *name)
 {
 	ListCell   *cell;

@@ -48,6 +48,7 @@ extern List *describe_object(ObjectAddress object);
 extern bool can_describe(ObjectAddress object);
 
 /* definition_apply.c */
+extern Part *find_part(List *parts, PartKind kind, const char *name);
 extern bool part_is_compared(PartKind kind);
 extern bool parts_agree(const Part *a, const Part *b);
 
@@ -87,6 +88,10 @@ extern void privileges_set(ObjectAddress object, const Part *part, Oid owner,
 						   bool only_add);
 
 /* definition.c */
+
+/* Add an object's parts to the SQL literals that ddb.define takes, and have "sites" define them. */
+extern List *pack_parts(List *fields, const char *label, List *parts);
+extern void definition_deliver(List *fields, SiteSet sites);
 
 /* NULL, or why this table or view cannot be global. */
 extern const char *relation_obstacle(Oid relid);

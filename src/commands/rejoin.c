@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "catalog/column_group.h"
+#include "catalog/objects.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "commands/arguments.h"
@@ -17,7 +18,9 @@
 #include "commands/local_sql.h"
 #include "commands/locking.h"
 #include "commands/orphans.h"
+#include "commands/rejoin_catalog.h"
 #include "commands/rejoin_checks.h"
+#include "commands/rejoin_schema.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "replication/restored.h"
@@ -29,11 +32,11 @@
 #include "utils/inval.h"
 
 /* Those that read global tables, directly or through views, in the order of their making. */
-static const char *const filled_views =
+static const char *const global_views =
 "WITH RECURSIVE reader (oid) AS (SELECT relation::oid FROM ddb.layout_catalog UNION"
 "  SELECT ev_class FROM reader JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = reader.oid"
 "  JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid)"
-" SELECT oid::regclass FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm' AND relispopulated ORDER BY oid";
+" SELECT oid::regclass FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm' ORDER BY oid";
 
 static void
 refuse_if_removed(bool is_removed)
@@ -65,25 +68,77 @@ mend_catalog(void)
 	guard_database(true);
 }
 
-/* A restore fills them from this site's rows alone. */
+/* NULL if it is not populated. */
+static const char *
+digest_of_view(int site, const char *view)
+{
+	char	   *sql = psprintf("SELECT FROM pg_class WHERE oid = %s::regclass AND relispopulated", quote_literal_cstr(view));
+
+	if (site_sql(site, AS_SUPERUSER, SQL_READS, sql) == NIL)
+		return NULL;
+	sql = psprintf("SELECT coalesce(sum(hashtextextended((v.*)::text, 0)), 0) FROM %s v", view);
+	return only_value(site_sql(site, AS_SUPERUSER, SQL_READS, sql), false);
+}
+
+/* A restored dump has filled it from this site's rows alone. */
+static bool
+view_is_outdated(const char *view, int model, bool is_from_dump)
+{
+	const char *ours = digest_of_view(local_site(), view);
+	const char *theirs = model != NO_SITE ? digest_of_view(model, view) : NULL;
+
+	if (ours == NULL)
+		return theirs != NULL;
+	return is_from_dump || (model != NO_SITE && (theirs == NULL || strcmp(ours, theirs) != 0));
+}
+
 static void
-refill_views(bool has_all_sites)
+refill_views(SiteSet working, bool is_from_dump)
 {
 	ListCell   *cell;
 
-	foreach(cell, local_sql("%s", filled_views))
+	foreach(cell, local_sql("%s", global_views))
 	{
-		char	   *sql = psprintf("REFRESH MATERIALIZED VIEW %s", (char *) lfirst(cell));
+		char	   *view = lfirst(cell);
+		char	   *sql = psprintf("REFRESH MATERIALIZED VIEW %s", view);
+		bool		is_shared = object_is_shared(object_lookup(psprintf("MATERIALIZED VIEW %s", view)));
 
-		if (has_all_sites)
+		if (!view_is_outdated(view, is_shared ? site_set_next(working, 0) : NO_SITE, is_from_dump))
+			continue;
+		if (working == other_sites())
 		{
 			(void) local_sql("%s", sql);
 			continue;
 		}
 		(void) site_sql(local_site(), AS_SUPERUSER, SQL_WRITES, psprintf("%s WITH NO DATA", sql));
-		ereport(NOTICE,
-				errmsg("materialized view %s is left unpopulated until it is refreshed", (char *) lfirst(cell)));
+		ereport(NOTICE, errmsg("materialized view %s is left unpopulated until it is refreshed", view));
 	}
+}
+
+/* Returns the other sites that work. */
+static SiteSet
+take_place(bool force, bool *has_new_sites)
+{
+	SiteSet		silent = 0;
+	SiteSet		working;
+	SiteSet		changed;
+	int64		tenure;
+
+	fence_lift();
+	refuse_if_removed(tenure_read(federation_require()->tokens[local_site()]) == TENURE_ENDED);
+	check_server_settings();
+	check_own_address();
+	working = find_working_sites(other_sites(), &silent);
+	tenure = check_place_is_free(working);
+	refuse_if_removed(tenure == TENURE_ENDED);
+	fence_take_residence(Max(tenure, federation_require()->residence.tenure));
+
+	changed = working != 0 ? adopt_sites(site_set_next(working, 0)) : 0;
+	silent &= ~changed;
+	working = (working & ~changed) | find_working_sites(changed & other_sites(), &silent);
+	check_none_silent(silent, force);
+	*has_new_sites = changed != 0;
+	return working;
 }
 
 PG_FUNCTION_INFO_V1(ddb_rejoin);
@@ -93,31 +148,40 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 {
 	bool		force = DatumGetBool(required_argument(fcinfo, 0, "force"));
 	bool		is_from_dump = federation_is_restored();
+	bool		must_deal;
 	SiteSet		working;
-	int64		tenure;
+	List	   *moved = NIL;
 
 	require_site_manager();
 	require_preloaded();
 	require_read_committed("rejoin");
-	fence_lift();
-	refuse_if_removed(tenure_read(federation_require()->tokens[local_site()]) == TENURE_ENDED);
-	check_server_settings();
-	check_own_address();
-	working = find_working_sites(force);
-	tenure = check_place_is_free(working);
-	refuse_if_removed(tenure == TENURE_ENDED);
-	fence_take_residence(Max(tenure, federation_require()->residence.tenure));
-	check_same_catalog(working);
-
+	working = take_place(force, &must_deal);
 	settle_orphans(local_site(), working | SITE_BIT(local_site()));
 	settle_restored(working);
 	mend_catalog();
-	restore_copies(working);
-	sequences_skip_stored_at(working | SITE_BIT(local_site()));
-	if (is_from_dump)
-		refill_views(working == other_sites());
 
-	send_sites(working, SITE_BIT(local_site()), false);
+	if (!PG_ARGISNULL(1))
+		(void) site_sql(local_site(), AS_SUPERUSER, SQL_WRITES | SQL_USER_SETTINGS,
+						text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	if (working != 0)
+	{
+		int			model = site_set_next(working, 0);
+
+		adopt_schema(model);
+		adopt_roles(model);
+		moved = adopt_layouts(model);
+		must_deal |= adopt_sequences(model);
+		mend_catalog();
+	}
+	check_same_catalog(working);
+
+	restore_copies(working, moved);
+	if (must_deal)
+		sequences_share_all();
+	sequences_skip_stored_at(working | SITE_BIT(local_site()));
+	refill_views(working, is_from_dump);
+
+	send_sites(working, SITE_BIT(local_site()), SITES_STAY);
 	site_sql_all(working, AS_SUPERUSER, SQL_WRITES, greeting_sql());
 	CacheInvalidateRelcacheAll();
 	fence_resume_at_commit();

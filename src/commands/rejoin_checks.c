@@ -49,24 +49,31 @@ check_own_address(void)
 }
 
 SiteSet
-find_working_sites(bool force)
+find_working_sites(SiteSet sites, SiteSet *silent)
 {
 	SiteSet		working = 0;
 
-	foreach_site(site, other_sites())
+	foreach_site(site, sites)
 	{
 		Occupancy	occupancy = address_occupancy(site, ddb_connect_timeout);
 
 		if (occupancy.holder != NULL)
 			working |= SITE_BIT(site);
 		else if (!occupancy.is_reached)
-			ereport(force ? WARNING : ERROR,
-					errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-					errmsg("could not reach site \"%s\"", site_name(site)),
-					force ? errhint("If it comes back without being restored, call ddb.rejoin() here again.") :
-					errhint("Start it, correct its address here with ddb.alter_site(), or rejoin with force => true."));
+			*silent |= SITE_BIT(site);
 	}
 	return working;
+}
+
+void
+check_none_silent(SiteSet silent, bool force)
+{
+	foreach_site(site, silent)
+		ereport(force ? WARNING : ERROR,
+				errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+				errmsg("could not reach site \"%s\"", site_name(site)),
+				force ? errhint("If it comes back without being restored, call ddb.rejoin() here again.") :
+				errhint("Start it, correct its address here with ddb.alter_site(), or rejoin with force => true."));
 }
 
 /* Not by a request, which a site turns away if it knows a later tenure. */
@@ -137,7 +144,7 @@ check_same_catalog(SiteSet sites)
 			ereport(ERROR,
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("cannot rejoin: %s is not the same here as at site \"%s\"", name, site_name(site)),
-					errdetail("It has changed since the backup was taken, or the restore is not complete."),
-					errhint("Restore a later backup. Or remove this site with force, add a new one, and load the rows from a dump of this database."));
+					errdetail("The working sites differ among themselves."),
+					errhint("Call ddb.doctor() at one of them."));
 	}
 }

@@ -10,11 +10,11 @@
 /* The site's address must lead here, and to no other database that acts as it. */
 extern void check_own_address(void);
 
-/*
- * The other sites that are working, and not themselves waiting to rejoin.  With
- * "force", one that does not answer is left out.
- */
-extern SiteSet find_working_sites(bool force);
+/* Those that are not themselves waiting to rejoin.  One that does not answer is added to "silent". */
+extern SiteSet find_working_sites(SiteSet sites, SiteSet *silent);
+
+/* With "force", this only warns. */
+extern void check_none_silent(SiteSet silent, bool force);
 
 /* Returns the highest tenure that they know for this site. */
 extern int64 check_place_is_free(SiteSet sites);

@@ -23,6 +23,7 @@
 #include "nodes/makefuncs.h"
 #include "remote/conninfo.h"
 #include "storage/lmgr.h"
+#include "transaction/farewell.h"
 #include "transaction/fault.h"
 #include "transaction/fence.h"
 #include "transaction/greeting.h"
@@ -62,8 +63,7 @@ leave_federation(void)
 	guard_database(false);
 }
 
-/* Should it come back, it is told so. */
-static void
+void
 dismiss_site(int site)
 {
 	if (SITE_IN(site, federation_require()->sites))
@@ -71,13 +71,22 @@ dismiss_site(int site)
 	site_erase(site);
 }
 
-/* The federation, the receiver's number, and then sites; one with no name leaves. */
+static void
+dismiss_gone_site(int site)
+{
+	if (SITE_IN(site, federation_require()->sites))
+		farewell_store(site, site_options(site));
+	dismiss_site(site);
+}
+
+/* The federation, the receiver's number, the SiteNews, and then sites. */
 static void
 handle_store_sites(Call *call)
 {
 	StringInfo	in = call->body;
 	uint64		id = pq_getmsgint64(in);
 	int			here = get_number(in, 1, MAX_SITES);
+	SiteNews	news = (SiteNews) get_number(in, 1, SITES_ARE_GONE + 1);
 
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
 	if (federation_get() == NULL)
@@ -103,6 +112,8 @@ handle_store_sites(Call *call)
 			site_store(site, name, token, options);
 		else if (site == here)
 			leave_federation();
+		else if (news == SITES_ARE_GONE)
+			dismiss_gone_site(site);
 		else
 			dismiss_site(site);
 	}
@@ -122,8 +133,9 @@ sites_init(void)
 }
 
 void
-send_sites(SiteSet receivers, SiteSet sites, bool leave)
+send_sites(SiteSet receivers, SiteSet sites, SiteNews news)
 {
+	bool		leave = news != SITES_STAY;
 	List	   *requests = NIL;
 	ListCell   *cell;
 
@@ -134,6 +146,7 @@ send_sites(SiteSet receivers, SiteSet sites, bool leave)
 		request->role = AS_SUPERUSER;
 		pq_sendint64(&request->body, federation_require()->id);
 		pq_sendbyte(&request->body, receiver);
+		pq_sendbyte(&request->body, news);
 		foreach_site(site, sites)
 		{
 			pq_sendbyte(&request->body, site);
@@ -235,8 +248,8 @@ ddb_add_site(PG_FUNCTION_ARGS)
 	settle_copies(tables_with_modes(MODES_NOT_SYNC), MODES_NOT_SYNC);
 
 	site_store(site, name, random_token(), options);
-	send_sites(SITE_BIT(site), federation_require()->sites, false);
-	send_sites(other_sites() & ~SITE_BIT(site), SITE_BIT(site), false);
+	send_sites(SITE_BIT(site), federation_require()->sites, SITES_STAY);
+	send_sites(other_sites() & ~SITE_BIT(site), SITE_BIT(site), SITES_STAY);
 	fault_point("site_stored");
 
 	definition_send_all(site);
@@ -272,7 +285,7 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 	LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
 	site_store(site, name, federation_require()->tokens[site], options);
 	lock_federation();
-	send_sites(other_sites(), SITE_BIT(site), false);
+	send_sites(other_sites(), SITE_BIT(site), SITES_STAY);
 	PG_RETURN_VOID();
 }
 
@@ -363,7 +376,7 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	if (is_gone)
 	{
 		LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
-		dismiss_site(site);
+		dismiss_gone_site(site);
 	}
 	lock_federation();
 	relids = global_table_oids();
@@ -377,7 +390,7 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 		if (relids != NIL)
 			(void) site_sql(site, AS_SUPERUSER, SQL_WRITES, sql_to_drop(relids));
 	}
-	send_sites(other_sites(), SITE_BIT(site), true);
+	send_sites(other_sites(), SITE_BIT(site), is_gone ? SITES_ARE_GONE : SITES_LEAVE);
 	dismiss_site(site);
 	sequences_share_all();
 	PG_RETURN_VOID();

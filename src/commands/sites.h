@@ -12,7 +12,16 @@ extern void sites_init(void);
 /* Raises an error unless this is a superuser who may write. */
 extern void require_site_manager(void);
 
-/* Tell "receivers" this site's entries for "sites", or that they leave. */
-extern void send_sites(SiteSet receivers, SiteSet sites, bool leave);
+typedef enum SiteNews
+{
+	SITES_STAY,					/* with this site's entries for them */
+	SITES_LEAVE,
+	SITES_ARE_GONE				/* and have not been told */
+} SiteNews;
+
+extern void send_sites(SiteSet receivers, SiteSet sites, SiteNews news);
+
+/* Strike it from this site's list.  Should it come back, it is told so. */
+extern void dismiss_site(int site);
 
 #endif

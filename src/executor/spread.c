@@ -71,6 +71,7 @@ await_rows(const SpreadWrite *write, Stream *stream, bool has_voted, uint64 *cou
 
 	while (stream_next(stream, values, isnull) && !(has_voted && stream->has_more))
 	{
+		require_well_formed(write->returned != NULL, "reply");
 		if (is_counted(write, stream->site))
 			tuplestore_putvalues(write->returned, write->desc, values, isnull);
 		MemoryContextReset(row_context);

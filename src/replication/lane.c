@@ -13,6 +13,7 @@
 #include "replication/feed.h"
 #include "transaction/clock.h"
 #include "transaction/request.h"
+#include "transaction/witness.h"
 #include "utils/timestamp.h"
 
 #define RECEIVE_SQL "SELECT ddb.receive($1)"
@@ -182,5 +183,6 @@ lane_finish(Lane *lane)
 	if (!hear_until(lane, 0))
 		return false;
 	lane->failures = 0;
+	witness_note_report(lane->site, lane->connection);
 	return true;
 }

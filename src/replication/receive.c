@@ -24,6 +24,7 @@
 #include "transaction/holders.h"
 #include "transaction/serve.h"
 #include "transaction/shared_area.h"
+#include "transaction/witness.h"
 #include "utils/snapmgr.h"
 
 /* Far less than deadlock_timeout, so that a batch gives way and a user's transaction does not. */
@@ -294,6 +295,8 @@ ddb_receive(PG_FUNCTION_ARGS)
 	InvalidateCatalogSnapshot();
 	intake_store(source, progress, is_stale);
 	commit_synchronously();
+	if (step == FEED_LAST_PART)
+		witness_report();
 	if (step != FEED_GREETING)
 		fault_point("batch_received");
 	PG_RETURN_INT64(clock_read());

@@ -68,8 +68,9 @@ current_holders(const Home *home)
 	}
 }
 
+/* Under a layout that is new here, any other copy is better than this one. */
 static List *
-add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working)
+add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working, bool has_moved)
 {
 	int			here = local_site();
 
@@ -78,9 +79,11 @@ add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working)
 		const Home *home = &table->homes[i];
 		SiteSet		sources = current_holders(home) & working;
 
+		if (has_moved && sources == 0)
+			sources = SITE_IN(home->first, working) ? SITE_BIT(home->first) : home->holders & working;
 		if (sources != 0)
 			comparisons = compare_home(comparisons, table->relid, i, site_set_next(sources, 0), here);
-		if (home->replication != REPLICATE_ASYNC || home->first != here)
+		if (home->replication != REPLICATE_ASYNC || home->first != here || has_moved)
 			continue;
 		foreach_site(site, home->holders & working)
 			comparisons = compare_home(comparisons, table->relid, i, here, site);
@@ -90,7 +93,7 @@ add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working)
 
 /* Transaction ids from before the restore may be given out again. */
 static void
-restart_feeds(SiteSet working)
+restart_feeds(SiteSet working, bool rebuilds_all)
 {
 	catalog_delete(CATALOG_INTAKE, catalog_read_all(CATALOG_INTAKE));
 	site_sql_all(working, AS_SUPERUSER, SQL_WRITES,
@@ -98,7 +101,7 @@ restart_feeds(SiteSet working)
 	lock_feeds();
 	foreach_site(site, sites_to_feed())
 	{
-		Feed		feed = {SITE_IN(site, working) ? FEED_CURRENT : FEED_STALE, progress_of(NULL)};
+		Feed		feed = {SITE_IN(site, working) && !rebuilds_all ? FEED_CURRENT : FEED_STALE, progress_of(NULL)};
 
 		feed_store(site, &feed);
 	}
@@ -106,7 +109,7 @@ restart_feeds(SiteSet working)
 }
 
 void
-restore_copies(SiteSet working)
+restore_copies(SiteSet working, List *moved)
 {
 	List	   *comparisons = NIL;
 	ListCell   *cell;
@@ -128,8 +131,8 @@ restore_copies(SiteSet working)
 		/* A database that was not fenced may have writers. */
 		LockRelationOid(table->relid, ExclusiveLock);
 		exchange_versions(table, working);
-		comparisons = add_comparisons(comparisons, table, working);
+		comparisons = add_comparisons(comparisons, table, working, list_member_oid(moved, table->relid));
 	}
 	(void) make_copies_equal(comparisons, false);
-	restart_feeds(working);
+	restart_feeds(working, moved != NIL);
 }

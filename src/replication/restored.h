@@ -7,7 +7,10 @@
 
 #include "catalog/federation.h"
 
-/* Any other site that shares a fragment will do the same when it rejoins. */
-extern void restore_copies(SiteSet working);
+/*
+ * Any other site that shares a fragment will do the same when it rejoins.  The
+ * tables "moved" have layouts that are newer than the backup.
+ */
+extern void restore_copies(SiteSet working, List *moved);
 
 #endif

@@ -24,6 +24,7 @@
 #include "transaction/serializable.h"
 #include "transaction/stamping.h"
 #include "transaction/watch.h"
+#include "transaction/witness.h"
 #include "utils/pgstat_internal.h"
 #include "utils/timestamp.h"
 
@@ -241,8 +242,10 @@ await_vote(Participant *participant)
 		refuse_second_writer(vote->peer, "Its max_prepared_transactions is zero.");
 	(void) command_result(vote);
 	require_connection(participant);
-	if (participant->site != NO_SITE &&
-		connection_parameter(participant->connection, VOTE_PARAMETER) != NULL)
+	if (participant->site == NO_SITE)
+		return;
+	witness_note_report(participant->site, participant->connection);
+	if (connection_parameter(participant->connection, VOTE_PARAMETER) != NULL)
 		clock_observe(strtou64(connection_parameter(participant->connection, VOTE_PARAMETER), NULL, 10));
 }
 

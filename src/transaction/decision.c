@@ -368,7 +368,7 @@ ddb_commit_outcome(PG_FUNCTION_ARGS)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"%s\" is not the name of a transaction prepared by ddb", gid));
 
-	PG_RETURN_TEXT_P(cstring_to_text(decision_outcome(&id, is_site(id.federation, id.origin))));
+	PG_RETURN_TEXT_P(cstring_to_text(decision_outcome(&id, !site_is_fenced() && is_site(id.federation, id.origin))));
 }
 
 PG_FUNCTION_INFO_V1(ddb_commit_stamp);

@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/store.h"
+#include "foreign/foreign.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -21,6 +22,7 @@
 #include "transaction/launcher.h"
 #include "transaction/participant.h"
 #include "transaction/shared_area.h"
+#include "transaction/witness.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -67,6 +69,7 @@ fence_init(void)
 	shared_area_reserve(&area);
 	residence_init();
 	greeting_init();
+	witness_init();
 	site_refusal_hook = fence_note_refusal;
 }
 
@@ -218,7 +221,7 @@ greet_others(Verdict verdict)
 	 * The later tenure that they know may be one that this database has just
 	 * taken.
 	 */
-	if (verdict.fence == FENCE_REPLACED)
+	if (verdict.fence == FENCE_REPLACED || verdict.fence == FENCE_GONE_BACK)
 	{
 		AcceptInvalidationMessages();
 		if (federation_require()->residence.tenure != verdict.tenure)
@@ -251,15 +254,15 @@ reach_verdict(bool greets)
 }
 
 static Fence
-find_fence(bool greets)
+find_fence(void)
 {
-	return area.memory == NULL || fence_is_known_open() ? FENCE_NONE : reach_verdict(greets).fence;
+	return area.memory == NULL || fence_is_known_open() ? FENCE_NONE : reach_verdict(true).fence;
 }
 
 bool
 site_is_fenced(void)
 {
-	return find_fence(false) != FENCE_NONE;
+	return find_fence() != FENCE_NONE;
 }
 
 static const char *
@@ -273,6 +276,8 @@ describe_fence(Fence fence)
 			return psprintf("the address of site \"%s\" does not lead to this database", site_name(local_site()));
 		case FENCE_REPLACED:
 			return psprintf("another database has taken the place of site \"%s\"", site_name(local_site()));
+		case FENCE_GONE_BACK:
+			return psprintf("site \"%s\" has lost commits that other sites have", site_name(local_site()));
 		case FENCE_REMOVED:
 			return psprintf("site \"%s\" has been removed from the federation", site_name(local_site()));
 		default:
@@ -297,7 +302,7 @@ refuse_if_fenced(Fence fence, int sqlstate, const char *action)
 void
 fence_check_open(void)
 {
-	refuse_if_fenced(find_fence(false), ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "use the federation");
+	refuse_if_fenced(find_fence(), ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "use the federation");
 }
 
 void
@@ -316,7 +321,7 @@ fence_check_may_call(void)
 void
 fence_check_may_serve(void)
 {
-	refuse_if_fenced(find_fence(false), ERRCODE_CANNOT_CONNECT_NOW, "work for another site");
+	refuse_if_fenced(find_fence(), ERRCODE_CANNOT_CONNECT_NOW, "work for another site");
 	if (RecoveryInProgress())
 		ereport(ERROR,
 				errcode(ERRCODE_CANNOT_CONNECT_NOW),
@@ -334,16 +339,17 @@ ddb_check_serving(PG_FUNCTION_ARGS)
 
 /* One that has just taken over is about to get a new tenure, which the receiver may hear of first. */
 void
-put_tenures(StringInfo out, int receiver)
+put_standing(StringInfo out, int receiver, bool is_durable)
 {
 	const Federation *federation = federation_require();
 
 	pq_sendint64(out, federation->has_moved ? TENURE_ENDED : federation->residence.tenure);
 	pq_sendint64(out, federation->tenures[receiver]);
+	put_sightings(out, receiver, is_durable);
 }
 
 /* These catch an old primary that was cut off, and has kept running. */
-void
+static void
 check_tenures(StringInfo in, int sender)
 {
 	int64		senders = pq_getmsgint64(in);
@@ -365,9 +371,41 @@ check_tenures(StringInfo in, int sender)
 }
 
 void
+check_standing(StringInfo in, int sender, bool is_durable)
+{
+	check_tenures(in, sender);
+	if (check_sightings(in, sender, is_durable))
+		return;
+	(void) share_verdict((Verdict) {.tenure = federation_require()->residence.tenure,.fence = FENCE_GONE_BACK});
+	request_review();
+	refuse_if_fenced(FENCE_GONE_BACK, ERRCODE_CANNOT_CONNECT_NOW, "work for another site");
+}
+
+/* It believes only its own sites, as the caller may be one of a staging copy. */
+PG_FUNCTION_INFO_V1(ddb_review_standing);
+Datum
+ddb_review_standing(PG_FUNCTION_ARGS)
+{
+	require_preloaded();
+	if (federation_get() != NULL && federation_get()->tokens[local_site()] == (uint64) PG_GETARG_INT64(0))
+		fence_note_refusal();
+	PG_RETURN_VOID();
+}
+
+void
+fence_check_link(Oid server)
+{
+	Fence		fence = find_fence();
+
+	if (fence != FENCE_NONE)
+		refuse_if_fenced(fence, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+						 psprintf("use link \"%s\"", GetForeignServer(server)->servername));
+}
+
+void
 fence_check_table(Oid relid)
 {
-	Fence		fence = find_fence(!serving_remote_call && !worker_has_job());
+	Fence		fence = find_fence();
 
 	if (fence != FENCE_NONE)
 		refuse_if_fenced(fence, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,

@@ -16,20 +16,19 @@ extern bool fence_is_known_open(void);
 /* As far as is known without any network; FENCE_NONE outside a federation. */
 extern Fence fence_known(void);
 
-/* After a start, the first of these tries the site's own address. */
+/* After a start, the first of these tries the site's own address, and briefly asks the others. */
 extern bool site_is_fenced(void);
 extern void fence_check_open(void);
+extern void fence_check_table(Oid relid);
+extern void fence_check_link(Oid server);
 
 /* These refuse a standby too. */
 extern void fence_check_may_call(void);
 extern void fence_check_may_serve(void);
 
-/* This one also asks the other sites, and waits briefly for those that answer. */
-extern void fence_check_table(Oid relid);
-
-/* Part of each message between sites. */
-extern void put_tenures(StringInfo out, int receiver);
-extern void check_tenures(StringInfo in, int sender);
+/* Part of each message between sites.  For "is_durable", see witness.h. */
+extern void put_standing(StringInfo out, int receiver, bool is_durable);
+extern void check_standing(StringInfo in, int sender, bool is_durable);
 
 /* Another site has refused a message.  Finds out why; raises no error. */
 extern void fence_note_refusal(void);

@@ -10,9 +10,11 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "transaction/decision.h"
+#include "transaction/farewell.h"
 #include "transaction/greeting.h"
 #include "transaction/inquiry.h"
 #include "transaction/shared_area.h"
+#include "transaction/witness.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
@@ -133,12 +135,14 @@ greet_sites(SiteSet sites, SiteSet *answered_sites)
 
 	foreach_site(site, sites)
 		inquiries = lappend(inquiries, inquiry_at_site(site));
-	inquiries_ask_once(inquiries, greeting_sql(), GREETING_PATIENCE_MS);
+	inquiries_ask_once(inquiries,
+					   psprintf("%s, ddb.last_seen('" INT64_FORMAT "')", greeting_sql(),
+								(int64) federation->tokens[federation->local]), GREETING_PATIENCE_MS);
 	foreach(cell, inquiries)
 	{
 		int64		tenure;
 
-		if (!answered(lfirst(cell), 1))
+		if (!answered(lfirst(cell), 2))
 			continue;
 		*answered_sites |= SITE_BIT(((Inquiry *) lfirst(cell))->site);
 		tenure = strtoi64(answer(lfirst(cell), 0), NULL, 10);
@@ -146,6 +150,8 @@ greet_sites(SiteSet sites, SiteSet *answered_sites)
 			fence = FENCE_REMOVED;
 		else if (tenure > federation->residence.tenure && fence == FENCE_NONE)
 			fence = FENCE_REPLACED;
+		else if (fence == FENCE_NONE && has_gone_back(answer(lfirst(cell), 1)))
+			fence = FENCE_GONE_BACK;
 	}
 	return fence;
 }
@@ -160,6 +166,7 @@ note_successor(int site, int64 tenure, const char *first_host)
 	{
 		if (strcmp(address_first_host(address_of_host(options, host)), first_host) == 0)
 		{
+			farewell_store(site, address_of_host(options, 0));
 			site_prefer_host(site, host);
 			break;
 		}

@@ -63,7 +63,8 @@ inquiry_ask(Inquiry *inquiry, List *questions)
 	if (inquiry->connection == NULL && !inquiry->lacks_password)
 		inquiry->connection = inquiry->route != NULL ?
 			connection_open_link(inquiry->route->server->servername, inquiry->route->options) :
-			connection_open(site_name(inquiry->site), inquiry->options ? inquiry->options : site_options(inquiry->site));
+			connection_open(inquiry->name ? inquiry->name : site_name(inquiry->site),
+							inquiry->options ? inquiry->options : site_options(inquiry->site));
 	inquiry->questions = questions;
 	inquiry->commands = NIL;
 	inquiry->is_open = true;

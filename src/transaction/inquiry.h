@@ -15,6 +15,7 @@ typedef struct Inquiry
 	int			site;			/* NO_SITE for a link */
 	const LinkRoute *route;		/* NULL for a site */
 	List	   *options;		/* if not the site's own */
+	const char *name;			/* of a site that is one no longer */
 	bool		is_open;		/* inquiries_wait has yet to report it */
 	bool		lacks_password; /* so the route may not be used */
 

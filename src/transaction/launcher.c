@@ -19,6 +19,7 @@
 #include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/deadlock.h"
+#include "transaction/farewell.h"
 #include "transaction/fence.h"
 #include "transaction/launcher.h"
 #include "transaction/link_recovery.h"
@@ -26,6 +27,7 @@
 #include "transaction/shared_area.h"
 #include "transaction/sweep.h"
 #include "transaction/watch.h"
+#include "transaction/witness.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -57,6 +59,7 @@ static struct
 	[JOB_SEARCH] = {"ddb link search", link_recovery_search, 10000},
 	[JOB_RESUME] = {"ddb startup", recovery_resume, 1000},
 	[JOB_FENCE] = {"ddb greeting", fence_review, 3000},
+	[JOB_FAREWELL] = {"ddb farewell", bid_farewells, 1000},
 	[JOB_ANNOUNCE] = {"ddb snapshot announcer", announce_snapshots, 10},
 	[JOB_STATISTICS] = {"ddb statistics", NULL, 20000},
 	[JOB_FEED] = {"ddb feed", NULL, 250},
@@ -411,6 +414,7 @@ ddb_launcher_main(Datum argument)
 			unvisited = list_delete_last(unvisited);
 		}
 		next_dispatch = dispatch_due_tasks(now);
+		witness_save(false);
 		MemoryContextReset(round_context);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
@@ -424,6 +428,8 @@ ddb_launcher_main(Datum argument)
 			ProcessConfigFile(PGC_SIGHUP);
 		}
 	}
+
+	witness_save(true);
 
 	/* With status 0 the postmaster would never start it again. */
 	proc_exit(1);

@@ -22,6 +22,7 @@ typedef enum Job
 	JOB_SEARCH,					/* link_recovery_search */
 	JOB_RESUME,					/* recovery_resume */
 	JOB_FENCE,					/* fence_review */
+	JOB_FAREWELL,				/* bid_farewells */
 	JOB_ANNOUNCE,				/* announce_snapshots */
 	JOB_STATISTICS,				/* see launcher_define */
 	JOB_FEED,					/* and so are the rest */

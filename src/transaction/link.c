@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "remote/conninfo.h"
 #include "transaction/commit.h"
+#include "transaction/fence.h"
 #include "transaction/link.h"
 #include "transaction/link_place.h"
 #include "transaction/link_waits.h"
@@ -208,6 +209,7 @@ start_reaching(const Access *access)
 	List	   *options;
 
 	check_may_call_out();
+	fence_check_link(access->link.server);
 	require_password(access, access->has_password);
 	if (participant->connection != NULL && can_keep_connection(access))
 		return;

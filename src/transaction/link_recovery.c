@@ -6,8 +6,8 @@
  * under that watch.  The watch is done when the link is shown to be the same
  * database, holds nothing of it, and runs no transaction that could still prepare.
  *
- * Nothing is rolled back without its watch.  So a copy of this server, which has
- * the same system identifier, leaves the original's later commits alone.
+ * Nothing is rolled back without a watch that this very database made.  So a copy of
+ * this server, which has the same system identifier, leaves the original's alone.
  */
 #include "postgres.h"
 
@@ -211,6 +211,8 @@ obstacle(const Visit *visit, const FarPrepared *prepared, const char *outcome)
 
 	if (strcmp(outcome, OUTCOME_OTHER_TIMELINE) == 0)
 		return "this server is on another timeline, and may have lost its decision";
+	if (strcmp(outcome, OUTCOME_OTHER_SITE) == 0)
+		return "this database is a copy of the one that prepared it, which may have committed";
 	if (!prepared->can_finish)
 		return psprintf("only the far role \"%s\" or a superuser can finish it", prepared->owner);
 	foreach(cell, visit->ordered)
@@ -241,7 +243,8 @@ finish_prepared(Visit *visit)
 		if (prepared->watch != visit->watch->row.id)
 			continue;
 		holds_any = true;
-		outcome = decision_outcome(&prepared->id, true);
+		outcome = decision_outcome(&prepared->id, visit->watch->row.maker == residence_digest() ||
+								   prepared->id.timeline != GetWALInsertionTimeLine());
 		if (strcmp(outcome, OUTCOME_RUNNING) == 0)
 			continue;
 		prepared->commits = strcmp(outcome, OUTCOME_COMMITTED) == 0;
@@ -422,8 +425,8 @@ follow_find(const Visit *visit, const FarPrepared *prepared, List **followed)
 {
 	const LinkRoute *route = visit->inquiry->route;
 	const Watch *old = find_watch(watches_read(), prepared->watch);
-	WatchRow	row = {prepared->watch, visit->place.address, visit->place.identity, prepared->since,
-	prepared->id.timeline, route->mapping};
+	WatchRow	row = {prepared->watch, visit->place.address, visit->place.identity,
+	old != NULL ? old->row.maker : residence_digest(), prepared->since, prepared->id.timeline, route->mapping};
 
 	if (find_watch(*followed, row.id) != NULL)
 		return;

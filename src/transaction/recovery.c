@@ -17,6 +17,7 @@
 #include "nodes/makefuncs.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
+#include "transaction/farewell.h"
 #include "transaction/fault.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
@@ -122,6 +123,7 @@ recovery_resume(void)
 		launcher_request(MyDatabaseId, JOB_REFRESH, GetCurrentTimestamp());
 	if (modes_in_use() & MODE_BIT(REPLICATE_MAJORITY))
 		launcher_request(MyDatabaseId, JOB_QUORUM, GetCurrentTimestamp());
+	farewells_resume();
 	link_recovery_resume();
 	return true;
 }

@@ -160,7 +160,7 @@ put_envelope(StringInfo out, RequestKind kind, int site)
 	pq_sendbyte(out, site);
 	pq_sendbyte(out, federation->local);
 	pq_sendint64(out, federation->tokens[federation->local]);
-	put_tenures(out, site);
+	put_standing(out, site, kind == REQUEST_EXCHANGE);
 }
 
 static void

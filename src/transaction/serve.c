@@ -382,7 +382,7 @@ get_envelope(StringInfo in, int *origin)
 	check_address(kind, in);
 	*origin = get_number(in, 1, MAX_SITES);
 	check_membership(*origin, pq_getmsgint64(in));
-	check_tenures(in, *origin);
+	check_standing(in, *origin, kind == REQUEST_EXCHANGE);
 	return kind;
 }
 

@@ -19,6 +19,7 @@
 #include "transaction/recovery.h"
 #include "transaction/serializable.h"
 #include "transaction/stamping.h"
+#include "transaction/witness.h"
 #include "utils/inval.h"
 
 /* For the current transaction. */
@@ -85,18 +86,24 @@ record_own_commit(void)
 		history_record(xid, 0, 0, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 }
 
-static void
-send_vote(void)
+void
+send_parameter(const char *name, const char *value)
 {
-	char	   *stamp = psprintf(UINT64_FORMAT, become_pending(vote));
 	StringInfoData message;
 
 	if (whereToSendOutput != DestRemote)
 		return;
 	pq_beginmessage(&message, 'S');
-	pq_sendstring(&message, VOTE_PARAMETER);
-	pq_sendstring(&message, stamp);
+	pq_sendstring(&message, name);
+	pq_sendstring(&message, value);
 	pq_endmessage(&message);
+}
+
+static void
+send_vote(void)
+{
+	send_parameter(VOTE_PARAMETER, psprintf(UINT64_FORMAT, become_pending(vote)));
+	witness_report();
 }
 
 void
@@ -173,7 +180,10 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 		return pending.xid;
 
 	if (is_ddbs)
+	{
 		receipt_note(&id, stamp ? stamp : clock_tick());
+		witness_note_commit(id.origin);
+	}
 
 	/* One that is settled by hand comes with no stamp. */
 	if (is_ddbs)

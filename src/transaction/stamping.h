@@ -28,6 +28,9 @@ extern Stamp stamp_commit(SiteSet voters);
 /* Its outcome shows here, so readers need not wait while other sites are told. */
 extern void stamping_note_end(void);
 
+/* Tell the calling site something beside the reply, as votes are told. */
+extern void send_parameter(const char *name, const char *value);
+
 /* Bracket a transaction statement. */
 extern TransactionId stamping_before_statement(const TransactionStmt *stmt, const char *sql);
 extern void stamping_after_statement(TransactionId finished);

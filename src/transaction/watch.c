@@ -144,6 +144,7 @@ insert_row(const WatchRow *row, int options)
 	Relation	rel = open_catalog(RowExclusiveLock);
 	Datum		values[] = {
 		UInt64GetDatum(row->id), UInt64GetDatum(row->address), UInt64GetDatum(row->identity),
+		UInt64GetDatum(row->maker),
 		TimestampTzGetDatum(row->since), UInt32GetDatum(row->timeline), ObjectIdGetDatum(row->mapping),
 		NameGetDatum(&row->link)
 	};
@@ -250,7 +251,7 @@ watch_enter(const Participant *participant)
 	Entry	   *entry = add_entry(participant->mapping);
 	const char *name;
 	const Place *place = link_place(participant, &name);
-	WatchRow	row = {random_token(), place->address, place->identity, GetCurrentTimestamp(),
+	WatchRow	row = {random_token(), place->address, place->identity, residence_digest(), GetCurrentTimestamp(),
 	GetWALInsertionTimeLine(), participant->mapping};
 	WatchState *state;
 

@@ -19,6 +19,7 @@ typedef struct WatchRow
 	uint64		id;				/* random; part of each gid */
 	uint64		address;		/* of the Place */
 	uint64		identity;
+	uint64		maker;			/* see residence_digest */
 	TimestampTz since;
 	uint32		timeline;		/* this server's */
 	Oid			mapping;

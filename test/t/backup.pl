@@ -18,6 +18,19 @@ $_->enable_archiving foreach @sites;
 $_->restart foreach @sites;
 federate(@sites);
 make_library($london);
+$london->sql(<<'SQL');
+CREATE ROLE reader;
+CREATE ROLE guest LOGIN IN ROLE reader;
+GRANT SELECT ON genre TO guest;
+GRANT SELECT ON shelf TO reader;
+ALTER TABLE review ADD remark text CHECK (remark <> '');
+CREATE FUNCTION fee() RETURNS int RETURN 1;
+CREATE FUNCTION fine() RETURNS int RETURN 2;
+CREATE DATABASE supplier;
+SQL
+$london->session(dbname => 'supplier')->sql('CREATE TABLE stock (id int)');
+$london->sql(
+	"SELECT ddb.link('supplier', '${\ $london->conninfo('supplier')}')");
 my $original = library_contents($london);
 
 sub run_client
@@ -74,7 +87,8 @@ run_client('pg_restore', $manchester, 'restored', '-j2',
 	"$directory/manchester");
 
 fails_with($copies[0], $_, '55000', qr/restored from a dump.*ddb\.rejoin/s)
-  foreach 'TABLE author', 'TABLE totals', 'DELETE FROM genre', 'TRUNCATE loan';
+  foreach 'TABLE author', 'TABLE totals', 'DELETE FROM genre', 'TRUNCATE loan',
+  'TABLE supplier.stock', 'INSERT INTO supplier.stock VALUES (1)';
 fails_with(
 	$copies[0], 'SELECT ddb.rejoin()',
 	'55006',
@@ -95,6 +109,8 @@ foreach my $copy (@copies)
 is(library_contents($_), $original, 'restored dumps give the same tables')
   foreach @copies;
 library_works($copies[1]);
+is($copies[0]->sql('SELECT count(*) FROM supplier.stock'),
+	0, 'its links work once it has rejoined');
 is(library_contents($london),
 	$original, 'and the first federation is untouched');
 
@@ -105,6 +121,33 @@ DELETE FROM genre WHERE name = 'farce';
 INSERT INTO author (city, name) VALUES ('London', 'late'), ('London', 'later');
 UPDATE review SET stars = 5 WHERE id = 1;
 UPDATE shelf SET books = 21 WHERE id = 2;
+SQL
+$manchester->sql(q{ALTER TYPE binding ADD VALUE 'spiral'});
+$manchester->sql(<<'SQL');
+CREATE TYPE mood AS ENUM ('calm', 'cross');
+ALTER TABLE author ADD mood mood NOT NULL DEFAULT 'calm';
+ALTER TABLE author ALTER mood SET DEFAULT 'cross';
+ALTER TABLE author RENAME name TO surname;
+ALTER TABLE edition ADD pages int DEFAULT 100;
+ALTER TABLE loan ADD weeks int DEFAULT 3, ADD CHECK (day > 0);
+CREATE INDEX ON loan (book);
+CREATE TABLE first_loan PARTITION OF loan FOR VALUES FROM (-10) TO (0);
+ALTER TABLE review DROP remark;
+ALTER TABLE book DROP CONSTRAINT book_genre_fkey;
+CREATE OR REPLACE VIEW busy AS SELECT author, count(*), sum(weeks) FROM book JOIN loan ON book = id GROUP BY 1;
+CREATE OR REPLACE FUNCTION fee() RETURNS int RETURN 5;
+DROP FUNCTION fine;
+CREATE TABLE prize (id serial PRIMARY KEY, binding binding, genre text REFERENCES genre);
+INSERT INTO prize (binding, genre) VALUES ('spiral', 'verse');
+SELECT ddb.replicate('prize');
+CREATE MATERIALIZED VIEW prizes AS SELECT count(*) FROM prize;
+SELECT ddb.distribute('author', ddb.fragment('south', '{london}', $$city = 'London' OR id < 9$$),
+	ddb.fragment('north', '{manchester}'));
+REVOKE SELECT ON genre FROM guest;
+REVOKE reader FROM guest;
+GRANT SELECT ON author TO guest;
+ALTER TABLE author ENABLE ROW LEVEL SECURITY;
+CREATE POLICY few ON author USING (id < 3);
 SQL
 $manchester->sql('SELECT ddb.wait_for_replicas()');
 my $later = library_contents($london);
@@ -120,16 +163,25 @@ $manchester->session(dbname => 'second')
 
 my $second = $manchester->session(dbname => 'second');
 move($second, 'manchester', $manchester->conninfo('second'));
+$second->sql('GRANT reader TO guest');
 fails_with(
-	$second,
-	q{BEGIN; SELECT set_config('search_path', '', true); SET LOCAL check_function_bodies = off;
-	 ALTER TABLE public.genre ADD x int; SELECT ddb.rejoin()},
+	$second, 'SELECT ddb.rejoin()',
 	'55000',
-	qr/public\.genre is not the same/,
-	'a backup of another schema cannot rejoin');
-$second->sql('ROLLBACK');
-$second->sql('SELECT ddb.rejoin(); REFRESH MATERIALIZED VIEW totals');
-is(library_contents($_), $later, 'a restored site catches up on its copies')
+	qr/changes => \$\$ALTER TABLE public\.author RENAME name TO surname/,
+	'rejoining does not guess what became of a column');
+$second->sql(
+	q{SELECT ddb.rejoin(changes => 'ALTER TABLE author RENAME name TO surname')}
+);
+is($second->sql('SELECT * FROM ddb.doctor()'), '', 'the schemas are alike');
+is( $second->sql(
+		q{INSERT INTO prize (genre) VALUES ('verse'); SELECT fee(), count, (SELECT count(DISTINCT id) FROM prize) FROM prizes}
+	),
+	'5|1|2',
+	'it has the newer objects');
+my $guest = $manchester->session(dbname => 'second', user => 'guest');
+fails_with($guest, "TABLE $_", '42501') foreach qw(genre shelf);
+is($guest->sql('SELECT count(*) FROM author'), 2, 'and the newer rights');
+is(library_contents($_), $later, 'it has every row, under the newer layouts')
   foreach $london, $second;
 library_works($second);
 

@@ -76,8 +76,7 @@ $london->sql(
 		'host=127.0.0.1,127.0.0.1 port=%d,%d user=postgres dbname=postgres')},
 	$manchester->port, $standby->port);
 $london->sql('INSERT INTO book VALUES (103)');
-$manchester->wait_for_catchup($standby);
-$manchester->crash;
+$manchester->stop;
 fails_with($london, 'TABLE book', '08', qr/manchester/,
 	'no site uses a standby');
 $standby->promote;
@@ -147,6 +146,39 @@ is_stored(
 is($london->sql('INSERT INTO tally VALUES (2); SELECT count(*) FROM tally'),
 	2, 'and it votes');
 
+# Disk snapshots are rolled back in place, where the files keep their identity.
+sub go_back_over
+{
+	my ($site, $work) = @_;
+	my ($data, $snapshot) = ($site->data_dir, PostgreSQL::Test::Utils::tempdir);
+
+	$site->stop;
+	system_or_bail('cp', '-a', "$data/.", $snapshot);
+	$site->start;
+	$work->();
+	$site->stop;
+	system_or_bail('rm', '-r', grep { !/PG_VERSION$/ } glob "$data/*");
+	return system_or_bail('cp', '-a', "$snapshot/.", $data);
+}
+
+go_back_over($restored, sub { $london->sql('INSERT INTO book VALUES (3)') });
+$london->restart;
+$restored->start;
+is_fenced($restored, qr/lost commits.*ddb\.rejoin/s, 'a participant that has gone back');
+$restored->sql('SELECT ddb.rejoin()');
+is($restored->sql('SELECT sum(id) FROM book WHERE id < 100'), 6, 'rejoining mends it');
+
+go_back_over($london, sub { $london->sql('DELETE FROM book WHERE id = 3') });
+$restored->stop;
+$london->start;
+$london->sql('TABLE genre');
+$restored->start;
+isnt($london->attempt('INSERT INTO book VALUES (4)')->{sqlstate},
+	'00000', 'an origin that has gone back, and could not ask, changes no other copy');
+is_fenced($london, qr/lost commits/, 'and then it');
+$london->sql('SELECT ddb.rejoin()');
+$london->backup('early');
+
 # The origin of a commit is lost, when it has told one participant.
 $standby->sql('CREATE TABLE note (id int PRIMARY KEY)');
 $standby->sql(q{SELECT ddb.replicate('note', 'async')});
@@ -193,5 +225,31 @@ $_->stop foreach $london, $standby;
 $restored->restart;
 fails_with($restored, $_, '55000', qr/removed/, "it remembers that for $_")
   foreach 'TABLE genre', 'SELECT ddb.rejoin()';
+
+# A backup from before sites came and went.
+$standby->start;
+my $new_london = $london->clone('new_london', from => 'early');
+$new_london->sql(
+	"SELECT ddb.alter_site('london', '${\ $new_london->conninfo}')");
+$new_london->sql('SELECT ddb.rejoin()');
+is( $new_london->sql(
+		q{SELECT string_agg(name, ' ' ORDER BY name), (SELECT count(*) FROM genre), (SELECT count(*) FROM note) FROM ddb.sites}
+	),
+	'london manchester|3|0',
+	'it learns the sites and tables of today');
+
+# A site is removed while it runs, cut off and idle.
+my $gate = $standby->session(dbname => 'template1');
+$standby->sql('TABLE genre');
+$gate->sql(
+	q{ALTER DATABASE postgres ALLOW_CONNECTIONS false;
+	SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'ddb'}
+);
+$new_london->sql(q{SELECT ddb.remove_site('manchester', force => true)});
+$gate->sql('ALTER DATABASE postgres ALLOW_CONNECTIONS true');
+$new_london->wait_until(
+	q{SELECT NOT EXISTS (SELECT FROM ddb.farewell_catalog WHERE name = 'manchester')}
+);
+is_fenced($standby, qr/removed/, 'once it can be reached, it');
 
 done_testing();

@@ -276,6 +276,17 @@ is_in_doubt('taipei', 'dropped', 'the decision outlasts its link');
 $london->sql("SELECT ddb.link('taipei', '$as_ann hostaddr=127.0.0.1')");
 settles_as(1, 'the link is made again, with its address spelt differently');
 
+crash_origin_at('after_prepare', deposit(@links));
+$london->backup_fs_cold('files');
+my $copy = $london->clone('copy', from => 'files');
+$copy->wait_until(
+	q{SELECT count(*) = 2 FROM ddb.transactions WHERE reason ~ 'a copy'});
+is($taipei->sql("SELECT count(*) FROM $ours"),
+	1, 'a copy of the origin rolls nothing back');
+$copy->stop;
+$london->start;
+settles_as(0, 'the origin itself does');
+
 federate($london, $leeds);
 $london->sql(
 	q{

@@ -76,8 +76,9 @@ fails_with(
 $manchester->stop;
 
 $london->sql(
-	q{UPDATE author SET city = 'Manchester' WHERE id < 8; ALTER TABLE book ADD title text}
+	q{UPDATE author SET city = 'Manchester' WHERE id < 8; ALTER TABLE book ADD title text; GRANT ALL ON genre TO PUBLIC}
 );
+$upgraded->sql('GRANT ALL ON book TO PUBLIC');
 library_works($upgraded);
 
 done_testing();
