@@ -128,7 +128,7 @@ can_be_added(const Incoming *incoming, PartKind kind)
 		(kind == PART_FOREIGN_KEY && object_is_shared(incoming->object));
 }
 
-static char *
+char *
 unwrap(const char *sql, const char *pattern)
 {
 	return TextDatumGetCString(DirectFunctionCall4Coll(textregexreplace, C_COLLATION_OID,

@@ -52,6 +52,9 @@ extern Part *find_part(List *parts, PartKind kind, const char *name);
 extern bool part_is_compared(PartKind kind);
 extern bool parts_agree(const Part *a, const Part *b);
 
+/* Replace each match of the pattern with its first group. */
+extern char *unwrap(const char *sql, const char *pattern);
+
 /* definition_walk.c */
 typedef struct Walk
 {

@@ -20,6 +20,7 @@
 #include "commands/orphans.h"
 #include "commands/rejoin_catalog.h"
 #include "commands/rejoin_checks.h"
+#include "commands/rejoin_rows.h"
 #include "commands/rejoin_schema.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
@@ -133,7 +134,7 @@ take_place(bool force, bool *has_new_sites)
 	refuse_if_removed(tenure == TENURE_ENDED);
 	fence_take_residence(Max(tenure, federation_require()->residence.tenure));
 
-	changed = working != 0 ? adopt_sites(site_set_next(working, 0)) : 0;
+	changed = working != 0 ? adopt_sites(site_set_next(working, 0), working) : 0;
 	silent &= ~changed;
 	working = (working & ~changed) | find_working_sites(changed & other_sites(), &silent);
 	check_none_silent(silent, force);
@@ -175,7 +176,10 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	}
 	check_same_catalog(working);
 
+	delete_superseded_rows(working);
 	restore_copies(working, moved);
+	if (working == other_sites())
+		check_keys_of_all(force);
 	if (must_deal)
 		sequences_share_all();
 	sequences_skip_stored_at(working | SITE_BIT(local_site()));

@@ -4,26 +4,19 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "access/xact.h"
-#include "catalog/placement.h"
+#include "catalog/table.h"
 #include "catalog/session.h"
 #include "catalog/store.h"
 #include "commands/local_sql.h"
 #include "commands/rejoin_catalog.h"
+#include "commands/rejoin_rows.h"
 #include "commands/rejoin_schema.h"
 #include "commands/sites.h"
-#include "compat.h"
-#include "executor/apply.h"
-#include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "storage/lmgr.h"
 #include "transaction/site_sql.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
 
 #define OPTIONS_SQL \
 	"SELECT option_name, option_value FROM pg_foreign_server s JOIN pg_user_mapping ON umserver = s.oid," \
@@ -95,23 +88,44 @@ options_at(int model, const char *name)
 	return options;
 }
 
+static bool
+knows_site(int asked, int site)
+{
+	return site_sql(asked, AS_SUPERUSER, SQL_READS,
+					psprintf("SELECT FROM ddb.site_catalog WHERE token = '" INT64_FORMAT "'",
+							 (int64) federation_require()->tokens[site])) != NIL;
+}
+
+/* A model that joined later has no note of the removal.  One that is behind must not cause one. */
+static bool
+is_removed(int site, int model, SiteSet working)
+{
+	return federation_require()->tenures[site] == TENURE_ENDED ||
+		(!knows_site(model, site) && !(SITE_IN(site, working) && knows_site(site, site)));
+}
+
 /* The sites that are known keep their addresses, which may be those of a staging copy. */
 SiteSet
-adopt_sites(int model)
+adopt_sites(int model, SiteSet working)
 {
+	List	   *sites = checked_rows(site_sql(model, AS_SUPERUSER, SQL_READS, "TABLE ddb.site_catalog"), 3, 3);
+	List	   *options = NIL;
 	SiteSet		changed = 0;
 	ListCell   *cell;
 
 	adopt_tenures(model);
 	foreach_site(site, other_sites())
+		changed |= is_removed(site, model, working) ? SITE_BIT(site) : 0;
+
+	/* The model itself may have an earlier site's number, and be about to lose its entry. */
+	foreach(cell, sites)
+		options = lappend(options, options_at(model, lsecond(lfirst(cell))));
+	foreach_site(site, changed)
 	{
-		if (federation_require()->tenures[site] != TENURE_ENDED)
-			continue;
 		ereport(NOTICE, errmsg("caught up: site \"%s\" has been removed", site_name(site)));
 		dismiss_site(site);
-		changed |= SITE_BIT(site);
 	}
-	foreach(cell, checked_rows(site_sql(model, AS_SUPERUSER, SQL_READS, "TABLE ddb.site_catalog"), 3, 3))
+	foreach(cell, sites)
 	{
 		int			site = pg_strtoint32(linitial(lfirst(cell)));
 		const char *name = lsecond(lfirst(cell));
@@ -120,7 +134,7 @@ adopt_sites(int model)
 		if (SITE_IN(site, federation_require()->sites))
 			continue;
 		ereport(NOTICE, errmsg("caught up: site \"%s\" has been added", name));
-		site_store(site, name, pg_strtoint64(lthird(lfirst(cell))), options_at(model, name));
+		site_store(site, name, pg_strtoint64(lthird(lfirst(cell))), list_nth(options, foreach_current_index(cell)));
 		changed |= SITE_BIT(site);
 	}
 	return changed;
@@ -189,40 +203,6 @@ list_changed_layouts(int model)
 	return relids;
 }
 
-/* The snapshot goes on showing the parents that tell where their rows belong. */
-static int64
-delete_strays(GlobalTable *table, Snapshot snapshot)
-{
-	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row", ALLOCSET_DEFAULT_SIZES);
-	Relation	rel = table_open(table->relid, NoLock);
-	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
-	TupleTableSlot *row = table_slot_create(rel, NULL);
-	SavedRole	saved = role_assume_owner(table->relid);
-	int64		count = 0;
-	HomeFinder	finder;
-
-	home_finder_init(&finder, table, snapshot);
-	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(row_context);
-
-		CHECK_FOR_INTERRUPTS();
-		if (!row_is_in(&finder, row, table->stored_homes))
-		{
-			delete_row(rel, &row->tts_tid, GetCurrentCommandId(true), true);
-			count++;
-		}
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(row_context);
-	}
-	home_finder_end(&finder);
-	role_restore(saved);
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
-	table_close(rel, NoLock);
-	return count;
-}
-
 static bool
 has_only_copy(const GlobalTable *table)
 {
@@ -234,52 +214,25 @@ has_only_copy(const GlobalTable *table)
 	return false;
 }
 
-static void
-sort_out_rows(GlobalTable *table, Snapshot snapshot)
-{
-	int64		count = delete_strays(table, snapshot);
-
-	if (count > 0)
-		ereport(NOTICE,
-				errmsg("caught up: %lld rows of table \"%s\" have moved to other sites",
-					   (long long) count, get_rel_name(table->relid)));
-	if (has_only_copy(table))
-		ereport(WARNING,
-				errmsg("table \"%s\" lacks any rows that came to this site after the backup", get_rel_name(table->relid)),
-				errdetail("Its layout is newer than the backup, and this site has the only copy of a fragment."),
-				errhint("Rows that were moved here are in the earlier backups of the sites that they came from."));
-}
-
-static bool
-follows_any(const GlobalTable *table, List *relids)
-{
-	return table != NULL && (list_member_oid(relids, table->relid) || follows_any(table->parent, relids));
-}
-
 List *
 adopt_layouts(int model)
 {
 	List	   *changed = list_changed_layouts(model);
-	List	   *moved = NIL;
-	Snapshot	snapshot;
+	List	   *moved;
 	ListCell   *cell;
 
 	(void) adopt_table("fragment_catalog", model);
 	(void) adopt_table("layout_catalog", model);
 	(void) adopt_table("policy_catalog", model);
-	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	foreach(cell, changed != NIL ? global_table_oids() : NIL)
+	moved = delete_strays_under(changed);
+	foreach(cell, moved)
 	{
-		GlobalTable *table;
-
-		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
-		table = table_require(lfirst_oid(cell));
-		if (table->is_partitioned || table->groups != NIL || !follows_any(table, changed))
-			continue;
-		sort_out_rows(table, snapshot);
-		moved = lappend_oid(moved, table->relid);
+		if (has_only_copy(table_require(lfirst_oid(cell))))
+			ereport(WARNING,
+					errmsg("table \"%s\" lacks any rows that came to this site after the backup",
+						   get_rel_name(lfirst_oid(cell))),
+					errdetail("Its layout is newer than the backup, and this site has the only copy of a fragment."),
+					errhint("Rows that were moved here are in the earlier backups of the sites that they came from."));
 	}
-	UnregisterSnapshot(snapshot);
-	CommandCounterIncrement();
 	return moved;
 }

@@ -8,7 +8,7 @@
 #include "catalog/federation.h"
 
 /* Returns the numbers of the sites that have come or gone. */
-extern SiteSet adopt_sites(int model);
+extern SiteSet adopt_sites(int model, SiteSet working);
 
 /* The rest need the model's schema here. */
 extern void adopt_roles(int model);

@@ -103,7 +103,7 @@ is_partition(ObjectAddress object)
 	return object_is_table(object) && get_rel_relispartition(object.objectId);
 }
 
-/* The shared objects that the model lacks, each before those that it needs. */
+/* The labels of the shared objects that the model lacks, each before those that it needs. */
 static List *
 list_extra(List *all)
 {
@@ -119,7 +119,7 @@ list_extra(List *all)
 		foreach(wanted, all)
 			is_wanted |= strcmp(((Wanted *) lfirst(wanted))->label, label) == 0;
 		if (!is_wanted)
-			extra = lcons(lfirst(cell), extra);
+			extra = lcons(label, extra);
 	}
 	return extra;
 }
@@ -141,14 +141,16 @@ drop_view(ObjectAddress view)
 
 /* A table may have been renamed, or have become an ordinary one at some site. */
 static void
-drop_extra_views(List *all, int model)
+drop_extra_views(List *extra, int model)
 {
 	ListCell   *cell;
 
-	foreach(cell, list_extra(all))
+	foreach(cell, extra)
 	{
-		ObjectAddress object = lfirst_object(cell);
+		ObjectAddress object = object_lookup(lfirst(cell));
 
+		if (!exists(object))
+			continue;
 		if (object_is_table(object))
 			refuse_to_guess(object_label(object), model, "It has been dropped or renamed, or is global no longer.",
 							psprintf("DROP %s", object_label(object)));
@@ -405,9 +407,10 @@ void
 adopt_schema(int model)
 {
 	List	   *all = read_wanted(model);
+	List	   *extra = list_extra(all);
 	ListCell   *cell;
 
-	drop_extra_views(all, model);
+	drop_extra_views(extra, model);
 	replace_views(all, model);
 	undo_parts(all, false, true);
 	undo_parts(all, false, false);
@@ -420,8 +423,11 @@ adopt_schema(int model)
 	add_checked_parts(all, true);
 	define_rest(all, true, model);
 
-	foreach(cell, list_extra(all))
-		drop_object(lfirst_object(cell));
+	foreach(cell, extra)
+	{
+		if (exists(object_lookup(lfirst(cell))))
+			drop_object(object_lookup(lfirst(cell)));
+	}
 }
 
 PG_FUNCTION_INFO_V1(ddb_all_definitions);

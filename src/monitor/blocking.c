@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "monitor/rows.h"
 
 /*
@@ -51,13 +52,14 @@ ddb_site_waits(PG_FUNCTION_ARGS)
 		ereport(WARNING,
 				errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("the waits at site \"%s\" are left out, as it could not be reached", site_name(site)));
-	return return_rows(fcinfo, rows_of_sites(sites, waits_sql));
+	return return_rows(fcinfo, rows_of_sites(sites, AS_SUPERUSER, waits_sql));
 }
 
 PG_FUNCTION_INFO_V1(ddb_site_sessions);
 
+/* Each server decides whose statements the role may read. */
 Datum
 ddb_site_sessions(PG_FUNCTION_ARGS)
 {
-	return return_rows(fcinfo, rows_of_sites(answering_sites(), sessions_sql));
+	return return_rows(fcinfo, rows_of_sites(answering_sites(), GetUserId(), sessions_sql));
 }

@@ -21,5 +21,5 @@ ddb_site_progress(PG_FUNCTION_ARGS)
 Datum
 ddb_all_progress(PG_FUNCTION_ARGS)
 {
-	return return_rows(fcinfo, rows_of_sites(answering_sites(), "SELECT * FROM ddb.site_progress()"));
+	return return_rows(fcinfo, rows_of_sites(answering_sites(), AS_SUPERUSER, "SELECT * FROM ddb.site_progress()"));
 }

@@ -17,7 +17,7 @@ answering_sites(void)
 }
 
 List *
-rows_of_sites(SiteSet sites, const char *sql)
+rows_of_sites(SiteSet sites, Oid role, const char *sql)
 {
 	List	   *requests = NIL;
 	List	   *rows = NIL;
@@ -25,7 +25,7 @@ rows_of_sites(SiteSet sites, const char *sql)
 	ListCell   *row;
 
 	foreach_site(site, sites)
-		requests = lappend(requests, site_sql_request(site, AS_SUPERUSER, SQL_READS, sql));
+		requests = lappend(requests, site_sql_request(site, role, SQL_READS, sql));
 	requests_send(requests);
 	foreach(request, requests)
 	{

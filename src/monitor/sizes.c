@@ -152,7 +152,7 @@ sizes_of_table(Oid relid)
 				sites |= SITE_BIT(lfirst_int(site));
 		}
 	}
-	return rows_of_sites(sites,
+	return rows_of_sites(sites, AS_SUPERUSER,
 						 psprintf(SIZES_SQL, relid, quote_literal_cstr(qualified_relation_name(relid))));
 }
 

@@ -68,9 +68,8 @@ current_holders(const Home *home)
 	}
 }
 
-/* Under a layout that is new here, any other copy is better than this one. */
 static List *
-add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working, bool has_moved)
+add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working)
 {
 	int			here = local_site();
 
@@ -79,11 +78,9 @@ add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working, bo
 		const Home *home = &table->homes[i];
 		SiteSet		sources = current_holders(home) & working;
 
-		if (has_moved && sources == 0)
-			sources = SITE_IN(home->first, working) ? SITE_BIT(home->first) : home->holders & working;
 		if (sources != 0)
 			comparisons = compare_home(comparisons, table->relid, i, site_set_next(sources, 0), here);
-		if (home->replication != REPLICATE_ASYNC || home->first != here || has_moved)
+		if (home->replication != REPLICATE_ASYNC || home->first != here)
 			continue;
 		foreach_site(site, home->holders & working)
 			comparisons = compare_home(comparisons, table->relid, i, here, site);
@@ -91,9 +88,32 @@ add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working, bo
 	return comparisons;
 }
 
+/* Under a layout that is newer than the backup, even a copy that lags is better than this one. */
+static void
+fill_moved_tables(List *moved, SiteSet working)
+{
+	List	   *comparisons = NIL;
+	ListCell   *cell;
+
+	foreach(cell, moved)
+	{
+		const GlobalTable *table = table_require(lfirst_oid(cell));
+
+		for (int i = -1; (i = bms_next_member(table->stored_homes, i)) >= 0;)
+		{
+			const Home *home = &table->homes[i];
+			int			source = SITE_IN(home->first, working) ? home->first : site_set_next(home->holders & working, 0);
+
+			if ((MODE_BIT(home->replication) & MODES_THAT_LAG) && source != NO_SITE)
+				comparisons = compare_home(comparisons, table->relid, i, source, local_site());
+		}
+	}
+	(void) make_copies_equal(comparisons, false);
+}
+
 /* Transaction ids from before the restore may be given out again. */
 static void
-restart_feeds(SiteSet working, bool rebuilds_all)
+restart_feeds(SiteSet working)
 {
 	catalog_delete(CATALOG_INTAKE, catalog_read_all(CATALOG_INTAKE));
 	site_sql_all(working, AS_SUPERUSER, SQL_WRITES,
@@ -101,7 +121,7 @@ restart_feeds(SiteSet working, bool rebuilds_all)
 	lock_feeds();
 	foreach_site(site, sites_to_feed())
 	{
-		Feed		feed = {SITE_IN(site, working) && !rebuilds_all ? FEED_CURRENT : FEED_STALE, progress_of(NULL)};
+		Feed		feed = {SITE_IN(site, working) ? FEED_CURRENT : FEED_STALE, progress_of(NULL)};
 
 		feed_store(site, &feed);
 	}
@@ -119,6 +139,7 @@ restore_copies(SiteSet working, List *moved)
 		if (SITE_IN(local_site(), *(SiteSet *) lfirst(cell)))
 			learn_members(*(SiteSet *) lfirst(cell), working);
 	}
+	fill_moved_tables(moved, working);
 	foreach(cell, global_table_oids())
 	{
 		GlobalTable *table;
@@ -131,8 +152,8 @@ restore_copies(SiteSet working, List *moved)
 		/* A database that was not fenced may have writers. */
 		LockRelationOid(table->relid, ExclusiveLock);
 		exchange_versions(table, working);
-		comparisons = add_comparisons(comparisons, table, working, list_member_oid(moved, table->relid));
+		comparisons = add_comparisons(comparisons, table, working);
 	}
 	(void) make_copies_equal(comparisons, false);
-	restart_feeds(working, moved != NIL);
+	restart_feeds(working);
 }

@@ -20,7 +20,7 @@ federate(@sites);
 make_library($london);
 $london->sql(<<'SQL');
 CREATE ROLE reader;
-CREATE ROLE guest LOGIN IN ROLE reader;
+CREATE ROLE guest IN ROLE reader;
 GRANT SELECT ON genre TO guest;
 GRANT SELECT ON shelf TO reader;
 ALTER TABLE review ADD remark text CHECK (remark <> '');
@@ -120,6 +120,9 @@ INSERT INTO genre VALUES ('verse');
 DELETE FROM genre WHERE name = 'farce';
 INSERT INTO author (city, name) VALUES ('London', 'late'), ('London', 'later');
 UPDATE review SET stars = 5 WHERE id = 1;
+UPDATE author SET city = 'London' WHERE id = 19;
+UPDATE author SET name = 'old' WHERE id = 17;
+UPDATE author SET name = '17' WHERE id = 18;
 UPDATE shelf SET books = 21 WHERE id = 2;
 SQL
 $manchester->sql(q{ALTER TYPE binding ADD VALUE 'spiral'});
@@ -143,6 +146,11 @@ SELECT ddb.replicate('prize');
 CREATE MATERIALIZED VIEW prizes AS SELECT count(*) FROM prize;
 SELECT ddb.distribute('author', ddb.fragment('south', '{london}', $$city = 'London' OR id < 9$$),
 	ddb.fragment('north', '{manchester}'));
+SELECT ddb.distribute('loan', ddb.fragment('most', '{london}', 'ddb.hash_bucket(day, 2) = 0 OR day < 12'),
+	ddb.fragment('rest', '{manchester}'));
+CREATE TABLE news (id int PRIMARY KEY);
+INSERT INTO news VALUES (1);
+SELECT ddb.replicate('news', 'async');
 REVOKE SELECT ON genre FROM guest;
 REVOKE reader FROM guest;
 GRANT SELECT ON author TO guest;
@@ -169,16 +177,21 @@ fails_with(
 	'55000',
 	qr/changes => \$\$ALTER TABLE public\.author RENAME name TO surname/,
 	'rejoining does not guess what became of a column');
+my $rename = 'ALTER TABLE author RENAME name TO surname';
+fails_with($second, "SELECT ddb.rejoin(changes => '$rename')",
+	'23505', qr/\(surname\)=\(17\)/, 'nor does it bring back a key that is taken');
 $second->sql(
-	q{SELECT ddb.rejoin(changes => 'ALTER TABLE author RENAME name TO surname')}
+	"SELECT ddb.rejoin(changes => \$\$$rename; UPDATE author SET surname = 'old' WHERE id = 17\$\$)"
 );
 is($second->sql('SELECT * FROM ddb.doctor()'), '', 'the schemas are alike');
 is( $second->sql(
-		q{INSERT INTO prize (genre) VALUES ('verse'); SELECT fee(), count, (SELECT count(DISTINCT id) FROM prize) FROM prizes}
+		q{INSERT INTO prize (genre) VALUES ('verse'); 
+		SELECT fee(), count, (SELECT count(DISTINCT id) FROM prize), (TABLE news) FROM prizes}
 	),
-	'5|1|2',
-	'it has the newer objects');
-my $guest = $manchester->session(dbname => 'second', user => 'guest');
+	'5|1|2|1',
+	'it has the newer objects, and as a new primary the rows of its replica');
+my $guest = $manchester->session(dbname => 'second');
+$guest->sql('SET ROLE guest');
 fails_with($guest, "TABLE $_", '42501') foreach qw(genre shelf);
 is($guest->sql('SELECT count(*) FROM author'), 2, 'and the newer rights');
 is(library_contents($_), $later, 'it has every row, under the newer layouts')

@@ -155,6 +155,12 @@ subtest 'blocking' => sub {
 		  . sprintf($update, 1),
 		$_->name . ' names both sessions') foreach $london, $manchester;
 
+	$london->sql('CREATE ROLE watcher LOGIN IN ROLE pg_monitor');
+	is( $london->session(user => 'watcher')
+		  ->sql('SELECT waiter_query, blocker_query FROM ddb.blocking'),
+		sprintf($update, 2) . '|<insufficient privilege>',
+		q{a right to read statements holds only at its own server});
+
 	my $event =
 	  $london->sql('SHOW server_version_num') >= 170_000
 	  ? 'DdbReply'

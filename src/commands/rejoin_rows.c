@@ -1,0 +1,311 @@
+/*
+ * rejoin_rows.c
+ *		The rows of a backup that have since left its site, and the keys that it breaks.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/keys.h"
+#include "catalog/placement.h"
+#include "catalog/session.h"
+#include "commands/ddl_change.h"
+#include "commands/duplicates.h"
+#include "commands/local_sql.h"
+#include "commands/rejoin_rows.h"
+#include "compat.h"
+#include "executor/apply.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "transaction/attempt.h"
+#include "transaction/site_sql.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#define KEYS_PER_QUERY 1000
+
+/* A pass over one table's rows here. */
+typedef struct Pass
+{
+	GlobalTable *table;
+	Relation	rel;
+	int64		deleted;
+
+	/* Only in a search for superseded rows. */
+	SiteSet		witnesses;
+	List	   *keys;			/* rows of VALUES */
+	ItemPointerData tids[KEYS_PER_QUERY];
+} Pass;
+
+static void
+delete_at(Pass *pass, ItemPointer tid)
+{
+	delete_row(pass->rel, tid, GetCurrentCommandId(true), true);
+	pass->deleted++;
+}
+
+static List *
+key_column_names(const Pass *pass)
+{
+	const KeyColumns *key = &table_primary_key(pass->table)->key;
+	List	   *names = NIL;
+
+	for (int i = 0; i < key->ncolumns; i++)
+		names = lappend(names, pstrdup(quote_identifier(get_attname(key->relid, key->attnums[i], false))));
+	return names;
+}
+
+static void
+ask_about_keys(Pass *pass)
+{
+	char	   *columns = join_strings(key_column_names(pass), ", ");
+	char	   *sql = psprintf("SELECT ddb_place FROM (VALUES %s) keys (ddb_place, %s) WHERE (%s) IN (SELECT %s FROM %s)",
+							   join_strings(pass->keys, ", "), columns, columns, columns,
+							   qualified_relation_name(pass->table->relid));
+	Bitmapset  *found = NULL;
+	ListCell   *cell;
+
+	foreach_site(site, pass->witnesses)
+	{
+		foreach(cell, checked_rows(site_sql(site, pass->rel->rd_rel->relowner, SQL_AS_OWNER, sql), 1, 1))
+		{
+			int			place = pg_strtoint32(linitial(lfirst(cell)));
+
+			require_well_formed(place >= 0 && place < list_length(pass->keys), "row");
+			found = bms_add_member(found, place);
+		}
+	}
+	for (int place = -1; (place = bms_next_member(found, place)) >= 0;)
+		delete_at(pass, &pass->tids[place]);
+	pass->keys = NIL;
+}
+
+static void
+add_key(Pass *pass, TupleTableSlot *row)
+{
+	const KeyColumns *key = &table_primary_key(pass->table)->key;
+	List	   *values = list_make1(psprintf("%d", list_length(pass->keys)));
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		Oid			type = TupleDescAttr(key->desc, i)->atttypid;
+		Oid			output;
+		bool		is_varlena;
+		bool		isnull;
+
+		getTypeOutputInfo(type, &output, &is_varlena);
+		values = lappend(values,
+						 psprintf("%s::%s",
+								  quote_literal_cstr(OidOutputFunctionCall(output, slot_getattr(row, key->attnums[i], &isnull))),
+								  format_type_with_typemod(getBaseType(type), -1)));
+	}
+	pass->tids[list_length(pass->keys)] = row->tts_tid;
+	pass->keys = lappend(pass->keys, psprintf("(%s)", join_strings(values, ", ")));
+	if (list_length(pass->keys) == KEYS_PER_QUERY)
+		ask_about_keys(pass);
+}
+
+/* Visit the rows that are in "homes", or else those that are not.  Returns whether it deleted any. */
+static bool
+pass_over_rows(Pass *pass, Snapshot snapshot, const Bitmapset *homes, bool are_in,
+			   void (*visit) (Pass *, TupleTableSlot *))
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb rows", ALLOCSET_DEFAULT_SIZES);
+	SavedRole	saved = role_assume_owner(pass->table->relid);
+	int			nest_level = settings_pin();
+	TableScanDesc scan;
+	TupleTableSlot *row;
+	HomeFinder	finder;
+
+	pass->rel = table_open(pass->table->relid, ExclusiveLock);
+	scan = table_beginscan(pass->rel, snapshot, 0, NULL);
+	row = table_slot_create(pass->rel, NULL);
+	home_finder_init(&finder, pass->table, snapshot);
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		int			home = home_of_row(&finder, row);
+
+		CHECK_FOR_INTERRUPTS();
+		if ((home != NO_HOME && bms_is_member(home, homes)) == are_in)
+			visit(pass, row);
+		MemoryContextSwitchTo(caller);
+		if (pass->keys == NIL)
+			MemoryContextReset(context);
+	}
+	if (pass->keys != NIL)
+		ask_about_keys(pass);
+	home_finder_end(&finder);
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	table_close(pass->rel, NoLock);
+	settings_unpin(nest_level);
+	role_restore(saved);
+	if (pass->deleted > 0)
+		ereport(NOTICE,
+				errmsg("caught up: %lld rows of table \"%s\" have left this site",
+					   (long long) pass->deleted, get_rel_name(pass->table->relid)));
+	return pass->deleted > 0;
+}
+
+static void
+delete_stray(Pass *pass, TupleTableSlot *row)
+{
+	delete_at(pass, &row->tts_tid);
+}
+
+/* Is that site's copy the one that all others follow? */
+static bool
+leads_home(int site, const Home *home)
+{
+	return home->holders == SITE_BIT(site) || (home->first == site && (MODE_BIT(home->replication) & MODES_THAT_LAG));
+}
+
+/* A site with a copy that may lag could show a key where it no longer is. */
+static bool
+delete_superseded_in(GlobalTable *table, SiteSet working, Snapshot snapshot)
+{
+	Pass		pass = {.table = table,.witnesses = table->holders & working};
+	Bitmapset  *kept = NULL;
+
+	for (int i = 0; i < table->nhomes; i++)
+	{
+		const Home *home = &table->homes[i];
+
+		if (leads_home(local_site(), home))
+			kept = bms_add_member(kept, i);
+		foreach_site(site, home->holders)
+		{
+			if (home->replication != REPLICATE_SYNC && !leads_home(site, home))
+				pass.witnesses &= ~SITE_BIT(site);
+		}
+	}
+	return kept != NULL && pass.witnesses != 0 && pass_over_rows(&pass, snapshot, kept, true, add_key);
+}
+
+/* Those that hold rows themselves. */
+static List *
+stored_tables(void)
+{
+	List	   *tables = NIL;
+	ListCell   *cell;
+
+	foreach(cell, global_table_oids())
+	{
+		GlobalTable *table;
+
+		LockRelationOid(lfirst_oid(cell), AccessShareLock);
+		table = table_require(lfirst_oid(cell));
+		if (!table->is_partitioned && table->groups == NIL)
+			tables = lappend(tables, table);
+	}
+	return tables;
+}
+
+static bool
+descends_from(const GlobalTable *table, List *relids)
+{
+	return table != NULL && (list_member_oid(relids, table->relid) ||
+							 list_length(list_difference_oid(table->leaves, relids)) < list_length(table->leaves) ||
+							 descends_from(table->parent, relids));
+}
+
+/* The one snapshot goes on showing the parents that tell where their rows belong. */
+List *
+delete_strays_under(List *relids)
+{
+	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List	   *visited = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids != NIL ? stored_tables() : NIL)
+	{
+		GlobalTable *table = lfirst(cell);
+		Pass		pass = {table};
+
+		if (!descends_from(table, relids))
+			continue;
+		(void) pass_over_rows(&pass, snapshot, table->stored_homes, false, delete_stray);
+		visited = lappend_oid(visited, table->relid);
+	}
+	UnregisterSnapshot(snapshot);
+	CommandCounterIncrement();
+	return visited;
+}
+
+void
+delete_superseded_rows(SiteSet working)
+{
+	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List	   *thinned = NIL;
+	ListCell   *cell;
+
+	foreach(cell, stored_tables())
+	{
+		GlobalTable *table = lfirst(cell);
+
+		if (table_primary_key(table) != NULL && !table_primary_key(table)->is_implied &&
+			delete_superseded_in(table, working, snapshot))
+			thinned = lappend_oid(thinned, table->relid);
+	}
+	UnregisterSnapshot(snapshot);
+	CommandCounterIncrement();
+	(void) delete_strays_under(thinned);
+}
+
+static void
+check_unique_key(Relation rel, const UniqueKey *unique, bool force)
+{
+	Relation	index = index_open(unique->key.index, AccessShareLock);
+	List	   *keys = duplicate_keys(rel, index, 1);
+
+	if (keys != NIL)
+		ereport(force ? WARNING : ERROR,
+				errcode(index->rd_index->indisexclusion ? ERRCODE_EXCLUSION_VIOLATION : ERRCODE_UNIQUE_VIOLATION),
+				errmsg("the restored rows of table \"%s\" break constraint \"%s\"", RelationGetRelationName(rel),
+					   RelationGetRelationName(index)),
+				errdetail("Another site has a rival to key %s.", (char *) linitial(keys)),
+				errhint("Update or delete the older rows, with ddb.rejoin(changes => ...). With force => true, ddb.verify() lists the keys afterward."));
+	index_close(index, AccessShareLock);
+}
+
+static void
+check_foreign_key(void *constraint)
+{
+	Effects		none = {0};
+
+	validate_keys(&none, list_make1_oid(atooid(constraint)), NIL);
+}
+
+void
+check_keys_of_all(bool force)
+{
+	ListCell   *cell;
+	ListCell   *key;
+
+	foreach(cell, stored_tables())
+	{
+		Relation	rel = table_open(((GlobalTable *) lfirst(cell))->relid, NoLock);
+
+		foreach(key, table_keys(lfirst(cell))->exclusive)
+		{
+			if (!((UniqueKey *) lfirst(key))->is_implied)
+				check_unique_key(rel, lfirst(key), force);
+		}
+		table_close(rel, NoLock);
+	}
+	foreach(cell, local_sql("SELECT oid FROM pg_constraint JOIN ddb.layout_catalog ON conrelid = relation"
+							" WHERE contype = 'f' AND convalidated AND conparentid = 0"))
+	{
+		ErrorData  *error = try_call(check_foreign_key, lfirst(cell));
+
+		if (error != NULL && error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION)
+			ReThrowError(error);
+		if (error != NULL)
+			ereport(WARNING,
+					errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
+					errmsg("rows of table \"%s\" break foreign key \"%s\"", error->table_name, error->constraint_name),
+					error->detail ? errdetail_internal("%s", error->detail) : 0,
+					errhint("Insert the rows that they reference again, or delete them."));
+	}
+}

@@ -1,0 +1,22 @@
+/*
+ * rejoin_rows.h
+ *		The rows of a backup that have since left its site, and the keys that it breaks.
+ */
+#ifndef DDB_REJOIN_ROWS_H
+#define DDB_REJOIN_ROWS_H
+
+#include "catalog/federation.h"
+
+/* Those that belong at other sites, in these tables and all derived from them.  Returns the tables. */
+extern List *delete_strays_under(List *relids);
+
+/* Those whose primary keys one of the sites now has in another home, and the rows that followed them. */
+extern void delete_superseded_rows(SiteSet working);
+
+/*
+ * Needs all sites.  A duplicate key is an error unless "force" is set.  A missing
+ * parent is a warning, as the row that references it may be all that is left.
+ */
+extern void check_keys_of_all(bool force);
+
+#endif
