@@ -440,6 +440,38 @@ age_of(Snapshot snapshot)
 		 GetCurrentStatementStartTimestamp());
 }
 
+/* The step's connections close with its memory. */
+static void
+mend_view(Attempt *attempt, bool may_take_over)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb ballot", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	attempt->view = mend_members(&attempt->view, attempt->answer.silent, may_take_over);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* Asking a silent member again takes long, so steps are tried until "retry_until" first. */
+static void
+change_view(Attempt *attempt, TimestampTz changed_at, TimestampTz retry_until)
+{
+	int64		epoch = attempt->view.epoch;
+
+	/*
+	 * A voter hears of new members anyway; another site stores them by its
+	 * survey.
+	 */
+	if (attempt->answer.latest.epoch > epoch && SITE_IN(local_site(), attempt->view.voters))
+	{
+		attempt->view = attempt->answer.latest;
+		return;
+	}
+	do
+		mend_view(attempt, TimestampDifferenceExceeds(changed_at, GetCurrentTimestamp(), FENCE_PATIENCE));
+	while (attempt->view.epoch == epoch && attempt->answer.silent != 0 && GetCurrentTimestamp() < retry_until);
+}
+
 static void
 find_members(Attempt *attempt)
 {
@@ -447,11 +479,10 @@ find_members(Attempt *attempt)
 	TimestampTz changed_at = began_at;
 	Register   *pin = find_pin(attempt->view.voters);
 
-	for (attempt->view = pin ? *pin : attempt->view; !members_confirm(attempt);)
+	if (pin != NULL)
+		attempt->view = *pin;
+	for (TimestampTz asked_at = began_at; !members_confirm(attempt); asked_at = GetCurrentTimestamp())
 	{
-		MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb ballot",
-													  ALLOCSET_DEFAULT_SIZES);
-		MemoryContext caller = MemoryContextSwitchTo(context);
 		TimestampTz now = GetCurrentTimestamp();
 		int64		epoch = attempt->view.epoch;
 
@@ -462,20 +493,9 @@ find_members(Attempt *attempt)
 		if (TimestampDifferenceExceeds(changed_at, now, CONFIRM_TIMEOUT))
 			raise_no_majority(attempt->view.voters, ~attempt->answer.silent, "");
 
-		/*
-		 * A voter hears of new members anyway; another site stores them by
-		 * its survey.
-		 */
-		if (attempt->answer.latest.epoch > epoch && SITE_IN(local_site(), attempt->view.voters))
-			attempt->view = attempt->answer.latest;
-		else
-			attempt->view = mend_members(&attempt->view, attempt->answer.silent,
-										 TimestampDifferenceExceeds(changed_at, now, FENCE_PATIENCE));
-		if (attempt->view.epoch != epoch &&
-			!TimestampDifferenceExceeds(began_at, now, CONFIRM_TIMEOUT))
+		change_view(attempt, changed_at, now + (now - asked_at));
+		if (attempt->view.epoch != epoch && !TimestampDifferenceExceeds(began_at, now, CONFIRM_TIMEOUT))
 			changed_at = GetCurrentTimestamp();
-		MemoryContextSwitchTo(caller);
-		MemoryContextDelete(context);
 	}
 }
 
