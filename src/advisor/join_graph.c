@@ -252,7 +252,7 @@ clauses_of_fragment(JoinedTables *join, const GlobalTable *rows, int number)
 	foreach(cell, predicate ? NIL : rows->predicate_exprs)
 	{
 		if (lfirst(cell) != NULL)
-			clauses = lappend(clauses, is_not_true(lfirst(cell)));
+			clauses = lappend(clauses, make_boolean_test(lfirst(cell), IS_NOT_TRUE));
 	}
 	clauses = (List *) onto_joined_row((Node *) clauses, join);
 	for (int i = 0; i < join->a->desc->natts; i++)

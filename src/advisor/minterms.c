@@ -111,17 +111,6 @@ simple_predicates(const ModelTable *table)
 	return predicates;
 }
 
-Expr *
-is_not_true(Expr *predicate)
-{
-	BooleanTest *test = makeNode(BooleanTest);
-
-	test->arg = predicate;
-	test->booltesttype = IS_NOT_TRUE;
-	test->location = -1;
-	return (Expr *) test;
-}
-
 static Minterm *
 make_minterm(const Literals *literals, Bitmapset *members)
 {
@@ -228,7 +217,7 @@ minterms_of(const ModelTable *table, List *predicates, int limit)
 	if (predicates == NIL)
 		return list_make1(makeBoolConst(true, false));
 	foreach(cell, list_truncate(list_copy(predicates), MAX_SIMPLE_PREDICATES))
-		literals.exprs = lappend(lappend(literals.exprs, lfirst(cell)), is_not_true(lfirst(cell)));
+		literals.exprs = lappend(lappend(literals.exprs, lfirst(cell)), make_boolean_test(lfirst(cell), IS_NOT_TRUE));
 	literals.clauses = (List *) expression_planner((Expr *) literals.exprs);
 	literals.set = predicates_analyze(table->desc, literals.exprs);
 

@@ -22,7 +22,4 @@ extern List *simple_predicates(const ModelTable *table);
  */
 extern List *minterms_of(const ModelTable *table, List *predicates, int limit);
 
-/* True for the rows that "predicate" is false or null for. */
-extern Expr *is_not_true(Expr *predicate);
-
 #endif

@@ -145,14 +145,7 @@ checks_as_tests(List *checks)
 	ListCell   *cell;
 
 	foreach(cell, checks)
-	{
-		BooleanTest *test = makeNode(BooleanTest);
-
-		test->arg = lfirst(cell);
-		test->booltesttype = IS_NOT_FALSE;
-		test->location = -1;
-		tests = lappend(tests, test);
-	}
+		tests = lappend(tests, make_boolean_test(lfirst(cell), IS_NOT_FALSE));
 	return tests;
 }
 

@@ -157,14 +157,11 @@ fits_a_fragment(const NewGroup *group)
 static void
 require_same_rows(Relation rel, const NewGroup *has, const NewGroup *lacks)
 {
-	BooleanTest *is_missing = makeNode(BooleanTest);
+	Expr	   *is_missing = make_boolean_test(fits_a_fragment(lacks), IS_NOT_TRUE);
 	int			first;
 	int			second;
 	char	   *example;
 
-	is_missing->arg = fits_a_fragment(lacks);
-	is_missing->booltesttype = IS_NOT_TRUE;
-	is_missing->location = -1;
 	if (predicate_set_find_overlap(predicates_analyze(RelationGetDescr(rel),
 													  list_make2(fits_a_fragment(has), is_missing)),
 								   &first, &second, &example))

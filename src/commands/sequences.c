@@ -324,6 +324,13 @@ sequences_share_all(void)
 	sequences_deal(list_union_oid(sequences_of_tables(relids), global_sequence_oids()), relids);
 }
 
+/* What setval does: all sites go on past "value". */
+static void
+sequence_advance_everywhere(Oid relid, int64 value)
+{
+	(void) ask_sites(ALL_SITES, REQUEST_ADVANCE_SEQUENCE, relid, &value, 1);
+}
+
 void
 sequences_skip_stored(Oid relid, const Bitmapset *columns)
 {
@@ -380,12 +387,6 @@ sequences_unshare(List *relids)
 							  quote_literal_cstr(qualified_relation_name(sequence.relid))));
 		sequence_erase(sequence.relid);
 	}
-}
-
-void
-sequence_advance_everywhere(Oid relid, int64 value)
-{
-	(void) ask_sites(ALL_SITES, REQUEST_ADVANCE_SEQUENCE, relid, &value, 1);
 }
 
 PG_FUNCTION_INFO_V1(ddb_setval);

@@ -37,7 +37,4 @@ extern void sequence_note_declaration(Oid relid);
 /* Make them ordinary here, unless another global table uses them. */
 extern void sequences_unshare(List *relids);
 
-/* What setval does: all sites go on past "value". */
-extern void sequence_advance_everywhere(Oid relid, int64 value);
-
 #endif

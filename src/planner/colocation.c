@@ -189,13 +189,8 @@ none_is_true(List *predicates)
 
 	foreach(cell, predicates)
 	{
-		BooleanTest *test = makeNode(BooleanTest);
-
-		test->arg = lfirst(cell);
-		test->booltesttype = IS_NOT_TRUE;
-		test->location = -1;
-		if (test->arg != NULL)
-			clauses = lappend(clauses, test);
+		if (lfirst(cell) != NULL)
+			clauses = lappend(clauses, make_boolean_test(lfirst(cell), IS_NOT_TRUE));
 	}
 	return clauses;
 }

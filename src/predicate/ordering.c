@@ -82,7 +82,7 @@ ordering_equal_is_identical(Ordering *order)
 										  ObjectIdGetDatum(order->input_type)));
 }
 
-bool
+static bool
 is_integer_type(Oid type)
 {
 	return type == INT2OID || type == INT4OID || type == INT8OID;

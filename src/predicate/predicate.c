@@ -136,3 +136,14 @@ predicate_set_determined_by(PredicateSet *set, const Bitmapset *columns)
 	}
 	return bms_is_subset(set->columns, columns);
 }
+
+Expr *
+make_boolean_test(Expr *arg, BoolTestType type)
+{
+	BooleanTest *test = makeNode(BooleanTest);
+
+	test->arg = arg;
+	test->booltesttype = type;
+	test->location = -1;
+	return (Expr *) test;
+}

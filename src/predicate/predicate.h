@@ -11,7 +11,7 @@
 
 #include "access/tupdesc.h"
 #include "nodes/bitmapset.h"
-#include "nodes/pg_list.h"
+#include "nodes/primnodes.h"
 
 typedef struct PredicateSet PredicateSet;
 typedef struct PredicateQuery PredicateQuery;
@@ -63,5 +63,6 @@ extern Bitmapset *predicate_query_run(PredicateQuery *query, const Datum *values
 extern bool predicate_clause_is_useful(PredicateSet *set, Node *clause);
 
 extern Expr *strip_relabeling(Expr *expr);
+extern Expr *make_boolean_test(Expr *arg, BoolTestType type);
 
 #endif

@@ -108,7 +108,6 @@ extern Cut	cut_before(Ordering *order, Datum value, bool isnull);
 extern Span span_of_value(Ordering *order, Cut cut);
 extern Datum value_at_cut(Ordering *order, Cut cut);
 extern uint64 span_size(Ordering *order, const Span *span);
-extern bool is_integer_type(Oid type);
 extern bool conversion_init(Conversion *conversion, Ordering *order, Oid family,
 							Oid left_type, Oid right_type);
 extern Span span_equal_to(Ordering *order, Conversion *conversion, Datum operand);

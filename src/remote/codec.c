@@ -1,9 +1,6 @@
 /*
  * codec.c
  *		Rows as bytes.
- *
- * Each value is its length plus one, or zero for null, in base 128, followed by
- * its bytes.
  */
 #include "postgres.h"
 
@@ -208,51 +205,6 @@ codec_create_for_link(TupleDesc desc)
 			column->form = column->typmod < 0 ? FORM_LINK_WORD : FORM_BINARY;
 	}
 	return codec;
-}
-
-/* Makes room for the length and the bytes, and returns where those go. */
-static inline char *
-put_length(StringInfo out, uint32 length)
-{
-	uint32		code = length + 1;
-	char	   *position;
-
-	if (unlikely((int64) out->len + length + 6 > out->maxlen))
-		enlargeStringInfo(out, (int) length + 5);
-	position = out->data + out->len;
-	for (; code >= 0x80; code >>= 7)
-		*position++ = (char) (code | 0x80);
-	*position++ = (char) code;
-	out->len = position + length - out->data;
-	return position;
-}
-
-static inline void
-put_bytes(StringInfo out, const char *bytes, uint32 length)
-{
-	memcpy(put_length(out, length), bytes, length);
-}
-
-/* NULL for a null. */
-static inline const char *
-get_bytes(StringInfo in, int *length)
-{
-	uint64		code = 0;
-
-	for (int shift = 0; in->cursor < in->len && shift < 35; shift += 7)
-	{
-		uint8		byte = in->data[in->cursor++];
-
-		code |= (uint64) (byte & 0x7f) << shift;
-		if (byte >= 0x80)
-			continue;
-		if (code > (uint64) (in->len - in->cursor) + 1)
-			break;
-		*length = code == 0 ? 0 : (int) code - 1;
-		in->cursor += *length;
-		return code == 0 ? NULL : in->data + in->cursor - *length;
-	}
-	raise_malformed("value");
 }
 
 static inline void
@@ -641,73 +593,4 @@ codec_put_copy_field(RowCodec *codec, int number, StringInfo out, Datum value, b
 	append_for_link(codec, &codec->columns[number], out, value);
 	length = pg_hton32(out->len - start - sizeof(length));
 	memcpy(out->data + start, &length, sizeof(length));
-}
-
-void
-put_string(StringInfo out, const char *string)
-{
-	if (string == NULL)
-		appendStringInfoChar(out, 0);
-	else
-		put_bytes(out, string, strlen(string) + 1);
-}
-
-const char *
-get_string(StringInfo in)
-{
-	int			length = 0;
-	const char *string = get_bytes(in, &length);
-
-	if (string != NULL && (length == 0 || string[length - 1] != '\0'))
-		raise_malformed("string");
-	return string;
-}
-
-const char *
-get_required_string(StringInfo in)
-{
-	const char *string = get_string(in);
-
-	require_well_formed(string != NULL, "string");
-	return string;
-}
-
-void
-raise_malformed(const char *what)
-{
-	ereport(ERROR,
-			errcode(ERRCODE_PROTOCOL_VIOLATION),
-			errmsg("malformed %s in a message from another site", what));
-	pg_unreachable();
-}
-
-int
-get_number(StringInfo in, int size, int limit)
-{
-	uint32		number = pq_getmsgint(in, size);
-
-	if (number >= (uint32) limit)
-		ereport(ERROR,
-				errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("number out of range in a message from another site"));
-	return (int) number;
-}
-
-void
-put_tid(StringInfo out, const ItemPointerData *tid)
-{
-	pq_sendint32(out, ItemPointerGetBlockNumberNoCheck(tid));
-	pq_sendint16(out, ItemPointerGetOffsetNumberNoCheck(tid));
-}
-
-void
-get_tid(StringInfo in, ItemPointer tid)
-{
-	BlockNumber block = pq_getmsgint(in, sizeof(int32));
-
-	ItemPointerSet(tid, block, pq_getmsgint(in, sizeof(int16)) % OFFSETS_PER_SITE);
-
-	/* To read that block is to extend the table. */
-	if (block == InvalidBlockNumber)
-		ItemPointerSetInvalid(tid);
 }

@@ -10,6 +10,7 @@
 
 #include "executor/tuptable.h"
 #include "remote/connection.h"
+#include "remote/message.h"
 
 typedef struct RowCodec RowCodec;
 
@@ -43,54 +44,5 @@ extern void codec_put_copy_field(RowCodec *codec, int number, StringInfo out, Da
 
 /* Is this regclass or its like, whose values are OIDs of one site? */
 extern bool type_names_objects(Oid type);
-
-/* Strings of any length, or NULL, in the server's encoding. */
-extern void put_string(StringInfo out, const char *string);
-extern const char *get_string(StringInfo in);
-extern const char *get_required_string(StringInfo in);
-
-/* Raises 08P01; "what" is a noun. */
-DDB_NORETURN extern void raise_malformed(const char *what);
-
-static inline void
-require_well_formed(bool is_well_formed, const char *what)
-{
-	if (unlikely(!is_well_formed))
-		raise_malformed(what);
-}
-
-/* An integer of "size" bytes, which must be less than "limit". */
-extern int	get_number(StringInfo in, int size, int limit);
-
-/* A ctid that a user reads has its site in its offset, in multiples of this; get_tid drops that. */
-#define OFFSETS_PER_SITE 1200
-
-extern void put_tid(StringInfo out, const ItemPointerData *tid);
-extern void get_tid(StringInfo in, ItemPointer tid);
-
-/* A buffer that reads bytes owned by someone else. */
-static inline StringInfoData
-reading_buffer(const char *data, int length)
-{
-	return (StringInfoData)
-	{
-		.data = unconstify(char *, data),.len = length
-	};
-}
-
-/* The same for a copy of a bytea. */
-static inline StringInfoData
-reading_bytea(Datum datum)
-{
-	bytea	   *bytes = DatumGetByteaPCopy(datum);
-
-	return reading_buffer(VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ);
-}
-
-static inline bool
-buffer_has_more(const StringInfoData *in)
-{
-	return in->cursor < in->len;
-}
 
 #endif
