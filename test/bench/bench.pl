@@ -9,6 +9,7 @@ use Bench::Changes;
 use Bench::Columns;
 use Bench::Contenders;
 use Bench::Failover;
+use Bench::Faults;
 use Bench::Planning;
 use Bench::Queries;
 use Bench::Replicas;
@@ -39,6 +40,7 @@ my @sections = (
 	'tpch-replicated' => \&Bench::Queries::replicated,
 	'tpch-regions' => \&Bench::Queries::regions,
 	advice => \&Bench::Advice::advice,
+	faults => \&Bench::Faults::ending,
 	failover => \&Bench::Failover::majority,
 	links => \&links,
 	planning => \&Bench::Planning::point_query);

@@ -36,18 +36,6 @@ $london->sql(
 	SELECT ddb.distribute_by_parent('loan', 'book')});
 $_->sql('CREATE EXTENSION pgstattuple; CHECKPOINT') foreach $london, $cardiff;
 
-# It is disarmed by its next start.
-sub arm
-{
-	my ($site, $point) = @_;
-
-	$site->sql("ALTER SYSTEM SET ddb.crash_at = '$point'");
-	$site->sql('SELECT pg_reload_conf()');
-	$site->wait_until(q{SELECT current_setting('ddb.crash_at') <> ''});
-	$site->sql('ALTER SYSTEM RESET ddb.crash_at');
-	return -s $site->logfile;
-}
-
 sub has_crashed
 {
 	my ($site, $point, $log_offset) = @_;
@@ -67,7 +55,10 @@ sub crash_during
 {
 	my ($name, $sql, $site, $point, $commits) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	my $log_offset = arm($site, $point);
+	my $log_offset = -s $site->logfile;
+
+	$site->arm($point);
+
 	my $result = $london->session->attempt($sql);
 
 	ok(has_crashed($site, $point, $log_offset), "$name: it crashes");
@@ -147,8 +138,9 @@ foreach my $case (
 	[ after_prepare => 'participant_finished', 0 ])
 {
 	my ($first, $second, $commits) = @$case;
-	my $log_offset = arm($edinburgh, $second);
+	my $log_offset = -s $edinburgh->logfile;
 
+	$edinburgh->arm($second);
 	$london->session->attempt("SET ddb.crash_at = '$first'; $deposit");
 	$london->start;
 	$manchester->wait_until('SELECT count(*) = 0 FROM pg_prepared_xacts');

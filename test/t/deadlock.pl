@@ -3,9 +3,9 @@
 use strict;
 use warnings FATAL => 'all';
 
+use DDB::Deadlock;
 use DDB::Federation;
 use Test::More;
-use Time::HiRes qw(sleep time);
 
 my @sites = start_federation(conf => "deadlock_timeout = 200ms\n");
 my ($london, $manchester, $edinburgh) = @sites;
@@ -32,55 +32,6 @@ sub touch
 
 	return join '',
 	  map { "UPDATE account SET balance = balance + 1 WHERE id = $_;" } @ids;
-}
-
-sub wait_for_waiters
-{
-	my ($count) = @_;
-
-	for (1 .. 1000)
-	{
-		my $waiting = 0;
-
-		$waiting += $_->sql('SELECT count(*) FROM pg_locks WHERE NOT granted')
-		  foreach @sites;
-		return if $waiting >= $count;
-		sleep 0.01;
-	}
-	die "fewer than $count backends wait";
-}
-
-# Each argument is [site, first SQL, second SQL].  All run their first SQL, in
-# order; then each runs its second, which blocks, and commits.
-sub collide
-{
-	my (@scripts) = @_;
-	my @sessions = map { $_->[0]->session } @scripts;
-
-	$sessions[$_]->sql("BEGIN; $scripts[$_][1]") foreach 0 .. $#scripts;
-	foreach my $i (0 .. $#scripts)
-	{
-		wait_for_waiters($i);
-		$sessions[$i]->start("$scripts[$i][2] COMMIT");
-	}
-
-	my $began = time;
-	my @results = map { $_->finish } @sessions;
-
-	note sprintf 'broken in %.2f s', time - $began;
-	return @results;
-}
-
-# "victim" is the place of the script that must fail.  Returns its messages.
-sub loses_one
-{
-	my ($name, $victim, @scripts) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	my @results = collide(@scripts);
-
-	is_deeply([ map { $_->{sqlstate} } @results ],
-		[ map { $_ == $victim ? '40P01' : '00000' } 0 .. $#scripts ], $name);
-	return $results[$victim]{messages};
 }
 
 my $messages = loses_one(

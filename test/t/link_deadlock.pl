@@ -3,6 +3,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use DDB::Deadlock;
 use DDB::Federation;
 use DDB::Link;
 use PostgreSQL::Test::Utils;
@@ -14,7 +15,6 @@ my ($london, $leeds) = start_sites(names => [qw(london leeds)]);
 my ($taipei, $tainan) =
   map { start_far($_, conf => "${quick}log_connections = on") }
   qw(taipei tainan);
-my @servers = ($london, $leeds, $taipei, $tainan);
 
 $_->sql(
 	q{
@@ -32,57 +32,6 @@ sub touch
 	  "UPDATE $schema.account SET balance = balance + 1 WHERE id = ${\ ($id // 1)};";
 }
 
-sub wait_for_waiters
-{
-	my ($count) = @_;
-
-	for (1 .. 1000)
-	{
-		my $waiting = 0;
-
-		$waiting += $_->sql('SELECT count(*) FROM pg_locks WHERE NOT granted')
-		  foreach @servers;
-		return if $waiting >= $count;
-		sleep 0.01;
-	}
-	die "fewer than $count backends wait";
-}
-
-my $seconds;
-
-# Each script is [server, first SQL, second SQL].  All run their first SQL, in
-# order; then each runs its second, which blocks, and commits.
-sub collide
-{
-	my (@scripts) = @_;
-	my @sessions = map { $_->[0]->session } @scripts;
-
-	$sessions[$_]->sql("BEGIN; $scripts[$_][1]") foreach 0 .. $#scripts;
-	foreach my $i (0 .. $#scripts)
-	{
-		wait_for_waiters($i);
-		$sessions[$i]->start("$scripts[$i][2] COMMIT");
-	}
-
-	my $began = time;
-	my @results = map { $_->finish } @sessions;
-
-	note sprintf 'broken in %.2f s', $seconds = time - $began;
-	return @results;
-}
-
-# "victim" is the place of the script that must fail.  Returns its messages.
-sub loses_one
-{
-	my ($name, $victim, @scripts) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	my @results = collide(@scripts);
-
-	is_deeply([ map { $_->{sqlstate} } @results ],
-		[ map { $_ == $victim ? '40P01' : '00000' } 0 .. $#scripts ], $name);
-	return $results[$victim]{messages};
-}
-
 my @crosswise = (
 	[ $london, touch('taipei'), touch('tainan') ],
 	[ $london, touch('tainan'), touch('taipei') ]);
@@ -92,7 +41,6 @@ like(
 	qr/DETAIL: +Process \d+ at link "taipei", for process \d+, waits for ShareLock on transaction .*
 Process \d+ at link "tainan"/,
 	'the detail gives the cycle');
-cmp_ok($seconds, '<', 2, 'with default settings it is broken soon');
 is( join(' ',
 		map { $_->sql('SELECT sum(balance) FROM account') } $taipei, $tainan),
 	'1 1',

@@ -82,16 +82,12 @@ sub holds
 	return $server->wait_until("SELECT count(*) = $count FROM $ours");
 }
 
-# Call it as soon as the obstacle is gone.
 sub settles_as
 {
 	my ($committed, $name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	my $began = time;
 
 	holds($server{$_}, 0) foreach @tables;
-	note sprintf '%s: settled in %.2f s', $name, time - $began;
-	cmp_ok(time - $began, '<', 4, "$name: settles soon");
 
 	my @counts = map {
 		$server{$_}

@@ -6,7 +6,6 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use Time::HiRes qw(time);
 
 # With a slow WAL writer, a crash loses what was not committed synchronously.
 my @sites = start_federation(
@@ -34,16 +33,12 @@ my $prepared = q{pg_prepared_xacts WHERE gid LIKE 'ddb%' AND owner <> 'teller'};
 my $deposit = 'UPDATE account SET balance = balance + 1';
 my $balance = 0;
 
-# Call it as soon as the crashed server is back.
 sub settles_as
 {
 	my ($committed, $name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	my $began = time;
 
 	$_->wait_until("SELECT count(*) = 0 FROM $prepared") foreach @sites;
-	note sprintf '%s: settled in %.2f s', $name, time - $began;
-	cmp_ok(time - $began, '<', 5, "$name: settles soon");
 
 	$balance += $committed;
 	return is(
@@ -117,11 +112,7 @@ settles_as(1, 'after_commit, and a participant crashes meanwhile');
 is($manchester->sql('SELECT gid FROM pg_prepared_xacts ORDER BY gid'),
 	"ddb_1_0_1_01_1\nmine", q{a user's prepared transactions are left alone});
 
-$edinburgh->sql(
-	q{ALTER SYSTEM SET ddb.crash_at = 'participant_prepare';
-	  SELECT pg_reload_conf()});
-$edinburgh->wait_until(q{SELECT current_setting('ddb.crash_at') <> ''});
-$edinburgh->sql('ALTER SYSTEM RESET ddb.crash_at');
+$edinburgh->arm('participant_prepare');
 fails_with($london->session, $deposit, '08', qr/edinburgh/,
 	'a participant that crashes at PREPARE fails the commit');
 $edinburgh->start;

@@ -157,18 +157,6 @@ same_answer($manchester, 'UPDATE tally SET n = n + 1 RETURNING n');
 $london->start;
 all_are_members();
 
-# It is disarmed by its next start.
-sub arm
-{
-	my ($site, $point) = @_;
-
-	$site->sql("ALTER SYSTEM SET ddb.crash_at = '$point'");
-	$site->sql('SELECT pg_reload_conf()');
-	$site->wait_until(q{SELECT current_setting('ddb.crash_at') <> ''});
-	$site->sql('ALTER SYSTEM RESET ddb.crash_at');
-	return;
-}
-
 # "commits" is undefined where either outcome is right.
 sub crash_in_commit
 {
@@ -177,7 +165,7 @@ sub crash_in_commit
 	my $before = $edinburgh->sql('SELECT n FROM tally');
 	my $log_offset = -s $victim->logfile;
 
-	arm($victim, $point);
+	$victim->arm($point);
 
 	my $told =
 	  $origin->session->attempt('UPDATE tally SET n = n + 1')->{sqlstate};
@@ -215,7 +203,7 @@ crash_in_commit($manchester, $london, $_, 1)
   foreach qw(participant_commit participant_finished);
 
 # The voters cannot bring back the origin's other rows, so they leave this one to it.
-arm($cardiff, 'after_accept');
+$cardiff->arm('after_accept');
 $cardiff->session->attempt(
 	'BEGIN; INSERT INTO region VALUES (0); INSERT INTO diary VALUES (0); COMMIT'
 );

@@ -13,10 +13,12 @@ package DDB::Mutator;
 use strict;
 use warnings FATAL => 'all';
 
-use DDB::Client;
+use parent 'DDB::Proxy';
+
+use DDB::Random qw(pick);
 use IO::Select;
 use IO::Socket::INET;
-use Socket qw(AF_UNIX IPPROTO_TCP SOCK_STREAM TCP_NODELAY);
+use Socket qw(IPPROTO_TCP TCP_NODELAY);
 
 my @edge_bytes = (0, 1, 2, 0x3f, 0x40, 0x7f, 0x80, 0xff);
 my @edge_words = (0, 1, 0xffff, 0x10000, 0x7fffffff, 0x80000000, 0xffffffff);
@@ -29,34 +31,8 @@ my %on_readable;
 sub new
 {
 	my ($class, @ports) = @_;
-	my @listeners = map {
-		IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 64)
-		  or die "could not listen: $!\n"
-	} @ports;
-	my ($control, $far_end) = IO::Socket->socketpair(AF_UNIX, SOCK_STREAM, 0)
-	  or die "could not create a socket pair: $!\n";
 
-	in_child(
-		sub {
-			close $control;
-			foreach my $i (0 .. $#ports)
-			{
-				_watch($listeners[$i],
-					sub { _accept($listeners[$i], $ports[$i]) });
-			}
-			_serve($far_end);
-		});
-	return bless {
-		control => $control,
-		ports => [ map { $_->sockport } @listeners ]
-	}, $class;
-}
-
-sub ports
-{
-	my ($self) = @_;
-
-	return @{ $self->{ports} };
+	return $class->start(\@ports, \&_listen, \&_serve);
 }
 
 # Returns what report would have.
@@ -64,9 +40,7 @@ sub arm
 {
 	my ($self, $n, $seed) = @_;
 
-	$self->{control}->say("$n $seed");
-	return ($self->{control}->getline // die "the mutator has gone\n") =~
-	  /(\d+) (.*)/;
+	return $self->ask("$n $seed") =~ /(\d+) (.*)/;
 }
 
 sub report
@@ -82,6 +56,13 @@ sub _watch
 
 	$on_readable{$socket} = $handler;
 	return $sockets->add($socket);
+}
+
+sub _listen
+{
+	my ($listener, $port) = @_;
+
+	return _watch($listener, sub { _accept($listener, $port) });
 }
 
 sub _serve
@@ -185,13 +166,6 @@ sub _filter
 	return $out;
 }
 
-sub _pick
-{
-	my (@choices) = @_;
-
-	return $choices[ rand @choices ];
-}
-
 # The end of a message is its own part, and text is less likely to hide a fault than a number.
 sub _position
 {
@@ -209,12 +183,12 @@ sub _position
 
 # Each gives how many bytes to replace, and with what.
 my @mutations = (
-	(sub { (1, chr _pick(@edge_bytes)) }) x 3,
-	(sub { (1, chr((ord($_[0]) + _pick(-2, -1, 1, 2)) % 256)) }) x 2,
+	(sub { (1, chr pick(@edge_bytes)) }) x 3,
+	(sub { (1, chr((ord($_[0]) + pick(-2, -1, 1, 2)) % 256)) }) x 2,
 	sub { (1, chr rand 256) },
 	sub { (1, chr(ord($_[0]) ^ 1 << rand 8)) },
-	sub { (4, pack 'N', _pick(@edge_words)) },
-	sub { (8, chr(_pick(@edge_bytes)) x 8) },
+	sub { (4, pack 'N', pick(@edge_words)) },
+	sub { (8, chr(pick(@edge_bytes)) x 8) },
 	sub { (length $_[0], '') },
 	sub { (1 + int rand 8, '') },
 	sub { (0, substr $_[0], 0, 1 + rand 16) },
@@ -234,10 +208,10 @@ sub _see
 	  $kind eq 'request'
 	  ? 'request of kind ' . unpack 'x C', $message
 	  : $kind;
-	for (1 .. _pick(1, 1, 1, 2, 3))
+	for (1 .. pick(1, 1, 1, 2, 3))
 	{
 		my $position = _position($message);
-		my ($count, $bytes) = _pick(@mutations)->(substr $message, $position);
+		my ($count, $bytes) = pick(@mutations)->(substr $message, $position);
 
 		$deed .= sprintf ', %d bytes at %d of %d to "%s"', $count, $position,
 		  length $message,

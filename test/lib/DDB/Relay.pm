@@ -19,10 +19,11 @@ package DDB::Relay;
 use strict;
 use warnings FATAL => 'all';
 
-use DDB::Client;
+use parent 'DDB::Proxy';
+
 use IO::Socket::INET;
 use List::Util qw(max min pairs sum0);
-use Socket qw(AF_UNIX IPPROTO_TCP SOCK_STREAM TCP_NODELAY);
+use Socket qw(IPPROTO_TCP TCP_NODELAY);
 use Time::HiRes qw(time);
 
 my $packet_size = 32_768;
@@ -40,34 +41,16 @@ my $trips = 0;       # in the longest chain ever
 sub new
 {
 	my ($class, $target, $round_trip, $bytes_a_second) = @_;
-	my @ports = ref $target ? @$target : $target;
-	my @listeners = map {
-		IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 512)
-		  or die "could not listen: $!\n"
-	} @ports;
-	my ($control, $far_end) = IO::Socket->socketpair(AF_UNIX, SOCK_STREAM, 0)
-	  or die "could not create a socket pair: $!\n";
 
-	in_child(
+	return $class->start(
+		ref $target ? $target : [$target],
+		\&_listen,
 		sub {
-			close $control;
 			$delay = ($round_trip // 0) / 2;
 			$bandwidth = $bytes_a_second // 1e10;
 			$window = $bandwidth * 2 * $delay + 4 * $packet_size;
-			_listen($listeners[$_], $ports[$_]) foreach 0 .. $#ports;
-			_serve($far_end);
+			_serve(@_);
 		});
-	return bless {
-		control => $control,
-		ports => [ map { $_->sockport } @listeners ]
-	}, $class;
-}
-
-sub ports
-{
-	my ($self) = @_;
-
-	return @{ $self->{ports} };
 }
 
 sub port
@@ -77,39 +60,31 @@ sub port
 	return $self->{ports}[0];
 }
 
-sub _ask
-{
-	my ($self, $command) = @_;
-
-	$self->{control}->say($command);
-	return $self->{control}->getline // die "the relay has gone\n";
-}
-
 sub cut
 {
 	my ($self) = @_;
 
-	return $self->_ask('cut');
+	return $self->ask('cut');
 }
 
 sub stall
 {
 	my ($self) = @_;
 
-	return $self->_ask('stalled');
+	return $self->ask('stalled');
 }
 
 sub mend
 {
 	my ($self) = @_;
 
-	return $self->_ask('whole');
+	return $self->ask('whole');
 }
 
 sub traffic
 {
 	my ($self, $since) = @_;
-	my ($bytes, $chain) = split ' ', $self->_ask('traffic ' . ($since // 0));
+	my ($bytes, $chain) = split ' ', $self->ask('traffic ' . ($since // 0));
 	my $earlier = $self->{chain} // 0;
 
 	$self->{chain} = $chain;

@@ -5,7 +5,7 @@
 #	$site->conninfo                     how other sites reach it
 #	$site->wait_until($query)           polls until the query gives true
 #	$site->clone($name, %options)       a running server from a base backup
-#	$site->crash, ->stop, ->start, ->restart, ->revive
+#	$site->crash, ->stop, ->start, ->restart, ->revive, ->arm($point)
 
 package DDB::Site;
 
@@ -126,13 +126,18 @@ sub attempt
 	return $self->_own_session->attempt($sql);
 }
 
+sub running
+{
+	return grep { defined $_->{_pid} } @running;
+}
+
 # Waits until the query gives true at any of the given servers.
 sub wait_until_any
 {
 	my ($query, @sites) = @_;
 	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
 
-	@sites = grep { defined $_->{_pid} } @running unless @sites;
+	@sites = running() unless @sites;
 	while (time < $deadline)
 	{
 		return 1
@@ -182,6 +187,17 @@ sub restart
 
 	$self->stop;
 	return $self->start;
+}
+
+# It will crash at that fault point, and its next start disarms it.
+sub arm
+{
+	my ($self, $point) = @_;
+
+	$self->sql(
+		"ALTER SYSTEM SET ddb.crash_at = '$point'; SELECT pg_reload_conf()");
+	$self->wait_until(q{SELECT current_setting('ddb.crash_at') <> ''});
+	return $self->sql('ALTER SYSTEM RESET ddb.crash_at');
 }
 
 # Stops the server without a checkpoint, unless it is down already.
