@@ -26,6 +26,7 @@
 #include "executor/current_row.h"
 #include "executor/generated_keys.h"
 #include "executor/legs.h"
+#include "executor/member_moves.h"
 #include "executor/probe.h"
 #include "executor/relay.h"
 #include "executor/route.h"
@@ -161,6 +162,7 @@ start_executor(void)
 	apply_init();
 	probe_site_init();
 	generated_keys_init();
+	member_moves_init();
 	deferral_init();
 }
 

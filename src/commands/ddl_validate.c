@@ -139,7 +139,7 @@ check_references(ForeignKey *key, TupleTableSlot *row)
 	}
 	SPI_freetuptable(SPI_tuptable);
 
-	homes = lock_parents(key, &keys, GetCurrentCommandId(true));
+	homes = lock_parents(key, &keys, LATEST_PARENTS, GetCurrentCommandId(true));
 	for (int i = 0; i < keys.count; i++)
 	{
 		if (homes[i] == NO_HOME)

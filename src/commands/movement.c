@@ -141,7 +141,7 @@ place_by_parents(Mover *mover, List *rows, const KeyBatch *keys, int site)
 	for (int start = 0; start < keys->count; start += KEYS_PER_REQUEST)
 	{
 		KeyBatch	slice = key_batch_slice(keys, start);
-		int		   *homes = lock_parents(table_parent_key(mover->table), &slice,
+		int		   *homes = lock_parents(table_parent_key(mover->table), &slice, LATEST_PARENTS,
 										 mover->encoder.command_id);
 
 		for (int i = 0; i < slice.count; i++)

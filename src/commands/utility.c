@@ -16,6 +16,7 @@
 #include "commands/sequence_calls.h"
 #include "commands/utility.h"
 #include "executor/deferral.h"
+#include "executor/foreign_modify.h"
 #include "tcop/utility.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
@@ -111,7 +112,9 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	TransactionId finished = before_utility(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	Maintenance maintenance = maintenance_begin(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
+	uint64		skipped_outside = rows_skipped_in_copy;
 
+	rows_skipped_in_copy = 0;
 	PG_TRY();
 	{
 		PlannedStmt rewritten = *stmt;
@@ -127,10 +130,13 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 				(rewritten.utilityStmt != stmt->utilityStmt ? &rewritten : stmt, sql, is_read_only,
 				 context, params, environment, receiver, completion);
 		}
+		if (completion != NULL && rows_skipped_in_copy > 0)
+			completion->nprocessed -= rows_skipped_in_copy;
 	}
 	PG_FINALLY();
 	{
 		commit_leave_utility(outer);
+		rows_skipped_in_copy = skipped_outside;
 	}
 	PG_END_TRY();
 

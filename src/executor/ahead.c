@@ -3,7 +3,8 @@
  *		Sending the members of a union their queries at once.
  *
  * An Append reads its inputs one after another.  So before its first row, every
- * scan of a link that it is sure to come to is started.
+ * scan of a link that it is sure to come to is started.  A cursor starts them all as
+ * it is declared, since a link would show a later scan the transaction's later writes.
  */
 #include "postgres.h"
 
@@ -121,6 +122,25 @@ start_append(PlanState *node)
 	return run(node);
 }
 
+static void
+start_cursor_at_links(QueryDesc *query)
+{
+	List	   *scans = certain_scans(query->planstate);
+	ListCell   *cell;
+
+	foreach(cell, query->estate->es_subplanstates)
+	{
+		PlanState  *subplan = lfirst(cell);
+
+		if (subplan != NULL && bms_is_empty(subplan->plan->extParam))
+			scans = add_certain_scans(scans, subplan);
+	}
+	foreach(cell, scans)
+		scan_start_at_link(lfirst(cell), true);
+	foreach(cell, scans)
+		scan_start_early(lfirst(cell));
+}
+
 static bool
 take_over_append(PlanState *node, void *subplans)
 {
@@ -137,7 +157,7 @@ take_over_append(PlanState *node, void *subplans)
 }
 
 void
-take_over_appends(QueryDesc *query)
+prepare_link_scans(QueryDesc *query)
 {
 	Statement  *statement = statement_find(query->estate->es_query_cxt);
 	MemoryContext caller;
@@ -146,8 +166,13 @@ take_over_appends(QueryDesc *query)
 	if (statement == NULL || statement->links_read == NIL)
 		return;
 	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	(void) take_over_append(query->planstate, NIL);
-	foreach(cell, query->estate->es_subplanstates)
-		(void) take_over_append(lfirst(cell), NIL);
+	if (query->plannedstmt->appendRelations != NIL)
+	{
+		(void) take_over_append(query->planstate, NIL);
+		foreach(cell, query->estate->es_subplanstates)
+			(void) take_over_append(lfirst(cell), NIL);
+	}
+	if (is_starting_cursor())
+		start_cursor_at_links(query);
 	MemoryContextSwitchTo(caller);
 }

@@ -73,7 +73,8 @@ check_references(const Suspects *suspects, const KeyBatch *keys, CommandId comma
 {
 	ForeignKey *key = suspects->reference;
 	bool		came_from_child = keys->key == &key->child;
-	int		   *homes = lock_parents(key, keys, command_id);
+	int		   *homes = lock_parents(key, keys, came_from_child ? VISIBLE_PARENTS : LATEST_PARENTS,
+									 command_id);
 	KeyBatch	missing;
 	Matches		children;
 

@@ -26,6 +26,8 @@ typedef struct ForeignWrite
 	Bitmapset  *default_columns;
 	AttrNumber	address_column;
 	AttrNumber	home_column;
+	AttrNumber	old_row_column;
+	TupleTableSlot *old_row;	/* for an UPDATE */
 	HTAB	   *seen;			/* old rows, if a join may repeat them */
 	WriteOptions options;
 	MemberWriter *writer;		/* NULL before the first row */
@@ -37,6 +39,8 @@ typedef struct ForeignWrite
 
 /* Those that have gathered rows. */
 static List *gathering = NIL;
+
+uint64		rows_skipped_in_copy = 0;
 
 static void
 forget_write(void *write)
@@ -109,6 +113,8 @@ begin_modify(ModifyTableState *node, ResultRelInfo *info, List *private, int sub
 		write->seen = seen_rows_create();
 	if (node->operation != CMD_UPDATE)
 		return;
+	write->old_row_column = ExecFindJunkAttributeInTlist(columns, "wholerow");
+	write->old_row = ExecInitExtraTupleSlot(write->estate, write->table->desc, &TTSOpsVirtual);
 	foreach(cell, attnums_of(ExecGetUpdatedCols(info, write->estate)))
 		write->options.updated_columns = bms_add_member(write->options.updated_columns,
 														lfirst_int(cell));
@@ -192,6 +198,9 @@ old_row_of(const ForeignWrite *write, TupleTableSlot *source)
 	OldRow		old = {DatumGetObjectId(ExecGetJunkAttribute(source, write->home_column, &isnull))};
 
 	old.tid = *(ItemPointer) DatumGetPointer(ExecGetJunkAttribute(source, write->address_column, &isnull));
+	old.values = write->old_row;
+	if (old.values != NULL)
+		ExecStoreHeapTupleDatum(ExecGetJunkAttribute(source, write->old_row_column, &isnull), old.values);
 	return old;
 }
 
@@ -275,9 +284,12 @@ finish_foreign_writes(EState *estate)
 	{
 		ForeignWrite *write = lfirst(cell);
 		uint64		processed = member_writer_wait(write->writer);
+		uint64		skipped = write->uncounted - (processed - write->counted);
 
-		if (write->node->canSetTag)
-			estate->es_processed -= write->uncounted - (processed - write->counted);
+		if (write->node->ps.plan == NULL)
+			rows_skipped_in_copy += skipped;
+		else if (write->node->canSetTag)
+			estate->es_processed -= skipped;
 		write->counted = processed;
 		write->uncounted = 0;
 	}

@@ -7,6 +7,9 @@
 
 #include "foreign/fdwapi.h"
 
+/* That the running COPY has counted, and links have not stored.  It sets this to 0 first. */
+extern uint64 rows_skipped_in_copy;
+
 extern void set_link_executor_callbacks(FdwRoutine *routine);
 
 /* Send what they have gathered for this statement, and correct its row count. */

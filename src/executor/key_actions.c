@@ -174,7 +174,7 @@ require_successor(const Action *action, int key_number)
 	KeyBatch	key = key_batch_slice(&action->old, key_number);
 
 	key.count = 1;
-	if (lock_parents(action->key, &key, action->set->command_id)[0] == NO_HOME)
+	if (lock_parents(action->key, &key, LATEST_PARENTS, action->set->command_id)[0] == NO_HOME)
 		raise_still_referenced(action->key, &key, 0, false);
 }
 
@@ -229,6 +229,7 @@ change_children(Action *action, Relation rel, const Matches *children)
 
 	begin_writing(action, rel);
 	rules.command_id = action->writer->encoder.command_id;
+	rules.snapshot = snapshot_for_keys();
 	for (int start = 0; start < children->count; start += ROWS_PER_LOCK)
 	{
 		const Match *matches = children->items + start;
@@ -302,7 +303,7 @@ static void
 rehome_children(const Action *action, const KeyBatch *keys)
 {
 	Action		follow = {.set = action->set,.key = action->key,.kind = ACTION_FOLLOW};
-	int		   *homes = lock_parents(action->key, keys, action->set->command_id);
+	int		   *homes = lock_parents(action->key, keys, LATEST_PARENTS, action->set->command_id);
 
 	key_batch_init(&follow.old, keys->key);
 	key_batch_init(&follow.new, keys->key);

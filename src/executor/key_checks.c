@@ -333,10 +333,10 @@ key_checks_note(KeyChecks *checks, const GlobalTable *table, const RowChange *ch
 }
 
 static int *
-lock_parents_of(const KeyChecks *checks, ForeignKey *key, const KeyBatch *keys)
+lock_parents_of(const KeyChecks *checks, ForeignKey *key, const KeyBatch *keys, ParentsSought sought)
 {
-	return key->is_colocated ? lock_nearby_parents(key, keys) :
-		lock_parents(key, keys, checks->set->command_id);
+	return key->is_colocated ? lock_nearby_parents(key, keys, sought) :
+		lock_parents(key, keys, sought, checks->set->command_id);
 }
 
 void
@@ -351,10 +351,10 @@ key_checks_run_references(KeyChecks *checks)
 		int		   *homes;
 
 		if (check->moved.count > 0)
-			(void) lock_parents_of(checks, key, &check->moved);
+			(void) lock_parents_of(checks, key, &check->moved, LATEST_PARENTS);
 		if (check->keys.count == 0)
 			continue;
-		homes = lock_parents_of(checks, key, &check->keys);
+		homes = lock_parents_of(checks, key, &check->keys, VISIBLE_PARENTS);
 		for (int i = 0; i < check->keys.count; i++)
 		{
 			if (homes[i] == NO_HOME)

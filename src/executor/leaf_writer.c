@@ -13,6 +13,7 @@
 #include "executor/key_checks.h"
 #include "executor/leaf_writer.h"
 #include "executor/nodeModifyTable.h"
+#include "executor/references.h"
 #include "utils/lsyscache.h"
 
 struct LeafWriters
@@ -218,6 +219,38 @@ check_may_leave(const LeafWriters *leaves, const LeafWriter *leaf)
 }
 
 static bool
+is_referenced(const Writer *writer, ForeignKey *key, const RowChange *change)
+{
+	KeyReader	reader;
+	KeyBatch	keys;
+
+	key_reader_init(&reader, key->referenced);
+	if (key_read(&reader, change->old) > 0)
+		return false;
+	key_batch_init(&keys, &key->parent);
+	key_batch_add(&keys, reader.values, reader.isnull, change->old_home);
+	return find_children(key, &keys, false, false, writer->set->command_id).count > 0;
+}
+
+/* PostgreSQL would leave the row's children without a parent, and ON DELETE would lose them. */
+static void
+check_may_vanish(const Writer *writer, const RowChange *change)
+{
+	ListCell   *cell;
+
+	foreach(cell, writer->checks->referenced_by)
+	{
+		ForeignKey *key = lfirst(cell);
+
+		if (key->referenced->relid == writer->table->relid && is_referenced(writer, key, change))
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("cannot let a trigger skip a referenced row as it moves to another partition"),
+					errdetail("Rows of \"%s\" would lose their parent.", get_rel_name(key->child.relid)));
+	}
+}
+
+static bool
 admit_move(LeafWriters *leaves, Triggers *triggers, const RowChange *change)
 {
 	RowChange	deletion = *change;
@@ -229,6 +262,7 @@ admit_move(LeafWriters *leaves, Triggers *triggers, const RowChange *change)
 		return true;
 
 	/* It has left all the same. */
+	check_may_vanish(leaves->writer, change);
 	deletion.new = NULL;
 	writer_write(leaves->writer, &deletion);
 	leaves_after_row(leaves, triggers, &deletion);

@@ -11,8 +11,10 @@
 #include "catalog/session.h"
 #include "executor/describe.h"
 #include "executor/legs.h"
+#include "executor/member_moves.h"
 #include "executor/member_writer.h"
 #include "executor/route.h"
+#include "executor/takeover.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
@@ -25,32 +27,12 @@ typedef struct LegsState
 	bool		has_started;
 	Values		values;
 	Bitmapset  *members;		/* that the values leave */
+	MoveCount	moves_before;
 	int			next_leg;
 	Stream	   *stream;			/* of the current leg, if it is at a link */
 	Tuplestorestate *returned;	/* or else its rows */
 	TupleTableSlot *returned_row;
 } LegsState;
-
-static void
-begin_legs(CustomScanState *node, EState *estate, int eflags)
-{
-	LegsState  *state = (LegsState *) node;
-
-	state->plan = linitial(((CustomScan *) node->ss.ps.plan)->custom_private);
-	if (state->plan->restriction != NULL)
-	{
-		state->view = partitioned_view_get(state->plan->restriction->relid);
-		state->members = state->plan->restriction->fragments;
-	}
-	if (!may_read_subqueries(state->plan->subqueries))
-		ereport(ERROR,
-				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for a linked table in a subquery"));
-	if (estate->es_plannedstmt->commandType == CMD_SELECT)
-		statement_reads_link(estate, ((LinkQuery *) linitial(state->plan->legs))->link.server, false);
-	if (estate->es_instrument)
-		state->usage = palloc0(list_length(state->plan->legs) * sizeof(SiteUsage));
-}
 
 static void
 start_legs(LegsState *state)
@@ -66,6 +48,8 @@ start_legs(LegsState *state)
 			restriction_members(state->plan->restriction,
 								partitioned_view_get(state->view->relid)->predicates, &pruning);
 	}
+	if (bms_membership(state->members) == BMS_MULTIPLE)
+		state->moves_before = member_moves_so_far();
 	state->has_started = true;
 }
 
@@ -132,6 +116,33 @@ start_next_leg(LegsState *state)
 }
 
 static void
+begin_legs(CustomScanState *node, EState *estate, int eflags)
+{
+	LegsState  *state = (LegsState *) node;
+
+	state->plan = linitial(((CustomScan *) node->ss.ps.plan)->custom_private);
+	if (state->plan->restriction != NULL)
+	{
+		state->view = partitioned_view_get(state->plan->restriction->relid);
+		state->members = state->plan->restriction->fragments;
+	}
+	if (!may_read_subqueries(state->plan->subqueries))
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for a linked table in a subquery"));
+	if (estate->es_plannedstmt->commandType == CMD_SELECT)
+		statement_reads_link(estate, ((LinkQuery *) linitial(state->plan->legs))->link.server, false);
+	if (estate->es_instrument)
+		state->usage = palloc0(list_length(state->plan->legs) * sizeof(SiteUsage));
+	if (estate->es_plannedstmt->commandType == CMD_SELECT && is_starting_cursor() &&
+		(eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+	{
+		start_legs(state);
+		(void) start_next_leg(state);
+	}
+}
+
+static void
 close_stream(LegsState *state)
 {
 	if (state->stream != NULL)
@@ -178,8 +189,12 @@ exec_legs(CustomScanState *node)
 		start_legs(state);
 	while (!read_row(state, row))
 	{
-		if (!start_next_leg(state))
-			return NULL;
+		if (start_next_leg(state))
+			continue;
+		if (bms_membership(state->members) == BMS_MULTIPLE)
+			require_no_missed_move(state->view, state->plan->view_conditions, state->moves_before,
+								   node->ss.ps.state);
+		return NULL;
 	}
 	return row;
 }

@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "executor/stream.h"
+#include "executor/takeover.h"
 #include "transaction/commit.h"
 #include "transaction/link.h"
 
@@ -62,16 +63,32 @@ fetch(Stream *stream, int level)
 	send_posted(stream, level);
 }
 
-static void
-open_cursor(Stream *stream)
+void
+link_stream_begin_fetching(Stream *stream)
 {
 	LinkReading *link = stream->link;
 	LinkQuery  *query = stream->link_query;
 
-	link->cursor = link_declare(link->participant, stream->statement, query->sql, &link->params);
+	if (link->cursor == 0 || link->asked > 0)
+		return;
 	link->asked = query->fetch_size > 0 ? query->fetch_size : SMALL_RESULT_ROWS;
-	link_post_guards(link->participant, query->guards);
 	fetch(stream, GetCurrentTransactionNestLevel());
+}
+
+/* For a user's cursor, the link takes its snapshot now, and works when rows are fetched. */
+static void
+open_cursor(Stream *stream)
+{
+	LinkReading *link = stream->link;
+
+	link->cursor = link_declare(link->participant, stream->statement, stream->link_query->sql,
+								&link->params);
+	link_post_guards(link->participant, stream->link_query->guards);
+	if (is_starting_cursor())
+		(void) command_result(link_send(link->participant, stream->link_query->subject,
+										GetCurrentTransactionNestLevel(), false));
+	else
+		link_stream_begin_fetching(stream);
 }
 
 static void
@@ -102,7 +119,7 @@ link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const Pla
 	stream->ncolumns = desc->natts;
 	if (query->use == USE_WRITE)
 		send_write(stream, may_commit);
-	else if (query->small_sql != NULL && !query->was_large)
+	else if (query->small_sql != NULL && !query->was_large && !is_starting_cursor())
 		send_whole(stream, query->small_sql, query->use == USE_READ ? INVOLVE_ONCE : INVOLVE_READ);
 	else
 		open_cursor(stream);
@@ -234,6 +251,7 @@ link_stream_next(Stream *stream, Datum *values, bool *isnull)
 
 	while (!has_rows(link))
 	{
+		link_stream_begin_fetching(stream);
 		if (link->pending == NULL)
 			return false;
 		take_reply(stream);

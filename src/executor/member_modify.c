@@ -11,6 +11,7 @@
 #include "catalog/member.h"
 #include "commands/trigger.h"
 #include "compat.h"
+#include "executor/member_moves.h"
 #include "executor/row_lock.h"
 #include "executor/seen_rows.h"
 #include "executor/stream.h"
@@ -36,6 +37,7 @@ typedef struct MemberModification
 	AttrNumber	old_row_column;
 	TupleTableSlot *old_row;
 	ProjectionInfo *project_new;
+	MoveCount	moves_before;
 	HTAB	   *seen;			/* old rows, if a join may repeat them */
 
 	/*
@@ -294,6 +296,9 @@ write_all(MemberModification *modification)
 	fire_statement_triggers(modification, true);
 	modification->writer = view_writer_begin(modification->view, &options);
 	write_source_rows(modification);
+	if (modification->node->operation != CMD_INSERT)
+		require_no_missed_move(modification->view, modification->plan->view_conditions,
+							   modification->moves_before, estate);
 	processed = view_writer_finish(modification->writer, statement_to_commit(modification));
 	if (modification->node->canSetTag)
 		estate->es_processed += processed;
@@ -363,6 +368,7 @@ prepare_for_old_rows(MemberModification *modification)
 	List	   *columns = outerPlan(plan)->targetlist;
 	TupleDesc	desc = RelationGetDescr(modification->info->ri_RelationDesc);
 
+	modification->moves_before = member_moves_so_far();
 	modification->member_column = ExecFindJunkAttributeInTlist(columns, JUNK_MEMBER);
 	modification->home_column = ExecFindJunkAttributeInTlist(columns, JUNK_HOME);
 	modification->address_column = ExecFindJunkAttributeInTlist(columns, "ctid");

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "executor/member_sql.h"
 #include "planner/far_sql.h"
+#include "transaction/link.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/typcache.h"
@@ -137,6 +138,37 @@ follows_rows(const MemberSql *sql)
 	return sql->member->linked != NULL && !sql->options->estate->es_plannedstmt->hasModifyingCTE;
 }
 
+const Bitmapset *
+guarded_columns(const MemberSql *sql)
+{
+	return follows_rows(sql) ? sql->options->updated_columns : NULL;
+}
+
+/*
+ * On one server an AFTER trigger's change to a later row would come last, so it must not be
+ * overwritten.  A foreign key's action may be, since the key is then checked.
+ */
+static void
+append_overwrite_guard(const MemberSql *sql, StringInfo out, const Bitmapset *defaults)
+{
+	int			number = address_desc()->natts + bms_num_members(assigned_columns(sql, defaults));
+	List	   *stored = NIL;
+	List	   *read = NIL;
+
+	for (int attnum = -1; (attnum = bms_next_member(guarded_columns(sql), attnum)) >= 0;)
+	{
+		Oid			type = TupleDescAttr(sql->desc, attnum - 1)->atttypid;
+
+		stored = lappend(stored, as_link_output(column_name(sql, attnum), type));
+		read = lappend(read, as_link_output(psprintf("$%d", ++number), type));
+	}
+	appendStringInfo(out,
+					 " AND CASE WHEN ctid = $1 OR ROW(%s)::pg_catalog.text = ROW(%s)::pg_catalog.text "
+					 "OR NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = $2 AND NOT tgisinternal) "
+					 "THEN true ELSE ('" OVERWRITE_MESSAGE "' || ctid)::pg_catalog.bool END",
+					 join_strings(stored, ", "), join_strings(read, ", "));
+}
+
 /* A wrapper's own key is one column, and is never null; equality lets it use an index. */
 static void
 append_condition(const MemberSql *sql, StringInfo out, bool is_move)
@@ -189,6 +221,8 @@ member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nro
 		append_assignments(sql, &out, defaults);
 	if (operation != CMD_INSERT)
 		append_condition(sql, &out, is_move);
+	if (operation == CMD_UPDATE && guarded_columns(sql) != NULL)
+		append_overwrite_guard(sql, &out, defaults);
 	if (!is_move)
 		append_returning(sql, &out);
 

@@ -32,12 +32,14 @@ extern void member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member
 
 /*
  * Its parameters are, for each row, the inserted columns; or else the row's key
- * columns or address, and then the assigned ones.  It lasts until the next call.
+ * columns or address, then the assigned ones, and then the old values of the guarded
+ * ones.  It lasts until the next call.
  */
 extern const char *member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults,
 							  int nrows, bool is_move);
 extern const Bitmapset *inserted_columns(MemberSql *sql, const Bitmapset *defaults);
 extern Bitmapset *assigned_columns(const MemberSql *sql, const Bitmapset *defaults);
+extern const Bitmapset *guarded_columns(const MemberSql *sql);
 extern TupleDesc address_desc(void);
 extern TupleDesc returned_desc(const MemberSql *sql);
 

@@ -329,6 +329,7 @@ member_update(MemberWriter *writer, const OldRow *old, TupleTableSlot *row, cons
 	statement->nrows = 1;
 	add_identity(writer, statement, old);
 	add_columns(writer, statement, row, assigned_columns(&writer->sql, defaults));
+	add_columns(writer, statement, old->values, guarded_columns(&writer->sql));
 	MemoryContextSwitchTo(caller);
 	send_if_full(writer);
 }

@@ -31,7 +31,7 @@ typedef struct OldRow
 {
 	Oid			home;			/* its table there */
 	ItemPointerData tid;
-	TupleTableSlot *values;		/* needed only if the member has key_columns */
+	TupleTableSlot *values;		/* for an UPDATE, or a member with key_columns */
 } OldRow;
 
 typedef struct MemberWriter MemberWriter;

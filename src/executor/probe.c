@@ -9,6 +9,7 @@
 #include "executor/probe.h"
 #include "libpq/pqformat.h"
 #include "storage/lmgr.h"
+#include "transaction/cut.h"
 
 /* The key's number, the home, whether it is pending, and the address; and maybe a leaf. */
 #define MATCH_SIZE (4 + 2 + 1 + 6)
@@ -76,6 +77,11 @@ send_keys(const Probe *probe, const SiteSet *sites, RequestKind kind, int flags)
 			pq_sendint32(&request->body, i);
 			codec_put(codec, &request->body, key_values(keys, i), key_isnull(keys, i));
 		}
+		if ((flags & PROBE_IN_SNAPSHOT) && !request->is_local)
+		{
+			cut_fix(cut_find(probe->pin->snapshot));
+			cut_attach(cut_find(probe->pin->snapshot), request);
+		}
 		requests = lappend(requests, request);
 	}
 	requests_send(requests);
@@ -102,6 +108,11 @@ probe_collect(const Probe *probe, List *requests)
 	Size		total = 0;
 	ListCell   *cell;
 
+	foreach(cell, requests)
+	{
+		if (((Request *) lfirst(cell))->cut != 0)
+			cut_await(cut_find(probe->pin->snapshot), lfirst(cell));
+	}
 	requests_finish(requests);
 	foreach(cell, requests)
 		total += request_reply(lfirst(cell))->len / MATCH_SIZE;

@@ -32,7 +32,8 @@ typedef enum ProbeFlags
 	PROBE_OWN_ROWS = 1 << 7,	/* not rivals, but this transaction's rows
 								 * with the very same key */
 
-	PROBE_LAGGING = 1 << 8		/* also the rows of copies that lag */
+	PROBE_LAGGING = 1 << 8,		/* also the rows of copies that lag */
+	PROBE_IN_SNAPSHOT = 1 << 9	/* only parents that the pin's snapshot shows */
 } ProbeFlags;
 
 #define WAIT_FOR_EVER (-1)

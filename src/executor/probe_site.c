@@ -11,6 +11,7 @@
 #include "compat.h"
 #include "executor/liveness.h"
 #include "executor/probe.h"
+#include "executor/row_lock.h"
 #include "executor/violation.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -36,6 +37,7 @@ typedef struct Prober
 	GlobalTable *asked;
 	Relation	rel;
 	Liveness	liveness;
+	Snapshot	snapshot;		/* under PROBE_IN_SNAPSHOT */
 	HomeFinder	finder;
 	HomeFinder	old_finder;
 	TimestampTz deadline;
@@ -216,6 +218,19 @@ lock_parent(Prober *prober, TupleTableSlot *row)
 	return result == TM_Ok ? MATCH : START_AGAIN;
 }
 
+static Verdict
+judge_by_snapshot(Prober *prober, TupleTableSlot *row)
+{
+	SnapshotData with_own_work = *prober->snapshot;
+
+	with_own_work.curcid = InvalidCommandId;
+	if (!table_tuple_satisfies_snapshot(prober->liveness.rel, row, &with_own_work))
+		return NO_MATCH;
+	if (lock_parent(prober, row) != MATCH)
+		raise_write_conflict(TM_Updated);
+	return MATCH;
+}
+
 /*
  * As on one server, a foreign key ignores rows that are not yet committed; the
  * parent's lock keeps their transactions apart from ours.
@@ -238,7 +253,7 @@ static Verdict
 consider_row(Prober *prober, int i, TupleTableSlot *row, TupleTableSlot *stored)
 {
 	const Probe *probe = &prober->probe;
-	RowState	state = row_state(&prober->liveness, stored);
+	RowState	state = prober->snapshot ? ROW_LIVE : row_state(&prober->liveness, stored);
 	Verdict		verdict;
 	int			home = 0;
 
@@ -248,6 +263,7 @@ consider_row(Prober *prober, int i, TupleTableSlot *row, TupleTableSlot *stored)
 	if (!(probe->flags & PROBE_LAGGING) && row_is_in(&prober->finder, row, prober->table->lagging_homes))
 		return NO_MATCH;
 	verdict = probe->kind == PROBE_RIVALS ? judge_rival(prober, i, row, stored, state) :
+		prober->snapshot ? judge_by_snapshot(prober, stored) :
 		judge_relative(prober, stored, state);
 	if (verdict == NO_MATCH || verdict == START_AGAIN)
 		return verdict;
@@ -418,6 +434,11 @@ handle_probe(Call *call)
 	/* While the snapshot is kept, no row that is found can be vacuumed. */
 	if (call->statement != NULL)
 		(void) call_snapshot(call);
+	if (prober.probe.flags & PROBE_IN_SNAPSHOT)
+	{
+		prober.snapshot = call_snapshot(call);
+		table_check_snapshot(prober.table, prober.snapshot);
+	}
 	if (prober.probe.patience > 0)
 		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);
 	if (prober.table->is_partitioned && !OidIsValid(prober.key->index))

@@ -7,10 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/group_keys.h"
 #include "executor/cover.h"
 #include "executor/group_rows.h"
 #include "executor/references.h"
+#include "transaction/cut.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -39,8 +41,15 @@ homes_for_key(KeyColumns *key, const KeyBatch *keys, int i)
 					 key_values(keys, i), key_isnull(keys, i));
 }
 
+Snapshot
+snapshot_for_keys(void)
+{
+	return IsolationUsesXactSnapshot() && !reads_latest_rows && cut_find(NULL) != NULL ?
+		GetActiveSnapshot() : NULL;
+}
+
 static void
-begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys)
+begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys, ParentsSought sought)
 {
 	memset(search, 0, sizeof(ParentSearch));
 	search->probe.kind = PROBE_PARENTS;
@@ -52,6 +61,13 @@ begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys)
 	search->missing = keys->count;
 	for (int i = 0; i < keys->count; i++)
 		search->homes[i] = NO_HOME;
+
+	/* A site that a serializable transaction reaches late has no older snapshot to use. */
+	if (sought == VISIBLE_PARENTS && !IsolationIsSerializable() && snapshot_for_keys() != NULL)
+	{
+		search->probe.flags = PROBE_IN_SNAPSHOT;
+		search->probe.pin = statement_begin(CurrentMemoryContext, snapshot_for_keys());
+	}
 }
 
 static void
@@ -111,12 +127,12 @@ ask_everywhere(ParentSearch *search)
 }
 
 int *
-lock_parents(ForeignKey *key, const KeyBatch *keys, CommandId command_id)
+lock_parents(ForeignKey *key, const KeyBatch *keys, ParentsSought sought, CommandId command_id)
 {
 	ParentSearch search;
 
-	begin_search(&search, key, keys);
-	search.probe.flags = children_follow(key) ? PROBE_HOMES : 0;
+	begin_search(&search, key, keys, sought);
+	search.probe.flags |= children_follow(key) ? PROBE_HOMES : 0;
 	search.probe.command_id = command_id;
 
 	if (search.table->local_homes != NULL)
@@ -129,13 +145,13 @@ lock_parents(ForeignKey *key, const KeyBatch *keys, CommandId command_id)
 }
 
 int *
-lock_nearby_parents(ForeignKey *key, const KeyBatch *keys)
+lock_nearby_parents(ForeignKey *key, const KeyBatch *keys, ParentsSought sought)
 {
 	GlobalTable *child = table_get(key->child.relid);
 	int			here = local_site();
 	ParentSearch search;
 
-	begin_search(&search, key, keys);
+	begin_search(&search, key, keys, sought);
 	for (int i = 0; i < keys->count; i++)
 	{
 		const Home *home = &child->homes[keys->homes[i]];
@@ -151,7 +167,7 @@ require_parents_at(ForeignKey *key, const KeyBatch *keys, int site)
 {
 	ParentSearch search;
 
-	begin_search(&search, key, keys);
+	begin_search(&search, key, keys, LATEST_PARENTS);
 	search.probe.flags = PROBE_REQUIRED;
 	for (int i = 0; i < keys->count; i++)
 		search.sites[i] = SITE_BIT(site);

@@ -9,14 +9,24 @@
 
 #include "executor/probe.h"
 
+typedef enum ParentsSought
+{
+	LATEST_PARENTS,
+	VISIBLE_PARENTS				/* under REPEATABLE READ, the snapshot's */
+} ParentsSought;
+
+/* The transaction's, if it keeps one and foreign keys must respect it; or NULL. */
+extern Snapshot snapshot_for_keys(void);
+
 /* Lock the parents.  Returns the home of each, or NO_HOME. */
-extern int *lock_parents(ForeignKey *key, const KeyBatch *keys, CommandId command_id);
+extern int *lock_parents(ForeignKey *key, const KeyBatch *keys, ParentsSought sought,
+						 CommandId command_id);
 
 /*
  * The same for a co-located key, asking only a site of each child.  The homes
  * are not told; NO_HOME still means missing.
  */
-extern int *lock_nearby_parents(ForeignKey *key, const KeyBatch *keys);
+extern int *lock_nearby_parents(ForeignKey *key, const KeyBatch *keys, ParentsSought sought);
 
 /* Have "site" lock them and raise the error itself, without waiting for it. */
 extern void require_parents_at(ForeignKey *key, const KeyBatch *keys, int site);

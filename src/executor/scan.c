@@ -549,6 +549,20 @@ scan_start_at_link(PlanState *node, bool only_connects)
 		link_start_reaching(scan->plan->link_query->link);
 	else if (!scan->has_started && scan->plan->link_query->use == USE_READ)
 		start_scan(scan);
+	else if (scan->streams != NIL && scan->plan->link_query->use == USE_READ)
+		link_stream_begin_fetching(linitial(scan->streams));
+}
+
+void
+scan_start_early(PlanState *node)
+{
+	Gathering  *scan = (Gathering *) node;
+
+	if (scan->plan->link_query == NULL || scan->has_started ||
+		uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs))
+		return;
+	start_scan(scan);
+	scan->is_early = true;
 }
 
 void
@@ -566,12 +580,7 @@ scans_precede_write(EState *estate, Oid relid)
 
 		if (!list_member_oid(scan->plan->link_query->tables, relid))
 			continue;
-		if (!scan->has_started &&
-			!uses_executor_params((Node *) ((CustomScan *) scan->base.ss.ps.plan)->custom_exprs))
-		{
-			start_scan(scan);
-			scan->is_early = true;
-		}
+		scan_start_early(&scan->base.ss.ps);
 		if (scan->streams != NIL)
 			link_stream_settle(linitial(scan->streams));
 	}

@@ -208,27 +208,6 @@ usage_add_wait(SiteUsage *usage, instr_time start)
 	usage->requests++;
 }
 
-/* The cut is fixed by now, so only a query that was skipped is sent again. */
-static void
-await_agreement(Stream *stream)
-{
-	Request    *request = stream->pending;
-	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(request));
-
-	for (;;)
-	{
-		(void) cut_agree(stream->cut);
-		(void) request_reply(request);
-		if (!request->was_skipped)
-			break;
-		request->reply.data = NULL;
-		cut_attach(stream->cut, request);
-		request_send(request);
-	}
-	stream->cut = NULL;
-	MemoryContextSwitchTo(caller);
-}
-
 static StringInfo
 await_reply(Stream *stream)
 {
@@ -238,7 +217,8 @@ await_reply(Stream *stream)
 
 	INSTR_TIME_SET_CURRENT(start);
 	if (stream->cut != NULL)
-		await_agreement(stream);
+		cut_await(stream->cut, stream->pending);
+	stream->cut = NULL;
 	reply = stream->commits ? request_outcome(stream->pending) : request_reply(stream->pending);
 	stream->commits = false;
 	if (usage != NULL)

@@ -100,6 +100,9 @@ extern void link_stream_close(Stream *stream);
 extern Command *link_stream_awaited(const Stream *stream);
 extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);
 
+/* If it was opened for a cursor, and has yet to ask for rows, ask now. */
+extern void link_stream_begin_fetching(Stream *stream);
+
 /* If a result that was thought small must start over as a cursor, do so now. */
 extern void link_stream_settle(Stream *stream);
 

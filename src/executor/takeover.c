@@ -204,6 +204,7 @@ on_start(QueryDesc *query, int eflags)
 	bool		tries_here = route != NULL && route->tries_here_first &&
 		query->instrument_options == 0 &&
 		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAGS_ATTEMPT)) == 0;
+	bool		is_cursor = is_starting_cursor();
 	RouteChoice *choice = NULL;
 	PlannedStmt *stmt;
 	Cut		   *cut;
@@ -225,7 +226,7 @@ on_start(QueryDesc *query, int eflags)
 		choice_note_start(query, has_confirmed);
 		capture_statement(query->estate);
 	}
-	if (is_starting_cursor())
+	if (is_cursor)
 		cursor_opened(query->estate);
 
 	stmt = query->plannedstmt;
@@ -236,8 +237,8 @@ on_start(QueryDesc *query, int eflags)
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
 			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		take_over_plan(query, given);
-	if (stmt->appendRelations != NIL && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
-		take_over_appends(query);
+	if ((stmt->appendRelations != NIL || is_cursor) && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+		prepare_link_scans(query);
 	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		start_at_sites_together(query, cut);
 }

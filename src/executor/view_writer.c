@@ -6,6 +6,7 @@
 
 #include "catalog/pg_trigger.h"
 #include "catalog/stale.h"
+#include "executor/member_moves.h"
 #include "executor/view_writer.h"
 #include "utils/rel.h"
 
@@ -95,6 +96,7 @@ move_row(ViewWriter *writer, int from, int to, const OldRow *old, TupleTableSlot
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot move a row out of %s, which has columns that the view lacks", describe_member(members[from].relid)),
 				errhint("Call ddb.create_partitioned_view() again."));
+	note_member_move(writer->view->relid, old->values, row);
 	member_delete(writer_of(writer, from, CMD_UPDATE), old, true);
 	target = writer_of(writer, to, CMD_UPDATE);
 	member_insert(target, row,

@@ -341,7 +341,7 @@ place_rows(Writer *writer, List *rows, TupleTableSlot *old, TupleTableSlot *new)
 		if (i == 0)
 		{
 			slice = key_batch_slice(&keys, foreach_current_index(cell));
-			homes = lock_parents(key, &slice, writer->set->command_id);
+			homes = lock_parents(key, &slice, VISIBLE_PARENTS, writer->set->command_id);
 		}
 		row->change.old = row->old ? ExecStoreHeapTuple(row->old, old, false) : NULL;
 		row->change.new = ExecStoreHeapTuple(row->new, new, false);

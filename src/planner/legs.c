@@ -314,6 +314,7 @@ plan_for_members(Query *query, const PartitionedView *view)
 
 	if (!simplify_view_write(query, view))
 		return NULL;
+	plan->view_conditions = conditions_on_view(query, query->resultRelation);
 	plan->restriction =
 		restrict_members(view->relid, view->predicates,
 						 make_ands_implicit((Expr *) eval_const_expressions(NULL, query->jointree->quals)),

@@ -247,9 +247,13 @@ prepare_member_write(Planning *planning, Query *query)
 		((rte->inh && has_subclass(rte->relid)) || has_triggers_beyond(rte->relid, 0) ||
 		 get_rel_relispartition(rte->relid)))
 		return;
-	planning->general_targets = lappend_oid(planning->general_targets, rte->relid);
-	if (rte->relkind == RELKIND_VIEW && query->commandType != CMD_INSERT)
-		identify_old_rows(query, partitioned_view_get(rte->relid));
+	if (rte->relkind != RELKIND_VIEW || query->commandType == CMD_INSERT)
+	{
+		add_general_target(planning, rte->relid, NIL);
+		return;
+	}
+	add_general_target(planning, rte->relid, conditions_on_view(query, source_of_view_write(query)));
+	identify_old_rows(query, partitioned_view_get(rte->relid));
 }
 
 static void

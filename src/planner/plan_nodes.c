@@ -68,6 +68,7 @@ copy_legs_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->subqueries = copyObject(from->subqueries);
 	to->restriction = copyObject(from->restriction);
 	to->pruning_values = copyObject(from->pruning_values);
+	to->view_conditions = copyObject(from->view_conditions);
 }
 
 static void
@@ -158,6 +159,7 @@ copy_write_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->override = from->override;
 	to->default_columns = bms_copy(from->default_columns);
 	to->row_defaults = copyObject(from->row_defaults);
+	to->view_conditions = copyObject(from->view_conditions);
 }
 
 static void

@@ -192,6 +192,7 @@ typedef struct LegsPlan
 	List	   *subqueries;		/* see ShippedQuery */
 	Restriction *restriction;	/* of a view's members, or NULL */
 	List	   *pruning_values;
+	List	   *view_conditions;	/* see conditions_on_view */
 } LegsPlan;
 
 /* SQL for another site, with the values that are its parameters. */
@@ -260,6 +261,7 @@ typedef struct WritePlan
 	OverridingKind override;
 	Bitmapset  *default_columns;	/* that the member is to fill */
 	List	   *row_defaults;	/* more of them, for each row of VALUES */
+	List	   *view_conditions;	/* see conditions_on_view */
 } WritePlan;
 
 /*

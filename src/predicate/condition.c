@@ -352,13 +352,29 @@ analyse_atom(Analysis *analysis, Expr *expr, Truth truth)
 }
 
 static Condition *
+with_prefix_limits(Analysis *analysis, Condition *condition, Expr *expr)
+{
+	List	   *conditions = list_make1(condition);
+	ListCell   *cell;
+
+	foreach(cell, sides_by_prefix(analysis->set, expr))
+		conditions = lappend(conditions, fixed_condition(((Side *) lfirst(cell))->dimension,
+														 ((Side *) lfirst(cell))->values, false));
+	return combine(CONDITION_AND, conditions);
+}
+
+static Condition *
 analyse_strict(Analysis *analysis, Expr *expr, Truth truth)
 {
 	Condition  *condition = IsA(expr, OpExpr) ? binary_comparison(analysis, (OpExpr *) expr) : NULL;
 
 	condition = condition ? comparison_with_truth(condition, truth) :
 		analyse_atom(analysis, expr, truth);
-	return truth.or_null ? condition : with_inputs_not_null(analysis, condition, expr);
+	if (truth.or_null)
+		return condition;
+	condition = with_inputs_not_null(analysis, condition, expr);
+	return truth.value && analysis->source != FROM_PREDICATE ?
+		with_prefix_limits(analysis, condition, expr) : condition;
 }
 
 static Condition *

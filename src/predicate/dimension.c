@@ -85,6 +85,12 @@ with_plain_vars(Node *node, void *context)
 	return expression_tree_mutator(node, with_plain_vars, context);
 }
 
+bool
+same_expression(Expr *of_dimension, Expr *expr)
+{
+	return equal(of_dimension, with_plain_vars((Node *) expr, NULL));
+}
+
 static bool
 is_column(PredicateSet *set, Expr *expr, Oid collation)
 {
@@ -112,7 +118,7 @@ dimension_find(PredicateSet *set, Expr *expr, Oid collation)
 		Dimension  *dimension = lfirst(cell);
 
 		if (dimension->hash == hash && dimension->order.collation == collation &&
-			equal(dimension->expr, with_plain_vars((Node *) expr, NULL)))
+			same_expression(dimension->expr, expr))
 			return dimension;
 	}
 	return NULL;

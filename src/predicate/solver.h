@@ -174,6 +174,7 @@ typedef struct Dimension
 } Dimension;
 
 extern Bitmapset *columns_used_by(Expr *expr);
+extern bool same_expression(Expr *of_dimension, Expr *expr);
 extern Dimension *dimension_find(PredicateSet *set, Expr *expr, Oid collation);
 extern Dimension *dimension_add(PredicateSet *set, Expr *expr, Oid collation);
 
@@ -204,6 +205,10 @@ extern bool boxes_overlap(const Box *a, const Box *b);
 extern List *unite_boxes(List *boxes);
 extern List *intersect_unions(List *unions, bool *exact);
 extern bool boxes_cover(List *boxes, Box *box);
+
+/* prefix.c: the Sides that hold every row for which a LIKE or starts_with is true */
+
+extern List *sides_by_prefix(PredicateSet *set, Expr *expr);
 
 /* condition.c: boolean expressions, with NOT and NULL resolved */
 

@@ -395,6 +395,24 @@ cut_agree(Cut *cut)
 }
 
 void
+cut_await(Cut *cut, Request *request)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(request));
+
+	for (;;)
+	{
+		(void) cut_agree(cut);
+		(void) request_reply(request);
+		if (!request->was_skipped)
+			break;
+		request->reply.data = NULL;
+		cut_attach(cut, request);
+		request_send(request);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
 cut_settle(Cut *cut, SiteSet sites)
 {
 	do

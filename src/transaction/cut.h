@@ -51,6 +51,9 @@ extern void cut_attach(Cut *cut, Request *request);
  */
 extern bool cut_agree(Cut *cut);
 
+/* Wait for the reply to an attached request, sending it again if it was skipped.  The cut is fixed. */
+extern void cut_await(Cut *cut, Request *request);
+
 /* Ask and wait until "sites" have all agreed, and fix it. */
 extern void cut_settle(Cut *cut, SiteSet sites);
 

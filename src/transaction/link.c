@@ -79,6 +79,12 @@ on_remote_error(const ErrorData *error)
 
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		raise_if_victim();
+	if (error->sqlerrcode == ERRCODE_INVALID_TEXT_REPRESENTATION && strstr(error->message, OVERWRITE_MESSAGE))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot update a linked row after a far trigger has changed the same column"),
+				errdetail("The statement reaches the link row by row, so the trigger fired before this row was written."),
+				errhint("Update one row at a time, or use only what can be sent to the link."));
 	if (message == NULL || strstr(message, psprintf("%u (%x)", relid, guard_token(relid))) == NULL)
 		return;
 	stale_store_at_once(relid);

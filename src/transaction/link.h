@@ -11,6 +11,9 @@
 #include "catalog/link.h"
 #include "transaction/request.h"
 
+/* An UPDATE raises the error that says so by casting this text to boolean. */
+#define OVERWRITE_MESSAGE "ddb would overwrite the change of a trigger to row "
+
 extern void link_init(void);
 
 /* The libpq options of a server and a mapping, credential included. */

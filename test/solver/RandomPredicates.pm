@@ -42,6 +42,7 @@ my @on_strings = (
 	[ 'octet_length(@)', 1, 2 ],
 	[ '(@ COLLATE "POSIX")', typed('text', qw(b B d)) ],
 	[ q{(@ LIKE 'b%')}, 'true', 'false' ],
+	[ q{(@ LIKE 'bb%')}, 'true' ],
 	[ q{(@ NOT LIKE 'b%')}, 'true' ]);
 
 #<<<

@@ -52,6 +52,16 @@ SELECT solver_prune($$id = 1 AND big BETWEEN 1 AND 1 AND email = 'al'$$); -- {1}
 SELECT layout('scale(price) = 2', NULL);
 SELECT solver_prune('price = 1'), solver_determined_by('{price}'); -- {0,1}|f
 
+-- Prefixes.
+SELECT layout($$email COLLATE "C" < 'ab'$$, $$email COLLATE "C" >= 'ab' AND email COLLATE "C" < 'b'$$, NULL);
+SELECT solver_prune($$email LIKE 'ab%x'$$), solver_prune($$email LIKE 'a_c'$$); -- {1}|{0,1}
+SELECT solver_prune($$email LIKE '%a'$$), solver_prune($$email LIKE 'a\%b%'$$); -- {0,1,2}|{0}
+SELECT solver_prune($$email ^@ 'é'$$), solver_prune($$email NOT LIKE 'b%'$$); -- {2}|{0,1,2}
+SELECT layout($$city IN ('Leeds', 'York')$$, $$city = 'London'$$, $$city = 'Bath'$$);
+SELECT solver_prune($$city LIKE 'L%'$$), solver_prune($$starts_with(city, 'Y') OR city LIKE 'Bath'$$); -- {0,1}|{0,2}
+SELECT layout($$email LIKE 'a%'$$, $$email LIKE 'bc%'$$, $$email LIKE 'd%x'$$, NULL);
+SELECT solver_prune($$email LIKE 'ab%'$$), solver_prune($$email LIKE 'b%'$$), solver_prune($$email LIKE 'de%'$$); -- {0}|{1,3}|{2,3}
+
 -- Hashing.
 SELECT layout('bucket(big, 3) = 0', 'bucket(big, 3) = 1', 'bucket(big, 3) = 2');
 SELECT bool_and(solver_run('big = $1', n) = ARRAY[bucket(n::bigint, 3)]) FROM generate_series(-9, 9) n; -- t

@@ -68,6 +68,36 @@ DELETE FROM tree WHERE id < 15 + random() * 0;
 TABLE tree;
 SQL
 
+# So does a far trigger, and another skips rows.
+create_far_table(
+	'chain',
+	q{CREATE TABLE chain (id int PRIMARY KEY, n int DEFAULT 0, note text, facts json);
+	INSERT INTO chain SELECT generate_series(1, 3);
+	CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS
+	'BEGIN UPDATE chain SET n = n + 1 WHERE id = new.id + 1; RETURN NULL; END';
+	CREATE TRIGGER pass_on AFTER UPDATE OF note ON chain FOR EACH ROW EXECUTE FUNCTION pass_on();
+	CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+	CREATE TRIGGER skip BEFORE INSERT ON chain FOR EACH ROW WHEN (new.id % 3 = 0) EXECUTE FUNCTION skip()}
+);
+fails_with($session, q{UPDATE chain SET note = 'a', n = n + 1 WHERE random() < 2},
+	'0A000', qr/far trigger/);
+same_answers($session, <<'SQL');
+UPDATE chain SET note = 'b', facts = '{}' WHERE random() < 2;
+TABLE chain;
+COPY chain (id) FROM PROGRAM 'seq 10 20';
+COPY chain (id) FROM PROGRAM 'seq 100 40000';
+SQL
+
+# A cursor shows the link as it was when declared.
+same_answer($session,
+	"BEGIN; DECLARE c CURSOR FOR $_; SAVEPOINT a; DELETE FROM sale; ROLLBACK TO a;
+	DELETE FROM flower; DELETE FROM part; DELETE FROM sale; FETCH ALL c; ROLLBACK"
+  )
+  foreach 'SELECT id FROM sale WHERE id < 9', 'SELECT count(*) FROM flower',
+  'SELECT id FROM part WHERE id % 50 = 1', 'SELECT count(*) FROM sale JOIN shop ON shop.id = shop',
+  'SELECT flower, (SELECT count(*) FROM sale) FROM note',
+  'SELECT id FROM flower WHERE id = 120 FOR UPDATE';
+
 # The login has no rights on the far partition.
 $taipei->sql(
 	'CREATE TABLE split (id int) PARTITION BY LIST (id); CREATE TABLE split_1 PARTITION OF split DEFAULT;

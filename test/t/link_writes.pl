@@ -147,6 +147,34 @@ foreach my $id (2, 102)
 	}
 }
 
+# A writer that waits for a row which moves to an earlier member does not miss it silently.
+sub after_move
+{
+	my ($from, $to, $write) = @_;
+
+	$session->sql("DELETE FROM flower WHERE id IN ($from, $to);
+		INSERT INTO flower (id, name) VALUES ($from, 'mover');
+		BEGIN; UPDATE flower SET id = $to WHERE id = $from");
+	$rival->start($write);
+	$rival->wait_until_blocked;
+	$session->sql('COMMIT');
+
+	my $result = $rival->finish;
+	$session->sql("DELETE FROM flower WHERE id = $to");
+	return $result->{sqlstate} eq '00000' ? $result->{count} : $result->{sqlstate};
+}
+
+is(after_move(170, 70, $_), '40001', $_)
+  foreach q{UPDATE flower SET stock = 1 WHERE name = 'mover'},
+  q{DELETE FROM flower WHERE name LIKE 'mov%' AND random() < 2},
+  q{UPDATE flower SET stock = 1 WHERE name IN (SELECT 'mover' FROM note)};
+is(after_move(270, 170, q{DELETE FROM flower WHERE name = 'mover'}),
+	'40001', 'between links');
+is(after_move(170, 70, $_), 0, "one server would skip it too: $_")
+  foreach 'UPDATE flower SET stock = 1 WHERE id = 170',
+  q{UPDATE flower SET stock = 1 WHERE name = 'mover' AND id > 90},
+  q{DELETE FROM flower WHERE id IN (69, 170) AND name = 'mover' AND random() < 2};
+
 # A link that cannot prepare may be the only writer.
 my $old = start_far('old', prepared => 0);
 $old->sql('CREATE TABLE flower_400 (id int CHECK (id > 300), n int)');

@@ -105,6 +105,53 @@ my $hit = 'UPDATE counter SET hits = hits + 1';
 is(race('SELECT FROM counter FOR UPDATE', $hit, 'COMMIT'),
 	'1 rows', 'FOR UPDATE on a replica locks the row for all sites');
 
+# Under REPEATABLE READ, foreign keys answer as on one server.
+my $oracle = start_oracle();
+my $family = q{CREATE TABLE herd (id int PRIMARY KEY, town text, name text);
+	CREATE TABLE cow (herd int REFERENCES herd ON DELETE CASCADE, town text);
+	CREATE TABLE calf (herd int REFERENCES herd ON DELETE CASCADE DEFERRABLE);
+	INSERT INTO herd SELECT n, 'E' FROM generate_series(1, 9) n;
+	INSERT INTO cow VALUES (7, 'L'), (8, 'L')};
+on_both($london, $family);
+$london->sql(
+	"SELECT ddb.distribute('$_', ddb.fragment('e', '{edinburgh}', \$\$town = 'E'\$\$),
+		ddb.fragment('m', '{manchester}', \$\$town = 'M'\$\$), ddb.fragment('l', '{london}'))"
+) foreach qw(herd cow);
+$london->sql(q{SELECT ddb.distribute_by_parent('calf', 'herd')});
+
+sub after_snapshot
+{
+	my ($reader, $writer, $meanwhile, $then) = @_;
+
+	$reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	let_moment_pass();
+	$writer->sql($meanwhile);
+
+	my $result = $reader->attempt($then);
+	$reader->sql('ROLLBACK');
+	return $result;
+}
+
+my $plain = $oracle->session;
+foreach (split /\n/, <<'SQL')
+INSERT INTO herd VALUES (10, 'E') | INSERT INTO cow VALUES (10, 'L')
+INSERT INTO herd VALUES (11, 'M') | INSERT INTO cow VALUES (11, 'L')
+INSERT INTO herd VALUES (12, 'L') | INSERT INTO calf VALUES (12)
+DELETE FROM herd WHERE id = 1 | INSERT INTO cow VALUES (1, 'M')
+UPDATE herd SET name = 'a' WHERE id = 2 | INSERT INTO cow VALUES (2, 'M'); INSERT INTO calf VALUES (2)
+INSERT INTO cow VALUES (3, 'L') | DELETE FROM herd WHERE id = 3
+DELETE FROM cow WHERE herd = 7 | DELETE FROM herd WHERE id IN (7, 8)
+SELECT 1 | WITH h AS (INSERT INTO herd VALUES (13, 'L')) INSERT INTO cow VALUES (13, 'E'); DELETE FROM herd
+SQL
+{
+	my @steps = split / \| /;
+
+	same_result(
+		after_snapshot($first, $london, @steps),
+		after_snapshot($plain, $oracle, @steps),
+		$steps[1], $_);
+}
+
 # Runs a script at every site at once; returns the SQLSTATEs of the failures.
 sub stampede
 {
