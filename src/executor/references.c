@@ -62,7 +62,10 @@ begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys, Parent
 	for (int i = 0; i < keys->count; i++)
 		search->homes[i] = NO_HOME;
 
-	/* A site that a serializable transaction reaches late has no older snapshot to use. */
+	/*
+	 * A site that a serializable transaction reaches late has no older
+	 * snapshot to use.
+	 */
 	if (sought == VISIBLE_PARENTS && !IsolationIsSerializable() && snapshot_for_keys() != NULL)
 	{
 		search->probe.flags = PROBE_IN_SNAPSHOT;

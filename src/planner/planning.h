@@ -49,7 +49,8 @@ typedef struct Planning
 	/* Gathered by PLAN_GLOBALLY. */
 	bool		calls_volatile_code;
 	List	   *general_targets;	/* relids that ddb, not PostgreSQL, writes */
-	List	   *view_conditions;	/* for each of those; NIL unless it is a view */
+	List	   *view_conditions;	/* for each of those; NIL unless it is a
+									 * view */
 	List	   *write_plans;
 	bool		scan_locks_rows;
 	bool		repeats_scans;	/* of other sites, in a correlated subquery */

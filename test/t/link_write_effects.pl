@@ -79,7 +79,8 @@ create_far_table(
 	CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 	CREATE TRIGGER skip BEFORE INSERT ON chain FOR EACH ROW WHEN (new.id % 3 = 0) EXECUTE FUNCTION skip()}
 );
-fails_with($session, q{UPDATE chain SET note = 'a', n = n + 1 WHERE random() < 2},
+fails_with($session,
+	q{UPDATE chain SET note = 'a', n = n + 1 WHERE random() < 2},
 	'0A000', qr/far trigger/);
 same_answers($session, <<'SQL');
 UPDATE chain SET note = 'b', facts = '{}' WHERE random() < 2;
@@ -89,12 +90,14 @@ COPY chain (id) FROM PROGRAM 'seq 100 40000';
 SQL
 
 # A cursor shows the link as it was when declared.
-same_answer($session,
+same_answer(
+	$session,
 	"BEGIN; DECLARE c CURSOR FOR $_; SAVEPOINT a; DELETE FROM sale; ROLLBACK TO a;
 	DELETE FROM flower; DELETE FROM part; DELETE FROM sale; FETCH ALL c; ROLLBACK"
   )
   foreach 'SELECT id FROM sale WHERE id < 9', 'SELECT count(*) FROM flower',
-  'SELECT id FROM part WHERE id % 50 = 1', 'SELECT count(*) FROM sale JOIN shop ON shop.id = shop',
+  'SELECT id FROM part WHERE id % 50 = 1',
+  'SELECT count(*) FROM sale JOIN shop ON shop.id = shop',
   'SELECT flower, (SELECT count(*) FROM sale) FROM note',
   'SELECT id FROM flower WHERE id = 120 FOR UPDATE';
 

@@ -152,7 +152,8 @@ sub after_move
 {
 	my ($from, $to, $write) = @_;
 
-	$session->sql("DELETE FROM flower WHERE id IN ($from, $to);
+	$session->sql(
+		"DELETE FROM flower WHERE id IN ($from, $to);
 		INSERT INTO flower (id, name) VALUES ($from, 'mover');
 		BEGIN; UPDATE flower SET id = $to WHERE id = $from");
 	$rival->start($write);
@@ -161,7 +162,9 @@ sub after_move
 
 	my $result = $rival->finish;
 	$session->sql("DELETE FROM flower WHERE id = $to");
-	return $result->{sqlstate} eq '00000' ? $result->{count} : $result->{sqlstate};
+	return $result->{sqlstate} eq '00000'
+	  ? $result->{count}
+	  : $result->{sqlstate};
 }
 
 is(after_move(170, 70, $_), '40001', $_)

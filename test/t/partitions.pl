@@ -173,8 +173,10 @@ CREATE TRIGGER emptied BEFORE UPDATE OR TRUNCATE ON item_odd EXECUTE FUNCTION no
 ALTER TABLE sale_rest DISABLE TRIGGER each_row;
 SQL
 	on_both($manchester,
-		'INSERT INTO sale VALUES (86, 1, 0, 1, -2); INSERT INTO item VALUES (86, 1)');
-	fails_with($manchester, 'UPDATE sale SET day = 11 WHERE id = 86',
+		'INSERT INTO sale VALUES (86, 1, 0, 1, -2); INSERT INTO item VALUES (86, 1)'
+	);
+	fails_with(
+		$manchester, 'UPDATE sale SET day = 11 WHERE id = 86',
 		'0A000', qr/"item" would lose their parent/);
 	same_answers($manchester, <<"SQL");
 INSERT INTO sale VALUES (81, 1, 0, 1, 81), (82, 11, 0, 1, 82), (83, 21, 1, 1, 83), (84, 1, 2, 1, -1) RETURNING *;
