@@ -87,6 +87,7 @@ parse_acl(char *text)
 	/* A site of a later version may have granted MAINTAIN. */
 	if (strchr(ACL_ALL_RIGHTS_STR, 'm') == NULL)
 		text = unwrap(text, "(=[a-zA-Z*]*)m\\*?(?=/)");
+
 	acl = DatumGetAclP(OidInputFunctionCall(F_ARRAY_IN, text, ACLITEMOID, -1));
 	return ARR_NDIM(acl) == 0 ? make_empty_acl() : acl;
 }

@@ -117,7 +117,10 @@ adopt_sites(int model, SiteSet working)
 	foreach_site(site, other_sites())
 		changed |= is_removed(site, model, working) ? SITE_BIT(site) : 0;
 
-	/* The model itself may have an earlier site's number, and be about to lose its entry. */
+	/*
+	 * The model itself may have an earlier site's number, and be about to
+	 * lose its entry.
+	 */
 	foreach(cell, sites)
 		options = lappend(options, options_at(model, lsecond(lfirst(cell))));
 	foreach_site(site, changed)

@@ -227,7 +227,7 @@ static void
 replace_view(ObjectAddress view, const Part *theirs, bool is_same_version)
 {
 	if (get_rel_relkind(view.objectId) == RELKIND_MATVIEW ? is_same_version :
-		try_call(run_quietly, psprintf("CREATE OR REPLACE%s", theirs->text + strlen("CREATE"))) != NULL)
+		try_call(run_quietly, psprintf("CREATE OR REPLACE%s", theirs->text +strlen("CREATE"))) != NULL)
 		drop_view(view);
 }
 

@@ -373,10 +373,13 @@ check_tenures(StringInfo in, int sender)
 void
 check_standing(StringInfo in, int sender, bool is_durable)
 {
+	Verdict		verdict = {.fence = FENCE_GONE_BACK};
+
 	check_tenures(in, sender);
 	if (check_sightings(in, sender, is_durable))
 		return;
-	(void) share_verdict((Verdict) {.tenure = federation_require()->residence.tenure,.fence = FENCE_GONE_BACK});
+	verdict.tenure = federation_require()->residence.tenure;
+	(void) share_verdict(verdict);
 	request_review();
 	refuse_if_fenced(FENCE_GONE_BACK, ERRCODE_CANNOT_CONNECT_NOW, "work for another site");
 }

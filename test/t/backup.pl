@@ -173,13 +173,15 @@ my $second = $manchester->session(dbname => 'second');
 move($second, 'manchester', $manchester->conninfo('second'));
 $second->sql('GRANT reader TO guest');
 fails_with(
-	$second, 'SELECT ddb.rejoin()',
+	$second,
+	'SELECT ddb.rejoin()',
 	'55000',
 	qr/changes => \$\$ALTER TABLE public\.author RENAME name TO surname/,
 	'rejoining does not guess what became of a column');
 my $rename = 'ALTER TABLE author RENAME name TO surname';
 fails_with($second, "SELECT ddb.rejoin(changes => '$rename')",
-	'23505', qr/\(surname\)=\(17\)/, 'nor does it bring back a key that is taken');
+	'23505', qr/\(surname\)=\(17\)/,
+	'nor does it bring back a key that is taken');
 $second->sql(
 	"SELECT ddb.rejoin(changes => \$\$$rename; UPDATE author SET surname = 'old' WHERE id = 17\$\$)"
 );

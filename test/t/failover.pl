@@ -164,9 +164,13 @@ sub go_back_over
 go_back_over($restored, sub { $london->sql('INSERT INTO book VALUES (3)') });
 $london->restart;
 $restored->start;
-is_fenced($restored, qr/lost commits.*ddb\.rejoin/s, 'a participant that has gone back');
+is_fenced(
+	$restored,
+	qr/lost commits.*ddb\.rejoin/s,
+	'a participant that has gone back');
 $restored->sql('SELECT ddb.rejoin()');
-is($restored->sql('SELECT sum(id) FROM book WHERE id < 100'), 6, 'rejoining mends it');
+is($restored->sql('SELECT sum(id) FROM book WHERE id < 100'),
+	6, 'rejoining mends it');
 
 go_back_over($london, sub { $london->sql('DELETE FROM book WHERE id = 3') });
 $restored->stop;
@@ -174,7 +178,8 @@ $london->start;
 $london->sql('TABLE genre');
 $restored->start;
 isnt($london->attempt('INSERT INTO book VALUES (4)')->{sqlstate},
-	'00000', 'an origin that has gone back, and could not ask, changes no other copy');
+	'00000',
+	'an origin that has gone back, and could not ask, changes no other copy');
 is_fenced($london, qr/lost commits/, 'and then it');
 $london->sql('SELECT ddb.rejoin()');
 $london->backup('early');

@@ -117,8 +117,10 @@ subtest 'sizes' => sub {
 	  foreach q{SELECT ddb.fragment_sizes('account')}, 'SELECT ddb.doctor()',
 	  'TABLE ddb.blocking', 'SELECT ddb.reset_traffic()';
 	fails_with($clerk, $_, '42501')
-	  foreach 'TABLE ddb.progress', 'TABLE ddb.transactions', 'TABLE ddb.farewell_catalog',
-	  'SELECT ddb.rejoin()', 'SELECT ddb.settle()', q{SELECT ddb.create_restore_point('x')};
+	  foreach 'TABLE ddb.progress', 'TABLE ddb.transactions',
+	  'TABLE ddb.farewell_catalog',
+	  'SELECT ddb.rejoin()', 'SELECT ddb.settle()',
+	  q{SELECT ddb.create_restore_point('x')};
 	is($clerk->sql('SELECT ddb.fragment_sizes()'), '', 'but only one\'s own');
 };
 
@@ -295,19 +297,27 @@ subtest 'collations' => sub {
 		q{CREATE COLLATION english (provider = icu, locale = 'en'); CREATE TABLE word (word text COLLATE english);
 		SELECT ddb.replicate('word')});
 	$manchester->sql(sprintf $change, q{collversion = '0.1'});
-	doctor_finds('one has changed under its indexes',
-		'collation\|manchester\|collation public.english was at version 0.1.*REFRESH VERSION');
-	$manchester->sql(sprintf $change,
-		q{collprovider = 'c', collcollate = 'C', collctype = 'C', collversion = NULL});
-	doctor_finds('the sites have different versions of one',
+	doctor_finds(
+		'one has changed under its indexes',
+		'collation\|manchester\|collation public.english was at version 0.1.*REFRESH VERSION'
+	);
+	$manchester->sql(
+		sprintf $change,
+		q{collprovider = 'c', collcollate = 'C', collctype = 'C', collversion = NULL}
+	);
+	doctor_finds(
+		'the sites have different versions of one',
 		'collation\|manchester\|.*version of public.english is "", but.*same C library or ICU',
 		'schema drift\|manchester\|in COLLATION');
 	$london->sql('DROP TABLE word; DROP COLLATION english');
 
 	$edinburgh->sql(
-		q{CREATE DATABASE aged TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en' COLLATION_VERSION '0.1'});
+		q{CREATE DATABASE aged TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en' COLLATION_VERSION '0.1'}
+	);
 	like(
-		$edinburgh->session(dbname => 'aged')->attempt('CREATE EXTENSION ddb; SELECT * FROM ddb.doctor()')->{rows}[0],
+		$edinburgh->session(dbname => 'aged')
+		  ->attempt('CREATE EXTENSION ddb; SELECT * FROM ddb.doctor()')
+		  ->{rows}[0],
 		qr/^collation\|.*built under collation version 0.1.*REINDEX/,
 		q{the database's own has changed});
 };
