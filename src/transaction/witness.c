@@ -183,16 +183,28 @@ start_of_run(void)
 }
 
 /* What neither a crash nor a failover to a synchronous standby can lose. */
+static bool
+is_secure(XLogRecPtr end)
+{
+	bool		is_streamed = true;
+
+	if (SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0')
+	{
+		LWLockAcquire(SyncRepLock, LW_SHARED);
+		is_streamed = end <= WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH];
+		LWLockRelease(SyncRepLock);
+	}
+	return is_streamed && end <= GetFlushRecPtr(NULL);
+}
+
+/* The end of a record of this process.  What has been flushed may end within one, which a crash loses. */
 static XLogRecPtr
 durable_end(void)
 {
-	XLogRecPtr	end = GetFlushRecPtr(NULL);
+	static XLogRecPtr earlier = InvalidXLogRecPtr;
+	XLogRecPtr	end = is_secure(XactLastRecEnd) ? XactLastRecEnd : is_secure(earlier) ? earlier : InvalidXLogRecPtr;
 
-	if (SyncRepStandbyNames == NULL || SyncRepStandbyNames[0] == '\0')
-		return end;
-	LWLockAcquire(SyncRepLock, LW_SHARED);
-	end = Min(end, WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH]);
-	LWLockRelease(SyncRepLock);
+	earlier = XactLastRecEnd;
 	return end;
 }
 

@@ -172,11 +172,29 @@ $restored->sql('SELECT ddb.rejoin()');
 is($restored->sql('SELECT sum(id) FROM book WHERE id < 100'),
 	6, 'rejoining mends it');
 
+# Only batches of changes tell of this one.
+$london->sql(
+	q{CREATE TABLE news (id int PRIMARY KEY); SELECT ddb.replicate('news', 'async')}
+);
+go_back_over(
+	$london,
+	sub {
+		$london->sql($_)
+		  foreach 'INSERT INTO news VALUES (1)',
+		  'SELECT ddb.wait_for_replicas()';
+	});
+$london->start;
+fails_with(
+	$london, 'TABLE news', '55000',
+	qr/lost commits/,
+	'a primary that is behind its replicas is fenced');
+$london->sql('SELECT ddb.rejoin()');
+
 go_back_over($london, sub { $london->sql('DELETE FROM book WHERE id = 3') });
-$restored->stop;
+$_->stop foreach $restored, $standby;
 $london->start;
 $london->sql('TABLE genre');
-$restored->start;
+$_->start foreach $restored, $standby;
 isnt($london->attempt('INSERT INTO book VALUES (4)')->{sqlstate},
 	'00000',
 	'an origin that has gone back, and could not ask, changes no other copy');
@@ -253,7 +271,7 @@ $gate->sql(
 $new_london->sql(q{SELECT ddb.remove_site('manchester', force => true)});
 $gate->sql('ALTER DATABASE postgres ALLOW_CONNECTIONS true');
 $new_london->wait_until(
-	q{SELECT NOT EXISTS (SELECT FROM ddb.farewell_catalog WHERE name = 'manchester')}
+	"SELECT NOT EXISTS (SELECT FROM ddb.farewell_catalog WHERE 'port=${\ $standby->port}' = ANY (options))"
 );
 is_fenced($standby, qr/removed/, 'once it can be reached, it');
 
