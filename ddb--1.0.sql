@@ -135,7 +135,9 @@ CREATE TABLE ddb.feed_catalog (
     site integer PRIMARY KEY,
     state "char" NOT NULL,
     sent bytea NOT NULL,
-    timeline integer NOT NULL
+    timeline integer NOT NULL,
+    error text,
+    rebuild_at timestamptz NOT NULL
 );
 COMMENT ON TABLE ddb.feed_catalog IS 'how far each other site has been sent the changes here';
 
@@ -145,6 +147,16 @@ CREATE TABLE ddb.intake_catalog (
     is_stale boolean NOT NULL
 );
 COMMENT ON TABLE ddb.intake_catalog IS 'how far the replicas here have followed each other site';
+
+CREATE TABLE ddb.half_catalog (
+    awaited integer NOT NULL,
+    shown integer NOT NULL,
+    stamp bigint NOT NULL,
+    request bigint NOT NULL,
+    noted_at timestamptz NOT NULL
+);
+CREATE INDEX ON ddb.half_catalog (awaited);
+COMMENT ON TABLE ddb.half_catalog IS 'where the rows here may have one site''s half of a transaction and await another''s';
 
 CREATE TABLE ddb.version_catalog (
     hash bigint NOT NULL,

@@ -15,21 +15,23 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
+static uint64
+count_split_tables(void)
+{
+	uint64		count = 0;
+	ListCell   *cell;
+
+	foreach(cell, federation_get() ? catalog_read_all(CATALOG_LAYOUT) : NIL)
+		count += DatumGetChar(((CatalogRow *) lfirst(cell))->values[1]) == LAYOUT_SPLIT;
+	return count;
+}
+
 bool
 any_table_is_split(void)
 {
-	static uint64 known_generation = 0;
-	static bool any;
-	uint64		generation = catalog_generation;
-	ListCell   *cell;
+	static CatalogMemo memo = {count_split_tables};
 
-	if (known_generation == generation)
-		return any;
-	any = false;
-	foreach(cell, federation_get() ? catalog_read_all(CATALOG_LAYOUT) : NIL)
-		any |= DatumGetChar(((CatalogRow *) lfirst(cell))->values[1]) == LAYOUT_SPLIT;
-	known_generation = generation;
-	return any;
+	return catalog_recall(&memo) > 0;
 }
 
 /* Columns go by name, as their numbers differ. */

@@ -290,6 +290,7 @@ site_store(int site, const char *name, uint64 token, List *options)
 	{
 		catalog_delete(CATALOG_INTAKE, catalog_read(CATALOG_INTAKE, values[0]));
 		catalog_delete(CATALOG_FEED, catalog_read(CATALOG_FEED, values[0]));
+		catalog_delete(CATALOG_HALF, catalog_read(CATALOG_HALF, values[0]));
 	}
 	site_erase(site);
 	if (GetForeignServerByName(name, true) != NULL)

@@ -6,6 +6,7 @@
 
 #include "catalog/intake.h"
 #include "catalog/store.h"
+#include "catalog/table.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
 #include "utils/snapmgr.h"
@@ -95,33 +96,55 @@ get_progress(StringInfo in)
 	return progress;
 }
 
-void
-intake_store(int source, const Progress *applied, bool is_stale)
+bool
+intake_store(int source, const Progress *applied)
 {
 	CatalogRow *old = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
 	bool		was_stale = old != NULL && DatumGetBool(old->values[INTAKE_IS_STALE]);
-	Datum		values[] = {Int32GetDatum(source), PointerGetDatum(applied), BoolGetDatum(is_stale)};
+	bool		is_stale = applied == NULL;
+	Datum		values[] = {Int32GetDatum(source), PointerGetDatum(is_stale ? intake_progress(source) : applied),
+	BoolGetDatum(is_stale)};
 
-	if (applied == NULL && is_stale == was_stale)
-		return;
-	if (applied == NULL)
-		values[INTAKE_APPLIED] = old ? old->values[INTAKE_APPLIED] : PointerGetDatum(progress_of(NULL));
-	catalog_store(CATALOG_INTAKE, old, values, NULL);
+	if (!is_stale || !was_stale)
+		catalog_store(CATALOG_INTAKE, old, values, NULL);
 	if (is_stale != was_stale)
 		catalog_changed();
+	return was_stale;
+}
+
+Progress *
+intake_progress(int source)
+{
+	CatalogRow *row = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
+
+	return row ? progress_from_datum(row->values[INTAKE_APPLIED]) : progress_of(NULL);
+}
+
+static SiteSet
+read_followed_sites(void)
+{
+	SiteSet		sites = 0;
+	ListCell   *cell;
+
+	foreach(cell, fragments_held_here(MODE_BIT(REPLICATE_ASYNC)))
+		sites |= SITE_BIT(linitial_int(((Fragment *) lfirst(cell))->sites)) & other_sites();
+	return sites;
 }
 
 SiteSet
-stale_sources(void)
+followed_sites(void)
 {
-	static uint64 known_generation = 0;
-	static SiteSet known_sources;
-	uint64		generation = catalog_generation;
+	static CatalogMemo memo = {read_followed_sites};
+
+	return catalog_recall(&memo);
+}
+
+static SiteSet
+read_stale_sources(void)
+{
 	SiteSet		sources = 0;
 	ListCell   *cell;
 
-	if (known_generation == generation)
-		return known_sources;
 	foreach(cell, catalog_read_all(CATALOG_INTAKE))
 	{
 		CatalogRow *row = lfirst(cell);
@@ -129,8 +152,15 @@ stale_sources(void)
 		if (DatumGetBool(row->values[INTAKE_IS_STALE]))
 			sources |= SITE_BIT(DatumGetInt32(row->values[INTAKE_SOURCE]));
 	}
-	known_generation = generation;
-	return known_sources = sources;
+	return sources;
+}
+
+SiteSet
+stale_sources(void)
+{
+	static CatalogMemo memo = {read_stale_sources};
+
+	return catalog_recall(&memo);
 }
 
 bool

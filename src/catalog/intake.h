@@ -29,8 +29,12 @@ extern uint64 progress_floor(const Progress *progress);
 extern void put_progress(StringInfo out, const Progress *progress);
 extern Progress *get_progress(StringInfo in);
 
-/* "applied" may be NULL, to keep it as it is. */
-extern void intake_store(int source, const Progress *applied, bool is_stale);
+/* With NULL, the replicas are stale until the next call.  Returns whether they were. */
+extern bool intake_store(int source, const Progress *applied);
+extern Progress *intake_progress(int source);
+
+/* The primaries of this site's async replicas.  Cheap. */
+extern SiteSet followed_sites(void);
 
 /* The primaries that have given up on this site's replicas, until those are rebuilt.  Cheap. */
 extern SiteSet stale_sources(void);

@@ -43,21 +43,23 @@ replication_by_name(const char *name)
 	return REPLICATE_SYNC;
 }
 
-int
-modes_in_use(void)
+static uint64
+read_modes(void)
 {
-	static uint64 known_generation = 0;
-	static int	known_modes;
-	uint64		generation = catalog_generation;
 	int			modes = 0;
 	ListCell   *cell;
 
-	if (known_generation == generation)
-		return known_modes;
 	foreach(cell, federation_get() != NULL ? catalog_read_all(CATALOG_LAYOUT) : NIL)
 		modes |= DatumGetInt32(((CatalogRow *) lfirst(cell))->values[LAYOUT_MODES]);
-	known_generation = generation;
-	return known_modes = modes;
+	return modes;
+}
+
+int
+modes_in_use(void)
+{
+	static CatalogMemo memo = {read_modes};
+
+	return (int) catalog_recall(&memo);
 }
 
 static View *

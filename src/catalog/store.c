@@ -52,6 +52,7 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_CHANGE] = "change_catalog",
 	[CATALOG_FEED] = "feed_catalog",
 	[CATALOG_INTAKE] = "intake_catalog",
+	[CATALOG_HALF] = "half_catalog",
 	[CATALOG_VERSION] = "version_catalog",
 	[CATALOG_CONFLICT] = "conflict_catalog",
 	[CATALOG_POLICY] = "policy_catalog",

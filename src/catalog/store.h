@@ -37,6 +37,7 @@ typedef enum CatalogTable
 	CATALOG_CHANGE,
 	CATALOG_FEED,
 	CATALOG_INTAKE,
+	CATALOG_HALF,
 	CATALOG_VERSION,
 	CATALOG_CONFLICT,
 	CATALOG_POLICY,
@@ -115,5 +116,26 @@ extern void catalog_changed(void);
  */
 extern uint64 catalog_generation;
 extern void catalog_retire(MemoryContext context);
+
+/* A number that depends only on the catalog, and is computed once in each generation. */
+typedef struct CatalogMemo
+{
+	uint64		(*compute) (void);
+	uint64		generation;
+	uint64		value;
+} CatalogMemo;
+
+static inline uint64
+catalog_recall(CatalogMemo *memo)
+{
+	uint64		generation = catalog_generation;
+
+	if (memo->generation != generation)
+	{
+		memo->value = memo->compute();
+		memo->generation = generation;
+	}
+	return memo->value;
+}
 
 #endif

@@ -98,6 +98,31 @@ tables_with_modes(int modes)
 	return relids;
 }
 
+List *
+fragments_held_here(int modes)
+{
+	List	   *fragments = NIL;
+	ListCell   *table;
+	ListCell   *cell;
+
+	foreach(table, tables_with_modes(modes))
+	{
+		Layout		layout;
+		TransactionId xmin;
+
+		if (!layout_read(lfirst_oid(table), &layout, &xmin))
+			continue;
+		foreach(cell, layout.fragments)
+		{
+			Fragment   *fragment = lfirst(cell);
+
+			if ((MODE_BIT(fragment->replication) & modes) && SITE_IN(local_site(), holders_of(fragment)))
+				fragments = lappend(fragments, fragment);
+		}
+	}
+	return fragments;
+}
+
 static void
 reset_cache(void)
 {

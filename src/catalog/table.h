@@ -138,6 +138,9 @@ extern List *global_table_oids(void);
 /* Those that store rows, and have a fragment in one of "modes".  It takes no locks either. */
 extern List *tables_with_modes(int modes);
 
+/* The Fragments of those that are in one of "modes", and have a copy here. */
+extern List *fragments_held_here(int modes);
+
 /*
  * NULL for an ordinary table.  The caller holds a lock on the table; the result
  * is valid until the transaction ends.

@@ -200,10 +200,12 @@ site_behind(const Survey *survey, const TimestampTz *then)
 	{
 		Backlog    *stale = oldest_backlog(survey, site, BACKLOG_STALE, NO_SITE, InvalidOid);
 		Backlog    *oldest = oldest_backlog(survey, site, BACKLOG_CHANGES, NO_SITE, InvalidOid);
+		Backlog    *half = oldest_backlog(survey, site, BACKLOG_HALF, NO_SITE, InvalidOid);
 
 		if (stale != NULL || (oldest != NULL && oldest->since <= then[site]))
 			return (stale ? stale : oldest)->site;
-		if (oldest_backlog(survey, site, BACKLOG_UNREAD, NO_SITE, InvalidOid) != NULL)
+		if (oldest_backlog(survey, site, BACKLOG_UNREAD, NO_SITE, InvalidOid) != NULL ||
+			(half != NULL && half->since <= then[site]))
 			return site;
 	}
 	return NO_SITE;

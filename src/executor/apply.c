@@ -370,6 +370,7 @@ applier_end(Applier *applier)
 static void
 watch_changes(Applier *applier, GlobalTable *table)
 {
+	capture_note_write(table);
 	applier->displacer = displacer_begin(table, applier->rel, NULL);
 	applier->capture = table->is_logged ? capture_begin(table, CHANGED_KEYS) : NULL;
 	if (applier->capture == NULL)

@@ -9,7 +9,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/halves.h"
 #include "catalog/pg_trigger.h"
+#include "catalog/placement.h"
 #include "catalog/store.h"
 #include "commands/trigger.h"
 #include "executor/capture.h"
@@ -17,13 +19,29 @@
 #include "miscadmin.h"
 #include "transaction/launcher.h"
 #include "transaction/serve.h"
+#include "transaction/stamping.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 /* A row of the log then needs no TOAST. */
 #define KEY_BYTES_PER_ROW 1800
 
+/* For the current transaction. */
 static bool wakes_feeds = false;
+static bool writes_async_table = false;
+static SiteSet asked_sites = 0;
+
+void
+capture_note_write(const GlobalTable *table)
+{
+	writes_async_table |= (table->modes & MODE_BIT(REPLICATE_ASYNC)) != 0;
+}
+
+void
+capture_note_request(const GlobalTable *table)
+{
+	asked_sites |= primaries_of(table, bms_intersect(table->lagging_homes, table->readable_homes)) & followed_sites();
+}
 
 void
 wake_feeds_at_end(void)
@@ -153,6 +171,8 @@ capture_statement(EState *estate)
 		ResultRelInfo *info = lfirst(cell);
 		GlobalTable *table = table_get(RelationGetRelid(info->ri_RelationDesc));
 
+		if (table != NULL)
+			capture_note_write(table);
 		if (table != NULL && table->is_logged && !table->is_partitioned)
 			add_trigger(info, capture_begin(table, CHANGED_KEYS), estate->es_instrument);
 	}
@@ -175,16 +195,30 @@ capture_finish_statement(EState *estate)
 	}
 }
 
+/* This half shows here at once, and at replicas when it is sent; see halves.h. */
+static void
+note_other_writers(SiteSet sites)
+{
+	if (!writes_async_table)
+		return;
+	if (own_logged_xid != 0)
+		log_change(catalog_relid(CATALOG_CHANGE), OTHER_WRITERS, (char *) &sites, sizeof(sites));
+	halves_note(local_site(), sites & followed_sites(), STAMP_UNKNOWN);
+	wakes_feeds |= (sites & followed_sites()) != 0;
+}
+
 /* Even a rollback is news, to a session that waits for its replica to pass the transaction. */
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
-	if (!wakes_feeds ||
-		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		halves_note_request(asked_sites);
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
-	if (event != XACT_EVENT_PREPARE)
+	if (wakes_feeds && event != XACT_EVENT_PREPARE)
 		(void) launcher_request(MyDatabaseId, JOB_FEED, GetCurrentTransactionStartTimestamp());
-	wakes_feeds = false;
+	wakes_feeds = writes_async_table = false;
+	asked_sites = 0;
 	own_logged_xid = 0;
 }
 
@@ -192,4 +226,5 @@ void
 capture_init(void)
 {
 	RegisterXactCallback(on_transaction_event, NULL);
+	shared_commit_hook = note_other_writers;
 }

@@ -26,7 +26,9 @@ typedef enum ChangeKind
 	CHANGED_KEYS = 'k',
 	WANTED_KEYS = 'w',			/* that primaries are to send this replica
 								 * again */
-	NEW_CONFLICT = 'c'			/* for the other copies to keep too */
+	NEW_CONFLICT = 'c',			/* for the other copies to keep too */
+	OTHER_WRITERS = 'o'			/* the transaction's other sites; it is of no
+								 * table */
 } ChangeKind;
 
 /* Gathers keys.  It must end in the subtransaction that it began in. */
@@ -49,6 +51,10 @@ extern void capture_change(Capture *capture, TupleTableSlot *old, TupleTableSlot
 extern void capture_flush(Capture *capture);
 
 extern void log_change(Oid relid, ChangeKind kind, const char *data, int length);
+
+/* Of this transaction: it changes the table here; it has asked for rows of the table. */
+extern void capture_note_write(const GlobalTable *table);
+extern void capture_note_request(const GlobalTable *table);
 
 /* Have the feeds looked at when this transaction ends. */
 extern void wake_feeds_at_end(void);

@@ -8,6 +8,7 @@
 #include "catalog/intake.h"
 #include "catalog/placement.h"
 #include "executor/choice.h"
+#include "executor/in_step.h"
 #include "libpq/pqformat.h"
 #include "planner/planner.h"
 #include "transaction/quorum.h"
@@ -164,14 +165,21 @@ has_views(List *relids)
 	return false;
 }
 
+void
+choose_plan(QueryDesc *query, CopyChoice *choice, int eflags)
+{
+	query->plannedstmt = choice_plan(choice, query->sourceText, query->params,
+									 !choice->writes && may_lag(choice->relids, query->snapshot) &&
+									 replicas_are_in_step(query, choice, eflags));
+}
+
 bool
 choose_copies(QueryDesc *query, CopyChoice *choice, int eflags)
 {
 	bool		has_confirmed = (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && has_views(choice->relids) &&
 		may_need_view(query, choice) && confirm_copies(choice->relids, choice->writes, query->snapshot);
 
-	query->plannedstmt = choice_plan(choice, query->sourceText, query->params,
-									 !choice->writes && may_lag(choice->relids, query->snapshot));
+	choose_plan(query, choice, eflags);
 	return has_confirmed;
 }
 

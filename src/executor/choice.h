@@ -16,7 +16,10 @@ extern void choice_init(void);
  */
 extern bool choose_copies(QueryDesc *query, CopyChoice *choice, int eflags);
 
-/* The same for work without a plan, on tables in other modes than sync. */
+/* Choose the plan again, as the snapshot has changed. */
+extern void choose_plan(QueryDesc *query, CopyChoice *choice, int eflags);
+
+/* As choose_copies, for work without a plan, on tables in other modes than sync. */
 extern bool confirm_copies(List *relids, bool writes, Snapshot snapshot);
 
 /* Once the executor has started it: nothing that a write reads may lag, and its view must last. */

@@ -81,7 +81,7 @@ find_usable_row(KeySearch *search, HomeFinder *finder, const Bitmapset *usable)
 
 /* Look for the row that the key names here; its absence says as much. */
 static Bitmapset *
-narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *values,
+narrow_by_key(Restriction *restriction, GlobalTable *table, const Values *values,
 			  Snapshot snapshot, const Bitmapset *homes)
 {
 	ForeignKey *reference = OidIsValid(restriction->key_index) ? NULL : table_parent_key(table);
@@ -110,6 +110,7 @@ narrow_by_key(const Restriction *restriction, GlobalTable *table, const Values *
 	home_finder_init(&finder, reference ? table->parent : table, snapshot);
 	found = find_usable_row(search, &finder, homes_usable_here(restriction, table));
 	home_finder_end(&finder);
+	restriction->has_missed_key = found == NO_HOME;
 	if (found != NO_HOME)
 		narrowed = bms_int_members(bms_make_singleton(found), homes);
 	else
@@ -203,6 +204,7 @@ restriction_homes(Restriction *restriction, const Values *values, Snapshot snaps
 	if (needed != restriction->fragments)
 		homes = fragments_homes(table, needed);
 
+	restriction->has_missed_key = false;
 	restriction->has_read_rows = key_can_narrow(restriction, table, homes);
 	if (restriction->has_read_rows)
 		homes = restriction->key_is_array ?

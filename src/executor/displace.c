@@ -69,6 +69,7 @@ ask_for_row(GlobalTable *table, TupleTableSlot *row)
 	capture = capture_begin(table, WANTED_KEYS);
 	capture_row(capture, row);
 	capture_flush(capture);
+	capture_note_request(table);
 }
 
 /* This command may have written it. */

@@ -199,17 +199,20 @@ on_start(QueryDesc *query, int eflags)
 {
 	CopyChoice *copies = copy_choice_of(query->plannedstmt->planTree);
 	bool		has_confirmed = copies != NULL && choose_copies(query, copies, eflags);
-	Route	   *route = route_of(query->plannedstmt->planTree);
-	PlannedStmt *given = query->plannedstmt;
-	bool		tries_here = route != NULL && route->tries_here_first &&
-		query->instrument_options == 0 &&
-		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAGS_ATTEMPT)) == 0;
+	Cut		   *cut = begin_cut(query, eflags, has_confirmed);
+	Route	   *route;
+	PlannedStmt *given;
+	bool		tries_here;
 	RouteChoice *choice = NULL;
 	PlannedStmt *stmt;
-	Cut		   *cut;
 	ListCell   *cell;
 
-	cut = begin_cut(query, eflags, has_confirmed);
+	if (cut != NULL && copies != NULL)
+		choose_plan(query, copies, eflags);
+	given = query->plannedstmt;
+	route = route_of(given->planTree);
+	tries_here = route != NULL && route->tries_here_first && query->instrument_options == 0 &&
+		(eflags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAGS_ATTEMPT)) == 0;
 	if (tries_here)
 		query->plannedstmt = route->local_plan;
 	else if (route != NULL)

@@ -67,6 +67,10 @@ static const HealthCheck checks[] = {
 		" FROM ddb.transactions, given WHERE state = 'open' AND origin IS NOT DISTINCT FROM ddb.local_site()"
 		"  AND pid <> pg_backend_pid() AND since < clock_timestamp() - patience",
 	"End it, as it holds back vacuum and keeps its locks at every site that it has used."},
+	{"stale copy",
+		"SELECT format('site %s cannot take the changes made here: %s', name, error)"
+		" FROM ddb.feed_catalog JOIN ddb.site_catalog USING (site) WHERE error IS NOT NULL",
+	"Mend what fails at that site; its replicas are then rebuilt by themselves."},
 	{"link",
 		"SELECT DISTINCT format('the far CHECK constraints of %s have changed', relation) FROM ddb.stale_catalog",
 	"Call ddb.link() again."},

@@ -123,6 +123,11 @@ plan_with_choice(Planning *planning, Query *query, const char *sql, int options)
 	}
 	if (choice->relids == NIL)
 		return choice->planned;
+	if (!choice->writes)
+	{
+		choice->restrictions = planning->restrictions;
+		choice->values = planning->values;
+	}
 
 	stmt = replace_plan(choice->planned, CHOICE_NODE_NAME, choice);
 

@@ -141,6 +141,8 @@ copy_choice(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->view_generation = from->view_generation;
 	to->relids = list_copy(from->relids);
 	to->writes = from->writes;
+	to->restrictions = copyObject(from->restrictions);
+	to->values = copyObject(from->values);
 }
 
 static void

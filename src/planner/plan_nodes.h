@@ -84,6 +84,7 @@ typedef struct Restriction
 
 	/* Kept by the executor, and not copied. */
 	bool		has_read_rows;	/* the last time, to find its homes */
+	bool		has_missed_key; /* and did not find the one that its key names */
 	MemoryContext query_context;
 	uint64		query_generation;
 	PredicateQuery *query;
@@ -240,6 +241,8 @@ typedef struct CopyChoice
 	List	   *relids;			/* the tables in other modes than sync that it
 								 * may use */
 	bool		writes;			/* or locks rows */
+	List	   *restrictions;	/* of a read's scans; NIL if they are not known */
+	List	   *values;			/* that those take */
 
 	/* For current copies.  Made when first needed, and not copied. */
 	PlannedStmt *current_plan;

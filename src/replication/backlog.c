@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/halves.h"
 #include "catalog/keys.h"
 #include "catalog/namespace.h"
 #include "funcapi.h"
@@ -103,6 +104,8 @@ own_backlogs(void)
 	}
 	foreach_site(source, stale_sources() & sites_to_feed())
 		backlogs = add_backlog(backlogs, BACKLOG_UNREAD, source, InvalidOid, 0);
+	foreach_site(source, halves_awaited() & (followed_sites() | SITE_BIT(local_site())))
+		backlogs = add_backlog(backlogs, BACKLOG_HALF, source, InvalidOid, halves_oldest(source));
 	foreach(cell, catalog_read_all(CATALOG_REFRESH))
 	{
 		const Datum *values = ((CatalogRow *) lfirst(cell))->values;

@@ -16,6 +16,7 @@ typedef enum BacklogKind
 	BACKLOG_STALE = 's',		/* it has given up on a site */
 	BACKLOG_UNREAD = 'u',		/* its replicas of a site are not read, as
 								 * they were stale */
+	BACKLOG_HALF = 'h',			/* it awaits a site's half of a transaction */
 	BACKLOG_REFRESHED = 'r'		/* when its own replica of a table last was */
 } BacklogKind;
 

@@ -5,20 +5,33 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "compat.h"
+#include "libpq/pqformat.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "replication/change_log.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
+
+/* In bytes: the header of a row of the log, and its index entry. */
+#define ROW_OVERHEAD 72
+
+/* A feed's row then needs no TOAST. */
+#define MAX_ERROR_LENGTH 500
 
 typedef enum FeedColumn
 {
 	FEED_SITE,
 	FEED_STATE,
 	FEED_SENT,
-	FEED_TIMELINE
+	FEED_TIMELINE,
+	FEED_ERROR,
+	FEED_REBUILD_AT,
+	FEED_COLUMNS
 } FeedColumn;
 
 void
@@ -35,10 +48,12 @@ feed_read(int site)
 	CatalogRow *row = catalog_read_one(CATALOG_FEED, Int32GetDatum(site));
 	Feed		feed = {FEED_CURRENT, row ? progress_from_datum(row->values[FEED_SENT]) : progress_of(NULL)};
 
-	if (row != NULL)
-		feed.state = (FeedState) DatumGetChar(row->values[FEED_STATE]);
-	if (row != NULL && !RecoveryInProgress() &&
-		DatumGetUInt32(row->values[FEED_TIMELINE]) != GetWALInsertionTimeLine())
+	if (row == NULL)
+		return feed;
+	feed.state = (FeedState) DatumGetChar(row->values[FEED_STATE]);
+	feed.error = row->isnull[FEED_ERROR] ? NULL : TextDatumGetCString(row->values[FEED_ERROR]);
+	feed.rebuild_at = DatumGetTimestampTz(row->values[FEED_REBUILD_AT]);
+	if (!RecoveryInProgress() && DatumGetUInt32(row->values[FEED_TIMELINE]) != GetWALInsertionTimeLine())
 		feed.state = FEED_STALE;
 	return feed;
 }
@@ -46,30 +61,30 @@ feed_read(int site)
 void
 feed_store(int site, const Feed *feed)
 {
+	const char *error = feed->error ? feed->error : "";
+	text	   *message = cstring_to_text_with_len(error, pg_mbcliplen(error, (int) strlen(error), MAX_ERROR_LENGTH));
 	Datum		values[] = {Int32GetDatum(site), CharGetDatum(feed->state), PointerGetDatum(feed->sent),
-	UInt32GetDatum(GetWALInsertionTimeLine())};
+		UInt32GetDatum(GetWALInsertionTimeLine()), PointerGetDatum(message),
+	TimestampTzGetDatum(feed->rebuild_at)};
+	bool		isnull[FEED_COLUMNS] = {[FEED_ERROR] = feed->error == NULL};
 
-	catalog_store(CATALOG_FEED, catalog_read_one(CATALOG_FEED, Int32GetDatum(site)), values, NULL);
+	catalog_store(CATALOG_FEED, catalog_read_one(CATALOG_FEED, Int32GetDatum(site)), values, isnull);
+	CommandCounterIncrement();
 }
 
-/* It reads the layouts alone, and so waits for no table. */
+/* A replica sends its primary the keys that it wants, and a merged copy sends to all. */
 static SiteSet
-partners_in(const Layout *layout)
+read_sites_to_feed(void)
 {
-	SiteSet		sites = 0;
+	SiteSet		sites = followed_sites();
 	ListCell   *cell;
-	ListCell   *site;
 
-	foreach(cell, layout->fragments)
+	foreach(cell, fragments_held_here(MODES_WITH_LOG))
 	{
 		Fragment   *fragment = lfirst(cell);
-		bool		feeds_all = fragment->replication == REPLICATE_MERGE ||
-			linitial_int(fragment->sites) == local_site();
 
-		if (!(MODE_BIT(fragment->replication) & MODES_WITH_LOG) || !list_member_int(fragment->sites, local_site()))
-			continue;
-		foreach(site, fragment->sites)
-			sites |= feeds_all || foreach_current_index(site) == 0 ? SITE_BIT(lfirst_int(site)) : 0;
+		if (fragment->replication == REPLICATE_MERGE || linitial_int(fragment->sites) == local_site())
+			sites |= holders_of(fragment) & other_sites();
 	}
 	return sites;
 }
@@ -77,24 +92,9 @@ partners_in(const Layout *layout)
 SiteSet
 sites_to_feed(void)
 {
-	static uint64 known_generation = 0;
-	static SiteSet known_sites;
-	uint64		generation = catalog_generation;
-	SiteSet		sites = 0;
-	ListCell   *cell;
+	static CatalogMemo memo = {read_sites_to_feed};
 
-	if (known_generation == generation)
-		return known_sites;
-	foreach(cell, tables_with_modes(MODES_WITH_LOG))
-	{
-		Layout		layout;
-		TransactionId xmin;
-
-		if (layout_read(lfirst_oid(cell), &layout, &xmin))
-			sites |= partners_in(&layout);
-	}
-	known_generation = generation;
-	return known_sites = sites == 0 ? 0 : sites & other_sites();
+	return catalog_recall(&memo);
 }
 
 void
@@ -145,11 +145,15 @@ log_scan_data(const LogScan *scan)
 	return reading_bytea(scan->scan.row.values[CHANGE_DATA]);
 }
 
-/* With its header and its index entry. */
-Size
-log_scan_size(const LogScan *scan)
+SiteSet
+log_scan_sites(const LogScan *scan)
 {
-	return 72 + toast_datum_size(scan->scan.row.values[CHANGE_DATA]);
+	StringInfoData data = log_scan_data(scan);
+	SiteSet		sites;
+
+	pq_copymsgbytes(&data, (char *) &sites, sizeof(sites));
+	pfree(data.data - VARHDRSZ);
+	return sites;
 }
 
 void
@@ -158,6 +162,37 @@ log_scan_end(LogScan *scan)
 	if (scan->is_open)
 		catalog_scan_end(&scan->scan);
 	scan->is_open = false;
+}
+
+/* Rows come in the order of their transactions. */
+bool
+log_exceeds(const Progress *since, uint64 limit, bool spares_largest)
+{
+	Snapshot	snapshot;
+	uint64		total = 0;
+	uint64		largest = 0;
+	uint64		last_size = 0;
+	uint64		last_xid = 0;
+	LogScan		scan;
+
+	if (DatumGetInt64(DirectFunctionCall1(pg_total_relation_size,
+										  ObjectIdGetDatum(catalog_relid(CATALOG_CHANGE)))) <= limit)
+		return false;
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	log_scan_begin(&scan, since, snapshot);
+	while (total - largest <= limit && log_scan_next(&scan))
+	{
+		uint64		xid = DatumGetUInt64(scan.scan.row.values[CHANGE_XID]);
+		Size		size = ROW_OVERHEAD + toast_datum_size(scan.scan.row.values[CHANGE_DATA]);
+
+		total += size;
+		last_size = size + (xid == last_xid ? last_size : 0);
+		last_xid = xid;
+		largest = spares_largest ? Max(largest, last_size) : 0;
+	}
+	log_scan_end(&scan);
+	UnregisterSnapshot(snapshot);
+	return total - largest > limit;
 }
 
 static bool

@@ -21,6 +21,8 @@ typedef struct Feed
 {
 	FeedState	state;
 	Progress   *sent;
+	char	   *error;			/* that keeps it from being current, or NULL */
+	TimestampTz rebuild_at;		/* no rebuild is to begin earlier */
 } Feed;
 
 /* These last until the transaction ends, and keep other writers of feeds out. */
@@ -51,8 +53,13 @@ extern bool log_scan_next(LogScan *scan);
 
 /* The data of the current row, in a copy. */
 extern StringInfoData log_scan_data(const LogScan *scan);
-extern Size log_scan_size(const LogScan *scan);
+
+/* Of a row of OTHER_WRITERS. */
+extern SiteSet log_scan_sites(const LogScan *scan);
 extern void log_scan_end(LogScan *scan);
+
+/* Do the rows that "since" does not include take over "limit" bytes, or all but one transaction's? */
+extern bool log_exceeds(const Progress *since, uint64 limit, bool spares_largest);
 
 /*
  * Delete the rows from "floor" on that all of these Progresses include, unless "sites" are

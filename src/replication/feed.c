@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
+#include "catalog/halves.h"
 #include "catalog/pg_control.h"
 #include "compat.h"
 #include "miscadmin.h"
@@ -20,7 +21,7 @@
 #include "transaction/fault.h"
 #include "transaction/fence.h"
 #include "transaction/launcher.h"
-#include "utils/fmgrprotos.h"
+#include "transaction/pending.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -29,10 +30,13 @@
 #define LINGER_TIME 1000
 #define TIDY_INTERVAL 1000
 
+/* An error that comes so often in a row is taken to stay. */
+#define MAX_REFUSALS 3
+
 typedef struct Round
 {
 	Snapshot	snapshot;
-	Progress   *progress;
+	BatchEnd	end;			/* as far as it is the same for all sites */
 	Stamp		read_at;
 	List	   *relids;			/* that the log names */
 	int			depth;			/* the greatest of theirs */
@@ -43,6 +47,7 @@ typedef struct Convoy
 {
 	SiteSet		sites;
 	const Progress *since;
+	SiteSet		other_writers;
 	BatchPart  *parts[MAX_SITES];
 	List	   *relids;
 	List	   *packers;		/* for each of those */
@@ -65,7 +70,62 @@ update_lanes(void)
 	lane_sites = wanted;
 	InvalidateCatalogSnapshot();
 	foreach_site(site, lane_sites)
+	{
 		lanes[site]->feed = feed_read(site);
+		lanes[site]->heard = intake_progress(site);
+	}
+}
+
+/* Ask for the halves that this site awaits, and settle those that no batch will.  False if there are none. */
+static bool
+pursue_halves(void)
+{
+	SiteSet		awaited = halves_awaited() & ~stale_sources();
+
+	foreach_site(site, lane_sites)
+		lanes[site]->is_awaited = SITE_IN(site, awaited & followed_sites());
+	foreach_site(site, awaited & ~followed_sites())
+	{
+		Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+
+		halves_settle(site, site == local_site() ? pending_floor() : PG_UINT64_MAX, NULL, snapshot, clock_read());
+		UnregisterSnapshot(snapshot);
+	}
+	return awaited != 0;
+}
+
+/* "error" is NULL if the site is only too far behind. */
+static void
+give_up_on(Lane *lane, char *error)
+{
+	lock_feeds();
+	lane->feed = feed_read(lane->site);
+	lane->feed.state = FEED_STALE;
+	lane->feed.error = error ? error : lane->feed.error;
+	feed_store(lane->site, &lane->feed);
+	lane->refusals = 0;
+	lane_hang_up(lane);
+	ereport(WARNING,
+			errmsg("the replicas at site \"%s\" are stale", site_name(lane->site)),
+			error ? errdetail("It cannot take its changes: %s", error) :
+			errdetail("The changes that it has not taken exceed ddb.max_backlog."),
+			errhint("They will be rebuilt when it can take them."));
+}
+
+/* A site that answers is not blamed for the size of any one transaction. */
+static void
+limit_backlog(Lane *lane, const Progress *since)
+{
+	if (log_exceeds(since, (uint64) ddb_max_backlog * 1024, !lane->is_away))
+		give_up_on(lane, NULL);
+}
+
+/* The log grows meanwhile, and cannot be trimmed. */
+static void
+wait_for_lane(Lane *lane, const Round *round, bool to_end)
+{
+	while (!lane_wait(lane, to_end))
+		limit_backlog(lane, round->end.progress);
 }
 
 static bool
@@ -97,7 +157,10 @@ add_logged_tables(List *relids, SiteSet sites, Snapshot snapshot)
 
 		log_scan_begin(&scan, lanes[site_set_next(sites, 0)]->feed.sent, snapshot);
 		while (log_scan_next(&scan))
-			relids = list_append_unique_oid(relids, scan.relid);
+		{
+			if (scan.kind != OTHER_WRITERS)
+				relids = list_append_unique_oid(relids, scan.relid);
+		}
 	}
 	return relids;
 }
@@ -134,10 +197,12 @@ begin_round(Round *round, SiteSet sites)
 		}
 		UnregisterSnapshot(round->snapshot);
 		round->read_at = clock_tick();
+		round->end.through = pending_floor();
 		round->snapshot = RegisterSnapshot(GetLatestSnapshot());
 		round->relids = add_logged_tables(round->relids, sites, round->snapshot);
 	} while (locked < list_length(round->relids));
-	round->progress = progress_of(round->snapshot);
+	round->end.progress = progress_of(round->snapshot);
+	round->end.latest = clock_read();
 
 	if (list_length(round->relids) == 1)
 	{
@@ -163,13 +228,17 @@ flush_commits(void)
 static void
 send_parts(Convoy *convoy, const Round *round, bool are_last)
 {
+	BatchEnd	end = round->end;
 	ListCell   *cell;
 
+	end.other_writers = convoy->other_writers;
 	foreach_site(site, convoy->sites)
 	{
-		if (are_last || convoy->parts[site]->bytes.len > 0)
-			lane_send(lanes[site], &convoy->parts[site]->bytes, round->read_at,
-					  are_last ? round->progress : NULL);
+		if (!are_last && convoy->parts[site]->bytes.len == 0)
+			continue;
+		end.heard = lanes[site]->heard;
+		wait_for_lane(lanes[site], round, false);
+		lane_send(lanes[site], &convoy->parts[site]->bytes, round->read_at, are_last ? &end : NULL);
 		part_reset(convoy->parts[site]);
 	}
 	foreach(cell, convoy->packers)
@@ -208,6 +277,8 @@ pack_log(Convoy *convoy, const Round *round, int depth)
 		StringInfoData data;
 		bool		is_full;
 
+		if (scan.kind == OTHER_WRITERS)
+			convoy->other_writers |= log_scan_sites(&scan);
 		if (packer == NULL)
 			continue;
 		data = log_scan_data(&scan);
@@ -242,6 +313,21 @@ send_batch(const Round *round, SiteSet sites)
 
 /* Only a rebuild writes a feed besides, and it leaves current ones alone. */
 static void
+finish_batch(Lane *lane, const Round *round)
+{
+	wait_for_lane(lane, round, true);
+	if (lane_finish(lane))
+	{
+		fault_point("batch_confirmed");
+		lane->feed.sent = round->end.progress;
+		lane->is_owed = false;
+		feed_store(lane->site, &lane->feed);
+	}
+	else if (lane->refusals >= MAX_REFUSALS)
+		give_up_on(lane, lane->refusal);
+}
+
+static void
 run_round(SiteSet sites)
 {
 	Round		round = {0};
@@ -252,14 +338,7 @@ run_round(SiteSet sites)
 		for (SiteSet left = sites; left != 0; left &= ~first_convoy(left))
 			send_batch(&round, first_convoy(left));
 		foreach_site(site, sites)
-		{
-			if (!lane_finish(lanes[site]))
-				continue;
-			fault_point("batch_confirmed");
-			lanes[site]->feed.sent = round.progress;
-			lanes[site]->is_owed = false;
-			feed_store(site, &lanes[site]->feed);
-		}
+			finish_batch(lanes[site], &round);
 	}
 	UnregisterSnapshot(round.snapshot);
 }
@@ -269,43 +348,9 @@ static void
 begin_rebuild(Lane *lane)
 {
 	lock_feeds();
-	lane->feed = (Feed)
-	{
-		FEED_REBUILDING, progress_of(GetLatestSnapshot())
-	};
+	lane->feed.state = FEED_REBUILDING;
+	lane->feed.sent = progress_of(GetLatestSnapshot());
 	feed_store(lane->site, &lane->feed);
-}
-
-static bool
-backlog_is_too_long(const Feed *feed)
-{
-	Snapshot	snapshot;
-	uint64		limit = (uint64) ddb_max_backlog * 1024;
-	uint64		size = 0;
-	LogScan		scan;
-
-	if (DatumGetInt64(DirectFunctionCall1(pg_total_relation_size,
-										  ObjectIdGetDatum(catalog_relid(CATALOG_CHANGE)))) <= limit)
-		return false;
-	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	log_scan_begin(&scan, feed->sent, snapshot);
-	while (size <= limit && log_scan_next(&scan))
-		size += log_scan_size(&scan);
-	log_scan_end(&scan);
-	UnregisterSnapshot(snapshot);
-	return size > limit;
-}
-
-static void
-give_up_on(Lane *lane)
-{
-	lock_feeds();
-	lane->feed.state = FEED_STALE;
-	feed_store(lane->site, &lane->feed);
-	ereport(WARNING,
-			errmsg("the replicas at site \"%s\" are stale", site_name(lane->site)),
-			errdetail("The changes that it has not taken exceed ddb.max_backlog."),
-			errhint("They will be rebuilt when it returns."));
 }
 
 static void
@@ -318,8 +363,8 @@ tidy_log(void)
 	{
 		Lane	   *lane = lanes[site];
 
-		if (lane->feed.state != FEED_STALE && lane->failures > 0 && backlog_is_too_long(&lane->feed))
-			give_up_on(lane);
+		if (lane->feed.state == FEED_CURRENT ? lane->failures > 0 : lane->feed.state == FEED_REBUILDING)
+			limit_backlog(lane, lane->feed.sent);
 		if (lane->feed.state != FEED_STALE)
 			progresses = lappend(progresses, lane->feed.sent);
 	}
@@ -331,22 +376,23 @@ static bool
 feed_once(bool has_news)
 {
 	SiteSet		ready = 0;
-	bool		is_behind = false;
+	bool		is_behind;
 
 	update_lanes();
+	is_behind = pursue_halves();
 	foreach_site(site, lane_sites)
 	{
 		Lane	   *lane = lanes[site];
 
-		lane->is_owed |= has_news || lane->feed.state != FEED_CURRENT;
+		lane->is_owed |= has_news || lane->is_awaited || lane->feed.state != FEED_CURRENT;
 		if (!lane->is_owed || !lane_is_ready(lane))
 			continue;
-		if (lane->feed.state == FEED_STALE)
+		if (lane->feed.state == FEED_STALE && lane->feed.rebuild_at <= GetCurrentTimestamp())
 			begin_rebuild(lane);
 		if (lane->feed.state == FEED_REBUILDING)
 			(void) launcher_request(MyDatabaseId, JOB_REBUILD,
 									TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 5 * ROUND_INTERVAL));
-		else
+		else if (lane->feed.state == FEED_CURRENT)
 			ready |= SITE_BIT(site);
 	}
 	if (ready != 0)

@@ -20,6 +20,8 @@
 /* Parts that may be on their way at once. */
 #define WINDOW 16
 
+#define WAIT_SLICE USECS_PER_SEC
+
 /* In ms; it doubles with each failure in a row. */
 #define FIRST_RETRY 20
 #define LAST_RETRY 500
@@ -35,8 +37,8 @@ lane_begin(int site)
 	return lane;
 }
 
-static void
-hang_up(Lane *lane)
+void
+lane_hang_up(Lane *lane)
 {
 	MemoryContextReset(lane->context);
 	lane->commands = NIL;
@@ -44,27 +46,31 @@ hang_up(Lane *lane)
 		connection_close(lane->connection);
 	lane->connection = NULL;
 	lane->is_greeted = lane->is_in_batch = false;
+	lane->waited = 0;
 }
 
 void
 lane_end(Lane *lane)
 {
-	hang_up(lane);
+	lane_hang_up(lane);
 	MemoryContextDelete(lane->context);
+	if (lane->refusal != NULL)
+		pfree(lane->refusal);
 	pfree(lane);
 }
 
 static void
-fail(Lane *lane)
+fail(Lane *lane, bool is_away)
 {
-	hang_up(lane);
+	lane_hang_up(lane);
+	lane->is_away = is_away;
 	lane->failed_at = GetCurrentTimestamp();
 	lane->failures++;
 }
 
 /* Each has a context of its own, so that a long batch keeps none. */
 static void
-send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, const Progress *progress)
+send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, const BatchEnd *end)
 {
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(lane->context, "ddb part",
 																	   ALLOCSET_SMALL_SIZES));
@@ -78,9 +84,10 @@ send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, 
 	put_envelope(&message, REQUEST_EXCHANGE, lane->site);
 	pq_sendbyte(&message, step);
 	pq_sendbyte(&message, lane->told_stale = lane->feed.state != FEED_CURRENT);
+	pq_sendbyte(&message, lane->is_awaited);
 	pq_sendint64(&message, read_at);
-	if (progress != NULL)
-		put_progress(&message, progress);
+	if (end != NULL)
+		put_batch_end(&message, end);
 	if (part != NULL)
 		appendBinaryStringInfo(&message, part->data, part->len);
 
@@ -98,6 +105,29 @@ send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, 
 	MemoryContextSwitchTo(caller);
 }
 
+/* Locks, conflicts, shutdowns and the like pass by themselves. */
+static void
+note_refusal(Lane *lane, const ErrorData *error)
+{
+	switch (ERRCODE_TO_CATEGORY(error->sqlerrcode))
+	{
+		case ERRCODE_CONNECTION_EXCEPTION:
+		case ERRCODE_INVALID_TRANSACTION_STATE:
+		case ERRCODE_TRANSACTION_ROLLBACK:
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+		case ERRCODE_OPERATOR_INTERVENTION:
+			return;
+		default:
+			break;
+	}
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+		return;
+	if (lane->refusal != NULL)
+		pfree(lane->refusal);
+	lane->refusal = MemoryContextStrdup(TopMemoryContext, error->message);
+	lane->refusals++;
+}
+
 /* Of the oldest command, which is done.  The site's own log has any error in full. */
 static bool
 hear(Lane *lane)
@@ -109,9 +139,12 @@ hear(Lane *lane)
 		if (lane->is_greeted && lane->failures == 0)
 			ereport(LOG, errmsg("could not send changes to %s: %s", command->peer,
 								command->error ? command->error->message : command->failure));
-		fail(lane);
+		if (lane->is_greeted && command->error != NULL)
+			note_refusal(lane, command->error);
+		fail(lane, !lane->is_greeted || command->error == NULL);
 		return false;
 	}
+	lane->is_away = false;
 	if (PQntuples(command->result) == 1 && PQgetlength(command->result, 0, 0) == sizeof(Stamp))
 	{
 		StringInfoData clock = reading_buffer(PQgetvalue(command->result, 0, 0), sizeof(Stamp));
@@ -123,16 +156,28 @@ hear(Lane *lane)
 	return true;
 }
 
-static bool
-hear_until(Lane *lane, int left)
+bool
+lane_wait(Lane *lane, bool to_end)
 {
-	while (list_length(lane->commands) > left)
+	while (list_length(lane->commands) > (to_end ? 0 : WINDOW - 1))
 	{
-		(void) commands_wait_any(list_make1(linitial(lane->commands)));
-		if (!hear(lane))
+		TimestampTz began_at = GetCurrentTimestamp();
+
+		CHECK_FOR_INTERRUPTS();
+		if (((Command *) linitial(lane->commands))->connection == NULL)
+			(void) hear(lane);
+		else if (lane->waited < WAIT_SLICE)
+		{
+			wait_for_replies_until(began_at + WAIT_SLICE - lane->waited);
+			lane->waited += Max(GetCurrentTimestamp() - began_at, 1);
+		}
+		else
+		{
+			lane->waited = 0;
 			return false;
+		}
 	}
-	return lane->connection != NULL;
+	return true;
 }
 
 static bool
@@ -165,22 +210,23 @@ lane_is_ready(Lane *lane)
 		lane->is_greeted = hear(lane);
 	else if (lane->is_greeted ? connection_is_lost(lane->connection) :
 			 TimestampDifferenceExceeds(lane->opened_at, GetCurrentTimestamp(), ddb_connect_timeout))
-		fail(lane);
+		fail(lane, true);
 	return lane->is_greeted;
 }
 
 void
-lane_send(Lane *lane, const StringInfoData *part, uint64 read_at, const Progress *progress)
+lane_send(Lane *lane, const StringInfoData *part, Stamp read_at, const BatchEnd *end)
 {
-	if (hear_until(lane, WINDOW - 1))
-		send_step(lane, progress ? FEED_LAST_PART : FEED_PART, part, read_at, progress);
+	if (lane->connection != NULL)
+		send_step(lane, end ? FEED_LAST_PART : FEED_PART, part, read_at, end);
 }
 
 bool
 lane_finish(Lane *lane)
 {
-	if (!hear_until(lane, 0))
+	if (lane->connection == NULL)
 		return false;
-	lane->failures = 0;
+	lane->failures = lane->refusals = 0;
+	lane->waited = 0;
 	return true;
 }

@@ -6,7 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/intake.h"
+#include "catalog/halves.h"
 #include "catalog/session.h"
 #include "compat.h"
 #include "executor/apply.h"
@@ -22,6 +22,7 @@
 #include "transaction/decision.h"
 #include "transaction/fault.h"
 #include "transaction/holders.h"
+#include "transaction/pending.h"
 #include "transaction/serve.h"
 #include "transaction/shared_area.h"
 #include "utils/snapmgr.h"
@@ -260,6 +261,43 @@ take_over_from_others(int source)
 	(void) LockAcquire(&tag, ExclusiveLock, true, false);
 }
 
+void
+put_batch_end(StringInfo out, const BatchEnd *end)
+{
+	put_progress(out, end->progress);
+	put_progress(out, end->heard);
+	pq_sendint64(out, end->through);
+	pq_sendint64(out, end->latest);
+	pq_sendint64(out, end->other_writers);
+}
+
+static void
+get_batch_end(StringInfo in, BatchEnd *end)
+{
+	end->progress = get_progress(in);
+	end->heard = get_progress(in);
+	end->through = get_stamp(in);
+	end->latest = get_stamp(in);
+	end->other_writers = pq_getmsgint64(in);
+}
+
+/* A rebuild brings halves that no log tells of.  This site's own half is behind only until it commits. */
+static void
+end_batch(int source, const BatchEnd *end)
+{
+	SiteSet		awaited = intake_store(source, end->progress) ? ANY_SITE : end->other_writers;
+	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+
+	clock_observe(end->latest);
+	halves_settle(source, end->through, end->heard, snapshot, clock_read());
+	UnregisterSnapshot(snapshot);
+	awaited &= (followed_sites() & ~SITE_BIT(source)) | (pending_floor() < end->latest ? SITE_BIT(local_site()) : 0);
+	if (awaited == 0 || !SITE_IN(source, followed_sites()))
+		return;
+	halves_note(source, awaited, end->latest);
+	wake_feeds_at_end();
+}
+
 PG_FUNCTION_INFO_V1(ddb_receive);
 
 /* Returns this site's clock. */
@@ -272,12 +310,15 @@ ddb_receive(PG_FUNCTION_ARGS)
 	RequestKind kind = get_envelope(&in, &source);
 	FeedStep	step = (FeedStep) get_number(&in, 1, FEED_STEPS);
 	bool		is_stale = pq_getmsgbyte(&in);
+	bool		is_awaited = pq_getmsgbyte(&in);
 	Stamp		read_at = get_stamp(&in);
-	Progress   *progress = step == FEED_LAST_PART ? get_progress(&in) : NULL;
+	BatchEnd	end;
 
 	if (kind != REQUEST_EXCHANGE)
 		elog(ERROR, "ddb.receive was sent a request of kind %d", kind);
 	PreventCommandDuringRecovery("replication");
+	if (step == FEED_LAST_PART)
+		get_batch_end(&in, &end);
 	if (step == FEED_GREETING)
 	{
 		take_over_from_others(source);
@@ -292,7 +333,12 @@ ddb_receive(PG_FUNCTION_ARGS)
 	serving_remote_call = false;
 
 	InvalidateCatalogSnapshot();
-	intake_store(source, progress, is_stale);
+	if (is_stale)
+		(void) intake_store(source, NULL);
+	else if (step == FEED_LAST_PART)
+		end_batch(source, &end);
+	if (is_awaited)
+		wake_feeds_at_end();
 	commit_synchronously();
 	if (step != FEED_GREETING)
 		fault_point("batch_received");

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/halves.h"
 #include "catalog/placement.h"
 #include "miscadmin.h"
 #include "replication/catch_up.h"
@@ -15,6 +16,10 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
+
+/* After a rebuild that fails: the least pause in ms, and the least time to the next, in lengths of it. */
+#define REBUILD_PAUSE 1000
+#define REBUILD_SPACING 10
 
 /* A worker's transactions may be long, and so allocate what they need by themselves. */
 static void
@@ -64,6 +69,54 @@ rebuild_site(int site)
 			send_versions(table->relid, local_site(), site);
 	}
 	(void) make_copies_equal(comparisons, false);
+	if (SITE_IN(site, followed_sites()))
+		halves_note(site, followed_sites() | SITE_BIT(local_site()), STAMP_UNKNOWN);
+}
+
+/* Returns the error, if there is one; it must not keep other sites from being rebuilt. */
+static char *
+try_to_rebuild(int site)
+{
+	char	   *volatile error = NULL;
+
+	PG_TRY();
+	{
+		begin_work();
+		rebuild_site(site);
+		commit_work();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(TopMemoryContext);
+		error = CopyErrorData()->message;
+		HOLD_INTERRUPTS();
+		EmitErrorReport();
+		FlushErrorState();
+		worker_roll_back();
+		RESUME_INTERRUPTS();
+	}
+	PG_END_TRY();
+	return error;
+}
+
+/* Unless its log has been dropped again meanwhile. */
+static void
+end_rebuild(int site, const Feed *before, TimestampTz began_at, char *error)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	Feed		feed;
+
+	lock_feeds();
+	feed = feed_read(site);
+	if (feed.state != FEED_REBUILDING || feed.sent->first_unborn != before->sent->first_unborn)
+		return;
+	feed.state = error ? FEED_STALE : FEED_CURRENT;
+	feed.error = error;
+	feed.rebuild_at = error ? Max(TimestampTzPlusMilliseconds(now, REBUILD_PAUSE),
+								  began_at + REBUILD_SPACING * (now - began_at)) : 0;
+	feed_store(site, &feed);
+	if (error == NULL)
+		ereport(LOG, errmsg("the replicas at site \"%s\" have been rebuilt", site_name(site)));
 }
 
 /* The log has been kept since before the comparison, and the feed goes on from there. */
@@ -77,7 +130,7 @@ rebuild_replicas(void)
 	foreach_site(site, sites_to_feed())
 	{
 		Feed		feed = feed_read(site);
-		Feed		now;
+		TimestampTz began_at = GetCurrentTimestamp();
 
 		if (feed.state != FEED_REBUILDING)
 			continue;
@@ -86,19 +139,8 @@ rebuild_replicas(void)
 			is_done = false;
 			continue;
 		}
-		begin_work();
-		rebuild_site(site);
-		commit_work();
-
-		lock_feeds();
-		now = feed_read(site);
-		if (now.state == FEED_REBUILDING && now.sent->first_unborn == feed.sent->first_unborn)
-		{
-			now.state = FEED_CURRENT;
-			feed_store(site, &now);
-			wake_feeds_at_end();
-			ereport(LOG, errmsg("the replicas at site \"%s\" have been rebuilt", site_name(site)));
-		}
+		end_rebuild(site, &feed, began_at, try_to_rebuild(site));
+		wake_feeds_at_end();
 		worker_commit();
 	}
 	return is_done;

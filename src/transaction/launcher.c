@@ -486,6 +486,13 @@ worker_commit(void)
 	begin_transaction();
 }
 
+void
+worker_roll_back(void)
+{
+	AbortOutOfAnyTransaction();
+	begin_transaction();
+}
+
 bool
 worker_is_out_of_time(void)
 {

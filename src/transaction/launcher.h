@@ -63,6 +63,9 @@ extern bool worker_must_give_way(void);
 /* In a worker: commit its work so far, and go on in a new transaction. */
 extern void worker_commit(void);
 
+/* The same after an error, which undoes that work. */
+extern void worker_roll_back(void);
+
 /* In a worker: is it time to stop waiting for silent sites and links? */
 extern bool worker_is_out_of_time(void);
 

@@ -150,6 +150,7 @@ static List *
 list_up_to(Stamp stamp)
 {
 	List	   *list = NIL;
+	ListCell   *cell;
 
 	LWLockAcquire(area.lock, LW_SHARED);
 	for (Pending *pending = pendings->items; pending < pendings->items + pendings->count; pending++)
@@ -158,7 +159,31 @@ list_up_to(Stamp stamp)
 			list = lappend(list, memcpy(palloc(sizeof(Pending)), pending, sizeof(Pending)));
 	}
 	LWLockRelease(area.lock);
+
+	/* One may have been adopted just as it ended. */
+	foreach(cell, list)
+	{
+		Pending    *pending = lfirst(cell);
+
+		if (pending->stamp != 0 || TransactionIdIsInProgress(pending->xid))
+			continue;
+		pending_remove(pending->xid);
+		list = foreach_delete_current(list, cell);
+	}
 	return list;
+}
+
+Stamp
+pending_floor(void)
+{
+	Stamp		floor = clock_tick();
+	ListCell   *cell;
+
+	if (!pendings->is_complete)
+		adopt_prepared();
+	foreach(cell, list_up_to(floor))
+		floor = Min(floor, Max(((Pending *) lfirst(cell))->stamp, 1) - 1);
+	return floor;
 }
 
 static bool
@@ -264,18 +289,7 @@ pending_await(Stamp stamp)
 		if (postpone_next(doubts, stamp, &tried))
 			continue;
 		foreach(cell, doubts)
-		{
-			Pending    *pending = lfirst(cell);
-
-			/* One may have been adopted just as it ended. */
-			if (pending->stamp == 0 && !TransactionIdIsInProgress(pending->xid))
-			{
-				pending_remove(pending->xid);
-				doubts = foreach_delete_current(doubts, cell);
-			}
-			else
-				must_wait |= !is_in_doubt(pending);
-		}
+			must_wait |= !is_in_doubt(lfirst(cell));
 		if (!must_wait)
 			break;
 		list_free_deep(doubts);

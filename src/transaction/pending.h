@@ -38,4 +38,7 @@ extern void pending_remove(TransactionId xid);
  */
 extern List *pending_await(Stamp stamp);
 
+/* A stamp up to which every commit in this database shows already.  It does not wait. */
+extern Stamp pending_floor(void);
+
 #endif

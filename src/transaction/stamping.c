@@ -21,6 +21,8 @@
 #include "transaction/stamping.h"
 #include "utils/inval.h"
 
+void		(*shared_commit_hook) (SiteSet sites) = NULL;
+
 /* For the current transaction. */
 static bool is_global = false;
 static bool is_recorded = false;
@@ -43,8 +45,10 @@ has_subtransactions(void)
 }
 
 static Stamp
-become_pending(Pending pending)
+become_pending(Pending pending, SiteSet sites)
 {
+	if (sites != 0 && shared_commit_hook != NULL)
+		shared_commit_hook(sites);
 	pending.xid = GetTopTransactionId();
 	pending.has_subtransactions = has_subtransactions();
 	pending_xid = pending.xid;
@@ -64,7 +68,7 @@ Stamp
 stamp_commit(SiteSet voters)
 {
 	Pending		own = {0};
-	Stamp		stamp = become_pending(own);
+	Stamp		stamp = become_pending(own, voters);
 
 	record_global(pending_xid, stamp, voters, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 	is_recorded = true;
@@ -88,7 +92,7 @@ record_own_commit(void)
 static void
 send_vote(void)
 {
-	char	   *stamp = psprintf(UINT64_FORMAT, become_pending(vote));
+	char	   *stamp = psprintf(UINT64_FORMAT, become_pending(vote, vote.sites));
 	StringInfoData message;
 
 	if (whereToSendOutput != DestRemote)

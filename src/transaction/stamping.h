@@ -19,6 +19,9 @@
 
 extern void stamping_init(void);
 
+/* Called as this site votes or decides on a transaction that may have written at all these sites. */
+extern void (*shared_commit_hook) (SiteSet sites);
+
 /* The transaction has used another site, or is serving one, and so its commit is ordered with theirs. */
 extern void stamping_note_global(void);
 

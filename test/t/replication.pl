@@ -58,6 +58,24 @@ sub hold_feeds
 	return $session;
 }
 
+# The site sends no batch until this session commits.
+sub hold_sending
+{
+	my ($site) = @_;
+	my $session = $site->session;
+
+	$london->sql('SELECT ddb.wait_for_replicas()');
+	$session->sql('BEGIN; LOCK ddb.feed_catalog');
+	return $session;
+}
+
+sub wait_for_stale_rate
+{
+	return $london->wait_until(
+		q{SELECT state = 'stale' FROM ddb.copies WHERE relation = 'rate'::regclass AND site = 'edinburgh'}
+	);
+}
+
 on_both($london, <<'SQL');
 CREATE TABLE shop (id int PRIMARY KEY, site int, code text UNIQUE, takings int DEFAULT 0);
 CREATE TABLE till (id int PRIMARY KEY, shop int REFERENCES shop ON DELETE CASCADE ON UPDATE CASCADE, n int);
@@ -156,6 +174,53 @@ SQL
 	all_agree(qw(shop till sale));
 };
 
+subtest 'a transaction at two primaries shows whole or not at all' => sub {
+	my %readers = map { $_->name => $_->session } @sites;
+	my $reads = <<'SQL';
+TABLE shop;
+SELECT id FROM shop WHERE id = 200;
+SELECT till.id FROM shop JOIN till ON till.shop = shop.id WHERE till.id = 200;
+BEGIN ISOLATION LEVEL REPEATABLE READ;
+SELECT id FROM shop WHERE site % 3 = 0;
+SELECT id FROM shop WHERE site % 3 = 1;
+COMMIT;
+SQL
+
+	on_both($london,
+		'INSERT INTO shop VALUES (200, 0); INSERT INTO till VALUES (200, 200)');
+
+	# From the reader's own fragment, between two replicas, and to a fragment that it lacks.
+	foreach my $case (
+		[ $manchester, 1, 'london' ],
+		[ $edinburgh, 2, 'london', 'manchester' ],
+		[ $manchester, 0, 'london' ],
+		[ $london, 1, 'edinburgh' ])
+	{
+		my ($late, $destination, $reader, $early) = @$case;
+		my $hold = hold_sending($late);
+
+		on_both($manchester,
+			"UPDATE shop SET site = $destination WHERE id = 200");
+		$london->wait_until(
+			"SELECT EXISTS (SELECT FROM ddb.half_catalog JOIN ddb.site_catalog ON site = shown WHERE name = '$early')"
+		) if $early;
+		same_answers($readers{$reader}, $reads);
+		$hold->sql('COMMIT');
+	}
+
+	my $hold = hold_sending($manchester);
+	my $query = 'SELECT sum(takings) FROM shop WHERE site % 3 = 1';
+	my $before = $readers{london}->sql($query);
+
+	on_both($manchester, 'UPDATE shop SET takings = takings + 1');
+	is($readers{london}->sql($query),
+		$before, 'a read of one fragment still uses its replica');
+	$hold->sql('COMMIT');
+	all_agree(qw(shop till));
+	ok($london->wait_until('SELECT count(*) = 0 FROM ddb.half_catalog'),
+		'and in the end all do');
+};
+
 subtest 'schema changes meet replicas that lag' => sub {
 	on_both($london, q{UPDATE rate SET rate = -1; UPDATE rate SET rate = 1});
 	on_both($manchester, <<'SQL');
@@ -199,15 +264,49 @@ subtest 'a replica that is away too long is rebuilt' => sub {
 	on_both($london,
 		q{INSERT INTO rate SELECT 'r' || n, n + 10 FROM generate_series(1, 20000) n}
 	);
-	$london->wait_until(
-		q{SELECT state = 'stale' FROM ddb.copies WHERE relation = 'rate'::regclass AND site = 'edinburgh'}
-	);
+	wait_for_stale_rate();
 	$london->wait_until('SELECT count(*) = 0 FROM ddb.change_catalog');
 	on_both($london, q{DELETE FROM rate WHERE rate > 100});
 	$edinburgh->start;
 	all_agree(qw(rate shop));
 	is($london->sql(q{SELECT DISTINCT state FROM ddb.copies}),
 		'current', 'all copies are current');
+};
+
+subtest 'so is one that is slow, or that fails' => sub {
+	my $obstacle = $edinburgh->session;
+	my $rows = q{INSERT INTO rate SELECT 'r' || n, n + 10 FROM generate_series};
+
+	on_both($london, <<'SQL');
+CREATE FUNCTION hindered(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+	WHILE NOT pg_try_advisory_xact_lock_shared(1) LOOP PERFORM pg_sleep(0.01); END LOOP;
+	IF NOT pg_try_advisory_xact_lock_shared(2) THEN RAISE 'out of order'; END IF;
+	RETURN n; END $$;
+CREATE INDEX hindrance ON rate (hindered(rate)) WHERE rate = 77777;
+SQL
+	$obstacle->sql('SELECT pg_advisory_lock(1)');
+	on_both($london, q{INSERT INTO rate VALUES ('slow', 77777)});
+	$edinburgh->wait_until(
+		q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'}
+	);
+	on_both($london, "$rows($_, $_ + 9999) n") foreach 1000, 11_000;
+	ok(wait_for_stale_rate(), 'the log is not kept for a slow replica');
+	$obstacle->sql('SELECT pg_advisory_unlock(1)');
+	on_both($london, 'DELETE FROM rate WHERE rate > 100');
+	all_agree('rate');
+
+	$obstacle->sql('SELECT pg_advisory_lock(2)');
+	on_both($london, q{INSERT INTO rate VALUES ('bad', 77777)});
+	$edinburgh->wait_until(q{SELECT count(*) = 1 FROM rate WHERE name = 'bad'});
+	ok(wait_for_stale_rate(), 'reads pass over one that fails');
+	like(
+		$london->sql('SELECT detail FROM ddb.doctor()'),
+		qr/edinburgh cannot take .* out of order/,
+		'the doctor says why');
+	$obstacle->sql('SELECT pg_advisory_unlock(2)');
+	all_agree('rate');
+	on_both($london,
+		q{DROP INDEX hindrance; DELETE FROM rate WHERE name = 'bad'});
 };
 
 subtest 'partitions and column groups have replicas too' => sub {

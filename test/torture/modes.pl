@@ -19,12 +19,13 @@ use Torture::Lagging;
 use Torture::Majority;
 use Torture::Merge;
 use Torture::Run;
+use Torture::Spanning;
 
 my %workloads = (
-	async => lagging_workload('async'),
-	snapshot => lagging_workload('snapshot'),
-	merge => merge_workload(),
-	majority => majority_workload());
+	async => [ lagging_workload('async'), spanning_workload() ],
+	snapshot => [ lagging_workload('snapshot') ],
+	merge => [ merge_workload() ],
+	majority => [ majority_workload() ]);
 my @modes =
   map { $_ eq 'all' ? sort keys %workloads : $_ } split ' ',
   $ENV{DDB_MODE} || 'all';
@@ -37,7 +38,7 @@ diag "seed $seed";
 my $result = torture(
 	seed => $seed,
 	duration => $ENV{DDB_DURATION} || 15,
-	workloads => [ @workloads{@modes} ],
+	workloads => [ map { @$_ } @workloads{@modes} ],
 	faults => {
 		faults(
 			(qw(between_accepts after_accept)) x 2,

@@ -6,6 +6,7 @@
 #	$client->sql($sql)    the rows, as arrays; dies with { sqlstate, message }
 #	$client->count        the last statement's row count
 #	$client->roll_back    ends the transaction block, if there is one
+#	$client->twin         a second client of the same site, the same each time
 #
 # The SQLSTATE is 'lost' if the server went, and 'down' if it was not there.
 
@@ -42,6 +43,13 @@ sub new
 	my ($class, $site) = @_;
 
 	return bless { address => $site->host . ':' . $site->port }, $class;
+}
+
+sub twin
+{
+	my ($self) = @_;
+
+	return $self->{twin} //= bless { address => $self->{address} }, ref $self;
 }
 
 sub _give_up

@@ -1,0 +1,148 @@
+/*
+ * in_step.c
+ *		Whether the async replicas that a read would use show whole transactions.
+ *
+ * Of the rows that are stored here, catalog/halves.h tells.  Nothing tells of those at
+ * other sites, so a read that needs some of them asks the primaries in the same flight.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/column_group.h"
+#include "catalog/halves.h"
+#include "catalog/placement.h"
+#include "executor/cover.h"
+#include "executor/in_step.h"
+#include "planner/restriction.h"
+#include "transaction/cut.h"
+
+/* Where a read gets its rows.  The first three count only tables with an async fragment. */
+typedef struct Sources
+{
+	SiteSet		followed;		/* primaries whose replicas it uses */
+	SiteSet		shown;			/* those, and this site if it has current rows */
+	bool		has_far_rows;
+	bool		leaves;			/* for any table */
+	SiteSet		primaries;		/* that it would need without replicas */
+} Sources;
+
+static void
+add_homes(Sources *sources, const GlobalTable *table, const Bitmapset *homes)
+{
+	bool		is_async = (table->modes & MODE_BIT(REPLICATE_ASYNC)) != 0;
+
+	/* Its scan runs as a read of the groups, which chooses for itself. */
+	if (table_is_split(table))
+		return;
+	for (int i = -1; (i = bms_next_member(homes, i)) >= 0;)
+	{
+		const Home *home = &table->homes[i];
+
+		if (MODE_BIT(home->replication) & MODES_THAT_LAG)
+			sources->primaries |= SITE_BIT(home->primary);
+		if (!bms_is_member(i, table->readable_homes))
+		{
+			sources->leaves = true;
+			sources->has_far_rows |= is_async;
+		}
+		else if (is_async && bms_is_member(i, table->local_homes))
+			sources->shown |= SITE_BIT(local_site());
+		else if (home->replication == REPLICATE_ASYNC)
+			sources->followed |= SITE_BIT(home->primary);
+	}
+	sources->shown |= sources->followed;
+}
+
+static Sources
+sources_of_tables(const CopyChoice *choice)
+{
+	Sources		sources = {0};
+	ListCell   *cell;
+
+	foreach(cell, choice->planned->rtable)
+	{
+		RangeTblEntry *rte = lfirst(cell);
+		GlobalTable *table = rte->rtekind == RTE_RELATION ? table_get(rte->relid) : NULL;
+
+		if (table != NULL)
+			add_homes(&sources, table, table->all_homes);
+	}
+	return sources;
+}
+
+/* A key that is not found here may have left one of this site's homes, so those count too. */
+static Sources
+sources_after_pruning(QueryDesc *query, const CopyChoice *choice, bool has_values)
+{
+	Sources		sources = {0};
+	Values		values;
+	ListCell   *cell;
+
+	if (has_values)
+		values_evaluate(&values, choice->values, query->params);
+	foreach(cell, choice->restrictions)
+	{
+		Restriction *restriction = lfirst(cell);
+		GlobalTable *table = table_require(restriction->relid);
+		Bitmapset  *fragments;
+		Bitmapset  *homes = has_values ? restriction_homes(restriction, &values, query->snapshot, &fragments) :
+			restriction->homes;
+
+		add_homes(&sources, table,
+				  has_values && restriction->has_missed_key ? fragments_homes(table, fragments) : homes);
+	}
+	return sources;
+}
+
+/* Going to other sites may also move the snapshot, after the halves have been looked for. */
+static bool
+needs_primaries(const Sources *sources)
+{
+	return sources->followed != 0 &&
+		(sources->has_far_rows ||
+		 (sources->leaves && pg_popcount64(sources->shown) > 1 && !IsolationUsesXactSnapshot()));
+}
+
+static bool
+reaches_primaries(const Sources *sources)
+{
+	SiteSet		sites = sources->primaries & other_sites();
+
+	return (sites & participants_suspected()) == 0 && participants_reach_working(sites) == sites;
+}
+
+/* All its statements must come to the same answer, whichever rows they read. */
+static bool
+transaction_is_in_step(const Sources *sources, Snapshot snapshot)
+{
+	Cut		   *cut = cut_find(snapshot);
+
+	if ((needs_primaries(sources) && reaches_primaries(sources)) ||
+		!sites_are_in_step(followed_sites() | SITE_BIT(local_site()), snapshot))
+		return false;
+	if (cut != NULL)
+		cut_fix(cut);
+	return true;
+}
+
+bool
+replicas_are_in_step(QueryDesc *query, const CopyChoice *choice, int eflags)
+{
+	Sources		sources = sources_of_tables(choice);
+
+	if (sources.followed == 0)
+		return true;
+	if (IsolationUsesXactSnapshot())
+		return transaction_is_in_step(&sources, query->snapshot);
+	if (!needs_primaries(&sources) &&
+		(pg_popcount64(sources.shown) == 1 || sites_are_in_step(sources.shown, query->snapshot)))
+		return true;
+
+	/* What is stable may change before a cursor is read. */
+	if (choice->restrictions != NIL)
+		sources = sources_after_pruning(query, choice, !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
+										!(choice->cursor_options & CURSOR_OPT_FAST_PLAN));
+	if (needs_primaries(&sources) && reaches_primaries(&sources))
+		return false;
+	return sources.followed == 0 || sites_are_in_step(sources.shown, query->snapshot);
+}
