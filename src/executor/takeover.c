@@ -200,6 +200,7 @@ on_start(QueryDesc *query, int eflags)
 	CopyChoice *copies = copy_choice_of(query->plannedstmt->planTree);
 	bool		has_confirmed = copies != NULL && choose_copies(query, copies, eflags);
 	Cut		   *cut = begin_cut(query, eflags, has_confirmed);
+	bool		is_cursor = is_starting_cursor();
 	Route	   *route;
 	PlannedStmt *given;
 	bool		tries_here;
@@ -228,7 +229,7 @@ on_start(QueryDesc *query, int eflags)
 		choice_note_start(query, has_confirmed);
 		capture_statement(query->estate);
 	}
-	if (is_starting_cursor())
+	if (is_cursor)
 		cursor_opened(query->estate);
 
 	stmt = query->plannedstmt;
@@ -239,8 +240,8 @@ on_start(QueryDesc *query, int eflags)
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
 			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		take_over_plan(query, given);
-	if (stmt->appendRelations != NIL && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
-		take_over_appends(query);
+	if ((stmt->appendRelations != NIL || is_cursor) && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+		prepare_link_scans(query);
 	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		start_at_sites_together(query, cut);
 }

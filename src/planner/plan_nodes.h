@@ -193,6 +193,7 @@ typedef struct LegsPlan
 	List	   *subqueries;		/* see ShippedQuery */
 	Restriction *restriction;	/* of a view's members, or NULL */
 	List	   *pruning_values;
+	List	   *view_conditions;	/* see conditions_on_view */
 } LegsPlan;
 
 /* SQL for another site, with the values that are its parameters. */
@@ -241,7 +242,8 @@ typedef struct CopyChoice
 	List	   *relids;			/* the tables in other modes than sync that it
 								 * may use */
 	bool		writes;			/* or locks rows */
-	List	   *restrictions;	/* of a read's scans; NIL if they are not known */
+	List	   *restrictions;	/* of a read's scans; NIL if they are not
+								 * known */
 	List	   *values;			/* that those take */
 
 	/* For current copies.  Made when first needed, and not copied. */
@@ -263,6 +265,7 @@ typedef struct WritePlan
 	OverridingKind override;
 	Bitmapset  *default_columns;	/* that the member is to fill */
 	List	   *row_defaults;	/* more of them, for each row of VALUES */
+	List	   *view_conditions;	/* see conditions_on_view */
 } WritePlan;
 
 /*
