@@ -11,7 +11,15 @@
 #define DDB_HALVES_H
 
 #include "catalog/intake.h"
+#include "catalog/table.h"
 #include "datatype/timestamp.h"
+
+/* Are all its rows to be in step with the replicas?  A column group may be joined to one that is async. */
+static inline bool
+is_kept_in_step(const GlobalTable *table)
+{
+	return ((table->layout.method == LAYOUT_GROUP ? modes_in_use() : table->modes) & MODE_BIT(REPLICATE_ASYNC)) != 0;
+}
 
 /* For a transaction that has yet to commit here. */
 #define STAMP_UNKNOWN 0

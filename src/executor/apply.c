@@ -371,6 +371,8 @@ static void
 watch_changes(Applier *applier, GlobalTable *table)
 {
 	capture_note_write(table);
+	if (!(table->modes & MODES_NOT_SYNC))
+		return;
 	applier->displacer = displacer_begin(table, applier->rel, NULL);
 	applier->capture = table->is_logged ? capture_begin(table, CHANGED_KEYS) : NULL;
 	if (applier->capture == NULL)
@@ -476,7 +478,7 @@ handle_apply(Call *call)
 	Applier    *applier = make_applier(rel, call->command_id, call->is_local);
 	MemoryContext caller = MemoryContextSwitchTo(applier->estate->es_query_cxt);
 
-	if (!pq_getmsgbyte(call->body) && table != NULL && (table->modes & MODES_NOT_SYNC))
+	if (!pq_getmsgbyte(call->body) && table != NULL)
 		watch_changes(applier, table);
 	if (pq_getmsgbyte(call->body))
 		applier->identity = table_unique_key(table_require(RelationGetRelid(rel)), get_relation(call, NoLock));

@@ -34,7 +34,7 @@ static SiteSet asked_sites = 0;
 void
 capture_note_write(const GlobalTable *table)
 {
-	writes_async_table |= (table->modes & MODE_BIT(REPLICATE_ASYNC)) != 0;
+	writes_async_table |= is_kept_in_step(table);
 }
 
 void

@@ -16,7 +16,7 @@
 #include "planner/restriction.h"
 #include "transaction/cut.h"
 
-/* Where a read gets its rows.  The first three count only tables with an async fragment. */
+/* Where a read gets its rows.  The first three count only tables that are kept in step. */
 typedef struct Sources
 {
 	SiteSet		followed;		/* primaries whose replicas it uses */
@@ -29,7 +29,7 @@ typedef struct Sources
 static void
 add_homes(Sources *sources, const GlobalTable *table, const Bitmapset *homes)
 {
-	bool		is_async = (table->modes & MODE_BIT(REPLICATE_ASYNC)) != 0;
+	bool		is_async = is_kept_in_step(table);
 
 	/* Its scan runs as a read of the groups, which chooses for itself. */
 	if (table_is_split(table))
