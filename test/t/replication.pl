@@ -66,6 +66,9 @@ sub hold_sending
 
 	$london->sql('SELECT ddb.wait_for_replicas()');
 	$session->sql('BEGIN; LOCK ddb.feed_catalog');
+	$site->wait_until(
+		q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'ddb feed' AND wait_event_type IS DISTINCT FROM 'Lock'}
+	);
 	return $session;
 }
 
@@ -192,18 +195,17 @@ SQL
 	# From the reader's own fragment, between two replicas, and to a fragment that it lacks.
 	foreach my $case (
 		[ $manchester, 1, 'london' ],
-		[ $edinburgh, 2, 'london', 'manchester' ],
+		[ $edinburgh, 2, 'london', 1 ],
 		[ $manchester, 0, 'london' ],
 		[ $london, 1, 'edinburgh' ])
 	{
-		my ($late, $destination, $reader, $early) = @$case;
+		my ($late, $destination, $reader, $awaits_half) = @$case;
 		my $hold = hold_sending($late);
 
 		on_both($manchester,
 			"UPDATE shop SET site = $destination WHERE id = 200");
-		$london->wait_until(
-			"SELECT EXISTS (SELECT FROM ddb.half_catalog JOIN ddb.site_catalog ON site = shown WHERE name = '$early')"
-		) if $early;
+		$london->wait_until('SELECT site = 2 FROM shop WHERE id = 200')
+		  if $awaits_half;
 		same_answers($readers{$reader}, $reads);
 		$hold->sql('COMMIT');
 	}
