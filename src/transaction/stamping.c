@@ -22,6 +22,8 @@
 #include "transaction/witness.h"
 #include "utils/inval.h"
 
+void		(*shared_commit_hook) (SiteSet sites) = NULL;
+
 /* For the current transaction. */
 static bool is_global = false;
 static bool is_recorded = false;
@@ -44,8 +46,10 @@ has_subtransactions(void)
 }
 
 static Stamp
-become_pending(Pending pending)
+become_pending(Pending pending, SiteSet sites)
 {
+	if (sites != 0 && shared_commit_hook != NULL)
+		shared_commit_hook(sites);
 	pending.xid = GetTopTransactionId();
 	pending.has_subtransactions = has_subtransactions();
 	pending_xid = pending.xid;
@@ -65,7 +69,7 @@ Stamp
 stamp_commit(SiteSet voters)
 {
 	Pending		own = {0};
-	Stamp		stamp = become_pending(own);
+	Stamp		stamp = become_pending(own, voters);
 
 	record_global(pending_xid, stamp, voters, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 	is_recorded = true;
@@ -102,7 +106,7 @@ send_parameter(const char *name, const char *value)
 static void
 send_vote(void)
 {
-	send_parameter(VOTE_PARAMETER, psprintf(UINT64_FORMAT, become_pending(vote)));
+	send_parameter(VOTE_PARAMETER, psprintf(UINT64_FORMAT, become_pending(vote, vote.sites)));
 	witness_report();
 }
 

@@ -340,6 +340,14 @@ witness_report(void)
 	send_parameter(REPORT_PARAMETER, sighting_text(federation_get() != NULL ? own_sighting(false) : none));
 }
 
+/* One that has written nothing flushes nothing. */
+void
+witness_report_commit(void)
+{
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) && XactLastRecEnd != InvalidXLogRecPtr)
+		witness_report();
+}
+
 void
 witness_note_report(int site, Connection *connection)
 {

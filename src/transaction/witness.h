@@ -24,8 +24,9 @@ extern bool check_sightings(StringInfo in, int sender, bool is_durable);
 /* The site has committed the transaction that its last message was for. */
 extern void witness_note_commit(int origin);
 
-/* Tell the calling site that this transaction is about to write to the WAL. */
+/* Tell the calling site that this transaction is about to prepare, or to commit synchronously. */
 extern void witness_report(void);
+extern void witness_report_commit(void);
 
 /* The transaction that reported on this connection has prepared or committed. */
 extern void witness_note_report(int site, Connection *connection);
