@@ -25,6 +25,7 @@
 #include "transaction/pending.h"
 #include "transaction/serve.h"
 #include "transaction/shared_area.h"
+#include "utils/datum.h"
 #include "utils/snapmgr.h"
 
 /* Far less than deadlock_timeout, so that a batch gives way and a user's transaction does not. */
@@ -43,6 +44,13 @@ typedef struct Receiver
 	RowCodec   *key_codec;
 	KeySearch  *search;
 	HomeFinder	finder;
+
+	/* See find_neighbour. */
+	ItemPointerData last_found;
+	bool		is_in_sequence; /* the one before it was on the same page */
+	TupleTableSlot *neighbour;
+	KeyReader	neighbour_key;
+
 	Merger	   *merger;			/* made when first needed */
 } Receiver;
 
@@ -85,21 +93,56 @@ check_barrier(Stamp read_at)
 				errmsg("the changes were read before a change of schema or layout"));
 }
 
-/* The row with that key, if it is one that the source answers for.  One whose parent has gone is. */
+/* A bulk change brings rows in the order in which they are stored, so most need no index search. */
 static TupleTableSlot *
-find_row(Receiver *receiver, const Datum *values, const bool *isnull)
+find_neighbour(Receiver *receiver)
+{
+	const KeyReader *key = &receiver->key;
+	ItemPointerData tid = receiver->last_found;
+
+	ItemPointerSetOffsetNumber(&tid, OffsetNumberNext(ItemPointerGetOffsetNumber(&tid)));
+	if (!table_tuple_fetch_row_version(receiver->search->rel, &tid, SnapshotSelf, receiver->neighbour) ||
+		key_read(&receiver->neighbour_key, receiver->neighbour) > 0)
+		return NULL;
+	for (int i = 0; i < key->key->ncolumns; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(key->key->desc, i);
+
+		if (key->isnull[i] ||
+			!datum_image_eq(key->values[i], receiver->neighbour_key.values[i], column->attbyval, column->attlen))
+			return NULL;
+	}
+	return receiver->neighbour;
+}
+
+static TupleTableSlot *
+find_by_index(Receiver *receiver)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(receiver->search));
-	bool		found;
+	TupleTableSlot *row;
+
+	key_search_start(receiver->search, receiver->key.values, receiver->key.isnull);
+	row = key_search_next(receiver->search) ? receiver->search->row : NULL;
+	MemoryContextSwitchTo(caller);
+	return row;
+}
+
+/* The row with the current key, if it is one that the source answers for.  One whose parent has gone is. */
+static TupleTableSlot *
+find_row(Receiver *receiver)
+{
+	TupleTableSlot *row = receiver->is_in_sequence ? find_neighbour(receiver) : NULL;
 	int			home;
 
-	key_search_start(receiver->search, values, isnull);
-	found = key_search_next(receiver->search);
-	MemoryContextSwitchTo(caller);
-	if (!found)
+	if (row == NULL)
+		row = find_by_index(receiver);
+	receiver->is_in_sequence = row != NULL &&
+		ItemPointerGetBlockNumber(&row->tts_tid) == ItemPointerGetBlockNumberNoCheck(&receiver->last_found);
+	if (row == NULL)
 		return NULL;
-	home = known_home_of_row(&receiver->finder, receiver->search->row);
-	return home == NO_HOME || bms_is_member(home, receiver->homes) ? receiver->search->row : NULL;
+	receiver->last_found = row->tts_tid;
+	home = known_home_of_row(&receiver->finder, row);
+	return home == NO_HOME || bms_is_member(home, receiver->homes) ? row : NULL;
 }
 
 static void
@@ -108,7 +151,7 @@ apply_gone(Receiver *receiver, StringInfo in)
 	TupleTableSlot *old;
 
 	codec_get(receiver->key_codec, in, receiver->key.values, receiver->key.isnull);
-	old = find_row(receiver, receiver->key.values, receiver->key.isnull);
+	old = find_row(receiver);
 	if (old != NULL)
 		applier_delete(receiver->applier, &old->tts_tid, false);
 }
@@ -121,7 +164,7 @@ apply_row(Receiver *receiver, StringInfo in)
 	TupleTableSlot *old;
 
 	(void) key_read(&receiver->key, row);
-	old = find_row(receiver, receiver->key.values, receiver->key.isnull);
+	old = find_row(receiver);
 
 	/* Equal keys that are written differently bring one row twice. */
 	if (old != NULL && written_since(old, receiver->first_command))
@@ -177,6 +220,8 @@ apply_items(GlobalTable *table, Relation rel, StringInfo in, int source)
 	receiver.key_codec = codec_create(key->desc, false);
 	receiver.search = key_search_begin(key, key->operand_types, SnapshotSelf);
 	home_finder_init(&receiver.finder, table, SnapshotSelf);
+	receiver.neighbour = table_slot_create(rel, NULL);
+	key_reader_init(&receiver.neighbour_key, key);
 	while (buffer_has_more(in))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
@@ -191,6 +236,7 @@ apply_items(GlobalTable *table, Relation rel, StringInfo in, int source)
 	applier_end(receiver.applier);
 	home_finder_end(&receiver.finder);
 	key_search_end(receiver.search);
+	ExecDropSingleTupleTableSlot(receiver.neighbour);
 }
 
 /* Keys that could not be read would stop the feeds for good. */
