@@ -353,6 +353,20 @@ begin_rebuild(Lane *lane)
 	feed_store(lane->site, &lane->feed);
 }
 
+/* The table that a site failed on may be gone, or its last replica. */
+static void
+forget_error(int site)
+{
+	Feed		feed = feed_read(site);
+
+	if (feed.error == NULL)
+		return;
+	lock_feeds();
+	feed = feed_read(site);
+	feed.error = NULL;
+	feed_store(site, &feed);
+}
+
 static void
 tidy_log(void)
 {
@@ -368,6 +382,8 @@ tidy_log(void)
 		if (lane->feed.state != FEED_STALE)
 			progresses = lappend(progresses, lane->feed.sent);
 	}
+	foreach_site(site, other_sites() & ~lane_sites)
+		forget_error(site);
 	floor = log_trim(lane_sites, progresses, floor);
 }
 

@@ -59,6 +59,9 @@ typedef struct Lane
 	bool		is_awaited;		/* it is asked to send this site a batch */
 } Lane;
 
+/* Locks, conflicts, shutdowns and the like pass by themselves. */
+extern bool error_may_pass(const ErrorData *error);
+
 extern Lane *lane_begin(int site);
 extern void lane_end(Lane *lane);
 

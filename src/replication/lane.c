@@ -105,9 +105,8 @@ send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, 
 	MemoryContextSwitchTo(caller);
 }
 
-/* Locks, conflicts, shutdowns and the like pass by themselves. */
-static void
-note_refusal(Lane *lane, const ErrorData *error)
+bool
+error_may_pass(const ErrorData *error)
 {
 	switch (ERRCODE_TO_CATEGORY(error->sqlerrcode))
 	{
@@ -116,12 +115,15 @@ note_refusal(Lane *lane, const ErrorData *error)
 		case ERRCODE_TRANSACTION_ROLLBACK:
 		case ERRCODE_INSUFFICIENT_RESOURCES:
 		case ERRCODE_OPERATOR_INTERVENTION:
-			return;
+			return true;
 		default:
-			break;
+			return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE;
 	}
-	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
-		return;
+}
+
+static void
+note_refusal(Lane *lane, const ErrorData *error)
+{
 	if (lane->refusal != NULL)
 		pfree(lane->refusal);
 	lane->refusal = MemoryContextStrdup(TopMemoryContext, error->message);
@@ -139,7 +141,7 @@ hear(Lane *lane)
 		if (lane->is_greeted && lane->failures == 0)
 			ereport(LOG, errmsg("could not send changes to %s: %s", command->peer,
 								command->error ? command->error->message : command->failure));
-		if (lane->is_greeted && command->error != NULL)
+		if (lane->is_greeted && command->error != NULL && !error_may_pass(command->error))
 			note_refusal(lane, command->error);
 		fail(lane, !lane->is_greeted || command->error == NULL);
 		return false;

@@ -9,7 +9,7 @@
 #include "catalog/placement.h"
 #include "miscadmin.h"
 #include "replication/catch_up.h"
-#include "replication/change_log.h"
+#include "replication/feed.h"
 #include "replication/policy.h"
 #include "storage/lmgr.h"
 #include "transaction/launcher.h"
@@ -74,10 +74,10 @@ rebuild_site(int site)
 }
 
 /* Returns the error, if there is one; it must not keep other sites from being rebuilt. */
-static char *
+static ErrorData *
 try_to_rebuild(int site)
 {
-	char	   *volatile error = NULL;
+	ErrorData  *volatile error = NULL;
 
 	PG_TRY();
 	{
@@ -88,7 +88,7 @@ try_to_rebuild(int site)
 	PG_CATCH();
 	{
 		MemoryContextSwitchTo(TopMemoryContext);
-		error = CopyErrorData()->message;
+		error = CopyErrorData();
 		HOLD_INTERRUPTS();
 		EmitErrorReport();
 		FlushErrorState();
@@ -131,6 +131,7 @@ rebuild_replicas(void)
 	{
 		Feed		feed = feed_read(site);
 		TimestampTz began_at = GetCurrentTimestamp();
+		ErrorData  *error;
 
 		if (feed.state != FEED_REBUILDING)
 			continue;
@@ -139,7 +140,11 @@ rebuild_replicas(void)
 			is_done = false;
 			continue;
 		}
-		end_rebuild(site, &feed, began_at, try_to_rebuild(site));
+		error = try_to_rebuild(site);
+		if (error != NULL && error_may_pass(error))
+			is_done = false;
+		else
+			end_rebuild(site, &feed, began_at, error ? error->message : NULL);
 		wake_feeds_at_end();
 		worker_commit();
 	}
