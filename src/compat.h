@@ -49,6 +49,8 @@ typedef TU_UpdateIndexes IndexUpdates;
 #define may_execute(function, role) \
 	(object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define relation_emptied_in(rel) ((rel)->rd_newRelfilelocatorSubid)
+#define relation_first_emptied_in(rel) ((rel)->rd_firstRelfilelocatorSubid)
+#define relation_note_new_files(rel) RelationAssumeNewRelfilelocator(rel)
 #define sequence_record_set_file(record, rel) ((record).locator = (rel)->rd_locator)
 #define var_forget_nulling(var) ((var)->varnullingrels = NULL)
 #define var_is_nulled(var) ((var)->varnullingrels != NULL)
@@ -118,6 +120,8 @@ typedef bool IndexUpdates;
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define may_execute(function, role) (pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define relation_emptied_in(rel) ((rel)->rd_newRelfilenodeSubid)
+#define relation_first_emptied_in(rel) ((rel)->rd_firstRelfilenodeSubid)
+#define relation_note_new_files(rel) RelationAssumeNewRelfilenode(rel)
 #define sequence_record_set_file(record, rel) ((record).node = (rel)->rd_node)
 #define var_forget_nulling(var) ((void) 0)
 #define var_is_nulled(var) false

@@ -7,10 +7,7 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/dependency.h"
-#include "catalog/heap.h"
-#include "catalog/statistics.h"
 #include "catalog/store.h"
-#include "commands/defrem.h"
 #include "compat.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
@@ -30,6 +27,23 @@ any_table_is_split(void)
 		any |= DatumGetChar(((CatalogRow *) lfirst(cell))->values[1]) == LAYOUT_SPLIT;
 	known_generation = generation;
 	return any;
+}
+
+List *
+with_groups(List *relids)
+{
+	List	   *all = list_copy(relids);
+	ListCell   *cell;
+
+	foreach(cell, any_table_is_split() ? relids : NIL)
+	{
+		Layout		layout;
+		TransactionId xmin;
+
+		if (layout_read(lfirst_oid(cell), &layout, &xmin))
+			all = list_concat_unique_oid(all, layout.groups);
+	}
+	return all;
 }
 
 /* Columns go by name, as their numbers differ. */
@@ -54,22 +68,6 @@ column_group_load(Oid relid, GlobalTable *rows)
 	return group;
 }
 
-/* They hold values that may no longer be here, and ANALYZE keeps them for an empty table. */
-static void
-forget_statistics(Oid relid)
-{
-	Relation	rel = table_open(relid, NoLock);
-	ListCell   *cell;
-
-	RemoveStatistics(relid, 0);
-	foreach(cell, RelationGetIndexList(rel))
-		RemoveStatistics(lfirst_oid(cell), 0);
-	foreach(cell, RelationGetStatExtList(rel))
-		RemoveStatisticsDataById(lfirst_oid(cell), false);
-	summaries_erase(relid);
-	table_close(rel, NoLock);
-}
-
 void
 column_groups_attach(Oid relid, List *groups)
 {
@@ -85,7 +83,6 @@ column_groups_attach(Oid relid, List *groups)
 											   DEPENDENCY_AUTO);
 		recordDependencyOn(&group, &whole, DEPENDENCY_AUTO);
 	}
-	forget_statistics(relid);
 }
 
 GlobalTable *

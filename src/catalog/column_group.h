@@ -52,6 +52,9 @@ split_key_columns(const GlobalTable *table)
 /* Cheap. */
 extern bool any_table_is_split(void);
 
+/* These tables, and those that store their groups.  It takes no lock. */
+extern List *with_groups(List *relids);
+
 extern ColumnGroup *column_group_load(Oid relid, GlobalTable *rows);
 
 /* What follows, at this site, from storing a layout with these groups. */

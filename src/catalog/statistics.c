@@ -7,11 +7,14 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
+#include "catalog/heap.h"
 #include "catalog/keys.h"
 #include "catalog/placement.h"
 #include "catalog/statistics.h"
 #include "catalog/store.h"
+#include "commands/defrem.h"
 #include "compat.h"
 #include "storage/lmgr.h"
 #include "utils/datum.h"
@@ -113,6 +116,24 @@ void
 summaries_erase(Oid relid)
 {
 	catalog_delete(CATALOG_SUMMARY, read_summaries(relid));
+}
+
+void
+statistics_erase(Oid relid)
+{
+	Relation	rel = table_open(relid, NoLock);
+	ListCell   *cell;
+
+	RemoveStatistics(relid, 0);
+	foreach(cell, RelationGetIndexList(rel))
+		RemoveStatistics(lfirst_oid(cell), 0);
+	foreach(cell, RelationGetStatExtList(rel))
+	{
+		RemoveStatisticsDataById(lfirst_oid(cell), false);
+		RemoveStatisticsDataById(lfirst_oid(cell), true);
+	}
+	summaries_erase(relid);
+	table_close(rel, NoLock);
 }
 
 static TableStatistics *

@@ -62,6 +62,9 @@ extern bytea *summary_read(Oid relid, int site, SummaryMark *mark);
 extern void summary_store(Oid relid, int site, const bytea *summary, const SummaryMark *mark);
 extern void summaries_erase(Oid relid);
 
+/* PostgreSQL's too.  They hold values, and ANALYZE keeps them for a table that has become empty. */
+extern void statistics_erase(Oid relid);
+
 /* statistics_merge.c; "summaries" is indexed by site, with NULL for none. */
 extern TableStatistics *merge_summaries(const GlobalTable *table, Summary **summaries,
 										MemoryContext context);

@@ -65,14 +65,14 @@ tally_for(Oid relid)
 }
 
 void
-dry_run_count(Oid relid, SiteSet sites, int bytes)
+dry_run_count(Oid relid, SiteSet sites, int rows, int bytes)
 {
 	if (relid != current->last_relid)
 		current->last_tally = tally_for(partition_root(relid));
 	current->last_relid = relid;
 	foreach_site(site, sites)
 	{
-		current->last_tally->rows[site]++;
+		current->last_tally->rows[site] += rows;
 		current->last_tally->bytes[site] += bytes;
 	}
 }

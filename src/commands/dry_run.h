@@ -8,7 +8,7 @@
 #include "catalog/federation.h"
 
 extern bool dry_run_is_on(void);
-extern void dry_run_count(Oid relid, SiteSet sites, int bytes);
+extern void dry_run_count(Oid relid, SiteSet sites, int rows, int bytes);
 
 /* The rows of these tables were only counted, so no later change can start from them. */
 extern void dry_run_leave_unmoved(List *relids);

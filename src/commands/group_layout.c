@@ -251,6 +251,7 @@ create_groups(LayoutChange *change)
 	List	   *changes = NIL;
 	ListCell   *cell;
 
+	change->layout.groups = NIL;
 	foreach(cell, change->new_groups)
 	{
 		Oid			relid = create_group_table(lfirst(cell), rel);
@@ -281,31 +282,45 @@ all_rows_sql(const GlobalTable *table)
 					qualified_relation_name(table->relid));
 }
 
+void
+note_old_groups(LayoutChange *change)
+{
+	GlobalTable *table = table_get(change->relid);
+
+	change->old_groups = table_is_split(table) && !equal(table->layout.groups, change->layout.groups) ?
+		list_copy(table->layout.groups) : NIL;
+}
+
 /* The cursor's plan goes on reading the old groups, whatever the table's layout becomes. */
 void
 open_old_groups(LayoutChange *change)
 {
-	GlobalTable *table = table_get(change->relid);
 	SavedRole	role;
 
-	if (!table_is_split(table) || equal(table->layout.groups, change->layout.groups))
+	if (change->old_groups == NIL)
 		return;
-	change->old_groups = list_copy(table->layout.groups);
 	role = role_assume_owner(change->relid);
 	SPI_connect();
-	change->old_rows = SPI_cursor_open_with_args(NULL, all_rows_sql(table), 0, NULL, NULL, NULL,
+	change->old_rows = SPI_cursor_open_with_args(NULL, all_rows_sql(table_require(change->relid)), 0, NULL, NULL, NULL,
 												 false, CURSOR_OPT_NO_SCROLL);
 	SPI_finish();
 	role_restore(role);
 }
 
 void
+index_groups(const LayoutChange *change)
+{
+	if (change->new_groups != NIL)
+		mirror_indexes(change->relid, NIL, merges_rows(change));
+}
+
+/* The indexes can then take the names that the old ones had. */
+void
 finish_groups(const LayoutChange *change)
 {
 	if (change->old_groups != NIL)
 		run_on_groups("DROP TABLE", change->old_groups);
-	if (change->new_groups != NIL)
-		mirror_indexes(change->relid, NIL, merges_rows(change));
+	index_groups(change);
 }
 
 void

@@ -26,8 +26,14 @@ extern void check_groups_are_complete(const LayoutChange *change, Relation rel);
 /* Create their tables at every site, and return the changes that make those global. */
 extern List *create_groups(LayoutChange *change);
 
-/* Before the new layout is stored, and after the rows have moved. */
+/* Before the new layout is stored.  The second is for move_rows. */
+extern void note_old_groups(LayoutChange *change);
 extern void open_old_groups(LayoutChange *change);
+
+/* Give the new groups the table's indexes and digests, for rows that move online. */
+extern void index_groups(const LayoutChange *change);
+
+/* After the rows have moved. */
 extern void finish_groups(const LayoutChange *change);
 
 extern void refuse_split_parent(Oid child, Oid parent);

@@ -13,6 +13,7 @@
 #include "catalog/objects.h"
 #include "catalog/partitions.h"
 #include "catalog/session.h"
+#include "catalog/statistics.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
 #include "commands/dry_run.h"
@@ -30,21 +31,37 @@
 #include "commands/tablecmds.h"
 #include "commands/unlogged.h"
 #include "compat.h"
+#include "executor/choice.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "replication/catch_up.h"
 #include "storage/lmgr.h"
+#include "transaction/attempt.h"
 #include "transaction/fault.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "utils/lsyscache.h"
 
+#define LOCKED_DETAIL "Reads and writes wait, as the table is locked already or is below ddb.online_threshold."
+
+/* What a site is to do with layouts, as flags. */
 typedef enum StoreAction
 {
-	STORE_LOCKED,
-	STORE_ONLINE,				/* the tables are locked later */
-	STORE_ERASE
+	STORE_REMEMBER = 1 << 0,	/* the ones that it has, for old_table */
+	STORE_REPLACE = 1 << 1,
+	STORE_CONCLUDE = 1 << 2,	/* what takes the exclusive lock */
+	STORE_ERASE = 1 << 3,
+	STORE_EARLY = STORE_REMEMBER | STORE_REPLACE,
+	STORE_LOCKED = STORE_EARLY | STORE_CONCLUDE
 } StoreAction;
+
+/* Who can use the tables while their rows move. */
+typedef enum Company
+{
+	COMPANY_NONE,
+	COMPANY_READERS,
+	COMPANY_ALL
+} Company;
 
 typedef struct TiedLocks
 {
@@ -57,7 +74,7 @@ typedef struct RowMove
 {
 	List	   *changes;
 	List	   *tied;
-	bool		is_online;
+	Company		company;
 } RowMove;
 
 void		(*layouts_stored_hook) (List *relids) = NULL;
@@ -164,11 +181,23 @@ get_layout(Call *call, Layout *layout)
 						(layout->method == LAYOUT_SPLIT) == (layout->groups != NIL), "layout");
 }
 
+/* PostgreSQL's statistics must not keep values at a site that has lost its rows. */
+static void
+conclude_layout(const LayoutChange *change)
+{
+	GlobalTable *old = old_table(change->relid);
+
+	if (change->layout.groups != NIL ||
+		(!SITE_IN(local_site(), table_require(change->relid)->holders) &&
+		 (old == NULL || SITE_IN(local_site(), old->holders))))
+		statistics_erase(change->relid);
+	copies_begin_anew(change->relid);
+}
+
 static void
 handle_store_layouts(Call *call)
 {
-	StoreAction action = (StoreAction) get_number(call->body, 1, STORE_ERASE + 1);
-	bool		erases = action == STORE_ERASE;
+	int			actions = get_number(call->body, 1, STORE_ERASE + 1);
 	List	   *changes = NIL;
 	List	   *relids = NIL;
 	ListCell   *cell;
@@ -177,24 +206,25 @@ handle_store_layouts(Call *call)
 	{
 		LayoutChange *change = palloc(sizeof(LayoutChange));
 
-		change->relid = get_relation(call, action == STORE_ONLINE ? ONLINE_LOCK : AccessExclusiveLock);
+		change->relid = get_relation(call, (actions & (STORE_CONCLUDE | STORE_ERASE)) ? AccessExclusiveLock : ONLINE_LOCK);
 		get_layout(call, &change->layout);
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);
 	}
 
-	remember_old_layouts(relids);
+	if (actions & STORE_REMEMBER)
+		remember_old_layouts(relids);
 	foreach(cell, changes)
 	{
 		LayoutChange *change = lfirst(cell);
 
-		if (erases)
+		if (actions & STORE_ERASE)
 			layout_erase(change->relid);
-		else
+		else if (actions & STORE_REPLACE)
 			layout_store(change->relid, &change->layout);
 	}
-	foreach(cell, erases ? NIL : relids)
-		copies_begin_anew(lfirst_oid(cell));
+	foreach(cell, (actions & STORE_CONCLUDE) ? changes : NIL)
+		conclude_layout(lfirst(cell));
 }
 
 void
@@ -204,7 +234,7 @@ layout_init(void)
 }
 
 static void
-store_layouts(List *changes, SiteSet sites, StoreAction action)
+store_layouts(List *changes, SiteSet sites, int actions)
 {
 	List	   *requests = NIL;
 	ListCell   *cell;
@@ -214,7 +244,7 @@ store_layouts(List *changes, SiteSet sites, StoreAction action)
 		Request    *request = request_new(site, REQUEST_STORE_LAYOUTS, INVOLVE_WRITE);
 
 		request->role = AS_SUPERUSER;
-		pq_sendbyte(&request->body, action);
+		pq_sendbyte(&request->body, actions);
 		foreach(cell, changes)
 		{
 			put_relation(request, ((LayoutChange *) lfirst(cell))->relid);
@@ -258,7 +288,7 @@ locks_for_tied_tables(void *arg)
 	TiedLocks  *locks = arg;
 	List	   *tied = foreign_key_closure(locks->relids);
 
-	locks->mode = locks->may_be_online && online_is_worthwhile(tied, false) ? ONLINE_LOCK : AccessExclusiveLock;
+	locks->mode = locks->may_be_online && online_is_worthwhile(with_groups(tied), NIL, NULL) ? ONLINE_LOCK : AccessExclusiveLock;
 	return want_locks(NIL, tied, locks->mode);
 }
 
@@ -475,26 +505,63 @@ check_merged_keys(const LayoutChange *change)
 	table_close(rel, NoLock);
 }
 
+static List *
+as_they_were(List *changes)
+{
+	List	   *restored = NIL;
+	ListCell   *cell;
+
+	foreach(cell, changes)
+	{
+		GlobalTable *old = old_table(((LayoutChange *) lfirst(cell))->relid);
+
+		if (old == NULL)
+			continue;
+		restored = lappend(restored, make_layout_change(old->relid, old->layout.method, NIL));
+		((LayoutChange *) llast(restored))->layout = old->layout;
+	}
+	return restored;
+}
+
+static void
+move_rows_online(const RowMove *move)
+{
+	SiteSet		sites = federation_require()->sites;
+	OnlineMove *online = online_prepare(move->changes, move->tied);
+
+	if (online_must_settle(online))
+	{
+		store_layouts(as_they_were(move->changes), sites, STORE_REPLACE);
+		online_settle(online);
+	}
+	store_layouts(move->changes, sites, STORE_CONCLUDE | (online_must_settle(online) ? STORE_REPLACE : 0));
+	online_switch(online);
+}
+
 static void
 relocate_rows(void *arg)
 {
 	RowMove    *move = arg;
 
-	if (!move->is_online)
+	if (move->company != COMPANY_ALL)
 		move_rows(move->changes);
 	else if (dry_run_is_on())
 		count_rows_online(move->changes);
 	else
-		move_rows_online(move->changes, move->tied);
+		move_rows_online(move);
+	if (move->company != COMPANY_READERS)
+		return;
+	upgrade_locks(move->tied, AccessExclusiveLock);
+	store_layouts(move->changes, federation_require()->sites, STORE_CONCLUDE);
 }
 
 static void
-carry_out(List *changes, bool is_online)
+carry_out(List *changes, Company company)
 {
 	List	   *moved = NIL;
 	List	   *all = NIL;
 	List	   *relids = NIL;
-	RowMove		move;
+	RowMove		move = {.company = company};
 	ListCell   *cell;
 
 	changes = parents_first(changes);
@@ -513,21 +580,23 @@ carry_out(List *changes, bool is_online)
 		table_close(rel, NoLock);
 	}
 
+	move.changes = moved;
+	move.tied = with_groups(all);
 	foreach(cell, moved)
-		open_old_groups(lfirst(cell));
-	fault_point("before_layout");
-	store_layouts(moved, federation_require()->sites, is_online ? STORE_ONLINE : STORE_LOCKED);
-	fault_point("layout_stored");
-	secure_unlogged_tables(all);
-	check_replication_rules();
-	move = (RowMove)
 	{
-		moved, all, is_online && online_is_possible(moved)
-	};
-	if (is_online && !move.is_online)
-		lock_tables_everywhere(all, AccessExclusiveLock);
-	with_move_progress(relocate_rows, &move);
-	if (move.is_online && dry_run_is_on())
+		note_old_groups(lfirst(cell));
+		if (company != COMPANY_ALL)
+			open_old_groups(lfirst(cell));
+	}
+	fault_point("before_layout");
+	store_layouts(moved, federation_require()->sites, company == COMPANY_NONE ? STORE_LOCKED : STORE_EARLY);
+	fault_point("layout_stored");
+	check_unlogged_tables(all);
+	check_replication_rules();
+	foreach(cell, company == COMPANY_ALL ? moved : NIL)
+		index_groups(lfirst(cell));
+	with_move_progress(relocate_rows, &move, company == COMPANY_NONE ? LOCKED_DETAIL : NULL);
+	if (company == COMPANY_ALL && dry_run_is_on())
 	{
 		dry_run_leave_unmoved(relids);
 		return;
@@ -540,55 +609,125 @@ carry_out(List *changes, bool is_online)
 			!table_get(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
 			check_merged_keys(lfirst(cell));
 	}
+	log_sequences(all);
 	sequences_share(relids);
 	if (layouts_stored_hook != NULL)
 		layouts_stored_hook(all);
 	fault_point("layout_done");
 }
 
-/* Vertical fragments, copies that may differ, and rows that are to be merged all need the tables at rest. */
-static bool
-must_be_at_rest(List *wanted, List *tied)
+/* "obstacle" is set if only readers can stay. */
+static Company
+choose_company(List *wanted, List *tied, const char **obstacle)
+{
+	ListCell   *cell;
+
+	if (!are_in_use(tied) || !online_is_worthwhile(with_groups(tied), wanted, obstacle))
+		return COMPANY_NONE;
+	foreach(cell, global_among(tied, false))
+	{
+		if (*obstacle == NULL && sites_with_rows(lfirst_oid(cell), other_sites()) != 0)
+			*obstacle = psprintf("Table \"%s\" has rows at other sites, which are adopted.", get_rel_name(lfirst_oid(cell)));
+	}
+	return *obstacle ? COMPANY_READERS : COMPANY_ALL;
+}
+
+static void
+lock_out(List *tied, LOCKMODE mode)
+{
+	ListCell   *cell;
+
+	foreach(cell, global_among(tied, false))
+		LockRelationOid(lfirst_oid(cell), mode);
+	lock_tables_everywhere(global_among(tied, true), mode);
+}
+
+/* Rows are placed by the copies at hand, and by those of a new parent. */
+static void
+settle_wanted(List *wanted, Company company)
 {
 	ListCell   *cell;
 
 	foreach(cell, wanted)
 	{
-		LayoutChange *change = lfirst(cell);
-		GlobalTable *old = table_get(change->relid);
+		List	   *relids = list_make1_oid(((LayoutChange *) lfirst(cell))->relid);
 
-		if (change->new_groups != NIL || table_is_split(old) || (old != NULL && (old->modes & MODES_NOT_SYNC)))
-			return true;
+		if (OidIsValid(parent_under(lfirst(cell))))
+			relids = lappend_oid(relids, parent_under(lfirst(cell)));
+		if (company == COMPANY_ALL)
+			(void) confirm_copies(storing_family(relids, MODES_WITH_VIEW), false, NULL);
+		else
+			settle_copies(relids, MODES_NOT_SYNC);
 	}
-	foreach(cell, global_among(tied, false))
+}
+
+static void
+make_changes(const RowMove *wanted)
+{
+	List	   *changes;
+	ListCell   *cell;
+
+	settle_wanted(wanted->changes, wanted->company);
+	changes = changes_for_tied_tables(wanted->changes, wanted->tied, wanted->company == COMPANY_ALL);
+	foreach(cell, wanted->changes)
 	{
-		if (sites_with_rows(lfirst_oid(cell), other_sites()) != 0)
-			return true;
+		LayoutChange *change = lfirst(cell);
+
+		if (change->predicates != NIL)
+			definition_send_expression((Node *) change->predicates, other_sites());
+		if (change->new_groups != NIL)
+			changes = list_concat(create_groups(change), changes);
 	}
+	carry_out(changes, wanted->company);
+}
+
+static bool
+change_beside_readers(void *wanted)
+{
+	lock_out(with_groups(((RowMove *) wanted)->tied), ExclusiveLock);
+	make_changes(wanted);
+	return true;
+}
+
+/* A reader that has gone on to write waits for the change, and the change for it.  False if so. */
+static bool
+try_beside_readers(RowMove *wanted, const char *obstacle)
+{
+	char	   *name = get_rel_name(((LayoutChange *) linitial(wanted->changes))->relid);
+	ErrorData  *deadlock;
+
+	ereport(NOTICE,
+			errmsg("writes to table \"%s\" wait until this transaction ends", name),
+			errdetail_internal("%s", obstacle));
+	if (try_in_subtransaction(change_beside_readers, wanted, ERRCODE_T_R_DEADLOCK_DETECTED, &deadlock))
+		return true;
+	ereport(NOTICE,
+			errmsg("reads of table \"%s\" now wait too, and its rows move again", name),
+			errdetail("A transaction that had read it was waiting to write, and has been let through."));
 	return false;
 }
 
-/* Returns whether others can go on using the tables; if not, they are now locked exclusively. */
-static bool
-leave_in_use(List *wanted, List *tied)
+/* A table that was local and in use may have had privileges granted or revoked meanwhile. */
+static void
+send_privileges(List *relids)
 {
+	List	   *objects = NIL;
 	ListCell   *cell;
 
-	if (!are_in_use(tied))
-		return false;
-	if (!must_be_at_rest(wanted, tied) && online_is_worthwhile(tied, true))
-		return true;
-	foreach(cell, global_among(tied, false))
-		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
-	lock_tables_everywhere(global_among(tied, true), AccessExclusiveLock);
-	return false;
+	foreach(cell, relids)
+		objects = objects_add(objects, object_address(RelationRelationId, lfirst_oid(cell)));
+	if (objects == NIL)
+		return;
+	definition_send_dependencies(objects, NIL);
+	definition_reconcile(objects);
 }
 
 void
 layouts_change(List *wanted, List *tied)
 {
-	List	   *changes;
-	bool		is_online;
+	List	   *newcomers = global_among(tied, false);
+	RowMove		move = {wanted, tied};
+	const char *obstacle;
 	ListCell   *cell;
 
 	foreach(cell, wanted)
@@ -602,22 +741,16 @@ layouts_change(List *wanted, List *tied)
 					errhint("Name table \"%s\" instead, or detach the partition.",
 							get_rel_name(partition_root(relid))));
 	}
-	definition_send_tables(global_among(tied, false), other_sites());
-	is_online = leave_in_use(wanted, tied);
-	foreach(cell, wanted)
-		settle_copies(list_make1_oid(((LayoutChange *) lfirst(cell))->relid), MODES_NOT_SYNC);
-	changes = changes_for_tied_tables(wanted, tied, is_online);
-
-	foreach(cell, wanted)
-	{
-		LayoutChange *change = lfirst(cell);
-
-		if (change->predicates != NIL)
-			definition_send_expression((Node *) change->predicates, other_sites());
-		if (change->new_groups != NIL)
-			changes = list_concat(create_groups(change), changes);
-	}
-	carry_out(changes, is_online);
+	definition_send_tables(newcomers, other_sites());
+	move.company = choose_company(wanted, tied, &obstacle);
+	if (move.company == COMPANY_READERS && !try_beside_readers(&move, obstacle))
+		move.company = COMPANY_NONE;
+	if (move.company == COMPANY_NONE && are_in_use(tied))
+		lock_out(tied, AccessExclusiveLock);
+	if (move.company != COMPANY_READERS)
+		make_changes(&move);
+	if (move.company != COMPANY_NONE)
+		send_privileges(newcomers);
 	definition_send_views(other_sites());
 }
 
@@ -676,7 +809,7 @@ layouts_add_site(int site)
 			unmoved = lappend(unmoved, lfirst(cell));
 	}
 	store_layouts(unmoved, SITE_BIT(site), STORE_LOCKED);
-	carry_out(changes, false);
+	carry_out(changes, COMPANY_NONE);
 	send_policies(site);
 }
 

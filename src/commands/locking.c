@@ -57,6 +57,7 @@ typedef struct LockErrand
 {
 	LockOrder	order;
 	int			patience;		/* in ms; 0 for no end */
+	bool		is_upgrade;		/* see upgrade_locks */
 	List	   *locks;
 
 	/* What to release before ORDER_OUTWAIT. */
@@ -117,8 +118,9 @@ wait_patiently(const LockErrand *errand, const WantedLock *lock)
 	ErrorData  *error = catch_call(wait_for_a_while, &waiting);
 
 	if (error != NULL &&
-		(errand->order == ORDER_OUTWAIT || (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
-											error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)))
+		(errand->order == ORDER_OUTWAIT ||
+		 (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+		  (error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED || errand->is_upgrade))))
 		ReThrowError(error);
 	return error == NULL;
 }
@@ -175,6 +177,7 @@ read_errand(Call *call, LockErrand *errand)
 
 	errand->order = (LockOrder) get_number(call->body, 1, ORDER_OUTWAIT + 1);
 	errand->patience = get_number(call->body, sizeof(int32), INT_MAX);
+	errand->is_upgrade = pq_getmsgbyte(call->body);
 	errand->gives_up_turn = pq_getmsgbyte(call->body);
 	held = get_number(call->body, sizeof(int32), INT_MAX);
 	while (buffer_has_more(call->body))
@@ -231,6 +234,7 @@ errand_request(const LockErrand *errand, int site)
 	request->role = AS_SUPERUSER;
 	pq_sendbyte(&request->body, errand->order);
 	pq_sendint32(&request->body, errand->patience);
+	pq_sendbyte(&request->body, errand->is_upgrade);
 	pq_sendbyte(&request->body, errand->gives_up_turn);
 	pq_sendint32(&request->body, errand->done[site]);
 	foreach(cell, errand->locks)
@@ -331,10 +335,10 @@ patience_for(int attempt, TimestampTz began_at)
 }
 
 static bool
-try_locks(List *locks, bool has_turn, int attempt, TimestampTz began_at)
+try_locks(List *locks, bool has_turn, bool is_upgrade, int attempt, TimestampTz began_at)
 {
 	SiteSet		sites = federation_require()->sites;
-	LockErrand	errand = {.locks = locks,.patience = patience_for(attempt, began_at)};
+	LockErrand	errand = {.locks = locks,.is_upgrade = is_upgrade,.patience = patience_for(attempt, began_at)};
 
 	if (locks == NIL ||
 		(run_errand(&errand, ORDER_CLAIM, sites) && run_errand(&errand, ORDER_SETTLE, sites)))
@@ -357,13 +361,12 @@ lock_with_turn(List *(*choose_locks) (void *), void *arg)
 
 	do
 		lock_federation();
-	while (!try_locks(choose_locks(arg), true, ++attempt, began_at));
+	while (!try_locks(choose_locks(arg), true, false, ++attempt, began_at));
 }
 
-void
-lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode)
+static void
+keep_trying(void (*prepare) (void *), void *arg, List *locks, bool is_upgrade)
 {
-	List	   *locks = want_locks(NIL, relids, mode);
 	TimestampTz began_at = 0;
 	int			attempt = 0;
 
@@ -374,7 +377,19 @@ lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mo
 			prepare(arg);
 		if (attempt == 0)
 			began_at = GetCurrentTimestamp();
-	} while (!try_locks(locks, false, ++attempt, began_at));
+	} while (!try_locks(locks, false, is_upgrade, ++attempt, began_at));
+}
+
+void
+lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode)
+{
+	keep_trying(prepare, arg, want_locks(NIL, relids, mode), false);
+}
+
+void
+upgrade_locks(List *relids, LOCKMODE mode)
+{
+	keep_trying(NULL, NULL, want_locks(NIL, relids, mode), true);
 }
 
 void

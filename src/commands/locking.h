@@ -31,6 +31,9 @@ extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
 /* The same, but the function is called before each attempt. */
 extern void lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode);
 
+/* The same for one that keeps writers waiting already.  It raises a deadlock at once, before they do. */
+extern void upgrade_locks(List *relids, LOCKMODE mode);
+
 /* These go to one site after another, in the same order everywhere. */
 extern void lock_in_turn(Oid relid, LOCKMODE mode);
 extern void lock_relations(List *relids, LOCKMODE mode, bool nowait);

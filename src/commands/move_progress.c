@@ -48,6 +48,7 @@ static SharedArea area = {"ddb progress", slots_size};
 static MoveProgress own;
 static MoveProgress *slot = NULL;
 static TimestampTz noticed_at;
+static const char *notice_detail;
 
 void
 move_progress_init(void)
@@ -76,7 +77,7 @@ withdraw(int code, Datum arg)
 }
 
 void
-with_move_progress(void (*function) (void *), void *arg)
+with_move_progress(void (*function) (void *), void *arg, const char *detail)
 {
 	/* A function that a predicate calls could change another layout. */
 	if (slot != NULL)
@@ -89,6 +90,7 @@ with_move_progress(void (*function) (void *), void *arg)
 	own.database = MyDatabaseId;
 	own.since = GetCurrentTimestamp();
 	noticed_at = 0;
+	notice_detail = detail;
 	publish();
 	PG_ENSURE_ERROR_CLEANUP(withdraw, 0);
 	function(arg);
@@ -104,7 +106,8 @@ send_notice(void)
 	noticed_at = GetCurrentTimestamp();
 	ereport(NOTICE,
 			errmsg("changing the layout of \"%s\": %s, %lld rows (%lld MB) sent", get_rel_name(own.relid),
-				   phase_names[own.phase], (long long) own.rows, (long long) own.bytes / (1024 * 1024)));
+				   phase_names[own.phase], (long long) own.rows, (long long) own.bytes / (1024 * 1024)),
+			notice_detail ? errdetail_internal("%s", notice_detail) : 0);
 }
 
 void
@@ -122,12 +125,12 @@ report_phase(MovePhase phase, Oid relid)
 }
 
 void
-report_row(Oid relid, SiteSet sites, int bytes)
+report_rows(Oid relid, SiteSet sites, int rows, int bytes)
 {
-	own.rows += pg_popcount64(sites);
+	own.rows += (int64) pg_popcount64(sites) * rows;
 	own.bytes += (int64) pg_popcount64(sites) * bytes;
 	if (dry_run_is_on())
-		dry_run_count(relid, sites, bytes);
+		dry_run_count(relid, sites, rows, bytes);
 }
 
 void

@@ -18,13 +18,16 @@ typedef enum MovePhase
 
 extern void move_progress_init(void);
 
-/* Call the function, which is listed in ddb.progress meanwhile.  Outside it, the others do nothing. */
-extern void with_move_progress(void (*function) (void *), void *arg);
+/*
+ * Call the function, which is listed in ddb.progress meanwhile.  Outside it, the others do
+ * nothing.  "detail" is for its notices, and may be NULL.
+ */
+extern void with_move_progress(void (*function) (void *), void *arg, const char *detail);
 
 extern void report_phase(MovePhase phase, Oid relid);
 
-/* One row goes to each of "sites". */
-extern void report_row(Oid relid, SiteSet sites, int bytes);
+/* So many go to each of "sites". */
+extern void report_rows(Oid relid, SiteSet sites, int rows, int bytes);
 
 /* Publish the rows so far, and tell the client if they are many. */
 extern void report_batch(void);

@@ -80,7 +80,7 @@ store_row(Mover *mover, StringInfoData image, SiteSet sites)
 			mover->requests[site] = apply_request(&mover->encoder, site);
 		put_change(&mover->encoder, mover->requests[site], APPLY_INSERT, NULL, NULL, mover->row);
 	}
-	report_row(mover->table->relid, mover->groups == NIL ? sites : SITE_BIT(mover->table->homes[0].first), image.len);
+	report_rows(mover->table->relid, mover->groups == NIL ? sites : SITE_BIT(mover->table->homes[0].first), 1, image.len);
 	mover->nbytes += image.len + 1;
 	MemoryContextSwitchTo(caller);
 }

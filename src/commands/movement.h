@@ -13,7 +13,7 @@ extern void movement_init(void);
 /* At each site, just before the layouts of these tables are replaced. */
 extern void remember_old_layouts(List *relids);
 
-/* One of those as it was; NULL if it was not global. */
+/* One of those, or of their groups, as it was; NULL if it was not global. */
 extern GlobalTable *old_table(Oid relid);
 
 /* "changes" are stored by now, and list parents before their children. */

@@ -42,7 +42,7 @@ remember_old_layouts(List *relids)
 	ListCell   *cell;
 
 	old_tables = NIL;
-	foreach(cell, relids)
+	foreach(cell, with_groups(relids))
 	{
 		GlobalTable *table = table_get(lfirst_oid(cell));
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
@@ -141,7 +141,7 @@ static void
 handle_find_moves(Call *call)
 {
 	Sorting		sorting = {.call = call};
-	Oid			relid = get_relation(call, AccessExclusiveLock);
+	Oid			relid = get_relation(call, ExclusiveLock);
 	BlockNumber block = pq_getmsgint(call->body, sizeof(int32));
 	int			start = call->reply->len;
 

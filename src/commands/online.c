@@ -4,35 +4,34 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "commands/locking.h"
 #include "commands/move_progress.h"
 #include "commands/movement.h"
-#include "commands/online.h"
+#include "commands/online_steps.h"
+#include "executor/choice.h"
 #include "libpq/pqformat.h"
-#include "miscadmin.h"
+#include "replication/catch_up.h"
+#include "transaction/cut.h"
 #include "transaction/fault.h"
-#include "transaction/site_sql.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 /* After a pass with so few changes, the next should be brief. */
 #define FEW_CHANGES 1000
 
-typedef struct MovedTable
+struct OnlineMove
 {
-	Oid			relid;
-	SiteSet		sources;
-	SiteSet		shadows;
-} MovedTable;
-
-typedef struct OnlineMove
-{
-	List	   *tables;			/* parents first */
+	List	   *tables;			/* MovedTables, parents first */
 	SiteSet		sites;
-} OnlineMove;
+	bool		only_counts;
+	bool		assembles;
+	List	   *unsettled;		/* tables whose copies were not synchronous */
+	SiteSet		detours[MAX_SITES]; /* those that could not reach each source */
+};
 
-int			ddb_online_threshold = 8 * 1024;
-
-static Request *
+Request *
 step_request(int site, OnlineStep step)
 {
 	Request    *request = request_new(site, REQUEST_ONLINE, INVOLVE_WRITE);
@@ -42,76 +41,10 @@ step_request(int site, OnlineStep step)
 	return request;
 }
 
-bool
-online_is_worthwhile(List *relids, bool are_locked)
-{
-	List	   *requests = NIL;
-	uint64		bytes = 0;
-	bool		is_fit = true;
-	ListCell   *cell;
-
-	if (ddb_online_threshold < 0)
-		return false;
-	foreach_site(site, federation_require()->sites)
-	{
-		Request    *request = step_request(site, ONLINE_MEASURE);
-
-		pq_sendbyte(&request->body, are_locked);
-		foreach(cell, relids)
-		{
-			if (request->is_local || table_is_global(lfirst_oid(cell)))
-				put_relation(request, lfirst_oid(cell));
-		}
-		requests = lappend(requests, request);
-	}
-	requests_run(requests);
-	foreach(cell, requests)
-	{
-		is_fit &= pq_getmsgbyte(request_reply(lfirst(cell))) != 0;
-		bytes += pq_getmsgint64(request_reply(lfirst(cell)));
-	}
-	return is_fit && bytes >= (uint64) ddb_online_threshold * 1024;
-}
-
 static bool
 strings_are_equal(const char *a, const char *b)
 {
 	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
-}
-
-static GlobalTable *
-table_before(Oid relid, List *changes)
-{
-	return find_layout_change(changes, relid) ? old_table(relid) : table_get(relid);
-}
-
-static bool
-is_with_its_parents(const GlobalTable *table, List *changes)
-{
-	for (; table->follows_parent; table = table->parent)
-	{
-		GlobalTable *old = table_before(table->relid, changes);
-
-		if (table->parent->is_partitioned)
-			return false;
-		if (old == NULL ? table_before(table->parent->relid, changes) != NULL :
-			!strings_are_equal(old->layout.parent_key, table->layout.parent_key))
-			return false;
-	}
-	return true;
-}
-
-bool
-online_is_possible(List *changes)
-{
-	ListCell   *cell;
-
-	foreach(cell, changes)
-	{
-		if (!is_with_its_parents(table_require(((LayoutChange *) lfirst(cell))->relid), changes))
-			return false;
-	}
-	return changes != NIL;
 }
 
 /* Those that could gain or lose a row. */
@@ -134,42 +67,96 @@ sites_that_change(const GlobalTable *old, const GlobalTable *new)
 			return all;
 		sites |= holders_of(lfirst(a)) ^ holders_of(lfirst(b));
 	}
+	for (int i = 0; i < old->nhomes; i++)
+		sites |= old->homes[i].holders & ~current_copies(&old->homes[i]);
 	return sites;
 }
 
-static OnlineMove
+/* "old" is NULL for a table that was not global. */
+static SiteSet
+sources_of(const GlobalTable *old)
+{
+	SiteSet		sites = old ? 0 : SITE_BIT(local_site());
+
+	for (int i = 0; old != NULL && i < old->nhomes; i++)
+		sites |= current_copies(&old->homes[i]);
+	return sites;
+}
+
+static void
+add_table(OnlineMove *move, Transfer transfer, SiteSet sources, SiteSet shadows)
+{
+	MovedTable *table;
+
+	if (shadows == 0)
+		return;
+	table = palloc(sizeof(MovedTable));
+	table->transfer = transfer;
+	table->sources = sources;
+	table->shadows = shadows;
+	move->tables = lappend(move->tables, table);
+	move->sites |= sources | shadows;
+	move->assembles |= transfer.is_assembled;
+	if (transfer.is_assembled)
+		move->sites = federation_require()->sites;
+}
+
+static void
+add_target(OnlineMove *move, Oid whole, const GlobalTable *new)
+{
+	Transfer	transfer = plan_transfer(whole, new->relid);
+	GlobalTable *old = old_table(transfer.source);
+	SiteSet		sources = sources_of(old);
+
+	if (transfer.source != transfer.target)
+		add_table(move, transfer, sources, new->holders);
+	else if (old != NULL)
+		add_table(move, transfer, sources, sites_that_change(old, new));
+	else
+		add_table(move, transfer, sources,
+				  new->predicates == NULL && new->nhomes == 1 ? sources ^ new->holders : sources | new->holders);
+}
+
+/* A table that is being split gets empty shadows. */
+static void
+add_change(OnlineMove *move, Oid relid)
+{
+	GlobalTable *new = table_require(relid);
+	GlobalTable *old = old_table(relid);
+	Transfer	emptied = {relid, relid, relid};
+	ListCell   *cell;
+
+	if (new->is_partitioned || new->layout.method == LAYOUT_GROUP)
+		return;
+	if (old != NULL && !table_is_split(old) && (old->modes & MODES_NOT_SYNC))
+		move->unsettled = lappend_oid(move->unsettled, relid);
+	foreach(cell, table_is_split(new) ? new->layout.groups : list_make1_oid(relid))
+		add_target(move, relid, table_require(lfirst_oid(cell)));
+	if (table_is_split(new) && !table_is_split(old))
+		add_table(move, emptied, 0, old ? old->holders : SITE_BIT(local_site()));
+}
+
+static OnlineMove *
 begin_move(List *changes, bool only_counts)
 {
-	OnlineMove	move = {0};
+	OnlineMove *move = palloc0(sizeof(OnlineMove));
 	List	   *requests = NIL;
 	ListCell   *cell;
 
+	move->only_counts = only_counts;
 	foreach(cell, changes)
-	{
-		GlobalTable *new = table_require(((LayoutChange *) lfirst(cell))->relid);
-		GlobalTable *old = old_table(new->relid);
-		MovedTable *table = palloc(sizeof(MovedTable));
-
-		table->relid = new->relid;
-		table->sources = old ? old->holders : SITE_BIT(local_site());
-		table->shadows = old ? sites_that_change(old, new) : table->sources | new->holders;
-		if (old == NULL && new->predicates == NULL && new->nhomes == 1)
-			table->shadows = table->sources ^ new->holders;
-		if (new->is_partitioned || table->shadows == 0)
-			continue;
-		move.tables = lappend(move.tables, table);
-		move.sites |= table->sources | table->shadows;
-	}
-	foreach_site(site, move.sites)
+		add_change(move, ((LayoutChange *) lfirst(cell))->relid);
+	foreach_site(site, move->sites)
 	{
 		Request    *request = step_request(site, ONLINE_BEGIN);
 
 		pq_sendbyte(&request->body, only_counts);
-		foreach(cell, move.tables)
+		foreach(cell, move->tables)
 		{
 			MovedTable *table = lfirst(cell);
 
-			put_relation(request, table->relid);
+			put_relation(request, table->transfer.whole);
+			put_relation(request, table->transfer.target);
 			pq_sendbyte(&request->body, !only_counts && SITE_IN(site, table->shadows));
 		}
 		requests = lappend(requests, request);
@@ -188,95 +175,49 @@ take_step(const OnlineMove *move, OnlineStep step)
 	requests_run(requests);
 }
 
-/* Returns the requests that pass a sweep's items on, unread. */
-static List *
-sort_items(const MovedTable *table, int source, StringInfo reply)
+/* The parts of a row must be seen as of one moment, unless they are at rest. */
+static void
+take_snapshots(const OnlineMove *move, bool are_at_rest)
 {
-	Request    *deliveries[MAX_SITES] = {0};
-	List	   *requests = NIL;
-
-	while (buffer_has_more(reply))
-	{
-		SiteSet		sites = pq_getmsgint64(reply) & table->shadows;
-		int			start = reply->cursor;
-		SweptKind	kind = (SweptKind) get_number(reply, 1, SWEPT_KINDS);
-		ItemPointerData tid;
-		int			length;
-
-		get_tid(reply, &tid);
-		length = get_number(reply, sizeof(int32), INT_MAX);
-		if (kind == SWEPT_ROW)
-			(void) pq_getmsgbytes(reply, length);
-		if (kind != SWEPT_GONE)
-			report_row(table->relid, sites, length);
-		foreach_site(site, kind == SWEPT_COUNTED ? 0 : sites)
-		{
-			if (deliveries[site] == NULL)
-			{
-				requests = lappend(requests, deliveries[site] = step_request(site, ONLINE_STORE));
-				put_relation(deliveries[site], table->relid);
-				pq_sendbyte(&deliveries[site]->body, source);
-			}
-			appendBinaryStringInfo(&deliveries[site]->body, reply->data + start, reply->cursor - start);
-		}
-	}
-	return requests;
-}
-
-/* All sources sweep at once, a batch at a time.  Returns how many changes they found. */
-static int64
-sweep_sources(const MovedTable *table)
-{
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb swept rows", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb pass", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	BlockNumber blocks[MAX_SITES] = {0};
-	int64		changed = 0;
+	List	   *requests = NIL;
+	Cut		   *cut = NULL;
+	Snapshot	snapshot;
+	Statement  *statement;
 
-	for (SiteSet left = table->sources; left != 0; MemoryContextReset(context))
+	cuts_release_unused(NULL);
+	CommandCounterIncrement();
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	statement = statement_begin(context, snapshot);
+	if (move->assembles && !are_at_rest)
+		cut_settle(cut = cut_begin(snapshot), move->sites);
+	foreach_site(site, move->sites)
 	{
-		List	   *sweeps = NIL;
-		List	   *deliveries = NIL;
-		ListCell   *cell;
+		Request    *request = step_request(site, ONLINE_NEXT_PASS);
 
-		foreach_site(site, left)
-		{
-			Request    *request = step_request(site, ONLINE_SWEEP);
-
-			put_relation(request, table->relid);
-			pq_sendint32(&request->body, blocks[site]);
-			sweeps = lappend(sweeps, request);
-		}
-		requests_run(sweeps);
-		foreach(cell, sweeps)
-		{
-			int			site = ((Request *) lfirst(cell))->site;
-			StringInfo	reply = request_reply(lfirst(cell));
-
-			blocks[site] = pq_getmsgint(reply, sizeof(int32));
-			changed += pq_getmsgint(reply, sizeof(int32));
-			deliveries = list_concat(deliveries, sort_items(table, site, reply));
-			if (blocks[site] == InvalidBlockNumber)
-				left &= ~SITE_BIT(site);
-		}
-		requests_run(deliveries);
-		report_batch();
+		request->statement = statement;
+		if (cut != NULL && !request->is_local)
+			cut_attach(cut, request);
+		requests = lappend(requests, request);
 	}
+	requests_run(requests);
+	UnregisterSnapshot(snapshot);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
-	return changed;
 }
 
 static int64
-make_pass(const OnlineMove *move, MovePhase phase)
+make_pass(OnlineMove *move, MovePhase phase)
 {
 	int64		changed = 0;
 	ListCell   *cell;
 
-	take_step(move, ONLINE_NEXT_PASS);
+	take_snapshots(move, phase == PHASE_SWITCHING);
 	foreach(cell, move->tables)
 	{
-		report_phase(phase, ((MovedTable *) lfirst(cell))->relid);
-		changed += sweep_sources(lfirst(cell));
+		report_phase(phase, ((MovedTable *) lfirst(cell))->transfer.whole);
+		changed += sweep_sources(lfirst(cell), move->only_counts, move->detours);
 	}
 	return changed;
 }
@@ -295,25 +236,77 @@ catch_up(void *move)
 	} while (changed > FEW_CHANGES && changed < before);
 }
 
-void
-move_rows_online(List *changes, List *tied)
+OnlineMove *
+online_prepare(List *changes, List *tied)
 {
-	OnlineMove	move = begin_move(changes, false);
+	OnlineMove *move = begin_move(changes, false);
 
-	(void) make_pass(&move, PHASE_COPYING);
+	(void) make_pass(move, PHASE_COPYING);
 	fault_point("rows_copied");
-	report_phase(PHASE_INDEXING, ((LayoutChange *) linitial(changes))->relid);
-	take_step(&move, ONLINE_INDEX);
-	lock_tables_after(catch_up, &move, tied, AccessExclusiveLock);
-	(void) make_pass(&move, PHASE_SWITCHING);
-	take_step(&move, ONLINE_SWITCH);
+	if (move->tables != NIL)
+		report_phase(PHASE_INDEXING, ((MovedTable *) linitial(move->tables))->transfer.whole);
+	take_step(move, ONLINE_INDEX);
+	lock_tables_after(catch_up, move, tied, AccessExclusiveLock);
+	return move;
+}
+
+bool
+online_must_settle(const OnlineMove *move)
+{
+	return move->unsettled != NIL;
+}
+
+/* The copies that the move relies on must have every write. */
+static void
+complete_current_copies(const GlobalTable *table)
+{
+	const GlobalTable *at_first = old_table(table->relid);
+	SiteSet		merged[MAX_SITES] = {0};
+
+	for (int i = 0; i < table->nhomes; i++)
+	{
+		const Home *home = &table->homes[i];
+
+		if (current_copies(&at_first->homes[i]) & ~current_copies(home))
+			ereport(ERROR,
+					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("a copy of table \"%s\" fell behind the majority while its rows were moving",
+						   get_rel_name(table->relid)),
+					errhint("The transaction might succeed if retried."));
+		if (home->replication == REPLICATE_MERGE)
+			merged[home->first] |= home->holders & ~SITE_BIT(home->first);
+	}
+	foreach_site(first, table->holders)
+	{
+		foreach_site(site, merged[first])
+			send_versions(table->relid, site, first);
+	}
+}
+
+void
+online_settle(const OnlineMove *move)
+{
+	ListCell   *cell;
+
+	(void) confirm_copies(move->unsettled, false, NULL);
+	foreach(cell, move->unsettled)
+		complete_current_copies(table_require(lfirst_oid(cell)));
+	forget_changes(move->unsettled);
+}
+
+void
+online_switch(OnlineMove *move)
+{
+	(void) make_pass(move, PHASE_SWITCHING);
+	take_step(move, ONLINE_SWITCH);
+	cuts_release_unused(NULL);
 }
 
 void
 count_rows_online(List *changes)
 {
-	OnlineMove	move = begin_move(changes, true);
+	OnlineMove *move = begin_move(changes, true);
 
-	(void) make_pass(&move, PHASE_COPYING);
-	take_step(&move, ONLINE_SWITCH);
+	(void) make_pass(move, PHASE_COPYING);
+	take_step(move, ONLINE_SWITCH);
 }

@@ -4,89 +4,21 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "access/xlog.h"
 #include "catalog/pg_am.h"
-#include "catalog/pg_publication.h"
 #include "catalog/session.h"
-#include "commands/online.h"
+#include "commands/online_steps.h"
 #include "compat.h"
+#include "executor/stock.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 /* Its files and snapshots belong to the current subtransaction, and so does its memory. */
 static SiteMove *current = NULL;
-
-/* Such an index is tied to the table's row type. */
-static bool
-has_index_on_whole_row(Relation rel)
-{
-	Bitmapset  *columns = NULL;
-	ListCell   *cell;
-
-	foreach(cell, RelationGetIndexList(rel))
-	{
-		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
-
-		pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &columns);
-		pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &columns);
-		index_close(index, AccessShareLock);
-	}
-	return bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, columns);
-}
-
-/* An exchange of files would go unseen by subscribers, and would need care if they skipped WAL. */
-static bool
-can_have_shadow(Relation rel, bool may_wait)
-{
-	PublicationDesc publication;
-
-	if (!XLogIsNeeded() || CheckRelationLockedByMe(rel, AccessExclusiveLock, true))
-		return false;
-	if (rel->rd_rel->relkind != RELKIND_RELATION || !may_wait)
-		return true;
-	RelationBuildPublicationDesc(rel, &publication);
-	return rel->rd_rel->relam == HEAP_TABLE_AM_OID && !publication.pubactions.pubinsert &&
-		!publication.pubactions.pubdelete && !has_index_on_whole_row(rel);
-}
-
-/* A guess waits for no lock, as its caller has the turn; it takes such a table to be large. */
-static void
-measure_tables(Call *call)
-{
-	bool		waits = pq_getmsgbyte(call->body);
-	bool		is_fit = true;
-	int64		bytes = 0;
-
-	while (buffer_has_more(call->body))
-	{
-		Oid			relid = get_relation(call, NoLock);
-		Relation	rel;
-
-		if (waits)
-			LockRelationOid(relid, AccessShareLock);
-		else if (!ConditionalLockRelationOid(relid, AccessShareLock))
-		{
-			bytes += (int64) INT_MAX * 1024;
-			continue;
-		}
-		rel = try_table_open(relid, NoLock);
-		if (rel != NULL)
-		{
-			is_fit &= can_have_shadow(rel, waits);
-			bytes += DatumGetInt64(DirectFunctionCall1(pg_table_size, ObjectIdGetDatum(relid)));
-			table_close(rel, NoLock);
-		}
-		UnlockRelationOid(relid, AccessShareLock);
-	}
-	pq_sendbyte(call->reply, is_fit);
-	pq_sendint64(call->reply, bytes);
-}
 
 static void
 forget_move(void *move)
@@ -99,9 +31,15 @@ static void
 add_relocation(SiteMove *move, Call *call)
 {
 	Relocation *relocation = palloc0(sizeof(Relocation));
-	Relation	rel = table_open(relocation->relid = get_relation(call, ONLINE_LOCK), NoLock);
+	Oid			whole = get_relation(call, ONLINE_LOCK);
+	Relation	rel = table_open(get_relation(call, ONLINE_LOCK), NoLock);
+	GlobalTable *table = table_require(whole);
 
-	require_well_formed(table_is_global(relocation->relid) && rel->rd_rel->relam == HEAP_TABLE_AM_OID, "move");
+	require_well_formed(rel->rd_rel->relam == HEAP_TABLE_AM_OID && !table->is_partitioned &&
+						(RelationGetRelid(rel) == whole || list_member_oid(table->layout.groups, RelationGetRelid(rel))),
+						"move");
+	relocation->transfer = plan_transfer(whole, RelationGetRelid(rel));
+	LockRelationOid(relocation->transfer.source, ONLINE_LOCK);
 	if (pq_getmsgbyte(call->body))
 	{
 		ResourceOwner owner = CurrentResourceOwner;
@@ -134,14 +72,13 @@ begin_move(Call *call)
 
 /* While the older snapshot is held, its rows keep their addresses. */
 static void
-begin_pass(void)
+begin_pass(Call *call)
 {
 	ListCell   *cell;
 
-	CommandCounterIncrement();
 	UnregisterSnapshotFromOwner(current->before, CurTransactionResourceOwner);
 	current->before = current->now;
-	current->now = RegisterSnapshotOnOwner(GetLatestSnapshot(), CurTransactionResourceOwner);
+	current->now = RegisterSnapshotOnOwner(call_snapshot(call), CurTransactionResourceOwner);
 	foreach(cell, current->relocations)
 		((Relocation *) lfirst(cell))->parents_moved = false;
 }
@@ -155,7 +92,7 @@ get_relocation(Call *call)
 
 	foreach(cell, current->relocations)
 	{
-		if (((Relocation *) lfirst(cell))->relid == relid)
+		if (((Relocation *) lfirst(cell))->transfer.target == relid)
 			found = lfirst(cell);
 	}
 	require_well_formed(found != NULL && current->now != NULL, "move");
@@ -163,36 +100,81 @@ get_relocation(Call *call)
 }
 
 static void
+drop_stock(void)
+{
+	if (current->stock > 0)
+		FileClose(current->stock);
+	current->stock = 0;
+}
+
+/* Replies with the block to go on from, a count of the changes, and their parcels. */
+static void
 sweep(Call *call, Relocation *relocation)
 {
-	sweep_table(current, relocation, pq_getmsgint(call->body, sizeof(int32)), call->reply);
+	const Transfer *transfer = &relocation->transfer;
+	BlockNumber block = pq_getmsgint(call->body, sizeof(int32));
+	SiteSet		direct = pq_getmsgint64(call->body);
+	Parcels    *parcels = parcels_create(table_require(transfer->is_assembled ? transfer->source : transfer->target)->desc,
+										 current->only_counts && !transfer->is_assembled);
+	ResourceOwner owner = CurrentResourceOwner;
+	uint32		changed;
+
+	drop_stock();
+	pq_sendint32(call->reply, sweep_table(current, relocation, block, parcels, &changed));
+	pq_sendint32(call->reply, changed);
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	current->stock = put_parcels(call->reply, parcels, direct);
+	CurrentResourceOwner = owner;
 }
 
 static void
-store(Call *call, Relocation *relocation)
+send_parts(Call *call, Relocation *relocation)
 {
-	RowCodec   *codec = codec_create(table_require(relocation->relid)->desc, false);
-	ShadowWriter *writer;
+	find_parts(call, current->now);
+}
 
-	require_well_formed(relocation->shadow != NULL, "move");
-	writer = shadow_writer_begin(relocation->shadow, get_number(call->body, 1, MAX_SITES));
-	while (buffer_has_more(call->body))
+static void
+store_items(Relocation *relocation, int source, StringInfo items)
+{
+	RowCodec   *codec = codec_create(table_require(relocation->transfer.target)->desc, false);
+	ShadowWriter *writer = shadow_writer_begin(relocation->shadow, source);
+
+	while (buffer_has_more(items))
 	{
-		SweptKind	kind = (SweptKind) get_number(call->body, 1, SWEPT_COUNTED);
-		ItemPointerData tid;
+		ItemPointerData origin;
 
 		CHECK_FOR_INTERRUPTS();
-		get_tid(call->body, &tid);
-		(void) pq_getmsgint(call->body, sizeof(int32));
-		if (kind == SWEPT_GONE)
-			shadow_delete(writer, &tid);
-		else
+		if (get_item(items, &origin))
 		{
-			codec_get_row(codec, call->body, shadow_next_row(writer));
-			shadow_insert(writer, &tid);
+			codec_get_row(codec, items, shadow_next_row(writer));
+			shadow_insert(writer, &origin);
 		}
+		else if (relocation->transfer.is_assembled)
+			(void) shadow_delete(writer, &origin);
+		else
+			shadow_delete_known(writer, &origin);
 	}
 	shadow_writer_end(writer);
+}
+
+/* Replies with whether it got the parcel. */
+static void
+store(Call *call, Relocation *relocation)
+{
+	int			source = get_number(call->body, 1, MAX_SITES);
+	StringInfo	items = call->body;
+
+	require_well_formed(relocation->shadow != NULL, "move");
+	if (pq_getmsgbyte(call->body))
+	{
+		Stock	   *stock = get_stock(call->body);
+
+		require_well_formed(stock->site == source && SITE_IN(source, other_sites()), "parcel");
+		items = stock_pull_bytes(stock, local_site());
+	}
+	if (items != NULL)
+		store_items(relocation, source, items);
+	pq_sendbyte(call->reply, items != NULL);
 }
 
 /* Predicates, domains and indexes run the owner's functions. */
@@ -200,7 +182,7 @@ static void
 as_owner(void (*function) (Call *, Relocation *), Call *call)
 {
 	Relocation *relocation = get_relocation(call);
-	SavedRole	role = role_assume(relation_owner(relocation->relid));
+	SavedRole	role = role_assume(relation_owner(relocation->transfer.whole));
 	int			nest_level = NewGUCNestLevel();
 
 	function(call, relocation);
@@ -223,6 +205,7 @@ for_each_shadow(void (*function) (Shadow *))
 static void
 end_move(void)
 {
+	drop_stock();
 	for_each_shadow(shadow_take_over);
 	UnregisterSnapshotFromOwner(current->before, CurTransactionResourceOwner);
 	UnregisterSnapshotFromOwner(current->now, CurTransactionResourceOwner);
@@ -244,10 +227,13 @@ handle_online(Call *call)
 			begin_move(call);
 			break;
 		case ONLINE_NEXT_PASS:
-			begin_pass();
+			begin_pass(call);
 			break;
 		case ONLINE_SWEEP:
 			as_owner(sweep, call);
+			break;
+		case ONLINE_FIND_PARTS:
+			as_owner(send_parts, call);
 			break;
 		case ONLINE_STORE:
 			as_owner(store, call);

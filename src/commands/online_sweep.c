@@ -2,23 +2,23 @@
  * online_sweep.c
  *		Finding the rows that differ between two snapshots, and where they are to go.
  *
- * A site copies the rows that it keeps from its own table.  Those that are new to a site
- * come from their old primary.
+ * A site copies the rows that it keeps from its own table.  Those that are new to a site,
+ * or of which its copy may lag, come from their old primary.
  */
 #include "postgres.h"
 
 #include "access/heapam.h"
+#include "access/tupconvert.h"
 #include "access/visibilitymap.h"
 #include "commands/movement.h"
-#include "commands/online.h"
+#include "commands/online_steps.h"
 #include "compat.h"
-#include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 
 /* One request ends with the block that reaches either. */
-#define REPLY_SIZE (1024 * 1024)
-#define CHANGES_PER_REQUEST 50000
+#define PARCEL_BYTES ((Size) 4 * 1024 * 1024)
+#define CHANGES_PER_REQUEST 200000
 
 /* The homes of rows as one snapshot shows them and their parents. */
 typedef struct Viewpoint
@@ -33,6 +33,9 @@ typedef struct Follower
 	Relocation *relocation;
 	KeyReader	key;
 	KeySearch  *parents;
+	HomeFinder	homes;			/* of those */
+	TupleConversionMap *map;	/* from the swept partition's rows, or NULL */
+	TupleTableSlot *converted;
 } Follower;
 
 typedef struct Sweep
@@ -40,16 +43,19 @@ typedef struct Sweep
 	const SiteMove *move;
 	Relocation *relocation;
 	Relation	rel;
-	GlobalTable *old;			/* NULL if the table was not global */
-	GlobalTable *new;
+	GlobalTable *old;			/* the source; NULL if it was not global */
+	GlobalTable *new;			/* the target */
 	Viewpoint	before;
 	Viewpoint	now;
 	List	   *followers;
 
 	TupleTableSlot *row;
-	RowCodec   *codec;
-	ShadowWriter *writer;		/* may be NULL */
-	StringInfo	reply;
+	TupleTableSlot *shaped;		/* as it is sent; see new_home */
+	Reshaper   *reshaper;		/* these three may be NULL */
+	ColumnGroup *group;
+	TupleTableSlot *whole_row;
+	ShadowWriter *writer;		/* and so may this */
+	Parcels    *parcels;
 	uint32		changed;
 	MemoryContext context;
 	MemoryContext row_context;
@@ -62,47 +68,45 @@ typedef struct Version
 	bool		is_visible;
 } Version;
 
+/* That of the current row, which it leaves in "shaped". */
 static int
-new_home(Sweep *sweep, Viewpoint *viewpoint, TupleTableSlot *row)
+new_home(Sweep *sweep, Viewpoint *viewpoint)
 {
-	int			home = new_home_of(&viewpoint->new_homes, sweep->rel, row);
+	int			home;
 
-	return home == UNKNOWN_HOME ? 0 : home;
+	if (sweep->reshaper == NULL)
+	{
+		home = new_home_of(&viewpoint->new_homes, sweep->rel, sweep->row);
+		return home == UNKNOWN_HOME ? 0 : home;
+	}
+	if (sweep->group != NULL)
+		add_part(sweep->whole_row, sweep->group, sweep->row);
+	home = reshape(sweep->reshaper, sweep->group ? sweep->whole_row : sweep->row);
+	sweep->shaped = sweep->reshaper->result;
+	return home;
 }
 
-/* The sites whose shadows get the current row from this site. */
+/* The sites that this one is to give the current row, if they are to have it; none if its copy may lag. */
 static SiteSet
-recipients(Sweep *sweep, Viewpoint *viewpoint)
+dependents(Sweep *sweep, Viewpoint *viewpoint)
 {
 	int			here = local_site();
-	SiteSet		holders = sweep->new->homes[new_home(sweep, viewpoint, sweep->row)].holders;
-	Home		old = {.first = here,.holders = SITE_BIT(here)};
+	const Home *home;
+	int			number;
 
-	if (sweep->old != NULL)
-		old = sweep->old->homes[home_of_stored_row(&viewpoint->old_homes, sweep->row)];
-	return holders & (SITE_BIT(here) | (old.first == here ? ~old.holders : 0));
-}
+	if (sweep->old == NULL)
+		return ANY_SITE;
 
-static void
-put_item(Sweep *sweep, SiteSet sites, SweptKind kind)
-{
-	StringInfo	reply = sweep->reply;
-	uint32		length;
-	int			start;
-
-	if (sites == 0)
-		return;
-	pq_sendint64(reply, sites);
-	pq_sendbyte(reply, kind);
-	put_tid(reply, &sweep->row->tts_tid);
-	pq_sendint32(reply, 0);
-	start = reply->len;
-	if (kind != SWEPT_GONE)
-		codec_put_row(sweep->codec, reply, sweep->row);
-	length = pg_hton32(reply->len - start);
-	memcpy(reply->data + start - sizeof(length), &length, sizeof(length));
-	if (kind == SWEPT_COUNTED)
-		reply->len = start;
+	/* A replica may have lost a row's parent before the row. */
+	number = known_home_of_row(&viewpoint->old_homes, sweep->row);
+	if (number == NO_HOME && sweep->old->lagging_homes != NULL)
+		return 0;
+	home = &sweep->old->homes[Max(number, 0)];
+	if (sending_copy(home) == here)
+		return SITE_BIT(here) | ~current_copies(home);
+	if (sweep->relocation->transfer.is_assembled || SITE_IN(here, home->holders & ~current_copies(home)))
+		return 0;
+	return SITE_BIT(here);
 }
 
 static void
@@ -110,40 +114,32 @@ keep_row(Sweep *sweep)
 {
 	TupleTableSlot *copy = shadow_next_row(sweep->writer);
 
-	slot_getallattrs(sweep->row);
+	slot_getallattrs(sweep->shaped);
 	for (int i = 0; i < sweep->new->desc->natts; i++)
 	{
-		copy->tts_values[i] = sweep->row->tts_values[i];
-		copy->tts_isnull[i] = sweep->row->tts_isnull[i] || TupleDescAttr(sweep->new->desc, i)->attisdropped;
+		copy->tts_values[i] = sweep->shaped->tts_values[i];
+		copy->tts_isnull[i] = sweep->shaped->tts_isnull[i] || TupleDescAttr(sweep->new->desc, i)->attisdropped;
 	}
 	ExecMaterializeSlot(ExecStoreVirtualTuple(copy));
 	shadow_insert(sweep->writer, &sweep->row->tts_tid);
 }
 
-static void
-add_row(Sweep *sweep)
-{
-	SiteSet		sites = recipients(sweep, &sweep->now);
-
-	put_item(sweep, sites & other_sites(), sweep->move->only_counts ? SWEPT_COUNTED : SWEPT_ROW);
-	if (sweep->writer != NULL && SITE_IN(local_site(), sites))
-		keep_row(sweep);
-	sweep->changed++;
-}
-
 /* If its key has passed to a row with another home, its children must go there too. */
 static void
-warn_followers(Sweep *sweep)
+warn_followers(Sweep *sweep, int home)
 {
 	ListCell   *cell;
 
 	foreach(cell, sweep->followers)
 	{
 		Follower   *follower = lfirst(cell);
+		TupleTableSlot *row = sweep->row;
 		MemoryContext caller;
 		bool		found;
 
-		if (follower->relocation->parents_moved || key_read(&follower->key, sweep->row) > 0)
+		if (follower->map != NULL)
+			row = execute_attr_map_slot(follower->map->attrMap, row, follower->converted);
+		if (follower->relocation->parents_moved || key_read(&follower->key, row) > 0)
 			continue;
 
 		/* The index scan allocates what it keeps as it goes. */
@@ -151,21 +147,39 @@ warn_followers(Sweep *sweep)
 		key_search_start(follower->parents, follower->key.values, follower->key.isnull);
 		found = key_search_next(follower->parents);
 		MemoryContextSwitchTo(caller);
-		follower->relocation->parents_moved = found &&
-			new_home(sweep, &sweep->now, follower->parents->row) != new_home(sweep, &sweep->before, sweep->row);
+		follower->relocation->parents_moved = found && home_of_row(&follower->homes, follower->parents->row) != home;
 	}
 }
 
+/* The current row has come, or gone. */
 static void
-remove_row(Sweep *sweep)
+pass_on_row(Sweep *sweep, bool has_come)
 {
-	SiteSet		sites = recipients(sweep, &sweep->before);
+	Viewpoint  *viewpoint = has_come ? &sweep->now : &sweep->before;
+	ItemPointer origin = &sweep->row->tts_tid;
+	SiteSet		sites = dependents(sweep, viewpoint);
+	int			home;
 
-	put_item(sweep, sites & other_sites(), SWEPT_GONE);
-	if (sweep->writer != NULL && SITE_IN(local_site(), sites))
-		shadow_delete(sweep->writer, &sweep->row->tts_tid);
-	warn_followers(sweep);
+	if (sites == 0)
+		return;
 	sweep->changed++;
+	if (sweep->relocation->transfer.is_assembled)
+	{
+		parcels_add(sweep->parcels, SITE_BIT(local_site()), origin, has_come ? sweep->row : NULL);
+		return;
+	}
+	home = new_home(sweep, viewpoint);
+	sites &= sweep->new->homes[home].holders;
+	parcels_add(sweep->parcels, sites & other_sites(), origin, has_come ? sweep->shaped : NULL);
+	if (sweep->writer != NULL && SITE_IN(local_site(), sites))
+	{
+		if (has_come)
+			keep_row(sweep);
+		else
+			shadow_delete_known(sweep->writer, origin);
+	}
+	if (!has_come)
+		warn_followers(sweep, home);
 }
 
 static void
@@ -175,12 +189,12 @@ sweep_version(Sweep *sweep, Version *version, Buffer buffer)
 
 	ExecStoreBufferHeapTuple(&version->tuple, sweep->row, buffer);
 	if (version->was_visible != version->is_visible ||
-		new_home(sweep, &sweep->before, sweep->row) != new_home(sweep, &sweep->now, sweep->row))
+		(dependents(sweep, &sweep->now) != 0 && new_home(sweep, &sweep->before) != new_home(sweep, &sweep->now)))
 	{
 		if (version->was_visible)
-			remove_row(sweep);
+			pass_on_row(sweep, false);
 		if (version->is_visible)
-			add_row(sweep);
+			pass_on_row(sweep, true);
 	}
 	ExecClearTuple(sweep->row);
 	MemoryContextSwitchTo(caller);
@@ -229,7 +243,7 @@ sweep_blocks(Sweep *sweep, BlockNumber block)
 	Buffer		map = InvalidBuffer;
 	Version		versions[MaxHeapTuplesPerPage];
 
-	for (; block < nblocks && sweep->reply->len < REPLY_SIZE && sweep->changed < CHANGES_PER_REQUEST; block++)
+	for (; block < nblocks && sweep->parcels->size < PARCEL_BYTES && sweep->changed < CHANGES_PER_REQUEST; block++)
 	{
 		Buffer		buffer;
 		int			count;
@@ -255,17 +269,20 @@ begin_followers(Sweep *sweep)
 
 	foreach(cell, sweep->move->before ? sweep->move->relocations : NIL)
 	{
-		GlobalTable *child = table_require(((Relocation *) lfirst(cell))->relid);
+		GlobalTable *child = table_require(((Relocation *) lfirst(cell))->transfer.target);
 		const KeyColumns *key;
 		Follower   *follower;
 
-		if (!child->follows_parent || child->parent->relid != sweep->new->relid)
+		if (!child->follows_parent || !list_member_oid(child->parent->leaves, sweep->new->relid))
 			continue;
 		key = &table_parent_key(child)->parent;
 		follower = palloc(sizeof(Follower));
 		follower->relocation = lfirst(cell);
 		key_reader_init(&follower->key, key);
 		follower->parents = key_search_begin(key, key->operand_types, sweep->move->now);
+		home_finder_init(&follower->homes, child->parent, sweep->move->now);
+		follower->map = convert_tuples_by_name(sweep->new->desc, child->parent->desc);
+		follower->converted = empty_row(child->parent);
 		sweep->followers = lappend(sweep->followers, follower);
 	}
 }
@@ -284,36 +301,50 @@ viewpoint_end(Viewpoint *viewpoint)
 	home_finder_end(&viewpoint->new_homes);
 }
 
-void
-sweep_table(const SiteMove *move, Relocation *relocation, BlockNumber block, StringInfo reply)
+static void
+begin_reshaping(Sweep *sweep, const Transfer *transfer)
 {
-	Sweep		sweep = {move, relocation, table_open(relocation->relid, NoLock), old_table(relocation->relid),
-	table_require(relocation->relid)};
-	int			start = reply->len;
-	uint32		header[2] = {0};
+	sweep->shaped = sweep->row;
+	if (transfer->source == transfer->target || transfer->is_assembled)
+		return;
+	sweep->reshaper = reshaper_begin(transfer);
+	sweep->group = source_group(transfer);
+	sweep->whole_row = empty_row(sweep->reshaper->table);
+}
+
+BlockNumber
+sweep_table(const SiteMove *move, Relocation *relocation, BlockNumber block, Parcels *parcels, uint32 *changed)
+{
+	const Transfer *transfer = &relocation->transfer;
+	Sweep		sweep = {move, relocation, table_open(transfer->source, NoLock), old_table(transfer->source),
+	table_require(transfer->target)};
 	ListCell   *cell;
 
 	viewpoint_init(&sweep.before, &sweep, move->before);
 	viewpoint_init(&sweep.now, &sweep, move->now);
 	begin_followers(&sweep);
 	sweep.row = table_slot_create(sweep.rel, NULL);
-	sweep.codec = codec_create(RelationGetDescr(sweep.rel), false);
+	begin_reshaping(&sweep, transfer);
 	sweep.writer = relocation->shadow ? shadow_writer_begin(relocation->shadow, local_site()) : NULL;
-	sweep.reply = reply;
+	sweep.parcels = parcels;
 	sweep.context = CurrentMemoryContext;
 	sweep.row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row", ALLOCSET_DEFAULT_SIZES);
 
-	appendBinaryStringInfo(reply, (char *) header, sizeof(header));
-	header[0] = pg_hton32(sweep_blocks(&sweep, block));
-	header[1] = pg_hton32(sweep.changed);
-	memcpy(reply->data + start, header, sizeof(header));
+	block = sweep_blocks(&sweep, block);
+	*changed = sweep.changed;
 
 	if (sweep.writer != NULL)
 		shadow_writer_end(sweep.writer);
+	if (sweep.reshaper != NULL)
+		reshaper_end(sweep.reshaper);
 	foreach(cell, sweep.followers)
+	{
 		key_search_end(((Follower *) lfirst(cell))->parents);
+		home_finder_end(&((Follower *) lfirst(cell))->homes);
+	}
 	viewpoint_end(&sweep.before);
 	viewpoint_end(&sweep.now);
 	ExecDropSingleTupleTableSlot(sweep.row);
 	table_close(sweep.rel, NoLock);
+	return block;
 }

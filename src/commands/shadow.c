@@ -103,6 +103,16 @@ assign_files(Relation pg_class, Relation rel, const FormData_pg_class *from)
 	RelationCloseSmgr(rel);
 }
 
+/* Under wal_level "minimal", this tells which of the two skips WAL until the commit. */
+static void
+exchange_newness(Relation original, Relation shadow)
+{
+	shadow->rd_createSubid = original->rd_createSubid;
+	relation_emptied_in(shadow) = relation_emptied_in(original);
+	relation_first_emptied_in(shadow) = relation_first_emptied_in(original);
+	relation_note_new_files(original);
+}
+
 /* Returns the TOAST table that the original now has, if any. */
 static Oid
 exchange_files(Oid original_id, Oid shadow_id)
@@ -119,6 +129,7 @@ exchange_files(Oid original_id, Oid shadow_id)
 	memcpy(&new, shadow->rd_rel, CLASS_TUPLE_SIZE);
 	assign_files(pg_class, original, &new);
 	assign_files(pg_class, shadow, &old);
+	exchange_newness(original, shadow);
 	relation_close(shadow, NoLock);
 	relation_close(original, NoLock);
 	table_close(pg_class, RowExclusiveLock);

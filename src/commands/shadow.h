@@ -44,8 +44,11 @@ extern ShadowWriter *shadow_writer_begin(Shadow *shadow, int source);
 extern TupleTableSlot *shadow_next_row(ShadowWriter *writer);
 extern void shadow_insert(ShadowWriter *writer, ItemPointer origin);
 
-/* Of a row that an earlier writer inserted. */
-extern void shadow_delete(ShadowWriter *writer, ItemPointer origin);
+/* Of a row that an earlier writer inserted.  False if there is none. */
+extern bool shadow_delete(ShadowWriter *writer, ItemPointer origin);
+
+/* The same, but there must be one. */
+extern void shadow_delete_known(ShadowWriter *writer, ItemPointer origin);
 extern void shadow_writer_end(ShadowWriter *writer);
 
 #endif

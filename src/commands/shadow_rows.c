@@ -20,7 +20,7 @@
 typedef struct Origin
 {
 	ItemPointerData there;
-	ItemPointerData here;
+	ItemPointerData here;		/* invalid once it is deleted */
 } Origin;
 
 typedef struct Run
@@ -67,21 +67,28 @@ shadow_writer_begin(Shadow *shadow, int source)
 }
 
 static void
-insert_gathered(ShadowWriter *writer)
+write_origins(const Shadow *shadow, Origin *origins, int count, int64 position)
 {
-	Shadow	   *shadow = writer->shadow;
-	int			size = writer->ngathered * (int) sizeof(Origin);
+	int			size = count * (int) sizeof(Origin);
 
-	if (size == 0)
-		return;
-	insert_rows(writer->info, writer->estate, writer->rows, writer->ngathered, writer->command_id, false);
-	for (int i = 0; i < writer->ngathered; i++)
-		writer->origins[i].here = writer->rows[i]->tts_tid;
-	if (FileWrite(shadow->origins, (char *) writer->origins, size, shadow->norigins * (off_t) sizeof(Origin),
+	if (FileWrite(shadow->origins, (char *) origins, size, position * (off_t) sizeof(Origin),
 				  WAIT_EVENT_BUFFILE_WRITE) != size)
 		ereport(ERROR,
 				errcode_for_file_access(),
 				errmsg("could not write to file \"%s\": %m", FilePathName(shadow->origins)));
+}
+
+static void
+insert_gathered(ShadowWriter *writer)
+{
+	Shadow	   *shadow = writer->shadow;
+
+	if (writer->ngathered == 0)
+		return;
+	insert_rows(writer->info, writer->estate, writer->rows, writer->ngathered, writer->command_id, false);
+	for (int i = 0; i < writer->ngathered; i++)
+		writer->origins[i].here = writer->rows[i]->tts_tid;
+	write_origins(shadow, writer->origins, writer->ngathered, shadow->norigins);
 	shadow->norigins += writer->ngathered;
 	shadow->nrows += writer->ngathered;
 	writer->ngathered = 0;
@@ -104,11 +111,12 @@ shadow_insert(ShadowWriter *writer, ItemPointer origin)
 		insert_gathered(writer);
 }
 
-static bool
+/* Returns its position, or -1. */
+static int64
 search_run(const Shadow *shadow, Run *run, ItemPointer wanted, Origin *found)
 {
 	if (ItemPointerCompare(wanted, &run->lowest) < 0 || ItemPointerCompare(wanted, &run->highest) > 0)
-		return false;
+		return -1;
 	for (int64 low = run->start, high = run->end; low < high;)
 	{
 		int64		middle = low + (high - low) / 2;
@@ -121,34 +129,46 @@ search_run(const Shadow *shadow, Run *run, ItemPointer wanted, Origin *found)
 					errmsg("could not read file \"%s\": %m", FilePathName(shadow->origins)));
 		order = ItemPointerCompare(wanted, &found->there);
 		if (order == 0)
-			return true;
+			return middle;
 		if (order < 0)
 			high = middle;
 		else
 			low = middle + 1;
 	}
-	return false;
+	return -1;
+}
+
+bool
+shadow_delete(ShadowWriter *writer, ItemPointer origin)
+{
+	Shadow	   *shadow = writer->shadow;
+	int64		position = -1;
+	Origin		found;
+
+	for (int i = list_length(shadow->runs) - 1; i >= 0 && position < 0; i--)
+	{
+		Run		   *run = list_nth(shadow->runs, i);
+
+		if (run->source == writer->run.source)
+			position = search_run(shadow, run, origin, &found);
+	}
+	if (position < 0 || !ItemPointerIsValid(&found.here))
+		return false;
+	delete_row(writer->rel, &found.here, writer->command_id, false);
+	ItemPointerSetInvalid(&found.here);
+	write_origins(shadow, &found, 1, position);
+	shadow->nrows--;
+	return true;
 }
 
 void
-shadow_delete(ShadowWriter *writer, ItemPointer origin)
+shadow_delete_known(ShadowWriter *writer, ItemPointer origin)
 {
-	for (int i = list_length(writer->shadow->runs) - 1; i >= 0; i--)
-	{
-		Run		   *run = list_nth(writer->shadow->runs, i);
-		Origin		found;
-
-		if (run->source == writer->run.source && search_run(writer->shadow, run, origin, &found))
-		{
-			delete_row(writer->rel, &found.here, writer->command_id, false);
-			writer->shadow->nrows--;
-			return;
-		}
-	}
-	ereport(ERROR,
-			errcode(ERRCODE_DATA_CORRUPTED),
-			errmsg("a row that has changed during the move was never copied"),
-			errhint("Check that the functions in the predicates are immutable."));
+	if (!shadow_delete(writer, origin))
+		ereport(ERROR,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("a row that has changed during the move was never copied"),
+				errhint("Check that the functions in the predicates are immutable."));
 }
 
 void

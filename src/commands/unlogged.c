@@ -45,7 +45,7 @@ check_unlogged_table(GlobalTable *table)
 
 /* One that began again would repeat the keys of rows at other sites. */
 static void
-log_sequences(Oid relid)
+log_sequences_of(Oid relid)
 {
 	ListCell   *cell;
 
@@ -63,7 +63,7 @@ log_sequences(Oid relid)
 }
 
 void
-secure_unlogged_tables(List *relids)
+check_unlogged_tables(List *relids)
 {
 	ListCell   *cell;
 
@@ -72,6 +72,20 @@ secure_unlogged_tables(List *relids)
 		if (is_unlogged(lfirst_oid(cell)))
 			check_unlogged_table(table_require(lfirst_oid(cell)));
 	}
+}
+
+void
+log_sequences(List *relids)
+{
+	ListCell   *cell;
+
 	foreach(cell, relids)
-		log_sequences(lfirst_oid(cell));
+		log_sequences_of(lfirst_oid(cell));
+}
+
+void
+secure_unlogged_tables(List *relids)
+{
+	check_unlogged_tables(relids);
+	log_sequences(relids);
 }

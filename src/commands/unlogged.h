@@ -10,4 +10,8 @@
 /* Raise 0A000 if that could leave these global tables, or those tied to them, inconsistent. */
 extern void secure_unlogged_tables(List *relids);
 
+/* Its two halves.  The second locks their sequences against writers. */
+extern void check_unlogged_tables(List *relids);
+extern void log_sequences(List *relids);
+
 #endif

@@ -19,12 +19,10 @@
 
 typedef struct GroupWriter
 {
-	Relation	whole;
-	const ColumnGroup *group;
+	PartMaker	maker;
 	Writer	   *writer;
 	TupleTableSlot *old;
 	TupleTableSlot *new;
-	List	   *digests;
 } GroupWriter;
 
 typedef struct Digest
@@ -56,6 +54,14 @@ digests_in_group(const ColumnGroup *group, GlobalTable *table)
 	return digests;
 }
 
+PartMaker
+part_maker(Relation whole, const ColumnGroup *group)
+{
+	PartMaker	maker = {whole, group, digests_in_group(group, table_require(RelationGetRelid(whole)))};
+
+	return maker;
+}
+
 List *
 group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 {
@@ -67,31 +73,28 @@ group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 	{
 		GroupWriter *part = palloc(sizeof(GroupWriter));
 
-		part->whole = rel;
-		part->group = lfirst(cell);
-		part->writer = writer_begin(set, table_open(part->group->relid, RowExclusiveLock),
+		part->maker = part_maker(rel, lfirst(cell));
+		part->writer = writer_begin(set, table_open(part->maker.group->relid, RowExclusiveLock),
 									command_id, NULL);
 		part->writer->is_for_group = true;
 		part->old = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
 		part->new = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
-		part->digests = digests_in_group(part->group, table);
 		writers = lappend(writers, part);
 	}
 	return writers;
 }
 
-/* Returns the part's home. */
-static int
-take_part(const GroupWriter *part, TupleTableSlot *row, TupleTableSlot *slot)
+int
+take_part(const PartMaker *maker, TupleTableSlot *row, TupleTableSlot *slot)
 {
-	const ColumnGroup *group = part->group;
+	const ColumnGroup *group = maker->group;
 	int			fragment;
 	ListCell   *cell;
 
 	slot_getallattrs(row);
 	fragment = fragment_by_predicate(group->rows, row->tts_values, row->tts_isnull);
 	if (fragment == PREDICATE_NONE)
-		raise_no_fragment(part->whole, row);
+		raise_no_fragment(maker->whole, row);
 
 	ExecClearTuple(slot);
 	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts * sizeof(bool));
@@ -107,7 +110,7 @@ take_part(const GroupWriter *part, TupleTableSlot *row, TupleTableSlot *slot)
 		slot->tts_values[group->fragment_column - 1] = Int32GetDatum(fragment);
 		slot->tts_isnull[group->fragment_column - 1] = false;
 	}
-	foreach(cell, part->digests)
+	foreach(cell, maker->digests)
 	{
 		Digest	   *digest = lfirst(cell);
 
@@ -122,10 +125,10 @@ take_part(const GroupWriter *part, TupleTableSlot *row, TupleTableSlot *slot)
 static bool
 part_is_unchanged(const GroupWriter *part, const RowChange *change)
 {
-	AttrNumber	fragment = part->group->fragment_column;
+	AttrNumber	fragment = part->maker.group->fragment_column;
 
 	return change->old != NULL && change->new != NULL &&
-		!columns_differ(part->group->columns, change->old, change->new) &&
+		!columns_differ(part->maker.group->columns, change->old, change->new) &&
 		(fragment == InvalidAttrNumber ||
 		 part->old->tts_values[fragment - 1] == part->new->tts_values[fragment - 1]);
 }
@@ -156,15 +159,15 @@ group_writers_write(List *writers, const RowChange *change, const Bitmapset *fre
 		RowChange	own = {.new_home = NO_HOME};
 
 		if (change->old != NULL)
-			own.old_home = take_part(part, change->old, own.old = part->old);
+			own.old_home = take_part(&part->maker, change->old, own.old = part->old);
 		if (change->new != NULL)
-			own.new_home = take_part(part, change->new, own.new = part->new);
+			own.new_home = take_part(&part->maker, change->new, own.new = part->new);
 		if (cell == list_head(writers))
 			own.tid = change->tid;
 		else if (part_is_unchanged(part, change))
 			continue;
 		has_moved |= own.old != NULL && own.new != NULL && own.old_home != own.new_home;
-		part->writer->checks->generated_columns = places_in_group(part->group, fresh);
+		part->writer->checks->generated_columns = places_in_group(part->maker.group, fresh);
 		writer_write(part->writer, &own);
 		part->writer->checks->generated_columns = NULL;
 	}

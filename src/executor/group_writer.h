@@ -5,7 +5,21 @@
 #ifndef DDB_GROUP_WRITER_H
 #define DDB_GROUP_WRITER_H
 
+#include "catalog/column_group.h"
 #include "executor/writer.h"
+
+/* Takes one group's parts out of whole rows. */
+typedef struct PartMaker
+{
+	Relation	whole;
+	const ColumnGroup *group;
+	List	   *digests;
+} PartMaker;
+
+extern PartMaker part_maker(Relation whole, const ColumnGroup *group);
+
+/* Returns the part's home. */
+extern int	take_part(const PartMaker *maker, TupleTableSlot *row, TupleTableSlot *slot);
 
 extern List *group_writers_begin(WriteSet *set, Relation rel, CommandId command_id);
 

@@ -149,14 +149,22 @@ get_stock(StringInfo in)
 }
 
 static void
-write_bytes(Filling *filling, void *bytes, int length)
+write_bytes(Stock *stock, File file, void *bytes, int length)
 {
-	if (FileWrite(filling->file, bytes, length, filling->stock->size,
-				  WAIT_EVENT_BUFFILE_WRITE) != length)
+	if (FileWrite(file, bytes, length, stock->size, WAIT_EVENT_BUFFILE_WRITE) != length)
 		ereport(ERROR,
 				errcode_for_file_access(),
-				errmsg("could not write to file \"%s\": %m", filling->stock->path));
-	filling->stock->size += length;
+				errmsg("could not write to file \"%s\": %m", stock->path));
+	stock->size += length;
+}
+
+void
+stock_add_block(Stock *stock, File file, int home, uint32 rows, const StringInfoData *bytes)
+{
+	BlockHeader header = {home, rows, bytes->len};
+
+	write_bytes(stock, file, &header, sizeof(header));
+	write_bytes(stock, file, bytes->data, bytes->len);
 }
 
 static void
@@ -173,9 +181,7 @@ write_blocks(Filling *filling)
 		resetStringInfo(part);
 		put_input(part, filling->order->input, filling->row->tts_tupleDescriptor,
 				  block->header.rows, &block->rows);
-		block->header.length = part->len;
-		write_bytes(filling, &block->header, sizeof(BlockHeader));
-		write_bytes(filling, part->data, part->len);
+		stock_add_block(filling->stock, filling->file, block->header.home, block->header.rows, part);
 		filling->by_home[Max(block->header.home, 0)] = NULL;
 	}
 	MemoryContextSwitchTo(caller);
@@ -269,28 +275,28 @@ project(TupleTableSlot *row, List *columns, TupleTableSlot *selected)
 	ExecStoreVirtualTuple(row);
 }
 
-static void
-create_file(Filling *filling)
+File
+stock_create(Stock *stock)
 {
-	Stock	   *stock = filling->stock;
+	File		file;
 
 	PrepareTempTablespaces();
-	filling->file = OpenTemporaryFile(false);
+	file = OpenTemporaryFile(false);
 	memset(stock, 0, sizeof(Stock));
 	stock->site = local_site();
-	stock->path = FilePathName(filling->file);
+	stock->path = FilePathName(file);
 	if (!pg_strong_random(&stock->token, sizeof(stock->token)))
 		elog(ERROR, "could not generate a random token");
-	write_bytes(filling, &stock->token, sizeof(stock->token));
+	write_bytes(stock, file, &stock->token, sizeof(stock->token));
+	return file;
 }
 
 File
 stock_fill(Stock *stock, const StockOrder *order, QueryDesc *query)
 {
-	Filling		filling = {stock, order};
+	Filling		filling = {stock, order, stock_create(stock)};
 	TupleTableSlot *selected;
 
-	create_file(&filling);
 	filling.row = MakeSingleTupleTableSlot(describe_input(order, query->tupDesc), &TTSOpsVirtual);
 	filling.codec = codec_create(filling.row->tts_tupleDescriptor, false);
 	filling.router = make_router(order->table, order->routing);

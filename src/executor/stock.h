@@ -47,6 +47,10 @@ extern Stock *get_stock(StringInfo in);
 extern void put_homes(StringInfo out, const Bitmapset *homes);
 extern Bitmapset *get_homes(StringInfo in);
 
+/* For other uses than joins: a stock of any bytes, which are fetched by "home". */
+extern File stock_create(Stock *stock);
+extern void stock_add_block(Stock *stock, File file, int home, uint32 rows, const StringInfoData *bytes);
+
 /* Run the query to its end.  The stock lasts until the file is closed. */
 extern File stock_fill(Stock *stock, const StockOrder *order, QueryDesc *query);
 
@@ -66,6 +70,10 @@ extern int	stocks_pull(List *stocks, const Bitmapset *homes, QueryEnvironment *i
 
 /* Over those of this transaction.  Raises any failure. */
 extern void stocks_gather(List *stocks, const Bitmapset *homes, QueryEnvironment *inputs, Flow *flows);
+
+/* The same two for such bytes, of another site.  The first gives NULL if that did not deliver. */
+extern StringInfo stock_pull_bytes(const Stock *stock, int home);
+extern StringInfo stock_gather_bytes(const Stock *stock, int home);
 
 /* The two ends of REQUEST_PULL.  Its body ends with a part of each input. */
 extern void put_pull(StringInfo out, List *stocks, const Bitmapset *homes);

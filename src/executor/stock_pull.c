@@ -27,6 +27,7 @@ typedef struct Pulling
 	QueryEnvironment *inputs;
 	Flow	   *flows;
 	bool		raises;
+	StringInfo	bytes;			/* that take the place of "inputs", or NULL */
 	Connection *connections[MAX_SITES];
 } Pulling;
 
@@ -74,7 +75,10 @@ take_reply(Pulling *pulling, Pull *pull)
 	if (pull->position < pull->stock->size)
 		ask(pulling, pull);
 	caller = MemoryContextSwitchTo(context);
-	get_more_rows(&reply, pulling->inputs);
+	if (pulling->bytes != NULL)
+		appendBinaryStringInfo(pulling->bytes, reply.data + reply.cursor, reply.len - reply.cursor);
+	else
+		get_more_rows(&reply, pulling->inputs);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
@@ -174,15 +178,11 @@ connect_and_pull(Pulling *pulling, List *stocks)
 }
 
 /* The connections are not kept, as each session would hold one between every two sites. */
-int
-stocks_pull(List *stocks, const Bitmapset *homes, QueryEnvironment *inputs, Flow *flows)
+static int
+pull_over_new_connections(Pulling *pulling, List *stocks)
 {
-	Pulling    *pulling = palloc0(sizeof(Pulling));
 	int			failed;
 
-	pulling->homes = homes;
-	pulling->inputs = inputs;
-	pulling->flows = flows;
 	PG_TRY();
 	{
 		failed = connect_and_pull(pulling, stocks);
@@ -199,14 +199,48 @@ stocks_pull(List *stocks, const Bitmapset *homes, QueryEnvironment *inputs, Flow
 	return failed;
 }
 
+static void
+pull_in_transaction(Pulling *pulling, List *stocks)
+{
+	pulling->raises = true;
+	foreach_site(site, other_holders(stocks))
+		pulling->connections[site] = participant_join(site, INVOLVE_READ)->connection;
+	(void) pull_all(pulling, stocks);
+}
+
+int
+stocks_pull(List *stocks, const Bitmapset *homes, QueryEnvironment *inputs, Flow *flows)
+{
+	Pulling		pulling = {homes, inputs, flows};
+
+	return pull_over_new_connections(&pulling, stocks);
+}
+
 void
 stocks_gather(List *stocks, const Bitmapset *homes, QueryEnvironment *inputs, Flow *flows)
 {
-	Pulling		pulling = {homes, inputs, flows, true};
+	Pulling		pulling = {homes, inputs, flows};
 
-	foreach_site(site, other_holders(stocks))
-		pulling.connections[site] = participant_join(site, INVOLVE_READ)->connection;
-	(void) pull_all(&pulling, stocks);
+	pull_in_transaction(&pulling, stocks);
+}
+
+StringInfo
+stock_pull_bytes(const Stock *stock, int home)
+{
+	Flow		flows[MAX_SITES] = {0};
+	Pulling		pulling = {.homes = bms_make_singleton(home),.flows = flows,.bytes = makeStringInfo()};
+
+	return pull_over_new_connections(&pulling, list_make1(unconstify(Stock *, stock))) == NO_SITE ? pulling.bytes : NULL;
+}
+
+StringInfo
+stock_gather_bytes(const Stock *stock, int home)
+{
+	Flow		flows[MAX_SITES] = {0};
+	Pulling		pulling = {.homes = bms_make_singleton(home),.flows = flows,.bytes = makeStringInfo()};
+
+	pull_in_transaction(&pulling, list_make1(unconstify(Stock *, stock)));
+	return pulling.bytes;
 }
 
 void

@@ -1,0 +1,161 @@
+/*
+ * online_assembly.c
+ *		Joining the parts of rows, for a target that no one old group can fill.
+ *
+ * Every change of a row gives its first part a new version, so only the first group is
+ * swept.  The calling site finds the other parts by key, under the same pass's snapshot.
+ */
+#include "postgres.h"
+
+#include "commands/movement.h"
+#include "commands/online_steps.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#define ROWS_PER_SLICE 2000
+
+typedef struct AssembledRow
+{
+	ItemPointerData origin;
+	TupleTableSlot *row;		/* NULL if it has gone */
+	int			nparts;			/* besides the first */
+} AssembledRow;
+
+typedef struct Slice
+{
+	int			count;
+	AssembledRow rows[ROWS_PER_SLICE];
+	StringInfoData keys;		/* each after its row's number */
+} Slice;
+
+static KeyColumns *
+key_of_group(Oid relid)
+{
+	return &table_primary_key(table_require(relid))->key;
+}
+
+static Slice *
+read_slice(const Transfer *transfer, StringInfo items)
+{
+	Slice	   *slice = palloc0(sizeof(Slice));
+	ColumnGroup *group = source_group(transfer);
+	GlobalTable *whole = old_table(transfer->whole);
+	TupleTableSlot *part = empty_row(old_table(group->relid));
+	RowCodec   *codec = codec_create(part->tts_tupleDescriptor, false);
+	RowCodec   *key_codec = codec_create(key_of_group(group->relid)->desc, false);
+	KeyReader	key;
+
+	key_reader_init(&key, key_of_group(group->relid));
+	initStringInfo(&slice->keys);
+	for (; slice->count < ROWS_PER_SLICE && buffer_has_more(items); slice->count++)
+	{
+		AssembledRow *row = &slice->rows[slice->count];
+
+		if (!get_item(items, &row->origin))
+			continue;
+		codec_get_row(codec, items, part);
+		add_part(row->row = empty_row(whole), group, part);
+		(void) key_read(&key, part);
+		pq_sendint16(&slice->keys, slice->count);
+		codec_put(key_codec, &slice->keys, key.values, key.isnull);
+	}
+	return slice;
+}
+
+/* Replies with the parts that this site is the one to send, each after its row's number. */
+void
+find_parts(Call *call, Snapshot snapshot)
+{
+	GlobalTable *group = old_table(get_relation(call, AccessShareLock));
+	KeyColumns *key;
+	RowCodec   *key_codec;
+	RowCodec   *codec;
+	KeySearch  *search;
+	HomeFinder	finder;
+
+	require_well_formed(group != NULL && group->layout.method == LAYOUT_GROUP, "move");
+	key = key_of_group(group->relid);
+	key_codec = codec_create(key->desc, false);
+	codec = codec_create(group->desc, false);
+	search = key_search_begin(key, key->operand_types, snapshot);
+	home_finder_init(&finder, group, snapshot);
+	while (buffer_has_more(call->body))
+	{
+		int			number = get_number(call->body, sizeof(int16), ROWS_PER_SLICE);
+		Datum		values[INDEX_MAX_KEYS];
+		bool		isnull[INDEX_MAX_KEYS];
+
+		CHECK_FOR_INTERRUPTS();
+		codec_get(key_codec, call->body, values, isnull);
+		key_search_start(search, values, isnull);
+		if (!key_search_next(search) ||
+			sending_copy(&group->homes[home_of_stored_row(&finder, search->row)]) != local_site())
+			continue;
+		pq_sendint16(call->reply, number);
+		codec_put_row(codec, call->reply, search->row);
+	}
+	home_finder_end(&finder);
+	key_search_end(search);
+}
+
+static void
+add_parts(Slice *slice, const Transfer *transfer, const ColumnGroup *group)
+{
+	GlobalTable *table = old_table(group->relid);
+	TupleTableSlot *part = empty_row(table);
+	RowCodec   *codec = codec_create(table->desc, false);
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach_site(site, table->sites)
+	{
+		Request    *request = step_request(site, ONLINE_FIND_PARTS);
+
+		put_relation(request, transfer->target);
+		put_relation(request, group->relid);
+		appendBinaryStringInfo(&request->body, slice->keys.data, slice->keys.len);
+		requests = lappend(requests, request);
+	}
+	requests_run(requests);
+	foreach(cell, requests)
+	{
+		for (StringInfo reply = request_reply(lfirst(cell)); buffer_has_more(reply);)
+		{
+			AssembledRow *row = &slice->rows[get_number(reply, sizeof(int16), slice->count)];
+
+			require_well_formed(row->row != NULL, "part");
+			codec_get_row(codec, reply, part);
+			add_part(row->row, group, part);
+			row->nparts++;
+		}
+	}
+}
+
+/* Any site may have a row that has gone.  One that lost a part with a site is no row to queries either. */
+Parcels *
+assemble_rows(const MovedTable *table, StringInfo items, bool only_counts)
+{
+	GlobalTable *target = table_require(table->transfer.target);
+	Parcels    *parcels = parcels_create(target->desc, only_counts);
+	Slice	   *slice = read_slice(&table->transfer, items);
+	List	   *groups = further_groups(&table->transfer);
+	Reshaper   *reshaper = reshaper_begin(&table->transfer);
+	ListCell   *cell;
+
+	foreach(cell, slice->keys.len > 0 ? groups : NIL)
+		add_parts(slice, &table->transfer, lfirst(cell));
+	for (AssembledRow *row = slice->rows; row < slice->rows + slice->count; row++)
+	{
+		if (row->row == NULL)
+			parcels_add(parcels, table->shadows, &row->origin, NULL);
+		else if (row->nparts == list_length(groups))
+		{
+			int			home = reshape(reshaper, row->row);
+
+			parcels_add(parcels, target->homes[home].holders, &row->origin, reshaper->result);
+		}
+	}
+	reshaper_end(reshaper);
+	return parcels;
+}
