@@ -9,6 +9,7 @@ use Bench::Changes;
 use Bench::Columns;
 use Bench::Contenders;
 use Bench::Failover;
+use Bench::Moves;
 use Bench::Planning;
 use Bench::Queries;
 use Bench::Replicas;
@@ -34,6 +35,7 @@ my @sections = (
 	bulk => \&Bench::Bulk::speed,
 	changes => \&Bench::Changes::speed,
 	memory => \&Bench::Bulk::memory,
+	moves => \&Bench::Moves::online,
 	async => \&Bench::Replicas::async,
 	'tpch-hashed' => \&Bench::Queries::hashed,
 	'tpch-replicated' => \&Bench::Queries::replicated,

@@ -7,7 +7,7 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use Test::More;
 
-my @sites = start_sites();
+my @sites = start_sites(conf => "wal_level = replica\n");
 my ($london, $manchester, $edinburgh) = @sites;
 federate($london, $manchester);
 

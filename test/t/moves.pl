@@ -6,7 +6,7 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use Test::More;
 
-my @sites = start_federation();
+my @sites = start_federation(conf => "wal_level = replica\n");
 my ($london, $manchester, $edinburgh) = @sites;
 start_oracle();
 

@@ -24,6 +24,7 @@ CREATE TABLE customer (id int PRIMARY KEY, gone text, region int, mail text UNIQ
 CREATE INDEX ON customer (gate(id)) WHERE id < 20;
 CREATE TABLE invoice (id serial PRIMARY KEY, customer int REFERENCES customer ON DELETE CASCADE);
 CREATE TABLE line (invoice int REFERENCES invoice ON DELETE CASCADE, amount int);
+GRANT SELECT ON customer TO PUBLIC;
 ALTER TABLE customer ALTER photo SET STORAGE EXTERNAL;
 INSERT INTO customer SELECT n, 'x', n % 6, 'm' || n, repeat(n::text, n % 50 / 49 * 3000)
 FROM generate_series(1, 600) n;
@@ -86,8 +87,13 @@ hold_move(by_region('region < 3', 'london', 'manchester'));
 on_both($london,
 	q{UPDATE customer SET region = 5 - region WHERE id < 30; INSERT INTO customer VALUES (601, 4)}
 );
+$london->sql('REVOKE SELECT ON customer FROM PUBLIC');
 is(end_move()->{messages},
 	'', 'a local table is written while it becomes global, without a notice');
+is( $manchester->sql(
+		q{SELECT has_table_privilege('public', 'customer', 'SELECT')}),
+	'f',
+	'and loses a privilege at every site');
 $london->sql(
 	q{SELECT ddb.distribute_by_parent('invoice', 'customer');
 	SELECT ddb.distribute_by_parent('line', 'invoice')});
@@ -197,6 +203,146 @@ SELECT ddb.distribute('product', ddb.fragment('costs', '{manchester}', columns =
 CREATE ROLE guest;
 SQL
 
+# The switch waits for the last of the writes.
+sub move_beside_writes
+{
+	my ($table, $change, $name, @writes) = @_;
+	my $last = pop @writes;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	hold_move($change);
+	on_both($manchester, $_) foreach @writes;
+	on_both($writer, "BEGIN; $last");
+	$keeper->sql('SELECT pg_advisory_unlock(1)');
+	$london->wait_until(
+		q{SELECT count(*) > 0 FROM ddb.blocking WHERE mode = 'AccessExclusiveLock'}
+	);
+	on_both($writer, 'COMMIT');
+	is($mover->finish->{messages}, '', "$name: rows move beside writers");
+	same_answer($london, "TABLE $table", "$name: the rows are right");
+	return is_sound($london, $table);
+}
+
+sub distribute_part
+{
+	my (@fragments) = @_;
+
+	return "SELECT ddb.distribute('part', "
+	  . join(', ', map { "ddb.fragment('f$_', $fragments[$_])" } 0 .. $#fragments)
+	  . ')';
+}
+
+on_both($london, <<'SQL');
+CREATE TABLE part (id int PRIMARY KEY, gone int, price int, code int, name text, UNIQUE (code, name));
+ALTER TABLE part DROP gone;
+CREATE INDEX ON part (gate(id)) WHERE id < 20;
+INSERT INTO part SELECT n, n % 100, n, 'p' || n FROM generate_series(1, 2500) n;
+SQL
+$london->sql(distribute_part(q{'{london,edinburgh}'}));
+
+my $round = 0;
+foreach my $case (
+	[
+		'split' => q{'{manchester}', columns => '{price,code}'},
+		q{'{edinburgh,london}', columns => '{name}'}
+	],
+	[
+		'a group moves' => q{'{manchester}', columns => '{price,code}'},
+		q{'{manchester,london}', columns => '{name}'}
+	],
+	[
+		'regrouped' => q{'{edinburgh}', 'price < 50'},
+		q{'{manchester,london}', columns => '{price}', replication => 'async'},
+		q{'{manchester}', columns => '{code,name}'}
+	],
+	[
+		'whole again' => q{'{manchester,london}', 'price < 30', replication => 'snapshot'},
+		q{'{london,manchester,edinburgh}', replication => 'snapshot'}
+	],
+	[ 'from snapshot' => q{'{edinburgh,manchester,london}', replication => 'async'} ],
+	[ 'from async' => q{'{london,manchester}'} ])
+{
+	my ($name, @fragments) = @$case;
+
+	$round++;
+	move_beside_writes(
+		'part', distribute_part(@fragments), $name,
+		"UPDATE part SET price = 99 - price WHERE id % 7 = $round",
+		"UPDATE part SET name = name || '+' WHERE id % 5 = 0",
+		"DELETE FROM part WHERE id % 50 = $round; INSERT INTO part VALUES (-$round, 1, 1, 'r$round')",
+		"UPDATE part SET price = (price + 40) % 100, name = name || '-' WHERE id % 14 = $round"
+	);
+	same_answer($edinburgh, q{INSERT INTO part VALUES (0, 1, 1, 'r1')},
+		"$name: a key that spans groups holds");
+}
+
+on_both($london, 'ALTER TABLE part DROP CONSTRAINT part_code_name_key');
+$london->sql(
+	distribute_part(q{'{london,manchester,edinburgh}', replication => 'merge'}));
+move_beside_writes(
+	'part',
+	distribute_part(
+		q{'{manchester,edinburgh}', 'id < 900'},
+		q{'{london}'}),
+	'from merge',
+	'UPDATE part SET price = 7 WHERE id % 9 = 0',
+	'UPDATE part SET code = 0 WHERE id % 8 = 0');
+
+on_both($london, <<'SQL');
+CREATE TABLE shop (id int PRIMARY KEY, region int) PARTITION BY RANGE (id);
+CREATE TABLE shop_low (region int, id int NOT NULL);
+ALTER TABLE shop ATTACH PARTITION shop_low FOR VALUES FROM (0) TO (50);
+CREATE TABLE shop_high PARTITION OF shop DEFAULT;
+CREATE TABLE sale (shop int REFERENCES shop);
+CREATE INDEX ON sale (gate(shop));
+INSERT INTO shop SELECT n, n % 4 FROM generate_series(1, 90) n;
+INSERT INTO sale SELECT id FROM shop;
+SQL
+$london->sql(q{SELECT ddb.distribute_by_parent('sale', 'shop')});
+move_beside_writes(
+	'sale',
+	q{SELECT ddb.distribute('shop', ddb.fragment('a', '{manchester}', 'region < 2'), ddb.fragment('b', '{edinburgh}'))},
+	'a partitioned parent',
+	'UPDATE shop SET region = 3 - region WHERE id % 3 = 0',
+	'UPDATE shop SET region = 3 - region WHERE id IN (1, 2)');
+
+# Such a table can have no shadow, and its rows are indexed as they arrive.
+$london->sql(<<'SQL');
+CREATE FUNCTION held(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+  'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN n; END';
+CREATE TABLE odd AS SELECT 1 AS n;
+CREATE INDEX ON odd (held(n), (odd.* IS NULL));
+SELECT ddb.distribute('odd', ddb.fragment('all', '{london}'));
+SQL
+hold_move(q{SELECT ddb.distribute('odd', ddb.fragment('all', '{manchester}'))});
+is($writer->sql('BEGIN; TABLE odd'), 1, 'reads go on while writers must wait');
+$writer->start('INSERT INTO odd VALUES (2); COMMIT');
+$edinburgh->wait_until('SELECT bool_or(NOT granted) FROM pg_locks');
+like(
+	end_move()->{messages},
+	qr/writes to table "odd" wait.*index on its whole row.*rows move again/s,
+	'notices say why, and that the move gives way to a reader that writes');
+is($writer->finish->{sqlstate}, '00000', 'which gets no error');
+is_stored(\@sites, 'odd', [ 0, 2, 0 ], 'and its row moves too');
+
+$manchester->sql(
+	q{CREATE TABLE large AS SELECT generate_series(1, 250000) AS n; ANALYZE large;
+	SELECT ddb.distribute('large', ddb.fragment('all', '{manchester}'))});
+$london->sql('SELECT ddb.reset_traffic()');
+like(
+	$london->attempt(
+		q{SELECT ddb.distribute('large', ddb.fragment('all', '{edinburgh}'))})
+	  ->{messages},
+	qr/NOTICE.*"large": switching, 250000 rows/,
+	'a large move sends notices');
+cmp_ok(
+	$london->sql('SELECT sum(bytes_sent + bytes_received) FROM ddb.traffic'),
+	'<', 250000, 'its rows do not pass through the calling site');
+is_stored(\@sites, 'large', [ 0, 0, 250000 ], 'but they arrive');
+is( $manchester->sql(q{SELECT count(*) FROM pg_stats WHERE tablename = 'large'}),
+	0, 'and leave no values in the statistics');
+$london->sql('DROP TABLE large, odd, part, sale, shop');
+
 my $hashed = q{SELECT string_agg(sites[1], ' ' ORDER BY name) FROM ddb.fragments
 	WHERE relation IN ('account'::regclass, 'entry'::regclass) GROUP BY relation};
 fails_with($london, 'BEGIN; SET LOCAL ROLE guest; SELECT ddb.rebalance(); END',
@@ -226,20 +372,5 @@ TABLE product;
 SELECT id, md5(photo) FROM customer;
 SQL
 is_sound($manchester, qw(customer account entry product));
-
-$manchester->sql(
-	q{CREATE TABLE odd AS SELECT 1 AS n; CREATE INDEX ON odd ((odd.* IS NULL));
-	SELECT ddb.distribute('odd', ddb.fragment('all', '{edinburgh}'))});
-is($manchester->sql('TABLE odd'),
-	1, 'a table that can have no shadow moves under the lock');
-
-$manchester->sql(
-	'CREATE TABLE large AS SELECT generate_series(1, 250000) AS n');
-like(
-	$manchester->attempt(
-		q{SELECT ddb.distribute('large', ddb.fragment('all', '{edinburgh}'))})
-	  ->{messages},
-	qr/NOTICE.*"large": switching, 250000 rows/,
-	'a large move sends notices');
 
 done_testing();
