@@ -27,6 +27,7 @@
 #include "transaction/fence.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -57,7 +58,6 @@ typedef struct LockErrand
 {
 	LockOrder	order;
 	int			patience;		/* in ms; 0 for no end */
-	bool		is_upgrade;		/* see upgrade_locks */
 	List	   *locks;
 
 	/* What to release before ORDER_OUTWAIT. */
@@ -118,9 +118,8 @@ wait_patiently(const LockErrand *errand, const WantedLock *lock)
 	ErrorData  *error = catch_call(wait_for_a_while, &waiting);
 
 	if (error != NULL &&
-		(errand->order == ORDER_OUTWAIT ||
-		 (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
-		  (error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED || errand->is_upgrade))))
+		(errand->order == ORDER_OUTWAIT || (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+											error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)))
 		ReThrowError(error);
 	return error == NULL;
 }
@@ -177,7 +176,6 @@ read_errand(Call *call, LockErrand *errand)
 
 	errand->order = (LockOrder) get_number(call->body, 1, ORDER_OUTWAIT + 1);
 	errand->patience = get_number(call->body, sizeof(int32), INT_MAX);
-	errand->is_upgrade = pq_getmsgbyte(call->body);
 	errand->gives_up_turn = pq_getmsgbyte(call->body);
 	held = get_number(call->body, sizeof(int32), INT_MAX);
 	while (buffer_has_more(call->body))
@@ -234,7 +232,6 @@ errand_request(const LockErrand *errand, int site)
 	request->role = AS_SUPERUSER;
 	pq_sendbyte(&request->body, errand->order);
 	pq_sendint32(&request->body, errand->patience);
-	pq_sendbyte(&request->body, errand->is_upgrade);
 	pq_sendbyte(&request->body, errand->gives_up_turn);
 	pq_sendint32(&request->body, errand->done[site]);
 	foreach(cell, errand->locks)
@@ -335,10 +332,10 @@ patience_for(int attempt, TimestampTz began_at)
 }
 
 static bool
-try_locks(List *locks, bool has_turn, bool is_upgrade, int attempt, TimestampTz began_at)
+try_locks(List *locks, bool has_turn, int attempt, TimestampTz began_at)
 {
 	SiteSet		sites = federation_require()->sites;
-	LockErrand	errand = {.locks = locks,.is_upgrade = is_upgrade,.patience = patience_for(attempt, began_at)};
+	LockErrand	errand = {.locks = locks,.patience = patience_for(attempt, began_at)};
 
 	if (locks == NIL ||
 		(run_errand(&errand, ORDER_CLAIM, sites) && run_errand(&errand, ORDER_SETTLE, sites)))
@@ -361,12 +358,13 @@ lock_with_turn(List *(*choose_locks) (void *), void *arg)
 
 	do
 		lock_federation();
-	while (!try_locks(choose_locks(arg), true, false, ++attempt, began_at));
+	while (!try_locks(choose_locks(arg), true, ++attempt, began_at));
 }
 
-static void
-keep_trying(void (*prepare) (void *), void *arg, List *locks, bool is_upgrade)
+void
+lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode)
 {
+	List	   *locks = want_locks(NIL, relids, mode);
 	TimestampTz began_at = 0;
 	int			attempt = 0;
 
@@ -377,25 +375,43 @@ keep_trying(void (*prepare) (void *), void *arg, List *locks, bool is_upgrade)
 			prepare(arg);
 		if (attempt == 0)
 			began_at = GetCurrentTimestamp();
-	} while (!try_locks(locks, false, is_upgrade, ++attempt, began_at));
-}
-
-void
-lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode)
-{
-	keep_trying(prepare, arg, want_locks(NIL, relids, mode), false);
-}
-
-void
-upgrade_locks(List *relids, LOCKMODE mode)
-{
-	keep_trying(NULL, NULL, want_locks(NIL, relids, mode), true);
+	} while (!try_locks(locks, false, ++attempt, began_at));
 }
 
 void
 lock_tables_everywhere(List *relids, LOCKMODE mode)
 {
 	lock_tables_after(NULL, NULL, relids, mode);
+}
+
+/* Left to the detection of deadlocks, the other transaction would be the one to fail. */
+static void
+require_none_kept_waiting(void *relids)
+{
+	List	   *names = NIL;
+	char	   *sql;
+	ListCell   *cell;
+
+	foreach(cell, (List *) relids)
+		names = lappend(names, quote_literal_cstr(qualified_relation_name(lfirst_oid(cell))));
+	sql = psprintf("SELECT FROM pg_locks JOIN pg_database d ON d.oid = database"
+				   " WHERE granted AND datname = current_database() AND relation = ANY (ARRAY[%s]::regclass[])"
+				   " AND pg_backend_pid() = ANY (pg_blocking_pids(pid)) LIMIT 1", join_strings(names, ", "));
+	foreach_site(site, federation_require()->sites)
+	{
+		if (site_sql(site, AS_SUPERUSER, SQL_READS, sql) != NIL)
+			ereport(ERROR,
+					errcode(ERRCODE_T_R_DEADLOCK_DETECTED),
+					errmsg("deadlock detected"),
+					errdetail("A transaction at site \"%s\" uses a table that this one needs, and waits for this one.",
+							  site_name(site)));
+	}
+}
+
+void
+upgrade_locks(List *relids, LOCKMODE mode)
+{
+	lock_tables_after(require_none_kept_waiting, relids, relids, mode);
 }
 
 void

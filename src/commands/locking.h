@@ -31,7 +31,7 @@ extern void lock_tables_everywhere(List *relids, LOCKMODE mode);
 /* The same, but the function is called before each attempt. */
 extern void lock_tables_after(void (*prepare) (void *), void *arg, List *relids, LOCKMODE mode);
 
-/* The same for one that keeps writers waiting already.  It raises a deadlock at once, before they do. */
+/* The same for one that keeps writers waiting already.  It raises 40P01 if one of those is in its way. */
 extern void upgrade_locks(List *relids, LOCKMODE mode);
 
 /* These go to one site after another, in the same order everywhere. */

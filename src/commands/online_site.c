@@ -80,7 +80,13 @@ begin_pass(Call *call)
 	current->before = current->now;
 	current->now = RegisterSnapshotOnOwner(call_snapshot(call), CurTransactionResourceOwner);
 	foreach(cell, current->relocations)
-		((Relocation *) lfirst(cell))->parents_moved = false;
+	{
+		Relocation *relocation = lfirst(cell);
+
+		bms_free(relocation->suspect_blocks);
+		relocation->suspect_blocks = NULL;
+		relocation->all_are_suspect = false;
+	}
 }
 
 static Relocation *

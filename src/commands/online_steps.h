@@ -54,8 +54,10 @@ typedef struct Relocation
 {
 	Transfer	transfer;
 	Shadow	   *shadow;			/* NULL if this site keeps what it has */
-	bool		parents_moved;	/* in this pass, so unchanged rows may have
-								 * too */
+
+	/* Where unchanged rows may have moved with their parents, in this pass. */
+	Bitmapset  *suspect_blocks;
+	bool		all_are_suspect;
 } Relocation;
 
 typedef struct SiteMove

@@ -34,6 +34,7 @@ typedef struct Follower
 	KeyReader	key;
 	KeySearch  *parents;
 	HomeFinder	homes;			/* of those */
+	KeySearch  *children;		/* NULL if it has no index for that */
 	TupleConversionMap *map;	/* from the swept partition's rows, or NULL */
 	TupleTableSlot *converted;
 } Follower;
@@ -124,6 +125,25 @@ keep_row(Sweep *sweep)
 	shadow_insert(sweep->writer, &sweep->row->tts_tid);
 }
 
+static void
+suspect_children(Follower *follower)
+{
+	Relocation *relocation = follower->relocation;
+
+	relocation->all_are_suspect = follower->children == NULL;
+	if (relocation->all_are_suspect)
+		return;
+	key_search_start(follower->children, follower->key.values, follower->key.isnull);
+	while (key_search_next(follower->children))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(relocation));
+
+		relocation->suspect_blocks = bms_add_member(relocation->suspect_blocks,
+													(int) ItemPointerGetBlockNumber(&follower->children->row->tts_tid));
+		MemoryContextSwitchTo(caller);
+	}
+}
+
 /* If its key has passed to a row with another home, its children must go there too. */
 static void
 warn_followers(Sweep *sweep, int home)
@@ -135,19 +155,18 @@ warn_followers(Sweep *sweep, int home)
 		Follower   *follower = lfirst(cell);
 		TupleTableSlot *row = sweep->row;
 		MemoryContext caller;
-		bool		found;
 
 		if (follower->map != NULL)
 			row = execute_attr_map_slot(follower->map->attrMap, row, follower->converted);
-		if (follower->relocation->parents_moved || key_read(&follower->key, row) > 0)
+		if (follower->relocation->all_are_suspect || key_read(&follower->key, row) > 0)
 			continue;
 
 		/* The index scan allocates what it keeps as it goes. */
 		caller = MemoryContextSwitchTo(sweep->context);
 		key_search_start(follower->parents, follower->key.values, follower->key.isnull);
-		found = key_search_next(follower->parents);
+		if (key_search_next(follower->parents) && home_of_row(&follower->homes, follower->parents->row) != home)
+			suspect_children(follower);
 		MemoryContextSwitchTo(caller);
-		follower->relocation->parents_moved = found && home_of_row(&follower->homes, follower->parents->row) != home;
 	}
 }
 
@@ -201,12 +220,22 @@ sweep_version(Sweep *sweep, Version *version, Buffer buffer)
 	MemoryContextReset(sweep->row_context);
 }
 
+static bool
+is_suspect(const Sweep *sweep, BlockNumber block)
+{
+	const Relocation *relocation = sweep->relocation;
+
+	return relocation->all_are_suspect ||
+		(relocation->suspect_blocks != NULL && bms_is_member((int) block, relocation->suspect_blocks));
+}
+
 /* Those that may call for a change.  They stay in place while the buffer is pinned. */
 static int
 find_versions(const Sweep *sweep, Buffer buffer, Version *versions)
 {
 	Page		page = BufferGetPage(buffer);
 	BlockNumber block = BufferGetBlockNumber(buffer);
+	bool		takes_unchanged = is_suspect(sweep, block);
 	int			count = 0;
 	OffsetNumber last;
 
@@ -226,7 +255,7 @@ find_versions(const Sweep *sweep, Buffer buffer, Version *versions)
 		version->was_visible = sweep->move->before != NULL &&
 			HeapTupleSatisfiesVisibility(&version->tuple, sweep->move->before, buffer);
 		version->is_visible = HeapTupleSatisfiesVisibility(&version->tuple, sweep->move->now, buffer);
-		if (version->was_visible != version->is_visible || (version->is_visible && sweep->relocation->parents_moved))
+		if (version->was_visible != version->is_visible || (version->is_visible && takes_unchanged))
 			count++;
 	}
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
@@ -239,7 +268,6 @@ sweep_blocks(Sweep *sweep, BlockNumber block)
 {
 	BlockNumber nblocks = RelationGetNumberOfBlocks(sweep->rel);
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
-	bool		may_skip = sweep->move->before != NULL && !sweep->relocation->parents_moved;
 	Buffer		map = InvalidBuffer;
 	Version		versions[MaxHeapTuplesPerPage];
 
@@ -249,7 +277,7 @@ sweep_blocks(Sweep *sweep, BlockNumber block)
 		int			count;
 
 		CHECK_FOR_INTERRUPTS();
-		if (may_skip && VM_ALL_VISIBLE(sweep->rel, block, &map))
+		if (sweep->move->before != NULL && !is_suspect(sweep, block) && VM_ALL_VISIBLE(sweep->rel, block, &map))
 			continue;
 		buffer = ReadBufferExtended(sweep->rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 		count = find_versions(sweep, buffer, versions);
@@ -270,21 +298,32 @@ begin_followers(Sweep *sweep)
 	foreach(cell, sweep->move->before ? sweep->move->relocations : NIL)
 	{
 		GlobalTable *child = table_require(((Relocation *) lfirst(cell))->transfer.target);
-		const KeyColumns *key;
+		const ForeignKey *key;
 		Follower   *follower;
 
 		if (!child->follows_parent || !list_member_oid(child->parent->leaves, sweep->new->relid))
 			continue;
-		key = &table_parent_key(child)->parent;
+		key = table_parent_key(child);
 		follower = palloc(sizeof(Follower));
 		follower->relocation = lfirst(cell);
-		key_reader_init(&follower->key, key);
-		follower->parents = key_search_begin(key, key->operand_types, sweep->move->now);
+		key_reader_init(&follower->key, &key->parent);
+		follower->parents = key_search_begin(&key->parent, key->parent.operand_types, sweep->move->now);
+		follower->children = !OidIsValid(key->child.index) ? NULL :
+			key_search_begin(&key->child, key->parent.operand_types, sweep->move->now);
 		home_finder_init(&follower->homes, child->parent, sweep->move->now);
 		follower->map = convert_tuples_by_name(sweep->new->desc, child->parent->desc);
 		follower->converted = empty_row(child->parent);
 		sweep->followers = lappend(sweep->followers, follower);
 	}
+}
+
+static void
+end_follower(Follower *follower)
+{
+	key_search_end(follower->parents);
+	home_finder_end(&follower->homes);
+	if (follower->children != NULL)
+		key_search_end(follower->children);
 }
 
 static void
@@ -338,10 +377,7 @@ sweep_table(const SiteMove *move, Relocation *relocation, BlockNumber block, Par
 	if (sweep.reshaper != NULL)
 		reshaper_end(sweep.reshaper);
 	foreach(cell, sweep.followers)
-	{
-		key_search_end(((Follower *) lfirst(cell))->parents);
-		home_finder_end(&((Follower *) lfirst(cell))->homes);
-	}
+		end_follower(lfirst(cell));
 	viewpoint_end(&sweep.before);
 	viewpoint_end(&sweep.now);
 	ExecDropSingleTupleTableSlot(sweep.row);

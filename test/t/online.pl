@@ -23,6 +23,7 @@ END $$;
 CREATE TABLE customer (id int PRIMARY KEY, gone text, region int, mail text UNIQUE, photo text);
 CREATE INDEX ON customer (gate(id)) WHERE id < 20;
 CREATE TABLE invoice (id serial PRIMARY KEY, customer int REFERENCES customer ON DELETE CASCADE);
+CREATE INDEX ON invoice (customer);
 CREATE TABLE line (invoice int REFERENCES invoice ON DELETE CASCADE, amount int);
 GRANT SELECT ON customer TO PUBLIC;
 ALTER TABLE customer ALTER photo SET STORAGE EXTERNAL;
@@ -165,9 +166,7 @@ on_both($writer,
 	'BEGIN; UPDATE customer SET region = region + 1 WHERE id % 12 IN (0, 1, 9)'
 );
 $keeper->sql('SELECT pg_advisory_unlock(1)');
-$london->wait_until(
-	q{SELECT count(*) > 0 FROM ddb.blocking WHERE mode = 'AccessExclusiveLock'}
-);
+$london->wait_until('SELECT count(*) > 0 FROM ddb.blocking');
 on_both($writer, 'INSERT INTO line VALUES (20, 5); COMMIT');
 is($mover->finish->{sqlstate},
 	'00000', 'rows move while they are read and written');
@@ -214,9 +213,7 @@ sub move_beside_writes
 	on_both($manchester, $_) foreach @writes;
 	on_both($writer, "BEGIN; $last");
 	$keeper->sql('SELECT pg_advisory_unlock(1)');
-	$london->wait_until(
-		q{SELECT count(*) > 0 FROM ddb.blocking WHERE mode = 'AccessExclusiveLock'}
-	);
+	$london->wait_until('SELECT count(*) > 0 FROM ddb.blocking');
 	on_both($writer, 'COMMIT');
 	is($mover->finish->{messages}, '', "$name: rows move beside writers");
 	same_answer($london, "TABLE $table", "$name: the rows are right");
