@@ -108,7 +108,6 @@ extern Cut	cut_before(Ordering *order, Datum value, bool isnull);
 extern Span span_of_value(Ordering *order, Cut cut);
 extern Datum value_at_cut(Ordering *order, Cut cut);
 extern uint64 span_size(Ordering *order, const Span *span);
-extern bool is_integer_type(Oid type);
 extern bool conversion_init(Conversion *conversion, Ordering *order, Oid family,
 							Oid left_type, Oid right_type);
 extern Span span_equal_to(Ordering *order, Conversion *conversion, Datum operand);
@@ -174,6 +173,7 @@ typedef struct Dimension
 } Dimension;
 
 extern Bitmapset *columns_used_by(Expr *expr);
+extern bool same_expression(Expr *of_dimension, Expr *expr);
 extern Dimension *dimension_find(PredicateSet *set, Expr *expr, Oid collation);
 extern Dimension *dimension_add(PredicateSet *set, Expr *expr, Oid collation);
 
@@ -204,6 +204,10 @@ extern bool boxes_overlap(const Box *a, const Box *b);
 extern List *unite_boxes(List *boxes);
 extern List *intersect_unions(List *unions, bool *exact);
 extern bool boxes_cover(List *boxes, Box *box);
+
+/* prefix.c: the Sides that hold every row for which a LIKE or starts_with is true */
+
+extern List *sides_by_prefix(PredicateSet *set, Expr *expr);
 
 /* condition.c: boolean expressions, with NOT and NULL resolved */
 
