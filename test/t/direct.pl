@@ -239,7 +239,9 @@ same_answer(session_with('direct'), $routed, 'a routed input falls back too');
 $london->sql(
 	q{BEGIN; SET LOCAL ddb.online_threshold = 0;
 	SELECT ddb.distribute('driver', ddb.fragment('a', '{edinburgh}'))});
-same_answer($london, 'SELECT count(*), sum(van), max(name) FROM driver',
+same_answer(
+	$london,
+	'SELECT count(*), sum(van), max(name) FROM driver',
 	'and so does a change of layout');
 $london->sql('ROLLBACK');
 nothing_is_left('after a fallback');

@@ -225,7 +225,8 @@ sub distribute_part
 	my (@fragments) = @_;
 
 	return "SELECT ddb.distribute('part', "
-	  . join(', ', map { "ddb.fragment('f$_', $fragments[$_])" } 0 .. $#fragments)
+	  . join(', ',
+		map { "ddb.fragment('f$_', $fragments[$_])" } 0 .. $#fragments)
 	  . ')';
 }
 
@@ -253,34 +254,41 @@ foreach my $case (
 		q{'{manchester}', columns => '{code,name}'}
 	],
 	[
-		'whole again' => q{'{manchester,london}', 'price < 30', replication => 'snapshot'},
+		'whole again' =>
+		  q{'{manchester,london}', 'price < 30', replication => 'snapshot'},
 		q{'{london,manchester,edinburgh}', replication => 'snapshot'}
 	],
-	[ 'from snapshot' => q{'{edinburgh,manchester,london}', replication => 'async'} ],
+	[
+		'from snapshot' =>
+		  q{'{edinburgh,manchester,london}', replication => 'async'}
+	],
 	[ 'from async' => q{'{london,manchester}'} ])
 {
 	my ($name, @fragments) = @$case;
 
 	$round++;
 	move_beside_writes(
-		'part', distribute_part(@fragments), $name,
+		'part',
+		distribute_part(@fragments),
+		$name,
 		"UPDATE part SET price = 99 - price WHERE id % 7 = $round",
 		"UPDATE part SET name = name || '+' WHERE id % 5 = 0",
 		"DELETE FROM part WHERE id % 50 = $round; INSERT INTO part VALUES (-$round, 1, 1, 'r$round')",
 		"UPDATE part SET price = (price + 40) % 100, name = name || '-' WHERE id % 14 = $round"
 	);
-	same_answer($edinburgh, q{INSERT INTO part VALUES (0, 1, 1, 'r1')},
+	same_answer(
+		$edinburgh,
+		q{INSERT INTO part VALUES (0, 1, 1, 'r1')},
 		"$name: a key that spans groups holds");
 }
 
 on_both($london, 'ALTER TABLE part DROP CONSTRAINT part_code_name_key');
 $london->sql(
-	distribute_part(q{'{london,manchester,edinburgh}', replication => 'merge'}));
+	distribute_part(q{'{london,manchester,edinburgh}', replication => 'merge'})
+);
 move_beside_writes(
 	'part',
-	distribute_part(
-		q{'{manchester,edinburgh}', 'id < 900'},
-		q{'{london}'}),
+	distribute_part(q{'{manchester,edinburgh}', 'id < 900'}, q{'{london}'}),
 	'from merge',
 	'UPDATE part SET price = 7 WHERE id % 9 = 0',
 	'UPDATE part SET code = 0 WHERE id % 8 = 0');
@@ -332,12 +340,13 @@ like(
 	  ->{messages},
 	qr/NOTICE.*"large": switching, 250000 rows/,
 	'a large move sends notices');
-cmp_ok(
-	$london->sql('SELECT sum(bytes_sent + bytes_received) FROM ddb.traffic'),
+cmp_ok($london->sql('SELECT sum(bytes_sent + bytes_received) FROM ddb.traffic'),
 	'<', 250000, 'its rows do not pass through the calling site');
 is_stored(\@sites, 'large', [ 0, 0, 250000 ], 'but they arrive');
-is( $manchester->sql(q{SELECT count(*) FROM pg_stats WHERE tablename = 'large'}),
-	0, 'and leave no values in the statistics');
+is( $manchester->sql(
+		q{SELECT count(*) FROM pg_stats WHERE tablename = 'large'}),
+	0,
+	'and leave no values in the statistics');
 $london->sql('DROP TABLE large, odd, part, sale, shop');
 
 my $hashed = q{SELECT string_agg(sites[1], ' ' ORDER BY name) FROM ddb.fragments

@@ -66,10 +66,9 @@ sub _run_sampled
 	$session->start("SET client_min_messages = warning; $sql");
 	until ($session->is_ready)
 	{
-		$peak = max(
-			$peak,
+		$peak = max($peak,
 			map { private_megabytes($_->[0]) }
-			  map { $_->sql('SELECT pid FROM pg_stat_activity') } @clients);
+			map { $_->sql('SELECT pid FROM pg_stat_activity') } @clients);
 		sleep 0.02;
 	}
 	my $seconds = time - $start;
@@ -84,7 +83,8 @@ sub _measure
 {
 	my ($label, $fragments) = @_;
 	my $writer =
-	  _start_client('writer', $sites[1], 'UPDATE moved SET amount = amount + 1');
+	  _start_client('writer', $sites[1],
+		'UPDATE moved SET amount = amount + 1');
 	my $reader = _start_client('reader', $sites[0], 'SELECT * FROM moved');
 	my ($seconds, $peak) =
 	  eval { _run_sampled("SELECT ddb.distribute('moved', $fragments)") };
@@ -121,8 +121,10 @@ autovacuum = off
 		SELECT ddb.distribute('moved', ddb.fragment('all', '{manchester}'));
 		VACUUM ANALYZE moved");
 
-	heading("Moving $rows rows, seconds",
-		'in all', 'writer', 'reader', 'peak MB', 'target');
+	heading(
+		"Moving $rows rows, seconds", 'in all',
+		'writer', 'reader',
+		'peak MB', 'target');
 	foreach my $case (
 		pairs
 		'to another site' => q{ddb.fragment('all', '{edinburgh}')},
@@ -139,7 +141,10 @@ autovacuum = off
 			$sites[0]->sql(
 				q{SELECT count(*), sum(id), sum(amount) FROM moved
 				WHERE note = 'note on row ' || id}),
-			join '|', $rows, $rows * ($rows + 1) / 2, $writes);
+			join '|',
+			$rows,
+			$rows * ($rows + 1) / 2,
+			$writes);
 	}
 	$_->stop foreach @sites;
 	return;
