@@ -27,6 +27,7 @@
 #include "transaction/fence.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -381,6 +382,36 @@ void
 lock_tables_everywhere(List *relids, LOCKMODE mode)
 {
 	lock_tables_after(NULL, NULL, relids, mode);
+}
+
+/* Left to the detection of deadlocks, the other transaction would be the one to fail. */
+static void
+require_none_kept_waiting(void *relids)
+{
+	List	   *names = NIL;
+	char	   *sql;
+	ListCell   *cell;
+
+	foreach(cell, (List *) relids)
+		names = lappend(names, quote_literal_cstr(qualified_relation_name(lfirst_oid(cell))));
+	sql = psprintf("SELECT FROM pg_locks JOIN pg_database d ON d.oid = database"
+				   " WHERE granted AND datname = current_database() AND relation = ANY (ARRAY[%s]::regclass[])"
+				   " AND pg_backend_pid() = ANY (pg_blocking_pids(pid)) LIMIT 1", join_strings(names, ", "));
+	foreach_site(site, federation_require()->sites)
+	{
+		if (site_sql(site, AS_SUPERUSER, SQL_READS, sql) != NIL)
+			ereport(ERROR,
+					errcode(ERRCODE_T_R_DEADLOCK_DETECTED),
+					errmsg("deadlock detected"),
+					errdetail("A transaction at site \"%s\" uses a table that this one needs, and waits for this one.",
+							  site_name(site)));
+	}
+}
+
+void
+upgrade_locks(List *relids, LOCKMODE mode)
+{
+	lock_tables_after(require_none_kept_waiting, relids, relids, mode);
 }
 
 void
