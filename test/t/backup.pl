@@ -26,6 +26,10 @@ GRANT SELECT ON shelf TO reader;
 ALTER TABLE review ADD remark text CHECK (remark <> '');
 CREATE FUNCTION fee() RETURNS int RETURN 1;
 CREATE FUNCTION fine() RETURNS int RETURN 2;
+CREATE TABLE draft (id serial PRIMARY KEY, genre text REFERENCES genre);
+CREATE TABLE card (id int PRIMARY KEY, front text, back text);
+INSERT INTO card VALUES (1, 'front', 'back');
+SELECT ddb.distribute('card', ddb.fragment('all', '{manchester}'));
 CREATE DATABASE supplier;
 SQL
 $london->session(dbname => 'supplier')->sql('CREATE TABLE stock (id int)');
@@ -140,6 +144,10 @@ ALTER TABLE book DROP CONSTRAINT book_genre_fkey;
 CREATE OR REPLACE VIEW busy AS SELECT author, count(*), sum(weeks) FROM book JOIN loan ON book = id GROUP BY 1;
 CREATE OR REPLACE FUNCTION fee() RETURNS int RETURN 5;
 DROP FUNCTION fine;
+DROP TABLE draft;
+ALTER TABLE review ALTER stars TYPE bigint;
+SELECT ddb.distribute('card', ddb.fragment('front', '{london}', columns => '{front}'),
+	ddb.fragment('back', '{manchester}', columns => '{back}'));
 CREATE TABLE prize (id serial PRIMARY KEY, binding binding, genre text REFERENCES genre);
 INSERT INTO prize (binding, genre) VALUES ('spiral', 'verse');
 SELECT ddb.replicate('prize');
@@ -172,19 +180,29 @@ $manchester->session(dbname => 'second')
 my $second = $manchester->session(dbname => 'second');
 move($second, 'manchester', $manchester->conninfo('second'));
 $second->sql('GRANT reader TO guest');
-fails_with(
-	$second,
-	'SELECT ddb.rejoin()',
-	'55000',
-	qr/changes => \$\$ALTER TABLE public\.author RENAME name TO surname/,
-	'rejoining does not guess what became of a column');
-my $rename = 'ALTER TABLE author RENAME name TO surname';
-fails_with($second, "SELECT ddb.rejoin(changes => '$rename')",
+
+# Each refusal's hint is followed, until none is left.
+my ($attempt, @changes);
+foreach (1 .. 4)
+{
+	$attempt = $second->attempt(
+		"SELECT ddb.rejoin(changes => nullif('${\ join ';', @changes}', ''))");
+	push @changes, $attempt->{messages} =~ /changes => \$\$(.*)\$\$/;
+}
+like(
+	join("\n", sort @changes),
+	qr/RENAME name TO surname\n.*TYPE bigint\nCREATE TABLE saved.*\nDROP TABLE public.draft/,
+	'rejoining does not guess what became of stored values'
+) or diag $attempt->{messages};
+my $changes = join ';', @changes;
+fails_with($second, "SELECT ddb.rejoin(changes => '$changes')",
 	'23505', qr/\(surname\)=\(17\)/,
 	'nor does it bring back a key that is taken');
 $second->sql(
-	"SELECT ddb.rejoin(changes => \$\$$rename; UPDATE author SET surname = 'old' WHERE id = 17\$\$)"
+	"SELECT ddb.rejoin(changes => \$\$$changes; UPDATE author SET surname = 'old' WHERE id = 17\$\$)"
 );
+is($second->sql('TRUNCATE card; INSERT INTO card TABLE saved; TABLE card'),
+	'1|front|back', 'the rows of a table that was split can be put back');
 is($second->sql('SELECT * FROM ddb.doctor()'), '', 'the schemas are alike');
 is( $second->sql(
 		q{INSERT INTO prize (genre) VALUES ('verse'); 
