@@ -26,6 +26,7 @@
 #include "executor/current_row.h"
 #include "executor/generated_keys.h"
 #include "executor/legs.h"
+#include "executor/part_stamps.h"
 #include "executor/probe.h"
 #include "executor/relay.h"
 #include "executor/route.h"
@@ -159,6 +160,7 @@ start_executor(void)
 	row_lock_init();
 	current_row_init();
 	apply_init();
+	part_stamps_init();
 	probe_site_init();
 	generated_keys_init();
 	deferral_init();

@@ -12,6 +12,7 @@
 #include "catalog/store.h"
 #include "commands/defrem.h"
 #include "compat.h"
+#include "rewrite/rewriteManip.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
@@ -86,6 +87,65 @@ column_groups_attach(Oid relid, List *groups)
 		recordDependencyOn(&group, &whole, DEPENDENCY_AUTO);
 	}
 	forget_statistics(relid);
+}
+
+Bitmapset *
+merged_columns(const GlobalTable *table)
+{
+	Bitmapset  *columns = NULL;
+	ListCell   *cell;
+
+	foreach(cell, table->groups)
+	{
+		if (group_is_merged(lfirst(cell)))
+			columns = bms_add_members(columns, ((ColumnGroup *) lfirst(cell))->columns);
+	}
+	return bms_difference(columns, split_key_columns(table));
+}
+
+Oid
+split_table_of(Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, layout_require(relid).method == LAYOUT_GROUP ? global_table_oids() : NIL)
+	{
+		if (list_member_oid(layout_require(lfirst_oid(cell)).groups, relid))
+			return lfirst_oid(cell);
+	}
+	return InvalidOid;
+}
+
+ColumnGroup *
+group_stored_in(const GlobalTable *table, Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, table->groups)
+	{
+		if (((ColumnGroup *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+ColumnGroup *
+group_of_table(GlobalTable *table)
+{
+	if (table->layout.method == LAYOUT_GROUP && !OidIsValid(table->split_relid))
+		table->split_relid = split_table_of(table->relid);
+	if (!OidIsValid(table->split_relid))
+		return NULL;
+	LockRelationOid(table->split_relid, AccessShareLock);
+	return group_stored_in(table_require(table->split_relid), table->relid);
+}
+
+Node *
+expression_in_group(const ColumnGroup *group, Node *expr)
+{
+	bool		has_whole_row;
+
+	return map_variable_attnos(expr, 1, 0, group->places, InvalidOid, &has_whole_row);
 }
 
 GlobalTable *

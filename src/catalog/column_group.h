@@ -49,6 +49,15 @@ split_key_columns(const GlobalTable *table)
 	return bms_intersect(first_group(table)->columns, ((ColumnGroup *) lsecond(table->groups))->columns);
 }
 
+static inline bool
+group_is_merged(const ColumnGroup *group)
+{
+	return group->rows->modes & MODE_BIT(REPLICATE_MERGE);
+}
+
+/* Those of its groups that are, without the key. */
+extern Bitmapset *merged_columns(const GlobalTable *table);
+
 /* Cheap. */
 extern bool any_table_is_split(void);
 
@@ -56,6 +65,16 @@ extern ColumnGroup *column_group_load(Oid relid, GlobalTable *rows);
 
 /* What follows, at this site, from storing a layout with these groups. */
 extern void column_groups_attach(Oid relid, List *groups);
+
+/* The split table that a group's table belongs to; InvalidOid for any other.  It takes no lock. */
+extern Oid	split_table_of(Oid relid);
+
+/* The group that the table stores, or NULL.  It locks the split table. */
+extern ColumnGroup *group_of_table(GlobalTable *table);
+extern ColumnGroup *group_stored_in(const GlobalTable *table, Oid relid);
+
+/* The same expression over the group's table, which must have its columns. */
+extern Node *expression_in_group(const ColumnGroup *group, Node *expr);
 
 /* Locks it in "mode". */
 extern GlobalTable *group_table(const ColumnGroup *group, LOCKMODE mode);

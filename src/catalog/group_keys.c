@@ -14,16 +14,13 @@
 #include "compat.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 static Node *
 translate(const ColumnGroup *group, List *exprs)
 {
-	bool		has_whole_row;
-
-	return map_variable_attnos((Node *) exprs, 1, 0, group->places, InvalidOid, &has_whole_row);
+	return expression_in_group(group, (Node *) exprs);
 }
 
 static KeyColumns *

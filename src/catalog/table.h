@@ -114,6 +114,7 @@ typedef struct GlobalTable
 	bool		follows_parent; /* only the parent row tells a row's home */
 
 	List	   *groups;			/* ColumnGroups, if it is split */
+	Oid			split_relid;	/* see group_of_table */
 
 	bool		is_partitioned;
 	List	   *leaves;			/* OIDs of the tables that store its rows */

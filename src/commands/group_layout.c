@@ -116,6 +116,39 @@ require_group_in(List *groups, const Fragment *fragment)
 	return NULL;
 }
 
+static bool
+has_merged_fragment(const NewGroup *group)
+{
+	ListCell   *cell;
+
+	foreach(cell, group->fragments)
+	{
+		if (((Fragment *) lfirst(cell))->replication == REPLICATE_MERGE &&
+			list_length(((Fragment *) lfirst(cell))->sites) > 1)
+			return true;
+	}
+	return false;
+}
+
+/* It is where rows are locked and referred to, which works across sites only if it is not merged. */
+static NewGroup *
+choose_first_group(List *groups, List *fragments)
+{
+	ListCell   *fragment;
+	ListCell   *cell;
+
+	foreach(fragment, fragments)
+	{
+		foreach(cell, groups)
+		{
+			if (list_member_ptr(((NewGroup *) lfirst(cell))->fragments, lfirst(fragment)) &&
+				!has_merged_fragment(lfirst(cell)))
+				return lfirst(cell);
+		}
+	}
+	return require_group_in(groups, linitial(fragments));
+}
+
 void
 plan_groups(LayoutChange *change, Relation rel, List *columns)
 {
@@ -139,7 +172,7 @@ plan_groups(LayoutChange *change, Relation rel, List *columns)
 		return;
 
 	check_can_split(rel);
-	group = require_group_in(groups, linitial(change->layout.fragments));
+	group = choose_first_group(groups, change->layout.fragments);
 	change->new_groups = lcons(group, list_delete_ptr(groups, group));
 	change->layout.method = LAYOUT_SPLIT;
 }

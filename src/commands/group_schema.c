@@ -14,6 +14,7 @@
 #include "catalog/session.h"
 #include "commands/group_schema.h"
 #include "commands/local_sql.h"
+#include "commands/replicas.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_collate.h"
@@ -300,6 +301,9 @@ fill_column(Oid relid, const ColumnGroup *group, const char *column, Node *value
 					 qualified_relation_name(relid), group_same_key_sql(group, "part", "whole"));
 	role_restore(role);
 	table_close(rel, NoLock);
+
+	/* Every copy must have the values before a constraint is put on them. */
+	settle_copies(list_make1_oid(relid), MODES_NOT_SYNC);
 }
 
 /* What the rows that were there are to have in a new column; NULL for nulls. */

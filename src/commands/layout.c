@@ -18,6 +18,7 @@
 #include "commands/dry_run.h"
 #include "commands/duplicates.h"
 #include "commands/group_layout.h"
+#include "commands/group_remnants.h"
 #include "commands/group_schema.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
@@ -627,6 +628,49 @@ layout_change(LayoutChange *change, List *tied)
 	layouts_change(list_make1(change), tied);
 }
 
+static LayoutChange *
+with_primary(Oid relid, int site)
+{
+	LayoutChange *change = current_layout(relid);
+	ListCell   *cell;
+
+	foreach(cell, change->layout.fragments)
+	{
+		Fragment   *fragment = lfirst(cell);
+
+		if (list_member_int(fragment->sites, site))
+			fragment->sites = lcons_int(site, list_delete_int(fragment->sites, site));
+	}
+	change->moves_rows = true;
+	return change;
+}
+
+/* A split table keeps its groups' tables, whose rows are where they belong already. */
+void
+layout_promote(Oid relid, int site, List *tied)
+{
+	List	   *relids = lcons_oid(relid, layout_require(relid).groups);
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	if (list_length(relids) == 1)
+	{
+		layout_change(with_primary(relid, site), tied);
+		return;
+	}
+	lock_tables_everywhere(list_concat_unique_oid(list_copy(tied), relids), AccessExclusiveLock);
+	settle_copies(relids, MODES_NOT_SYNC);
+	foreach(cell, relids)
+	{
+		Relation	rel = table_open(lfirst_oid(cell), NoLock);
+
+		CheckTableNotInUse(rel, "change the layout of");
+		table_close(rel, NoLock);
+		changes = lappend(changes, with_primary(lfirst_oid(cell), site));
+	}
+	store_layouts(changes, federation_require()->sites, STORE_LOCKED);
+}
+
 void
 layout_tie_tables(Oid relid)
 {
@@ -712,6 +756,7 @@ layouts_remove_site(int site, const char *name)
 	bool		is_gone = !SITE_IN(site, federation_require()->sites);
 	List	   *changes = NIL;
 	List	   *relids = NIL;
+	List	   *torn = NIL;
 	ListCell   *cell;
 
 	foreach(cell, global_table_oids())
@@ -720,6 +765,7 @@ layouts_remove_site(int site, const char *name)
 
 		if (is_gone)
 		{
+			torn = loss_leaves_remnants(&change->layout, site) ? lappend_oid(torn, change->relid) : torn;
 			report_losses(change->relid, &change->layout, site, name);
 			choose_successors(&change->layout, site);
 		}
@@ -733,4 +779,6 @@ layouts_remove_site(int site, const char *name)
 	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), STORE_LOCKED);
 	if (is_gone)
 		(void) copy_from_firsts(storing_family(relids, MODES_NOT_SYNC), MODES_NOT_SYNC);
+	foreach(cell, torn)
+		drop_remnants(lfirst_oid(cell));
 }

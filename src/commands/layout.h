@@ -59,6 +59,9 @@ extern List *layout_lock_online(List *relids);
 extern void layout_change(LayoutChange *change, List *tied);
 extern void layouts_change(List *wanted, List *tied);
 
+/* Make the site the primary of the table's fragments that it has a copy of. */
+extern void layout_promote(Oid relid, int site, List *tied);
+
 /* Make global the tables that are tied to this one: where they are, or as partitions. */
 extern void layout_tie_tables(Oid relid);
 

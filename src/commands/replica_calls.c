@@ -224,24 +224,17 @@ ddb_promote(PG_FUNCTION_ARGS)
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	GlobalTable *table = table_require(relid);
-	LayoutChange *change = make_layout_change(relid, table->layout.method, layout_require(relid).fragments);
 	int			site = holder_argument(fcinfo, 1, table);
-	ListCell   *cell;
 
 	require_not_null(site == NO_SITE, "site");
-	if (table->parent != NULL || table->groups != NIL)
+	while (table->parent != NULL)
+		table = table->parent;
+	if (table->relid != relid)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot promote a copy of table \"%s\" by itself", get_rel_name(relid)),
-				errhint(table->parent ? "Promote that of the table that it is derived from." :
-						"Call ddb.distribute() with the new primary first."));
-	foreach(cell, change->layout.fragments)
-	{
-		Fragment   *fragment = lfirst(cell);
-
-		if (list_member_int(fragment->sites, site))
-			fragment->sites = lcons_int(site, list_delete_int(fragment->sites, site));
-	}
-	layout_change(change, tied);
+				errdetail("Its rows are stored with those of table \"%s\".", get_rel_name(table->relid)),
+				errhint("Promote that table, and all that are derived from it follow."));
+	layout_promote(relid, site, tied);
 	PG_RETURN_VOID();
 }

@@ -153,7 +153,7 @@ copies_after_change(Node *statement, List *relids)
 		GlobalTable *table = table_require(lfirst_oid(cell));
 
 		if (table->modes & MODE_BIT(REPLICATE_MERGE))
-			emptied = list_concat_unique_oid(emptied, table->leaves);
+			emptied = list_concat_unique_oid(emptied, table->groups ? table->layout.groups : table->leaves);
 	}
 	forget_changes(emptied);
 	check_replication_rules();

@@ -4,11 +4,13 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/placement.h"
 #include "commands/replicas.h"
 #include "compat.h"
 #include "replication/policy.h"
+#include "rewrite/rewriteHandler.h"
 #include "transaction/attempt.h"
 #include "utils/lsyscache.h"
 
@@ -45,45 +47,130 @@ refuse_constraint(const GlobalTable *table, const char *name)
 				"Do without the constraint, or use \"async\" or \"majority\".");
 }
 
+static void
+refuse_reference(const GlobalTable *table, const ForeignKey *key)
+{
+	refuse_mode(table, REPLICATE_MERGE,
+				psprintf("One site could delete a row while another, cut off, refers to it through foreign key \"%s\".",
+						 key->name),
+				key->places_child ? "Use \"async\" or \"majority\" for a table that others are derived from." :
+				"Do without the constraint, or use \"async\" or \"majority\".");
+}
+
+/* A table that has a merged fragment. */
+typedef struct MergedTable
+{
+	GlobalTable *table;
+	Relation	rel;
+	Bitmapset  *key;
+	Bitmapset  *columns;		/* the others that are merged */
+	bool		is_wholly_merged;	/* no group settles which rows exist */
+} MergedTable;
+
+static bool
+uses_merged_columns(const MergedTable *merged, Node *expr)
+{
+	return bms_overlap(add_expr_columns(NULL, expand_virtual_columns(expr, merged->rel), merged->table->desc->natts),
+					   merged->columns);
+}
+
 /* Each column of a merged row may come from another site. */
 static void
-check_merged_checks(const GlobalTable *table, const Bitmapset *key)
+check_merged_checks(const MergedTable *merged)
 {
-	const TupleConstr *constraints = table->desc->constr;
+	TupleDesc	desc = merged->table->desc;
 
-	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
+	for (int i = 0; desc->constr != NULL && i < desc->constr->num_check; i++)
 	{
-		Bitmapset  *columns = bms_del_members(add_expr_columns(NULL, stringToNode(constraints->check[i].ccbin),
-															   table->desc->natts), key);
+		Node	   *check = stringToNode(desc->constr->check[i].ccbin);
+		Bitmapset  *columns = bms_del_members(add_expr_columns(NULL, check, desc->natts), merged->key);
 		int			attnum;
 
-		if (!bms_is_empty(columns) && (!bms_get_singleton_member(columns, &attnum) ||
-									   TupleDescAttr(table->desc, attnum - 1)->attgenerated))
-			refuse_constraint(table, constraints->check[i].ccname);
+		if (uses_merged_columns(merged, check) &&
+			(!bms_get_singleton_member(columns, &attnum) || TupleDescAttr(desc, attnum - 1)->attgenerated))
+			refuse_constraint(merged->table, desc->constr->check[i].ccname);
+	}
+}
+
+/* A merged group holds the primary key's columns too, and its copies keep no other key on those. */
+static void
+check_merged_keys(const MergedTable *merged)
+{
+	TableKeys  *keys = table_keys(merged->table);
+	ListCell   *cell;
+
+	foreach(cell, keys->references)
+	{
+		if (merged->is_wholly_merged || bms_overlap(((ForeignKey *) lfirst(cell))->child.columns, merged->columns))
+			refuse_reference(merged->table, lfirst(cell));
+	}
+
+	/* The columns that they refer to have a unique key. */
+	foreach(cell, merged->is_wholly_merged ? keys->referenced_by : NIL)
+		refuse_reference(merged->table, lfirst(cell));
+	foreach(cell, keys->indexed)
+	{
+		UniqueKey  *unique = lfirst(cell);
+
+		if (unique != table_primary_key(merged->table) &&
+			(merged->is_wholly_merged || bms_overlap(unique->columns, merged->columns) ||
+			 bms_is_subset(unique->columns, merged->key)))
+			refuse_constraint(merged->table, get_rel_name(unique->key.index));
 	}
 }
 
 static void
-check_merged_table(GlobalTable *table)
+check_generated_columns(const MergedTable *merged)
 {
-	TableKeys  *keys = table_keys(table);
-	UniqueKey  *primary_key = table_primary_key(table);
-	ListCell   *cell;
+	TupleDesc	desc = merged->table->desc;
 
-	if (table->layout.method == LAYOUT_GROUP)
-		refuse_mode(table, REPLICATE_MERGE, "The parts of a row could be deleted and brought back apart.",
-					"Use \"async\" or \"majority\" for vertical fragments.");
-	foreach(cell, list_concat_copy(keys->references, keys->referenced_by))
-		refuse_constraint(table, ((ForeignKey *) lfirst(cell))->name);
-	foreach(cell, keys->indexed)
+	for (int attnum = 1; attnum <= desc->natts; attnum++)
 	{
-		if (lfirst(cell) != primary_key)
-			refuse_constraint(table, get_rel_name(((UniqueKey *) lfirst(cell))->key.index));
+		Bitmapset  *columns;
+
+		if (!column_is_stored(desc, attnum) || !TupleDescAttr(desc, attnum - 1)->attgenerated)
+			continue;
+		columns = add_expr_columns(bms_make_singleton(attnum), build_column_default(merged->rel, attnum), desc->natts);
+		if (bms_overlap(columns, merged->columns) && group_with_columns(merged->table, columns) == NULL)
+			refuse_mode(merged->table, REPLICATE_MERGE,
+						psprintf("Generated column \"%s\" is not in the same fragments as all the columns that it is computed from.",
+								 NameStr(TupleDescAttr(desc, attnum - 1)->attname)),
+						"Put them in the same fragments, or use \"async\" or \"majority\".");
 	}
-	if (!primary_key->is_implied || !bms_is_subset(table->placement_columns, primary_key->key.columns))
-		refuse_mode(table, REPLICATE_MERGE, "Sites that are cut off could put one key in two fragments.",
+}
+
+/* "stored" is the table itself, or one that stores a group of it. */
+static void
+check_merged_placement(const MergedTable *merged, GlobalTable *stored)
+{
+	UniqueKey  *primary_key = table_primary_key(stored);
+
+	if (!primary_key->is_implied || !bms_is_subset(stored->placement_columns, primary_key->key.columns) ||
+		bms_overlap(merged->table->placement_columns, merged->columns))
+		refuse_mode(stored, REPLICATE_MERGE, "Sites that are cut off could put one key in two fragments.",
 					"Add the columns of the fragments' predicates to the primary key.");
-	check_merged_checks(table, primary_key->key.columns);
+}
+
+static void
+check_merged_table(GlobalTable *stored)
+{
+	ColumnGroup *group = group_of_table(stored);
+	MergedTable merged = {group ? table_require(group->rows->relid) : stored};
+
+	/* The groups of a former layout are about to be dropped. */
+	if (group == NULL && stored->layout.method == LAYOUT_GROUP)
+		return;
+	merged.rel = table_open(merged.table->relid, AccessShareLock);
+	merged.key = table_primary_key(merged.table)->key.columns;
+	merged.columns = group ? merged_columns(merged.table) :
+		bms_del_members(bms_add_range(NULL, 1, stored->desc->natts), merged.key);
+	merged.is_wholly_merged = group == NULL || group_is_merged(first_group(merged.table));
+	check_merged_keys(&merged);
+	check_merged_placement(&merged, stored);
+	check_merged_checks(&merged);
+	if (group != NULL)
+		check_generated_columns(&merged);
+	table_close(merged.rel, NoLock);
 }
 
 static void
@@ -115,7 +202,7 @@ check_table(GlobalTable *table)
 	if (table->modes & MODE_BIT(REPLICATE_MERGE))
 	{
 		check_merged_table(table);
-		check_resolver(table->relid);
+		check_resolver(table_with_policy(table->relid));
 	}
 
 	/*

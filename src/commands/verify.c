@@ -46,14 +46,22 @@ typedef struct Unsettled
 	RowHasher	hasher;
 } Unsettled;
 
+/* NULL if there are none. */
+static bool *
+read_ranges(StringInfo in)
+{
+	bool	   *ranges = buffer_has_more(in) ? palloc0(KEY_RANGES * sizeof(bool)) : NULL;
+
+	while (ranges != NULL && buffer_has_more(in))
+		ranges[get_number(in, sizeof(int16), KEY_RANGES)] = true;
+	return ranges;
+}
+
 static void
 read_unsettled(Unsettled *unsettled, GlobalTable *table, StringInfo in)
 {
-	if (!buffer_has_more(in) || table_primary_key(table) == NULL)
+	if (table_primary_key(table) == NULL || (unsettled->ranges = read_ranges(in)) == NULL)
 		return;
-	unsettled->ranges = palloc0(KEY_RANGES * sizeof(bool));
-	while (buffer_has_more(in))
-		unsettled->ranges[get_number(in, sizeof(int16), KEY_RANGES)] = true;
 	key_reader_init(&unsettled->key, &table_primary_key(table)->key);
 	row_hasher_init(&unsettled->hasher, unsettled->key.key->desc, 0);
 }
@@ -288,6 +296,26 @@ verify_keys(ReturnSetInfo *result, Relation rel, GlobalTable *table)
 	}
 }
 
+/* Of two merged parts of a row, one may have arrived before the other. */
+static bool *
+ranges_being_merged(Relation rel, const GlobalTable *table)
+{
+	StringInfo	all = makeStringInfo();
+	SiteSet		given_up[MAX_SITES];
+	ListCell   *cell;
+
+	foreach(cell, table->groups)
+	{
+		StringInfo	own;
+
+		if (!group_is_merged(lfirst(cell)))
+			continue;
+		own = gather_unsent_keys(rel, group_table(lfirst(cell), AccessShareLock), given_up);
+		appendBinaryStringInfo(all, own->data, own->len);
+	}
+	return read_ranges(all);
+}
+
 static void
 verify_table(ReturnSetInfo *result, Oid relid)
 {
@@ -300,7 +328,7 @@ verify_table(ReturnSetInfo *result, Oid relid)
 	foreach(cell, table->layout.groups)
 		verify_table(result, lfirst_oid(cell));
 	if (table_is_split(table))
-		verify_groups(result, table);
+		verify_groups(result, table, ranges_being_merged(rel, table));
 	else
 	{
 		verify_placement(result, rel, table);

@@ -17,8 +17,8 @@ extern void verify_init(void);
 extern void report_problem(ReturnSetInfo *result, const char *problem, const char *place,
 						   const char *detail);
 
-/* For a split table, what no one of its groups can show. */
-extern void verify_groups(ReturnSetInfo *result, const GlobalTable *table);
+/* For a split table, what no one of its groups can show.  It passes over "unsettled" KEY_RANGES, if given. */
+extern void verify_groups(ReturnSetInfo *result, const GlobalTable *table, const bool *unsettled);
 
 /* For a linked table or a partitioned view. */
 extern void verify_members(ReturnSetInfo *result, Oid relid);

@@ -5,30 +5,50 @@
 #include "postgres.h"
 
 #include "catalog/session.h"
+#include "commands/group_remnants.h"
 #include "commands/group_schema.h"
 #include "commands/local_sql.h"
 #include "commands/verify.h"
+#include "funcapi.h"
+#include "replication/backlog.h"
+#include "replication/compare.h"
+#include "utils/fmgroids.h"
+
+/* "text" is a row of the key's values. */
+static int
+range_of_key(const ColumnGroup *group, char *text)
+{
+	TupleDesc	desc = BlessTupleDesc(CreateTupleDescCopy(group_primary_key(group)->key.desc));
+	TupleTableSlot *key = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	int			nest_level = settings_pin();
+	RowHasher	hasher;
+
+	ExecStoreHeapTupleDatum(OidInputFunctionCall(F_RECORD_IN, text, RECORDOID, desc->tdtypmod), key);
+	settings_unpin(nest_level);
+	row_hasher_init(&hasher, desc, 0);
+	return (int) (hash_row(&hasher, key->tts_values, key->tts_isnull) % KEY_RANGES);
+}
 
 static void
-report_keys(ReturnSetInfo *result, const char *problem, const ColumnGroup *group, const char *from)
+report_keys(ReturnSetInfo *result, const char *problem, const ColumnGroup *group, const char *from, const bool *unsettled)
 {
 	List	   *keys = local_sql("SELECT ROW(%s) FROM %s LIMIT %d", group_key_sql(group), from,
 								 MAX_PROBLEMS);
 	ListCell   *cell;
 
 	foreach(cell, keys)
-		report_problem(result, problem, NULL,
-					   psprintf("key %s in %s", (char *) lfirst(cell),
-								qualified_relation_name(group->relid)));
+	{
+		if (unsettled == NULL || !unsettled[range_of_key(group, lfirst(cell))])
+			report_problem(result, problem, NULL,
+						   psprintf("key %s in %s", (char *) lfirst(cell),
+									qualified_relation_name(group->relid)));
+	}
 }
 
 static void
-find_missing_parts(ReturnSetInfo *result, const ColumnGroup *has, const ColumnGroup *lacks)
+find_missing_parts(ReturnSetInfo *result, const ColumnGroup *has, const ColumnGroup *lacks, const bool *unsettled)
 {
-	report_keys(result, "missing part", lacks,
-				psprintf("%s a WHERE NOT EXISTS (SELECT FROM %s b WHERE %s)",
-						 qualified_relation_name(has->relid), qualified_relation_name(lacks->relid),
-						 group_same_key_sql(has, "a", "b")));
+	report_keys(result, "missing part", lacks, remnants_sql(has, lacks), unsettled);
 }
 
 /* The fragment that the row belongs in, by its number. */
@@ -63,11 +83,11 @@ find_misnumbered_parts(ReturnSetInfo *result, const ColumnGroup *group)
 				psprintf("(%s) a WHERE EXISTS (SELECT FROM %s b WHERE %s AND b." FRAGMENT_COLUMN
 						 " IS DISTINCT FROM a." FRAGMENT_COLUMN ")",
 						 proper, qualified_relation_name(group->relid),
-						 group_same_key_sql(group, "a", "b")));
+						 group_same_key_sql(group, "a", "b")), NULL);
 }
 
 void
-verify_groups(ReturnSetInfo *result, const GlobalTable *table)
+verify_groups(ReturnSetInfo *result, const GlobalTable *table, const bool *unsettled)
 {
 	SavedRole	role = role_assume_owner(table->relid);
 	ListCell   *cell;
@@ -78,8 +98,8 @@ verify_groups(ReturnSetInfo *result, const GlobalTable *table)
 
 		if (group != first_group(table))
 		{
-			find_missing_parts(result, first_group(table), group);
-			find_missing_parts(result, group, first_group(table));
+			find_missing_parts(result, first_group(table), group, unsettled);
+			find_missing_parts(result, group, first_group(table), unsettled);
 		}
 		if (group->fragment_column != InvalidAttrNumber)
 			find_misnumbered_parts(result, group);

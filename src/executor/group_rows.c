@@ -3,12 +3,14 @@
  *		Finding and locking the rows of a split table.
  *
  * A row is locked in its first group.  Every writer holds that lock, so the newest
- * parts with the same key in the other groups are then the rest of it.
+ * parts with the same key in the other groups are then the rest of it.  Only a merged
+ * part changes without it, and so is locked too.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/column_group.h"
 #include "executor/group_rows.h"
 #include "utils/snapmgr.h"
@@ -18,6 +20,7 @@ typedef struct WholeRow
 {
 	Datum	   *values;
 	bool	   *isnull;
+	int			nparts;
 } WholeRow;
 
 static void
@@ -33,10 +36,11 @@ lock_parts(const ColumnGroup *group, RowLock *locks, int count, const LockRules 
 	table_close(rel, NoLock);
 }
 
+/* With NULL "rules" it takes no locks. */
 static RowLock *
-fetch_parts(const ColumnGroup *group, const Matches *matches)
+fetch_parts(const ColumnGroup *group, const Matches *matches, const LockRules *rules)
 {
-	LockRules	rules = {.returns_rows = true,.only_fetches = true};
+	LockRules	own = rules ? *rules : (LockRules) {.only_fetches = true};
 	RowLock    *locks = palloc_extended(matches->count * sizeof(RowLock), MCXT_ALLOC_HUGE);
 
 	for (int i = 0; i < matches->count; i++)
@@ -44,7 +48,8 @@ fetch_parts(const ColumnGroup *group, const Matches *matches)
 		locks[i].site = matches->items[i].site;
 		locks[i].tid = matches->items[i].tid;
 	}
-	lock_parts(group, locks, matches->count, &rules);
+	own.returns_rows = true;
+	lock_parts(group, locks, matches->count, &own);
 	return locks;
 }
 
@@ -100,38 +105,74 @@ add_part(WholeRow *row, const ColumnGroup *group, HeapTuple part)
 	for (int attnum = -1; (attnum = bms_next_member(group->columns, attnum)) >= 0;)
 		row->values[attnum - 1] = heap_getattr(part, group->places->attnums[attnum - 1], desc,
 											   &row->isnull[attnum - 1]);
+	row->nparts++;
 }
 
-/* Under KEY SHARE, another transaction can move a part while it is sought. */
 static void
-add_other_parts(WholeRow *rows, const ColumnGroup *group, const KeyBatch *keys)
+add_other_parts(WholeRow *rows, const ColumnGroup *group, const KeyBatch *keys, const LockRules *rules)
 {
 	Matches		matches = find_parts(group, *keys);
-	RowLock    *parts = fetch_parts(group, &matches);
+	RowLock    *parts = fetch_parts(group, &matches, group_is_merged(group) ? rules : NULL);
 
-	if (matches.count != keys->count)
-		raise_write_conflict(TM_Updated);
 	for (int i = 0; i < matches.count; i++)
 	{
-		if (parts[i].row == NULL)
-			raise_write_conflict(TM_Updated);
-		add_part(&rows[matches.items[i].key], group, parts[i].row);
+		if (parts[i].row != NULL)
+			add_part(&rows[matches.items[i].key], group, parts[i].row);
 	}
 }
 
-void
-lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *rules)
+/* FOR UPDATE or the like, which has no old row to compare the locked one with. */
+static bool
+is_row_mark(const LockRules *rules)
 {
+	return rules->statement == CMD_UNKNOWN && !rules->will_write && !rules->only_fetches;
+}
+
+/*
+ * Under KEY SHARE, another transaction can move a part while it is sought.  A merged part can
+ * be gone before the others are, and a row that a scan has found is then as good as deleted.
+ */
+static void
+finish_row(const GlobalTable *table, const WholeRow *row, RowLock *lock, const LockRules *rules)
+{
+	bool		follows_merges = (table->modes & MODE_BIT(REPLICATE_MERGE)) && !IsolationUsesXactSnapshot();
+	bool		was_scanned = is_row_mark(rules) || (rules->will_write && rules->statement != CMD_UNKNOWN);
+
+	if (row->nparts < list_length(table->groups))
+	{
+		if (!follows_merges || !was_scanned)
+			raise_write_conflict(TM_Updated);
+		lock->outcome = ROW_SKIPPED;
+		lock->row = NULL;
+		return;
+	}
+	lock->row = heap_form_tuple(table->desc, row->values, row->isnull);
+	lock->row->t_self = lock->tid;
+	lock->row->t_tableOid = table->relid;
+	if (follows_merges && is_row_mark(rules))
+		lock->outcome = NEWER_VERSION_LOCKED;
+}
+
+void
+lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *given)
+{
+	LockRules	rules = *given;
 	int			natts = table->desc->natts;
 	WholeRow   *rows;
 	KeyBatch	keys;
 
-	lock_parts(first_group(table), locks, count, rules);
+	if (table->modes & MODE_BIT(REPLICATE_MERGE))
+	{
+		rules.returns_rows = true;
+		if (is_row_mark(&rules) && IsolationUsesXactSnapshot())
+			rules.snapshot = GetActiveSnapshot();
+	}
+	lock_parts(first_group(table), locks, count, &rules);
 	keys = keys_of_parts(first_group(table), locks, count);
 	if (keys.count == 0)
 		return;
 
-	rows = palloc(count * sizeof(WholeRow));
+	rows = palloc0(count * sizeof(WholeRow));
 	for (const int *i = keys.homes; i < keys.homes + keys.count; i++)
 	{
 		rows[*i].values = palloc0(natts * sizeof(Datum));
@@ -139,13 +180,9 @@ lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *
 		add_part(&rows[*i], first_group(table), locks[*i].row);
 	}
 	for (int group = 1; group < list_length(table->groups); group++)
-		add_other_parts(rows, list_nth(table->groups, group), &keys);
+		add_other_parts(rows, list_nth(table->groups, group), &keys, &rules);
 	for (const int *i = keys.homes; i < keys.homes + keys.count; i++)
-	{
-		locks[*i].row = heap_form_tuple(table->desc, rows[*i].values, rows[*i].isnull);
-		locks[*i].row->t_self = locks[*i].tid;
-		locks[*i].row->t_tableOid = table->relid;
-	}
+		finish_row(table, &rows[*i], &locks[*i], &rules);
 }
 
 static bool
@@ -160,19 +197,6 @@ same_matches(Matches a, Matches b)
 	return a.count == b.count;
 }
 
-static ColumnGroup *
-group_stored_in(const GlobalTable *table, Oid relid)
-{
-	ListCell   *cell;
-
-	foreach(cell, table->groups)
-	{
-		if (((ColumnGroup *) lfirst(cell))->relid == relid)
-			return lfirst(cell);
-	}
-	return NULL;
-}
-
 /* Parts that are the same before and after their rows were sought belong to those rows. */
 Matches
 probe_for_rows(const Probe *probe, const SiteSet *sites)
@@ -185,7 +209,7 @@ probe_for_rows(const Probe *probe, const SiteSet *sites)
 	{
 		Matches		earlier = parts;
 		Matches		rows = find_parts(first_group(table),
-									  keys_of_parts(group, fetch_parts(group, &parts),
+									  keys_of_parts(group, fetch_parts(group, &parts, NULL),
 													parts.count));
 
 		parts = probe_collect(probe, probe_send(probe, sites));

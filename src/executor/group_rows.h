@@ -8,8 +8,11 @@
 #include "executor/probe.h"
 #include "executor/row_lock.h"
 
-/* As lock_rows does. */
-extern void lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *rules);
+/*
+ * As lock_rows does.  If a group is merged it returns every row, which may have changed
+ * though it is ROW_LOCKED.
+ */
+extern void lock_split_rows(GlobalTable *table, RowLock *locks, int count, const LockRules *given);
 
 /*
  * Send a probe on any table, and collect its matches.  If it has a pin, they have the

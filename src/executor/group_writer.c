@@ -12,6 +12,7 @@
 #include "catalog/session.h"
 #include "executor/given_keys.h"
 #include "executor/group_writer.h"
+#include "executor/part_stamps.h"
 #include "executor/violation.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
@@ -25,6 +26,10 @@ typedef struct GroupWriter
 	TupleTableSlot *old;
 	TupleTableSlot *new;
 	List	   *digests;
+
+	/* The merged parts that this batch inserts or deletes. */
+	KeyReader	key;
+	KeyBatch	unstamped;		/* its context is NULL if none is merged */
 } GroupWriter;
 
 typedef struct Digest
@@ -56,6 +61,16 @@ digests_in_group(const ColumnGroup *group, GlobalTable *table)
 	return digests;
 }
 
+static void
+begin_stamps(GroupWriter *part, MemoryContext context)
+{
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	MemoryContextReset(context);
+	key_batch_init(&part->unstamped, unconstify(KeyColumns *, part->key.key));
+	MemoryContextSwitchTo(caller);
+}
+
 List *
 group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 {
@@ -65,7 +80,7 @@ group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 
 	foreach(cell, table->groups)
 	{
-		GroupWriter *part = palloc(sizeof(GroupWriter));
+		GroupWriter *part = palloc0(sizeof(GroupWriter));
 
 		part->whole = rel;
 		part->group = lfirst(cell);
@@ -75,6 +90,11 @@ group_writers_begin(WriteSet *set, Relation rel, CommandId command_id)
 		part->old = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
 		part->new = MakeSingleTupleTableSlot(part->writer->table->desc, &TTSOpsVirtual);
 		part->digests = digests_in_group(part->group, table);
+		if (group_is_merged(part->group))
+		{
+			key_reader_init(&part->key, &group_primary_key(part->group)->key);
+			begin_stamps(part, AllocSetContextCreate(CurrentMemoryContext, "ddb stamps", ALLOCSET_SMALL_SIZES));
+		}
 		writers = lappend(writers, part);
 	}
 	return writers;
@@ -143,6 +163,25 @@ places_in_group(const ColumnGroup *group, const Bitmapset *columns)
 	return places;
 }
 
+static void
+want_stamp(GroupWriter *part, TupleTableSlot *row, int home)
+{
+	if (row == NULL || part->writer->table->homes[home].replication != REPLICATE_MERGE)
+		return;
+	(void) key_read(&part->key, row);
+	key_batch_add(&part->unstamped, part->key.values, part->key.isnull, home);
+}
+
+static void
+note_existence(GroupWriter *part, const RowChange *own)
+{
+	if (!group_is_merged(part->group) || is_placing_rows ||
+		(own->old != NULL && own->new != NULL && !columns_differ(part->key.key->columns, own->old, own->new)))
+		return;
+	want_stamp(part, own->old, own->old_home);
+	want_stamp(part, own->new, own->new_home);
+}
+
 /* Only the first part has a known address.  Its lock guards the others, which are found by key. */
 bool
 group_writers_write(List *writers, const RowChange *change, const Bitmapset *fresh)
@@ -165,6 +204,7 @@ group_writers_write(List *writers, const RowChange *change, const Bitmapset *fre
 			continue;
 		has_moved |= own.old != NULL && own.new != NULL && own.old_home != own.new_home;
 		part->writer->checks->generated_columns = places_in_group(part->group, fresh);
+		note_existence(part, &own);
 		writer_write(part->writer, &own);
 		part->writer->checks->generated_columns = NULL;
 	}
@@ -180,6 +220,27 @@ group_writers_bytes(List *writers)
 	foreach(cell, writers)
 		bytes += ((GroupWriter *) lfirst(cell))->writer->nbytes;
 	return bytes;
+}
+
+static void
+send_stamps(List *writers)
+{
+	List	   *requests = NIL;
+	Stamp		stamp = 0;
+	ListCell   *cell;
+
+	foreach(cell, writers)
+	{
+		GroupWriter *part = lfirst(cell);
+
+		if (part->unstamped.count == 0)
+			continue;
+		stamp = stamp != 0 ? stamp : clock_tick();
+		requests = list_concat(requests, stamp_parts(&part->unstamped, stamp));
+		begin_stamps(part, part->unstamped.context);
+	}
+	requests_send(requests);
+	requests_finish(requests);
 }
 
 /* Rivals for a key must meet in the same group first, or they would deadlock. */
@@ -199,6 +260,7 @@ group_writers_sync(List *writers)
 	}
 	foreach(cell, writers)
 		writer_sync(((GroupWriter *) lfirst(cell))->writer);
+	send_stamps(writers);
 }
 
 bool

@@ -11,6 +11,7 @@
 #include "catalog/heap.h"
 #include "compat.h"
 #include "executor/modification.h"
+#include "executor/part_checks.h"
 #include "miscadmin.h"
 
 /* A virtual slot for RETURNING. */
@@ -271,6 +272,8 @@ begin_writing(Modification *modification)
 	writer->rank = node->operation == CMD_DELETE ? 0 : node->operation == CMD_UPDATE ? 1 : 2;
 	writer->places_last = estate->es_plannedstmt->hasModifyingCTE;
 	writer->is_upsert = is_upsert(node);
+	if (node->operation == CMD_UPDATE)
+		writer->part_checks = part_checks_begin(writer->table);
 	if (node->operation == CMD_INSERT && !is_upsert(node) && !writer->places_last)
 	{
 		writer->direct_info = modification->info;

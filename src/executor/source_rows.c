@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/column_group.h"
 #include "executor/modification.h"
 #include "miscadmin.h"
 
@@ -125,6 +127,27 @@ gather_batch(Modification *modification, ActionChooser choose)
 	}
 }
 
+/* A merged part of a split row changes without the part whose address the row has. */
+static void
+notice_merged_change(Modification *modification, const SourceRow *row)
+{
+	TupleDesc	desc = modification->writer->table->desc;
+	RowChange	scanned;
+	TupleTableSlot *locked;
+
+	if (row->lock == NULL || row->lock->outcome != ROW_LOCKED || row->lock->row == NULL)
+		return;
+	read_old_row(modification, ExecStoreMinimalTuple(row->row, modification->batch_slot, false), &scanned);
+	locked = ExecStoreHeapTuple(row->lock->row, MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple), false);
+	if (columns_differ(merged_columns(modification->writer->table), scanned.old, locked))
+	{
+		if (IsolationUsesXactSnapshot())
+			raise_write_conflict(TM_Updated);
+		row->lock->outcome = NEWER_VERSION_LOCKED;
+	}
+	ExecDropSingleTupleTableSlot(locked);
+}
+
 static void
 lock_sources(Modification *modification, List *rows)
 {
@@ -154,6 +177,8 @@ lock_sources(Modification *modification, List *rows)
 		write_set_flush(modification->takeover->writes);
 		lock_rows(modification->info->ri_RelationDesc, locks, count, &rules);
 	}
+	foreach(cell, table_is_split(modification->writer->table) ? rows : NIL)
+		notice_merged_change(modification, lfirst(cell));
 	MemoryContextSwitchTo(caller);
 }
 

@@ -122,6 +122,24 @@ typedef enum VersionForm
 	FORM_REWRITTEN
 } VersionForm;
 
+static bool
+is_same_write(const Version *a, const Version *b)
+{
+	return a->stamp == b->stamp && a->site == b->site;
+}
+
+static VersionForm
+form_of(const Version *version, const Version *last)
+{
+	if (version->stamp == 0)
+		return FORM_ORIGINAL;
+	if (is_same_write(version, last) && version->written_at == last->written_at && version->author == last->author &&
+		version->rewrites == last->rewrites)
+		return FORM_AS_BEFORE;
+	return version->rewrites > 0 || version->written_at != version->stamp || version->author != version->site ?
+		FORM_REWRITTEN : FORM_WRITTEN;
+}
+
 static void
 put_versions(const VersionStore *store, StringInfo out, const RowVersions *versions)
 {
@@ -139,8 +157,7 @@ put_versions(const VersionStore *store, StringInfo out, const RowVersions *versi
 	for (int column = 0; column <= store->table->desc->natts; column++)
 	{
 		const Version *version = &versions->columns[column];
-		VersionForm form = version->stamp == 0 ? FORM_ORIGINAL : version->rewrites > 0 ? FORM_REWRITTEN :
-			version->stamp == last.stamp && version->site == last.site ? FORM_AS_BEFORE : FORM_WRITTEN;
+		VersionForm form = form_of(version, &last);
 
 		if (is_versioned(store, column))
 			pq_sendbyte(out, form);
@@ -148,11 +165,9 @@ put_versions(const VersionStore *store, StringInfo out, const RowVersions *versi
 			continue;
 		pq_sendint64(out, version->stamp);
 		pq_sendbyte(out, version->site);
+		last = *version;
 		if (form == FORM_WRITTEN)
-		{
-			last = *version;
 			continue;
-		}
 		pq_sendint64(out, version->written_at);
 		pq_sendbyte(out, version->author);
 		pq_sendbyte(out, version->rewrites);
@@ -180,7 +195,7 @@ get_version(StringInfo in, Version *last)
 	version.written_at = pq_getmsgint64(in);
 	version.author = get_number(in, 1, MAX_SITES);
 	version.rewrites = pq_getmsgbyte(in);
-	return version;
+	return *last = version;
 }
 
 RowVersions *
@@ -204,26 +219,55 @@ get_versions(const VersionStore *store, StringInfo in)
 	return versions;
 }
 
-void
-versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *row)
+static void
+store_entry(VersionStore *store, StringInfo data)
 {
 	StringInfoData key;
-	StringInfoData data;
 	Datum		values[] = {UInt64GetDatum(store->hash), ObjectIdGetDatum(store->table->relid), 0, 0};
 
 	pq_begintypsend(&key);
 	codec_put(store->key_codec, &key, store->key.values, store->key.isnull);
 	values[VERSION_KEY] = PointerGetDatum(pq_endtypsend(&key));
+	values[VERSION_DATA] = PointerGetDatum(pq_endtypsend(data));
+
+	catalog_store(CATALOG_VERSION, store->is_found ? &store->entry : NULL, values, NULL);
+}
+
+void
+versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *row)
+{
+	StringInfoData data;
+
 	pq_begintypsend(&data);
 	put_versions(store, &data, versions);
 	if (!versions->exists)
 		codec_put_row(store->row_codec, &data, row);
-	values[VERSION_DATA] = PointerGetDatum(pq_endtypsend(&data));
-
 	if (store->is_found && TransactionIdIsCurrentTransactionId(store->entry.xmin))
 		CommandCounterIncrement();
-	catalog_store(CATALOG_VERSION, store->is_found ? &store->entry : NULL, values, NULL);
+	store_entry(store, &data);
 	versions_release(store);
+}
+
+void
+versions_date_existence(VersionStore *store, Stamp written_at, int author)
+{
+	RowVersions *versions = get_versions(store, &store->data);
+	Version		write = versions->columns[EXISTENCE];
+	StringInfoData data;
+
+	if (write.written_at == written_at && write.author == author)
+		return;
+	for (Version *version = versions->columns; version <= versions->columns + store->table->desc->natts; version++)
+	{
+		if (!is_same_write(version, &write))
+			continue;
+		version->written_at = written_at;
+		version->author = author;
+	}
+	pq_begintypsend(&data);
+	put_versions(store, &data, versions);
+	appendBinaryStringInfo(&data, store->data.data + store->data.cursor, store->data.len - store->data.cursor);
+	store_entry(store, &data);
 }
 
 Version
@@ -236,6 +280,8 @@ next_version(RowVersions *versions)
 		if (versions->seen[site] != 0)
 			clock_observe(versions->seen[site]);
 	}
+	if (versions->columns[EXISTENCE].written_at != 0)
+		clock_observe(versions->columns[EXISTENCE].written_at);
 	versions->seen[version.site] = version.written_at = version.stamp = clock_tick();
 	return version;
 }
@@ -262,7 +308,8 @@ versions_note_change(VersionStore *store, TupleTableSlot *old, TupleTableSlot *n
 	versions = get_versions(store, store->is_found ? &store->data : NULL);
 	version = next_version(versions);
 	versions->exists = new != NULL;
-	versions->columns[EXISTENCE] = version;
+	if (old == NULL || new == NULL || store->table->layout.method != LAYOUT_GROUP)
+		versions->columns[EXISTENCE] = version;
 	for (int attnum = 1; new != NULL && attnum <= store->table->desc->natts; attnum++)
 	{
 		if (is_versioned(store, attnum) && (old == NULL || column_differs(old, new, attnum)))

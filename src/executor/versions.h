@@ -5,7 +5,7 @@
  * A row that has been written since its copies were last made equal has an entry in
  * ddb.version_catalog.  Whether it exists counts as one more column, which every
  * change writes.  A deleted row keeps its values there, as a later update elsewhere
- * brings it back.
+ * brings it back.  For the parts of a split row, see part_stamps.h.
  */
 #ifndef DDB_VERSIONS_H
 #define DDB_VERSIONS_H
@@ -24,7 +24,7 @@ typedef struct Version
 
 	/*
 	 * They differ from those if a site has rewritten the value to settle a
-	 * conflict.
+	 * conflict, or if it came with the insert or delete of a split row.
 	 */
 	Stamp		written_at;
 	int			author;
@@ -88,6 +88,9 @@ extern Version next_version(RowVersions *versions);
 
 /* Note a transaction's own change; either row may be NULL. */
 extern void versions_note_change(VersionStore *store, TupleTableSlot *old, TupleTableSlot *new);
+
+/* Say when, and by whom, the entry's row was last inserted or deleted, in an earlier command. */
+extern void versions_date_existence(VersionStore *store, Stamp written_at, int author);
 
 extern bool column_differs(TupleTableSlot *a, TupleTableSlot *b, int attnum);
 

@@ -15,6 +15,7 @@
 #include "executor/key_checks.h"
 #include "executor/leaf_writer.h"
 #include "executor/nodeModifyTable.h"
+#include "executor/part_checks.h"
 #include "executor/references.h"
 #include "transaction/quorum.h"
 
@@ -43,6 +44,8 @@ complete_row(Writer *writer, ResultRelInfo *info, EState *estate, TupleTableSlot
 
 	if (leaves == NULL)
 		row->tts_tableOid = RelationGetRelid(rel);
+	if (writer != NULL && writer->part_checks != NULL)
+		complete_part(writer->part_checks, row);
 	if (leaves != NULL)
 		leaves_compute_generated(leaves, row);
 	else if (constraints != NULL && constraints->has_generated_stored)
@@ -520,6 +523,8 @@ writer_end(Writer *writer)
 	writer->places_last = false;
 	writer_sync(writer);
 	group_writers_end(writer->groups);
+	part_checks_end(writer->part_checks);
+	writer->part_checks = NULL;
 	if (writer->leaves != NULL)
 		leaves_end(writer->leaves);
 	writer->leaves = NULL;

@@ -44,6 +44,7 @@ typedef struct Writer
 	/* A split table's rows go through further writers; see group_writer.h. */
 	List	   *groups;
 	HeapTuple	only_row;		/* of its batch, for errors; may be NULL */
+	struct PartChecks *part_checks; /* if it updates a merged group alone */
 
 	/* If set, the next row may be stored through these, with no request. */
 	ResultRelInfo *direct_info;

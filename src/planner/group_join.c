@@ -19,6 +19,7 @@
 #include "parser/parsetree.h"
 #include "planner/group_conditions.h"
 #include "planner/group_join.h"
+#include "planner/group_update.h"
 #include "planner/rewrite.h"
 #include "planner/unused_columns.h"
 #include "rewrite/rewriteManip.h"
@@ -435,6 +436,25 @@ rewrite_level(Query *query, const Planning *planning)
 	replace_tables(&level, (Node *) query->jointree, is_merge, is_merge);
 }
 
+static void
+update_one_group(Query *query, const Planning *planning)
+{
+	List	   *assigned = columns_updated_alone(query);
+	int			rti = query->resultRelation;
+	Level		level = {query, planning};
+	ColumnGroup *group;
+
+	if (assigned == NIL || !has_rights_for(query))
+		return;
+	level.vars = vars_by_entry(query);
+	level.vars[rti] = list_concat(level.vars[rti], assigned);
+	group = sufficient_group(table_get(rt_fetch(rti, query->rtable)->relid), level.vars[rti]);
+	if (group == NULL)
+		return;
+	replace_entry(&level, rti, false, false);
+	update_group_instead(query, group);
+}
+
 void
 join_column_groups(Query *query, const Planning *planning)
 {
@@ -443,5 +463,8 @@ join_column_groups(Query *query, const Planning *planning)
 	/* The first entry mostly saves the walk. */
 	if ((query->rtable != NIL && uses_split_table(linitial(query->rtable), &or_cte)) ||
 		uses_split_table((Node *) query, &or_cte))
+	{
 		rewrite_level(query, planning);
+		update_one_group(query, planning);
+	}
 }

@@ -9,7 +9,8 @@
 
 /*
  * Changes the query in place.  A table that is written, locked or under row
- * security stays, and gets a scan whose SQL comes back here when it runs.
+ * security stays, and gets a scan whose SQL comes back here when it runs.  The
+ * exception is in group_update.h.
  */
 extern void join_column_groups(Query *query, const Planning *planning);
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
@@ -40,6 +41,8 @@ add_family(List *family, Oid relid)
 	family = lappend_oid(family, relid);
 	foreach(cell, list_concat_copy(partition_tree(partition_root(relid)), table->layout.groups))
 		family = add_family(family, lfirst_oid(cell));
+	if (group_of_table(table) != NULL)
+		family = add_family(family, group_of_table(table)->rows->relid);
 	if (table->parent != NULL)
 		family = add_family(family, table->parent->relid);
 	foreach(cell, table_keys(table)->referenced_by)

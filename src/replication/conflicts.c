@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/column_group.h"
 #include "catalog/store.h"
 #include "executor/capture.h"
 #include "libpq/pqformat.h"
@@ -13,10 +14,12 @@
 
 #define FIRST_TEXT 3
 
-/* Two batches may both store it; the view shows it once. */
+/* Two batches may both store it; the view shows it once.  That of a group outlasts the group's table. */
 static bool
-store_conflict(Oid relid, const Loser *conflict)
+store_conflict(GlobalTable *table, const Loser *conflict)
 {
+	ColumnGroup *group = group_of_table(table);
+	Oid			relid = group ? group->rows->relid : table->relid;
 	Datum		values[FIRST_TEXT + CONFLICT_TEXTS] = {UInt64GetDatum(conflict->id),
 	ObjectIdGetDatum(relid), TimestampTzGetDatum(conflict->found_at)};
 	bool		isnull[FIRST_TEXT + CONFLICT_TEXTS] = {0};
@@ -34,22 +37,22 @@ store_conflict(Oid relid, const Loser *conflict)
 }
 
 void
-conflict_report(Oid relid, const Loser *conflict)
+conflict_report(GlobalTable *table, const Loser *conflict)
 {
 	StringInfoData out;
 
-	if (!store_conflict(relid, conflict))
+	if (!store_conflict(table, conflict))
 		return;
 	initStringInfo(&out);
 	pq_sendint64(&out, conflict->id);
 	pq_sendint64(&out, conflict->found_at);
 	for (int i = 0; i < CONFLICT_TEXTS; i++)
 		put_string(&out, conflict->texts[i]);
-	log_change(relid, NEW_CONFLICT, out.data, out.len);
+	log_change(table->relid, NEW_CONFLICT, out.data, out.len);
 }
 
 void
-conflict_receive(Oid relid, StringInfo in)
+conflict_receive(GlobalTable *table, StringInfo in)
 {
 	Loser		conflict;
 
@@ -57,5 +60,5 @@ conflict_receive(Oid relid, StringInfo in)
 	conflict.found_at = pq_getmsgint64(in);
 	for (int i = 0; i < CONFLICT_TEXTS; i++)
 		conflict.texts[i] = get_string(in);
-	(void) store_conflict(relid, &conflict);
+	(void) store_conflict(table, &conflict);
 }

@@ -5,6 +5,7 @@
 #ifndef DDB_CONFLICTS_H
 #define DDB_CONFLICTS_H
 
+#include "catalog/table.h"
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 
@@ -28,7 +29,7 @@ typedef struct Loser
 } Loser;
 
 /* Keep it here, and have it sent to the other copies. */
-extern void conflict_report(Oid relid, const Loser *conflict);
-extern void conflict_receive(Oid relid, StringInfo in);
+extern void conflict_report(GlobalTable *table, const Loser *conflict);
+extern void conflict_receive(GlobalTable *table, StringInfo in);
 
 #endif

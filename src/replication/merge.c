@@ -7,6 +7,9 @@
  * the other's.  If the table's policy then prefers another value, this site writes
  * that anew, and it spreads like any later write.
  *
+ * A part of a split row exists if its last insert or delete says so, whatever the policy
+ * and any update; see part_stamps.h.
+ *
  * An error would hold up all that the other site sends, for good.  So a resolver that
  * fails is passed over, and columns that do not fit together give way to a whole row.
  */
@@ -21,6 +24,7 @@
 #include "compat.h"
 #include "executor/apply.h"
 #include "executor/capture.h"
+#include "executor/part_checks.h"
 #include "executor/versions.h"
 #include "replication/batch.h"
 #include "replication/conflicts.h"
@@ -40,6 +44,7 @@ struct Merger
 	TupleTableSlot *locked;
 	TupleTableSlot *deleted;	/* this copy's last values of such a row */
 	TupleTableSlot *theirs;
+	PartChecks *part;			/* NULL unless the table stores a group */
 
 	Policy		policy;
 	FmgrInfo	resolver;
@@ -68,6 +73,16 @@ typedef struct Meeting
 	TupleTableSlot *resolved;	/* its answer, or NULL */
 } Meeting;
 
+/* Columns that the other table lacks are null. */
+static RowConverter
+converter_by_map(AttrMap *map, const GlobalTable *to)
+{
+	RowConverter converter = {palloc0(sizeof(TupleConversionMap)), MakeSingleTupleTableSlot(to->desc, &TTSOpsVirtual)};
+
+	converter.map->attrMap = map;
+	return converter;
+}
+
 Merger *
 merger_begin(GlobalTable *table, Relation rel, Applier *applier)
 {
@@ -84,12 +99,15 @@ merger_begin(GlobalTable *table, Relation rel, Applier *applier)
 	merger->deleted = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
 	merger->theirs = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
 	merger->policy = policy_read(table->relid);
-	if (merger->policy.resolver == NULL)
+	merger->part = part_checks_begin(table);
+	if (merger->policy.resolver != NULL)
+		fmgr_info(policy_resolver(&merger->policy), &merger->resolver);
+	else if (merger->part == NULL)
 		return merger;
-	fmgr_info(policy_resolver(&merger->policy), &merger->resolver);
-	merger->root = table_require(partition_root(table->relid));
-	merger->to_root = make_converter(table, merger->root);
-	merger->from_root = make_converter(merger->root, table);
+	merger->root = table_require(merger->part ? RelationGetRelid(merger->part->whole) : partition_root(table->relid));
+	merger->to_root = merger->part ? converter_by_map(merger->part->group->places, merger->root) :
+		make_converter(table, merger->root);
+	merger->from_root = merger->part ? converter_by_map(merger->part->origins, table) : make_converter(merger->root, table);
 	merger->root_row = MakeSingleTupleTableSlot(merger->root->desc, &TTSOpsVirtual);
 	return merger;
 }
@@ -100,6 +118,7 @@ merger_end(Merger *merger)
 	capture_flush(merger->rewritten);
 	ExecDropSingleTupleTableSlot(merger->locked);
 	key_search_end(merger->search);
+	part_checks_end(merger->part);
 }
 
 static bool
@@ -146,11 +165,25 @@ was_written_later(const Version *a, const Version *b)
 	return is_later(a->written_at, a->author, b->written_at, b->author);
 }
 
+/* An update of a part leaves its EXISTENCE alone. */
+static const Version *
+last_write(const Merger *merger, const Side *side)
+{
+	const Version *last = &side->versions->columns[EXISTENCE];
+
+	for (int column = 1; merger->part != NULL && side->versions->exists && column <= merger->table->desc->natts; column++)
+	{
+		if (was_written_later(&side->versions->columns[column], last))
+			last = &side->versions->columns[column];
+	}
+	return last;
+}
+
 static const Side *
 last_written(const Meeting *meeting)
 {
-	return was_written_later(&meeting->mine.versions->columns[EXISTENCE],
-							 &meeting->theirs.versions->columns[EXISTENCE]) ? &meeting->mine : &meeting->theirs;
+	return was_written_later(last_write(meeting->merger, &meeting->mine),
+							 last_write(meeting->merger, &meeting->theirs)) ? &meeting->mine : &meeting->theirs;
 }
 
 static const char *
@@ -215,7 +248,8 @@ try_or_warn(void (*function) (void *), Meeting *meeting)
 		ereport(WARNING,
 				errcode(error->sqlerrcode),
 				errmsg("could not merge two versions of a row of table \"%s\": %s",
-					   RelationGetRelationName(meeting->merger->rel), error->message),
+					   RelationGetRelationName(meeting->merger->part ? meeting->merger->part->whole : meeting->merger->rel),
+					   error->message),
 				errdetail("One of them stands, and ddb.conflicts shows what was lost."));
 	return error == NULL;
 }
@@ -231,11 +265,13 @@ ask_resolver(Meeting *meeting)
 }
 
 static const char *
-value_as_text(const Side *side, int column)
+value_as_text(Merger *merger, const Side *side, int column)
 {
 	TupleTableSlot *row = side->row;
 	TupleDesc	desc = row->tts_tupleDescriptor;
 
+	if (column == EXISTENCE && merger->part != NULL && side->versions->exists)
+		return value_text(as_root_row(merger, row), false, merger->root->desc->tdtypeid);
 	if (column == EXISTENCE)
 		return !side->versions->exists ? NULL :
 			value_text(heap_copy_tuple_as_datum(ExecCopySlotHeapTuple(row), desc), false, desc->tdtypeid);
@@ -263,22 +299,26 @@ key_as_text(const KeyReader *key, TupleDesc desc)
 static void
 report_loser(Merger *merger, int column, const Side *winner, const Side *loser)
 {
-	const Version *lost = &loser->versions->columns[column];
+	const Version *lost = column == EXISTENCE ? last_write(merger, loser) : &loser->versions->columns[column];
 	TupleDesc	desc = merger->table->desc;
 	Loser		conflict = {.found_at = GetCurrentTimestamp()};
 	int			nest_level = settings_pin();
 	const char *name = column == EXISTENCE ? "" : NameStr(TupleDescAttr(desc, column - 1)->attname);
+	const char *key = key_as_text(&merger->store->key, desc);
 
-	conflict.id = hash_bytes_extended((const unsigned char *) name, (int) strlen(name),
+	/* Many parts may share one stamp. */
+	const char *subject = merger->part ? psprintf("%s %s %s", RelationGetRelationName(merger->rel), key, name) : name;
+
+	conflict.id = hash_bytes_extended((const unsigned char *) subject, (int) strlen(subject),
 									  lost->written_at * MAX_SITES + lost->author);
-	conflict.texts[CONFLICT_KEY] = key_as_text(&merger->store->key, desc);
+	conflict.texts[CONFLICT_KEY] = key;
 	conflict.texts[CONFLICT_COLUMN] = column == EXISTENCE ? NULL : name;
-	conflict.texts[CONFLICT_WINNER] = value_as_text(winner, column);
-	conflict.texts[CONFLICT_LOSER] = value_as_text(loser, column);
+	conflict.texts[CONFLICT_WINNER] = value_as_text(merger, winner, column);
+	conflict.texts[CONFLICT_LOSER] = value_as_text(merger, loser, column);
 	conflict.texts[CONFLICT_WINNING_SITE] = winner->versions ? author_name(&winner->versions->columns[column]) : NULL;
 	conflict.texts[CONFLICT_LOSING_SITE] = author_name(lost);
 	settings_unpin(nest_level);
-	conflict_report(merger->table->relid, &conflict);
+	conflict_report(merger->table, &conflict);
 }
 
 static bool
@@ -360,7 +400,21 @@ static bool
 can_conflict(const Merger *merger, int column)
 {
 	return column == EXISTENCE || (!TupleDescAttr(merger->table->desc, column - 1)->attgenerated &&
+								   !(merger->part != NULL && bms_is_member(column, merger->part->generated)) &&
 								   !bms_is_member(column, merger->store->key.key->columns));
+}
+
+static void
+merge_part_existence(Merger *merger, Meeting *meeting)
+{
+	const Side *winner = was_written_later(&meeting->theirs.versions->columns[EXISTENCE],
+										   &meeting->mine.versions->columns[EXISTENCE]) ? &meeting->theirs : &meeting->mine;
+	const Side *loser = winner == &meeting->mine ? &meeting->theirs : &meeting->mine;
+
+	meeting->versions->columns[EXISTENCE] = winner->versions->columns[EXISTENCE];
+	if (sides_differ(winner, loser, EXISTENCE) && is_unseen(last_write(merger, loser), winner->versions))
+		report_loser(merger, EXISTENCE, winner, loser);
+	take_value(meeting, winner, EXISTENCE);
 }
 
 static void
@@ -411,9 +465,13 @@ is_mixture(const Meeting *meeting)
 }
 
 static void
-check_row(void *meeting)
+check_row(void *arg)
 {
-	applier_check_row(((Meeting *) meeting)->merger->applier);
+	Meeting    *meeting = arg;
+
+	if (meeting->merger->part != NULL)
+		complete_part(meeting->merger->part, meeting->row);
+	applier_check_row(meeting->merger->applier);
 }
 
 /* All columns are written anew, so that no other copy mixes them again. */
@@ -423,9 +481,9 @@ keep_whole_row(Merger *merger, Meeting *meeting)
 	const Side *winner = !meeting->mine.versions->exists ? &meeting->theirs :
 		!meeting->theirs.versions->exists ? &meeting->mine : last_written(meeting);
 	const Side *loser = winner == &meeting->mine ? &meeting->theirs : &meeting->mine;
-	Version		version = rewrite(meeting, &winner->versions->columns[EXISTENCE], 1);
+	Version		version = rewrite(meeting, last_write(merger, winner), 1);
 
-	for (int column = 0; column <= merger->table->desc->natts; column++)
+	for (int column = merger->part ? 1 : EXISTENCE; column <= merger->table->desc->natts; column++)
 	{
 		if (is_unseen(&loser->versions->columns[column], winner->versions) && can_conflict(merger, column) &&
 			sides_differ(winner, loser, column))
@@ -485,7 +543,9 @@ merge_item(Merger *merger, StringInfo in)
 										   meeting.theirs.versions->seen[site]);
 	for (int column = 0; meeting.mine.row != NULL && column <= merger->table->desc->natts; column++)
 	{
-		if (column == EXISTENCE || !TupleDescAttr(merger->table->desc, column - 1)->attisdropped)
+		if (column == EXISTENCE && merger->part != NULL)
+			merge_part_existence(merger, &meeting);
+		else if (column == EXISTENCE || !TupleDescAttr(merger->table->desc, column - 1)->attisdropped)
 			merge_column(merger, &meeting, column);
 	}
 	if (meeting.is_changed && meeting.versions->exists)

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
@@ -31,14 +32,9 @@ typedef enum PolicyColumn
 Oid
 table_with_policy(Oid relid)
 {
-	ListCell   *cell;
+	Oid			whole = split_table_of(relid);
 
-	foreach(cell, layout_require(relid).method == LAYOUT_GROUP ? global_table_oids() : NIL)
-	{
-		if (list_member_oid(layout_require(lfirst_oid(cell)).groups, relid))
-			return lfirst_oid(cell);
-	}
-	return partition_root(relid);
+	return OidIsValid(whole) ? whole : partition_root(relid);
 }
 
 Policy

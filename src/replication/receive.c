@@ -228,7 +228,7 @@ apply_section(StringInfo part, int source, Stamp read_at)
 	else if (kind == WANTED_KEYS)
 		log_wanted_keys(table, &items);
 	while (kind == NEW_CONFLICT && buffer_has_more(&items))
-		conflict_receive(table->relid, &items);
+		conflict_receive(table, &items);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 	table_close(rel, NoLock);

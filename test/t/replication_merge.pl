@@ -275,6 +275,140 @@ SQL
 	all_show('SELECT sum(n) FROM stock', 4, 'no row counts twice');
 };
 
+sub split_product
+{
+	my ($design, $sales, $sales_mode) = @_;
+
+	$sales_mode //= 'merge';
+	return $london->sql(<<"SQL");
+SELECT ddb.distribute('product',
+	ddb.fragment('design', '{$design}', columns => '{name,colour}', replication => 'merge'),
+	ddb.fragment('sales', '{$sales}', columns => '{cost,price,margin}', replication => '$sales_mode'));
+TRUNCATE product;
+INSERT INTO product SELECT n, 'p', 'red', 1, 2 FROM generate_series(1, 3) n;
+SQL
+}
+
+my $product_conflicts =
+  $conflicts =~ s/ORDER/WHERE relation = 'product'::regclass ORDER/r;
+
+subtest 'vertical fragments are merged' => sub {
+	$london->sql(<<'SQL');
+CREATE TABLE product (id int PRIMARY KEY, name text NOT NULL, colour text, cost int CHECK (cost >= 0), price int,
+	margin int GENERATED ALWAYS AS (price - cost) STORED);
+SQL
+	split_product('london,manchester', 'manchester,london');
+	apart(
+		$london => q{DELETE FROM product WHERE id = 1; UPDATE product SET name = 'l', cost = 3 WHERE id = 2;
+			INSERT INTO product VALUES (4, 'l', 'red', 1, 2), (5, 'l', 'red', 1, 2); UPDATE product SET id = 6 WHERE id = 3},
+		$manchester => q{UPDATE product SET cost = 0 WHERE id = 1; UPDATE product SET price = 9 WHERE id = 2;
+			INSERT INTO product VALUES (4, 'm', 'red', 1, 2), (5, 'm', 'red', 1, 2)});
+	all_show('TABLE product ORDER BY id',
+		"2|l|red|3|9|6\n4|m|red|1|2|1\n5|m|red|1|2|1\n6|p|red|1|2|1",
+		'columns are merged, and a delete wins over an update');
+	split_product('london,manchester', 'manchester,edinburgh');
+	is($manchester->sql($product_conflicts),
+		join("\n",
+			'(id)=(1)|NULL|NULL|(1,,,0,2,2)|london|manchester',
+			'(id)=(4)|name|m|l|manchester|london',
+			'(id)=(5)|name|m|l|manchester|london'),
+		q{the losers are kept under the table's name, through a new layout});
+};
+
+subtest 'a site that is cut off updates the columns that it has' => sub {
+	$london->sql(<<'SQL');
+CREATE ROLE clerk;
+GRANT SELECT, UPDATE (cost) ON product TO clerk;
+CREATE FUNCTION dearer(earlier product, later product) RETURNS product IMMUTABLE LANGUAGE plpgsql AS
+$$ BEGIN later.cost := CASE later.id WHEN 1 THEN earlier.cost + later.cost ELSE -1 END; RETURN later; END $$;
+SELECT ddb.resolve_conflicts('product', resolver => 'dearer');
+SQL
+	apart(
+		$london => q{UPDATE product SET colour = name || id WHERE id < 3},
+		$edinburgh => q{SET ROLE clerk; UPDATE product SET cost = 5 WHERE id < 3; RESET ROLE},
+		$manchester => q{UPDATE product SET cost = 6 WHERE id < 3});
+	all_show('TABLE product ORDER BY id', "1|p|p1|11|2|-9\n2|p|p2|6|2|-4\n3|p|red|1|2|1",
+		'a resolver decides, unless it breaks a check');
+	is($london->sql('UPDATE product p SET price = cost + n FROM (VALUES (4)) v (n) WHERE id = 3 RETURNING margin'),
+		4, 'a generated column follows');
+	fails_with($london, 'UPDATE product SET cost = -1', '23514', qr/"product_cost_check"/);
+	fails_with($london, 'UPDATE product SET name = NULL', '23502', qr/relation "product"/);
+	fails_with($london, q{SET LOCAL ROLE clerk \; UPDATE product SET price = 0}, '42501');
+	$london->sql(q{SELECT ddb.resolve_conflicts('product'); DROP FUNCTION dearer; SELECT ddb.wait_for_replicas()});
+};
+
+subtest 'a write of whole rows waits for one of a single group' => sub {
+	my ($first, $second) = map { $manchester->session } 1, 2;
+
+	foreach my $case (
+		[ q{UPDATE product SET name = 'both', cost = cost + 1 WHERE id = 3 RETURNING cost, price}, '3|6' ],
+		[ 'SELECT name, price FROM product WHERE id = 3 FOR UPDATE', 'both|7' ])
+	{
+		$first->sql('BEGIN; UPDATE product SET cost = cost + 1, price = price + 1 WHERE id = 3');
+		$second->start($case->[0]);
+		$second->wait_until_blocked;
+		$first->sql('COMMIT');
+		is($second->finish->{rows}[0], $case->[1], 'and then sees it');
+	}
+};
+
+subtest 'the parts of a row agree on whether it exists' => sub {
+	srand 1;
+	foreach my $layout ([ 'london,manchester', 'edinburgh,london' ], [ 'london,manchester', 'edinburgh', 'sync' ])
+	{
+		my @unexpected;
+
+		split_product(@$layout);
+		$london->sql(q{SELECT ddb.resolve_conflicts('product', '{manchester,edinburgh}')});
+		foreach my $step (1 .. 120)
+		{
+			my ($id, $method) = (int rand 4, pick(qw(cut mend mend)));
+
+			pick(@relays)->$method if $step % 8 == 0;
+			my $result = pick(@sites)->attempt(
+				pick(
+					"UPDATE product SET name = '$step' WHERE id = $id",
+					"UPDATE product SET colour = '$step', price = $step WHERE id = $id",
+					"UPDATE product SET id = (id + 1) % 4 WHERE id = $id",
+					"DELETE FROM product WHERE id = $id",
+					"INSERT INTO product VALUES ($id, 'i', 'red', 1, $step) ON CONFLICT (id) DO UPDATE SET cost = $step"));
+			push @unexpected, $result->{messages} if $result->{sqlstate} !~ /^(00000|08|23505|40001)/;
+		}
+		$_->mend foreach @relays;
+		$london->sql('SELECT ddb.wait_for_replicas()');
+		is("@unexpected", '', 'a write succeeds, or may be tried again');
+		is_sound($london, 'product');
+	}
+};
+
+subtest 'hybrid fragments, and groups in other modes' => sub {
+	$london->sql(<<'SQL');
+CREATE TABLE member (club int, id int, email text UNIQUE, note text, PRIMARY KEY (club, id));
+CREATE TABLE visit (email text REFERENCES member (email) ON DELETE CASCADE);
+INSERT INTO member VALUES (1, 1, 'a', ''), (2, 1, 'b', '');
+INSERT INTO visit VALUES ('a'), ('b');
+SELECT ddb.distribute('member',
+	ddb.fragment('north', '{london,manchester}', 'club = 1', '{note}', 'merge'),
+	ddb.fragment('south', '{london,edinburgh}', NULL, '{note}', 'merge'),
+	ddb.fragment('logins', '{edinburgh,london}', NULL, '{email}', 'async'));
+SQL
+	apart(
+		$london => q{UPDATE member SET note = 'l'},
+		$manchester => q{UPDATE member SET note = 'm' WHERE club = 1},
+		$edinburgh => q{UPDATE member SET note = 'e' WHERE club = 2});
+	$manchester->sql(q{DELETE FROM member WHERE club = 2; SELECT ddb.promote('member', 'london')});
+	all_show('SELECT * FROM member FULL JOIN visit USING (email)', 'a|1|1|m', 'the others keep keys');
+	fails_with($manchester, q{INSERT INTO member VALUES (2, 2, 'a')}, '23505', qr/member_email_key/);
+	$relays[2]->cut;
+	is($london->sql(q{UPDATE member SET email = email, note = 'n' WHERE club = 1 RETURNING note}), 'n',
+		'a promoted site takes writes alone');
+	$relays[2]->mend;
+	$manchester->sql('ALTER TABLE member ADD card serial UNIQUE');
+	is_sound($london, 'member');
+	fails_with($london, "ALTER TABLE member ADD $_", '0A000', qr/table "member" cannot have replication "merge"/)
+	  foreach 'UNIQUE (note)', 'UNIQUE (id)', 'CHECK (note <> email)', 'size int GENERATED ALWAYS AS (length(note)) STORED';
+};
+
 subtest 'what merging could break is refused' => sub {
 	foreach my $case (
 		[ 'a int', qr/no primary key/ ],
@@ -294,12 +428,27 @@ subtest 'what merging could break is refused' => sub {
 	  'CREATE TABLE t (a int REFERENCES contact)',
 	  q{SELECT ddb.distribute('contact', ddb.fragment('a', '{london,edinburgh}', 'visits = 1', NULL, 'merge'),
 		ddb.fragment('b', '{london}'))};
+	fails_with($london, q{CREATE TABLE p (a int PRIMARY KEY) \; CREATE TABLE c (a int PRIMARY KEY REFERENCES p) \;
+		SELECT ddb.distribute_by_parent('c', 'p') \; SELECT ddb.replicate('p', 'merge')}, '0A000', qr/c_a_fkey.*derived/s);
 	$london->sql('CREATE ROLE stranger');
 	is( $london->sql(
 			'SET ROLE stranger; SELECT count(*) FROM ddb.conflicts; RESET ROLE'
 		),
 		0,
 		'conflicts are hidden from those who cannot read the table');
+};
+
+subtest 'a site that is lost leaves no half of a row' => sub {
+	split_product('london,manchester', 'edinburgh,manchester');
+	$london->sql('SELECT ddb.wait_for_replicas()');
+	$_->cut foreach @relays[ 0, 1 ];
+	$london->session->sql(q{DELETE FROM product WHERE id = 1; INSERT INTO product VALUES (4, 'l')});
+	$edinburgh->crash;
+	$_->mend foreach @relays;
+	like($london->attempt(q{SELECT ddb.remove_site('edinburgh', force => true)})->{messages},
+		qr/deleted 2 parts of rows of table "product"/, 'the other halves go too');
+	is($manchester->sql('SELECT id FROM product ORDER BY id'), "2\n3", 'the rest stays');
+	is_sound($london, 'product');
 };
 
 done_testing();
