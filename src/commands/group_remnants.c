@@ -31,7 +31,10 @@ loss_leaves_remnants(const Layout *layout, int site)
 	{
 		Fragment   *fragment = lfirst(cell);
 
-		/* Rows may then lack whole groups, and the rest of them is not for ddb to give up. */
+		/*
+		 * Rows may then lack whole groups, and the rest of them is not for
+		 * ddb to give up.
+		 */
 		if (linitial_int(fragment->sites) == site &&
 			(list_length(fragment->sites) == 1 || (MODE_BIT(fragment->replication) & MODES_THAT_LAG)))
 			return false;

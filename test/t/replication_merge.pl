@@ -299,15 +299,18 @@ CREATE TABLE product (id int PRIMARY KEY, name text NOT NULL, colour text, cost 
 SQL
 	split_product('london,manchester', 'manchester,london');
 	apart(
-		$london => q{DELETE FROM product WHERE id = 1; UPDATE product SET name = 'l', cost = 3 WHERE id = 2;
+		$london =>
+		  q{DELETE FROM product WHERE id = 1; UPDATE product SET name = 'l', cost = 3 WHERE id = 2;
 			INSERT INTO product VALUES (4, 'l', 'red', 1, 2), (5, 'l', 'red', 1, 2); UPDATE product SET id = 6 WHERE id = 3},
-		$manchester => q{UPDATE product SET cost = 0 WHERE id = 1; UPDATE product SET price = 9 WHERE id = 2;
+		$manchester =>
+		  q{UPDATE product SET cost = 0 WHERE id = 1; UPDATE product SET price = 9 WHERE id = 2;
 			INSERT INTO product VALUES (4, 'm', 'red', 1, 2), (5, 'm', 'red', 1, 2)});
-	all_show('TABLE product ORDER BY id',
+	all_show(
+		'TABLE product ORDER BY id',
 		"2|l|red|3|9|6\n4|m|red|1|2|1\n5|m|red|1|2|1\n6|p|red|1|2|1",
 		'columns are merged, and a delete wins over an update');
 	split_product('london,manchester', 'manchester,edinburgh');
-	is($manchester->sql($product_conflicts),
+	is( $manchester->sql($product_conflicts),
 		join("\n",
 			'(id)=(1)|NULL|NULL|(1,,,0,2,2)|london|manchester',
 			'(id)=(4)|name|m|l|manchester|london',
@@ -325,26 +328,44 @@ SELECT ddb.resolve_conflicts('product', resolver => 'dearer');
 SQL
 	apart(
 		$london => q{UPDATE product SET colour = name || id WHERE id < 3},
-		$edinburgh => q{SET ROLE clerk; UPDATE product SET cost = 5 WHERE id < 3; RESET ROLE},
+		$edinburgh =>
+		  q{SET ROLE clerk; UPDATE product SET cost = 5 WHERE id < 3; RESET ROLE},
 		$manchester => q{UPDATE product SET cost = 6 WHERE id < 3});
-	all_show('TABLE product ORDER BY id', "1|p|p1|11|2|-9\n2|p|p2|6|2|-4\n3|p|red|1|2|1",
+	all_show(
+		'TABLE product ORDER BY id',
+		"1|p|p1|11|2|-9\n2|p|p2|6|2|-4\n3|p|red|1|2|1",
 		'a resolver decides, unless it breaks a check');
-	is($london->sql('UPDATE product p SET price = cost + n FROM (VALUES (4)) v (n) WHERE id = 3 RETURNING margin'),
-		4, 'a generated column follows');
-	fails_with($london, 'UPDATE product SET cost = -1', '23514', qr/"product_cost_check"/);
-	fails_with($london, 'UPDATE product SET name = NULL', '23502', qr/relation "product"/);
-	fails_with($london, q{SET LOCAL ROLE clerk \; UPDATE product SET price = 0}, '42501');
-	$london->sql(q{SELECT ddb.resolve_conflicts('product'); DROP FUNCTION dearer; SELECT ddb.wait_for_replicas()});
+	is( $london->sql(
+			'UPDATE product p SET price = cost + n FROM (VALUES (4)) v (n) WHERE id = 3 RETURNING margin'
+		),
+		4,
+		'a generated column follows');
+	fails_with(
+		$london, 'UPDATE product SET cost = -1',
+		'23514', qr/"product_cost_check"/);
+	fails_with(
+		$london, 'UPDATE product SET name = NULL',
+		'23502', qr/relation "product"/);
+	fails_with($london,
+		q{SET LOCAL ROLE clerk \; UPDATE product SET price = 0}, '42501');
+	$london->sql(
+		q{SELECT ddb.resolve_conflicts('product'); DROP FUNCTION dearer; SELECT ddb.wait_for_replicas()}
+	);
 };
 
 subtest 'a write of whole rows waits for one of a single group' => sub {
 	my ($first, $second) = map { $manchester->session } 1, 2;
 
 	foreach my $case (
-		[ q{UPDATE product SET name = 'both', cost = cost + 1 WHERE id = 3 RETURNING cost, price}, '3|6' ],
+		[
+			q{UPDATE product SET name = 'both', cost = cost + 1 WHERE id = 3 RETURNING cost, price},
+			'3|6'
+		],
 		[ 'SELECT name, price FROM product WHERE id = 3 FOR UPDATE', 'both|7' ])
 	{
-		$first->sql('BEGIN; UPDATE product SET cost = cost + 1, price = price + 1 WHERE id = 3');
+		$first->sql(
+			'BEGIN; UPDATE product SET cost = cost + 1, price = price + 1 WHERE id = 3'
+		);
 		$second->start($case->[0]);
 		$second->wait_until_blocked;
 		$first->sql('COMMIT');
@@ -354,12 +375,16 @@ subtest 'a write of whole rows waits for one of a single group' => sub {
 
 subtest 'the parts of a row agree on whether it exists' => sub {
 	srand 1;
-	foreach my $layout ([ 'london,manchester', 'edinburgh,london' ], [ 'london,manchester', 'edinburgh', 'sync' ])
+	foreach my $layout (
+		[ 'london,manchester', 'edinburgh,london' ],
+		[ 'london,manchester', 'edinburgh', 'sync' ])
 	{
 		my @unexpected;
 
 		split_product(@$layout);
-		$london->sql(q{SELECT ddb.resolve_conflicts('product', '{manchester,edinburgh}')});
+		$london->sql(
+			q{SELECT ddb.resolve_conflicts('product', '{manchester,edinburgh}')}
+		);
 		foreach my $step (1 .. 120)
 		{
 			my ($id, $method) = (int rand 4, pick(qw(cut mend mend)));
@@ -371,8 +396,10 @@ subtest 'the parts of a row agree on whether it exists' => sub {
 					"UPDATE product SET colour = '$step', price = $step WHERE id = $id",
 					"UPDATE product SET id = (id + 1) % 4 WHERE id = $id",
 					"DELETE FROM product WHERE id = $id",
-					"INSERT INTO product VALUES ($id, 'i', 'red', 1, $step) ON CONFLICT (id) DO UPDATE SET cost = $step"));
-			push @unexpected, $result->{messages} if $result->{sqlstate} !~ /^(00000|08|23505|40001)/;
+					"INSERT INTO product VALUES ($id, 'i', 'red', 1, $step) ON CONFLICT (id) DO UPDATE SET cost = $step"
+				));
+			push @unexpected, $result->{messages}
+			  if $result->{sqlstate} !~ /^(00000|08|23505|40001)/;
 		}
 		$_->mend foreach @relays;
 		$london->sql('SELECT ddb.wait_for_replicas()');
@@ -396,17 +423,26 @@ SQL
 		$london => q{UPDATE member SET note = 'l'},
 		$manchester => q{UPDATE member SET note = 'm' WHERE club = 1},
 		$edinburgh => q{UPDATE member SET note = 'e' WHERE club = 2});
-	$manchester->sql(q{DELETE FROM member WHERE club = 2; SELECT ddb.promote('member', 'london')});
-	all_show('SELECT * FROM member FULL JOIN visit USING (email)', 'a|1|1|m', 'the others keep keys');
-	fails_with($manchester, q{INSERT INTO member VALUES (2, 2, 'a')}, '23505', qr/member_email_key/);
+	$manchester->sql(
+		q{DELETE FROM member WHERE club = 2; SELECT ddb.promote('member', 'london')}
+	);
+	all_show('SELECT * FROM member FULL JOIN visit USING (email)',
+		'a|1|1|m', 'the others keep keys');
+	fails_with($manchester, q{INSERT INTO member VALUES (2, 2, 'a')},
+		'23505', qr/member_email_key/);
 	$relays[2]->cut;
-	is($london->sql(q{UPDATE member SET email = email, note = 'n' WHERE club = 1 RETURNING note}), 'n',
+	is( $london->sql(
+			q{UPDATE member SET email = email, note = 'n' WHERE club = 1 RETURNING note}
+		),
+		'n',
 		'a promoted site takes writes alone');
 	$relays[2]->mend;
 	$manchester->sql('ALTER TABLE member ADD card serial UNIQUE');
 	is_sound($london, 'member');
-	fails_with($london, "ALTER TABLE member ADD $_", '0A000', qr/table "member" cannot have replication "merge"/)
-	  foreach 'UNIQUE (note)', 'UNIQUE (id)', 'CHECK (note <> email)', 'size int GENERATED ALWAYS AS (length(note)) STORED';
+	fails_with($london, "ALTER TABLE member ADD $_",
+		'0A000', qr/table "member" cannot have replication "merge"/)
+	  foreach 'UNIQUE (note)', 'UNIQUE (id)', 'CHECK (note <> email)',
+	  'size int GENERATED ALWAYS AS (length(note)) STORED';
 };
 
 subtest 'what merging could break is refused' => sub {
@@ -428,8 +464,11 @@ subtest 'what merging could break is refused' => sub {
 	  'CREATE TABLE t (a int REFERENCES contact)',
 	  q{SELECT ddb.distribute('contact', ddb.fragment('a', '{london,edinburgh}', 'visits = 1', NULL, 'merge'),
 		ddb.fragment('b', '{london}'))};
-	fails_with($london, q{CREATE TABLE p (a int PRIMARY KEY) \; CREATE TABLE c (a int PRIMARY KEY REFERENCES p) \;
-		SELECT ddb.distribute_by_parent('c', 'p') \; SELECT ddb.replicate('p', 'merge')}, '0A000', qr/c_a_fkey.*derived/s);
+	fails_with(
+		$london,
+		q{CREATE TABLE p (a int PRIMARY KEY) \; CREATE TABLE c (a int PRIMARY KEY REFERENCES p) \;
+		SELECT ddb.distribute_by_parent('c', 'p') \; SELECT ddb.replicate('p', 'merge')},
+		'0A000', qr/c_a_fkey.*derived/s);
 	$london->sql('CREATE ROLE stranger');
 	is( $london->sql(
 			'SET ROLE stranger; SELECT count(*) FROM ddb.conflicts; RESET ROLE'
@@ -442,12 +481,18 @@ subtest 'a site that is lost leaves no half of a row' => sub {
 	split_product('london,manchester', 'edinburgh,manchester');
 	$london->sql('SELECT ddb.wait_for_replicas()');
 	$_->cut foreach @relays[ 0, 1 ];
-	$london->session->sql(q{DELETE FROM product WHERE id = 1; INSERT INTO product VALUES (4, 'l')});
+	$london->session->sql(
+		q{DELETE FROM product WHERE id = 1; INSERT INTO product VALUES (4, 'l')}
+	);
 	$edinburgh->crash;
 	$_->mend foreach @relays;
-	like($london->attempt(q{SELECT ddb.remove_site('edinburgh', force => true)})->{messages},
-		qr/deleted 2 parts of rows of table "product"/, 'the other halves go too');
-	is($manchester->sql('SELECT id FROM product ORDER BY id'), "2\n3", 'the rest stays');
+	like(
+		$london->attempt(q{SELECT ddb.remove_site('edinburgh', force => true)})
+		  ->{messages},
+		qr/deleted 2 parts of rows of table "product"/,
+		'the other halves go too');
+	is($manchester->sql('SELECT id FROM product ORDER BY id'),
+		"2\n3", 'the rest stays');
 	is_sound($london, 'product');
 };
 
