@@ -78,7 +78,29 @@ nearest(const Network *network, int origin, SiteSet sites)
 }
 
 static SiteSet
-sites_to_ask(const Problem *problem, const Demand *demand, SiteSet copies)
+nearest_majority(const Network *network, int origin, SiteSet copies)
+{
+	SiteSet		chosen = 0;
+
+	while (!is_majority(chosen, copies))
+		chosen |= nearest(network, origin, copies & ~chosen);
+	return chosen;
+}
+
+/* Those that a call waits for. */
+static SiteSet
+sites_to_ask(const Problem *problem, const Demand *demand, const Unit *unit, SiteSet copies)
+{
+	if ((MODE_BIT(unit->replication) & MODES_THAT_LAG) && (demand->writes || !SITE_IN(demand->origin, copies)))
+		return SITE_BIT(unit->primary);
+	if (demand->writes && unit->replication != REPLICATE_MERGE)
+		return copies;
+	return (unit->replication == REPLICATE_MAJORITY ? nearest_majority : nearest) (problem->network, demand->origin, copies);
+}
+
+/* Every copy has to take a write in the end. */
+static SiteSet
+sites_that_work(const Problem *problem, const Demand *demand, SiteSet copies)
 {
 	return demand->writes ? copies : nearest(problem->network, demand->origin, copies);
 }
@@ -97,7 +119,7 @@ time_for_rows(const Problem *problem, const Demand *demand, const SiteSet *sites
 		int			unit = holders.members[i];
 
 		total += problem->units[unit].bytes;
-		foreach_site(site, sites_to_ask(problem, demand, sites[unit]))
+		foreach_site(site, sites_that_work(problem, demand, sites[unit]))
 		{
 			double		work = demand->rows * MS_PER_ROW * network->slowness[site];
 
@@ -131,7 +153,7 @@ demand_cost(const Problem *problem, const Demand *demand, const SiteSet *sites, 
 	int			trips;
 
 	for (int i = 0; i < asked.count && !demand->rides_along; i++)
-		involved |= sites_to_ask(problem, demand, sites[asked.members[i]]);
+		involved |= sites_to_ask(problem, demand, &problem->units[asked.members[i]], sites[asked.members[i]]);
 
 	/*
 	 * A write at several sites commits in two phases, and may first have to

@@ -8,7 +8,7 @@
 #ifndef DDB_ALLOCATION_H
 #define DDB_ALLOCATION_H
 
-#include "catalog/federation.h"
+#include "catalog/replication.h"
 
 typedef struct Network
 {
@@ -54,6 +54,10 @@ typedef struct Unit
 {
 	double		bytes;			/* above 0 */
 	SiteSet		allowed;
+
+	/* Only one whose sites are given can be other than "sync". */
+	Replication replication;
+	int			primary;
 } Unit;
 
 typedef struct Problem

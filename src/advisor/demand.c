@@ -420,6 +420,11 @@ family_problem(const Model *model, ModelTable *root, const double *room)
 	memcpy(problem->room, room, sizeof(problem->room));
 	for (int unit = 0; unit < design->nunits; unit++)
 		problem->units[unit].allowed = ~(SiteSet) 0;
+	foreach(cell, design->fragments)
+	{
+		problem->units[foreach_current_index(cell)].replication = ((Fragment *) lfirst(cell))->replication;
+		problem->units[foreach_current_index(cell)].primary = linitial_int(((Fragment *) lfirst(cell))->sites);
+	}
 
 	foreach(cell, model->tables)
 	{

@@ -131,7 +131,14 @@ any_of(List *predicates)
 	return list_length(predicates) == 1 ? linitial(predicates) : make_orclause(predicates);
 }
 
-/* Of very many fragments, those with the same sites count as one. */
+static bool
+are_kept_alike(const Fragment *a, const Fragment *b)
+{
+	return holders_of(a) == holders_of(b) && a->replication == b->replication &&
+		(a->replication == REPLICATE_SYNC || linitial_int(a->sites) == linitial_int(b->sites));
+}
+
+/* Of very many fragments, those that are kept alike count as one. */
 static void
 add_placed_slice(Design *design, const ModelTable *table, List *fragments, Bitmapset *columns)
 {
@@ -145,14 +152,17 @@ add_placed_slice(Design *design, const ModelTable *table, List *fragments, Bitma
 	sites += design->nunits;
 	foreach(cell, predicates_read(table->rel, fragments))
 	{
-		SiteSet		copies = holders_of(list_nth(fragments, foreach_current_index(cell)));
+		Fragment   *fragment = list_nth(fragments, foreach_current_index(cell));
 		int			part = list_length(fragments) > MAX_PARTS ? 0 : list_length(parts);
 
-		while (part < list_length(parts) && sites[part] != copies)
+		while (part < list_length(parts) && !are_kept_alike(list_nth(design->fragments, design->nunits + part), fragment))
 			part++;
 		if (part == list_length(parts))
+		{
 			parts = lappend(parts, NIL);
-		sites[part] = copies;
+			design->fragments = lappend(design->fragments, fragment);
+		}
+		sites[part] = holders_of(fragment);
 		lfirst(list_nth_cell(parts, part)) = lappend(list_nth(parts, part), lfirst(cell));
 	}
 	foreach(cell, parts)

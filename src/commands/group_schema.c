@@ -321,12 +321,24 @@ initial_value(Relation rel, int attnum)
 							  value, isnull, attr->attbyval);
 }
 
+/* The first, unless the column is generated from those of a merged one. */
+static ColumnGroup *
+group_for_new_column(Relation rel, int attnum)
+{
+	GlobalTable *table = table_require(RelationGetRelid(rel));
+	ColumnGroup *group = NULL;
+
+	if (TupleDescAttr(table->desc, attnum - 1)->attgenerated)
+		group = group_with_columns(table, add_expr_columns(NULL, build_column_default(rel, attnum), table->desc->natts));
+	return group != NULL && group_is_merged(group) ? group : first_group(table);
+}
+
 static void
 add_column(Relation rel, int attnum)
 {
 	Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
 	const char *name = quote_identifier(NameStr(attr->attname));
-	Oid			group = first_group(table_require(RelationGetRelid(rel)))->relid;
+	Oid			group = group_for_new_column(rel, attnum)->relid;
 	Node	   *value = initial_value(rel, attnum);
 	bool		varies = value != NULL &&
 		(contain_var_clause(value) || contain_mutable_functions(value));
@@ -338,7 +350,7 @@ add_column(Relation rel, int attnum)
 						 value != NULL && !varies ? predicate_deparse(rel, value) : "NULL"));
 	settings_unpin(nest_level);
 	if (varies)
-		fill_column(RelationGetRelid(rel), first_group(table_require(RelationGetRelid(rel))),
+		fill_column(RelationGetRelid(rel), group_stored_in(table_require(RelationGetRelid(rel)), group),
 					NameStr(attr->attname), value);
 	alter_group(group, rel->rd_rel->relowner,
 				psprintf("ALTER COLUMN %s DROP DEFAULT, ALTER COLUMN %s %s NOT NULL", name, name,
@@ -361,7 +373,6 @@ gets_new_expression(List *commands, const char *column)
 	return false;
 }
 
-/* A new column joins the first group. */
 static void
 compute_columns(Relation rel, List *commands)
 {

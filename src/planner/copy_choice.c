@@ -118,8 +118,11 @@ plan_with_choice(Planning *planning, Query *query, const char *sql, int options)
 	choice->planned = plan_surveyed(planning, query, sql, choice->cursor_options);
 	foreach(cell, choice->planned->rtable)
 	{
-		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
-			choice->relids = add_table(choice->relids, lfirst_node(RangeTblEntry, cell)->relid);
+		RangeTblEntry *rte = lfirst(cell);
+
+		/* A split table outside FROM is a target, or has given its place to the groups that are used. */
+		if (rte->rtekind == RTE_RELATION && (rte->inFromCl || !table_is_split(table_get(rte->relid))))
+			choice->relids = add_table(choice->relids, rte->relid);
 	}
 	if (choice->relids == NIL)
 		return choice->planned;
