@@ -26,6 +26,7 @@
 #include "executor/current_row.h"
 #include "executor/generated_keys.h"
 #include "executor/legs.h"
+#include "executor/member_moves.h"
 #include "executor/part_stamps.h"
 #include "executor/probe.h"
 #include "executor/relay.h"
@@ -163,6 +164,7 @@ start_executor(void)
 	part_stamps_init();
 	probe_site_init();
 	generated_keys_init();
+	member_moves_init();
 	deferral_init();
 }
 

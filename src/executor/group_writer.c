@@ -239,8 +239,7 @@ send_stamps(List *writers)
 		requests = list_concat(requests, stamp_parts(&part->unstamped, stamp));
 		begin_stamps(part, part->unstamped.context);
 	}
-	requests_send(requests);
-	requests_finish(requests);
+	requests_run(requests);
 }
 
 /* Rivals for a key must meet in the same group first, or they would deadlock. */
