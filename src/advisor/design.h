@@ -40,7 +40,8 @@ typedef struct Design
 	List	   *slices;
 	int			nunits;
 	SiteSet    *sites;			/* of each unit; NULL until it is placed */
-	List	   *fragments;		/* for each unit, if it is a stored layout or by hash */
+	List	   *fragments;		/* for each unit, if it is a stored layout or
+								 * by hash */
 } Design;
 
 /* NULL, for the rest, if one of them is. */

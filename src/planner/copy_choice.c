@@ -120,7 +120,10 @@ plan_with_choice(Planning *planning, Query *query, const char *sql, int options)
 	{
 		RangeTblEntry *rte = lfirst(cell);
 
-		/* A split table outside FROM is a target, or has given its place to the groups that are used. */
+		/*
+		 * A split table outside FROM is a target, or has given its place to
+		 * the groups that are used.
+		 */
 		if (rte->rtekind == RTE_RELATION && (rte->inFromCl || !table_is_split(table_get(rte->relid))))
 			choice->relids = add_table(choice->relids, rte->relid);
 	}

@@ -285,9 +285,16 @@ subtest 'recorded values' => sub {
 };
 
 subtest 'the present layout is costed in its mode' => sub {
-	my %trips = (sync => 220, async => 10, snapshot => 10, merge => 0, majority => 1220);
+	my %trips = (
+		sync => 220,
+		async => 10,
+		snapshot => 10,
+		merge => 0,
+		majority => 1220);
 
-	$london->sql('CREATE TABLE rate (id int PRIMARY KEY, n int); INSERT INTO rate VALUES (1, 1)');
+	$london->sql(
+		'CREATE TABLE rate (id int PRIMARY KEY, n int); INSERT INTO rate VALUES (1, 1)'
+	);
 	declare(
 		[ 'london', 100, 'UPDATE rate SET n = 2 WHERE id = 1' ],
 		[ 'manchester', 10, 'UPDATE rate SET n = 3 WHERE id = 1' ],
@@ -295,7 +302,8 @@ subtest 'the present layout is costed in its mode' => sub {
 	foreach my $mode (sort keys %trips)
 	{
 		$london->sql("SELECT ddb.replicate('rate', '$mode')");
-		gives($london, q{SELECT round_trips_now FROM ddb.advise('rate')}, $trips{$mode}, $mode);
+		gives($london, q{SELECT round_trips_now FROM ddb.advise('rate')},
+			$trips{$mode}, $mode);
 	}
 	$london->sql('DROP TABLE rate');
 };

@@ -356,9 +356,13 @@ SQL
 subtest 'the columns that are here take no network' => sub {
 	my $session = $london->session;
 
-	$session->sql(q{SET ddb.connect_timeout = '10min'; SET statement_timeout = '1min'});
+	$session->sql(
+		q{SET ddb.connect_timeout = '10min'; SET statement_timeout = '1min'});
 	$_->stall foreach @relays;
-	is($session->sql('UPDATE product SET colour = name WHERE id = 3; SELECT colour FROM product WHERE id = 3'), 'p',
+	is( $session->sql(
+			'UPDATE product SET colour = name WHERE id = 3; SELECT colour FROM product WHERE id = 3'
+		),
+		'p',
 		'not even to choose a copy of the others');
 	$_->cut foreach @relays;
 	$_->mend foreach @relays;
@@ -449,8 +453,13 @@ SQL
 		'n',
 		'a promoted site takes writes alone');
 	$relays[2]->mend;
-	$manchester->sql('ALTER TABLE member ADD card serial UNIQUE, ADD twice text GENERATED ALWAYS AS (note || note) STORED');
-	all_show('SELECT card > 0, twice FROM member', 't|nn', 'new columns are filled at every copy');
+	$manchester->sql(
+		'ALTER TABLE member ADD card serial UNIQUE, ADD twice text GENERATED ALWAYS AS (note || note) STORED'
+	);
+	all_show(
+		'SELECT card > 0, twice FROM member',
+		't|nn',
+		'new columns are filled at every copy');
 	is_sound($london, 'member');
 	fails_with($london, "ALTER TABLE member ADD $_",
 		'0A000', qr/table "member" cannot have replication "merge"/)
