@@ -257,6 +257,7 @@ subtest 'a site whose log has been dropped is sent all rows' => sub {
 	$relays[2]->mend;
 	$london->sql('SELECT ddb.wait_for_replicas()');
 	all_show('TABLE contact', '1|stale|9|n', 'and keeps its own writes');
+	$london->sql('ALTER SYSTEM RESET ddb.max_backlog; SELECT pg_reload_conf()');
 };
 
 subtest 'a site without a copy uses one that is up' => sub {
