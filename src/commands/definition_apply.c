@@ -49,7 +49,7 @@ static object_access_hook_type next_access_hook;
 
 PG_FUNCTION_INFO_V1(ddb_define);
 
-static Part *
+Part *
 find_part(List *parts, PartKind kind, const char *name)
 {
 	ListCell   *cell;
@@ -128,7 +128,7 @@ can_be_added(const Incoming *incoming, PartKind kind)
 		(kind == PART_FOREIGN_KEY && object_is_shared(incoming->object));
 }
 
-static char *
+char *
 unwrap(const char *sql, const char *pattern)
 {
 	return TextDatumGetCString(DirectFunctionCall4Coll(textregexreplace, C_COLLATION_OID,
