@@ -8,20 +8,6 @@
 #include "commands/movement.h"
 #include "commands/reshape.h"
 
-/* NULL if none of the table's groups is stored in "relid". */
-static ColumnGroup *
-group_stored_in(const GlobalTable *table, Oid relid)
-{
-	ListCell   *cell;
-
-	foreach(cell, table ? table->groups : NIL)
-	{
-		if (((ColumnGroup *) lfirst(cell))->relid == relid)
-			return lfirst(cell);
-	}
-	return NULL;
-}
-
 /* Those that make the target's rows, and place them. */
 static Bitmapset *
 needed_columns(const Transfer *transfer)
