@@ -9,10 +9,6 @@
 #include "executor/takeover.h"
 #include "executor/writer.h"
 
-/* Rows are locked, or sought by key, this many at a time. */
-#define LOCK_BATCH_ROWS 2000
-#define LOCK_BATCH_BYTES ((Size) 1024 * 1024)
-
 typedef struct Modification
 {
 	ModifyTableState *node;

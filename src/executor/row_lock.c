@@ -202,11 +202,11 @@ row_lock_init(void)
 
 /* Returns the sites of the rows. */
 static SiteSet
-skip_repeats(RowLock *locks, int count)
+skip_repeats(RowLock *locks, int count, const LockRules *rules)
 {
 	HASHCTL		control = {.keysize = sizeof(uint32[4]),.entrysize = sizeof(uint32[4]),
 	.hcxt = CurrentMemoryContext};
-	HTAB	   *seen = count > 1 ?
+	HTAB	   *seen = count > 1 && !rules->allows_repeats ?
 		hash_create("ddb locked rows", count, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT) : NULL;
 	SiteSet		sites = 0;
 
@@ -288,14 +288,17 @@ void
 lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 {
 	GlobalTable *table = table_get(RelationGetRelid(rel));
+	bool		may_wait = rules->wait_policy == LockWaitBlock && !rules->only_fetches;
+	List	   *requests = NIL;
 	SiteSet		sites;
+	ListCell   *cell;
 
 	if (table_is_split(table))
 	{
 		lock_split_rows(table, locks, count, rules);
 		return;
 	}
-	sites = skip_repeats(locks, count);
+	sites = skip_repeats(locks, count, rules);
 
 	/* In the same order from every origin, so that two statements queue. */
 	participants_require(sites);
@@ -303,7 +306,15 @@ lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules)
 	{
 		Request    *request = make_request(rel, site, locks, count, rules);
 
+		if (!may_wait)
+		{
+			requests = lappend(requests, request);
+			continue;
+		}
 		request_send(request);
 		read_outcomes(rel, request, locks, count, rules);
 	}
+	requests_send(requests);
+	foreach(cell, requests)
+		read_outcomes(rel, lfirst(cell), locks, count, rules);
 }

@@ -8,6 +8,10 @@
 #include "access/tableam.h"
 #include "nodes/execnodes.h"
 
+/* Rows are locked, or sought by key, this many at a time. */
+#define LOCK_BATCH_ROWS 2000
+#define LOCK_BATCH_BYTES ((Size) 1024 * 1024)
+
 typedef enum LockOutcome
 {
 	ROW_LOCKED,
@@ -34,6 +38,7 @@ typedef struct LockRules
 	bool		will_write;
 	bool		returns_rows;
 	bool		only_fetches;	/* the very version, and takes no lock */
+	bool		allows_repeats; /* or else a row that is listed again is skipped */
 
 	/*
 	 * MERGE, and INSERT for an upsert, may not come to a row that they have
@@ -46,7 +51,7 @@ typedef struct LockRules
 
 extern void row_lock_init(void);
 
-/* One round trip.  A row that is listed twice is skipped the second time. */
+/* One round trip, or one for each site if it may wait. */
 extern void lock_rows(Relation rel, RowLock *locks, int count, const LockRules *rules);
 
 /* One row that is stored here. */

@@ -5,7 +5,8 @@
  * A subquery that could not be made a join would otherwise take a round trip for each
  * row around it.  The rows are in a file, and found by the hash of the columns that the
  * subquery equates with its parameters.  At first only the rows for a batch of likely
- * keys may be fetched; a run for any other key then asks the sites as before.
+ * keys may be fetched; a run for any other key then asks the sites as before, or in a
+ * recursion for the keys of its step.
  */
 #include "postgres.h"
 
@@ -13,6 +14,7 @@
 #include "compat.h"
 #include "executor/gathering.h"
 #include "executor/nodeSubplan.h"
+#include "executor/work_table.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/values.h"
@@ -164,10 +166,11 @@ parameter(const Gathering *scan, int id)
 }
 
 static void
-take_batch(Gathering *scan, RowCache *cache, const KeyFilter *filter, Wrapping *wrapping)
+take_batch(Gathering *scan, RowCache *cache, Datum keys, Wrapping *wrapping)
 {
+	const KeyFilter *filter = scan->plan->whole->filter;
 	MemoryContext caller = MemoryContextSwitchTo(cache->context);
-	ArrayType  *array = DatumGetArrayTypePCopy(parameter(scan, filter->id)->value);
+	ArrayType  *array = DatumGetArrayTypePCopy(keys);
 	TypeCacheEntry *type = lookup_type_cache(ARR_ELEMTYPE(array), TYPECACHE_LT_OPR);
 	bool	   *isnull;
 
@@ -203,9 +206,9 @@ has_rows_for(RowCache *cache, const ParamExecData *key)
 	return key->isnull;
 }
 
-/* "batch" may be NULL. */
+/* "batch" is a sorted array of keys, or 0 for all. */
 static void
-fill_cache(Gathering *scan, const KeyFilter *batch)
+fill_cache(Gathering *scan, Datum batch)
 {
 	RowCache   *cache;
 	Wrapping	wrapping = {0};
@@ -213,7 +216,7 @@ fill_cache(Gathering *scan, const KeyFilter *batch)
 
 	cache_drop(scan);
 	cache = create_cache(scan);
-	if (batch != NULL)
+	if (batch != (Datum) 0)
 		take_batch(scan, cache, batch, &wrapping);
 	if (scan->plan->whole != NULL)
 		scan->streams = scan_ask_sites(scan, scan->plan->whole, batch ? &wrapping : NULL,
@@ -233,6 +236,24 @@ fill_cache(Gathering *scan, const KeyFilter *batch)
 	scan->reducer_keys = batch ? cache->batch_size : scan->reducer_keys;
 }
 
+static bool
+cache_serves(Gathering *scan, const KeyFilter *batch)
+{
+	return scan->cache != NULL &&
+		(scan->cache->batch == NULL ||
+		 (batch != NULL && has_rows_for(scan->cache, parameter(scan, batch->key_param))));
+}
+
+static void
+fetch_batch(Gathering *scan, const KeyFilter *batch)
+{
+	if (batch->source == FILTER_FROM_ARRAY && scan->cache == NULL && scan->runs > 0)
+		fill_cache(scan, parameter(scan, batch->id)->value);
+	else if (batch->source == FILTER_FROM_RECURSION && scan->runs < scan->plan->patience &&
+			 !cache_serves(scan, batch))
+		fill_cache(scan, work_table_keys(scan->base.ss.ps.state, batch));
+}
+
 /* A recheck after a concurrent update has no InitPlans of its own. */
 bool
 cache_start(Gathering *scan)
@@ -243,18 +264,16 @@ cache_start(Gathering *scan)
 		NULL;
 	RowCache   *cache;
 
-	if (batch != NULL && scan->cache == NULL && scan->runs > 0)
-		fill_cache(scan, batch);
-	scan->reads_cache = scan->cache != NULL &&
-		(scan->cache->batch == NULL ||
-		 (batch != NULL && has_rows_for(scan->cache, parameter(scan, batch->key_param))));
+	if (batch != NULL)
+		fetch_batch(scan, batch);
+	scan->reads_cache = cache_serves(scan, batch);
 	if (!scan->reads_cache && (plan->patience == 0 || scan->runs < plan->patience))
 	{
 		scan->runs++;
 		return false;
 	}
 	if (!scan->reads_cache)
-		fill_cache(scan, NULL);
+		fill_cache(scan, (Datum) 0);
 	cache = scan->cache;
 	cache->econtext->ecxt_param_list_info = values_as_params(&scan->values);
 	cache->next = cache->size == 0 || !hash_keys(cache, false, &cache->wanted) ? NO_ROW :

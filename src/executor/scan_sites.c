@@ -103,6 +103,7 @@ query_for(const Gathering *scan, const ScanPlan *plan, const Wrapping *wrapping,
 	SiteQuery	query = {homes ? plan->filtered_sql[bms_is_member(0, homes)] : plan->sql,
 	scan->values, plan->is_generic || scan->runs > 1};
 
+	query.starts_fast = plan->first_rows > 0;
 	if (homes == NULL && wrapping == NULL)
 		return query;
 	values_allocate(&query.params, scan->values.count + 1 + (wrapping ? wrapping->params.count : 0));
@@ -132,6 +133,7 @@ new_stream(Gathering *scan, int site)
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
 	stream->stock_order = site != local_site() && scan->makes_stocks ? scan->stock_order : NULL;
 	stream->usage = scan->usage ? &scan->usage[site] : NULL;
+	stream->demand = scan->plan->first_rows;
 	scan->sites_asked |= SITE_BIT(site);
 	return stream;
 }

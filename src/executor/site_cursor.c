@@ -152,6 +152,7 @@ put_site_query(StringInfo out, const SiteQuery *query)
 	pq_sendbyte(out, query->is_generic);
 	pq_sendbyte(out, query->may_lag);
 	pq_sendbyte(out, max_parallel_workers_per_gather == 0);
+	pq_sendbyte(out, query->starts_fast);
 	pq_sendint16(out, params->count);
 	for (int i = 0; i < params->count; i++)
 		put_type(out, params->types[i]);
@@ -167,6 +168,7 @@ get_site_query(StringInfo in, SiteQuery *query)
 	query->is_generic = pq_getmsgbyte(in);
 	query->may_lag = pq_getmsgbyte(in);
 	query->is_serial = pq_getmsgbyte(in);
+	query->starts_fast = pq_getmsgbyte(in);
 	values_allocate(params, (int) pq_getmsgint(in, sizeof(int16)));
 	for (int i = 0; i < params->count; i++)
 		params->types[i] = get_type(in);

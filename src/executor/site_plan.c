@@ -171,6 +171,8 @@ build_plan(const SiteQuery *query, ParamListInfo params)
 
 	if (query->is_for_member)
 		return build_member_plan(query, params);
+	if (query->starts_fast)
+		return build_site_plan(query, CURSOR_OPT_FAST_PLAN, params);
 	stmt = build_site_plan(query,
 						   !query->is_serial && parallel_is_available() ?
 						   CURSOR_OPT_PARALLEL_OK :
@@ -185,7 +187,7 @@ build_plan(const SiteQuery *query, ParamListInfo params)
 static void
 make_key(StringInfo key, const SiteQuery *query)
 {
-	Oid			roles[] = {GetUserId(), query->may_lag, query->is_for_member,
+	Oid			roles[] = {GetUserId(), query->may_lag, query->starts_fast, query->is_for_member,
 		query->is_for_member ? query->check_as : InvalidOid, row_security,
 	query->is_serial ? 0 : max_parallel_workers_per_gather};
 

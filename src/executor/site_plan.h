@@ -15,6 +15,7 @@ typedef struct SiteQuery
 	bool		is_generic;		/* one plan is to serve all values of them */
 	bool		may_lag;		/* it sees the site's lagging replicas too */
 	bool		is_serial;		/* the origin allows no parallel workers */
+	bool		starts_fast;	/* only its first rows may be read */
 
 	/*
 	 * A write to a view's member, which is subject to rights as a view's

@@ -137,7 +137,10 @@ take_over_plan(QueryDesc *query, const PlannedStmt *given)
 
 	takeover = find_takeover(query->estate);
 	if (takeover != NULL)
+	{
 		takeover->stmt = given;
+		takeover->top = query->planstate;
+	}
 }
 
 /*
@@ -248,6 +251,8 @@ on_run(EXECUTOR_RUN_PARAMETERS)
 {
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);
+	if (query->plannedstmt->rowMarks != NIL && find_takeover(query->estate) != NULL)
+		find_takeover(query->estate)->asked = count;
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
 	if (query->operation != CMD_SELECT)
 		finish_foreign_writes(query->estate);

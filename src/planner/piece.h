@@ -140,7 +140,10 @@ extern void remember_split(PlannerInfo *root, RelOptInfo *rel, const JoinSplit *
 /* piece_direct.c: for an input made of "rel", and the sites that need it; may lower its cost. */
 extern void consider_direct(Piece *input, const RelOptInfo *rel, const Reach *to);
 
-/* piece_upper.c: each site's groups of the piece's rows, or NULL. */
+/* piece_upper.c */
+extern bool site_can_order(PlannerInfo *root, List *clauses, List *targets);
+
+/* Each site's groups of the piece's rows, or NULL. */
 extern Piece *piece_grouped(PlannerInfo *root, const Piece *piece,
 							const struct Grouping *grouping, double groups);
 extern void add_upper_pieces(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,

@@ -24,7 +24,7 @@
 #include "utils/typcache.h"
 
 /* The deparser names no other operator in GROUP BY.  A constant key could be taken for a column's number. */
-static bool
+bool
 site_can_order(PlannerInfo *root, List *clauses, List *targets)
 {
 	ListCell   *cell;

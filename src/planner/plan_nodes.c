@@ -103,6 +103,7 @@ copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->routing = copyObject(from->routing);
 	to->pruning_inputs = bms_copy(from->pruning_inputs);
 	to->direct_inputs = bms_copy(from->direct_inputs);
+	to->first_rows = from->first_rows;
 	to->patience = from->patience;
 	to->whole = copyObject(from->whole);
 	to->varying_quals = copyObject(from->varying_quals);

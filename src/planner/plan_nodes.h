@@ -29,6 +29,7 @@
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
 #define JUNK_HOME "ddb_home"
+#define JUNK_WATCHED "ddb_watched"	/* present if a function may change the rows that are locked */
 #define JUNK_LEAF "ddb_leaf"
 #define JUNK_MEMBER "ddb_member"
 
@@ -127,8 +128,9 @@ typedef enum FilterSource
 {
 	FILTER_FROM_ROWS,			/* that the keys node with its id has kept */
 	FILTER_FROM_SITES,			/* of the other scan with its id */
-	FILTER_FROM_ARRAY			/* in the parameter with its id; see
+	FILTER_FROM_ARRAY,			/* in the parameter with its id; see
 								 * plan_outer_keys */
+	FILTER_FROM_RECURSION		/* in the work table that has its id */
 } FilterSource;
 
 /* Lets sites leave out rows whose keys the other side of a join lacks. */
@@ -146,8 +148,9 @@ typedef struct KeyFilter
 	double		max_listed;		/* as many keys as an index finds sooner than
 								 * a scan */
 	int			width;
-	int			key_param;		/* for an array: the key of the current run */
-	Oid			key_collation;	/* that the array is sorted by */
+	int			key_param;		/* for a batch: the key of the current run */
+	Oid			key_collation;	/* that the batch is sorted by */
+	AttrNumber	key_column;		/* of the work table */
 	bool		drops_duplicates;
 } KeyFilter;
 
@@ -165,6 +168,7 @@ typedef struct ScanPlan
 	List	   *order;			/* SortGroupClauses, by column, to merge the
 								 * sites' rows by */
 	KeyFilter  *filter;			/* may be NULL */
+	int			first_rows;		/* if not 0, so many from each site will probably do */
 
 	/* Its inputs are the node's children. */
 	List	   *routing;		/* for each, NIL or the columns that tell the

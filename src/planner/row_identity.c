@@ -102,4 +102,6 @@ prepare_row_identity(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Glo
 				 psprintf(JUNK_LEAF "%s", suffix));
 	if (mark == NULL)
 		add_junk(root, whole_row(root, rti), JUNK_OLD_ROW);
+	else if (planning->calls_volatile_code)
+		add_junk(root, makeBoolConst(true, false), JUNK_WATCHED);
 }

@@ -13,6 +13,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
+#include "optimizer/paramassign.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
@@ -20,6 +21,7 @@
 #include "planner/cursor.h"
 #include "planner/home_filter.h"
 #include "planner/piece.h"
+#include "planner/recursion.h"
 #include "planner/restriction.h"
 #include "planner/scan_path.h"
 #include "planner/shipping.h"
@@ -27,6 +29,11 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
+#include "utils/typcache.h"
+
+/* Rows to fetch from each site for a LIMIT of locked rows: so many times it, and so many more. */
+#define FIRST_ROWS_FACTOR 2
+#define FIRST_ROWS_SPARE 100
 
 /* What the path knows, until a plan is made of it. */
 typedef struct ScanDraft
@@ -38,9 +45,11 @@ typedef struct ScanDraft
 	Bitmapset  *used;			/* columns, as pull_varattnos numbers them */
 	const char *sample_clause;
 	const char *locking_clause;
+	List	   *order;			/* SortGroupClauses, which refer to attnums */
 	bool		is_repeated;
 	KeyFilter  *batch;			/* may be NULL */
 	AttrNumber	batch_column;
+	RecursiveJoin *step;		/* if it is run for each row of a work table */
 } ScanDraft;
 
 List *
@@ -77,6 +86,25 @@ column_sql(const GlobalTable *table, AttrNumber attnum, List *context)
 }
 
 static char *
+order_sql(const ScanDraft *draft, List *context)
+{
+	List	   *keys = NIL;
+	ListCell   *cell;
+
+	foreach(cell, draft->order)
+	{
+		SortGroupClause *clause = lfirst(cell);
+		AttrNumber	attnum = (AttrNumber) clause->tleSortGroupRef;
+		Oid			type = TupleDescAttr(draft->table->desc, attnum - 1)->atttypid;
+
+		keys = lappend(keys, psprintf("%s %s NULLS %s", column_sql(draft->table, attnum, context),
+									  clause->sortop == lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr ? "ASC" : "DESC",
+									  clause->nulls_first ? "FIRST" : "LAST"));
+	}
+	return join_strings(keys, ", ");
+}
+
+static char *
 select_sql(const ScanDraft *draft, List *columns, List *quals)
 {
 	Oid			relid = draft->table->relid;
@@ -95,6 +123,8 @@ select_sql(const ScanDraft *draft, List *columns, List *quals)
 		appendStringInfo(&sql, " WHERE %s",
 						 deparse_expression((Node *) make_ands_explicit(quals), context, false,
 											false));
+	if (draft->order != NIL)
+		appendStringInfo(&sql, " ORDER BY %s", order_sql(draft, context));
 	appendStringInfoString(&sql, draft->locking_clause);
 	settings_unpin(nest_level);
 	return sql.data;
@@ -187,13 +217,63 @@ column_vars(const RelOptInfo *rel, List *attnums)
 	return vars;
 }
 
+static void
+set_order(const ScanDraft *draft, ScanPlan *plan)
+{
+	ListCell   *cell;
+
+	plan->order = copyObject(draft->order);
+	foreach(cell, plan->order)
+	{
+		SortGroupClause *clause = lfirst(cell);
+		int			position = 0;
+
+		while (list_nth_int(plan->columns, position) != clause->tleSortGroupRef)
+			position++;
+		clause->tleSortGroupRef = position + 1;
+	}
+}
+
+static void
+set_batch(ScanDraft *draft, FilterSource source, int id, Node *column, const Param *key)
+{
+	draft->batch = make_key_filter();
+	draft->batch->source = source;
+	draft->batch->id = id;
+	draft->batch->key_param = key->paramid;
+	draft->batch->types = list_make1_oid(getBaseType(exprType(column)));
+	draft->batch->key_collation = key->paramcollid;
+	draft->batch_column = ((Var *) strip_relabeling((Expr *) column))->varattno;
+}
+
+/* Only now can the work table's column become a parameter of the loop.  The node checks the clause again. */
+static void
+push_recursive_join(PlannerInfo *root, ScanDraft *draft)
+{
+	const RecursiveJoin *step = draft->step;
+	Param	   *key = replace_nestloop_param_var(root, step->key);
+	RestrictInfo *info = makeNode(RestrictInfo);
+	Node	   *clause;
+
+	info->clause = recursive_join_clause(step, key);
+	clause = ship_planned(renumber_vars((Node *) info->clause), NULL, &draft->values);
+	Assert(clause != NULL);
+	draft->pushed = lappend(list_copy(draft->pushed), info);
+	draft->plan->pushed_quals = lappend(draft->plan->pushed_quals, clause);
+	set_batch(draft, FILTER_FROM_RECURSION, step->work_table, step->column, key);
+	draft->batch->key_column = step->key->varattno;
+}
+
 static Plan *
 create_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 				 List *clauses, List *children)
 {
 	ScanDraft  *draft = linitial(path->custom_private);
-	CustomScan *scan = make_custom_scan(SCAN_NODE_NAME, targets, draft->plan, draft->values);
+	CustomScan *scan;
 
+	if (draft->step != NULL)
+		push_recursive_join(root, draft);
+	scan = make_custom_scan(SCAN_NODE_NAME, targets, draft->plan, draft->values);
 	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, draft->pushed), false);
 	scan->scan.scanrelid = rel->relid;
 
@@ -203,6 +283,7 @@ create_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tar
 		uses_executor_params((Node *) draft->values))
 		plan_whole_scan(root, rel, draft);
 	write_sql(draft, draft->plan, draft->plan->pushed_quals);
+	set_order(draft, draft->plan);
 	attach_filter(path, draft->plan, column_vars(rel, draft->plan->columns));
 	return &scan->scan.plan;
 }
@@ -259,6 +340,39 @@ consider_locking(Planning *planning, PlannerInfo *root, ScanDraft *draft)
 	draft->plan->locks_rows = planning->scan_locks_rows = true;
 }
 
+/* NIL unless the query is sorted by plain columns. */
+static List *
+order_by_columns(PlannerInfo *root)
+{
+	List	   *order = copyObject(root->parse->sortClause);
+	ListCell   *cell;
+
+	foreach(cell, order)
+	{
+		Var		   *column = (Var *) get_sortgroupclause_expr(lfirst(cell), root->processed_tlist);
+
+		if (!IsA(column, Var) || column->varattno <= 0)
+			return NIL;
+		lfirst_node(SortGroupClause, cell)->tleSortGroupRef = column->varattno;
+	}
+	return site_can_order(root, root->parse->sortClause, root->processed_tlist) ? order : NIL;
+}
+
+/*
+ * LIMIT cannot go to the sites of rows that are to be locked, as any may yet be skipped.
+ * They send a few rows in order instead, and more if asked.
+ */
+static void
+consider_first_rows(PlannerInfo *root, ScanDraft *draft)
+{
+	if (draft->plan->restriction->use != USE_LOCK || draft->plan->restriction->shows_ctid ||
+		root->parse->limitCount == NULL || bms_membership(root->all_baserels) != BMS_SINGLETON)
+		return;
+	draft->order = order_by_columns(root);
+	if (draft->order != NIL || root->parse->sortClause == NIL)
+		draft->plan->first_rows = (int) Min(FIRST_ROWS_FACTOR * Max(root->limit_tuples, 0) + FIRST_ROWS_SPARE, PG_INT32_MAX);
+}
+
 /* If a subquery's scan equates a column with the outer row's, it can ask for many rows' partners at once. */
 static void
 consider_batching(PlannerInfo *root, ScanDraft *draft)
@@ -279,13 +393,7 @@ consider_batching(PlannerInfo *root, ScanDraft *draft)
 
 			if (array == NULL)
 				continue;
-			draft->batch = make_key_filter();
-			draft->batch->source = FILTER_FROM_ARRAY;
-			draft->batch->id = array->paramid;
-			draft->batch->key_param = key->paramid;
-			draft->batch->types = list_make1_oid(getBaseType(exprType(column)));
-			draft->batch->key_collation = key->paramcollid;
-			draft->batch_column = ((Var *) strip_relabeling((Expr *) column))->varattno;
+			set_batch(draft, FILTER_FROM_ARRAY, array->paramid, column, key);
 			return;
 		}
 	}
@@ -298,6 +406,7 @@ add_scan_path(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 	RelPieces  *known = rel_pieces(rel);
 
 	path->path.rows = rel->rows;
+	path->path.pathkeys = draft->order != NIL ? root->sort_pathkeys : NIL;
 	cost_site_scan(&path->path, &known->table->reach, 0, 0, known->table->work);
 
 	/* A worker has no connections of its own, and would see no remote writes. */
@@ -309,12 +418,40 @@ add_scan_path(PlannerInfo *root, RelOptInfo *rel, ScanDraft *draft)
 	add_path(rel, &path->path);
 }
 
+/* Each step of a recursion then asks for the partners of its rows, until fetching all is cheaper. */
+static void
+add_recursive_path(PlannerInfo *root, RelOptInfo *rel, const ScanDraft *plain)
+{
+	const Piece *table = rel_pieces(rel)->table;
+	RecursiveJoin *step = find_recursive_join(root, rel, table);
+	ScanDraft  *draft;
+	CustomPath *path;
+
+	if (step == NULL)
+		return;
+	draft = memcpy(palloc(sizeof(ScanDraft)), plain, sizeof(ScanDraft));
+	draft->plan = copyObject(plain->plan);
+	draft->values = list_copy(plain->values);
+	draft->used = bms_copy(plain->used);
+	draft->step = step;
+	path = make_custom_path(&scan_path_methods, rel, rel->reltarget, draft);
+	path->path.param_info = step->param_info;
+	path->path.rows = step->param_info->ppi_rows;
+	cost_site_scan(&path->path, &table->reach, 0, 0, step->lookup_work);
+
+	/* The rows of a step share a round trip. */
+	path->path.startup_cost -= table->reach.round_trip;
+	path->path.total_cost -= table->reach.round_trip;
+	add_path(rel, &path->path);
+}
+
 void
 replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, GlobalTable *table)
 {
 	ScanDraft  *draft = palloc0(sizeof(ScanDraft));
 	Restriction *restriction = restrict_scan(root, rel, &draft->values, true);
 	TableSampleClause *sample = planner_rt_fetch(rel->relid, root)->tablesample;
+	bool		may_batch;
 
 	if (use_current_row(root, rel))
 		return;
@@ -340,10 +477,15 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &draft->used);
 	if (push_clauses(draft, rel))
 		consider_locking(planning, root, draft);
-	if (draft->is_repeated && restriction->use == USE_READ &&
-		ddb_join_strategy != STRATEGY_GATHER && ddb_join_strategy != STRATEGY_COLOCATED)
+	if (rel->reloptkind == RELOPT_BASEREL && sample == NULL)
+		consider_first_rows(root, draft);
+	may_batch = draft->is_repeated && restriction->use == USE_READ &&
+		ddb_join_strategy != STRATEGY_GATHER && ddb_join_strategy != STRATEGY_COLOCATED;
+	if (may_batch)
 		consider_batching(root, draft);
 	add_scan_path(root, rel, draft);
+	if (may_batch)
+		add_recursive_path(root, rel, draft);
 
 	/* A join must find the same sample each time. */
 	if (sample != NULL && sample->repeatable == NULL)

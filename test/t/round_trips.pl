@@ -88,6 +88,15 @@ takes(3, $manchester,
 	'UPDATE rate SET value = value + exp(1::float8) WHERE id = 0');
 takes(2, $manchester, 'INSERT INTO rate (value) VALUES (1), (2)');
 
+$london->sql(
+	q{CREATE TABLE job (id int PRIMARY KEY, is_done bool);
+	SELECT ddb.distribute('job', ddb.fragment('m', '{manchester}', 'id % 2 = 0'), ddb.fragment('e', '{edinburgh}'));
+	INSERT INTO job SELECT generate_series(1, 500), false});
+takes(2, $london, "BEGIN; $_", 'ROLLBACK')
+  foreach 'SELECT FROM job ORDER BY id FOR UPDATE',
+  'SELECT FROM job ORDER BY id LIMIT 50 FOR UPDATE SKIP LOCKED',
+  'WITH due AS (SELECT FROM job FOR SHARE NOWAIT) SELECT count(*) FROM due';
+
 # Writers that try all copies at once meet each other's locks, and then queue.
 $london->sql('UPDATE rate SET value = 0 WHERE id = 0');
 my @writers = map { $_->session } @sites, @sites;
