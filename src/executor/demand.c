@@ -15,7 +15,8 @@ typedef struct Search
 	const PlanState *target;
 	PlanState  *parent;
 	uint64		asked;			/* of the parent */
-	bool		follows_ctes;	/* only once on a path, or the paths would multiply */
+	bool		follows_ctes;	/* only once on a path, or the paths would
+								 * multiply */
 	uint64		found;
 } Search;
 

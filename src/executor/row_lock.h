@@ -38,7 +38,8 @@ typedef struct LockRules
 	bool		will_write;
 	bool		returns_rows;
 	bool		only_fetches;	/* the very version, and takes no lock */
-	bool		allows_repeats; /* or else a row that is listed again is skipped */
+	bool		allows_repeats; /* or else a row that is listed again is
+								 * skipped */
 
 	/*
 	 * MERGE, and INSERT for an upsert, may not come to a row that they have

@@ -20,7 +20,8 @@ typedef struct Takeover
 	EState	   *estate;
 	const PlannedStmt *stmt;	/* as it was before any route was taken */
 	PlanState  *top;
-	uint64		asked;			/* rows, of "top" in the current run; 0 for all */
+	uint64		asked;			/* rows, of "top" in the current run; 0 for
+								 * all */
 	WriteSet   *writes;			/* NULL if it only locks rows */
 	List	   *nodes;
 	List	   *node_states;

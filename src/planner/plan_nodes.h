@@ -29,7 +29,8 @@
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
 #define JUNK_HOME "ddb_home"
-#define JUNK_WATCHED "ddb_watched"	/* present if a function may change the rows that are locked */
+#define JUNK_WATCHED "ddb_watched"	/* present if a function may change the
+									 * rows that are locked */
 #define JUNK_LEAF "ddb_leaf"
 #define JUNK_MEMBER "ddb_member"
 
@@ -169,7 +170,8 @@ typedef struct ScanPlan
 	List	   *order;			/* SortGroupClauses, by column, to merge the
 								 * sites' rows by */
 	KeyFilter  *filter;			/* may be NULL */
-	int			first_rows;		/* if not 0, so many from each site will probably do */
+	int			first_rows;		/* if not 0, so many from each site will
+								 * probably do */
 
 	/* Its inputs are the node's children. */
 	List	   *routing;		/* for each, NIL or the columns that tell the

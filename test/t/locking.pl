@@ -120,7 +120,8 @@ is($holder->finish->{messages}, '', 'a cascade outlasts one of its rows');
 is($london->sql('SELECT crate, count(*) FROM bottle GROUP BY crate'),
 	'2|600', 'and deletes no row stored since');
 
-on_both($london,
+on_both(
+	$london,
 	q{CREATE TABLE job (id int PRIMARY KEY, rank int);
 	INSERT INTO job SELECT n, nullif(n % 7, 0) FROM generate_series(1, 900) n;
 	CREATE FUNCTION spoil(id int) RETURNS int LANGUAGE sql
@@ -139,22 +140,31 @@ foreach my $sql (
 	"DECLARE c CURSOR FOR $in_order FOR UPDATE; FETCH 5 c; MOVE 2 c; DELETE FROM job WHERE CURRENT OF c",
 	"SELECT n, (SELECT sum(id) FROM (SELECT id FROM job WHERE id > n * 9 ORDER BY id LIMIT 4 FOR UPDATE) s) FROM generate_series(1, 3) n",
 	'SELECT a.id FROM job a LEFT JOIN price ON false JOIN job b ON b.id = a.rank WHERE a.id > 850 FOR UPDATE OF a, b',
-	'SELECT spoil(id) FROM (SELECT id FROM job WHERE id < 9 ORDER BY id FOR UPDATE) s')
+	'SELECT spoil(id) FROM (SELECT id FROM job WHERE id < 9 ORDER BY id FOR UPDATE) s'
+  )
 {
-	same_result((map { $_->attempt("BEGIN; $sql") } $holder, $oracle_holder), '', $sql);
+	same_result((map { $_->attempt("BEGIN; $sql") } $holder, $oracle_holder),
+		'', $sql);
 	same_answer($manchester, $free, 'and it locks the same rows');
 	$_->sql('ROLLBACK') foreach $holder, $oracle_holder;
 }
 
-$_->sql('BEGIN; UPDATE job SET rank = 9 WHERE id <= 700') foreach $holder, $oracle_holder;
+$_->sql('BEGIN; UPDATE job SET rank = 9 WHERE id <= 700')
+  foreach $holder, $oracle_holder;
 same_answer($manchester, "$in_order LIMIT 5 FOR UPDATE SKIP LOCKED");
 $_->sql('ROLLBACK') foreach $holder, $oracle_holder;
 
-$holder->sql('BEGIN; UPDATE job SET rank = 9 WHERE id = 500; DELETE FROM job WHERE id = 600');
-$waiter->start('SELECT count(*), max(rank) FROM (SELECT rank FROM job ORDER BY id FOR UPDATE) s');
+$holder->sql(
+	'BEGIN; UPDATE job SET rank = 9 WHERE id = 500; DELETE FROM job WHERE id = 600'
+);
+$waiter->start(
+	'SELECT count(*), max(rank) FROM (SELECT rank FROM job ORDER BY id FOR UPDATE) s'
+);
 $waiter->wait_until_blocked;
-is($manchester->sql('SELECT count(*), min(id) FROM (TABLE job FOR UPDATE SKIP LOCKED) s'),
-	'399|501', 'a statement that waits for a row holds those before it, and no later one');
+is( $manchester->sql(
+		'SELECT count(*), min(id) FROM (TABLE job FOR UPDATE SKIP LOCKED) s'),
+	'399|501',
+	'a statement that waits for a row holds those before it, and no later one');
 $holder->sql('COMMIT');
 is($waiter->finish->{rows}[0], '899|9', 'and then sees the changes');
 

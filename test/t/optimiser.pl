@@ -96,7 +96,8 @@ same_answer($london, "WITH RECURSIVE r AS ($_) SELECT count(*), sum(id) FROM r")
   'SELECT id FROM wanted UNION SELECT p.item FROM r LEFT JOIN purchase p ON p.id = r.id AND p.amount > 0',
   'SELECT 2::bigint AS id UNION SELECT id * 2 + n FROM r, generate_series(0, 1) n WHERE EXISTS (SELECT FROM item WHERE item.id = r.id)';
 moves_at_most(40_000,
-	'SELECT * FROM item WHERE kind > 5 ORDER BY kind DESC, id LIMIT 10 FOR UPDATE SKIP LOCKED');
+	'SELECT * FROM item WHERE kind > 5 ORDER BY kind DESC, id LIMIT 10 FOR UPDATE SKIP LOCKED'
+);
 moves_at_most(4000,
 	'SELECT item % 5, count(*), avg(amount), stddev(amount), var_pop(id), max(note) FILTER (WHERE amount > 90) FROM purchase GROUP BY 1'
 );
