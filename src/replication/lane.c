@@ -13,6 +13,7 @@
 #include "replication/feed.h"
 #include "transaction/clock.h"
 #include "transaction/request.h"
+#include "transaction/witness.h"
 #include "utils/timestamp.h"
 
 #define RECEIVE_SQL "SELECT ddb.receive($1)"
@@ -230,5 +231,6 @@ lane_finish(Lane *lane)
 		return false;
 	lane->failures = lane->refusals = 0;
 	lane->waited = 0;
+	witness_note_report(lane->site, lane->connection);
 	return true;
 }

@@ -25,6 +25,7 @@
 #include "transaction/pending.h"
 #include "transaction/serve.h"
 #include "transaction/shared_area.h"
+#include "transaction/witness.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
 
@@ -386,6 +387,8 @@ ddb_receive(PG_FUNCTION_ARGS)
 	if (is_awaited)
 		wake_feeds_at_end();
 	commit_synchronously();
+	if (step == FEED_LAST_PART)
+		witness_report_commit();
 	if (step != FEED_GREETING)
 		fault_point("batch_received");
 	PG_RETURN_INT64(clock_read());

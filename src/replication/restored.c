@@ -88,6 +88,29 @@ add_comparisons(List *comparisons, const GlobalTable *table, SiteSet working)
 	return comparisons;
 }
 
+/* Under a layout that is newer than the backup, even a copy that lags is better than this one. */
+static void
+fill_moved_tables(List *moved, SiteSet working)
+{
+	List	   *comparisons = NIL;
+	ListCell   *cell;
+
+	foreach(cell, moved)
+	{
+		const GlobalTable *table = table_require(lfirst_oid(cell));
+
+		for (int i = -1; (i = bms_next_member(table->stored_homes, i)) >= 0;)
+		{
+			const Home *home = &table->homes[i];
+			int			source = SITE_IN(home->first, working) ? home->first : site_set_next(home->holders & working, 0);
+
+			if ((MODE_BIT(home->replication) & MODES_THAT_LAG) && source != NO_SITE)
+				comparisons = compare_home(comparisons, table->relid, i, source, local_site());
+		}
+	}
+	(void) make_copies_equal(comparisons, false);
+}
+
 /* Transaction ids from before the restore may be given out again. */
 static void
 restart_feeds(SiteSet working)
@@ -106,7 +129,7 @@ restart_feeds(SiteSet working)
 }
 
 void
-restore_copies(SiteSet working)
+restore_copies(SiteSet working, List *moved)
 {
 	List	   *comparisons = NIL;
 	ListCell   *cell;
@@ -116,6 +139,7 @@ restore_copies(SiteSet working)
 		if (SITE_IN(local_site(), *(SiteSet *) lfirst(cell)))
 			learn_members(*(SiteSet *) lfirst(cell), working);
 	}
+	fill_moved_tables(moved, working);
 	foreach(cell, global_table_oids())
 	{
 		GlobalTable *table;
