@@ -120,7 +120,7 @@ group_stored_in(const GlobalTable *table, Oid relid)
 {
 	ListCell   *cell;
 
-	foreach(cell, table->groups)
+	foreach(cell, table ? table->groups : NIL)
 	{
 		if (((ColumnGroup *) lfirst(cell))->relid == relid)
 			return lfirst(cell);

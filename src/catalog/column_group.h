@@ -74,6 +74,8 @@ extern Oid	split_table_of(Oid relid);
 
 /* The group that the table stores, or NULL.  It locks the split table. */
 extern ColumnGroup *group_of_table(GlobalTable *table);
+
+/* NULL if none of its groups is stored in "relid"; the table may be NULL. */
 extern ColumnGroup *group_stored_in(const GlobalTable *table, Oid relid);
 
 /* The same expression over the group's table, which must have its columns. */
