@@ -86,20 +86,29 @@ dry_run_leave_unmoved(List *relids)
 	MemoryContextSwitchTo(caller);
 }
 
-void
-dry_run_require_moved(List *relids)
+Oid
+dry_run_unmoved_among(List *relids)
 {
 	ListCell   *cell;
 
 	foreach(cell, current ? current->unmoved : NIL)
 	{
 		if (list_member_oid(relids, lfirst_oid(cell)))
-			ereport(ERROR,
-					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("a dry run cannot make a second change that involves table \"%s\"",
-						   get_rel_name(lfirst_oid(cell))),
-					errhint("Give each change a dry run of its own."));
+			return lfirst_oid(cell);
 	}
+	return InvalidOid;
+}
+
+void
+dry_run_require_moved(List *relids)
+{
+	Oid			unmoved = dry_run_unmoved_among(relids);
+
+	if (OidIsValid(unmoved))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a dry run cannot make a second change that involves table \"%s\"", get_rel_name(unmoved)),
+				errhint("Give each change a dry run of its own."));
 }
 
 static void

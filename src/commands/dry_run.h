@@ -12,6 +12,7 @@ extern void dry_run_count(Oid relid, SiteSet sites, int rows, int bytes);
 
 /* The rows of these tables were only counted, so no later change can start from them. */
 extern void dry_run_leave_unmoved(List *relids);
+extern Oid	dry_run_unmoved_among(List *relids);
 extern void dry_run_require_moved(List *relids);
 
 #endif

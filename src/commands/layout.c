@@ -772,6 +772,9 @@ layout_withdraw(List *relids)
 	List	   *changes = NIL;
 	ListCell   *cell;
 
+	/* They are still in use, and their rows are where they were. */
+	if (OidIsValid(dry_run_unmoved_among(relids)))
+		return;
 	foreach(cell, relids)
 		changes = lappend(changes, current_layout(lfirst_oid(cell)));
 	store_layouts(changes, federation_require()->sites, STORE_ERASE);

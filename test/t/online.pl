@@ -349,6 +349,12 @@ is( $manchester->sql(
 	'and leave no values in the statistics');
 $london->sql('DROP TABLE large, odd, part, sale, shop');
 
+is( $london->sql(
+		q{SELECT site, row_count FROM ddb.dry_run($$SELECT ddb.undistribute('product')$$)}
+	),
+	'london|9',
+	'a dry run counts the rows that are put together');
+
 my $hashed = q{SELECT string_agg(sites[1], ' ' ORDER BY name) FROM ddb.fragments
 	WHERE relation IN ('account'::regclass, 'entry'::regclass) GROUP BY relation};
 fails_with($london, 'BEGIN; SET LOCAL ROLE guest; SELECT ddb.rebalance(); END',
