@@ -18,6 +18,7 @@
 #include "executor/takeover.h"
 #include "executor/view_writer.h"
 #include "miscadmin.h"
+#include "planner/far_sql.h"
 #include "planner/scan_path.h"
 #include "planner/values.h"
 #include "utils/lsyscache.h"
@@ -38,7 +39,7 @@ typedef struct MemberModification
 	TupleTableSlot *old_row;
 	ProjectionInfo *project_new;
 	MoveCount	moves_before;
-	HTAB	   *seen;			/* old rows, if a join may repeat them */
+	HTAB	   *seen;			/* old rows, if a join may repeat them; or an upsert's keys */
 
 	/*
 	 * The source's rows, if they are needed after its end, and each one's
@@ -134,6 +135,26 @@ change_row(MemberModification *modification, TupleTableSlot *source)
 							  modification->plan->default_columns);
 }
 
+/* A member would notice only among the rows of one of its statements. */
+static void
+require_new_key(MemberModification *modification, TupleTableSlot *row, const Bitmapset *defaults)
+{
+	const MemberUpsert *upsert = modification->plan->upsert;
+	Member		keyed = {.key_columns = upsert->key_columns};
+	OldRow		key = {.values = row};
+
+	for (int attnum = -1; (attnum = bms_next_member(upsert->key_columns, attnum)) >= 0;)
+	{
+		if (bms_is_member(attnum, defaults) || slot_attisnull(row, attnum))
+			return;
+	}
+	if (!was_seen(modification->seen, &keyed, &key))
+		return;
+	if (upsert->condition != NULL)
+		refuse_member_upsert(upsert->relid, "It has a WHERE clause, and two new rows have the same key.");
+	raise_second_write(CMD_INSERT);
+}
+
 static MemberWriter *
 insert_row(MemberModification *modification, TupleTableSlot *source, uint64 number)
 {
@@ -145,6 +166,8 @@ insert_row(MemberModification *modification, TupleTableSlot *source, uint64 numb
 		defaults = bms_copy(defaults);
 	foreach(cell, plan->row_defaults ? (List *) list_nth(plan->row_defaults, (int) number) : NIL)
 		defaults = bms_add_member(defaults, lfirst_int(cell));
+	if (modification->seen != NULL)
+		require_new_key(modification, source, defaults);
 	return view_writer_insert(modification->writer, source, defaults);
 }
 
@@ -251,6 +274,9 @@ write_options(const MemberModification *modification)
 	options.reads_later = stmt->hasModifyingCTE || (stmt->hasReturning && stmt->subplans != NIL);
 	options.role = result_check_as(modification->info, modification->node->ps.state);
 	options.skips_conflicts = plan->onConflictAction == ONCONFLICT_NOTHING;
+	options.upsert = modification->plan->upsert;
+	if (options.upsert != NULL)
+		values_evaluate(&options.upsert_values, options.upsert->values, options.estate->es_param_list_info);
 	options.returns_rows = returns_rows(modification);
 	options.returned_columns = returned_columns(modification);
 	foreach(cell, plan->operation == CMD_UPDATE ? (List *) linitial(plan->updateColnosLists) : NIL)
@@ -296,7 +322,7 @@ write_all(MemberModification *modification)
 	fire_statement_triggers(modification, true);
 	modification->writer = view_writer_begin(modification->view, &options);
 	write_source_rows(modification);
-	if (modification->node->operation != CMD_INSERT)
+	if (modification->plan->reads_members)
 		require_no_missed_move(modification->view, modification->plan->view_conditions,
 							   modification->moves_before, estate);
 	processed = view_writer_finish(modification->writer, statement_to_commit(modification));
@@ -368,7 +394,8 @@ prepare_for_old_rows(MemberModification *modification)
 	List	   *columns = outerPlan(plan)->targetlist;
 	TupleDesc	desc = RelationGetDescr(modification->info->ri_RelationDesc);
 
-	modification->moves_before = member_moves_so_far();
+	if (modification->plan->reads_members)
+		modification->moves_before = member_moves_so_far();
 	modification->member_column = ExecFindJunkAttributeInTlist(columns, JUNK_MEMBER);
 	modification->home_column = ExecFindJunkAttributeInTlist(columns, JUNK_HOME);
 	modification->address_column = ExecFindJunkAttributeInTlist(columns, "ctid");
@@ -399,5 +426,7 @@ take_over_member_modify(ModifyTableState *node, WritePlan *plan)
 	modification->view = members_of_target(RelationGetRelid(rel), rel->rd_rel->relkind);
 	if (node->operation != CMD_INSERT)
 		prepare_for_old_rows(modification);
+	if (plan->upsert != NULL && plan->upsert->columns != NIL)
+		modification->seen = seen_rows_create();
 	modification->takeover = take_over(&node->ps, run_member_modification, modification);
 }

@@ -12,6 +12,7 @@
 #include "executor/member_moves.h"
 #include "miscadmin.h"
 #include "planner/restriction.h"
+#include "planner/values.h"
 #include "transaction/shared_area.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -208,9 +209,17 @@ static bool
 needs_several_members(const PartitionedView *view, List *conditions, ParamListInfo params)
 {
 	List	   *exprs = NIL;
-	Restriction *restriction = restrict_members(view->relid, view->predicates, conditions, &exprs, true);
+	Restriction *restriction;
 	Values		values;
+	ListCell   *cell;
 
+	conditions = list_copy(conditions);
+	foreach(cell, conditions)
+	{
+		if (uses_executor_params(lfirst(cell)))
+			conditions = foreach_delete_current(conditions, cell);
+	}
+	restriction = restrict_members(view->relid, view->predicates, conditions, &exprs, true);
 	values_evaluate(&values, exprs, params);
 	return bms_membership(restriction_members(restriction, view->predicates, &values)) == BMS_MULTIPLE;
 }
@@ -257,4 +266,19 @@ require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount 
 						   get_rel_name(view->relid)),
 					errhint("The transaction might succeed if retried."));
 	}
+}
+
+void
+require_no_missed_lock(EState *estate, MoveCount start)
+{
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	ListCell   *cell;
+
+	foreach(cell, view_locks_of(estate->es_plannedstmt))
+	{
+		ViewLock   *lock = lfirst(cell);
+
+		require_no_missed_move(partitioned_view_get(lock->relid), lock->conditions, start, estate);
+	}
+	MemoryContextSwitchTo(caller);
 }

@@ -30,4 +30,7 @@ extern MoveCount member_moves_so_far(void);
 extern void require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount start,
 								   EState *estate);
 
+/* The same for the views in which a statement has locked rows. */
+extern void require_no_missed_lock(EState *estate, MoveCount start);
+
 #endif

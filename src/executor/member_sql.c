@@ -27,12 +27,6 @@ member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member, const Writ
 	};
 }
 
-static const char *
-column_name(const MemberSql *sql, int attnum)
-{
-	return quote_identifier(strVal(list_nth(sql->member->columns, attnum - 1)));
-}
-
 const Bitmapset *
 inserted_columns(MemberSql *sql, const Bitmapset *defaults)
 {
@@ -95,12 +89,14 @@ append_insert(MemberSql *sql, StringInfo out, const Bitmapset *defaults, int nro
 {
 	const Bitmapset *columns = inserted_columns(sql, defaults);
 	OverridingKind override = sql->options->override;
+	const MemberUpsert *upsert = sql->options->upsert;
 	int			ncolumns = bms_num_members(columns);
+	int			first = sql->options->upsert_values.count + 1;
 	List	   *names = NIL;
 
 	for (int attnum = -1; (attnum = bms_next_member(columns, attnum)) >= 0;)
-		names = lappend(names, unconstify(char *, column_name(sql, attnum)));
-	appendStringInfo(out, "INSERT INTO %s ", sql->member->name);
+		names = lappend(names, unconstify(char *, far_column_name(sql->member, attnum)));
+	appendStringInfo(out, "INSERT INTO %s %s", sql->member->name, upsert ? "AS r1 " : "");
 	if (names == NIL)
 		appendStringInfoString(out, "DEFAULT VALUES");
 	else
@@ -108,9 +104,11 @@ append_insert(MemberSql *sql, StringInfo out, const Bitmapset *defaults, int nro
 						 override == OVERRIDING_SYSTEM_VALUE ? " OVERRIDING SYSTEM VALUE" :
 						 override == OVERRIDING_USER_VALUE ? " OVERRIDING USER VALUE" : "");
 	for (int i = 0; i < nrows * ncolumns; i++)
-		appendStringInfo(out, "%s$%d%s", i == 0 ? "(" : i % ncolumns == 0 ? ", (" : ", ", i + 1,
+		appendStringInfo(out, "%s$%d%s", i == 0 ? "(" : i % ncolumns == 0 ? ", (" : ", ", first + i,
 						 i % ncolumns == ncolumns - 1 ? ")" : "");
-	if (sql->options->skips_conflicts)
+	if (upsert != NULL)
+		appendStringInfo(out, " %s", far_upsert(upsert, sql->member));
+	else if (sql->options->skips_conflicts)
 		appendStringInfoString(out, " ON CONFLICT DO NOTHING");
 }
 
@@ -124,7 +122,7 @@ append_assignments(const MemberSql *sql, StringInfo out, const Bitmapset *defaul
 	for (int attnum = -1;
 		 (attnum = bms_next_member(sql->options->updated_columns, attnum)) >= 0;
 		 separator = ", ")
-		appendStringInfo(out, "%s%s = %s", separator, column_name(sql, attnum),
+		appendStringInfo(out, "%s%s = %s", separator, far_column_name(sql->member, attnum),
 						 bms_is_member(attnum, defaults) ? "DEFAULT" : psprintf("$%d", ++number));
 }
 
@@ -159,7 +157,7 @@ append_overwrite_guard(const MemberSql *sql, StringInfo out, const Bitmapset *de
 	{
 		Oid			type = TupleDescAttr(sql->desc, attnum - 1)->atttypid;
 
-		stored = lappend(stored, as_link_output(column_name(sql, attnum), type));
+		stored = lappend(stored, as_link_output(far_column_name(sql->member, attnum), type));
 		read = lappend(read, as_link_output(psprintf("$%d", ++number), type));
 	}
 	appendStringInfo(out,
@@ -180,7 +178,7 @@ append_condition(const MemberSql *sql, StringInfo out, bool is_move)
 		appendStringInfo(out, " WHERE ctid = %s AND tableoid = $2", follows_rows(sql) && !is_move ? LATEST_ADDRESS : "$1");
 	for (int attnum = -1; (attnum = bms_next_member(keys, attnum)) >= 0;)
 	{
-		appendStringInfo(out, " %s %s %s $%d", number == 0 ? "WHERE" : "AND", column_name(sql, attnum),
+		appendStringInfo(out, " %s %s %s $%d", number == 0 ? "WHERE" : "AND", far_column_name(sql->member, attnum),
 						 bms_num_members(keys) == 1 ? "=" : "IS NOT DISTINCT FROM", number + 1);
 		number++;
 	}
@@ -196,8 +194,8 @@ append_returning(const MemberSql *sql, StringInfo out)
 		 separator = ", ")
 		appendStringInfo(out, "%s%s", separator,
 						 sql->member->linked == NULL ?
-						 column_name(sql, attnum) :
-						 as_link_output(column_name(sql, attnum),
+						 far_column_name(sql->member, attnum) :
+						 as_link_output(far_column_name(sql->member, attnum),
 										TupleDescAttr(sql->desc, attnum - 1)->atttypid));
 }
 

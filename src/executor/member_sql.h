@@ -31,7 +31,7 @@ extern void member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member
 							const WriteOptions *options);
 
 /*
- * Its parameters are, for each row, the inserted columns; or else the row's key
+ * Its parameters are an upsert's values and, for each row, the inserted columns; or else the row's key
  * columns or address, then the assigned ones, and then the old values of the guarded
  * ones.  It lasts until the next call.
  */

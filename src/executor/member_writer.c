@@ -57,6 +57,7 @@ struct MemberWriter
 	/* For a link. */
 	RowCodec   *codec;
 	RowCodec   *address_codec;
+	RowCodec   *upsert_codec;
 	RowCodec   *returned_codec;
 	Participant *participant;
 	MemoryContext sent_context;
@@ -155,6 +156,10 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 		scans_precede_write(options->estate, member->relid);
 	if (member->linked != NULL)
 		writer->codec = codec_create_for_link(desc);
+	if (member->linked != NULL && options->upsert_values.count > 0)
+		writer->upsert_codec = codec_create_for_link(values_desc(&options->upsert_values));
+	if (options->upsert != NULL && OidIsValid(member->other_server))
+		refuse_member_upsert(member->relid, "It belongs to another foreign-data wrapper.");
 	writer->may_load = !OidIsValid(member->other_server) && !options->returns_rows &&
 		!options->skips_conflicts && !options->is_held &&
 		options->override != OVERRIDING_USER_VALUE && options->updated_columns == NULL;
@@ -278,6 +283,20 @@ stop_loading(MemberWriter *writer)
 	writer->load = NULL;
 }
 
+static MemberStatement *
+add_insert(MemberWriter *writer, const Bitmapset *defaults, int ncolumns)
+{
+	const Values *values = &writer->sql.options->upsert_values;
+	TupleDesc	desc = values->count > 0 ? values_desc(values) : NULL;
+	MemberStatement *statement = add_statement(writer, CMD_INSERT, defaults,
+											   values->count + writer->rows_per_insert * ncolumns);
+
+	for (int i = 0; i < values->count; i++)
+		add_value(writer, statement, writer->upsert_codec, TupleDescAttr(desc, i), values->datums[i],
+				  values->isnull[i]);
+	return statement;
+}
+
 static void
 add_inserted_row(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
 {
@@ -288,8 +307,7 @@ add_inserted_row(MemberWriter *writer, TupleTableSlot *row, const Bitmapset *def
 	if (statement == NULL || statement->operation != CMD_INSERT ||
 		statement->nrows == writer->rows_per_insert || columns == NULL ||
 		!bms_equal(statement->defaults, defaults))
-		statement = add_statement(writer, CMD_INSERT, defaults,
-								  writer->rows_per_insert * bms_num_members(columns));
+		statement = add_insert(writer, defaults, bms_num_members(columns));
 	add_columns(writer, statement, row, columns);
 	MemoryContextSwitchTo(caller);
 

@@ -9,7 +9,8 @@
 #define DDB_MEMBER_WRITER_H
 
 #include "catalog/partitioned_view.h"
-#include "nodes/execnodes.h"
+#include "executor/values.h"
+#include "planner/plan_nodes.h"
 
 typedef struct WriteOptions
 {
@@ -18,6 +19,8 @@ typedef struct WriteOptions
 								 * table */
 	OverridingKind override;
 	bool		skips_conflicts;
+	const MemberUpsert *upsert; /* in which it may update them instead */
+	Values		upsert_values;
 	Bitmapset  *updated_columns;
 	bool		returns_rows;	/* see member_writer_next */
 	Bitmapset  *returned_columns;

@@ -11,6 +11,7 @@
 #include "executor/choice.h"
 #include "executor/current_row.h"
 #include "executor/foreign_modify.h"
+#include "executor/member_moves.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
 #include "executor/stable_calls.h"
@@ -246,9 +247,15 @@ on_start(QueryDesc *query, int eflags)
 static void
 on_run(EXECUTOR_RUN_PARAMETERS)
 {
+	bool		locks_view = query->operation == CMD_SELECT && query->plannedstmt->rowMarks != NIL &&
+		view_locks_of(query->plannedstmt) != NIL;
+	MoveCount	moves_before = locks_view ? member_moves_so_far() : 0;
+
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
+	if (locks_view)
+		require_no_missed_lock(query->estate, moves_before);
 	if (query->operation != CMD_SELECT)
 		finish_foreign_writes(query->estate);
 }

@@ -53,6 +53,8 @@ writer_of(ViewWriter *writer, int number, CmdType operation)
 	if (writer->members[number] != NULL)
 		return writer->members[number];
 	require_member_writable(view, &view->members[number], operation);
+	if (writer->options.upsert != NULL && writer->options.upsert->columns != NIL)
+		require_member_writable(view, &view->members[number], CMD_UPDATE);
 	caller = MemoryContextSwitchTo(writer->context);
 	writer->members[number] = member_writer_begin(view->desc, &view->members[number],
 												  view->members[number].relid == view->relid ?

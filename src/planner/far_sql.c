@@ -237,6 +237,12 @@ assigned_sql(FarScope *scope, Node *expr)
 	return scope_expression(scope, expr);
 }
 
+const char *
+far_column_name(const Member *member, int attnum)
+{
+	return quote_identifier(strVal(list_nth(member->columns, attnum - 1)));
+}
+
 static List *
 assignments(FarScope *scope, const FarWrite *write)
 {
@@ -248,9 +254,44 @@ assignments(FarScope *scope, const FarWrite *write)
 	forboth(column, write->columns, value, write->values)
 		parts = lappend(parts,
 						psprintf("%s = %s",
-								 quote_identifier(strVal(list_nth(target->columns, lfirst_int(column) - 1))),
+								 far_column_name(target, lfirst_int(column)),
 								 assigned_sql(scope, lfirst(value))));
 	return parts;
+}
+
+/* A column that is only copied needs no cast, whatever its far type. */
+static char *
+upsert_action(const MemberUpsert *upsert, const Member *member)
+{
+	FarScope	scope = {0};
+	List	   *parts = NIL;
+	ListCell   *column;
+	ListCell   *value;
+
+	scope_add(&scope, upsert->target, member);
+	scope_add(&scope, upsert->excluded, member);
+	llast(scope.aliases) = "excluded";
+	forboth(column, upsert->columns, value, upsert->assigned)
+	{
+		const char *name = far_column_name(member, lfirst_int(column));
+
+		parts = lappend(parts, is_excluded_column(upsert, lfirst(value), lfirst_int(column)) ?
+						psprintf("%s = excluded.%s", name, name) :
+						psprintf("%s = %s", name, assigned_sql(&scope, lfirst(value))));
+	}
+	return psprintf("UPDATE SET %s%s%s", join_strings(parts, ", "), upsert->condition ? " WHERE " : "",
+					upsert->condition ? scope_expression(&scope, upsert->condition) : "");
+}
+
+char *
+far_upsert(const MemberUpsert *upsert, const Member *member)
+{
+	List	   *key = NIL;
+
+	for (int attnum = -1; (attnum = bms_next_member(upsert->key_columns, attnum)) >= 0;)
+		key = lappend(key, unconstify(char *, far_column_name(member, attnum)));
+	return psprintf("ON CONFLICT (%s) DO %s", join_strings(key, ", "),
+					upsert->columns ? upsert_action(upsert, member) : "NOTHING");
 }
 
 LinkQuery *

@@ -20,6 +20,9 @@ typedef struct FarScope
 
 extern void scope_add(FarScope *scope, Index varno, const Member *member);
 
+/* Quoted, as the member knows it. */
+extern const char *far_column_name(const Member *member, int attnum);
+
 /* The table with its alias, and an expression that has been shipped. */
 extern char *scope_table(const FarScope *scope, Index varno);
 extern char *scope_expression(FarScope *scope, Node *expr);
@@ -39,6 +42,13 @@ typedef struct FarWrite
 } FarWrite;
 
 extern LinkQuery *far_write(FarScope *scope, const FarWrite *write, Oid role);
+
+/* The clause for an INSERT INTO the member AS r1.  Its values are the first parameters. */
+extern char *far_upsert(const MemberUpsert *upsert, const Member *member);
+
+/* member_upsert.c */
+extern bool is_excluded_column(const MemberUpsert *upsert, const Node *expr, int attnum);
+extern void refuse_member_upsert(Oid relid, const char *reason);
 
 /* A query for the tables of the scope, without its SQL. */
 extern LinkQuery *far_query(List *members, Oid role, RowUse use);

@@ -311,14 +311,13 @@ plan_for_members(Query *query, const PartitionedView *view)
 	Dialect		dialect = {.has_same_collation = true};
 	ShippedQuery shipped = {0};
 	FarWrite	write;
+	List	   *clauses;
 
 	if (!simplify_view_write(query, view))
 		return NULL;
-	plan->view_conditions = conditions_on_view(query, query->resultRelation);
-	plan->restriction =
-		restrict_members(view->relid, view->predicates,
-						 make_ands_implicit((Expr *) eval_const_expressions(NULL, query->jointree->quals)),
-						 &plan->pruning_values, true);
+	clauses = make_ands_implicit((Expr *) eval_const_expressions(NULL, query->jointree->quals));
+	plan->view_conditions = conditions_on_row(clauses);
+	plan->restriction = restrict_members(view->relid, view->predicates, clauses, &plan->pruning_values, true);
 	for (int i = -1; (i = bms_next_member(plan->restriction->fragments, i)) >= 0;)
 	{
 		/*

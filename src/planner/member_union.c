@@ -13,7 +13,6 @@
 #include "parser/parsetree.h"
 #include "planner/planning.h"
 #include "planner/restriction.h"
-#include "planner/values.h"
 
 /* Returns true at anything but the view's own columns. */
 static bool
@@ -44,24 +43,6 @@ clauses_on_view(const Query *query, Index rti, ParamListInfo params)
 	return clauses ?
 		make_ands_implicit((Expr *) eval_const_expressions(root, (Node *) make_ands_explicit(clauses))) :
 		NIL;
-}
-
-/* A condition could show a row that a security barrier hides. */
-List *
-conditions_on_view(const Query *query, Index source)
-{
-	List	   *conditions = NIL;
-	ListCell   *cell;
-
-	if (rt_fetch(source, query->rtable)->securityQuals != NIL ||
-		rt_fetch(query->resultRelation, query->rtable)->securityQuals != NIL)
-		return NIL;
-	foreach(cell, clauses_on_view(query, source, NULL))
-	{
-		if (!contain_volatile_functions(lfirst(cell)))
-			conditions = lappend(conditions, renumber_vars(lfirst(cell)));
-	}
-	return conditions;
 }
 
 static Node *

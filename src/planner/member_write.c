@@ -16,7 +16,9 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/appendinfo.h"
+#include "optimizer/clauses.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/restrictinfo.h"
 #include "parser/analyze.h"
 #include "parser/parsetree.h"
 #include "planner/link_path.h"
@@ -49,6 +51,68 @@ lock_members(Query *query, Index rti)
 
 	foreach(cell, mark ? union_leaves(rt_fetch(rti, query->rtable)->subquery) : NIL)
 		lock_leaf(lfirst(cell), mark->strength, mark->waitPolicy);
+}
+
+static bool
+needs_more_than_columns(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, Var))
+		return ((Var *) node)->varattno <= 0;
+	return node != NULL &&
+		(IsA(node, PlaceHolderVar) || expression_tree_walker(node, needs_more_than_columns, context));
+}
+
+/* Those of a relation's clauses that can be put to one of its rows again, with varno 1. */
+List *
+conditions_on_row(List *clauses)
+{
+	List	   *conditions = NIL;
+	ListCell   *cell;
+
+	foreach(cell, clauses)
+	{
+		if (!contain_subplans(lfirst(cell)) && !contain_volatile_functions(lfirst(cell)) &&
+			!needs_more_than_columns(lfirst(cell), NULL))
+			conditions = lappend(conditions, renumber_vars(lfirst(cell)));
+	}
+	return conditions;
+}
+
+/* None may show a row that a barrier hides, or depend on a row of an outer query. */
+static List *
+conditions_on_view(PlannerInfo *root, RelOptInfo *rel)
+{
+	List	   *clauses = NIL;
+	ListCell   *cell;
+
+	foreach(cell, rel->baserestrictinfo)
+	{
+		RestrictInfo *info = lfirst(cell);
+
+		if (restriction_is_securely_promotable(info, rel) &&
+			(root->parent_root == NULL || !uses_executor_params((Node *) info->clause)))
+			clauses = lappend(clauses, info->clause);
+	}
+	return conditions_on_row(clauses);
+}
+
+/* SKIP LOCKED may miss rows anyway, and a cursor locks them long after it starts. */
+void
+note_view_lock(Planning *planning, PlannerInfo *root, RelOptInfo *rel)
+{
+	RowMarkClause *mark = get_parse_rowmark(root->parse, rel->relid);
+	ViewLock   *lock;
+	Oid			relid;
+
+	if (mark == NULL || mark->waitPolicy == LockWaitSkip || planning->is_cursor)
+		return;
+	relid = view_of_subquery(planner_rt_fetch(rel->relid, root));
+	if (partitioned_view_get(relid) == NULL)
+		return;
+	lock = make_view_lock();
+	lock->relid = relid;
+	lock->conditions = conditions_on_view(root, rel);
+	planning->view_locks = lappend(planning->view_locks, lock);
 }
 
 static void
@@ -226,34 +290,62 @@ has_triggers_beyond(Oid relid, int expected)
 	return has_more;
 }
 
+static void
+prepare_upsert(Planning *planning, Query *query, bool is_general)
+{
+	RangeTblEntry *rte = rt_fetch(query->resultRelation, query->rtable);
+	ListCell   *cell;
+
+	if (!is_general || has_triggers_beyond(rte->relid, 1))
+		refuse_member_upsert(rte->relid, "It has triggers or children here, or is a partition.");
+	foreach(cell, planning->member_writes)
+	{
+		Query	   *other = lfirst(cell);
+
+		if (other != query && other->onConflict != NULL &&
+			rt_fetch(other->resultRelation, other->rtable)->relid == rte->relid)
+			refuse_member_upsert(rte->relid, "The statement has another one for that table.");
+	}
+	planning->member_upserts = lappend(planning->member_upserts, take_member_upsert(query));
+}
+
+MemberUpsert *
+member_upsert_of(const Planning *planning, Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, planning->member_upserts)
+	{
+		if (((MemberUpsert *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
 void
 prepare_member_write(Planning *planning, Query *query)
 {
 	RangeTblEntry *rte = rt_fetch(query->resultRelation, query->rtable);
 
-	if (query->commandType == CMD_MERGE ||
-		(query->onConflict != NULL &&
-		 (query->onConflict->arbiterElems != NIL || OidIsValid(query->onConflict->constraint))))
+	/* The others are left to PostgreSQL and the wrapper's callbacks. */
+	bool		is_general = rte->relkind == RELKIND_VIEW ||
+		!((rte->inh && has_subclass(rte->relid)) || has_triggers_beyond(rte->relid, 0) ||
+		  get_rel_relispartition(rte->relid));
+
+	if (query->commandType == CMD_MERGE)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("%s is not supported on %s \"%s\"",
-					   query->commandType == CMD_MERGE ? "MERGE" :
-					   "ON CONFLICT with a conflict target",
+				errmsg("MERGE is not supported on %s \"%s\"",
 					   rte->relkind == RELKIND_VIEW ? "partitioned view" : "linked table",
 					   get_rel_name(rte->relid)),
-				query->onConflict ? errhint("ON CONFLICT DO NOTHING works without one.") : 0);
-
-	/* These are left to PostgreSQL and the wrapper's callbacks. */
-	if (rte->relkind != RELKIND_VIEW &&
-		((rte->inh && has_subclass(rte->relid)) || has_triggers_beyond(rte->relid, 0) ||
-		 get_rel_relispartition(rte->relid)))
+				errhint("Use INSERT ... ON CONFLICT."));
+	if (query->onConflict != NULL &&
+		(query->onConflict->arbiterElems != NIL || OidIsValid(query->onConflict->constraint)))
+		prepare_upsert(planning, query, is_general);
+	if (!is_general)
 		return;
-	if (rte->relkind != RELKIND_VIEW || query->commandType == CMD_INSERT)
-	{
-		add_general_target(planning, rte->relid, NIL);
-		return;
-	}
-	add_general_target(planning, rte->relid, conditions_on_view(query, source_of_view_write(query)));
-	identify_old_rows(query, partitioned_view_get(rte->relid));
+	planning->general_targets = lappend_oid(planning->general_targets, rte->relid);
+	if (rte->relkind == RELKIND_VIEW && query->commandType != CMD_INSERT)
+		identify_old_rows(query, partitioned_view_get(rte->relid));
 }
 
 static void
@@ -322,6 +414,18 @@ check_returned_columns(const Query *query, Oid relid)
 					   get_rel_name(relid)));
 }
 
+/* If only one member is left, its number is a constant, and no row can be missed. */
+static void
+note_view_conditions(WritePlan *plan, PlannerInfo *root)
+{
+	AttrNumber	column = ExecFindJunkAttributeInTlist(root->processed_tlist, JUNK_MEMBER);
+	Var		   *member = column ? (Var *) get_tle_by_resno(root->processed_tlist, column)->expr : NULL;
+
+	plan->reads_members = member != NULL && IsA(member, Var);
+	if (plan->reads_members)
+		plan->view_conditions = conditions_on_view(root, find_base_rel(root, member->varno));
+}
+
 WritePlan *
 make_member_write_plan(PlannerInfo *root, Index rti)
 {
@@ -337,6 +441,7 @@ make_member_write_plan(PlannerInfo *root, Index rti)
 	plan->is_for_members = true;
 	plan->has_joins = has_joins(query);
 	plan->override = query->override;
+	note_view_conditions(plan, root);
 	if (query->commandType == CMD_INSERT)
 		note_insert_defaults(plan, query, members_of_target(rte->relid, rte->relkind)->desc->natts);
 	if (query->commandType != CMD_UPDATE)

@@ -7,6 +7,7 @@
 #include "planner/plan_nodes.h"
 
 #define WRITE_PLAN_NAME "ddb write plan"
+#define VIEW_LOCK_NAME "ddb view lock"
 
 static void
 copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
@@ -159,7 +160,35 @@ copy_write_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->override = from->override;
 	to->default_columns = bms_copy(from->default_columns);
 	to->row_defaults = copyObject(from->row_defaults);
+	to->reads_members = from->reads_members;
 	to->view_conditions = copyObject(from->view_conditions);
+	to->upsert = copyObject(from->upsert);
+}
+
+static void
+copy_member_upsert(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	MemberUpsert *to = (MemberUpsert *) to_node;
+	const MemberUpsert *from = (const MemberUpsert *) from_node;
+
+	to->relid = from->relid;
+	to->target = from->target;
+	to->excluded = from->excluded;
+	to->key_columns = bms_copy(from->key_columns);
+	to->columns = list_copy(from->columns);
+	to->assigned = copyObject(from->assigned);
+	to->condition = copyObject(from->condition);
+	to->values = copyObject(from->values);
+}
+
+static void
+copy_view_lock(ExtensibleNode *to_node, const ExtensibleNode *from_node)
+{
+	ViewLock   *to = (ViewLock *) to_node;
+	const ViewLock *from = (const ViewLock *) from_node;
+
+	to->relid = from->relid;
+	to->conditions = copyObject(from->conditions);
 }
 
 static void
@@ -210,6 +239,10 @@ static const ExtensibleNodeMethods choice_methods =
 NODE_METHODS("ddb choice of copies", CopyChoice, copy_choice);
 static const ExtensibleNodeMethods write_plan_methods =
 NODE_METHODS(WRITE_PLAN_NAME, WritePlan, copy_write_plan);
+static const ExtensibleNodeMethods member_upsert_methods =
+NODE_METHODS("ddb member upsert", MemberUpsert, copy_member_upsert);
+static const ExtensibleNodeMethods view_lock_methods =
+NODE_METHODS(VIEW_LOCK_NAME, ViewLock, copy_view_lock);
 static const ExtensibleNodeMethods workload_mark_methods =
 NODE_METHODS("ddb workload mark", WorkloadMark, copy_workload_mark);
 
@@ -224,6 +257,8 @@ plan_nodes_init(void)
 	RegisterExtensibleNodeMethods(&route_methods);
 	RegisterExtensibleNodeMethods(&choice_methods);
 	RegisterExtensibleNodeMethods(&write_plan_methods);
+	RegisterExtensibleNodeMethods(&member_upsert_methods);
+	RegisterExtensibleNodeMethods(&view_lock_methods);
 	RegisterExtensibleNodeMethods(&workload_mark_methods);
 }
 
@@ -283,6 +318,34 @@ WritePlan *
 make_write_plan(void)
 {
 	return make_node(&write_plan_methods);
+}
+
+MemberUpsert *
+make_member_upsert(void)
+{
+	return make_node(&member_upsert_methods);
+}
+
+ViewLock *
+make_view_lock(void)
+{
+	return make_node(&view_lock_methods);
+}
+
+List *
+view_locks_of(const PlannedStmt *stmt)
+{
+	List	   *locks = NIL;
+	ListCell   *cell;
+
+	foreach(cell, stmt->invalItems)
+	{
+		ExtensibleNode *node = lfirst(cell);
+
+		if (IsA(node, ExtensibleNode) && strcmp(node->extnodename, VIEW_LOCK_NAME) == 0)
+			locks = lappend(locks, node);
+	}
+	return locks;
 }
 
 WorkloadMark *

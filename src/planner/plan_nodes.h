@@ -192,7 +192,7 @@ typedef struct LegsPlan
 	List	   *subqueries;		/* see ShippedQuery */
 	Restriction *restriction;	/* of a view's members, or NULL */
 	List	   *pruning_values;
-	List	   *view_conditions;	/* see conditions_on_view */
+	List	   *view_conditions;	/* see require_no_missed_move */
 } LegsPlan;
 
 /* SQL for another site, with the values that are its parameters. */
@@ -246,6 +246,20 @@ typedef struct CopyChoice
 	PlannedStmt *current_plan;
 } CopyChoice;
 
+/* An ON CONFLICT clause with a target, as it is sent to the members of a linked table or a view. */
+typedef struct MemberUpsert
+{
+	ExtensibleNode node;
+	Oid			relid;
+	int			target;			/* these two are varnos */
+	int			excluded;
+	Bitmapset  *key_columns;
+	List	   *columns;		/* attnums to set; NIL for DO NOTHING */
+	List	   *assigned;		/* NULL for DEFAULT */
+	Node	   *condition;
+	List	   *values;
+} MemberUpsert;
+
 /* Stands in fdwPrivLists of a ModifyTable that ddb is to run. */
 typedef struct WritePlan
 {
@@ -261,7 +275,9 @@ typedef struct WritePlan
 	OverridingKind override;
 	Bitmapset  *default_columns;	/* that the member is to fill */
 	List	   *row_defaults;	/* more of them, for each row of VALUES */
-	List	   *view_conditions;	/* see conditions_on_view */
+	bool		reads_members;	/* more than one */
+	List	   *view_conditions;	/* see require_no_missed_move */
+	MemberUpsert *upsert;		/* may be NULL */
 } WritePlan;
 
 /*
@@ -275,6 +291,14 @@ typedef struct WorkloadMark
 	List	   *operands;		/* the statement's constants and parameters */
 } WorkloadMark;
 
+/* A partitioned view whose rows a statement locks.  These come last in invalItems. */
+typedef struct ViewLock
+{
+	ExtensibleNode node;
+	Oid			relid;
+	List	   *conditions;		/* see require_no_missed_move */
+} ViewLock;
+
 extern void plan_nodes_init(void);
 
 extern Restriction *make_restriction(void);
@@ -285,6 +309,9 @@ extern LegsPlan *make_legs_plan(void);
 extern Route *make_route(void);
 extern CopyChoice *make_copy_choice(void);
 extern WritePlan *make_write_plan(void);
+extern MemberUpsert *make_member_upsert(void);
+extern ViewLock *make_view_lock(void);
+extern List *view_locks_of(const PlannedStmt *stmt);
 extern WorkloadMark *make_workload_mark(void);
 extern bool is_workload_mark(const Node *node);
 

@@ -101,6 +101,8 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 		next_set_rel_pathlist(root, rel, rti, rte);
 	if (IS_DUMMY_REL(rel) || (table != NULL && scanned_through(root, rel) != NULL))
 		return;
+	if (rte->rtekind == RTE_SUBQUERY && current != NULL && current->uses_members)
+		note_view_lock(current, root, rel);
 	if (rte->rtekind == RTE_SUBQUERY && is_planning_for_sites())
 		add_subquery_pieces(root, rel);
 	else if (table == NULL)
@@ -226,6 +228,7 @@ plan_as_written(Planning *planning, Query *query, const char *sql, int options, 
 		choose_write_method(planning, lfirst(cell));
 	stmt = run_planner(planning, query, sql, options, params);
 	attach_write_plans(planning, stmt);
+	stmt->invalItems = list_concat(stmt->invalItems, planning->view_locks);
 
 	/* Most of its cost is then the network's, or that of other sites. */
 	if (planning->uses_global_tables)

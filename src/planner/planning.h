@@ -49,8 +49,8 @@ typedef struct Planning
 	/* Gathered by PLAN_GLOBALLY. */
 	bool		calls_volatile_code;
 	List	   *general_targets;	/* relids that ddb, not PostgreSQL, writes */
-	List	   *view_conditions;	/* for each of those; NIL unless it is a
-									 * view */
+	List	   *member_upserts;
+	List	   *view_locks;
 	List	   *write_plans;
 	bool		scan_locks_rows;
 	bool		repeats_scans;	/* of other sites, in a correlated subquery */
@@ -90,7 +90,6 @@ extern GlobalTable *scanned_through(PlannerInfo *root, const RelOptInfo *rel);
 extern void forget_partitions(RelOptInfo *rel, GlobalTable *table);
 
 /* write_plan.c */
-extern void add_general_target(Planning *planning, Oid relid, List *view_conditions);
 extern void choose_write_method(Planning *planning, Query *query);
 extern void add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel);
 extern void attach_write_plans(Planning *planning, PlannedStmt *stmt);
@@ -98,16 +97,19 @@ extern void attach_write_plans(Planning *planning, PlannedStmt *stmt);
 /* member_write.c */
 extern void prepare_member_write(Planning *planning, Query *query);
 extern void lock_members(Query *query, Index rti);
+extern List *conditions_on_row(List *clauses);
+extern void note_view_lock(Planning *planning, PlannerInfo *root, RelOptInfo *rel);
+extern MemberUpsert *member_upsert_of(const Planning *planning, Oid relid);
 extern bool has_triggers_beyond(Oid relid, int expected);
 extern Index source_of_view_write(const Query *query);
 extern WritePlan *make_member_write_plan(PlannerInfo *root, Index rti);
 
+/* member_upsert.c; the query is left with a plain DO NOTHING. */
+extern MemberUpsert *take_member_upsert(Query *query);
+
 /* member_union.c */
 extern void drop_needless_members(Query *query, Index rti, const PartitionedView *view,
 								  ParamListInfo params);
-
-/* Those of an unplanned UPDATE or DELETE that can be put to one row of the view, with varno 1. */
-extern List *conditions_on_view(const Query *query, Index source);
 
 /* member_gate.c; "planning" may be NULL. */
 extern void prepare_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel);

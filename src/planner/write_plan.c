@@ -21,29 +21,6 @@ target_of(const Query *query)
 }
 
 void
-add_general_target(Planning *planning, Oid relid, List *view_conditions)
-{
-	planning->general_targets = lappend_oid(planning->general_targets, relid);
-	planning->view_conditions = lappend(planning->view_conditions, view_conditions);
-}
-
-/* Two writes to one view cannot be told apart by now, so neither then has any. */
-static List *
-view_conditions_of(const Planning *planning, Oid relid)
-{
-	List	   *found = NIL;
-	ListCell   *target;
-	ListCell   *conditions;
-
-	forboth(target, planning->general_targets, conditions, planning->view_conditions)
-	{
-		if (lfirst_oid(target) == relid)
-			found = lappend(found, lfirst(conditions));
-	}
-	return list_length(found) == 1 ? linitial(found) : NIL;
-}
-
-void
 choose_write_method(Planning *planning, Query *query)
 {
 	GlobalTable *table = table_get(target_of(query));
@@ -52,7 +29,7 @@ choose_write_method(Planning *planning, Query *query)
 	if (table_is_wholly_here(table) && !is_positioned(query) && write_is_contained(query, table) &&
 		list_length(planning->writes) == 1)
 		return;
-	add_general_target(planning, table->relid, NIL);
+	planning->general_targets = lappend_oid(planning->general_targets, table->relid);
 	keep_from_expanding(rt_fetch(query->resultRelation, query->rtable));
 }
 
@@ -163,7 +140,8 @@ add_write_plan(Planning *planning, PlannerInfo *root, RelOptInfo *final_rel)
 		plan->epq_param = lfirst_node(ModifyTablePath, cell)->epqParam;
 		plan->scan_locks_rows = planning->scan_locks_rows;
 		plan->is_watched = planning->calls_volatile_code;
-		plan->view_conditions = view_conditions_of(planning, target_of(query));
+		if (query->onConflict != NULL)
+			plan->upsert = member_upsert_of(planning, target_of(query));
 		if (query->commandType == CMD_INSERT && is_global)
 			plan->generated_columns = generated_columns(query);
 		if (query->commandType == CMD_MERGE && is_global)

@@ -68,6 +68,27 @@ TABLE sale;
 TABLE note;
 SQL
 
+# Upserts go to the members with their rows.
+same_answers($session, <<'SQL');
+BEGIN;
+INSERT INTO flower AS f (id, name) VALUES (4, 'a'), (104, 'b'), (195, 'c'), (95, 'd') ON CONFLICT (id) DO UPDATE SET id = excluded.id, name = f.name || excluded.name, stock = DEFAULT RETURNING *;
+INSERT INTO flower (id, price) SELECT n, n % 3 FROM generate_series(1, 300) n ON CONFLICT (id) DO UPDATE SET price = excluded.price, picked = current_date WHERE flower.price < excluded.price RETURNING id, price, picked;
+INSERT INTO flower (id) VALUES (5), (105), (105) ON CONFLICT (id) DO NOTHING;
+PREPARE restock(int, text) AS INSERT INTO flower (id) VALUES ($1), ($1 + 100) ON CONFLICT (id) DO UPDATE SET name = $2, stock = flower.stock + $1 WHERE $2 <> 'no';
+SET LOCAL plan_cache_mode = force_generic_plan;
+EXECUTE restock(6, 'yes');
+EXECUTE restock(7, 'no');
+TABLE flower;
+INSERT INTO shop (id, town) VALUES (1, 'new'), (200, 'too') ON CONFLICT (id) DO UPDATE SET town = excluded.town, tags = shop.tags || 'x'::text RETURNING *;
+ROLLBACK;
+INSERT INTO sale (id) SELECT n % 500 FROM generate_series(1, 501) n ON CONFLICT (id) DO UPDATE SET amount = 1;
+INSERT INTO shop (id) VALUES (1) ON CONFLICT (town) DO NOTHING;
+INSERT INTO flower (id) VALUES (104) ON CONFLICT (id) DO UPDATE SET price = -1;
+SQL
+fails_with($session, "INSERT INTO flower (id) VALUES (104) ON CONFLICT $_", '0A000')
+  foreach '(name) DO NOTHING', '(id) DO UPDATE SET id = 4', '(id) DO UPDATE SET weight = random()',
+  '(id) DO UPDATE SET stock = (SELECT count(*) FROM note)';
+
 foreach my $target ('flower (id, name)', 'part (id, name)', 'shop (id, town)')
 {
 	my $copy =
@@ -170,12 +191,15 @@ sub after_move
 is(after_move(170, 70, $_), '40001', $_)
   foreach q{UPDATE flower SET stock = 1 WHERE name = 'mover'},
   q{DELETE FROM flower WHERE name LIKE 'mov%' AND random() < 2},
+  q{SELECT FROM flower WHERE name = 'mover' FOR UPDATE},
   q{UPDATE flower SET stock = 1 WHERE name IN (SELECT 'mover' FROM note)};
 is(after_move(270, 170, q{DELETE FROM flower WHERE name = 'mover'}),
 	'40001', 'between links');
 is(after_move(170, 70, $_), 0, "one server would skip it too: $_")
   foreach 'UPDATE flower SET stock = 1 WHERE id = 170',
   q{UPDATE flower SET stock = 1 WHERE name = 'mover' AND id > 90},
+  q{UPDATE flower SET stock = 1 WHERE id = (SELECT 170)},
+  q{SELECT FROM flower WHERE name = 'mover' AND id > 90 FOR UPDATE},
   q{DELETE FROM flower WHERE id IN (69, 170) AND name = 'mover' AND random() < 2};
 
 # A link that cannot prepare may be the only writer.
