@@ -116,6 +116,11 @@ take_member_upsert(Query *query)
 
 	if (clause->action == ONCONFLICT_UPDATE && names_old_or_new((Node *) query->returningList, NULL))
 		refuse_member_upsert(view->relid, "RETURNING cannot tell the old row from the new.");
+	foreach(cell, query->withCheckOptions)
+	{
+		if (lfirst_node(WithCheckOption, cell)->kind != WCO_VIEW_CHECK)
+			refuse_member_upsert(view->relid, "It could update a row that the view above hides.");
+	}
 	upsert->relid = rte->relid;
 	upsert->target = (int) query->resultRelation;
 	upsert->excluded = clause->exclRelIndex;

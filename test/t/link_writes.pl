@@ -57,6 +57,10 @@ INSERT INTO shop (id, code) VALUES (DEFAULT, 'a'), (99, DEFAULT), (DEFAULT, NULL
 INSERT INTO shop (id) VALUES (1), (98) ON CONFLICT DO NOTHING;
 UPDATE shop SET tags[1] = 'z', code = DEFAULT, opened = '2021-01-01' WHERE id > 10;
 UPDATE shop SET town = 'far too long a name';
+UPDATE shop SET town = town || ' and far beyond';
+UPDATE shop SET code = town || 'xy';
+UPDATE shop SET code = id WHERE id < 9 RETURNING code;
+INSERT INTO shop (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET town = shop.town || ' and far beyond';
 INSERT INTO sale SELECT id + 2500, shop, flower, amount FROM sale;
 UPDATE sale SET amount = amount + shop.id FROM shop WHERE shop.id = shop AND town = 't1' RETURNING sale.id, town;
 UPDATE sale SET amount = length(body) FROM note WHERE note.flower = sale.flower AND body <> 'again';
