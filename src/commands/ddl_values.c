@@ -20,6 +20,7 @@
 #include "parser/parse_expr.h"
 #include "parser/parse_type.h"
 #include "parser/parser.h"
+#include "planner/shipping.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -123,14 +124,18 @@ value_of(const AlterTableStmt *statement, const AlterTableCmd *command, Relation
 	return NULL;
 }
 
+/* Each site casts it to the column's type again, as an assignment. */
 static char *
 value_sql(Node *value, Relation rel)
 {
 	int			nest_level = settings_pin();
-	char	   *sql = deparse_expression(value, deparse_context_for(RelationGetRelationName(rel),
-																	RelationGetRelid(rel)),
-										 false, true);
+	char	   *sql;
 
+	value = copyObject(strip_implicit_coercions(value));
+	(void) spell_out_length_checks(value, NULL);
+	sql = deparse_expression(value,
+							 deparse_context_for(RelationGetRelationName(rel), RelationGetRelid(rel)),
+							 false, true);
 	settings_unpin(nest_level);
 	return sql;
 }

@@ -221,24 +221,15 @@ far_query_set_select(LinkQuery *query, char *sql, double rows, double max_rows, 
 									sql, SMALL_RESULT_ROWS);
 }
 
-/* An explicit cast to such a type cuts a value short, where an assignment fails. */
-static bool
-has_limited_length(Oid type)
-{
-	Oid			base = getBaseType(type);
-
-	if (type_is_array(base))
-		return has_limited_length(get_element_type(base));
-	return base == VARCHAROID || base == BPCHAROID || base == BITOID || base == VARBITOID;
-}
-
 /* The far column may be of any type, which can read a bare literal or parameter. */
 static const char *
 assigned_sql(FarScope *scope, Node *expr)
 {
 	if (expr == NULL)
 		return "DEFAULT";
-	if (has_limited_length(exprType(expr)))
+
+	/* Printed, this cast would cut short the elements that are too long. */
+	if (IsA(expr, ArrayCoerceExpr))
 		expr = strip_implicit_coercions(expr);
 	if (IsA(expr, Const) && (exprType(expr) == TEXTOID || exprType(expr) == TEXTARRAYOID))
 		return ((Const *) expr)->constisnull ?

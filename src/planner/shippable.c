@@ -253,6 +253,23 @@ case_can_go(const CaseExpr *expr)
 }
 
 bool
+checks_length(Node *node)
+{
+	Const	   *is_explicit;
+
+	if (!exprIsLengthCoercion(node, NULL) || !IsA(node, FuncExpr) || list_length(((FuncExpr *) node)->args) != 3)
+		return false;
+	is_explicit = lthird(((FuncExpr *) node)->args);
+	return IsA(is_explicit, Const) && !DatumGetBool(is_explicit->constvalue);
+}
+
+static bool
+has_length_check(Node *node, void *context)
+{
+	return node != NULL && (checks_length(node) || expression_tree_walker(node, has_length_check, context));
+}
+
+bool
 expression_can_go(Node *node, Shipment *shipment)
 {
 	switch (nodeTag(node))
@@ -301,8 +318,12 @@ expression_can_go(Node *node, Shipment *shipment)
 			if (!domain_checks_can_go(exprType(node), shipment))
 				return false;
 			break;
-		case T_Aggref:
 		case T_ArrayCoerceExpr:
+			if (node != (Node *) shipment->assigned &&
+				has_length_check((Node *) ((ArrayCoerceExpr *) node)->elemexpr, NULL))
+				return false;
+			break;
+		case T_Aggref:
 		case T_ArrayExpr:
 		case T_BoolExpr:
 		case T_BooleanTest:

@@ -51,6 +51,22 @@ collated(Node *node, Oid collation)
 	return (Node *) collate;
 }
 
+static void
+spell_out_length_check(Node *node)
+{
+	if (checks_length(node))
+		((FuncExpr *) node)->funcformat = COERCE_EXPLICIT_CALL;
+}
+
+bool
+spell_out_length_checks(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	spell_out_length_check(node);
+	return expression_tree_walker(node, spell_out_length_checks, context);
+}
+
 static Node *
 ship_as_value(Node *node, Shipment *shipment)
 {
@@ -120,6 +136,7 @@ ship_expression(Node *node, Shipment *shipment)
 	shipment->is_guarded |= may_skip_arguments(node);
 	node = expression_tree_mutator(node, ship_node, shipment);
 	shipment->is_guarded = was_guarded;
+	spell_out_length_check(node);
 	if (shipment->is_planned && IsA(node, RelabelType) && OidIsValid(exprCollation(node)) &&
 		exprCollation(node) != exprCollation((Node *) ((RelabelType *) node)->arg))
 		return collated(node, exprCollation(node));
@@ -263,6 +280,9 @@ ship_node(Node *node, void *context)
 		case T_TargetEntry:
 			if (shipment->link != NULL && is_only_passed_on((TargetEntry *) node))
 				return copyObject(node);
+			if (shipment->query != NULL && shipment->query->commandType == CMD_UPDATE &&
+				list_member_ptr(shipment->query->targetList, node))
+				shipment->assigned = ((TargetEntry *) node)->expr;
 			break;
 		case T_CaseWhen:
 		case T_FromExpr:

@@ -13,6 +13,9 @@
 /* A planned expression with its values as Params; NULL if it must be computed here. */
 extern Node *ship_planned(Node *expr, const Dialect *link, List **values);
 
+/* A walker that has casts which check a length printed as calls, so that they do not cut values short. */
+extern bool spell_out_length_checks(Node *node, void *context);
+
 /* With a COLLATE clause. */
 extern Node *collated(Node *node, Oid collation);
 

@@ -64,6 +64,25 @@ SELECT id FROM item JOIN stock USING (id);
 SELECT tableoid::regclass, count(*) FROM item GROUP BY 1;
 SQL
 
+on_both($london, q{CREATE DOMAIN initials AS varchar(2);
+	CREATE FUNCTION signed(initials) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END'});
+foreach my $schema (sort keys %layouts)
+{
+	on_both($london, "ALTER TABLE $schema.stock ADD code varchar(2), ADD codes varchar(2)[]");
+	subtest "$schema: a value that is too long is not cut short" => sub {
+		same_answers($london, <<"SQL");
+INSERT INTO $schema.stock (id, amount, code) SELECT id, 1, label || 'xy' FROM $schema.item;
+INSERT INTO $schema.stock (id, amount, codes) SELECT id, 1, ARRAY[label || 'xy'] FROM $schema.item;
+UPDATE $schema.stock SET codes = ARRAY[id || 'xy'];
+ALTER TABLE $schema.item ADD days varchar(2)[] DEFAULT ARRAY[current_date::text];
+ALTER TABLE $schema.item ALTER note TYPE text USING signed(note || 'xyz') || current_date;
+SELECT count(*) FROM $schema.item WHERE signed(note || 'xyz') = 'xy';
+SELECT signed((note || 'xyz')::initials), signed(note || 'x') FROM $schema.item;
+SQL
+	};
+	on_both($london, "ALTER TABLE $schema.stock DROP code, DROP codes");
+}
+
 agrees('a guarded expression is not evaluated early', <<'SQL');
 SET LOCAL plan_cache_mode = force_generic_plan;
 PREPARE pick(text) AS SELECT id FROM item WHERE $1 = 'all' OR id = $1::int;
