@@ -39,7 +39,8 @@ typedef struct MemberModification
 	TupleTableSlot *old_row;
 	ProjectionInfo *project_new;
 	MoveCount	moves_before;
-	HTAB	   *seen;			/* old rows, if a join may repeat them; or an upsert's keys */
+	HTAB	   *seen;			/* old rows, if a join may repeat them; or an
+								 * upsert's keys */
 
 	/*
 	 * The source's rows, if they are needed after its end, and each one's

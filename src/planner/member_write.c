@@ -330,7 +330,7 @@ prepare_member_write(Planning *planning, Query *query)
 	/* The others are left to PostgreSQL and the wrapper's callbacks. */
 	bool		is_general = rte->relkind == RELKIND_VIEW ||
 		!((rte->inh && has_subclass(rte->relid)) || has_triggers_beyond(rte->relid, 0) ||
-		  get_rel_relispartition(rte->relid));
+	  get_rel_relispartition(rte->relid));
 
 	if (query->commandType == CMD_MERGE)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

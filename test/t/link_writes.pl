@@ -89,8 +89,10 @@ INSERT INTO sale (id) SELECT n % 500 FROM generate_series(1, 501) n ON CONFLICT 
 INSERT INTO shop (id) VALUES (1) ON CONFLICT (town) DO NOTHING;
 INSERT INTO flower (id) VALUES (104) ON CONFLICT (id) DO UPDATE SET price = -1;
 SQL
-fails_with($session, "INSERT INTO flower (id) VALUES (104) ON CONFLICT $_", '0A000')
-  foreach '(name) DO NOTHING', '(id) DO UPDATE SET id = 4', '(id) DO UPDATE SET weight = random()',
+fails_with($session, "INSERT INTO flower (id) VALUES (104) ON CONFLICT $_",
+	'0A000')
+  foreach '(name) DO NOTHING', '(id) DO UPDATE SET id = 4',
+  '(id) DO UPDATE SET weight = random()',
   '(id) DO UPDATE SET stock = (SELECT count(*) FROM note)';
 
 foreach my $target ('flower (id, name)', 'part (id, name)', 'shop (id, town)')

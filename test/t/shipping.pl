@@ -64,11 +64,15 @@ SELECT id FROM item JOIN stock USING (id);
 SELECT tableoid::regclass, count(*) FROM item GROUP BY 1;
 SQL
 
-on_both($london, q{CREATE DOMAIN initials AS varchar(2);
-	CREATE FUNCTION signed(initials) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END'});
+on_both(
+	$london, q{CREATE DOMAIN initials AS varchar(2);
+	CREATE FUNCTION signed(initials) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END'}
+);
 foreach my $schema (sort keys %layouts)
 {
-	on_both($london, "ALTER TABLE $schema.stock ADD code varchar(2), ADD codes varchar(2)[]");
+	on_both($london,
+		"ALTER TABLE $schema.stock ADD code varchar(2), ADD codes varchar(2)[]"
+	);
 	subtest "$schema: a value that is too long is not cut short" => sub {
 		same_answers($london, <<"SQL");
 INSERT INTO $schema.stock (id, amount, code) SELECT id, 1, label || 'xy' FROM $schema.item;
