@@ -104,7 +104,8 @@ note_view_lock(Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 	ViewLock   *lock;
 	Oid			relid;
 
-	if (mark == NULL || mark->waitPolicy == LockWaitSkip || planning->is_cursor)
+	if (planning == NULL || !planning->uses_members || planning->is_cursor || mark == NULL ||
+		mark->waitPolicy == LockWaitSkip)
 		return;
 	relid = view_of_subquery(planner_rt_fetch(rel->relid, root));
 	if (partitioned_view_get(relid) == NULL)

@@ -101,7 +101,7 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 		next_set_rel_pathlist(root, rel, rti, rte);
 	if (IS_DUMMY_REL(rel) || (table != NULL && scanned_through(root, rel) != NULL))
 		return;
-	if (rte->rtekind == RTE_SUBQUERY && current != NULL && current->uses_members)
+	if (rte->rtekind == RTE_SUBQUERY && root->parse->rowMarks != NIL)
 		note_view_lock(current, root, rel);
 	if (rte->rtekind == RTE_SUBQUERY && is_planning_for_sites())
 		add_subquery_pieces(root, rel);
