@@ -123,6 +123,7 @@ sub after_snapshot
 {
 	my ($reader, $writer, $meanwhile, $then) = @_;
 
+	let_moment_pass();
 	$reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 	let_moment_pass();
 	$writer->sql($meanwhile);
