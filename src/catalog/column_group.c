@@ -7,10 +7,7 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/dependency.h"
-#include "catalog/heap.h"
-#include "catalog/statistics.h"
 #include "catalog/store.h"
-#include "commands/defrem.h"
 #include "compat.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
@@ -32,6 +29,23 @@ any_table_is_split(void)
 	static CatalogMemo memo = {count_split_tables};
 
 	return catalog_recall(&memo) > 0;
+}
+
+List *
+with_groups(List *relids)
+{
+	List	   *all = list_copy(relids);
+	ListCell   *cell;
+
+	foreach(cell, any_table_is_split() ? relids : NIL)
+	{
+		Layout		layout;
+		TransactionId xmin;
+
+		if (layout_read(lfirst_oid(cell), &layout, &xmin))
+			all = list_concat_unique_oid(all, layout.groups);
+	}
+	return all;
 }
 
 /* Columns go by name, as their numbers differ. */
@@ -56,22 +70,6 @@ column_group_load(Oid relid, GlobalTable *rows)
 	return group;
 }
 
-/* They hold values that may no longer be here, and ANALYZE keeps them for an empty table. */
-static void
-forget_statistics(Oid relid)
-{
-	Relation	rel = table_open(relid, NoLock);
-	ListCell   *cell;
-
-	RemoveStatistics(relid, 0);
-	foreach(cell, RelationGetIndexList(rel))
-		RemoveStatistics(lfirst_oid(cell), 0);
-	foreach(cell, RelationGetStatExtList(rel))
-		RemoveStatisticsDataById(lfirst_oid(cell), false);
-	summaries_erase(relid);
-	table_close(rel, NoLock);
-}
-
 void
 column_groups_attach(Oid relid, List *groups)
 {
@@ -87,7 +85,6 @@ column_groups_attach(Oid relid, List *groups)
 											   DEPENDENCY_AUTO);
 		recordDependencyOn(&group, &whole, DEPENDENCY_AUTO);
 	}
-	forget_statistics(relid);
 }
 
 GlobalTable *
