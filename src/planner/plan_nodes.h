@@ -29,6 +29,8 @@
 /* Columns that identify a row to lock or change, beside its ctid. */
 #define JUNK_OLD_ROW "ddb_row"
 #define JUNK_HOME "ddb_home"
+#define JUNK_WATCHED "ddb_watched"	/* present if a function may change the
+									 * rows that are locked */
 #define JUNK_LEAF "ddb_leaf"
 #define JUNK_MEMBER "ddb_member"
 
@@ -128,8 +130,9 @@ typedef enum FilterSource
 {
 	FILTER_FROM_ROWS,			/* that the keys node with its id has kept */
 	FILTER_FROM_SITES,			/* of the other scan with its id */
-	FILTER_FROM_ARRAY			/* in the parameter with its id; see
+	FILTER_FROM_ARRAY,			/* in the parameter with its id; see
 								 * plan_outer_keys */
+	FILTER_FROM_RECURSION		/* in the work table that has its id */
 } FilterSource;
 
 /* Lets sites leave out rows whose keys the other side of a join lacks. */
@@ -147,8 +150,9 @@ typedef struct KeyFilter
 	double		max_listed;		/* as many keys as an index finds sooner than
 								 * a scan */
 	int			width;
-	int			key_param;		/* for an array: the key of the current run */
-	Oid			key_collation;	/* that the array is sorted by */
+	int			key_param;		/* for a batch: the key of the current run */
+	Oid			key_collation;	/* that the batch is sorted by */
+	AttrNumber	key_column;		/* of the work table */
 	bool		drops_duplicates;
 } KeyFilter;
 
@@ -166,6 +170,8 @@ typedef struct ScanPlan
 	List	   *order;			/* SortGroupClauses, by column, to merge the
 								 * sites' rows by */
 	KeyFilter  *filter;			/* may be NULL */
+	int			first_rows;		/* if not 0, so many from each site will
+								 * probably do */
 
 	/* Its inputs are the node's children. */
 	List	   *routing;		/* for each, NIL or the columns that tell the
@@ -193,7 +199,7 @@ typedef struct LegsPlan
 	List	   *subqueries;		/* see ShippedQuery */
 	Restriction *restriction;	/* of a view's members, or NULL */
 	List	   *pruning_values;
-	List	   *view_conditions;	/* see conditions_on_view */
+	List	   *view_conditions;	/* see require_no_missed_move */
 } LegsPlan;
 
 /* SQL for another site, with the values that are its parameters. */
@@ -250,6 +256,20 @@ typedef struct CopyChoice
 	PlannedStmt *current_plan;
 } CopyChoice;
 
+/* An ON CONFLICT clause with a target, as it is sent to the members of a linked table or a view. */
+typedef struct MemberUpsert
+{
+	ExtensibleNode node;
+	Oid			relid;
+	int			target;			/* these two are varnos */
+	int			excluded;
+	Bitmapset  *key_columns;
+	List	   *columns;		/* attnums to set; NIL for DO NOTHING */
+	List	   *assigned;		/* NULL for DEFAULT */
+	Node	   *condition;
+	List	   *values;
+} MemberUpsert;
+
 /* Stands in fdwPrivLists of a ModifyTable that ddb is to run. */
 typedef struct WritePlan
 {
@@ -265,7 +285,9 @@ typedef struct WritePlan
 	OverridingKind override;
 	Bitmapset  *default_columns;	/* that the member is to fill */
 	List	   *row_defaults;	/* more of them, for each row of VALUES */
-	List	   *view_conditions;	/* see conditions_on_view */
+	bool		reads_members;	/* more than one */
+	List	   *view_conditions;	/* see require_no_missed_move */
+	MemberUpsert *upsert;		/* may be NULL */
 } WritePlan;
 
 /*
@@ -279,6 +301,14 @@ typedef struct WorkloadMark
 	List	   *operands;		/* the statement's constants and parameters */
 } WorkloadMark;
 
+/* A partitioned view whose rows a statement locks.  These come last in invalItems. */
+typedef struct ViewLock
+{
+	ExtensibleNode node;
+	Oid			relid;
+	List	   *conditions;		/* see require_no_missed_move */
+} ViewLock;
+
 extern void plan_nodes_init(void);
 
 extern Restriction *make_restriction(void);
@@ -289,6 +319,9 @@ extern LegsPlan *make_legs_plan(void);
 extern Route *make_route(void);
 extern CopyChoice *make_copy_choice(void);
 extern WritePlan *make_write_plan(void);
+extern MemberUpsert *make_member_upsert(void);
+extern ViewLock *make_view_lock(void);
+extern List *view_locks_of(const PlannedStmt *stmt);
 extern WorkloadMark *make_workload_mark(void);
 extern bool is_workload_mark(const Node *node);
 

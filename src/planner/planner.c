@@ -101,6 +101,8 @@ on_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 		next_set_rel_pathlist(root, rel, rti, rte);
 	if (IS_DUMMY_REL(rel) || (table != NULL && scanned_through(root, rel) != NULL))
 		return;
+	if (rte->rtekind == RTE_SUBQUERY && root->parse->rowMarks != NIL)
+		note_view_lock(current, root, rel);
 	if (rte->rtekind == RTE_SUBQUERY && is_planning_for_sites())
 		add_subquery_pieces(root, rel);
 	else if (table == NULL)
@@ -218,7 +220,7 @@ plan_as_written(Planning *planning, Query *query, const char *sql, int options, 
 	planning->mode = PLAN_GLOBALLY;
 	planning->is_cursor =
 		(options & (CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL | CURSOR_OPT_FAST_PLAN)) != 0;
-	planning->calls_volatile_code = (planning->writes != NIL || planning->member_writes != NIL) &&
+	planning->calls_volatile_code = (planning->uses_global_tables || planning->member_writes != NIL) &&
 		calls_volatile_user_function((Node *) query);
 	foreach(cell, planning->member_writes)
 		prepare_member_write(planning, lfirst(cell));
@@ -226,6 +228,7 @@ plan_as_written(Planning *planning, Query *query, const char *sql, int options, 
 		choose_write_method(planning, lfirst(cell));
 	stmt = run_planner(planning, query, sql, options, params);
 	attach_write_plans(planning, stmt);
+	stmt->invalItems = list_concat(stmt->invalItems, planning->view_locks);
 
 	/* Most of its cost is then the network's, or that of other sites. */
 	if (planning->uses_global_tables)
