@@ -115,9 +115,9 @@ change_obstacle(const LayoutChange *change)
 {
 	GlobalTable *old = table_get(change->relid);
 
-	/* A copy that is readmitted may get one part of a row without the others. */
-	if (table_is_split(old) && (old->modes & MODE_BIT(REPLICATE_MAJORITY)))
-		return psprintf("Table \"%s\" has vertical fragments under \"majority\".",
+	/* A copy may get one part of a row without the others. */
+	if (table_is_split(old) && (old->modes & MODES_WITH_VIEW))
+		return psprintf("Table \"%s\" has vertical fragments under \"merge\" or \"majority\".",
 						get_rel_name(change->relid));
 	return change->layout.method == LAYOUT_DERIVED ? derivation_obstacle(change, old) : NULL;
 }

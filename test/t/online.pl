@@ -293,6 +293,18 @@ move_beside_writes(
 	'UPDATE part SET price = 7 WHERE id % 9 = 0',
 	'UPDATE part SET code = 0 WHERE id % 8 = 0');
 
+$london->sql(
+	distribute_part(
+		q{'{london,edinburgh}', columns => '{price}', replication => 'merge'},
+		q{'{london,edinburgh}', columns => '{code,name}', replication => 'merge'}
+	));
+on_both($edinburgh, q{UPDATE part SET name = 'merged' WHERE id % 3 = 0});
+like(
+	$london->attempt(distribute_part(q{'{manchester}'}))->{messages},
+	qr/writes to table "part" wait.*vertical fragments under "merge"/s,
+	'merged vertical fragments keep writers out');
+same_answer($london, 'TABLE part', 'and lose no write');
+
 on_both($london, <<'SQL');
 CREATE TABLE shop (id int PRIMARY KEY, region int) PARTITION BY RANGE (id);
 CREATE TABLE shop_low (region int, id int NOT NULL);
