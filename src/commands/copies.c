@@ -56,7 +56,10 @@ worsen(CopyStatus *status, CopyState state, int64 lag)
 static int64
 age_of(const Survey *survey, int reporter, const Backlog *backlog)
 {
-	return oldest_backlog(survey, reporter, BACKLOG_CLOCK, NO_SITE, InvalidOid)->since - backlog->since;
+	const Backlog *clock = oldest_backlog(survey, reporter, BACKLOG_CLOCK, NO_SITE, InvalidOid);
+
+	require_well_formed(clock != NULL, "backlog");
+	return (int64) ((uint64) clock->since - (uint64) backlog->since);
 }
 
 static void

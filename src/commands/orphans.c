@@ -43,9 +43,9 @@ add_orphans_at(List *orphans, int site, SiteSet origins)
 	TimestampTz asked_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -AGE_MARGIN_MS);
 	ListCell   *cell;
 
-	foreach(cell, site_sql(site, AS_SUPERUSER, SQL_READS,
-						   "SELECT gid, (extract(epoch FROM clock_timestamp() - since) * 1e6)::int8"
-						   " FROM ddb.prepared_transactions()"))
+	foreach(cell, checked_rows(site_sql(site, AS_SUPERUSER, SQL_READS,
+										"SELECT gid, (extract(epoch FROM clock_timestamp() - since) * 1e6)::int8"
+										" FROM ddb.prepared_transactions()"), 2, 2))
 	{
 		Orphan		found = {.gid = linitial(lfirst(cell)),
 		.prepared_at = asked_at - pg_strtoint64(lsecond(lfirst(cell)))};

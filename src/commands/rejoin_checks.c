@@ -135,7 +135,7 @@ check_same_catalog(SiteSet sites)
 
 	foreach_site(site, sites)
 	{
-		List	   *theirs = site_sql(site, AS_SUPERUSER, SQL_READS, catalog_digests);
+		List	   *theirs = checked_rows(site_sql(site, AS_SUPERUSER, SQL_READS, catalog_digests), 2, 2);
 		const char *name = first_unmatched(ours, theirs);
 
 		if (name == NULL)
