@@ -85,8 +85,23 @@ column_sql(const GlobalTable *table, AttrNumber attnum, List *context)
 	return unconstify(char *, quote_identifier(get_attname(table->relid, attnum, false)));
 }
 
+/* Counts from 1. */
+static int
+sort_position(const SortGroupClause *clause, List *columns)
+{
+	ListCell   *cell;
+
+	foreach(cell, columns)
+	{
+		if (lfirst_int(cell) == (int) clause->tleSortGroupRef)
+			return foreach_current_index(cell) + 1;
+	}
+	elog(ERROR, "sort column is not scanned");
+}
+
+/* By number, as another output could have a column's name. */
 static char *
-order_sql(const ScanDraft *draft, List *context)
+order_sql(const ScanDraft *draft, List *columns)
 {
 	List	   *keys = NIL;
 	ListCell   *cell;
@@ -94,10 +109,9 @@ order_sql(const ScanDraft *draft, List *context)
 	foreach(cell, draft->order)
 	{
 		SortGroupClause *clause = lfirst(cell);
-		AttrNumber	attnum = (AttrNumber) clause->tleSortGroupRef;
-		Oid			type = TupleDescAttr(draft->table->desc, attnum - 1)->atttypid;
+		Oid			type = TupleDescAttr(draft->table->desc, clause->tleSortGroupRef - 1)->atttypid;
 
-		keys = lappend(keys, psprintf("%s %s NULLS %s", column_sql(draft->table, attnum, context),
+		keys = lappend(keys, psprintf("%d %s NULLS %s", sort_position(clause, columns),
 									  clause->sortop == lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr ? "ASC" : "DESC",
 									  clause->nulls_first ? "FIRST" : "LAST"));
 	}
@@ -124,7 +138,7 @@ select_sql(const ScanDraft *draft, List *columns, List *quals)
 						 deparse_expression((Node *) make_ands_explicit(quals), context, false,
 											false));
 	if (draft->order != NIL)
-		appendStringInfo(&sql, " ORDER BY %s", order_sql(draft, context));
+		appendStringInfo(&sql, " ORDER BY %s", order_sql(draft, columns));
 	appendStringInfoString(&sql, draft->locking_clause);
 	settings_unpin(nest_level);
 	return sql.data;
@@ -224,14 +238,7 @@ set_order(const ScanDraft *draft, ScanPlan *plan)
 
 	plan->order = copyObject(draft->order);
 	foreach(cell, plan->order)
-	{
-		SortGroupClause *clause = lfirst(cell);
-		int			position = 0;
-
-		while (list_nth_int(plan->columns, position) != clause->tleSortGroupRef)
-			position++;
-		clause->tleSortGroupRef = position + 1;
-	}
+		lfirst_node(SortGroupClause, cell)->tleSortGroupRef = sort_position(lfirst(cell), plan->columns);
 }
 
 static void
@@ -484,7 +491,7 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	if (may_batch)
 		consider_batching(root, draft);
 	add_scan_path(root, rel, draft);
-	if (may_batch)
+	if (may_batch && sample == NULL)
 		add_recursive_path(root, rel, draft);
 
 	/* A join must find the same sample each time. */

@@ -122,11 +122,14 @@ is($london->sql('SELECT crate, count(*) FROM bottle GROUP BY crate'),
 
 on_both(
 	$london,
-	q{CREATE TABLE job (id int PRIMARY KEY, rank int);
+	q{CREATE TABLE job (id int PRIMARY KEY, rank int, row_home int);
 	INSERT INTO job SELECT n, nullif(n % 7, 0) FROM generate_series(1, 900) n;
 	CREATE FUNCTION spoil(id int) RETURNS int LANGUAGE sql
 		AS 'DELETE FROM job WHERE id IN (3, 7) AND $1 = 5; SELECT $1'});
 $london->sql(q{SELECT ddb.distribute_by_hash('job', 'id')});
+
+same_answer($london,
+	'SELECT id FROM job ORDER BY row_home, id LIMIT 3 FOR UPDATE');
 
 my $free = 'SELECT count(*), sum(id) FROM (TABLE job FOR UPDATE SKIP LOCKED) s';
 my $oracle_holder = $oracle->session;
