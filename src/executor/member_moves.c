@@ -11,6 +11,7 @@
 #include "executor/executor.h"
 #include "executor/member_moves.h"
 #include "miscadmin.h"
+#include "optimizer/clauses.h"
 #include "planner/restriction.h"
 #include "planner/values.h"
 #include "transaction/shared_area.h"
@@ -224,6 +225,21 @@ needs_several_members(const PartitionedView *view, List *conditions, ParamListIn
 	return bms_membership(restriction_members(restriction, view->predicates, &values)) == BMS_MULTIPLE;
 }
 
+/* A posted row may be one that the user cannot see, or that nobody ever will. */
+static List *
+leakproof_among(List *conditions)
+{
+	List	   *leakproof = NIL;
+	ListCell   *cell;
+
+	foreach(cell, conditions)
+	{
+		if (!contain_leaked_vars(lfirst(cell)))
+			leakproof = lappend(leakproof, lfirst(cell));
+	}
+	return leakproof;
+}
+
 /* One server would follow such a row, and write it. */
 static bool
 has_wanted_row(Moves *moves, ExprState *condition, ExprContext *econtext)
@@ -256,7 +272,7 @@ require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount 
 		return;
 	econtext = CreateExprContext(estate);
 	econtext->ecxt_scantuple = ExecInitExtraTupleSlot(estate, view->desc, &TTSOpsVirtual);
-	condition = ExecPrepareQual(conditions, estate);
+	condition = ExecPrepareQual(leakproof_among(conditions), estate);
 	foreach(cell, concurrent)
 	{
 		if (has_wanted_row(lfirst(cell), condition, econtext))

@@ -208,6 +208,13 @@ is(after_move(170, 70, $_), 0, "one server would skip it too: $_")
   q{SELECT FROM flower WHERE name = 'mover' AND id > 90 FOR UPDATE},
   q{DELETE FROM flower WHERE id IN (69, 170) AND name = 'mover' AND random() < 2};
 
+$session->sql(
+	q{CREATE FUNCTION spy(id int) RETURNS bool STABLE LANGUAGE plpgsql
+	AS 'BEGIN ASSERT id <> 70; RETURN true; END'});
+is( after_move(170, 70, q{DELETE FROM flower WHERE name = 'mover' AND spy(id)}),
+	'40001',
+	'no function is shown a moved row, which row security may hide');
+
 # A link that cannot prepare may be the only writer.
 my $old = start_far('old', prepared => 0);
 $old->sql('CREATE TABLE flower_400 (id int CHECK (id > 300), n int)');
