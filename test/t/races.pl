@@ -123,9 +123,8 @@ sub after_snapshot
 {
 	my ($reader, $writer, $meanwhile, $then) = @_;
 
-	let_moment_pass();
-	$reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
-	let_moment_pass();
+	$reader->sql(
+		'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM herd');
 	$writer->sql($meanwhile);
 
 	my $result = $reader->attempt($then);
