@@ -340,4 +340,10 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 
 #define expand_virtual_columns(node, rel) expand_virtual_columns_of(node, rel, 1)
 
+#if PG_VERSION_NUM >= 180000
+#define find_matching_subplans(pruning) ExecFindMatchingSubPlans(pruning, false, NULL)
+#else
+#define find_matching_subplans(pruning) ExecFindMatchingSubPlans(pruning, false)
+#endif
+
 #endif

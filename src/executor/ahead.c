@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "executor/execPartition.h"
 #include "executor/relay.h"
 #include "executor/scan.h"
@@ -16,17 +17,20 @@
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
 
-static List *add_certain_scans(List *scans, PlanState *node);
+/* If it "decides", subqueries are run to learn which members and partitions are needed. */
+static List *add_certain_scans(List *scans, PlanState *node, bool decides);
 
 /* Under run-time partition pruning, "chosen" is all that may be started. */
 static List *
-add_from_inputs(List *scans, PlanState **inputs, int count, const PartitionPruneState *pruning,
-				const Bitmapset *chosen)
+add_from_inputs(List *scans, PlanState **inputs, int count, PartitionPruneState *pruning,
+				const Bitmapset *chosen, bool decides)
 {
+	if (decides && pruning != NULL && pruning->do_exec_prune)
+		chosen = find_matching_subplans(pruning);
 	for (int i = 0; i < count; i++)
 	{
 		if (pruning == NULL || bms_is_member(i, chosen))
-			scans = add_certain_scans(scans, inputs[i]);
+			scans = add_certain_scans(scans, inputs[i], decides);
 	}
 	return scans;
 }
@@ -44,7 +48,7 @@ add_from_values(List *scans, const PlanState *scan)
 			scan->state->es_param_exec_vals[value->paramid].execPlan : NULL;
 
 		if (subplan != NULL && bms_is_empty(subplan->planstate->plan->extParam))
-			scans = add_certain_scans(scans, subplan->planstate);
+			scans = add_certain_scans(scans, subplan->planstate, false);
 	}
 	return scans;
 }
@@ -72,7 +76,7 @@ certain_input(PlanState *node)
 }
 
 static List *
-add_certain_scans(List *scans, PlanState *node)
+add_certain_scans(List *scans, PlanState *node, bool decides)
 {
 	AppendState *append = (AppendState *) node;
 	MergeAppendState *merge = (MergeAppendState *) node;
@@ -82,29 +86,31 @@ add_certain_scans(List *scans, PlanState *node)
 		return scans;
 	if (node->chgParam != NULL)
 		ExecReScan(node);
+	if (decides)
+		decide_gate(node);
 	if (is_scan(node))
 	{
 		foreach(cell, ((CustomScanState *) node)->custom_ps)
-			scans = add_certain_scans(scans, lfirst(cell));
+			scans = add_certain_scans(scans, lfirst(cell), decides);
 		return list_append_unique_ptr(add_from_values(scans, node), node);
 	}
 	if (IsA(node, AppendState))
 		return add_from_inputs(scans, append->appendplans, append->as_nplans,
-							   append->as_prune_state, append->as_valid_subplans);
+							   append->as_prune_state, append->as_valid_subplans, decides);
 	if (IsA(node, MergeAppendState))
 		return add_from_inputs(scans, merge->mergeplans, merge->ms_nplans,
-							   merge->ms_prune_state, merge->ms_valid_subplans);
-	scans = add_certain_scans(scans, certain_input(node));
+							   merge->ms_prune_state, merge->ms_valid_subplans, decides);
+	scans = add_certain_scans(scans, certain_input(node), decides);
 	if (IsA(node, HashJoinState) || IsA(node, MergeJoinState) ||
 		(IsA(node, NestLoopState) && ((NestLoop *) node->plan)->nestParams == NIL))
-		scans = add_certain_scans(scans, innerPlanState(node));
+		scans = add_certain_scans(scans, innerPlanState(node), decides);
 	return scans;
 }
 
 List *
 certain_scans(PlanState *node)
 {
-	return add_certain_scans(NIL, node);
+	return add_certain_scans(NIL, node, false);
 }
 
 static TupleTableSlot *
@@ -122,23 +128,41 @@ start_append(PlanState *node)
 	return run(node);
 }
 
-static void
+static bool
+reads_links(const QueryDesc *query)
+{
+	Statement  *statement = statement_find(query->estate->es_query_cxt);
+
+	return statement != NULL && statement->links_read != NIL;
+}
+
+/* A subquery is run for a scan's values only if the scan is certain, and no row is locked. */
+void
 start_cursor_at_links(QueryDesc *query)
 {
-	List	   *scans = certain_scans(query->planstate);
+	MemoryContext caller;
+	List	   *scans;
 	ListCell   *cell;
 
+	if (!reads_links(query))
+		return;
+	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	scans = certain_scans(query->planstate);
 	foreach(cell, query->estate->es_subplanstates)
 	{
 		PlanState  *subplan = lfirst(cell);
 
 		if (subplan != NULL && bms_is_empty(subplan->plan->extParam))
-			scans = add_certain_scans(scans, subplan);
+			scans = add_certain_scans(scans, subplan, false);
 	}
 	foreach(cell, scans)
 		scan_start_at_link(lfirst(cell), true);
 	foreach(cell, scans)
-		scan_start_early(lfirst(cell));
+		scan_start_early(lfirst(cell), false);
+	scans = query->plannedstmt->rowMarks == NIL ? add_certain_scans(NIL, query->planstate, true) : NIL;
+	foreach(cell, scans)
+		scan_start_early(lfirst(cell), true);
+	MemoryContextSwitchTo(caller);
 }
 
 static bool
@@ -157,22 +181,16 @@ take_over_append(PlanState *node, void *subplans)
 }
 
 void
-prepare_link_scans(QueryDesc *query)
+take_over_appends(QueryDesc *query)
 {
-	Statement  *statement = statement_find(query->estate->es_query_cxt);
 	MemoryContext caller;
 	ListCell   *cell;
 
-	if (statement == NULL || statement->links_read == NIL)
+	if (!reads_links(query))
 		return;
 	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	if (query->plannedstmt->appendRelations != NIL)
-	{
-		(void) take_over_append(query->planstate, NIL);
-		foreach(cell, query->estate->es_subplanstates)
-			(void) take_over_append(lfirst(cell), NIL);
-	}
-	if (is_starting_cursor())
-		start_cursor_at_links(query);
+	(void) take_over_append(query->planstate, NIL);
+	foreach(cell, query->estate->es_subplanstates)
+		(void) take_over_append(lfirst(cell), NIL);
 	MemoryContextSwitchTo(caller);
 }

@@ -129,13 +129,26 @@ static const CustomExecMethods exec_methods = {
 	.ExplainCustomScan = explain_relay
 };
 
+static bool
+is_relay(const PlanState *node)
+{
+	return IsA(node, CustomScanState) && ((const CustomScanState *) node)->methods == &exec_methods;
+}
+
+void
+decide_gate(PlanState *node)
+{
+	if (is_relay(node))
+		(void) is_open((RelayState *) node);
+}
+
 PlanState *
 relayed_input(PlanState *node)
 {
 	RelayState *relay = (RelayState *) node;
 
 	/* Deciding now could read rows, or use a row that is yet to come. */
-	if (!IsA(node, CustomScanState) || relay->base.methods != &exec_methods ||
+	if (!is_relay(node) ||
 		(!relay->is_decided &&
 		 uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs)))
 		return NULL;

@@ -554,12 +554,12 @@ scan_start_at_link(PlanState *node, bool only_connects)
 }
 
 void
-scan_start_early(PlanState *node)
+scan_start_early(PlanState *node, bool runs_subqueries)
 {
 	Gathering  *scan = (Gathering *) node;
 
 	if (scan->plan->link_query == NULL || scan->has_started ||
-		uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs))
+		(!runs_subqueries && uses_executor_params((Node *) ((CustomScan *) node->plan)->custom_exprs)))
 		return;
 	start_scan(scan);
 	scan->is_early = true;
@@ -580,7 +580,7 @@ scans_precede_write(EState *estate, Oid relid)
 
 		if (!list_member_oid(scan->plan->link_query->tables, relid))
 			continue;
-		scan_start_early(&scan->base.ss.ps);
+		scan_start_early(&scan->base.ss.ps, false);
 		if (scan->streams != NIL)
 			link_stream_settle(linitial(scan->streams));
 	}

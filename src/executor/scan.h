@@ -28,8 +28,8 @@ extern bool scan_may_use_replicas(const PlanState *node);
 extern void scan_start_at_sites(PlanState *node);
 extern void scan_start_at_link(PlanState *node, bool only_connects);
 
-/* Start a scan of a link, unless it needs other rows first, so that it sees no later write. */
-extern void scan_start_early(PlanState *node);
+/* Start a scan of a link, if its values can be had, so that it sees no later write. */
+extern void scan_start_early(PlanState *node, bool runs_subqueries);
 
 /* Begin on this site's share, while the others are being asked. */
 extern void scan_work_ahead(PlanState *node);

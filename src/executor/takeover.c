@@ -244,10 +244,13 @@ on_start(QueryDesc *query, int eflags)
 	else if ((stmt->resultRelations != NIL || stmt->rowMarks != NIL) &&
 			 (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		take_over_plan(query, given);
-	if ((stmt->appendRelations != NIL || is_cursor) && (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
-		prepare_link_scans(query);
-	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
-		start_at_sites_together(query, cut);
+	if (eflags & EXEC_FLAG_EXPLAIN_ONLY)
+		return;
+	if (stmt->appendRelations != NIL)
+		take_over_appends(query);
+	start_at_sites_together(query, cut);
+	if (is_cursor)
+		start_cursor_at_links(query);
 }
 
 static void

@@ -99,6 +99,9 @@ same_answer(
   'SELECT id FROM part WHERE id % 50 = 1',
   'SELECT count(*) FROM sale JOIN shop ON shop.id = shop',
   'SELECT flower, (SELECT count(*) FROM sale) FROM note',
+  'SELECT id FROM sale WHERE id < (SELECT count(*) FROM note)',
+  'SELECT id FROM part WHERE id = (SELECT count(*) + 100 FROM note)',
+  'SELECT id FROM flower WHERE id > (SELECT max(flower) - 200 FROM note JOIN sale USING (flower))',
   'SELECT id FROM flower WHERE id = 120 FOR UPDATE';
 
 # The login has no rights on the far partition.
