@@ -71,3 +71,26 @@ drop_remnants(Oid relid)
 						  count, count, get_rel_name(relid)));
 	settle_copies(list_make1_oid(relid), MODES_WITH_LOG);
 }
+
+static bool
+has_remnants(const ColumnGroup *has, const ColumnGroup *lacks)
+{
+	return local_sql("SELECT 1 FROM %s LIMIT 1", remnants_sql(has, lacks)) != NIL;
+}
+
+void
+warn_of_remnants(const GlobalTable *table)
+{
+	SavedRole	role = role_assume_owner(table->relid);
+	bool		found = false;
+	ListCell   *cell;
+
+	for_each_from(cell, table->groups, 1)
+		found = found || has_remnants(first_group(table), lfirst(cell)) || has_remnants(lfirst(cell), first_group(table));
+	role_restore(role);
+	if (found)
+		ereport(WARNING,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("some rows of table \"%s\" lack parts that no copy has", get_rel_name(table->relid)),
+				errhint("ddb.verify() names their keys and tables. Insert the missing parts there, or delete the others."));
+}

@@ -10,6 +10,7 @@
 #include "catalog/store.h"
 #include "commands/arguments.h"
 #include "commands/definition.h"
+#include "commands/group_remnants.h"
 #include "commands/layout.h"
 #include "commands/locking.h"
 #include "commands/replicas.h"
@@ -212,7 +213,11 @@ ddb_repair(PG_FUNCTION_ARGS)
 	require_read_committed("repair copies");
 	lock_tables_everywhere(family, ShareRowExclusiveLock);
 	if (site == NO_SITE)
-		PG_RETURN_INT64(catch_up_copies(family, ~0));
+	{
+		changed = catch_up_copies(family, ~0);
+		warn_of_remnants(table);
+		PG_RETURN_INT64(changed);
+	}
 	(void) confirm_copies(family, false, NULL);
 	changed = repair_site(family, site);
 	PG_RETURN_INT64(changed + mend_merged_copy(storing_family(family, MODE_BIT(REPLICATE_MERGE)), site));

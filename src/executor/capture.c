@@ -28,13 +28,13 @@
 
 /* For the current transaction. */
 static bool wakes_feeds = false;
-static bool writes_async_table = false;
 static SiteSet asked_sites = 0;
 
+/* Of a table that is logged, capture_row tells for sure. */
 void
 capture_note_write(const GlobalTable *table)
 {
-	writes_async_table |= is_kept_in_step(table);
+	has_async_writes |= !table->is_logged && !bms_is_empty(table->local_homes) && is_kept_in_step(table);
 }
 
 void
@@ -79,6 +79,7 @@ capture_begin(GlobalTable *table, ChangeKind kind)
 		return NULL;
 	capture->relid = table->relid;
 	capture->kind = kind;
+	capture->is_async_write = kind == CHANGED_KEYS && is_kept_in_step(table);
 	key_reader_init(&capture->reader, &primary_key->key);
 	capture->codec = codec_create(primary_key->key.desc, false);
 	initStringInfo(&capture->keys);
@@ -100,6 +101,7 @@ capture_row(Capture *capture, TupleTableSlot *row)
 {
 	if (capture == NULL || key_read(&capture->reader, row) > 0)
 		return;
+	has_async_writes |= capture->is_async_write;
 	codec_put(capture->codec, &capture->keys, capture->reader.values, capture->reader.isnull);
 	if (capture->keys.len >= KEY_BYTES_PER_ROW)
 		capture_flush(capture);
@@ -199,7 +201,7 @@ capture_finish_statement(EState *estate)
 static void
 note_other_writers(SiteSet sites)
 {
-	if (!writes_async_table)
+	if (!has_async_writes || sites == SITE_BIT(local_site()))
 		return;
 	if (own_logged_xid != 0)
 		log_change(catalog_relid(CATALOG_CHANGE), OTHER_WRITERS, (char *) &sites, sizeof(sites));
@@ -217,7 +219,7 @@ on_transaction_event(XactEvent event, void *arg)
 		return;
 	if (wakes_feeds && event != XACT_EVENT_PREPARE)
 		(void) launcher_request(MyDatabaseId, JOB_FEED, GetCurrentTransactionStartTimestamp());
-	wakes_feeds = writes_async_table = false;
+	wakes_feeds = has_async_writes = false;
 	asked_sites = 0;
 	own_logged_xid = 0;
 }

@@ -27,7 +27,7 @@ typedef enum ChangeKind
 	WANTED_KEYS = 'w',			/* that primaries are to send this replica
 								 * again */
 	NEW_CONFLICT = 'c',			/* for the other copies to keep too */
-	OTHER_WRITERS = 'o'			/* the transaction's other sites; it is of no
+	OTHER_WRITERS = 'o'			/* the sites with its async writes; it is of no
 								 * table */
 } ChangeKind;
 
@@ -36,6 +36,7 @@ typedef struct Capture
 {
 	Oid			relid;
 	ChangeKind	kind;
+	bool		is_async_write; /* see has_async_writes */
 	KeyReader	reader;
 	RowCodec   *codec;
 	StringInfoData keys;
@@ -52,7 +53,7 @@ extern void capture_flush(Capture *capture);
 
 extern void log_change(Oid relid, ChangeKind kind, const char *data, int length);
 
-/* Of this transaction: it changes the table here; it has asked for rows of the table. */
+/* Of this transaction: it may change the table here; it has asked for rows of the table. */
 extern void capture_note_write(const GlobalTable *table);
 extern void capture_note_request(const GlobalTable *table);
 

@@ -13,6 +13,7 @@
 #include "catalog/placement.h"
 #include "executor/cover.h"
 #include "executor/in_step.h"
+#include "optimizer/optimizer.h"
 #include "planner/restriction.h"
 #include "transaction/cut.h"
 
@@ -68,6 +69,14 @@ sources_of_tables(const CopyChoice *choice)
 			add_homes(&sources, table, table->all_homes);
 	}
 	return sources;
+}
+
+/* What is stable may change before a cursor is read. */
+static bool
+values_are_known(const CopyChoice *choice, int eflags)
+{
+	return !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
+		!((choice->cursor_options & CURSOR_OPT_FAST_PLAN) && contain_mutable_functions((Node *) choice->values));
 }
 
 /* A key that is not found here may have left one of this site's homes, so those count too. */
@@ -137,11 +146,8 @@ replicas_are_in_step(QueryDesc *query, const CopyChoice *choice, int eflags)
 	if (!needs_primaries(&sources) &&
 		(pg_popcount64(sources.shown) == 1 || sites_are_in_step(sources.shown, query->snapshot)))
 		return true;
-
-	/* What is stable may change before a cursor is read. */
 	if (choice->restrictions != NIL)
-		sources = sources_after_pruning(query, choice, !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
-										!(choice->cursor_options & CURSOR_OPT_FAST_PLAN));
+		sources = sources_after_pruning(query, choice, values_are_known(choice, eflags));
 	if (needs_primaries(&sources) && reaches_primaries(&sources))
 		return false;
 	return sources.followed == 0 || sites_are_in_step(sources.shown, query->snapshot);

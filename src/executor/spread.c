@@ -94,7 +94,7 @@ write_together(void *arg)
 	foreach_site(site, write->sites & ~SITE_BIT(local_site()))
 		streams = lappend(streams, send_write(write, site, true));
 	if (attempt->votes_early)
-		commit_ask_votes_early();
+		commit_ask_votes_early(SITE_IN(local_site(), write->sites));
 	if (SITE_IN(local_site(), write->sites))
 	{
 		int			nest_level = NewGUCNestLevel();

@@ -45,6 +45,7 @@ static bool
 insert_together(void *arg)
 {
 	List	   *requests = arg;
+	bool		will_write_here = false;
 	int			nest_level;
 	ListCell   *cell;
 
@@ -54,10 +55,11 @@ insert_together(void *arg)
 
 		lfirst(cell) = request;
 		request->never_waits = true;
+		will_write_here |= request->is_local;
 		if (!request->is_local)
 			request_send(request);
 	}
-	commit_ask_votes_early();
+	commit_ask_votes_early(will_write_here);
 	nest_level = NewGUCNestLevel();
 	stop_waiting_for_locks();
 	foreach(cell, requests)
@@ -122,5 +124,5 @@ writer_try_commit(Writer *writer, const PlannedStmt *stmt)
 		return;
 	writer_flush(writer);
 	if (leaves_no_checks(writer->set) && commit_needs_votes() && statement_ends_transaction(stmt))
-		commit_ask_votes_early();
+		commit_ask_votes_early(stmt->hasModifyingCTE);
 }

@@ -22,6 +22,7 @@
 #include "transaction/recovery.h"
 #include "transaction/request.h"
 #include "transaction/serializable.h"
+#include "transaction/serve.h"
 #include "transaction/stamping.h"
 #include "transaction/watch.h"
 #include "transaction/witness.h"
@@ -34,6 +35,7 @@
 
 static CommitId commit_id;
 static bool has_asked_votes = false;
+static SiteSet async_writers;	/* as the votes were asked with */
 
 /* See commit_claim_only_writer. */
 static Oid	only_server = InvalidOid;
@@ -214,19 +216,17 @@ commit_only_writer(Participant *participant, const char *subject)
 }
 
 static void
-send_with_gid(Participant *participant, const char *command, uint64 remark)
+send_with_gid(Participant *participant, const char *command, const char *comment)
 {
 	char		gid[GIDSIZE];
-	char		sql[GIDSIZE + 64];
+	char		sql[GIDSIZE + 128];
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
 	if (participant->site == NO_SITE)
 		decision_format_link_gid(&commit_id, watch_entered(participant->mapping), gid);
 	else
 		decision_format_gid(&commit_id, participant->site, gid);
-	snprintf(sql, sizeof(sql), "%s '%s'", command, gid);
-	if (participant->site != NO_SITE && remark != 0)
-		snprintf(sql + strlen(sql), sizeof(sql) - strlen(sql), STAMP_COMMENT, remark);
+	snprintf(sql, sizeof(sql), "%s '%s'%s", command, gid, participant->site == NO_SITE ? "" : comment);
 	participant->vote = connection_query(participant->connection, sql, 0, NULL);
 	MemoryContextSwitchTo(caller);
 }
@@ -249,16 +249,37 @@ await_vote(Participant *participant)
 		clock_observe(strtou64(connection_parameter(participant->connection, VOTE_PARAMETER), NULL, 10));
 }
 
+/* Those that may have a half for replicas to await; see catalog/halves.h. */
+static SiteSet
+async_writers_among(List *writers, bool will_write_here)
+{
+	SiteSet		sites = 0;
+	ListCell   *cell;
+
+	foreach(cell, writers)
+	{
+		Participant *writer = lfirst(cell);
+
+		if (writer->site != NO_SITE && (writer->has_async_writes || writer->unheard_writes != 0))
+			sites |= SITE_BIT(writer->site);
+	}
+	return sites != 0 && (has_async_writes || will_write_here) ? sites | SITE_BIT(local_site()) : sites;
+}
+
 static void
-ask_votes(List *writers, SiteSet voters)
+ask_votes(List *writers, SiteSet voters, bool will_write_here)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	char	   *comment;
 	ListCell   *cell;
 
 	foreach(cell, writers)
 		require_connection(lfirst(cell));
 	commit_id = decision_begin(writers);
 	commit_id.voters = voters;
+	async_writers = async_writers_among(writers, will_write_here);
+	comment = commit_id.participants == 0 ? "" :
+		psprintf(VOTE_COMMENT, commit_id.participants | SITE_BIT(commit_id.origin), async_writers);
 	MemoryContextSwitchTo(caller);
 	fault_point("before_prepare");
 	has_asked_votes = true;
@@ -270,10 +291,7 @@ ask_votes(List *writers, SiteSet voters)
 			fault_point("between_prepares");
 		writer->is_prepared = true;
 		writer->depth = 0;
-		send_with_gid(writer, "PREPARE TRANSACTION",
-					  writer->site == NO_SITE ?
-					  0 :
-					  commit_id.participants | SITE_BIT(commit_id.origin));
+		send_with_gid(writer, "PREPARE TRANSACTION", comment);
 	}
 }
 
@@ -284,7 +302,7 @@ commit_in_two_phases(List *writers, SiteSet voters)
 	ListCell   *cell;
 
 	if (!has_asked_votes)
-		ask_votes(writers, voters);
+		ask_votes(writers, voters, false);
 	if (pinned_quorums != NIL)
 		quorum_await_checks();
 	foreach(cell, writers)
@@ -293,7 +311,7 @@ commit_in_two_phases(List *writers, SiteSet voters)
 	if (commit_id.participants != 0)
 	{
 		decision_close(&commit_id);
-		commit_id.stamp = stamp_commit(commit_id.participants);
+		commit_id.stamp = stamp_commit(commit_id.participants, async_writers);
 	}
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
@@ -312,13 +330,13 @@ needs_two_phases(List *writers)
 }
 
 void
-commit_ask_votes_early(void)
+commit_ask_votes_early(bool will_write_here)
 {
 	List	   *writers = list_writers();
 
 	if (writers == NIL)
 		return;
-	ask_votes(writers, 0);
+	ask_votes(writers, 0, will_write_here);
 	fault_point("after_early_prepare");
 }
 
@@ -399,6 +417,7 @@ finish_prepared(bool commit)
 	List	   *prepared = NIL;
 	bool		all_confirmed = true;
 	bool		is_for_voters = quorum_may_commit() && !commit;
+	char		comment[64] = "";
 	ListCell   *cell;
 
 	foreach(cell, joined_participants)
@@ -414,12 +433,13 @@ finish_prepared(bool commit)
 	}
 	if (commit && prepared != NIL)
 		fault_point("after_commit");
+	if (commit && commit_id.stamp != 0)
+		snprintf(comment, sizeof(comment), STAMP_COMMENT, commit_id.stamp);
 	foreach(cell, prepared)
 	{
 		if (commit && foreach_current_index(cell) > 0)
 			fault_point("between_commits");
-		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED",
-					  commit ? commit_id.stamp : 0);
+		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED", comment);
 	}
 	foreach(cell, prepared)
 	{

@@ -29,9 +29,10 @@ extern bool statement_ends_transaction(const PlannedStmt *stmt);
  * Within such a statement, have the writers prepare behind the requests that they
  * were sent.  They can be sent no more, unless the votes are withdrawn, which rolls
  * back all their work; the subtransaction that asked for them must have been too.
+ * The caller says whether it has yet to write at this site.
  */
 extern bool commit_needs_votes(void);
-extern void commit_ask_votes_early(void);
+extern void commit_ask_votes_early(bool will_write_here);
 extern void commit_withdraw_votes(void);
 
 /* Commit the only writer, behind the requests that it was sent. */

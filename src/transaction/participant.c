@@ -394,7 +394,8 @@ release(Participant *participant)
 		connection_clear_error(participant->connection);
 	}
 	participant->depth = participant->write_depth = 0;
-	participant->is_prepared = participant->is_joined = false;
+	participant->unheard_writes = 0;
+	participant->is_prepared = participant->is_joined = participant->has_async_writes = false;
 	forget_cursors(participant, 0);
 	if (participant->is_outdated ||
 		(participant->connection != NULL && connection_is_opening(participant->connection)))

@@ -31,6 +31,8 @@ typedef struct Participant
 
 	int			depth;			/* savepoints there plus one; 0 if not begun */
 	int			write_depth;	/* outermost level that wrote, or 0 */
+	int			unheard_writes; /* requests whose replies have not been read */
+	bool		has_async_writes;	/* as a reply has told; see serve.h */
 	bool		is_prepared;	/* or may be */
 	bool		is_joined;
 	bool		is_vouched;		/* it is not fenced, or has work already */

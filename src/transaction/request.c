@@ -205,6 +205,7 @@ request_send(Request *request)
 	}
 
 	participant = participant_join(request->site, request->involvement);
+	participant->unheard_writes += request->involvement == INVOLVE_WRITE;
 	initStringInfo(&message);
 	put_identity(&message, request);
 	put_statements(&message, request);
@@ -281,10 +282,13 @@ request_reply(Request *request)
 	logged_xid = pq_getmsgint64(&request->reply);
 	if (logged_xid != 0)
 		participants[request->site].logged_xid = logged_xid;
+	if (pq_getmsgbyte(&request->reply) && participants[request->site].is_joined)
+		participants[request->site].has_async_writes = true;
 	distance_note_exchange(request->site, request->body.len + request->reply.len,
 						   request->command->elapsed - request->time_there);
 	if (request->involvement == INVOLVE_WRITE)
 	{
+		participants[request->site].unheard_writes--;
 		catch_up_commands(command_id);
 		(void) GetCurrentCommandId(true);
 	}

@@ -32,13 +32,14 @@
 /* No role has a catalog's OID, so this stands for one with PUBLIC's rights. */
 #define NO_ROLE AuthIdRelationId
 
-/* A reply begins with whether a transaction was begun and the request skipped, the command id, the clock, the time taken and own_logged_xid. */
-#define REPLY_HEADER_SIZE (2 + sizeof(int32) + sizeof(Stamp) + 2 * sizeof(int64))
+/* A reply begins with whether a transaction was begun and the request skipped, the command id, the clock, the time taken, own_logged_xid and has_async_writes. */
+#define REPLY_HEADER_SIZE (3 + sizeof(int32) + sizeof(Stamp) + 2 * sizeof(int64))
 
 void		(*close_served_cursor) (void *cursor) = NULL;
 void		(*roll_back_served_cursor) (void *cursor, SubTransactionId id) = NULL;
 
 uint64		own_logged_xid = 0;
+bool		has_async_writes = false;
 
 static RequestHandler handlers[REQUEST_KINDS];
 static List *served_statements = NIL;
@@ -444,6 +445,7 @@ put_reply_header(const Call *call, bool is_skipped)
 	pq_writeint64(&header, clock_read());
 	pq_writeint64(&header, GetCurrentTimestamp() - GetCurrentStatementStartTimestamp());
 	pq_writeint64(&header, own_logged_xid);
+	pq_writeint8(&header, has_async_writes);
 	SET_VARSIZE(call->reply->data, call->reply->len);
 }
 

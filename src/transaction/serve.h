@@ -62,6 +62,9 @@ extern void end_statements_of(const ServedStatement *cut);
 /* This transaction's id, once it has logged a change for replicas; the origin is told it. */
 extern uint64 own_logged_xid;
 
+/* It has changed rows here that are kept in step with async replicas; the origin is told that too. */
+extern bool has_async_writes;
+
 /* Read what put_envelope wrote, and refuse a message that is not from a site to this one. */
 extern RequestKind get_envelope(StringInfo in, int *origin);
 

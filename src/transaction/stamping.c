@@ -30,6 +30,7 @@ static bool is_recorded = false;
 static TransactionId pending_xid = InvalidTransactionId;
 static Pending vote;			/* its token is 0 unless it is to prepare for
 								 * another site */
+static SiteSet vote_async_writers;
 
 void
 stamping_note_global(void)
@@ -46,10 +47,10 @@ has_subtransactions(void)
 }
 
 static Stamp
-become_pending(Pending pending, SiteSet sites)
+become_pending(Pending pending, SiteSet async_writers)
 {
-	if (sites != 0 && shared_commit_hook != NULL)
-		shared_commit_hook(sites);
+	if (async_writers != 0 && shared_commit_hook != NULL)
+		shared_commit_hook(async_writers);
 	pending.xid = GetTopTransactionId();
 	pending.has_subtransactions = has_subtransactions();
 	pending_xid = pending.xid;
@@ -66,10 +67,10 @@ record_global(TransactionId xid, Stamp stamp, SiteSet voters, bool has_children,
 }
 
 Stamp
-stamp_commit(SiteSet voters)
+stamp_commit(SiteSet voters, SiteSet async_writers)
 {
 	Pending		own = {0};
-	Stamp		stamp = become_pending(own, voters);
+	Stamp		stamp = become_pending(own, async_writers);
 
 	record_global(pending_xid, stamp, voters, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 	is_recorded = true;
@@ -85,7 +86,7 @@ record_own_commit(void)
 		!IsNormalProcessingMode() || federation_get() == NULL)
 		return;
 	if (is_global)
-		(void) stamp_commit(0);
+		(void) stamp_commit(0, 0);
 	else
 		history_record(xid, 0, 0, has_subtransactions(), UNDECIDED_UNTIL_NOW);
 }
@@ -106,7 +107,7 @@ send_parameter(const char *name, const char *value)
 static void
 send_vote(void)
 {
-	send_parameter(VOTE_PARAMETER, psprintf(UINT64_FORMAT, become_pending(vote, vote.sites)));
+	send_parameter(VOTE_PARAMETER, psprintf(UINT64_FORMAT, become_pending(vote, vote_async_writers)));
 	witness_report();
 }
 
@@ -151,13 +152,18 @@ stamping_init(void)
 	RegisterXactCallback(on_transaction_event, NULL);
 }
 
-/* 0 if there is none.  Anyone else could push the clock to its end. */
+/* "position" counts from 0; returns 0 if there is none.  Anyone else could push the clock to its end. */
 static uint64
-number_in_comment(const char *sql)
+number_in_comment(const char *sql, int position)
 {
-	const char *comment = strstr(sql, "' /* ddb ");
+	char	   *rest = strstr(sql, "' /* ddb ");
+	uint64		number = 0;
 
-	return comment != NULL && superuser() ? strtou64(comment + strlen("' /* ddb "), NULL, 10) : 0;
+	if (rest == NULL || !superuser())
+		return 0;
+	for (rest += strlen("' /* ddb "); position >= 0; position--)
+		number = strtou64(rest, &rest, 10);
+	return number;
 }
 
 /* Returns its xid, if it is prepared in this database. */
@@ -210,11 +216,12 @@ stamping_before_statement(const TransactionStmt *stmt, const char *sql)
 		return InvalidTransactionId;
 	if (stmt->kind != TRANS_STMT_PREPARE)
 		return before_finishing(stmt->gid, stmt->kind == TRANS_STMT_COMMIT_PREPARED,
-								number_in_comment(sql));
-	if (decision_parse_gid(stmt->gid, &id, &participant) && number_in_comment(sql) != 0)
+								number_in_comment(sql, 0));
+	vote_async_writers = number_in_comment(sql, 1);
+	if (decision_parse_gid(stmt->gid, &id, &participant) && number_in_comment(sql, 0) != 0)
 		vote = (Pending)
 	{
-		.token = id.token,.origin = id.origin,.sites = number_in_comment(sql)
+		.token = id.token,.origin = id.origin,.sites = number_in_comment(sql, 0)
 	};
 	return InvalidTransactionId;
 }

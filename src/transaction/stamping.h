@@ -14,19 +14,20 @@
 
 #define VOTE_PARAMETER "ddb.vote"
 
-/* Carries the sites that a transaction wrote at, or else its stamp. */
+/* The first carries the sites that a transaction wrote at, and those of them with async writes. */
+#define VOTE_COMMENT " /* ddb " UINT64_FORMAT " " UINT64_FORMAT " */"
 #define STAMP_COMMENT " /* ddb " UINT64_FORMAT " */"
 
 extern void stamping_init(void);
 
-/* Called as this site votes or decides on a transaction that may have written at all these sites. */
+/* Called as this site votes or decides on a transaction that may have async writes at all these sites. */
 extern void (*shared_commit_hook) (SiteSet sites);
 
 /* The transaction has used another site, or is serving one, and so its commit is ordered with theirs. */
 extern void stamping_note_global(void);
 
 /* At the origin, once the clock has seen all votes: the transaction is to commit now. */
-extern Stamp stamp_commit(SiteSet voters);
+extern Stamp stamp_commit(SiteSet voters, SiteSet async_writers);
 
 /* Its outcome shows here, so readers need not wait while other sites are told. */
 extern void stamping_note_end(void);

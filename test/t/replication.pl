@@ -217,10 +217,42 @@ SQL
 	on_both($manchester, 'UPDATE shop SET takings = takings + 1');
 	is($readers{london}->sql($query),
 		$before, 'a read of one fragment still uses its replica');
+	is( $readers{london}->sql(
+			'BEGIN; DECLARE c CURSOR FOR SELECT takings FROM shop WHERE id = 200; FETCH c; COMMIT'
+		),
+		0,
+		'and so does a cursor that finds its key there');
 	$hold->sql('COMMIT');
 	all_agree(qw(shop till));
 	ok($london->wait_until('SELECT count(*) = 0 FROM ddb.half_catalog'),
 		'and in the end all do');
+};
+
+subtest 'async writes at one primary leave nothing to await' => sub {
+	my $hold = hold_sending($manchester);
+
+	# Manchester takes part in each: with another table, as the origin, or with a lock.
+	foreach my $case (
+		[
+			$london,
+			q{UPDATE rate SET rate = 31 WHERE name = 'c'; INSERT INTO quote VALUES (3, 'c')}
+		],
+		[
+			$manchester,
+			q{UPDATE rate SET rate = 32 WHERE name = 'c'; DELETE FROM quote WHERE site = 3}
+		],
+		[
+			$edinburgh,
+			q{UPDATE rate SET rate = 33 WHERE name = 'c'; SELECT FROM shop WHERE site % 3 = 1 FOR UPDATE}
+		])
+	{
+		on_both($case->[0], "BEGIN; $case->[1]; COMMIT");
+	}
+	$_->wait_until(q{SELECT rate = 33 FROM rate WHERE name = 'c'})
+	  foreach $london, $manchester;
+	is($_->sql('SELECT count(*) FROM ddb.half_catalog'), 0, 'at ' . $_->name)
+	  foreach @sites;
+	$hold->sql('COMMIT');
 };
 
 subtest 'schema changes meet replicas that lag' => sub {

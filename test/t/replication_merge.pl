@@ -500,6 +500,27 @@ subtest 'what merging could break is refused' => sub {
 		'conflicts are hidden from those who cannot read the table');
 };
 
+subtest 'a part that no copy has is for the owner to mend' => sub {
+	my $repair = q{SELECT ddb.repair('product')};
+
+	split_product('london,manchester', 'edinburgh,manchester');
+	$london->sql(<<'SQL');
+DELETE FROM ddb.product_sales_part WHERE id = 1;
+DELETE FROM ddb.product_design_part WHERE id = 2;
+SQL
+	like(
+		$london->attempt($repair)->{messages},
+		qr/rows of table "product" lack parts/,
+		'repair says so');
+	$london->sql(<<'SQL');
+INSERT INTO ddb.product_sales_part (id, cost, price, margin) VALUES (1, 5, 7, 2);
+DELETE FROM ddb.product_sales_part WHERE id = 2;
+SQL
+	is($london->attempt($repair)->{messages}, '', 'until that is done');
+	all_show('SELECT id, name, margin FROM product ORDER BY id',
+		"1|p|2\n3|p|1", 'and has kept the other columns');
+};
+
 subtest 'a site that is lost leaves no half of a row' => sub {
 	split_product('london,manchester', 'edinburgh,manchester');
 	$london->sql('SELECT ddb.wait_for_replicas()');
