@@ -27,8 +27,8 @@ typedef enum ChangeKind
 	WANTED_KEYS = 'w',			/* that primaries are to send this replica
 								 * again */
 	NEW_CONFLICT = 'c',			/* for the other copies to keep too */
-	OTHER_WRITERS = 'o'			/* the sites with its async writes; it is of no
-								 * table */
+	OTHER_WRITERS = 'o'			/* the sites with its async writes; it is of
+								 * no table */
 } ChangeKind;
 
 /* Gathers keys.  It must end in the subtransaction that it began in. */

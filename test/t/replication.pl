@@ -217,11 +217,15 @@ SQL
 	on_both($manchester, 'UPDATE shop SET takings = takings + 1');
 	is($readers{london}->sql($query),
 		$before, 'a read of one fragment still uses its replica');
-	is( $readers{london}->sql(
-			'BEGIN; DECLARE c CURSOR FOR SELECT takings FROM shop WHERE id = 200; FETCH c; COMMIT'
-		),
-		0,
-		'and so does a cursor that finds its key there');
+	$hold->sql('COMMIT');
+
+	$hold = hold_sending($london);
+	$query = 'SELECT takings FROM shop WHERE id = 1';
+	$before = $readers{edinburgh}->sql($query);
+	on_both($london, 'UPDATE shop SET takings = takings + 1 WHERE id = 1');
+	is( $readers{edinburgh}
+		  ->sql("BEGIN; DECLARE c CURSOR FOR $query; FETCH c; COMMIT"),
+		$before, 'and so does a cursor that finds its key there');
 	$hold->sql('COMMIT');
 	all_agree(qw(shop till));
 	ok($london->wait_until('SELECT count(*) = 0 FROM ddb.half_catalog'),

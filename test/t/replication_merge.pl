@@ -517,8 +517,10 @@ INSERT INTO ddb.product_sales_part (id, cost, price, margin) VALUES (1, 5, 7, 2)
 DELETE FROM ddb.product_sales_part WHERE id = 2;
 SQL
 	is($london->attempt($repair)->{messages}, '', 'until that is done');
-	all_show('SELECT id, name, margin FROM product ORDER BY id',
-		"1|p|2\n3|p|1", 'and has kept the other columns');
+	all_show(
+		'SELECT id, name, margin FROM product ORDER BY id',
+		"1|p|2\n3|p|1",
+		'and has kept the other columns');
 };
 
 subtest 'a site that is lost leaves no half of a row' => sub {
