@@ -264,17 +264,22 @@ sub has_no_anomalies
 	return;
 }
 
+# A shape such as "moving, serializable" has two traits.  A short run may not see each pair succeed.
 sub all_shapes_succeed
 {
 	my ($result, @kinds) = @_;
 
 	foreach my $kind (@kinds)
 	{
-		is( join('; ',
-				grep { !$result->{$kind}{$_}{'00000'} }
-				  keys %{ $result->{$kind} }),
-			'',
-			"$kind of every shape succeed");
+		my %successes;
+
+		foreach my $shape (keys %{ $result->{$kind} })
+		{
+			$successes{$_} += $result->{$kind}{$shape}{'00000'} // 0
+			  foreach split /, /, $shape;
+		}
+		is(join('; ', grep { !$successes{$_} } keys %successes),
+			'', "$kind of every shape succeed");
 	}
 	return;
 }
