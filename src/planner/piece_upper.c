@@ -151,50 +151,6 @@ add_windows(PlannerInfo *root, const Piece *piece, RelOptInfo *output, List *run
 	add_piece(root, output, select, run_conditions ? NULL : root->upper_targets[UPPERREL_WINDOW]);
 }
 
-/* DISTINCT ON takes the first row of each in the query's order. */
-static void
-add_distinct(PlannerInfo *root, const Piece *piece, RelOptInfo *output, double rows)
-{
-	Query	   *query = root->parse;
-	Piece	   *select = next_step(root, piece);
-	PathTarget *target = root->upper_targets[UPPERREL_DISTINCT];
-	Path	   *path;
-
-	select->clauses->distinctClause = query->distinctClause;
-	select->clauses->hasDistinctOn = query->hasDistinctOn;
-	select->clauses->sortClause = query->hasDistinctOn ? query->sortClause : NIL;
-	if (piece->run_conditions != NIL ||
-		!site_can_order(root,
-						list_concat_copy(query->distinctClause, select->clauses->sortClause),
-						root->processed_tlist))
-		return;
-	select->work += query->hasDistinctOn ?
-		sort_work(piece->rows, piece->rows) :
-		piece->rows * list_length(query->distinctClause) * cpu_operator_cost;
-	select->is_arbitrary |= query->hasDistinctOn;
-	select->rows = rows;
-	if (locus_keeps_together(&piece->locus, query->distinctClause, root->processed_tlist))
-	{
-		add_piece(root, output, select, target);
-		return;
-	}
-	select->rows = Min(piece->rows, rows * piece->reach.sites);
-	if (select->clauses->sortClause == NIL ||
-		list_length(query->sortClause) < list_length(query->distinctClause))
-		select->clauses->sortClause = query->distinctClause;
-	path = grouping_is_sortable(query->distinctClause) && root->distinct_pathkeys != NIL ?
-		make_piece_path(root, output, select, target) :
-		NULL;
-	if (path == NULL)
-		return;
-	path->pathkeys = list_length(root->sort_pathkeys) > list_length(root->distinct_pathkeys) ?
-		root->sort_pathkeys :
-		root->distinct_pathkeys;
-	add_path(output,
-			 (Path *) create_upper_unique_path(root, output, path,
-											   list_length(root->distinct_pathkeys), rows));
-}
-
 static Node *
 at_most(Node *count)
 {
@@ -246,6 +202,54 @@ limit_at_each_site(PlannerInfo *root, Piece *select)
 	select->clauses->limitCount = count;
 	select->clauses->limitOption = query->limitOption;
 	select->rows = clamp_row_est(Min(select->rows, rows));
+}
+
+/* DISTINCT ON takes the first row of each in the query's order. */
+static void
+add_distinct(PlannerInfo *root, const Piece *piece, RelOptInfo *output, double rows)
+{
+	Query	   *query = root->parse;
+	Piece	   *select = next_step(root, piece);
+	PathTarget *target = root->upper_targets[UPPERREL_DISTINCT];
+	Path	   *path;
+
+	select->clauses->distinctClause = query->distinctClause;
+	select->clauses->hasDistinctOn = query->hasDistinctOn;
+	select->clauses->sortClause = query->hasDistinctOn ? query->sortClause : NIL;
+	if (piece->run_conditions != NIL ||
+		!site_can_order(root,
+						list_concat_copy(query->distinctClause, select->clauses->sortClause),
+						root->processed_tlist))
+		return;
+	select->work += query->hasDistinctOn ?
+		sort_work(piece->rows, piece->rows) :
+		piece->rows * list_length(query->distinctClause) * cpu_operator_cost;
+	select->is_arbitrary |= query->hasDistinctOn;
+	select->rows = rows;
+	if (locus_keeps_together(&piece->locus, query->distinctClause, root->processed_tlist))
+	{
+		add_piece(root, output, select, target);
+		return;
+	}
+	select->rows = Min(piece->rows, rows * piece->reach.sites);
+	if (select->clauses->sortClause == NIL ||
+		list_length(query->sortClause) < list_length(query->distinctClause))
+		select->clauses->sortClause = query->distinctClause;
+
+	/* The first groups of all are among the first of each site that has them. */
+	if (query->limitOption == LIMIT_OPTION_COUNT)
+		limit_at_each_site(root, select);
+	path = grouping_is_sortable(query->distinctClause) && root->distinct_pathkeys != NIL ?
+		make_piece_path(root, output, select, target) :
+		NULL;
+	if (path == NULL)
+		return;
+	path->pathkeys = list_length(root->sort_pathkeys) > list_length(root->distinct_pathkeys) ?
+		root->sort_pathkeys :
+		root->distinct_pathkeys;
+	add_path(output,
+			 (Path *) create_upper_unique_path(root, output, path,
+											   list_length(root->distinct_pathkeys), rows));
 }
 
 static Piece *

@@ -110,6 +110,9 @@ moves_at_most(4000,
 	'SELECT shelf, count, grouping(shelf), sum(item) FROM stock GROUP BY CUBE (1, 2)'
 );
 moves_at_most(2000, 'SELECT DISTINCT shelf FROM stock');
+moves_at_most(2000,
+	'SELECT DISTINCT ON (item) item, id FROM purchase ORDER BY item DESC, amount, id OFFSET 2 LIMIT 9'
+);
 moves_at_most(
 	3000,
 	'SELECT id, note FROM purchase ORDER BY amount DESC, id LIMIT 5 OFFSET 3',
