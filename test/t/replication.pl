@@ -218,9 +218,45 @@ SQL
 	is($readers{london}->sql($query),
 		$before, 'a read of one fragment still uses its replica');
 	$hold->sql('COMMIT');
+
+	$hold = hold_sending($london);
+	$query = 'SELECT takings FROM shop WHERE id = 1';
+	$before = $readers{edinburgh}->sql($query);
+	on_both($london, 'UPDATE shop SET takings = takings + 1 WHERE id = 1');
+	is( $readers{edinburgh}
+		  ->sql("BEGIN; DECLARE c CURSOR FOR $query; FETCH c; COMMIT"),
+		$before, 'and so does a cursor that finds its key there');
+	$hold->sql('COMMIT');
 	all_agree(qw(shop till));
 	ok($london->wait_until('SELECT count(*) = 0 FROM ddb.half_catalog'),
 		'and in the end all do');
+};
+
+subtest 'async writes at one primary leave nothing to await' => sub {
+	my $hold = hold_sending($manchester);
+
+	# Manchester takes part in each: with another table, as the origin, or with a lock.
+	foreach my $case (
+		[
+			$london,
+			q{UPDATE rate SET rate = 31 WHERE name = 'c'; INSERT INTO quote VALUES (3, 'c')}
+		],
+		[
+			$manchester,
+			q{UPDATE rate SET rate = 32 WHERE name = 'c'; DELETE FROM quote WHERE site = 3}
+		],
+		[
+			$edinburgh,
+			q{UPDATE rate SET rate = 33 WHERE name = 'c'; SELECT FROM shop WHERE site % 3 = 1 FOR UPDATE}
+		])
+	{
+		on_both($case->[0], "BEGIN; $case->[1]; COMMIT");
+	}
+	$_->wait_until(q{SELECT rate = 33 FROM rate WHERE name = 'c'})
+	  foreach $london, $manchester;
+	is($_->sql('SELECT count(*) FROM ddb.half_catalog'), 0, 'at ' . $_->name)
+	  foreach @sites;
+	$hold->sql('COMMIT');
 };
 
 subtest 'schema changes meet replicas that lag' => sub {
