@@ -64,9 +64,11 @@ begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys, Parent
 
 	/*
 	 * A site that a serializable transaction reaches late has no older
-	 * snapshot to use.
+	 * snapshot to use.  And PostgreSQL takes a new one for a partitioned
+	 * parent.
 	 */
-	if (sought == VISIBLE_PARENTS && !IsolationIsSerializable() && snapshot_for_keys() != NULL)
+	if (sought == VISIBLE_PARENTS && !IsolationIsSerializable() && !search->table->is_partitioned &&
+		snapshot_for_keys() != NULL)
 	{
 		search->probe.flags = PROBE_IN_SNAPSHOT;
 		search->probe.pin = statement_begin(CurrentMemoryContext, snapshot_for_keys());

@@ -110,6 +110,9 @@ my $oracle = start_oracle();
 my $family = q{CREATE TABLE herd (id int PRIMARY KEY, town text, name text);
 	CREATE TABLE cow (herd int REFERENCES herd ON DELETE CASCADE, town text);
 	CREATE TABLE calf (herd int REFERENCES herd ON DELETE CASCADE DEFERRABLE);
+	CREATE TABLE farm (id int PRIMARY KEY) PARTITION BY LIST (id);
+	CREATE TABLE farm_rest PARTITION OF farm DEFAULT;
+	CREATE TABLE barn (farm int REFERENCES farm);
 	INSERT INTO herd SELECT n, 'E' FROM generate_series(1, 9) n;
 	INSERT INTO cow VALUES (7, 'L'), (8, 'L')};
 on_both($london, $family);
@@ -118,6 +121,8 @@ $london->sql(
 		ddb.fragment('m', '{manchester}', \$\$town = 'M'\$\$), ddb.fragment('l', '{london}'))"
 ) foreach qw(herd cow);
 $london->sql(q{SELECT ddb.distribute_by_parent('calf', 'herd')});
+$london->sql(
+	q{SELECT ddb.distribute_by_hash('farm', 'id'), ddb.replicate('barn')});
 
 sub after_snapshot
 {
@@ -137,6 +142,7 @@ foreach (split /\n/, <<'SQL')
 INSERT INTO herd VALUES (10, 'E') | INSERT INTO cow VALUES (10, 'L')
 INSERT INTO herd VALUES (11, 'M') | INSERT INTO cow VALUES (11, 'L')
 INSERT INTO herd VALUES (12, 'L') | INSERT INTO calf VALUES (12)
+INSERT INTO farm VALUES (1) | INSERT INTO barn VALUES (1)
 DELETE FROM herd WHERE id = 1 | INSERT INTO cow VALUES (1, 'M')
 UPDATE herd SET name = 'a' WHERE id = 2 | INSERT INTO cow VALUES (2, 'M'); INSERT INTO calf VALUES (2)
 INSERT INTO cow VALUES (3, 'L') | DELETE FROM herd WHERE id = 3
