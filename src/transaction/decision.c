@@ -273,46 +273,50 @@ decision_link_gid_prefix(void)
 	return psprintf(LINK_GID_PREFIX, (uint64_t) GetSystemIdentifier(), MyDatabaseId);
 }
 
+/* The number after the next underscore.  Callers format the name again, to see that it was well formed. */
+static uint64
+next_field(const char **rest, int base)
+{
+	const char *underscore = strchr(*rest, '_');
+
+	if (underscore == NULL)
+		return 0;
+	*rest = underscore + 1;
+	return strtou64(*rest, NULL, base);
+}
+
 bool
 decision_parse_link_gid(const char *gid, CommitId *id, uint64 *watch)
 {
+	const char *rest = gid;
 	uint64_t	system;
-	uint64_t	token;
-	uint64_t	watch_id;
-	unsigned int database;
-	unsigned int timeline;
-
-	if (sscanf(gid, LINK_GID_FORMAT, &system, &database, &timeline, &token, &watch_id) != 5)
-		return false;
+	Oid			database;
 
 	memset(id, 0, sizeof(CommitId));
-	id->timeline = timeline;
-	id->token = token;
-	*watch = watch_id;
-	return strcmp(gid, psprintf(LINK_GID_FORMAT, system, database, timeline, token, watch_id)) == 0;
+	(void) next_field(&rest, 16);
+	system = next_field(&rest, 16);
+	database = (Oid) next_field(&rest, 10);
+	id->timeline = (TimeLineID) next_field(&rest, 10);
+	id->token = next_field(&rest, 16);
+	*watch = next_field(&rest, 16);
+	return strcmp(gid, psprintf(LINK_GID_FORMAT, system, database, id->timeline, (uint64_t) id->token,
+								(uint64_t) *watch)) == 0;
 }
 
 bool
 decision_parse_gid(const char *gid, CommitId *id, int *participant)
 {
-	uint64_t	federation;
-	uint64_t	token;
-	uint64_t	voters;
-	unsigned int origin;
-	unsigned int timeline;
-	unsigned int site;
+	const char *rest = gid;
 	char		canonical[GIDSIZE];
 
-	if (sscanf(gid, GID_FORMAT, &federation, &origin, &timeline, &token, &voters, &site) != 6 ||
-		origin >= MAX_SITES || site >= MAX_SITES)
-		return false;
-
-	*id = (CommitId)
-	{
-		federation, origin, timeline, token, voters
-	};
-	*participant = site;
-	decision_format_gid(id, site, canonical);
+	memset(id, 0, sizeof(CommitId));
+	id->federation = next_field(&rest, 16);
+	id->origin = (int) (next_field(&rest, 10) % MAX_SITES);
+	id->timeline = (TimeLineID) next_field(&rest, 10);
+	id->token = next_field(&rest, 16);
+	id->voters = next_field(&rest, 16);
+	*participant = (int) (next_field(&rest, 10) % MAX_SITES);
+	decision_format_gid(id, *participant, canonical);
 	return strcmp(gid, canonical) == 0;
 }
 

@@ -18,6 +18,7 @@
 #include "transaction/fence.h"
 #include "transaction/serve.h"
 #include "transaction/steady.h"
+#include "utils/guc_tables.h"
 #include "utils/lsyscache.h"
 
 const char *const carried_settings[] = {
@@ -123,30 +124,65 @@ put_relation(Request *request, Oid relid)
 		put_relation_name(&request->body, relid);
 }
 
+static struct config_generic *
+find_setting(const char *name)
+{
+	int			count;
+	struct config_generic **settings = all_settings(&count);
+
+	for (int i = 0; i < count; i++)
+	{
+		if (pg_strcasecmp(settings[i]->name, name) == 0)
+			return settings[i];
+	}
+	elog(ERROR, "setting \"%s\" does not exist", name);
+}
+
+/* Bytes that change when a setting does.  Showing them all by name would take a tenth of a short request. */
+static void
+put_fingerprint(StringInfo out)
+{
+	static struct config_generic *settings[lengthof(carried_settings) - 1];
+
+	for (int i = 0; i < lengthof(settings); i++)
+	{
+		if (settings[i] == NULL)
+			settings[i] = find_setting(carried_settings[i]);
+		if (settings[i]->vartype == PGC_STRING)
+			put_string(out, *((struct config_string *) settings[i])->variable);
+		else if (settings[i]->vartype == PGC_BOOL)
+			pq_sendbyte(out, *((struct config_bool *) settings[i])->variable);
+		else if (settings[i]->vartype == PGC_ENUM)
+			pq_sendint32(out, *((struct config_enum *) settings[i])->variable);
+		else
+			pq_sendint32(out, *((struct config_int *) settings[i])->variable);
+	}
+}
+
 /* They are sent only when they change. */
 static void
 put_settings(StringInfo out, Participant *participant)
 {
 	int			start = out->len;
 	int			length;
+	bool		have_changed;
 
-	pq_sendbyte(out, true);
-	for (const char *const *name = carried_settings; *name != NULL; name++)
-		put_string(out, GetConfigOption(*name, false, false));
+	put_fingerprint(out);
 	length = out->len - start;
-
-	if (participant->settings_length == length &&
-		memcmp(participant->settings, out->data + start, length) == 0)
+	have_changed = participant->settings_length != length ||
+		memcmp(participant->settings, out->data + start, length) != 0;
+	if (have_changed)
 	{
-		out->len = start;
-		pq_sendbyte(out, false);
-		return;
+		participant->settings_length = 0;
+		participant->settings = participant->settings ? repalloc(participant->settings, length) :
+			MemoryContextAlloc(TopMemoryContext, length);
+		memcpy(participant->settings, out->data + start, length);
+		participant->settings_length = length;
 	}
-	participant->settings_length = 0;
-	participant->settings = participant->settings ? repalloc(participant->settings, length) :
-		MemoryContextAlloc(TopMemoryContext, length);
-	memcpy(participant->settings, out->data + start, length);
-	participant->settings_length = length;
+	out->len = start;
+	pq_sendbyte(out, have_changed);
+	for (const char *const *name = carried_settings; have_changed && *name != NULL; name++)
+		put_string(out, GetConfigOption(*name, false, false));
 }
 
 void
