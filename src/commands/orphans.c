@@ -7,14 +7,12 @@
 #include "commands/orphans.h"
 #include "commands/site_session.h"
 #include "transaction/quorum_commit.h"
+#include "transaction/receipts.h"
 #include "transaction/recovery.h"
 #include "transaction/site_sql.h"
 #include "transaction/stamping.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
-
-/* For a message's way, as ages are told by different clocks. */
-#define AGE_MARGIN_MS 200
 
 typedef struct Orphan
 {
@@ -40,7 +38,7 @@ find_orphan(List *orphans, uint64 token)
 static List *
 add_orphans_at(List *orphans, int site, SiteSet origins)
 {
-	TimestampTz asked_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -AGE_MARGIN_MS);
+	TimestampTz asked_at = GetCurrentTimestamp();
 	ListCell   *cell;
 
 	foreach(cell, checked_rows(site_sql(site, AS_SUPERUSER, SQL_READS,
@@ -74,9 +72,7 @@ find_commit(const Orphan *orphan, SiteSet sites, SiteSet *unsure)
 		return verdict == VERDICT_ABORT ? 0 : verdict;
 	foreach_site(site, sites & ~orphan->holders)
 	{
-		char	   *gid = quote_literal_cstr(orphan->gid);
-		char	   *sql = psprintf("SELECT coalesce(ddb.commit_stamp(%s), ddb.recall_commit(%s, " INT64_FORMAT "))",
-								   gid, gid, GetCurrentTimestamp() - orphan->prepared_at);
+		char	   *sql = psprintf("SELECT %s", recall_sql(&orphan->id, GetCurrentTimestamp() - orphan->prepared_at));
 		const char *stamp = only_value(site_sql(site, AS_SUPERUSER, SQL_READS, sql), true);
 
 		if (stamp == NULL)

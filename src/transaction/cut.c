@@ -12,6 +12,7 @@
 #include "transaction/distance.h"
 #include "transaction/fault.h"
 #include "transaction/pending.h"
+#include "transaction/receipts.h"
 #include "transaction/serializable.h"
 #include "utils/snapmgr.h"
 
@@ -22,6 +23,7 @@ typedef struct Omission
 	int			origin;
 	SiteSet		sites;			/* that it may have written at */
 	SiteSet		omitted_at;
+	SteadyTime	since;			/* it was prepared later; 0 if that is unknown */
 } Omission;
 
 struct Cut
@@ -126,7 +128,7 @@ cut_note_import(void)
 }
 
 static void
-note_omission(Cut *cut, int site, uint64 token, int origin, SiteSet sites)
+note_omission(Cut *cut, int site, Omission seen)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cut->context);
 	Omission   *omission = NULL;
@@ -134,20 +136,17 @@ note_omission(Cut *cut, int site, uint64 token, int origin, SiteSet sites)
 
 	foreach(cell, cut->omissions)
 	{
-		if (((Omission *) lfirst(cell))->token == token)
+		if (((Omission *) lfirst(cell))->token == seen.token)
 			omission = lfirst(cell);
 	}
 	if (omission == NULL)
 	{
-		omission = palloc(sizeof(Omission));
-		*omission = (Omission)
-		{
-			token, origin, sites, 0
-		};
+		omission = memcpy(palloc(sizeof(Omission)), &seen, sizeof(Omission));
 		cut->omissions = lappend(cut->omissions, omission);
 	}
-	omission->sites &= sites;
+	omission->sites &= seen.sites;
 	omission->omitted_at |= SITE_BIT(site);
+	omission->since = Max(omission->since, seen.since);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -159,8 +158,9 @@ note_local_doubts(Cut *cut, List *doubts)
 	foreach(cell, doubts)
 	{
 		Pending    *pending = lfirst(cell);
+		Omission	seen = {.token = pending->token,.origin = pending->origin,.sites = pending->sites,.since = pending->added_at};
 
-		note_omission(cut, local_site(), pending->token, pending->origin, pending->sites);
+		note_omission(cut, local_site(), seen);
 	}
 }
 
@@ -315,14 +315,34 @@ hear_site(Cut *cut, int site)
 	stamp = get_stamp(reply);
 	while (buffer_has_more(reply))
 	{
-		uint64		token = pq_getmsgint64(reply);
-		int			origin = get_number(reply, 1, MAX_SITES);
+		Omission	seen = {0};
+		int64		age;
 
-		note_omission(cut, site, token, origin, pq_getmsgint64(reply));
+		seen.token = pq_getmsgint64(reply);
+		seen.origin = get_number(reply, 1, MAX_SITES);
+		seen.sites = pq_getmsgint64(reply);
+		age = pq_getmsgint64(reply);
+		seen.since = age >= 0 && age < cut->began_at ? cut->began_at - age : 0;
+		note_omission(cut, site, seen);
 	}
 	if (stamp <= cut->stamp)
 		cut->agreed |= SITE_BIT(site);
 	return stamp;
+}
+
+/* They have their snapshots, which show nothing that they have yet to commit. */
+static bool
+none_has_committed(const Omission *omission, SiteSet sites)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb recall", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	CommitId	id = {.federation = federation_require()->id,.origin = omission->origin,.token = omission->token};
+	SiteSet		unsure;
+	Stamp		stamp = recall_at_sites(poll_begin(), &id, omission->since, sites, &unsure);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return stamp == 0 && unsure == 0;
 }
 
 /* Another of its sites may have heard the outcome, and show it. */
@@ -337,7 +357,7 @@ check_omissions(const Cut *cut)
 		SiteSet		others = omission->sites & (cut->agreed | SITE_BIT(local_site())) &
 			~omission->omitted_at;
 
-		if (others != 0)
+		if (others != 0 && (omission->since == 0 || !none_has_committed(omission, others)))
 			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 					errmsg("site \"%s\" has yet to hear from site \"%s\" whether a transaction has committed",
 						   site_name(site_set_next(omission->omitted_at, 0)),

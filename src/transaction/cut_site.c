@@ -66,6 +66,7 @@ put_doubts(StringInfo reply, List *doubts)
 		pq_sendint64(reply, pending->token);
 		pq_sendbyte(reply, pending->origin);
 		pq_sendint64(reply, pending->sites);
+		pq_sendint64(reply, pending->added_at != 0 ? steady_now() - pending->added_at : -1);
 	}
 }
 

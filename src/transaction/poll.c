@@ -91,6 +91,19 @@ poll_ask(Poll *poll, SiteSet sites, const char *sql, SiteSet awaited, int enough
 	return answered;
 }
 
+SiteSet
+poll_lost_sites(const Poll *poll)
+{
+	SiteSet		lost = 0;
+
+	for (int site = 0; site < MAX_SITES; site++)
+	{
+		if (poll->connections[site] != NULL && connection_is_lost(poll->connections[site]))
+			lost |= SITE_BIT(site);
+	}
+	return lost;
+}
+
 int64
 result_number(const PGresult *rows, int row, int column)
 {

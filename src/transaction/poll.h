@@ -33,6 +33,9 @@ poll_rows(const Poll *poll, int site)
 	return poll->commands[site]->result;
 }
 
+/* Those that it has failed to reach, and would try again. */
+extern SiteSet poll_lost_sites(const Poll *poll);
+
 /* A bigint among those rows; 0 for a null. */
 extern int64 result_number(const PGresult *rows, int row, int column);
 

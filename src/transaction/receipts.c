@@ -8,11 +8,13 @@
 #include "fmgr.h"
 #include "transaction/receipts.h"
 #include "transaction/shared_area.h"
-#include "transaction/steady.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #define RECEIPTS_PER_ORIGIN 256
+
+/* For a message's way, as ages are told by different clocks. */
+#define AGE_MARGIN_US 200000
 
 typedef struct Receipt
 {
@@ -90,4 +92,32 @@ ddb_recall_commit(PG_FUNCTION_ARGS)
 	fcinfo->isnull = stamp == 0 && steady_now() - ring->whole_since < PG_GETARG_INT64(1);
 	LWLockRelease(area.lock);
 	PG_RETURN_UINT64(stamp);
+}
+
+char *
+recall_sql(const CommitId *id, int64 age)
+{
+	char		gid[GIDSIZE];
+
+	decision_format_gid(id, id->origin, gid);
+	return psprintf("coalesce(ddb.commit_stamp('%s'), ddb.recall_commit('%s', " INT64_FORMAT "))",
+					gid, gid, age + AGE_MARGIN_US);
+}
+
+Stamp
+recall_at_sites(Poll *poll, const CommitId *id, SteadyTime since, SiteSet sites, SiteSet *unsure)
+{
+	SiteSet		heard = poll_ask(poll, sites, psprintf("SELECT %s", recall_sql(id, steady_now() - since)), sites, 0);
+
+	*unsure = sites & ~heard;
+	foreach_site(site, heard)
+	{
+		Stamp		stamp = result_number(poll_rows(poll, site), 0, 0);
+
+		if (stamp != 0)
+			return stamp;
+		if (PQgetisnull(poll_rows(poll, site), 0, 0))
+			*unsure |= SITE_BIT(site);
+	}
+	return 0;
 }

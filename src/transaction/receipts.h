@@ -9,10 +9,18 @@
 #define DDB_RECEIPTS_H
 
 #include "transaction/decision.h"
+#include "transaction/poll.h"
+#include "transaction/steady.h"
 
 extern void receipts_init(void);
 
 /* Before the prepared transaction is committed here. */
 extern void receipt_note(const CommitId *id, Stamp stamp);
+
+/* An expression for a site: the stamp that it committed with, 0 if it has not, or null if it cannot tell. */
+extern char *recall_sql(const CommitId *id, int64 age);
+
+/* Asks "sites" about a transaction that was prepared after "since".  "unsure" gets those that cannot tell. */
+extern Stamp recall_at_sites(Poll *poll, const CommitId *id, SteadyTime since, SiteSet sites, SiteSet *unsure);
 
 #endif

@@ -22,7 +22,9 @@
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "transaction/link_recovery.h"
+#include "transaction/pending.h"
 #include "transaction/quorum_commit.h"
+#include "transaction/receipts.h"
 #include "transaction/recovery.h"
 #include "transaction/shared_area.h"
 #include "transaction/stamping.h"
@@ -34,6 +36,7 @@
 
 /* A commit that takes longer than this may have lost its origin. */
 #define WATCH_INTERVAL_MS 500
+#define PARTICIPANT_PATIENCE_MS 1500
 
 /* What no worker could settle is tried again, as its origin may become known. */
 #define LOOKS_PER_REQUEST 60
@@ -357,13 +360,30 @@ leave_to_voters(const Prepared *prepared, const char *outcome)
 	return verdict != VERDICT_ORIGINS;
 }
 
+/* The origin may have told another participant before it was lost. */
+static bool
+follow_participants(const Prepared *prepared, Poll *poll)
+{
+	SiteSet		sites = other_sites() & ~SITE_BIT(prepared->id.origin) & ~poll_lost_sites(poll);
+	Pending		pending;
+	SiteSet		unsure;
+	Stamp		stamp;
+
+	if (pending_find(prepared->id.token, &pending))
+		sites &= pending.sites;
+	stamp = recall_at_sites(poll, &prepared->id, steady_now(), sites, &unsure);
+	if (stamp != 0 && TransactionIdIsValid(prepared_xid(prepared->gid)))
+		finish(prepared, stamp);
+	return stamp != 0;
+}
+
 /* Act on what the origin answered.  It may have been asked about others only. */
 static void
-apply_answer(const Prepared *prepared, const Inquiry *inquiry)
+apply_answer(const Prepared *prepared, const Inquiry *inquiry, Poll *poll)
 {
 	PGresult   *rows = inquiry_rows(inquiry, 0, 3);
 
-	if (rows == NULL && !leave_to_voters(prepared, NULL))
+	if (rows == NULL && !leave_to_voters(prepared, NULL) && !follow_participants(prepared, poll))
 		set_doubt(prepared, psprintf("could not ask the origin: %s", inquiry_failure(inquiry, 0)));
 
 	for (int i = 0; i < PQntuples(rows); i++)
@@ -437,6 +457,7 @@ bool
 recovery_settle(void)
 {
 	Inquiry    *inquiries[MAX_SITES] = {0};
+	Poll	   *poll = poll_begin();
 
 	/* The transaction that adds this site is all that knows its origin. */
 	if (federation_get() == NULL)
@@ -444,6 +465,7 @@ recovery_settle(void)
 	if (federation_get() == NULL || is_switched_off("recovery"))
 		return true;
 
+	poll->patience = PARTICIPANT_PATIENCE_MS;
 	ask_origins(inquiries, list_unsettled());
 	while (inquiries_open() != NIL)
 	{
@@ -458,7 +480,7 @@ recovery_settle(void)
 			int			origin = known_origin(lfirst(cell));
 
 			if (origin != NO_SITE && list_member_ptr(done, inquiries[origin]))
-				apply_answer(lfirst(cell), inquiries[origin]);
+				apply_answer(lfirst(cell), inquiries[origin], poll);
 		}
 
 		/* One silent origin must not put off the next attempt at the others. */

@@ -205,12 +205,14 @@ $london->backup('early');
 # The origin of a commit is lost, when it has told one participant.
 $standby->sql('CREATE TABLE note (id int PRIMARY KEY)');
 $standby->sql(q{SELECT ddb.replicate('note', 'async')});
+$_->switch_off('recovery') foreach $london, $restored;
 $standby->attempt(
 	q{SET ddb.crash_at = 'between_commits'; INSERT INTO genre VALUES ('satire')}
 );
 $standby->crash;
 my $removal =
   $london->attempt(q{SELECT ddb.remove_site('manchester', force => true)});
+$_->switch_off('') foreach $london, $restored;
 like($removal->{messages}, $_, "force reports $_")
   foreach qr/committed a transaction/, qr/"high" of table "book" is lost/,
   qr/"note" loses any changes/;

@@ -213,15 +213,22 @@ $edinburgh->attempt(
 my $two = 'SELECT sum(balance) FROM account WHERE id < 20';
 my $sum = $reader->sql($two);
 like($sum, qr/^\d+$/, 'a read goes on where no site has heard');
+$manchester->switch_off('recovery');
 $london->sql("COMMIT PREPARED '"
 	  . $london->sql('SELECT gid FROM pg_prepared_xacts')
 	  . "'");
 fails_with($reader, $two, '08',
 	qr/"manchester" has yet to hear from site "edinburgh"/);
-$edinburgh->crash;
+$manchester->switch_off('');
+$manchester->wait_until('SELECT count(*) = 0 FROM pg_prepared_xacts');
+is($reader->sql($two), $sum, 'and all is whole once it has heard from London');
+
 $edinburgh->start;
-$manchester->poll_query_until('postgres',
-	'SELECT count(*) = 0 FROM pg_prepared_xacts');
-is($reader->sql($two), $sum, 'and all is whole once it has');
+$edinburgh->attempt(
+	q{SET ddb.crash_at = 'between_prepares'; BEGIN; UPDATE account SET balance = 0 WHERE id < 20; COMMIT}
+);
+$london->wait_until('SELECT count(*) = 1 FROM pg_prepared_xacts');
+is($_->sql($two), $sum, 'a read goes on where only one site has prepared')
+  foreach $london, $manchester;
 
 done_testing();

@@ -200,6 +200,18 @@ sub arm
 	return $self->sql('ALTER SYSTEM RESET ddb.crash_at');
 }
 
+# Sets ddb.switch_off, and waits for the workers that began without it.
+sub switch_off
+{
+	my ($self, $part) = @_;
+
+	$self->sql(
+		"ALTER SYSTEM SET ddb.switch_off = '$part'; SELECT pg_reload_conf()");
+	return $self->wait_until(
+		"SELECT current_setting('ddb.switch_off') = '$part' AND NOT EXISTS (SELECT FROM pg_stat_activity
+			WHERE backend_type = 'ddb $part' AND backend_start < pg_conf_load_time())");
+}
+
 # Stops the server without a checkpoint, unless it is down already.
 sub crash
 {
