@@ -150,6 +150,7 @@ sub _from_template
 
 	return {
 		sql => $sql =~ s/\bKEY\b/choose(qw(id ref id ref big))/ger,
+		locks_rows => scalar $template =~ / FOR (?:UPDATE|SHARE)/,
 		is_ordered => scalar $template =~ /ORDER BY (?:[^()]|\([^()]*\))*$/
 	};
 }
