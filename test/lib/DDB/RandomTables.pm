@@ -391,6 +391,20 @@ sub _lay_out_in_modes
 	  || eval { $client->sql($call =~ s/'merge'/'async'/gr); 1 };
 }
 
+# Such a child would take its parent's mode, and lacks the key for it.
+sub _has_keyless_child
+{
+	my ($sql, $layouts) = @_;
+
+	foreach my $child (grep { $_->{parent} && !$_->{has_key} } @tables)
+	{
+		return 1
+		  if $sql =~ /\('$child->{parent}'/
+		  && grep { /by_parent\('$child->{name}'/ } @$layouts;
+	}
+	return 0;
+}
+
 # Makes the same tables in a federation and at one plain server.  Returns:
 #	sources   for DDB::RandomStatement
 #	site      where they were made
@@ -407,7 +421,10 @@ sub create_random_tables
 
 	foreach my $sql (@{ $design->{script} })
 	{
-		next if $may_lag && _lay_out_in_modes($client, $sql);
+		next
+		  if $may_lag
+		  && !_has_keyless_child($sql, $design->{layouts})
+		  && _lay_out_in_modes($client, $sql);
 		eval { $client->sql($sql); 1 }
 		  or die substr($sql, 0, 1000) . ": $@->{message}\n";
 		$plain->sql($sql) unless $sql =~ /\bddb\./;
