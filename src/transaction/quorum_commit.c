@@ -222,7 +222,10 @@ quorum_verdict(const CommitId *id)
 	if (ballot.known.epoch == 0 && !ballot_decide(&ballot, VERDICT_ABORT))
 		return VERDICT_UNKNOWN;
 
-	/* Readers here wait for it, and the site that chose it may have told only a majority. */
+	/*
+	 * Readers here wait for it, and the site that chose it may have told only
+	 * a majority.
+	 */
 	if (ballot.known.chosen == VERDICT_ORIGINS && !is_left_to_origin(id))
 		(void) ballot_survey(&ballot, 0);
 	if (ballot.known.chosen > VERDICT_ORIGINS && SITE_IN(id->origin, id->voters) &&
