@@ -136,6 +136,7 @@ find_setting(const char *name)
 			return settings[i];
 	}
 	elog(ERROR, "setting \"%s\" does not exist", name);
+	return NULL;
 }
 
 /* Bytes that change when a setting does.  Showing them all by name would take a tenth of a short request. */
