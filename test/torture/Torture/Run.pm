@@ -123,7 +123,10 @@ sub _inflict
 
 	my @remedies = map { $run->{faults}{$name}->($_) } @victims;
 
-	_demand_progress($run, $name, @victims) if @victims == 1 && rand() < 0.5;
+	# Just after two sites were away, the third may have the only current copy.
+	_demand_progress($run, $name, @victims)
+	  if @victims == 1 && rand() < 0.5 && !$run->{has_lost_two};
+	$run->{has_lost_two} = @victims > 1;
 	sleep $outage;
 	$_->() foreach @remedies;
 	push @{ $run->{doubts}{$name} }, _await_recovery($run);
