@@ -8,7 +8,7 @@ use DDB::Federation;
 use DDB::Link;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use Time::HiRes qw(sleep time);
+use Time::HiRes qw(sleep);
 
 my $quick = "deadlock_timeout = 200ms\n";
 my ($london, $leeds) = start_sites(names => [qw(london leeds)]);
@@ -138,19 +138,21 @@ $holder->sql('COMMIT');
 is(join(' ', map { $_->finish->{sqlstate} } $middle, $end),
 	'00000 00000', 'long waits are left alone');
 
-# A frozen server accepts connections and never answers.
+# A frozen server accepts connections and never answers.  No timeout comes to the rescue.
+$london->sql(
+	q{ALTER SYSTEM SET ddb.connect_timeout = '1h'; SELECT pg_reload_conf()});
+$london->wait_until(q{SELECT current_setting('ddb.connect_timeout') = '1h'});
 my ($older, $younger) = map { $london->session } 1, 2;
 $older->sql('BEGIN;' . touch('tainan', 1) . touch('taipei'));
 $younger->sql('BEGIN;' . touch('tainan', 2) . touch('public'));
 kill 'STOP', $tainan->{_pid};
 END { kill 'CONT', $tainan->{_pid} if $tainan && $tainan->{_pid} }
-my $began = time;
 $older->start(touch('public') . 'COMMIT');
 $younger->start(touch('taipei') . 'COMMIT');
 is(join(' ', map { $_->finish->{sqlstate} } $older, $younger),
-	'00000 40P01', 'another link is frozen');
-cmp_ok(time - $began, '<', 2, 'and causes no delay');
+	'00000 40P01', 'another link is frozen, and is not waited for');
 kill 'CONT', $tainan->{_pid};
+$london->sql('ALTER SYSTEM RESET ddb.connect_timeout; SELECT pg_reload_conf()');
 
 federate($london, $leeds);
 $leeds->sql(

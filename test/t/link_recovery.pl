@@ -7,7 +7,7 @@ use DDB::Federation;
 use DDB::Link;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use Time::HiRes qw(sleep time);
+use Time::HiRes qw(sleep);
 
 # With a slow WAL writer, a crash loses what was not flushed on purpose.
 my ($london, $leeds) = start_sites(
@@ -204,14 +204,14 @@ like(
 is(() = slurp_file($london->logfile, $log_size) =~ /in doubt:/g,
 	1, 'the doubt is logged once');
 
-# A frozen server accepts connections and never answers.
+# A frozen server accepts connections and never answers.  No timeout comes to the rescue.
+$london->sql(q{ALTER SYSTEM SET ddb.connect_timeout = '1h'});
 crash_origin_at('after_commit', deposit(@links));
 kill 'STOP', @frozen = $tainan->{_pid};
 $london->start;
-my $began = time;
-holds($taipei, 0);
-cmp_ok(time - $began, '<', 2, 'a frozen link does not hold up another');
+ok(holds($taipei, 0), 'a frozen link does not hold up another');
 kill 'CONT', @frozen;
+$london->sql('ALTER SYSTEM RESET ddb.connect_timeout; SELECT pg_reload_conf()');
 settles_as(1, 'a link is frozen after it has prepared');
 
 # The PREPARE lies unread in the socket of a frozen process.

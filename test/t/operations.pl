@@ -124,20 +124,41 @@ subtest 'sizes' => sub {
 	is($clerk->sql('SELECT ddb.fragment_sizes()'), '', 'but only one\'s own');
 };
 
+# What the statements add to london's counts.  A worker that does so too has opened a connection.
+sub traffic_of
+{
+	my ($sql) = @_;
+	my $is_quiet =
+	  q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type LIKE 'ddb %' AND datname IS NOT NULL};
+	my $counts;
+
+	foreach (1 .. 100)
+	{
+		$london->wait_until($is_quiet);
+		$london->sql('SELECT ddb.reset_traffic()');
+		next
+		  if $london->sql($is_quiet) ne 't'
+		  || $london->sql(
+			'SELECT sum(statements + round_trips + bytes_received + errors) FROM ddb.traffic'
+		  );
+		$london->attempt($sql);
+		$counts = $london->sql(
+			q{SELECT connections, statements, round_trips, bytes_sent > 0, bytes_received > 0, errors
+			FROM ddb.traffic WHERE site = 'manchester'});
+		last if $counts =~ s/^0\|//;
+	}
+	return $counts;
+}
+
 subtest 'traffic' => sub {
 	my $read = q{SELECT sum(balance) FROM account WHERE city = 'm';};
-	my $counts =
-	  q{SELECT statements, round_trips, bytes_sent > 0, bytes_received > 0, errors
-		FROM ddb.traffic WHERE site = 'manchester'};
 
 	$london->sql($read);
-	$london->sql('SELECT ddb.reset_traffic()');
-	$london->sql(q{SELECT * FROM account WHERE city = 'l'});
-	is($london->sql($counts), '0|0|f|f|0', 'a local read counts nothing');
-	$london->sql($read x 3);
-	is($london->sql($counts), '3|3|t|t|0', 'a remote one is one round trip');
-	$london->attempt(q{UPDATE account SET balance = -1 WHERE city = 'm'});
-	like($london->sql($counts), qr/\|1$/, 'an error is counted once');
+	is(traffic_of(q{SELECT * FROM account WHERE city = 'l'}),
+		'0|0|f|f|0', 'a local read counts nothing');
+	is(traffic_of($read x 3), '3|3|t|t|0', 'a remote one is one round trip');
+	like(traffic_of(q{UPDATE account SET balance = -1 WHERE city = 'm'}),
+		qr/\|1$/, 'an error is counted once');
 };
 
 subtest 'blocking' => sub {

@@ -6,7 +6,7 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use Time::HiRes qw(sleep time);
+use Time::HiRes qw(sleep);
 
 my ($hub, $stuck, $healthy) = start_sites(
 	names => [qw(hub stuck healthy)],
@@ -63,21 +63,22 @@ $healthy->session(dbname => 'other')
   ->attempt(q{SET ddb.crash_at = 'after_prepare'; INSERT INTO t VALUES (1)});
 $healthy->crash;
 
-# A frozen server accepts connections and never answers.
+# A frozen server accepts connections and never answers.  No timeout comes to the rescue.
+$hub->sql(q{ALTER SYSTEM SET ddb.connect_timeout = '1h'});
 $hub->stop;
 $stuck->start;
 $stuck->sql('SELECT 1');
 kill 'STOP', $stuck->{_pid};
 END { kill 'CONT', $stuck->{_pid} if $stuck && $stuck->{_pid} }
 $hub->start;
-sleep 1;
+$hub->wait_until(
+	q{SELECT count(*) > 1 FROM pg_stat_activity WHERE backend_type LIKE 'ddb %' AND datname LIKE 'db_'}
+);
 
 $healthy->start;
-my $began = time;
-wait_until_prepared(scalar @databases);
-note sprintf 'settled in %.2f s', time - $began;
-cmp_ok(time - $began,
-	'<', 5, 'a frozen site does not hold up other federations');
+ok(wait_until_prepared(scalar @databases),
+	'a frozen site does not hold up other federations');
+$hub->sql('ALTER SYSTEM RESET ddb.connect_timeout; SELECT pg_reload_conf()');
 
 kill 'CONT', $stuck->{_pid};
 wait_until_prepared(0);

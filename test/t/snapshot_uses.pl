@@ -5,7 +5,7 @@ use warnings FATAL => 'all';
 
 use DDB::Federation;
 use Test::More;
-use Time::HiRes qw(sleep time);
+use Time::HiRes qw(sleep);
 
 my @sites = my ($london, $manchester, $edinburgh) = start_federation();
 
@@ -230,7 +230,7 @@ foreach my $width (1, 300_000)
 }
 is($reader->sql($sum), 306, 'and changes each once');
 
-# Edinburgh stops with the statement on its way.
+# Edinburgh stops with the statement on its way, and goes on only once that has ended.
 foreach my $sql (
 	$sum,
 	"BEGIN ISOLATION LEVEL REPEATABLE READ; $sum",
@@ -245,14 +245,12 @@ foreach my $sql (
 
 	$reader->sql('COMMIT');
 	kill 'STOP', $pid;
-	my $start = time;
 	my $result = $reader->attempt("SET statement_timeout = 200; $sql");
-	my $elapsed = time - $start;
 
 	kill 'CONT', $pid;
 	$reader->attempt('ROLLBACK; RESET statement_timeout');
-	ok($result->{sqlstate} eq '57014' && $elapsed < 2, "a timeout ends $sql")
-	  or diag "$elapsed s: $result->{messages}";
+	is($result->{sqlstate}, '57014', "a timeout ends $sql")
+	  or diag $result->{messages};
 	$_->wait_until('SELECT count(*) = 0 FROM ddb.transactions') foreach @sites;
 }
 is($reader->sql($sum), 306, 'and leaves nothing changed');
