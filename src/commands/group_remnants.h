@@ -16,7 +16,7 @@ extern bool loss_leaves_remnants(const Layout *layout, int site);
 /* Delete those parts, once all copies are equal. */
 extern void drop_remnants(Oid relid);
 
-/* Likewise, but where their values may be all that is left of a row.  It does nothing unless the table is split. */
-extern void warn_of_remnants(const GlobalTable *table);
+/* Likewise, but keeping their values.  Returns the number of rows mended; 0 unless the table is split. */
+extern int	mend_remnants(const GlobalTable *table);
 
 #endif

@@ -214,9 +214,13 @@ ddb_repair(PG_FUNCTION_ARGS)
 	lock_tables_everywhere(family, ShareRowExclusiveLock);
 	if (site == NO_SITE)
 	{
+		int			mended;
+
 		changed = catch_up_copies(family, ~0);
-		warn_of_remnants(table);
-		PG_RETURN_INT64(changed);
+		mended = mend_remnants(table);
+		if (mended > 0)
+			(void) catch_up_copies(family, ~0);
+		PG_RETURN_INT64(changed + mended);
 	}
 	(void) confirm_copies(family, false, NULL);
 	changed = repair_site(family, site);

@@ -500,27 +500,36 @@ subtest 'what merging could break is refused' => sub {
 		'conflicts are hidden from those who cannot read the table');
 };
 
-subtest 'a part that no copy has is for the owner to mend' => sub {
-	my $repair = q{SELECT ddb.repair('product')};
-
+subtest 'a row that lacks a part at every copy is mended' => sub {
 	split_product('london,manchester', 'edinburgh,manchester');
 	$london->sql(<<'SQL');
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'fired'; END $$;
+CREATE TRIGGER refuse BEFORE INSERT OR DELETE ON product FOR EACH ROW EXECUTE FUNCTION refuse();
 DELETE FROM ddb.product_sales_part WHERE id = 1;
 DELETE FROM ddb.product_design_part WHERE id = 2;
 SQL
 	like(
-		$london->attempt($repair)->{messages},
-		qr/rows of table "product" lack parts/,
-		'repair says so');
-	$london->sql(<<'SQL');
-INSERT INTO ddb.product_sales_part (id, cost, price, margin) VALUES (1, 5, 7, 2);
-DELETE FROM ddb.product_sales_part WHERE id = 2;
-SQL
-	is($london->attempt($repair)->{messages}, '', 'until that is done');
+		$london->attempt(q{SELECT ddb.repair('product')})->{messages},
+		qr/completed 1 row of table "product".*deleted 1 row/s,
+		'repair says how');
 	all_show(
 		'SELECT id, name, margin FROM product ORDER BY id',
-		"1|p|2\n3|p|1",
-		'and has kept the other columns');
+		"1|p|NULL\n3|p|1",
+		'with nulls, if it can have them');
+	all_show(
+		q{SELECT key, losing_value FROM ddb.conflicts WHERE relation = 'product'::regclass AND losing_site IS NULL},
+		'(id)=(2)|(2,,,1,2,1)',
+		'or else its values are on record');
+	is_sound($london, 'product');
+
+	$london->sql(<<'SQL');
+ALTER TABLE product ALTER name SET DEFAULT 'unknown';
+DELETE FROM ddb.product_design_part WHERE id = 3;
+SELECT ddb.repair('product');
+DROP FUNCTION refuse CASCADE;
+SQL
+	all_show('SELECT name, margin FROM product WHERE id = 3',
+		'unknown|1', 'a default will do');
 };
 
 subtest 'a site that is lost leaves no half of a row' => sub {
