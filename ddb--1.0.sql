@@ -25,7 +25,8 @@ CREATE TABLE ddb.residence_catalog (
     place bigint NOT NULL,
     timeline integer NOT NULL,
     tenure bigint NOT NULL,
-    fence "char" NOT NULL
+    fence "char" NOT NULL,
+    era bigint NOT NULL
 );
 COMMENT ON TABLE ddb.residence_catalog IS 'where this site lives, by which a copy can tell that it is one';
 
@@ -146,14 +147,17 @@ CREATE TABLE ddb.feed_catalog (
     sent bytea NOT NULL,
     timeline integer NOT NULL,
     error text,
-    rebuild_at timestamptz NOT NULL
+    rebuild_at timestamptz NOT NULL,
+    sent_at timestamptz NOT NULL
 );
 COMMENT ON TABLE ddb.feed_catalog IS 'how far each other site has been sent the changes here';
 
 CREATE TABLE ddb.intake_catalog (
     source integer PRIMARY KEY,
     applied bytea NOT NULL,
-    is_stale boolean NOT NULL
+    is_stale boolean NOT NULL,
+    since timestamptz NOT NULL,
+    as_of timestamptz NOT NULL
 );
 COMMENT ON TABLE ddb.intake_catalog IS 'how far the replicas here have followed each other site';
 
@@ -203,6 +207,15 @@ CREATE TABLE ddb.refresh_catalog (
     refreshed_at timestamptz NOT NULL
 );
 COMMENT ON TABLE ddb.refresh_catalog IS 'when the snapshot replicas here were last made equal to their primaries';
+
+CREATE TABLE ddb.parity_catalog (
+    relation regclass NOT NULL,
+    token bigint NOT NULL,
+    kind "char" NOT NULL,
+    stamp bigint NOT NULL
+);
+CREATE INDEX ON ddb.parity_catalog (relation);
+COMMENT ON TABLE ddb.parity_catalog IS 'when each site''s copy was last made equal to others, by which a backup can tell its age';
 
 CREATE TABLE ddb.ballot_catalog (
     question bigint,
@@ -917,6 +930,11 @@ SELECT pg_extension_config_dump('ddb.role_catalog', '');
 SELECT pg_extension_config_dump('ddb.stale_catalog', '');
 SELECT pg_extension_config_dump('ddb.capacity_catalog', '');
 SELECT pg_extension_config_dump('ddb.pin_catalog', '');
+SELECT pg_extension_config_dump('ddb.change_catalog', '');
+SELECT pg_extension_config_dump('ddb.feed_catalog', '');
+SELECT pg_extension_config_dump('ddb.intake_catalog', '');
+SELECT pg_extension_config_dump('ddb.version_catalog', '');
+SELECT pg_extension_config_dump('ddb.parity_catalog', '');
 SELECT pg_extension_config_dump('ddb.conflict_catalog', '');
 SELECT pg_extension_config_dump('ddb.policy_catalog', '');
 SELECT pg_extension_config_dump('ddb.refresh_catalog', '');

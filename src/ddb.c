@@ -44,6 +44,7 @@
 #include "remote/wait_events.h"
 #include "replication/catch_up.h"
 #include "replication/feed.h"
+#include "replication/headway.h"
 #include "transaction/admission.h"
 #include "transaction/announcement.h"
 #include "transaction/commit.h"
@@ -176,7 +177,8 @@ start_replication(void)
 	compare_site_init();
 	catch_up_init();
 	upkeep_init();
-	rejoin_init();
+	readmission_init();
+	headway_init();
 }
 
 static void

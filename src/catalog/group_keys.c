@@ -144,9 +144,8 @@ key_mirrored_by(GlobalTable *table, Oid index)
 	return NULL;
 }
 
-/* Are two values equal only if they are the same, now and whatever is renamed? */
-static bool
-has_one_form(const KeyColumns *key, int i)
+bool
+key_has_one_form(const KeyColumns *key, int i)
 {
 	Node	   *expr = list_nth(key->exprs, i);
 	int32		typmod = exprTypmod(expr);
@@ -192,7 +191,7 @@ digest_key_if_spanning(const GlobalTable *table, UniqueKey *unique)
 		return;
 	for (int i = 0; i < key->ncolumns; i++)
 	{
-		if (!has_one_form(key, i))
+		if (!key_has_one_form(key, i))
 			return;
 	}
 	name = get_rel_name(key->index);

@@ -23,4 +23,7 @@ extern UniqueKey *key_mirrored_by(GlobalTable *table, Oid index);
  */
 extern void digest_key_if_spanning(const GlobalTable *table, UniqueKey *unique);
 
+/* Are two values of its column "i" equal only if they are the same, now and whatever is renamed? */
+extern bool key_has_one_form(const KeyColumns *key, int i);
+
 #endif

@@ -9,6 +9,9 @@
 #include "catalog/store.h"
 #include "utils/timestamp.h"
 
+/* Of one site; as many as a few rounds may leave. */
+#define MAX_NOTES 100
+
 typedef enum HalfColumn
 {
 	HALF_AWAITED,
@@ -19,10 +22,10 @@ typedef enum HalfColumn
 } HalfColumn;
 
 static void
-store_note(int awaited, int shown, uint64 stamp, uint64 request)
+store_note(int awaited, int shown, uint64 stamp, uint64 request, TimestampTz noted_at)
 {
 	Datum		values[] = {Int32GetDatum(awaited), Int32GetDatum(shown), UInt64GetDatum(stamp),
-	UInt64GetDatum(request), TimestampTzGetDatum(GetCurrentTimestamp())};
+	UInt64GetDatum(request), TimestampTzGetDatum(noted_at)};
 
 	catalog_insert(CATALOG_HALF, values, NULL);
 }
@@ -31,7 +34,7 @@ void
 halves_note(int shown, SiteSet awaited, uint64 stamp)
 {
 	foreach_site(site, awaited & ~SITE_BIT(shown))
-		store_note(site, shown, stamp, 0);
+		store_note(site, shown, stamp, 0, GetCurrentTimestamp());
 }
 
 /* Such a site is out of step with itself. */
@@ -39,7 +42,7 @@ void
 halves_note_request(SiteSet sites)
 {
 	foreach_site(site, sites)
-		store_note(site, site, STAMP_UNKNOWN, U64FromFullTransactionId(GetTopFullTransactionId()));
+		store_note(site, site, STAMP_UNKNOWN, U64FromFullTransactionId(GetTopFullTransactionId()), GetCurrentTimestamp());
 }
 
 /* The clock has passed the stamp of any commit that shows, and so stands in for those unknown. */
@@ -63,7 +66,56 @@ halves_settle(int site, uint64 through, const Progress *heard, Snapshot snapshot
 	}
 	catalog_scan_end(&scan);
 	foreach_site(shown, unstamped)
-		store_note(site, shown, now, 0);
+		store_note(site, shown, now, 0, GetCurrentTimestamp());
+}
+
+static bool
+has_many_notes(int site, Snapshot snapshot)
+{
+	int			count = 0;
+	CatalogScan scan;
+
+	catalog_scan_begin(&scan, CATALOG_HALF, snapshot, BTEqualStrategyNumber, Int32GetDatum(site));
+	while (count <= MAX_NOTES && catalog_scan_next(&scan))
+		count++;
+	catalog_scan_end(&scan);
+	return count > MAX_NOTES;
+}
+
+/* A batch that answers a later stamp, or a later transaction's request, answers the earlier ones too. */
+static void
+condense_notes(int site, Snapshot snapshot, uint64 now)
+{
+	TimestampTz oldest = DT_NOEND;
+	SiteSet		all_shown = 0;
+	bool		has_request = false;
+	CatalogScan scan;
+
+	catalog_scan_begin(&scan, CATALOG_HALF, snapshot, BTEqualStrategyNumber, Int32GetDatum(site));
+	while (catalog_scan_next(&scan))
+	{
+		if (DatumGetUInt64(scan.row.values[HALF_REQUEST]) != 0)
+			has_request = true;
+		else
+			all_shown |= SITE_BIT(DatumGetInt32(scan.row.values[HALF_SHOWN]));
+		oldest = Min(oldest, DatumGetTimestampTz(scan.row.values[HALF_NOTED]));
+		catalog_scan_delete(&scan);
+	}
+	catalog_scan_end(&scan);
+	foreach_site(shown, all_shown)
+		store_note(site, shown, now, 0, oldest);
+	if (has_request)
+		store_note(site, site, STAMP_UNKNOWN, U64FromFullTransactionId(GetTopFullTransactionId()), oldest);
+}
+
+void
+halves_condense(Snapshot snapshot, uint64 now)
+{
+	foreach_site(site, federation_require()->sites)
+	{
+		if (has_many_notes(site, snapshot))
+			condense_notes(site, snapshot, now);
+	}
 }
 
 /* Those of "sites" that are behind any of "shown". */

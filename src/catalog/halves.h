@@ -37,6 +37,9 @@ extern void halves_note_request(SiteSet sites);
  */
 extern void halves_settle(int site, uint64 through, const Progress *heard, Snapshot snapshot, uint64 now);
 
+/* Where many notes wait for one site, let one stand for all of a kind.  The arguments are as above. */
+extern void halves_condense(Snapshot snapshot, uint64 now);
+
 /* The sites that any note waits for. */
 extern SiteSet halves_awaited(void);
 

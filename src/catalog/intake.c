@@ -10,12 +10,15 @@
 #include "compat.h"
 #include "libpq/pqformat.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 typedef enum IntakeColumn
 {
 	INTAKE_SOURCE,
 	INTAKE_APPLIED,
-	INTAKE_IS_STALE
+	INTAKE_IS_STALE,
+	INTAKE_SINCE,
+	INTAKE_AS_OF
 } IntakeColumn;
 
 static Progress *
@@ -97,19 +100,31 @@ get_progress(StringInfo in)
 }
 
 bool
-intake_store(int source, const Progress *applied)
+intake_store(int source, const Progress *applied, Currency currency)
 {
 	CatalogRow *old = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
 	bool		was_stale = old != NULL && DatumGetBool(old->values[INTAKE_IS_STALE]);
-	bool		is_stale = applied == NULL;
-	Datum		values[] = {Int32GetDatum(source), PointerGetDatum(is_stale ? intake_progress(source) : applied),
-	BoolGetDatum(is_stale)};
+	Datum		values[] = {Int32GetDatum(source), PointerGetDatum(applied), BoolGetDatum(false),
+	TimestampTzGetDatum(currency.since), TimestampTzGetDatum(currency.as_of)};
 
-	if (!is_stale || !was_stale)
-		catalog_store(CATALOG_INTAKE, old, values, NULL);
-	if (is_stale != was_stale)
+	catalog_store(CATALOG_INTAKE, old, values, NULL);
+	if (was_stale)
 		catalog_changed();
 	return was_stale;
+}
+
+void
+intake_mark_stale(int source)
+{
+	CatalogRow *old = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
+	Currency	currency = intake_currency(source);
+	Datum		values[] = {Int32GetDatum(source), PointerGetDatum(intake_progress(source)), BoolGetDatum(true),
+	TimestampTzGetDatum(currency.since), TimestampTzGetDatum(currency.as_of)};
+
+	if (old != NULL && DatumGetBool(old->values[INTAKE_IS_STALE]))
+		return;
+	catalog_store(CATALOG_INTAKE, old, values, NULL);
+	catalog_changed();
 }
 
 Progress *
@@ -118,6 +133,16 @@ intake_progress(int source)
 	CatalogRow *row = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
 
 	return row ? progress_from_datum(row->values[INTAKE_APPLIED]) : progress_of(NULL);
+}
+
+Currency
+intake_currency(int source)
+{
+	CatalogRow *row = catalog_read_one(CATALOG_INTAKE, Int32GetDatum(source));
+	Currency	currency = {row ? DatumGetTimestampTz(row->values[INTAKE_SINCE]) : 0,
+	row ? DatumGetTimestampTz(row->values[INTAKE_AS_OF]) : 0};
+
+	return currency;
 }
 
 static SiteSet

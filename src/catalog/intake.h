@@ -6,6 +6,7 @@
 #define DDB_INTAKE_H
 
 #include "catalog/federation.h"
+#include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 #include "utils/snapshot.h"
 
@@ -29,9 +30,19 @@ extern uint64 progress_floor(const Progress *progress);
 extern void put_progress(StringInfo out, const Progress *progress);
 extern Progress *get_progress(StringInfo in);
 
-/* With NULL, the replicas are stale until the next call.  Returns whether they were. */
-extern bool intake_store(int source, const Progress *applied);
+/* How recent a Progress is, by its source's time of day. */
+typedef struct Currency
+{
+	TimestampTz since;			/* the ids of earlier transactions may have
+								 * been given out again */
+	TimestampTz as_of;
+} Currency;
+
+/* Returns whether the replicas were stale, which they no longer are. */
+extern bool intake_store(int source, const Progress *applied, Currency currency);
+extern void intake_mark_stale(int source);
 extern Progress *intake_progress(int source);
+extern Currency intake_currency(int source);
 
 /* The primaries of this site's async replicas.  Cheap. */
 extern SiteSet followed_sites(void);

@@ -159,6 +159,7 @@ replication_forget(Oid relid)
 	catalog_delete_of_relation(CATALOG_CONFLICT, relid);
 	catalog_delete_of_relation(CATALOG_POLICY, relid);
 	catalog_delete_of_relation(CATALOG_REFRESH, relid);
+	catalog_delete_of_relation(CATALOG_PARITY, relid);
 }
 
 static void

@@ -53,6 +53,9 @@ extern uint64 view_generation;
 extern void put_views(StringInfo out);
 extern void adopt_views(StringInfo in);
 
+/* Above PostgreSQL's cursor options: the plan may read this site's lagging replicas. */
+#define CURSOR_OPT_MAY_LAG 0x40000
+
 /* Set for the rest of a transaction that changes or checks the federation. */
 extern bool reads_current_copies;
 

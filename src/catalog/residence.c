@@ -86,7 +86,7 @@ residence_here(int64 last_tenure)
 	here.timeline = RecoveryInProgress() ? 0 : GetWALInsertionTimeLine();
 
 	/* A count alone would start again from an old backup's. */
-	here.tenure = Max(last_tenure + 1, GetCurrentTimestamp());
+	here.era = here.tenure = Max(last_tenure + 1, GetCurrentTimestamp());
 	return here;
 }
 
@@ -127,6 +127,7 @@ residence_read(Residence *residence)
 	residence->timeline = DatumGetUInt32(values[3]);
 	residence->tenure = DatumGetInt64(values[4]);
 	residence->fence = (Fence) DatumGetChar(values[5]);
+	residence->era = DatumGetInt64(values[6]);
 	return true;
 }
 
@@ -135,7 +136,7 @@ residence_store(const Residence *residence)
 {
 	Datum		values[] = {UInt64GetDatum(residence->lineage), UInt64GetDatum(residence->files),
 		UInt64GetDatum(residence->place), UInt32GetDatum(residence->timeline),
-	Int64GetDatum(residence->tenure), CharGetDatum((char) residence->fence)};
+	Int64GetDatum(residence->tenure), CharGetDatum((char) residence->fence), Int64GetDatum(residence->era)};
 
 	LockRelationOid(catalog_relid(CATALOG_RESIDENCE), ExclusiveLock);
 	catalog_delete(CATALOG_RESIDENCE, catalog_read_all(CATALOG_RESIDENCE));

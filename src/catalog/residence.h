@@ -34,6 +34,8 @@ typedef struct Residence
 	uint32		timeline;		/* 0 on a standby */
 	int64		tenure;
 	Fence		fence;			/* once it has found out */
+	int64		era;			/* the tenure that it last joined or rejoined
+								 * with */
 } Residence;
 
 /* At preload, which is before PostgreSQL removes the signs of a restore. */

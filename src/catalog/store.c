@@ -58,6 +58,7 @@ static const char *const table_names[CATALOG_COUNT] = {
 	[CATALOG_CONFLICT] = "conflict_catalog",
 	[CATALOG_POLICY] = "policy_catalog",
 	[CATALOG_REFRESH] = "refresh_catalog",
+	[CATALOG_PARITY] = "parity_catalog",
 	[CATALOG_BALLOT] = "ballot_catalog",
 };
 

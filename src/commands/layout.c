@@ -746,7 +746,7 @@ layouts_remove_site(int site, const char *name)
 		{
 			torn = loss_leaves_remnants(&change->layout, site) ? lappend_oid(torn, change->relid) : torn;
 			report_losses(change->relid, &change->layout, site, name);
-			choose_successors(&change->layout, site);
+			choose_successors(change->relid, &change->layout, site);
 		}
 		if (!drop_copies(change, site, name, is_gone))
 			continue;

@@ -152,6 +152,7 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	bool		must_deal;
 	SiteSet		working;
 	List	   *moved = NIL;
+	List	   *tables;
 
 	require_site_manager();
 	require_preloaded();
@@ -176,8 +177,9 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	}
 	check_same_catalog(working);
 
-	delete_superseded_rows(working);
-	restore_copies(working, moved);
+	tables = choose_sources(working, moved);
+	delete_superseded_rows(tables);
+	restore_copies(tables, working);
 	if (working == other_sites())
 		check_keys_of_all(force);
 	if (must_deal)

@@ -16,7 +16,7 @@
 #include "compat.h"
 #include "executor/apply.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
+#include "replication/restored.h"
 #include "transaction/attempt.h"
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
@@ -32,7 +32,10 @@ typedef struct Pass
 	int64		deleted;
 
 	/* Only in a search for superseded rows. */
-	SiteSet		witnesses;
+	const int  *sources;		/* of a RestoredTable */
+	SiteSet		witnesses;		/* those of them that may have its rows in
+								 * other homes */
+	int			homes[KEYS_PER_QUERY];
 	List	   *keys;			/* rows of VALUES */
 	ItemPointerData tids[KEYS_PER_QUERY];
 } Pass;
@@ -55,24 +58,40 @@ key_column_names(const Pass *pass)
 	return names;
 }
 
+/* The home of a row of the table, under the alias "stored". */
+static char *
+home_sql(const GlobalTable *table)
+{
+	List	   *arguments = list_make1(psprintf("%s::regclass", quote_literal_cstr(qualified_relation_name(table->relid))));
+
+	if (table->follows_parent)
+		arguments = lappend(arguments, "stored.ctid");
+	for (int attnum = -1; !table->follows_parent && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+		arguments = lappend(arguments, psprintf("stored.%s", quote_identifier(get_attname(table->relid, attnum, false))));
+	return psprintf("ddb.known_home(%s)", join_strings(arguments, ", "));
+}
+
+/* A site is believed only about the homes that it is the source of, as its other copies may lag. */
 static void
 ask_about_keys(Pass *pass)
 {
 	char	   *columns = join_strings(key_column_names(pass), ", ");
-	char	   *sql = psprintf("SELECT ddb_place FROM (VALUES %s) keys (ddb_place, %s) WHERE (%s) IN (SELECT %s FROM %s)",
-							   join_strings(pass->keys, ", "), columns, columns, columns,
-							   qualified_relation_name(pass->table->relid));
+	char	   *sql = psprintf("SELECT keys.ddb_place, %s FROM (VALUES %s) keys (ddb_place, %s) JOIN %s stored USING (%s)",
+							   home_sql(pass->table), join_strings(pass->keys, ", "), columns,
+							   qualified_relation_name(pass->table->relid), columns);
 	Bitmapset  *found = NULL;
 	ListCell   *cell;
 
 	foreach_site(site, pass->witnesses)
 	{
-		foreach(cell, checked_rows(site_sql(site, pass->rel->rd_rel->relowner, SQL_AS_OWNER, sql), 1, 1))
+		foreach(cell, checked_rows(site_sql(site, pass->rel->rd_rel->relowner, SQL_AS_OWNER | SQL_MAY_LAG, sql), 2, 2))
 		{
 			int			place = pg_strtoint32(linitial(lfirst(cell)));
+			int			home = pg_strtoint32(lsecond(lfirst(cell)));
 
-			require_well_formed(place >= 0 && place < list_length(pass->keys), "row");
-			found = bms_add_member(found, place);
+			require_well_formed(place >= 0 && place < list_length(pass->keys) && home < pass->table->nhomes, "row");
+			if (home >= 0 && home != pass->homes[place] && pass->sources[home] == site)
+				found = bms_add_member(found, place);
 		}
 	}
 	for (int place = -1; (place = bms_next_member(found, place)) >= 0;)
@@ -81,7 +100,7 @@ ask_about_keys(Pass *pass)
 }
 
 static void
-add_key(Pass *pass, TupleTableSlot *row)
+add_key(Pass *pass, TupleTableSlot *row, int home)
 {
 	const KeyColumns *key = &table_primary_key(pass->table)->key;
 	List	   *values = list_make1(psprintf("%d", list_length(pass->keys)));
@@ -100,6 +119,7 @@ add_key(Pass *pass, TupleTableSlot *row)
 								  format_type_with_typemod(getBaseType(type), -1)));
 	}
 	pass->tids[list_length(pass->keys)] = row->tts_tid;
+	pass->homes[list_length(pass->keys)] = home;
 	pass->keys = lappend(pass->keys, psprintf("(%s)", join_strings(values, ", ")));
 	if (list_length(pass->keys) == KEYS_PER_QUERY)
 		ask_about_keys(pass);
@@ -108,7 +128,7 @@ add_key(Pass *pass, TupleTableSlot *row)
 /* Visit the rows that are in "homes", or else those that are not.  Returns whether it deleted any. */
 static bool
 pass_over_rows(Pass *pass, Snapshot snapshot, const Bitmapset *homes, bool are_in,
-			   void (*visit) (Pass *, TupleTableSlot *))
+			   void (*visit) (Pass *, TupleTableSlot *, int))
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb rows", ALLOCSET_DEFAULT_SIZES);
 	SavedRole	saved = role_assume_owner(pass->table->relid);
@@ -128,7 +148,7 @@ pass_over_rows(Pass *pass, Snapshot snapshot, const Bitmapset *homes, bool are_i
 
 		CHECK_FOR_INTERRUPTS();
 		if ((home != NO_HOME && bms_is_member(home, homes)) == are_in)
-			visit(pass, row);
+			visit(pass, row, home);
 		MemoryContextSwitchTo(caller);
 		if (pass->keys == NIL)
 			MemoryContextReset(context);
@@ -149,57 +169,29 @@ pass_over_rows(Pass *pass, Snapshot snapshot, const Bitmapset *homes, bool are_i
 }
 
 static void
-delete_stray(Pass *pass, TupleTableSlot *row)
+delete_stray(Pass *pass, TupleTableSlot *row, int home)
 {
 	delete_at(pass, &row->tts_tid);
 }
 
-/* Is that site's copy the one that all others follow? */
+/* Even a home that is to be compared must first give up the keys that another home here will take. */
 static bool
-leads_home(int site, const Home *home)
+delete_superseded_in(const RestoredTable *restored, Snapshot snapshot)
 {
-	return home->holders == SITE_BIT(site) || (home->first == site && (MODE_BIT(home->replication) & MODES_THAT_LAG));
-}
-
-/* A site with a copy that may lag could show a key where it no longer is. */
-static bool
-delete_superseded_in(GlobalTable *table, SiteSet working, Snapshot snapshot)
-{
-	Pass		pass = {.table = table,.witnesses = table->holders & working};
+	GlobalTable *table = restored->table;
+	Pass		pass = {.table = table,.sources = restored->sources};
 	Bitmapset  *kept = NULL;
 
 	for (int i = 0; i < table->nhomes; i++)
 	{
 		const Home *home = &table->homes[i];
 
-		if (leads_home(local_site(), home))
+		if (SITE_IN(local_site(), sites_showing(home, false)))
 			kept = bms_add_member(kept, i);
-		foreach_site(site, home->holders)
-		{
-			if (home->replication != REPLICATE_SYNC && !leads_home(site, home))
-				pass.witnesses &= ~SITE_BIT(site);
-		}
+		if (restored->sources[i] != NO_SITE)
+			pass.witnesses |= SITE_BIT(restored->sources[i]);
 	}
 	return kept != NULL && pass.witnesses != 0 && pass_over_rows(&pass, snapshot, kept, true, add_key);
-}
-
-/* Those that hold rows themselves. */
-static List *
-stored_tables(void)
-{
-	List	   *tables = NIL;
-	ListCell   *cell;
-
-	foreach(cell, global_table_oids())
-	{
-		GlobalTable *table;
-
-		LockRelationOid(lfirst_oid(cell), AccessShareLock);
-		table = table_require(lfirst_oid(cell));
-		if (!table->is_partitioned && table->groups == NIL)
-			tables = lappend(tables, table);
-	}
-	return tables;
 }
 
 static bool
@@ -218,7 +210,7 @@ delete_strays_under(List *relids)
 	List	   *visited = NIL;
 	ListCell   *cell;
 
-	foreach(cell, relids != NIL ? stored_tables() : NIL)
+	foreach(cell, relids != NIL ? lock_storing_tables() : NIL)
 	{
 		GlobalTable *table = lfirst(cell);
 		Pass		pass = {table};
@@ -234,18 +226,18 @@ delete_strays_under(List *relids)
 }
 
 void
-delete_superseded_rows(SiteSet working)
+delete_superseded_rows(List *tables)
 {
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	List	   *thinned = NIL;
 	ListCell   *cell;
 
-	foreach(cell, stored_tables())
+	foreach(cell, tables)
 	{
-		GlobalTable *table = lfirst(cell);
+		GlobalTable *table = ((RestoredTable *) lfirst(cell))->table;
 
 		if (table_primary_key(table) != NULL && !table_primary_key(table)->is_implied &&
-			delete_superseded_in(table, working, snapshot))
+			delete_superseded_in(lfirst(cell), snapshot))
 			thinned = lappend_oid(thinned, table->relid);
 	}
 	UnregisterSnapshot(snapshot);
@@ -283,7 +275,7 @@ check_keys_of_all(bool force)
 	ListCell   *cell;
 	ListCell   *key;
 
-	foreach(cell, stored_tables())
+	foreach(cell, lock_storing_tables())
 	{
 		Relation	rel = table_open(((GlobalTable *) lfirst(cell))->relid, NoLock);
 

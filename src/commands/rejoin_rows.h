@@ -10,8 +10,8 @@
 /* Those that belong at other sites, in these tables and all derived from them.  Returns the tables. */
 extern List *delete_strays_under(List *relids);
 
-/* Those whose primary keys one of the sites now has in another home, and the rows that followed them. */
-extern void delete_superseded_rows(SiteSet working);
+/* Of RestoredTables: those whose primary keys are now in another home, and the rows that followed them. */
+extern void delete_superseded_rows(List *tables);
 
 /*
  * Needs all sites.  A duplicate key is an error unless "force" is set.  A missing

@@ -11,9 +11,10 @@
 #include "executor/capture.h"
 #include "miscadmin.h"
 #include "nodes/parsenodes.h"
-#include "replication/backlog.h"
 #include "replication/batch.h"
 #include "replication/catch_up.h"
+#include "replication/headway.h"
+#include "replication/parity.h"
 #include "replication/policy.h"
 #include "transaction/ballot.h"
 #include "utils/lsyscache.h"
@@ -188,29 +189,54 @@ copies_begin_anew(Oid relid)
 
 /* No majority may be left, but the latest members that any site knows of are the best there are. */
 static SiteSet
-fit_successors(const Fragment *fragment, int lost)
+latest_members(SiteSet voters)
 {
-	SiteSet		voters = holders_of(fragment);
-	Survey		survey;
 	Ballot		ballot;
 
+	ballot_begin(&ballot, QUESTION_MEMBERS, voters);
+	(void) ballot_survey(&ballot, voters);
+	return ballot.known.chosen;
+}
+
+/* A split or partitioned table must come to the same answer as the tables that store its rows. */
+static uint64
+last_refresh(Oid relid, int site)
+{
+	uint64		last = 0;
+	ListCell   *cell;
+
+	foreach(cell, storing_family(list_make1_oid(relid), MODE_BIT(REPLICATE_SNAPSHOT)))
+	{
+		Stamp		stamp = parity_known_to(site, lfirst_oid(cell), PARITY_REFRESHED, site);
+
+		last = Max(last, stamp);
+	}
+	return last;
+}
+
+/* Those whose copies have the most of what the lost site had. */
+static SiteSet
+fit_successors(Oid relid, const Fragment *fragment, int lost)
+{
+	SiteSet		fit = 0;
+	uint64		best = 0;
+
 	if (fragment->replication == REPLICATE_MAJORITY)
+		return latest_members(holders_of(fragment));
+	foreach_site(site, holders_of(fragment) & ~SITE_BIT(lost))
 	{
-		ballot_begin(&ballot, QUESTION_MEMBERS, voters);
-		(void) ballot_survey(&ballot, voters);
-		return ballot.known.chosen;
+		uint64		as_of = fragment->replication == REPLICATE_SNAPSHOT ? last_refresh(relid, site) :
+			headway_at(site, lost).currency.as_of;
+
+		if (as_of >= best)
+			fit = SITE_BIT(site) | (as_of == best ? fit : 0);
+		best = Max(best, as_of);
 	}
-	survey_backlogs(&survey, poll_begin(), voters);
-	foreach_site(site, voters)
-	{
-		if (oldest_backlog(&survey, site, BACKLOG_UNREAD, lost, InvalidOid) != NULL)
-			voters &= ~SITE_BIT(site);
-	}
-	return voters;
+	return fit;
 }
 
 void
-choose_successors(Layout *layout, int site)
+choose_successors(Oid relid, Layout *layout, int site)
 {
 	ListCell   *cell;
 
@@ -223,11 +249,11 @@ choose_successors(Layout *layout, int site)
 		SiteSet		fit;
 
 		if (!list_member_int(fragment->sites, site) || (fragment->replication != REPLICATE_MAJORITY &&
-														(fragment->replication != REPLICATE_ASYNC || first != site)))
+														(!(MODE_BIT(fragment->replication) & MODES_THAT_LAG) || first != site)))
 			continue;
 		context = AllocSetContextCreate(CurrentMemoryContext, "ddb successors", ALLOCSET_DEFAULT_SIZES);
 		caller = MemoryContextSwitchTo(context);
-		fit = fit_successors(fragment, site) & ~SITE_BIT(site);
+		fit = fit_successors(relid, fragment, site) & ~SITE_BIT(site);
 		MemoryContextSwitchTo(caller);
 		MemoryContextDelete(context);
 		for (int i = 0; i < list_length(fragment->sites) && !SITE_IN(first, fit); i++)

@@ -8,6 +8,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/column_group.h"
+#include "catalog/keys.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_sequence.h"
@@ -284,6 +285,32 @@ furthest_stored(const GlobalSequence *sequence, List *relids, SiteSet sites, int
 	return reached;
 }
 
+/* Rows may reference keys whose own rows are lost, and must not get new parents by chance. */
+static int64
+furthest_referenced(const GlobalSequence *sequence, Oid relid, SiteSet sites, int64 reached)
+{
+	Relation	rel = table_open(relid, AccessShareLock);
+	ListCell   *cell;
+
+	foreach(cell, table_keys(table_require(relid))->referenced_by)
+	{
+		const ForeignKey *key = lfirst(cell);
+
+		for (int i = 0; i < key->child.ncolumns && !key->is_colocated; i++)
+		{
+			AttrNumber	attnum = key->child_attnums[i];
+			Oid			type = getBaseType(get_atttype(key->child.relid, attnum));
+
+			if (sequence_of_column(rel, key->referenced->attnums[i]) == sequence->relid &&
+				(type == INT2OID || type == INT4OID || type == INT8OID))
+				reached = furthest_in_column(sequence, table_with_column(key->child.relid, attnum),
+											 get_attname(key->child.relid, attnum, false), sites, reached);
+		}
+	}
+	table_close(rel, NoLock);
+	return reached;
+}
+
 static List *
 sequences_of_tables(List *relids)
 {
@@ -358,7 +385,10 @@ sequences_skip_stored_at(SiteSet sites)
 	{
 		GlobalSequence sequence = as_declared(lfirst_oid(cell));
 		int64		reached = furthest_stored(&sequence, relids, sites, value_before(&sequence, sequence.first));
+		ListCell   *table;
 
+		foreach(table, relids)
+			reached = furthest_referenced(&sequence, lfirst_oid(table), sites, reached);
 		(void) ask_sites(sites, REQUEST_ADVANCE_SEQUENCE, sequence.relid, &reached, 1);
 	}
 }

@@ -393,6 +393,8 @@ ddb_remove_site(PG_FUNCTION_ARGS)
 	send_sites(other_sites(), SITE_BIT(site), is_gone ? SITES_ARE_GONE : SITES_LEAVE);
 	dismiss_site(site);
 	sequences_share_all();
+	if (is_gone)
+		sequences_skip_stored_at(federation_require()->sites);
 	PG_RETURN_VOID();
 }
 

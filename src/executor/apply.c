@@ -361,6 +361,7 @@ applier_end(Applier *applier)
 {
 	insert_gathered(applier);
 	capture_flush(applier->capture);
+	version_store_end(applier->versions);
 	ExecCloseIndices(applier->info);
 	ExecResetTupleTable(applier->estate->es_tupleTable, false);
 	FreeExecutorState(applier->estate);
@@ -380,7 +381,7 @@ watch_changes(Applier *applier, GlobalTable *table)
 	applier->old_row = table_slot_create(applier->rel, &applier->estate->es_tupleTable);
 	applier->merged_homes = homes_with_modes(table, MODE_BIT(REPLICATE_MERGE), ANY_SITE,
 											 SITE_BIT(local_site()));
-	applier->versions = applier->merged_homes ? version_store_begin(table) : NULL;
+	applier->versions = applier->merged_homes ? version_store_begin(table, NULL) : NULL;
 	home_finder_init(&applier->finder, table, SnapshotSelf);
 }
 

@@ -15,6 +15,8 @@
 #include "executor/in_step.h"
 #include "optimizer/optimizer.h"
 #include "planner/restriction.h"
+#include "tcop/pquery.h"
+#include "transaction/commit.h"
 #include "transaction/cut.h"
 
 /* Where a read gets its rows.  The first three count only tables that are kept in step. */
@@ -107,9 +109,7 @@ sources_after_pruning(QueryDesc *query, const CopyChoice *choice, bool has_value
 static bool
 needs_primaries(const Sources *sources)
 {
-	return sources->followed != 0 &&
-		(sources->has_far_rows ||
-		 (sources->leaves && pg_popcount64(sources->shown) > 1 && !IsolationUsesXactSnapshot()));
+	return sources->followed != 0 && (sources->has_far_rows || (sources->leaves && pg_popcount64(sources->shown) > 1));
 }
 
 static bool
@@ -126,12 +126,43 @@ transaction_is_in_step(const Sources *sources, Snapshot snapshot)
 {
 	Cut		   *cut = cut_find(snapshot);
 
-	if ((needs_primaries(sources) && reaches_primaries(sources)) ||
+	if ((sources->has_far_rows && reaches_primaries(sources)) ||
 		!sites_are_in_step(followed_sites() | SITE_BIT(local_site()), snapshot))
 		return false;
 	if (cut != NULL)
 		cut_fix(cut);
 	return true;
+}
+
+/* With other statements, such as those that its functions might run. */
+static bool
+shares_snapshot(const CopyChoice *choice)
+{
+	PlannedStmt *top = ActivePortal != NULL && ActivePortal->stmts != NIL ? linitial(ActivePortal->stmts) : NULL;
+
+	return IsolationUsesXactSnapshot() &&
+		(top == NULL || top->planTree == NULL || copy_choice_of(top->planTree) != choice ||
+		 !statement_ends_transaction(top) || contain_mutable_functions((Node *) choice->query));
+}
+
+/* Whichever home that turns out to be, it has one primary. */
+static bool
+reads_one_home(const CopyChoice *choice)
+{
+	int			scans = 0;
+	bool		has_one_home = false;
+	ListCell   *cell;
+
+	foreach(cell, choice->restrictions)
+	{
+		Restriction *restriction = lfirst(cell);
+
+		if (!is_kept_in_step(table_require(restriction->relid)))
+			continue;
+		scans++;
+		has_one_home = restriction->has_one_home;
+	}
+	return scans == 1 && has_one_home;
 }
 
 bool
@@ -141,13 +172,15 @@ replicas_are_in_step(QueryDesc *query, const CopyChoice *choice, int eflags)
 
 	if (sources.followed == 0)
 		return true;
-	if (IsolationUsesXactSnapshot())
+	if (shares_snapshot(choice))
 		return transaction_is_in_step(&sources, query->snapshot);
 	if (!needs_primaries(&sources) &&
 		(pg_popcount64(sources.shown) == 1 || sites_are_in_step(sources.shown, query->snapshot)))
 		return true;
 	if (choice->restrictions != NIL)
 		sources = sources_after_pruning(query, choice, values_are_known(choice, eflags));
+	if (needs_primaries(&sources) && reads_one_home(choice))
+		return sites_are_in_step(sources.shown, query->snapshot);
 	if (needs_primaries(&sources) && reaches_primaries(&sources))
 		return false;
 	return sources.followed == 0 || sites_are_in_step(sources.shown, query->snapshot);

@@ -46,7 +46,7 @@ handle_stamp_parts(Call *call)
 	VersionStore *store;
 
 	require_well_formed(table->layout.method == LAYOUT_GROUP, "stamp");
-	store = version_store_begin(table);
+	store = version_store_begin(table, SnapshotSelf);
 	CommandCounterIncrement();
 	while (buffer_has_more(call->body))
 	{
@@ -56,12 +56,13 @@ handle_stamp_parts(Call *call)
 		codec_get(store->key_codec, call->body, store->key.values, store->key.isnull);
 		for (int i = 0; i < store->key.key->ncolumns; i++)
 			require_well_formed(!store->key.isnull[i], "stamp");
-		require_well_formed(versions_find(store, SnapshotSelf) &&
-							TransactionIdIsCurrentTransactionId(store->entry.xmin), "stamp");
+		require_well_formed(versions_find(store) &&
+							TransactionIdIsCurrentTransactionId(store->entry_xmin), "stamp");
 		versions_date_existence(store, stamp, author);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(row_context);
 	}
+	version_store_end(store);
 	MemoryContextDelete(row_context);
 }
 

@@ -4,19 +4,25 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/indexing.h"
 #include "catalog/placement.h"
 #include "common/hashfn.h"
+#include "compat.h"
 #include "executor/key_batch.h"
 #include "executor/versions.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
 VersionStore *
-version_store_begin(GlobalTable *table)
+version_store_begin(GlobalTable *table, Snapshot snapshot)
 {
 	VersionStore *store = palloc0(sizeof(VersionStore));
 	const KeyColumns *key = &table_primary_key(table)->key;
@@ -28,83 +34,120 @@ version_store_begin(GlobalTable *table)
 	store->row_codec = codec_create(table->desc, false);
 	for (int i = 0; i < key->ncolumns; i++)
 		store->hashed_types[i] = find_hashable_type(TupleDescAttr(key->desc, i)->atttypid);
+
+	store->catalog = table_open(catalog_relid(CATALOG_VERSION), AccessShareLock);
+	store->index = index_open(linitial_oid(RelationGetIndexList(store->catalog)), AccessShareLock);
+	InitDirtySnapshot(store->dirty);
+	store->scan = begin_index_scan(store->catalog, store->index, snapshot ? snapshot : &store->dirty, 1);
+	ScanKeyInit(&store->scan_key, 1, BTEqualStrategyNumber, F_INT8EQ, (Datum) 0);
+	store->slot = table_slot_create(store->catalog, NULL);
 	return store;
 }
 
+void
+version_store_end(VersionStore *store)
+{
+	if (store == NULL)
+		return;
+	if (store->indexes != NULL)
+		CatalogCloseIndexes(store->indexes);
+	ExecDropSingleTupleTableSlot(store->slot);
+	index_endscan(store->scan);
+	index_close(store->index, AccessShareLock);
+	table_close(store->catalog, AccessShareLock);
+}
+
+/* A last column of integers keeps its order, so that a bulk change goes through the index in order too. */
 static uint64
 hash_key(const VersionStore *store)
 {
+	const KeyColumns *key = store->key.key;
 	uint64		hash = 0;
 
-	for (int i = 0; i < store->key.key->ncolumns; i++)
+	for (int i = 0; i < key->ncolumns; i++)
 	{
-		if (store->hashed_types[i] != NULL)
-			hash = hash_combine64(hash, hash_everywhere(store->hashed_types[i],
-														store->key.key->collations[i],
-														store->key.values[i]));
+		Oid			type = i == key->ncolumns - 1 ? TupleDescAttr(key->desc, i)->atttypid : InvalidOid;
+		Datum		value = store->key.values[i];
+
+		if (type == INT4OID || type == INT8OID)
+			hash += type == INT4OID ? DatumGetInt32(value) : DatumGetInt64(value);
+		else if (store->hashed_types[i] != NULL)
+			hash = hash_combine64(hash, hash_everywhere(store->hashed_types[i], key->collations[i], value));
 	}
 	return hash;
 }
 
+/* The scan allocates what it keeps as it goes. */
 static bool
-has_key(VersionStore *store, const CatalogRow *entry)
+next_with_hash(VersionStore *store, bool is_first)
 {
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(store));
+	bool		found;
+
+	store->scan_key.sk_argument = UInt64GetDatum(store->hash);
+	if (is_first)
+		index_rescan(store->scan, &store->scan_key, 1, NULL, 0);
+	found = index_getnext_slot(store->scan, ForwardScanDirection, store->slot);
+	MemoryContextSwitchTo(caller);
+	return found;
+}
+
+static bool
+has_key(VersionStore *store)
+{
+	const Datum *entry = store->slot->tts_values;
 	StringInfoData image;
 	Datum		values[INDEX_MAX_KEYS];
 	bool		isnull[INDEX_MAX_KEYS];
 
-	if (DatumGetObjectId(entry->values[VERSION_RELATION]) != store->table->relid)
+	slot_getallattrs(store->slot);
+	if (DatumGetObjectId(entry[VERSION_RELATION]) != store->table->relid)
 		return false;
-	image = reading_bytea(entry->values[VERSION_KEY]);
+	image = reading_bytea(entry[VERSION_KEY]);
 	codec_get(store->key_codec, &image, values, isnull);
 	return key_compare(&store->comparator, values, isnull, store->key.values, store->key.isnull) == 0;
 }
 
 bool
-versions_find(VersionStore *store, Snapshot snapshot)
+versions_find(VersionStore *store)
 {
-	CatalogScan scan;
-
 	store->hash = hash_key(store);
 	store->is_found = false;
-	catalog_scan_begin(&scan, CATALOG_VERSION, snapshot, BTEqualStrategyNumber,
-					   UInt64GetDatum(store->hash));
-	while (!store->is_found && catalog_scan_next(&scan))
-		store->is_found = has_key(store, &scan.row);
-	if (store->is_found)
-	{
-		store->entry = scan.row;
-		store->data = reading_bytea(scan.row.values[VERSION_DATA]);
-	}
-	catalog_scan_end(&scan);
-	return store->is_found;
+	for (bool is_first = true; !store->is_found && next_with_hash(store, is_first); is_first = false)
+		store->is_found = has_key(store);
+	if (!store->is_found)
+		return false;
+	store->entry = store->slot->tts_tid;
+	store->entry_xmin = HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(store->slot, false, NULL)->t_data);
+	store->data = reading_bytea(store->slot->tts_values[VERSION_DATA]);
+	return true;
 }
 
 /* Once it is saved, the entry itself keeps others waiting. */
 void
-versions_claim(VersionStore *store)
+versions_claim(VersionStore *store, bool has_row_lock)
 {
-	SET_LOCKTAG_OBJECT(store->claim, MyDatabaseId, catalog_relid(CATALOG_VERSION),
-					   (Oid) hash_key(store), 0);
+	const SnapshotData *dirty = &store->dirty;
+
+	store->has_lock = !has_row_lock;
+	if (store->has_lock)
+		SET_LOCKTAG_OBJECT(store->claim, MyDatabaseId, RelationGetRelid(store->catalog), (Oid) hash_key(store), 0);
 	for (;;)
 	{
-		SnapshotData dirty;
-
-		InitDirtySnapshot(dirty);
-		(void) LockAcquire(&store->claim, ExclusiveLock, false, false);
-		if (!versions_find(store, &dirty) ||
-			(!TransactionIdIsValid(dirty.xmin) && !TransactionIdIsValid(dirty.xmax)))
+		if (store->has_lock)
+			(void) LockAcquire(&store->claim, ExclusiveLock, false, false);
+		if (!versions_find(store) || (!TransactionIdIsValid(dirty->xmin) && !TransactionIdIsValid(dirty->xmax)))
 			return;
 		versions_release(store);
-		XactLockTableWait(TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax, NULL, NULL,
-						  XLTW_None);
+		XactLockTableWait(TransactionIdIsValid(dirty->xmin) ? dirty->xmin : dirty->xmax, NULL, NULL, XLTW_None);
 	}
 }
 
 void
 versions_release(VersionStore *store)
 {
-	LockRelease(&store->claim, ExclusiveLock, false);
+	if (store->has_lock)
+		LockRelease(&store->claim, ExclusiveLock, false);
 }
 
 static bool
@@ -146,10 +189,8 @@ put_versions(const VersionStore *store, StringInfo out, const RowVersions *versi
 	Version		last = {0};
 
 	pq_sendbyte(out, versions->exists);
-	for (int site = 0; site < MAX_SITES; site++)
+	foreach_site(site, versions->writers)
 	{
-		if (versions->seen[site] == 0)
-			continue;
 		pq_sendbyte(out, site);
 		pq_sendint64(out, versions->seen[site]);
 	}
@@ -210,7 +251,7 @@ get_versions(const VersionStore *store, StringInfo in)
 	if (in == NULL)
 		return versions;
 	while ((site = get_number(in, 1, MAX_SITES + 1)) < MAX_SITES)
-		versions->seen[site] = pq_getmsgint64(in);
+		versions_see(versions, site, pq_getmsgint64(in));
 	for (int column = 0; column <= natts; column++)
 	{
 		if (is_versioned(store, column))
@@ -224,13 +265,26 @@ store_entry(VersionStore *store, StringInfo data)
 {
 	StringInfoData key;
 	Datum		values[] = {UInt64GetDatum(store->hash), ObjectIdGetDatum(store->table->relid), 0, 0};
+	bool		isnull[lengthof(values)] = {0};
+	HeapTuple	tuple;
 
+	if (store->indexes == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(store));
+
+		LockRelationOid(RelationGetRelid(store->catalog), RowExclusiveLock);
+		store->indexes = CatalogOpenIndexes(store->catalog);
+		MemoryContextSwitchTo(caller);
+	}
 	pq_begintypsend(&key);
 	codec_put(store->key_codec, &key, store->key.values, store->key.isnull);
 	values[VERSION_KEY] = PointerGetDatum(pq_endtypsend(&key));
 	values[VERSION_DATA] = PointerGetDatum(pq_endtypsend(data));
-
-	catalog_store(CATALOG_VERSION, store->is_found ? &store->entry : NULL, values, NULL);
+	tuple = heap_form_tuple(RelationGetDescr(store->catalog), values, isnull);
+	if (store->is_found)
+		CatalogTupleUpdateWithInfo(store->catalog, &store->entry, tuple, store->indexes);
+	else
+		CatalogTupleInsertWithInfo(store->catalog, tuple, store->indexes);
 }
 
 void
@@ -242,7 +296,7 @@ versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *
 	put_versions(store, &data, versions);
 	if (!versions->exists)
 		codec_put_row(store->row_codec, &data, row);
-	if (store->is_found && TransactionIdIsCurrentTransactionId(store->entry.xmin))
+	if (store->is_found && TransactionIdIsCurrentTransactionId(store->entry_xmin))
 		CommandCounterIncrement();
 	store_entry(store, &data);
 	versions_release(store);
@@ -275,14 +329,12 @@ next_version(RowVersions *versions)
 {
 	Version		version = {.site = local_site(),.author = local_site()};
 
-	for (int site = 0; site < MAX_SITES; site++)
-	{
-		if (versions->seen[site] != 0)
-			clock_observe(versions->seen[site]);
-	}
+	foreach_site(site, versions->writers)
+		clock_observe(versions->seen[site]);
 	if (versions->columns[EXISTENCE].written_at != 0)
 		clock_observe(versions->columns[EXISTENCE].written_at);
-	versions->seen[version.site] = version.written_at = version.stamp = clock_tick();
+	version.written_at = version.stamp = clock_tick();
+	versions_see(versions, version.site, version.stamp);
 	return version;
 }
 
@@ -304,7 +356,7 @@ versions_note_change(VersionStore *store, TupleTableSlot *old, TupleTableSlot *n
 		old = NULL;
 	}
 	(void) key_read(&store->key, new ? new : old);
-	versions_claim(store);
+	versions_claim(store, old != NULL);
 	versions = get_versions(store, store->is_found ? &store->data : NULL);
 	version = next_version(versions);
 	versions->exists = new != NULL;

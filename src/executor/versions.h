@@ -36,10 +36,18 @@ typedef struct Version
 typedef struct RowVersions
 {
 	bool		exists;
+	SiteSet		writers;		/* the sites that "seen" has */
 	Stamp		seen[MAX_SITES];	/* each site's last write to the row that
 									 * is known here */
 	Version		columns[FLEXIBLE_ARRAY_MEMBER]; /* EXISTENCE, then by attnum */
 } RowVersions;
+
+static inline void
+versions_see(RowVersions *versions, int site, Stamp stamp)
+{
+	versions->writers |= SITE_BIT(site);
+	versions->seen[site] = Max(versions->seen[site], stamp);
+}
 
 typedef enum VersionColumn
 {
@@ -60,20 +68,38 @@ typedef struct VersionStore
 	RowCodec   *row_codec;
 	struct TypeCacheEntry *hashed_types[INDEX_MAX_KEYS];
 
+	/* They stay open, as opening them takes longer than a search. */
+	Relation	catalog;
+	Relation	index;
+	struct ResultRelInfo *indexes;	/* NULL until an entry is stored */
+	struct IndexScanDescData *scan;
+	ScanKeyData scan_key;
+	TupleTableSlot *slot;
+	SnapshotData dirty;
+
 	uint64		hash;
 	LOCKTAG		claim;
+	bool		has_lock;		/* on that */
 	bool		is_found;
-	CatalogRow	entry;
+	ItemPointerData entry;
+	TransactionId entry_xmin;
 	StringInfoData data;		/* its VERSION_DATA */
 } VersionStore;
 
-extern VersionStore *version_store_begin(GlobalTable *table);
+/* Only one with a NULL snapshot can claim entries. */
+extern VersionStore *version_store_begin(GlobalTable *table, Snapshot snapshot);
+
+/* The store may be NULL. */
+extern void version_store_end(VersionStore *store);
 
 /* These three allocate in CurrentMemoryContext. */
-extern bool versions_find(VersionStore *store, Snapshot snapshot);
+extern bool versions_find(VersionStore *store);
 
-/* Wait for other writers of the entry, and keep them out until it is saved or released. */
-extern void versions_claim(VersionStore *store);
+/*
+ * Wait for other writers of the entry, and keep them out until it is saved or released.
+ * A lock on a row that exists keeps them out already.
+ */
+extern void versions_claim(VersionStore *store, bool has_row_lock);
 extern void versions_release(VersionStore *store);
 extern void versions_save(VersionStore *store, const RowVersions *versions, TupleTableSlot *row);
 

@@ -19,6 +19,7 @@ copy_restriction(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->use = from->use;
 	to->may_lag = from->may_lag;
 	to->shows_ctid = from->shows_ctid;
+	to->has_one_home = from->has_one_home;
 	to->fragments = bms_copy(from->fragments);
 	to->homes = bms_copy(from->homes);
 	to->clauses = copyObject(from->clauses);

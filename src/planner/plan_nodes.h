@@ -61,6 +61,8 @@ typedef struct Restriction
 	RowUse		use;
 	bool		may_lag;		/* this site's lagging replicas are not hidden */
 	bool		shows_ctid;		/* to the user; see shown_ctid */
+	bool		has_one_home;	/* though which may be known only once a
+								 * subquery has run */
 	Bitmapset  *fragments;		/* as far as the planner could tell */
 	Bitmapset  *homes;			/* of those */
 	List	   *clauses;		/* that prune further, given the values */
@@ -232,9 +234,6 @@ typedef struct Route
 	bool		knows_colocation;
 	bool		is_colocated;
 } Route;
-
-/* Above PostgreSQL's cursor options: the plan may read this site's lagging replicas. */
-#define CURSOR_OPT_MAY_LAG 0x40000
 
 /* A statement whose plan depends on the copies that it can use when it starts. */
 typedef struct CopyChoice

@@ -10,6 +10,7 @@
 #include "access/stratnum.h"
 #include "access/sysattr.h"
 #include "catalog/column_group.h"
+#include "catalog/group_keys.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -22,6 +23,7 @@
 #include "planner/restriction.h"
 #include "planner/values.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 typedef struct Analysis
 {
@@ -35,6 +37,7 @@ typedef struct Analysis
 } Analysis;
 
 static Restriction *restrict_relation(Analysis *analysis, RelOptInfo *rel);
+static bool fixes_column(Node *clause, Index rti, const KeyColumns *key, int i);
 
 RowUse
 relation_use(PlannerInfo *root, Index rti)
@@ -434,6 +437,28 @@ gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
 		 !bms_is_empty(rel->attr_needed[MinTransactionIdAttributeNumber - rel->min_attr]));
 }
 
+static bool
+is_fixed_exactly(const RelOptInfo *rel, Form_pg_attribute column)
+{
+	TypeCacheEntry *type = lookup_type_cache(column->atttypid, TYPECACHE_BTREE_OPFAMILY);
+	KeyColumns	key = {.attnums = {column->attnum},.families = {type->btree_opf},.collations = {column->attcollation},
+	.operand_types = {type->btree_opintype},.exprs = list_make1(makeVar(1, column->attnum, column->atttypid, column->atttypmod, column->attcollation, 0))};
+
+	return OidIsValid(type->btree_opf) && key_has_one_form(&key, 0) &&
+		fixes_column((Node *) make_ands_explicit(clauses_of(rel)), rel->relid, &key, 0);
+}
+
+/* Below the top of a statement, a value may change from one run of the scan to the next. */
+static bool
+fixes_placement(PlannerInfo *root, const RelOptInfo *rel, const GlobalTable *table)
+{
+	bool		is_fixed = root->query_level == 1 && table->predicates != NULL;
+
+	for (int attnum = -1; is_fixed && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
+		is_fixed = is_fixed_exactly(rel, TupleDescAttr(table->desc, attnum - 1));
+	return is_fixed;
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
@@ -459,6 +484,8 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 	if (table->nhomes > 1 && rel->reloptkind == RELOPT_BASEREL)
 		restrict_by_partners(analysis, rel, restriction);
 	restriction->homes = fragments_homes(table, restriction->fragments);
+	restriction->has_one_home = restriction->may_lag && table->lagging_homes != NULL &&
+		fixes_placement(analysis->root, rel, table);
 
 	if (bms_membership(restriction->homes) != BMS_MULTIPLE)
 		restriction->clauses = restriction->partners = NIL;

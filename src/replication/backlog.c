@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "catalog/halves.h"
 #include "catalog/keys.h"
 #include "catalog/namespace.h"
@@ -75,7 +74,7 @@ unsent_changes(int site, const Feed *feed, Snapshot snapshot)
 	{
 		Backlog    *known = find_oldest(backlogs, BACKLOG_CHANGES, site, scan.relid);
 
-		if (TransactionIdIsCurrentTransactionId(scan.scan.row.xmin))
+		if (log_scan_is_own(&scan))
 			continue;
 		if (known != NULL)
 			known->since = Min(known->since, scan.logged_at);

@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "replication/catch_up.h"
 #include "replication/feed.h"
+#include "replication/parity.h"
 #include "transaction/serve.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -24,7 +25,8 @@ typedef enum ExchangeStep
 	EXCHANGE_READ,				/* a part with the versions of merged rows,
 								 * from a hash on */
 	EXCHANGE_APPLY,
-	EXCHANGE_FORGET,
+	EXCHANGE_FORGET,			/* these two name the copies, and give a
+								 * stamp; see parity.h */
 	EXCHANGE_REFRESHED,
 	EXCHANGE_STEPS
 } ExchangeStep;
@@ -129,7 +131,7 @@ note_refreshed(Oid relid)
 }
 
 /* Conflicts are still to be sent, as making copies equal does not bring those. */
-static void
+void
 forget_own_changes(Oid relid)
 {
 	LogScan		scan;
@@ -142,6 +144,19 @@ forget_own_changes(Oid relid)
 			catalog_scan_delete(&scan.scan);
 	}
 	bar_earlier_batches();
+	CommandCounterIncrement();
+}
+
+static void
+note_parity(StringInfo in, Oid relid, ParityKind kind)
+{
+	SiteSet		copies = pq_getmsgint64(in);
+
+	parity_store(relid, kind, copies, get_stamp(in));
+	if (kind == PARITY_SETTLED)
+		forget_own_changes(relid);
+	else if (SITE_IN(local_site(), copies))
+		note_refreshed(relid);
 }
 
 static void
@@ -155,9 +170,20 @@ handle_exchange(Call *call)
 	else if (step == EXCHANGE_APPLY)
 		apply_part(call->body, get_number(call->body, 1, MAX_SITES), 0);
 	else if (step == EXCHANGE_FORGET)
-		forget_own_changes(relid);
+		note_parity(call->body, relid, PARITY_SETTLED);
 	else if (step == EXCHANGE_REFRESHED)
-		note_refreshed(relid);
+		note_parity(call->body, relid, PARITY_REFRESHED);
+}
+
+void
+send_part_now(Oid relid, int source, int target, const char *part, int length)
+{
+	Request    *request = exchange_request(target, EXCHANGE_APPLY, relid);
+
+	pq_sendbyte(&request->body, source);
+	appendBinaryStringInfo(&request->body, part, length);
+	request_send(request);
+	(void) request_reply(request);
 }
 
 void
@@ -179,27 +205,38 @@ send_versions(Oid relid, int source, int target)
 		part = request_reply(request);
 		has_more = pq_getmsgbyte(part);
 		from = pq_getmsgint64(part);
-
-		request = exchange_request(target, EXCHANGE_APPLY, relid);
-		pq_sendbyte(&request->body, source);
-		appendBinaryStringInfo(&request->body, part->data + part->cursor, part->len - part->cursor);
-		request_send(request);
-		(void) request_reply(request);
+		send_part_now(relid, source, target, part->data + part->cursor, part->len - part->cursor);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
 
+/* Add the requests that tell "sites" of those copies. */
+static List *
+add_news(List *requests, Oid relid, ExchangeStep step, SiteSet copies, SiteSet sites, Stamp stamp)
+{
+	foreach_site(site, sites)
+	{
+		Request    *request = exchange_request(site, step, relid);
+
+		pq_sendint64(&request->body, copies);
+		pq_sendint64(&request->body, stamp);
+		requests = lappend(requests, request);
+	}
+	return requests;
+}
+
 static void
-tell_holders(List *relids, ExchangeStep step, SiteSet sites)
+tell_holders(List *relids, ExchangeStep step)
 {
 	List	   *requests = NIL;
 	ListCell   *cell;
 
 	foreach(cell, relids)
 	{
-		foreach_site(site, table_require(lfirst_oid(cell))->holders & sites)
-			requests = lappend(requests, exchange_request(site, step, lfirst_oid(cell)));
+		SiteSet		holders = table_require(lfirst_oid(cell))->holders;
+
+		requests = add_news(requests, lfirst_oid(cell), step, holders, holders, clock_tick());
 	}
 	requests_run(requests);
 }
@@ -207,7 +244,7 @@ tell_holders(List *relids, ExchangeStep step, SiteSet sites)
 void
 forget_changes(List *relids)
 {
-	tell_holders(relids, EXCHANGE_FORGET, ANY_SITE);
+	tell_holders(relids, EXCHANGE_FORGET);
 }
 
 /* From the copy that each home in "modes" is to follow, which for a merged one is not at "suspect". */
@@ -256,7 +293,7 @@ copy_from_sources(List *relids, int modes, bool are_firsts, int suspect)
 	changed = make_copies_equal(comparisons, false);
 	forget_changes(relids);
 	if (modes & MODE_BIT(REPLICATE_SNAPSHOT))
-		tell_holders(relids, EXCHANGE_REFRESHED, ANY_SITE);
+		tell_holders(relids, EXCHANGE_REFRESHED);
 	return changed;
 }
 
@@ -285,7 +322,9 @@ void
 refresh_copies(List *relids, SiteSet targets)
 {
 	List	   *comparisons = NIL;
+	List	   *requests = NIL;
 	SiteSet		sources = 0;
+	Stamp		stamp;
 	ListCell   *cell;
 
 	foreach(cell, relids)
@@ -298,12 +337,15 @@ refresh_copies(List *relids, SiteSet targets)
 	foreach(cell, comparisons)
 		sources |= SITE_BIT(((CopyPair *) lfirst(cell))->source);
 	(void) make_copies_equal(comparisons, pg_popcount64(sources) > 1);
+	stamp = clock_tick();
 	foreach(cell, comparisons)
 	{
 		CopyPair   *comparison = lfirst(cell);
 
-		tell_holders(list_make1_oid(comparison->relid), EXCHANGE_REFRESHED, SITE_BIT(comparison->target));
+		requests = add_news(requests, comparison->relid, EXCHANGE_REFRESHED, SITE_BIT(comparison->target),
+							SITE_BIT(comparison->target) | SITE_BIT(comparison->source), stamp);
 	}
+	requests_run(requests);
 }
 
 void

@@ -30,6 +30,9 @@ extern int64 mend_merged_copy(List *relids, int site);
 /* Drop it without that, as the tables have been emptied. */
 extern void forget_changes(List *relids);
 
+/* This site's share of that. */
+extern void forget_own_changes(Oid relid);
+
 /* Refresh the snapshot replicas at "targets". */
 extern void refresh_copies(List *relids, SiteSet targets);
 
@@ -39,14 +42,17 @@ extern void note_refreshed(Oid relid);
 /* Merge into the target's copy all the rows that have been written at the source's. */
 extern void send_versions(Oid relid, int source, int target);
 
+/* Apply, in this transaction, a part of a batch that has only that table's rows. */
+extern void send_part_now(Oid relid, int source, int target, const char *part, int length);
+
 /* upkeep.c */
 extern void upkeep_init(void);
 
 /* Like tables_with_modes, but their layouts then stay as they are. */
 extern List *lock_tables_with(int modes);
 
-/* rejoin.c */
-extern void rejoin_init(void);
+/* readmission.c */
+extern void readmission_init(void);
 
 /* Pointers to the SiteSets that hold fragments under "majority", each once. */
 extern List *all_voters(void);

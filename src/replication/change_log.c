@@ -31,6 +31,7 @@ typedef enum FeedColumn
 	FEED_TIMELINE,
 	FEED_ERROR,
 	FEED_REBUILD_AT,
+	FEED_SENT_AT,
 	FEED_COLUMNS
 } FeedColumn;
 
@@ -46,15 +47,18 @@ Feed
 feed_read(int site)
 {
 	CatalogRow *row = catalog_read_one(CATALOG_FEED, Int32GetDatum(site));
-	Feed		feed = {FEED_CURRENT, row ? progress_from_datum(row->values[FEED_SENT]) : progress_of(NULL)};
+	Feed		feed = {FEED_CURRENT,.sent = row ? progress_from_datum(row->values[FEED_SENT]) : progress_of(NULL)};
 
 	if (row == NULL)
 		return feed;
 	feed.state = (FeedState) DatumGetChar(row->values[FEED_STATE]);
 	feed.error = row->isnull[FEED_ERROR] ? NULL : TextDatumGetCString(row->values[FEED_ERROR]);
 	feed.rebuild_at = DatumGetTimestampTz(row->values[FEED_REBUILD_AT]);
-	if (!RecoveryInProgress() && DatumGetUInt32(row->values[FEED_TIMELINE]) != GetWALInsertionTimeLine())
-		feed.state = FEED_STALE;
+	feed.sent_at = DatumGetTimestampTz(row->values[FEED_SENT_AT]);
+	if (RecoveryInProgress() || DatumGetUInt32(row->values[FEED_TIMELINE]) == GetWALInsertionTimeLine())
+		return feed;
+	feed.is_interrupted = feed.state == FEED_CURRENT;
+	feed.state = FEED_STALE;
 	return feed;
 }
 
@@ -65,7 +69,7 @@ feed_store(int site, const Feed *feed)
 	text	   *message = cstring_to_text_with_len(error, pg_mbcliplen(error, (int) strlen(error), MAX_ERROR_LENGTH));
 	Datum		values[] = {Int32GetDatum(site), CharGetDatum(feed->state), PointerGetDatum(feed->sent),
 		UInt32GetDatum(GetWALInsertionTimeLine()), PointerGetDatum(message),
-	TimestampTzGetDatum(feed->rebuild_at)};
+	TimestampTzGetDatum(feed->rebuild_at), TimestampTzGetDatum(feed->sent_at)};
 	bool		isnull[FEED_COLUMNS] = {[FEED_ERROR] = feed->error == NULL};
 
 	catalog_store(CATALOG_FEED, catalog_read_one(CATALOG_FEED, Int32GetDatum(site)), values, isnull);
@@ -133,10 +137,17 @@ log_scan_next(LogScan *scan)
 		if (!open_next_range(scan))
 			return false;
 	}
+	scan->xid = DatumGetUInt64(values[CHANGE_XID]);
 	scan->relid = DatumGetObjectId(values[CHANGE_RELATION]);
 	scan->kind = (ChangeKind) DatumGetChar(values[CHANGE_KIND]);
 	scan->logged_at = DatumGetTimestampTz(values[CHANGE_LOGGED]);
 	return true;
+}
+
+bool
+log_scan_is_own(const LogScan *scan)
+{
+	return TransactionIdIsCurrentTransactionId(scan->scan.row.xmin);
 }
 
 StringInfoData
@@ -182,12 +193,11 @@ log_exceeds(const Progress *since, uint64 limit, bool spares_largest)
 	log_scan_begin(&scan, since, snapshot);
 	while (total - largest <= limit && log_scan_next(&scan))
 	{
-		uint64		xid = DatumGetUInt64(scan.scan.row.values[CHANGE_XID]);
 		Size		size = ROW_OVERHEAD + toast_datum_size(scan.scan.row.values[CHANGE_DATA]);
 
 		total += size;
-		last_size = size + (xid == last_xid ? last_size : 0);
-		last_xid = xid;
+		last_size = size + (scan.xid == last_xid ? last_size : 0);
+		last_xid = scan.xid;
 		largest = spares_largest ? Max(largest, last_size) : 0;
 	}
 	log_scan_end(&scan);

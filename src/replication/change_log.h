@@ -20,10 +20,20 @@ typedef enum FeedState
 typedef struct Feed
 {
 	FeedState	state;
+	bool		is_interrupted; /* stale only as this server's timeline is new */
 	Progress   *sent;
+	TimestampTz sent_at;		/* when that was read, or the log last broke
+								 * off */
 	char	   *error;			/* that keeps it from being current, or NULL */
 	TimestampTz rebuild_at;		/* no rebuild is to begin earlier */
 } Feed;
+
+/* One that is interrupted needs it if this site turns out to have lost commits. */
+static inline bool
+feed_keeps_log(const Feed *feed)
+{
+	return feed->state != FEED_STALE || feed->is_interrupted;
+}
 
 /* These last until the transaction ends, and keep other writers of feeds out. */
 extern void lock_feeds(void);
@@ -43,6 +53,7 @@ typedef struct LogScan
 	bool		is_open;
 	CatalogScan scan;
 
+	uint64		xid;
 	Oid			relid;
 	ChangeKind	kind;
 	TimestampTz logged_at;
@@ -50,6 +61,9 @@ typedef struct LogScan
 
 extern void log_scan_begin(LogScan *scan, const Progress *since, Snapshot snapshot);
 extern bool log_scan_next(LogScan *scan);
+
+/* Has this transaction logged the current row? */
+extern bool log_scan_is_own(const LogScan *scan);
 
 /* The data of the current row, in a copy. */
 extern StringInfoData log_scan_data(const LogScan *scan);

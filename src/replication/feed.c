@@ -3,7 +3,8 @@
  *		Sending the log of changes to the copies that follow this site's.
  *
  * A worker goes in rounds, for as long as transactions keep logging changes.  In each
- * it takes one snapshot, and sends each site what has committed since its last.
+ * it takes one snapshot, and sends each site what has committed since its last.  A
+ * round awaits no answer; a site that is still at its last batch is left out of it.
  */
 #include "postgres.h"
 
@@ -101,6 +102,8 @@ give_up_on(Lane *lane, char *error)
 	lock_feeds();
 	lane->feed = feed_read(lane->site);
 	lane->feed.state = FEED_STALE;
+	lane->feed.is_interrupted = false;
+	lane->feed.sent_at = GetCurrentTimestamp();
 	lane->feed.error = error ? error : lane->feed.error;
 	feed_store(lane->site, &lane->feed);
 	lane->refusals = 0;
@@ -120,12 +123,78 @@ limit_backlog(Lane *lane, const Progress *since)
 		give_up_on(lane, NULL);
 }
 
-/* The log grows meanwhile, and cannot be trimmed. */
 static void
-wait_for_lane(Lane *lane, const Round *round, bool to_end)
+advance_lanes(void)
 {
-	while (!lane_wait(lane, to_end))
-		limit_backlog(lane, round->end.progress);
+	foreach_site(site, lane_sites)
+		lane_advance(lanes[site]);
+}
+
+static bool
+any_lane(bool (*test) (const Lane *))
+{
+	foreach_site(site, lane_sites)
+	{
+		if (test(lanes[site]))
+			return true;
+	}
+	return false;
+}
+
+/* It has been at a batch for long, which is all packed. */
+static bool
+is_slow(const Lane *lane)
+{
+	return lane->end != NULL && TimestampDifferenceExceeds(lane->began_at, GetCurrentTimestamp(), TIDY_INTERVAL);
+}
+
+static bool
+is_spooling(const Lane *lane)
+{
+	return lane->nspooled > 0;
+}
+
+/* A spool is worth its disk only if that lets another site go on. */
+static bool
+must_wait_for(SiteSet convoy)
+{
+	SiteSet		spooling = 0;
+	SiteSet		working = 0;
+
+	foreach_site(site, lane_sites)
+	{
+		const Lane *lane = lanes[site];
+
+		if (SITE_IN(site, convoy) && lane->spooled_bytes > (uint64) ddb_max_backlog * 1024)
+			return true;
+		spooling |= SITE_IN(site, convoy) && is_spooling(lane) ? SITE_BIT(site) : 0;
+		working |= lane->is_greeted ? SITE_BIT(site) : 0;
+	}
+	return spooling != 0 && spooling == working;
+}
+
+/* Between two parts.  The log grows meanwhile, and cannot be trimmed. */
+static void
+pace_convoy(SiteSet convoy, const Round *round)
+{
+	static TimestampTz looked_at = 0;
+
+	for (bool waits = any_lane(is_spooling); waits; waits = must_wait_for(convoy))
+	{
+		TimestampTz now = GetCurrentTimestamp();
+
+		wait_for_replies_until(TimestampTzPlusMilliseconds(now, must_wait_for(convoy) ? ROUND_INTERVAL : 1));
+		CHECK_FOR_INTERRUPTS();
+		advance_lanes();
+		if (!TimestampDifferenceExceeds(looked_at, now, TIDY_INTERVAL))
+			continue;
+		looked_at = now;
+		foreach_site(site, convoy)
+		{
+			if (is_spooling(lanes[site]))
+				limit_backlog(lanes[site], round->end.progress);
+		}
+	}
 }
 
 static bool
@@ -203,6 +272,8 @@ begin_round(Round *round, SiteSet sites)
 	} while (locked < list_length(round->relids));
 	round->end.progress = progress_of(round->snapshot);
 	round->end.latest = clock_read();
+	round->end.currency.since = federation_require()->residence.era;
+	round->end.currency.as_of = GetCurrentTimestamp();
 
 	if (list_length(round->relids) == 1)
 	{
@@ -237,8 +308,7 @@ send_parts(Convoy *convoy, const Round *round, bool are_last)
 		if (!are_last && convoy->parts[site]->bytes.len == 0)
 			continue;
 		end.heard = lanes[site]->heard;
-		wait_for_lane(lanes[site], round, false);
-		lane_send(lanes[site], &convoy->parts[site]->bytes, round->read_at, are_last ? &end : NULL);
+		lane_send(lanes[site], &convoy->parts[site]->bytes, are_last ? &end : NULL);
 		part_reset(convoy->parts[site]);
 	}
 	foreach(cell, convoy->packers)
@@ -290,6 +360,7 @@ pack_log(Convoy *convoy, const Round *round, int depth)
 		if (is_full)
 		{
 			send_parts(convoy, round, false);
+			pace_convoy(convoy->sites, round);
 			unsent = 0;
 		}
 	}
@@ -303,7 +374,10 @@ send_batch(const Round *round, SiteSet sites)
 	ListCell   *cell;
 
 	foreach_site(site, sites)
+	{
 		part_init(convoy.parts[site] = palloc(sizeof(BatchPart)));
+		lane_begin_batch(lanes[site], round->read_at);
+	}
 	for (int depth = 0; depth <= round->depth; depth++)
 		pack_log(&convoy, round, depth);
 	send_parts(&convoy, round, true);
@@ -313,18 +387,26 @@ send_batch(const Round *round, SiteSet sites)
 
 /* Only a rebuild writes a feed besides, and it leaves current ones alone. */
 static void
-finish_batch(Lane *lane, const Round *round)
+finish_batch(Lane *lane)
 {
-	wait_for_lane(lane, round, true);
-	if (lane_finish(lane))
-	{
-		fault_point("batch_confirmed");
-		lane->feed.sent = round->end.progress;
-		lane->is_owed = false;
+	fault_point("batch_confirmed");
+	lane->feed.sent = progress_from_datum(PointerGetDatum(lane->end->progress));
+	lane->feed.sent_at = lane->end->currency.as_of;
+	if (lane->feed.state == FEED_CURRENT)
 		feed_store(lane->site, &lane->feed);
+	lane_finish(lane);
+}
+
+static void
+finish_batches(void)
+{
+	foreach_site(site, lane_sites)
+	{
+		if (lane_has_delivered(lanes[site]))
+			finish_batch(lanes[site]);
+		else if (lanes[site]->refusals >= MAX_REFUSALS)
+			give_up_on(lanes[site], lanes[site]->refusal);
 	}
-	else if (lane->refusals >= MAX_REFUSALS)
-		give_up_on(lane, lane->refusal);
 }
 
 static void
@@ -337,8 +419,6 @@ run_round(SiteSet sites)
 		flush_commits();
 		for (SiteSet left = sites; left != 0; left &= ~first_convoy(left))
 			send_batch(&round, first_convoy(left));
-		foreach_site(site, sites)
-			finish_batch(lanes[site], &round);
 	}
 	UnregisterSnapshot(round.snapshot);
 }
@@ -350,6 +430,7 @@ begin_rebuild(Lane *lane)
 	lock_feeds();
 	lane->feed.state = FEED_REBUILDING;
 	lane->feed.sent = progress_of(GetLatestSnapshot());
+	lane->feed.sent_at = GetCurrentTimestamp();
 	feed_store(lane->site, &lane->feed);
 }
 
@@ -377,9 +458,11 @@ tidy_log(void)
 	{
 		Lane	   *lane = lanes[site];
 
-		if (lane->feed.state == FEED_CURRENT ? lane->failures > 0 : lane->feed.state == FEED_REBUILDING)
+		if (is_slow(lane))
+			limit_backlog(lane, lane->end->progress);
+		else if (lane->feed.state == FEED_CURRENT ? lane->failures > 0 : feed_keeps_log(&lane->feed))
 			limit_backlog(lane, lane->feed.sent);
-		if (lane->feed.state != FEED_STALE)
+		if (feed_keeps_log(&lane->feed))
 			progresses = lappend(progresses, lane->feed.sent);
 	}
 	foreach_site(site, other_sites() & ~lane_sites)
@@ -387,21 +470,29 @@ tidy_log(void)
 	floor = log_trim(lane_sites, progresses, floor);
 }
 
-/* Returns whether any site still lacks something. */
-static bool
+/* A site that stays away would leave them to grow without end. */
+static void
+tidy_halves(void)
+{
+	Snapshot	snapshot;
+
+	CommandCounterIncrement();
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	halves_condense(snapshot, clock_read());
+	UnregisterSnapshot(snapshot);
+}
+
+static void
 feed_once(bool has_news)
 {
 	SiteSet		ready = 0;
-	bool		is_behind;
 
-	update_lanes();
-	is_behind = pursue_halves();
 	foreach_site(site, lane_sites)
 	{
 		Lane	   *lane = lanes[site];
 
 		lane->is_owed |= has_news || lane->is_awaited || lane->feed.state != FEED_CURRENT;
-		if (!lane->is_owed || !lane_is_ready(lane))
+		if (!lane->is_owed || lane_has_batch(lane) || !lane_is_ready(lane))
 			continue;
 		if (lane->feed.state == FEED_STALE && lane->feed.rebuild_at <= GetCurrentTimestamp())
 			begin_rebuild(lane);
@@ -413,28 +504,30 @@ feed_once(bool has_news)
 	}
 	if (ready != 0)
 		run_round(ready);
-	foreach_site(site, lane_sites)
-		is_behind |= lanes[site]->is_owed;
-	return is_behind;
 }
 
 static bool
-is_connecting(void)
+is_connecting(const Lane *lane)
 {
-	foreach_site(site, lane_sites)
-	{
-		if (lanes[site]->connection != NULL && !lanes[site]->is_greeted && lanes[site]->failures == 0)
-			return true;
-	}
-	return false;
+	return lane->connection != NULL && !lane->is_greeted && lane->failures == 0;
 }
 
+static bool
+is_owed(const Lane *lane)
+{
+	return lane->is_owed;
+}
+
+/* Or until a batch has committed. */
 static void
 wait_until(TimestampTz moment)
 {
-	while (wait_for_activity(moment))
+	do
+	{
+		wait_for_replies_until(moment);
 		CHECK_FOR_INTERRUPTS();
-	CHECK_FOR_INTERRUPTS();
+		advance_lanes();
+	} while (!any_lane(lane_has_delivered) && GetCurrentTimestamp() < moment);
 	if (ConfigReloadPending)
 	{
 		ConfigReloadPending = false;
@@ -448,7 +541,8 @@ run_feeds(void)
 {
 	TimestampTz busy_at = GetCurrentTimestamp();
 	TimestampTz tidied_at = busy_at;
-	bool		is_behind = true;
+	TimestampTz next_round = busy_at;
+	bool		awaits_halves = true;
 	bool		is_last = false;
 
 	if (federation_get() == NULL)
@@ -463,21 +557,31 @@ run_feeds(void)
 	while (!is_last && !site_is_fenced())
 	{
 		TimestampTz now = GetCurrentTimestamp();
-		bool		has_news = worker_has_news();
+		bool		is_leaving = TimestampDifferenceExceeds(busy_at, now, LINGER_TIME) || worker_must_give_way();
 
 		MemoryContextSwitchTo(TopTransactionContext);
-		is_behind = feed_once(has_news);
-		busy_at = has_news || is_connecting() ? now : busy_at;
-		is_last = TimestampDifferenceExceeds(busy_at, now, LINGER_TIME) || worker_must_give_way();
+		update_lanes();
+		finish_batches();
+		if (now >= next_round && (!is_leaving || any_lane(is_slow)))
+		{
+			bool		has_news = worker_has_news();
+
+			awaits_halves = pursue_halves();
+			feed_once(has_news);
+			busy_at = has_news || any_lane(is_connecting) ? now : busy_at;
+		}
+		next_round = now >= next_round ? TimestampTzPlusMilliseconds(now, ROUND_INTERVAL) : next_round;
+		is_last = is_leaving && !any_lane(lane_has_batch);
 		if (is_last || TimestampDifferenceExceeds(tidied_at, now, TIDY_INTERVAL))
 		{
 			tidy_log();
+			tidy_halves();
 			tidied_at = now;
 		}
 		worker_commit();
-		wait_until(TimestampTzPlusMilliseconds(now, is_last ? 0 : ROUND_INTERVAL));
+		wait_until(is_last ? now : next_round);
 	}
-	return !is_behind;
+	return !awaits_halves && !any_lane(is_owed);
 }
 
 void

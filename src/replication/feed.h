@@ -8,6 +8,7 @@
 #include "replication/batch.h"
 #include "replication/change_log.h"
 #include "transaction/clock.h"
+#include "utils/tuplestore.h"
 
 /* What a call of ddb.receive carries. */
 typedef enum FeedStep
@@ -18,7 +19,7 @@ typedef enum FeedStep
 	FEED_STEPS
 } FeedStep;
 
-/* What a site shows once it has taken a batch; catalog/halves.h has the use of all but the first. */
+/* What a site shows once it has taken a batch; catalog/halves.h has the use of the stamps. */
 typedef struct BatchEnd
 {
 	Progress   *progress;
@@ -27,6 +28,7 @@ typedef struct BatchEnd
 	Stamp		through;		/* it has all commits up to this one */
 	Stamp		latest;			/* and none after this */
 	SiteSet		other_writers;	/* of its transactions */
+	Currency	currency;
 } BatchEnd;
 
 extern void put_batch_end(StringInfo out, const BatchEnd *end);
@@ -50,13 +52,20 @@ typedef struct Lane
 	int			failures;		/* in a row */
 	int			refusals;		/* of those, the errors that may never pass */
 	char	   *refusal;		/* the message of the last */
-	int64		waited;			/* in microseconds; see lane_wait */
 	bool		is_away;		/* its last failure was no answer of its own */
 	bool		is_greeted;
 	bool		told_stale;
 	bool		is_in_batch;
 	bool		is_owed;		/* word of transactions that have ended since */
 	bool		is_awaited;		/* it is asked to send this site a batch */
+
+	/* The batch that is under way, in "context" too. */
+	Stamp		read_at;		/* 0 if there is none */
+	TimestampTz began_at;
+	BatchEnd   *end;			/* NULL until it has all been packed */
+	Tuplestorestate *spool;		/* the parts that it has had no room for */
+	int			nspooled;
+	uint64		spooled_bytes;
 } Lane;
 
 /* Locks, conflicts, shutdowns and the like pass by themselves. */
@@ -68,19 +77,26 @@ extern void lane_end(Lane *lane);
 /* Take the next step toward a connection, without waiting.  True once it can be sent a batch. */
 extern bool lane_is_ready(Lane *lane);
 
-/*
- * Wait until it can be sent another part, or if "to_end" until it has taken all.  Returns
- * false early, each time that the waits for one batch come to another second.
- */
-extern bool lane_wait(Lane *lane, bool to_end);
+/* Of a lane that is ready. */
+extern void lane_begin_batch(Lane *lane, Stamp read_at);
 
-/* "end" is NULL for all but a batch's last part.  This does nothing if the batch has failed. */
-extern void lane_send(Lane *lane, const StringInfoData *part, Stamp read_at, const BatchEnd *end);
+/* It never waits.  "end" is NULL for all but the last part.  This does nothing if the batch has failed. */
+extern void lane_send(Lane *lane, const StringInfoData *part, const BatchEnd *end);
+
+/* Take in the replies that have come, and send the parts that those make room for. */
+extern void lane_advance(Lane *lane);
+
+static inline bool
+lane_has_batch(const Lane *lane)
+{
+	return lane->read_at != 0;
+}
+
+/* Has the batch committed there?  If so, lane_finish makes way for the next. */
+extern bool lane_has_delivered(const Lane *lane);
+extern void lane_finish(Lane *lane);
 
 /* Roll back the batch, if one has been begun. */
 extern void lane_hang_up(Lane *lane);
-
-/* After the last wait: has the batch committed there? */
-extern bool lane_finish(Lane *lane);
 
 #endif

@@ -2,18 +2,19 @@
  * lane.c
  *		The connection over which one site is fed.
  *
- * It raises no error, as the other sites must go on.  Any failure closes the
- * connection, which rolls back the batch.
+ * It neither waits nor raises the site's errors, as the other sites must go on.  Any
+ * failure closes the connection, which rolls back the batch.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "executor/tuptable.h"
 #include "libpq/pqformat.h"
-#include "miscadmin.h"
 #include "replication/feed.h"
 #include "transaction/clock.h"
 #include "transaction/request.h"
 #include "transaction/witness.h"
+#include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #define RECEIVE_SQL "SELECT ddb.receive($1)"
@@ -21,7 +22,8 @@
 /* Parts that may be on their way at once. */
 #define WINDOW 16
 
-#define WAIT_SLICE USECS_PER_SEC
+/* In kB; the rest of a spool is in a temporary file. */
+#define SPOOL_MEMORY 1024
 
 /* In ms; it doubles with each failure in a row. */
 #define FIRST_RETRY 20
@@ -38,16 +40,29 @@ lane_begin(int site)
 	return lane;
 }
 
+static void
+forget_batch(Lane *lane)
+{
+	if (lane->spool != NULL)
+		tuplestore_end(lane->spool);
+	MemoryContextReset(lane->context);
+	lane->commands = NIL;
+	lane->read_at = 0;
+	lane->end = NULL;
+	lane->spool = NULL;
+	lane->nspooled = 0;
+	lane->spooled_bytes = 0;
+}
+
 void
 lane_hang_up(Lane *lane)
 {
-	MemoryContextReset(lane->context);
-	lane->commands = NIL;
+	lane->is_owed |= lane_has_batch(lane);
+	forget_batch(lane);
 	if (lane->connection != NULL)
 		connection_close(lane->connection);
 	lane->connection = NULL;
 	lane->is_greeted = lane->is_in_batch = false;
-	lane->waited = 0;
 }
 
 void
@@ -71,7 +86,7 @@ fail(Lane *lane, bool is_away)
 
 /* Each has a context of its own, so that a long batch keeps none. */
 static void
-send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, const BatchEnd *end)
+send_step(Lane *lane, FeedStep step, const StringInfoData *part)
 {
 	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(lane->context, "ddb part",
 																	   ALLOCSET_SMALL_SIZES));
@@ -86,9 +101,9 @@ send_step(Lane *lane, FeedStep step, const StringInfoData *part, Stamp read_at, 
 	pq_sendbyte(&message, step);
 	pq_sendbyte(&message, lane->told_stale = lane->feed.state != FEED_CURRENT);
 	pq_sendbyte(&message, lane->is_awaited);
-	pq_sendint64(&message, read_at);
-	if (end != NULL)
-		put_batch_end(&message, end);
+	pq_sendint64(&message, step == FEED_GREETING ? clock_read() : lane->read_at);
+	if (step == FEED_LAST_PART)
+		put_batch_end(&message, lane->end);
 	if (part != NULL)
 		appendBinaryStringInfo(&message, part->data, part->len);
 
@@ -159,28 +174,10 @@ hear(Lane *lane)
 	return true;
 }
 
-bool
-lane_wait(Lane *lane, bool to_end)
+static bool
+has_reply(const Lane *lane)
 {
-	while (list_length(lane->commands) > (to_end ? 0 : WINDOW - 1))
-	{
-		TimestampTz began_at = GetCurrentTimestamp();
-
-		CHECK_FOR_INTERRUPTS();
-		if (((Command *) linitial(lane->commands))->connection == NULL)
-			(void) hear(lane);
-		else if (lane->waited < WAIT_SLICE)
-		{
-			wait_for_replies_until(began_at + WAIT_SLICE - lane->waited);
-			lane->waited += Max(GetCurrentTimestamp() - began_at, 1);
-		}
-		else
-		{
-			lane->waited = 0;
-			return false;
-		}
-	}
-	return true;
+	return lane->commands != NIL && ((Command *) linitial(lane->commands))->connection == NULL;
 }
 
 static bool
@@ -208,8 +205,8 @@ lane_is_ready(Lane *lane)
 	}
 
 	if (!lane->is_greeted && lane->commands == NIL && !connection_is_opening(lane->connection))
-		send_step(lane, FEED_GREETING, NULL, clock_read(), NULL);
-	if (lane->commands != NIL && ((Command *) linitial(lane->commands))->connection == NULL)
+		send_step(lane, FEED_GREETING, NULL);
+	if (has_reply(lane))
 		lane->is_greeted = hear(lane);
 	else if (lane->is_greeted ? connection_is_lost(lane->connection) :
 			 TimestampDifferenceExceeds(lane->opened_at, GetCurrentTimestamp(), ddb_connect_timeout))
@@ -218,19 +215,116 @@ lane_is_ready(Lane *lane)
 }
 
 void
-lane_send(Lane *lane, const StringInfoData *part, Stamp read_at, const BatchEnd *end)
+lane_begin_batch(Lane *lane, Stamp read_at)
 {
-	if (lane->connection != NULL)
-		send_step(lane, end ? FEED_LAST_PART : FEED_PART, part, read_at, end);
+	lane->read_at = read_at;
+	lane->began_at = GetCurrentTimestamp();
+	lane->is_owed = false;
+}
+
+static void
+send_part(Lane *lane, const StringInfoData *part)
+{
+	send_step(lane, lane->end != NULL && lane->nspooled == 0 ? FEED_LAST_PART : FEED_PART, part);
+}
+
+/* Its one column has a part. */
+static TupleTableSlot *
+spool_slot(void)
+{
+	static TupleTableSlot *slot = NULL;
+
+	if (slot == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+		TupleDesc	desc = CreateTemplateTupleDesc(1);
+
+		TupleDescInitBuiltinEntry(desc, 1, "part", TEXTOID, -1, 0);
+		slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+		MemoryContextSwitchTo(caller);
+	}
+	return slot;
+}
+
+static void
+spool_part(Lane *lane, const StringInfoData *part)
+{
+	MemoryContext caller = MemoryContextSwitchTo(lane->context);
+	Datum		bytes = PointerGetDatum(cstring_to_text_with_len(part->data, part->len));
+	bool		isnull = false;
+
+	if (lane->spool == NULL)
+		lane->spool = tuplestore_begin_heap(false, true, SPOOL_MEMORY);
+	tuplestore_putvalues(lane->spool, spool_slot()->tts_tupleDescriptor, &bytes, &isnull);
+	pfree(DatumGetPointer(bytes));
+	lane->nspooled++;
+	lane->spooled_bytes += part->len;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+send_spooled_part(Lane *lane)
+{
+	bool		isnull;
+	StringInfoData part;
+
+	(void) tuplestore_gettupleslot(lane->spool, true, false, spool_slot());
+	part = reading_bytea(slot_getattr(spool_slot(), 1, &isnull));
+	ExecClearTuple(spool_slot());
+	lane->nspooled--;
+	send_part(lane, &part);
+	pfree(part.data - VARHDRSZ);
+	if (lane->nspooled > 0)
+		return;
+	tuplestore_end(lane->spool);
+	lane->spool = NULL;
+	lane->spooled_bytes = 0;
+}
+
+static BatchEnd *
+keep_end(Lane *lane, const BatchEnd *end)
+{
+	MemoryContext caller = MemoryContextSwitchTo(lane->context);
+	BatchEnd   *kept = memcpy(palloc(sizeof(BatchEnd)), end, sizeof(BatchEnd));
+
+	kept->progress = progress_from_datum(PointerGetDatum(end->progress));
+	kept->heard = progress_from_datum(PointerGetDatum(end->heard));
+	MemoryContextSwitchTo(caller);
+	return kept;
+}
+
+void
+lane_send(Lane *lane, const StringInfoData *part, const BatchEnd *end)
+{
+	if (!lane_has_batch(lane))
+		return;
+	if (end != NULL)
+		lane->end = keep_end(lane, end);
+	if (lane->nspooled == 0 && list_length(lane->commands) < WINDOW)
+		send_part(lane, part);
+	else
+		spool_part(lane, part);
+}
+
+void
+lane_advance(Lane *lane)
+{
+	while (lane_has_batch(lane) && has_reply(lane))
+		(void) hear(lane);
+	while (lane->nspooled > 0 && list_length(lane->commands) < WINDOW)
+		send_spooled_part(lane);
 }
 
 bool
+lane_has_delivered(const Lane *lane)
+{
+	return lane->end != NULL && lane->nspooled == 0 && lane->commands == NIL;
+}
+
+void
 lane_finish(Lane *lane)
 {
-	if (lane->connection == NULL)
-		return false;
+	forget_batch(lane);
 	lane->failures = lane->refusals = 0;
-	lane->waited = 0;
 	witness_note_report(lane->site, lane->connection);
-	return true;
 }

@@ -92,7 +92,7 @@ merger_begin(GlobalTable *table, Relation rel, Applier *applier)
 	merger->table = table;
 	merger->rel = rel;
 	merger->applier = applier;
-	merger->store = version_store_begin(table);
+	merger->store = version_store_begin(table, NULL);
 	merger->search = key_search_begin(key, key->operand_types, SnapshotSelf);
 	merger->rewritten = capture_begin(table, CHANGED_KEYS);
 	merger->locked = table_slot_create(rel, NULL);
@@ -118,6 +118,7 @@ merger_end(Merger *merger)
 	capture_flush(merger->rewritten);
 	ExecDropSingleTupleTableSlot(merger->locked);
 	key_search_end(merger->search);
+	version_store_end(merger->store);
 	part_checks_end(merger->part);
 }
 
@@ -146,7 +147,7 @@ claim_row(Merger *merger)
 									   merger->locked, GetCurrentCommandId(true), LockTupleNoKeyExclusive,
 									   LockWaitBlock, 0, &failure) != TM_Ok)
 			continue;
-		versions_claim(merger->store);
+		versions_claim(merger->store, exists);
 		if (exists || !find_own_row(merger))
 			return exists;
 		versions_release(merger->store);
@@ -538,9 +539,8 @@ merge_item(Merger *merger, StringInfo in)
 	meeting.versions = meeting.mine.row ? get_versions(merger->store, NULL) : meeting.theirs.versions;
 	meeting.is_changed = meeting.mine.row == NULL;
 
-	for (int site = 0; site < MAX_SITES; site++)
-		meeting.versions->seen[site] = Max(meeting.mine.versions->seen[site],
-										   meeting.theirs.versions->seen[site]);
+	foreach_site(site, meeting.mine.versions->writers | meeting.theirs.versions->writers)
+		versions_see(meeting.versions, site, Max(meeting.mine.versions->seen[site], meeting.theirs.versions->seen[site]));
 	for (int column = 0; meeting.mine.row != NULL && column <= merger->table->desc->natts; column++)
 	{
 		if (column == EXISTENCE && merger->part != NULL)

@@ -136,7 +136,7 @@ packer_begin(Oid relid, Snapshot snapshot)
 	packer->row_codec = codec_create(table->desc, false);
 	packer->search = key_search_begin(key, key->operand_types, snapshot);
 	home_finder_init(&packer->finder, table, snapshot);
-	packer->versions = followers_of(table, REPLICATE_MERGE) ? version_store_begin(table) : NULL;
+	packer->versions = followers_of(table, REPLICATE_MERGE) ? version_store_begin(table, snapshot) : NULL;
 	packer->followers = followers_of(table, REPLICATE_ASYNC);
 	packer->calls_functions = table->nhomes > 1;
 	for (int i = 0; i < key->ncolumns; i++)
@@ -163,6 +163,7 @@ packer_end(Packer *packer)
 {
 	home_finder_end(&packer->finder);
 	key_search_end(packer->search);
+	version_store_end(packer->versions);
 }
 
 static void
@@ -210,7 +211,7 @@ is_merged(Packer *packer, const Datum *values, const bool *isnull)
 		return false;
 	memcpy(key->values, values, key->key->ncolumns * sizeof(Datum));
 	memcpy(key->isnull, isnull, key->key->ncolumns * sizeof(bool));
-	return versions_find(packer->versions, packer->snapshot);
+	return versions_find(packer->versions);
 }
 
 static void

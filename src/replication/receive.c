@@ -316,6 +316,8 @@ put_batch_end(StringInfo out, const BatchEnd *end)
 	pq_sendint64(out, end->through);
 	pq_sendint64(out, end->latest);
 	pq_sendint64(out, end->other_writers);
+	pq_sendint64(out, end->currency.since);
+	pq_sendint64(out, end->currency.as_of);
 }
 
 static void
@@ -326,13 +328,15 @@ get_batch_end(StringInfo in, BatchEnd *end)
 	end->through = get_stamp(in);
 	end->latest = get_stamp(in);
 	end->other_writers = pq_getmsgint64(in);
+	end->currency.since = (TimestampTz) get_stamp(in);
+	end->currency.as_of = (TimestampTz) get_stamp(in);
 }
 
 /* A rebuild brings halves that no log tells of.  This site's own half is behind only until it commits. */
 static void
 end_batch(int source, const BatchEnd *end)
 {
-	SiteSet		awaited = intake_store(source, end->progress) ? ANY_SITE : end->other_writers;
+	SiteSet		awaited = intake_store(source, end->progress, end->currency) ? ANY_SITE : end->other_writers;
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 
 	clock_observe(end->latest);
@@ -381,7 +385,7 @@ ddb_receive(PG_FUNCTION_ARGS)
 
 	InvalidateCatalogSnapshot();
 	if (is_stale)
-		(void) intake_store(source, NULL);
+		intake_mark_stale(source);
 	else if (step == FEED_LAST_PART)
 		end_batch(source, &end);
 	if (is_awaited)

@@ -415,14 +415,21 @@ fence_check_table(Oid relid)
 						 psprintf("use global table \"%s\"", get_rel_name(relid)));
 }
 
+static void
+move_in(const Residence *here)
+{
+	Verdict		verdict = {MyDatabaseId, here->tenure, FENCE_NONE, true, true};
+
+	residence_store(here);
+	(void) share_verdict(verdict);
+}
+
 void
 fence_take_residence(int64 last_tenure)
 {
 	Residence	here = residence_here(last_tenure);
-	Verdict		verdict = {MyDatabaseId, here.tenure, FENCE_NONE, true, true};
 
-	residence_store(&here);
-	(void) share_verdict(verdict);
+	move_in(&here);
 }
 
 /* False if the verdict is outdated, as ddb.rejoin has been called meanwhile. */
@@ -484,15 +491,21 @@ fence_keep(void)
 	make_fence_last(&verdict);
 }
 
-/* Such as a standby that was promoted.  The others will try its host first. */
+/*
+ * Such as a standby that was promoted.  The others will try its host first.  Its era
+ * goes on, as a site that is silent now may yet know that it has lost commits.
+ */
 static void
 settle_in(const Verdict *verdict)
 {
+	Residence	here = residence_here(verdict->tenure);
+
 	if (!lock_residence(verdict))
 		return;
 	if (verdict->own_host > 0)
 		site_prefer_host(local_site(), verdict->own_host);
-	fence_take_residence(federation_require()->residence.tenure);
+	here.era = federation_require()->residence.era;
+	move_in(&here);
 	fence_resume_at_commit();
 	worker_commit();
 }

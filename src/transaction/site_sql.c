@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
+#include "catalog/replication.h"
 #include "catalog/session.h"
 #include "executor/spi.h"
 #include "libpq/pqformat.h"
@@ -132,10 +133,10 @@ put_rows(StringInfo reply, SPITupleTable *table)
  * names, as a table's owner need have no rights on its schema.
  */
 static int
-execute_query(const char *sql)
+execute_query(const char *sql, bool may_lag)
 {
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
-	SPIPlanPtr	plan = SPI_prepare(sql, 0, NULL);
+	SPIPlanPtr	plan = SPI_prepare_cursor(sql, 0, NULL, may_lag ? CURSOR_OPT_MAY_LAG : 0);
 
 	role_restore(role);
 	require_well_formed(SPI_plan_get_plan_sources(plan) != NIL, "query");
@@ -146,7 +147,7 @@ execute_query(const char *sql)
 }
 
 static void
-execute(const char *sql, bool only_reads, StringInfo reply)
+execute(const char *sql, int flags, StringInfo reply)
 {
 	const char *outer_sql = running_sql;
 
@@ -154,7 +155,7 @@ execute(const char *sql, bool only_reads, StringInfo reply)
 	running_sql = sql;
 	PG_TRY();
 	{
-		if ((only_reads ? execute_query(sql) : SPI_execute(sql, false, 0)) < 0)
+		if ((flags & SQL_WRITES ? SPI_execute(sql, false, 0) : execute_query(sql, flags & SQL_MAY_LAG)) < 0)
 			elog(ERROR, "could not run SQL for a site");
 	}
 	PG_FINALLY();
@@ -191,7 +192,7 @@ handle_sql(Call *call)
 	GetUserIdAndSecContext(&saved.role, &saved.security_context);
 	if (flags & SQL_AS_OWNER)
 		SetUserIdAndSecContext(saved.role, saved.security_context | SECURITY_NOFORCE_RLS);
-	execute(sql, (flags & SQL_WRITES) == 0, call->reply);
+	execute(sql, flags, call->reply);
 	role_restore(saved);
 	AtEOXact_GUC(true, nest_level);
 }

@@ -34,7 +34,7 @@
 /* In one run of its server, a site's WAL has reached at least so far. */
 typedef struct Sighting
 {
-	int64		tenure;			/* a later one has answered for all losses */
+	int64		era;			/* a later one has answered for all losses */
 	uint64		run;
 	XLogRecPtr	reached;
 } Sighting;
@@ -162,8 +162,8 @@ note_sighting(int site, Sighting sighting)
 		note = &witness->notes[witness->count++ % MAX_NOTES];
 		*note = blank;
 	}
-	if (sighting.tenure > note->sighting.tenure ||
-		(sighting.tenure == note->sighting.tenure && sighting.reached > note->sighting.reached))
+	if (sighting.era > note->sighting.era ||
+		(sighting.era == note->sighting.era && sighting.reached > note->sighting.reached))
 	{
 		note->sighting = sighting;
 		witness->is_dirty = true;
@@ -212,7 +212,7 @@ durable_end(void)
 static Sighting
 own_sighting(bool is_durable)
 {
-	Sighting	own = {federation_require()->residence.tenure, ((Witness *) area.memory)->run,
+	Sighting	own = {federation_require()->residence.era, ((Witness *) area.memory)->run,
 	is_durable ? durable_end() : GetXLogInsertRecPtr() + 1};
 
 	return own;
@@ -222,7 +222,7 @@ own_sighting(bool is_durable)
 static bool
 contradicts_us(Sighting seen)
 {
-	if (seen.tenure != federation_require()->residence.tenure)
+	if (seen.era != federation_require()->residence.era)
 		return false;
 	return seen.reached > (seen.run == ((Witness *) area.memory)->run ? GetXLogInsertRecPtr() : start_of_run());
 }
@@ -231,22 +231,22 @@ contradicts_us(Sighting seen)
 static uint64
 check_word(Sighting sighting)
 {
-	return (uint64) sighting.tenure + 3 * sighting.run + 5 * sighting.reached;
+	return (uint64) sighting.era + 3 * sighting.run + 5 * sighting.reached;
 }
 
 static void
 put_sighting(StringInfo out, Sighting sighting)
 {
-	uint64		words[] = {pg_hton64(sighting.tenure), pg_hton64(sighting.run), pg_hton64(sighting.reached),
+	uint64		words[] = {pg_hton64(sighting.era), pg_hton64(sighting.run), pg_hton64(sighting.reached),
 	pg_hton64(check_word(sighting))};
 
 	pq_sendbytes(out, (char *) words, sizeof(words));
 }
 
 static Sighting
-make_sighting(uint64 tenure, uint64 run, XLogRecPtr reached, uint64 check)
+make_sighting(uint64 era, uint64 run, XLogRecPtr reached, uint64 check)
 {
-	Sighting	sighting = {(int64) tenure, run, reached};
+	Sighting	sighting = {(int64) era, run, reached};
 
 	require_well_formed(check == check_word(sighting), "position");
 	return sighting;
@@ -264,7 +264,7 @@ get_sighting(StringInfo in)
 static char *
 sighting_text(Sighting sighting)
 {
-	return psprintf(SIGHTING_FORMAT, (uint64_t) sighting.tenure, (uint64_t) sighting.run,
+	return psprintf(SIGHTING_FORMAT, (uint64_t) sighting.era, (uint64_t) sighting.run,
 					(uint64_t) sighting.reached, (uint64_t) check_word(sighting));
 }
 
@@ -292,7 +292,7 @@ check_sender(int sender, Sighting now, XLogRecPtr start)
 {
 	Sighting	seen = last_seen(federation_require()->tokens[sender]);
 
-	if (seen.tenure == now.tenure && seen.run != now.run && seen.reached > start)
+	if (seen.era == now.era && seen.run != now.run && seen.reached > start)
 		ereport(ERROR,
 				errcode(ERRCODE_SQLSERVER_REJECTED_ESTABLISHMENT_OF_SQLCONNECTION),
 				errmsg("the calling site has lost commits that this one has"),

@@ -124,6 +124,7 @@ INSERT INTO genre VALUES ('verse');
 DELETE FROM genre WHERE name = 'farce';
 INSERT INTO author (city, name) VALUES ('London', 'late'), ('London', 'later');
 UPDATE review SET stars = 5 WHERE id = 1;
+INSERT INTO review VALUES (4, 4);
 UPDATE author SET city = 'London' WHERE id = 19;
 UPDATE author SET name = 'old' WHERE id = 17;
 UPDATE author SET name = '17' WHERE id = 18;
@@ -168,9 +169,6 @@ SQL
 $manchester->sql('SELECT ddb.wait_for_replicas()');
 my $later = library_contents($london);
 
-# Its primary copy goes back to the dump, and the replica follows.
-$manchester->sql('INSERT INTO review VALUES (4, 4)');
-$manchester->sql('SELECT ddb.wait_for_replicas()');
 $manchester->sql('CREATE DATABASE second');
 run_client('pg_restore', $manchester, 'second', "$directory/manchester");
 $manchester->restart;

@@ -189,6 +189,7 @@ fails_with(
 	qr/lost commits/,
 	'a primary that is behind its replicas is fenced');
 $london->sql('SELECT ddb.rejoin()');
+is($london->sql('TABLE news'), 1, 'and takes their rows when it rejoins');
 
 go_back_over($london, sub { $london->sql('DELETE FROM book WHERE id = 3') });
 $_->stop foreach $restored, $standby;

@@ -226,6 +226,13 @@ SQL
 	is( $readers{edinburgh}
 		  ->sql("BEGIN; DECLARE c CURSOR FOR $query; FETCH c; COMMIT"),
 		$before, 'and so does a cursor that finds its key there');
+	is($readers{edinburgh}->sql("$query AND site = (SELECT 0)"),
+		$before, 'and a read whose fragment a subquery names');
+	is( $readers{edinburgh}->sql(
+			"SET default_transaction_isolation = 'repeatable read'; $query AND site = 0; RESET ALL"
+		),
+		$before,
+		'and one that is all of its transaction');
 	$hold->sql('COMMIT');
 	all_agree(qw(shop till));
 	ok($london->wait_until('SELECT count(*) = 0 FROM ddb.half_catalog'),
@@ -257,6 +264,20 @@ subtest 'async writes at one primary leave nothing to await' => sub {
 	is($_->sql('SELECT count(*) FROM ddb.half_catalog'), 0, 'at ' . $_->name)
 	  foreach @sites;
 	$hold->sql('COMMIT');
+};
+
+subtest 'a site that sends nothing leaves few notes' => sub {
+	my $hold = hold_sending($manchester);
+
+	on_both($london,
+		'UPDATE shop SET takings = takings + 1 WHERE id IN (3, 5, 6, 10);' x
+		  110);
+	ok( $london->wait_until(
+			'SELECT count(*) BETWEEN 1 AND 100 FROM ddb.half_catalog'),
+		'one stands for many');
+	same_answer($london->session, 'TABLE shop');
+	$hold->sql('COMMIT');
+	all_agree('shop');
 };
 
 subtest 'schema changes meet replicas that lag' => sub {
@@ -327,11 +348,28 @@ SQL
 	$edinburgh->wait_until(
 		q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'}
 	);
+	on_both($london, q{UPDATE rate SET note = 'on' WHERE name = 'a'});
+	ok( $manchester->wait_until(
+			q{SELECT note = 'on' FROM rate WHERE name = 'a'}),
+		'a slow replica holds up no other');
 	on_both($london, "$rows($_, $_ + 9999) n") foreach 1000, 11_000;
 	ok(wait_for_stale_rate(), 'the log is not kept for a slow replica');
 	$obstacle->sql('SELECT pg_advisory_unlock(1)');
 	on_both($london, 'DELETE FROM rate WHERE rate > 100');
 	all_agree('rate');
+
+	$london->sql('ALTER SYSTEM RESET ddb.max_backlog; SELECT pg_reload_conf()');
+	$obstacle->sql('SELECT pg_advisory_lock(1)');
+	on_both($london,
+		q{INSERT INTO rate SELECT 'r' || n, n, repeat('x', 300000) FROM generate_series(77777, 77806) n}
+	);
+	ok( $manchester->wait_until(
+			'SELECT count(*) = 30 FROM rate WHERE rate > 100'),
+		'nor does it within a large batch');
+	$obstacle->sql('SELECT pg_advisory_unlock(1)');
+	$london->sql('SELECT ddb.wait_for_replicas()');
+	same_answer($edinburgh, 'SELECT count(*), sum(length(note)) FROM rate');
+	on_both($london, 'DELETE FROM rate WHERE rate > 100');
 
 	$obstacle->sql('SELECT pg_advisory_lock(2)');
 	on_both($london, q{INSERT INTO rate VALUES ('bad', 77777)});
@@ -492,11 +530,15 @@ subtest 'a damaged copy is found and mended' => sub {
 subtest 'the replicas of a primary that is lost take over' => sub {
 	$london->sql(q{SELECT ddb.replicate('quote')});
 
-	my $hold = hold_feeds($edinburgh);
+	# The first replica is not the one that has got furthest.
+	my $hold = hold_feeds($london);
 
 	on_both($manchester, q{UPDATE rate SET note = 'late'});
-	$london->wait_until(q{SELECT bool_and(note = 'late') FROM rate});
+	$edinburgh->wait_until(q{SELECT bool_and(note = 'late') FROM rate});
 	$manchester->crash;
+	$london->wait_until(
+		q{SELECT count(*) = 0 FROM pg_stat_activity WHERE query ~ '^SELECT ddb.receive'}
+	);
 	$hold->sql('COMMIT');
 	$london->sql(q{SELECT ddb.remove_site('manchester', force => true)});
 	@sites = ($london, $edinburgh);

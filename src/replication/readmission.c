@@ -1,5 +1,5 @@
 /*
- * rejoin.c
+ * readmission.c
  *		Making a voter a member again, and the other background work of majorities.
  */
 #include "postgres.h"
@@ -351,7 +351,7 @@ tend_majorities(void)
 }
 
 void
-rejoin_init(void)
+readmission_init(void)
 {
 	serve_register(REQUEST_LOCK_OUT_PINS, handle_lock_out_pins);
 	launcher_define(JOB_QUORUM, tend_majorities);

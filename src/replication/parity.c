@@ -1,0 +1,54 @@
+/*
+ * parity.c
+ *		When a copy was last made equal to others, other than by a batch.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/session.h"
+#include "catalog/store.h"
+#include "replication/parity.h"
+#include "transaction/site_sql.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+typedef enum ParityColumn
+{
+	PARITY_RELATION,
+	PARITY_TOKEN,				/* of the site, whose number may be used again */
+	PARITY_KIND,
+	PARITY_STAMP
+} ParityColumn;
+
+void
+parity_store(Oid relid, ParityKind kind, SiteSet sites, Stamp stamp)
+{
+	CommandCounterIncrement();
+	foreach_site(site, sites & federation_require()->sites)
+	{
+		Datum		values[] = {ObjectIdGetDatum(relid), UInt64GetDatum(federation_require()->tokens[site]),
+		CharGetDatum(kind), UInt64GetDatum(stamp)};
+		CatalogScan scan;
+
+		catalog_scan_begin(&scan, CATALOG_PARITY, SnapshotSelf, BTEqualStrategyNumber, values[PARITY_RELATION]);
+		while (catalog_scan_next(&scan))
+		{
+			if (scan.row.values[PARITY_TOKEN] == values[PARITY_TOKEN] &&
+				DatumGetChar(scan.row.values[PARITY_KIND]) == (char) kind)
+				catalog_scan_delete(&scan);
+		}
+		catalog_scan_end(&scan);
+		catalog_insert(CATALOG_PARITY, values, NULL);
+	}
+}
+
+Stamp
+parity_known_to(int asked, Oid relid, ParityKind kind, int site)
+{
+	char	   *sql = psprintf("SELECT coalesce(max(stamp), 0) FROM ddb.parity_catalog"
+							   " WHERE relation = %s::regclass AND token = '" INT64_FORMAT "' AND kind = '%c'",
+							   quote_literal_cstr(qualified_relation_name(relid)),
+							   (int64) federation_require()->tokens[site], kind);
+
+	return pg_strtoint64(only_value(site_sql(asked, AS_SUPERUSER, SQL_READS, sql), false));
+}

@@ -1,0 +1,28 @@
+/*
+ * parity.h
+ *		When a copy was last made equal to others, other than by a batch.
+ *
+ * The sites that take part all note one stamp.  So a site that comes out of a backup
+ * can tell whether that has happened since: another site then has a later one.
+ */
+#ifndef DDB_PARITY_H
+#define DDB_PARITY_H
+
+#include "catalog/federation.h"
+#include "transaction/clock.h"
+
+/* The catalog stores these letters. */
+typedef enum ParityKind
+{
+	PARITY_SETTLED = 's',		/* and the table's log and versions were
+								 * dropped */
+	PARITY_REFRESHED = 'r'		/* as a snapshot replica */
+} ParityKind;
+
+/* At this site, of the copies at "sites". */
+extern void parity_store(Oid relid, ParityKind kind, SiteSet sites, Stamp stamp);
+
+/* What the "asked" site has noted of the copy at "site"; or 0. */
+extern Stamp parity_known_to(int asked, Oid relid, ParityKind kind, int site);
+
+#endif

@@ -1,0 +1,163 @@
+# A site that comes out of a backup neither loses rows that others have, nor brings back old ones.
+
+use strict;
+use warnings FATAL => 'all';
+
+use DDB::Federation;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my @sites = my ($london, $manchester) = start_federation(
+	names => [qw(london manchester)],
+	conf => "wal_level = replica\nmax_wal_senders = 4\n");
+my $dump = PostgreSQL::Test::Utils::tempdir . '/dump';
+my ($site, $database) = ($london->session, 'postgres');
+
+$site->sql(<<'SQL');
+CREATE TABLE news (id int PRIMARY KEY, n int);
+CREATE TABLE report (LIKE news INCLUDING ALL);
+CREATE TABLE contact (LIKE news INCLUDING ALL);
+CREATE TABLE post (LIKE news INCLUDING ALL);
+CREATE TABLE reply (id int PRIMARY KEY, post int REFERENCES post);
+CREATE TABLE member (id serial PRIMARY KEY);
+CREATE TABLE visit (member int REFERENCES member);
+SELECT ddb.replicate('news', 'async'), ddb.replicate('report', 'snapshot'), ddb.replicate('contact', 'merge');
+SELECT ddb.distribute('post', ddb.fragment('drafts', '{london}', 'n = 0'),
+	ddb.fragment('public', '{london,manchester}', replication => 'async'));
+SELECT ddb.distribute_by_parent('reply', 'post');
+SELECT ddb.distribute('member', ddb.fragment('all', '{london}'));
+SELECT ddb.distribute('visit', ddb.fragment('all', '{manchester}'));
+SQL
+
+sub write_to
+{
+	my ($tables, $sql) = @_;
+
+	return $site->sql(join ';', map { $sql =~ s/\bt\b/$_/r } split ' ',
+		$tables);
+}
+
+sub back_up
+{
+	return system_or_bail('pg_dump', '-Fc', '-f', $dump,
+		$london->conninfo($database));
+}
+
+# Puts the dump in london's place.  A hold on batches lasts until the old database has gone.
+sub restore
+{
+	my ($hold) = @_;
+	my $old = $database;
+	my $admin = $london->session(dbname => 'template1');
+
+	$database .= '_';
+	$admin->sql("DROP DATABASE $old WITH (FORCE); CREATE DATABASE $database");
+	$manchester->wait_until(
+		q{SELECT count(*) = 0 FROM pg_stat_activity WHERE query ~ '^SELECT ddb.receive'}
+	);
+	$hold->sql('COMMIT') if $hold;
+	system_or_bail('pg_restore', '-d', $london->conninfo($database), $dump);
+	$site = $london->session(dbname => $database);
+	$site->sql(
+		"SELECT ddb.alter_site('london', '${\ $london->conninfo($database)}')");
+	return $site->sql('SELECT ddb.rejoin()');
+}
+
+sub both_show
+{
+	my ($tables, $expected, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	$site->sql('SELECT ddb.wait_for_replicas()');
+	foreach my $table (split ' ', $tables)
+	{
+		my $query = "SELECT string_agg(t::text, '' ORDER BY id) FROM $table t";
+
+		is( join(' ', map { $_->sql($query) } $site, $manchester),
+			"$expected $expected",
+			"$name: $table");
+	}
+	return;
+}
+
+# Manchester takes no batch until this session commits.
+sub hold_batches
+{
+	my $session = $manchester->session;
+
+	$site->sql('SELECT ddb.wait_for_replicas()');
+	$session->sql('BEGIN; LOCK ddb.intake_catalog IN SHARE MODE');
+	return $session;
+}
+
+my $all = 'news report contact';
+
+write_to("$all post", 'INSERT INTO t VALUES (1, 0), (2, 0)');
+$site->sql('INSERT INTO reply VALUES (1, 1)');
+back_up();
+write_to($all, $_)
+  foreach 'UPDATE t SET n = 1', 'DELETE FROM t WHERE id = 2',
+  'INSERT INTO t VALUES (3, 1)';
+$site->sql(<<'SQL');
+UPDATE post SET n = 1 WHERE id = 1;
+WITH m AS (INSERT INTO member DEFAULT VALUES RETURNING id) INSERT INTO visit TABLE m;
+SELECT ddb.refresh('report'), ddb.wait_for_replicas();
+SQL
+restore();
+both_show($all, '(1,1)(3,1)', 'replicas that are newer than the backup stand');
+both_show('post', '(1,1)(2,0)', 'a row has moved');
+both_show('reply', '(1,1)', 'and another has followed it');
+is( $site->sql(
+		'INSERT INTO member DEFAULT VALUES; SELECT count(*) FROM visit JOIN member ON member = id'
+	),
+	0,
+	'the key of a lost row is not given out while others reference it');
+
+my $hold = hold_batches();
+write_to($all, $_)
+  foreach 'DELETE FROM t WHERE id = 3', 'INSERT INTO t VALUES (4, 2)';
+back_up();
+restore($hold);
+$site->sql(q{SELECT ddb.refresh('report')});
+both_show($all, '(1,1)(4,2)', 'writes that only the backup has stand');
+
+# The copies are made equal, and forget who wrote what.
+$hold = hold_batches();
+write_to('news contact', 'UPDATE t SET n = 3');
+back_up();
+$hold->sql('COMMIT');
+write_to('news contact', $_)
+  foreach 'UPDATE t SET n = 4', 'DELETE FROM t WHERE id = 4',
+  q{SELECT ddb.repair('t')};
+restore();
+both_show('news contact', '(1,4)', 'older writes do not come back');
+
+# A standby that lagged is promoted while no other site can tell it so.
+$site->sql('CREATE DATABASE postgres');
+my $standby = $london->clone('standby', has_streaming => 1);
+$site->sql(
+	sprintf
+	  q{SELECT ddb.alter_site('london', 'host=127.0.0.1,127.0.0.1 port=%d,%d user=postgres dbname=%s')},
+	$london->port, $standby->port, $database);
+$london->wait_for_catchup($standby);
+$standby->stop;
+$site->sql('INSERT INTO news VALUES (5, 5)');
+$site->sql('SELECT ddb.wait_for_replicas()');
+$_->stop foreach @sites;
+$standby->start;
+$standby->promote;
+$site = $standby->session(dbname => $database);
+$site->sql('INSERT INTO news VALUES (6, 6)');
+$standby->poll_query_until($database,
+	'SELECT timeline = 2 FROM ddb.residence_catalog');
+$manchester->start;
+$standby->poll_query_until($database,
+	q{SELECT fence = 'b' FROM ddb.residence_catalog});
+fails_with(
+	$site, 'TABLE news', '55000',
+	qr/lost commits/,
+	'it is fenced once one can');
+$site->sql('SELECT ddb.rejoin()');
+both_show('news', '(1,4)(5,5)(6,6)', 'the writes of both servers stand');
+
+done_testing();
