@@ -685,7 +685,7 @@ CREATE FUNCTION ddb.is_site(federation bigint, site integer) RETURNS boolean
     AS 'MODULE_PATHNAME', 'ddb_is_site' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.is_site IS 'whether this database is that site of that federation';
 
-CREATE FUNCTION ddb.keep_snapshots(origin integer, stamps bigint[], times bigint[], sent_at bigint, round_trip bigint)
+CREATE FUNCTION ddb.keep_snapshots(origin integer, stamps bigint[], times bigint[], source bigint, sent_at bigint)
     RETURNS void AS 'MODULE_PATHNAME', 'ddb_keep_snapshots' LANGUAGE c STRICT;
 COMMENT ON FUNCTION ddb.keep_snapshots IS 'holds snapshots ready for the lasting transactions of another site';
 

@@ -63,6 +63,7 @@
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "transaction/stamping.h"
+#include "transaction/steady.h"
 
 PG_MODULE_MAGIC;
 
@@ -121,6 +122,7 @@ define_settings(void)
 static void
 start_transactions(void)
 {
+	steady_init();
 	clock_init();
 	history_init();
 	pending_init();

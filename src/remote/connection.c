@@ -573,17 +573,6 @@ connection_in_transaction(const Connection *connection)
 	return connection->state == LINK_OPEN && PQtransactionStatus(connection->pg) != PQTRANS_IDLE;
 }
 
-int64
-connection_round_trip(Connection *connection)
-{
-	while (connection->round_trip == 0 && connection_is_busy(connection))
-	{
-		CHECK_FOR_INTERRUPTS();
-		wait_for_replies();
-	}
-	return connection->round_trip;
-}
-
 const char *
 connection_parameter(const Connection *connection, const char *name)
 {

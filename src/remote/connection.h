@@ -136,9 +136,6 @@ extern void connection_flush(Connection *connection);
 /* When a prompt reply to what was just sent would have come. */
 extern TimestampTz connection_patience(const Connection *connection);
 
-/* The shortest seen, in microseconds; waits for a new connection's first reply. */
-extern int64 connection_round_trip(Connection *connection);
-
 /* The last value that the other end reported for it, or NULL. */
 extern const char *connection_parameter(const Connection *connection, const char *name);
 extern bool connection_in_transaction(const Connection *connection);

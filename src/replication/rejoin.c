@@ -124,7 +124,7 @@ limit_silence(int source, List *comparisons)
 static bool
 members_stand(const Register *view, SiteSet survivors)
 {
-	Confirmation answer = ask_members(view, survivors, false, 0);
+	Confirmation answer = ask_members(view, survivors, false);
 
 	return answer.silent == 0 && !answer.is_over;
 }
@@ -152,7 +152,7 @@ catch_up_for_good(const Register *view, SiteSet survivors, List *comparisons)
 	if (!ballot_prepare(&ballot) || ballot.known.accepted != 0)
 		return 0;
 	fault_point("rejoin_promised");
-	if (ask_members(view, SITE_BIT(source), false, 0).silent != 0 ||
+	if (ask_members(view, SITE_BIT(source), false).silent != 0 ||
 		connection_far_pid(participants[source].connection) != far_pid)
 		return 0;
 	quorum_note_joining();

@@ -10,7 +10,6 @@
 #include "miscadmin.h"
 #include "storage/proc.h"
 #include "transaction/announcement.h"
-#include "transaction/distance.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "transaction/shared_area.h"
@@ -128,8 +127,7 @@ tell(Inquiry *inquiry, const Notice *notice, char **told)
 		return;
 	*told = pstrdup(notice->stamps);
 	inquiry_ask(inquiry, list_make1(psprintf("SELECT ddb.keep_snapshots(%d, '{%s}', '{%s}', " INT64_FORMAT ", " INT64_FORMAT ")",
-											 local_site(), notice->stamps, notice->times, steady_now(),
-											 site_sure_round_trip(inquiry->site, connection_round_trip(inquiry->connection)))));
+											 local_site(), notice->stamps, notice->times, steady_source(), steady_now())));
 }
 
 /* Each worker tells the sites anew, well within the lease. */

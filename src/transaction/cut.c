@@ -9,7 +9,6 @@
 #include "transaction/alignment.h"
 #include "transaction/announcement.h"
 #include "transaction/cut.h"
-#include "transaction/distance.h"
 #include "transaction/fault.h"
 #include "transaction/pending.h"
 #include "transaction/receipts.h"
@@ -239,22 +238,24 @@ cut_is_fixed(const Cut *cut)
 	return cut->is_fixed;
 }
 
+int64
+cut_age(const Cut *cut)
+{
+	return steady_now() - cut->began_at;
+}
+
 static void
 send_order(Cut *cut, int site, CutOrder order)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cut->context);
 	Request    *request = request_new(site, REQUEST_SNAPSHOT, INVOLVE_READ);
-	int64		round_trip = 0;
 
 	participants_require(SITE_BIT(site));
-	if (order == CUT_GO_BACK)
-		round_trip = site_sure_round_trip(site, connection_round_trip(participants[site].connection));
 	request->cut = cut->statement->id;
 	pq_sendbyte(&request->body, order);
 	pq_sendint64(&request->body, cut->stamp);
 	pq_sendint64(&request->body, cut->first_stamp);
 	pq_sendint64(&request->body, cut->began_at);
-	pq_sendint64(&request->body, round_trip);
 	pq_sendint64(&request->body, Max(cut->later_votes, cut->stamp));
 	if (cut->requests == NULL)
 		cut->requests = palloc0(MAX_SITES * sizeof(Request *));

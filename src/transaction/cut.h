@@ -36,6 +36,9 @@ extern Cut *cut_begin(Snapshot snapshot);
 extern void cut_fix(Cut *cut);
 extern bool cut_is_fixed(const Cut *cut);
 
+/* In microseconds; no other site's snapshot is older. */
+extern int64 cut_age(const Cut *cut);
+
 /* The transaction has taken over another's snapshot, which must stay as it is. */
 extern void cut_note_import(void);
 

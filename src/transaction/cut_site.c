@@ -74,8 +74,7 @@ put_doubts(StringInfo reply, List *doubts)
 static bool
 go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
 {
-	SteadyTime	began_at = pq_getmsgint64(call->body);
-	SteadyTime	time = steady_translate(began_at, pq_getmsgint64(call->body));
+	SteadyTime	time = steady_translate(pq_getmsgint64(call->body));
 	Occasion	beginning = {time, call->origin, pq_getmsgint64(call->body)};
 	KeptSnapshot *kept = kept_snapshot_find(call->origin, first_stamp);
 	TransactionId xmin;

@@ -28,9 +28,6 @@
 /* How much worse one measurement can make a figure. */
 #define DRIFT 1.05
 
-/* Among so many, one is likely to have met no busy processor. */
-#define TRUSTED_EXCHANGES 16
-
 /* Paces that differ by less than this factor may be noise. */
 #define PACE_TOLERANCE 1.5
 
@@ -39,7 +36,6 @@ typedef struct Distance
 {
 	Oid			database;
 	int			site;
-	int			exchanges;		/* up to TRUSTED_EXCHANGES */
 	float4		round_trip_ms;
 	float4		ms_per_byte;
 	float4		pace;
@@ -103,8 +99,6 @@ distance_note_exchange(int site, double bytes, int64 microseconds)
 	Distance   *distance = claim_slot(site);
 	double		ms = (double) Max(microseconds, 1) / 1000;
 
-	if (bytes < BULK_BYTES && distance->exchanges < TRUSTED_EXCHANGES)
-		distance->exchanges++;
 	if (bytes < BULK_BYTES || ms < distance->round_trip_ms)
 		learn(&distance->round_trip_ms, ms);
 
@@ -141,14 +135,6 @@ site_round_trip_ms(int site)
 	double		ms = distance_to(site)->round_trip_ms;
 
 	return ms > 0 ? ms : site == local_site() ? 0 : DEFAULT_ROUND_TRIP_MS;
-}
-
-int64
-site_sure_round_trip(int site, int64 seen)
-{
-	const Distance *distance = distance_to(site);
-
-	return distance->exchanges < TRUSTED_EXCHANGES ? 0 : Min(seen, (int64) (1000 * distance->round_trip_ms));
 }
 
 double

@@ -17,9 +17,6 @@ extern bool site_is_measured(int site);
 extern double site_round_trip_ms(int site);
 extern double site_bytes_per_ms(int site);
 
-/* In microseconds, and no more than one connection has "seen"; 0 until enough have been timed. */
-extern int64 site_sure_round_trip(int site, int64 seen);
-
 /* The time that it takes for work that takes this site 1. */
 extern double site_slowness(int site);
 

@@ -186,11 +186,11 @@ ddb_keep_snapshots(PG_FUNCTION_ARGS)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("each snapshot must have a stamp and a time"));
-	steady_note_message(PG_GETARG_INT64(3));
+	steady_note_message(PG_GETARG_INT64(3), PG_GETARG_INT64(4));
 	if (count > 0)
 		history_keep_longer();
 	foreach(cell, renew(origin, (int64 *) ARR_DATA_PTR(stamps), count))
 		keep(origin, ((int64 *) ARR_DATA_PTR(stamps))[lfirst_int(cell)],
-			 steady_translate(((int64 *) ARR_DATA_PTR(times))[lfirst_int(cell)], PG_GETARG_INT64(4)));
+			 steady_translate(((int64 *) ARR_DATA_PTR(times))[lfirst_int(cell)]));
 	PG_RETURN_VOID();
 }

@@ -45,9 +45,15 @@ typedef struct Attempt
 {
 	Register	view;
 	bool		pins;
-	int64		age;
 	Confirmation answer;
 } Attempt;
+
+/* When a copy at this server last caught up, and in which transaction. */
+typedef struct Joining
+{
+	SteadyTime	time;
+	FullTransactionId xid;
+} Joining;
 
 int			statements_using_view = 0;
 List	   *pinned_quorums = NIL;
@@ -55,7 +61,7 @@ List	   *pinned_quorums = NIL;
 static Size
 joining_size(void)
 {
-	return sizeof(SteadyTime);
+	return sizeof(Joining);
 }
 
 static SharedArea area = {"ddb quorum", joining_size};
@@ -72,20 +78,41 @@ quorum_note_joining(void)
 static void
 record_joining(void)
 {
+	Joining		joining = {steady_now(), GetTopFullTransactionIdIfAny()};
+
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
-	*(SteadyTime *) area.memory = steady_now();
+	*(Joining *) area.memory = joining;
 	LWLockRelease(area.lock);
 }
 
-static bool
-has_joined_within(int64 age)
+static Joining
+last_joining(void)
 {
-	SteadyTime	joined_at;
+	Joining		joining;
 
 	LWLockAcquire(area.lock, LW_SHARED);
-	joined_at = *(SteadyTime *) area.memory;
+	joining = *(Joining *) area.memory;
 	LWLockRelease(area.lock);
-	return age > 0 && joined_at != 0 && steady_now() - joined_at < age;
+	return joining;
+}
+
+static int64
+time_since_joining(void)
+{
+	SteadyTime	time = last_joining().time;
+
+	return time != 0 ? steady_now() - time : PG_INT64_MAX;
+}
+
+/* An imported snapshot is older than its cut. */
+static bool
+misses_joining(Snapshot snapshot)
+{
+	FullTransactionId xid = last_joining().xid;
+
+	return FullTransactionIdIsValid(xid) &&
+		ReadNextFullTransactionId().value - xid.value < MaxTransactionId / 2 &&
+		XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot);
 }
 
 static LOCKTAG
@@ -202,7 +229,6 @@ handle_confirm(Call *call)
 {
 	SiteSet		voters = pq_getmsgint64(call->body);
 	int64		epoch = pq_getmsgint64(call->body);
-	int64		age = pq_getmsgint64(call->body);
 	Register	here;
 	ListCell   *cell;
 
@@ -220,7 +246,7 @@ handle_confirm(Call *call)
 	pq_sendbyte(call->reply, epoch_is_over(&here, epoch));
 	pq_sendint64(call->reply, here.epoch);
 	pq_sendint64(call->reply, here.chosen);
-	pq_sendbyte(call->reply, has_joined_within(age));
+	pq_sendint64(call->reply, time_since_joining());
 }
 
 static void
@@ -229,6 +255,7 @@ hear_member(Confirmation *answer, const Register *view, Request *request)
 	StringInfo	reply;
 	int64		epoch;
 	SiteSet		members;
+	int64		since_joining;
 
 	if (!request->is_local && commands_wait_any(list_make1(request->command))->result == NULL)
 	{
@@ -239,7 +266,8 @@ hear_member(Confirmation *answer, const Register *view, Request *request)
 	answer->is_over |= pq_getmsgbyte(reply);
 	epoch = pq_getmsgint64(reply);
 	members = pq_getmsgint64(reply);
-	answer->has_newcomer |= pq_getmsgbyte(reply);
+	since_joining = pq_getmsgint64(reply);
+	answer->since_joining = Min(answer->since_joining, since_joining);
 	answer->is_unknown |= epoch < view->epoch;
 	if (epoch > answer->latest.epoch)
 	{
@@ -272,9 +300,9 @@ reach_members(SiteSet members, SiteSet voters)
 }
 
 Confirmation
-ask_members(const Register *view, SiteSet members, bool pins, int64 age)
+ask_members(const Register *view, SiteSet members, bool pins)
 {
-	Confirmation answer = {*view, members & ~reach_members(members, view->voters)};
+	Confirmation answer = {*view, members & ~reach_members(members, view->voters), PG_INT64_MAX};
 	List	   *requests = NIL;
 	ListCell   *cell;
 
@@ -285,7 +313,6 @@ ask_members(const Register *view, SiteSet members, bool pins, int64 age)
 		request->role = InvalidOid;
 		pq_sendint64(&request->body, view->voters);
 		pq_sendint64(&request->body, view->epoch);
-		pq_sendint64(&request->body, age);
 		pq_sendbyte(&request->body, pins);
 		requests = lappend(requests, request);
 	}
@@ -301,7 +328,7 @@ try_members(void *arg)
 {
 	Attempt    *attempt = arg;
 
-	attempt->answer = ask_members(&attempt->view, attempt->view.chosen, attempt->pins, attempt->age);
+	attempt->answer = ask_members(&attempt->view, attempt->view.chosen, attempt->pins);
 	return attempt->answer.silent == 0 && !attempt->answer.is_over && !attempt->answer.is_unknown;
 }
 
@@ -429,15 +456,13 @@ require_view_unused(void)
 		raise_members_changed();
 }
 
-/* A snapshot that cannot be taken again may be older than a member's rows. */
-static int64
-age_of(Snapshot snapshot)
+/* A snapshot that cannot be taken again may be older than a member's rows.  Its age now covers the answers' way. */
+static bool
+predates_member(Snapshot snapshot, const Confirmation *answer)
 {
-	if (snapshot == NULL || cut_find(snapshot) == NULL)
-		return 0;
-	return 1 + GetCurrentTimestamp() -
-		(IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() :
-		 GetCurrentStatementStartTimestamp());
+	Cut		   *cut = snapshot ? cut_find(snapshot) : NULL;
+
+	return cut != NULL && (cut_age(cut) >= answer->since_joining || misses_joining(snapshot));
 }
 
 /* The step's connections close with its memory. */
@@ -517,11 +542,11 @@ give_up_if_replaced(void)
 void
 quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 {
-	Attempt		attempt = {register_read(QUESTION_MEMBERS, voters), pins, age_of(snapshot)};
+	Attempt		attempt = {register_read(QUESTION_MEMBERS, voters), pins};
 
 	urgent_pulse_hook = give_up_if_replaced;
 	find_members(&attempt);
-	if (attempt.answer.has_newcomer)
+	if (predates_member(snapshot, &attempt.answer))
 		raise_members_changed();
 	if (attempt.view.chosen != view_of_copies(REPLICATE_MAJORITY, voters))
 		require_view_unused();

@@ -41,13 +41,13 @@ typedef struct Confirmation
 {
 	Register	latest;
 	SiteSet		silent;
+	int64		since_joining;	/* of the latest to join, in microseconds */
 	bool		is_over;
 	bool		is_unknown;		/* to one of them */
-	bool		has_newcomer;	/* that joined within the "age" */
 } Confirmation;
 
 /* They first wait for transactions that are prepared there. */
-extern Confirmation ask_members(const Register *view, SiteSet members, bool pins, int64 age);
+extern Confirmation ask_members(const Register *view, SiteSet members, bool pins);
 
 /* Wait for the transactions that have pinned this copy, or end their sessions, and keep others out. */
 extern void lock_out_pins(SiteSet voters, int64 epoch, bool ends_them);

@@ -249,6 +249,7 @@ request_send(Request *request)
 	put_settings(&message, participant);
 	put_views(&message);
 	pq_sendint64(&message, clock_read());
+	pq_sendint64(&message, steady_source());
 	pq_sendint64(&message, steady_now());
 	pq_sendbyte(&message, request->never_waits);
 	appendBinaryStringInfo(&message, request->body.data, request->body.len);

@@ -460,6 +460,7 @@ ddb_serve(PG_FUNCTION_ARGS)
 	Call		call = {.body = &body,.reply = &reply};
 	RequestKind kind;
 	Oid			role;
+	int64		time_source;
 	bool		never_waits;
 	bool		is_skipped;
 
@@ -476,7 +477,8 @@ ddb_serve(PG_FUNCTION_ARGS)
 	adopt_settings(&body);
 	adopt_views(&body);
 	clock_observe(get_stamp(&body));
-	steady_note_message(pq_getmsgint64(&body));
+	time_source = pq_getmsgint64(&body);
+	steady_note_message(time_source, pq_getmsgint64(&body));
 	never_waits = pq_getmsgbyte(&body);
 	if (IsTransactionBlock())
 		stamping_note_global();

@@ -3,50 +3,126 @@
  *		Time that nobody can set, and telling it from another site's.
  *
  * Every message arrives after it was sent, and so bounds the difference between
- * the two clocks.  The fastest recent one gives the best bound.
+ * the two clocks.  How long it travelled cannot be known, as a round trip may have
+ * spent all its time on the way back.  Allowing for any of it could put a time too
+ * early, and so hide a commit that had returned.
+ *
+ * Backends share the fastest message of each period.  So whatever a site asks for
+ * after some time, through any of its sessions, is known here to be after it.
  */
 #include "postgres.h"
 
-#include "portability/instr_time.h"
+#include <time.h>
+
+#include "common/hashfn.h"
+#include "transaction/shared_area.h"
 #include "transaction/steady.h"
+#include "utils/timestamp.h"
+
+/* A time service may slew the other by a twelfth. */
+#ifdef CLOCK_MONOTONIC_RAW
+#define STEADY_CLOCK CLOCK_MONOTONIC_RAW
+#else
+#define STEADY_CLOCK CLOCK_MONOTONIC
+#endif
 
 /* Two clocks drift apart by less than one part in this. */
 #define DRIFT_DIVISOR 4096
 
-/* The part of half a round trip that may have been work, in microseconds. */
-#define TRAVEL_MARGIN 1000
+#define PERIOD (USECS_PER_SEC / 4)
+#define PERIODS_AROUND 8
+#define SLOTS 4096
 
-static SteadyTime best_sent_at = 0;
-static int64 best_difference = 0;
+typedef struct Message
+{
+	int64		source;
+	SteadyTime	sent_at;
+	SteadyTime	arrived_at;
+} Message;
+
+static Message latest;
+
+static Size
+area_size(void)
+{
+	return SLOTS * sizeof(Message);
+}
+
+static SharedArea area = {"ddb fastest messages", area_size};
+
+void
+steady_init(void)
+{
+	shared_area_reserve(&area);
+}
 
 SteadyTime
 steady_now(void)
 {
-	instr_time	now;
+	struct timespec now;
 
-	INSTR_TIME_SET_CURRENT(now);
-	return (SteadyTime) INSTR_TIME_GET_MICROSEC(now);
+	clock_gettime(STEADY_CLOCK, &now);
+	return now.tv_sec * USECS_PER_SEC + now.tv_nsec / 1000;
 }
 
-static int64
-difference_at(SteadyTime then)
+int64
+steady_source(void)
 {
-	return best_difference + Max(then - best_sent_at, best_sent_at - then) / DRIFT_DIVISOR;
+	return PgStartTime;
 }
 
+/* It may hold a message of another period or source. */
+static Message *
+slot_for(int64 source, int64 period)
+{
+	return (Message *) area.memory + (murmurhash32((uint32) source) + (uint64) period) % SLOTS;
+}
+
+static SteadyTime
+bound_from(const Message *message, SteadyTime then)
+{
+	int64		distance = then - message->sent_at;
+
+	return message->arrived_at + distance + Max(distance, -distance) / DRIFT_DIVISOR;
+}
+
+static bool
+latest_is_faster(const Message *known)
+{
+	return known->source != latest.source || known->sent_at / PERIOD != latest.sent_at / PERIOD ||
+		latest.arrived_at - latest.sent_at < known->arrived_at - known->sent_at;
+}
+
+/* A look without the lock can only cost this message its place. */
 void
-steady_note_message(SteadyTime sent_at)
+steady_note_message(int64 source, SteadyTime sent_at)
 {
-	int64		difference = steady_now() - sent_at;
+	Message    *slot = slot_for(source, sent_at / PERIOD);
 
-	if (best_sent_at != 0 && difference >= difference_at(sent_at))
+	latest.source = source;
+	latest.sent_at = sent_at;
+	latest.arrived_at = steady_now();
+	if (!latest_is_faster(slot))
 		return;
-	best_sent_at = sent_at;
-	best_difference = difference;
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	if (latest_is_faster(slot))
+		*slot = latest;
+	LWLockRelease(area.lock);
 }
 
 SteadyTime
-steady_translate(SteadyTime then, int64 round_trip)
+steady_translate(SteadyTime then)
 {
-	return then + difference_at(then) - Max(round_trip / 2 - TRAVEL_MARGIN, 0);
+	SteadyTime	bound = bound_from(&latest, then);
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	for (int64 period = then / PERIOD - PERIODS_AROUND; period <= then / PERIOD + PERIODS_AROUND; period++)
+	{
+		const Message *message = slot_for(latest.source, period);
+
+		if (message->source == latest.source && message->sent_at / PERIOD == period)
+			bound = Min(bound, bound_from(message, then));
+	}
+	LWLockRelease(area.lock);
+	return bound;
 }

@@ -230,6 +230,25 @@ $london->append_conf('postgresql.conf', q{ddb.crash_at = ''});
 $london->start;
 all_are_members();
 
+# A lock keeps London from catching up until its statement is waiting for that.
+$london->sql(
+	q{BEGIN; LOCK ddb.federation_catalog IN SHARE MODE; PREPARE TRANSACTION 'hold'}
+);
+$london->crash;
+on_both($manchester, 'UPDATE tally SET n = n + 1');
+$manchester->crash;
+$london->start;
+my $early = $london->session;
+$early->start('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1; TABLE tally');
+$london->wait_until(
+	q{SELECT count(*) > 0 FROM pg_stat_activity WHERE query = 'TABLE tally;'});
+$london->sql(q{COMMIT PREPARED 'hold'});
+is($early->finish->{sqlstate},
+	'40001', 'a snapshot from before a copy caught up does not read it');
+$early->sql('ROLLBACK');
+$manchester->start;
+all_are_members();
+
 # London is gone for good, and Manchester has missed the last write.
 on_both($london,
 	'CREATE TABLE wide (id int PRIMARY KEY); INSERT INTO wide VALUES (1)');

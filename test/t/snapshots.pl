@@ -3,7 +3,9 @@
 use strict;
 use warnings FATAL => 'all';
 
+use DDB::Client;
 use DDB::Federation;
+use DDB::Relay;
 use Test::More;
 use Time::HiRes 'sleep';
 
@@ -128,6 +130,35 @@ transfer($reader, 11, 21);
 is($reader->sql('SELECT sum(balance) FROM account'),
 	300, 'a write starts over at a later stamp, once');
 skew($_, 0) foreach $london, $manchester;
+
+# A late site knows no more of a message's delay than that it is not negative.
+my ($near, $beside, $far) = map { DDB::Client->new($_) } $london, $london,
+  $edinburgh;
+my $raise =
+  'UPDATE account SET balance = balance + 1 WHERE id = 21 RETURNING balance';
+my $begin_here = 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1';
+my $read_there = 'SELECT balance FROM account WHERE id = 21; COMMIT';
+
+foreach my $delays ([ 0, 0.01 ], [ 0.01, 0 ])
+{
+	my $relay = DDB::Relay->new($edinburgh->port, $delays);
+	my $port = $relay->port;
+	my (@seen, @expected);
+
+	$london->sql('SELECT ddb.alter_site' . $edinburgh->arguments =~
+		  s/port=\K\d+/$port/r);
+	foreach (1 .. 30)
+	{
+		push @expected, $far->sql($raise);
+		$near->sql($begin_here);
+		$beside->sql($raise);
+		push @seen, $near->sql($read_there);
+	}
+	is_deeply(\@seen, \@expected,
+		"a late site shows the snapshot's moment, with delays of @$delays s");
+	$london->sql('SELECT ddb.alter_site' . $edinburgh->arguments);
+}
+$far->sql('UPDATE account SET balance = balance - 120 WHERE id = 21');
 
 # Writers of the same rows queue, whichever site they start from.
 $reader->sql('BEGIN; UPDATE account SET balance = balance WHERE id = 1');

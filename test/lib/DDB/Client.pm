@@ -5,6 +5,7 @@
 #	my $client = DDB::Client->new($site);    # connects when it has to
 #	$client->sql($sql)    the rows, as arrays; dies with { sqlstate, message }
 #	$client->count        the last statement's row count
+#	$client->warning      the SQLSTATE of its last warning, or ''
 #	$client->roll_back    ends the transaction block, if there is one
 #	$client->twin         a second client of the same site, the same each time
 #
@@ -88,18 +89,27 @@ sub _columns
 	return \@columns;
 }
 
+sub _report
+{
+	my ($body) = @_;
+
+	return { $body =~ /([^\0])([^\0]*)\0/g };
+}
+
 sub _exchange
 {
 	my ($self, $kind, $payload, $if_lost) = @_;
 	my (@rows, $error);
 
+	$self->{warning} = '';
 	send $self->{socket}, $kind . pack('N', 4 + length $payload) . $payload,
 	  MSG_NOSIGNAL;
 	while (my ($type, $body) = $self->_receive)
 	{
 		push @rows, _columns($body) if $type eq 'D';
 		($self->{count}) = $body =~ /(\d*)\0/ if $type eq 'C';
-		$error = { $body =~ /([^\0])([^\0]*)\0/g } if $type eq 'E';
+		$error = _report($body) if $type eq 'E';
+		$self->{warning} = _report($body)->{C} if $type eq 'N';
 		next if $type ne 'Z';
 
 		$self->{in_block} = $body ne 'I';
@@ -128,6 +138,13 @@ sub count
 	my ($self) = @_;
 
 	return $self->{count};
+}
+
+sub warning
+{
+	my ($self) = @_;
+
+	return $self->{warning};
 }
 
 sub roll_back

@@ -10,6 +10,7 @@
 #
 # The delay and the bandwidth are optional.  All connections to a server share
 # its bandwidth, each way.  For several servers, give [@ports] and use ->ports.
+# For a lopsided path, give the round trip as [$there, $back].
 #
 # "trips" is the longest chain in which a request follows the answer to another,
 # so requests that are under way together count once.
@@ -29,7 +30,7 @@ use Time::HiRes qw(time);
 my $packet_size = 32_768;
 
 # The state of the relay's own process.  A flow is one way of one connection.
-my ($delay, $bandwidth, $window);
+my (@delays, $bandwidth, $window);
 my $watched = '';    # select's set of descriptors to read
 my %on_readable;     # by descriptor
 my %flows;           # by descriptor
@@ -46,9 +47,10 @@ sub new
 		ref $target ? $target : [$target],
 		\&_listen,
 		sub {
-			$delay = ($round_trip // 0) / 2;
+			@delays =
+			  ref $round_trip ? @$round_trip : (($round_trip // 0) / 2) x 2;
 			$bandwidth = $bytes_a_second // 1e10;
-			$window = $bandwidth * 2 * $delay + 4 * $packet_size;
+			$window = $bandwidth * sum0(@delays) + 4 * $packet_size;
 			_serve(@_);
 		});
 }
@@ -211,7 +213,7 @@ sub _receive
 	push @{ $flow->{packets} },
 	  {
 		data => $data,
-		due => $lane->{free_at} + $delay,
+		due => $lane->{free_at} + $delays[ $flow->{asks} ? 0 : 1 ],
 		trip => $flow->{asks} ? $trips + 1 : ${ $flow->{last_request} }
 	  };
 	$sent .= pack 'd N', $now, $size;

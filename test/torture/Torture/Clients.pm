@@ -124,7 +124,10 @@ sub _transfer
 
 	if ($sqlstate eq '00000')
 	{
-		truncate "$self->{directory}/teller$self->{number}", $self->{serial}
+		# COMMIT warns of a site that was cut off before it could show the transfer.
+		$self->{client}->warning eq '08006'
+		  or truncate "$self->{directory}/teller$self->{number}",
+		  $self->{serial}
 		  or die "could not truncate: $!\n";
 		$self->{log}{outcomes}{ $transfer->{name} } = 'committed';
 	}

@@ -31,7 +31,8 @@ my %bank = (
 		return map { audit(DDB::Client->new($_), $log->{outcomes}) } @sites;
 	});
 
-# The sites reach each other through relays; clients connect directly.
+# The sites reach each other through relays, of which one is slow only to answer.
+# Clients connect directly.
 sub _start_sites
 {
 	my (%options) = @_;
@@ -46,7 +47,8 @@ autovacuum_naptime = 2s
 
 	foreach my $site (@sites)
 	{
-		$site->{relay} = DDB::Relay->new($site->port);
+		$site->{relay} =
+		  DDB::Relay->new($site->port, [ 0, $site == $sites[1] ? 0.004 : 0 ]);
 
 		my $function = $site == $sites[0] ? 'create_federation' : 'add_site';
 		my $port = $site->{relay}->port;
