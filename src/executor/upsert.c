@@ -20,7 +20,7 @@
 #include "executor/spread.h"
 #include "utils/lsyscache.h"
 
-/* A rival's row may be gone again by the time that it is sought, but not for ever. */
+/* A rival's row may be gone again by the time that it is sought, or be a merged one that has half arrived. */
 #define MAX_FRUITLESS_SEARCHES 10
 
 typedef struct Proposal
@@ -307,9 +307,13 @@ settle_batch(Upsert *upsert)
 
 	for (List *open = upsert->batch; open != NIL; open = open_among(open))
 	{
-		if (!resolve_conflicts(upsert, open, error == NULL) && error != NULL &&
-			(!violates_arbiter(upsert, error) || ++misses == MAX_FRUITLESS_SEARCHES))
-			ReThrowError(error);
+		if (!resolve_conflicts(upsert, open, error == NULL) && error != NULL)
+		{
+			if (!violates_arbiter(upsert, error))
+				ReThrowError(error);
+			if (++misses == MAX_FRUITLESS_SEARCHES)
+				raise_write_conflict(TM_Updated);
+		}
 		error = try_inserts(upsert);
 		for (int i = 0; i < upsert->nresolved && error == NULL; i++)
 			((Proposal *) list_nth(open, i))->is_settled = true;
