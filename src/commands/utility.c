@@ -89,9 +89,6 @@ before_utility(Node *tree, const char *sql, bool is_top_level)
 {
 	if (IsA(tree, TransactionStmt))
 		return stamping_before_statement((TransactionStmt *) tree, sql);
-	if (IsA(tree, VariableSetStmt) && ((VariableSetStmt *) tree)->kind == VAR_SET_MULTI &&
-		strcmp(((VariableSetStmt *) tree)->name, "TRANSACTION SNAPSHOT") == 0)
-		cut_note_import();
 	if (IsA(tree, LockStmt) && !site_sql_in_progress() && federation_get() != NULL)
 		lock_at_all_sites((LockStmt *) tree, is_top_level);
 
@@ -100,6 +97,15 @@ before_utility(Node *tree, const char *sql, bool is_top_level)
 		!serving_remote_call && cut_find(GetActiveSnapshot()) == NULL)
 		cut_fix(cut_begin(GetActiveSnapshot()));
 	return InvalidTransactionId;
+}
+
+static void
+after_setting(const VariableSetStmt *stmt)
+{
+	dump_session_note_setting(stmt->name);
+	if (stmt->kind == VAR_SET_MULTI && strcmp(stmt->name, "TRANSACTION SNAPSHOT") == 0 &&
+		federation_get() != NULL)
+		cut_import(strVal(&linitial_node(A_Const, stmt->args)->val));
 }
 
 static void
@@ -145,7 +151,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 	if (IsA(tree, ConstraintsSetStmt))
 		set_constraints((ConstraintsSetStmt *) tree);
 	else if (IsA(tree, VariableSetStmt))
-		dump_session_note_setting(((VariableSetStmt *) tree)->name);
+		after_setting((VariableSetStmt *) tree);
 	else if (IsA(tree, VacuumStmt))
 		analyze_at_all_sites((VacuumStmt *) tree);
 	else if (IsA(tree, DiscardStmt) && (((DiscardStmt *) tree)->target == DISCARD_ALL ||

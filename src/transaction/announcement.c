@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/session.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
@@ -25,6 +26,7 @@ typedef struct Announcement
 	Oid			database;
 	Stamp		stamp;			/* 0 if the slot is free */
 	SteadyTime	began_at;
+	VirtualTransactionId owner; /* if the snapshot is a whole transaction's */
 } Announcement;
 
 /* What a site is told, or was. */
@@ -48,7 +50,7 @@ announcement_init(void)
 	shared_area_reserve(&area);
 }
 
-/* A backend writes only its own, under the shared lock; the worker reads under the exclusive one. */
+/* A backend writes only its own, under the shared lock; others read under the exclusive one. */
 static Announcement *
 own_slots(void)
 {
@@ -60,15 +62,15 @@ announcement_make(Stamp stamp, SteadyTime began_at)
 {
 	Announcement *slot = own_slots();
 	Announcement *end = slot + SNAPSHOTS_PER_BACKEND;
+	Announcement announcement = {MyDatabaseId, stamp, began_at};
 
+	if (IsolationUsesXactSnapshot())
+		GET_VXID_FROM_PGPROC(announcement.owner, *MyProc);
 	LWLockAcquire(area.lock, LW_SHARED);
 	while (slot < end && slot->stamp != 0)
 		slot++;
 	if (slot < end)
-		*slot = (Announcement)
-	{
-		MyDatabaseId, stamp, began_at
-	};
+		*slot = announcement;
 	LWLockRelease(area.lock);
 	launcher_request(MyDatabaseId, JOB_ANNOUNCE,
 					 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DELAY_MS / 2));
@@ -86,6 +88,25 @@ announcement_withdraw(Stamp stamp)
 			slots[i].stamp = 0;
 	}
 	LWLockRelease(area.lock);
+}
+
+bool
+announcement_find(VirtualTransactionId owner, Stamp *stamp, SteadyTime *began_at)
+{
+	Announcement *slots = area.memory;
+	bool		found = false;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	for (Announcement *slot = slots; slot < slots + SNAPSHOTS_PER_BACKEND * MaxBackends && !found; slot++)
+	{
+		if (slot->stamp == 0 || slot->database != MyDatabaseId || !VirtualTransactionIdEquals(slot->owner, owner))
+			continue;
+		*stamp = slot->stamp;
+		*began_at = slot->began_at;
+		found = true;
+	}
+	LWLockRelease(area.lock);
+	return found;
 }
 
 /* Returns whether there are any, counting those that are too young to tell of. */

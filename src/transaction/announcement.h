@@ -5,6 +5,7 @@
 #ifndef DDB_ANNOUNCEMENT_H
 #define DDB_ANNOUNCEMENT_H
 
+#include "storage/lock.h"
 #include "transaction/clock.h"
 #include "transaction/steady.h"
 
@@ -15,6 +16,9 @@ extern void announcement_make(Stamp stamp, SteadyTime began_at);
 
 /* With 0, all of this backend's. */
 extern void announcement_withdraw(Stamp stamp);
+
+/* What a running REPEATABLE READ transaction has announced; false if there is none. */
+extern bool announcement_find(VirtualTransactionId owner, Stamp *stamp, SteadyTime *began_at);
 
 /* In a worker: false if some snapshot still lasts. */
 extern bool announce_snapshots(void);

@@ -37,7 +37,8 @@ struct Cut
 	SteadyTime	heard_at;		/* by then, all sites had their snapshots */
 	Stamp		later_votes;	/* see Occasion */
 	bool		is_fixed;
-	bool		is_unconfirmed; /* its snapshot was imported */
+	bool		is_unconfirmed; /* its snapshot has not been aligned */
+	bool		is_confined;	/* it was imported without its time */
 	SiteSet		others;			/* all sites but this one */
 	SiteSet		agreed;
 	SiteSet		asked;			/* and not yet heard */
@@ -48,7 +49,6 @@ struct Cut
 bool		reads_latest_rows = false;
 
 static List *cuts = NIL;
-static bool is_imported = false;
 
 static void
 end_cut(Cut *cut)
@@ -71,7 +71,6 @@ on_transaction_event(XactEvent event, void *arg)
 	if (cuts != NIL)
 		announcement_withdraw(0);
 	cuts = NIL;
-	is_imported &= is_before;
 }
 
 /* A statement that fails may leave its snapshot to later ones, which read without a first round. */
@@ -118,12 +117,6 @@ cut_find(Snapshot snapshot)
 			return lfirst(cell);
 	}
 	return NULL;
-}
-
-void
-cut_note_import(void)
-{
-	is_imported = true;
 }
 
 static void
@@ -182,16 +175,14 @@ align_here(Cut *cut)
 		snapshot_share(GetActiveSnapshot(), cut->snapshot);
 }
 
-Cut *
-cut_begin(Snapshot snapshot)
+static Cut *
+new_cut(Snapshot snapshot)
 {
 	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut",
 												  ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
 
-	if (!is_imported && !IsInParallelMode())
-		serializable_watch_reads();
 	cut->context = context;
 	cut->others = other_sites();
 	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ?
@@ -203,9 +194,34 @@ cut_begin(Snapshot snapshot)
 	cut->moment = history_now();
 	cut->stamp = clock_tick();
 	cut->later_votes = PG_UINT64_MAX;
-	cut->is_unconfirmed = is_imported || IsInParallelMode() || serializable_is_exempt();
 	cuts = lappend(cuts, cut);
 	MemoryContextSwitchTo(caller);
+	return cut;
+}
+
+/* The name begins with the exporter's virtual transaction id. */
+void
+cut_import(const char *name)
+{
+	Cut		   *cut = new_cut(GetTransactionSnapshot());
+	char	   *rest;
+	int			backend = (int) strtoul(name, &rest, 16);
+	VirtualTransactionId exporter = {backend, (LocalTransactionId) strtoul(rest + 1, NULL, 16)};
+
+	cut->is_unconfirmed = true;
+	cut->is_confined = !announcement_find(exporter, &cut->stamp, &cut->began_at);
+	cut_fix(cut);
+}
+
+Cut *
+cut_begin(Snapshot snapshot)
+{
+	Cut		   *cut;
+
+	if (!IsInParallelMode())
+		serializable_watch_reads();
+	cut = new_cut(snapshot);
+	cut->is_unconfirmed = IsInParallelMode() || serializable_is_exempt();
 	if (cut->is_unconfirmed)
 		cut_fix(cut);
 	else if (!is_switched_off("snapshots"))
@@ -228,7 +244,10 @@ cut_fix(Cut *cut)
 		return;
 	cut->is_fixed = true;
 	cut->first_stamp = cut->stamp;
-	if (!IsolationIsSerializable() && (cut->others & ~cut->agreed) != 0)
+
+	/* One that all sites have may yet be exported. */
+	if (!IsolationIsSerializable() && !cut->is_confined &&
+		(cut->others & ~(IsolationUsesXactSnapshot() ? 0 : cut->agreed)) != 0)
 		announcement_make(cut->stamp, cut->began_at);
 }
 
@@ -287,6 +306,11 @@ cut_ask(Cut *cut, SiteSet sites)
 		return;
 	forget_failed_orders(cut);
 	sites &= ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
+	if (sites != 0 && cut->is_confined)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot use this imported snapshot at site \"%s\"", site_name(site_set_next(sites, 0))),
+				errhint("Export it from a REPEATABLE READ transaction."));
 	if (sites != 0 && cut->is_unconfirmed)
 	{
 		note_local_doubts(cut, snapshot_confirm(cut->snapshot, cut->moment, cut->stamp));

@@ -39,8 +39,8 @@ extern bool cut_is_fixed(const Cut *cut);
 /* In microseconds; no other site's snapshot is older. */
 extern int64 cut_age(const Cut *cut);
 
-/* The transaction has taken over another's snapshot, which must stay as it is. */
-extern void cut_note_import(void);
+/* The transaction has just imported the snapshot of that name, and takes over its cut too. */
+extern void cut_import(const char *name);
 
 /* Ask those of "sites" that have not been asked, without waiting for them. */
 extern void cut_ask(Cut *cut, SiteSet sites);

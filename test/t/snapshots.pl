@@ -227,14 +227,37 @@ is( $reader->sql(
 	300,
 	'a deferrable transaction reads other sites');
 
-my $exported = $holder->sql(
-	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
-my $import =
-  "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$exported'";
-is($reader->sql("$import; SELECT sum(balance) FROM account; COMMIT"),
-	300, 'an imported snapshot is used');
-transfer($other, 1, 11);
-fails_with($reader, "$import; SELECT sum(balance) FROM account", '40001');
+sub export_snapshot
+{
+	my ($level, $first) = @_;
+	my $name = (
+		split /\n/,
+		$holder->sql(
+			"BEGIN ISOLATION LEVEL $level; $first; SELECT pg_export_snapshot()")
+	)[-1];
+
+	return
+	  "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$name'";
+}
+
+foreach my $first ('SELECT 1', $all)
+{
+	$before = $reader->sql($all);
+	my $import = export_snapshot('REPEATABLE READ', $first);
+
+	transfer($reader, 1, 11);
+	$reader->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
+	$reader->sql($import);
+	$holder->sql('ROLLBACK');
+	is($reader->sql("$all; COMMIT"),
+		$before,
+		'an imported snapshot shows all sites as its exporter saw them');
+	$reader->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
+}
+$reader->sql(export_snapshot('READ COMMITTED', 'SELECT 1'));
+like($reader->sql('SELECT balance FROM account WHERE id = 1'),
+	qr/^\d+$/, 'that of a single statement shows this site');
+fails_with($reader, $all, '0A000', qr/REPEATABLE READ/);
 $_->sql('ROLLBACK') foreach $reader, $holder;
 
 # Edinburgh's transfer is in doubt at one site or at both.
