@@ -255,7 +255,6 @@ hear_member(Confirmation *answer, const Register *view, Request *request)
 	StringInfo	reply;
 	int64		epoch;
 	SiteSet		members;
-	int64		since_joining;
 
 	if (!request->is_local && commands_wait_any(list_make1(request->command))->result == NULL)
 	{
@@ -266,8 +265,7 @@ hear_member(Confirmation *answer, const Register *view, Request *request)
 	answer->is_over |= pq_getmsgbyte(reply);
 	epoch = pq_getmsgint64(reply);
 	members = pq_getmsgint64(reply);
-	since_joining = pq_getmsgint64(reply);
-	answer->since_joining = Min(answer->since_joining, since_joining);
+	answer->since_joining[request->site] = pq_getmsgint64(reply);
 	answer->is_unknown |= epoch < view->epoch;
 	if (epoch > answer->latest.epoch)
 	{
@@ -302,7 +300,7 @@ reach_members(SiteSet members, SiteSet voters)
 Confirmation
 ask_members(const Register *view, SiteSet members, bool pins)
 {
-	Confirmation answer = {*view, members & ~reach_members(members, view->voters), PG_INT64_MAX};
+	Confirmation answer = {*view, members & ~reach_members(members, view->voters)};
 	List	   *requests = NIL;
 	ListCell   *cell;
 
@@ -457,12 +455,18 @@ require_view_unused(void)
 }
 
 /* A snapshot that cannot be taken again may be older than a member's rows.  Its age now covers the answers' way. */
-static bool
-predates_member(Snapshot snapshot, const Confirmation *answer)
+static SiteSet
+members_newer_than(Snapshot snapshot, const Attempt *attempt)
 {
 	Cut		   *cut = snapshot ? cut_find(snapshot) : NULL;
+	SiteSet		newer = 0;
 
-	return cut != NULL && (cut_age(cut) >= answer->since_joining || misses_joining(snapshot));
+	foreach_site(site, cut ? attempt->view.chosen : 0)
+	{
+		if (cut_age(cut) >= attempt->answer.since_joining[site] || (site == local_site() && misses_joining(snapshot)))
+			newer |= SITE_BIT(site);
+	}
+	return newer;
 }
 
 /* The step's connections close with its memory. */
@@ -543,14 +547,18 @@ void
 quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 {
 	Attempt		attempt = {register_read(QUESTION_MEMBERS, voters), pins};
+	SiteSet		used;
 
 	urgent_pulse_hook = give_up_if_replaced;
 	find_members(&attempt);
-	if (predates_member(snapshot, &attempt.answer))
+
+	/* A reader can do with any one member. */
+	used = attempt.view.chosen & ~members_newer_than(snapshot, &attempt);
+	if (used != attempt.view.chosen && (used == 0 || pins || quorum_is_pinned(voters)))
 		raise_members_changed();
-	if (attempt.view.chosen != view_of_copies(REPLICATE_MAJORITY, voters))
+	if (used != view_of_copies(REPLICATE_MAJORITY, voters))
 		require_view_unused();
-	set_view_of_copies(REPLICATE_MAJORITY, voters, attempt.view.chosen);
+	set_view_of_copies(REPLICATE_MAJORITY, voters, used);
 	if (pins && !quorum_is_pinned(voters))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);

@@ -41,7 +41,7 @@ typedef struct Confirmation
 {
 	Register	latest;
 	SiteSet		silent;
-	int64		since_joining;	/* of the latest to join, in microseconds */
+	int64		since_joining[MAX_SITES];	/* in microseconds */
 	bool		is_over;
 	bool		is_unknown;		/* to one of them */
 } Confirmation;

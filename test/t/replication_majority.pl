@@ -243,8 +243,10 @@ $early->start('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1; TABLE tally');
 $london->wait_until(
 	q{SELECT count(*) > 0 FROM pg_stat_activity WHERE query = 'TABLE tally;'});
 $london->sql(q{COMMIT PREPARED 'hold'});
-is($early->finish->{sqlstate},
-	'40001', 'a snapshot from before a copy caught up does not read it');
+is( $early->finish->{rows}[-1],
+	$oracle->sql('TABLE tally'),
+	'a snapshot from before a copy caught up reads another');
+fails_with($early, 'UPDATE tally SET n = 0', '40001');
 $early->sql('ROLLBACK');
 $manchester->start;
 all_are_members();
