@@ -64,6 +64,7 @@
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
 #include "transaction/stamping.h"
+#include "transaction/steady.h"
 
 PG_MODULE_MAGIC;
 
@@ -122,6 +123,7 @@ define_settings(void)
 static void
 start_transactions(void)
 {
+	steady_init();
 	clock_init();
 	history_init();
 	pending_init();
