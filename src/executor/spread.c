@@ -158,6 +158,9 @@ spread_write(const SpreadWrite *write)
 	if (cut == NULL)
 		cut = cut_begin(write->estate->es_snapshot);
 
+	foreach_site(site, attempt.votes_early ? write->sites & other_sites() : 0)
+		participant_begin_last_flight(site);
+
 	/* It is asked outside the subtransaction, which it must outlast. */
 	cut_ask(cut, write->sites);
 	attempt.cut = cut;

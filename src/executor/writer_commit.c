@@ -32,6 +32,7 @@ commit_with_batch(Writer *writer, const PlannedStmt *stmt)
 		!secure_issued_values(writer->checks->generators, writer->start))
 		return false;
 	writer_finish_sent(writer);
+	participant_begin_last_flight(request->site);
 	request_send(request);
 	key_checks_leave_to(writer->checks, request->site);
 	commit_only_writer(&participants[request->site], NULL);
@@ -100,6 +101,8 @@ vote_with_inserts(Writer *writer, const PlannedStmt *stmt)
 	participants_require(sites);
 	if (!statement_ends_transaction(stmt))
 		return false;
+	foreach_site(site, sites & other_sites())
+		participant_begin_last_flight(site);
 	if (try_together(insert_together, requests))
 	{
 		writer_begin_batch(writer);

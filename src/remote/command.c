@@ -28,6 +28,17 @@ count_sent(const Connection *connection, TrafficCounter counter, int64 amount)
 		traffic_add(connection->traffic, counter, amount);
 }
 
+static void
+send_sync(Connection *connection)
+{
+	if (connection->state != LINK_OPEN)
+		connection_lose(connection, "The connection is not open.");
+	else if (connection->copy_state != COPY_STARTING)
+		connection_check_sent(connection, PQpipelineSync(connection->pg));
+	if (connection->state == LINK_OPEN)
+		connection_send_pending(connection);
+}
+
 void
 connection_end_segment(Connection *connection, Command *command, bool is_setup)
 {
@@ -39,17 +50,22 @@ connection_end_segment(Connection *connection, Command *command, bool is_setup)
 		count_sent(connection, TRAFFIC_ROUND_TRIPS, 1);
 	segment->command = command;
 	segment->is_setup = is_setup;
-	segment->sent_at = connection->last_sent_at = GetCurrentTimestamp();
+	connection->last_sent_at = GetCurrentTimestamp();
+	if (connection->is_held && command != NULL)
+		segment->results_due = connection->posts;
+	else
+		segment->sent_at = connection->last_sent_at;
 	connection->segments = lappend(connection->segments, segment);
-	connection->has_posts = false;
+	connection->posts = 0;
 	MemoryContextSwitchTo(caller);
+	if (segment->results_due == 0)
+		send_sync(connection);
+}
 
-	if (connection->state != LINK_OPEN)
-		connection_lose(connection, "The connection is not open.");
-	else if (connection->copy_state != COPY_STARTING)
-		connection_check_sent(connection, PQpipelineSync(connection->pg));
-	if (connection->state == LINK_OPEN)
-		connection_send_pending(connection);
+void
+connection_hold(Connection *connection)
+{
+	connection->is_held = connection->state == LINK_OPEN;
 }
 
 void
@@ -98,7 +114,7 @@ queue_query(Connection *connection, const char *sql, int nparams, const char *co
 {
 	if (connection->state != LINK_OPEN)
 		return;
-	connection->has_posts = true;
+	connection->posts++;
 	count_sent(connection, TRAFFIC_STATEMENTS, 1);
 	count_sent(connection, TRAFFIC_BYTES_SENT, (int64) strlen(sql));
 	connection_check_sent(connection,
@@ -127,7 +143,7 @@ connection_post_binary(Connection *connection, const char *sql, const Parameters
 
 	if (connection->state != LINK_OPEN)
 		return;
-	connection->has_posts = true;
+	connection->posts++;
 	count_sent(connection, TRAFFIC_STATEMENTS, 1);
 	for (int i = 0; connection->traffic != NULL && i < params->count; i++)
 		count_sent(connection, TRAFFIC_BYTES_SENT, params->lengths[i]);
@@ -157,8 +173,16 @@ connection_send(Connection *connection, int level, bool keeps_all)
 void
 connection_flush(Connection *connection)
 {
-	if (connection->has_posts)
+	Segment    *last = connection->segments ? llast(connection->segments) : NULL;
+
+	connection->is_held = false;
+	if (connection->posts > 0)
 		connection_end_segment(connection, NULL, false);
+	else if (last != NULL && last->results_due > 0)
+	{
+		last->results_due = 0;
+		send_sync(connection);
+	}
 }
 
 Command *
@@ -177,6 +201,7 @@ connection_call(Connection *connection, const StringInfoData *request, int level
 	}
 	count_sent(connection, TRAFFIC_STATEMENTS, 1);
 	count_sent(connection, TRAFFIC_BYTES_SENT, request->len);
+	connection->posts += connection->state == LINK_OPEN;
 	if (connection->state == LINK_OPEN)
 		connection_check_sent(connection,
 							  PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,

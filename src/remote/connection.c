@@ -128,7 +128,8 @@ connection_lose(Connection *connection, const char *failure)
 		traffic_add(connection->traffic, TRAFFIC_ERRORS, 1);
 	note_failure(connection, failure);
 	connection->state = LINK_LOST;
-	connection->has_posts = false;
+	connection->posts = 0;
+	connection->is_held = false;
 	while (connection->segments != NIL)
 		finish_segment(connection, connection->failure);
 	drop_socket(connection);
@@ -263,7 +264,7 @@ connection_is_expiring(const Connection *connection)
 {
 	int			timeout = connection->idle_timeout;
 
-	if (connection->state != LINK_OPEN || connection_is_busy(connection) || connection->has_posts ||
+	if (connection->state != LINK_OPEN || connection_is_busy(connection) || connection->posts > 0 ||
 		connection_in_transaction(connection))
 		return false;
 	return timeout != ddb_idle_timeout ||
@@ -400,8 +401,9 @@ static void
 note_outcome(Connection *connection, Command *command)
 {
 	PGresult   *result = connection->result;
-	bool		is_error = PQresultStatus(result) == PGRES_FATAL_ERROR;
-	bool		is_aftermath = is_error ? has_sqlstate(result, "25P02") :
+	bool		is_skipped = PQresultStatus(result) == PGRES_PIPELINE_ABORTED;
+	bool		is_error = is_skipped || PQresultStatus(result) == PGRES_FATAL_ERROR;
+	bool		is_aftermath = is_error ? is_skipped || has_sqlstate(result, "25P02") :
 		strcmp(PQcmdStatus(result), "ROLLBACK") == 0;
 	MemoryContext caller;
 
@@ -433,14 +435,24 @@ static void
 end_of_segment(Connection *connection)
 {
 	Segment    *segment = linitial(connection->segments);
-	int64		elapsed = GetCurrentTimestamp() - segment->sent_at;
+	int64		elapsed = segment->sent_at ? Max(GetCurrentTimestamp() - segment->sent_at, 1) : 0;
 
-	if (connection->round_trip == 0 || elapsed < connection->round_trip)
-		connection->round_trip = Max(elapsed, 1);
+	if (elapsed > 0 && (connection->round_trip == 0 || elapsed < connection->round_trip))
+		connection->round_trip = elapsed;
 	if (segment->command != NULL)
 		segment->command->elapsed = elapsed;
 	note_outcome(connection, segment->command);
 	finish_segment(connection, NULL);
+}
+
+static void
+take_result(Connection *connection, PGresult *result)
+{
+	Segment    *segment = linitial(connection->segments);
+
+	keep_result(connection, result);
+	if (connection->failure == NULL && segment->results_due > 0 && --segment->results_due == 0)
+		end_of_segment(connection);
 }
 
 static void
@@ -474,7 +486,7 @@ receive_results(Connection *connection)
 			end_of_segment(connection);
 		}
 		else if (result != NULL)
-			keep_result(connection, result);
+			take_result(connection, result);
 	}
 }
 
@@ -496,6 +508,8 @@ connection_pump(Connection *connection)
 		continue_opening(connection);
 		return;
 	}
+	if (connection->is_held)
+		connection_flush(connection);
 	if (connection->state == LINK_OPEN && connection->wants_write)
 		connection_send_pending(connection);
 	if (connection->state != LINK_OPEN)

@@ -3,7 +3,7 @@
  *		Pipelined, non-blocking libpq connections.
  *
  * Commands are answered in the order sent, each in a pipeline segment of its
- * own.  Only the functions that say so raise errors or accept interrupts, so
+ * own, unless they are held.  Only the functions that say so raise errors or accept interrupts, so
  * the others are safe while a transaction commits or aborts.
  */
 #ifndef DDB_CONNECTION_H
@@ -43,7 +43,7 @@ typedef struct Command
 	ErrorData  *error;			/* the other end's, if it failed there */
 	char		peer[PEER_NAME_SIZE];
 	const char *subject;		/* the linked tables that it is about, or NULL */
-	int64		elapsed;		/* until its reply was read, in microseconds */
+	int64		elapsed;		/* until its reply was read, in microseconds; 0 if it was held */
 	MemoryContextCallback cleanup;
 } Command;
 
@@ -129,6 +129,13 @@ extern void connection_finish_copy(Connection *connection);
 extern Command *connection_call(Connection *connection, const StringInfoData *request, int level);
 extern bool connection_works_for_outer_level(const Connection *connection, int level);
 extern void connection_release_level(Connection *connection, int level);
+
+/*
+ * Keep the next commands until a flush or any wait.  They then share one Sync, and
+ * so one packet and one wake-up each way.  They must be in a transaction block.  If
+ * one fails, the rest fail with it, and even a COMMIT leaves that block open.
+ */
+extern void connection_hold(Connection *connection);
 
 /* Send what is queued, as far as that is possible without waiting. */
 extern void connection_flush(Connection *connection);

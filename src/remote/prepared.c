@@ -66,6 +66,7 @@ prepare(Connection *connection, SeenStatement *statement, const char *sql, const
 		NULL;
 	snprintf(statement->name, sizeof(statement->name), "ddb%x", ++connection->last_statement);
 	connection->statements_there++;
+	connection->posts++;
 	connection_check_sent(connection,
 						  PQsendPrepare(connection->pg, statement->name, sql, params->count,
 										params->types));

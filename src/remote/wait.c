@@ -93,6 +93,22 @@ wait_reason(void)
 	return WAIT_REPLY;
 }
 
+/* A connection that is lost by that leaves the list. */
+static bool
+flush_one_held(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, connections)
+	{
+		if (!((Connection *) lfirst(cell))->is_held)
+			continue;
+		connection_flush(lfirst(cell));
+		return true;
+	}
+	return false;
+}
+
 bool
 wait_for_activity(TimestampTz deadline)
 {
@@ -100,6 +116,8 @@ wait_for_activity(TimestampTz deadline)
 	long		timeout = -1;
 	int			count;
 
+	if (flush_one_held())
+		return true;
 	if (deadline != NO_DEADLINE)
 	{
 		timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);

@@ -24,14 +24,15 @@ typedef enum CopyState
 	COPY_ENDING
 } CopyState;
 
-/* The statements up to one Sync, or one COPY. */
+/* The statements of one command: up to a Sync unless it was held, or one COPY. */
 typedef struct Segment
 {
 	Command    *command;		/* NULL if nobody wants the reply */
 	int			level;			/* that a call is for, or 0 */
 	bool		keeps_all;		/* its results, and not only the last */
 	bool		is_setup;		/* the connection is useless if it fails */
-	TimestampTz sent_at;
+	int			results_due;	/* if it has no Sync; otherwise 0 */
+	TimestampTz sent_at;		/* 0 if it was held */
 } Segment;
 
 struct Connection
@@ -50,7 +51,8 @@ struct Connection
 
 	List	   *segments;		/* that await their replies, oldest first */
 	CopyState	copy_state;
-	bool		has_posts;		/* statements that are in no segment yet */
+	int			posts;			/* statements that are in no segment yet */
+	bool		is_held;		/* see connection_hold */
 	bool		can_call;		/* ddb.serve is prepared */
 	PGresult   *result;			/* of the oldest segment, so far */
 	List	   *earlier;		/* its other results, if it keeps all */

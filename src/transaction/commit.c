@@ -228,6 +228,7 @@ send_with_gid(Participant *participant, const char *command, const char *comment
 		decision_format_gid(&commit_id, participant->site, gid);
 	snprintf(sql, sizeof(sql), "%s '%s'%s", command, gid, participant->site == NO_SITE ? "" : comment);
 	participant->vote = connection_query(participant->connection, sql, 0, NULL);
+	connection_flush(participant->connection);
 	MemoryContextSwitchTo(caller);
 }
 

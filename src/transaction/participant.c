@@ -250,7 +250,7 @@ participant_enter(Participant *participant, const char *begin, int level, bool w
 		connection_post(participant->connection, begin);
 		participant->depth = 1;
 	}
-	while (participant->depth < level)
+	while (participant->depth < level && !participant->is_ending)
 		post_for_savepoint(participant, "SAVEPOINT", ++participant->depth);
 	if (writes && participant->write_depth == 0)
 		participant->write_depth = level;
@@ -277,6 +277,13 @@ participant_join(int site, Involvement involvement)
 		participant_enter(participant, begin_statement(), GetCurrentTransactionNestLevel(),
 						  involvement == INVOLVE_WRITE);
 	return participant;
+}
+
+void
+participant_begin_last_flight(int site)
+{
+	participants[site].is_ending = true;
+	connection_hold(participants[site].connection);
 }
 
 void
@@ -334,8 +341,9 @@ void
 participant_roll_back(Participant *participant, int level)
 {
 	Connection *connection = participant->connection;
-	bool		is_partial = level > 1 && participant->depth > 0;
+	bool		is_partial = level > 1 && participant->depth > 0 && !participant->is_ending;
 
+	participant->is_ending = false;
 	if (connection == NULL || connection_is_opening(connection) ||
 		(is_partial && participant->depth < level))
 		return;
@@ -396,6 +404,7 @@ release(Participant *participant)
 	participant->depth = participant->write_depth = 0;
 	participant->unheard_writes = 0;
 	participant->is_prepared = participant->is_joined = participant->has_async_writes = false;
+	participant->is_ending = false;
 	forget_cursors(participant, 0);
 	if (participant->is_outdated ||
 		(participant->connection != NULL && connection_is_opening(participant->connection)))

@@ -33,6 +33,7 @@ typedef struct Participant
 	int			write_depth;	/* outermost level that wrote, or 0 */
 	int			unheard_writes; /* requests whose replies have not been read */
 	bool		has_async_writes;	/* as a reply has told; see serve.h */
+	bool		is_ending;		/* see participant_begin_last_flight */
 	bool		is_prepared;	/* or may be */
 	bool		is_joined;
 	bool		is_vouched;		/* it is not fenced, or has work already */
@@ -79,7 +80,13 @@ DDB_NORETURN extern void participant_raise_unreachable(int site);
 /* Bring a site into the current subtransaction. */
 extern Participant *participant_join(int site, Involvement involvement);
 
-/* The steps of that, for links.  "begin" is the SQL that starts a transaction there. */
+/*
+ * What a site that has been reached is sent from now on ends with its vote or its
+ * commit.  So that all travels together, and a failure undoes its whole transaction.
+ */
+extern void participant_begin_last_flight(int site);
+
+/* The steps of joining, for links.  "begin" is the SQL that starts a transaction there. */
 extern void check_may_call_out(void);
 extern bool participant_seems_alive(Participant *participant);
 extern void participant_disconnect(Participant *participant);

@@ -321,8 +321,9 @@ request_reply(Request *request)
 		participants[request->site].logged_xid = logged_xid;
 	if (pq_getmsgbyte(&request->reply) && participants[request->site].is_joined)
 		participants[request->site].has_async_writes = true;
-	distance_note_exchange(request->site, request->body.len + request->reply.len,
-						   request->command->elapsed - request->time_there);
+	if (request->command->elapsed > 0)
+		distance_note_exchange(request->site, request->body.len + request->reply.len,
+							   request->command->elapsed - request->time_there);
 	if (request->involvement == INVOLVE_WRITE)
 	{
 		participants[request->site].unheard_writes--;
