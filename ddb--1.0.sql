@@ -92,12 +92,12 @@ CREATE TABLE ddb.index_catalog (
 );
 COMMENT ON TABLE ddb.index_catalog IS 'unique indexes that all sites enforce, though they are not valid yet';
 
+-- Every commit would pay for an index, and only the search after a fault would gain.
 CREATE TABLE ddb.decision_catalog (
-    token bigint,
-    watch bigint,
+    token bigint NOT NULL,
+    watch bigint NOT NULL,
     participants bigint NOT NULL,
-    stamp bigint NOT NULL,
-    PRIMARY KEY (token, watch)
+    stamp bigint NOT NULL
 );
 COMMENT ON TABLE ddb.decision_catalog IS 'commits decided here that a site or link may not have finished';
 

@@ -34,6 +34,7 @@
 #define TOKEN_LOCK_CLASS 0xddb
 
 #define CONFIRMED_TOKENS 1024
+#define TOKENS_PER_DRAW 32
 
 /*
  * The latest decisions that every participant has carried out.  It only saves
@@ -73,13 +74,20 @@ token_lock(uint64 token)
 uint64
 random_token(void)
 {
-	uint64		token;
+	static uint64 tokens[TOKENS_PER_DRAW];
+	static int	left = 0;
+	static int	drawn_by = 0;	/* the postmaster's are inherited */
 
-	if (!pg_strong_random(&token, sizeof(token)))
-		ereport(ERROR,
-				errcode(ERRCODE_INTERNAL_ERROR),
-				errmsg("could not generate a random commit token"));
-	return token | 1;
+	if (left == 0 || drawn_by != MyProcPid)
+	{
+		if (!pg_strong_random(tokens, sizeof(tokens)))
+			ereport(ERROR,
+					errcode(ERRCODE_INTERNAL_ERROR),
+					errmsg("could not generate a random commit token"));
+		left = TOKENS_PER_DRAW;
+		drawn_by = MyProcPid;
+	}
+	return tokens[--left] | 1;
 }
 
 CommitId
