@@ -235,7 +235,8 @@ transform_predicate(ParseState *pstate, const char *source)
 
 	pstate->p_sourcetext = source;
 	predicate = transformExpr(pstate, parse_expression(source), EXPR_KIND_CHECK_CONSTRAINT);
-	predicate = coerce_to_boolean(pstate, predicate, "predicate");
+	if (exprType(predicate) != BOOLOID)
+		predicate = coerce_to_boolean(pstate, predicate, "predicate");
 	assign_expr_collations(pstate, predicate);
 	return predicate;
 }

@@ -147,19 +147,23 @@ reset_cache(void)
 	cached_generation = generation;
 }
 
-static TableEntry *
+static pg_noinline TableEntry *
+search_entries(Oid relid)
+{
+	if (cached_generation != catalog_generation)
+		reset_cache();
+	last_entry = entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
+	last_relid = relid;
+	return last_entry;
+}
+
+/* Every statement comes here several times, also on ordinary tables. */
+static inline TableEntry *
 find_entry(Oid relid)
 {
 	if (relid < FirstNormalObjectId)
 		return NULL;
-	if (cached_generation != catalog_generation)
-		reset_cache();
-	if (relid != last_relid)
-	{
-		last_entry = entries ? hash_search(entries, &relid, HASH_FIND, NULL) : NULL;
-		last_relid = relid;
-	}
-	return last_entry;
+	return relid == last_relid && cached_generation == catalog_generation ? last_entry : search_entries(relid);
 }
 
 bool
@@ -408,8 +412,8 @@ build_table(Oid relid)
 	return table;
 }
 
-GlobalTable *
-table_get(Oid relid)
+static pg_noinline GlobalTable *
+load_table(Oid relid)
 {
 	for (;;)
 	{
@@ -428,6 +432,14 @@ table_get(Oid relid)
 			MemoryContextSetParent(table->context, cache_context);
 		return entry->table = table;
 	}
+}
+
+GlobalTable *
+table_get(Oid relid)
+{
+	TableEntry *entry = find_entry(relid);
+
+	return entry == NULL ? NULL : entry->table ? entry->table : load_table(relid);
 }
 
 GlobalTable *

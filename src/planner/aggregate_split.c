@@ -16,6 +16,7 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
 #include "planner/aggregate_split.h"
+#include "planner/rewrite.h"
 #include "planner/values.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -164,12 +165,28 @@ has_any_rows(void)
 	return call(F_INT8GT, list_make2(count, make_bigint(0)));
 }
 
+/* The columns that have no nulls share one count. */
+static Expr *
+count_of_values(AggregateSplit *split, const Aggref *aggregate)
+{
+	Expr	   *argument = linitial_node(TargetEntry, aggregate->args)->expr;
+	Aggref	   *count = aggregate_like(aggregate, F_COUNT_ANY, argument);
+
+	if (split->query != NULL && aggregate->aggdistinct == NIL && is_never_null(split->query, (Node *) argument))
+	{
+		count->aggfnoid = F_COUNT_;
+		count->aggstar = true;
+		count->args = count->aggargtypes = NIL;
+	}
+	return total(split, count);
+}
+
 /* With no rows the sum is null, so nothing is divided by zero. */
 static Expr *
 split_average(AggregateSplit *split, const Aggref *aggregate, const Average *average)
 {
 	Expr	   *argument = linitial_node(TargetEntry, aggregate->args)->expr;
-	Expr	   *count = total(split, aggregate_like(aggregate, F_COUNT_ANY, argument));
+	Expr	   *count = count_of_values(split, aggregate);
 
 	if (OidIsValid(average->argument_cast))
 		argument = call(average->argument_cast, list_make1(argument));
@@ -195,7 +212,7 @@ split_exact_variance(AggregateSplit *split, const Aggref *aggregate, const Varia
 	Expr	   *number = cast_to(argument, NUMERICOID);
 
 	return call(catalog_function("variance", lengthof(types), types),
-				list_make5(total(split, aggregate_like(aggregate, F_COUNT_ANY, argument)),
+				list_make5(count_of_values(split, aggregate),
 						   total(split, aggregate_like(aggregate, F_SUM_NUMERIC, number)),
 						   total(split,
 								 aggregate_like(aggregate, F_SUM_NUMERIC,

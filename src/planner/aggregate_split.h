@@ -5,13 +5,14 @@
 #ifndef DDB_AGGREGATE_SPLIT_H
 #define DDB_AGGREGATE_SPLIT_H
 
-#include "nodes/primnodes.h"
+#include "nodes/parsenodes.h"
 
 typedef struct AggregateSplit
 {
 	List	   *partials;		/* aggregates over each part of the rows */
 	List	   *finals;			/* aggregates over those */
 	bool		has_distinct_parts; /* no value of the next is in two of them */
+	const Query *query;			/* that they are of; may be NULL */
 } AggregateSplit;
 
 /* Returns what the aggregate equals, in terms of the finals; NULL if it cannot be split. */

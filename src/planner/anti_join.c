@@ -38,7 +38,7 @@ has_outer_join(const Query *query)
 	return false;
 }
 
-static bool
+bool
 is_never_null(const Query *query, Node *expr)
 {
 	Var		   *var = (Var *) strip_relabeling((Expr *) expr);

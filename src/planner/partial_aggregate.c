@@ -103,7 +103,7 @@ has_distinct_parts(const TwoLevels *levels, const Locus *locus)
 static bool
 split_aggregates(TwoLevels *levels, const Locus *locus)
 {
-	AggregateSplit split = {.has_distinct_parts = has_distinct_parts(levels, locus)};
+	AggregateSplit split = {.has_distinct_parts = has_distinct_parts(levels, locus),.query = levels->root->parse};
 	ListCell   *cell;
 
 	levels->final = levels->query;

@@ -12,6 +12,7 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/condition_order.h"
 #include "planner/cursor.h"
 #include "planner/piece.h"
 #include "planner/scan_path.h"
@@ -172,14 +173,14 @@ take_conditions(PlannerInfo *root, RelOptInfo *rel, Piece *piece)
 {
 	ListCell   *cell;
 
-	foreach(cell, rel->baserestrictinfo)
+	foreach(cell, conditions_in_order(root, rel))
 	{
 		RestrictInfo *info = lfirst(cell);
 
 		if (info->pseudoconstant || !restriction_is_securely_promotable(info, rel) ||
 			!site_can_compute(root, (Node *) info->clause))
 			return false;
-		piece->conditions = lappend(piece->conditions, info->clause);
+		piece->conditions = lappend(piece->conditions, quickest_form(info->clause));
 	}
 	piece->rows = rel->rows;
 	return true;

@@ -18,6 +18,7 @@ extern bool decorrelate_subqueries(Query *query, bool narrows, bool *could_narro
 /* anti_join.c */
 extern bool rewrite_not_in(Query *query);
 extern bool rewrite_set_operation(Query *query);
+extern bool is_never_null(const Query *query, Node *expr);
 
 /* outer_keys.c: the values that columns of one relation can have under "conditions"; or NULL. */
 extern Query *select_outer_keys(Query *outer, List *keys, List *conditions);

@@ -18,6 +18,7 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
+#include "planner/condition_order.h"
 #include "planner/cursor.h"
 #include "planner/home_filter.h"
 #include "planner/piece.h"
@@ -302,11 +303,11 @@ static const CustomPathMethods scan_path_methods = {
 
 /* Returns whether every clause could go. */
 static bool
-push_clauses(ScanDraft *draft, RelOptInfo *rel)
+push_clauses(PlannerInfo *root, ScanDraft *draft, RelOptInfo *rel)
 {
 	ListCell   *cell;
 
-	foreach(cell, rel->baserestrictinfo)
+	foreach(cell, conditions_in_order(root, rel))
 	{
 		RestrictInfo *info = lfirst(cell);
 		Node	   *clause = NULL;
@@ -316,7 +317,7 @@ push_clauses(ScanDraft *draft, RelOptInfo *rel)
 		 * rows.
 		 */
 		if (!info->pseudoconstant && restriction_is_securely_promotable(info, rel))
-			clause = ship_planned(renumber_vars((Node *) info->clause), NULL, &draft->values);
+			clause = ship_planned(renumber_vars((Node *) quickest_form(info->clause)), NULL, &draft->values);
 		if (clause != NULL)
 		{
 			draft->pushed = lappend(draft->pushed, info);
@@ -482,7 +483,7 @@ replace_scan_paths(Planning *planning, PlannerInfo *root, RelOptInfo *rel, Globa
 	draft->plan->is_generic = planning->is_generic;
 	draft->locking_clause = "";
 	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &draft->used);
-	if (push_clauses(draft, rel))
+	if (push_clauses(root, draft, rel))
 		consider_locking(planning, root, draft);
 	if (rel->reloptkind == RELOPT_BASEREL && sample == NULL)
 		consider_first_rows(root, draft);

@@ -35,6 +35,16 @@ typedef struct Analysis
 	int			doublings;
 } Analysis;
 
+/* A layout's many predicates compare a few columns with constants, in a few ways. */
+typedef struct KnownComparison
+{
+	Oid			opno;
+	Oid			collation;
+	AttrNumber	attnum;
+	Oid			constant_type;
+	Condition	condition;		/* but for its operand */
+} KnownComparison;
+
 static Condition *analyse(Analysis *analysis, Expr *expr, Truth truth);
 
 static Truth
@@ -92,19 +102,21 @@ null_condition(Dimension *dimension, bool isnull)
 	return fixed_condition(dimension, value_set_between(CUT(CUT_NULL), CUT(CUT_LAST)), !isnull);
 }
 
+/* Nothing in a predicate can shield its first test from a row. */
 static Dimension *
-get_dimension(Analysis *analysis, Expr *expr, Oid collation)
+note_test(Analysis *analysis, Dimension *dimension)
 {
-	Dimension  *dimension;
-
-	if (analysis->source != FROM_PREDICATE)
-		return dimension_find(analysis->set, expr, collation);
-
-	/* Nothing in a predicate can shield its first test from a row. */
-	dimension = dimension_add(analysis->set, expr, collation);
 	dimension->unguarded |= !analysis->past_first_test;
 	analysis->past_first_test = true;
 	return dimension;
+}
+
+static Dimension *
+get_dimension(Analysis *analysis, Expr *expr, Oid collation)
+{
+	if (analysis->source != FROM_PREDICATE)
+		return dimension_find(analysis->set, expr, collation);
+	return note_test(analysis, dimension_add(analysis->set, expr, collation));
 }
 
 /* What a clause implies if "expr" is not NULL: nor are its strict inputs. */
@@ -295,16 +307,54 @@ comparison_with_truth(Condition *condition, Truth truth)
 	return condition;
 }
 
+/* resolve_comparison, for a column and a constant in a predicate. */
+static bool
+recall_comparison(Analysis *analysis, Condition *condition, const OpExpr *op, Var *column, Const *constant)
+{
+	KnownComparison *known;
+	MemoryContext caller;
+	ListCell   *cell;
+
+	foreach(cell, analysis->set->comparisons)
+	{
+		known = lfirst(cell);
+		if (known->opno != op->opno || known->collation != op->inputcollid ||
+			known->attnum != column->varattno || known->constant_type != constant->consttype)
+			continue;
+		*condition = known->condition;
+		condition->operand = (Expr *) constant;
+		(void) note_test(analysis, condition->dimension);
+		return true;
+	}
+	if (!resolve_comparison(analysis, condition, op->opno, op->inputcollid, (Expr *) column, (Expr *) constant))
+		return false;
+
+	/* Its function's state is in the caller's memory. */
+	if (condition->conversion.kind == CONVERT_BY_SEARCH)
+		return true;
+	caller = MemoryContextSwitchTo(analysis->set->context);
+	known = palloc(sizeof(KnownComparison));
+	*known = (KnownComparison) {op->opno, op->inputcollid, column->varattno, constant->consttype, *condition};
+	analysis->set->comparisons = lappend(analysis->set->comparisons, known);
+	MemoryContextSwitchTo(caller);
+	return true;
+}
+
 static Condition *
 binary_comparison(Analysis *analysis, OpExpr *op)
 {
 	Condition  *condition = new_condition(CONDITION_COMPARE);
+	Expr	   *left;
+	Expr	   *right;
 
-	if (list_length(op->args) == 2 &&
-		(resolve_comparison(analysis, condition, op->opno, op->inputcollid,
-							linitial(op->args), lsecond(op->args)) ||
-		 resolve_comparison(analysis, condition, get_commutator(op->opno), op->inputcollid,
-							lsecond(op->args), linitial(op->args))))
+	if (list_length(op->args) != 2)
+		return NULL;
+	left = linitial(op->args);
+	right = lsecond(op->args);
+	if (analysis->source == FROM_PREDICATE && IsA(left, Var) && IsA(right, Const))
+		return recall_comparison(analysis, condition, op, (Var *) left, (Const *) right) ? condition : NULL;
+	if (resolve_comparison(analysis, condition, op->opno, op->inputcollid, left, right) ||
+		resolve_comparison(analysis, condition, get_commutator(op->opno), op->inputcollid, right, left))
 		return condition;
 	return NULL;
 }

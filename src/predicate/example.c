@@ -375,8 +375,8 @@ find_row(Hunt *hunt, IndexedBox *a, IndexedBox *b)
 	if (box == NULL)
 		return false;
 
-	hunt->predicates[0] = set->predicates[a->predicate];
-	hunt->predicates[1] = set->predicates[b->predicate];
+	hunt->predicates[0] = evaluator_of_predicate(set, a->predicate);
+	hunt->predicates[1] = evaluator_of_predicate(set, b->predicate);
 	hunt->columns = bms_union(columns_used_by(hunt->predicates[0]->expr),
 							  columns_used_by(hunt->predicates[1]->expr));
 	hunt->constants = NIL;

@@ -378,7 +378,7 @@ newly_evaluates_to_true(Match *match, int predicate)
 	if (bms_is_member(predicate, match->evaluated))
 		return false;
 	match->evaluated = bms_add_member(match->evaluated, predicate);
-	result = evaluator_run(match->set->predicates[predicate], match->values, match->isnull, &isnull);
+	result = evaluator_run(evaluator_of_predicate(match->set, predicate), match->values, match->isnull, &isnull);
 	return !isnull && DatumGetBool(result);
 }
 

@@ -20,7 +20,7 @@ add_predicate(PredicateSet *set, int number, Expr *predicate)
 	MemoryContext scratch = MemoryContextSwitchTo(set->context);
 	ListCell   *cell;
 
-	set->predicates[number] = evaluator_for_row(copyObjectImpl(expr), set->desc, set->hash_function);
+	set->predicates[number] = copyObjectImpl(expr);
 	foreach(cell, boxes)
 	{
 		IndexedBox *indexed = palloc(sizeof(IndexedBox));
@@ -32,6 +32,19 @@ add_predicate(PredicateSet *set, int number, Expr *predicate)
 		set->boxes = lappend(set->boxes, indexed);
 	}
 	MemoryContextSwitchTo(scratch);
+}
+
+Evaluator *
+evaluator_of_predicate(PredicateSet *set, int number)
+{
+	if (set->evaluators[number] == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(set->context);
+
+		set->evaluators[number] = evaluator_for_row(set->predicates[number], set->desc, set->hash_function);
+		MemoryContextSwitchTo(caller);
+	}
+	return set->evaluators[number];
 }
 
 static Box *
@@ -81,7 +94,8 @@ allocate_set(TupleDesc desc, int count, Oid hash_function)
 	set->desc = CreateTupleDescCopy(desc);
 	set->hash_function = hash_function;
 	set->count = count;
-	set->predicates = palloc0(count * sizeof(Evaluator *));
+	set->predicates = palloc0(count * sizeof(Expr *));
+	set->evaluators = palloc0(count * sizeof(Evaluator *));
 	set->rest = PREDICATE_NONE;
 	set->column_dimensions = palloc0(desc->natts * sizeof(Dimension *));
 

@@ -283,7 +283,8 @@ struct PredicateSet
 	TupleDesc	desc;
 	Oid			hash_function;
 	int			count;
-	Evaluator **predicates;
+	Expr	  **predicates;
+	Evaluator **evaluators;		/* see evaluator_of_predicate */
 	int			rest;			/* the NULL predicate, or PREDICATE_NONE */
 
 	List	   *dimensions;
@@ -291,11 +292,15 @@ struct PredicateSet
 	Dimension **column_dimensions;	/* by attnum - 1 */
 	Bitmapset  *columns;		/* that have one */
 	Bitmapset  *not_null_columns;
+	List	   *comparisons;	/* see KnownComparison */
 
 	List	   *boxes;			/* of IndexedBox */
 	BoxTree    *tree;
 	Box		   *valid_rows;		/* what NOT NULL constraints allow */
 	Box		   *rest_bound;		/* holds every row of the NULL predicate */
 };
+
+/* It is made when first needed, as boxes answer most questions. */
+extern Evaluator *evaluator_of_predicate(PredicateSet *set, int number);
 
 #endif

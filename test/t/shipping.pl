@@ -64,6 +64,30 @@ SELECT id FROM item JOIN stock USING (id);
 SELECT tableoid::regclass, count(*) FROM item GROUP BY 1;
 SQL
 
+agrees('dates are compared with timestamps', <<'SQL');
+SELECT id FROM item WHERE added::date < timestamp '2020-03-01';
+SELECT id FROM item WHERE added::date < timestamp '2020-03-01 00:00:01';
+SELECT id FROM item WHERE added::date >= date '2020-01-01' + interval '6 months';
+SELECT count(*) FROM item WHERE added::date = timestamp '2020-03-01';
+SELECT count(*) FROM item WHERE added::date <> timestamp '2020-03-01';
+SELECT count(*) FROM item WHERE added::date - 7365 > timestamp '1999-12-31 12:00';
+SELECT count(*) FROM item WHERE added::date - 7366 <= timestamp '1999-12-31';
+SELECT count(*) FROM item WHERE added::date < timestamp 'infinity';
+SQL
+
+agrees('a condition still guards the next', <<'SQL');
+SELECT count(*) FROM item WHERE shelf::text <> '0' AND (6 / shelf)::text = '3' AND id > 2;
+SELECT id FROM item WHERE shelf <> 0 AND 6 / shelf = 3 AND id > 2;
+SQL
+
+agrees('an average counts only values', <<'SQL');
+ALTER TABLE item ALTER id SET NOT NULL;
+UPDATE item SET shelf = NULL WHERE id < 5;
+SELECT avg(id), avg(shelf), avg(id) FILTER (WHERE shelf = 1), var_pop(id), count(*) FROM item;
+SELECT avg(DISTINCT id), count(*) FROM item;
+SELECT avg(b.id), count(*) FROM item a LEFT JOIN item b ON a.id = b.id AND b.shelf = 1;
+SQL
+
 on_both(
 	$london, q{CREATE DOMAIN initials AS varchar(2);
 	CREATE FUNCTION signed(initials) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END'}
