@@ -334,7 +334,10 @@ recall_comparison(Analysis *analysis, Condition *condition, const OpExpr *op, Va
 		return true;
 	caller = MemoryContextSwitchTo(analysis->set->context);
 	known = palloc(sizeof(KnownComparison));
-	*known = (KnownComparison) {op->opno, op->inputcollid, column->varattno, constant->consttype, *condition};
+	*known = (KnownComparison)
+	{
+		op->opno, op->inputcollid, column->varattno, constant->consttype, *condition
+	};
 	analysis->set->comparisons = lappend(analysis->set->comparisons, known);
 	MemoryContextSwitchTo(caller);
 	return true;

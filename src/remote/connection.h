@@ -43,7 +43,8 @@ typedef struct Command
 	ErrorData  *error;			/* the other end's, if it failed there */
 	char		peer[PEER_NAME_SIZE];
 	const char *subject;		/* the linked tables that it is about, or NULL */
-	int64		elapsed;		/* until its reply was read, in microseconds; 0 if it was held */
+	int64		elapsed;		/* until its reply was read, in microseconds;
+								 * 0 if it was held */
 	MemoryContextCallback cleanup;
 } Command;
 
