@@ -206,6 +206,28 @@ table_keys(GlobalTable *table)
 	return table->keys;
 }
 
+List *
+referenced_keys(GlobalTable *table)
+{
+	List	   *all = list_copy(table_keys(table)->referenced_by);
+	List	   *indexes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, distinctive_leaves(table))
+		all = list_concat(all, table_keys(table_require(lfirst_oid(cell)))->referenced_by);
+	for (int i = 0; i < list_length(all); i++)
+	{
+		ForeignKey *key = list_nth(all, i);
+
+		/* One that refers to a table between the two comes with each of its leaves. */
+		if (list_member_oid(indexes, key->parent.index))
+			all = list_delete_nth_cell(all, i--);
+		else if (key->referenced->relid == table->relid)
+			indexes = lappend_oid(indexes, key->parent.index);
+	}
+	return all;
+}
+
 UniqueKey *
 table_primary_key(GlobalTable *table)
 {

@@ -116,6 +116,9 @@ extern ForeignKey *table_parent_key(GlobalTable *table);
 extern ForeignKey *table_foreign_key(GlobalTable *table, const char *name);
 extern UniqueKey *table_unique_key(GlobalTable *table, Oid index);
 
+/* One foreign key for each key that is referenced, in the table or in one of its leaves. */
+extern List *referenced_keys(GlobalTable *table);
+
 /* NULL if there is none, or it is deferrable. */
 extern UniqueKey *table_primary_key(GlobalTable *table);
 

@@ -236,16 +236,24 @@ static PartQuery sequence_query = {
 	" FROM owner WHERE deptype = 'a'"
 };
 
+/* PostgreSQL prints the marks of CYCLE with casts, which its grammar does not take there. */
+#define CYCLE_MARK "('(?:[^']|'')*')::([a-z0-9 ]+)"
+#define VIEW_TEXT \
+	"(SELECT CASE WHEN strpos(ev_action, '{CTECYCLECLAUSE') = 0 THEN pg_get_viewdef($1)" \
+	"   ELSE regexp_replace(pg_get_viewdef($1), $$ TO " CYCLE_MARK " DEFAULT " CYCLE_MARK " USING $$," \
+	"     $$ TO \\2 \\1 DEFAULT \\4 \\3 USING $$, 'g') END" \
+	" FROM pg_rewrite WHERE ev_class = $1 AND ev_type = '1')"
+
 static PartQuery view_query = {
 	"SELECT 'c', 'definition', concat_ws(' ', 'CREATE', $2,"
 	"   'WITH (' || " OPTION_LIST("reloptions", "") " || ')',"
-	"   'AS', pg_get_viewdef(oid))"
+	"   'AS', " VIEW_TEXT ")"
 	" FROM pg_class WHERE oid = $1"
 };
 
 static PartQuery materialized_view_query = {
 	"SELECT 'c', 'definition', format('CREATE %s AS %s WITH NO DATA', $2,"
-	"   rtrim(pg_get_viewdef($1), ';'))"
+	"   rtrim(" VIEW_TEXT ", ';'))"
 };
 
 static PartQuery table_query = {

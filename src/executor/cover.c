@@ -175,8 +175,7 @@ narrow_by_key_list(const Restriction *restriction, GlobalTable *table, const Val
 static bool
 key_can_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes)
 {
-	return restriction->key_values != NIL && bms_membership(homes) == BMS_MULTIPLE &&
-		bms_overlap(homes, homes_usable_here(restriction, table)) &&
+	return restriction->key_values != NIL && key_may_narrow(restriction, table, homes) &&
 		(restriction->use != USE_READ || !bms_is_subset(homes, homes_usable_here(restriction, table)));
 }
 
@@ -207,9 +206,16 @@ restriction_homes(Restriction *restriction, const Values *values, Snapshot snaps
 	restriction->has_missed_key = false;
 	restriction->has_read_rows = key_can_narrow(restriction, table, homes);
 	if (restriction->has_read_rows)
-		homes = restriction->key_is_array ?
+	{
+		Bitmapset  *narrowed = restriction->key_is_array ?
 			narrow_by_key_list(restriction, table, values, snapshot, homes) :
 			narrow_by_key(restriction, table, values, snapshot, homes);
+
+		/* If no home here was in question, a miss has told nothing. */
+		restriction->has_read_rows = bms_is_empty(narrowed) ||
+			bms_overlap(homes, homes_usable_here(restriction, table));
+		homes = narrowed;
+	}
 	foreach(cell, restriction->partners)
 	{
 		if (bms_membership(homes) != BMS_MULTIPLE)

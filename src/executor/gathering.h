@@ -45,6 +45,13 @@ typedef struct Gathering
 	struct RowCache *cache;
 	struct Delivery *delivery;	/* if any of its inputs is direct */
 
+	/* For a link; see scan_preserved.c. */
+	Oid			role;
+	bool		may_start_again;
+	bool		reads_preserved;
+	bool		would_see_writes;	/* of another statement */
+	struct Preserved *preserved;
+
 	/* If it is itself a direct input. */
 	StockOrder *stock_order;
 	bool		makes_stocks;	/* in this run; a later one brings all rows
@@ -125,6 +132,11 @@ extern Spool *filter_spool(const Gathering *scan);
 
 /* scan_merge.c */
 extern bool merge_read_row(Gathering *scan);
+
+/* scan_preserved.c; false if this run has to ask the link.  A row goes to "datums". */
+extern bool preserved_start(Gathering *scan);
+extern bool preserved_read_row(Gathering *scan);
+extern void preserved_end(Gathering *scan);
 
 /* scan_cache.c; false if this run has to ask the sites. */
 extern bool cache_start(Gathering *scan);

@@ -10,7 +10,9 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/partitions.h"
 #include "catalog/session.h"
+#include "catalog/triggers.h"
 #include "executor/key_actions.h"
 #include "executor/references.h"
 #include "executor/row_lock.h"
@@ -169,13 +171,15 @@ still_references(Action *action, int key_number)
 }
 
 static void
-require_successor(const Action *action, int key_number)
+require_successors(const Action *action, const KeyBatch *keys)
 {
-	KeyBatch	key = key_batch_slice(&action->old, key_number);
+	int		   *homes = lock_parents(action->key, keys, LATEST_PARENTS, action->set->command_id);
 
-	key.count = 1;
-	if (lock_parents(action->key, &key, LATEST_PARENTS, action->set->command_id)[0] == NO_HOME)
-		raise_still_referenced(action->key, &key, 0, false);
+	for (int i = 0; i < keys->count; i++)
+	{
+		if (homes[i] == NO_HOME)
+			raise_still_referenced(action->key, keys, i, false);
+	}
 }
 
 static void
@@ -213,7 +217,12 @@ change_child(Action *action, const Match *match, const RowLock *lock)
 	/* The default may be the very key that is gone. */
 	if (action->kind == FKCONSTR_ACTION_SETDEFAULT &&
 		!columns_differ(action->key->child.columns, change.old, change.new))
-		require_successor(action, match->key);
+	{
+		KeyBatch	key = key_batch_slice(&action->old, match->key);
+
+		key.count = 1;
+		require_successors(action, &key);
+	}
 	writer_write(action->writer, &change);
 	writer_after_row(action->writer, action->triggers, &change);
 }
@@ -344,7 +353,7 @@ settle_children(WriteSet *set, KeyChanges *changes)
 
 /* Under NO ACTION, another row may have taken the key, or yet will. */
 static void
-check_for_children(const Action *action)
+check_for_children(const Action *action, bool is_due)
 {
 	ForeignKey *key = action->key;
 	Matches		children = find_children(key, &action->old, true, false, action->set->command_id);
@@ -364,6 +373,8 @@ check_for_children(const Action *action)
 		}
 		is_noted[match->key] = true;
 	}
+	if (referenced.count > 0 && is_due)
+		require_successors(action, &referenced);
 	if (referenced.count > 0 && children_follow(key))
 		rehome_children(action, &referenced);
 }
@@ -416,14 +427,63 @@ action_kind(const KeyChanges *changes)
 	return changes->event == KEYS_CHANGED ? changes->key->on_update : ACTION_FOLLOW;
 }
 
+static bool
+only_checks(const KeyChanges *changes)
+{
+	return action_kind(changes) == FKCONSTR_ACTION_NOACTION || action_kind(changes) == FKCONSTR_ACTION_RESTRICT;
+}
+
+/* The keys of one row take their turns in the order of their making. */
+static bool
+surely_comes_later(const KeyChanges *action, const KeyChanges *check)
+{
+	if (action->depth != check->depth)
+		return action->depth > check->depth;
+	return action->old.count == 1 && check->old.count == 1 && action->key->declared > check->key->declared &&
+		action->key->child.relid == check->key->child.relid &&
+		action->key->parent.index == check->key->parent.index &&
+		keys_are_identical(&check->key->parent, key_values(&action->old, 0), key_values(&check->old, 0));
+}
+
+static bool
+may_mend(const KeyChanges *action, const KeyChanges *check)
+{
+	Oid			changed = action->key->child.relid;
+
+	return action->depth < check->depth ||
+		partition_root(changed) == partition_root(check->key->child.relid) ||
+		partition_root(changed) == partition_root(check->key->parent.relid) ||
+		(early_triggers_use(changed, InvalidOid) & USES_WRITES);
+}
+
+bool
+check_is_due(const WriteSet *set, const KeyChanges *check)
+{
+	ListCell   *cell;
+
+	if (!only_checks(check) ||
+		(action_kind(check) == FKCONSTR_ACTION_NOACTION && is_deferred(&check->key->deferral)))
+		return false;
+	foreach(cell, set->changes)
+	{
+		const KeyChanges *action = lfirst(cell);
+
+		if (!action->is_taken && action_kind(action) != ACTION_FOLLOW && !only_checks(action) &&
+			!surely_comes_later(action, check) && may_mend(action, check))
+			return false;
+	}
+	return true;
+}
+
 void
 run_key_action(WriteSet *set, const KeyChanges *changes)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb key action",
 												  ALLOCSET_DEFAULT_SIZES);
 	char		kind = action_kind(changes);
-	bool		only_checks = kind == FKCONSTR_ACTION_NOACTION || kind == FKCONSTR_ACTION_RESTRICT;
+	int			depth = set->depth;
 
+	set->depth = changes->depth + 1;
 	if (changes->event == KEYS_ARRIVED)
 		changes = without_reused_keys(set, changes);
 
@@ -437,8 +497,8 @@ run_key_action(WriteSet *set, const KeyChanges *changes)
 		if (!action.is_delete)
 			action.new = key_batch_slice(&changes->new, start);
 
-		if (only_checks)
-			check_for_children(&action);
+		if (only_checks(changes))
+			check_for_children(&action, changes->is_due);
 		else
 			run_as_key_trigger(act_on_children, &action);
 		if (action.leaves_children && children_follow(action.key))
@@ -447,4 +507,5 @@ run_key_action(WriteSet *set, const KeyChanges *changes)
 		MemoryContextReset(context);
 	}
 	MemoryContextDelete(context);
+	set->depth = depth;
 }

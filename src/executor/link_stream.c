@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "executor/scan.h"
 #include "executor/stream.h"
 #include "executor/takeover.h"
 #include "transaction/commit.h"
@@ -77,14 +78,14 @@ link_stream_begin_fetching(Stream *stream)
 
 /* For a user's cursor, the link takes its snapshot now, and works when rows are fetched. */
 static void
-open_cursor(Stream *stream)
+open_cursor(Stream *stream, bool fetches)
 {
 	LinkReading *link = stream->link;
 
 	link->cursor = link_declare(link->participant, stream->statement, stream->link_query->sql,
 								&link->params);
 	link_post_guards(link->participant, stream->link_query->guards);
-	if (is_starting_cursor())
+	if (!fetches)
 		(void) command_result(link_send(link->participant, stream->link_query->subject,
 										GetCurrentTransactionNestLevel(), false));
 	else
@@ -96,6 +97,7 @@ send_write(Stream *stream, const PlannedStmt *may_commit)
 {
 	Participant *participant = stream->link->participant;
 
+	other_scans_precede_write(stream->statement, participant->server, stream->link_query->tables);
 	stream->link->write_depth = participant->write_depth;
 	stream->commits = may_commit != NULL && participant->depth == 0 &&
 		!IsolationUsesXactSnapshot() && !TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
@@ -103,10 +105,9 @@ send_write(Stream *stream, const PlannedStmt *may_commit)
 	send_whole(stream, stream->link_query->sql, stream->commits ? INVOLVE_ONCE : INVOLVE_WRITE);
 }
 
-void
-link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const PlannedStmt *may_commit)
+static void
+begin_reading(Stream *stream, const Values *values, TupleDesc desc)
 {
-	MemoryContext caller = MemoryContextSwitchTo(stream->context);
 	LinkQuery  *query = stream->link_query;
 	LinkReading *link = palloc0(sizeof(LinkReading));
 	RowCodec   *codec = values->count > 0 ? codec_create_for_link(values_desc(values)) : NULL;
@@ -117,12 +118,35 @@ link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const Pla
 	link->participant = link_reach(query->link, query->subject);
 	stream->link = link;
 	stream->ncolumns = desc->natts;
+}
+
+void
+link_stream_declare(Stream *stream, const Values *values, TupleDesc desc)
+{
+	begin_reading(stream, values, desc);
+	open_cursor(stream, false);
+	stream->codec = codec_create_for_link(desc);
+}
+
+bool
+link_stream_is_declared(const Stream *stream)
+{
+	return list_member_int(stream->link->participant->cursors, stream->link->cursor);
+}
+
+void
+link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const PlannedStmt *may_commit)
+{
+	MemoryContext caller = MemoryContextSwitchTo(stream->context);
+	LinkQuery  *query = stream->link_query;
+
+	begin_reading(stream, values, desc);
 	if (query->use == USE_WRITE)
 		send_write(stream, may_commit);
 	else if (query->small_sql != NULL && !query->was_large && !is_starting_cursor())
 		send_whole(stream, query->small_sql, query->use == USE_READ ? INVOLVE_ONCE : INVOLVE_READ);
 	else
-		open_cursor(stream);
+		open_cursor(stream, !is_starting_cursor());
 	stream->codec = codec_create_for_link(desc);
 	MemoryContextSwitchTo(caller);
 }
@@ -233,14 +257,17 @@ take_reply(Stream *stream)
 	{
 		query->was_large = true;
 		link->next_row = PQntuples(result);
-		open_cursor(stream);
+		open_cursor(stream, !is_starting_cursor());
 	}
 }
 
 void
 link_stream_settle(Stream *stream)
 {
-	if (stream->link->cursor == 0 && stream->link->pending != NULL)
+	const Command *pending = stream->link->pending;
+
+	/* An error that has arrived is for the reader to raise. */
+	if (stream->link->cursor == 0 && pending != NULL && (pending->connection != NULL || command_succeeded(pending)))
 		take_reply(stream);
 }
 

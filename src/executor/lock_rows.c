@@ -11,13 +11,14 @@
 #include "access/xact.h"
 #include "catalog/table.h"
 #include "compat.h"
+#include "executor/copy_locks.h"
 #include "executor/current_row.h"
 #include "executor/demand.h"
 #include "executor/row_lock.h"
 #include "executor/scan.h"
 #include "executor/takeover.h"
 #include "miscadmin.h"
-#include "planner/plan_nodes.h"
+#include "planner/restriction.h"
 #include "transaction/attempt.h"
 
 /* A row of the input, and a lock for each row mark; its site is NO_SITE if the row has no part there. */
@@ -100,6 +101,7 @@ find_marked_row(const Locking *locking, int mark_number, TupleTableSlot *row)
 		if (home >= (uint32) global->nhomes)
 			elog(ERROR, "row has no valid home");
 		lock.site = global->homes[home].primary;
+		lock.home = (int) home;
 	}
 	return lock;
 }
@@ -146,7 +148,10 @@ lock_for_mark(Span span, int mark_number, bool may_wait)
 		if (needs_lock(candidate_at(span.locking, i), mark_number))
 			locks[count++] = candidate_at(span.locking, i)->locks[mark_number];
 	}
-	if (count > 0)
+	if (count > 0 && list_nth_int(span.locking->home_columns, mark_number) != InvalidAttrNumber &&
+		use_of_lock(table->relid, table->strength) == USE_LOCK_COPIES)
+		lock_all_copies(table->relation, locks, count, &rules);
+	else if (count > 0)
 		lock_rows(table->relation, locks, count, &rules);
 	for (int i = span.end - 1; i >= span.first; i--)
 	{

@@ -21,6 +21,7 @@
 #include "planner/far_sql.h"
 #include "planner/scan_path.h"
 #include "planner/values.h"
+#include "transaction/attempt.h"
 #include "utils/lsyscache.h"
 
 typedef struct MemberModification
@@ -39,6 +40,8 @@ typedef struct MemberModification
 	TupleTableSlot *old_row;
 	ProjectionInfo *project_new;
 	MoveCount	moves_before;
+	ErrorData  *conflict_error; /* that computing an upsert's values gave */
+	uint64		nproposed;
 	HTAB	   *seen;			/* old rows, if a join may repeat them; or an
 								 * upsert's keys */
 
@@ -167,6 +170,7 @@ insert_row(MemberModification *modification, TupleTableSlot *source, uint64 numb
 		defaults = bms_copy(defaults);
 	foreach(cell, plan->row_defaults ? (List *) list_nth(plan->row_defaults, (int) number) : NIL)
 		defaults = bms_add_member(defaults, lfirst_int(cell));
+	modification->nproposed++;
 	if (modification->seen != NULL)
 		require_new_key(modification, source, defaults);
 	return view_writer_insert(modification->writer, source, defaults);
@@ -261,6 +265,38 @@ returned_columns(const MemberModification *modification)
 	return columns;
 }
 
+static void
+compute_upsert_values(void *arg)
+{
+	WriteOptions *options = arg;
+
+	values_evaluate(&options->upsert_values, options->upsert->values, options->estate->es_param_list_info);
+}
+
+/*
+ * One server would compute them only for a row that conflicts.  If that fails, such rows
+ * are skipped instead, and the result is the error to raise if there are any.
+ */
+static ErrorData *
+prepare_upsert(WriteOptions *options)
+{
+	MemberUpsert *skipping;
+	ErrorData  *error = NULL;
+
+	if (cannot_fail((Node *) options->upsert->values))
+		compute_upsert_values(options);
+	else
+		error = try_call(compute_upsert_values, options);
+	if (error == NULL)
+		return NULL;
+	skipping = make_member_upsert();
+	skipping->relid = options->upsert->relid;
+	skipping->key_columns = options->upsert->key_columns;
+	options->upsert = skipping;
+	options->upsert_values.count = 0;
+	return error;
+}
+
 static WriteOptions
 write_options(const MemberModification *modification)
 {
@@ -276,8 +312,6 @@ write_options(const MemberModification *modification)
 	options.role = result_check_as(modification->info, modification->node->ps.state);
 	options.skips_conflicts = plan->onConflictAction == ONCONFLICT_NOTHING;
 	options.upsert = modification->plan->upsert;
-	if (options.upsert != NULL)
-		values_evaluate(&options.upsert_values, options.upsert->values, options.estate->es_param_list_info);
 	options.returns_rows = returns_rows(modification);
 	options.returned_columns = returned_columns(modification);
 	foreach(cell, plan->operation == CMD_UPDATE ? (List *) linitial(plan->updateColnosLists) : NIL)
@@ -291,7 +325,7 @@ statement_to_commit(const MemberModification *modification)
 {
 	ModifyTableState *node = modification->node;
 
-	if (statement_has_triggers(node->ps.state) || node->ps.state->es_plannedstmt->hasModifyingCTE ||
+	if (modification->conflict_error != NULL || statement_has_triggers(node->ps.state) || node->ps.state->es_plannedstmt->hasModifyingCTE ||
 		modification->info->ri_WithCheckOptions != NIL ||
 		!cannot_fail((Node *) ((ModifyTable *) node->ps.plan)->returningLists) ||
 		node->ps.state->es_plannedstmt->subplans != NIL)
@@ -320,6 +354,8 @@ write_all(MemberModification *modification)
 	WriteOptions options = write_options(modification);
 	uint64		processed;
 
+	if (options.upsert != NULL)
+		modification->conflict_error = prepare_upsert(&options);
 	fire_statement_triggers(modification, true);
 	modification->writer = view_writer_begin(modification->view, &options);
 	write_source_rows(modification);
@@ -327,6 +363,8 @@ write_all(MemberModification *modification)
 		require_no_missed_move(modification->view, modification->plan->view_conditions,
 							   modification->moves_before, estate);
 	processed = view_writer_finish(modification->writer, statement_to_commit(modification));
+	if (modification->conflict_error != NULL && processed < modification->nproposed)
+		ReThrowError(modification->conflict_error);
 	if (modification->node->canSetTag)
 		estate->es_processed += processed;
 	fire_statement_triggers(modification, false);

@@ -10,6 +10,7 @@
 #include "executor/cover.h"
 #include "executor/executor.h"
 #include "executor/member_moves.h"
+#include "executor/stream.h"
 #include "miscadmin.h"
 #include "optimizer/clauses.h"
 #include "planner/restriction.h"
@@ -134,6 +135,7 @@ post_moves(Moves *moves)
 	if (board->ended_at[oldest] != 0)
 		board->forgotten[board->posts[oldest].view % VIEW_BUCKETS] = board->ended_at[oldest];
 	board->ended_at[oldest] = STILL_COMMITTING;
+	board->count++;
 	board->posts[oldest] = *moves;
 	LWLockRelease(area.lock);
 }
@@ -269,7 +271,10 @@ require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount 
 
 	if (concurrent == NIL ||
 		!needs_several_members(partitioned_view_get(view->relid), conditions, estate->es_param_list_info))
+	{
+		list_free_deep(concurrent);
 		return;
+	}
 	econtext = CreateExprContext(estate);
 	econtext->ecxt_scantuple = ExecInitExtraTupleSlot(estate, view->desc, &TTSOpsVirtual);
 	condition = ExecPrepareQual(leakproof_among(conditions), estate);
@@ -282,19 +287,28 @@ require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount 
 						   get_rel_name(view->relid)),
 					errhint("The transaction might succeed if retried."));
 	}
+	list_free_deep(concurrent);
 }
 
 void
-require_no_missed_lock(EState *estate, MoveCount start)
+require_no_missed_lock(EState *estate)
 {
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	Statement  *statement = statement_of(estate);
+	MoveCount	now = member_moves_so_far();
+	MemoryContext caller;
 	ListCell   *cell;
 
+	/* A cursor comes here for each fetch. */
+	if (statement->has_checked_moves && now == statement->moves_checked)
+		return;
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	foreach(cell, view_locks_of(estate->es_plannedstmt))
 	{
 		ViewLock   *lock = lfirst(cell);
 
-		require_no_missed_move(partitioned_view_get(lock->relid), lock->conditions, start, estate);
+		require_no_missed_move(partitioned_view_get(lock->relid), lock->conditions, statement->moves_checked, estate);
 	}
 	MemoryContextSwitchTo(caller);
+	statement->moves_checked = now;
+	statement->has_checked_moves = true;
 }

@@ -13,7 +13,7 @@
 #include "catalog/partitioned_view.h"
 #include "nodes/execnodes.h"
 
-/* Counts the transactions that have posted moves and ended. */
+/* Grows when a transaction posts moves, and when it ends. */
 typedef uint64 MoveCount;
 
 extern void member_moves_init(void);
@@ -30,7 +30,7 @@ extern MoveCount member_moves_so_far(void);
 extern void require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount start,
 								   EState *estate);
 
-/* The same for the views in which a statement has locked rows. */
-extern void require_no_missed_lock(EState *estate, MoveCount start);
+/* The same for the views in which a statement has locked rows, since its start or its last call. */
+extern void require_no_missed_lock(EState *estate);
 
 #endif

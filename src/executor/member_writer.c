@@ -152,6 +152,9 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 	writer->context = CurrentMemoryContext;
 	writer->rows_per_insert = Max(1, Min(ROWS_PER_INSERT, VALUES_PER_INSERT / Max(desc->natts, 1)));
 	writer->batch_context = make_batch_context(writer);
+	if (member->linked != NULL)
+		other_scans_precede_write(statement_find(options->estate->es_query_cxt), member->linked->server,
+								  list_make1_oid(member->relid));
 	if (member->linked != NULL && options->reads_later)
 		scans_precede_write(options->estate, member->relid);
 	if (member->linked != NULL)

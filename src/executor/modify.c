@@ -226,6 +226,9 @@ begin_triggers(Modification *modification)
 	bool		may_have_any = info->ri_TrigDesc != NULL ||
 		info->ri_RelationDesc->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
 
+	if (may_have_any && modification->takeover->writes->is_unsettled &&
+		(early_triggers_use(RelationGetRelid(info->ri_RelationDesc), InvalidOid) & USES_DERIVED_ROWS))
+		write_set_settle(modification->takeover->writes);
 	for (int i = 0; i < lengthof(operations) && may_have_any; i++)
 	{
 		if (may_do(modification->node, operations[i]))
@@ -234,6 +237,26 @@ begin_triggers(Modification *modification)
 								   operations[i], operations[i] != CMD_UPDATE ? NULL :
 								   ExecGetAllUpdatedCols(info, modification->node->ps.state));
 	}
+}
+
+/* Do triggers that PostgreSQL fires, for other parts of the statement, need derived rows in place? */
+static bool
+local_triggers_use_derived_rows(const Modification *modification)
+{
+	ListCell   *cell;
+
+	foreach(cell, modification->node->ps.state->es_opened_result_relations)
+	{
+		Oid			relid = RelationGetRelid(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc);
+		TriggerDesc *triggers = table_is_global(relid) ? NULL : ((ResultRelInfo *) lfirst(cell))->ri_TrigDesc;
+
+		for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+		{
+			if (trigger_uses(triggers->triggers[i].tgfoid, InvalidOid) & USES_DERIVED_ROWS)
+				return true;
+		}
+	}
+	return false;
 }
 
 /* Rows that a write in WITH has returned are there for the next part's triggers to find. */
@@ -253,7 +276,7 @@ feeds_trigger(const Modification *modification)
 			uses |= early_triggers_use(RelationGetRelid(other->ri_RelationDesc),
 									   RelationGetRelid(own->ri_RelationDesc));
 	}
-	return uses & USES_TABLE;
+	return (uses & USES_TABLE) || ((uses & USES_DERIVED_ROWS) && local_triggers_use_derived_rows(modification));
 }
 
 static void
@@ -301,6 +324,8 @@ end_writing(Modification *modification)
 		writer_sync(modification->writer);
 	else if (!modification->plan->is_watched)
 		writer_try_commit(modification->writer, stmt);
+	if (stmt->hasModifyingCTE && local_triggers_use_derived_rows(modification))
+		write_set_settle(modification->takeover->writes);
 }
 
 static TupleTableSlot *

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/group_keys.h"
 #include "catalog/partitions.h"
 #include "executor/probe.h"
@@ -53,6 +54,16 @@ begin_request(const Probe *probe, int site, RequestKind kind, int flags)
 	return request;
 }
 
+/* A serializable transaction's snapshot of a site is no older than its first use of it. */
+static int
+flags_for_site(const Probe *probe, int site, int flags)
+{
+	if ((flags & PROBE_IN_SNAPSHOT) && IsolationIsSerializable() && site != local_site() &&
+		!cut_has_site(cut_find(probe->pin->snapshot), site))
+		return flags & ~PROBE_IN_SNAPSHOT;
+	return flags;
+}
+
 static List *
 send_keys(const Probe *probe, const SiteSet *sites, RequestKind kind, int flags)
 {
@@ -67,7 +78,8 @@ send_keys(const Probe *probe, const SiteSet *sites, RequestKind kind, int flags)
 		asked |= sites[i];
 	foreach_site(site, asked)
 	{
-		Request    *request = begin_request(probe, site, kind, flags);
+		int			own_flags = flags_for_site(probe, site, flags);
+		Request    *request = begin_request(probe, site, kind, own_flags);
 		RowCodec   *codec = codec_create(keys->key->desc, request->is_local);
 
 		for (int i = 0; i < keys->count; i++)
@@ -77,7 +89,7 @@ send_keys(const Probe *probe, const SiteSet *sites, RequestKind kind, int flags)
 			pq_sendint32(&request->body, i);
 			codec_put(codec, &request->body, key_values(keys, i), key_isnull(keys, i));
 		}
-		if ((flags & PROBE_IN_SNAPSHOT) && !request->is_local)
+		if ((own_flags & PROBE_IN_SNAPSHOT) && !request->is_local)
 		{
 			cut_fix(cut_find(probe->pin->snapshot));
 			cut_attach(cut_find(probe->pin->snapshot), request);

@@ -210,12 +210,14 @@ lock_parent(Prober *prober, TupleTableSlot *row)
 	TupleTableSlot *locked = table_slot_create(prober->liveness.rel, NULL);
 	ItemPointerData tid = row->tts_tid;
 	TM_FailureData failure;
-	TM_Result	result = table_tuple_lock(prober->liveness.rel, &tid, SnapshotSelf, locked,
-										  InvalidCommandId, LockTupleKeyShare, LockWaitBlock,
+	bool		is_exclusive = (prober->probe.flags & PROBE_EXCLUSIVE) != 0;
+	TM_Result	result = table_tuple_lock(prober->liveness.rel, &tid, SnapshotSelf, locked, InvalidCommandId,
+										  is_exclusive ? LockTupleExclusive : LockTupleKeyShare,
+										  is_exclusive && prober->probe.patience == 0 ? LockWaitSkip : LockWaitBlock,
 										  TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS, &failure);
 
 	ExecDropSingleTupleTableSlot(locked);
-	return result == TM_Ok ? MATCH : START_AGAIN;
+	return result == TM_Ok ? MATCH : result == TM_WouldBlock ? PENDING_MATCH : START_AGAIN;
 }
 
 static Verdict

@@ -31,8 +31,7 @@ children_follow(const ForeignKey *key)
 	return key->places_child && table_get(key->child.relid)->follows_parent;
 }
 
-/* Of the table that stores "key", where a row with key "i" of the batch could be. */
-static Bitmapset *
+Bitmapset *
 homes_for_key(KeyColumns *key, const KeyBatch *keys, int i)
 {
 	KeyColumns *stored = stored_key(key);
@@ -62,13 +61,8 @@ begin_search(ParentSearch *search, ForeignKey *key, const KeyBatch *keys, Parent
 	for (int i = 0; i < keys->count; i++)
 		search->homes[i] = NO_HOME;
 
-	/*
-	 * A site that a serializable transaction reaches late has no older
-	 * snapshot to use.  And PostgreSQL takes a new one for a partitioned
-	 * parent.
-	 */
-	if (sought == VISIBLE_PARENTS && !IsolationIsSerializable() && !search->table->is_partitioned &&
-		snapshot_for_keys() != NULL)
+	/* PostgreSQL takes a new snapshot for a partitioned parent. */
+	if (sought == VISIBLE_PARENTS && !search->table->is_partitioned && snapshot_for_keys() != NULL)
 	{
 		search->probe.flags = PROBE_IN_SNAPSHOT;
 		search->probe.pin = statement_begin(CurrentMemoryContext, snapshot_for_keys());

@@ -12,8 +12,11 @@
 typedef enum ParentsSought
 {
 	LATEST_PARENTS,
-	VISIBLE_PARENTS				/* under REPEATABLE READ, the snapshot's */
+	VISIBLE_PARENTS				/* those of the transaction's snapshot, if any */
 } ParentsSought;
+
+/* Of the table that stores "key", where a row with key "i" of the batch could be. */
+extern Bitmapset *homes_for_key(KeyColumns *key, const KeyBatch *keys, int i);
 
 /* The transaction's, if it keeps one and foreign keys must respect it; or NULL. */
 extern Snapshot snapshot_for_keys(void);

@@ -23,6 +23,7 @@ typedef enum LockOutcome
 typedef struct RowLock
 {
 	int			site;
+	int			home;			/* only for lock_all_copies */
 	Oid			leaf;			/* the partition that it is in; or its table */
 	ItemPointerData tid;		/* becomes that of the locked version */
 	bool		is_repeat;		/* of an earlier one, and so skipped */

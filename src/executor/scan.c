@@ -12,6 +12,7 @@
 #include "executor/gathering.h"
 #include "executor/scan.h"
 #include "executor/takeover.h"
+#include "miscadmin.h"
 #include "planner/planner.h"
 #include "planner/restriction.h"
 #include "planner/values.h"
@@ -109,6 +110,8 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE &&
 		estate->es_epq_active == NULL)
 		statement_of(estate)->link_scans = lappend(statement_of(estate)->link_scans, scan);
+	scan->role = GetUserId();
+	scan->may_start_again = (eflags & EXEC_FLAG_REWIND) || estate->es_plannedstmt->paramExecTypes != NIL;
 	scan->value_context = CreateExprContext(estate);
 	foreach(cell, plan->custom_plans)
 	{
@@ -173,6 +176,12 @@ start_at_link(Gathering *scan)
 	Stream	   *stream = palloc0(sizeof(Stream));
 
 	require_unwritten(scan->plan->link_query, statement_of(estate));
+	if (scan->would_see_writes)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot scan %s after a later statement has written there", scan->plan->link_query->subject),
+				errdetail("The link would show changes that were made after this statement or cursor began."),
+				errhint("Read the table in a MATERIALIZED WITH query."));
 	stream->link_query = scan->plan->link_query;
 	stream->statement = statement_of(estate);
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
@@ -190,9 +199,9 @@ start_scan(Gathering *scan)
 	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
 
 	scan_compute_values(scan);
-	if (scan->plan->link_query != NULL)
+	if (scan->plan->link_query != NULL && !preserved_start(scan))
 		start_at_link(scan);
-	else if (!cache_start(scan))
+	else if (scan->plan->link_query == NULL && !cache_start(scan))
 	{
 		scan->makes_stocks = scan->runs == 1;
 		scan_open_at_sites(scan);
@@ -325,7 +334,7 @@ next_row(ScanState *node)
 	if (scan->reads_cache)
 		return cache_read_row(scan) ? scan->row : ExecClearTuple(scan->row);
 	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
-	found = scan_read_row(scan);
+	found = scan->reads_preserved ? preserved_read_row(scan) : scan_read_row(scan);
 	MemoryContextSwitchTo(caller);
 	if (!found)
 		return ExecClearTuple(scan->row);
@@ -398,6 +407,7 @@ end_scan(CustomScanState *node)
 	direct_end_source(scan);
 	stop_reading(scan);
 	cache_drop(scan);
+	preserved_end(scan);
 	foreach(cell, scan->inputs)
 		spool_end(lfirst(cell));
 }

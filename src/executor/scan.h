@@ -8,6 +8,7 @@
 
 #include "catalog/federation.h"
 #include "nodes/execnodes.h"
+#include "transaction/request.h"
 
 extern void scan_init(void);
 
@@ -42,5 +43,8 @@ extern void scan_start_over(PlanState *node);
  * new rows to a later scan, so those that can start now, and the others will fail.
  */
 extern void scans_precede_write(EState *estate, Oid relid);
+
+/* The same for the statements that are open beside "writer", before any write to these tables. */
+extern void other_scans_precede_write(const Statement *writer, Oid server, List *relids);
 
 #endif

@@ -96,6 +96,10 @@ extern bool stream_next(Stream *stream, Datum *values, bool *isnull);
 /* link_stream.c; "may_commit" says that a write is all that its statement does. */
 extern void link_stream_open(Stream *stream, const Values *values, TupleDesc desc,
 							 const PlannedStmt *may_commit);
+
+/* Or only have the link take its snapshot.  A rollback to a savepoint may then close it. */
+extern void link_stream_declare(Stream *stream, const Values *values, TupleDesc desc);
+extern bool link_stream_is_declared(const Stream *stream);
 extern void link_stream_close(Stream *stream);
 extern Command *link_stream_awaited(const Stream *stream);
 extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);

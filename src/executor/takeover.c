@@ -15,6 +15,7 @@
 #include "executor/route.h"
 #include "executor/site_cursor.h"
 #include "executor/stable_calls.h"
+#include "executor/stream.h"
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/containment.h"
@@ -198,6 +199,13 @@ begin_cut(QueryDesc *query, int eflags, bool must_be_later)
 	return cut;
 }
 
+static bool
+locks_view(const QueryDesc *query)
+{
+	return query->operation == CMD_SELECT && query->plannedstmt->rowMarks != NIL &&
+		view_locks_of(query->plannedstmt) != NIL;
+}
+
 static void
 on_start(QueryDesc *query, int eflags)
 {
@@ -246,6 +254,8 @@ on_start(QueryDesc *query, int eflags)
 		take_over_plan(query, given);
 	if (eflags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;
+	if (locks_view(query))
+		statement_of(query->estate)->moves_checked = member_moves_so_far();
 	if (stmt->appendRelations != NIL)
 		take_over_appends(query);
 	start_at_sites_together(query, cut);
@@ -256,17 +266,13 @@ on_start(QueryDesc *query, int eflags)
 static void
 on_run(EXECUTOR_RUN_PARAMETERS)
 {
-	bool		locks_view = query->operation == CMD_SELECT && query->plannedstmt->rowMarks != NIL &&
-		view_locks_of(query->plannedstmt) != NIL;
-	MoveCount	moves_before = locks_view ? member_moves_so_far() : 0;
-
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);
 	if (query->plannedstmt->rowMarks != NIL && find_takeover(query->estate) != NULL)
 		find_takeover(query->estate)->asked = count;
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
-	if (locks_view)
-		require_no_missed_lock(query->estate, moves_before);
+	if (locks_view(query))
+		require_no_missed_lock(query->estate);
 	if (query->operation != CMD_SELECT)
 		finish_foreign_writes(query->estate);
 }

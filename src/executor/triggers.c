@@ -70,6 +70,7 @@ struct TriggerQueue
 	QueuedEvent *events;
 	int			count;
 	int			capacity;
+	int			early_count;	/* events whose early triggers have fired */
 	int			uses;			/* of all BEFORE triggers */
 };
 
@@ -403,8 +404,15 @@ read_row(Triggers *triggers, TupleTableSlot *row)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Triggers fire in the order of their names, and those of foreign keys have this one. */
+static bool
+precedes_keys(const Trigger *trigger)
+{
+	return TRIGGER_FOR_ROW(trigger->tgtype) && strcmp(trigger->tgname, "RI_ConstraintTrigger") < 0;
+}
+
 static void
-fire_event(TriggerQueue *queue, int number)
+fire_event(TriggerQueue *queue, int number, bool only_early)
 {
 	ArmedTrigger *armed = queue->events[number].armed;
 	Triggers   *triggers = armed->owner;
@@ -422,6 +430,8 @@ fire_event(TriggerQueue *queue, int number)
 		read_row(triggers, call.old);
 		read_row(triggers, call.new);
 	}
+	if (only_early != (number < queue->early_count && precedes_keys(armed->trigger)))
+		return;
 	call.rel = table_open(triggers->relid, NoLock);
 	if (trigger_is_deferred(armed->trigger))
 		defer_trigger(&call);
@@ -437,26 +447,65 @@ end_store(Tuplestorestate *store)
 		tuplestore_end(store);
 }
 
+static void
+fire_events(TriggerQueue *queue, bool only_early)
+{
+	MemoryContext context = AllocSetContextCreate(queue->estate->es_query_cxt, "ddb trigger",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	for (int i = 0; i < queue->count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		fire_event(queue, i, only_early);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+trigger_queue_has_early(const TriggerQueue *queue, int *uses)
+{
+	bool		has_any = false;
+	ListCell   *triggers;
+	ListCell   *cell;
+
+	*uses = 0;
+	foreach(triggers, queue != NULL && queue->count > 0 ? queue->triggers : NIL)
+	{
+		foreach(cell, ((Triggers *) lfirst(triggers))->after_row)
+		{
+			const Trigger *trigger = ((ArmedTrigger *) lfirst(cell))->trigger;
+
+			has_any |= precedes_keys(trigger);
+			*uses |= precedes_keys(trigger) ? trigger_uses(trigger->tgfoid, InvalidOid) : 0;
+		}
+	}
+	return has_any;
+}
+
+void
+trigger_queue_fire_early(TriggerQueue *queue)
+{
+	ListCell   *cell;
+
+	queue->early_count = queue->count;
+	fire_events(queue, true);
+	foreach(cell, queue->triggers)
+	{
+		if (((Triggers *) lfirst(cell))->rows != NULL)
+			tuplestore_rescan(((Triggers *) lfirst(cell))->rows);
+	}
+}
+
 void
 trigger_queue_fire(TriggerQueue *queue)
 {
-	MemoryContext context;
-	MemoryContext caller;
 	ListCell   *cell;
 
 	if (queue == NULL)
 		return;
-	context = AllocSetContextCreate(queue->estate->es_query_cxt, "ddb trigger",
-									ALLOCSET_DEFAULT_SIZES);
-	caller = MemoryContextSwitchTo(context);
-	for (int i = 0; i < queue->count; i++)
-	{
-		CHECK_FOR_INTERRUPTS();
-		fire_event(queue, i);
-		MemoryContextReset(context);
-	}
-	MemoryContextSwitchTo(caller);
-
+	fire_events(queue, false);
 	ExecResetTupleTable(queue->estate->es_tupleTable, false);
 	foreach(cell, queue->triggers)
 	{

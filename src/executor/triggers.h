@@ -43,4 +43,11 @@ extern void triggers_end(Triggers *triggers);
 extern bool trigger_queue_is_done(const TriggerQueue *queue);
 extern void trigger_queue_fire(TriggerQueue *queue);
 
+/*
+ * Before that, the row triggers whose names put them ahead of foreign keys.  "uses" gets
+ * what they may use.
+ */
+extern bool trigger_queue_has_early(const TriggerQueue *queue, int *uses);
+extern void trigger_queue_fire_early(TriggerQueue *queue);
+
 #endif

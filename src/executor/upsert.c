@@ -187,6 +187,23 @@ claim_keys(const Upsert *upsert, List *searches, int i, Oid leaf)
 	return NULL;
 }
 
+/* Another part of the statement may hold rows of the table that have no home yet. */
+static void
+store_earlier_rows(const Writer *own)
+{
+	ListCell   *cell;
+
+	write_set_flush(own->set);
+	foreach(cell, own->set->writers)
+	{
+		const Writer *other = lfirst(cell);
+
+		if (other != own && other->unplaced != NIL &&
+			partition_root(other->table->relid) == partition_root(own->table->relid))
+			write_set_settle(own->set);
+	}
+}
+
 /* Settles the proposals that conflict, and sets "inserts".  Returns whether any did. */
 static bool
 resolve_conflicts(Upsert *upsert, List *open, bool trusts_generated_keys)
@@ -199,7 +216,7 @@ resolve_conflicts(Upsert *upsert, List *open, bool trusts_generated_keys)
 	bool		found = false;
 	ListCell   *cell;
 
-	write_set_flush(modification->takeover->writes);
+	store_earlier_rows(modification->writer);
 	foreach(cell, open)
 		rows = lappend(rows, ((Proposal *) lfirst(cell))->row);
 	foreach(cell, upsert->arbiters)

@@ -32,7 +32,8 @@ write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent event)
 	for (int i = list_length(set->changes) - 1; i >= 0; i--)
 	{
 		changes = list_nth(set->changes, i);
-		if (changes->key == key && changes->event == event && !changes->is_taken)
+		if (changes->key == key && changes->event == event && changes->depth == set->depth &&
+			!changes->is_taken)
 			return changes;
 	}
 
@@ -40,6 +41,7 @@ write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent event)
 	changes = palloc0(sizeof(KeyChanges));
 	changes->key = key;
 	changes->event = event;
+	changes->depth = set->depth;
 	key_batch_init(&changes->old, &key->parent);
 	key_batch_init(&changes->new, &key->parent);
 	set->changes = lappend(set->changes, changes);
@@ -95,7 +97,7 @@ urgency(const KeyChanges *changes)
 {
 	if (changes->event == KEYS_VACATED)
 		return -1;
-	return changes->event <= KEYS_ARRIVED ? 2 : children_follow(changes->key);
+	return changes->event <= KEYS_ARRIVED ? 3 : changes->is_due ? 2 : children_follow(changes->key);
 }
 
 static KeyChanges *
@@ -108,8 +110,10 @@ next_changes(WriteSet *set, KeyEvent last_event)
 	{
 		KeyChanges *changes = lfirst(cell);
 
-		if (!changes->is_taken && changes->event <= last_event &&
-			(next == NULL || urgency(changes) > urgency(next)))
+		if (changes->is_taken || changes->event > last_event)
+			continue;
+		changes->is_due = check_is_due(set, changes);
+		if (next == NULL || urgency(changes) > urgency(next))
 			next = changes;
 	}
 	return next;
@@ -121,19 +125,25 @@ removes_keys(const KeyChanges *changes)
 	return changes->event == KEYS_DELETED || changes->event == KEYS_CHANGED;
 }
 
-/* Another part of the statement may yet change the same rows. */
-static bool
-has_open_parts(const WriteSet *set)
+static int
+lineage_depth(const Writer *writer)
 {
-	return set->writers != NIL && ((Writer *) llast(set->writers))->places_last;
+	int			depth = 0;
+
+	for (const GlobalTable *table = writer->table; table->parent != NULL; table = table->parent)
+		depth++;
+	return depth;
 }
 
-void
-write_set_settle(WriteSet *set)
+static int
+parents_first(const ListCell *a, const ListCell *b)
 {
-	if (!set->is_unsettled || set->has_orphans || has_open_parts(set))
-		return;
+	return lineage_depth(lfirst(a)) - lineage_depth(lfirst(b));
+}
 
+static void
+follow_parents(WriteSet *set)
+{
 	/* The list grows meanwhile. */
 	for (int i = 0; i < list_length(set->changes); i++)
 	{
@@ -149,6 +159,38 @@ write_set_settle(WriteSet *set)
 			run_key_action(set, changes);
 		}
 	}
+}
+
+/* Under WITH, derived rows have waited for parents that another part may write. */
+static void
+place_held_rows(WriteSet *set)
+{
+	List	   *writers = list_copy(set->writers);
+	ListCell   *cell;
+
+	list_sort(writers, parents_first);
+	foreach(cell, writers)
+	{
+		Writer	   *writer = lfirst(cell);
+
+		if (!writer->places_last || writer->unplaced == NIL)
+			continue;
+		follow_parents(set);
+		writer->places_last = false;
+		writer_sync(writer);
+		writer->places_last = true;
+	}
+	list_free(writers);
+}
+
+void
+write_set_settle(WriteSet *set)
+{
+	if (!set->is_unsettled || set->has_orphans)
+		return;
+	write_set_sync(set);
+	place_held_rows(set);
+	follow_parents(set);
 	CommandCounterIncrement();
 	set->command_id = GetCurrentCommandId(false);
 	set->is_unsettled = false;
@@ -170,22 +212,6 @@ run_actions(WriteSet *set, KeyEvent last_event)
 		changes->is_taken = true;
 		run_key_action(set, changes);
 	}
-}
-
-static int
-lineage_depth(const Writer *writer)
-{
-	int			depth = 0;
-
-	for (const GlobalTable *table = writer->table; table->parent != NULL; table = table->parent)
-		depth++;
-	return depth;
-}
-
-static int
-parents_first(const ListCell *a, const ListCell *b)
-{
-	return lineage_depth(lfirst(a)) - lineage_depth(lfirst(b));
 }
 
 Triggers *
@@ -218,6 +244,38 @@ write_set_sync(WriteSet *set)
 		writer_sync(lfirst(cell));
 }
 
+/* Another statement's parent would not fetch the derived rows that wait for it. */
+static bool
+keys_have_work_left(const WriteSet *set)
+{
+	bool		has_work = false;
+	ListCell   *cell;
+
+	foreach(cell, set->changes)
+		has_work |= removes_keys(lfirst(cell));
+	foreach(cell, set->suspects)
+	{
+		const ForeignKey *key = ((Suspects *) lfirst(cell))->reference;
+
+		has_work |= key != NULL && !children_follow(key);
+	}
+	return has_work;
+}
+
+static void
+fire_triggers_before_keys(WriteSet *set)
+{
+	int			uses;
+
+	if (!keys_have_work_left(set) || !trigger_queue_has_early(set->triggers, &uses))
+		return;
+	run_actions(set, KEYS_ARRIVED);
+	if (uses & USES_DERIVED_ROWS)
+		write_set_settle(set);
+	trigger_queue_fire_early(set->triggers);
+	set->has_undone_rows = true;
+}
+
 void
 write_set_finish(WriteSet *set)
 {
@@ -231,6 +289,7 @@ write_set_finish(WriteSet *set)
 		writer_end(lfirst(cell));
 	}
 
+	fire_triggers_before_keys(set);
 	run_actions(set, KEYS_VACATED);
 	foreach(cell, set->suspects)
 	{

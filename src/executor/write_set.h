@@ -24,6 +24,8 @@ typedef struct KeyChanges
 	KeyEvent	event;
 	KeyBatch	old;			/* each with its row's home */
 	KeyBatch	new;			/* in step with it, unless they were deleted */
+	int			depth;			/* how many actions led to it */
+	bool		is_due;			/* a check that no action left may mend */
 	bool		is_taken;		/* it is being acted on, or has been */
 	int			nsettled;		/* see write_set_settle */
 } KeyChanges;
@@ -35,6 +37,7 @@ typedef struct WriteSet
 								 * then */
 	List	   *writers;
 	List	   *changes;		/* KeyChanges */
+	int			depth;			/* of those that are being made */
 	List	   *suspects;
 	bool		has_undone_rows;	/* whose keys may be among those */
 	TriggerQueue *triggers;

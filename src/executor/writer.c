@@ -307,6 +307,7 @@ hold_unplaced(Writer *writer, const RowChange *change)
 	row->new = copy_row(change->new);
 	writer->unplaced = lappend(writer->unplaced, row);
 	writer->nbytes += row->new->t_len;
+	writer->set->is_unsettled |= writer->places_last;
 	MemoryContextSwitchTo(caller);
 }
 

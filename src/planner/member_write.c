@@ -96,7 +96,7 @@ conditions_on_view(PlannerInfo *root, RelOptInfo *rel)
 	return conditions_on_row(clauses);
 }
 
-/* SKIP LOCKED may miss rows anyway, and a cursor locks them long after it starts. */
+/* SKIP LOCKED may miss rows anyway. */
 void
 note_view_lock(Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 {
@@ -104,7 +104,7 @@ note_view_lock(Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 	ViewLock   *lock;
 	Oid			relid;
 
-	if (planning == NULL || !planning->uses_members || planning->is_cursor || mark == NULL ||
+	if (planning == NULL || !planning->uses_members || mark == NULL ||
 		mark->waitPolicy == LockWaitSkip)
 		return;
 	relid = view_of_subquery(planner_rt_fetch(rel->relid, root));

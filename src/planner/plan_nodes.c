@@ -108,6 +108,7 @@ copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->patience = from->patience;
 	to->whole = copyObject(from->whole);
 	to->varying_quals = copyObject(from->varying_quals);
+	to->whole_values = copyObject(from->whole_values);
 	to->locks_rows = from->locks_rows;
 	to->sets_tag = from->sets_tag;
 	to->is_only_write = from->is_only_write;

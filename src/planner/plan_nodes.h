@@ -50,6 +50,7 @@ typedef enum RowUse
 {
 	USE_READ,					/* any copy will do */
 	USE_LOCK,					/* the primary */
+	USE_LOCK_COPIES,			/* and then the others; see copy_locks.h */
 	USE_WRITE					/* every copy */
 } RowUse;
 
@@ -183,6 +184,7 @@ typedef struct ScanPlan
 	int			patience;
 	struct ScanPlan *whole;		/* by this, if there are varying quals */
 	List	   *varying_quals;	/* those pushed that are then checked here */
+	List	   *whole_values;	/* of a link's; see scan_preserved.c */
 
 	bool		locks_rows;
 	bool		is_generic;

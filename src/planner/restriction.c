@@ -10,6 +10,7 @@
 #include "access/stratnum.h"
 #include "access/sysattr.h"
 #include "catalog/column_group.h"
+#include "catalog/group_keys.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "compat.h"
@@ -37,13 +38,28 @@ typedef struct Analysis
 static Restriction *restrict_relation(Analysis *analysis, RelOptInfo *rel);
 
 RowUse
+use_of_lock(Oid relid, LockClauseStrength strength)
+{
+	GlobalTable *table = strength == LCS_FORUPDATE ? table_get(relid) : NULL;
+	ListCell   *cell;
+
+	foreach(cell, table && (has_replicas(table) || table_is_split(table)) ? referenced_keys(table) : NIL)
+	{
+		if (has_replicas(table) ||
+			stored_key(&((ForeignKey *) lfirst(cell))->parent)->relid != first_group(table)->relid)
+			return USE_LOCK_COPIES;
+	}
+	return strength == LCS_NONE ? USE_READ : USE_LOCK;
+}
+
+RowUse
 relation_use(PlannerInfo *root, Index rti)
 {
 	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rti);
 
 	if (rti == root->parse->resultRelation)
 		return USE_WRITE;
-	return mark != NULL && mark->strength != LCS_NONE ? USE_LOCK : USE_READ;
+	return mark ? use_of_lock(planner_rt_fetch(rti, root)->relid, mark->strength) : USE_READ;
 }
 
 SiteSet
@@ -56,7 +72,7 @@ sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 		const Home *home = &table->homes[i];
 
 		sites &= use == USE_READ ? home->sites : SITE_BIT(home->primary);
-		if (use == USE_WRITE && home->sites != SITE_BIT(home->primary))
+		if (use >= USE_LOCK_COPIES && home->sites != SITE_BIT(home->primary))
 			return 0;
 	}
 	return sites;
@@ -434,6 +450,18 @@ gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
 		 !bms_is_empty(rel->attr_needed[MinTransactionIdAttributeNumber - rel->min_attr]));
 }
 
+bool
+key_may_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes)
+{
+	const Bitmapset *usable = homes_usable_here(restriction, table);
+
+	if (bms_overlap(homes, usable))
+		return bms_membership(homes) == BMS_MULTIPLE;
+
+	/* A row that is here, in a home that was ruled out, is nowhere else. */
+	return !bms_is_empty(homes) && !bms_is_empty(usable);
+}
+
 static Restriction *
 restrict_relation(Analysis *analysis, RelOptInfo *rel)
 {
@@ -462,7 +490,10 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 
 	if (bms_membership(restriction->homes) != BMS_MULTIPLE)
 		restriction->clauses = restriction->partners = NIL;
-	else if (bms_overlap(restriction->homes, homes_usable_here(restriction, table)))
+
+	/* A scan that is sure of its far homes is easier to join there. */
+	if (key_may_narrow(restriction, table, restriction->homes) &&
+		(!analysis->executor_params || bms_overlap(restriction->homes, homes_usable_here(restriction, table))))
 		find_key_lookup(analysis, rel, table, restriction);
 	return restriction;
 }
@@ -501,7 +532,8 @@ is_lookup_by_key(const Query *query, List *restrictions)
 		contain_volatile_functions(query->limitCount))
 		return false;
 	table = table_get(restriction->relid);
-	return SITE_IN(local_site(),
+	return bms_overlap(restriction->homes, homes_usable_here(restriction, table)) &&
+		SITE_IN(local_site(),
 				   sites_for_restriction(restriction, homes_shown_here(table, restriction->may_lag)));
 }
 

@@ -8,6 +8,7 @@
 #include "nodes/pathnodes.h"
 #include "planner/plan_nodes.h"
 
+extern RowUse use_of_lock(Oid relid, LockClauseStrength strength);
 extern RowUse relation_use(PlannerInfo *root, Index rti);
 
 /*
@@ -30,6 +31,9 @@ extern Restriction *restrict_insert(Query *query, GlobalTable *table, List **val
 
 /* For an UPDATE that is to find its row only in the home that its assignments give it. */
 extern void restrict_to_new_home(Restriction *restriction, List *targets, List **values);
+
+/* Could looking here for the row that a key names leave fewer than these homes? */
+extern bool key_may_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes);
 
 /* Is there nothing more to learn at run time? */
 extern bool restriction_is_final(const Restriction *restriction);

@@ -21,8 +21,7 @@ needs_row_identity(Planning *planning, PlannerInfo *root, Index rti, GlobalTable
 
 	if (use == USE_WRITE)
 		return list_member_oid(planning->general_targets, table->relid);
-	return use == USE_LOCK &&
-		!SITE_IN(local_site(), sites_for_use(table, table->all_homes, USE_LOCK));
+	return use != USE_READ && !SITE_IN(local_site(), sites_for_use(table, table->all_homes, use));
 }
 
 void

@@ -372,7 +372,9 @@ order_by_columns(PlannerInfo *root)
 static void
 consider_first_rows(PlannerInfo *root, ScanDraft *draft)
 {
-	if (draft->plan->restriction->use != USE_LOCK || draft->plan->restriction->shows_ctid ||
+	RowUse		use = draft->plan->restriction->use;
+
+	if (use == USE_READ || use == USE_WRITE || draft->plan->restriction->shows_ctid ||
 		root->parse->limitCount == NULL || bms_membership(root->all_baserels) != BMS_SINGLETON)
 		return;
 	draft->order = order_by_columns(root);

@@ -239,6 +239,12 @@ cut_is_fixed(const Cut *cut)
 	return cut->is_fixed;
 }
 
+bool
+cut_has_site(const Cut *cut, int site)
+{
+	return SITE_IN(site, cut->agreed | cut->asked);
+}
+
 static void
 send_order(Cut *cut, int site, CutOrder order)
 {

@@ -35,6 +35,7 @@ extern Cut *cut_find(Snapshot snapshot);
 extern Cut *cut_begin(Snapshot snapshot);
 extern void cut_fix(Cut *cut);
 extern bool cut_is_fixed(const Cut *cut);
+extern bool cut_has_site(const Cut *cut, int site);
 
 /* The transaction has taken over another's snapshot, which must stay as it is. */
 extern void cut_note_import(void);

@@ -83,6 +83,12 @@ statement_is_running(uint32 id)
 	return false;
 }
 
+List *
+statements_in_progress(void)
+{
+	return running_statements;
+}
+
 void
 statements_release_level(int level)
 {

@@ -71,6 +71,8 @@ typedef struct Statement
 	List	   *links_read;		/* the server of each of its scans of links */
 	List	   *link_scans;		/* these two are for scans_precede_write */
 	List	   *tables_written;
+	uint64		moves_checked;	/* these two are for require_no_missed_lock */
+	bool		has_checked_moves;
 	MemoryContextCallback cleanup;
 } Statement;
 
@@ -100,6 +102,7 @@ typedef struct Request
 extern Statement *statement_begin(MemoryContext context, Snapshot snapshot);
 extern Statement *statement_find(MemoryContext context);
 extern bool statement_is_running(uint32 id);
+extern List *statements_in_progress(void);
 
 /* Statements that began at nesting level "level" pass to the one outside it. */
 extern void statements_release_level(int level);

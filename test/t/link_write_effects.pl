@@ -102,7 +102,24 @@ same_answer(
   'SELECT id FROM sale WHERE id < (SELECT count(*) FROM note)',
   'SELECT id FROM part WHERE id = (SELECT count(*) + 100 FROM note)',
   'SELECT id FROM flower WHERE id > (SELECT max(flower) - 200 FROM note JOIN sale USING (flower))',
-  'SELECT id FROM flower WHERE id = 120 FOR UPDATE';
+  'SELECT id FROM flower WHERE id = 120 FOR UPDATE',
+  'SELECT flower, (SELECT count(*) FROM sale WHERE sale.flower = note.flower) FROM note',
+  'SELECT flower, (SELECT name FROM flower f WHERE f.id = note.flower) FROM note',
+  'SELECT flower, (SELECT id FROM sale WHERE id > note.flower AND shop = 3 ORDER BY id LIMIT 1) FROM note',
+  'SELECT flower, s.* FROM note, LATERAL (SELECT sum(amount) FROM sale JOIN shop ON shop.id = shop WHERE sale.id < note.flower) s',
+  'SELECT flower, (SELECT max(id) FROM sale WHERE id < (SELECT count(*) FROM note)) FROM note';
+same_answers($session, <<'SQL');
+BEGIN;
+CREATE FUNCTION spoil(n int) RETURNS int LANGUAGE sql AS 'UPDATE sale SET amount = n WHERE id < 400; SELECT 1';
+SELECT (SELECT amount FROM sale WHERE id = note.flower), spoil(length(body)) FROM note;
+DO $$ DECLARE r record; BEGIN FOR r IN SELECT (SELECT sum(amount) FROM sale WHERE id < n) FROM generate_series(1, 80) n LOOP
+	BEGIN UPDATE sale SET amount = r.sum % 1000 WHERE id < 99; PERFORM 1 / (r.sum % 3); EXCEPTION WHEN division_by_zero THEN END; END LOOP; END $$;
+SELECT sum(amount) FROM sale;
+SQL
+fails_with($session,
+	'SELECT (SELECT count(*) FROM sale WHERE id < note.flower), spoil(1) FROM note',
+	'0A000', qr/later statement/);
+on_both($session, 'ROLLBACK');
 
 # The login has no rights on the far partition.
 $taipei->sql(

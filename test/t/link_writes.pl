@@ -84,7 +84,12 @@ EXECUTE restock(6, 'yes');
 EXECUTE restock(7, 'no');
 TABLE flower;
 INSERT INTO shop (id, town) VALUES (1, 'new'), (200, 'too') ON CONFLICT (id) DO UPDATE SET town = excluded.town, tags = shop.tags || 'x'::text RETURNING *;
+INSERT INTO shop (id) VALUES (201) ON CONFLICT (id) DO UPDATE SET town = current_setting('no.such') RETURNING id;
 ROLLBACK;
+INSERT INTO flower (id) VALUES (197), (104) ON CONFLICT (id) DO UPDATE SET name = current_setting('no.such');
+INSERT INTO shop (id) VALUES (202), (1) ON CONFLICT (id) DO UPDATE SET town = current_setting('no.such');
+INSERT INTO shop (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET town = 'own' RETURNING tableoid::regclass;
+SELECT count(*) FROM shop;
 INSERT INTO sale (id) SELECT n % 500 FROM generate_series(1, 501) n ON CONFLICT (id) DO UPDATE SET amount = 1;
 INSERT INTO shop (id) VALUES (1) ON CONFLICT (town) DO NOTHING;
 INSERT INTO flower (id) VALUES (104) ON CONFLICT (id) DO UPDATE SET price = -1;
@@ -198,6 +203,7 @@ is(after_move(170, 70, $_), '40001', $_)
   foreach q{UPDATE flower SET stock = 1 WHERE name = 'mover'},
   q{DELETE FROM flower WHERE name LIKE 'mov%' AND random() < 2},
   q{SELECT FROM flower WHERE name = 'mover' FOR UPDATE},
+  q{DO $$ DECLARE c CURSOR FOR SELECT FROM flower WHERE name = 'mover' FOR UPDATE; BEGIN OPEN c; MOVE c; END $$},
   q{UPDATE flower SET stock = 1 WHERE name IN (SELECT 'mover' FROM note)};
 is(after_move(270, 170, q{DELETE FROM flower WHERE name = 'mover'}),
 	'40001', 'between links');

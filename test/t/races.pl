@@ -105,8 +105,55 @@ my $hit = 'UPDATE counter SET hits = hits + 1';
 is(race('SELECT FROM counter FOR UPDATE', $hit, 'COMMIT'),
 	'1 rows', 'FOR UPDATE on a replica locks the row for all sites');
 
-# Under REPEATABLE READ, foreign keys answer as on one server.
+# FOR UPDATE keeps children from a parent, whichever copy they lock.
 my $oracle = start_oracle();
+on_both($london, <<'SQL');
+CREATE TABLE vet (id int PRIMARY KEY, calls int);
+CREATE TABLE yard (id int PRIMARY KEY, code int) PARTITION BY LIST (id);
+CREATE TABLE yard_rest (code int UNIQUE, id int NOT NULL);
+ALTER TABLE yard ATTACH PARTITION yard_rest DEFAULT;
+CREATE TABLE van (id int PRIMARY KEY, seats int, plate int UNIQUE);
+CREATE TABLE visit (vet int REFERENCES vet, yard int REFERENCES yard_rest (code), van int REFERENCES van (plate));
+INSERT INTO vet VALUES (1, 0), (2, 0), (3, 0); INSERT INTO yard VALUES (1, 7), (2, NULL); INSERT INTO van VALUES (1, 2, 8);
+SQL
+$london->sql(<<'SQL');
+SELECT ddb.replicate('vet'), ddb.replicate('yard'), ddb.distribute('visit', ddb.fragment('e', '{edinburgh}')),
+	ddb.distribute('van', ddb.fragment('a', '{london}', columns => '{seats}'), ddb.fragment('b', '{manchester,edinburgh}', columns => '{plate}'));
+SQL
+my $plain = $oracle->session;
+my $rival = $oracle->session;
+
+foreach (split /\n/, <<'SQL')
+SELECT id FROM vet WHERE id = 1 FOR UPDATE | INSERT INTO visit VALUES (1)
+SELECT id FROM vet WHERE id = 1 FOR UPDATE | INSERT INTO visit VALUES (2)
+SELECT id FROM vet FOR NO KEY UPDATE | INSERT INTO visit VALUES (1)
+SELECT id FROM yard FOR UPDATE | INSERT INTO visit (yard) VALUES (7)
+SELECT id FROM van FOR UPDATE | INSERT INTO visit (van) VALUES (8)
+INSERT INTO visit VALUES (2) | SELECT id FROM vet FOR UPDATE NOWAIT
+INSERT INTO visit VALUES (2) | SELECT id FROM vet ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED
+SQL
+{
+	my @steps = split / \| /;
+	my @results;
+
+	foreach ($steps[0] =~ /^INSERT/ ? [ $second, $london ] : [ $london, $second ], [ $plain, $rival ])
+	{
+		my ($holder, $other) = @$_;
+
+		$holder->sql("BEGIN; $steps[0]");
+		push @results, $other->attempt("BEGIN; SET LOCAL lock_timeout = 100; $steps[1]");
+		$_->sql('ROLLBACK') foreach $holder, $other;
+	}
+	same_result(@results, $steps[1], $_);
+}
+
+$second->sql('BEGIN; INSERT INTO visit VALUES (1)');
+$first->start('SELECT calls FROM vet WHERE id = 1 FOR UPDATE');
+$first->wait_until_blocked;
+$second->sql('UPDATE vet SET calls = 5 WHERE id = 1; COMMIT');
+is_deeply($first->finish->{rows}, [5], 'it waits for a child without holding up an update of the parent');
+
+# Under a transaction's snapshot, foreign keys answer as on one server.
 my $family = q{CREATE TABLE herd (id int PRIMARY KEY, town text, name text);
 	CREATE TABLE cow (herd int REFERENCES herd ON DELETE CASCADE, town text);
 	CREATE TABLE calf (herd int REFERENCES herd ON DELETE CASCADE DEFERRABLE);
@@ -126,10 +173,10 @@ $london->sql(
 
 sub after_snapshot
 {
-	my ($reader, $writer, $meanwhile, $then) = @_;
+	my ($reader, $writer, $meanwhile, $then, $level) = @_;
 
-	$reader->sql(
-		'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM herd');
+	$level //= 'REPEATABLE READ';
+	$reader->sql("BEGIN ISOLATION LEVEL $level; SELECT count(*) FROM herd");
 	$writer->sql($meanwhile);
 
 	my $result = $reader->attempt($then);
@@ -137,8 +184,10 @@ sub after_snapshot
 	return $result;
 }
 
-my $plain = $oracle->session;
 foreach (split /\n/, <<'SQL')
+INSERT INTO herd VALUES (14, 'E') | INSERT INTO cow VALUES (14, 'L') | SERIALIZABLE
+INSERT INTO herd VALUES (15, 'M') | INSERT INTO calf VALUES (15) | SERIALIZABLE
+INSERT INTO herd VALUES (16, 'L') | INSERT INTO cow VALUES (9, 'L') | SERIALIZABLE
 INSERT INTO herd VALUES (10, 'E') | INSERT INTO cow VALUES (10, 'L')
 INSERT INTO herd VALUES (11, 'M') | INSERT INTO cow VALUES (11, 'L')
 INSERT INTO herd VALUES (12, 'L') | INSERT INTO calf VALUES (12)
@@ -157,6 +206,20 @@ SQL
 		after_snapshot($plain, $oracle, @steps),
 		$steps[1], $_);
 }
+
+# A NO ACTION key is checked before the actions that one server would run later.
+on_both($london, <<'SQL');
+CREATE TABLE club (id int PRIMARY KEY);
+CREATE TABLE team (id int PRIMARY KEY, club int REFERENCES club ON DELETE CASCADE);
+CREATE TABLE player (team int REFERENCES team ON DELETE CASCADE, club int REFERENCES club);
+CREATE TABLE tie (home int REFERENCES club, payer int REFERENCES club ON DELETE CASCADE, away int REFERENCES club);
+INSERT INTO club SELECT generate_series(1, 6); INSERT INTO team VALUES (1, 1), (2, 2), (6, 6);
+INSERT INTO player VALUES (1, 1), (2, NULL), (6, 6); INSERT INTO tie VALUES (3, 3, NULL), (NULL, 4, 4), (NULL, 5, 5);
+SQL
+$london->sql(
+	q{SELECT ddb.distribute_by_hash('club', 'id'), ddb.distribute_by_parent('team', 'club'),
+		ddb.distribute_by_parent('player', 'team'), ddb.distribute_by_hash('tie', 'home')});
+same_answer($first, "DELETE FROM club WHERE id IN ($_)") foreach 1, '1, 2, 6', 2, 3, '4, 5';
 
 # Runs a script at every site at once; returns the SQLSTATEs of the failures.
 sub stampede

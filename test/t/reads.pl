@@ -162,6 +162,10 @@ SELECT * FROM line;
 SELECT id, fare FROM train JOIN line ON code = line WHERE depot = 'Euston';
 SELECT * FROM train WHERE id = 4;
 SELECT * FROM train WHERE serial = 'S8';
+SELECT * FROM train WHERE id = 4 AND depot = 'Piccadilly';
+UPDATE train SET serial = serial WHERE id = 4 AND depot = 'Waverley';
+PREPARE in_depot(int, text) AS SELECT * FROM train WHERE id = $1 AND depot = $2;
+BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; EXECUTE in_depot(4, 'Piccadilly'); COMMIT;
 EXECUTE by_id(5);
 SQL
 fails_with($session, 'SELECT * FROM train WHERE id = 1',

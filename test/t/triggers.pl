@@ -206,6 +206,55 @@ DROP TABLE visit;
 SQL
 };
 
+subtest 'triggers find derived rows under WITH, and may precede foreign keys' => sub {
+	on_both($london, <<'SQL');
+CREATE TABLE ward (id int PRIMARY KEY, city text);
+CREATE TABLE bed (id int PRIMARY KEY, ward int REFERENCES ward, nth bigint);
+CREATE TABLE census (ward int, beds bigint);
+CREATE TABLE chart (LIKE census);
+CREATE FUNCTION beds_in(w int) RETURNS bigint LANGUAGE plpgsql AS
+	'BEGIN RETURN (SELECT count(*) FROM bed WHERE ward = w); END';
+CREATE FUNCTION rank_bed() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.nth := beds_in(NEW.ward); RETURN NEW; END';
+CREATE FUNCTION count_beds() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO trail (line) SELECT count(*) FROM ward JOIN bed ON ward = ward.id WHERE city = 'l';
+	RETURN NEW;
+END $$;
+CREATE TABLE round (ward int REFERENCES ward);
+CREATE FUNCTION open_ward() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO ward VALUES (NEW.ward); RETURN NULL; END';
+CREATE FUNCTION close_ward() RETURNS trigger LANGUAGE plpgsql AS
+	'BEGIN WITH b AS (DELETE FROM bed WHERE ward = OLD.id RETURNING id) INSERT INTO trail (line) SELECT count(*) FROM b; RETURN NULL; END';
+CREATE TRIGGER a BEFORE INSERT ON census FOR EACH ROW EXECUTE FUNCTION count_beds();
+CREATE TRIGGER b BEFORE DELETE ON census EXECUTE FUNCTION count_beds();
+CREATE TRIGGER a AFTER INSERT ON chart FOR EACH ROW EXECUTE FUNCTION count_beds();
+DELETE FROM trail;
+SQL
+	$london->sql(<<'SQL');
+SELECT ddb.distribute('ward', ddb.fragment('m', '{manchester}', $$city = 'm'$$), ddb.fragment('l', '{london}', $$city = 'l'$$),
+	ddb.fragment('rest', '{edinburgh}')), ddb.distribute_by_parent('bed', 'ward'), ddb.replicate('census');
+SQL
+	same_trail($london, 'id', <<'SQL');
+WITH w AS (INSERT INTO ward VALUES (1, 'e'), (2, 'l')), b AS (INSERT INTO bed VALUES (1, 1), (2, 2) RETURNING id) INSERT INTO bed SELECT id, 2 FROM b ON CONFLICT DO NOTHING;
+WITH b AS (INSERT INTO bed VALUES (3, 2) RETURNING ward) INSERT INTO census SELECT ward FROM b;
+WITH w AS (UPDATE ward SET city = 'l' WHERE id = 1 RETURNING id) INSERT INTO census SELECT id FROM w;
+WITH c AS (DELETE FROM census) UPDATE ward SET city = translate(city, 'l', 'e') WHERE id = 2;
+WITH b AS (INSERT INTO bed VALUES (4, 1) RETURNING ward) INSERT INTO chart SELECT ward FROM b;
+CREATE TRIGGER a BEFORE INSERT ON bed FOR EACH ROW EXECUTE FUNCTION rank_bed();
+WITH w AS (INSERT INTO ward VALUES (3, 'e')) INSERT INTO bed VALUES (5, 3), (6, 3), (7, 2), (8, 2) RETURNING *;
+WITH w AS (INSERT INTO ward VALUES (4, 'l') RETURNING id) INSERT INTO bed SELECT n, id FROM w, generate_series(9, 11) n RETURNING *;
+WITH w AS (INSERT INTO ward VALUES (5, 'l')) INSERT INTO bed VALUES (12, 6), (13, 5);
+WITH w AS (UPDATE ward SET city = 'm' WHERE id = 4 RETURNING id) SELECT beds_in(id) FROM w;
+TABLE bed;
+CREATE TRIGGER "Early" AFTER DELETE ON ward FOR EACH ROW EXECUTE FUNCTION close_ward();
+CREATE TRIGGER "Early" AFTER INSERT ON round FOR EACH ROW EXECUTE FUNCTION open_ward();
+CREATE TRIGGER late AFTER INSERT OR DELETE ON ward FOR EACH ROW EXECUTE FUNCTION note();
+INSERT INTO round VALUES (9);
+DELETE FROM ward WHERE id = 4;
+DROP TABLE chart;
+SQL
+	is_sound($london, qw(ward bed));
+};
+
 subtest 'a trigger that only keeps a log lets the rows travel in batches' =>
   sub {
 	on_both($london, <<'SQL');
