@@ -219,7 +219,10 @@ referenced_keys(GlobalTable *table)
 	{
 		ForeignKey *key = list_nth(all, i);
 
-		/* One that refers to a table between the two comes with each of its leaves. */
+		/*
+		 * One that refers to a table between the two comes with each of its
+		 * leaves.
+		 */
 		if (list_member_oid(indexes, key->parent.index))
 			all = list_delete_nth_cell(all, i--);
 		else if (key->referenced->relid == table->relid)

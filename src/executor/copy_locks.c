@@ -103,7 +103,7 @@ lock_claim(Claim *claim, bool waits)
 static bool
 try_locking(void *arg)
 {
-	Attempt		   *attempt = arg;
+	Attempt    *attempt = arg;
 	GlobalTable *table = table_get(RelationGetRelid(attempt->rel));
 	ListCell   *cell;
 

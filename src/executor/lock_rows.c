@@ -101,6 +101,7 @@ find_marked_row(const Locking *locking, int mark_number, TupleTableSlot *row)
 		if (home >= (uint32) global->nhomes)
 			elog(ERROR, "row has no valid home");
 		lock.site = global->homes[home].primary;
+
 		lock.home = (int) home;
 	}
 	return lock;

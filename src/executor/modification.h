@@ -36,6 +36,7 @@ typedef struct Modification
 	bool		has_skipped_row;	/* a trigger has, in this batch */
 
 	/* What RETURNING reads. */
+	Bitmapset  *returned_columns;	/* as pull_varattnos numbers them */
 	TupleTableSlot *reported_old;
 	TupleTableSlot *reported_new;
 

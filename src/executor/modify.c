@@ -12,13 +12,16 @@
 #include "compat.h"
 #include "executor/modification.h"
 #include "executor/part_checks.h"
+#include "executor/scan.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 
 /* A virtual slot for RETURNING. */
 typedef struct ReportedRow
 {
 	VirtualTupleTableSlot base;
 	TransactionId xmax;
+	TransactionId xmin;			/* invalid unless it was asked for */
 } ReportedRow;
 
 void
@@ -99,17 +102,52 @@ write_change(Modification *modification, RowChange *change)
 	return true;
 }
 
-/* Applications tell an upsert's updates from its inserts by xmax. */
+static void
+refuse_system_column(int attnum)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("RETURNING cannot show system column \"%s\" of a row that needs several sites",
+				   NameStr(SystemAttributeDefinition((AttrNumber) attnum)->attname)));
+}
+
+/* Applications tell an upsert's updates from its inserts by xmax, and take xmin for a row's version. */
 static Datum
 get_system_column(TupleTableSlot *slot, int attnum, bool *isnull)
 {
-	if (attnum != MaxTransactionIdAttributeNumber)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("RETURNING cannot show system column \"%s\" of a row that needs several sites",
-					   NameStr(SystemAttributeDefinition((AttrNumber) attnum)->attname)));
+	const ReportedRow *row = (ReportedRow *) slot;
+
 	*isnull = false;
-	return TransactionIdGetDatum(((ReportedRow *) slot)->xmax);
+	if (attnum == MinTransactionIdAttributeNumber && TransactionIdIsValid(row->xmin))
+		return TransactionIdGetDatum(row->xmin);
+	if (attnum != MaxTransactionIdAttributeNumber)
+		refuse_system_column(attnum);
+	return TransactionIdGetDatum(row->xmax);
+}
+
+static bool
+returns_column(const Modification *modification, int attnum)
+{
+	return bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, modification->returned_columns);
+}
+
+/* A new row's are known only to its primary, which cannot tell equal rows apart. */
+static void
+report_addresses(Modification *modification, const RowChange *change, TupleTableSlot *old, TupleTableSlot *new)
+{
+	Writer	   *writer = modification->writer;
+	StoredVersion stored;
+
+	if (old != NULL && ItemPointerIsValid(&change->tid))
+		old->tts_tid = shown_ctid(change->tid, writer->table->homes[change->old_home].primary);
+	if (new == NULL)
+		return;
+	stored = writer_find_stored(writer, new);
+	if (returns_column(modification, SelfItemPointerAttributeNumber) &&
+		(!TransactionIdIsValid(stored.xmin) || table_keys(writer->table)->identity == NULL))
+		refuse_system_column(SelfItemPointerAttributeNumber);
+	new->tts_tid = shown_ctid(stored.address.tid, stored.address.site);
+	((ReportedRow *) new)->xmin = stored.xmin;
 }
 
 static TupleTableSlot *
@@ -143,6 +181,14 @@ report_change(Modification *modification, const RowChange *change, TupleTableSlo
 	old = reported_row(modification->reported_old, change->old, true);
 	new = reported_row(modification->reported_new, change->new,
 					   old != NULL && modification->node->operation == CMD_INSERT);
+	if (returns_column(modification, SelfItemPointerAttributeNumber) ||
+		returns_column(modification, MinTransactionIdAttributeNumber))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+
+		report_addresses(modification, change, old, new);
+		MemoryContextSwitchTo(caller);
+	}
 	econtext = info->ri_projectReturning->pi_exprContext;
 	econtext->ecxt_scantuple = new ? new : old;
 	econtext->ecxt_outertuple = source;
@@ -399,6 +445,8 @@ prepare_for_returning(Modification *modification)
 	EState	   *estate = node->ps.state;
 	TupleDesc	desc = RelationGetDescr(modification->info->ri_RelationDesc);
 
+	pull_varattnos((Node *) ((ModifyTable *) node->ps.plan)->returningLists, modification->info->ri_RangeTableIndex,
+				   &modification->returned_columns);
 	reported_ops = TTSOpsVirtual;
 	reported_ops.base_slot_size = sizeof(ReportedRow);
 	reported_ops.getsysattr = get_system_column;

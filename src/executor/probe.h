@@ -34,7 +34,8 @@ typedef enum ProbeFlags
 
 	PROBE_LAGGING = 1 << 8,		/* also the rows of copies that lag */
 	PROBE_IN_SNAPSHOT = 1 << 9, /* only parents that the pin's snapshot shows */
-	PROBE_EXCLUSIVE = 1 << 10	/* lock parents FOR UPDATE; without patience, a busy one is pending */
+	PROBE_EXCLUSIVE = 1 << 10	/* lock parents FOR UPDATE; without patience,
+								 * a busy one is pending */
 } ProbeFlags;
 
 #define WAIT_FOR_EVER (-1)

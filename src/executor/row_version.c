@@ -114,14 +114,9 @@ find_by_values(const Quest *quest, StringInfo in, ItemPointer tid)
 
 /* Leaves "tid" invalid if there is no such row. */
 static void
-read_first_version(Quest *quest, Call *call, ItemPointer tid)
+find_by_name(Quest *quest, Call *call, ItemPointer tid)
 {
 	ItemPointerSetInvalid(tid);
-	if (!pq_getmsgbyte(call->body))
-	{
-		get_tid(call->body, tid);
-		return;
-	}
 	quest->stored_by = pq_getmsgint(call->body, sizeof(int32));
 	if (pq_getmsgbyte(call->body))
 		find_by_key(quest, &table_unique_key(quest->table, get_relation(call, NoLock))->key,
@@ -185,6 +180,25 @@ home_of_version(const Quest *quest)
 }
 
 static void
+handle_stored(Call *call)
+{
+	Quest		quest = {.rel = table_open(get_relation(call, RowExclusiveLock), NoLock)};
+	ItemPointerData tid;
+
+	quest.table = table_require(RelationGetRelid(quest.rel));
+	quest.snapshot = SnapshotAny;
+	quest.row = table_slot_create(quest.rel, NULL);
+	find_by_name(&quest, call, &tid);
+	if (ItemPointerIsValid(&tid) && table_tuple_fetch_row_version(quest.rel, &tid, SnapshotAny, quest.row))
+	{
+		put_tid(call->reply, &tid);
+		pq_sendint32(call->reply, HeapTupleHeaderGetRawXmin(header_of(quest.row)));
+	}
+	ExecDropSingleTupleTableSlot(quest.row);
+	table_close(quest.rel, NoLock);
+}
+
+static void
 handle_version(Call *call)
 {
 	Quest		quest = {.rel = table_open(get_relation(call, RowExclusiveLock), NoLock)};
@@ -195,7 +209,10 @@ handle_version(Call *call)
 	quest.snapshot = call_snapshot(call);
 	quest.row = table_slot_create(quest.rel, NULL);
 	table_check_snapshot(quest.table, quest.snapshot);
-	read_first_version(&quest, call, &tid);
+	if (pq_getmsgbyte(call->body))
+		find_by_name(&quest, call, &tid);
+	else
+		get_tid(call->body, &tid);
 	fate = follow_versions(&quest, tid);
 
 	pq_sendbyte(call->reply, fate);
@@ -214,6 +231,7 @@ void
 row_version_init(void)
 {
 	serve_register(REQUEST_VERSION, handle_version);
+	serve_register(REQUEST_STORED, handle_stored);
 }
 
 static Request *
@@ -264,11 +282,9 @@ version_by_address(EState *estate, const RowAddress *address)
 	return ask_for_version(request, leaf);
 }
 
-RowVersion
-version_by_name(EState *estate, Oid leaf, int home, const StringInfoData *name, CommandId stored_by)
+static void
+put_name(Request *request, GlobalTable *table, const StringInfoData *name, CommandId stored_by)
 {
-	GlobalTable *table = table_require(leaf);
-	Request    *request = version_request(estate, table, table->homes[home].primary, true);
 	const UniqueKey *identity = table_keys(table)->identity;
 
 	pq_sendint32(&request->body, stored_by);
@@ -276,5 +292,33 @@ version_by_name(EState *estate, Oid leaf, int home, const StringInfoData *name, 
 	if (identity != NULL)
 		put_relation(request, identity->key.index);
 	appendBinaryStringInfo(&request->body, name->data, name->len);
+}
+
+RowVersion
+version_by_name(EState *estate, Oid leaf, int home, const StringInfoData *name, CommandId stored_by)
+{
+	GlobalTable *table = table_require(leaf);
+	Request    *request = version_request(estate, table, table->homes[home].primary, true);
+
+	put_name(request, table, name, stored_by);
 	return ask_for_version(request, table);
+}
+
+StoredVersion
+stored_version(Oid leaf, int home, const StringInfoData *name, CommandId stored_by)
+{
+	GlobalTable *table = table_require(leaf);
+	Request    *request = request_new(table->homes[home].primary, REQUEST_STORED, INVOLVE_READ);
+	StoredVersion version = {.address = {request->site, leaf}};
+	StringInfo	reply;
+
+	put_relation(request, leaf);
+	put_name(request, table, name, stored_by);
+	request_send(request);
+	reply = request_reply(request);
+	if (!buffer_has_more(reply))
+		return version;
+	get_tid(reply, &version.address.tid);
+	version.xmin = pq_getmsgint(reply, sizeof(int32));
+	return version;
 }

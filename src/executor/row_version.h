@@ -32,6 +32,12 @@ typedef struct RowVersion
 	CommandId	moved_by;		/* if it has moved */
 } RowVersion;
 
+typedef struct StoredVersion
+{
+	RowAddress	address;
+	TransactionId xmin;			/* invalid if there is none */
+} StoredVersion;
+
 extern void row_version_init(void);
 
 /* What all copies know a row by: its key, or else all its values. */
@@ -44,5 +50,8 @@ extern RowVersion version_by_address(EState *estate, const RowAddress *address);
 /* At the home's primary, as that command of ours stored it; or, if it is invalid, as it is now. */
 extern RowVersion version_by_name(EState *estate, Oid leaf, int home, const StringInfoData *name,
 								  CommandId stored_by);
+
+/* The very version that that command stored there. */
+extern StoredVersion stored_version(Oid leaf, int home, const StringInfoData *name, CommandId stored_by);
 
 #endif

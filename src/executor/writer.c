@@ -510,6 +510,38 @@ writer_after_row(Writer *writer, Triggers *triggers, const RowChange *change)
 		triggers_after_row(triggers, change->old, change->new);
 }
 
+StoredVersion
+writer_find_stored(Writer *writer, TupleTableSlot *row)
+{
+	RowChange	change = {.new = row};
+	GlobalTable *leaf = writer->leaves ? table_require(row->tts_tableOid) : writer->table;
+	RowConverter converter = make_converter(writer->table, leaf);
+	StoredVersion version = {0};
+	int			home;
+
+	if (table_is_split(writer->table))
+		return version;
+	writer_flush(writer);
+	home = home_of_new_row(writer, &change);
+	if (home == NO_HOME)
+	{
+		ForeignKey *key = table_parent_key(writer->table);
+		KeyReader	reader;
+		KeyBatch	keys;
+
+		key_reader_init(&reader, &key->child);
+		key_batch_init(&keys, &key->child);
+		(void) key_read(&reader, row);
+		key_batch_add(&keys, reader.values, reader.isnull, 0);
+		home = lock_parents(key, &keys, LATEST_PARENTS, writer->set->command_id)[0];
+	}
+	version = stored_version(leaf->relid, Max(home, 0), row_name(leaf->relid, convert_row(&converter, row)),
+							 writer->encoder.command_id);
+	if (converter.row != NULL)
+		ExecDropSingleTupleTableSlot(converter.row);
+	return version;
+}
+
 void
 writer_insert(Writer *writer, TupleTableSlot *row)
 {

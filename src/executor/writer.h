@@ -7,6 +7,7 @@
 
 #include "executor/apply.h"
 #include "executor/generated_keys.h"
+#include "executor/row_version.h"
 #include "executor/write_set.h"
 
 typedef struct RowChange
@@ -86,6 +87,9 @@ extern void writer_insert(Writer *writer, TupleTableSlot *row);
 
 /* Queue the AFTER triggers of a change that was written. */
 extern void writer_after_row(Writer *writer, Triggers *triggers, const RowChange *change);
+
+/* Send a row that it has been given, and find it at its primary. */
+extern StoredVersion writer_find_stored(Writer *writer, TupleTableSlot *row);
 
 /* A copy that knows its table, or its partition; NULL for NULL. */
 extern HeapTuple copy_row(TupleTableSlot *row);

@@ -534,7 +534,7 @@ is_lookup_by_key(const Query *query, List *restrictions)
 	table = table_get(restriction->relid);
 	return bms_overlap(restriction->homes, homes_usable_here(restriction, table)) &&
 		SITE_IN(local_site(),
-				   sites_for_restriction(restriction, homes_shown_here(table, restriction->may_lag)));
+				sites_for_restriction(restriction, homes_shown_here(table, restriction->may_lag)));
 }
 
 static bool

@@ -34,7 +34,9 @@ SELECT ddb.distribute_by_hash('tag', 'n', copies => 2), ddb.distribute_by_hash('
 SQL
 my @tables = qw(shop sale tag box);
 
-on_both($london, q{CREATE VIEW ring AS WITH RECURSIVE r (id) AS (SELECT min(id) FROM shop UNION ALL SELECT id % 3 + 1 FROM r)
+on_both(
+	$london,
+	q{CREATE VIEW ring AS WITH RECURSIVE r (id) AS (SELECT min(id) FROM shop UNION ALL SELECT id % 3 + 1 FROM r)
 	CYCLE id SET seen TO 'it''s' DEFAULT 'no' USING path SELECT id, seen FROM r});
 same_answer($edinburgh, 'TABLE ring');
 on_both($london, 'DROP VIEW ring');

@@ -116,9 +116,11 @@ DO $$ DECLARE r record; BEGIN FOR r IN SELECT (SELECT sum(amount) FROM sale WHER
 	BEGIN UPDATE sale SET amount = r.sum % 1000 WHERE id < 99; PERFORM 1 / (r.sum % 3); EXCEPTION WHEN division_by_zero THEN END; END LOOP; END $$;
 SELECT sum(amount) FROM sale;
 SQL
-fails_with($session,
+fails_with(
+	$session,
 	'SELECT (SELECT count(*) FROM sale WHERE id < note.flower), spoil(1) FROM note',
-	'0A000', qr/later statement/);
+	'0A000',
+	qr/later statement/);
 on_both($session, 'ROLLBACK');
 
 # The login has no rights on the far partition.

@@ -136,12 +136,15 @@ SQL
 	my @steps = split / \| /;
 	my @results;
 
-	foreach ($steps[0] =~ /^INSERT/ ? [ $second, $london ] : [ $london, $second ], [ $plain, $rival ])
+	foreach (
+		$steps[0] =~ /^INSERT/ ? [ $second, $london ] : [ $london, $second ],
+		[ $plain, $rival ])
 	{
 		my ($holder, $other) = @$_;
 
 		$holder->sql("BEGIN; $steps[0]");
-		push @results, $other->attempt("BEGIN; SET LOCAL lock_timeout = 100; $steps[1]");
+		push @results,
+		  $other->attempt("BEGIN; SET LOCAL lock_timeout = 100; $steps[1]");
 		$_->sql('ROLLBACK') foreach $holder, $other;
 	}
 	same_result(@results, $steps[1], $_);
@@ -151,7 +154,8 @@ $second->sql('BEGIN; INSERT INTO visit VALUES (1)');
 $first->start('SELECT calls FROM vet WHERE id = 1 FOR UPDATE');
 $first->wait_until_blocked;
 $second->sql('UPDATE vet SET calls = 5 WHERE id = 1; COMMIT');
-is_deeply($first->finish->{rows}, [5], 'it waits for a child without holding up an update of the parent');
+is_deeply($first->finish->{rows},
+	[5], 'it waits for a child without holding up an update of the parent');
 
 # Under a transaction's snapshot, foreign keys answer as on one server.
 my $family = q{CREATE TABLE herd (id int PRIMARY KEY, town text, name text);
@@ -218,8 +222,10 @@ INSERT INTO player VALUES (1, 1), (2, NULL), (6, 6); INSERT INTO tie VALUES (3, 
 SQL
 $london->sql(
 	q{SELECT ddb.distribute_by_hash('club', 'id'), ddb.distribute_by_parent('team', 'club'),
-		ddb.distribute_by_parent('player', 'team'), ddb.distribute_by_hash('tie', 'home')});
-same_answer($first, "DELETE FROM club WHERE id IN ($_)") foreach 1, '1, 2, 6', 2, 3, '4, 5';
+		ddb.distribute_by_parent('player', 'team'), ddb.distribute_by_hash('tie', 'home')}
+);
+same_answer($first, "DELETE FROM club WHERE id IN ($_)")
+  foreach 1, '1, 2, 6', 2, 3, '4, 5';
 
 # Runs a script at every site at once; returns the SQLSTATEs of the failures.
 sub stampede

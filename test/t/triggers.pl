@@ -206,7 +206,8 @@ DROP TABLE visit;
 SQL
 };
 
-subtest 'triggers find derived rows under WITH, and may precede foreign keys' => sub {
+subtest
+  'triggers find derived rows under WITH, and may precede foreign keys' => sub {
 	on_both($london, <<'SQL');
 CREATE TABLE ward (id int PRIMARY KEY, city text);
 CREATE TABLE bed (id int PRIMARY KEY, ward int REFERENCES ward, nth bigint);
@@ -253,7 +254,7 @@ DELETE FROM ward WHERE id = 4;
 DROP TABLE chart;
 SQL
 	is_sound($london, qw(ward bed));
-};
+  };
 
 subtest 'a trigger that only keeps a log lets the rows travel in batches' =>
   sub {

@@ -42,6 +42,23 @@ sub same_contents
 	return is_sound($site, qw(parcel scan rate remark));
 }
 
+# An ORM takes the xmin that a write returns for the row's version.
+same_answers($manchester, <<'SQL');
+BEGIN;
+CREATE FUNCTION finds(write text, relation text) RETURNS bigint LANGUAGE plpgsql AS $$ DECLARE r record; n bigint; total bigint = 0; BEGIN
+	FOR r IN EXECUTE write || ' RETURNING xmin, ctid' LOOP
+		EXECUTE format('SELECT count(*) FROM %s WHERE xmin = $1 AND ctid = $2', relation) INTO n USING r.xmin, r.ctid; total := total + n; END LOOP; RETURN total; END $$;
+SELECT finds('INSERT INTO parcel VALUES (1, 1), (2, 2), (3, 3)', 'parcel');
+SELECT finds('INSERT INTO scan VALUES (1, 1), (2, 3), (3, NULL)', 'scan');
+SELECT finds('UPDATE parcel SET zone = 4 - zone', 'parcel');
+SELECT finds('INSERT INTO parcel VALUES (3, 2), (4, 3) ON CONFLICT (id) DO UPDATE SET grams = 1', 'parcel');
+SELECT finds('INSERT INTO rate VALUES (1, 1)', 'rate'), finds('UPDATE rate SET pence = 2', 'rate');
+WITH was AS MATERIALIZED (SELECT ctid FROM parcel), gone AS (DELETE FROM parcel RETURNING ctid) SELECT count(*) FROM was JOIN gone USING (ctid);
+ROLLBACK;
+SQL
+fails_with($london, 'INSERT INTO remark VALUES (1), (2) RETURNING ctid',
+	'0A000', qr/ctid/);
+
 foreach my $site (@sites)
 {
 	same_answers($site, <<'SQL');
