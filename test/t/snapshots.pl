@@ -3,7 +3,9 @@
 use strict;
 use warnings FATAL => 'all';
 
+use DDB::Client;
 use DDB::Federation;
+use DDB::Relay;
 use Test::More;
 use Time::HiRes 'sleep';
 
@@ -129,6 +131,35 @@ is($reader->sql('SELECT sum(balance) FROM account'),
 	300, 'a write starts over at a later stamp, once');
 skew($_, 0) foreach $london, $manchester;
 
+# A late site knows no more of a message's delay than that it is not negative.
+my ($near, $beside, $far) = map { DDB::Client->new($_) } $london, $london,
+  $edinburgh;
+my $raise =
+  'UPDATE account SET balance = balance + 1 WHERE id = 21 RETURNING balance';
+my $begin_here = 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1';
+my $read_there = 'SELECT balance FROM account WHERE id = 21; COMMIT';
+
+foreach my $delays ([ 0, 0.01 ], [ 0.01, 0 ])
+{
+	my $relay = DDB::Relay->new($edinburgh->port, $delays);
+	my $port = $relay->port;
+	my (@seen, @expected);
+
+	$london->sql('SELECT ddb.alter_site' . $edinburgh->arguments =~
+		  s/port=\K\d+/$port/r);
+	foreach (1 .. 30)
+	{
+		push @expected, $far->sql($raise);
+		$near->sql($begin_here);
+		$beside->sql($raise);
+		push @seen, $near->sql($read_there);
+	}
+	is_deeply(\@seen, \@expected,
+		"a late site shows the snapshot's moment, with delays of @$delays s");
+	$london->sql('SELECT ddb.alter_site' . $edinburgh->arguments);
+}
+$far->sql('UPDATE account SET balance = balance - 120 WHERE id = 21');
+
 # Writers of the same rows queue, whichever site they start from.
 $reader->sql('BEGIN; UPDATE account SET balance = balance WHERE id = 1');
 $other->start('UPDATE account SET balance = balance + 1');
@@ -196,14 +227,37 @@ is( $reader->sql(
 	300,
 	'a deferrable transaction reads other sites');
 
-my $exported = $holder->sql(
-	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
-my $import =
-  "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$exported'";
-is($reader->sql("$import; SELECT sum(balance) FROM account; COMMIT"),
-	300, 'an imported snapshot is used');
-transfer($other, 1, 11);
-fails_with($reader, "$import; SELECT sum(balance) FROM account", '40001');
+sub export_snapshot
+{
+	my ($level, $first) = @_;
+	my $name = (
+		split /\n/,
+		$holder->sql(
+			"BEGIN ISOLATION LEVEL $level; $first; SELECT pg_export_snapshot()")
+	)[-1];
+
+	return
+	  "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$name'";
+}
+
+foreach my $first ('SELECT 1', $all)
+{
+	$before = $reader->sql($all);
+	my $import = export_snapshot('REPEATABLE READ', $first);
+
+	transfer($reader, 1, 11);
+	$reader->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
+	$reader->sql($import);
+	$holder->sql('ROLLBACK');
+	is($reader->sql("$all; COMMIT"),
+		$before,
+		'an imported snapshot shows all sites as its exporter saw them');
+	$reader->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
+}
+$reader->sql(export_snapshot('READ COMMITTED', 'SELECT 1'));
+like($reader->sql('SELECT balance FROM account WHERE id = 1'),
+	qr/^\d+$/, 'that of a single statement shows this site');
+fails_with($reader, $all, '0A000', qr/REPEATABLE READ/);
 $_->sql('ROLLBACK') foreach $reader, $holder;
 
 # Edinburgh's transfer is in doubt at one site or at both.
