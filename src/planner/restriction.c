@@ -40,13 +40,28 @@ static Restriction *restrict_relation(Analysis *analysis, RelOptInfo *rel);
 static bool fixes_column(Node *clause, Index rti, const KeyColumns *key, int i);
 
 RowUse
+use_of_lock(Oid relid, LockClauseStrength strength)
+{
+	GlobalTable *table = strength == LCS_FORUPDATE ? table_get(relid) : NULL;
+	ListCell   *cell;
+
+	foreach(cell, table && (has_replicas(table) || table_is_split(table)) ? referenced_keys(table) : NIL)
+	{
+		if (has_replicas(table) ||
+			stored_key(&((ForeignKey *) lfirst(cell))->parent)->relid != first_group(table)->relid)
+			return USE_LOCK_COPIES;
+	}
+	return strength == LCS_NONE ? USE_READ : USE_LOCK;
+}
+
+RowUse
 relation_use(PlannerInfo *root, Index rti)
 {
 	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rti);
 
 	if (rti == root->parse->resultRelation)
 		return USE_WRITE;
-	return mark != NULL && mark->strength != LCS_NONE ? USE_LOCK : USE_READ;
+	return mark ? use_of_lock(planner_rt_fetch(rti, root)->relid, mark->strength) : USE_READ;
 }
 
 SiteSet
@@ -59,7 +74,7 @@ sites_for_use(const GlobalTable *table, const Bitmapset *homes, RowUse use)
 		const Home *home = &table->homes[i];
 
 		sites &= use == USE_READ ? home->sites : SITE_BIT(home->primary);
-		if (use == USE_WRITE && home->sites != SITE_BIT(home->primary))
+		if (use >= USE_LOCK_COPIES && home->sites != SITE_BIT(home->primary))
 			return 0;
 	}
 	return sites;
@@ -438,12 +453,15 @@ gives_addresses(const GlobalTable *table, const RelOptInfo *rel)
 }
 
 static bool
-is_fixed_exactly(const RelOptInfo *rel, Form_pg_attribute column)
+is_fixed_exactly(const RelOptInfo *rel, TupleDesc desc, AttrNumber attnum)
 {
+	Form_pg_attribute column = TupleDescAttr(desc, attnum - 1);
 	TypeCacheEntry *type = lookup_type_cache(column->atttypid, TYPECACHE_BTREE_OPFAMILY);
-	KeyColumns	key = {.attnums = {column->attnum},.families = {type->btree_opf},.collations = {column->attcollation},
-	.operand_types = {type->btree_opintype},.exprs = list_make1(makeVar(1, column->attnum, column->atttypid, column->atttypmod, column->attcollation, 0))};
+	KeyColumns	key = {.attnums = {column->attnum},.collations = {column->attcollation}};
 
+	key.exprs = list_make1(column_var(desc, attnum));
+	key.families[0] = type->btree_opf;
+	key.operand_types[0] = type->btree_opintype;
 	return OidIsValid(type->btree_opf) && key_has_one_form(&key, 0) &&
 		fixes_column((Node *) make_ands_explicit(clauses_of(rel)), rel->relid, &key, 0);
 }
@@ -455,8 +473,20 @@ fixes_placement(PlannerInfo *root, const RelOptInfo *rel, const GlobalTable *tab
 	bool		is_fixed = root->query_level == 1 && table->predicates != NULL;
 
 	for (int attnum = -1; is_fixed && (attnum = bms_next_member(table->placement_columns, attnum)) >= 0;)
-		is_fixed = is_fixed_exactly(rel, TupleDescAttr(table->desc, attnum - 1));
+		is_fixed = is_fixed_exactly(rel, table->desc, (AttrNumber) attnum);
 	return is_fixed;
+}
+
+bool
+key_may_narrow(const Restriction *restriction, const GlobalTable *table, const Bitmapset *homes)
+{
+	const Bitmapset *usable = homes_usable_here(restriction, table);
+
+	if (bms_overlap(homes, usable))
+		return bms_membership(homes) == BMS_MULTIPLE;
+
+	/* A row that is here, in a home that was ruled out, is nowhere else. */
+	return !bms_is_empty(homes) && !bms_is_empty(usable);
 }
 
 static Restriction *
@@ -489,7 +519,10 @@ restrict_relation(Analysis *analysis, RelOptInfo *rel)
 
 	if (bms_membership(restriction->homes) != BMS_MULTIPLE)
 		restriction->clauses = restriction->partners = NIL;
-	else if (bms_overlap(restriction->homes, homes_usable_here(restriction, table)))
+
+	/* A scan that is sure of its far homes is easier to join there. */
+	if (key_may_narrow(restriction, table, restriction->homes) &&
+		(!analysis->executor_params || bms_overlap(restriction->homes, homes_usable_here(restriction, table))))
 		find_key_lookup(analysis, rel, table, restriction);
 	return restriction;
 }
@@ -528,8 +561,9 @@ is_lookup_by_key(const Query *query, List *restrictions)
 		contain_volatile_functions(query->limitCount))
 		return false;
 	table = table_get(restriction->relid);
-	return SITE_IN(local_site(),
-				   sites_for_restriction(restriction, homes_shown_here(table, restriction->may_lag)));
+	return bms_overlap(restriction->homes, homes_usable_here(restriction, table)) &&
+		SITE_IN(local_site(),
+				sites_for_restriction(restriction, homes_shown_here(table, restriction->may_lag)));
 }
 
 static bool
