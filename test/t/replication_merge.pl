@@ -461,9 +461,12 @@ SQL
 		'SELECT card > 0, twice FROM member',
 		't|nn',
 		'new columns are filled at every copy');
-	$london->sql(q{DELETE FROM ddb.member_north_part; SELECT ddb.repair('member')});
-	all_show('SELECT email, note FROM member JOIN visit USING (email)',
-		'a|NULL', 'mending a row keeps those that reference it');
+	$london->sql(
+		q{DELETE FROM ddb.member_north_part; SELECT ddb.repair('member')});
+	all_show(
+		'SELECT email, note FROM member JOIN visit USING (email)',
+		'a|NULL',
+		'mending a row keeps those that reference it');
 	is_sound($london, 'member');
 	fails_with($london, "ALTER TABLE member ADD $_",
 		'0A000', qr/table "member" cannot have replication "merge"/)
