@@ -20,7 +20,10 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
+#include "utils/memutils.h"
 #include "utils/ruleutils.h"
+
+#define PREDICATES_PER_PARSE_STATE 32
 
 static Fragment *
 fragment_from_row(const CatalogRow *row)
@@ -264,19 +267,31 @@ predicate_parse(Relation rel, const char *source)
 	return predicate;
 }
 
+/* Parsing takes several times the memory of its result, which a session keeps. */
 List *
 predicates_read(Relation rel, List *fragments)
 {
-	ParseState *pstate = parse_state_over(rel);
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "ddb parsing", ALLOCSET_DEFAULT_SIZES);
+	ParseState *pstate = NULL;
 	List	   *predicates = NIL;
 	ListCell   *cell;
 
 	foreach(cell, fragments)
 	{
 		const char *source = ((Fragment *) lfirst(cell))->predicate;
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		Node	   *predicate;
 
-		predicates = lappend(predicates, source ? transform_predicate(pstate, source) : NULL);
+		if (foreach_current_index(cell) % PREDICATES_PER_PARSE_STATE == 0)
+		{
+			MemoryContextReset(scratch);
+			pstate = parse_state_over(rel);
+		}
+		predicate = source ? transform_predicate(pstate, source) : NULL;
+		MemoryContextSwitchTo(caller);
+		predicates = lappend(predicates, copyObject(predicate));
 	}
+	MemoryContextDelete(scratch);
 	return predicates;
 }
 
