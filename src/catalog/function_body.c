@@ -26,6 +26,7 @@ typedef struct Findings
 	List	   *functions;		/* that have been read */
 	bool		needs_session;
 	bool		needs_network;
+	bool		needs_login;
 } Findings;
 
 static const char *const session_words[] = {
@@ -141,6 +142,7 @@ read_function(Oid function, Findings *findings)
 			consider_functions(word, findings);
 		for (int i = 0; i < lengthof(session_words); i++)
 			findings->needs_session |= strcmp(word, session_words[i]) == 0;
+		findings->needs_login |= strcmp(word, "session_user") == 0;
 		has_query |= strcmp(word, "from") == 0 || strcmp(word, "table") == 0;
 	}
 }
@@ -152,6 +154,15 @@ function_needs_session(Oid function)
 
 	read_function(function, &findings);
 	return findings.needs_session;
+}
+
+bool
+function_needs_login(Oid function)
+{
+	Findings	findings = {0};
+
+	read_function(function, &findings);
+	return findings.needs_login;
 }
 
 bool

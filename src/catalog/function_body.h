@@ -8,6 +8,9 @@
 /* Tables, or the state of the calling session? */
 extern bool function_needs_session(Oid function);
 
+/* The role that logged in, which at another site is that of the site credential? */
+extern bool function_needs_login(Oid function);
+
 /* Tables whose rows may be at other servers? */
 extern bool function_needs_network(Oid function);
 

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "catalog/function_body.h"
 #include "catalog/heap.h"
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
@@ -73,6 +74,26 @@ fold_stable_parts(Node *node, void *context)
 		return expression_tree_mutator(node, fold_stable_parts, context);
 	return (Node *) evaluate_expr(expression_planner((Expr *) node), exprType(node),
 								  exprTypmod(node), exprCollation(node));
+}
+
+static bool
+refuse_if_needs_login(Oid function, void *context)
+{
+	if (function_needs_login(function))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot fill existing rows of a global table with function %s, which uses session_user",
+					   get_func_name(function)),
+				errdetail("It would run at each site, where that is another role."),
+				errhint("Change the column without it, and then UPDATE the rows."));
+	return false;
+}
+
+static bool
+check_calls(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, refuse_if_needs_login, context) ||
+							expression_tree_walker(node, check_calls, context));
 }
 
 /* NULL if it has none.  A type that cannot be found is serial, or a mistake. */
@@ -155,6 +176,8 @@ fix_values(const AlterTableStmt *statement, Oid relid, bool *may_differ)
 		Node	   *value = value_of(statement, lfirst(cell), rel, &is_serial);
 		Node	   *folded = fold_stable_parts(value, NULL);
 
+		if (other_sites() != 0)
+			(void) check_calls(folded, NULL);
 		*may_differ |= is_serial || contain_mutable_functions(folded);
 		definition_send_expression((Node *) list_make2(value, folded), other_sites());
 		if (!equal(value, folded))

@@ -41,6 +41,13 @@ on_both(
 same_answer($edinburgh, 'TABLE ring');
 on_both($london, 'DROP VIEW ring');
 
+$london->sql(
+	q{CREATE FUNCTION author() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN session_user; END'}
+);
+fails_with($london, 'ALTER TABLE sale ADD author text DEFAULT author()',
+	'0A000', qr/session_user/);
+$london->sql('DROP FUNCTION author');
+
 # Values for the rows that are there.
 same_answers($edinburgh, <<'SQL');
 CREATE DOMAIN stamp AS timestamptz DEFAULT now();
