@@ -128,13 +128,14 @@ defer(const Suspects *suspects)
 
 	foreach(cell, deferred)
 	{
-		if (((Suspects *) lfirst(cell))->keys.key == suspects->keys.key)
+		if (((Suspects *) lfirst(cell))->keys.key == suspects->keys.key && ((Suspects *) lfirst(cell))->passed_level == 0)
 			kept = lfirst(cell);
 	}
 	if (kept == NULL)
 	{
 		kept = memcpy(palloc(sizeof(Suspects)), suspects, sizeof(Suspects));
 		kept->rows_remain = false;
+		kept->passed_level = 0;
 		key_batch_init(&kept->keys, suspects->keys.key);
 		deferred = lappend(deferred, kept);
 	}
@@ -160,6 +161,26 @@ has_deferred_checks(void)
 	return deferred != NIL || has_deferred_triggers(InvalidOid);
 }
 
+/* If so they are locked, and need no later check. */
+static bool
+parents_are_there(const Suspects *suspects)
+{
+	ForeignKey *key = suspects->reference;
+	bool		has_all = key != NULL && suspects->keys.key == &key->child && !children_follow(key);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	for (int start = 0; has_all && start < suspects->keys.count; start += KEYS_PER_REQUEST)
+	{
+		KeyBatch	slice = key_batch_slice(&suspects->keys, start);
+		int		   *homes = lock_parents(key, &slice, VISIBLE_PARENTS, GetCurrentCommandId(false));
+
+		for (int i = 0; i < slice.count; i++)
+			has_all &= homes[i] != NO_HOME;
+	}
+	PopActiveSnapshot();
+	return has_all;
+}
+
 void
 require_no_deferred_checks(Oid relid)
 {
@@ -171,8 +192,11 @@ require_no_deferred_checks(Oid relid)
 		Suspects   *suspects = lfirst(cell);
 		ForeignKey *key = suspects->reference;
 
-		has_any |= key ? key->child.relid == relid || key->parent.relid == relid :
-			suspects->keys.key->relid == relid;
+		if (key ? key->child.relid != relid && key->parent.relid != relid : suspects->keys.key->relid != relid)
+			continue;
+		if (suspects->passed_level == 0 && parents_are_there(suspects))
+			suspects->passed_level = GetCurrentTransactionNestLevel();
+		has_any |= suspects->passed_level == 0;
 	}
 	if (has_any)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
@@ -208,7 +232,7 @@ run_deferred_checks(bool is_commit)
 
 		if (!is_commit && is_deferred(deferral))
 			continue;
-		if (SearchSysCacheExists1(CONSTROID, ObjectIdGetDatum(deferral->constraint)))
+		if (suspects->passed_level == 0 && SearchSysCacheExists1(CONSTROID, ObjectIdGetDatum(deferral->constraint)))
 			check_suspects(suspects, GetCurrentCommandId(false));
 
 		/* Rolling back to a savepoint could undo what made them pass. */
@@ -268,6 +292,15 @@ on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 
 	if (event == SUBXACT_EVENT_ABORT_SUB)
 		deferred_triggers_undo(id);
+	foreach(cell, deferred)
+	{
+		Suspects   *suspects = lfirst(cell);
+
+		if (suspects->passed_level >= level && event == SUBXACT_EVENT_ABORT_SUB)
+			suspects->passed_level = 0;
+		else if (suspects->passed_level >= level && event == SUBXACT_EVENT_COMMIT_SUB)
+			suspects->passed_level--;
+	}
 	foreach(cell, settings)
 	{
 		Setting    *setting = lfirst(cell);

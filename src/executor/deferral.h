@@ -18,6 +18,8 @@ typedef struct Suspects
 	ForeignKey *reference;
 	KeyBatch	keys;
 	bool		rows_remain;	/* those that the keys came from, unchanged */
+	int			passed_level;	/* of the subtransaction that has checked them
+								 * early, or 0 */
 } Suspects;
 
 extern void deferral_init(void);

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/column_group.h"
 #include "catalog/partitions.h"
 #include "catalog/triggers.h"
@@ -348,16 +349,22 @@ key_checks_run_references(KeyChecks *checks)
 	{
 		KeyCheck   *check = lfirst(cell);
 		ForeignKey *key = check->reference;
-		int		   *homes;
+		int		   *homes = NULL;
 
 		if (check->moved.count > 0)
 			(void) lock_parents_of(checks, key, &check->moved, LATEST_PARENTS);
 		if (check->keys.count == 0)
 			continue;
-		homes = lock_parents_of(checks, key, &check->keys, VISIBLE_PARENTS);
+
+		/*
+		 * To lock a deferred key's parents now could deadlock with a later
+		 * FOR UPDATE.
+		 */
+		if (!IsTransactionBlock() || !is_deferred(&key->deferral) || children_follow(key))
+			homes = lock_parents_of(checks, key, &check->keys, VISIBLE_PARENTS);
 		for (int i = 0; i < check->keys.count; i++)
 		{
-			if (homes[i] == NO_HOME)
+			if (homes == NULL || homes[i] == NO_HOME)
 				key_batch_add_from(write_set_suspects(checks->set, NULL, key, &key->child),
 								   &check->keys, i);
 		}

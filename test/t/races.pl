@@ -211,6 +211,27 @@ SQL
 		$steps[1], $_);
 }
 
+# A deferred key locks its parent only at the commit.
+on_both($london, <<'SQL');
+ALTER TABLE visit ALTER CONSTRAINT visit_vet_fkey INITIALLY DEFERRED;
+SQL
+foreach my $step (
+	'0 BEGIN; INSERT INTO visit VALUES (2), (3)',
+	'1 SELECT id FROM vet FOR UPDATE NOWAIT',
+	'1 DELETE FROM vet WHERE id = 3',
+	'0 COMMIT',
+	'0 BEGIN ISOLATION LEVEL REPEATABLE READ; INSERT INTO visit VALUES (2); SAVEPOINT a; LOCK vet; ALTER TABLE vet ADD n int; ROLLBACK TO a; COMMIT',
+	'0 BEGIN; INSERT INTO visit VALUES (2); ALTER TABLE vet ADD name text; COMMIT'
+  )
+{
+	my ($who, $sql) = split / /, $step, 2;
+
+	same_result(
+		($first, $second)[$who]->attempt($sql),
+		($plain, $rival)[$who]->attempt($sql),
+		$sql, $sql);
+}
+
 # A NO ACTION key is checked before the actions that one server would run later.
 on_both($london, <<'SQL');
 CREATE TABLE club (id int PRIMARY KEY);
