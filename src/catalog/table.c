@@ -442,20 +442,59 @@ table_require(Oid relid)
 	return table;
 }
 
-void
-table_check_snapshot(const GlobalTable *table, Snapshot snapshot)
+static uint64
+read_next_xid(void)
 {
-	for (; table != NULL; table = table->parent)
+	return ReadNextTransactionId();
+}
+
+static bool
+had_layout_under(Oid relid, Snapshot snapshot)
+{
+	CatalogScan scan;
+	bool		found;
+
+	catalog_scan_begin(&scan, CATALOG_LAYOUT, snapshot, BTEqualStrategyNumber, ObjectIdGetDatum(relid));
+	found = catalog_scan_next(&scan);
+	catalog_scan_end(&scan);
+	return found;
+}
+
+static bool
+snapshot_may_predate_layouts(Snapshot snapshot)
+{
+	/* All changes that this backend knows of have earlier xids. */
+	static CatalogMemo horizon = {read_next_xid};
+
+	return snapshot->snapshot_type == SNAPSHOT_MVCC &&
+		TransactionIdPrecedes(snapshot->xmin, (TransactionId) catalog_recall(&horizon));
+}
+
+bool
+snapshot_predates_layout(Snapshot snapshot, Oid relid)
+{
+	if (!snapshot_may_predate_layouts(snapshot) || relid < FirstNormalObjectId || federation_get() == NULL)
+		return false;
+	if (!table_is_global(relid))
+		return had_layout_under(relid, snapshot);
+	for (const GlobalTable *table = table_get(relid); table != NULL; table = table->parent)
 	{
 		if (TransactionIdIsNormal(table->layout_xmin) &&
 			XidInMVCCSnapshot(table->layout_xmin, snapshot) &&
 			!TransactionIdIsCurrentTransactionId(table->layout_xmin))
-			ereport(ERROR,
-					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("could not serialize access due to a concurrent layout change of \"%s\"",
-						   get_rel_name(table->relid)),
-					errhint("The transaction might succeed if retried."));
+			return true;
 	}
+	return false;
+}
+
+void
+table_check_snapshot(Oid relid, Snapshot snapshot)
+{
+	if (snapshot_predates_layout(snapshot, relid))
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access due to a concurrent layout change of \"%s\"", get_rel_name(relid)),
+				errhint("The transaction might succeed if retried."));
 }
 
 Var *

@@ -149,8 +149,11 @@ extern List *fragments_held_here(int modes);
 extern GlobalTable *table_get(Oid relid);
 extern GlobalTable *table_require(Oid relid);
 
-/* Raise 40001 if "snapshot" would see the rows where an older layout had them. */
-extern void table_check_snapshot(const GlobalTable *table, Snapshot snapshot);
+/* Would it see the rows where an older layout had them?  The table may be an ordinary one by now. */
+extern bool snapshot_predates_layout(Snapshot snapshot, Oid relid);
+
+/* Raise 40001 if so. */
+extern void table_check_snapshot(Oid relid, Snapshot snapshot);
 
 extern bool layout_read(Oid relid, Layout *layout, TransactionId *xmin);
 extern Layout layout_require(Oid relid);

@@ -35,6 +35,7 @@
 #include "utils/lsyscache.h"
 #include "utils/portal.h"
 #include "utils/rls.h"
+#include "utils/snapmgr.h"
 
 typedef struct Load
 {
@@ -68,6 +69,11 @@ copy_target(const CopyStmt *stmt)
 					errhint("Leave the column out of the column list."));
 		return stmt->is_from && table_is_linked(relid) ? InvalidOid : relid;
 	}
+	/* Only a query would notice. */
+	if (!stmt->is_from && get_rel_relkind(relid) == RELKIND_RELATION &&
+		snapshot_predates_layout(GetActiveSnapshot(), relid))
+		return relid;
+
 	/* PostgreSQL refuses to copy a partitioned table out. */
 	if (!table_is_global(relid) || (!stmt->is_from && table_get(relid)->is_partitioned))
 		return InvalidOid;

@@ -437,7 +437,7 @@ handle_probe(Call *call)
 	if (prober.probe.flags & PROBE_IN_SNAPSHOT)
 	{
 		prober.snapshot = call_snapshot(call);
-		table_check_snapshot(prober.table, prober.snapshot);
+		table_check_snapshot(prober.table->relid, prober.snapshot);
 	}
 	if (prober.probe.patience > 0)
 		prober.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), prober.probe.patience);

@@ -194,7 +194,7 @@ handle_version(Call *call)
 	quest.table = table_require(RelationGetRelid(quest.rel));
 	quest.snapshot = call_snapshot(call);
 	quest.row = table_slot_create(quest.rel, NULL);
-	table_check_snapshot(quest.table, quest.snapshot);
+	table_check_snapshot(quest.table->relid, quest.snapshot);
 	read_first_version(&quest, call, &tid);
 	fate = follow_versions(&quest, tid);
 

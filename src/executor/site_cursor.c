@@ -44,15 +44,15 @@ start_query(PlannedStmt *stmt, const char *sql, ParamListInfo params, QueryEnvir
 	QueryDesc  *query = CreateQueryDesc(stmt, pstrdup(sql), snapshot, InvalidSnapshot, receiver,
 										params, inputs, 0);
 
-	check_layouts_against(stmt, snapshot);
+	table_check_snapshot(table_changed_after(stmt, snapshot), snapshot);
 	PushActiveSnapshot(query->snapshot);
 	ExecutorStart(query, fires_triggers ? 0 : EXEC_FLAG_SKIP_TRIGGERS);
 	PopActiveSnapshot();
 	return query;
 }
 
-void
-check_layouts_against(const PlannedStmt *stmt, Snapshot snapshot)
+Oid
+table_changed_after(const PlannedStmt *stmt, Snapshot snapshot)
 {
 	ListCell   *cell;
 
@@ -60,9 +60,10 @@ check_layouts_against(const PlannedStmt *stmt, Snapshot snapshot)
 	{
 		RangeTblEntry *rte = lfirst(cell);
 
-		if (rte->rtekind == RTE_RELATION)
-			table_check_snapshot(table_get(rte->relid), snapshot);
+		if (rte->rtekind == RTE_RELATION && snapshot_predates_layout(snapshot, rte->relid))
+			return rte->relid;
 	}
+	return InvalidOid;
 }
 
 QueryDesc *

@@ -11,8 +11,8 @@
 
 extern void site_cursor_init(void);
 
-/* table_check_snapshot for each table of a plan. */
-extern void check_layouts_against(const PlannedStmt *stmt, Snapshot snapshot);
+/* A table of the plan whose layout the snapshot predates, or InvalidOid. */
+extern Oid	table_changed_after(const PlannedStmt *stmt, Snapshot snapshot);
 
 /* For a SELECT of a statement here.  It lives in CurrentMemoryContext. */
 extern QueryDesc *local_cursor_open(const SiteQuery *query, Snapshot snapshot);

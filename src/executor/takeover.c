@@ -177,15 +177,17 @@ skip_distant_checks(ResultRelInfo *info)
 
 /*
  * A snapshot that later statements will use needs its cut before anything is read
- * with it.  Returns the cut if it is new.
+ * with it.  A cut also renews one that was taken before a wait for a change of
+ * layout, as that of EXECUTE is.  Returns the cut if it is new.
  */
 static Cut *
 begin_cut(QueryDesc *query, int eflags, bool must_be_later)
 {
+	Oid			changed = query->snapshot ? table_changed_after(query->plannedstmt, query->snapshot) : InvalidOid;
 	Cut		   *cut = NULL;
 
-	if (!must_be_later && !IsolationUsesXactSnapshot() && !plan_shares_snapshot(query->plannedstmt) &&
-		!call_shares_snapshot(query->snapshot))
+	if (!must_be_later && !OidIsValid(changed) && !IsolationUsesXactSnapshot() &&
+		!plan_shares_snapshot(query->plannedstmt) && !call_shares_snapshot(query->snapshot))
 		return NULL;
 	if (query->snapshot == NULL || federation_get() == NULL)
 		return NULL;
@@ -193,8 +195,8 @@ begin_cut(QueryDesc *query, int eflags, bool must_be_later)
 		cut = cut_begin(query->snapshot);
 	if (cut != NULL && (eflags & EXEC_FLAG_EXPLAIN_ONLY))
 		cut_fix(cut);
-	if (IsolationUsesXactSnapshot())
-		check_layouts_against(query->plannedstmt, query->snapshot);
+	if (OidIsValid(changed))
+		table_check_snapshot(table_changed_after(query->plannedstmt, query->snapshot), query->snapshot);
 	return cut;
 }
 
