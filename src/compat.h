@@ -205,6 +205,7 @@ typedef RangeTblEntry RelationRights;
 #define merge_actions_without_target(info) ((info)->ri_MergeActions[MERGE_WHEN_NOT_MATCHED_BY_TARGET])
 #define merge_has_source(info, econtext) ExecQual((info)->ri_MergeJoinCondition, econtext)
 #define merge_set_action(node, action) ((node)->mt_merge_action = (action))
+#define check_page_for_old_snapshot(snapshot, rel, page) ((void) 0)
 #else
 #define command_sets_expression(command) ((void) (command), false)
 #define may_maintain(relid, role) owns_relation(relid, role)
@@ -221,6 +222,7 @@ typedef RangeTblEntry RelationRights;
 #define merge_actions_without_target(info) ((info)->ri_notMatchedMergeAction)
 #define merge_has_source(info, econtext) true
 #define merge_set_action(node, action) ((void) 0)
+#define check_page_for_old_snapshot(snapshot, rel, page) TestForOldSnapshot(snapshot, rel, page)
 #define window_run_conditions(path) ((path)->winclause->runCondition)
 #define is_run_condition(node) false
 #define lock_instance_vxid(lock) ((VirtualTransactionId) {(lock)->backend, (lock)->lxid})

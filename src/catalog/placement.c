@@ -178,6 +178,7 @@ open_parents(HomeFinder *finder)
 	key_reader_init(finder->reference, &key->child);
 	finder->parent_finder = palloc(sizeof(HomeFinder));
 	home_finder_init(finder->parent_finder, finder->table->parent, finder->snapshot);
+	finder->parent_finder->far = finder->far;
 	finder->parents = key_search_begin(&key->parent, key->child.operand_types, finder->snapshot);
 	MemoryContextSwitchTo(caller);
 }
@@ -193,6 +194,8 @@ locate_parent(HomeFinder *finder, TupleTableSlot *row, int (*locate) (HomeFinder
 		open_parents(finder);
 	if (key_read(finder->reference, row) > 0)
 		return 0;
+	if (finder->far != NULL && finder->far->relid == finder->table->parent->relid)
+		return finder->far->home_of(finder->far, finder->reference);
 
 	/* The index scan allocates what it keeps as it goes. */
 	caller = MemoryContextSwitchTo(finder->context);

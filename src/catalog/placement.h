@@ -43,6 +43,13 @@ extern bool has_replicas(const GlobalTable *table);
 extern int	fragment_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 extern int	home_by_predicate(const GlobalTable *table, const Datum *values, const bool *isnull);
 
+/* Answers for the rows of one parent table, which are not stored with their children yet. */
+typedef struct FarParents
+{
+	Oid			relid;
+	int			(*home_of) (struct FarParents *far, const KeyReader *reference);
+} FarParents;
+
 /* Tells the homes of rows, following derived ones up to their root. */
 typedef struct HomeFinder
 {
@@ -50,6 +57,7 @@ typedef struct HomeFinder
 	Snapshot	snapshot;
 	struct HomeFinder *fallback;	/* asked if the parent is gone; may be
 									 * NULL */
+	FarParents *far;			/* may be NULL */
 	MemoryContext context;
 	KeyReader  *reference;		/* these three are made when first needed */
 	KeySearch  *parents;

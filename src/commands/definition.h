@@ -16,7 +16,7 @@ extern void definition_check_supported(Oid relid);
  * Make the local tables "relids" exist at "sites" as they do here, with all that
  * they depend on.  Their foreign keys lead only to each other or to global
  * tables.  A table that exists there already must have the same definition; it
- * keeps its rows, and is left locked.
+ * keeps its rows, and is left locked against schema changes.
  */
 extern void definition_send_tables(List *relids, SiteSet sites);
 

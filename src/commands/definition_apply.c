@@ -235,7 +235,7 @@ examine_existing(Incoming *incoming)
 
 	if (object_is_table(object) && !object_is_shared(object))
 	{
-		LockRelationOid(object.objectId, AccessExclusiveLock);
+		LockRelationOid(object.objectId, ShareUpdateExclusiveLock);
 		existing = describe_object(object);
 	}
 	if (object.classId == RelationRelationId && relation_obstacle(object.objectId) != NULL)

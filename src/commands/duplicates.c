@@ -144,17 +144,14 @@ find_conflicting_keys(Relation rel, Relation index, long limit, KeyBatch *found)
 	SPI_cursor_close(cursor);
 }
 
-static char *
-describe_duplicate(const KeyBatch *keys, int i)
+char *
+describe_key(const KeyColumns *key, const Datum *values, const bool *isnull)
 {
-	List	   *values = NIL;
+	List	   *texts = NIL;
 
-	for (int column = 0; column < keys->key->ncolumns; column++)
-		values = lappend(values,
-						 value_text(key_values(keys, i)[column], key_isnull(keys, i)[column],
-									TupleDescAttr(keys->key->desc, column)->atttypid));
-	return psprintf("(%s)=(%s)", pg_get_indexdef_columns(keys->key->index, true),
-					join_strings(values, ", "));
+	for (int i = 0; i < key->ncolumns; i++)
+		texts = lappend(texts, value_text(values[i], isnull[i], TupleDescAttr(key->desc, i)->atttypid));
+	return psprintf("(%s)=(%s)", pg_get_indexdef_columns(key->index, true), join_strings(texts, ", "));
 }
 
 /* As in an index build, expressions run as the owner, who sees every row. */
@@ -182,7 +179,7 @@ duplicate_keys(Relation rel, Relation index, long limit)
 	SPI_finish();
 	PopActiveSnapshot();
 	for (int i = 0; i < Min(found.count, limit); i++)
-		keys = lappend(keys, describe_duplicate(&found, i));
+		keys = lappend(keys, describe_key(found.key, key_values(&found, i), key_isnull(&found, i)));
 
 	AtEOXact_GUC(false, nest_level);
 	role_restore(saved);
@@ -190,25 +187,31 @@ duplicate_keys(Relation rel, Relation index, long limit)
 }
 
 void
-require_no_duplicates(Relation rel, Relation index, const char *action)
+raise_duplicate(Relation rel, Relation index, const char *action, const char *key)
 {
-	List	   *keys = duplicate_keys(rel, index, 1);
-
-	if (keys != NIL && index->rd_index->indisexclusion)
+	if (index->rd_index->indisexclusion)
 		ereport(ERROR,
 				errcode(ERRCODE_EXCLUSION_VIOLATION),
 				errmsg("could not %s exclusion constraint \"%s\"", action,
 					   RelationGetRelationName(index)),
 				may_see_values(RelationGetRelid(rel)) ?
-				errdetail("Key %s conflicts with another key.", (char *) linitial(keys)) :
+				errdetail("Key %s conflicts with another key.", key) :
 				errdetail("Key conflicts exist."),
 				errtableconstraint(rel, RelationGetRelationName(index)));
+	ereport(ERROR,
+			errcode(ERRCODE_UNIQUE_VIOLATION),
+			errmsg("could not %s unique index \"%s\"", action, RelationGetRelationName(index)),
+			may_see_values(RelationGetRelid(rel)) ?
+			errdetail("Key %s is duplicated.", key) :
+			errdetail("Duplicate keys exist."),
+			errtableconstraint(rel, RelationGetRelationName(index)));
+}
+
+void
+require_no_duplicates(Relation rel, Relation index, const char *action)
+{
+	List	   *keys = duplicate_keys(rel, index, 1);
+
 	if (keys != NIL)
-		ereport(ERROR,
-				errcode(ERRCODE_UNIQUE_VIOLATION),
-				errmsg("could not %s unique index \"%s\"", action, RelationGetRelationName(index)),
-				may_see_values(RelationGetRelid(rel)) ?
-				errdetail("Key %s is duplicated.", (char *) linitial(keys)) :
-				errdetail("Duplicate keys exist."),
-				errtableconstraint(rel, RelationGetRelationName(index)));
+		raise_duplicate(rel, index, action, linitial(keys));
 }

@@ -338,19 +338,20 @@ open_old_groups(LayoutChange *change)
 }
 
 void
-index_groups(const LayoutChange *change)
+index_groups(const LayoutChange *change, bool checks_keys)
 {
 	if (change->new_groups != NIL)
-		mirror_indexes(change->relid, NIL, merges_rows(change));
+		mirror_indexes(change->relid, NIL, checks_keys);
 }
 
-/* The indexes can then take the names that the old ones had. */
+/* The new indexes can then take the names that the old ones had. */
 void
-finish_groups(const LayoutChange *change)
+drop_old_groups(const LayoutChange *change)
 {
-	if (change->old_groups != NIL)
-		run_on_groups("DROP TABLE", change->old_groups);
-	index_groups(change);
+	if (change->old_groups == NIL)
+		return;
+	run_on_groups("DROP TABLE", change->old_groups);
+	index_groups(change, false);
 }
 
 void

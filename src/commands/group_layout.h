@@ -30,11 +30,11 @@ extern List *create_groups(LayoutChange *change);
 extern void note_old_groups(LayoutChange *change);
 extern void open_old_groups(LayoutChange *change);
 
-/* Give the new groups the table's indexes and digests, for rows that move online. */
-extern void index_groups(const LayoutChange *change);
+/* Give the new groups the table's indexes and digests.  A key that is new to them is always checked. */
+extern void index_groups(const LayoutChange *change, bool checks_keys);
 
 /* After the rows have moved. */
-extern void finish_groups(const LayoutChange *change);
+extern void drop_old_groups(const LayoutChange *change);
 
 extern void refuse_split_parent(Oid child, Oid parent);
 

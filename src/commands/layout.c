@@ -9,18 +9,14 @@
 
 #include "access/table.h"
 #include "catalog/column_group.h"
-#include "catalog/keys.h"
 #include "catalog/objects.h"
 #include "catalog/partitions.h"
 #include "catalog/session.h"
-#include "commands/arguments.h"
 #include "commands/definition.h"
 #include "commands/dry_run.h"
 #include "commands/duplicates.h"
 #include "commands/group_layout.h"
-#include "commands/group_remnants.h"
-#include "commands/group_schema.h"
-#include "commands/layout.h"
+#include "commands/layout_steps.h"
 #include "commands/layout_store.h"
 #include "commands/locking.h"
 #include "commands/move_progress.h"
@@ -29,34 +25,15 @@
 #include "commands/partitions.h"
 #include "commands/replicas.h"
 #include "commands/sequences.h"
-#include "commands/tablecmds.h"
 #include "commands/unlogged.h"
 #include "compat.h"
 #include "executor/choice.h"
-#include "miscadmin.h"
 #include "replication/catch_up.h"
-#include "storage/lmgr.h"
 #include "transaction/attempt.h"
 #include "transaction/fault.h"
-#include "transaction/site_sql.h"
 #include "utils/lsyscache.h"
 
 #define LOCKED_DETAIL "Reads and writes wait, as the table is locked already or is below ddb.online_threshold."
-
-/* Who can use the tables while their rows move. */
-typedef enum Company
-{
-	COMPANY_NONE,
-	COMPANY_READERS,
-	COMPANY_ALL
-} Company;
-
-typedef struct TiedLocks
-{
-	List	   *relids;
-	bool		may_be_online;
-	LOCKMODE	mode;			/* as chosen */
-} TiedLocks;
 
 typedef struct RowMove
 {
@@ -79,8 +56,7 @@ make_layout_change(Oid relid, LayoutMethod method, List *fragments)
 	return change;
 }
 
-/* A change that keeps the layout, for now. */
-static LayoutChange *
+LayoutChange *
 current_layout(Oid relid)
 {
 	LayoutChange *change = palloc0(sizeof(LayoutChange));
@@ -98,124 +74,6 @@ whole_table_at(List *sites)
 	fragment->name = "whole";
 	fragment->sites = sites;
 	return list_make1(fragment);
-}
-
-static List *
-global_among(List *relids, bool are_global)
-{
-	List	   *chosen = NIL;
-	ListCell   *cell;
-
-	foreach(cell, relids)
-	{
-		if (table_is_global(lfirst_oid(cell)) == are_global)
-			chosen = lappend_oid(chosen, lfirst_oid(cell));
-	}
-	return chosen;
-}
-
-/* The policies, rules and defaults of a local table may read others. */
-static List *
-with_needed_tables(List *relids)
-{
-	List	   *objects = NIL;
-	ListCell   *cell;
-
-	foreach(cell, global_among(relids, false))
-		objects = objects_add(objects, object_address(RelationRelationId, lfirst_oid(cell)));
-	return list_concat_unique_oid(list_copy(relids), definition_local_tables(objects));
-}
-
-static List *
-locks_for_tied_tables(void *arg)
-{
-	TiedLocks  *locks = arg;
-	List	   *tied = foreign_key_closure(locks->relids);
-
-	locks->mode = locks->may_be_online && online_is_worthwhile(with_groups(tied), NIL, NULL) ? ONLINE_LOCK : AccessExclusiveLock;
-	return want_locks(NIL, tied, locks->mode);
-}
-
-/*
- * Whether a write can stay at one site depends on every table that its cascades
- * could reach, so all that keys tie together change together.
- */
-static List *
-lock_tied_tables(List *tied, bool may_be_online)
-{
-	TiedLocks	locks = {tied, may_be_online};
-	List	   *locked = NIL;
-	ListCell   *cell;
-
-	foreach(cell, tied)
-	{
-		require_ownership(lfirst_oid(cell));
-		require_read_committed("change a layout");
-		refuse_if_group(lfirst_oid(cell));
-		if (!table_is_global(lfirst_oid(cell)))
-			definition_check_supported(lfirst_oid(cell));
-	}
-	lock_with_turn(locks_for_tied_tables, &locks);
-
-	while (tied = foreign_key_closure(with_needed_tables(tied)), list_length(tied) > list_length(locked))
-	{
-		foreach(cell, global_among(tied, false))
-		{
-			require_ownership(lfirst_oid(cell));
-			LockRelationOid(lfirst_oid(cell), locks.mode);
-			definition_check_supported(lfirst_oid(cell));
-		}
-		lock_tables_everywhere(global_among(tied, true), locks.mode);
-		locked = tied;
-	}
-	dry_run_require_moved(tied);
-	return tied;
-}
-
-List *
-layout_lock(Oid relid)
-{
-	return lock_tied_tables(list_make1_oid(relid), false);
-}
-
-List *
-layout_lock_online(List *relids)
-{
-	return lock_tied_tables(relids, true);
-}
-
-/* Can others still read and write any of them? */
-static bool
-are_in_use(List *relids)
-{
-	bool		is_in_use = false;
-	ListCell   *cell;
-
-	foreach(cell, relids)
-	{
-		Relation	rel = table_open(lfirst_oid(cell), NoLock);
-
-		is_in_use |= !CheckRelationLockedByMe(rel, AccessExclusiveLock, true);
-		table_close(rel, NoLock);
-	}
-	return is_in_use;
-}
-
-static SiteSet
-sites_with_rows(Oid relid, SiteSet sites)
-{
-	char	   *sql = psprintf("SELECT FROM %s LIMIT 1", qualified_relation_name(relid));
-	List	   *requests = NIL;
-	ListCell   *cell;
-
-	foreach_site(site, sites)
-		requests = lappend(requests, site_sql_send(site, relation_owner(relid), SQL_AS_OWNER, sql));
-	foreach(cell, requests)
-	{
-		if (site_sql_rows(lfirst(cell)) == NIL)
-			sites &= ~SITE_BIT(((Request *) lfirst(cell))->site);
-	}
-	return sites;
 }
 
 LayoutChange *
@@ -242,9 +100,19 @@ where_rows_are(SiteSet holders)
 	return sites ? sites : list_make1_int(local_site());
 }
 
-/* One change for each tied table.  One that is still in use here may yet get rows. */
+/* Its partitions too.  The tables that are derived from it then follow. */
+static void
+make_rows_move(Oid relid, List *changes)
+{
+	ListCell   *cell;
+
+	foreach(cell, OidIsValid(relid) ? partition_tree(partition_root(relid)) : NIL)
+		find_layout_change(changes, lfirst_oid(cell))->moves_rows = true;
+}
+
+/* One change for each tied table.  One that is not global may yet get rows where it is "in_use". */
 static List *
-changes_for_tied_tables(List *wanted, List *tied, bool is_online)
+changes_for_tied_tables(List *wanted, List *tied, SiteSet in_use)
 {
 	List	   *changes = NIL;
 	ListCell   *cell;
@@ -253,28 +121,34 @@ changes_for_tied_tables(List *wanted, List *tied, bool is_online)
 	{
 		Oid			relid = lfirst_oid(cell);
 		bool		is_global = table_is_global(relid);
-		SiteSet		adopters = is_global ? 0 : is_online ? SITE_BIT(local_site()) :
-			sites_with_rows(relid, federation_require()->sites);
+		SiteSet		with_rows = is_global ? 0 : sites_with_rows(relid, federation_require()->sites);
 		LayoutChange *change = find_layout_change(wanted, relid);
 
 		if (change == NULL)
 			change = is_global ? current_layout(relid) :
-				make_layout_change(relid, LAYOUT_TIED, whole_table_at(where_rows_are(adopters)));
+				make_layout_change(relid, LAYOUT_TIED, whole_table_at(where_rows_are(with_rows)));
 		change->was_global = is_global;
-		change->adopters = adopters;
+		change->adopters = is_global ? 0 : with_rows | in_use;
 		changes = lappend(changes, change);
 	}
 	inherit_layouts(changes);
 	return changes;
 }
 
+ForeignKey *
+new_parent_key(const LayoutChange *change)
+{
+	if (change->layout.method != LAYOUT_DERIVED)
+		return NULL;
+	return foreign_key_load(get_relation_constraint_oid(change->relid, change->layout.parent_key, false));
+}
+
 static Oid
 parent_under(const LayoutChange *change)
 {
-	if (change->layout.method != LAYOUT_DERIVED)
-		return InvalidOid;
-	return foreign_key_load(get_relation_constraint_oid(change->relid, change->layout.parent_key,
-														false))->parent.relid;
+	ForeignKey *key = new_parent_key(change);
+
+	return key ? key->parent.relid : InvalidOid;
 }
 
 static bool
@@ -290,8 +164,8 @@ has_partitions_among(const LayoutChange *change, List *changes)
 	return false;
 }
 
-/* A derived table's rows move whenever its parent's may, and after those of its partitions. */
-static List *
+/* A table also comes after its partitions. */
+List *
 parents_first(List *changes)
 {
 	List	   *sorted = NIL;
@@ -332,10 +206,11 @@ parents_first(List *changes)
 static void
 check_merged_keys(const LayoutChange *change)
 {
+	GlobalTable *table = table_require(change->relid);
 	Relation	rel = table_open(change->relid, NoLock);
 	ListCell   *cell;
 
-	foreach(cell, table_keys(table_require(change->relid))->exclusive)
+	foreach(cell, table->is_partitioned ? NIL : table_keys(table)->exclusive)
 	{
 		UniqueKey  *unique = lfirst(cell);
 		Relation	index;
@@ -343,7 +218,7 @@ check_merged_keys(const LayoutChange *change)
 		if (unique->is_implied && !unique->deferral.is_deferrable)
 			continue;
 		index = index_open(unique->key.index, AccessShareLock);
-		require_no_duplicates(rel, index, "adopt the rows of all sites under");
+		require_no_duplicates(rel, index, ADOPTING_KEYS);
 		index_close(index, AccessShareLock);
 	}
 	table_close(rel, NoLock);
@@ -382,108 +257,89 @@ move_rows_online(const RowMove *move)
 	online_switch(online);
 }
 
+/* Readers stay until all the long work is done. */
 static void
-relocate_rows(void *arg)
+move_rows_without_writers(const RowMove *move)
 {
-	RowMove    *move = arg;
+	ListCell   *cell;
 
-	if (move->company != COMPANY_ALL)
-		move_rows(move->changes);
-	else if (dry_run_is_on())
-		count_rows_online(move->changes);
-	else
-		move_rows_online(move);
-	if (move->company != COMPANY_READERS)
+	move_rows(move->changes);
+	foreach(cell, move->changes)
+	{
+		index_groups(lfirst(cell), merges_rows(lfirst(cell)));
+		if (merges_rows(lfirst(cell)))
+			check_merged_keys(lfirst(cell));
+	}
+	if (move->company == COMPANY_NONE)
 		return;
 	upgrade_locks(move->tied, AccessExclusiveLock);
 	store_layouts(move->changes, federation_require()->sites, STORE_CONCLUDE);
 }
 
 static void
+relocate_rows(void *arg)
+{
+	RowMove    *move = arg;
+	ListCell   *cell;
+
+	if (move->company != COMPANY_ALL)
+	{
+		move_rows_without_writers(move);
+		return;
+	}
+	foreach(cell, move->changes)
+		index_groups(lfirst(cell), false);
+	if (dry_run_is_on())
+		count_rows_online(move->changes);
+	else
+		move_rows_online(move);
+}
+
+void
 carry_out(List *changes, Company company)
 {
-	List	   *moved = NIL;
 	List	   *all = NIL;
-	List	   *relids = NIL;
+	List	   *moved = NIL;
 	RowMove		move = {.company = company};
 	ListCell   *cell;
 
-	changes = parents_first(changes);
-	foreach(cell, changes)
+	foreach(cell, parents_first(changes))
 	{
 		LayoutChange *change = lfirst(cell);
-		Relation	rel = table_open(change->relid, NoLock);
 
 		all = lappend_oid(all, change->relid);
-		if (change->moves_rows)
-		{
-			CheckTableNotInUse(rel, "change the layout of");
-			moved = lappend(moved, change);
-			relids = lappend_oid(relids, change->relid);
-		}
-		table_close(rel, NoLock);
+		if (!change->moves_rows)
+			continue;
+		require_unused_by_session(change->relid);
+		move.changes = lappend(move.changes, change);
+		moved = lappend_oid(moved, change->relid);
 	}
-
-	move.changes = moved;
 	move.tied = with_groups(all);
-	foreach(cell, moved)
+	foreach(cell, move.changes)
 	{
 		note_old_groups(lfirst(cell));
 		if (company != COMPANY_ALL)
 			open_old_groups(lfirst(cell));
 	}
 	fault_point("before_layout");
-	store_layouts(moved, federation_require()->sites, company == COMPANY_NONE ? STORE_LOCKED : STORE_EARLY);
+	store_layouts(move.changes, federation_require()->sites, company == COMPANY_NONE ? STORE_LOCKED : STORE_EARLY);
 	fault_point("layout_stored");
 	check_unlogged_tables(all);
 	check_replication_rules();
-	foreach(cell, company == COMPANY_ALL ? moved : NIL)
-		index_groups(lfirst(cell));
 	with_move_progress(relocate_rows, &move, company == COMPANY_NONE ? LOCKED_DETAIL : NULL);
 	if (company == COMPANY_ALL && dry_run_is_on())
 	{
-		dry_run_leave_unmoved(relids);
+		dry_run_leave_unmoved(moved);
 		return;
 	}
 	fault_point("rows_moved");
-	foreach(cell, moved)
-	{
-		finish_groups(lfirst(cell));
-		if (merges_rows(lfirst(cell)) &&
-			!table_get(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
-			check_merged_keys(lfirst(cell));
-	}
+	foreach(cell, move.changes)
+		drop_old_groups(lfirst(cell));
 	log_sequences(all);
-	sequences_share(relids);
+	sequences_share(moved);
 	if (layouts_stored_hook != NULL)
 		layouts_stored_hook(all);
 	fault_point("layout_done");
-}
-
-/* "obstacle" is set if only readers can stay. */
-static Company
-choose_company(List *wanted, List *tied, const char **obstacle)
-{
-	ListCell   *cell;
-
-	if (!are_in_use(tied) || !online_is_worthwhile(with_groups(tied), wanted, obstacle))
-		return COMPANY_NONE;
-	foreach(cell, global_among(tied, false))
-	{
-		if (*obstacle == NULL && sites_with_rows(lfirst_oid(cell), other_sites()) != 0)
-			*obstacle = psprintf("Table \"%s\" has rows at other sites, which are adopted.", get_rel_name(lfirst_oid(cell)));
-	}
-	return *obstacle ? COMPANY_READERS : COMPANY_ALL;
-}
-
-static void
-lock_out(List *tied, LOCKMODE mode)
-{
-	ListCell   *cell;
-
-	foreach(cell, global_among(tied, false))
-		LockRelationOid(lfirst_oid(cell), mode);
-	lock_tables_everywhere(global_among(tied, true), mode);
 }
 
 /* Rows are placed by the copies at hand, and by those of a new parent. */
@@ -508,15 +364,18 @@ settle_wanted(List *wanted, Company company)
 static void
 make_changes(const RowMove *wanted)
 {
+	SiteSet		in_use = admit_only(wanted->company, wanted->tied);
 	List	   *changes;
 	ListCell   *cell;
 
 	settle_wanted(wanted->changes, wanted->company);
-	changes = changes_for_tied_tables(wanted->changes, wanted->tied, wanted->company == COMPANY_ALL);
+	changes = changes_for_tied_tables(wanted->changes, wanted->tied, in_use);
 	foreach(cell, wanted->changes)
 	{
 		LayoutChange *change = lfirst(cell);
 
+		if (wanted->company == COMPANY_ALL)
+			make_rows_move(online_parent_to_move(change), changes);
 		if (change->predicates != NIL)
 			definition_send_expression((Node *) change->predicates, other_sites());
 		if (change->new_groups != NIL)
@@ -528,7 +387,6 @@ make_changes(const RowMove *wanted)
 static bool
 change_beside_readers(void *wanted)
 {
-	lock_out(with_groups(((RowMove *) wanted)->tied), ExclusiveLock);
 	make_changes(wanted);
 	return true;
 }
@@ -589,8 +447,6 @@ layouts_change(List *wanted, List *tied)
 	move.company = choose_company(wanted, tied, &obstacle);
 	if (move.company == COMPANY_READERS && !try_beside_readers(&move, obstacle))
 		move.company = COMPANY_NONE;
-	if (move.company == COMPANY_NONE && are_in_use(tied))
-		lock_out(tied, AccessExclusiveLock);
 	if (move.company != COMPANY_READERS)
 		make_changes(&move);
 	if (move.company != COMPANY_NONE)
@@ -602,49 +458,6 @@ void
 layout_change(LayoutChange *change, List *tied)
 {
 	layouts_change(list_make1(change), tied);
-}
-
-static LayoutChange *
-with_primary(Oid relid, int site)
-{
-	LayoutChange *change = current_layout(relid);
-	ListCell   *cell;
-
-	foreach(cell, change->layout.fragments)
-	{
-		Fragment   *fragment = lfirst(cell);
-
-		if (list_member_int(fragment->sites, site))
-			fragment->sites = lcons_int(site, list_delete_int(fragment->sites, site));
-	}
-	change->moves_rows = true;
-	return change;
-}
-
-/* A split table keeps its groups' tables, whose rows are where they belong already. */
-void
-layout_promote(Oid relid, int site, List *tied)
-{
-	List	   *relids = lcons_oid(relid, layout_require(relid).groups);
-	List	   *changes = NIL;
-	ListCell   *cell;
-
-	if (list_length(relids) == 1)
-	{
-		layout_change(with_primary(relid, site), tied);
-		return;
-	}
-	lock_tables_everywhere(list_concat_unique_oid(list_copy(tied), relids), AccessExclusiveLock);
-	settle_copies(relids, MODES_NOT_SYNC);
-	foreach(cell, relids)
-	{
-		Relation	rel = table_open(lfirst_oid(cell), NoLock);
-
-		CheckTableNotInUse(rel, "change the layout of");
-		table_close(rel, NoLock);
-		changes = lappend(changes, with_primary(lfirst_oid(cell), site));
-	}
-	store_layouts(changes, federation_require()->sites, STORE_LOCKED);
 }
 
 void
@@ -667,97 +480,4 @@ layout_withdraw(List *relids)
 	store_layouts(changes, federation_require()->sites, STORE_ERASE);
 	sequences_unshare(relids);
 	definition_withdraw_tables(relids, other_sites());
-}
-
-void
-layouts_add_site(int site)
-{
-	List	   *relids = global_table_oids();
-	List	   *changes = NIL;
-	List	   *unmoved = NIL;
-	ListCell   *cell;
-
-	foreach(cell, relids)
-	{
-		LayoutChange *change = current_layout(lfirst_oid(cell));
-
-		change->was_global = true;
-		change->adopters = sites_with_rows(change->relid, SITE_BIT(site));
-		change->moves_rows = change->adopters != 0 || change->layout.method == LAYOUT_EVERYWHERE;
-		if (change->layout.method == LAYOUT_EVERYWHERE)
-		{
-			Fragment   *whole = linitial(change->layout.fragments);
-
-			whole->sites = lappend_int(whole->sites, site);
-		}
-		changes = lappend(changes, change);
-	}
-
-	foreach(cell, parents_first(changes))
-	{
-		if (!((LayoutChange *) lfirst(cell))->moves_rows)
-			unmoved = lappend(unmoved, lfirst(cell));
-	}
-	store_layouts(unmoved, SITE_BIT(site), STORE_LOCKED);
-	carry_out(changes, COMPANY_NONE);
-	send_policies(site);
-}
-
-/* Returns whether the site had a copy. */
-static bool
-drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
-{
-	bool		had_copy = false;
-	ListCell   *cell;
-
-	foreach(cell, change->layout.fragments)
-	{
-		Fragment   *fragment = lfirst(cell);
-
-		had_copy |= list_member_int(fragment->sites, site);
-		fragment->sites = list_delete_int(fragment->sites, site);
-		if (fragment->sites == NIL && is_gone)
-			fragment->sites = list_make1_int(local_site());
-		else if (fragment->sites == NIL)
-			ereport(ERROR,
-					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
-						   name, fragment->name, get_rel_name(change->relid)),
-					errhint("Give the table a layout without that site first."));
-	}
-	return had_copy;
-}
-
-/* No row moves, but copies that were behind a site that is gone must agree with its successor. */
-void
-layouts_remove_site(int site, const char *name)
-{
-	bool		is_gone = !SITE_IN(site, federation_require()->sites);
-	List	   *changes = NIL;
-	List	   *relids = NIL;
-	List	   *torn = NIL;
-	ListCell   *cell;
-
-	foreach(cell, global_table_oids())
-	{
-		LayoutChange *change = current_layout(lfirst_oid(cell));
-
-		if (is_gone)
-		{
-			torn = loss_leaves_remnants(&change->layout, site) ? lappend_oid(torn, change->relid) : torn;
-			report_losses(change->relid, &change->layout, site, name);
-			choose_successors(&change->layout, site);
-		}
-		if (!drop_copies(change, site, name, is_gone))
-			continue;
-		changes = lappend(changes, change);
-		relids = lappend_oid(relids, change->relid);
-	}
-	if (!is_gone)
-		settle_copies(relids, MODES_NOT_SYNC);
-	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), STORE_LOCKED);
-	if (is_gone)
-		(void) copy_from_firsts(storing_family(relids, MODES_NOT_SYNC), MODES_NOT_SYNC);
-	foreach(cell, torn)
-		drop_remnants(lfirst_oid(cell));
 }

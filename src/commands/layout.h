@@ -5,7 +5,7 @@
 #ifndef DDB_LAYOUT_H
 #define DDB_LAYOUT_H
 
-#include "catalog/table.h"
+#include "catalog/keys.h"
 #include "utils/portal.h"
 
 typedef struct LayoutChange
@@ -19,7 +19,7 @@ typedef struct LayoutChange
 	/* Worked out along the way. */
 	Oid			parent;			/* under the new layout */
 	bool		moves_rows;
-	SiteSet		adopters;		/* sites with rows that no layout has placed */
+	SiteSet		adopters;		/* sites that may have rows which no layout has placed */
 	bool		was_global;
 	List	   *old_groups;		/* the tables that stored it, if it was split */
 	Portal		old_rows;		/* over those */
@@ -33,6 +33,9 @@ extern void layout_init(void);
 extern LayoutChange *make_layout_change(Oid relid, LayoutMethod method, List *fragments);
 
 extern LayoutChange *find_layout_change(List *changes, Oid relid);
+
+/* NULL unless the new layout is a derived one. */
+extern ForeignKey *new_parent_key(const LayoutChange *change);
 extern bool layouts_are_equal(const Layout *a, const Layout *b);
 
 /* One fragment with every row; "sites" has the primary first. */
@@ -68,7 +71,7 @@ extern void layout_tie_tables(Oid relid);
 /* Make these tables, whose rows are all here, ordinary again. */
 extern void layout_withdraw(List *relids);
 
-/* All global tables must be locked, and exist at the site. */
+/* All global tables must exist at the site, and be locked at the others. */
 extern void layouts_add_site(int site);
 
 /* If the site is gone already, a fragment that only it held starts again here, empty. */

@@ -448,9 +448,8 @@ compare_names(const ListCell *a, const ListCell *b)
 }
 
 void
-lock_relations(List *relids, LOCKMODE mode, bool nowait)
+lock_relations(SiteSet sites, List *relids, LOCKMODE mode, bool nowait)
 {
-	SiteSet		sites = federation_require()->sites;
 	List	   *names = NIL;
 	char	   *sql;
 	ListCell   *cell;

@@ -5,7 +5,7 @@
 #ifndef DDB_LOCKING_H
 #define DDB_LOCKING_H
 
-#include "nodes/pg_list.h"
+#include "catalog/federation.h"
 #include "storage/lockdefs.h"
 
 extern void locking_init(void);
@@ -36,7 +36,7 @@ extern void upgrade_locks(List *relids, LOCKMODE mode);
 
 /* These go to one site after another, in the same order everywhere. */
 extern void lock_in_turn(Oid relid, LOCKMODE mode);
-extern void lock_relations(List *relids, LOCKMODE mode, bool nowait);
+extern void lock_relations(SiteSet sites, List *relids, LOCKMODE mode, bool nowait);
 
 /* Wait, blocking nobody, for the transactions at any site that hold a conflicting lock. */
 extern void outwait_lockers(Oid relid, LOCKMODE mode);

@@ -28,7 +28,7 @@
 #include "utils/tuplesort.h"
 
 #define BATCH_BYTES ((Size) 1024 * 1024)
-#define FETCHED_ROWS 2000
+#define FETCHED_ROWS 32
 
 typedef struct Mover
 {
@@ -200,18 +200,19 @@ move_from_site(Mover *mover, int site)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb moved rows",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
+	ItemPointerData from;
 
-	for (BlockNumber block = 0; block != InvalidBlockNumber; MemoryContextReset(context))
+	for (ItemPointerSet(&from, 0, FirstOffsetNumber); ItemPointerIsValid(&from); MemoryContextReset(context))
 	{
 		Request    *request = request_new(site, REQUEST_FIND_MOVES, INVOLVE_WRITE);
 
 		request->statement = mover->statement;
 		request->command_id = mover->encoder.command_id;
 		put_relation(request, mover->table->relid);
-		pq_sendint32(&request->body, block);
+		put_tid(&request->body, &from);
 		pq_sendbyte(&request->body, mover->sort ? SEND_COPIED_ROWS : SEND_MOVED_ROWS);
 		request_send(request);
-		block = pq_getmsgint(request_reply(request), sizeof(int32));
+		get_tid(request_reply(request), &from);
 		place_reply(mover, request_reply(request), site);
 	}
 	MemoryContextSwitchTo(caller);
@@ -233,30 +234,36 @@ put_fetched_row(Mover *mover, HomeFinder *finder, HeapTuple fetched, StringInfo 
 	codec_put_row(mover->codec, out, row);
 }
 
+/* False if no row was left. */
+static bool
+fetch_batch(Mover *mover, HomeFinder *finder, Portal rows, StringInfo batch)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	do
+	{
+		SPI_cursor_fetch(rows, true, FETCHED_ROWS);
+		MemoryContextSwitchTo(caller);
+		for (uint64 i = 0; i < SPI_processed; i++)
+			put_fetched_row(mover, finder, SPI_tuptable->vals[i], batch);
+		SPI_freetuptable(SPI_tuptable);
+	} while (SPI_processed > 0 && batch->len < BATCH_BYTES);
+	return batch->len > 0;
+}
+
 static void
 move_from_groups(Mover *mover, Portal rows)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb moved rows",
 												  ALLOCSET_DEFAULT_SIZES);
 	HomeFinder	finder;
-	uint64		count;
+	StringInfo	batch;
 
 	home_finder_init(&finder, mover->table, SnapshotSelf);
 	SPI_connect();
-	do
-	{
-		StringInfoData batch;
-
-		SPI_cursor_fetch(rows, true, FETCHED_ROWS);
-		count = SPI_processed;
-		MemoryContextSwitchTo(context);
-		initStringInfo(&batch);
-		for (uint64 i = 0; i < count; i++)
-			put_fetched_row(mover, &finder, SPI_tuptable->vals[i], &batch);
-		SPI_freetuptable(SPI_tuptable);
-		place_reply(mover, &batch, local_site());
-		MemoryContextReset(context);
-	} while (count > 0);
+	MemoryContextSwitchTo(context);
+	for (; fetch_batch(mover, &finder, rows, batch = makeStringInfo()); MemoryContextReset(context))
+		place_reply(mover, batch, local_site());
 	SPI_cursor_close(rows);
 	SPI_finish();
 	home_finder_end(&finder);

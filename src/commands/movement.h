@@ -26,7 +26,7 @@ merges_rows(const LayoutChange *change)
 	return pg_popcount64(change->adopters) + change->was_global > 1;
 }
 
-/* The body of REQUEST_FIND_MOVES is a table, a block to start at, and this. */
+/* The body of REQUEST_FIND_MOVES is a table, an address to start at, and this. */
 typedef enum MoveScope
 {
 	SEND_MOVED_ROWS,

@@ -10,12 +10,12 @@
 #include "access/table.h"
 #include "catalog/column_group.h"
 #include "catalog/placement.h"
+#include "catalog/statistics.h"
 #include "commands/movement.h"
 #include "compat.h"
 #include "executor/apply.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "storage/bufmgr.h"
 #include "transaction/serve.h"
 #include "utils/snapmgr.h"
 
@@ -24,13 +24,14 @@
 typedef struct Sorting
 {
 	Relation	rel;
-	Call	   *call;
+	CommandId	command_id;
 	MoveScope	scope;
 	GlobalTable *old;			/* NULL if the table was not global here */
 	GlobalTable *new;
 	HomeFinder	old_homes;
 	HomeFinder	new_homes;
 	RowCodec   *codec;
+	bool		has_deleted;
 } Sorting;
 
 /* GlobalTables; set anew by each layout change, and not used outside one. */
@@ -79,7 +80,7 @@ new_home_of(HomeFinder *finder, Relation rel, TupleTableSlot *row)
 }
 
 static void
-sort_out_row(Sorting *sorting, TupleTableSlot *row)
+sort_out_row(Sorting *sorting, TupleTableSlot *row, StringInfo moved)
 {
 	int			here = local_site();
 	Home		old = {.first = here,.holders = SITE_BIT(here)};
@@ -93,58 +94,69 @@ sort_out_row(Sorting *sorting, TupleTableSlot *row)
 
 	if (old.first == here && (starts_afresh || sites == 0 || (sites & ~old.holders) != 0))
 	{
-		pq_sendint16(sorting->call->reply, home);
-		pq_sendint64(sorting->call->reply, old.holders);
-		codec_put_row(sorting->codec, sorting->call->reply, row);
+		pq_sendint16(moved, home);
+		pq_sendint64(moved, old.holders);
+		codec_put_row(sorting->codec, moved, row);
 	}
 	if (starts_afresh || !SITE_IN(here, sites))
-		delete_row(sorting->rel, &row->tts_tid, sorting->call->command_id, true);
+	{
+		delete_row(sorting->rel, &row->tts_tid, sorting->command_id, true);
+		sorting->has_deleted = true;
+	}
 }
 
-/* Returns the block to go on from, if any. */
-static BlockNumber
-sort_out_blocks(Sorting *sorting, BlockNumber block, Snapshot snapshot)
+/* Leaves in "from" the address to go on from; an invalid one at the end. */
+static void
+sort_out_rows(Sorting *sorting, ItemPointer from, Snapshot snapshot, StringInfo moved)
 {
 	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row",
 													  ALLOCSET_DEFAULT_SIZES);
 	TupleTableSlot *row = table_slot_create(sorting->rel, NULL);
-	BlockNumber next = InvalidBlockNumber;
-	ItemPointerData low;
 	ItemPointerData high;
 	TableScanDesc scan;
 
-	ItemPointerSet(&low, block, FirstOffsetNumber);
 	ItemPointerSet(&high, MaxBlockNumber, MaxOffsetNumber);
-	scan = table_beginscan_tidrange(sorting->rel, snapshot, &low, &high);
-	while (next == InvalidBlockNumber &&
-		   table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
+	scan = table_beginscan_tidrange(sorting->rel, snapshot, from, &high);
+	ItemPointerSetInvalid(from);
+	while (!ItemPointerIsValid(from) && table_scan_getnextslot_tidrange(scan, ForwardScanDirection, row))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
 
 		CHECK_FOR_INTERRUPTS();
-		if (ItemPointerGetBlockNumber(&row->tts_tid) != block &&
-			sorting->call->reply->len >= REPLY_SIZE)
-			next = ItemPointerGetBlockNumber(&row->tts_tid);
+		if (moved->len >= REPLY_SIZE)
+			*from = row->tts_tid;
 		else
-			sort_out_row(sorting, row);
-		block = ItemPointerGetBlockNumber(&row->tts_tid);
+			sort_out_row(sorting, row, moved);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(row_context);
 	}
 	ExecDropSingleTupleTableSlot(row);
 	table_endscan(scan);
-	return next;
+}
+
+static bool
+is_empty(Relation rel)
+{
+	TableScanDesc scan = table_beginscan(rel, SnapshotSelf, 0, NULL);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+	bool		has_row = table_scan_getnextslot(scan, ForwardScanDirection, row);
+
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	return !has_row;
 }
 
 /* The statement's snapshot shows all tables as they were before any move. */
 static void
 handle_find_moves(Call *call)
 {
-	Sorting		sorting = {.call = call};
+	Sorting		sorting = {.command_id = call->command_id};
 	Oid			relid = get_relation(call, ExclusiveLock);
-	BlockNumber block = pq_getmsgint(call->body, sizeof(int32));
-	int			start = call->reply->len;
+	StringInfo	moved = makeStringInfo();
+	ItemPointerData from;
 
+	get_tid(call->body, &from);
+	require_well_formed(ItemPointerIsValid(&from), "address");
 	sorting.scope = (MoveScope) get_number(call->body, 1, SEND_COPIED_ROWS + 1);
 	sorting.rel = table_open(relid, NoLock);
 	sorting.old = old_table(relid);
@@ -153,10 +165,13 @@ handle_find_moves(Call *call)
 	home_finder_init(&sorting.old_homes, sorting.old, call_snapshot(call));
 	home_finder_init(&sorting.new_homes, sorting.new, SnapshotSelf);
 
-	pq_sendint32(call->reply, 0);
-	block = pg_hton32(sort_out_blocks(&sorting, block, call_snapshot(call)));
-	memcpy(call->reply->data + start, &block, sizeof(block));
+	sort_out_rows(&sorting, &from, call_snapshot(call), moved);
+	put_tid(call->reply, &from);
+	appendBinaryStringInfo(call->reply, moved->data, moved->len);
 
+	/* ANALYZE leaves the statistics of an empty table as they are. */
+	if (sorting.has_deleted && !ItemPointerIsValid(&from) && is_empty(sorting.rel))
+		statistics_erase(relid);
 	home_finder_end(&sorting.old_homes);
 	home_finder_end(&sorting.new_homes);
 	table_close(sorting.rel, NoLock);

@@ -26,7 +26,7 @@ struct OnlineMove
 	List	   *tables;			/* MovedTables, parents first */
 	SiteSet		sites;
 	bool		only_counts;
-	bool		assembles;
+	bool		needs_cut;
 	List	   *unsettled;		/* tables whose copies were not synchronous */
 	SiteSet		detours[MAX_SITES]; /* those that could not reach each source */
 };
@@ -41,99 +41,47 @@ step_request(int site, OnlineStep step)
 	return request;
 }
 
-static bool
-strings_are_equal(const char *a, const char *b)
+List *
+take_step_for(Oid target, OnlineStep step, SiteSet sites, const StringInfoData *body)
 {
-	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
-}
+	List	   *requests = NIL;
 
-/* Those that could gain or lose a row. */
-static SiteSet
-sites_that_change(const GlobalTable *old, const GlobalTable *new)
-{
-	SiteSet		all = old->holders | new->holders;
-	SiteSet		sites = 0;
-	ListCell   *a;
-	ListCell   *b;
-
-	if (!strings_are_equal(old->layout.parent_key, new->layout.parent_key) ||
-		list_length(old->fragments) != list_length(new->fragments))
-		return all;
-	if (new->parent != NULL)
-		return sites_that_change(old->parent, new->parent);
-	forboth(a, old->fragments, b, new->fragments)
+	foreach_site(site, body->len > 0 ? sites : 0)
 	{
-		if (!strings_are_equal(((Fragment *) lfirst(a))->predicate, ((Fragment *) lfirst(b))->predicate))
-			return all;
-		sites |= holders_of(lfirst(a)) ^ holders_of(lfirst(b));
+		Request    *request = step_request(site, step);
+
+		put_relation(request, target);
+		appendBinaryStringInfo(&request->body, body->data, body->len);
+		requests = lappend(requests, request);
 	}
-	for (int i = 0; i < old->nhomes; i++)
-		sites |= old->homes[i].holders & ~current_copies(&old->homes[i]);
-	return sites;
+	requests_run(requests);
+	return requests;
 }
 
-/* "old" is NULL for a table that was not global. */
-static SiteSet
-sources_of(const GlobalTable *old)
+/* Do rows at one site depend on rows at another? */
+static bool
+needs_cut(const MovedTable *table)
 {
-	SiteSet		sites = old ? 0 : SITE_BIT(local_site());
-
-	for (int i = 0; old != NULL && i < old->nhomes; i++)
-		sites |= current_copies(&old->homes[i]);
-	return sites;
+	return table->transfer.is_assembled || table->parents != 0;
 }
 
-static void
-add_table(OnlineMove *move, Transfer transfer, SiteSet sources, SiteSet shadows)
+/* Those whose copies were not synchronous.  An old group is dropped with its backlog, but not with its majority. */
+static List *
+unsettled_tables(List *changes)
 {
-	MovedTable *table;
-
-	if (shadows == 0)
-		return;
-	table = palloc(sizeof(MovedTable));
-	table->transfer = transfer;
-	table->sources = sources;
-	table->shadows = shadows;
-	move->tables = lappend(move->tables, table);
-	move->sites |= sources | shadows;
-	move->assembles |= transfer.is_assembled;
-	if (transfer.is_assembled)
-		move->sites = federation_require()->sites;
-}
-
-static void
-add_target(OnlineMove *move, Oid whole, const GlobalTable *new)
-{
-	Transfer	transfer = plan_transfer(whole, new->relid);
-	GlobalTable *old = old_table(transfer.source);
-	SiteSet		sources = sources_of(old);
-
-	if (transfer.source != transfer.target)
-		add_table(move, transfer, sources, new->holders);
-	else if (old != NULL)
-		add_table(move, transfer, sources, sites_that_change(old, new));
-	else
-		add_table(move, transfer, sources,
-				  new->predicates == NULL && new->nhomes == 1 ? sources ^ new->holders : sources | new->holders);
-}
-
-/* A table that is being split gets empty shadows. */
-static void
-add_change(OnlineMove *move, Oid relid)
-{
-	GlobalTable *new = table_require(relid);
-	GlobalTable *old = old_table(relid);
-	Transfer	emptied = {relid, relid, relid};
+	List	   *relids = NIL;
 	ListCell   *cell;
 
-	if (new->is_partitioned || new->layout.method == LAYOUT_GROUP)
-		return;
-	if (old != NULL && !table_is_split(old) && (old->modes & MODES_NOT_SYNC))
-		move->unsettled = lappend_oid(move->unsettled, relid);
-	foreach(cell, table_is_split(new) ? new->layout.groups : list_make1_oid(relid))
-		add_target(move, relid, table_require(lfirst_oid(cell)));
-	if (table_is_split(new) && !table_is_split(old))
-		add_table(move, emptied, 0, old ? old->holders : SITE_BIT(local_site()));
+	foreach(cell, changes)
+	{
+		GlobalTable *old = old_table(((LayoutChange *) lfirst(cell))->relid);
+
+		if (table_is_split(old) && (old->modes & MODE_BIT(REPLICATE_MAJORITY)))
+			relids = list_concat(relids, old->layout.groups);
+		else if (old != NULL && !table_is_split(old) && !old->is_partitioned && (old->modes & MODES_NOT_SYNC))
+			relids = lappend_oid(relids, old->relid);
+	}
+	return relids;
 }
 
 static OnlineMove *
@@ -144,8 +92,15 @@ begin_move(List *changes, bool only_counts)
 	ListCell   *cell;
 
 	move->only_counts = only_counts;
-	foreach(cell, changes)
-		add_change(move, ((LayoutChange *) lfirst(cell))->relid);
+	move->tables = plan_moves(changes);
+	move->unsettled = unsettled_tables(changes);
+	foreach(cell, move->tables)
+	{
+		MovedTable *table = lfirst(cell);
+
+		move->needs_cut |= needs_cut(table);
+		move->sites |= table->transfer.is_assembled ? federation_require()->sites : table->sources | table->shadows;
+	}
 	foreach_site(site, move->sites)
 	{
 		Request    *request = step_request(site, ONLINE_BEGIN);
@@ -175,7 +130,7 @@ take_step(const OnlineMove *move, OnlineStep step)
 	requests_run(requests);
 }
 
-/* The parts of a row must be seen as of one moment, unless they are at rest. */
+/* A row's parts, or a row and its parent, must be seen as of one moment, unless they are at rest. */
 static void
 take_snapshots(const OnlineMove *move, bool are_at_rest)
 {
@@ -190,7 +145,7 @@ take_snapshots(const OnlineMove *move, bool are_at_rest)
 	CommandCounterIncrement();
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	statement = statement_begin(context, snapshot);
-	if (move->assembles && !are_at_rest)
+	if (move->needs_cut && !are_at_rest)
 		cut_settle(cut = cut_begin(snapshot), move->sites);
 	foreach_site(site, move->sites)
 	{
@@ -216,8 +171,13 @@ make_pass(OnlineMove *move, MovePhase phase)
 	take_snapshots(move, phase == PHASE_SWITCHING);
 	foreach(cell, move->tables)
 	{
-		report_phase(phase, ((MovedTable *) lfirst(cell))->transfer.whole);
-		changed += sweep_sources(lfirst(cell), move->only_counts, move->detours);
+		MovedTable *table = lfirst(cell);
+
+		/* No parent has left yet. */
+		if (phase == PHASE_COPYING && table->shadows == 0)
+			continue;
+		report_phase(phase, table->transfer.whole);
+		changed += sweep_sources(table, move->only_counts, move->detours);
 	}
 	return changed;
 }

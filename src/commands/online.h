@@ -27,6 +27,12 @@ extern int	ddb_online_threshold;
  */
 extern bool online_is_worthwhile(List *relids, List *wanted, const char **obstacle);
 
+/*
+ * The table at the top of a new parent's chain, if that must move too, though to the same
+ * layout: so its rows are watched, and its copies made equal.  Otherwise InvalidOid.
+ */
+extern Oid	online_parent_to_move(const LayoutChange *change);
+
 /* As for move_rows.  It ends with all of "tied" locked exclusively. */
 extern OnlineMove *online_prepare(List *changes, List *tied);
 

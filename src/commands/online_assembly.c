@@ -20,11 +20,13 @@ typedef struct AssembledRow
 	ItemPointerData origin;
 	TupleTableSlot *row;		/* NULL if it has gone */
 	int			nparts;			/* besides the first */
+	int			start;			/* of its item */
 } AssembledRow;
 
 typedef struct Slice
 {
 	int			count;
+	int			nsought;		/* in all groups; the rest must wait */
 	AssembledRow rows[ROWS_PER_SLICE];
 	StringInfoData keys;		/* each after its row's number */
 } Slice;
@@ -52,6 +54,7 @@ read_slice(const Transfer *transfer, StringInfo items)
 	{
 		AssembledRow *row = &slice->rows[slice->count];
 
+		row->start = items->cursor;
 		if (!get_item(items, &row->origin))
 			continue;
 		codec_get_row(codec, items, part);
@@ -60,12 +63,16 @@ read_slice(const Transfer *transfer, StringInfo items)
 		pq_sendint16(&slice->keys, slice->count);
 		codec_put(key_codec, &slice->keys, key.values, key.isnull);
 	}
+	slice->nsought = slice->count;
 	return slice;
 }
 
-/* Replies with the parts that this site is the one to send, each after its row's number. */
+/*
+ * Replies with the parts that this site is the one to send, each after its row's number.
+ * A number alone is that of the first row that there was no room for.
+ */
 void
-find_parts(Call *call, Snapshot snapshot)
+find_parts(Call *call, SiteMove *move, Relocation *relocation)
 {
 	GlobalTable *group = old_table(get_relation(call, AccessShareLock));
 	KeyColumns *key;
@@ -78,8 +85,8 @@ find_parts(Call *call, Snapshot snapshot)
 	key = key_of_group(group->relid);
 	key_codec = codec_create(key->desc, false);
 	codec = codec_create(group->desc, false);
-	search = key_search_begin(key, key->operand_types, snapshot);
-	home_finder_init(&finder, group, snapshot);
+	search = key_search_begin(key, key->operand_types, move->now);
+	home_finder_init(&finder, group, move->now);
 	while (buffer_has_more(call->body))
 	{
 		int			number = get_number(call->body, sizeof(int16), ROWS_PER_SLICE);
@@ -87,10 +94,14 @@ find_parts(Call *call, Snapshot snapshot)
 		bool		isnull[INDEX_MAX_KEYS];
 
 		CHECK_FOR_INTERRUPTS();
+		if (call->reply->len >= REPLY_BYTES)
+		{
+			pq_sendint16(call->reply, number);
+			break;
+		}
 		codec_get(key_codec, call->body, values, isnull);
 		key_search_start(search, values, isnull);
-		if (!key_search_next(search) ||
-			sending_copy(&group->homes[home_of_stored_row(&finder, search->row)]) != local_site())
+		if (!key_search_next(search) || home_sent_from_here(&finder, search->row) == NO_HOME)
 			continue;
 		pq_sendint16(call->reply, number);
 		codec_put_row(codec, call->reply, search->row);
@@ -122,9 +133,15 @@ add_parts(Slice *slice, const Transfer *transfer, const ColumnGroup *group)
 	{
 		for (StringInfo reply = request_reply(lfirst(cell)); buffer_has_more(reply);)
 		{
-			AssembledRow *row = &slice->rows[get_number(reply, sizeof(int16), slice->count)];
+			int			number = get_number(reply, sizeof(int16), slice->count);
+			AssembledRow *row = &slice->rows[number];
 
-			require_well_formed(row->row != NULL, "part");
+			require_well_formed(row->row != NULL && (number > 0 || buffer_has_more(reply)), "part");
+			if (!buffer_has_more(reply))
+			{
+				slice->nsought = Min(slice->nsought, number);
+				break;
+			}
 			codec_get_row(codec, reply, part);
 			add_part(row->row, group, part);
 			row->nparts++;
@@ -145,7 +162,9 @@ assemble_rows(const MovedTable *table, StringInfo items, bool only_counts)
 
 	foreach(cell, slice->keys.len > 0 ? groups : NIL)
 		add_parts(slice, &table->transfer, lfirst(cell));
-	for (AssembledRow *row = slice->rows; row < slice->rows + slice->count; row++)
+	if (slice->nsought < slice->count)
+		items->cursor = slice->rows[slice->nsought].start;
+	for (AssembledRow *row = slice->rows; row < slice->rows + slice->nsought; row++)
 	{
 		if (row->row == NULL)
 			parcels_add(parcels, table->shadows, &row->origin, NULL);

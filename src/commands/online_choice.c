@@ -35,8 +35,8 @@ has_index_on_whole_row(Relation rel)
 	return bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, columns);
 }
 
-/* Why it can have no shadow, or NULL.  An exchange of files would go unseen by subscribers. */
-static const char *
+/* An exchange of files would go unseen by subscribers. */
+const char *
 storage_obstacle(Relation rel)
 {
 	PublicationDesc publication;
@@ -80,7 +80,9 @@ measure_tables(Call *call)
 		rel = try_table_open(relid, NoLock);
 		if (rel != NULL)
 		{
-			is_locked |= CheckRelationLockedByMe(rel, AccessExclusiveLock, true);
+			/* One that is new to this site is locked by its creation. */
+			is_locked |= (call->is_local || table_is_global(relid)) &&
+				CheckRelationLockedByMe(rel, AccessExclusiveLock, true);
 			if (waits && obstacle == NULL)
 				obstacle = storage_obstacle(rel);
 			bytes += DatumGetInt64(DirectFunctionCall1(pg_table_size, ObjectIdGetDatum(relid)));
@@ -93,33 +95,42 @@ measure_tables(Call *call)
 	put_string(call->reply, obstacle);
 }
 
-/* A site must be able to tell by itself where its rows are to go. */
-static const char *
-derivation_obstacle(const LayoutChange *change, const GlobalTable *old)
+/* Is it to follow a parent that it is not stored with, and whose placement its key does not tell? */
+static bool
+will_have_far_parents(const LayoutChange *change)
 {
-	ForeignKey *key = foreign_key_load(get_relation_constraint_oid(change->relid, change->layout.parent_key, false));
-	GlobalTable *parent = table_get(key->parent.relid);
+	ForeignKey *key = new_parent_key(change);
+	GlobalTable *parent = key ? table_get(key->parent.relid) : NULL;
 
-	if (parent == NULL)
-		return NULL;
-	if (parent->modes & MODES_NOT_SYNC)
-		return psprintf("The copies of its parent \"%s\" must first be made equal.", get_rel_name(parent->relid));
-	if (parent->nhomes == 1 || key_carries_placement(parent, key) ||
-		(old != NULL && old->parent != NULL && strcmp(old->layout.parent_key, key->name) == 0))
-		return NULL;
-	return psprintf("Each row's place must be looked up in \"%s\", at other sites.", get_rel_name(parent->relid));
+	return parent != NULL && parent->nhomes > 1 && !key_carries_placement(parent, key) &&
+		!is_derived_by(table_require(change->relid), key->name);
 }
 
+Oid
+online_parent_to_move(const LayoutChange *change)
+{
+	ForeignKey *key = new_parent_key(change);
+	GlobalTable *table = key ? table_get(key->parent.relid) : NULL;
+
+	if (table == NULL || (!(table->modes & MODES_NOT_SYNC) && !will_have_far_parents(change)))
+		return InvalidOid;
+	while (table->parent != NULL)
+		table = table->parent;
+	return table->relid;
+}
+
+/* Merged parts change without the first, and no site has all the columns to look a parent up by. */
 static const char *
 change_obstacle(const LayoutChange *change)
 {
 	GlobalTable *old = table_get(change->relid);
 
-	/* A copy may get one part of a row without the others. */
-	if (table_is_split(old) && (old->modes & MODES_WITH_VIEW))
-		return psprintf("Table \"%s\" has vertical fragments under \"merge\" or \"majority\".",
+	if (table_is_split(old) && (old->modes & MODE_BIT(REPLICATE_MERGE)))
+		return psprintf("Table \"%s\" has vertical fragments under \"merge\".", get_rel_name(change->relid));
+	if (table_is_split(old) && will_have_far_parents(change))
+		return psprintf("Table \"%s\" has vertical fragments, and its parent is placed by other columns.",
 						get_rel_name(change->relid));
-	return change->layout.method == LAYOUT_DERIVED ? derivation_obstacle(change, old) : NULL;
+	return NULL;
 }
 
 bool
@@ -133,16 +144,17 @@ online_is_worthwhile(List *relids, List *wanted, const char **obstacle)
 
 	if (ddb_online_threshold < 0)
 		return false;
+
+	/* Other sites may have rows of it, and cannot be asked yet. */
+	if (obstacle == NULL && !table_is_global(linitial_oid(relids)))
+		return true;
 	foreach_site(site, federation_require()->sites)
 	{
 		Request    *request = step_request(site, ONLINE_MEASURE);
 
 		pq_sendbyte(&request->body, obstacle != NULL);
 		foreach(cell, relids)
-		{
-			if (request->is_local || table_is_global(lfirst_oid(cell)))
-				put_relation(request, lfirst_oid(cell));
-		}
+			put_relation(request, lfirst_oid(cell));
 		requests = lappend(requests, request);
 	}
 	requests_run(requests);

@@ -1,6 +1,6 @@
 /*
  * online_delivery.c
- *		Getting the sources' parcels to the shadows.
+ *		Taking what the sources find to the sites that need it.
  *
  * A site fetches a large parcel from its source's stock, so the calling site passes on
  * only where that is.  It takes the parcel along itself if the two cannot connect.
@@ -128,44 +128,64 @@ take_parcels(Round *round, int source, StringInfo reply)
 }
 
 static Request *
-sweep_request(const MovedTable *table, int source, BlockNumber block, SiteSet detours)
+sweep_request(const MovedTable *table, int source, SiteSet detours, const StringInfoData *answers)
 {
 	Request    *request = step_request(source, ONLINE_SWEEP);
 
 	put_relation(request, table->transfer.target);
-	pq_sendint32(&request->body, block);
 	pq_sendint64(&request->body, request->is_local || table->transfer.is_assembled ? 0 : other_sites() & ~detours);
+	pq_sendbyte(&request->body, table->is_adopted);
+	put_buffer(&request->body, answers);
 	return request;
+}
+
+/* Returns how many changes the source has found. */
+static uint32
+take_findings(Round *round, int source, StringInfo reply, StringInfo answers)
+{
+	const MovedTable *table = round->table;
+	uint32		changed = pq_getmsgint(reply, sizeof(int32));
+	StringInfoData questions = get_buffer(reply);
+	StringInfoData departures = get_buffer(reply);
+	StringInfoData keys = get_buffer(reply);
+
+	look_up_homes(table, &questions, answers);
+	(void) take_step_for(table->transfer.target, ONLINE_FOLLOW, table->followers, &departures);
+	(void) take_step_for(table->transfer.target, ONLINE_CHECK_KEYS, table->sources & ~SITE_BIT(source), &keys);
+	take_parcels(round, source, reply);
+	return changed;
 }
 
 /* All sources sweep at once, a batch at a time. */
 int64
 sweep_sources(const MovedTable *table, bool only_counts, SiteSet detours[MAX_SITES])
 {
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb swept rows", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb sweep", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext batch = AllocSetContextCreate(context, "ddb swept rows", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	BlockNumber blocks[MAX_SITES] = {0};
+	StringInfoData answers[MAX_SITES];
 	int64		changed = 0;
 
-	for (SiteSet left = table->sources; left != 0; MemoryContextReset(context))
+	foreach_site(site, table->sources)
+		initStringInfo(&answers[site]);
+	MemoryContextSwitchTo(batch);
+	for (SiteSet left = table->sources; left != 0; MemoryContextReset(batch))
 	{
 		Round		round = {table, only_counts};
 		List	   *sweeps = NIL;
 		ListCell   *cell;
 
 		foreach_site(site, left)
-			sweeps = lappend(sweeps, sweep_request(table, site, blocks[site], detours[site]));
+			sweeps = lappend(sweeps, sweep_request(table, site, detours[site], &answers[site]));
 		requests_run(sweeps);
 		foreach(cell, sweeps)
 		{
 			int			site = ((Request *) lfirst(cell))->site;
 			StringInfo	reply = request_reply(lfirst(cell));
 
-			blocks[site] = pq_getmsgint(reply, sizeof(int32));
-			changed += pq_getmsgint(reply, sizeof(int32));
-			take_parcels(&round, site, reply);
-			if (blocks[site] == InvalidBlockNumber)
+			if (!pq_getmsgbyte(reply))
 				left &= ~SITE_BIT(site);
+			changed += take_findings(&round, site, reply, &answers[site]);
 		}
 		deliver(&round, detours);
 	}

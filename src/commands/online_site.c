@@ -63,6 +63,8 @@ begin_move(Call *call)
 	cleanup->func = forget_move;
 	cleanup->arg = move;
 	MemoryContextRegisterResetCallback(context, cleanup);
+	move->pass_context = AllocSetContextCreate(context, "ddb pass", ALLOCSET_DEFAULT_SIZES);
+	initStringInfo(&move->answers);
 	move->only_counts = pq_getmsgbyte(call->body);
 	while (buffer_has_more(call->body))
 		add_relocation(move, call);
@@ -70,7 +72,6 @@ begin_move(Call *call)
 	current = move;
 }
 
-/* While the older snapshot is held, its rows keep their addresses. */
 static void
 begin_pass(Call *call)
 {
@@ -79,14 +80,9 @@ begin_pass(Call *call)
 	UnregisterSnapshotFromOwner(current->before, CurTransactionResourceOwner);
 	current->before = current->now;
 	current->now = RegisterSnapshotOnOwner(call_snapshot(call), CurTransactionResourceOwner);
+	MemoryContextReset(current->pass_context);
 	foreach(cell, current->relocations)
-	{
-		Relocation *relocation = lfirst(cell);
-
-		bms_free(relocation->suspect_blocks);
-		relocation->suspect_blocks = NULL;
-		relocation->all_are_suspect = false;
-	}
+		memset(&((Relocation *) lfirst(cell))->suspects, 0, sizeof(SuspectRows));
 }
 
 static Relocation *
@@ -113,30 +109,42 @@ drop_stock(void)
 	current->stock = 0;
 }
 
-/* Replies with the block to go on from, a count of the changes, and their parcels. */
+/* Answers last until the next questions have theirs. */
 static void
-sweep(Call *call, Relocation *relocation)
+keep_answers(SiteMove *move, StringInfoData answers)
 {
-	const Transfer *transfer = &relocation->transfer;
-	BlockNumber block = pq_getmsgint(call->body, sizeof(int32));
-	SiteSet		direct = pq_getmsgint64(call->body);
-	Parcels    *parcels = parcels_create(table_require(transfer->is_assembled ? transfer->source : transfer->target)->desc,
-										 current->only_counts && !transfer->is_assembled);
-	ResourceOwner owner = CurrentResourceOwner;
-	uint32		changed;
-
-	drop_stock();
-	pq_sendint32(call->reply, sweep_table(current, relocation, block, parcels, &changed));
-	pq_sendint32(call->reply, changed);
-	CurrentResourceOwner = CurTransactionResourceOwner;
-	current->stock = put_parcels(call->reply, parcels, direct);
-	CurrentResourceOwner = owner;
+	if (answers.len == 0)
+		return;
+	resetStringInfo(&move->answers);
+	appendBinaryStringInfo(&move->answers, answers.data, answers.len);
 }
 
+/* Replies with whether there is more, and the findings. */
 static void
-send_parts(Call *call, Relocation *relocation)
+sweep(Call *call, SiteMove *move, Relocation *relocation)
 {
-	find_parts(call, current->now);
+	const Transfer *transfer = &relocation->transfer;
+	GlobalTable *sent = table_require(transfer->is_assembled ? transfer->source : transfer->target);
+	Findings	findings = {.parcels = parcels_create(sent->desc, move->only_counts && !transfer->is_assembled)};
+	SiteSet		direct = pq_getmsgint64(call->body);
+	StringInfo	keys = makeStringInfo();
+	ResourceOwner owner = CurrentResourceOwner;
+
+	initStringInfo(&findings.questions);
+	initStringInfo(&findings.departures);
+	if (pq_getmsgbyte(call->body))
+		findings.key_lists = key_lists_create(transfer->source);
+	keep_answers(move, get_buffer(call->body));
+	drop_stock();
+	pq_sendbyte(call->reply, sweep_table(move, relocation, &findings));
+	pq_sendint32(call->reply, findings.changed);
+	put_buffer(call->reply, &findings.questions);
+	put_buffer(call->reply, &findings.departures);
+	put_key_lists(keys, findings.key_lists);
+	put_buffer(call->reply, keys);
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	move->stock = put_parcels(call->reply, findings.parcels, direct);
+	CurrentResourceOwner = owner;
 }
 
 static void
@@ -165,7 +173,7 @@ store_items(Relocation *relocation, int source, StringInfo items)
 
 /* Replies with whether it got the parcel. */
 static void
-store(Call *call, Relocation *relocation)
+store(Call *call, SiteMove *move, Relocation *relocation)
 {
 	int			source = get_number(call->body, 1, MAX_SITES);
 	StringInfo	items = call->body;
@@ -185,13 +193,13 @@ store(Call *call, Relocation *relocation)
 
 /* Predicates, domains and indexes run the owner's functions. */
 static void
-as_owner(void (*function) (Call *, Relocation *), Call *call)
+as_owner(void (*function) (Call *, SiteMove *, Relocation *), Call *call)
 {
 	Relocation *relocation = get_relocation(call);
 	SavedRole	role = role_assume(relation_owner(relocation->transfer.whole));
 	int			nest_level = NewGUCNestLevel();
 
-	function(call, relocation);
+	function(call, current, relocation);
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 }
@@ -208,10 +216,27 @@ for_each_shadow(void (*function) (Shadow *))
 	}
 }
 
+/* A publication of all tables, or of a schema's, waits for no lock. */
+static void
+require_no_new_obstacle(Shadow *shadow)
+{
+	Relation	rel = table_open(shadow->original, NoLock);
+	const char *obstacle = storage_obstacle(rel);
+
+	if (obstacle != NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("table \"%s\" was published while its rows were moving", RelationGetRelationName(rel)),
+				errdetail_internal("%s", obstacle),
+				errhint("The transaction might succeed if retried."));
+	table_close(rel, NoLock);
+}
+
 static void
 end_move(void)
 {
 	drop_stock();
+	for_each_shadow(require_no_new_obstacle);
 	for_each_shadow(shadow_take_over);
 	UnregisterSnapshotFromOwner(current->before, CurTransactionResourceOwner);
 	UnregisterSnapshotFromOwner(current->now, CurTransactionResourceOwner);
@@ -239,7 +264,16 @@ handle_online(Call *call)
 			as_owner(sweep, call);
 			break;
 		case ONLINE_FIND_PARTS:
-			as_owner(send_parts, call);
+			as_owner(find_parts, call);
+			break;
+		case ONLINE_FIND_HOMES:
+			as_owner(find_homes, call);
+			break;
+		case ONLINE_FOLLOW:
+			as_owner(follow_parents, call);
+			break;
+		case ONLINE_CHECK_KEYS:
+			as_owner(refuse_clashes, call);
 			break;
 		case ONLINE_STORE:
 			as_owner(store, call);

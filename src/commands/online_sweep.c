@@ -1,23 +1,18 @@
 /*
  * online_sweep.c
- *		Finding the rows that differ between two snapshots, and where they are to go.
+ *		Sending the rows that have changed in a pass to where they are to go.
  *
  * A site copies the rows that it keeps from its own table.  Those that are new to a site,
  * or of which its copy may lag, come from their old primary.
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/tupconvert.h"
-#include "access/visibilitymap.h"
+#include "access/table.h"
 #include "commands/movement.h"
 #include "commands/online_steps.h"
-#include "compat.h"
 #include "miscadmin.h"
-#include "storage/bufmgr.h"
+#include "utils/memutils.h"
 
-/* One request ends with the block that reaches either. */
-#define PARCEL_BYTES ((Size) 4 * 1024 * 1024)
 #define CHANGES_PER_REQUEST 200000
 
 /* The homes of rows as one snapshot shows them and their parents. */
@@ -25,30 +20,29 @@ typedef struct Viewpoint
 {
 	HomeFinder	old_homes;
 	HomeFinder	new_homes;
+	Lookup	   *lookup;			/* may be NULL */
 } Viewpoint;
 
-/* A table whose rows follow the swept one's. */
-typedef struct Follower
+/* What one of those makes of a row. */
+typedef struct Placement
 {
-	Relocation *relocation;
-	KeyReader	key;
-	KeySearch  *parents;
-	HomeFinder	homes;			/* of those */
-	KeySearch  *children;		/* NULL if it has no index for that */
-	TupleConversionMap *map;	/* from the swept partition's rows, or NULL */
-	TupleTableSlot *converted;
-} Follower;
+	SiteSet		dependents;
+	int			home;
+} Placement;
 
 typedef struct Sweep
 {
-	const SiteMove *move;
-	Relocation *relocation;
+	Diff	   *diff;
+	DiffScan   *scan;
+	Findings   *findings;
+	bool		is_assembled;
 	Relation	rel;
 	GlobalTable *old;			/* the source; NULL if it was not global */
 	GlobalTable *new;			/* the target */
 	Viewpoint	before;
 	Viewpoint	now;
 	List	   *followers;
+	bool		only_asks;		/* see online_lookup.c */
 
 	TupleTableSlot *row;
 	TupleTableSlot *shaped;		/* as it is sent; see new_home */
@@ -56,18 +50,8 @@ typedef struct Sweep
 	ColumnGroup *group;
 	TupleTableSlot *whole_row;
 	ShadowWriter *writer;		/* and so may this */
-	Parcels    *parcels;
-	uint32		changed;
-	MemoryContext context;
 	MemoryContext row_context;
 } Sweep;
-
-typedef struct Version
-{
-	HeapTupleData tuple;
-	bool		was_visible;
-	bool		is_visible;
-} Version;
 
 /* That of the current row, which it leaves in "shaped". */
 static int
@@ -77,6 +61,7 @@ new_home(Sweep *sweep, Viewpoint *viewpoint)
 
 	if (sweep->reshaper == NULL)
 	{
+		sweep->shaped = sweep->row;
 		home = new_home_of(&viewpoint->new_homes, sweep->rel, sweep->row);
 		return home == UNKNOWN_HOME ? 0 : home;
 	}
@@ -93,21 +78,27 @@ dependents(Sweep *sweep, Viewpoint *viewpoint)
 {
 	int			here = local_site();
 	const Home *home;
-	int			number;
 
 	if (sweep->old == NULL)
 		return ANY_SITE;
-
-	/* A replica may have lost a row's parent before the row. */
-	number = known_home_of_row(&viewpoint->old_homes, sweep->row);
-	if (number == NO_HOME && sweep->old->lagging_homes != NULL)
+	home = present_home(&viewpoint->old_homes, sweep->row);
+	if (home == NULL)
 		return 0;
-	home = &sweep->old->homes[Max(number, 0)];
 	if (sending_copy(home) == here)
 		return SITE_BIT(here) | ~current_copies(home);
-	if (sweep->relocation->transfer.is_assembled || SITE_IN(here, home->holders & ~current_copies(home)))
+	if (sweep->is_assembled || SITE_IN(here, home->holders & ~current_copies(home)))
 		return 0;
 	return SITE_BIT(here);
+}
+
+static Placement
+place_row(Sweep *sweep, Viewpoint *viewpoint, bool is_visible)
+{
+	Placement	placement = {is_visible ? dependents(sweep, viewpoint) : 0, NO_HOME};
+
+	if (placement.dependents != 0 && !sweep->is_assembled)
+		placement.home = new_home(sweep, viewpoint);
+	return placement;
 }
 
 static void
@@ -125,212 +116,101 @@ keep_row(Sweep *sweep)
 	shadow_insert(sweep->writer, &sweep->row->tts_tid);
 }
 
-static void
-suspect_children(Follower *follower)
-{
-	Relocation *relocation = follower->relocation;
-
-	relocation->all_are_suspect = follower->children == NULL;
-	if (relocation->all_are_suspect)
-		return;
-	key_search_start(follower->children, follower->key.values, follower->key.isnull);
-	while (key_search_next(follower->children))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(relocation));
-
-		relocation->suspect_blocks = bms_add_member(relocation->suspect_blocks,
-													(int) ItemPointerGetBlockNumber(&follower->children->row->tts_tid));
-		MemoryContextSwitchTo(caller);
-	}
-}
-
-/* If its key has passed to a row with another home, its children must go there too. */
-static void
-warn_followers(Sweep *sweep, int home)
-{
-	ListCell   *cell;
-
-	foreach(cell, sweep->followers)
-	{
-		Follower   *follower = lfirst(cell);
-		TupleTableSlot *row = sweep->row;
-		MemoryContext caller;
-
-		if (follower->map != NULL)
-			row = execute_attr_map_slot(follower->map->attrMap, row, follower->converted);
-		if (follower->relocation->all_are_suspect || key_read(&follower->key, row) > 0)
-			continue;
-
-		/* The index scan allocates what it keeps as it goes. */
-		caller = MemoryContextSwitchTo(sweep->context);
-		key_search_start(follower->parents, follower->key.values, follower->key.isnull);
-		if (key_search_next(follower->parents) && home_of_row(&follower->homes, follower->parents->row) != home)
-			suspect_children(follower);
-		MemoryContextSwitchTo(caller);
-	}
-}
-
 /* The current row has come, or gone. */
 static void
-pass_on_row(Sweep *sweep, bool has_come)
+pass_on_row(Sweep *sweep, Placement placement, bool has_come)
 {
-	Viewpoint  *viewpoint = has_come ? &sweep->now : &sweep->before;
+	Findings   *findings = sweep->findings;
 	ItemPointer origin = &sweep->row->tts_tid;
-	SiteSet		sites = dependents(sweep, viewpoint);
-	int			home;
+	SiteSet		sites;
 
-	if (sites == 0)
+	if (placement.dependents == 0 || sweep->only_asks)
 		return;
-	sweep->changed++;
-	if (sweep->relocation->transfer.is_assembled)
+	findings->changed++;
+	if (sweep->is_assembled)
 	{
-		parcels_add(sweep->parcels, SITE_BIT(local_site()), origin, has_come ? sweep->row : NULL);
+		parcels_add(findings->parcels, SITE_BIT(local_site()), origin, has_come ? sweep->row : NULL);
 		return;
 	}
-	home = new_home(sweep, viewpoint);
-	sites &= sweep->new->homes[home].holders;
-	parcels_add(sweep->parcels, sites & other_sites(), origin, has_come ? sweep->shaped : NULL);
-	if (sweep->writer != NULL && SITE_IN(local_site(), sites))
-	{
-		if (has_come)
-			keep_row(sweep);
-		else
-			shadow_delete_known(sweep->writer, origin);
-	}
-	if (!has_come)
-		warn_followers(sweep, home);
+	if (has_come)
+		key_lists_add(findings->key_lists, sweep->row);
+	sites = placement.dependents & sweep->new->homes[placement.home].holders;
+	parcels_add(findings->parcels, sites & other_sites(), origin, has_come ? sweep->shaped : NULL);
+	if (sweep->writer == NULL || !SITE_IN(local_site(), sites))
+		return;
+	if (has_come)
+		keep_row(sweep);
+	else
+		shadow_delete_known(sweep->writer, origin);
 }
 
+/* Which parents it looks up must not depend on the answers. */
 static void
-sweep_version(Sweep *sweep, Version *version, Buffer buffer)
+sweep_version(Sweep *sweep, const Version *version)
 {
 	MemoryContext caller = MemoryContextSwitchTo(sweep->row_context);
+	Placement	was;
+	Placement	is;
 
-	ExecStoreBufferHeapTuple(&version->tuple, sweep->row, buffer);
+	CHECK_FOR_INTERRUPTS();
+	sweep->row = diff_fetch(sweep->scan, version);
+	was = place_row(sweep, &sweep->before, version->was_visible);
+	is = place_row(sweep, &sweep->now, version->is_visible);
 	if (version->was_visible != version->is_visible ||
-		(dependents(sweep, &sweep->now) != 0 && new_home(sweep, &sweep->before) != new_home(sweep, &sweep->now)))
+		(was.dependents != 0 && is.dependents != 0 && was.home != is.home))
 	{
-		if (version->was_visible)
-			pass_on_row(sweep, false);
-		if (version->is_visible)
-			pass_on_row(sweep, true);
+		pass_on_row(sweep, was, false);
+		pass_on_row(sweep, is, true);
+		if (was.dependents != 0)
+			warn_followers(sweep->followers, sweep->row, version->is_visible ? NO_HOME : was.home);
 	}
-	ExecClearTuple(sweep->row);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(sweep->row_context);
 }
 
+static void
+note_questions_in(Sweep *sweep, StringInfo questions)
+{
+	sweep->before.lookup->questions = sweep->now.lookup->questions = questions;
+	sweep->only_asks = questions != NULL;
+}
+
+static void
+ask_about_batch(Sweep *sweep)
+{
+	note_questions_in(sweep, &sweep->findings->questions);
+	for (int i = 0; i < sweep->diff->count; i++)
+		sweep_version(sweep, &sweep->diff->versions[i]);
+	note_questions_in(sweep, NULL);
+}
+
+/* Unless there is something to ask, a batch is one page, which is then read only once. */
 static bool
-is_suspect(const Sweep *sweep, BlockNumber block)
+sweep_versions(Sweep *sweep)
 {
-	const Relocation *relocation = sweep->relocation;
+	Findings   *findings = sweep->findings;
+	Diff	   *diff = sweep->diff;
 
-	return relocation->all_are_suspect ||
-		(relocation->suspect_blocks != NULL && bms_is_member((int) block, relocation->suspect_blocks));
-}
-
-/* Those that may call for a change.  They stay in place while the buffer is pinned. */
-static int
-find_versions(const Sweep *sweep, Buffer buffer, Version *versions)
-{
-	Page		page = BufferGetPage(buffer);
-	BlockNumber block = BufferGetBlockNumber(buffer);
-	bool		takes_unchanged = is_suspect(sweep, block);
-	int			count = 0;
-	OffsetNumber last;
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	last = PageGetMaxOffsetNumber(page);
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
+	while (findings->parcels->size < REPLY_BYTES && findings->changed < CHANGES_PER_REQUEST &&
+		   findings->questions.len == 0)
 	{
-		ItemId		item = PageGetItemId(page, offset);
-		Version    *version = &versions[count];
-
-		if (!ItemIdIsNormal(item))
-			continue;
-		version->tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
-		version->tuple.t_len = ItemIdGetLength(item);
-		version->tuple.t_tableOid = RelationGetRelid(sweep->rel);
-		ItemPointerSet(&version->tuple.t_self, block, offset);
-		version->was_visible = sweep->move->before != NULL &&
-			HeapTupleSatisfiesVisibility(&version->tuple, sweep->move->before, buffer);
-		version->is_visible = HeapTupleSatisfiesVisibility(&version->tuple, sweep->move->now, buffer);
-		if (version->was_visible != version->is_visible || (version->is_visible && takes_unchanged))
-			count++;
+		if (diff->ntaken < diff->count)
+			sweep_version(sweep, &diff->versions[diff->ntaken++]);
+		else if (!diff_find_more(sweep->scan, sweep->now.lookup ? VERSIONS_PER_BATCH : 1))
+			return false;
+		else if (sweep->now.lookup != NULL)
+			ask_about_batch(sweep);
 	}
-	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	return count;
-}
-
-/* Returns the block to go on from, if any.  One that is all visible looks the same to both snapshots. */
-static BlockNumber
-sweep_blocks(Sweep *sweep, BlockNumber block)
-{
-	BlockNumber nblocks = RelationGetNumberOfBlocks(sweep->rel);
-	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
-	Buffer		map = InvalidBuffer;
-	Version		versions[MaxHeapTuplesPerPage];
-
-	for (; block < nblocks && sweep->parcels->size < PARCEL_BYTES && sweep->changed < CHANGES_PER_REQUEST; block++)
-	{
-		Buffer		buffer;
-		int			count;
-
-		CHECK_FOR_INTERRUPTS();
-		if (sweep->move->before != NULL && !is_suspect(sweep, block) && VM_ALL_VISIBLE(sweep->rel, block, &map))
-			continue;
-		buffer = ReadBufferExtended(sweep->rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
-		count = find_versions(sweep, buffer, versions);
-		for (int i = 0; i < count; i++)
-			sweep_version(sweep, &versions[i], buffer);
-		ReleaseBuffer(buffer);
-	}
-	if (BufferIsValid(map))
-		ReleaseBuffer(map);
-	return block < nblocks ? block : InvalidBlockNumber;
+	return true;
 }
 
 static void
-begin_followers(Sweep *sweep)
-{
-	ListCell   *cell;
-
-	foreach(cell, sweep->move->before ? sweep->move->relocations : NIL)
-	{
-		GlobalTable *child = table_require(((Relocation *) lfirst(cell))->transfer.target);
-		const ForeignKey *key;
-		Follower   *follower;
-
-		if (!child->follows_parent || !list_member_oid(child->parent->leaves, sweep->new->relid))
-			continue;
-		key = table_parent_key(child);
-		follower = palloc(sizeof(Follower));
-		follower->relocation = lfirst(cell);
-		key_reader_init(&follower->key, &key->parent);
-		follower->parents = key_search_begin(&key->parent, key->parent.operand_types, sweep->move->now);
-		follower->children = !OidIsValid(key->child.index) ? NULL :
-			key_search_begin(&key->child, key->parent.operand_types, sweep->move->now);
-		home_finder_init(&follower->homes, child->parent, sweep->move->now);
-		follower->map = convert_tuples_by_name(sweep->new->desc, child->parent->desc);
-		follower->converted = empty_row(child->parent);
-		sweep->followers = lappend(sweep->followers, follower);
-	}
-}
-
-static void
-end_follower(Follower *follower)
-{
-	key_search_end(follower->parents);
-	home_finder_end(&follower->homes);
-	if (follower->children != NULL)
-		key_search_end(follower->children);
-}
-
-static void
-viewpoint_init(Viewpoint *viewpoint, const Sweep *sweep, Snapshot snapshot)
+viewpoint_init(Viewpoint *viewpoint, const Sweep *sweep, SiteMove *move, Snapshot snapshot)
 {
 	home_finder_init(&viewpoint->old_homes, sweep->old, snapshot);
 	home_finder_init(&viewpoint->new_homes, sweep->new, snapshot);
+	viewpoint->lookup = lookup_begin(move, sweep->new, snapshot);
+	viewpoint->new_homes.far = viewpoint->lookup ? &viewpoint->lookup->far : NULL;
 }
 
 static void
@@ -343,7 +223,6 @@ viewpoint_end(Viewpoint *viewpoint)
 static void
 begin_reshaping(Sweep *sweep, const Transfer *transfer)
 {
-	sweep->shaped = sweep->row;
 	if (transfer->source == transfer->target || transfer->is_assembled)
 		return;
 	sweep->reshaper = reshaper_begin(transfer);
@@ -351,36 +230,34 @@ begin_reshaping(Sweep *sweep, const Transfer *transfer)
 	sweep->whole_row = empty_row(sweep->reshaper->table);
 }
 
-BlockNumber
-sweep_table(const SiteMove *move, Relocation *relocation, BlockNumber block, Parcels *parcels, uint32 *changed)
+bool
+sweep_table(SiteMove *move, Relocation *relocation, Findings *findings)
 {
 	const Transfer *transfer = &relocation->transfer;
-	Sweep		sweep = {move, relocation, table_open(transfer->source, NoLock), old_table(transfer->source),
-	table_require(transfer->target)};
-	ListCell   *cell;
+	Sweep		sweep = {.diff = &move->diff,.findings = findings,.is_assembled = transfer->is_assembled};
+	bool		has_more;
 
-	viewpoint_init(&sweep.before, &sweep, move->before);
-	viewpoint_init(&sweep.now, &sweep, move->now);
-	begin_followers(&sweep);
-	sweep.row = table_slot_create(sweep.rel, NULL);
+	sweep.rel = table_open(transfer->source, NoLock);
+	sweep.old = old_table(transfer->source);
+	sweep.new = table_require(transfer->target);
+	sweep.scan = diff_begin(move, relocation, sweep.rel);
+	viewpoint_init(&sweep.before, &sweep, move, move->before);
+	viewpoint_init(&sweep.now, &sweep, move, move->now);
+	sweep.followers = followers_begin(move, sweep.new, sweep.now.lookup, &findings->departures);
 	begin_reshaping(&sweep, transfer);
 	sweep.writer = relocation->shadow ? shadow_writer_begin(relocation->shadow, local_site()) : NULL;
-	sweep.parcels = parcels;
-	sweep.context = CurrentMemoryContext;
 	sweep.row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row", ALLOCSET_DEFAULT_SIZES);
 
-	block = sweep_blocks(&sweep, block);
-	*changed = sweep.changed;
+	has_more = sweep_versions(&sweep);
 
 	if (sweep.writer != NULL)
 		shadow_writer_end(sweep.writer);
 	if (sweep.reshaper != NULL)
 		reshaper_end(sweep.reshaper);
-	foreach(cell, sweep.followers)
-		end_follower(lfirst(cell));
+	followers_end(sweep.followers);
 	viewpoint_end(&sweep.before);
 	viewpoint_end(&sweep.now);
-	ExecDropSingleTupleTableSlot(sweep.row);
+	diff_end(sweep.scan);
 	table_close(sweep.rel, NoLock);
-	return block;
+	return has_more;
 }

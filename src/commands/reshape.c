@@ -105,7 +105,7 @@ reshaper_begin(const Transfer *transfer)
 	return reshaper;
 }
 
-/* A table that was split had no parent, so it cannot be one whose rows follow theirs. */
+/* A table that was split does not move online to a layout in which its rows follow their parents. */
 int
 reshape(Reshaper *reshaper, TupleTableSlot *row)
 {

@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/indexing.h"
+#include "catalog/statistics.h"
 #include "commands/cluster.h"
 #include "commands/defrem.h"
 #include "commands/shadow.h"
@@ -19,6 +20,7 @@
 #include "compat.h"
 #include "parser/parse_utilcmd.h"
 #include "pgstat.h"
+#include "postmaster/autovacuum.h"
 #include "storage/predicate.h"
 #include "utils/syscache.h"
 
@@ -147,15 +149,17 @@ adopt_toast_table(Oid toast, Oid owner)
 	ResetRelRewrite(toast);
 }
 
-/* So that autovacuum comes to analyze them. */
+/* Statistics must not keep the values of rows that have left.  Autovacuum renews them, but not for a few rows. */
 static void
-count_new_rows(const Shadow *shadow)
+renew_statistics(const Shadow *shadow)
 {
 	Relation	rel = table_open(shadow->original, NoLock);
 
 	pgstat_count_truncate(rel);
 	pgstat_count_heap_insert(rel, shadow->nrows);
 	table_close(rel, NoLock);
+	if ((double) shadow->nrows <= autovacuum_anl_thresh + autovacuum_anl_scale * (double) shadow->nrows)
+		statistics_erase(shadow->original);
 }
 
 void
@@ -167,7 +171,7 @@ shadow_take_over(Shadow *shadow)
 	ListCell   *index;
 
 	FileClose(shadow->origins);
-	count_new_rows(shadow);
+	renew_statistics(shadow);
 	toast = exchange_files(shadow->original, shadow->relid);
 	forboth(original, shadow->original_indexes, index, shadow->indexes)
 		(void) exchange_files(lfirst_oid(original), lfirst_oid(index));

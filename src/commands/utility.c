@@ -64,7 +64,7 @@ lock_at_all_sites(const LockStmt *stmt, bool is_top_level)
 			(table_is_global(relid) || object_is_global(RelationRelationId, relid)))
 			relids = lappend_oid(relids, check_may_lock(stmt, lfirst(cell)));
 	}
-	lock_relations(relids, stmt->mode, stmt->nowait);
+	lock_relations(federation_require()->sites, relids, stmt->mode, stmt->nowait);
 }
 
 static void

@@ -262,7 +262,12 @@ foreach my $case (
 		'from snapshot' =>
 		  q{'{edinburgh,manchester,london}', replication => 'async'}
 	],
-	[ 'from async' => q{'{london,manchester}'} ])
+	[
+		'from async' =>
+		  q{'{london,manchester,edinburgh}', columns => '{price}', replication => 'majority'},
+		q{'{edinburgh,london,manchester}', columns => '{code,name}', replication => 'majority'}
+	],
+	[ 'from groups under majority' => q{'{london,manchester}'} ])
 {
 	my ($name, @fragments) = @$case;
 
@@ -323,10 +328,178 @@ move_beside_writes(
 	'UPDATE shop SET region = 3 - region WHERE id % 3 = 0',
 	'UPDATE shop SET region = 3 - region WHERE id IN (1, 2)');
 
-# Such a table can have no shadow, and its rows are indexed as they arrive.
+# Only visits have an index on their reference, and its type is not the key's.
+on_both($london, <<'SQL');
+CREATE TABLE town (id bigint PRIMARY KEY, region int);
+CREATE TABLE visit (id int PRIMARY KEY, town int REFERENCES town ON DELETE CASCADE, n int);
+CREATE INDEX ON visit (town);
+CREATE INDEX ON visit (gate(id)) WHERE id < 20;
+CREATE TABLE stop (id int PRIMARY KEY, visit int REFERENCES visit ON DELETE CASCADE);
+INSERT INTO town SELECT n, n % 3 FROM generate_series(1, 90) n;
+INSERT INTO visit SELECT n, nullif(n % 91, 0), 0 FROM generate_series(1, 21000) n;
+INSERT INTO stop SELECT n, n * 70 FROM generate_series(1, 300) n;
+SQL
+$london->sql(q{SELECT ddb.distribute_by_parent('stop', 'visit')});
+foreach my $case (
+	[ sync => 'with an index' => 'DROP INDEX visit_town_idx' ],
+	[ async => 'without one' => 'DROP TABLE stop, visit, town' ])
+{
+	my ($mode, $name, $sequel) = @$case;
+
+	$round++;
+	$london->sql(<<"SQL");
+SELECT ddb.distribute_by_hash('visit', 'id', '{london,edinburgh}');
+SELECT ddb.distribute('town', ddb.fragment('a', '{london}', 'region = 0'), ddb.fragment('b', '{manchester}', 'region = 1'),
+	ddb.fragment('c', '{edinburgh,manchester}', replication => '$mode'));
+SQL
+	move_beside_writes(
+		'stop',
+		q{SELECT ddb.distribute_by_parent('visit', 'town')},
+		"a new parent under $mode, $name",
+		'UPDATE town SET region = (region + 1) % 3 WHERE id % 4 = 0',
+		'UPDATE visit SET n = n + 1 WHERE id % 140 = 0',
+		'UPDATE visit SET town = 50 WHERE id % 490 = 0',
+		"DELETE FROM town WHERE id = $round; INSERT INTO town VALUES (-$round, 1)",
+		"INSERT INTO visit VALUES (-$round, -$round, 0); INSERT INTO stop VALUES (-$round, -$round)",
+		'UPDATE town SET region = (region + 2) % 3 WHERE id % 7 = 0');
+	same_answer($manchester,
+		'SELECT region, count(*), sum(visit.id), sum(n) FROM visit LEFT JOIN town ON town = town.id GROUP BY 1'
+	);
+	is_sound($london, qw(town visit));
+	on_both($london, $sequel);
+}
+
+my $stock = <<'SQL';
+CREATE TABLE stock (id int PRIMARY KEY, depot int, code text);
+CREATE UNIQUE INDEX ON stock (lower(code)) WHERE depot < 9;
+CREATE INDEX ON stock (gate(id));
+SQL
+my $adopt = q{SELECT ddb.distribute_by_hash('stock', 'depot')};
+
+$_->sql($stock) foreach @sites;
+$manchester->sql(
+	q{INSERT INTO stock SELECT n, n % 10, 'm' || n FROM generate_series(1, 50) n});
+$edinburgh->sql(
+	q{INSERT INTO stock SELECT n, n % 10, 'e' || n FROM generate_series(51, 99) n}
+);
+hold_move($adopt);
+$edinburgh->sql(q{UPDATE stock SET code = 'M1' WHERE id = 51});
+like(
+	end_move()->{messages},
+	qr/23505.*stock_lower_idx.*=\(m1\)/s,
+	'a key that comes to clash stops an adoption');
+$edinburgh->sql('UPDATE stock SET depot = 9 WHERE id = 51');
+hold_move($adopt);
+$manchester->sql('UPDATE stock SET depot = depot + 1 WHERE id > 40');
+$edinburgh->sql('DELETE FROM stock WHERE id > 90');
+$london->sql('INSERT INTO stock VALUES (100, 1), (101, 2)');
+is(end_move()->{messages}, '', 'tables are written while they are adopted');
+is($london->sql('SELECT count(*), sum(id), sum(depot) FROM stock'),
+	'92|4296|426', 'and all their rows are kept');
+is_sound($london, 'stock');
+$london->sql('DROP TABLE stock');
+
+# Rows that move without a shadow are indexed as they arrive.
 $london->sql(<<'SQL');
 CREATE FUNCTION held(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
   'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN n; END';
+SQL
+$_->sql(($stock =~ s/gate/held/r) . 'INSERT INTO stock VALUES (1, 1)')
+  foreach @sites;
+hold_move(q{SELECT ddb.replicate('stock')});
+is($_->sql('SELECT count(*) FROM stock'),
+	1, "${\ $_->name} reads while equal rows are united")
+  foreach @sites;
+like(
+	end_move()->{messages},
+	qr/writes to table "stock" wait.*count once/s,
+	'which keeps writers out');
+is_stored(\@sites, 'stock', [ 1, 1, 1 ], 'and leaves one of them');
+
+my $to_manchester =
+  q{SELECT ddb.distribute('stock', ddb.fragment('all', '{manchester}'))};
+my $publish =
+  'SET client_min_messages = error; CREATE PUBLICATION everything FOR ALL TABLES; RESET client_min_messages';
+
+$london->sql(
+	q{DROP INDEX stock_held_idx; CREATE INDEX ON stock (gate(id));
+	SELECT ddb.distribute('stock', ddb.fragment('all', '{london}'))});
+hold_move($to_manchester);
+$manchester->sql($publish);
+is(end_move()->{sqlstate}, '40001', 'a table that gets published is not switched');
+like(
+	$london->attempt($to_manchester)->{messages},
+	qr/is in a publication at site "manchester"/,
+	'but moves in the subscribers\' sight');
+$manchester->sql('DROP PUBLICATION everything');
+
+$london->sql(
+	q{CREATE FUNCTION counted() RETURNS bigint STABLE LANGUAGE plpgsql AS
+	'BEGIN RETURN (SELECT count(*) FROM stock); END'});
+my $to_london = $to_manchester =~ s/manchester/london/r;
+my $reader = $london->session;
+
+$reader->sql('PREPARE counting AS SELECT count(*) FROM stock');
+foreach my $case (
+	[ $to_london, 'EXECUTE counting', '1' ],
+	[ $to_london, 'COPY stock (id) TO STDOUT', '1' ],
+	[ $to_london, 'SELECT counted()', '40001' ],
+	[ q{SELECT ddb.undistribute('stock')}, 'COPY stock (id) TO STDOUT', '1' ],
+	[
+		q{SELECT ddb.undistribute('stock')},
+		'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 LIMIT 0; TABLE stock; END',
+		'40001'
+	])
+{
+	my ($switch, $sql, $outcome) = @$case;
+
+	$mover->sql($to_manchester);
+	$mover->sql("BEGIN; $switch");
+	$reader->start($sql);
+	$reader->wait_until_blocked;
+	$mover->sql('COMMIT');
+	my $result = $reader->finish;
+
+	is($result->{rows}[0] // $result->{sqlstate},
+		$outcome, "no row is missed after a wait for the switch: $sql");
+}
+$reader->quit;
+
+foreach my $threshold (0, -1)
+{
+	$london->sql(<<"SQL");
+$to_london;
+INSERT INTO stock SELECT n, 9, 'secret' FROM generate_series(2, 9) n ON CONFLICT DO NOTHING;
+ANALYZE stock;
+BEGIN;
+SET LOCAL ddb.online_threshold = $threshold;
+SELECT ddb.distribute('stock', ddb.fragment('none', '{london}', 'id < 0'), ddb.fragment('all', '{manchester}'));
+COMMIT;
+SQL
+	is($london->sql(q{SELECT count(*) FROM pg_stats WHERE tablename = 'stock'}),
+		0, "threshold $threshold: an empty fragment's site keeps no values");
+}
+
+# A few of these rows fill a batch.
+$london->sql(<<'SQL');
+DROP TABLE stock;
+CREATE TABLE scan (id int PRIMARY KEY, title text, image text);
+INSERT INTO scan SELECT n, n, repeat(n::text, 1500000) FROM generate_series(1, 7) n;
+SQL
+foreach my $threshold (0, -1)
+{
+	is( $london->sql(<<"SQL"), 7, "threshold $threshold: large rows move");
+SET ddb.online_threshold = $threshold;
+SELECT FROM ddb.distribute('scan', ddb.fragment('titles', '{london}', columns => '{title}'),
+	ddb.fragment('images', '{manchester}', columns => '{image}')) OFFSET 1;
+SELECT FROM ddb.undistribute('scan') OFFSET 1;
+RESET ddb.online_threshold;
+SELECT count(*) FROM scan WHERE image = repeat(title, 1500000);
+SQL
+}
+
+# Such a table can have no shadow.
+$london->sql(<<'SQL');
 CREATE TABLE odd AS SELECT 1 AS n;
 CREATE INDEX ON odd (held(n), (odd.* IS NULL));
 SELECT ddb.distribute('odd', ddb.fragment('all', '{london}'));
@@ -359,7 +532,7 @@ is( $manchester->sql(
 		q{SELECT count(*) FROM pg_stats WHERE tablename = 'large'}),
 	0,
 	'and leave no values in the statistics');
-$london->sql('DROP TABLE large, odd, part, sale, shop');
+$london->sql('DROP TABLE large, odd, part, sale, scan, shop');
 
 is( $london->sql(
 		q{SELECT site, row_count FROM ddb.dry_run($$SELECT ddb.undistribute('product')$$)}
