@@ -9,7 +9,6 @@
 #include "transaction/alignment.h"
 #include "transaction/announcement.h"
 #include "transaction/cut.h"
-#include "transaction/distance.h"
 #include "transaction/fault.h"
 #include "transaction/pending.h"
 #include "transaction/receipts.h"
@@ -38,7 +37,8 @@ struct Cut
 	SteadyTime	heard_at;		/* by then, all sites had their snapshots */
 	Stamp		later_votes;	/* see Occasion */
 	bool		is_fixed;
-	bool		is_unconfirmed; /* its snapshot was imported */
+	bool		is_unconfirmed; /* its snapshot has not been aligned */
+	bool		is_confined;	/* it was imported without its time */
 	SiteSet		others;			/* all sites but this one */
 	SiteSet		agreed;
 	SiteSet		asked;			/* and not yet heard */
@@ -49,7 +49,6 @@ struct Cut
 bool		reads_latest_rows = false;
 
 static List *cuts = NIL;
-static bool is_imported = false;
 
 static void
 end_cut(Cut *cut)
@@ -72,7 +71,6 @@ on_transaction_event(XactEvent event, void *arg)
 	if (cuts != NIL)
 		announcement_withdraw(0);
 	cuts = NIL;
-	is_imported &= is_before;
 }
 
 /* A statement that fails may leave its snapshot to later ones, which read without a first round. */
@@ -119,12 +117,6 @@ cut_find(Snapshot snapshot)
 			return lfirst(cell);
 	}
 	return NULL;
-}
-
-void
-cut_note_import(void)
-{
-	is_imported = true;
 }
 
 static void
@@ -183,16 +175,14 @@ align_here(Cut *cut)
 		snapshot_share(GetActiveSnapshot(), cut->snapshot);
 }
 
-Cut *
-cut_begin(Snapshot snapshot)
+static Cut *
+new_cut(Snapshot snapshot)
 {
 	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut",
 												  ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
 
-	if (!is_imported && !IsInParallelMode())
-		serializable_watch_reads();
 	cut->context = context;
 	cut->others = other_sites();
 	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ?
@@ -204,9 +194,34 @@ cut_begin(Snapshot snapshot)
 	cut->moment = history_now();
 	cut->stamp = clock_tick();
 	cut->later_votes = PG_UINT64_MAX;
-	cut->is_unconfirmed = is_imported || IsInParallelMode() || serializable_is_exempt();
 	cuts = lappend(cuts, cut);
 	MemoryContextSwitchTo(caller);
+	return cut;
+}
+
+/* The name begins with the exporter's virtual transaction id. */
+void
+cut_import(const char *name)
+{
+	Cut		   *cut = new_cut(GetTransactionSnapshot());
+	char	   *rest;
+	int			backend = (int) strtoul(name, &rest, 16);
+	VirtualTransactionId exporter = {backend, (LocalTransactionId) strtoul(rest + 1, NULL, 16)};
+
+	cut->is_unconfirmed = true;
+	cut->is_confined = !announcement_find(exporter, &cut->stamp, &cut->began_at);
+	cut_fix(cut);
+}
+
+Cut *
+cut_begin(Snapshot snapshot)
+{
+	Cut		   *cut;
+
+	if (!IsInParallelMode())
+		serializable_watch_reads();
+	cut = new_cut(snapshot);
+	cut->is_unconfirmed = IsInParallelMode() || serializable_is_exempt();
 	if (cut->is_unconfirmed)
 		cut_fix(cut);
 	else if (!is_switched_off("snapshots"))
@@ -229,7 +244,10 @@ cut_fix(Cut *cut)
 		return;
 	cut->is_fixed = true;
 	cut->first_stamp = cut->stamp;
-	if (!IsolationIsSerializable() && (cut->others & ~cut->agreed) != 0)
+
+	/* One that all sites have may yet be exported. */
+	if (!IsolationIsSerializable() && !cut->is_confined &&
+		(cut->others & ~(IsolationUsesXactSnapshot() ? 0 : cut->agreed)) != 0)
 		announcement_make(cut->stamp, cut->began_at);
 }
 
@@ -239,22 +257,24 @@ cut_is_fixed(const Cut *cut)
 	return cut->is_fixed;
 }
 
+int64
+cut_age(const Cut *cut)
+{
+	return steady_now() - cut->began_at;
+}
+
 static void
 send_order(Cut *cut, int site, CutOrder order)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cut->context);
 	Request    *request = request_new(site, REQUEST_SNAPSHOT, INVOLVE_READ);
-	int64		round_trip = 0;
 
 	participants_require(SITE_BIT(site));
-	if (order == CUT_GO_BACK)
-		round_trip = site_sure_round_trip(site, connection_round_trip(participants[site].connection));
 	request->cut = cut->statement->id;
 	pq_sendbyte(&request->body, order);
 	pq_sendint64(&request->body, cut->stamp);
 	pq_sendint64(&request->body, cut->first_stamp);
 	pq_sendint64(&request->body, cut->began_at);
-	pq_sendint64(&request->body, round_trip);
 	pq_sendint64(&request->body, Max(cut->later_votes, cut->stamp));
 	if (cut->requests == NULL)
 		cut->requests = palloc0(MAX_SITES * sizeof(Request *));
@@ -286,6 +306,11 @@ cut_ask(Cut *cut, SiteSet sites)
 		return;
 	forget_failed_orders(cut);
 	sites &= ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
+	if (sites != 0 && cut->is_confined)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot use this imported snapshot at site \"%s\"", site_name(site_set_next(sites, 0))),
+				errhint("Export it from a REPEATABLE READ transaction."));
 	if (sites != 0 && cut->is_unconfirmed)
 	{
 		note_local_doubts(cut, snapshot_confirm(cut->snapshot, cut->moment, cut->stamp));
