@@ -24,6 +24,7 @@
 #include "commands/online.h"
 #include "commands/partitions.h"
 #include "commands/replicas.h"
+#include "commands/sequence_marks.h"
 #include "commands/sequences.h"
 #include "commands/unlogged.h"
 #include "compat.h"
@@ -40,6 +41,7 @@ typedef struct RowMove
 	List	   *changes;
 	List	   *tied;
 	Company		company;
+	List	   *marks;			/* see sequence_marks.h */
 } RowMove;
 
 void		(*layouts_stored_hook) (List *relids) = NULL;
@@ -243,7 +245,7 @@ as_they_were(List *changes)
 }
 
 static void
-move_rows_online(const RowMove *move)
+move_rows_online(RowMove *move)
 {
 	SiteSet		sites = federation_require()->sites;
 	OnlineMove *online = online_prepare(move->changes, move->tied);
@@ -254,7 +256,7 @@ move_rows_online(const RowMove *move)
 		online_settle(online);
 	}
 	store_layouts(move->changes, sites, STORE_CONCLUDE | (online_must_settle(online) ? STORE_REPLACE : 0));
-	online_switch(online);
+	move->marks = online_switch(online);
 }
 
 /* Readers stay until all the long work is done. */
@@ -336,7 +338,7 @@ carry_out(List *changes, Company company)
 	foreach(cell, move.changes)
 		drop_old_groups(lfirst(cell));
 	log_sequences(all);
-	sequences_share(moved);
+	sequences_share_marked(moved, move.marks);
 	if (layouts_stored_hook != NULL)
 		layouts_stored_hook(all);
 	fault_point("layout_done");

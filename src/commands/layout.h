@@ -19,7 +19,8 @@ typedef struct LayoutChange
 	/* Worked out along the way. */
 	Oid			parent;			/* under the new layout */
 	bool		moves_rows;
-	SiteSet		adopters;		/* sites that may have rows which no layout has placed */
+	SiteSet		adopters;		/* sites that may have rows which no layout
+								 * has placed */
 	bool		was_global;
 	List	   *old_groups;		/* the tables that stored it, if it was split */
 	Portal		old_rows;		/* over those */

@@ -173,8 +173,8 @@ make_pass(OnlineMove *move, MovePhase phase)
 	{
 		MovedTable *table = lfirst(cell);
 
-		/* No parent has left yet. */
-		if (phase == PHASE_COPYING && table->shadows == 0)
+		/* It is there only for its followers, and no row has left it yet. */
+		if (phase == PHASE_COPYING && table->shadows == 0 && table->marks == NIL)
 			continue;
 		report_phase(phase, table->transfer.whole);
 		changed += sweep_sources(table, move->only_counts, move->detours);
@@ -254,12 +254,18 @@ online_settle(const OnlineMove *move)
 	forget_changes(move->unsettled);
 }
 
-void
+List *
 online_switch(OnlineMove *move)
 {
+	List	   *marks = NIL;
+	ListCell   *cell;
+
 	(void) make_pass(move, PHASE_SWITCHING);
 	take_step(move, ONLINE_SWITCH);
 	cuts_release_unused(NULL);
+	foreach(cell, move->tables)
+		marks = list_concat(marks, ((MovedTable *) lfirst(cell))->marks);
+	return marks;
 }
 
 void

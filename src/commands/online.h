@@ -40,8 +40,8 @@ extern OnlineMove *online_prepare(List *changes, List *tied);
 extern bool online_must_settle(const OnlineMove *move);
 extern void online_settle(const OnlineMove *move);
 
-/* Under the new layouts. */
-extern void online_switch(OnlineMove *move);
+/* Under the new layouts.  Returns marks, for sequences_share_marked. */
+extern List *online_switch(OnlineMove *move);
 
 /* For a dry run; it changes nothing. */
 extern void count_rows_online(List *changes);

@@ -135,6 +135,7 @@ sweep_request(const MovedTable *table, int source, SiteSet detours, const String
 	put_relation(request, table->transfer.target);
 	pq_sendint64(&request->body, request->is_local || table->transfer.is_assembled ? 0 : other_sites() & ~detours);
 	pq_sendbyte(&request->body, table->is_adopted);
+	pq_sendbyte(&request->body, table->marks != NIL);
 	put_buffer(&request->body, answers);
 	return request;
 }
@@ -149,6 +150,7 @@ take_findings(Round *round, int source, StringInfo reply, StringInfo answers)
 	StringInfoData departures = get_buffer(reply);
 	StringInfoData keys = get_buffer(reply);
 
+	get_sequence_marks(reply, table->marks);
 	look_up_homes(table, &questions, answers);
 	(void) take_step_for(table->transfer.target, ONLINE_FOLLOW, table->followers, &departures);
 	(void) take_step_for(table->transfer.target, ONLINE_CHECK_KEYS, table->sources & ~SITE_BIT(source), &keys);

@@ -17,7 +17,7 @@
 struct DiffScan
 {
 	SiteMove   *move;
-	SuspectRows   *suspects;
+	SuspectRows *suspects;
 	KeyReader	reference;		/* if those are known by their parents */
 	Relation	rel;
 	BlockNumber nblocks;
@@ -31,7 +31,7 @@ struct DiffScan
 static void
 prepare_parents(DiffScan *scan, const KeyColumns *reference)
 {
-	SuspectRows   *suspects = scan->suspects;
+	SuspectRows *suspects = scan->suspects;
 	MemoryContext caller;
 
 	key_reader_init(&scan->reference, reference);
@@ -88,7 +88,7 @@ tuple_at(DiffScan *scan, const ItemPointerData *address)
 }
 
 TupleTableSlot *
-diff_fetch(DiffScan *scan, const Version *version)
+diff_fetch(DiffScan *scan, const DiffEntry *version)
 {
 	BlockNumber block = ItemPointerGetBlockNumber(&version->address);
 
@@ -101,7 +101,7 @@ diff_fetch(DiffScan *scan, const Version *version)
 }
 
 static bool
-has_suspect_parent(DiffScan *scan, const Version *version)
+has_suspect_parent(DiffScan *scan, const DiffEntry *version)
 {
 	KeyReader  *reference = &scan->reference;
 	int			first;
@@ -121,7 +121,7 @@ acquit(DiffScan *scan, int start)
 	int			end = diff->count;
 
 	diff->count = start;
-	for (Version *version = diff->versions + start; version < diff->versions + end; version++)
+	for (DiffEntry *version = diff->versions + start; version < diff->versions + end; version++)
 	{
 		if (version->was_visible != version->is_visible || has_suspect_parent(scan, version))
 			diff->versions[diff->count++] = *version;
@@ -138,7 +138,7 @@ compare_block(DiffScan *scan, BlockNumber block, bool is_suspect)
 	last = PageGetMaxOffsetNumber(BufferGetPage(scan->buffer));
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
 	{
-		Version		version;
+		DiffEntry	version;
 		HeapTuple	tuple;
 
 		ItemPointerSet(&version.address, block, offset);

@@ -18,7 +18,7 @@ typedef struct Follower
 {
 	SiteMove   *move;
 	int			number;			/* of its relocation */
-	SuspectRows   *suspects;
+	SuspectRows *suspects;
 	KeyReader	key;
 	RowCodec   *codec;			/* of that */
 	KeySearch  *parents;
@@ -81,7 +81,7 @@ followers_begin(SiteMove *move, GlobalTable *swept, Lookup *lookup, StringInfo d
 static void
 suspect_children(Follower *follower)
 {
-	SuspectRows   *suspects = follower->suspects;
+	SuspectRows *suspects = follower->suspects;
 
 	if (follower->children == NULL)
 	{

@@ -82,6 +82,16 @@ plan_emptying(const LayoutChange *change)
 	return table;
 }
 
+/* What the sweep is to note of whole rows.  One of their targets is enough. */
+static void
+plan_observations(MovedTable *table, const LayoutChange *change)
+{
+	List	   *marks = table->transfer.source == change->relid ? sequence_marks_create(change->relid) : NIL;
+
+	table->is_adopted = merges_rows(change);
+	table->marks = sequence_marks_pay(marks) ? marks : NIL;
+}
+
 static List *
 plan_change(const LayoutChange *change)
 {
@@ -93,7 +103,7 @@ plan_change(const LayoutChange *change)
 		return NIL;
 	foreach(cell, table_is_split(new) ? new->layout.groups : list_make1_oid(new->relid))
 		tables = lappend(tables, plan_target(change, table_require(lfirst_oid(cell))));
-	((MovedTable *) linitial(tables))->is_adopted = merges_rows(change);
+	plan_observations(linitial(tables), change);
 	if (table_is_split(new) && !table_is_split(old_table(new->relid)))
 		tables = lappend(tables, plan_emptying(change));
 	return tables;
@@ -131,7 +141,7 @@ plan_moves(List *changes)
 		MovedTable *table = lfirst(cell);
 
 		table->followers = far_followers(all, table->transfer.target);
-		if (table->shadows != 0 || table->followers != 0)
+		if (table->shadows != 0 || table->followers != 0 || table->marks != NIL)
 			needed = lappend(needed, table);
 	}
 	return needed;

@@ -134,6 +134,8 @@ sweep(Call *call, SiteMove *move, Relocation *relocation)
 	initStringInfo(&findings.departures);
 	if (pq_getmsgbyte(call->body))
 		findings.key_lists = key_lists_create(transfer->source);
+	if (pq_getmsgbyte(call->body))
+		findings.marks = sequence_marks_create(transfer->source);
 	keep_answers(move, get_buffer(call->body));
 	drop_stock();
 	pq_sendbyte(call->reply, sweep_table(move, relocation, &findings));
@@ -142,6 +144,7 @@ sweep(Call *call, SiteMove *move, Relocation *relocation)
 	put_buffer(call->reply, &findings.departures);
 	put_key_lists(keys, findings.key_lists);
 	put_buffer(call->reply, keys);
+	put_sequence_marks(call->reply, findings.marks);
 	CurrentResourceOwner = CurTransactionResourceOwner;
 	move->stock = put_parcels(call->reply, findings.parcels, direct);
 	CurrentResourceOwner = owner;

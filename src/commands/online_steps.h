@@ -8,6 +8,7 @@
 #include "access/htup_details.h"
 #include "commands/online.h"
 #include "commands/reshape.h"
+#include "commands/sequence_marks.h"
 #include "commands/shadow.h"
 #include "executor/key_batch.h"
 #include "transaction/serve.h"
@@ -101,6 +102,7 @@ typedef struct MovedTable
 	SiteSet		parents;		/* that know the homes of its far parents */
 	SiteSet		followers;		/* with rows that it has the far parents of */
 	bool		is_adopted;		/* its sources' keys may clash */
+	List	   *marks;			/* of its sequences, if they pay */
 } MovedTable;
 
 /* Unchanged rows that may have moved with their parents, in this pass. */
@@ -116,16 +118,16 @@ typedef struct Relocation
 {
 	Transfer	transfer;
 	Shadow	   *shadow;			/* NULL if this site keeps what it has */
-	SuspectRows	suspects;
+	SuspectRows suspects;
 } Relocation;
 
 /* A version of a row that one of a pass's snapshots shows and the other does not, or a suspect. */
-typedef struct Version
+typedef struct DiffEntry
 {
 	ItemPointerData address;
 	bool		was_visible;
 	bool		is_visible;
-} Version;
+} DiffEntry;
 
 #define VERSIONS_PER_BATCH 20000
 
@@ -135,7 +137,7 @@ typedef struct Diff
 	BlockNumber next_block;
 	int			ntaken;
 	int			count;
-	Version		versions[VERSIONS_PER_BATCH + MaxHeapTuplesPerPage];
+	DiffEntry	versions[VERSIONS_PER_BATCH + MaxHeapTuplesPerPage];
 } Diff;
 
 typedef struct SiteMove
@@ -192,6 +194,7 @@ typedef struct Findings
 	StringInfoData questions;	/* for look_up_homes */
 	StringInfoData departures;	/* for follow_parents */
 	List	   *key_lists;		/* NIL unless the table is adopted */
+	List	   *marks;
 } Findings;
 
 /* online_plan.c: MovedTables for stored changes, parents first. */
@@ -212,7 +215,7 @@ extern DiffScan *diff_begin(SiteMove *move, Relocation *relocation, Relation sou
 extern bool diff_find_more(DiffScan *scan, int wanted);
 
 /* The slot is the scan's. */
-extern TupleTableSlot *diff_fetch(DiffScan *scan, const Version *version);
+extern TupleTableSlot *diff_fetch(DiffScan *scan, const DiffEntry *version);
 extern void diff_end(DiffScan *scan);
 
 /*

@@ -133,7 +133,10 @@ pass_on_row(Sweep *sweep, Placement placement, bool has_come)
 		return;
 	}
 	if (has_come)
+	{
 		key_lists_add(findings->key_lists, sweep->row);
+		sequence_marks_note(findings->marks, sweep->row);
+	}
 	sites = placement.dependents & sweep->new->homes[placement.home].holders;
 	parcels_add(findings->parcels, sites & other_sites(), origin, has_come ? sweep->shaped : NULL);
 	if (sweep->writer == NULL || !SITE_IN(local_site(), sites))
@@ -146,7 +149,7 @@ pass_on_row(Sweep *sweep, Placement placement, bool has_come)
 
 /* Which parents it looks up must not depend on the answers. */
 static void
-sweep_version(Sweep *sweep, const Version *version)
+sweep_version(Sweep *sweep, const DiffEntry *version)
 {
 	MemoryContext caller = MemoryContextSwitchTo(sweep->row_context);
 	Placement	was;

@@ -42,8 +42,8 @@ parameters_of(Oid relid)
 	return (Form_pg_sequence) GETSTRUCT(tuple);
 }
 
-static GlobalSequence
-as_declared(Oid relid)
+GlobalSequence
+sequence_as_declared(Oid relid)
 {
 	Form_pg_sequence form = parameters_of(relid);
 	GlobalSequence sequence = {relid, form->seqstart, form->seqincrement, form->seqcache,
@@ -94,7 +94,7 @@ alter_sequence(const GlobalSequence *sequence, const int64 *restart)
 static void
 handle_hold(Call *call)
 {
-	GlobalSequence sequence = as_declared(get_relation(call, ShareRowExclusiveLock));
+	GlobalSequence sequence = sequence_as_declared(get_relation(call, ShareRowExclusiveLock));
 	int64		value;
 	bool		is_issued = sequence_last_issued(sequence.relid, &value);
 
@@ -130,7 +130,7 @@ take_share(const GlobalSequence *sequence, int64 reached)
 static void
 handle_deal(Call *call)
 {
-	GlobalSequence sequence = as_declared(get_relation(call, ShareRowExclusiveLock));
+	GlobalSequence sequence = sequence_as_declared(get_relation(call, ShareRowExclusiveLock));
 
 	sequence.first = pq_getmsgint64(call->body);
 	sequence.step = pq_getmsgint64(call->body);
@@ -142,7 +142,7 @@ handle_deal(Call *call)
 void
 sequence_take_share(Oid relid)
 {
-	GlobalSequence sequence = as_declared(relid);
+	GlobalSequence sequence = sequence_as_declared(relid);
 
 	take_share(&sequence, value_before(&sequence, sequence.first));
 }
@@ -150,7 +150,7 @@ sequence_take_share(Oid relid)
 void
 sequence_restore_declaration(Oid relid)
 {
-	GlobalSequence sequence = as_declared(relid);
+	GlobalSequence sequence = sequence_as_declared(relid);
 
 	alter_sequence(&sequence, NULL);
 }
@@ -161,14 +161,14 @@ sequence_note_declaration(Oid relid)
 	GlobalSequence sequence;
 
 	sequence_erase(relid);
-	sequence = as_declared(relid);
+	sequence = sequence_as_declared(relid);
 	sequence_store(&sequence);
 }
 
 static void
 handle_advance(Call *call)
 {
-	GlobalSequence sequence = as_declared(get_relation(call, RowExclusiveLock));
+	GlobalSequence sequence = sequence_as_declared(get_relation(call, RowExclusiveLock));
 
 	(void) sequence_advance(&sequence, pq_getmsgint64(call->body));
 }
@@ -284,7 +284,7 @@ furthest_stored(const GlobalSequence *sequence, List *relids, SiteSet sites, int
 	return reached;
 }
 
-static List *
+List *
 sequences_of_tables(List *relids)
 {
 	List	   *sequences = NIL;
@@ -296,18 +296,23 @@ sequences_of_tables(List *relids)
 }
 
 void
+sequence_deal(Oid relid, List *tables, const int64 *stored)
+{
+	GlobalSequence sequence = sequence_as_declared(relid);
+	int64		issued = furthest_issued(&sequence);
+	int64		numbers[] = {sequence.first, sequence.step, sequence.cache,
+	furthest_stored(&sequence, tables, ALL_SITES, stored ? later_of(&sequence, issued, *stored) : issued)};
+
+	(void) ask_sites(ALL_SITES, REQUEST_DEAL_SEQUENCE, relid, numbers, lengthof(numbers));
+}
+
+void
 sequences_deal(List *sequences, List *relids)
 {
 	ListCell   *cell;
 
 	foreach(cell, sequences)
-	{
-		GlobalSequence sequence = as_declared(lfirst_oid(cell));
-		int64		numbers[] = {sequence.first, sequence.step, sequence.cache,
-		furthest_stored(&sequence, relids, ALL_SITES, furthest_issued(&sequence))};
-
-		(void) ask_sites(ALL_SITES, REQUEST_DEAL_SEQUENCE, sequence.relid, numbers, lengthof(numbers));
-	}
+		sequence_deal(lfirst_oid(cell), relids, NULL);
 }
 
 void
@@ -356,7 +361,7 @@ sequences_skip_stored_at(SiteSet sites)
 
 	foreach(cell, global_sequence_oids())
 	{
-		GlobalSequence sequence = as_declared(lfirst_oid(cell));
+		GlobalSequence sequence = sequence_as_declared(lfirst_oid(cell));
 		int64		reached = furthest_stored(&sequence, relids, sites, value_before(&sequence, sequence.first));
 
 		(void) ask_sites(sites, REQUEST_ADVANCE_SEQUENCE, sequence.relid, &reached, 1);
@@ -372,7 +377,7 @@ sequences_unshare(List *relids)
 			list_difference_oid(sequences_of_tables(relids),
 								sequences_of_tables(global_table_oids())))
 	{
-		GlobalSequence sequence = as_declared(lfirst_oid(cell));
+		GlobalSequence sequence = sequence_as_declared(lfirst_oid(cell));
 		int64		reached = furthest_issued(&sequence);
 		int64		next = sequence.first;
 		bool		is_spent = !sequence_is_past(&sequence, sequence.first, reached) &&
