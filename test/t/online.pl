@@ -382,7 +382,7 @@ hold_move(
 $london->sql('INSERT INTO ticket VALUES (1, 900)');
 end_move();
 is( $edinburgh->sql(
-		q{SELECT nextval('ticket_id_seq') BETWEEN 901 AND 903, nextval('stub_id_seq') BETWEEN -703 AND -701}
+		q{SELECT nextval('ticket_id_seq') <@ int8range(901, 904), nextval('stub_id_seq') <@ int8range(-703, -700)}
 	),
 	't|t',
 	'sequences go on past the stored values that no index has');
