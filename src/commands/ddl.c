@@ -367,12 +367,12 @@ static void
 run_locally(Utility *utility, List *targets)
 {
 	run_watched(utility, false);
-	effects_check_local(utility->statement, &utility->effects);
 	if (shared_among(targets) != NIL)
 		ereport(ERROR,
 				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("an object became global while this statement waited for it"),
 				errhint("The statement might succeed if retried."));
+	effects_check_local(utility->statement, &utility->effects);
 }
 
 static void

@@ -2,8 +2,9 @@
  * layout.c
  *		Giving tables new layouts, at every site.
  *
- * With the tables locked everywhere, each site stores the new layouts and keeps
- * the old ones in mind.  Rows are then moved, parents before their children.
+ * Each site stores the new layouts and keeps the old ones in mind.  Rows are then
+ * moved, parents before their children: while the tables are in use, as online.h
+ * explains, or else with writers locked out.
  */
 #include "postgres.h"
 
@@ -259,7 +260,6 @@ move_rows_online(RowMove *move)
 	move->marks = online_switch(online);
 }
 
-/* Readers stay until all the long work is done. */
 static void
 move_rows_without_writers(const RowMove *move)
 {
@@ -272,10 +272,6 @@ move_rows_without_writers(const RowMove *move)
 		if (merges_rows(lfirst(cell)))
 			check_merged_keys(lfirst(cell));
 	}
-	if (move->company == COMPANY_NONE)
-		return;
-	upgrade_locks(move->tied, AccessExclusiveLock);
-	store_layouts(move->changes, federation_require()->sites, STORE_CONCLUDE);
 }
 
 static void
@@ -335,10 +331,17 @@ carry_out(List *changes, Company company)
 		return;
 	}
 	fault_point("rows_moved");
-	foreach(cell, move.changes)
-		drop_old_groups(lfirst(cell));
 	log_sequences(all);
 	sequences_share_marked(moved, move.marks);
+
+	/* Readers have stayed through all the long work. */
+	if (company == COMPANY_READERS)
+	{
+		upgrade_locks(move.tied, AccessExclusiveLock);
+		store_layouts(move.changes, federation_require()->sites, STORE_CONCLUDE);
+	}
+	foreach(cell, move.changes)
+		drop_old_groups(lfirst(cell));
 	if (layouts_stored_hook != NULL)
 		layouts_stored_hook(all);
 	fault_point("layout_done");

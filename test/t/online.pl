@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use DDB::Federation;
+use IPC::Run;
 use Test::More;
 
 my @sites =
@@ -352,6 +353,11 @@ SELECT ddb.distribute_by_hash('visit', 'id', '{london,edinburgh}');
 SELECT ddb.distribute('town', ddb.fragment('a', '{london}', 'region = 0'), ddb.fragment('b', '{manchester}', 'region = 1'),
 	ddb.fragment('c', '{edinburgh,manchester}', replication => '$mode'));
 SQL
+	is( $london->sql(
+			q{SELECT sum(row_count) > 0 FROM ddb.dry_run($$SELECT ddb.distribute_by_parent('visit', 'town')$$)
+			WHERE relation = 'stop'::regclass}),
+		't',
+		'a dry run looks parents up too') if $mode eq 'sync';
 	move_beside_writes(
 		'stop',
 		q{SELECT ddb.distribute_by_parent('visit', 'town')},
@@ -380,7 +386,13 @@ SQL
 hold_move(
 	q{SELECT ddb.distribute('ticket', ddb.fragment('all', '{manchester}'))});
 $london->sql('INSERT INTO ticket VALUES (1, 900)');
+my $changer = $london->session;
+$changer->start('ALTER TABLE ticket ADD price int');
+$london->wait_until('SELECT bool_or(NOT granted) FROM pg_locks');
 end_move();
+is($changer->finish->{sqlstate},
+	'40001', 'a schema change that waited for a local table is to be retried');
+$changer->quit;
 is( $edinburgh->sql(
 		q{SELECT nextval('ticket_id_seq') <@ int8range(901, 904), nextval('stub_id_seq') <@ int8range(-703, -700)}
 	),
@@ -485,6 +497,18 @@ foreach my $case (
 		$outcome, "no row is missed after a wait for the switch: $sql");
 }
 $reader->quit;
+
+$mover->sql("$to_manchester; BEGIN; $to_london");
+my $dumping = IPC::Run::start(
+	[ qw(pg_dump --data-only --table=stock -d), $london->conninfo ],
+	'>&', \my $dump);
+$mover->wait_until_blocked;
+$mover->sql('COMMIT');
+$dumping->finish;
+like(
+	$dump,
+	qr/concurrent layout change/,
+	'nor does pg_dump take the table for empty');
 
 foreach my $threshold (0, -1)
 {

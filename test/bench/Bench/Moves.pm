@@ -81,13 +81,13 @@ sub _run_sampled
 # Returns the number of writes.
 sub _measure
 {
-	my ($label, $fragments) = @_;
+	my ($label, $call) = @_;
 	my $writer =
 	  _start_client('writer', $sites[1],
 		'UPDATE moved SET amount = amount + 1');
 	my $reader = _start_client('reader', $sites[0], 'SELECT * FROM moved');
 	my ($seconds, $peak) =
-	  eval { _run_sampled("SELECT ddb.distribute('moved', $fragments)") };
+	  eval { _run_sampled("SELECT ddb.$call") };
 	my $failure = $@;
 
 	append_to_file('stop', '');
@@ -118,6 +118,11 @@ autovacuum = off
 		"CREATE TABLE moved (id int PRIMARY KEY, amount int, day date, note text);
 		INSERT INTO moved SELECT n, 0, make_date(2000 + n % 30, 1, 1), 'note on row ' || n
 		FROM generate_series(1, $rows) n;
+		CREATE TABLE calendar AS SELECT make_date(2000, 1, 1) + n AS day, n % 3 AS shift
+		FROM generate_series(0, 11000) n;
+		ALTER TABLE calendar ADD PRIMARY KEY (day);
+		ALTER TABLE moved ADD FOREIGN KEY (day) REFERENCES calendar;
+		SELECT ddb.distribute_by_hash('calendar', 'shift');
 		SELECT ddb.distribute('moved', ddb.fragment('all', '{manchester}'));
 		VACUUM ANALYZE moved");
 
@@ -127,12 +132,17 @@ autovacuum = off
 		'peak MB', 'target');
 	foreach my $case (
 		pairs
-		'to another site' => q{ddb.fragment('all', '{edinburgh}')},
-		'back, before any VACUUM' => q{ddb.fragment('all', '{manchester}')},
+		'to another site' =>
+		q{distribute('moved', ddb.fragment('all', '{edinburgh}'))},
+		'back, before any VACUUM' =>
+		q{distribute('moved', ddb.fragment('all', '{manchester}'))},
 		'into two vertical fragments' =>
-		q{ddb.fragment('amounts', '{manchester}', columns => '{amount}'),
-		ddb.fragment('notes', '{edinburgh}', columns => '{day,note}')},
-		'and whole again' => q{ddb.fragment('all', '{manchester}')})
+		q{distribute('moved', ddb.fragment('amounts', '{manchester}', columns => '{amount}'),
+		ddb.fragment('notes', '{edinburgh}', columns => '{day,note}'))},
+		'and whole again' =>
+		q{distribute('moved', ddb.fragment('all', '{manchester}'))},
+		'to a parent at three sites' =>
+		q{distribute_by_parent('moved', 'calendar')})
 	{
 		$writes += _measure($case->key, $case->value);
 		check(
