@@ -69,6 +69,8 @@ sub is_whole
 
 my $keeper = $manchester->session;
 my $mover = $london->session;
+my $client_waits = q{SELECT count(*) > 0 FROM pg_stat_activity
+	WHERE backend_type = 'client backend' AND wait_event = 'relation'};
 
 sub hold_move
 {
@@ -388,7 +390,7 @@ hold_move(
 $london->sql('INSERT INTO ticket VALUES (1, 900)');
 my $changer = $london->session;
 $changer->start('ALTER TABLE ticket ADD price int');
-$london->wait_until('SELECT bool_or(NOT granted) FROM pg_locks');
+$london->wait_until($client_waits);
 end_move();
 is($changer->finish->{sqlstate},
 	'40001', 'a schema change that waited for a local table is to be retried');
@@ -489,7 +491,7 @@ foreach my $case (
 	$mover->sql($to_manchester);
 	$mover->sql("BEGIN; $switch");
 	$reader->start($sql);
-	$reader->wait_until_blocked;
+	$london->wait_until($client_waits);
 	$mover->sql('COMMIT');
 	my $result = $reader->finish;
 
@@ -502,7 +504,7 @@ $mover->sql("$to_manchester; BEGIN; $to_london");
 my $dumping = IPC::Run::start(
 	[ qw(pg_dump --data-only --table=stock -d), $london->conninfo ],
 	'>&', \my $dump);
-$mover->wait_until_blocked;
+$london->wait_until($client_waits);
 $mover->sql('COMMIT');
 $dumping->finish;
 like(
