@@ -160,4 +160,15 @@ fails_with(
 $site->sql('SELECT ddb.rejoin()');
 both_show('news', '(1,4)(5,5)(6,6)', 'the writes of both servers stand');
 
+$site->sql(
+	'WITH m AS (INSERT INTO member SELECT FROM generate_series(1, 9) RETURNING id) INSERT INTO visit TABLE m'
+);
+$standby->stop;
+$manchester->sql(q{SELECT ddb.remove_site('london', force => true)});
+is( $manchester->sql(
+		'INSERT INTO member SELECT FROM generate_series(1, 30); SELECT count(*) FROM visit JOIN member ON member = id'
+	),
+	0,
+	'a site that is lost leaves no referenced key to be given out');
+
 done_testing();
