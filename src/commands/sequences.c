@@ -296,7 +296,7 @@ furthest_referenced(const GlobalSequence *sequence, Oid relid, SiteSet sites, in
 	{
 		const ForeignKey *key = lfirst(cell);
 
-		for (int i = 0; i < key->child.ncolumns && !key->is_colocated; i++)
+		for (int i = 0; i < key->child.ncolumns && !key->places_child; i++)
 		{
 			AttrNumber	attnum = key->child_attnums[i];
 			Oid			type = getBaseType(get_atttype(key->child.relid, attnum));
