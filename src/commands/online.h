@@ -6,6 +6,10 @@
  * site whose rows change fills a shadow, in passes.  In a pass, a site takes a snapshot
  * and reports how its rows differ from those of its last one; so writers log nothing.
  * Only the last pass is made under an exclusive lock, and the shadows then take over.
+ *
+ * The calling site plans the move (online_plan.c), leads it (online.c), and takes what
+ * each site finds to the others (online_delivery.c).  A site compares its snapshots
+ * (online_diff.c) and places the rows that differ (online_sweep.c).
  */
 #ifndef DDB_ONLINE_H
 #define DDB_ONLINE_H
