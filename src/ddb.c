@@ -7,6 +7,7 @@
 #include "advisor/wishes.h"
 #include "advisor/workload.h"
 #include "catalog/member.h"
+#include "catalog/stable_callers.h"
 #include "catalog/store.h"
 #include "commands/analyze.h"
 #include "commands/ddl.h"
@@ -206,6 +207,7 @@ _PG_init(void)
 	catalog_init();
 	table_cache_init();
 	member_cache_init();
+	stable_callers_init();
 	guard_init();
 	if (!ddb_preloaded)
 		return;

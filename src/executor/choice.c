@@ -91,11 +91,11 @@ list_has_holders(List *homes, const Home *home)
 	return false;
 }
 
-bool
+SiteSet
 confirm_copies(List *relids, bool writes, Snapshot snapshot)
 {
 	List	   *homes = NIL;
-	bool		has_confirmed = false;
+	SiteSet		members = 0;
 	ListCell   *cell;
 
 	foreach(cell, relids)
@@ -114,12 +114,10 @@ confirm_copies(List *relids, bool writes, Snapshot snapshot)
 
 		if (home->replication == REPLICATE_MERGE && home->primary != local_site())
 			choose_merge_copy(home);
-		if (home->replication != REPLICATE_MAJORITY)
-			continue;
-		quorum_confirm(home->holders, writes, snapshot);
-		has_confirmed = true;
+		if (home->replication == REPLICATE_MAJORITY)
+			members |= quorum_confirm(home->holders, writes, snapshot);
 	}
-	return has_confirmed;
+	return members;
 }
 
 /* A statement that prunes all such fragments needs no other site for them. */
@@ -173,14 +171,15 @@ choose_plan(QueryDesc *query, CopyChoice *choice, int eflags)
 									 replicas_are_in_step(query, choice, eflags));
 }
 
-bool
+SiteSet
 choose_copies(QueryDesc *query, CopyChoice *choice, int eflags)
 {
-	bool		has_confirmed = (eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && has_views(choice->relids) &&
-		may_need_view(query, choice) && confirm_copies(choice->relids, choice->writes, query->snapshot);
+	SiteSet		members = 0;
 
+	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && has_views(choice->relids) && may_need_view(query, choice))
+		members = confirm_copies(choice->relids, choice->writes, query->snapshot);
 	choose_plan(query, choice, eflags);
-	return has_confirmed;
+	return members;
 }
 
 static void

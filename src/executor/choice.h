@@ -11,16 +11,16 @@
 extern void choice_init(void);
 
 /*
- * Put the plan to run in place of the choice.  Returns whether a majority was
- * confirmed, so that the statement's snapshot must be a later one.
+ * Put the plan to run in place of the choice.  Returns the members of any majority
+ * that was confirmed, in which case the statement's snapshot must be a later one.
  */
-extern bool choose_copies(QueryDesc *query, CopyChoice *choice, int eflags);
+extern SiteSet choose_copies(QueryDesc *query, CopyChoice *choice, int eflags);
 
 /* Choose the plan again, as the snapshot has changed. */
 extern void choose_plan(QueryDesc *query, CopyChoice *choice, int eflags);
 
 /* As choose_copies, for work without a plan, on tables in other modes than sync. */
-extern bool confirm_copies(List *relids, bool writes, Snapshot snapshot);
+extern SiteSet confirm_copies(List *relids, bool writes, Snapshot snapshot);
 
 /* Once the executor has started it: nothing that a write reads may lag, and its view must last. */
 extern void choice_note_start(QueryDesc *query, bool has_confirmed);

@@ -2,17 +2,19 @@
  * stable_calls.c
  *		Calls of stable functions that no plan foretold.
  *
- * PL/pgSQL's simple expressions, CALL's arguments, triggers and constraints call
- * them without a statement that has given the snapshot a cut.  The function's
- * first query then does.  That may change the snapshot, so a function gets a copy
- * of one that an executor is reading with.
+ * PL/pgSQL's simple expressions, CALL's arguments and COPY call them without a
+ * statement that has given the snapshot a cut.  The function's first query then
+ * does.  That may change the snapshot, so a function gets a copy of one that an
+ * executor is reading with.  So does a query whose function this hook does not see.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/stable_callers.h"
 #include "executor/stable_calls.h"
 #include "fmgr.h"
 #include "planner/planner.h"
+#include "tcop/pquery.h"
 #include "transaction/cut.h"
 #include "transaction/serve.h"
 #include "utils/memutils.h"
@@ -31,11 +33,25 @@ call_shares_snapshot(Snapshot snapshot)
 	return llast(snapshots) == snapshot;
 }
 
+bool
+push_own_snapshot(QueryDesc *query)
+{
+	Snapshot	shared = query->snapshot;
+
+	if (shared == NULL || shared->regd_count <= 1 || IsolationUsesXactSnapshot() || cut_find(shared) != NULL ||
+		call_shares_snapshot(shared) || !plan_may_need_cut(query->plannedstmt))
+		return false;
+	PushCopiedSnapshot(shared);
+	query->snapshot = RegisterSnapshot(GetActiveSnapshot());
+	UnregisterSnapshot(shared);
+	return true;
+}
+
 /* The planner would not inline a function that needs the hook. */
 static bool
 needs_hook(Oid function)
 {
-	return (!is_planning() && may_share_snapshot(function, NULL) && federation_get() != NULL &&
+	return (!is_planning() && may_share_snapshot(function) && federation_get() != NULL &&
 			!is_site_connection()) ||
 		(next_needs_hook != NULL && next_needs_hook(function));
 }
@@ -54,13 +70,15 @@ push_call(Snapshot snapshot, bool is_copy)
 static void
 enter_call(Oid function)
 {
-	Snapshot	active = ActiveSnapshotSet() && !IsolationUsesXactSnapshot() ?
-		GetActiveSnapshot() :
-		NULL;
+	Snapshot	active = ActiveSnapshotSet() && may_share_snapshot(function) ? GetActiveSnapshot() : NULL;
+	Cut		   *cut = active ? cut_find(active) : NULL;
 
-	if (active == NULL || cut_find(active) != NULL || !may_share_snapshot(function, NULL))
+	/* Its statement may only be starting, and cannot take back what the function reads. */
+	if (cut != NULL)
+		cut_fix(cut);
+	if (active == NULL || cut != NULL || IsolationUsesXactSnapshot())
 		push_call(NULL, false);
-	else if (active->regd_count == 0)
+	else if (active->regd_count == (ActivePortal != NULL && ActivePortal->holdSnapshot == active))
 		push_call(active, false);
 	else
 	{

@@ -22,6 +22,7 @@
 #include "transaction/cut.h"
 #include "transaction/serve.h"
 #include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
 
 static ExecutorStart_hook_type next_start;
 static ExecutorRun_hook_type next_run;
@@ -199,10 +200,11 @@ begin_cut(QueryDesc *query, int eflags, bool must_be_later)
 }
 
 static void
-on_start(QueryDesc *query, int eflags)
+start_statement(QueryDesc *query, int eflags)
 {
 	CopyChoice *copies = copy_choice_of(query->plannedstmt->planTree);
-	bool		has_confirmed = copies != NULL && choose_copies(query, copies, eflags);
+	SiteSet		members = copies != NULL ? choose_copies(query, copies, eflags) : 0;
+	bool		has_confirmed = members != 0;
 	Cut		   *cut = begin_cut(query, eflags, has_confirmed);
 	bool		is_cursor = is_starting_cursor();
 	Route	   *route;
@@ -212,6 +214,8 @@ on_start(QueryDesc *query, int eflags)
 	PlannedStmt *stmt;
 	ListCell   *cell;
 
+	if (has_confirmed && cut_find(query->snapshot) != NULL)
+		cut_add_witnesses(cut_find(query->snapshot), members);
 	if (cut != NULL && copies != NULL)
 		choose_plan(query, copies, eflags);
 	given = query->plannedstmt;
@@ -254,8 +258,22 @@ on_start(QueryDesc *query, int eflags)
 }
 
 static void
+on_start(QueryDesc *query, int eflags)
+{
+	bool		has_pushed;
+
+	cut_rejoin(query->snapshot);
+	has_pushed = push_own_snapshot(query);
+	start_statement(query, eflags);
+	if (has_pushed)
+		PopActiveSnapshot();
+}
+
+/* The caller does not know if the query has been given a snapshot of its own. */
+static void
 on_run(EXECUTOR_RUN_PARAMETERS)
 {
+	bool		pushes = query->snapshot != NULL && query->snapshot != GetActiveSnapshot();
 	bool		locks_view = query->operation == CMD_SELECT && query->plannedstmt->rowMarks != NIL &&
 		view_locks_of(query->plannedstmt) != NIL;
 	MoveCount	moves_before = locks_view ? member_moves_so_far() : 0;
@@ -264,7 +282,11 @@ on_run(EXECUTOR_RUN_PARAMETERS)
 		route_expect(query, count);
 	if (query->plannedstmt->rowMarks != NIL && find_takeover(query->estate) != NULL)
 		find_takeover(query->estate)->asked = count;
+	if (pushes)
+		PushActiveSnapshot(query->snapshot);
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
+	if (pushes)
+		PopActiveSnapshot();
 	if (locks_view)
 		require_no_missed_lock(query->estate, moves_before);
 	if (query->operation != CMD_SELECT)

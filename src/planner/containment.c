@@ -253,14 +253,13 @@ action_on_table_is_contained(GlobalTable *table, CmdType operation, List *target
 	return update_is_contained(table, assigned_columns(targets), NIL);
 }
 
-/* They have been applied, and a site that is sent the statement would apply them again. */
-static bool
-has_rules(Oid relid)
+bool
+table_has_rules(Oid relid)
 {
-	Relation	rel = table_open(relid, AccessShareLock);
+	Relation	rel = RelationIdGetRelation(relid);
 	bool		found = rel->rd_rules != NULL;
 
-	table_close(rel, AccessShareLock);
+	RelationClose(rel);
 	return found;
 }
 
@@ -288,7 +287,8 @@ write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
-	if (table_is_split(table) || has_rules(table->relid))
+	/* Rules have been applied, and a site that is sent the statement would apply them again. */
+	if (table_is_split(table) || table_has_rules(table->relid))
 		return false;
 	foreach(cell, query->mergeActionList)
 	{

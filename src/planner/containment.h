@@ -29,4 +29,7 @@ extern bool table_is_wholly_here(const GlobalTable *table);
 /* Of users, itself or by a cascade.  They fire only at the origin. */
 extern bool write_fires_triggers(const Query *query);
 
+/* The caller has locked it. */
+extern bool table_has_rules(Oid relid);
+
 #endif

@@ -182,7 +182,7 @@ run_planner(Planning *planning, Query *query, const char *sql, int options, Para
 
 	/* A plan has no room of its own for this mark. */
 	if (planning != NULL && planning->shares_snapshot)
-		stmt->relationOids = lcons_oid(catalog_relid(CATALOG_SITE), stmt->relationOids);
+		stmt->relationOids = lcons_oid(InvalidOid, stmt->relationOids);
 	return stmt;
 }
 
@@ -201,8 +201,14 @@ plan_may_lag(void)
 bool
 plan_shares_snapshot(const PlannedStmt *stmt)
 {
-	return stmt->invalItems != NIL && stmt->relationOids != NIL && federation_get() != NULL &&
-		linitial_oid(stmt->relationOids) == catalog_relid(CATALOG_SITE);
+	return stmt->relationOids != NIL && linitial_oid(stmt->relationOids) == InvalidOid;
+}
+
+bool
+plan_may_need_cut(const PlannedStmt *stmt)
+{
+	return federation_get() != NULL &&
+		(plan_shares_snapshot(stmt) || list_member_oid(stmt->relationOids, catalog_relid(CATALOG_LAYOUT)));
 }
 
 PlannedStmt *

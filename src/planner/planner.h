@@ -35,11 +35,11 @@ extern bool route_is_arbitrary(const Route *route);
 /* Does each site that holds rows to change hold all that the statement joins to them? */
 extern bool route_is_colocated(Route *route, const char *sql, ParamListInfo params);
 
-/* Might a function that it calls read global tables with its snapshot? */
+/* Might a function that it calls, or another action of its rules, read global tables with its snapshot? */
 extern bool plan_shares_snapshot(const PlannedStmt *stmt);
 
-/* A stable function's queries use its caller's snapshot, and may read global tables. */
-extern bool may_share_snapshot(Oid function, void *context);
+/* That, or does it use them itself? */
+extern bool plan_may_need_cut(const PlannedStmt *stmt);
 
 /* A walker that puts ddb's own setval and currval in an expression. */
 extern bool redirect_calls(Node *node, void *context);

@@ -7,19 +7,19 @@
 #include "catalog/column_group.h"
 #include "catalog/function_body.h"
 #include "catalog/member.h"
-#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "catalog/stable_callers.h"
 #include "catalog/store.h"
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "planner/containment.h"
 #include "planner/group_join.h"
 #include "planner/planner.h"
 #include "planner/planning.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 /*
  * PostgreSQL's setval would put a site's sequence out of step with the others, and
@@ -36,13 +36,27 @@ redirect_sequence_call(FuncExpr *call)
 		call->funcid = catalog_function("currval", 1, types);
 }
 
-/* Of functions in C, only those that return sets are taken to run queries. */
-bool
-may_share_snapshot(Oid function, void *context)
+/* These run queries with their caller's snapshot. */
+static bool
+is_builtin_reader(Oid function)
 {
-	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_STABLE &&
-		(GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != ClanguageId ||
-		 get_func_retset(function));
+	switch (function)
+	{
+		case F_DATABASE_TO_XML:
+		case F_DATABASE_TO_XML_AND_XMLSCHEMA:
+		case F_QUERY_TO_XML:
+		case F_QUERY_TO_XML_AND_XMLSCHEMA:
+		case F_SCHEMA_TO_XML:
+		case F_SCHEMA_TO_XML_AND_XMLSCHEMA:
+		case F_TABLE_TO_XML:
+		case F_TABLE_TO_XML_AND_XMLSCHEMA:
+		case F_TS_REWRITE_TSQUERY_TEXT:
+		case F_TS_STAT_TEXT:
+		case F_TS_STAT_TEXT_TEXT:
+			return true;
+		default:
+			return false;
+	}
 }
 
 static bool
@@ -50,9 +64,11 @@ survey_function(Oid function, void *context)
 {
 	Planning   *planning = context;
 
+	planning->shares_snapshot |= planning->is_in_federation &&
+		(function < FirstNormalObjectId ? is_builtin_reader(function) :
+		 may_share_snapshot(function) || calls_stable_function(function));
 	if (function < FirstNormalObjectId)
 		return false;
-	planning->shares_snapshot |= planning->is_in_federation && may_share_snapshot(function, NULL);
 	planning->calls_far_reader |= func_parallel(function) == PROPARALLEL_SAFE &&
 		function_needs_network(function);
 	return false;
@@ -63,6 +79,10 @@ survey_relation(Query *query, Index rti, const RangeTblEntry *rte, Planning *pla
 {
 	bool		is_target = rti == query->resultRelation;
 
+	/* An INSERT comes before its rules' actions, and any other statement after them. */
+	if (is_target && planning->is_in_federation)
+		planning->shares_snapshot |= calls_stable_function(rte->relid) ||
+			(query->commandType == CMD_INSERT && rte->relkind != RELKIND_VIEW && table_has_rules(rte->relid));
 	if (table_is_global(rte->relid))
 	{
 		planning->uses_global_tables = true;
@@ -139,8 +159,11 @@ survey_node(Node *node, void *context)
 	}
 	if (IsA(node, FuncExpr) && planning->is_in_federation)
 		redirect_sequence_call((FuncExpr *) node);
-	if (IsA(node, FuncExpr) || IsA(node, OpExpr))
+	if (IsA(node, FuncExpr) || IsA(node, OpExpr) || IsA(node, ScalarArrayOpExpr) || IsA(node, DistinctExpr) ||
+		IsA(node, NullIfExpr) || IsA(node, Aggref) || IsA(node, WindowFunc))
 		(void) check_functions_in_node(node, survey_function, planning);
+	else if (IsA(node, CoerceToDomain) && planning->is_in_federation)
+		planning->shares_snapshot |= calls_stable_function(((CoerceToDomain *) node)->resulttype);
 	return expression_tree_walker(node, survey_node, context);
 }
 
@@ -161,6 +184,7 @@ survey_query(Query *query, Planning *planning)
 		(!is_plain(query) || table_is_split(table_get(rt_fetch(1, query->rtable)->relid))))
 		join_column_groups(query, planning);
 	planning->statement = query;
+	planning->shares_snapshot |= planning->is_in_federation && query->querySource != QSRC_ORIGINAL;
 	planning->has_modifying_cte = query->hasModifyingCTE;
 	if (!is_plain(query))
 	{

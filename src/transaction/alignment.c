@@ -32,21 +32,21 @@ commits_since(Moment moment, int *count)
 	return commits;
 }
 
-/* Keep those to hide, in order. */
+/* Keep those to hide, in order.  A commit that shows can depend only on those before its vote. */
 static int
 choose_hidden(Commit *commits, int count, Stamp stamp, bool hides_local)
 {
-	int			first_local = hides_local ? 0 : count;
+	SteadyTime	last_vote = 0;
 	int			hidden = 0;
 
 	for (int i = 0; i < count && hides_local; i++)
 	{
 		if (commits[i].is_global && commits[i].stamp <= stamp)
-			first_local = i + 1;
+			last_vote = Max(last_vote, commits[i].undecided_at);
 	}
 	for (int i = 0; i < count; i++)
 	{
-		if (commits[i].stamp > stamp || i >= first_local)
+		if (commits[i].stamp > stamp || (hides_local && !commits[i].is_global && commits[i].time > last_vote))
 			commits[hidden++] = commits[i];
 	}
 	return hidden;
@@ -109,8 +109,8 @@ snapshot_share(Snapshot snapshot, const SnapshotData *source)
 	snapshot->snapXactCompletionCount = 0;
 }
 
-static bool
-shows_the_same(const SnapshotData *a, const SnapshotData *b)
+bool
+snapshots_show_the_same(const SnapshotData *a, const SnapshotData *b)
 {
 	return a->xmax == b->xmax && a->xcnt == b->xcnt &&
 		(a->xcnt == 0 || memcmp(a->xip, b->xip, a->xcnt * sizeof(TransactionId)) == 0);
@@ -129,7 +129,7 @@ snapshot_align(Snapshot snapshot, Moment moment, Stamp stamp, bool hides_local)
 	doubts = pending_await(stamp);
 	fresh = GetLatestSnapshot();
 	commits = commits_since(moment, &count);
-	if (IsolationIsSerializable() && !shows_the_same(snapshot, fresh))
+	if (IsolationIsSerializable() && !snapshots_show_the_same(snapshot, fresh))
 		serializable_note_later_snapshot();
 	hide_commits(snapshot, fresh, commits, choose_hidden(commits, count, stamp, hides_local));
 	pfree(commits);

@@ -23,6 +23,7 @@ extern List *snapshot_confirm(Snapshot snapshot, Moment moment, Stamp stamp);
 
 /* Give it what "source" shows, in the same arrays. */
 extern void snapshot_share(Snapshot snapshot, const SnapshotData *source);
+extern bool snapshots_show_the_same(const SnapshotData *a, const SnapshotData *b);
 
 extern void raise_snapshot_gone(void);
 

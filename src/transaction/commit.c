@@ -369,11 +369,13 @@ decide(void)
 
 	if (OidIsValid(only_server))
 		commit_claim_only_writer(only_server);
-	if (IsolationIsSerializable() && joined_sites != 0 &&
-		(participants_writing() != 0 || has_written_here()))
-		validate_serializable();
-	else if (IsolationIsSerializable() && joined_sites != 0)
-		cut_validate_reads();
+	if (IsolationIsSerializable() && joined_sites != 0)
+	{
+		bool		has_written = participants_writing() != 0 || has_written_here();
+
+		quorum_validate_reads(has_written);
+		(has_written ? validate_serializable : cut_validate_reads) ();
+	}
 	if (pinned_quorums != NIL)
 		voters = quorum_send_checks();
 	writers = list_writers();

@@ -22,6 +22,7 @@ typedef struct Omission
 	int			origin;
 	SiteSet		sites;			/* that it may have written at */
 	SiteSet		omitted_at;
+	SiteSet		cleared;		/* witnesses that had not committed it */
 	SteadyTime	since;			/* it was prepared later; 0 if that is unknown */
 } Omission;
 
@@ -30,6 +31,8 @@ struct Cut
 	MemoryContext context;
 	Statement  *statement;		/* its id names the cut at other sites */
 	Snapshot	snapshot;
+	Snapshot	original;		/* a transaction's, as it was first taken */
+	const TransactionId *xip;	/* of "snapshot", if that is in "context" */
 	Moment		moment;
 	Stamp		stamp;
 	Stamp		first_stamp;	/* that it was fixed with, and is announced by */
@@ -42,6 +45,8 @@ struct Cut
 	SiteSet		others;			/* all sites but this one */
 	SiteSet		agreed;
 	SiteSet		asked;			/* and not yet heard */
+	SiteSet		bound;			/* whose snapshots have been read with */
+	SiteSet		witnesses;
 	Request   **requests;		/* to those, by site */
 	List	   *omissions;
 };
@@ -50,15 +55,43 @@ bool		reads_latest_rows = false;
 
 static List *cuts = NIL;
 
+/* That of the last write, whose snapshot PostgreSQL may use again for the next action of a rule. */
+static Cut *spent_cut = NULL;
+
 static void
-end_cut(Cut *cut)
+detach_cut(Cut *cut)
 {
 	cuts = list_delete_ptr(cuts, cut);
 	if (cut->is_fixed)
 		announcement_withdraw(cut->first_stamp);
+	cut->is_fixed = false;
 	UnregisterSnapshotFromOwner(cut->snapshot, TopTransactionResourceOwner);
+}
+
+static void
+end_cut(Cut *cut)
+{
+	detach_cut(cut);
 	if (!IsolationUsesXactSnapshot())
 		MemoryContextDelete(cut->context);
+}
+
+static void
+attach_cut(Cut *cut, Snapshot snapshot)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	cut->snapshot = RegisterSnapshotOnOwner(snapshot, TopTransactionResourceOwner);
+	cuts = lappend(cuts, cut);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+replace_spent_cut(Cut *cut)
+{
+	if (spent_cut != NULL)
+		MemoryContextDelete(spent_cut->context);
+	spent_cut = cut;
 }
 
 static void
@@ -71,6 +104,7 @@ on_transaction_event(XactEvent event, void *arg)
 	if (cuts != NIL)
 		announcement_withdraw(0);
 	cuts = NIL;
+	spent_cut = NULL;
 }
 
 /* A statement that fails may leave its snapshot to later ones, which read without a first round. */
@@ -100,10 +134,35 @@ cuts_release_unused(Snapshot spent)
 	{
 		Cut		   *cut = list_nth(cuts, i);
 
-		if (cut->snapshot == spent ? spent->regd_count == 2 :
-			cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
+		if (cut->snapshot == spent && spent->regd_count == 2)
+		{
+			detach_cut(cut);
+			replace_spent_cut(cut);
+		}
+		else if (cut->snapshot->regd_count == 1 && cut->snapshot->active_count == 0)
 			end_cut(cut);
 	}
+}
+
+/* Copies of a transaction's snapshot may have been made before its cut. */
+void
+cut_rejoin(Snapshot snapshot)
+{
+	Cut		   *cut = cuts != NIL ? linitial(cuts) : NULL;
+
+	if (snapshot == NULL)
+		return;
+	if (cut != NULL && cut->original != NULL && snapshots_show_the_same(snapshot, cut->original))
+		snapshot_share(snapshot, cut->snapshot);
+	if (spent_cut == NULL)
+		return;
+	if (spent_cut->xip != NULL && spent_cut->xip == snapshot->xip)
+	{
+		attach_cut(spent_cut, snapshot);
+		cut_fix(spent_cut);
+		spent_cut = NULL;
+	}
+	replace_spent_cut(NULL);
 }
 
 Cut *
@@ -163,6 +222,7 @@ align_here(Cut *cut)
 
 	cut->omissions = NIL;
 	note_local_doubts(cut, snapshot_align(cut->snapshot, cut->moment, cut->stamp, false));
+	cut->xip = cut->snapshot->xip;
 	if (cut->omissions == NIL)
 		cut->later_votes = Min(cut->later_votes, clock_read());
 	MemoryContextSwitchTo(caller);
@@ -180,22 +240,16 @@ new_cut(Snapshot snapshot)
 {
 	MemoryContext context = AllocSetContextCreate(TopTransactionContext, "ddb cut",
 												  ALLOCSET_SMALL_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Cut		   *cut = MemoryContextAllocZero(context, sizeof(Cut));
 
 	cut->context = context;
 	cut->others = other_sites();
-	cut->snapshot = RegisterSnapshotOnOwner(IsolationUsesXactSnapshot() ?
-											GetTransactionSnapshot() :
-											snapshot,
-											TopTransactionResourceOwner);
 	cut->statement = statement_begin(context, snapshot);
 	cut->began_at = steady_now();
 	cut->moment = history_now();
 	cut->stamp = clock_tick();
 	cut->later_votes = PG_UINT64_MAX;
-	cuts = lappend(cuts, cut);
-	MemoryContextSwitchTo(caller);
+	attach_cut(cut, IsolationUsesXactSnapshot() ? GetTransactionSnapshot() : snapshot);
 	return cut;
 }
 
@@ -231,6 +285,9 @@ cut_begin(Snapshot snapshot)
 		 * aligned.
 		 */
 		cut->is_unconfirmed = true;
+		if (IsolationUsesXactSnapshot())
+			cut->original = memcpy(MemoryContextAlloc(cut->context, sizeof(SnapshotData)), cut->snapshot,
+								   sizeof(SnapshotData));
 		align_here(cut);
 		cut->is_unconfirmed = false;
 	}
@@ -305,7 +362,9 @@ cut_ask(Cut *cut, SiteSet sites)
 	if (reads_latest_rows || is_switched_off("snapshots"))
 		return;
 	forget_failed_orders(cut);
-	sites &= ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
+
+	/* One that has failed to confirm holds up all the others. */
+	sites = (sites | cut->bound) & ~(cut->agreed | cut->asked | SITE_BIT(local_site()));
 	if (sites != 0 && cut->is_confined)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -317,7 +376,8 @@ cut_ask(Cut *cut, SiteSet sites)
 		cut->is_unconfirmed = false;
 	}
 	foreach_site(site, sites)
-		send_order(cut, site, cut->is_fixed && !IsolationIsSerializable() ? CUT_GO_BACK : CUT_TAKE);
+		send_order(cut, site, SITE_IN(site, cut->bound) ? CUT_CONFIRM :
+				   cut->is_fixed && !IsolationIsSerializable() ? CUT_GO_BACK : CUT_TAKE);
 }
 
 void
@@ -355,19 +415,19 @@ hear_site(Cut *cut, int site)
 	return stamp;
 }
 
-/* They have their snapshots, which show nothing that they have yet to commit. */
+/* "readers" have their snapshots, which show nothing that they have yet to commit.  They must be sure. */
 static bool
-none_has_committed(const Omission *omission, SiteSet sites)
+none_has_committed(const Omission *omission, SiteSet readers, SiteSet witnesses)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb recall", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	CommitId	id = {.federation = federation_require()->id,.origin = omission->origin,.token = omission->token};
 	SiteSet		unsure;
-	Stamp		stamp = recall_at_sites(poll_begin(), &id, omission->since, sites, &unsure);
+	Stamp		stamp = recall_at_sites(poll_begin(), &id, omission->since, readers | witnesses, &unsure);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
-	return stamp == 0 && unsure == 0;
+	return stamp == 0 && (unsure & readers) == 0;
 }
 
 /* Another of its sites may have heard the outcome, and show it. */
@@ -379,25 +439,34 @@ check_omissions(const Cut *cut)
 	foreach(cell, cut->omissions)
 	{
 		Omission   *omission = lfirst(cell);
-		SiteSet		others = omission->sites & (cut->agreed | SITE_BIT(local_site())) &
-			~omission->omitted_at;
+		SiteSet		others = omission->sites & ~omission->omitted_at;
+		SiteSet		readers = others & (cut->agreed | SITE_BIT(local_site()));
+		SiteSet		witnesses = others & cut->witnesses & ~omission->cleared;
 
-		if (others != 0 && (omission->since == 0 || !none_has_committed(omission, others)))
+		if ((readers | witnesses) != 0 &&
+			((readers != 0 && omission->since == 0) || !none_has_committed(omission, readers, witnesses)))
 			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 					errmsg("site \"%s\" has yet to hear from site \"%s\" whether a transaction has committed",
 						   site_name(site_set_next(omission->omitted_at, 0)),
 						   site_name(omission->origin)),
 					errdetail("The statement might see it at site \"%s\" and not there.",
-							  site_name(site_set_next(others, 0))),
+							  site_name(site_set_next(readers ? readers : witnesses, 0))),
 					errhint("See the view ddb.transactions."));
+		omission->sites &= ~readers;
+		omission->cleared |= witnesses;
 	}
+}
+
+void
+cut_add_witnesses(Cut *cut, SiteSet sites)
+{
+	cut->witnesses |= sites;
+	check_omissions(cut);
 }
 
 static void
 move_to(Cut *cut, Stamp stamp)
 {
-	SiteSet		agreed = cut->agreed;
-
 	if (!cut->is_fixed)
 	{
 		cut->stamp = stamp;
@@ -409,8 +478,9 @@ move_to(Cut *cut, Stamp stamp)
 	}
 	note_local_doubts(cut, snapshot_confirm(cut->snapshot, cut->moment, stamp));
 	cut->stamp = stamp;
+	cut->bound |= cut->agreed;
 	cut->agreed = 0;
-	foreach_site(site, agreed)
+	foreach_site(site, cut->bound)
 		send_order(cut, site, CUT_CONFIRM);
 }
 
@@ -491,5 +561,5 @@ cut_validate_reads(void)
 void
 cut_forget_sites(Cut *cut)
 {
-	cut->agreed = cut->asked = 0;
+	cut->agreed = cut->asked = cut->bound = 0;
 }

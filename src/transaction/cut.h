@@ -31,6 +31,9 @@ extern void cut_init(void);
 /* NULL if the snapshot, or the transaction that keeps one, has none yet. */
 extern Cut *cut_find(Snapshot snapshot);
 
+/* As a query starts: its snapshot may have come apart from the cut that it belongs to. */
+extern void cut_rejoin(Snapshot snapshot);
+
 /* Nothing may have been read with the snapshot, which this may change. */
 extern Cut *cut_begin(Snapshot snapshot);
 extern void cut_fix(Cut *cut);
@@ -44,6 +47,9 @@ extern void cut_import(const char *name);
 
 /* Ask those of "sites" that have not been asked, without waiting for them. */
 extern void cut_ask(Cut *cut, SiteSet sites);
+
+/* It must not leave out a transaction in doubt that any of these has committed, even if they are not read. */
+extern void cut_add_witnesses(Cut *cut, SiteSet sites);
 
 /* Have the request read with it.  A site that objects skips such a request. */
 extern void cut_attach(Cut *cut, Request *request);

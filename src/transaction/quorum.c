@@ -68,6 +68,9 @@ static SharedArea area = {"ddb quorum", joining_size};
 
 static bool is_joining = false;
 
+/* The Registers that a serializable transaction first read with. */
+static List *read_quorums = NIL;
+
 void
 quorum_note_joining(void)
 {
@@ -420,11 +423,11 @@ mend_members(const Register *view, SiteSet silent, bool may_take_over)
 }
 
 static Register *
-find_pin(SiteSet voters)
+find_view(List *views, SiteSet voters)
 {
 	ListCell   *cell;
 
-	foreach(cell, pinned_quorums)
+	foreach(cell, views)
 	{
 		if (((Register *) lfirst(cell))->voters == voters)
 			return lfirst(cell);
@@ -432,10 +435,21 @@ find_pin(SiteSet voters)
 	return NULL;
 }
 
+static List *
+add_view(List *views, const Register *view)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	if (find_view(views, view->voters) == NULL)
+		views = lappend(views, memcpy(palloc(sizeof(Register)), view, sizeof(Register)));
+	MemoryContextSwitchTo(caller);
+	return views;
+}
+
 bool
 quorum_is_pinned(SiteSet voters)
 {
-	return find_pin(voters) != NULL;
+	return find_view(pinned_quorums, voters) != NULL;
 }
 
 void
@@ -506,7 +520,7 @@ find_members(Attempt *attempt)
 {
 	TimestampTz began_at = GetCurrentTimestamp();
 	TimestampTz changed_at = began_at;
-	Register   *pin = find_pin(attempt->view.voters);
+	Register   *pin = find_view(pinned_quorums, attempt->view.voters);
 
 	if (pin != NULL)
 		attempt->view = *pin;
@@ -543,7 +557,7 @@ give_up_if_replaced(void)
 	}
 }
 
-void
+SiteSet
 quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 {
 	Attempt		attempt = {register_read(QUESTION_MEMBERS, voters), pins};
@@ -559,13 +573,28 @@ quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot)
 	if (used != view_of_copies(REPLICATE_MAJORITY, voters))
 		require_view_unused();
 	set_view_of_copies(REPLICATE_MAJORITY, voters, used);
-	if (pins && !quorum_is_pinned(voters))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	if (pins)
+		pinned_quorums = add_view(pinned_quorums, &attempt.view);
+	else if (IsolationIsSerializable())
+		read_quorums = add_view(read_quorums, &attempt.view);
+	return attempt.view.chosen;
+}
 
-		pinned_quorums = lappend(pinned_quorums,
-								 memcpy(palloc(sizeof(Register)), &attempt.view, sizeof(Register)));
-		MemoryContextSwitchTo(caller);
+/* A writer's members check the epoch as they prepare. */
+void
+quorum_validate_reads(bool has_written)
+{
+	ListCell   *cell;
+
+	foreach(cell, read_quorums)
+	{
+		Attempt		attempt = {*(Register *) lfirst(cell)};
+		Register   *pin = find_view(pinned_quorums, attempt.view.voters);
+
+		if (pin != NULL ? pin->epoch != attempt.view.epoch : !has_written && !members_confirm(&attempt))
+			raise_members_changed();
+		if (has_written)
+			pinned_quorums = add_view(pinned_quorums, &attempt.view);
 	}
 }
 
@@ -576,7 +605,7 @@ on_transaction_event(XactEvent event, void *arg)
 		return;
 	if (is_joining && event == XACT_EVENT_COMMIT)
 		record_joining();
-	pinned_quorums = NIL;
+	pinned_quorums = read_quorums = NIL;
 	is_joining = false;
 	urgent_pulse_hook = NULL;
 }

@@ -20,9 +20,13 @@ extern void quorum_init(void);
  * Make the session's view of the members current, first choosing new ones if some
  * are down, or raise class 08.  A writer "pins" them until its transaction ends.
  * Unless "snapshot" has a cut, it must be brought up to date before it is used.
+ * Returns the members.
  */
-extern void quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot);
+extern SiteSet quorum_confirm(SiteSet voters, bool pins, Snapshot snapshot);
 extern bool quorum_is_pinned(SiteSet voters);
+
+/* Before a serializable transaction commits: the members that watch its reads must have had every write. */
+extern void quorum_validate_reads(bool has_written);
 
 /* While this is not 0, a view cannot change (40001). */
 extern int	statements_using_view;

@@ -14,7 +14,7 @@
 
 extern void receipts_init(void);
 
-/* Before the prepared transaction is committed here. */
+/* Before the prepared transaction is committed here, or its origin deletes the decision. */
 extern void receipt_note(const CommitId *id, Stamp stamp);
 
 /* An expression for a site: the stamp that it committed with, 0 if it has not, or null if it cannot tell. */

@@ -12,6 +12,7 @@
 #include "transaction/decision.h"
 #include "transaction/fault.h"
 #include "transaction/inquiry.h"
+#include "transaction/receipts.h"
 #include "transaction/stamping.h"
 #include "transaction/sweep.h"
 #include "utils/builtins.h"
@@ -133,6 +134,22 @@ read_answer(Sweep *sweep, Inquiry *inquiry)
 		ask_what_is_prepared(inquiry, orders);
 }
 
+/* A snapshot that left one out while it was in doubt may yet ask whether it has committed. */
+static void
+delete_decisions(List *rows)
+{
+	ListCell   *cell;
+
+	foreach(cell, federation_get() != NULL ? rows : NIL)
+	{
+		const Datum *values = ((CatalogRow *) lfirst(cell))->values;
+		CommitId	id = {federation_get()->id, local_site(),.token = DatumGetUInt64(values[DECISION_TOKEN])};
+
+		receipt_note(&id, DatumGetUInt64(values[DECISION_STAMP]));
+	}
+	catalog_delete(CATALOG_DECISION, rows);
+}
+
 bool
 sweep_decisions(void)
 {
@@ -163,7 +180,7 @@ sweep_decisions(void)
 	for (int i = 0; i < sweep.ndecisions; i++)
 		if (sweep.decisions[i].unsettled == 0)
 			settled = lappend(settled, sweep.decisions[i].row);
-	catalog_delete(CATALOG_DECISION, settled);
+	delete_decisions(settled);
 
 	return sites_to_ask(&sweep) == 0;
 }

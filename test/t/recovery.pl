@@ -134,12 +134,17 @@ $london->sql('UPDATE account SET balance = balance - 1 WHERE id < 3');
 $london->wait_until('SELECT count(*) <= 1 FROM ddb.decision_catalog');
 is($london->sql('SELECT count(*) FROM ddb.decision_catalog'),
 	1, 'only the decision that a site still needs is kept');
+my $kept_gid = $london->sql(
+	q{SELECT format('ddb_%s_0_1_%s_0_0', to_hex(f.id), to_hex(token)) FROM ddb.decision_catalog, ddb.federation_catalog f}
+);
 $edinburgh->start;
 settles_as(1, 'a participant crashes after PREPARE');
 
 $london->restart;
 ok($london->wait_until('SELECT count(*) = 0 FROM ddb.decision_catalog'),
 	'decisions from before a restart are deleted');
+isnt($london->sql("SELECT ddb.recall_commit('$kept_gid', 0)"),
+	0, 'and a snapshot that left one out is not told that it never committed');
 
 fails_with(
 	$london->session(user => 'teller'),

@@ -215,6 +215,40 @@ $cardiff->start;
 all_are_members();
 same_answer($london, "TABLE $_") foreach qw(diary region);
 
+# Only London hears of the next such commit.
+$cardiff->arm('after_commit');
+$cardiff->session->attempt(
+	'BEGIN; INSERT INTO region VALUES (-2); INSERT INTO diary VALUES (-2); COMMIT'
+);
+$manchester->sql('TABLE diary');
+$manchester->switch_off('recovery');
+$london->sql("COMMIT PREPARED '"
+	  . $london->sql('SELECT gid FROM pg_prepared_xacts')
+	  . "'");
+fails_with($manchester, 'TABLE diary', '08', qr/has yet to hear/,
+	'a member does not hide what another shows');
+$manchester->switch_off('');
+$cardiff->start;
+all_are_members();
+
+# London is expelled as it takes no new connections, while its own last.
+my @skewed = map { $london->session } 1 .. 2;
+$_->sql('BEGIN ISOLATION LEVEL SERIALIZABLE; TABLE tally') foreach @skewed;
+my $hba = $london->data_dir . '/pg_hba.conf';
+rename $hba, "$hba.open" or die "could not rename: $!\n";
+append_to_file($hba, "host all all all reject\n");
+$london->reload;
+$manchester->session->sql(
+	'BEGIN ISOLATION LEVEL SERIALIZABLE; TABLE region; UPDATE tally SET n = n + 1; INSERT INTO visit VALUES (NULL); COMMIT'
+);
+fails_with($skewed[0], 'TABLE visit; COMMIT',
+	'40001', undef, 'no torn read at a member that has been expelled');
+fails_with($skewed[1], 'INSERT INTO region VALUES (-3); COMMIT',
+	'40001', undef, 'and no write skew');
+rename "$hba.open", $hba or die "could not rename: $!\n";
+$london->reload;
+all_are_members();
+
 $oracle->sql('UPDATE tally SET n = ' . $london->sql('SELECT n FROM tally'));
 $london->crash;
 on_both($manchester, 'UPDATE tally SET n = n + 1');

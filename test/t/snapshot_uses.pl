@@ -25,7 +25,25 @@ $london->sql(
 		AS 'BEGIN RETURN balance_of(1) + pause() + balance_of(11) + balance_of(21); END';
 	CREATE PROCEDURE echo(INOUT n int) LANGUAGE plpgsql AS 'BEGIN END';
 	CREATE FUNCTION set_total() RETURNS trigger STABLE LANGUAGE plpgsql AS 'BEGIN NEW.n := total(); RETURN NEW; END';
-	CREATE TRIGGER set_total BEFORE INSERT ON note FOR EACH ROW EXECUTE FUNCTION set_total()}
+	CREATE TRIGGER set_total BEFORE INSERT ON note FOR EACH ROW EXECUTE FUNCTION set_total();
+
+	CREATE FUNCTION rest_of_total() RETURNS int STABLE LANGUAGE sql AS 'SELECT sum(balance) FROM account WHERE id > 1';
+	CREATE FUNCTION add_rest() RETURNS trigger STABLE LANGUAGE plpgsql
+		AS 'BEGIN NEW.n := NEW.n + rest_of_total(); RETURN NEW; END';
+	CREATE TABLE added (n int);
+	CREATE TRIGGER add_rest BEFORE INSERT ON added FOR EACH ROW EXECUTE FUNCTION add_rest();
+	CREATE TABLE parted (n int) PARTITION BY LIST (n);
+	CREATE TABLE part PARTITION OF parted DEFAULT;
+	CREATE TABLE checked (n int CHECK (n + rest_of_total() = 300));
+	CREATE DOMAIN rest AS int CHECK (VALUE + rest_of_total() = 300);
+	CREATE FUNCTION step(int, int) RETURNS int STABLE LANGUAGE sql AS 'SELECT $2 + rest_of_total()';
+	CREATE AGGREGATE with_rest(int) (sfunc = step, stype = int);
+
+	CREATE TABLE pair (n int, page_filler text DEFAULT repeat('x', 1000)) WITH (fillfactor = 10);
+	INSERT INTO pair VALUES (0), (1);
+	CREATE FUNCTION hidden_total(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(balance) FROM account); END';
+	CREATE FUNCTION plans_with_total() RETURNS int LANGUAGE plpgsql
+		AS $$ BEGIN EXECUTE 'SELECT FROM added WHERE n = rest_of_total()'; RETURN 0; END $$}
 );
 
 my $reader = $london->session;
@@ -55,6 +73,26 @@ sub await_lock_wait
 	return;
 }
 
+# The rows of a statement, while which something happens as it first calls pause().
+sub with_pause
+{
+	my ($sql, $meanwhile) = @_;
+
+	$holder->sql('SELECT pg_advisory_lock(1)');
+	$reader->start($sql);
+	await_lock_wait($london);
+	$meanwhile->();
+	$holder->sql('SELECT pg_advisory_unlock(1)');
+	return $reader->finish->{rows};
+}
+
+$reader->sql(
+	'PREPARE routed AS SELECT 300 * count(*) FROM account WHERE id = 10 * total() - 2999; EXECUTE routed;
+	INSERT INTO parted VALUES (0)');
+$london->sql(
+	'CREATE TRIGGER add_rest BEFORE INSERT ON part FOR EACH ROW EXECUTE FUNCTION add_rest()'
+);
+my $here = '(SELECT balance FROM account WHERE id = 1) + pause()';
 foreach my $sql (
 	'SELECT simple()',
 	'SELECT inlined()',
@@ -63,16 +101,57 @@ foreach my $sql (
 	'CREATE TEMP TABLE made AS SELECT total(); TABLE made',
 	'COPY (SELECT total()) TO STDOUT',
 	'DECLARE held CURSOR WITH HOLD FOR SELECT total(); FETCH held',
-	'SET parallel_setup_cost = 0; SELECT total() + count(*) FROM note WHERE n < 0'
+	'SET parallel_setup_cost = 0; SELECT total() + count(*) FROM note WHERE n < 0',
+	'BEGIN; CALL echo(balance_of(1) + pause() + balance_of(11) + balance_of(21)); COMMIT',
+	'EXECUTE routed',
+	"BEGIN ISOLATION LEVEL REPEATABLE READ;
+	CALL echo(length(pg_advisory_xact_lock(1)::text) + pause() + total()); COMMIT",
+	"INSERT INTO added SELECT $here RETURNING n",
+	"INSERT INTO parted SELECT $here RETURNING n",
+	"INSERT INTO checked SELECT $here RETURNING 300",
+	"SELECT 300 WHERE ($here)::rest IS NOT NULL",
+	"SELECT with_rest($here)",
+	"SELECT $here + (SELECT nentry FROM ts_stat('SELECT to_tsvector(''x'') FROM account, generate_series(1, balance) WHERE id > 1'))"
   )
 {
-	$holder->sql('SELECT pg_advisory_lock(1)');
-	$reader->start($sql);
-	await_lock_wait($london);
-	transfer(1, 21);
-	$holder->sql('SELECT pg_advisory_unlock(1)');
-	is_deeply($reader->finish->{rows}, [300], "one snapshot in $sql");
+	is_deeply(with_pause($sql, sub { transfer(1, 21) }),
+		[300], "one snapshot in $sql");
 }
+
+# The inner query is run to plan another, or by a function that claims to read nothing.
+foreach my $call ('plans_with_total()', 'hidden_total(n)')
+{
+	is_deeply(
+		with_pause(
+			"SELECT sum(n + pause() * $call) FROM pair",
+			sub { $london->sql('UPDATE pair SET n = 1 - n') }),
+		[1],
+		"$call does not move the snapshot of a running scan");
+}
+
+# A transaction that is running must stay so in each action's snapshot.
+$london->sql(
+	q{CREATE TABLE queue (n int); CREATE TABLE archive (n int); INSERT INTO queue VALUES (1);
+	CREATE RULE keep AS ON DELETE TO queue DO ALSO INSERT INTO archive
+		SELECT OLD.n + pause() + min(id) - 1 FROM account GROUP BY OLD.n;
+	CREATE FUNCTION never() RETURNS bool LANGUAGE plpgsql AS 'BEGIN PERFORM FROM pair; RETURN false; END';
+	CREATE RULE keep_more AS ON DELETE TO queue DO ALSO INSERT INTO archive SELECT OLD.n WHERE never()});
+my $slow = $london->session;
+$slow->sql('BEGIN; INSERT INTO queue VALUES (2)');
+$london->sql('SELECT pg_current_xact_id()');
+with_pause('DELETE FROM queue',
+	sub { $london->sql('INSERT INTO queue VALUES (3)') });
+$slow->sql('COMMIT');
+is($london->sql('TABLE queue UNION ALL TABLE archive ORDER BY 1'),
+	"1\n2\n3", 'the actions of a rule lose no row');
+$london->sql(
+	q{CREATE OR REPLACE RULE keep_more AS ON DELETE TO queue DO ALSO INSERT INTO archive
+		SELECT -sum(balance) FROM account WHERE id > 1});
+my $rest = $london->sql('SELECT rest_of_total()');
+with_pause('DELETE FROM queue', sub { transfer(1, 21) });
+is($london->sql('SELECT -min(n) FROM archive'),
+	$rest, 'and have one snapshot');
+
 $london->sql(
 	q{CREATE FUNCTION notes() RETURNS SETOF note STABLE LANGUAGE sql AS 'TABLE note'}
 );
@@ -104,6 +183,17 @@ let_moment_pass();
 transfer(11, 21);
 is($reader->sql("$all; COMMIT"),
 	$before, 'a snapshot outlasts the failure of its first statement');
+
+# Edinburgh shows a later commit, which Manchester's snapshot cannot take in.
+$reader->sql(
+	'BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT balance_of(11); SAVEPOINT s');
+transfer(11, 21);
+foreach my $id (21, 11, 21)
+{
+	fails_with($reader, "SELECT balance_of($id); ROLLBACK TO s",
+		'40001', undef, "a caught failure does not change the snapshot of row $id");
+}
+$reader->sql('ROLLBACK');
 
 # The cursor comes to Edinburgh only after it would have forgotten.
 $before = $reader->sql('SELECT balance_of(21)');
@@ -272,7 +362,14 @@ is_deeply(
 	)->{rows},
 	[0],
 	'a frozen participant holds up no reader at the origin');
+
+# That commit comes after Edinburgh's own, but has voted before it.
+$holder->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+let_moment_pass();
+$edinburgh->sql('INSERT INTO entry VALUES (23)');
 kill 'CONT', $second;
 $reader->finish;
+is($holder->sql('SELECT count(*) FROM entry WHERE id = 23; COMMIT'),
+	0, 'a slow commit does not bring later ones into a snapshot');
 
 done_testing();

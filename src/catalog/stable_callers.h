@@ -1,0 +1,19 @@
+/*
+ * stable_callers.h
+ *		Stable functions, and the objects that call them out of a statement's sight.
+ */
+#ifndef DDB_STABLE_CALLERS_H
+#define DDB_STABLE_CALLERS_H
+
+extern void stable_callers_init(void);
+
+/* Its queries use its caller's snapshot, and may read global tables. */
+extern bool may_share_snapshot(Oid function);
+
+/* Does a domain or an aggregate call such a function, or a write to a table or its partitions? */
+extern bool calls_stable_function(Oid object);
+
+/* A trigger has been given this function, which PostgreSQL tells only to the cache of its table. */
+extern void stable_callers_note_trigger(Oid function);
+
+#endif
