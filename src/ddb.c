@@ -57,6 +57,7 @@
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
+#include "transaction/news.h"
 #include "transaction/pending.h"
 #include "transaction/quorum.h"
 #include "transaction/receipts.h"
@@ -133,6 +134,7 @@ start_transactions(void)
 	distance_init();
 	fence_init();
 	receipts_init();
+	news_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	replication_init();

@@ -17,6 +17,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "optimizer/cost.h"
+#include "transaction/news.h"
 #include "transaction/serve.h"
 #include "utils/snapmgr.h"
 
@@ -199,6 +200,7 @@ open_cursor(ServedCursor *cursor, Call *call)
 	ParamListInfo params;
 	PlannedStmt *stmt;
 
+	get_query_news(call->body);
 	get_site_query(call->body, &query);
 	query.inputs = cursor->inputs = get_inputs(call->body, cursor->inputs);
 	params = values_as_params(&query.params);
@@ -230,10 +232,12 @@ put_rows(ServedCursor *cursor, Call *call, int size, uint32 max_rows)
 {
 	StringInfo	reply = call->reply;
 	MemoryContext reply_context = GetMemoryChunkContext(reply->data);
-	int			start = reply->len;
+	int			start;
 	uint32		count = 0;
 	TupleTableSlot *row;
 
+	put_reply_news(reply, call_snapshot(call));
+	start = reply->len;
 	pq_sendbyte(reply, false);
 	pq_sendint64(reply, cursor->processed);
 	pq_sendint32(reply, 0);

@@ -11,6 +11,7 @@
 #include "libpq/pqformat.h"
 #include "portability/instr_time.h"
 #include "transaction/cut.h"
+#include "transaction/news.h"
 
 #define FIRST_REPLY_SIZE (256 * 1024)
 #define MAX_REPLY_SIZE (1024 * 1024)
@@ -65,7 +66,10 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 	if (request->kind == REQUEST_STOCK)
 		put_stock_order(request, stream->stock_order);
 	if (query != NULL)
+	{
+		put_query_news(&request->body, stream->site, stream->statement->snapshot);
 		put_site_query(&request->body, query);
+	}
 	if (query != NULL && stream->input != NULL)
 		appendBinaryStringInfo(&request->body, stream->input->data, stream->input->len);
 	request->never_waits = stream->never_waits;
@@ -220,6 +224,9 @@ await_reply(Stream *stream)
 		cut_await(stream->cut, stream->pending);
 	stream->cut = NULL;
 	reply = stream->commits ? request_outcome(stream->pending) : request_reply(stream->pending);
+
+	/* A cancel must not fail a write that has committed. */
+	get_reply_news(reply, stream->site, !stream->commits);
 	stream->commits = false;
 	if (usage != NULL)
 	{

@@ -168,7 +168,7 @@ snapshot_confirm(Snapshot snapshot, Moment moment, Stamp stamp)
 
 	for (int i = 0; i < count; i++)
 	{
-		if (commits[i].is_global && commits[i].stamp <= stamp &&
+		if (commits[i].database == MyDatabaseId && commits[i].is_global && commits[i].stamp <= stamp &&
 			XidInMVCCSnapshot(commits[i].xid, snapshot))
 			ereport(ERROR,
 					errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),

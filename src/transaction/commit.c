@@ -17,6 +17,7 @@
 #include "transaction/cut.h"
 #include "transaction/decision.h"
 #include "transaction/fault.h"
+#include "transaction/news.h"
 #include "transaction/quorum.h"
 #include "transaction/quorum_commit.h"
 #include "transaction/recovery.h"
@@ -312,6 +313,7 @@ commit_in_two_phases(List *writers, SiteSet voters)
 	{
 		decision_close(&commit_id);
 		commit_id.stamp = stamp_commit(commit_id.participants, async_writers);
+		news_add(commit_id.token, GetTopTransactionId(), commit_id.participants);
 	}
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
@@ -456,6 +458,7 @@ finish_prepared(bool commit)
 	{
 		fault_point("after_confirmation");
 		decision_confirmed(&commit_id);
+		news_withdraw(commit_id.token);
 	}
 	has_asked_votes = false;
 }

@@ -2,8 +2,9 @@
  * history.c
  *		The latest commits at this server, and the old row versions kept for them.
  *
- * The keeper's xmin may fall only to the xid of a transaction that is still
- * running.  So no version that it covers has ever been open to removal.
+ * The keeper's xmin falls to a transaction's xid while that is still running, so the
+ * versions that it replaced are never open to removal.  A low xmin proves nothing about
+ * earlier commits: it may be from another database, which VACUUM has ignored.
  */
 #include "postgres.h"
 
@@ -32,6 +33,7 @@ typedef struct History
 {
 	uint64		end;
 	uint64		first_kept;		/* whose replaced versions are kept */
+	uint64		first_whole;	/* from which the keeper has let none go */
 	uint64		first_open;		/* that a snapshot may go back to */
 	Stamp		highest;
 	SteadyTime	started_at;
@@ -103,8 +105,17 @@ release_old(SteadyTime now)
 	if (history->keeper == NULL || !TransactionIdIsValid(history->keeper->xmin))
 		return;
 	xmin = older_xid(oldest_xid_since(history->first_kept), history->kept_xmin);
-	if (!TransactionIdIsValid(xmin) || TransactionIdPrecedes(history->keeper->xmin, xmin))
-		history->keeper->xmin = xmin;
+	if (TransactionIdIsValid(xmin) && !TransactionIdPrecedes(history->keeper->xmin, xmin))
+		return;
+	history->keeper->xmin = xmin;
+
+	/* An older transaction or a kept snapshot may still cover some. */
+	for (uint64 position = history->first_kept; position > history->first_whole; position--)
+	{
+		if (history->end - position >= HISTORY_SIZE || !TransactionIdIsValid(xmin) ||
+			TransactionIdPrecedes(commit_at(position - 1)->xid, xmin))
+			history->first_whole = position;
+	}
 }
 
 void
@@ -134,6 +145,8 @@ history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtrans
 		to_wake = TransactionIdIsValid(history->keeper->xmin) ? NULL : &history->keeper->procLatch;
 		history->keeper->xmin = older_xid(history->keeper->xmin, xid);
 	}
+	else
+		history->first_open = history->end;
 	if (history->end % COMMITS_PER_RELEASE == 0)
 		release_old(now);
 	LWLockRelease(area.lock);
@@ -200,7 +213,7 @@ history_go_back(Occasion occasion, Moment *moment, TransactionId *xmin)
 	moment->highest = position > 0 ? commit_at(position - 1)->highest : clock_at_startup();
 	*xmin = older_xid(oldest_xid_since(position), MyProc->xmin);
 	is_kept = occasion.time >= history->started_at && history->end - position < HISTORY_SIZE &&
-		position >= history->first_open && lower_own_xmin(*xmin);
+		position >= Max(history->first_open, history->first_whole) && lower_own_xmin(*xmin);
 	LWLockRelease(area.lock);
 	return is_kept;
 }
@@ -311,6 +324,7 @@ history_set_keeper(PGPROC *keeper)
 	if (history->keeper != NULL)
 		history->keeper->xmin = InvalidTransactionId;
 	history->keeper = keeper;
+	history->first_open = history->end;
 	LWLockRelease(area.lock);
 }
 

@@ -298,3 +298,13 @@ pending_await(Stamp stamp)
 	ConditionVariableCancelSleep();
 	return doubts;
 }
+
+void
+pending_await_one(uint64 token)
+{
+	Pending		pending;
+
+	while (pending_find(token, &pending) && !is_in_doubt(&pending) && TransactionIdIsInProgress(pending.xid))
+		(void) ConditionVariableTimedSleep(&pendings->removal, LOOK_INTERVAL_MS, wait_event_for(WAIT_COMMIT_OUTCOME));
+	ConditionVariableCancelSleep();
+}

@@ -38,6 +38,9 @@ extern void pending_remove(TransactionId xid);
  */
 extern List *pending_await(Stamp stamp);
 
+/* Wait for that one, unless it is in doubt. */
+extern void pending_await_one(uint64 token);
+
 /* A stamp up to which every commit in this database shows already.  It does not wait. */
 extern Stamp pending_floor(void);
 

@@ -14,6 +14,7 @@
 #include "transaction/fault.h"
 #include "transaction/history.h"
 #include "transaction/launcher.h"
+#include "transaction/news.h"
 #include "transaction/pending.h"
 #include "transaction/receipts.h"
 #include "transaction/recovery.h"
@@ -193,6 +194,8 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	{
 		receipt_note(&id, stamp ? stamp : clock_tick());
 		witness_note_commit(id.origin);
+		news_add(id.token, pending.xid,
+				 (pending.stamp ? pending.sites : ANY_SITE) & ~(SITE_BIT(id.origin) | SITE_BIT(participant)));
 	}
 
 	/* One that is settled by hand comes with no stamp. */

@@ -86,14 +86,16 @@ sub with_pause
 	return $reader->finish->{rows};
 }
 
-$reader->sql(
-	'PREPARE routed AS SELECT 300 * count(*) FROM account WHERE id = 10 * total() - 2999; EXECUTE routed;
-	INSERT INTO parted VALUES (0)');
+$reader->sql('INSERT INTO parted VALUES (0)');
 $london->sql(
 	'CREATE TRIGGER add_rest BEFORE INSERT ON part FOR EACH ROW EXECUTE FUNCTION add_rest()'
 );
+$reader->sql(
+	'PREPARE routed AS SELECT 300 * count(*) FROM account WHERE id = 10 * total() - 2999; EXECUTE routed'
+);
 my $here = '(SELECT balance FROM account WHERE id = 1) + pause()';
 foreach my $sql (
+	'EXECUTE routed',
 	'SELECT simple()',
 	'SELECT inlined()',
 	'CALL echo(total())',
@@ -103,7 +105,6 @@ foreach my $sql (
 	'DECLARE held CURSOR WITH HOLD FOR SELECT total(); FETCH held',
 	'SET parallel_setup_cost = 0; SELECT total() + count(*) FROM note WHERE n < 0',
 	'BEGIN; CALL echo(balance_of(1) + pause() + balance_of(11) + balance_of(21)); COMMIT',
-	'EXECUTE routed',
 	"BEGIN ISOLATION LEVEL REPEATABLE READ;
 	CALL echo(length(pg_advisory_xact_lock(1)::text) + pause() + total()); COMMIT",
 	"INSERT INTO added SELECT $here RETURNING n",
@@ -205,6 +206,26 @@ $edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
 sleep 2.5;
 is_deeply($reader->attempt('FETCH c; COMMIT')->{rows},
 	[$before], "a write leaves a cursor's snapshot announced");
+$edinburgh->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
+
+# The last cursor finds no room to be announced.  An old transaction in another database
+# is in every snapshot's xmin, but holds back no vacuum.
+my $elsewhere = $edinburgh->session(dbname => 'template1');
+$elsewhere->sql('BEGIN; SELECT pg_current_xact_id()');
+$reader->sql(
+	join ';', 'BEGIN',
+	(map { "DECLARE c$_ CURSOR FOR SELECT balance_of(21)" } 1 .. 5),
+	(map { "CLOSE c$_" } 1 .. 4),
+	'SELECT 1');
+let_moment_pass();
+$edinburgh->sql('UPDATE account SET balance = balance + 1 WHERE id = 21');
+$edinburgh->wait_until(
+	q{SELECT backend_xmin IS NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'}
+);
+$edinburgh->sql('VACUUM account');
+fails_with($reader, 'FETCH c5; ROLLBACK',
+	'40001', undef, 'a snapshot whose rows have been vacuumed fails');
+$elsewhere->quit;
 $edinburgh->sql('UPDATE account SET balance = balance - 1 WHERE id = 21');
 
 # The rebuilt index has no entry for the deleted row.
@@ -363,6 +384,17 @@ is_deeply(
 	[0],
 	'a frozen participant holds up no reader at the origin');
 
+# Each session sees the commit at another site, and then reads Edinburgh alone.
+$manchester->wait_until('SELECT balance = 0 FROM account WHERE id = 11');
+my @followers = map { $_->session } $london, $manchester, $edinburgh, $london;
+my @seen_first = (1, 11, 1, 11);
+$followers[$_]->start(
+	"SELECT balance FROM account WHERE id = $seen_first[$_]; SELECT balance FROM account WHERE id = 21"
+) foreach 0 .. $#followers;
+$edinburgh->wait_until(
+	q{SELECT count(*) = 4 OR NOT EXISTS (TABLE pg_prepared_xacts) FROM pg_stat_activity
+	WHERE wait_event_type = 'Extension' AND backend_type = 'client backend'});
+
 # That commit comes after Edinburgh's own, but has voted before it.
 $holder->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 let_moment_pass();
@@ -371,5 +403,8 @@ kill 'CONT', $second;
 $reader->finish;
 is($holder->sql('SELECT count(*) FROM entry WHERE id = 23; COMMIT'),
 	0, 'a slow commit does not bring later ones into a snapshot');
+is_deeply($_->finish->{rows}, [ 0, 0 ],
+	'a session at ' . $_->name . ' does not lose sight of it')
+  foreach @followers;
 
 done_testing();
