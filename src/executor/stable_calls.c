@@ -73,7 +73,10 @@ enter_call(Oid function)
 	Snapshot	active = ActiveSnapshotSet() && may_share_snapshot(function) ? GetActiveSnapshot() : NULL;
 	Cut		   *cut = active ? cut_find(active) : NULL;
 
-	/* Its statement may only be starting, and cannot take back what the function reads. */
+	/*
+	 * Its statement may only be starting, and cannot take back what the
+	 * function reads.
+	 */
 	if (cut != NULL)
 		cut_fix(cut);
 	if (active == NULL || cut != NULL || IsolationUsesXactSnapshot())

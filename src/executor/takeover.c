@@ -15,6 +15,7 @@
 #include "executor/route.h"
 #include "executor/site_cursor.h"
 #include "executor/stable_calls.h"
+#include "executor/stream.h"
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
 #include "planner/containment.h"
@@ -199,6 +200,13 @@ begin_cut(QueryDesc *query, int eflags, bool must_be_later)
 	return cut;
 }
 
+static bool
+locks_view(const QueryDesc *query)
+{
+	return query->operation == CMD_SELECT && query->plannedstmt->rowMarks != NIL &&
+		view_locks_of(query->plannedstmt) != NIL;
+}
+
 static void
 start_statement(QueryDesc *query, int eflags)
 {
@@ -250,6 +258,8 @@ start_statement(QueryDesc *query, int eflags)
 		take_over_plan(query, given);
 	if (eflags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;
+	if (locks_view(query))
+		statement_of(query->estate)->moves_checked = member_moves_so_far();
 	if (stmt->appendRelations != NIL)
 		take_over_appends(query);
 	start_at_sites_together(query, cut);
@@ -274,9 +284,6 @@ static void
 on_run(EXECUTOR_RUN_PARAMETERS)
 {
 	bool		pushes = query->snapshot != NULL && query->snapshot != GetActiveSnapshot();
-	bool		locks_view = query->operation == CMD_SELECT && query->plannedstmt->rowMarks != NIL &&
-		view_locks_of(query->plannedstmt) != NIL;
-	MoveCount	moves_before = locks_view ? member_moves_so_far() : 0;
 
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);
@@ -287,8 +294,8 @@ on_run(EXECUTOR_RUN_PARAMETERS)
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
 	if (pushes)
 		PopActiveSnapshot();
-	if (locks_view)
-		require_no_missed_lock(query->estate, moves_before);
+	if (locks_view(query))
+		require_no_missed_lock(query->estate);
 	if (query->operation != CMD_SELECT)
 		finish_foreign_writes(query->estate);
 }

@@ -287,7 +287,10 @@ write_is_contained(const Query *query, GlobalTable *table)
 {
 	ListCell   *cell;
 
-	/* Rules have been applied, and a site that is sent the statement would apply them again. */
+	/*
+	 * Rules have been applied, and a site that is sent the statement would
+	 * apply them again.
+	 */
 	if (table_is_split(table) || table_has_rules(table->relid))
 		return false;
 	foreach(cell, query->mergeActionList)

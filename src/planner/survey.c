@@ -79,7 +79,10 @@ survey_relation(Query *query, Index rti, const RangeTblEntry *rte, Planning *pla
 {
 	bool		is_target = rti == query->resultRelation;
 
-	/* An INSERT comes before its rules' actions, and any other statement after them. */
+	/*
+	 * An INSERT comes before its rules' actions, and any other statement
+	 * after them.
+	 */
 	if (is_target && planning->is_in_federation)
 		planning->shares_snapshot |= calls_stable_function(rte->relid) ||
 			(query->commandType == CMD_INSERT && rte->relkind != RELKIND_VIEW && table_has_rules(rte->relid));

@@ -38,6 +38,7 @@ extern void cut_rejoin(Snapshot snapshot);
 extern Cut *cut_begin(Snapshot snapshot);
 extern void cut_fix(Cut *cut);
 extern bool cut_is_fixed(const Cut *cut);
+extern bool cut_has_site(const Cut *cut, int site);
 
 /* In microseconds; no other site's snapshot is older. */
 extern int64 cut_age(const Cut *cut);

@@ -225,7 +225,9 @@ $manchester->switch_off('recovery');
 $london->sql("COMMIT PREPARED '"
 	  . $london->sql('SELECT gid FROM pg_prepared_xacts')
 	  . "'");
-fails_with($manchester, 'TABLE diary', '08', qr/has yet to hear/,
+fails_with(
+	$manchester, 'TABLE diary', '08',
+	qr/has yet to hear/,
 	'a member does not hide what another shows');
 $manchester->switch_off('');
 $cardiff->start;

@@ -136,7 +136,8 @@ $london->sql(
 	CREATE RULE keep AS ON DELETE TO queue DO ALSO INSERT INTO archive
 		SELECT OLD.n + pause() + min(id) - 1 FROM account GROUP BY OLD.n;
 	CREATE FUNCTION never() RETURNS bool LANGUAGE plpgsql AS 'BEGIN PERFORM FROM pair; RETURN false; END';
-	CREATE RULE keep_more AS ON DELETE TO queue DO ALSO INSERT INTO archive SELECT OLD.n WHERE never()});
+	CREATE RULE keep_more AS ON DELETE TO queue DO ALSO INSERT INTO archive SELECT OLD.n WHERE never()}
+);
 my $slow = $london->session;
 $slow->sql('BEGIN; INSERT INTO queue VALUES (2)');
 $london->sql('SELECT pg_current_xact_id()');
@@ -150,8 +151,7 @@ $london->sql(
 		SELECT -sum(balance) FROM account WHERE id > 1});
 my $rest = $london->sql('SELECT rest_of_total()');
 with_pause('DELETE FROM queue', sub { transfer(1, 21) });
-is($london->sql('SELECT -min(n) FROM archive'),
-	$rest, 'and have one snapshot');
+is($london->sql('SELECT -min(n) FROM archive'), $rest, 'and have one snapshot');
 
 $london->sql(
 	q{CREATE FUNCTION notes() RETURNS SETOF note STABLE LANGUAGE sql AS 'TABLE note'}
@@ -192,7 +192,8 @@ transfer(11, 21);
 foreach my $id (21, 11, 21)
 {
 	fails_with($reader, "SELECT balance_of($id); ROLLBACK TO s",
-		'40001', undef, "a caught failure does not change the snapshot of row $id");
+		'40001', undef,
+		"a caught failure does not change the snapshot of row $id");
 }
 $reader->sql('ROLLBACK');
 
@@ -403,8 +404,10 @@ kill 'CONT', $second;
 $reader->finish;
 is($holder->sql('SELECT count(*) FROM entry WHERE id = 23; COMMIT'),
 	0, 'a slow commit does not bring later ones into a snapshot');
-is_deeply($_->finish->{rows}, [ 0, 0 ],
-	'a session at ' . $_->name . ' does not lose sight of it')
-  foreach @followers;
+is_deeply(
+	$_->finish->{rows},
+	[ 0, 0 ],
+	'a session at ' . $_->name . ' does not lose sight of it'
+) foreach @followers;
 
 done_testing();
