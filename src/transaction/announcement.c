@@ -19,6 +19,7 @@
 /* Each site's own history covers this much, so a short transaction stays off the network. */
 #define DELAY_MS 20
 #define LOOK_INTERVAL_MS 10
+#define RECONNECT_INTERVAL_MS 250
 #define SNAPSHOTS_PER_BACKEND 4
 
 typedef struct Announcement
@@ -35,6 +36,13 @@ typedef struct Notice
 	char	   *stamps;
 	char	   *times;
 } Notice;
+
+typedef struct Listener
+{
+	Inquiry    *inquiry;
+	char	   *told;			/* the stamps, over the current connection */
+	TimestampTz connected_at;
+} Listener;
 
 static Size
 slots_size(void)
@@ -138,15 +146,23 @@ compose(Notice *notice)
 
 /* The first question only opens the connection, as that would make the times too late. */
 static void
-tell(Inquiry *inquiry, const Notice *notice, char **told)
+tell(Listener *listener, const Notice *notice)
 {
-	if (inquiry->is_open || strcmp(*told, notice->stamps) == 0)
+	Inquiry    *inquiry = listener->inquiry;
+	bool		is_connected = inquiry->connection != NULL && !connection_is_lost(inquiry->connection);
+
+	if (inquiry->is_open || strcmp(is_connected ? listener->told : "", notice->stamps) == 0)
 		return;
-	if (inquiry->connection == NULL)
+	if (!is_connected)
+	{
+		if (!TimestampDifferenceExceeds(listener->connected_at, GetCurrentTimestamp(), RECONNECT_INTERVAL_MS))
+			return;
+		listener->connected_at = GetCurrentTimestamp();
+		listener->told = "";
 		inquiry_ask(inquiry, list_make1("SELECT ddb.local_site()"));
-	if (inquiry->is_open || connection_is_lost(inquiry->connection))
 		return;
-	*told = pstrdup(notice->stamps);
+	}
+	listener->told = pstrdup(notice->stamps);
 	inquiry_ask(inquiry, list_make1(psprintf("SELECT ddb.keep_snapshots(%d, '{%s}', '{%s}', " INT64_FORMAT ", " INT64_FORMAT ")",
 											 local_site(), notice->stamps, notice->times, steady_source(), steady_now())));
 }
@@ -158,15 +174,11 @@ announce_snapshots(void)
 	MemoryContext look_context = AllocSetContextCreate(CurrentMemoryContext, "ddb announcement",
 													   ALLOCSET_SMALL_SIZES);
 	SiteSet		sites = federation_get() ? other_sites() : 0;
-	Inquiry    *inquiries[MAX_SITES];
-	char	   *told[MAX_SITES];
+	Listener	listeners[MAX_SITES] = {0};
 	bool		has_any = false;
 
 	foreach_site(site, sites)
-	{
-		inquiries[site] = inquiry_at_site(site);
-		told[site] = "";
-	}
+		listeners[site].inquiry = inquiry_at_site(site);
 	while (sites != 0 && !worker_is_out_of_time())
 	{
 		MemoryContext caller = MemoryContextSwitchTo(look_context);
@@ -177,7 +189,7 @@ announce_snapshots(void)
 		has_any = compose(&notice);
 		MemoryContextSwitchTo(caller);
 		foreach_site(site, sites)
-			tell(inquiries[site], &notice, &told[site]);
+			tell(&listeners[site], &notice);
 		if (inquiries_wait_until(inquiries_open(), deadline) == NIL)
 			(void) wait_for_activity(deadline);
 		CHECK_FOR_INTERRUPTS();
