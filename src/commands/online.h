@@ -27,6 +27,12 @@ extern int	ddb_online_threshold;
  */
 extern bool online_is_worthwhile(List *relids, List *wanted, const char **obstacle);
 
+/*
+ * The table at the top of a new parent's chain, if that must move too, though to the same
+ * layout: so its rows are watched, and its copies made equal.  Otherwise InvalidOid.
+ */
+extern Oid	online_parent_to_move(const LayoutChange *change);
+
 /* As for move_rows.  It ends with all of "tied" locked exclusively. */
 extern OnlineMove *online_prepare(List *changes, List *tied);
 
@@ -34,8 +40,8 @@ extern OnlineMove *online_prepare(List *changes, List *tied);
 extern bool online_must_settle(const OnlineMove *move);
 extern void online_settle(const OnlineMove *move);
 
-/* Under the new layouts. */
-extern void online_switch(OnlineMove *move);
+/* Under the new layouts.  Returns marks, for sequences_share_marked. */
+extern List *online_switch(OnlineMove *move);
 
 /* For a dry run; it changes nothing. */
 extern void count_rows_online(List *changes);
