@@ -393,11 +393,12 @@ $followers[$_]->start(
 	"SELECT balance FROM account WHERE id = $seen_first[$_]; SELECT balance FROM account WHERE id = 21"
 ) foreach 0 .. $#followers;
 $edinburgh->wait_until(
-	q{SELECT count(*) = 4 OR NOT EXISTS (TABLE pg_prepared_xacts) FROM pg_stat_activity
+	q{SELECT count(*) >= 4 OR NOT EXISTS (TABLE pg_prepared_xacts) FROM pg_stat_activity
 	WHERE wait_event_type = 'Extension' AND backend_type = 'client backend'});
 
 # That commit comes after Edinburgh's own, but has voted before it.
-$holder->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+$holder->sql(
+	'RESET statement_timeout; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 let_moment_pass();
 $edinburgh->sql('INSERT INTO entry VALUES (23)');
 kill 'CONT', $second;
