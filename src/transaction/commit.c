@@ -17,6 +17,7 @@
 #include "transaction/cut.h"
 #include "transaction/decision.h"
 #include "transaction/fault.h"
+#include "transaction/news.h"
 #include "transaction/quorum.h"
 #include "transaction/quorum_commit.h"
 #include "transaction/recovery.h"
@@ -313,6 +314,7 @@ commit_in_two_phases(List *writers, SiteSet voters)
 	{
 		decision_close(&commit_id);
 		commit_id.stamp = stamp_commit(commit_id.participants, async_writers);
+		news_add(commit_id.token, GetTopTransactionId(), commit_id.participants);
 	}
 	decision_record(&commit_id);
 	fault_point("after_decision_record");
@@ -370,11 +372,13 @@ decide(void)
 
 	if (OidIsValid(only_server))
 		commit_claim_only_writer(only_server);
-	if (IsolationIsSerializable() && joined_sites != 0 &&
-		(participants_writing() != 0 || has_written_here()))
-		validate_serializable();
-	else if (IsolationIsSerializable() && joined_sites != 0)
-		cut_validate_reads();
+	if (IsolationIsSerializable() && joined_sites != 0)
+	{
+		bool		has_written = participants_writing() != 0 || has_written_here();
+
+		quorum_validate_reads(has_written);
+		(has_written ? validate_serializable : cut_validate_reads) ();
+	}
 	if (pinned_quorums != NIL)
 		voters = quorum_send_checks();
 	writers = list_writers();
@@ -455,6 +459,7 @@ finish_prepared(bool commit)
 	{
 		fault_point("after_confirmation");
 		decision_confirmed(&commit_id);
+		news_withdraw(commit_id.token);
 	}
 	has_asked_votes = false;
 }
