@@ -7,6 +7,7 @@
 #include "advisor/wishes.h"
 #include "advisor/workload.h"
 #include "catalog/member.h"
+#include "catalog/stable_callers.h"
 #include "catalog/store.h"
 #include "commands/analyze.h"
 #include "commands/ddl.h"
@@ -57,6 +58,7 @@
 #include "transaction/horizon.h"
 #include "transaction/kept_snapshots.h"
 #include "transaction/link.h"
+#include "transaction/news.h"
 #include "transaction/pending.h"
 #include "transaction/quorum.h"
 #include "transaction/receipts.h"
@@ -133,6 +135,7 @@ start_transactions(void)
 	distance_init();
 	fence_init();
 	receipts_init();
+	news_init();
 
 	/* At the end of a transaction, the last of these acts first. */
 	replication_init();
@@ -208,6 +211,7 @@ _PG_init(void)
 	catalog_init();
 	table_cache_init();
 	member_cache_init();
+	stable_callers_init();
 	guard_init();
 	if (!ddb_preloaded)
 		return;

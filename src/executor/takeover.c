@@ -23,6 +23,7 @@
 #include "transaction/cut.h"
 #include "transaction/serve.h"
 #include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
 
 static ExecutorStart_hook_type next_start;
 static ExecutorRun_hook_type next_run;
@@ -209,10 +210,11 @@ locks_view(const QueryDesc *query)
 }
 
 static void
-on_start(QueryDesc *query, int eflags)
+start_statement(QueryDesc *query, int eflags)
 {
 	CopyChoice *copies = copy_choice_of(query->plannedstmt->planTree);
-	bool		has_confirmed = copies != NULL && choose_copies(query, copies, eflags);
+	SiteSet		members = copies != NULL ? choose_copies(query, copies, eflags) : 0;
+	bool		has_confirmed = members != 0;
 	Cut		   *cut = begin_cut(query, eflags, has_confirmed);
 	bool		is_cursor = is_starting_cursor();
 	Route	   *route;
@@ -222,6 +224,8 @@ on_start(QueryDesc *query, int eflags)
 	PlannedStmt *stmt;
 	ListCell   *cell;
 
+	if (has_confirmed && cut_find(query->snapshot) != NULL)
+		cut_add_witnesses(cut_find(query->snapshot), members);
 	if (cut != NULL && copies != NULL)
 		choose_plan(query, copies, eflags);
 	given = query->plannedstmt;
@@ -266,13 +270,32 @@ on_start(QueryDesc *query, int eflags)
 }
 
 static void
+on_start(QueryDesc *query, int eflags)
+{
+	bool		has_pushed;
+
+	cut_rejoin(query->snapshot);
+	has_pushed = push_own_snapshot(query);
+	start_statement(query, eflags);
+	if (has_pushed)
+		PopActiveSnapshot();
+}
+
+/* The caller does not know if the query has been given a snapshot of its own. */
+static void
 on_run(EXECUTOR_RUN_PARAMETERS)
 {
+	bool		pushes = query->snapshot != NULL && query->snapshot != GetActiveSnapshot();
+
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);
 	if (query->plannedstmt->rowMarks != NIL && find_takeover(query->estate) != NULL)
 		find_takeover(query->estate)->asked = count;
+	if (pushes)
+		PushActiveSnapshot(query->snapshot);
 	(next_run ? next_run : standard_ExecutorRun) (EXECUTOR_RUN_ARGUMENTS);
+	if (pushes)
+		PopActiveSnapshot();
 	if (locks_view(query))
 		require_no_missed_lock(query->estate);
 	if (query->operation != CMD_SELECT)
