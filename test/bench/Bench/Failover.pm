@@ -143,7 +143,7 @@ sub majority
 				at_most($longest, $targets{$fault}));
 		}
 	}
-	$_->stop foreach $london, $manchester, $edinburgh;
+	$_->discard foreach $london, $manchester, $edinburgh;
 	return;
 }
 

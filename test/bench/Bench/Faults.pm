@@ -119,7 +119,7 @@ sub ending
 
 		row('%.2f', $label, $longest, "$target s", at_most($longest, $target));
 	}
-	$_->stop foreach $london, $manchester;
+	$_->discard foreach $london, $manchester;
 	return;
 }
 

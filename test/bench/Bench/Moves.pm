@@ -156,7 +156,7 @@ autovacuum = off
 			$rows * ($rows + 1) / 2,
 			$writes);
 	}
-	$_->stop foreach @sites;
+	$_->discard foreach @sites;
 	return;
 }
 

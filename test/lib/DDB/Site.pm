@@ -5,7 +5,7 @@
 #	$site->conninfo                     how other sites reach it
 #	$site->wait_until($query)           polls until the query gives true
 #	$site->clone($name, %options)       a running server from a base backup
-#	$site->crash, ->stop, ->start, ->restart, ->revive, ->arm($point)
+#	$site->crash, ->stop, ->start, ->restart, ->revive, ->discard, ->arm($point)
 
 package DDB::Site;
 
@@ -160,6 +160,15 @@ sub stop
 
 	delete $self->{session};
 	return $self->SUPER::stop(@arguments);
+}
+
+# Another site can then have its name.
+sub discard
+{
+	my ($self) = @_;
+
+	$self->stop;
+	return $self->clean_node;
 }
 
 # Also brings back a server that has died by itself.
