@@ -125,14 +125,15 @@ layouts_remove_site(int site, const char *name)
 	foreach(cell, global_table_oids())
 	{
 		LayoutChange *change = current_layout(lfirst_oid(cell));
+		bool		has_new_first = false;
 
 		if (is_gone)
 		{
 			torn = loss_leaves_remnants(&change->layout, site) ? lappend_oid(torn, change->relid) : torn;
 			report_losses(change->relid, &change->layout, site, name);
-			choose_successors(change->relid, &change->layout, site);
+			has_new_first = choose_successors(change->relid, &change->layout, site);
 		}
-		if (!drop_copies(change, site, name, is_gone))
+		if (!drop_copies(change, site, name, is_gone) && !has_new_first)
 			continue;
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);

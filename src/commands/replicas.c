@@ -235,9 +235,18 @@ fit_successors(Oid relid, const Fragment *fragment, int lost)
 	return fit;
 }
 
-void
+/* The first copy of a majority may be stale, whether or not the lost site had one. */
+static bool
+needs_successor(const Fragment *fragment, int lost)
+{
+	return fragment->replication == REPLICATE_MAJORITY ||
+		((MODE_BIT(fragment->replication) & MODES_THAT_LAG) && linitial_int(fragment->sites) == lost);
+}
+
+bool
 choose_successors(Oid relid, Layout *layout, int site)
 {
+	bool		has_changed = false;
 	ListCell   *cell;
 
 	foreach(cell, layout->fragments)
@@ -248,8 +257,7 @@ choose_successors(Oid relid, Layout *layout, int site)
 		MemoryContext caller;
 		SiteSet		fit;
 
-		if (!list_member_int(fragment->sites, site) || (fragment->replication != REPLICATE_MAJORITY &&
-														(!(MODE_BIT(fragment->replication) & MODES_THAT_LAG) || first != site)))
+		if (!needs_successor(fragment, site))
 			continue;
 		context = AllocSetContextCreate(CurrentMemoryContext, "ddb successors", ALLOCSET_DEFAULT_SIZES);
 		caller = MemoryContextSwitchTo(context);
@@ -258,9 +266,12 @@ choose_successors(Oid relid, Layout *layout, int site)
 		MemoryContextDelete(context);
 		for (int i = 0; i < list_length(fragment->sites) && !SITE_IN(first, fit); i++)
 			first = list_nth_int(fragment->sites, i);
-		if (SITE_IN(first, fit))
-			fragment->sites = lcons_int(first, list_delete_int(fragment->sites, first));
+		if (!SITE_IN(first, fit) || first == linitial_int(fragment->sites))
+			continue;
+		fragment->sites = lcons_int(first, list_delete_int(fragment->sites, first));
+		has_changed = true;
 	}
+	return has_changed;
 }
 
 static void

@@ -305,4 +305,27 @@ foreach my $site ($manchester, $edinburgh)
 }
 is_sound($cardiff, @tables, 'wide');
 
+# Manchester is first in a fragment that the lost site had no part in, and has yet to catch up there.
+my ($leeds) = start_sites(names => ['leeds']);
+
+$cardiff->sql('SELECT ddb.add_site' . $leeds->arguments);
+$cardiff->sql(
+	q{SELECT ddb.distribute('wide', ddb.fragment('low', '{leeds,cardiff}', 'id < 0'),
+		ddb.fragment('rest', '{manchester,edinburgh,cardiff}', replication => 'majority'))}
+);
+$_->crash foreach $leeds, $manchester;
+
+my ($writer, $remover) = map { $_->session } $edinburgh, $cardiff;
+
+$writer->sql('BEGIN; INSERT INTO wide VALUES (3)');
+$manchester->start;
+$remover->start(q{SELECT ddb.remove_site('leeds', force => true)});
+DDB::Site::wait_until_any(
+	q{SELECT bool_or(NOT granted) FROM pg_locks WHERE relation = 'wide'::regclass}
+);
+$writer->sql('COMMIT');
+is($remover->finish->{sqlstate}, '00000', 'a site is removed meanwhile');
+is($edinburgh->sql('SELECT id FROM wide WHERE id = 3'),
+	3, 'the others are not made equal to a stale copy');
+
 done_testing();
