@@ -24,6 +24,7 @@
 #include "commands/rejoin_schema.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
+#include "replication/late_writes.h"
 #include "replication/restored.h"
 #include "storage/lmgr.h"
 #include "transaction/fence.h"
@@ -152,6 +153,7 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	bool		must_deal;
 	SiteSet		working;
 	List	   *moved = NIL;
+	List	   *late;
 	List	   *tables;
 
 	require_site_manager();
@@ -161,6 +163,7 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	settle_orphans(local_site(), working | SITE_BIT(local_site()));
 	settle_restored(working);
 	mend_catalog();
+	late = gather_late_writes(working);
 
 	if (!PG_ARGISNULL(1))
 		(void) site_sql(local_site(), AS_SUPERUSER, SQL_WRITES | SQL_USER_SETTINGS,
@@ -177,7 +180,7 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	}
 	check_same_catalog(working);
 
-	tables = choose_sources(working, moved);
+	tables = choose_sources(working, moved, late);
 	delete_superseded_rows(tables);
 	restore_copies(tables, working);
 	if (working == other_sites())

@@ -25,8 +25,9 @@ typedef enum ExchangeStep
 	EXCHANGE_READ,				/* a part with the versions of merged rows,
 								 * from a hash on */
 	EXCHANGE_APPLY,
-	EXCHANGE_FORGET,			/* these two name the copies, and give a
+	EXCHANGE_FORGET,			/* these three name the copies, and give a
 								 * stamp; see parity.h */
+	EXCHANGE_SETTLED_AT,
 	EXCHANGE_REFRESHED,
 	EXCHANGE_STEPS
 } ExchangeStep;
@@ -155,7 +156,7 @@ note_parity(StringInfo in, Oid relid, ParityKind kind)
 	parity_store(relid, kind, copies, get_stamp(in));
 	if (kind == PARITY_SETTLED)
 		forget_own_changes(relid);
-	else if (SITE_IN(local_site(), copies))
+	else if (kind == PARITY_REFRESHED && SITE_IN(local_site(), copies))
 		note_refreshed(relid);
 }
 
@@ -171,6 +172,8 @@ handle_exchange(Call *call)
 		apply_part(call->body, get_number(call->body, 1, MAX_SITES), 0);
 	else if (step == EXCHANGE_FORGET)
 		note_parity(call->body, relid, PARITY_SETTLED);
+	else if (step == EXCHANGE_SETTLED_AT)
+		note_parity(call->body, relid, PARITY_SETTLED_AT);
 	else if (step == EXCHANGE_REFRESHED)
 		note_parity(call->body, relid, PARITY_REFRESHED);
 }
@@ -241,10 +244,32 @@ tell_holders(List *relids, ExchangeStep step)
 	requests_run(requests);
 }
 
+/* A site that goes back past this can then tell which of its writes came after; see late_writes.h. */
+static void
+tell_times_of_day(List *relids)
+{
+	TimestampTz times[MAX_SITES] = {0};
+	List	   *requests = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		foreach_site(site, table->modes & MODES_WITH_LOG ? table->holders : 0)
+		{
+			times[site] = times[site] != 0 ? times[site] : time_of_day_at(site);
+			requests = add_news(requests, table->relid, EXCHANGE_SETTLED_AT, SITE_BIT(site), table->holders, times[site]);
+		}
+	}
+	requests_run(requests);
+}
+
 void
 forget_changes(List *relids)
 {
 	tell_holders(relids, EXCHANGE_FORGET);
+	tell_times_of_day(relids);
 }
 
 /* From the copy that each home in "modes" is to follow, which for a merged one is not at "suspect". */

@@ -1,10 +1,12 @@
 /*
  * conflicts.c
- *		The values that lost a conflict under "merge", which every copy keeps.
+ *		The values that lost a conflict, which every merged copy keeps.
  */
 #include "postgres.h"
 
 #include "catalog/column_group.h"
+#include "catalog/placement.h"
+#include "catalog/session.h"
 #include "catalog/store.h"
 #include "executor/capture.h"
 #include "libpq/pqformat.h"
@@ -13,6 +15,22 @@
 #include "utils/timestamp.h"
 
 #define FIRST_TEXT 3
+
+char *
+key_as_text(const KeyReader *key, TupleDesc desc)
+{
+	List	   *names = NIL;
+	List	   *values = NIL;
+
+	for (int i = 0; i < key->key->ncolumns; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, key->key->attnums[i] - 1);
+
+		names = lappend(names, NameStr(column->attname));
+		values = lappend(values, value_text(key->values[i], false, column->atttypid));
+	}
+	return psprintf("(%s)=(%s)", join_strings(names, ", "), join_strings(values, ", "));
+}
 
 /* Two batches may both store it; the view shows it once.  That of a group outlasts the group's table. */
 static bool

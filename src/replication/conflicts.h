@@ -1,10 +1,11 @@
 /*
  * conflicts.h
- *		The values that lost a conflict under "merge", which every copy keeps.
+ *		The values that lost a conflict, which every merged copy keeps.
  */
 #ifndef DDB_CONFLICTS_H
 #define DDB_CONFLICTS_H
 
+#include "catalog/search.h"
 #include "catalog/table.h"
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
@@ -27,6 +28,9 @@ typedef struct Loser
 	TimestampTz found_at;
 	const char *texts[CONFLICT_TEXTS];
 } Loser;
+
+/* For CONFLICT_KEY; "desc" is the table's. */
+extern char *key_as_text(const KeyReader *key, TupleDesc desc);
 
 /* Keep it here, and have it sent to the other copies. */
 extern void conflict_report(GlobalTable *table, const Loser *conflict);

@@ -280,22 +280,6 @@ value_as_text(Merger *merger, const Side *side, int column)
 		value_text(row->tts_values[column - 1], false, TupleDescAttr(desc, column - 1)->atttypid);
 }
 
-static char *
-key_as_text(const KeyReader *key, TupleDesc desc)
-{
-	List	   *names = NIL;
-	List	   *values = NIL;
-
-	for (int i = 0; i < key->key->ncolumns; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(desc, key->key->attnums[i] - 1);
-
-		names = lappend(names, NameStr(column->attname));
-		values = lappend(values, value_text(key->values[i], false, column->atttypid));
-	}
-	return psprintf("(%s)=(%s)", join_strings(names, ", "), join_strings(values, ", "));
-}
-
 /* "winner" has no versions if it is the resolver's. */
 static void
 report_loser(Merger *merger, int column, const Side *winner, const Side *loser)

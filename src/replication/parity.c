@@ -52,3 +52,28 @@ parity_known_to(int asked, Oid relid, ParityKind kind, int site)
 
 	return pg_strtoint64(only_value(site_sql(asked, AS_SUPERUSER, SQL_READS, sql), false));
 }
+
+TimestampTz
+time_of_day_at(int site)
+{
+	return pg_strtoint64(only_value(site_sql(site, AS_SUPERUSER, SQL_READS,
+											 "SELECT (extract(epoch FROM clock_timestamp() - '2000-01-01Z'::timestamptz) * 1e6)::int8"),
+									false));
+}
+
+TimestampTz
+last_settled_at(SiteSet asked)
+{
+	char	   *sql = psprintf("SELECT coalesce(max(stamp), 0) FROM ddb.parity_catalog"
+							   " WHERE token = '" INT64_FORMAT "' AND kind = '%c'",
+							   (int64) federation_require()->tokens[local_site()], PARITY_SETTLED_AT);
+	TimestampTz last = 0;
+
+	foreach_site(site, asked)
+	{
+		TimestampTz known = pg_strtoint64(only_value(site_sql(site, AS_SUPERUSER, SQL_READS, sql), false));
+
+		last = Max(last, known);
+	}
+	return last;
+}

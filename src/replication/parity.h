@@ -16,6 +16,8 @@ typedef enum ParityKind
 {
 	PARITY_SETTLED = 's',		/* and the table's log and versions were
 								 * dropped */
+	PARITY_SETTLED_AT = 't',	/* the same, by the time of day at the copy's
+								 * own site */
 	PARITY_REFRESHED = 'r'		/* as a snapshot replica */
 } ParityKind;
 
@@ -24,5 +26,10 @@ extern void parity_store(Oid relid, ParityKind kind, SiteSet sites, Stamp stamp)
 
 /* What the "asked" site has noted of the copy at "site"; or 0. */
 extern Stamp parity_known_to(int asked, Oid relid, ParityKind kind, int site);
+
+extern TimestampTz time_of_day_at(int site);
+
+/* The latest PARITY_SETTLED_AT that those sites have for this one, of any table; or 0. */
+extern TimestampTz last_settled_at(SiteSet asked);
 
 #endif

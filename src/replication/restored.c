@@ -14,6 +14,7 @@
 #include "replication/catch_up.h"
 #include "replication/change_log.h"
 #include "replication/headway.h"
+#include "replication/late_writes.h"
 #include "replication/parity.h"
 #include "replication/restored.h"
 #include "storage/lmgr.h"
@@ -152,8 +153,9 @@ source_of_home(const RestoredTable *restored, const Home *home, SiteSet working,
 }
 
 static void
-send_unsent_changes(const GlobalTable *table, int site, const Headway *headway)
+send_unsent_changes(const RestoredTable *restored, int site, const Headway *headway)
 {
+	const GlobalTable *table = restored->table;
 	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb unsent", ALLOCSET_DEFAULT_SIZES);
 	Packer	   *packer = packer_begin(table->relid, snapshot);
@@ -171,9 +173,12 @@ send_unsent_changes(const GlobalTable *table, int site, const Headway *headway)
 		has_more = log_scan_next(&scan);
 		caller = MemoryContextSwitchTo(context);
 
-		/* What ddb.rejoin has been told to do to the older rows is no news. */
-		if (has_more && scan.relid == table->relid && scan.kind == CHANGED_KEYS && !log_scan_is_own(&scan) &&
-			!headway_includes(headway, scan.xid, scan.logged_at))
+		/*
+		 * What ddb.rejoin has been told to do to the older rows is no news.
+		 * A settled table has only late writes.
+		 */
+		if (has_more && scan.relid == table->relid && scan.kind == CHANGED_KEYS &&
+			(restored->is_settled || (!log_scan_is_own(&scan) && !headway_includes(headway, scan.xid, scan.logged_at))))
 		{
 			StringInfoData keys = log_scan_data(&scan);
 
@@ -194,7 +199,7 @@ send_unsent_changes(const GlobalTable *table, int site, const Headway *headway)
 
 /* If the copies have been made equal since the backup, its versions would pass for later than all since. */
 static RestoredTable *
-prepare_table(GlobalTable *table, SiteSet working, bool has_moved, const Followers *followers)
+prepare_table(GlobalTable *table, SiteSet working, bool has_moved, const Followers *followers, List *late)
 {
 	RestoredTable *restored = palloc(offsetof(RestoredTable, sources) + table->nhomes * sizeof(int));
 	uint64		ranks[REPLICATE_COUNT][MAX_SITES] = {0};
@@ -205,7 +210,10 @@ prepare_table(GlobalTable *table, SiteSet working, bool has_moved, const Followe
 	if (table->modes & MODES_WITH_LOG)
 		restored->is_settled |= adopt_parity(table->relid, PARITY_SETTLED, local_site(), table->holders & working);
 	if (restored->is_settled)
+	{
 		forget_own_changes(table->relid);
+		renew_late_writes(late, table, has_moved);
+	}
 	exchange_versions(table, working);
 
 	if (table->modes & MODE_BIT(REPLICATE_SNAPSHOT))
@@ -220,7 +228,7 @@ prepare_table(GlobalTable *table, SiteSet working, bool has_moved, const Followe
 			leading |= SITE_BIT(restored->sources[i]);
 	}
 	foreach_site(site, leading)
-		send_unsent_changes(table, site, &followers->headways[site]);
+		send_unsent_changes(restored, site, &followers->headways[site]);
 	return restored;
 }
 
@@ -249,7 +257,7 @@ parents_first(const ListCell *a, const ListCell *b)
 }
 
 List *
-choose_sources(SiteSet working, List *moved)
+choose_sources(SiteSet working, List *moved, List *late)
 {
 	List	   *tables = lock_storing_tables();
 	Followers  *followers;
@@ -270,7 +278,7 @@ choose_sources(SiteSet working, List *moved)
 	{
 		GlobalTable *table = lfirst(cell);
 
-		lfirst(cell) = prepare_table(table, working, list_member_oid(moved, table->relid), followers);
+		lfirst(cell) = prepare_table(table, working, list_member_oid(moved, table->relid), followers, late);
 	}
 	return tables;
 }
@@ -355,14 +363,6 @@ restart_feeds(SiteSet working, const TimestampTz *compared_at)
 		feed_store(site, &feed);
 	}
 	catalog_changed();
-}
-
-static TimestampTz
-time_of_day_at(int site)
-{
-	return pg_strtoint64(only_value(site_sql(site, AS_SUPERUSER, SQL_READS,
-											 "SELECT (extract(epoch FROM clock_timestamp() - '2000-01-01Z'::timestamptz) * 1e6)::int8"),
-									false));
 }
 
 void

@@ -28,9 +28,9 @@ extern List *lock_storing_tables(void);
 
 /*
  * Give the working sites the writes that only this one has, and return RestoredTables,
- * parents first.  Writers are locked out here.
+ * parents first.  Writers are locked out here.  "late" is from gather_late_writes.
  */
-extern List *choose_sources(SiteSet working, List *moved);
+extern List *choose_sources(SiteSet working, List *moved, List *late);
 
 extern void restore_copies(List *tables, SiteSet working);
 

@@ -133,21 +133,42 @@ restore();
 both_show('news contact', '(1,4)', 'older writes do not come back');
 
 # A standby that lagged is promoted while no other site can tell it so.
-$site->sql('CREATE DATABASE postgres');
+$site->sql(<<'SQL');
+CREATE DATABASE postgres;
+CREATE TABLE repaired (id int PRIMARY KEY, a int, b int);
+CREATE TABLE widened (LIKE repaired INCLUDING ALL);
+CREATE TABLE retyped (LIKE repaired INCLUDING ALL);
+CREATE TABLE moved (LIKE repaired INCLUDING ALL);
+SELECT ddb.replicate('repaired', 'async'), ddb.replicate('moved', 'async');
+SELECT ddb.replicate('widened', 'merge'), ddb.replicate('retyped', 'merge');
+SQL
+my $settled = 'repaired widened retyped moved';
 my $standby = $london->clone('standby', has_streaming => 1);
 $site->sql(
 	sprintf
 	  q{SELECT ddb.alter_site('london', 'host=127.0.0.1,127.0.0.1 port=%d,%d user=postgres dbname=%s')},
 	$london->port, $standby->port, $database);
+$hold = hold_batches();
+write_to($settled, 'INSERT INTO t VALUES (1, 0, 0), (2, 0, 0), (3, 0, 0)');
 $london->wait_for_catchup($standby);
 $standby->stop;
-$site->sql('INSERT INTO news VALUES (5, 5)');
+$hold->sql('COMMIT');
+write_to($settled, 'UPDATE t SET a = 1 WHERE id = 1');
+$site->sql(<<'SQL');
+INSERT INTO news VALUES (5, 5);
+SELECT ddb.repair('repaired'), ddb.promote('moved', 'manchester');
+ALTER TABLE widened ADD c int DEFAULT 7;
+ALTER TABLE retyped ALTER id TYPE bigint;
+SQL
 $site->sql('SELECT ddb.wait_for_replicas()');
 $_->stop foreach @sites;
 $standby->start;
 $standby->promote;
 $site = $standby->session(dbname => $database);
 $site->sql('INSERT INTO news VALUES (6, 6)');
+write_to($settled, $_)
+  foreach 'DELETE FROM t WHERE id = 2', 'INSERT INTO t VALUES (4, 4, 4)';
+$site->sql('UPDATE widened SET b = 2 WHERE id = 1');
 $standby->poll_query_until($database,
 	'SELECT timeline = 2 FROM ddb.residence_catalog');
 $manchester->start;
@@ -157,8 +178,25 @@ fails_with(
 	$site, 'TABLE news', '55000',
 	qr/lost commits/,
 	'it is fenced once one can');
-$site->sql('SELECT ddb.rejoin()');
+my $rejoined = $site->attempt(
+	q{SELECT ddb.rejoin(changes => 'ALTER TABLE retyped ALTER id TYPE bigint')}
+);
 both_show('news', '(1,4)(5,5)(6,6)', 'the writes of both servers stand');
+both_show('repaired', '(1,1,0)(3,0,0)(4,4,4)', 'also after a repair');
+both_show('widened', '(1,1,2,7)(3,0,0,7)(4,4,4,7)', 'or a new column');
+both_show(
+	'moved retyped',
+	'(1,1,0)(2,0,0)(3,0,0)',
+	'but not after a new layout or type');
+is( join(' ',
+		sort $rejoined->{messages} =~ /WARNING: .* writes to table "(\w+)"/g),
+	'moved retyped',
+	'a warning tells of that');
+is( $site->sql(
+		'SELECT relation, key, losing_value FROM ddb.conflicts ORDER BY 1, 2'),
+	join("\n",
+		map { ("$_|(id)=(2)|NULL", "$_|(id)=(4)|(4,4,4)") } qw(retyped moved)),
+	'and those writes are saved');
 
 $site->sql(
 	'WITH m AS (INSERT INTO member SELECT FROM generate_series(1, 9) RETURNING id) INSERT INTO visit TABLE m'
