@@ -135,6 +135,20 @@ intake_progress(int source)
 	return row ? progress_from_datum(row->values[INTAKE_APPLIED]) : progress_of(NULL);
 }
 
+Progress *
+intake_progress_in(int source, Snapshot snapshot)
+{
+	Progress   *applied = progress_of(NULL);
+	CatalogScan scan;
+
+	catalog_scan_begin(&scan, CATALOG_INTAKE, snapshot, BTEqualStrategyNumber, Int32GetDatum(source));
+	if (catalog_scan_next(&scan))
+		applied = DatumGetBool(scan.row.values[INTAKE_IS_STALE]) ? NULL :
+			progress_from_datum(scan.row.values[INTAKE_APPLIED]);
+	catalog_scan_end(&scan);
+	return applied;
+}
+
 Currency
 intake_currency(int source)
 {

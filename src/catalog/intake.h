@@ -44,6 +44,9 @@ extern void intake_mark_stale(int source);
 extern Progress *intake_progress(int source);
 extern Currency intake_currency(int source);
 
+/* As the snapshot shows it; NULL if the replicas were stale. */
+extern Progress *intake_progress_in(int source, Snapshot snapshot);
+
 /* The primaries of this site's async replicas.  Cheap. */
 extern SiteSet followed_sites(void);
 

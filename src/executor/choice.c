@@ -9,8 +9,10 @@
 #include "catalog/placement.h"
 #include "executor/choice.h"
 #include "executor/in_step.h"
+#include "executor/repeatable.h"
 #include "libpq/pqformat.h"
 #include "planner/planner.h"
+#include "transaction/commit.h"
 #include "transaction/quorum.h"
 #include "transaction/serve.h"
 #include "utils/fmgrprotos.h"
@@ -45,7 +47,8 @@ may_lag(List *relids, Snapshot snapshot)
 {
 	ListCell   *cell;
 
-	if (IsolationIsSerializable() || reads_current_copies || running_writes > 0 || is_in_trigger())
+	if (IsolationIsSerializable() || reads_current_copies || running_writes > 0 || is_in_trigger() ||
+		utility_checks_rows())
 		return false;
 	foreach(cell, relids)
 	{
@@ -166,9 +169,12 @@ has_views(List *relids)
 void
 choose_plan(QueryDesc *query, CopyChoice *choice, int eflags)
 {
-	query->plannedstmt = choice_plan(choice, query->sourceText, query->params,
-									 !choice->writes && may_lag(choice->relids, query->snapshot) &&
-									 replicas_are_in_step(query, choice, eflags));
+	bool		lags = !choice->writes && may_lag(choice->relids, query->snapshot) &&
+		replicas_are_in_step(query, choice, eflags);
+
+	if (XactIsoLevel == XACT_REPEATABLE_READ)
+		lags = repeatable_may_lag(choice, lags);
+	query->plannedstmt = choice_plan(choice, query->sourceText, query->params, lags);
 }
 
 SiteSet
@@ -257,6 +263,7 @@ cover_by_replicas(Cover *cover, const GlobalTable *table, const Bitmapset *homes
 		cover->homes[site] = bms_add_member(SITE_IN(site, cover->sites) ? cover->homes[site] : NULL, i);
 		cover->sites |= SITE_BIT(site);
 		replicas |= SITE_BIT(site);
+		repeatable_note_stand_in(table, home->primary);
 	}
 	return replicas;
 }

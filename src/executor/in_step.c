@@ -112,11 +112,10 @@ needs_primaries(const Sources *sources)
 	return sources->followed != 0 && (sources->has_far_rows || (sources->leaves && pg_popcount64(sources->shown) > 1));
 }
 
-static bool
-reaches_primaries(const Sources *sources)
+bool
+sites_can_be_asked(SiteSet sites)
 {
-	SiteSet		sites = sources->primaries & other_sites();
-
+	sites &= other_sites();
 	return (sites & participants_suspected()) == 0 && participants_reach_working(sites) == sites;
 }
 
@@ -126,7 +125,7 @@ transaction_is_in_step(const Sources *sources, Snapshot snapshot)
 {
 	Cut		   *cut = cut_find(snapshot);
 
-	if ((sources->has_far_rows && reaches_primaries(sources)) ||
+	if ((sources->has_far_rows && sites_can_be_asked(sources->primaries)) ||
 		!sites_are_in_step(followed_sites() | SITE_BIT(local_site()), snapshot))
 		return false;
 	if (cut != NULL)
@@ -134,8 +133,7 @@ transaction_is_in_step(const Sources *sources, Snapshot snapshot)
 	return true;
 }
 
-/* With other statements, such as those that its functions might run. */
-static bool
+bool
 shares_snapshot(const CopyChoice *choice)
 {
 	PlannedStmt *top = ActivePortal != NULL && ActivePortal->stmts != NIL ? linitial(ActivePortal->stmts) : NULL;
@@ -181,7 +179,7 @@ replicas_are_in_step(QueryDesc *query, const CopyChoice *choice, int eflags)
 		sources = sources_after_pruning(query, choice, values_are_known(choice, eflags));
 	if (needs_primaries(&sources) && reads_one_home(choice))
 		return sites_are_in_step(sources.shown, query->snapshot);
-	if (needs_primaries(&sources) && reaches_primaries(&sources))
+	if (needs_primaries(&sources) && sites_can_be_asked(sources.primaries))
 		return false;
 	return sources.followed == 0 || sites_are_in_step(sources.shown, query->snapshot);
 }

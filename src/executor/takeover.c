@@ -12,6 +12,7 @@
 #include "executor/current_row.h"
 #include "executor/foreign_modify.h"
 #include "executor/member_moves.h"
+#include "executor/repeatable.h"
 #include "executor/route.h"
 #include "executor/site_cursor.h"
 #include "executor/stable_calls.h"
@@ -247,6 +248,8 @@ start_statement(QueryDesc *query, int eflags)
 		choice_note_start(query, has_confirmed);
 		capture_statement(query->estate);
 	}
+	if (XactIsoLevel == XACT_REPEATABLE_READ)
+		repeatable_note_start(query, copies, copies != NULL && !copies->writes && given == copies->planned);
 	if (is_cursor)
 		cursor_opened(query->estate);
 
@@ -300,6 +303,8 @@ on_run(EXECUTOR_RUN_PARAMETERS)
 		require_no_missed_lock(query->estate);
 	if (query->operation != CMD_SELECT)
 		finish_foreign_writes(query->estate);
+	if (query->estate->es_top_eflags & EXEC_FLAG_USES_PRIMARIES)
+		repeatable_check(query);
 }
 
 static void
@@ -318,6 +323,8 @@ on_finish(QueryDesc *query)
 
 		write_set_finish(takeover->writes);
 		MemoryContextSwitchTo(caller);
+		if (query->estate->es_top_eflags & EXEC_FLAG_USES_PRIMARIES)
+			repeatable_check(query);
 	}
 }
 

@@ -175,6 +175,24 @@ log_scan_end(LogScan *scan)
 	scan->is_open = false;
 }
 
+/* It is not kept for a site that is stale. */
+bool
+log_is_ahead(Oid relid, int site, const Progress *applied, Snapshot snapshot)
+{
+	CatalogScan feed;
+	LogScan		scan;
+	bool		is_ahead;
+
+	catalog_scan_begin(&feed, CATALOG_FEED, snapshot, BTEqualStrategyNumber, Int32GetDatum(site));
+	is_ahead = catalog_scan_next(&feed) && DatumGetChar(feed.row.values[FEED_STATE]) != FEED_CURRENT;
+	catalog_scan_end(&feed);
+	log_scan_begin(&scan, applied, snapshot);
+	while (!is_ahead && log_scan_next(&scan))
+		is_ahead = scan.relid == relid && scan.kind == CHANGED_KEYS;
+	log_scan_end(&scan);
+	return is_ahead;
+}
+
 /* Rows come in the order of their transactions. */
 bool
 log_exceeds(const Progress *since, uint64 limit, bool spares_largest)

@@ -72,6 +72,9 @@ extern StringInfoData log_scan_data(const LogScan *scan);
 extern SiteSet log_scan_sites(const LogScan *scan);
 extern void log_scan_end(LogScan *scan);
 
+/* As of the snapshot, may the table have changes that "site" lacks, if it has taken those in "applied"? */
+extern bool log_is_ahead(Oid relid, int site, const Progress *applied, Snapshot snapshot);
+
 /* Do the rows that "since" does not include take over "limit" bytes, or all but one transaction's? */
 extern bool log_exceeds(const Progress *since, uint64 limit, bool spares_largest);
 

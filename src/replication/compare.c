@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/intake.h"
+#include "catalog/placement.h"
 #include "catalog/session.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
@@ -12,6 +14,7 @@
 #include "postmaster/bgworker.h"
 #include "replication/batch.h"
 #include "replication/compare.h"
+#include "storage/lmgr.h"
 #include "transaction/decision.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -291,6 +294,17 @@ parents_first(const ListCell *a, const ListCell *b)
 	return order != 0 ? order : first->target - second->target;
 }
 
+/* The work is done as the owner, who may not be the caller.  Returns a new nest level of settings. */
+static int
+settings_for_owner(Oid relid)
+{
+	int			nest_level = NewGUCNestLevel();
+
+	if (MyBgworkerEntry != NULL || !owns_relation(relid, GetUserId()))
+		use_search_path_of(relid);
+	return nest_level;
+}
+
 /* The snapshots are taken once the targets are locked, and show all tables as they were before. */
 int64
 make_copies_equal(List *comparisons, bool is_one_snapshot)
@@ -315,13 +329,9 @@ make_copies_equal(List *comparisons, bool is_one_snapshot)
 	MemoryContextSwitchTo(each);
 	foreach(cell, comparisons)
 	{
-		int			nest_level = NewGUCNestLevel();
+		int			nest_level = settings_for_owner(((CopyPair *) lfirst(cell))->relid);
 
 		comparer.comparison = lfirst(cell);
-
-		/* The work is done as the owner, who may not be the caller. */
-		if (MyBgworkerEntry != NULL || !owns_relation(comparer.comparison->relid, GetUserId()))
-			use_search_path_of(comparer.comparison->relid);
 		comparer.nbuckets = (int) Min(comparer.comparison->blocks * BUCKETS_PER_BLOCK + 1, MAX_BUCKETS);
 		compare_copies(&comparer);
 		AtEOXact_GUC(true, nest_level);
@@ -332,4 +342,66 @@ make_copies_equal(List *comparisons, bool is_one_snapshot)
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 	return comparer.changed;
+}
+
+/* Only the source is asked, and it is only read. */
+static StringInfo
+ask_about(Comparer comparer, CopyPair copy, CompareStep step, const Progress *progress)
+{
+	Request    *request;
+
+	comparer.comparison = &copy;
+	request = step_request(&comparer, step, false);
+	if (progress != NULL)
+		put_progress(&request->body, progress);
+	request_send(request);
+	if (!request->is_local)
+		cut_await(comparer.cut, request);
+	return request_reply(request);
+}
+
+static bool
+async_replica_differs(Comparer comparer, CopyPair there)
+{
+	Progress   *applied = intake_progress_in(there.source, comparer.statement->snapshot);
+
+	return applied == NULL || pq_getmsgbyte(ask_about(comparer, there, COMPARE_PROGRESS, applied));
+}
+
+static bool
+sums_differ(Comparer comparer, CopyPair there)
+{
+	CopyPair	here = {there.relid, there.homes, local_site()};
+	StringInfo	theirs = ask_about(comparer, there, COMPARE_SUM, NULL);
+	StringInfo	ours = ask_about(comparer, here, COMPARE_SUM, NULL);
+
+	return pq_getmsgint(theirs, sizeof(int32)) != pq_getmsgint(ours, sizeof(int32)) ||
+		pq_getmsgint64(theirs) != pq_getmsgint64(ours);
+}
+
+bool
+replica_differs(Oid relid, int primary, Snapshot snapshot)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb comparison", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Comparer	comparer = {.cut = cut_find(snapshot),.seed = random_token(),.nbuckets = 1};
+	int			nest_level = settings_for_owner(relid);
+	CopyPair	there = {relid, NULL, primary};
+	GlobalTable *table;
+	bool		differs;
+
+	LockRelationOid(relid, AccessShareLock);
+	table = table_require(relid);
+	PushCopiedSnapshot(snapshot);
+	GetActiveSnapshot()->curcid = FirstCommandId;
+	comparer.statement = statement_begin(context, GetActiveSnapshot());
+	there.homes = homes_with_modes(table, MODE_BIT(REPLICATE_ASYNC), SITE_BIT(primary), SITE_BIT(local_site()));
+	differs = there.homes != NULL && async_replica_differs(comparer, there);
+	there.homes = homes_with_modes(table, MODE_BIT(REPLICATE_SNAPSHOT), SITE_BIT(primary), SITE_BIT(local_site()));
+	differs = differs || (there.homes != NULL && sums_differ(comparer, there));
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	PopActiveSnapshot();
+	AtEOXact_GUC(true, nest_level);
+	return differs;
 }

@@ -34,10 +34,15 @@ extern List *compare_homes(List *comparisons, const GlobalTable *table, const Bi
  */
 extern int64 make_copies_equal(List *comparisons, bool is_one_snapshot);
 
+/* For replica_differs_hook.  It leaves out this transaction's own writes. */
+extern bool replica_differs(Oid relid, int primary, Snapshot snapshot);
+
 /* What compare.c asks of compare_site.c, in REQUEST_COMPARE. */
 typedef enum CompareStep
 {
 	COMPARE_OPEN,				/* locks the copy if it is the target */
+	COMPARE_PROGRESS,			/* does the log have keys that a replica
+								 * lacks? */
 	COMPARE_SUM,
 	COMPARE_LIST,
 	COMPARE_DELETE,

@@ -9,8 +9,10 @@
 #include "compat.h"
 #include "executor/apply.h"
 #include "executor/displace.h"
+#include "executor/repeatable.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "replication/change_log.h"
 #include "replication/compare.h"
 #include "storage/bufmgr.h"
 #include "transaction/serve.h"
@@ -94,6 +96,15 @@ scan_copy(Copy *copy)
 	home_finder_end(&finder);
 	ExecDropSingleTupleTableSlot(row);
 	table_endscan(scan);
+}
+
+static void
+check_progress(Copy *copy)
+{
+	Call	   *call = copy->call;
+
+	pq_sendbyte(call->reply,
+				log_is_ahead(copy->table->relid, call->origin, get_progress(call->body), call_snapshot(call)));
 }
 
 static void
@@ -195,8 +206,8 @@ static void
 handle_compare(Call *call)
 {
 	static void (*const steps[COMPARE_STEPS]) (Copy *copy) = {
-		[COMPARE_SUM] = sum_buckets,[COMPARE_LIST] = list_buckets,[COMPARE_DELETE] = delete_rows,
-		[COMPARE_FETCH] = fetch_rows,[COMPARE_INSERT] = insert_missing_rows
+		[COMPARE_PROGRESS] = check_progress,[COMPARE_SUM] = sum_buckets,[COMPARE_LIST] = list_buckets,
+		[COMPARE_DELETE] = delete_rows,[COMPARE_FETCH] = fetch_rows,[COMPARE_INSERT] = insert_missing_rows
 	};
 	CompareStep step = (CompareStep) get_number(call->body, 1, COMPARE_STEPS);
 	bool		is_target = pq_getmsgbyte(call->body);
@@ -229,4 +240,5 @@ void
 compare_site_init(void)
 {
 	serve_register(REQUEST_COMPARE, handle_compare);
+	replica_differs_hook = replica_differs;
 }

@@ -63,6 +63,14 @@ commit_leave_utility(Node *outer)
 }
 
 bool
+utility_checks_rows(void)
+{
+	return running_utility != NULL &&
+		(IsA(running_utility, CopyStmt) ? ((CopyStmt *) running_utility)->is_from :
+		 IsA(running_utility, AlterTableStmt) || IsA(running_utility, AlterDomainStmt));
+}
+
+bool
 is_reindexing_concurrently(void)
 {
 	ListCell   *cell;

@@ -13,6 +13,9 @@ extern void commit_init(void);
 /* Brackets a utility statement, so that can_commit_with_statement sees EXECUTE. */
 extern Node *commit_enter_utility(Node *statement, bool is_top_level);
 extern void commit_leave_utility(Node *outer);
+
+/* Is the innermost one that runs such as to store rows, or to check them against constraints? */
+extern bool utility_checks_rows(void);
 extern bool is_reindexing_concurrently(void);
 
 /*

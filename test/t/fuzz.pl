@@ -61,6 +61,8 @@ SELECT format('CREATE TABLE by_%s (id int PRIMARY KEY, code text, n numeric)', m
 	format('INSERT INTO by_%s SELECT i, i, i FROM generate_series(1, 5) i', mode),
 	format('SELECT ddb.replicate(%L, %L)', 'by_' || mode, mode)
 	FROM unnest('{async,snapshot,merge,majority}'::text[]) mode \gexec
+CREATE TABLE far_async (id int PRIMARY KEY);
+SELECT ddb.distribute('far_async', ddb.fragment('all', '{manchester,london}', replication => 'async'));
 CREATE MATERIALIZED VIEW totals AS SELECT zone, sum(amount) FROM parent GROUP BY zone;
 CREATE UNIQUE INDEX ON totals (zone);
 ANALYZE;
@@ -108,6 +110,7 @@ COMMIT; CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS built ON split (b, id); D
 UPDATE by_majority $churn; TABLE by_majority; COMMIT
 UPDATE by_snapshot $churn; COMMIT; BEGIN; SELECT ddb.refresh('by_snapshot'); SELECT ddb.repair('copied')
 UPDATE by_async $churn; $spread
+SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; TABLE far_async; TABLE far_async FOR SHARE
 UPDATE by_merge $churn; $spread
 SQL
 

@@ -158,9 +158,73 @@ INSERT INTO quote VALUES (1, 'b');
 INSERT INTO quote VALUES (1, 'c');
 INSERT INTO quote SELECT 2, name FROM rate;
 TABLE quote;
+CREATE FUNCTION pg_temp.is_rated(text) RETURNS bool LANGUAGE sql AS 'SELECT $1 IN (SELECT name FROM rate)';
+CREATE TEMP TABLE bid (name text CHECK (pg_temp.is_rated(name)));
 SQL
+	same_answer($manchester, "COPY bid FROM STDIN;\n$_\n\\.", "COPY checks $_")
+	  foreach qw(b c);
+	same_answer($manchester,
+		q{ALTER TABLE bid ADD CHECK (NOT pg_temp.is_rated('b'))});
 	$hold->sql('COMMIT');
 	all_agree(qw(shop till sale rate));
+};
+
+my $repeatable = 'BEGIN ISOLATION LEVEL REPEATABLE READ';
+
+# The site's replica lacks a change to the row that is read.
+sub cannot_follow_read
+{
+	my ($site, $read, @statements) = @_;
+	my $current = $site->sql("$read FOR SHARE");
+
+	foreach my $statement (@statements)
+	{
+		my $session = $site->session;
+
+		fails_with($session, "$repeatable; $read; $statement",
+			'40001', qr/lagging replica/, $statement);
+		is( $session->sql("ROLLBACK; $repeatable; $read; $statement; ROLLBACK"),
+			$current, 'the next try reads the primary');
+	}
+	return;
+}
+
+subtest 'REPEATABLE READ shows one state of a table' => sub {
+	my $read = 'SELECT takings FROM shop WHERE site = 10';
+	my $write = 'UPDATE shop SET takings = 0 WHERE site = 10';
+	my $hold = hold_feeds($london);
+	my $old = $london->sql($read);
+
+	is($london->session->sql("$repeatable; $read; $write; $read; ROLLBACK"),
+		"$old\n0", 'a replica that lacks nothing may be read before a write');
+	on_both($manchester, 'UPDATE shop SET takings = takings + 1 WHERE id = 10');
+	is( $london->session->sql(
+			"$repeatable; $read; UPDATE shop SET takings = 0 WHERE site = 3; $read; UPDATE quote SET site = 0; ROLLBACK"
+		),
+		"$old\n$old",
+		'and one that lags before a write to other rows');
+	is( $london->session->sql(
+			"$repeatable; CREATE TEMP TABLE seen (n int); INSERT INTO seen $read; $read; ROLLBACK"
+		),
+		$old + 1,
+		'a transaction that has used the primary keeps to it');
+	cannot_follow_read(
+		$london,
+		$read,
+		$write,
+		'DELETE FROM shop WHERE id = 10',
+		'WITH u AS (UPDATE shop SET site = 5 WHERE id = 10) SELECT WHERE false',
+		'INSERT INTO shop VALUES (10, 10) ON CONFLICT (id) DO UPDATE SET takings = 0',
+		"INSERT INTO shop VALUES (300, 1); $read AND takings = 0");
+
+	my $session = $london->session;
+
+	fails_with($session, "$repeatable; $read; $read FOR UPDATE; ROLLBACK",
+		'40001');
+	is( $session->sql("$repeatable; $read; COMMIT;" x 2),
+		$old + 1 . "\n$old",
+		'a session that has no need of the primary returns to the replica');
+	$hold->sql('COMMIT');
 };
 
 subtest 'a key may pass between two lagging copies in any order' => sub {
@@ -312,7 +376,11 @@ subtest 'reads go on without the primary, and writes without a replica' => sub {
 	$london->start;
 	fails_with($london, q{SELECT ddb.wait_for_replicas('0.1 s')},
 		'08', qr/manchester/);
+	$edinburgh->sql("$repeatable; SELECT FROM shop WHERE site = 1");
 	$manchester->start;
+	fails_with($edinburgh,
+		'UPDATE shop SET takings = 0 WHERE site = 1; ROLLBACK',
+		'40001', undef, 'no write follows a read of a stand-in');
 	all_agree('rate');
 };
 
@@ -446,11 +514,20 @@ subtest 'a snapshot changes only when it is refreshed' => sub {
 		),
 		0,
 		'but a transaction sees its own writes');
+	cannot_follow_read(
+		$edinburgh,
+		'SELECT amount FROM price WHERE n = 0',
+		'UPDATE price SET amount = 0 WHERE n = 0');
 	$manchester->sql(q{BEGIN; SELECT ddb.refresh('price')});
 	is($reader->sql('SELECT sum(amount) FROM price'),
 		999, 'a refresh blocks no reader');
 	$manchester->sql('COMMIT');
 	all_agree('price');
+	is( $reader->sql(
+			"$repeatable; SELECT sum(amount) FROM price; UPDATE price SET amount = 0; ROLLBACK"
+		),
+		1006,
+		'one that is fresh may be read before a write');
 
 	$london->sql(q{SELECT ddb.refresh_every('price', '0.1 s')});
 	$london->sql('UPDATE price SET amount = 3');
