@@ -17,6 +17,7 @@
 #include "miscadmin.h"
 #include "transaction/cut.h"
 #include "transaction/serve.h"
+#include "transaction/news.h"
 #include "utils/hsearch.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -173,6 +174,8 @@ handle_lock(Call *call)
 	rules.only_fetches = pq_getmsgbyte(call->body);
 	rules.statement = (CmdType) get_number(call->body, 1, CMD_NOTHING + 1);
 	rules.snapshot = pq_getmsgbyte(call->body) ? call_snapshot(call) : NULL;
+	if (!call->is_local)
+		get_query_news(call->body);
 
 	while (buffer_has_more(call->body))
 	{
@@ -190,6 +193,8 @@ handle_lock(Call *call)
 			codec_put_row(codec, call->reply, convert_row(&store.converter, store.row));
 		}
 	}
+	if (!call->is_local)
+		put_reply_news(call->reply);
 	close_store(&store);
 	table_close(rel, NoLock);
 }
@@ -241,6 +246,8 @@ make_request(Relation rel, int site, const RowLock *locks, int count, const Lock
 	pq_sendbyte(&request->body, rules->only_fetches);
 	pq_sendbyte(&request->body, rules->statement);
 	pq_sendbyte(&request->body, rules->snapshot != NULL);
+	if (!request->is_local)
+		put_query_news(&request->body, site);
 	if (rules->snapshot != NULL)
 	{
 		request->statement = statement_begin(CurrentMemoryContext, rules->snapshot);
@@ -267,6 +274,8 @@ read_outcomes(Relation rel, Request *request, RowLock *locks, int count, const L
 	Datum	   *values = palloc((desc->natts + 1) * sizeof(Datum));
 	bool	   *isnull = palloc((desc->natts + 1) * sizeof(bool));
 
+	if (!request->is_local)
+		take_reply_news(reply, request->site);
 	for (RowLock *lock = locks; lock < locks + count; lock++)
 	{
 		if (lock->site != request->site || lock->outcome == ROW_SKIPPED)

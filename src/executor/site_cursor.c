@@ -233,12 +233,10 @@ put_rows(ServedCursor *cursor, Call *call, int size, uint32 max_rows)
 {
 	StringInfo	reply = call->reply;
 	MemoryContext reply_context = GetMemoryChunkContext(reply->data);
-	int			start;
+	int			start = reply->len;
 	uint32		count = 0;
 	TupleTableSlot *row;
 
-	put_reply_news(reply, call_snapshot(call));
-	start = reply->len;
 	pq_sendbyte(reply, false);
 	pq_sendint64(reply, cursor->processed);
 	pq_sendint32(reply, 0);
@@ -344,6 +342,7 @@ do_step(ServedCursor *cursor, Call *call, RequestKind kind)
 {
 	int			size;
 	uint32		max_rows;
+	bool		stays;
 
 	if (kind == REQUEST_INPUT || kind == REQUEST_PULL)
 	{
@@ -353,14 +352,13 @@ do_step(ServedCursor *cursor, Call *call, RequestKind kind)
 	}
 	size = (int) pq_getmsgint(call->body, sizeof(int32));
 	max_rows = pq_getmsgint(call->body, sizeof(int32));
-	if (kind == REQUEST_STOCK)
-	{
-		keep_as_stock(cursor, call);
-		return true;
-	}
 	if (kind == REQUEST_QUERY)
 		open_cursor(cursor, call);
-	return put_rows(cursor, call, size, max_rows);
+	else if (kind == REQUEST_STOCK)
+		keep_as_stock(cursor, call);
+	stays = kind == REQUEST_STOCK || put_rows(cursor, call, size, max_rows);
+	put_reply_news(call->reply);
+	return stays;
 }
 
 static ServedCursor *

@@ -33,6 +33,7 @@ extern uint64 local_member_write(const SiteQuery *query, Snapshot snapshot, Tupl
  * and on rows, a query, and its inputs.  That of REQUEST_FETCH is the first four, and that of
  * REQUEST_INPUT the first two and the last.  Their reply is whether more rows may follow, the
  * row count of a write, and about that many bytes of rows, counted; REQUEST_INPUT has none.
+ * News, as in news.h, precedes a query and ends such a reply.
  *
  * REQUEST_STOCK is a REQUEST_QUERY with a StockOrder before the query, and its reply has a
  * stock in place of rows.  REQUEST_PULL has the first two, and then what put_pull writes.

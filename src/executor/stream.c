@@ -9,6 +9,7 @@
 
 #include "executor/stream.h"
 #include "libpq/pqformat.h"
+#include "miscadmin.h"
 #include "portability/instr_time.h"
 #include "transaction/cut.h"
 #include "transaction/news.h"
@@ -67,7 +68,7 @@ ask(Stream *stream, const SiteQuery *query, Involvement involvement)
 		put_stock_order(request, stream->stock_order);
 	if (query != NULL)
 	{
-		put_query_news(&request->body, stream->site, stream->statement->snapshot);
+		put_query_news(&request->body, stream->site);
 		put_site_query(&request->body, query);
 	}
 	if (query != NULL && stream->input != NULL)
@@ -212,22 +213,34 @@ usage_add_wait(SiteUsage *usage, instr_time start)
 	usage->requests++;
 }
 
+/* A cancel must not fail a write that has committed.  The wait for news is short, and has a limit. */
+static void
+await_commit(Stream *stream)
+{
+	StringInfo	reply = request_outcome(stream->pending);
+
+	stream->commits = false;
+	HOLD_CANCEL_INTERRUPTS();
+	take_reply_news(reply, stream->site);
+	QueryCancelPending = false;
+	RESUME_CANCEL_INTERRUPTS();
+}
+
 static StringInfo
 await_reply(Stream *stream)
 {
 	SiteUsage  *usage = stream->usage;
+	StringInfo	reply = &stream->pending->reply;
 	instr_time	start;
-	StringInfo	reply;
 
 	INSTR_TIME_SET_CURRENT(start);
 	if (stream->cut != NULL)
 		cut_await(stream->cut, stream->pending);
 	stream->cut = NULL;
-	reply = stream->commits ? request_outcome(stream->pending) : request_reply(stream->pending);
-
-	/* A cancel must not fail a write that has committed. */
-	get_reply_news(reply, stream->site, !stream->commits);
-	stream->commits = false;
+	if (stream->commits)
+		await_commit(stream);
+	else
+		take_reply_news(request_reply(stream->pending), stream->site);
 	if (usage != NULL)
 	{
 		usage_add_wait(usage, start);

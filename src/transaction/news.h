@@ -11,7 +11,6 @@
 
 #include "catalog/federation.h"
 #include "lib/stringinfo.h"
-#include "utils/snapshot.h"
 
 extern void news_init(void);
 
@@ -21,12 +20,15 @@ extern void news_add(uint64 token, TransactionId xid, SiteSet sites);
 /* They have all committed it. */
 extern void news_withdraw(uint64 token);
 
-/* What "snapshot" or other sites have shown, and "site" has not been told; that waits as it reads it. */
-extern void put_query_news(StringInfo out, int site, Snapshot snapshot);
+/* What shows here or other sites have shown, and "site" has not been told; that waits as it reads it. */
+extern void put_query_news(StringInfo out, int site);
 extern void get_query_news(StringInfo in);
 
-/* The same the other way, where the origin keeps what is for further sites. */
-extern void put_reply_news(StringInfo out, Snapshot snapshot);
-extern void get_reply_news(StringInfo in, int site, bool may_wait);
+/*
+ * The same the other way, where the origin keeps what is for further sites.  It ends the
+ * reply, as a row that was locked may be newer than the snapshot, and is taken off it.
+ */
+extern void put_reply_news(StringInfo out);
+extern void take_reply_news(StringInfo in, int site);
 
 #endif
