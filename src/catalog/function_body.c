@@ -27,6 +27,7 @@ typedef struct Findings
 	bool		needs_session;
 	bool		needs_network;
 	bool		needs_login;
+	bool		reads_tables;
 } Findings;
 
 static const char *const session_words[] = {
@@ -104,7 +105,7 @@ consider_relations(const char *name, Findings *findings)
 
 		if (form->oid < FirstNormalObjectId || form->relkind == RELKIND_COMPOSITE_TYPE)
 			continue;
-		findings->needs_session = true;
+		findings->needs_session = findings->reads_tables = true;
 		findings->needs_network |= form->relkind == RELKIND_VIEW ||
 			form->relkind == RELKIND_FOREIGN_TABLE || table_is_global(form->oid);
 	}
@@ -143,6 +144,7 @@ read_function(Oid function, Findings *findings)
 		for (int i = 0; i < lengthof(session_words); i++)
 			findings->needs_session |= strcmp(word, session_words[i]) == 0;
 		findings->needs_login |= strcmp(word, "session_user") == 0;
+		findings->reads_tables |= strcmp(word, "execute") == 0;
 		has_query |= strcmp(word, "from") == 0 || strcmp(word, "table") == 0;
 	}
 }
@@ -172,4 +174,13 @@ function_needs_network(Oid function)
 
 	read_function(function, &findings);
 	return findings.needs_network;
+}
+
+bool
+function_reads_tables(Oid function)
+{
+	Findings	findings = {0};
+
+	read_function(function, &findings);
+	return findings.reads_tables;
 }

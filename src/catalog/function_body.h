@@ -14,4 +14,7 @@ extern bool function_needs_login(Oid function);
 /* Tables whose rows may be at other servers? */
 extern bool function_needs_network(Oid function);
 
+/* Tables of any kind, or SQL that it makes up? */
+extern bool function_reads_tables(Oid function);
+
 #endif

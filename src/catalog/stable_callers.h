@@ -7,13 +7,10 @@
 
 extern void stable_callers_init(void);
 
-/* Its queries use its caller's snapshot, and may read global tables. */
+/* Its queries use its caller's snapshot, and may read global tables.  It may be marked IMMUTABLE. */
 extern bool may_share_snapshot(Oid function);
 
-/* Does a domain or an aggregate call such a function, or a write to a table or its partitions? */
-extern bool calls_stable_function(Oid object);
-
-/* A trigger has been given this function, which PostgreSQL tells only to the cache of its table. */
-extern void stable_callers_note_trigger(Oid function);
+/* Does an aggregate or a domain call such a function, or a write to a table or its partitions? */
+extern bool calls_stable_function(Oid class, Oid object);
 
 #endif

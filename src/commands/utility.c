@@ -8,7 +8,6 @@
 #include "catalog/dump_session.h"
 #include "catalog/namespace.h"
 #include "catalog/objects.h"
-#include "catalog/stable_callers.h"
 #include "commands/analyze.h"
 #include "commands/copy_table.h"
 #include "commands/lockcmds.h"
@@ -18,7 +17,6 @@
 #include "commands/utility.h"
 #include "executor/deferral.h"
 #include "executor/foreign_modify.h"
-#include "parser/parse_func.h"
 #include "tcop/utility.h"
 #include "transaction/commit.h"
 #include "transaction/cut.h"
@@ -154,8 +152,6 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 		set_constraints((ConstraintsSetStmt *) tree);
 	else if (IsA(tree, VariableSetStmt))
 		after_setting((VariableSetStmt *) tree);
-	else if (IsA(tree, CreateTrigStmt))
-		stable_callers_note_trigger(LookupFuncName(((CreateTrigStmt *) tree)->funcname, 0, NULL, false));
 	else if (IsA(tree, VacuumStmt))
 		analyze_at_all_sites((VacuumStmt *) tree);
 	else if (IsA(tree, DiscardStmt) && (((DiscardStmt *) tree)->target == DISCARD_ALL ||

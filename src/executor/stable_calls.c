@@ -10,6 +10,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "catalog/stable_callers.h"
 #include "executor/stable_calls.h"
 #include "fmgr.h"
@@ -17,8 +19,10 @@
 #include "tcop/pquery.h"
 #include "transaction/cut.h"
 #include "transaction/serve.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 static needs_fmgr_hook_type next_needs_hook;
 static fmgr_hook_type next_hook;
@@ -47,12 +51,19 @@ push_own_snapshot(QueryDesc *query)
 	return true;
 }
 
-/* The planner would not inline a function that needs the hook. */
+/* The planner would not inline a function that needs the hook, and keeps only what an immutable one returns. */
+static bool
+matters_to_planner(Oid function)
+{
+	return func_volatile(function) == PROVOLATILE_IMMUTABLE &&
+		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != SQLlanguageId;
+}
+
 static bool
 needs_hook(Oid function)
 {
-	return (!is_planning() && may_share_snapshot(function) && federation_get() != NULL &&
-			!is_site_connection()) ||
+	return (may_share_snapshot(function) && (!is_planning() || matters_to_planner(function)) &&
+			federation_get() != NULL && !is_site_connection()) ||
 		(next_needs_hook != NULL && next_needs_hook(function));
 }
 

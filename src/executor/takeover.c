@@ -288,7 +288,7 @@ on_start(QueryDesc *query, int eflags)
 static void
 on_run(EXECUTOR_RUN_PARAMETERS)
 {
-	bool		pushes = query->snapshot != NULL && query->snapshot != GetActiveSnapshot();
+	bool		pushes = query->snapshot != NULL && (!ActiveSnapshotSet() || query->snapshot != GetActiveSnapshot());
 
 	if (route_of(query->plannedstmt->planTree) != NULL)
 		route_expect(query, count);

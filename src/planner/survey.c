@@ -66,7 +66,7 @@ survey_function(Oid function, void *context)
 
 	planning->shares_snapshot |= planning->is_in_federation &&
 		(function < FirstNormalObjectId ? is_builtin_reader(function) :
-		 may_share_snapshot(function) || calls_stable_function(function));
+		 may_share_snapshot(function) || calls_stable_function(ProcedureRelationId, function));
 	if (function < FirstNormalObjectId)
 		return false;
 	planning->calls_far_reader |= func_parallel(function) == PROPARALLEL_SAFE &&
@@ -84,7 +84,7 @@ survey_relation(Query *query, Index rti, const RangeTblEntry *rte, Planning *pla
 	 * after them.
 	 */
 	if (is_target && planning->is_in_federation)
-		planning->shares_snapshot |= calls_stable_function(rte->relid) ||
+		planning->shares_snapshot |= calls_stable_function(RelationRelationId, rte->relid) ||
 			(query->commandType == CMD_INSERT && rte->relkind != RELKIND_VIEW && table_has_rules(rte->relid));
 	if (table_is_global(rte->relid))
 	{
@@ -166,7 +166,7 @@ survey_node(Node *node, void *context)
 		IsA(node, NullIfExpr) || IsA(node, Aggref) || IsA(node, WindowFunc))
 		(void) check_functions_in_node(node, survey_function, planning);
 	else if (IsA(node, CoerceToDomain) && planning->is_in_federation)
-		planning->shares_snapshot |= calls_stable_function(((CoerceToDomain *) node)->resulttype);
+		planning->shares_snapshot |= calls_stable_function(TypeRelationId, ((CoerceToDomain *) node)->resulttype);
 	return expression_tree_walker(node, survey_node, context);
 }
 
