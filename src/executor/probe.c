@@ -54,12 +54,12 @@ begin_request(const Probe *probe, int site, RequestKind kind, int flags)
 	return request;
 }
 
-/* A serializable transaction's snapshot of a site is no older than its first use of it. */
+/* A snapshot of the present would find the same rows, and might make the transaction restart. */
 static int
 flags_for_site(const Probe *probe, int site, int flags)
 {
-	if ((flags & PROBE_IN_SNAPSHOT) && IsolationIsSerializable() && site != local_site() &&
-		!cut_has_site(cut_find(probe->pin->snapshot), site))
+	if ((flags & PROBE_IN_SNAPSHOT) && site != local_site() &&
+		cut_takes_present(cut_find(probe->pin->snapshot), site))
 		return flags & ~PROBE_IN_SNAPSHOT;
 	return flags;
 }

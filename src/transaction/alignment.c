@@ -32,21 +32,28 @@ commits_since(Moment moment, int *count)
 	return commits;
 }
 
-/* Keep those to hide, in order.  A commit that shows can depend only on those before its vote. */
+/*
+ * Keep those to hide, in order.  A commit that shows can depend only on those before its
+ * vote here, and on those that another site could have been told of before its stamp.
+ */
 static int
 choose_hidden(Commit *commits, int count, Stamp stamp, bool hides_local)
 {
 	SteadyTime	last_vote = 0;
+	int			last_told = -1;
 	int			hidden = 0;
 
 	for (int i = 0; i < count && hides_local; i++)
 	{
 		if (commits[i].is_global && commits[i].stamp <= stamp)
 			last_vote = Max(last_vote, commits[i].undecided_at);
+		if (commits[i].told_at != 0 && commits[i].told_at < stamp)
+			last_told = i;
 	}
 	for (int i = 0; i < count; i++)
 	{
-		if (commits[i].stamp > stamp || (hides_local && !commits[i].is_global && commits[i].time > last_vote))
+		if (commits[i].stamp > stamp ||
+			(hides_local && !commits[i].is_global && commits[i].time > last_vote && i > last_told))
 			commits[hidden++] = commits[i];
 	}
 	return hidden;

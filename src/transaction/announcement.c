@@ -25,9 +25,8 @@
 typedef struct Announcement
 {
 	Oid			database;
-	Stamp		stamp;			/* 0 if the slot is free */
-	SteadyTime	began_at;
-	VirtualTransactionId owner; /* if the snapshot is a whole transaction's */
+	Beginning	beginning;		/* its stamp is 0 if the slot is free */
+	VirtualTransactionId owner; /* if its snapshot can be imported */
 } Announcement;
 
 /* What a site is told, or was. */
@@ -66,16 +65,16 @@ own_slots(void)
 }
 
 void
-announcement_make(Stamp stamp, SteadyTime began_at)
+announcement_make(Beginning beginning)
 {
 	Announcement *slot = own_slots();
 	Announcement *end = slot + SNAPSHOTS_PER_BACKEND;
-	Announcement announcement = {MyDatabaseId, stamp, began_at};
+	Announcement announcement = {MyDatabaseId, beginning};
 
-	if (IsolationUsesXactSnapshot())
+	if (XactIsoLevel == XACT_REPEATABLE_READ)
 		GET_VXID_FROM_PGPROC(announcement.owner, *MyProc);
 	LWLockAcquire(area.lock, LW_SHARED);
-	while (slot < end && slot->stamp != 0)
+	while (slot < end && slot->beginning.stamp != 0)
 		slot++;
 	if (slot < end)
 		*slot = announcement;
@@ -92,14 +91,14 @@ announcement_withdraw(Stamp stamp)
 	LWLockAcquire(area.lock, LW_SHARED);
 	for (int i = 0; i < SNAPSHOTS_PER_BACKEND; i++)
 	{
-		if (stamp == 0 || slots[i].stamp == stamp)
-			slots[i].stamp = 0;
+		if (stamp == 0 || slots[i].beginning.stamp == stamp)
+			slots[i].beginning.stamp = 0;
 	}
 	LWLockRelease(area.lock);
 }
 
 bool
-announcement_find(VirtualTransactionId owner, Stamp *stamp, SteadyTime *began_at)
+announcement_find(VirtualTransactionId owner, Beginning *beginning)
 {
 	Announcement *slots = area.memory;
 	bool		found = false;
@@ -107,10 +106,9 @@ announcement_find(VirtualTransactionId owner, Stamp *stamp, SteadyTime *began_at
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	for (Announcement *slot = slots; slot < slots + SNAPSHOTS_PER_BACKEND * MaxBackends && !found; slot++)
 	{
-		if (slot->stamp == 0 || slot->database != MyDatabaseId || !VirtualTransactionIdEquals(slot->owner, owner))
+		if (slot->beginning.stamp == 0 || slot->database != MyDatabaseId || !VirtualTransactionIdEquals(slot->owner, owner))
 			continue;
-		*stamp = slot->stamp;
-		*began_at = slot->began_at;
+		*beginning = slot->beginning;
 		found = true;
 	}
 	LWLockRelease(area.lock);
@@ -130,13 +128,13 @@ compose(Notice *notice)
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	for (Announcement *slot = slots; slot < slots + SNAPSHOTS_PER_BACKEND * MaxBackends; slot++)
 	{
-		if (slot->stamp == 0 || slot->database != MyDatabaseId)
+		if (slot->beginning.stamp == 0 || slot->database != MyDatabaseId)
 			continue;
 		has_any = true;
-		if (now - slot->began_at < DELAY_MS * 1000)
+		if (now - slot->beginning.time < DELAY_MS * 1000)
 			continue;
-		stamps = lappend(stamps, psprintf(UINT64_FORMAT, slot->stamp));
-		times = lappend(times, psprintf(INT64_FORMAT, slot->began_at));
+		stamps = lappend(stamps, psprintf(UINT64_FORMAT, slot->beginning.stamp));
+		times = lappend(times, psprintf(INT64_FORMAT, slot->beginning.time));
 	}
 	LWLockRelease(area.lock);
 	notice->stamps = join_strings(stamps, ",");

@@ -261,9 +261,13 @@ cut_import(const char *name)
 	char	   *rest;
 	int			backend = (int) strtoul(name, &rest, 16);
 	VirtualTransactionId exporter = {backend, (LocalTransactionId) strtoul(rest + 1, NULL, 16)};
+	Beginning	beginning = {cut->stamp, cut->began_at, cut->moment};
 
-	cut->is_unconfirmed = true;
-	cut->is_confined = !announcement_find(exporter, &cut->stamp, &cut->began_at);
+	cut->is_confined = !announcement_find(exporter, &beginning);
+	cut->stamp = beginning.stamp;
+	cut->began_at = beginning.time;
+	cut->moment = beginning.moment;
+	cut->is_unconfirmed = !beginning.is_whole;
 	cut_fix(cut);
 }
 
@@ -297,15 +301,16 @@ cut_begin(Snapshot snapshot)
 void
 cut_fix(Cut *cut)
 {
+	Beginning	beginning = {cut->stamp, cut->began_at, cut->moment, !cut->is_unconfirmed && cut->omissions == NIL};
+
 	if (cut->is_fixed)
 		return;
 	cut->is_fixed = true;
 	cut->first_stamp = cut->stamp;
 
 	/* One that all sites have may yet be exported. */
-	if (!IsolationIsSerializable() && !cut->is_confined &&
-		(cut->others & ~(IsolationUsesXactSnapshot() ? 0 : cut->agreed)) != 0)
-		announcement_make(cut->stamp, cut->began_at);
+	if (!cut->is_confined && (cut->others & ~(IsolationUsesXactSnapshot() ? 0 : cut->agreed)) != 0)
+		announcement_make(beginning);
 }
 
 bool
@@ -318,6 +323,12 @@ bool
 cut_has_site(const Cut *cut, int site)
 {
 	return SITE_IN(site, cut->agreed | cut->asked);
+}
+
+bool
+cut_takes_present(const Cut *cut, int site)
+{
+	return IsolationIsSerializable() && !cut_has_site(cut, site) && history_has_serializable_since(cut->began_at);
 }
 
 int64
@@ -361,7 +372,6 @@ forget_failed_orders(Cut *cut)
 	}
 }
 
-/* PostgreSQL could not tell a serializable reader's conflicts with what going back would hide. */
 void
 cut_ask(Cut *cut, SiteSet sites)
 {
@@ -382,8 +392,7 @@ cut_ask(Cut *cut, SiteSet sites)
 		cut->is_unconfirmed = false;
 	}
 	foreach_site(site, sites)
-		send_order(cut, site, SITE_IN(site, cut->bound) ? CUT_CONFIRM :
-				   cut->is_fixed && !IsolationIsSerializable() ? CUT_GO_BACK : CUT_TAKE);
+		send_order(cut, site, SITE_IN(site, cut->bound) ? CUT_CONFIRM : cut->is_fixed ? CUT_GO_BACK : CUT_TAKE);
 }
 
 void

@@ -40,6 +40,9 @@ extern void cut_fix(Cut *cut);
 extern bool cut_is_fixed(const Cut *cut);
 extern bool cut_has_site(const Cut *cut, int site);
 
+/* Is that site likely to show the present, if it is asked now?  See serializable.h. */
+extern bool cut_takes_present(const Cut *cut, int site);
+
 /* In microseconds; no other site's snapshot is older. */
 extern int64 cut_age(const Cut *cut);
 

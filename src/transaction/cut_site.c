@@ -34,7 +34,7 @@ begin_site_cut(void)
 
 	cut->context = context;
 	cut->snapshot = RegisterSnapshotOnOwner(GetTransactionSnapshot(), TopTransactionResourceOwner);
-	cut->moment = history_now();
+	cut->moment = cut->first_moment = history_now();
 	cut->taken_at = steady_now();
 	return cut;
 }
@@ -70,13 +70,23 @@ put_doubts(StringInfo reply, List *doubts)
 	}
 }
 
-/* Returns whether it now has a kept snapshot, made for an earlier stamp. */
-static bool
-go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
+/* Unless it has to object.  Returns the Pendings in doubt, as do the next two. */
+static List *
+align(SiteCut *cut, Stamp stamp, bool hides_local)
 {
-	SteadyTime	time = steady_translate(pq_getmsgint64(call->body));
-	Occasion	beginning = {time, call->origin, pq_getmsgint64(call->body)};
-	KeptSnapshot *kept = kept_snapshot_find(call->origin, first_stamp);
+	List	   *doubts;
+
+	cut->is_aligned = false;
+	if (cut->moment.highest > stamp)
+		return NIL;
+	doubts = snapshot_align(cut->snapshot, cut->moment, stamp, hides_local);
+	cut->is_aligned = true;
+	return doubts;
+}
+
+static List *
+go_back(SiteCut *cut, Stamp stamp, Occasion beginning, const KeptSnapshot *kept)
+{
 	TransactionId xmin;
 
 	if (kept != NULL && kept->moment.highest > stamp)
@@ -87,13 +97,32 @@ go_back(SiteCut *cut, Call *call, Stamp stamp, Stamp first_stamp)
 		hold_xmin(cut, kept->snapshot.xmin);
 		snapshot_share(cut->snapshot, &kept->snapshot);
 		cut->is_aligned = true;
-		return stamp > kept->stamp;
+		return stamp > kept->stamp ? snapshot_confirm(cut->snapshot, cut->moment, stamp) : NIL;
 	}
 	else if (history_go_back(beginning, &cut->moment, &xmin))
 		hold_xmin(cut, xmin);
 	else
 		raise_snapshot_gone();
-	return false;
+	return align(cut, stamp, true);
+}
+
+/* It must not hide a serializable commit, even one made while it waits; see serializable.h. */
+static List *
+go_back_if_safe(SiteCut *cut, Stamp stamp, Occasion beginning, const KeptSnapshot *kept)
+{
+	SteadyTime	since = kept != NULL ? Min(kept->time, beginning.time) : beginning.time;
+
+	/* Later votes could take it back beyond that time. */
+	beginning.later_votes = PG_UINT64_MAX;
+	if (!history_has_serializable_since(since))
+	{
+		List	   *doubts = go_back(cut, stamp, beginning, kept);
+
+		if (!history_has_serializable_since(since))
+			return doubts;
+	}
+	cut->moment = cut->first_moment;
+	return align(cut, stamp, false);
 }
 
 static SiteCut *
@@ -123,24 +152,26 @@ handle_snapshot(Call *call)
 	CutOrder	order = (CutOrder) get_number(call->body, 1, CUT_CONFIRM + 1);
 	Stamp		stamp = get_stamp(call->body);
 	Stamp		first_stamp = get_stamp(call->body);
-	bool		must_confirm = order == CUT_CONFIRM;
-	SiteCut    *cut = require_site_cut(call, !must_confirm);
+	SiteCut    *cut = require_site_cut(call, order != CUT_CONFIRM);
 	MemoryContext caller = MemoryContextSwitchTo(cut->context);
-	List	   *doubts = NIL;
+	List	   *doubts;
 
-	if (!must_confirm)
+	if (order != CUT_CONFIRM)
 	{
 		end_statements_of(call->cut);
 		cut->is_aligned = false;
 	}
-	if (order == CUT_GO_BACK)
-		must_confirm = go_back(cut, call, stamp, first_stamp);
-	if (must_confirm)
+	if (order == CUT_CONFIRM)
 		doubts = snapshot_confirm(cut->snapshot, cut->moment, stamp);
-	else if (!cut->is_aligned && cut->moment.highest <= stamp)
+	else if (order == CUT_TAKE)
+		doubts = align(cut, stamp, false);
+	else
 	{
-		doubts = snapshot_align(cut->snapshot, cut->moment, stamp, order == CUT_GO_BACK);
-		cut->is_aligned = true;
+		SteadyTime	time = steady_translate(pq_getmsgint64(call->body));
+		Occasion	beginning = {time, call->origin, pq_getmsgint64(call->body)};
+
+		doubts = (IsolationIsSerializable() ? go_back_if_safe : go_back)
+			(cut, stamp, beginning, kept_snapshot_find(call->origin, first_stamp));
 	}
 	MemoryContextSwitchTo(caller);
 	pq_sendint64(call->reply, cut->moment.highest);

@@ -13,6 +13,7 @@ typedef struct SiteCut
 	Snapshot	snapshot;
 	Snapshot	holder;			/* of an xmin that it went back to, or NULL */
 	Moment		moment;
+	Moment		first_moment;	/* before it went back */
 	SteadyTime	taken_at;
 	bool		is_aligned;		/* false after an objection */
 	MemoryContext context;

@@ -35,9 +35,11 @@ typedef struct History
 	uint64		first_kept;		/* whose replaced versions are kept */
 	uint64		first_whole;	/* from which the keeper has let none go */
 	uint64		first_open;		/* that a snapshot may go back to */
+	uint64		told_end;		/* as of the last message to another site */
 	Stamp		highest;
 	SteadyTime	started_at;
 	SteadyTime	longer_until;
+	SteadyTime	last_serializable;
 	TransactionId kept_xmin;	/* see history_keep_xmin */
 	PGPROC	   *keeper;
 	Commit		commits[HISTORY_SIZE];
@@ -123,23 +125,16 @@ history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool has_subtrans
 			   SteadyTime undecided_at)
 {
 	SteadyTime	now = steady_now();
+	Commit		commit = {.xid = xid,.time = now,.undecided_at = Min(undecided_at, now),.voters = voters,
+	.database = MyDatabaseId,.is_global = stamp != 0,.has_subtransactions = has_subtransactions};
 	Latch	   *to_wake = NULL;
 
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	history->highest = Max(history->highest, stamp);
-	*commit_at(history->end++) = (Commit)
-	{
-		xid,
-			peek_next_xid(),
-			stamp ? stamp : history->highest,
-			history->highest,
-			now,
-			Min(undecided_at, now),
-			voters,
-			MyDatabaseId,
-			stamp != 0,
-			has_subtransactions
-	};
+	commit.next_xid = peek_next_xid();
+	commit.stamp = stamp ? stamp : history->highest;
+	commit.highest = history->highest;
+	*commit_at(history->end++) = commit;
 	if (history->keeper != NULL)
 	{
 		to_wake = TransactionIdIsValid(history->keeper->xmin) ? NULL : &history->keeper->procLatch;
@@ -164,6 +159,23 @@ history_now(void)
 	moment.highest = history->highest;
 	LWLockRelease(area.lock);
 	return moment;
+}
+
+/* A commit is recorded before it shows, so a look without the lock misses none that was read. */
+Stamp
+history_clock_to_tell(void)
+{
+	if (history->told_end != history->end)
+	{
+		LWLockAcquire(area.lock, LW_EXCLUSIVE);
+		if (history->told_end != history->end)
+			commit_at(history->end - 1)->told_at = clock_tick();
+		pg_write_barrier();
+		history->told_end = history->end;
+		LWLockRelease(area.lock);
+	}
+	pg_read_barrier();
+	return clock_read();
 }
 
 /* The caller holds the lock, so the keeper's xmin stands still. */
@@ -246,6 +258,25 @@ history_before(Moment moment, TransactionId xmin)
 		moment.position--;
 	LWLockRelease(area.lock);
 	return moment;
+}
+
+void
+history_note_serializable(void)
+{
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	history->last_serializable = steady_now();
+	LWLockRelease(area.lock);
+}
+
+bool
+history_has_serializable_since(SteadyTime time)
+{
+	bool		has_any;
+
+	LWLockAcquire(area.lock, LW_SHARED);
+	has_any = history->last_serializable >= time;
+	LWLockRelease(area.lock);
+	return has_any;
 }
 
 LaterWriters

@@ -21,6 +21,7 @@ typedef struct Commit
 								 * one */
 	Stamp		stamp;
 	Stamp		highest;		/* of this commit and all before it */
+	Stamp		told_at;		/* see history_clock_to_tell; 0 if none */
 	SteadyTime	time;
 	SteadyTime	undecided_at;	/* when it voted, if it did; 0 if unknown */
 	SiteSet		voters;			/* if they are known */
@@ -46,6 +47,12 @@ extern void history_record(TransactionId xid, Stamp stamp, SiteSet voters, bool 
 
 extern Moment history_now(void);
 
+/*
+ * The clock, for a message that may carry what any commit so far has written.  The last
+ * of them notes it, as a commit at another site with a later stamp may depend on them.
+ */
+extern Stamp history_clock_to_tell(void);
+
 /* When something happened at another site. */
 typedef struct Occasion
 {
@@ -66,8 +73,12 @@ extern bool history_adopt_xmin(Moment moment, TransactionId xmin);
 /* Make those two fail for every earlier moment. */
 extern void history_close_past(void);
 
-/* The latest one, from "moment" back, before which every commit is older than "xmin". */
+/* The latest one, from "moment" back, before which every commit is older than "xmin", or forgotten. */
 extern Moment history_before(Moment moment, TransactionId xmin);
+
+/* A serializable commit has been recorded, and PostgreSQL has yet to let go of it. */
+extern void history_note_serializable(void);
+extern bool history_has_serializable_since(SteadyTime time);
 
 /* Transactions that are known not to have committed by some time. */
 typedef struct LaterWriters

@@ -129,7 +129,7 @@ store(KeptSnapshot *kept)
 static void
 keep(int origin, Stamp first_stamp, SteadyTime time)
 {
-	KeptSnapshot kept = {MyDatabaseId, origin, first_stamp,.snapshot = *GetActiveSnapshot()};
+	KeptSnapshot kept = {MyDatabaseId, origin, first_stamp,.time = time,.snapshot = *GetActiveSnapshot()};
 	Occasion	beginning = {time, origin, PG_UINT64_MAX};
 	Snapshot	holder;
 

@@ -17,6 +17,7 @@ typedef struct KeptSnapshot
 	int			origin;
 	Stamp		first_stamp;	/* by which its origin names it */
 	Stamp		stamp;			/* that it was aligned to */
+	SteadyTime	time;			/* that it went back to */
 	Moment		moment;
 	TimestampTz expires_at;
 	SnapshotData snapshot;

@@ -130,14 +130,9 @@ adopt_prepared(void)
 	foreach(cell, prepared)
 	{
 		Prepared   *found = lfirst(cell);
-		Pending		pending = {found->xid,
-			found->database,
-			found->id.token,
-			found->id.origin,
-			~(SiteSet) 0,
-			true,
-			0,
-		GetCurrentTimestamp()};
+		Pending		pending = {.xid = found->xid,.database = found->database,.token = found->id.token,
+			.origin = found->id.origin,.sites = ANY_SITE,.has_subtransactions = true,.is_serializable = true,
+		.since = GetCurrentTimestamp()};
 
 		if (found->is_ddbs && find_xid(found->xid) == NULL)
 			append(&pending);

@@ -19,6 +19,7 @@ typedef struct Pending
 	int			origin;
 	SiteSet		sites;			/* that it may have written at */
 	bool		has_subtransactions;
+	bool		is_serializable;
 	Stamp		stamp;
 	TimestampTz since;
 	SteadyTime	added_at;		/* 0 if before a restart */

@@ -12,10 +12,10 @@
 #include "catalog/replication.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "transaction/clock.h"
 #include "transaction/deadlock.h"
 #include "transaction/distance.h"
 #include "transaction/fence.h"
+#include "transaction/history.h"
 #include "transaction/serve.h"
 #include "transaction/steady.h"
 #include "utils/guc_tables.h"
@@ -254,7 +254,7 @@ request_send(Request *request)
 	put_statements(&message, request);
 	put_settings(&message, participant);
 	put_views(&message);
-	pq_sendint64(&message, clock_read());
+	pq_sendint64(&message, history_clock_to_tell());
 	pq_sendint64(&message, steady_source());
 	pq_sendint64(&message, steady_now());
 	pq_sendbyte(&message, request->never_waits);

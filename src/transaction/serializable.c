@@ -9,6 +9,7 @@
 #include "compat.h"
 #include "storage/predicate.h"
 #include "transaction/serializable.h"
+#include "transaction/serve.h"
 
 /* Above PostgreSQL's own flags, and saved with them when a transaction prepares. */
 #define SXACT_FLAG_HAS_VOTED 0x00100000
@@ -82,6 +83,36 @@ serializable_check_reader(const LaterWriters *later)
 	LWLockRelease(SerializableXactHashLock);
 	if (must_restart)
 		raise_serialization_failure();
+}
+
+/*
+ * A reader's origin commits without waiting to hear that the site has.  So if the
+ * site's part fails or loses its connection, its reads must count as committed.
+ */
+static void
+commit_reads(void)
+{
+	SERIALIZABLEXACT *own = ShareSerializableXact();
+	bool		is_doomed;
+
+	LWLockAcquire(SerializableXactHashLock, LW_EXCLUSIVE);
+	is_doomed = (own->flags & SXACT_FLAG_DOOMED) != 0;
+	if (!is_doomed)
+		own->flags |= SXACT_FLAG_PREPARED;
+	LWLockRelease(SerializableXactHashLock);
+	if (!is_doomed)
+		ReleasePredicateLocks(true, false);
+}
+
+void
+serializable_end(bool has_committed)
+{
+	bool		has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
+
+	if (has_committed && has_written)
+		history_note_serializable();
+	else if (!has_committed && !has_written && is_site_connection() && !serializable_is_exempt())
+		commit_reads();
 }
 
 void

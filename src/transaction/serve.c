@@ -442,7 +442,7 @@ put_reply_header(const Call *call, bool is_skipped)
 	pq_writeint8(&header, keep_transaction_open(call));
 	pq_writeint8(&header, is_skipped);
 	pq_writeint32(&header, GetCurrentCommandId(false));
-	pq_writeint64(&header, clock_read());
+	pq_writeint64(&header, history_clock_to_tell());
 	pq_writeint64(&header, GetCurrentTimestamp() - GetCurrentStatementStartTimestamp());
 	pq_writeint64(&header, own_logged_xid);
 	pq_writeint8(&header, has_async_writes);

@@ -54,6 +54,7 @@ become_pending(Pending pending, SiteSet async_writers)
 		shared_commit_hook(async_writers);
 	pending.xid = GetTopTransactionId();
 	pending.has_subtransactions = has_subtransactions();
+	pending.is_serializable = IsolationIsSerializable();
 	pending_xid = pending.xid;
 	return pending_add(pending);
 }
@@ -135,6 +136,8 @@ on_transaction_event(XactEvent event, void *arg)
 	}
 	if (event != XACT_EVENT_PREPARE)
 		stamping_note_end();
+	if (IsolationIsSerializable() && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT))
+		serializable_end(event == XACT_EVENT_COMMIT);
 
 	/*
 	 * The new index lacks rows that older snapshots need, and it waits only
@@ -183,7 +186,7 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 	{
 		pending.xid = is_ddbs || (commits && federation_get() != NULL) ? prepared_xid(gid) :
 			InvalidTransactionId;
-		pending.has_subtransactions = true;
+		pending.has_subtransactions = pending.is_serializable = true;
 		pending.stamp = 0;
 		pending.added_at = 0;
 	}
@@ -205,6 +208,8 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 					  pending.added_at);
 	else
 		history_record(pending.xid, 0, 0, true, 0);
+	if (pending.is_serializable)
+		history_note_serializable();
 	fault_point("participant_commit");
 	return pending.xid;
 }

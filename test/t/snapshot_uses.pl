@@ -41,7 +41,14 @@ $london->sql(
 
 	CREATE TABLE pair (n int, page_filler text DEFAULT repeat('x', 1000)) WITH (fillfactor = 10);
 	INSERT INTO pair VALUES (0), (1);
-	CREATE FUNCTION hidden_total(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(balance) FROM account); END';
+	CREATE OPERATOR !!! (rightarg = int, function = balance_of);
+	CREATE FUNCTION hidden_total(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 0 * (!!! 11) + 300; END';
+	CREATE FUNCTION named_total(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(balance) FROM account); END';
+	CREATE FUNCTION constant_total() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+		DECLARE here int := (SELECT balance FROM account WHERE id = 1) + pause();
+		BEGIN RETURN here + (SELECT sum(balance) FROM account WHERE id > 1); END $$;
+	CREATE FUNCTION constant_rest(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+		AS $$ BEGIN EXECUTE 'SELECT $1 + sum(balance) FROM acc' || 'ount WHERE id > 1' INTO n USING n; RETURN n; END $$;
 	CREATE FUNCTION plans_with_total() RETURNS int LANGUAGE plpgsql
 		AS $$ BEGIN EXECUTE 'SELECT FROM added WHERE n = rest_of_total()'; RETURN 0; END $$}
 );
@@ -112,6 +119,8 @@ foreach my $sql (
 	"INSERT INTO checked SELECT $here RETURNING 300",
 	"SELECT 300 WHERE ($here)::rest IS NOT NULL",
 	"SELECT with_rest($here)",
+	'SELECT constant_total()',
+	"SELECT constant_rest($here)",
 	"SELECT $here + (SELECT nentry FROM ts_stat('SELECT to_tsvector(''x'') FROM account, generate_series(1, balance) WHERE id > 1'))"
   )
 {
@@ -120,7 +129,7 @@ foreach my $sql (
 }
 
 # The inner query is run to plan another, or by a function that claims to read nothing.
-foreach my $call ('plans_with_total()', 'hidden_total(n)')
+foreach my $call ('plans_with_total()', 'hidden_total(n)', 'named_total(n)')
 {
 	is_deeply(
 		with_pause(
@@ -188,7 +197,9 @@ is($reader->sql("$all; COMMIT"),
 # Edinburgh shows a later commit, which Manchester's snapshot cannot take in.
 $reader->sql(
 	'BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT balance_of(11); SAVEPOINT s');
+$other->sql('BEGIN ISOLATION LEVEL SERIALIZABLE');
 transfer(11, 21);
+$other->sql('COMMIT');
 foreach my $id (21, 11, 21)
 {
 	fails_with($reader, "SELECT balance_of($id); ROLLBACK TO s",
@@ -368,8 +379,25 @@ foreach my $sql (
 is($reader->sql($sum), 306, 'and leaves nothing changed');
 
 # London has committed, and Edinburgh is slow to hear of it.
-$reader->sql('BEGIN; UPDATE account SET balance = 0');
+$reader->sql(
+	'INSERT INTO account VALUES (12, 1); BEGIN; UPDATE account SET balance = 0'
+);
 my ($first, $second) = map { $_->sql($served) } $manchester, $edinburgh;
+my %followers;
+
+# A session sees the commit at another site, and then reads Edinburgh alone.
+sub follow
+{
+	my ($site, $sql) = @_;
+
+	($followers{ $site->name . ": $sql" } = $site->session)
+	  ->start("$sql; SELECT balance FROM account WHERE id = 21");
+	return;
+}
+
+follow($edinburgh, "SELECT balance FROM account WHERE id = 11 $_ FOR SHARE")
+  foreach '', 'AND random() >= 0';
+$manchester->wait_until('SELECT count(*) = 2 FROM pg_locks WHERE NOT granted');
 kill 'STOP', $first;
 $reader->start('COMMIT');
 $edinburgh->wait_until('SELECT count(*) = 1 FROM pg_prepared_xacts');
@@ -383,15 +411,24 @@ is_deeply(
 	[0],
 	'a frozen participant holds up no reader at the origin');
 
-# Each session sees the commit at another site, and then reads Edinburgh alone.
 $manchester->wait_until('SELECT balance = 0 FROM account WHERE id = 11');
-my @followers = map { $_->session } $london, $manchester, $edinburgh, $london;
-my @seen_first = (1, 11, 1, 11);
-$followers[$_]->start(
-	"SELECT balance FROM account WHERE id = $seen_first[$_]; SELECT balance FROM account WHERE id = 21"
-) foreach 0 .. $#followers;
+my $impatient = $london->session;
+fails_with(
+	$impatient,
+	'SET statement_timeout = 100; SELECT balance FROM account WHERE id = 21; RESET statement_timeout',
+	'57014');
+$impatient->start(
+	'SELECT balance FROM account WHERE id = 1; SELECT balance FROM account WHERE id = 21'
+);
+$followers{'london, after a cancelled wait'} = $impatient;
+follow($_, 'SELECT balance FROM account WHERE id = 1')
+  foreach $london, $edinburgh;
+follow($_, 'SELECT balance FROM account WHERE id = 11')
+  foreach $london, $manchester;
+follow($edinburgh,
+	'UPDATE account SET balance = balance WHERE id = 12 RETURNING balance');
 $edinburgh->wait_until(
-	q{SELECT count(*) >= 4 OR NOT EXISTS (TABLE pg_prepared_xacts) FROM pg_stat_activity
+	q{SELECT count(*) >= 8 OR NOT EXISTS (TABLE pg_prepared_xacts) FROM pg_stat_activity
 	WHERE wait_event_type = 'Extension' AND backend_type = 'client backend'});
 
 # That commit comes after Edinburgh's own, but has voted before it.
@@ -404,9 +441,8 @@ $reader->finish;
 is($holder->sql('SELECT count(*) FROM entry WHERE id = 23; COMMIT'),
 	0, 'a slow commit does not bring later ones into a snapshot');
 is_deeply(
-	$_->finish->{rows},
+	$followers{$_}->finish->{rows},
 	[ 0, 0 ],
-	'a session at ' . $_->name . ' does not lose sight of it'
-) foreach @followers;
+	"a session does not lose sight of it at $_") foreach sort keys %followers;
 
 done_testing();

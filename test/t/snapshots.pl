@@ -131,6 +131,22 @@ is($reader->sql('SELECT sum(balance) FROM account'),
 	300, 'a write starts over at a later stamp, once');
 skew($_, 0) foreach $london, $manchester;
 
+# The last cursor finds no room to be announced, so no other site hears of its clock.
+$reader->sql(
+	join ';',
+	'BEGIN',
+	(map { "DECLARE c$_ CURSOR FOR SELECT balance_of(21)" } 1 .. 4),
+	'SET LOCAL ddb.clock_skew = 20000',
+	'DECLARE c CURSOR FOR SELECT balance_of(13) IS NULL OR balance_of(23) IS NOT NULL',
+	'SELECT 1');
+let_moment_pass();
+$edinburgh->sql('INSERT INTO account VALUES (23, 0)');
+$other->sql(
+	'INSERT INTO account SELECT 13, balance FROM account WHERE id = 23');
+is($reader->sql('FETCH c; COMMIT'),
+	't', 'a fast clock shows no transaction without what that has read');
+$reader->sql('DELETE FROM account WHERE id IN (13, 23)');
+
 # A late site knows no more of a message's delay than that it is not negative.
 my ($near, $beside, $far) = map { DDB::Client->new($_) } $london, $london,
   $edinburgh;
@@ -185,6 +201,36 @@ foreach my $rows ([ 1, 11 ], [ 11, 1 ], [ 21, 11 ])
 		'40001');
 	$other->attempt('ROLLBACK');
 }
+
+# The reader has seen the second writer, and not the first, which did not see the second.
+my $pivot = $manchester->session;
+my $serializable = 'BEGIN ISOLATION LEVEL SERIALIZABLE';
+
+$pivot->sql("$serializable; SELECT FROM account WHERE id = 13");
+$other->sql("$serializable; INSERT INTO account VALUES (13, 0); COMMIT");
+$reader->sql("$serializable; SELECT FROM account WHERE id IN (12, 13)");
+$manchester->sql(
+	q{SELECT pg_terminate_backend(pid, 10000) FROM ddb.transactions WHERE origin = 'london'}
+);
+fails_with($pivot, 'INSERT INTO account VALUES (12, 0); COMMIT',
+	'40001', undef, "a reader's predicate locks outlast its connection");
+$reader->sql('COMMIT; DELETE FROM account WHERE id IN (12, 13)');
+
+$before = $reader->sql($all);
+$reader->sql("$serializable; SELECT FROM account WHERE id = 11");
+let_moment_pass();
+transfer($other, 11, 21);
+$edinburgh->sql('INSERT INTO account VALUES (22, 0)');
+is_deeply($reader->attempt("$all; COMMIT")->{rows},
+	[$before], 'a serializable snapshot dates from the first statement');
+$reader->sql(
+	"CREATE TABLE card (account int REFERENCES account); $serializable; SELECT 1"
+);
+let_moment_pass();
+$edinburgh->sql('INSERT INTO account VALUES (23, 0)');
+fails_with($reader, 'INSERT INTO card VALUES (23); ROLLBACK',
+	'23503', undef, 'also for a foreign key');
+$reader->sql('DROP TABLE card; DELETE FROM account WHERE id > 21');
 
 # Two readers must not see two sites' own commits in opposite orders.
 sub touch
@@ -273,9 +319,22 @@ $london->sql("COMMIT PREPARED '"
 	  . "'");
 fails_with($reader, $two, '08',
 	qr/"manchester" has yet to hear from site "edinburgh"/);
-$manchester->switch_off('');
+my $name =
+  $other->sql(
+	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
+$manchester->sql('ALTER SYSTEM RESET ddb.switch_off; SELECT pg_reload_conf()');
 $manchester->wait_until('SELECT count(*) = 0 FROM pg_prepared_xacts');
 is($reader->sql($two), $sum, 'and all is whole once it has heard from London');
+$manchester->sql(
+	'DO $$ BEGIN FOR i IN 1..33000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$'
+);
+fails_with(
+	$manchester,
+	"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$name'; $two; ROLLBACK",
+	'40001',
+	undef,
+	'a snapshot that left it out stays unfit when that commit is forgotten');
+$other->sql('ROLLBACK');
 
 $edinburgh->start;
 $edinburgh->attempt(
