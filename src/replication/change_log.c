@@ -125,6 +125,14 @@ open_next_range(LogScan *scan)
 	return scan->is_open = true;
 }
 
+static void
+log_scan_end(LogScan *scan)
+{
+	if (scan->is_open)
+		catalog_scan_end(&scan->scan);
+	scan->is_open = false;
+}
+
 bool
 log_scan_next(LogScan *scan)
 {
@@ -165,14 +173,6 @@ log_scan_sites(const LogScan *scan)
 	pq_copymsgbytes(&data, (char *) &sites, sizeof(sites));
 	pfree(data.data - VARHDRSZ);
 	return sites;
-}
-
-void
-log_scan_end(LogScan *scan)
-{
-	if (scan->is_open)
-		catalog_scan_end(&scan->scan);
-	scan->is_open = false;
 }
 
 /* It is not kept for a site that is stale. */

@@ -70,7 +70,6 @@ extern StringInfoData log_scan_data(const LogScan *scan);
 
 /* Of a row of OTHER_WRITERS. */
 extern SiteSet log_scan_sites(const LogScan *scan);
-extern void log_scan_end(LogScan *scan);
 
 /* As of the snapshot, may the table have changes that "site" lacks, if it has taken those in "applied"? */
 extern bool log_is_ahead(Oid relid, int site, const Progress *applied, Snapshot snapshot);
