@@ -259,6 +259,10 @@ CREATE FUNCTION ddb.remove_site(name text, force boolean DEFAULT false) RETURNS 
     AS 'MODULE_PATHNAME', 'ddb_remove_site' LANGUAGE c;
 COMMENT ON FUNCTION ddb.remove_site IS 'takes a site out of the federation';
 
+CREATE FUNCTION ddb.remove_lost_sites(VARIADIC names text[]) RETURNS void
+    AS 'MODULE_PATHNAME', 'ddb_remove_lost_sites' LANGUAGE c;
+COMMENT ON FUNCTION ddb.remove_lost_sites IS 'takes out several sites that are gone for good';
+
 CREATE FUNCTION ddb.local_site() RETURNS text
     AS 'MODULE_PATHNAME', 'ddb_local_site' LANGUAGE c STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION ddb.local_site IS 'the name of this site, or null outside a federation';

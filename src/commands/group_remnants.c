@@ -32,7 +32,7 @@ remnants_sql(const ColumnGroup *has, const ColumnGroup *lacks)
 }
 
 bool
-loss_leaves_remnants(const Layout *layout, int site)
+loss_leaves_remnants(const Layout *layout, SiteSet lost)
 {
 	bool		was_merged = false;
 	ListCell   *cell;
@@ -45,10 +45,10 @@ loss_leaves_remnants(const Layout *layout, int site)
 		 * Rows may then lack whole groups, and the rest of them is not for
 		 * ddb to give up.
 		 */
-		if (linitial_int(fragment->sites) == site &&
-			(list_length(fragment->sites) == 1 || (MODE_BIT(fragment->replication) & MODES_THAT_LAG)))
+		if (SITE_IN(linitial_int(fragment->sites), lost) &&
+			((holders_of(fragment) & ~lost) == 0 || (MODE_BIT(fragment->replication) & MODES_THAT_LAG)))
 			return false;
-		was_merged |= fragment->replication == REPLICATE_MERGE && list_member_int(fragment->sites, site);
+		was_merged |= fragment->replication == REPLICATE_MERGE && (holders_of(fragment) & lost) != 0;
 	}
 	return was_merged;
 }

@@ -10,8 +10,8 @@
 /* "table a WHERE ...", for the parts in one group that have none in the other. */
 extern char *remnants_sql(const ColumnGroup *has, const ColumnGroup *lacks);
 
-/* Could the loss of that site leave a split table with half of an insert or a delete, and no worse? */
-extern bool loss_leaves_remnants(const Layout *layout, int site);
+/* Could the loss of those sites leave a split table with half of an insert or a delete, and no worse? */
+extern bool loss_leaves_remnants(const Layout *layout, SiteSet lost);
 
 /* Delete those parts, once all copies are equal. */
 extern void drop_remnants(Oid relid);

@@ -75,7 +75,8 @@ extern void layout_withdraw(List *relids);
 /* All global tables must exist at the site, and be locked at the others. */
 extern void layouts_add_site(int site);
 
-/* If the site is gone already, a fragment that only it held starts again here, empty. */
-extern void layouts_remove_site(int site, const char *name);
+/* If the sites are lost, a fragment that only they held starts again here, empty. */
+struct Departure;
+extern void layouts_remove_sites(const struct Departure *departure);
 
 #endif

@@ -9,6 +9,7 @@
 #include "commands/layout_store.h"
 #include "commands/locking.h"
 #include "commands/replicas.h"
+#include "commands/succession.h"
 #include "replication/catch_up.h"
 #include "utils/lsyscache.h"
 
@@ -87,9 +88,9 @@ layouts_add_site(int site)
 	send_policies(site);
 }
 
-/* Returns whether the site had a copy. */
+/* Returns whether the sites had a copy. */
 static bool
-drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
+drop_copies(LayoutChange *change, const Departure *departure)
 {
 	bool		had_copy = false;
 	ListCell   *cell;
@@ -97,16 +98,18 @@ drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 	foreach(cell, change->layout.fragments)
 	{
 		Fragment   *fragment = lfirst(cell);
+		SiteSet		leaving = holders_of(fragment) & departure->sites;
 
-		had_copy |= list_member_int(fragment->sites, site);
-		fragment->sites = list_delete_int(fragment->sites, site);
-		if (fragment->sites == NIL && is_gone)
+		had_copy |= leaving != 0;
+		foreach_site(site, leaving)
+			fragment->sites = list_delete_int(fragment->sites, site);
+		if (fragment->sites == NIL && departure->is_loss)
 			fragment->sites = list_make1_int(local_site());
 		else if (fragment->sites == NIL)
 			ereport(ERROR,
 					errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("site \"%s\" holds the last copy of fragment \"%s\" of table \"%s\"",
-						   name, fragment->name, get_rel_name(change->relid)),
+						   departure->names[site_set_next(leaving, 0)], fragment->name, get_rel_name(change->relid)),
 					errhint("Give the table a layout without that site first."));
 	}
 	return had_copy;
@@ -114,9 +117,8 @@ drop_copies(LayoutChange *change, int site, const char *name, bool is_gone)
 
 /* No row moves, but copies that were behind a site that is gone must agree with its successor. */
 void
-layouts_remove_site(int site, const char *name)
+layouts_remove_sites(const Departure *departure)
 {
-	bool		is_gone = !SITE_IN(site, federation_require()->sites);
 	List	   *changes = NIL;
 	List	   *relids = NIL;
 	List	   *torn = NIL;
@@ -127,21 +129,21 @@ layouts_remove_site(int site, const char *name)
 		LayoutChange *change = current_layout(lfirst_oid(cell));
 		bool		has_new_first = false;
 
-		if (is_gone)
+		if (departure->is_loss)
 		{
-			torn = loss_leaves_remnants(&change->layout, site) ? lappend_oid(torn, change->relid) : torn;
-			report_losses(change->relid, &change->layout, site, name);
-			has_new_first = choose_successors(change->relid, &change->layout, site);
+			torn = loss_leaves_remnants(&change->layout, departure->sites) ? lappend_oid(torn, change->relid) : torn;
+			report_losses(change->relid, &change->layout, departure);
+			has_new_first = choose_successors(change->relid, &change->layout, departure->sites);
 		}
-		if (!drop_copies(change, site, name, is_gone) && !has_new_first)
+		if (!drop_copies(change, departure) && !has_new_first)
 			continue;
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);
 	}
-	if (!is_gone)
+	if (!departure->is_loss)
 		settle_copies(relids, MODES_NOT_SYNC);
-	store_layouts(changes, federation_require()->sites & ~SITE_BIT(site), STORE_LOCKED);
-	if (is_gone)
+	store_layouts(changes, federation_require()->sites & ~departure->sites, STORE_LOCKED);
+	if (departure->is_loss)
 		(void) copy_from_firsts(storing_family(relids, MODES_NOT_SYNC), MODES_NOT_SYNC);
 	foreach(cell, torn)
 		drop_remnants(lfirst_oid(cell));

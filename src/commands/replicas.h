@@ -17,12 +17,6 @@ extern void copies_after_change(Node *statement, List *relids);
 /* At each site, once it has stored a table's layout. */
 extern void copies_begin_anew(Oid relid);
 
-/* Put first in each fragment the copy that is best to follow, now that "site" is lost.  False if all were. */
-extern bool choose_successors(Oid relid, Layout *layout, int site);
-
-/* Warn of the rows that are lost with that site. */
-extern void report_losses(Oid relid, const Layout *layout, int site, const char *name);
-
 /* Give a new site the tables' policies. */
 extern void send_policies(int site);
 

@@ -1,10 +1,9 @@
 /*
  * sites.c
- *		The SQL functions that manage sites.
+ *		The SQL functions that add and alter sites, and telling the others of them.
  */
 #include "postgres.h"
 
-#include "catalog/session.h"
 #include "catalog/store.h"
 #include "commands/arguments.h"
 #include "commands/candidate.h"
@@ -12,9 +11,7 @@
 #include "commands/defrem.h"
 #include "commands/guard.h"
 #include "commands/layout.h"
-#include "commands/local_sql.h"
 #include "commands/locking.h"
-#include "commands/orphans.h"
 #include "commands/replicas.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
@@ -26,7 +23,6 @@
 #include "transaction/farewell.h"
 #include "transaction/fault.h"
 #include "transaction/fence.h"
-#include "transaction/greeting.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
@@ -36,7 +32,6 @@
 PG_FUNCTION_INFO_V1(ddb_create_federation);
 PG_FUNCTION_INFO_V1(ddb_add_site);
 PG_FUNCTION_INFO_V1(ddb_alter_site);
-PG_FUNCTION_INFO_V1(ddb_remove_site);
 PG_FUNCTION_INFO_V1(ddb_local_site);
 
 static void
@@ -49,7 +44,7 @@ join_federation(uint64 id, int site)
 	guard_database(true);
 }
 
-static void
+void
 leave_federation(void)
 {
 	foreach_site(site, federation_require()->sites)
@@ -71,7 +66,7 @@ dismiss_site(int site)
 	site_erase(site);
 }
 
-static void
+void
 dismiss_gone_site(int site)
 {
 	if (SITE_IN(site, federation_require()->sites))
@@ -174,7 +169,7 @@ require_site_manager(void)
 	PreventCommandIfReadOnly("a change to the federation");
 }
 
-static char *
+char *
 site_name_argument(FunctionCallInfo fcinfo)
 {
 	char	   *name = TextDatumGetCString(required_argument(fcinfo, 0, "name"));
@@ -286,115 +281,6 @@ ddb_alter_site(PG_FUNCTION_ARGS)
 	site_store(site, name, federation_require()->tokens[site], options);
 	lock_federation();
 	send_sites(other_sites(), SITE_BIT(site), SITES_STAY);
-	PG_RETURN_VOID();
-}
-
-/* What it holds of global tables is only a part, and would pass for the whole. */
-static char *
-sql_to_drop(List *relids)
-{
-	List	   *names = NIL;
-	ListCell   *cell;
-
-	foreach(cell, relids)
-		names = lappend(names, qualified_relation_name(lfirst_oid(cell)));
-	return psprintf("DROP TABLE %s CASCADE", join_strings(names, ", "));
-}
-
-/* Checked before any lock is sought, which such a transaction might hold. */
-static void
-check_settled(int leaving)
-{
-	foreach_site(site, federation_require()->sites & ~SITE_BIT(leaving))
-	{
-		Request    *request = request_new(site, REQUEST_CHECK_SETTLED, INVOLVE_READ);
-
-		request->role = AS_SUPERUSER;
-		pq_sendbyte(&request->body, leaving);
-		request_send(request);
-		(void) request_reply(request);
-	}
-}
-
-static void
-remove_last_site(const char *name)
-{
-	if (other_sites() != 0)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("site \"%s\" cannot remove itself while others remain", name),
-				errhint("Call ddb.remove_site() at another site."));
-	lock_federation();
-	layouts_remove_site(local_site(), name);
-	leave_federation();
-}
-
-/* Nothing is asked of the other sites, which do without this database already. */
-static void
-leave_from_behind_fence(void)
-{
-	List	   *relids = global_table_oids();
-
-	leave_federation();
-	if (relids != NIL)
-		(void) local_sql("%s", sql_to_drop(relids));
-}
-
-/* A database that is fenced answers, and is as good as gone. */
-static bool
-site_is_gone(int site)
-{
-	return address_occupancy(site, ddb_connect_timeout).holder == NULL;
-}
-
-Datum
-ddb_remove_site(PG_FUNCTION_ARGS)
-{
-	char	   *name = site_name_argument(fcinfo);
-	bool		force = DatumGetBool(required_argument(fcinfo, 1, "force"));
-	int			site = site_lookup(name, false);
-	bool		is_gone;
-	List	   *relids;
-
-	require_preloaded();
-	require_read_committed("remove a site");
-	if (site == local_site())
-	{
-		if (force && site_is_fenced())
-			leave_from_behind_fence();
-		else
-			remove_last_site(name);
-		PG_RETURN_VOID();
-	}
-	fence_check_may_call();
-	is_gone = force && site_is_gone(site);
-	if (is_gone)
-		settle_orphans(site, federation_require()->sites & ~SITE_BIT(site));
-	check_settled(site);
-
-	/* A site that is gone is forgotten first, so that nothing waits for it. */
-	if (is_gone)
-	{
-		LockRelationOid(catalog_relid(CATALOG_FEDERATION), ShareRowExclusiveLock);
-		dismiss_gone_site(site);
-	}
-	lock_federation();
-	relids = global_table_oids();
-	lock_tables_everywhere(relids, AccessExclusiveLock);
-	layouts_remove_site(site, name);
-
-	/* The others take note of how far its sequences have got. */
-	if (!is_gone)
-	{
-		sequences_share_all();
-		if (relids != NIL)
-			(void) site_sql(site, AS_SUPERUSER, SQL_WRITES, sql_to_drop(relids));
-	}
-	send_sites(other_sites(), SITE_BIT(site), is_gone ? SITES_ARE_GONE : SITES_LEAVE);
-	dismiss_site(site);
-	sequences_share_all();
-	if (is_gone)
-		sequences_skip_stored_at(federation_require()->sites);
 	PG_RETURN_VOID();
 }
 

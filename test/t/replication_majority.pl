@@ -328,4 +328,33 @@ is($remover->finish->{sqlstate}, '00000', 'a site is removed meanwhile');
 is($edinburgh->sql('SELECT id FROM wide WHERE id = 3'),
 	3, 'the others are not made equal to a stale copy');
 
+# Two sites are lost, which were a majority.
+$cardiff->sql(<<'SQL');
+CREATE TABLE news (id serial PRIMARY KEY);
+CREATE TABLE memo (id int);
+SELECT ddb.distribute('news', ddb.fragment('all', '{manchester,edinburgh,cardiff}', replication => 'async'));
+SELECT ddb.distribute('memo', ddb.fragment('all', '{manchester,edinburgh}'));
+INSERT INTO news DEFAULT VALUES;
+SELECT ddb.wait_for_replicas();
+SQL
+$manchester->crash;
+fails_with($cardiff, q{SELECT ddb.remove_lost_sites('manchester', 'edinburgh')},
+	'55006', qr/"edinburgh" is not lost/);
+$edinburgh->crash;
+fails_with($cardiff, q{SELECT ddb.remove_site('manchester', force => true)},
+	'08', qr/edinburgh/);
+
+my $removal =
+  $cardiff->attempt(q{SELECT ddb.remove_lost_sites('manchester', 'edinburgh')});
+like($removal->{messages}, $_, "both are removed at once: $_")
+  foreach qr/"memo" is lost/, qr/"news" loses any/, qr/"wide" loses any/;
+is( $cardiff->sql(
+		'INSERT INTO news DEFAULT VALUES; INSERT INTO wide VALUES (4); INSERT INTO memo VALUES (1);
+		SELECT (SELECT count(*) FROM news), (SELECT count(*) FROM wide), count(*) FROM ddb.sites'
+	),
+	'2|4|1',
+	'and the last site goes on');
+$edinburgh->start;
+fails_with($edinburgh, 'TABLE wide', '55000', qr/removed/);
+
 done_testing();
