@@ -63,6 +63,10 @@ SELECT format('CREATE TABLE by_%s (id int PRIMARY KEY, code text, n numeric)', m
 	FROM unnest('{async,snapshot,merge,majority}'::text[]) mode \gexec
 CREATE TABLE far_async (id int PRIMARY KEY);
 SELECT ddb.distribute('far_async', ddb.fragment('all', '{manchester,london}', replication => 'async'));
+CREATE TABLE merged_parts (LIKE split INCLUDING ALL);
+SELECT ddb.distribute('merged_parts', ddb.fragment('a', '{manchester,edinburgh}', NULL, '{a}', 'merge'),
+	ddb.fragment('b', '{edinburgh,manchester}', NULL, '{b}', 'merge'));
+CREATE TABLE wordy AS SELECT i % 9 AS n, repeat('x', 1500) AS words FROM generate_series(1, 800) i;
 CREATE MATERIALIZED VIEW totals AS SELECT zone, sum(amount) FROM parent GROUP BY zone;
 CREATE UNIQUE INDEX ON totals (zone);
 ANALYZE;
@@ -72,6 +76,7 @@ SQL
 my $join = 'SELECT * FROM parent p JOIN child c ON p.id = c.n';
 my $spread = 'COMMIT; SELECT ddb.wait_for_replicas()';
 my $churn = 'SET n = random(), id = -id WHERE abs(id) < 4';
+my $online = 'SET LOCAL ddb.online_threshold = 0; SELECT';
 my @work = split /\n/, <<"SQL";
 SELECT * FROM parent ORDER BY code
 SELECT * FROM parent WHERE zone = 1 AND code > current_user::text AND amount > extract(year FROM now()) - 9999
@@ -107,6 +112,17 @@ SELECT count(*) FROM ddb.doctor()
 SELECT * FROM ddb.advise('keyless'); GRANT SELECT ON keyless TO pg_monitor, clerk
 SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; TABLE parted; UPDATE split SET a = 't', b = 0; COMMIT
 COMMIT; CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS built ON split (b, id); DROP INDEX CONCURRENTLY built
+COMMIT; CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS spanning ON child (n); DROP INDEX CONCURRENTLY spanning
+SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; TABLE split; COMMIT
+SET LOCAL ddb.join_strategy = ship; SELECT count(*) FROM parted JOIN wordy ON day = n AND words > id::text
+UPDATE copied SET note = random()::int RETURNING xmin, ctid
+INSERT INTO merged_parts VALUES (1, 'a', 1), (2, 'b', 2); DELETE FROM merged_parts
+SELECT ddb.verify('by_async'), ddb.verify('by_merge'), ddb.reset_workload()
+$online ddb.distribute_by_hash('parent', 'id')
+$online ddb.distribute_by_parent('copied', 'parent')
+$online ddb.distribute_by_hash('split', 'id')
+DO \$\$BEGIN PERFORM ddb.remove_site('edinburgh');EXCEPTION WHEN dependent_objects_still_exist THEN END\$\$
+SELECT ddb.rejoin()
 UPDATE by_majority $churn; TABLE by_majority; COMMIT
 UPDATE by_snapshot $churn; COMMIT; BEGIN; SELECT ddb.refresh('by_snapshot'); SELECT ddb.repair('copied')
 UPDATE by_async $churn; $spread
