@@ -11,12 +11,12 @@
 #include "catalog/store.h"
 #include "commands/analyze.h"
 #include "commands/ddl.h"
+#include "commands/drop_extension.h"
 #include "commands/guard.h"
 #include "commands/locking.h"
 #include "commands/move_progress.h"
 #include "commands/movement.h"
 #include "commands/online.h"
-#include "commands/removal.h"
 #include "commands/sequences.h"
 #include "commands/sites.h"
 #include "commands/utility.h"
@@ -191,7 +191,7 @@ start_commands(void)
 {
 	utility_init();
 	ddl_init();
-	removal_init();
+	drop_extension_init();
 	locking_init();
 	sites_init();
 	layout_init();

@@ -36,9 +36,6 @@ typedef struct BatchPart
 extern void part_init(BatchPart *part);
 extern void part_reset(BatchPart *part);
 
-/* "kind" is a ChangeKind. */
-extern void part_add(BatchPart *part, Oid relid, char kind, const char *item, int length);
-
 /* packing.c: turns the log's keys into items, as they are under a snapshot. */
 typedef struct Packer Packer;
 
@@ -50,9 +47,6 @@ extern void pack_change(Packer *packer, char kind, StringInfo data, SiteSet site
 /* The keys so far may be packed again, as the replicas will have flushed them. */
 extern void packer_forget_keys(Packer *packer);
 extern void packer_end(Packer *packer);
-
-/* The sites that are sent this table's log rows of that kind. */
-extern SiteSet audience_of(const GlobalTable *table, char kind);
 
 /* How many tables must be brought up to date before this one. */
 extern int	table_depth(const GlobalTable *table);

@@ -75,7 +75,8 @@ part_reset(BatchPart *part)
 	part->relid = InvalidOid;
 }
 
-void
+/* "kind" is a ChangeKind. */
+static void
 part_add(BatchPart *part, Oid relid, char kind, const char *item, int length)
 {
 	uint32		size;
@@ -107,7 +108,8 @@ followers_of(const GlobalTable *table, Replication mode)
 	return sites & other_sites();
 }
 
-SiteSet
+/* The sites that are sent this table's log rows of that kind. */
+static SiteSet
 audience_of(const GlobalTable *table, char kind)
 {
 	if (kind == WANTED_KEYS)

@@ -1,5 +1,5 @@
 /*
- * removal.c
+ * drop_extension.c
  *		DROP EXTENSION ddb.
  *
  * The last site of a federation leaves it on the way.  Any other cannot, since
@@ -10,8 +10,8 @@
 #include "access/xact.h"
 #include "catalog/session.h"
 #include "catalog/table.h"
+#include "commands/drop_extension.h"
 #include "commands/local_sql.h"
-#include "commands/removal.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
@@ -57,7 +57,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 }
 
 void
-removal_init(void)
+drop_extension_init(void)
 {
 	next_utility = ProcessUtility_hook;
 	ProcessUtility_hook = on_utility;
