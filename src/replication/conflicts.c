@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/column_group.h"
 #include "catalog/placement.h"
 #include "catalog/session.h"
@@ -30,6 +31,14 @@ key_as_text(const KeyReader *key, TupleDesc desc)
 		values = lappend(values, value_text(key->values[i], false, column->atttypid));
 	}
 	return psprintf("(%s)=(%s)", join_strings(names, ", "), join_strings(values, ", "));
+}
+
+char *
+row_as_text(TupleTableSlot *row, const GlobalTable *table)
+{
+	slot_getallattrs(row);
+	return value_text(heap_copy_tuple_as_datum(heap_form_tuple(table->desc, row->tts_values, row->tts_isnull), table->desc),
+					  false, table->desc->tdtypeid);
 }
 
 /* Two batches may both store it; the view shows it once.  That of a group outlasts the group's table. */

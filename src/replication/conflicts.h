@@ -31,6 +31,7 @@ typedef struct Loser
 
 /* For CONFLICT_KEY; "desc" is the table's. */
 extern char *key_as_text(const KeyReader *key, TupleDesc desc);
+extern char *row_as_text(TupleTableSlot *row, const GlobalTable *table);
 
 /* Keep it here, and have it sent to the other copies. */
 extern void conflict_report(GlobalTable *table, const Loser *conflict);

@@ -65,7 +65,6 @@ gather_write(const Gatherer *gatherer, StringInfo keys)
 {
 	LateWrite  *write = palloc0(sizeof(LateWrite));
 	VersionStore *store = gatherer->store;
-	TupleDesc	desc = gatherer->table->desc;
 	int			start = keys->cursor;
 
 	codec_get(store->key_codec, keys, store->key.values, store->key.isnull);
@@ -81,12 +80,11 @@ gather_write(const Gatherer *gatherer, StringInfo keys)
 	write->loser.id = hash_bytes_extended((unsigned char *) write->key.data, write->key.len,
 										  hash_combine64(gatherer->settled_at, gatherer->table->relid));
 	write->loser.found_at = GetCurrentTimestamp();
-	write->loser.texts[CONFLICT_KEY] = key_as_text(&store->key, desc);
+	write->loser.texts[CONFLICT_KEY] = key_as_text(&store->key, gatherer->table->desc);
 	write->loser.texts[CONFLICT_LOSING_SITE] = pstrdup(site_name(local_site()));
 	key_search_start(gatherer->search, store->key.values, store->key.isnull);
 	if (key_search_next(gatherer->search))
-		write->loser.texts[CONFLICT_LOSER] = value_text(ExecFetchSlotHeapTupleDatum(gatherer->search->row), false,
-														desc->tdtypeid);
+		write->loser.texts[CONFLICT_LOSER] = row_as_text(gatherer->search->row, gatherer->table);
 	return write;
 }
 

@@ -274,8 +274,7 @@ value_as_text(Merger *merger, const Side *side, int column)
 	if (column == EXISTENCE && merger->part != NULL && side->versions->exists)
 		return value_text(as_root_row(merger, row), false, merger->root->desc->tdtypeid);
 	if (column == EXISTENCE)
-		return !side->versions->exists ? NULL :
-			value_text(heap_copy_tuple_as_datum(ExecCopySlotHeapTuple(row), desc), false, desc->tdtypeid);
+		return side->versions->exists ? row_as_text(row, merger->table) : NULL;
 	return row->tts_isnull[column - 1] ? NULL :
 		value_text(row->tts_values[column - 1], false, TupleDescAttr(desc, column - 1)->atttypid);
 }

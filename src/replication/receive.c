@@ -27,7 +27,9 @@
 #include "transaction/shared_area.h"
 #include "transaction/witness.h"
 #include "utils/datum.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 /* Far less than deadlock_timeout, so that a batch gives way and a user's transaction does not. */
 #define LOCK_TIMEOUT "200ms"
@@ -53,6 +55,10 @@ typedef struct Receiver
 	KeyReader	neighbour_key;
 
 	Merger	   *merger;			/* made when first needed */
+
+	/* See save_replaced. */
+	int			rejoining;		/* the source, or NO_SITE if this is a batch */
+	bool		has_saved;
 } Receiver;
 
 static Size
@@ -146,6 +152,29 @@ find_row(Receiver *receiver)
 	return home == NO_HOME || bms_is_member(home, receiver->homes) ? row : NULL;
 }
 
+/* A primary that had gone back wrote without seeing this row, which may be newer than the one that it had. */
+static void
+save_replaced(Receiver *receiver, TupleTableSlot *old, TupleTableSlot *new)
+{
+	int			nest_level = settings_pin();
+	Loser		loser = {random_token(), GetCurrentTimestamp()};
+
+	loser.texts[CONFLICT_KEY] = key_as_text(&receiver->key, receiver->table->desc);
+	loser.texts[CONFLICT_WINNER] = new ? row_as_text(new, receiver->table) : NULL;
+	loser.texts[CONFLICT_LOSER] = row_as_text(old, receiver->table);
+	loser.texts[CONFLICT_WINNING_SITE] = loser.texts[CONFLICT_LOSING_SITE] = site_name(receiver->rejoining);
+	settings_unpin(nest_level);
+	if (new != NULL && strcmp(loser.texts[CONFLICT_WINNER], loser.texts[CONFLICT_LOSER]) == 0)
+		return;
+	conflict_report(receiver->table, &loser);
+	if (!receiver->has_saved)
+		ereport(WARNING,
+				errmsg("rows of table \"%s\" give way to writes that site \"%s\" made after going back",
+					   get_rel_name(receiver->table->relid), site_name(receiver->rejoining)),
+				errhint("The view ddb.conflicts at site \"%s\" has them.", site_name(local_site())));
+	receiver->has_saved = true;
+}
+
 static void
 apply_gone(Receiver *receiver, StringInfo in)
 {
@@ -153,6 +182,8 @@ apply_gone(Receiver *receiver, StringInfo in)
 
 	codec_get(receiver->key_codec, in, receiver->key.values, receiver->key.isnull);
 	old = find_row(receiver);
+	if (old != NULL && receiver->rejoining != NO_SITE)
+		save_replaced(receiver, old, NULL);
 	if (old != NULL)
 		applier_delete(receiver->applier, &old->tts_tid, false);
 }
@@ -170,6 +201,8 @@ apply_row(Receiver *receiver, StringInfo in)
 	/* Equal keys that are written differently bring one row twice. */
 	if (old != NULL && written_since(old, receiver->first_command))
 		return;
+	if (old != NULL && receiver->rejoining != NO_SITE)
+		save_replaced(receiver, old, row);
 	if (receiver->table->follows_parent && !row_is_in(&receiver->finder, row, receiver->homes))
 	{
 		if (old != NULL)
@@ -205,7 +238,7 @@ apply_item(Receiver *receiver, Relation rel, StringInfo in)
 }
 
 static void
-apply_items(GlobalTable *table, Relation rel, StringInfo in, int source)
+apply_items(GlobalTable *table, Relation rel, StringInfo in, int source, bool is_batch)
 {
 	const KeyColumns *key = &table_primary_key(table)->key;
 	MemoryContext row_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row",
@@ -216,6 +249,7 @@ apply_items(GlobalTable *table, Relation rel, StringInfo in, int source)
 	if (receiver.homes != NULL)
 		lock_copies(table, ExclusiveLock);
 	receiver.applier = applier_begin(rel, receiver.homes);
+	receiver.rejoining = is_batch ? NO_SITE : source;
 	receiver.first_command = GetCurrentCommandId(false);
 	key_reader_init(&receiver.key, key);
 	receiver.key_codec = codec_create(key->desc, false);
@@ -272,7 +306,7 @@ apply_section(StringInfo part, int source, Stamp read_at)
 				errcode(ERRCODE_PROTOCOL_VIOLATION),
 				errmsg("table \"%s\" cannot take changes from another site", RelationGetRelationName(rel)));
 	if (kind == CHANGED_KEYS)
-		apply_items(table, rel, &items, source);
+		apply_items(table, rel, &items, source, read_at != 0);
 	else if (kind == WANTED_KEYS)
 		log_wanted_keys(table, &items);
 	while (kind == NEW_CONFLICT && buffer_has_more(&items))

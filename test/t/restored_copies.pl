@@ -155,7 +155,7 @@ $standby->stop;
 $hold->sql('COMMIT');
 write_to($settled, 'UPDATE t SET a = 1 WHERE id = 1');
 $site->sql(<<'SQL');
-INSERT INTO news VALUES (5, 5);
+INSERT INTO news VALUES (5, 5), (6, 5);
 SELECT ddb.repair('repaired'), ddb.promote('moved', 'manchester');
 ALTER TABLE widened ADD c int DEFAULT 7;
 ALTER TABLE retyped ALTER id TYPE bigint;
@@ -182,6 +182,12 @@ my $rejoined = $site->attempt(
 	q{SELECT ddb.rejoin(changes => 'ALTER TABLE retyped ALTER id TYPE bigint')}
 );
 both_show('news', '(1,4)(5,5)(6,6)', 'the writes of both servers stand');
+is( $manchester->sql(
+		q{SELECT winning_value, losing_value FROM ddb.conflicts WHERE relation = 'news'::regclass}
+	),
+	'(6,6)|(6,5)',
+	'of two rows with one key, the earlier is saved');
+like($rejoined->{messages}, qr/WARNING: .*"news" give way/, 'with a warning');
 both_show('repaired', '(1,1,0)(3,0,0)(4,4,4)', 'also after a repair');
 both_show('widened', '(1,1,2,7)(3,0,0,7)(4,4,4,7)', 'or a new column');
 both_show(
