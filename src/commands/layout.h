@@ -22,6 +22,7 @@ typedef struct LayoutChange
 	SiteSet		adopters;		/* sites that may have rows which no layout
 								 * has placed */
 	bool		was_global;
+	SiteSet		unanalyzed;		/* sites that have erased its statistics */
 	List	   *old_groups;		/* the tables that stored it, if it was split */
 	Portal		old_rows;		/* over those */
 } LayoutChange;

@@ -13,6 +13,7 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "catalog/session.h"
+#include "commands/dry_run.h"
 #include "commands/move_progress.h"
 #include "commands/movement.h"
 #include "executor/apply.h"
@@ -22,6 +23,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/fault.h"
+#include "transaction/site_sql.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
@@ -44,6 +46,7 @@ typedef struct Mover
 	List	   *groups;			/* writers that take their place, if it is
 								 * split */
 	Size		nbytes;
+	SiteSet		unanalyzed;		/* whose statistics had rows that have left */
 
 	/* When equal rows from several sites are to count once. */
 	Tuplesortstate *sort;
@@ -213,6 +216,8 @@ move_from_site(Mover *mover, int site)
 		pq_sendbyte(&request->body, mover->sort ? SEND_COPIED_ROWS : SEND_MOVED_ROWS);
 		request_send(request);
 		get_tid(request_reply(request), &from);
+		if (pq_getmsgbyte(request_reply(request)))
+			mover->unanalyzed |= SITE_BIT(site);
 		place_reply(mover, request_reply(request), site);
 	}
 	MemoryContextSwitchTo(caller);
@@ -338,7 +343,8 @@ counts_equal_rows_once(const LayoutChange *change, GlobalTable *table)
 		 (table_keys(table)->referenced_by != NIL && table_keys(table)->identity != NULL));
 }
 
-static void
+/* Returns the sites that are to analyze it again. */
+static SiteSet
 move_table(const LayoutChange *change, Statement *statement)
 {
 	Relation	rel = table_open(change->relid, NoLock);
@@ -370,6 +376,7 @@ move_table(const LayoutChange *change, Statement *statement)
 	AtEOXact_GUC(false, nest_level);
 	role_restore(role);
 	table_close(rel, NoLock);
+	return mover.unanalyzed;
 }
 
 static void
@@ -379,9 +386,26 @@ move_tables(List *changes, Statement *statement)
 
 	foreach(cell, changes)
 	{
-		if (!table_require(((LayoutChange *) lfirst(cell))->relid)->is_partitioned)
-			move_table(lfirst(cell), statement);
+		LayoutChange *change = lfirst(cell);
+
+		if (!table_require(change->relid)->is_partitioned)
+			change->unanalyzed = move_table(change, statement);
 		fault_point("table_moved");
+	}
+}
+
+/* A rollback would not undo the sizes that ANALYZE notes. */
+static void
+analyze_again(List *changes)
+{
+	ListCell   *cell;
+
+	foreach(cell, dry_run_is_on() ? NIL : changes)
+	{
+		LayoutChange *change = lfirst(cell);
+
+		site_sql_all(change->unanalyzed, AS_SUPERUSER, SQL_WRITES,
+					 psprintf("ANALYZE %s", qualified_relation_name(change->relid)));
 	}
 }
 
@@ -409,6 +433,7 @@ move_rows(List *changes)
 	PG_END_TRY();
 	UnregisterSnapshot(before);
 	CommandCounterIncrement();
+	analyze_again(changes);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);

@@ -16,6 +16,12 @@ extern void remember_old_layouts(List *relids);
 /* One of those, or of their groups, as it was; NULL if it was not global. */
 extern GlobalTable *old_table(Oid relid);
 
+/*
+ * Rows have left this table here.  Autovacuum never analyzes the tables that it is a partition of,
+ * so their statistics would keep those rows' values.
+ */
+extern void erase_inherited_statistics(Oid relid);
+
 /* "changes" are stored by now, and list parents before their children. */
 extern void move_rows(List *changes);
 
@@ -26,7 +32,10 @@ merges_rows(const LayoutChange *change)
 	return pg_popcount64(change->adopters) + change->was_global > 1;
 }
 
-/* The body of REQUEST_FIND_MOVES is a table, an address to start at, and this. */
+/*
+ * The body of REQUEST_FIND_MOVES is a table, an address to start at, and this.  The reply has
+ * the address to go on from, whether statistics were erased, and the rows.
+ */
 typedef enum MoveScope
 {
 	SEND_MOVED_ROWS,

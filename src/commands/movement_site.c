@@ -8,7 +8,9 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/column_group.h"
+#include "catalog/partition.h"
 #include "catalog/placement.h"
 #include "catalog/statistics.h"
 #include "commands/movement.h"
@@ -17,7 +19,9 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/serve.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #define REPLY_SIZE (1024 * 1024)
 
@@ -134,16 +138,32 @@ sort_out_rows(Sorting *sorting, ItemPointer from, Snapshot snapshot, StringInfo 
 	table_endscan(scan);
 }
 
-static bool
-is_empty(Relation rel)
+/* One that keeps its layout is being given a partition, and has never had these rows. */
+void
+erase_inherited_statistics(Oid relid)
 {
-	TableScanDesc scan = table_beginscan(rel, SnapshotSelf, 0, NULL);
-	TupleTableSlot *row = table_slot_create(rel, NULL);
-	bool		has_row = table_scan_getnextslot(scan, ForwardScanDirection, row);
+	while (get_rel_relispartition(relid))
+	{
+		relid = get_partition_parent(relid, true);
+		if (TransactionIdIsCurrentTransactionId(table_require(relid)->layout_xmin))
+			statistics_erase(relid);
+		CommandCounterIncrement();
+	}
+}
 
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
-	return !has_row;
+/* Returns whether the table had any. */
+static bool
+erase_statistics(Relation rel)
+{
+	bool		had_any = false;
+
+	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+		had_any |= SearchSysCacheExists3(STATRELATTINH, ObjectIdGetDatum(RelationGetRelid(rel)), Int16GetDatum(attnum),
+										 BoolGetDatum(false));
+	statistics_erase(RelationGetRelid(rel));
+	erase_inherited_statistics(RelationGetRelid(rel));
+	CommandCounterIncrement();
+	return had_any;
 }
 
 /* The statement's snapshot shows all tables as they were before any move. */
@@ -167,11 +187,9 @@ handle_find_moves(Call *call)
 
 	sort_out_rows(&sorting, &from, call_snapshot(call), moved);
 	put_tid(call->reply, &from);
+	pq_sendbyte(call->reply, sorting.has_deleted && erase_statistics(sorting.rel));
 	appendBinaryStringInfo(call->reply, moved->data, moved->len);
 
-	/* ANALYZE leaves the statistics of an empty table as they are. */
-	if (sorting.has_deleted && !ItemPointerIsValid(&from) && is_empty(sorting.rel))
-		statistics_erase(relid);
 	home_finder_end(&sorting.old_homes);
 	home_finder_end(&sorting.new_homes);
 	table_close(sorting.rel, NoLock);

@@ -15,6 +15,7 @@
 #include "catalog/statistics.h"
 #include "commands/cluster.h"
 #include "commands/defrem.h"
+#include "commands/movement.h"
 #include "commands/shadow.h"
 #include "commands/tablecmds.h"
 #include "compat.h"
@@ -149,7 +150,16 @@ adopt_toast_table(Oid toast, Oid owner)
 	ResetRelRewrite(toast);
 }
 
-/* Statistics must not keep the values of rows that have left.  Autovacuum renews them, but not for a few rows. */
+static bool
+autovacuum_will_analyze(Relation rel, double new_rows)
+{
+	const StdRdOptions *options = (StdRdOptions *) rel->rd_options;
+
+	return AutoVacuumingActive() && (options == NULL || options->autovacuum.enabled) &&
+		new_rows > autovacuum_anl_thresh + autovacuum_anl_scale * new_rows;
+}
+
+/* Statistics must not keep the values of rows that have left. */
 static void
 renew_statistics(const Shadow *shadow)
 {
@@ -157,9 +167,10 @@ renew_statistics(const Shadow *shadow)
 
 	pgstat_count_truncate(rel);
 	pgstat_count_heap_insert(rel, shadow->nrows);
-	table_close(rel, NoLock);
-	if ((double) shadow->nrows <= autovacuum_anl_thresh + autovacuum_anl_scale * (double) shadow->nrows)
+	if (!autovacuum_will_analyze(rel, (double) shadow->nrows))
 		statistics_erase(shadow->original);
+	erase_inherited_statistics(shadow->original);
+	table_close(rel, NoLock);
 }
 
 void

@@ -512,26 +512,35 @@ like(
 	qr/concurrent layout change/,
 	'nor does pg_dump take the table for empty');
 
-foreach my $threshold (0, -1)
+$london->sql(<<'SQL');
+CREATE TABLE diary (id int, entry text) PARTITION BY RANGE (id);
+CREATE TABLE diary_rest PARTITION OF diary DEFAULT PARTITION BY RANGE (id);
+CREATE TABLE diary_leaf PARTITION OF diary_rest DEFAULT;
+INSERT INTO diary SELECT n, CASE WHEN n < 3 THEN 'secret' ELSE 'plain' END FROM generate_series(1, 900) n;
+SQL
+foreach my $case ([ 0, 'id < 0' ], [ -1, 'id < 0' ], [ -1, 'id > 2' ])
 {
+	my ($threshold, $stay) = @$case;
+
 	$london->sql(<<"SQL");
-$to_london;
-INSERT INTO stock SELECT n, 9, 'secret' FROM generate_series(2, 9) n ON CONFLICT DO NOTHING;
-ANALYZE stock;
+SELECT ddb.distribute('diary', ddb.fragment('all', '{london}'));
+ANALYZE diary;
 BEGIN;
 SET LOCAL ddb.online_threshold = $threshold;
-SELECT ddb.distribute('stock', ddb.fragment('none', '{london}', 'id < 0'), ddb.fragment('all', '{manchester}'));
+SELECT ddb.distribute('diary', ddb.fragment('stay', '{london}', '$stay'), ddb.fragment('go', '{manchester}'));
 COMMIT;
 SQL
 	is( $london->sql(
-			q{SELECT count(*) FROM pg_stats WHERE tablename = 'stock'}),
-		0,
-		"threshold $threshold: an empty fragment's site keeps no values");
+			q{SELECT most_common_vals FROM pg_stats WHERE tablename ~ '^diary' AND attname = 'entry'}
+		),
+		$stay eq 'id < 0' ? '' : '{plain}',
+		"threshold $threshold, $stay: no statistics keep the values that have left"
+	);
 }
 
 # A few of these rows fill a batch.
 $london->sql(<<'SQL');
-DROP TABLE stock;
+DROP TABLE stock, diary;
 CREATE TABLE scan (id int PRIMARY KEY, title text, image text);
 INSERT INTO scan SELECT n, n, repeat(n::text, 1500000) FROM generate_series(1, 7) n;
 SQL
