@@ -1,10 +1,10 @@
 /*
  * ahead.c
- *		Sending the members of a union their queries at once.
+ *		Looking ahead at a statement's scans of links, and starting them at once.
  *
  * An Append reads its inputs one after another.  So before its first row, every
  * scan of a link that it is sure to come to is started.  A cursor starts them all as
- * it is declared, since a link would show a later scan the transaction's later writes.
+ * it is declared, so that they have the snapshot of that moment.
  */
 #include "postgres.h"
 
@@ -16,6 +16,7 @@
 #include "executor/stream.h"
 #include "executor/takeover.h"
 #include "nodes/nodeFuncs.h"
+#include "tcop/pquery.h"
 
 /* If it "decides", subqueries are run to learn which members and partitions are needed. */
 static List *add_certain_scans(List *scans, PlanState *node, bool decides);
@@ -128,23 +129,16 @@ start_append(PlanState *node)
 	return run(node);
 }
 
-static bool
-reads_links(const QueryDesc *query)
-{
-	Statement  *statement = statement_find(query->estate->es_query_cxt);
-
-	return statement != NULL && statement->links_read != NIL;
-}
-
 /* A subquery is run for a scan's values only if the scan is certain, and no row is locked. */
 void
 start_cursor_at_links(QueryDesc *query)
 {
+	Statement  *statement = statement_find(query->estate->es_query_cxt);
 	MemoryContext caller;
 	List	   *scans;
 	ListCell   *cell;
 
-	if (!reads_links(query))
+	if (statement == NULL || statement->link_scans == NIL)
 		return;
 	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	scans = certain_scans(query->planstate);
@@ -180,17 +174,68 @@ take_over_append(PlanState *node, void *subplans)
 	return planstate_tree_walker(node, take_over_append, node->state->es_subplanstates);
 }
 
-void
-take_over_appends(QueryDesc *query)
+/* What is known above a node. */
+typedef struct Ancestry
 {
+	Bitmapset  *steady_params;	/* that never make it run again */
+	bool		may_repeat;
+} Ancestry;
+
+static bool
+find_repeated_scans(PlanState *node, void *context)
+{
+	Ancestry	ancestry = *(Ancestry *) context;
+	ListCell   *cell;
+
+	ancestry.may_repeat |= !bms_is_subset(node->plan->extParam, ancestry.steady_params);
+	if (ancestry.may_repeat && is_scan(node))
+		scan_expect_repeats(node);
+	ancestry.steady_params = bms_copy(ancestry.steady_params);
+	if (IsA(node, ModifyTableState))
+		ancestry.steady_params = bms_add_member(ancestry.steady_params, ((ModifyTable *) node->plan)->epqParam);
+	if (IsA(node, LockRowsState))
+		ancestry.steady_params = bms_add_member(ancestry.steady_params, ((LockRows *) node->plan)->epqParam);
+
+	/* One that runs again does so below a node that is found to. */
+	foreach(cell, node->initPlan)
+	{
+		List	   *outputs = lfirst_node(SubPlanState, cell)->subplan->setParam;
+
+		for (int i = 0; i < list_length(outputs); i++)
+			ancestry.steady_params = bms_add_member(ancestry.steady_params, list_nth_int(outputs, i));
+	}
+	return planstate_tree_walker(node, find_repeated_scans, &ancestry);
+}
+
+/* Others may run between a cursor's or an SQL function's rows, and in any function that is not built in. */
+static bool
+runs_alone(const QueryDesc *query)
+{
+	Portal		portal = ActivePortal;
+
+	return query->plannedstmt->invalItems == NIL && query->dest->mydest != DestSQLFunction &&
+		!(portal != NULL && portal->status == PORTAL_DEFINED && portal->visible && portal->name[0] != '\0');
+}
+
+void
+prepare_link_scans(QueryDesc *query)
+{
+	Statement  *statement = statement_find(query->estate->es_query_cxt);
+	Ancestry	none = {0};
 	MemoryContext caller;
 	ListCell   *cell;
 
-	if (!reads_links(query))
+	if (statement == NULL || statement->link_scans == NIL)
 		return;
 	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	(void) take_over_append(query->planstate, NIL);
-	foreach(cell, query->estate->es_subplanstates)
-		(void) take_over_append(lfirst(cell), NIL);
+	statement->runs_alone = statement->only_reads && runs_alone(query);
+	if (query->plannedstmt->paramExecTypes != NIL)
+		(void) find_repeated_scans(query->planstate, &none);
+	if (query->plannedstmt->appendRelations != NIL)
+	{
+		(void) take_over_append(query->planstate, NIL);
+		foreach(cell, query->estate->es_subplanstates)
+			(void) take_over_append(lfirst(cell), NIL);
+	}
 	MemoryContextSwitchTo(caller);
 }

@@ -36,7 +36,7 @@ typedef struct Gathering
 	int			runs;			/* that asked the sites */
 	bool		has_started;
 	bool		reads_cache;
-	bool		is_early;		/* started before a write, and not read yet */
+	bool		is_early;		/* started with its cursor, and not read yet */
 	List	   *streams;		/* that have rows left */
 	List	   *turns;			/* the SiteQuery of each, if they are opened
 								 * one by one */
@@ -45,12 +45,10 @@ typedef struct Gathering
 	struct RowCache *cache;
 	struct Delivery *delivery;	/* if any of its inputs is direct */
 
-	/* For a link; see scan_preserved.c. */
+	/* For a link; see scan_shared.c. */
 	Oid			role;
-	bool		may_start_again;
-	bool		reads_preserved;
-	bool		would_see_writes;	/* of another statement */
-	struct Preserved *preserved;
+	bool		may_repeat;
+	struct SharedRun *shared;	/* instead of a stream */
 
 	/* If it is itself a direct input. */
 	StockOrder *stock_order;
@@ -133,10 +131,11 @@ extern Spool *filter_spool(const Gathering *scan);
 /* scan_merge.c */
 extern bool merge_read_row(Gathering *scan);
 
-/* scan_preserved.c; false if this run has to ask the link.  A row goes to "datums". */
-extern bool preserved_start(Gathering *scan);
-extern bool preserved_read_row(Gathering *scan);
-extern void preserved_end(Gathering *scan);
+/* scan_shared.c; false if this run needs no shared cursor.  A row goes to "datums". */
+extern bool shared_start(Gathering *scan, Statement *statement);
+extern bool shared_read_row(Gathering *scan);
+extern void shared_stop(Gathering *scan);
+extern void shared_cursors_close(Statement *statement);
 
 /* scan_cache.c; false if this run has to ask the sites. */
 extern bool cache_start(Gathering *scan);

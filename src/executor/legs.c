@@ -131,7 +131,7 @@ begin_legs(CustomScanState *node, EState *estate, int eflags)
 				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for a linked table in a subquery"));
 	if (estate->es_plannedstmt->commandType == CMD_SELECT)
-		statement_reads_link(estate, ((LinkQuery *) linitial(state->plan->legs))->link.server, false);
+		statement_reads_link(estate, ((LinkQuery *) linitial(state->plan->legs))->link.server);
 	if (estate->es_instrument)
 		state->usage = palloc0(list_length(state->plan->legs) * sizeof(SiteUsage));
 	if (estate->es_plannedstmt->commandType == CMD_SELECT && is_starting_cursor() &&

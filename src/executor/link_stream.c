@@ -17,12 +17,16 @@
 #define REPLY_BYTES ((Size) 1024 * 1024)
 #define MAX_REPLY_GROWTH 16
 
+/* An endless cursor fills its last reply with nulls. */
+#define MAX_ENDLESS_GROWTH 4
+
 typedef struct LinkReading
 {
 	Participant *participant;
 	Parameters	params;
 	int			cursor;			/* 0 if none is open */
 	int			asked;			/* rows, of the cursor */
+	bool		is_endless;
 	int			write_depth;	/* the link's, before a write */
 	Command    *pending;
 	Command    *current;
@@ -76,18 +80,30 @@ link_stream_begin_fetching(Stream *stream)
 	fetch(stream, GetCurrentTransactionNestLevel());
 }
 
-/* For a user's cursor, the link takes its snapshot now, and works when rows are fetched. */
 static void
-open_cursor(Stream *stream, bool fetches)
+post_cursor(Stream *stream)
 {
 	LinkReading *link = stream->link;
 
 	link->cursor = link_declare(link->participant, stream->statement, stream->link_query->sql,
 								&link->params);
 	link_post_guards(link->participant, stream->link_query->guards);
-	if (!fetches)
-		(void) command_result(link_send(link->participant, stream->link_query->subject,
-										GetCurrentTransactionNestLevel(), false));
+}
+
+static void
+await_posted(Stream *stream)
+{
+	(void) command_result(link_send(stream->link->participant, stream->link_query->subject,
+									GetCurrentTransactionNestLevel(), false));
+}
+
+/* For a user's cursor, the link takes its snapshot now, and works when rows are fetched. */
+static void
+open_cursor(Stream *stream)
+{
+	post_cursor(stream);
+	if (is_starting_cursor())
+		await_posted(stream);
 	else
 		link_stream_begin_fetching(stream);
 }
@@ -97,7 +113,6 @@ send_write(Stream *stream, const PlannedStmt *may_commit)
 {
 	Participant *participant = stream->link->participant;
 
-	other_scans_precede_write(stream->statement, participant->server, stream->link_query->tables);
 	stream->link->write_depth = participant->write_depth;
 	stream->commits = may_commit != NULL && participant->depth == 0 &&
 		!IsolationUsesXactSnapshot() && !TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
@@ -121,17 +136,27 @@ begin_reading(Stream *stream, const Values *values, TupleDesc desc)
 }
 
 void
-link_stream_declare(Stream *stream, const Values *values, TupleDesc desc)
+link_stream_declare_endless(Stream *stream, TupleDesc desc, bool waits)
 {
-	begin_reading(stream, values, desc);
-	open_cursor(stream, false);
+	Values		none = {0};
+
+	begin_reading(stream, &none, desc);
+	stream->link->is_endless = true;
 	stream->codec = codec_create_for_link(desc);
+	post_cursor(stream);
+	if (waits)
+		await_posted(stream);
 }
 
-bool
-link_stream_is_declared(const Stream *stream)
+void
+link_stream_resume(Stream *stream, const char *sql, const Parameters *params, int rows)
 {
-	return list_member_int(stream->link->participant->cursors, stream->link->cursor);
+	LinkReading *link = stream->link;
+
+	link_join(link->participant, INVOLVE_READ, stream->statement);
+	connection_post_binary(link->participant->connection, sql, params, true);
+	link->asked = rows;
+	fetch(stream, GetCurrentTransactionNestLevel());
 }
 
 void
@@ -141,12 +166,14 @@ link_stream_open(Stream *stream, const Values *values, TupleDesc desc, const Pla
 	LinkQuery  *query = stream->link_query;
 
 	begin_reading(stream, values, desc);
+	if (query->use == USE_WRITE || IsSubTransaction())
+		keep_others_from_work(stream->statement, query->link.server, query->use == USE_WRITE);
 	if (query->use == USE_WRITE)
 		send_write(stream, may_commit);
 	else if (query->small_sql != NULL && !query->was_large && !is_starting_cursor())
 		send_whole(stream, query->small_sql, query->use == USE_READ ? INVOLVE_ONCE : INVOLVE_READ);
 	else
-		open_cursor(stream, !is_starting_cursor());
+		open_cursor(stream);
 	stream->codec = codec_create_for_link(desc);
 	MemoryContextSwitchTo(caller);
 }
@@ -222,9 +249,11 @@ continue_cursor(Stream *stream, const PGresult *result)
 		link->cursor = 0;
 		return;
 	}
+	if (link->is_endless && PQgetisnull(result, PQntuples(result) - 1, 0))
+		return;
 	link->asked = (int) Max(1,
 							link->asked *
-							Min(MAX_REPLY_GROWTH,
+							Min(link->is_endless ? MAX_ENDLESS_GROWTH : MAX_REPLY_GROWTH,
 								(double) REPLY_BYTES / PQresultMemorySize(result)));
 	fetch(stream, stream->statement->nest_level);
 }
@@ -257,7 +286,7 @@ take_reply(Stream *stream)
 	{
 		query->was_large = true;
 		link->next_row = PQntuples(result);
-		open_cursor(stream, !is_starting_cursor());
+		open_cursor(stream);
 	}
 }
 

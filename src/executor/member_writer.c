@@ -153,12 +153,14 @@ member_writer_begin(TupleDesc desc, const Member *member, Oid role, const WriteO
 	writer->rows_per_insert = Max(1, Min(ROWS_PER_INSERT, VALUES_PER_INSERT / Max(desc->natts, 1)));
 	writer->batch_context = make_batch_context(writer);
 	if (member->linked != NULL)
-		other_scans_precede_write(statement_find(options->estate->es_query_cxt), member->linked->server,
-								  list_make1_oid(member->relid));
-	if (member->linked != NULL && options->reads_later)
-		scans_precede_write(options->estate, member->relid);
-	if (member->linked != NULL)
+	{
+		Statement  *statement = statement_find(options->estate->es_query_cxt);
+
+		keep_others_from_work(statement, member->linked->server, true);
+		if (statement != NULL && options->reads_later)
+			keep_scans_from_later_work(statement, member->linked->server);
 		writer->codec = codec_create_for_link(desc);
+	}
 	if (member->linked != NULL && options->upsert_values.count > 0)
 		writer->upsert_codec = codec_create_for_link(values_desc(&options->upsert_values));
 	if (options->upsert != NULL && OidIsValid(member->other_server))

@@ -104,14 +104,15 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	statement = statement_of(estate);
 	if (scan->plan->link_query == NULL && estate->es_epq_active == NULL)
 		statement->site_scans = lappend(statement->site_scans, scan);
-	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE)
-		statement_reads_link(estate, scan->plan->link_query->link.server,
-							 (eflags & EXEC_FLAG_REWIND) || plan->scan.plan.extParam != NULL);
 	if (scan->plan->link_query != NULL && scan->plan->link_query->use != USE_WRITE &&
 		estate->es_epq_active == NULL)
-		statement_of(estate)->link_scans = lappend(statement_of(estate)->link_scans, scan);
+	{
+		statement_reads_link(estate, scan->plan->link_query->link.server);
+		statement->link_scans = lappend(statement->link_scans, scan);
+		if (eflags & EXEC_FLAG_REWIND)
+			scan_expect_repeats(&node->ss.ps);
+	}
 	scan->role = GetUserId();
-	scan->may_start_again = (eflags & EXEC_FLAG_REWIND) || estate->es_plannedstmt->paramExecTypes != NIL;
 	scan->value_context = CreateExprContext(estate);
 	foreach(cell, plan->custom_plans)
 	{
@@ -154,36 +155,17 @@ scan_compute_values(Gathering *scan)
 }
 
 static void
-require_unwritten(const LinkQuery *query, const Statement *statement)
-{
-	ListCell   *cell;
-
-	foreach(cell, query->tables)
-	{
-		if (list_member_oid(statement->tables_written, lfirst_oid(cell)))
-			ereport(ERROR,
-					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("cannot scan %s again after the same statement has written there", query->subject),
-					errdetail("The link would show the statement's own changes."),
-					errhint("Read the table in a MATERIALIZED WITH query, or in a statement of its own."));
-	}
-}
-
-static void
 start_at_link(Gathering *scan)
 {
 	EState	   *estate = scan->base.ss.ps.state;
-	Stream	   *stream = palloc0(sizeof(Stream));
+	Statement  *statement = statement_of(estate);
+	Stream	   *stream;
 
-	require_unwritten(scan->plan->link_query, statement_of(estate));
-	if (scan->would_see_writes)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot scan %s after a later statement has written there", scan->plan->link_query->subject),
-				errdetail("The link would show changes that were made after this statement or cursor began."),
-				errhint("Read the table in a MATERIALIZED WITH query."));
+	if (shared_start(scan, statement))
+		return;
+	stream = palloc0(sizeof(Stream));
 	stream->link_query = scan->plan->link_query;
-	stream->statement = statement_of(estate);
+	stream->statement = statement;
 	stream->context = AllocSetContextCreate(CurrentMemoryContext, "ddb stream", ALLOCSET_DEFAULT_SIZES);
 	stream->usage = scan->usage;
 	link_stream_open(stream, &scan->values, scan->selected,
@@ -199,9 +181,9 @@ start_scan(Gathering *scan)
 	MemoryContext caller = MemoryContextSwitchTo(scan->value_context->ecxt_per_tuple_memory);
 
 	scan_compute_values(scan);
-	if (scan->plan->link_query != NULL && !preserved_start(scan))
+	if (scan->plan->link_query != NULL)
 		start_at_link(scan);
-	else if (scan->plan->link_query == NULL && !cache_start(scan))
+	else if (!cache_start(scan))
 	{
 		scan->makes_stocks = scan->runs == 1;
 		scan_open_at_sites(scan);
@@ -334,7 +316,7 @@ next_row(ScanState *node)
 	if (scan->reads_cache)
 		return cache_read_row(scan) ? scan->row : ExecClearTuple(scan->row);
 	caller = MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
-	found = scan->reads_preserved ? preserved_read_row(scan) : scan_read_row(scan);
+	found = scan->shared ? shared_read_row(scan) : scan_read_row(scan);
 	MemoryContextSwitchTo(caller);
 	if (!found)
 		return ExecClearTuple(scan->row);
@@ -390,6 +372,8 @@ stop_reading(Gathering *scan)
 
 	foreach(cell, scan->streams)
 		stream_close(lfirst(cell));
+	if (scan->shared != NULL)
+		shared_stop(scan);
 	scan->streams = scan->turns = scan->stocks = NIL;
 	scan->reading = NULL;
 	scan->merge = NULL;
@@ -407,7 +391,8 @@ end_scan(CustomScanState *node)
 	direct_end_source(scan);
 	stop_reading(scan);
 	cache_drop(scan);
-	preserved_end(scan);
+	if (scan->plan->link_query != NULL && node->ss.ps.state->es_epq_active == NULL)
+		shared_cursors_close(statement_of(node->ss.ps.state));
 	foreach(cell, scan->inputs)
 		spool_end(lfirst(cell));
 }
@@ -576,27 +561,14 @@ scan_start_early(PlanState *node, bool runs_subqueries)
 }
 
 void
-scans_precede_write(EState *estate, Oid relid)
+scan_expect_repeats(PlanState *node)
 {
-	Statement  *statement = statement_of(estate);
-	MemoryContext caller;
-	ListCell   *cell;
+	Gathering  *scan = (Gathering *) node;
 
-	if (list_member_oid(statement->tables_written, relid))
+	if (scan->plan->link_query == NULL || scan->plan->link_query->use == USE_WRITE)
 		return;
-	foreach(cell, statement->link_scans)
-	{
-		Gathering  *scan = lfirst(cell);
-
-		if (!list_member_oid(scan->plan->link_query->tables, relid))
-			continue;
-		scan_start_early(&scan->base.ss.ps, false);
-		if (scan->streams != NIL)
-			link_stream_settle(linitial(scan->streams));
-	}
-	caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
-	statement->tables_written = lappend_oid(statement->tables_written, relid);
-	MemoryContextSwitchTo(caller);
+	scan->may_repeat = true;
+	statement_reads_link(node->state, scan->plan->link_query->link.server);
 }
 
 static Node *

@@ -29,7 +29,7 @@ extern bool scan_may_use_replicas(const PlanState *node);
 extern void scan_start_at_sites(PlanState *node);
 extern void scan_start_at_link(PlanState *node, bool only_connects);
 
-/* Start a scan of a link, if its values can be had, so that it sees no later write. */
+/* Start a scan of a link, if its values can be had, so that its cursor has its snapshot. */
 extern void scan_start_early(PlanState *node, bool runs_subqueries);
 
 /* Begin on this site's share, while the others are being asked. */
@@ -38,13 +38,13 @@ extern void scan_work_ahead(PlanState *node);
 /* Undo its start, as the snapshot has moved. */
 extern void scan_start_over(PlanState *node);
 
-/*
- * Call before a statement first writes to a linked table.  A link would show the
- * new rows to a later scan, so those that can start now, and the others will fail.
- */
-extern void scans_precede_write(EState *estate, Oid relid);
+/* A scan of a link may run more than once. */
+extern void scan_expect_repeats(PlanState *node);
 
-/* The same for the statements that are open beside "writer", before any write to these tables. */
-extern void other_scans_precede_write(const Statement *writer, Oid server, List *relids);
+/* Call before a write to a link, which the statement's scans there must not see. */
+extern void keep_scans_from_later_work(Statement *statement, Oid server);
+
+/* The same for the statements that are open beside "worker".  A read may bring a savepoint. */
+extern void keep_others_from_work(const Statement *worker, Oid server, bool writes);
 
 #endif

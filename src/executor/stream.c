@@ -32,7 +32,7 @@ statement_of(EState *estate)
 }
 
 void
-statement_reads_link(EState *estate, Oid server, bool may_repeat)
+statement_reads_link(EState *estate, Oid server)
 {
 	Statement  *statement = statement_of(estate);
 	const PlannedStmt *stmt = estate->es_plannedstmt;
@@ -40,8 +40,7 @@ statement_reads_link(EState *estate, Oid server, bool may_repeat)
 
 	statement->only_reads = stmt->commandType == CMD_SELECT && !stmt->hasModifyingCTE &&
 		stmt->rowMarks == NIL;
-	for (int i = 0; i <= may_repeat; i++)
-		statement->links_read = lappend_oid(statement->links_read, server);
+	statement->links_read = lappend_oid(statement->links_read, server);
 	MemoryContextSwitchTo(caller);
 }
 

@@ -68,7 +68,7 @@ extern Statement *statement_of(EState *estate);
 extern void accept_any_slot(ScanState *node);
 
 /* Count a scan of a link, at the start of the statement. */
-extern void statement_reads_link(EState *estate, Oid server, bool may_repeat);
+extern void statement_reads_link(EState *estate, Oid server);
 
 /* Set the fields up to "demand", and the rest to zero; this then sends the query. */
 extern void stream_open(Stream *stream, const SiteQuery *query, TupleDesc desc, Involvement first);
@@ -97,9 +97,13 @@ extern bool stream_next(Stream *stream, Datum *values, bool *isnull);
 extern void link_stream_open(Stream *stream, const Values *values, TupleDesc desc,
 							 const PlannedStmt *may_commit);
 
-/* Or only have the link take its snapshot.  A rollback to a savepoint may then close it. */
-extern void link_stream_declare(Stream *stream, const Values *values, TupleDesc desc);
-extern bool link_stream_is_declared(const Stream *stream);
+/*
+ * Or declare a cursor that has no end, and pauses once a reply ends with a null.  Unless
+ * it "waits", the link gets it with the first resumption, which runs "sql" and fetches.
+ */
+extern void link_stream_declare_endless(Stream *stream, TupleDesc desc, bool waits);
+extern void link_stream_resume(Stream *stream, const char *sql, const Parameters *params, int rows);
+
 extern void link_stream_close(Stream *stream);
 extern Command *link_stream_awaited(const Stream *stream);
 extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);

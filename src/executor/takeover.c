@@ -265,8 +265,8 @@ start_statement(QueryDesc *query, int eflags)
 		return;
 	if (locks_view(query))
 		statement_of(query->estate)->moves_checked = member_moves_so_far();
-	if (stmt->appendRelations != NIL)
-		take_over_appends(query);
+	if (list_length(stmt->rtable) > 1)
+		prepare_link_scans(query);
 	start_at_sites_together(query, cut);
 	if (is_cursor)
 		start_cursor_at_links(query);

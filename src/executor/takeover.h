@@ -44,8 +44,8 @@ extern void take_over_lookup(QueryDesc *query, PlannedStmt *routed, int next_att
 /* Does a table that the statement writes have triggers, which may yet fail it? */
 extern bool statement_has_triggers(const EState *estate);
 
-/* ahead.c: have each Append send all its links their queries at once, and a cursor now. */
-extern void take_over_appends(QueryDesc *query);
+/* ahead.c: find the scans that may repeat, and have each Append start its own at once; and a cursor now. */
+extern void prepare_link_scans(QueryDesc *query);
 extern void start_cursor_at_links(QueryDesc *query);
 
 /* The scans that the node will come to, short of an early end. */

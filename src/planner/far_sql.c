@@ -201,7 +201,6 @@ far_query(List *members, Oid role, RowUse use)
 			subjects = lappend(subjects, table->subject);
 		named = list_append_unique_oid(named, table->relid);
 	}
-	query->tables = named;
 	query->subject = join_strings(subjects, " and ");
 	return query;
 }

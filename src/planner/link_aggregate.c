@@ -9,6 +9,7 @@
 #include "nodes/nodeFuncs.h"
 #include "planner/grouping.h"
 #include "planner/link_path.h"
+#include "planner/values.h"
 
 /* The cast of an output would move its COLLATE, and the link would no longer know it for the key. */
 static bool
@@ -16,6 +17,14 @@ changes_collation(Node *key)
 {
 	return IsA(key, RelabelType) &&
 		exprCollation(key) != exprCollation((Node *) ((RelabelType *) key)->arg);
+}
+
+/* In a shared cursor values come from an outer query, which such an aggregate would belong to. */
+static bool
+has_only_values(Node *aggregate)
+{
+	return !contain_var_clause(aggregate) &&
+		(has_params_or_subplans(aggregate) || contain_mutable_functions(aggregate));
 }
 
 static bool
@@ -36,7 +45,8 @@ link_can_group(const FarRel *far, const Grouping *grouping)
 	}
 	foreach(cell, grouping->aggregates)
 	{
-		if (!link_can_compute(far, lfirst(cell)) || exprType(lfirst(cell)) == RECORDARRAYOID)
+		if (!link_can_compute(far, lfirst(cell)) || exprType(lfirst(cell)) == RECORDARRAYOID ||
+			has_only_values(lfirst(cell)))
 			return false;
 	}
 	return true;

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_inherits.h"
 #include "compat.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
@@ -12,7 +11,6 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
-#include "parser/parsetree.h"
 #include "planner/link_path.h"
 #include "planner/scan_path.h"
 
@@ -103,21 +101,6 @@ add_probe_path(PlannerInfo *root, FarRel *far, Relids outer)
 	add_path(rel, path);
 }
 
-/* Each probe would see what the statement has written to the link so far. */
-static bool
-may_write_to_link(PlannerInfo *root)
-{
-	RangeTblEntry *target = root->parse->resultRelation ?
-		rt_fetch(root->parse->resultRelation, root->parse->rtable) :
-		NULL;
-
-	return (target != NULL &&
-			(target->relkind != RELKIND_RELATION || has_subclass(target->relid))) ||
-		root->parse->hasModifyingCTE ||
-		contain_volatile_functions_not_nextval((Node *) root->parse->targetList) ||
-		(root->parent_root != NULL && may_write_to_link(root->parent_root));
-}
-
 static bool
 is_wanted_member(PlannerInfo *root, RelOptInfo *rel, EquivalenceClass *class,
 				 EquivalenceMember *member, void *wanted)
@@ -134,7 +117,7 @@ add_probe_paths(PlannerInfo *root, FarRel *far)
 	List	   *clauses = list_copy(rel->joininfo);
 	ListCell   *cell;
 
-	if (far->is_guess || may_write_to_link(root))
+	if (far->is_guess)
 		return;
 	foreach(cell, rel->has_eclass_joins ? rel->reltarget->exprs : NIL)
 		clauses = list_concat(clauses,

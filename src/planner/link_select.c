@@ -223,41 +223,6 @@ write_query(Draft *draft, PlannerInfo *root, const Path *path, List *outputs, co
 	return query;
 }
 
-/* The RestrictInfos that the link checks with values from other parts of the plan. */
-static List *
-varying_among(List *pushed)
-{
-	List	   *varying = NIL;
-	ListCell   *cell;
-
-	foreach(cell, pushed)
-	{
-		if (uses_executor_params((Node *) lfirst_node(RestrictInfo, cell)->clause))
-			varying = lappend(varying, lfirst(cell));
-	}
-	return varying;
-}
-
-/* The query for the rows of all its runs. */
-static void
-plan_whole_scan(ScanPlan *plan, const FarSelect *narrow, List *constant, PlannerInfo *root, const Path *path,
-				TupleDesc desc)
-{
-	FarRel		far = *narrow->from;
-	FarSelect	select = {.from = &far,.sort_keys = narrow->sort_keys};
-	Draft		draft = {.select = &select};
-	LinkQuery  *query;
-
-	far.conditions = extract_actual_clauses(constant, false);
-	add_tables(&draft, &far);
-	query = write_query(&draft, root, path, column_outputs(&draft, far.rel->relid, desc, plan->columns), "");
-	if (uses_executor_params((Node *) draft.values))
-		return;
-	plan->whole = make_scan_plan();
-	plan->whole->link_query = query;
-	plan->whole_values = draft.values;
-}
-
 static void
 plan_table_scan(Draft *draft, PlannerInfo *root, const Path *path, CustomScan *scan, List *clauses)
 {
@@ -266,24 +231,19 @@ plan_table_scan(Draft *draft, PlannerInfo *root, const Path *path, CustomScan *s
 	Index		rti = far->rel->relid;
 	Relation	rel = table_open(far->table->relid, NoLock);
 	Bitmapset  *used = bms_copy(far->used);
-	const char *locking = locking_clause(root, rti);
-	List	   *varying = *locking ? NIL : varying_among(far->pushed);
-	List	   *constant = list_difference_ptr(far->pushed, varying);
 
 	/*
 	 * A probe's join clauses stay here too, for a recheck after a concurrent
-	 * update.  They and the varying ones also pick rows from a whole scan.
+	 * update.
 	 */
 	scan->scan.scanrelid = rti;
-	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, constant), false);
+	scan->scan.plan.qual = extract_actual_clauses(list_difference_ptr(clauses, far->pushed), false);
 	pull_varattnos((Node *) scan->scan.plan.qual, rti, &used);
 	plan->columns = scanned_columns(RelationGetDescr(rel), used);
 	plan->link_query = write_query(draft, root, path,
 								   column_outputs(draft, rti, RelationGetDescr(rel),
 												  plan->columns),
-								   locking);
-	if (!*locking && (varying != NIL || draft->select->is_probe))
-		plan_whole_scan(plan, draft->select, constant, root, path, RelationGetDescr(rel));
+								   locking_clause(root, rti));
 	if (root->rowMarks != NIL && far->conditions != NIL)
 		plan->pushed_quals = (List *) renumber_vars(shipped(draft, (Node *) far->conditions));
 	table_close(rel, NoLock);

@@ -162,20 +162,8 @@ prune_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 	Gate	   *gate;
 	ListCell   *cell;
 
-	/*
-	 * Between a cursor's fetches, a write could make them fetch the whole
-	 * table after all.
-	 */
-	if (far != NULL && planning != NULL && !planning->is_cursor)
+	if (far != NULL && planning != NULL)
 		add_probe_paths(root, far);
-
-	/*
-	 * Only a scan of one table can be preserved for all values; see
-	 * scan_preserved.c.
-	 */
-	if (far != NULL && planning != NULL && planning->is_cursor && root->parent_root != NULL &&
-		uses_executor_params((Node *) far->conditions))
-		far->is_whole = false;
 	if (bounds == NULL)
 		return;
 	if (far != NULL)

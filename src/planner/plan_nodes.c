@@ -51,7 +51,6 @@ copy_link_query(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->subject = copy_string(from->subject);
 	to->sql = copy_string(from->sql);
 	to->use = from->use;
-	to->tables = list_copy(from->tables);
 	to->guards = list_copy(from->guards);
 	to->fetch_size = from->fetch_size;
 	to->member = from->member;
@@ -109,7 +108,6 @@ copy_scan_plan(ExtensibleNode *to_node, const ExtensibleNode *from_node)
 	to->patience = from->patience;
 	to->whole = copyObject(from->whole);
 	to->varying_quals = copyObject(from->varying_quals);
-	to->whole_values = copyObject(from->whole_values);
 	to->locks_rows = from->locks_rows;
 	to->sets_tag = from->sets_tag;
 	to->is_only_write = from->is_only_write;

@@ -106,7 +106,6 @@ typedef struct LinkQuery
 	char	   *subject;		/* the tables, as errors name them */
 	char	   *sql;
 	RowUse		use;
-	List	   *tables;			/* the linked ones */
 	List	   *guards;			/* members whose far CHECKs to check first */
 	int			fetch_size;		/* 0 if the user has set none */
 	int			member;			/* its number, if it is a leg */
@@ -186,7 +185,6 @@ typedef struct ScanPlan
 	int			patience;
 	struct ScanPlan *whole;		/* by this, if there are varying quals */
 	List	   *varying_quals;	/* those pushed that are then checked here */
-	List	   *whole_values;	/* of a link's; see scan_preserved.c */
 
 	bool		locks_rows;
 	bool		is_generic;

@@ -224,8 +224,6 @@ plan_as_written(Planning *planning, Query *query, const char *sql, int options, 
 	ListCell   *cell;
 
 	planning->mode = PLAN_GLOBALLY;
-	planning->is_cursor =
-		(options & (CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL | CURSOR_OPT_FAST_PLAN)) != 0;
 	planning->calls_volatile_code = (planning->uses_global_tables || planning->member_writes != NIL) &&
 		calls_volatile_user_function((Node *) query);
 	foreach(cell, planning->member_writes)

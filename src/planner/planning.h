@@ -22,7 +22,6 @@ typedef struct Planning
 	Query	   *statement;
 	ParamListInfo params;		/* NULL for a generic plan */
 	bool		is_generic;
-	bool		is_cursor;
 	bool		is_updatable_cursor;
 	bool		is_in_federation;
 	bool		uses_global_tables;

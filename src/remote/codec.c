@@ -517,6 +517,25 @@ codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values
 	}
 }
 
+/* Each field has its type and its length before it. */
+void
+codec_get_record(RowCodec *codec, const bytea *record, Datum *values, bool *isnull)
+{
+	StringInfoData in = reading_buffer(VARDATA_ANY(record), (int) VARSIZE_ANY_EXHDR(record));
+
+	if ((int) pq_getmsgint(&in, sizeof(int32)) != codec->ncolumns)
+		raise_malformed("row");
+	for (int i = 0; i < codec->ncolumns; i++)
+	{
+		int			length;
+
+		(void) pq_getmsgint(&in, sizeof(Oid));
+		length = (int) pq_getmsgint(&in, sizeof(int32));
+		isnull[i] = length < 0;
+		values[i] = isnull[i] ? (Datum) 0 : decode(codec, &codec->columns[i], pq_getmsgbytes(&in, length), length);
+	}
+}
+
 void
 parameters_allocate(Parameters *params, int capacity)
 {

@@ -33,6 +33,9 @@ extern RowCodec *codec_create_for_link(TupleDesc desc);
 extern void codec_get_result(RowCodec *codec, const PGresult *result, int row, Datum *values,
 							 bool *isnull);
 
+/* The same for a row that it has passed through record_send. */
+extern void codec_get_record(RowCodec *codec, const bytea *record, Datum *values, bool *isnull);
+
 /* A parameter that goes as text has no type, so that any far column can take it. */
 extern bool link_reads_as_text(Oid type);
 extern void parameters_allocate(Parameters *params, int capacity);

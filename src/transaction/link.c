@@ -253,15 +253,14 @@ link_reach(Link link, const char *subject)
 	return participant;
 }
 
-/* Its scans then see one state of the link, as they would of one server. */
-static bool
-needs_one_snapshot(const Participant *participant, const Statement *statement)
+bool
+reads_link_again(const Statement *statement, Oid server)
 {
 	int			scans = 0;
 	ListCell   *cell;
 
-	foreach(cell, statement != NULL && statement->only_reads ? statement->links_read : NIL)
-		scans += lfirst_oid(cell) == participant->server;
+	foreach(cell, statement->links_read)
+		scans += lfirst_oid(cell) == server;
 	return scans > 1;
 }
 
@@ -274,6 +273,15 @@ end_finished_snapshot(Participant *participant)
 	connection_post(participant->connection, "COMMIT");
 	connection_flush(participant->connection);
 	participant->depth = 0;
+}
+
+/* A far transaction for one statement can keep its snapshot, since no later one needs a new one. */
+bool
+link_keeps_snapshot(Participant *participant, const Statement *statement)
+{
+	end_finished_snapshot(participant);
+	return IsolationUsesXactSnapshot() ||
+		(statement->runs_alone && (participant->depth == 0 || participant->snapshot_statement == statement->id));
 }
 
 static void
@@ -295,7 +303,8 @@ join_at_level(Participant *participant, Involvement involvement, const Statement
 	else
 	{
 		participant->snapshot_statement = 0;
-		if (!IsolationUsesXactSnapshot() && needs_one_snapshot(participant, statement))
+		if (!IsolationUsesXactSnapshot() && statement != NULL && statement->runs_alone &&
+			reads_link_again(statement, participant->server))
 			begin = "BEGIN ISOLATION LEVEL REPEATABLE READ";
 		else if (!IsolationUsesXactSnapshot() && involvement == INVOLVE_ONCE)
 			return;
@@ -421,6 +430,13 @@ link_close_cursor(Participant *participant, int cursor)
 		participant->cursor_levels = list_delete_nth_cell(participant->cursor_levels,
 														  foreach_current_index(cell));
 		participant->cursors = list_delete_cell(participant->cursors, cell);
+
+		/*
+		 * A write may have committed with its statement, which closed them
+		 * all.
+		 */
+		if (participant->depth == 0)
+			return;
 		connection_finish_copy(participant->connection);
 		connection_post(participant->connection, psprintf("CLOSE c%d", cursor));
 		return;

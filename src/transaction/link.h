@@ -31,6 +31,10 @@ extern Participant *link_reach(Link link, const char *subject);
  */
 extern void link_join(Participant *participant, Involvement involvement, const Statement *statement);
 
+/* May it send that link several queries?  And would they all have one snapshot? */
+extern bool reads_link_again(const Statement *statement, Oid server);
+extern bool link_keeps_snapshot(Participant *participant, const Statement *statement);
+
 /* Have the next command fail if these linked tables' far CHECKs have changed. */
 extern void link_post_guards(Participant *participant, List *relids);
 

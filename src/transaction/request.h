@@ -70,9 +70,12 @@ typedef struct Statement
 	List	   *site_scans;		/* its plan nodes that read global tables */
 	List	   *key_spools;		/* of its keys nodes */
 	bool		only_reads;
-	List	   *links_read;		/* the server of each of its scans of links */
-	List	   *link_scans;		/* these two are for scans_precede_write */
-	List	   *tables_written;
+	bool		runs_alone;		/* only reads, and no other statement runs
+								 * before its end */
+	List	   *links_read;		/* the server of each scan of a link; twice if
+								 * it may repeat */
+	List	   *link_scans;		/* these two are for scan_shared.c */
+	List	   *shared_cursors;
 	uint64		moves_checked;	/* these two are for require_no_missed_lock */
 	bool		has_checked_moves;
 	MemoryContextCallback cleanup;

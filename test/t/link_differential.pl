@@ -378,8 +378,13 @@ foreach my $seed ($first_seed .. $first_seed + ($ENV{DDB_ROUNDS} // 20) - 1)
 	foreach (1 .. 25)
 	{
 		$aliases = 0;
+
+		# After a write at a link, its scans share a cursor.
+		$session->sql('BEGIN; DELETE FROM flower WHERE id IN (199, 299)')
+		  if $seed % 2;
 		compare($seed, $settings, query(pick(0, 1, 1, 2)));
 		BAIL_OUT('the server has gone') if $session->is_closed;
+		$session->sql('ROLLBACK') if $seed % 2;
 	}
 }
 

@@ -70,6 +70,19 @@ foreach my $analyzed (0, 1)
 	  unless $analyzed;
 }
 
+# Once a transaction has written at a link, a statement's scans there share a cursor.
+my $far_write = 'UPDATE shop SET id = id WHERE id = 12';
+on_both($session, "BEGIN; $far_write");
+same_answers($session,
+	$at_one_link . $over_members =~ s/@/flower/gr =~ s/.*1 \/ .*\n//r);
+same_answers($session, <<'SQL');
+SELECT body, (SELECT count(*) FILTER (WHERE flower > 99) FROM shop), (SELECT sum(flower + 0 * id) FROM shop) FROM note;
+SELECT body, EXISTS (SELECT FROM sale WHERE id > note.flower AND random() < 2) FROM note;
+SELECT v, (SELECT count(*) FROM shop WHERE town || 'a''$1' <> v AND tags <> ARRAY[v] AND opened < now()) FROM unnest(ARRAY['t1a''$1', '"\', '', NULL]) v;
+SELECT a.id, b.took FROM sale a JOIN sale b ON a.id = b.id + (random() * 0)::int * b.id AND a.id % 500 = 0 AND b.id % 250 = 0;
+ROLLBACK;
+SQL
+
 # Past the fifth run, one plan serves all values.
 my %prepared = (
 	'SELECT * FROM flower WHERE id = $1' => [ 5, 150, 250, 999, 'NULL' ],
@@ -179,6 +192,7 @@ foreach my $sql (
 	'SELECT * FROM few LEFT JOIN stem ON stem.id = few.id + 1',
 	'SELECT * FROM few WHERE NOT EXISTS (SELECT FROM stem WHERE id = few.id)',
 	'SELECT * FROM few JOIN (TABLE stem UNION ALL TABLE few) s USING (id)',
+	'UPDATE stem SET length = -stem.length FROM few WHERE stem.id = few.id RETURNING stem.*',
 	'UPDATE few SET length = stem.length FROM stem WHERE stem.id = few.id RETURNING *'
   )
 {
@@ -198,6 +212,46 @@ $session->wait_until_blocked;
 $rival->sql('COMMIT');
 is("@{ $session->finish->{rows} }",
 	9, 'a row that has changed meanwhile is joined again');
+
+# A far transaction commits while a statement is between two of its scans.
+$taipei->sql(
+	'CREATE TABLE purse (id int, n int); INSERT INTO purse VALUES (1, 50), (2, 50)'
+);
+$session->sql(
+	'CREATE FOREIGN TABLE purse (id int, n int) SERVER taipei; CREATE TABLE total (n int)'
+);
+my $pause = 'length(pg_advisory_xact_lock_shared(1)::text)';
+my $two_scans =
+  "(SELECT n FROM purse WHERE id = 1) + $pause + (SELECT n FROM purse WHERE id = 2)";
+foreach my $sql (
+	"SELECT $two_scans",
+	"$far_write; SELECT $two_scans",
+	"INSERT INTO total SELECT $two_scans RETURNING n",
+	"UPDATE sale SET amount = $two_scans WHERE id = 1 RETURNING amount",
+	"$far_write; SELECT sum((SELECT n FROM purse WHERE id = i) + $pause) FROM generate_series(1, 2) i"
+  )
+{
+	$rival->sql('BEGIN; SELECT pg_advisory_xact_lock(1)');
+	$session->sql('BEGIN');
+	$session->start($sql);
+	$london->poll_query_until('postgres',
+		'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
+	$taipei->sql('UPDATE purse SET n = n + 3 - 2 * id');
+	$rival->sql('COMMIT');
+	is("@{ $session->finish->{rows} }", 100, "one snapshot: $sql");
+	$session->sql('ROLLBACK');
+}
+
+# The statements beside a cursor have their own.
+$session->sql(
+	'BEGIN; DECLARE c CURSOR FOR TABLE purse UNION ALL TABLE purse; MOVE c');
+$taipei->sql('DELETE FROM purse WHERE id = 2');
+is($session->sql('SELECT count(*) FROM purse'), 1, 'a read beside a cursor');
+is($session->attempt('FETCH ALL c')->{count}, 3, 'which keeps its snapshot');
+$session->sql($far_write);
+$taipei->sql('DELETE FROM purse');
+is($session->sql('SELECT count(*) FROM purse; ROLLBACK'),
+	0, 'a read after a write');
 
 # In turn, the second would end long after the first.
 $_->sql(

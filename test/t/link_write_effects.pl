@@ -36,17 +36,13 @@ WITH a AS (INSERT INTO @ (id) VALUES (999)), b AS (DELETE FROM @ WHERE id = 111)
 WITH a AS (DELETE FROM @ WHERE id = 110 RETURNING *) INSERT INTO @ (id) SELECT id FROM a;
 INSERT INTO @ (id) VALUES (182), (183) RETURNING id, (SELECT count(*) FROM @);
 WITH m AS MATERIALIZED (TABLE @) UPDATE @ f SET stock = 60 WHERE id IN (112, 113) RETURNING (SELECT stock FROM m WHERE m.id = f.id);
+UPDATE @ f SET stock = 0 WHERE id IN (112, 113) RETURNING (SELECT stock FROM @ g WHERE g.id = f.id);
 SELECT sum(id), sum(stock), (SELECT sum(flower) FROM note) FROM @;
 SQL
 same_answers($session, $own_rows =~ s/@/$_/gr) foreach qw(flower part);
 same_answer($session,
 	'WITH d AS (DELETE FROM sale WHERE id > 2000 RETURNING id) SELECT count(*), sum(id) FROM (TABLE d UNION ALL SELECT id FROM sale) s'
 );
-fails_with(
-	$session,
-	'UPDATE flower f SET stock = 0 WHERE id IN (112, 113) RETURNING (SELECT stock FROM flower g WHERE g.id = f.id)',
-	'0A000',
-	qr/taipei\.flower_200/);
 
 # The second partition is taken to be small, and is written before its scan is read.
 on_both($session,
@@ -115,13 +111,30 @@ SELECT (SELECT amount FROM sale WHERE id = note.flower), spoil(length(body)) FRO
 DO $$ DECLARE r record; BEGIN FOR r IN SELECT (SELECT sum(amount) FROM sale WHERE id < n) FROM generate_series(1, 80) n LOOP
 	BEGIN UPDATE sale SET amount = r.sum % 1000 WHERE id < 99; PERFORM 1 / (r.sum % 3); EXCEPTION WHEN division_by_zero THEN END; END LOOP; END $$;
 SELECT sum(amount) FROM sale;
+SELECT (SELECT sum(amount) FROM sale WHERE id < note.flower), spoil(length(body)) FROM note;
+ROLLBACK;
 SQL
-fails_with(
+
+# Nor does a statement see what far triggers write, or lose its place in a rollback.
+create_far_table(
+	'bell',
+	q{CREATE TABLE bell (n int);
+	CREATE FUNCTION ring() RETURNS trigger LANGUAGE plpgsql AS
+	'BEGIN UPDATE sale SET amount = amount + 1 WHERE id < 400; RETURN NULL; END';
+	CREATE TRIGGER ring AFTER INSERT ON bell FOR EACH ROW EXECUTE FUNCTION ring()}
+);
+same_answers($session, <<'SQL');
+BEGIN;
+CREATE FUNCTION toll() RETURNS int LANGUAGE sql AS 'INSERT INTO bell VALUES (1) RETURNING n';
+SELECT (SELECT sum(amount) FROM sale WHERE id < note.flower), toll() FROM note;
+SELECT (SELECT amount FROM sale WHERE id = note.flower FOR SHARE), toll() FROM note;
+INSERT INTO bell VALUES (1), (2) RETURNING (SELECT sum(amount) FROM sale WHERE id < n * 9);
+ROLLBACK;
+SQL
+same_answer(
 	$session,
-	'SELECT (SELECT count(*) FROM sale WHERE id < note.flower), spoil(1) FROM note',
-	'0A000',
-	qr/later statement/);
-on_both($session, 'ROLLBACK');
+	'BEGIN; DECLARE c CURSOR FOR SELECT (SELECT count(*) FROM sale WHERE id > n) FROM generate_series(1, 3) n;
+	SAVEPOINT a; SELECT FROM shop; MOVE c; ROLLBACK TO a; FETCH ALL c; ROLLBACK');
 
 # The login has no rights on the far partition.
 $taipei->sql(
