@@ -13,6 +13,7 @@
 #include "commands/ddl.h"
 #include "commands/drop_extension.h"
 #include "commands/guard.h"
+#include "commands/link_checks.h"
 #include "commands/locking.h"
 #include "commands/move_progress.h"
 #include "commands/movement.h"
@@ -103,6 +104,10 @@ define_settings(void)
 	DefineCustomIntVariable("ddb.idle_timeout", "Sets how long an unused connection to another site stays open.",
 							"Zero keeps it for the whole session.", &ddb_idle_timeout, ddb_idle_timeout, 0, INT_MAX,
 							PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable("ddb.link_check_interval",
+							"Sets how often links are asked whether their members' CHECK constraints have changed.",
+							NULL, &ddb_link_check_interval, ddb_link_check_interval, 100, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable("ddb.max_backlog",
 							"Sets how much of the log of changes is kept for a site that does not take it.",
 							NULL, &ddb_max_backlog, ddb_max_backlog, 0, INT_MAX,
@@ -144,6 +149,7 @@ start_transactions(void)
 	cut_init();
 	commit_init();
 	link_init();
+	link_checks_init();
 	serve_init();
 	cut_site_init();
 	site_sql_init();

@@ -19,6 +19,7 @@
 #include "planner/restriction.h"
 #include "planner/scan_path.h"
 #include "planner/values.h"
+#include "transaction/link.h"
 
 typedef struct Gate
 {
@@ -135,7 +136,9 @@ prepare_member(const Planning *planning, PlannerInfo *root, RelOptInfo *rel)
 
 	/* PostgreSQL may go on to exclude the member by itself. */
 	require_current_checks(rte->relid);
-	if (!table_is_linked(rte->relid) && member_bounds(rte->relid) != NULL)
+	if (table_is_linked(rte->relid))
+		link_checks_schedule();
+	else if (member_bounds(rte->relid) != NULL)
 		rel->fdwroutine->GetForeignRelSize = size_unless_ruled_out;
 }
 

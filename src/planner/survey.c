@@ -18,6 +18,7 @@
 #include "planner/group_join.h"
 #include "planner/planner.h"
 #include "planner/planning.h"
+#include "transaction/link.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
@@ -123,6 +124,7 @@ survey_range_table(Query *query, Planning *planning)
 		else if (rte->rtekind == RTE_SUBQUERY && partitioned_view_get(view_of_subquery(rte)) != NULL)
 		{
 			planning->uses_members = planning->has_union = true;
+			link_checks_schedule();
 			if (query == planning->statement)
 				drop_needless_members(query, rti, partitioned_view_get(view_of_subquery(rte)),
 									  planning->params);

@@ -63,6 +63,7 @@ static struct
 	[JOB_ANNOUNCE] = {"ddb snapshot announcer", announce_snapshots, 10},
 	[JOB_STATISTICS] = {"ddb statistics", NULL, 20000},
 	[JOB_FEED] = {"ddb feed", NULL, 250},
+	[JOB_CHECKS] = {"ddb link checks", NULL, 60000},
 	[JOB_REBUILD] = {"ddb replica rebuild", NULL, 2000},
 	[JOB_REFRESH] = {"ddb replica refresh", NULL, 2000},
 	[JOB_QUORUM] = {"ddb quorum", NULL, 500},

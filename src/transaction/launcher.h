@@ -26,6 +26,7 @@ typedef enum Job
 	JOB_ANNOUNCE,				/* announce_snapshots */
 	JOB_STATISTICS,				/* see launcher_define */
 	JOB_FEED,					/* and so are the rest */
+	JOB_CHECKS,
 	JOB_REBUILD,
 	JOB_REFRESH,
 	JOB_QUORUM,

@@ -14,6 +14,7 @@
 #include "remote/conninfo.h"
 #include "transaction/commit.h"
 #include "transaction/fence.h"
+#include "transaction/launcher.h"
 #include "transaction/link.h"
 #include "transaction/link_place.h"
 #include "transaction/link_waits.h"
@@ -21,6 +22,7 @@
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
+#include "utils/timestamp.h"
 
 /* Plain SQL has no way to raise an error but a cast that fails, as of this text. */
 #define GUARD_MESSAGE "CHECK constraints have changed since ddb read them for its table "
@@ -34,6 +36,8 @@ typedef struct Access
 	bool		has_password;
 	bool		keeps_connection;
 } Access;
+
+int			ddb_link_check_interval = 60000;
 
 static List *link_participants = NIL;
 static List *accesses = NIL;
@@ -72,11 +76,19 @@ guard_token(Oid relid)
 	return (uint32) hash_bytes_uint32_extended(relid, secret);
 }
 
-static void
-on_remote_error(const ErrorData *error)
+Oid
+table_of_failed_guard(const ErrorData *error)
 {
 	const char *message = strstr(error->message, GUARD_MESSAGE);
 	Oid			relid = message ? atooid(message + strlen(GUARD_MESSAGE)) : InvalidOid;
+
+	return message && strstr(message, psprintf("%u (%x)", relid, guard_token(relid))) ? relid : InvalidOid;
+}
+
+static void
+on_remote_error(const ErrorData *error)
+{
+	Oid			relid = table_of_failed_guard(error);
 
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		raise_if_victim();
@@ -86,7 +98,7 @@ on_remote_error(const ErrorData *error)
 				errmsg("cannot update a linked row after a far trigger has changed the same column"),
 				errdetail("The statement reaches the link row by row, so the trigger fired before this row was written."),
 				errhint("Update one row at a time, or use only what can be sent to the link."));
-	if (message == NULL || strstr(message, psprintf("%u (%x)", relid, guard_token(relid))) == NULL)
+	if (!OidIsValid(relid))
 		return;
 	stale_store_at_once(relid);
 	raise_stale(relid);
@@ -320,7 +332,7 @@ link_join(Participant *participant, Involvement involvement, const Statement *st
 	join_at_level(participant, involvement, statement, GetCurrentTransactionNestLevel());
 }
 
-static char *
+char *
 guard_sql(const LinkedTable *table)
 {
 	StringInfoData sql;
@@ -358,6 +370,16 @@ link_post_guards(Participant *participant, List *relids)
 		if (table->checks != NIL)
 			connection_post_binary(participant->connection, guard_sql(table), &none, true);
 	}
+}
+
+void
+link_checks_schedule(void)
+{
+	static TimestampTz due = 0;
+	TimestampTz now = GetCurrentStatementStartTimestamp();
+
+	if (now >= due)
+		due = launcher_request(MyDatabaseId, JOB_CHECKS, TimestampTzPlusMilliseconds(now, ddb_link_check_interval));
 }
 
 Command *

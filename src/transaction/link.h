@@ -14,6 +14,8 @@
 /* An UPDATE raises the error that says so by casting this text to boolean. */
 #define OVERWRITE_MESSAGE "ddb would overwrite the change of a trigger to row "
 
+extern int	ddb_link_check_interval;
+
 extern void link_init(void);
 
 /* The libpq options of a server and a mapping, credential included. */
@@ -37,6 +39,13 @@ extern bool link_keeps_snapshot(Participant *participant, const Statement *state
 
 /* Have the next command fail if these linked tables' far CHECKs have changed. */
 extern void link_post_guards(Participant *participant, List *relids);
+
+/* The query that does that for one, and the table that an error is of, or InvalidOid. */
+extern char *guard_sql(const LinkedTable *table);
+extern Oid	table_of_failed_guard(const ErrorData *error);
+
+/* Have a worker send the guards of all members, once the interval has passed. */
+extern void link_checks_schedule(void);
 
 /* Send what was posted, as connection_send does. */
 extern Command *link_send(Participant *participant, const char *subject, int level, bool keeps_all);

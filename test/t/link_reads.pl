@@ -289,4 +289,21 @@ fails_with($session, 'EXECUTE p(105)',
 $taipei->start;
 is($session->sql('EXECUTE p(105)'), 1, 'the link is back');
 
+# A member that is always pruned is still asked about its CHECK, in the background.
+$london->append_conf('postgresql.conf', 'ddb.link_check_interval = 200');
+$london->restart;
+$session = $london->session;
+is($session->sql('SELECT count(*) FROM flower WHERE id = 400'),
+	0, 'no member is asked');
+$taichung->sql(
+	'ALTER TABLE flower_300 DROP CONSTRAINT flower_300_id_check; INSERT INTO flower_300 VALUES (400)'
+);
+$london->poll_query_until('postgres',
+	q{SELECT count(*) > 0 FROM ddb.doctor() WHERE problem = 'link'});
+fails_with(
+	$session, "SELECT * FROM $_ WHERE id = 400",
+	'55000', qr/taichung\.flower_300/) foreach qw(flower by_hand);
+is($session->sql('SELECT count(*) FROM ddb.stale_catalog'),
+	1, 'the other members are sound');
+
 done_testing();
