@@ -21,6 +21,7 @@
 
 #define POSTS 256
 #define POST_BYTES 4096
+#define POST_MEMBERS 32
 #define VIEW_BUCKETS 64
 
 #define STILL_COMMITTING PG_UINT64_MAX
@@ -32,6 +33,9 @@ typedef struct Moves
 	Oid			view;
 	FullTransactionId xid;
 	bool		has_overflowed; /* so they may be of any row */
+	int			nmembers;		/* that rows left or reached; if the array is
+								 * full, maybe more */
+	Oid			members[POST_MEMBERS];
 	Size		length;
 	char		rows[POST_BYTES];	/* composite datums, old and new in turn */
 } Moves;
@@ -106,11 +110,31 @@ add_row(Moves *moves, TupleTableSlot *row)
 	moves->length += MAXALIGN(VARSIZE(datum));
 }
 
+static bool
+has_member(const Moves *moves, Oid relid)
+{
+	for (int i = 0; i < moves->nmembers; i++)
+	{
+		if (moves->members[i] == relid)
+			return true;
+	}
+	return moves->nmembers == POST_MEMBERS;
+}
+
+static void
+add_member(Moves *moves, Oid relid)
+{
+	if (!has_member(moves, relid))
+		moves->members[moves->nmembers++] = relid;
+}
+
 void
-note_member_move(Oid view, TupleTableSlot *old, TupleTableSlot *new)
+note_member_move(Oid view, Oid from, Oid to, TupleTableSlot *old, TupleTableSlot *new)
 {
 	Moves	   *moves = own_moves_in(view);
 
+	add_member(moves, from);
+	add_member(moves, to);
 	if (moves->has_overflowed)
 		return;
 	add_row(moves, old);
@@ -182,16 +206,27 @@ is_hidden_by(Snapshot snapshot, FullTransactionId xid, FullTransactionId next)
 		XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot);
 }
 
-/* Copies of the posts.  Those that are gone count as one that has overflowed. */
+/* Another view may have the same members. */
+static bool
+may_be_within(const Moves *moves, const PartitionedView *view)
+{
+	int			shared = 0;
+
+	for (int i = 0; i < view->nmembers && shared < 2; i++)
+		shared += has_member(moves, view->members[i].relid);
+	return shared == 2;
+}
+
+/* Copies of the posts.  Those that are gone, or have another view's columns, count as overflowed. */
 static List *
-concurrent_moves(Oid view, MoveCount start, Snapshot snapshot)
+concurrent_moves(const PartitionedView *view, MoveCount start, Snapshot snapshot)
 {
 	Board	   *board = area.memory;
 	FullTransactionId next = ReadNextFullTransactionId();
 	List	   *found = NIL;
 
 	LWLockAcquire(area.lock, LW_SHARED);
-	if (board->forgotten[view % VIEW_BUCKETS] > start)
+	if (board->forgotten[view->relid % VIEW_BUCKETS] > start)
 	{
 		found = list_make1(palloc0(sizeof(Moves)));
 		((Moves *) linitial(found))->has_overflowed = true;
@@ -200,9 +235,11 @@ concurrent_moves(Oid view, MoveCount start, Snapshot snapshot)
 	{
 		const Moves *post = &board->posts[i];
 
-		if (post->view == view && post->database == MyDatabaseId &&
-			(board->ended_at[i] > start || is_hidden_by(snapshot, post->xid, next)))
-			found = lappend(found, memcpy(palloc(sizeof(Moves)), post, sizeof(Moves)));
+		if (post->database != MyDatabaseId ||
+			!(board->ended_at[i] > start || is_hidden_by(snapshot, post->xid, next)) || !may_be_within(post, view))
+			continue;
+		found = lappend(found, memcpy(palloc(sizeof(Moves)), post, sizeof(Moves)));
+		((Moves *) llast(found))->has_overflowed |= post->view != view->relid;
 	}
 	LWLockRelease(area.lock);
 	return found;
@@ -264,7 +301,7 @@ has_wanted_row(Moves *moves, ExprState *condition, ExprContext *econtext)
 void
 require_no_missed_move(const PartitionedView *view, List *conditions, MoveCount start, EState *estate)
 {
-	List	   *concurrent = view->nmembers > 1 ? concurrent_moves(view->relid, start, estate->es_snapshot) : NIL;
+	List	   *concurrent = view->nmembers > 1 ? concurrent_moves(view, start, estate->es_snapshot) : NIL;
 	ExprContext *econtext;
 	ExprState  *condition;
 	ListCell   *cell;

@@ -18,7 +18,7 @@ typedef uint64 MoveCount;
 
 extern void member_moves_init(void);
 
-extern void note_member_move(Oid view, TupleTableSlot *old, TupleTableSlot *new);
+extern void note_member_move(Oid view, Oid from, Oid to, TupleTableSlot *old, TupleTableSlot *new);
 
 /* Call before a write reads any member. */
 extern MoveCount member_moves_so_far(void);

@@ -13,10 +13,15 @@
 #include "utils/typcache.h"
 
 /* The login may have rights on a partitioned table alone, and currtid2 asks for the partition's. */
-#define LATEST_ADDRESS \
-	"(SELECT COALESCE((SELECT pg_catalog.currtid2(oid::pg_catalog.regclass::pg_catalog.text, $1) FROM pg_catalog.pg_class " \
-	"WHERE oid = $2 AND relkind = 'r' AND pg_catalog.has_table_privilege(oid, 'SELECT') " \
-	"AND pg_catalog.has_schema_privilege(relnamespace, 'USAGE')), $1))"
+#define LATEST_ADDRESS(tid, home) \
+	"(SELECT COALESCE((SELECT pg_catalog.currtid2(oid::pg_catalog.regclass::pg_catalog.text, " tid ") FROM pg_catalog.pg_class " \
+	"WHERE oid = " home " AND relkind = 'r' AND pg_catalog.has_table_privilege(oid, 'SELECT') " \
+	"AND pg_catalog.has_schema_privilege(relnamespace, 'USAGE')), " tid "))"
+
+#define LISTED_ROWS_SQL \
+	" USING (SELECT %s, home, number FROM ROWS FROM (pg_catalog.unnest($1::pg_catalog.tid[]), " \
+	"pg_catalog.unnest($2::pg_catalog.oid[])) WITH ORDINALITY listed (address, home, number) OFFSET 0) " \
+	"ddb_listed (ddb_address, ddb_home, ddb_number) WHERE ctid = ddb_address AND tableoid = ddb_home"
 
 void
 member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member, const WriteOptions *options)
@@ -136,6 +141,12 @@ follows_rows(const MemberSql *sql)
 	return sql->member->linked != NULL && !sql->options->estate->es_plannedstmt->hasModifyingCTE;
 }
 
+bool
+lists_rows(const MemberSql *sql, CmdType operation, bool is_move)
+{
+	return operation == CMD_DELETE && !is_move && sql->member->linked != NULL;
+}
+
 const Bitmapset *
 guarded_columns(const MemberSql *sql)
 {
@@ -169,13 +180,15 @@ append_overwrite_guard(const MemberSql *sql, StringInfo out, const Bitmapset *de
 
 /* A wrapper's own key is one column, and is never null; equality lets it use an index. */
 static void
-append_condition(const MemberSql *sql, StringInfo out, bool is_move)
+append_condition(const MemberSql *sql, StringInfo out, CmdType operation, bool is_move)
 {
 	const Bitmapset *keys = sql->member->key_columns;
 	int			number = 0;
 
-	if (keys == NULL)
-		appendStringInfo(out, " WHERE ctid = %s AND tableoid = $2", follows_rows(sql) && !is_move ? LATEST_ADDRESS : "$1");
+	if (lists_rows(sql, operation, is_move))
+		appendStringInfo(out, LISTED_ROWS_SQL, follows_rows(sql) ? LATEST_ADDRESS("address", "home") : "address");
+	else if (keys == NULL)
+		appendStringInfo(out, " WHERE ctid = %s AND tableoid = $2", follows_rows(sql) && !is_move ? LATEST_ADDRESS("$1", "$2") : "$1");
 	for (int attnum = -1; (attnum = bms_next_member(keys, attnum)) >= 0;)
 	{
 		appendStringInfo(out, " %s %s %s $%d", number == 0 ? "WHERE" : "AND", far_column_name(sql->member, attnum),
@@ -218,11 +231,13 @@ member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults, int nro
 	if (operation == CMD_UPDATE)
 		append_assignments(sql, &out, defaults);
 	if (operation != CMD_INSERT)
-		append_condition(sql, &out, is_move);
+		append_condition(sql, &out, operation, is_move);
 	if (operation == CMD_UPDATE && guarded_columns(sql) != NULL)
 		append_overwrite_guard(sql, &out, defaults);
 	if (!is_move)
 		append_returning(sql, &out);
+	if (lists_rows(sql, operation, is_move) && sql->options->returns_rows)
+		appendStringInfo(&out, "%s ddb_number::pg_catalog.int4", sql->options->returned_columns ? "," : " RETURNING");
 
 	caller = MemoryContextSwitchTo(sql->context);
 	if (recent->sql != NULL)

@@ -37,6 +37,13 @@ extern void member_sql_init(MemberSql *sql, TupleDesc desc, const Member *member
  */
 extern const char *member_sql(MemberSql *sql, CmdType operation, const Bitmapset *defaults,
 							  int nrows, bool is_move);
+
+/*
+ * Unless it takes all its rows at once, so that far keys and triggers act after the last.
+ * It then takes an array of ctids and one of homes, and returns each row's number last.
+ */
+extern bool lists_rows(const MemberSql *sql, CmdType operation, bool is_move);
+
 extern const Bitmapset *inserted_columns(MemberSql *sql, const Bitmapset *defaults);
 extern Bitmapset *assigned_columns(const MemberSql *sql, const Bitmapset *defaults);
 extern const Bitmapset *guarded_columns(const MemberSql *sql);

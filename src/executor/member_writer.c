@@ -16,6 +16,7 @@
 #include "executor/member_load.h"
 #include "executor/scan.h"
 #include "executor/site_cursor.h"
+#include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "planner/far_sql.h"
 #include "transaction/commit.h"
@@ -40,6 +41,8 @@ typedef struct MemberStatement
 	Bitmapset  *defaults;
 	Parameters	params;			/* for a link */
 	Values		values;			/* for a table here */
+	StringInfo	tids;			/* these two if it lists its rows */
+	StringInfo	homes;
 } MemberStatement;
 
 struct MemberWriter
@@ -357,15 +360,47 @@ member_update(MemberWriter *writer, const OldRow *old, TupleTableSlot *row, cons
 	send_if_full(writer);
 }
 
+static void
+list_row(MemberWriter *writer, const OldRow *old)
+{
+	MemberStatement *statement = writer->batch ? llast(writer->batch) : add_statement(writer, CMD_DELETE, NULL, 2);
+	char		separator = statement->nrows++ == 0 ? '{' : ',';
+
+	if (statement->tids == NULL)
+	{
+		statement->tids = makeStringInfo();
+		statement->homes = makeStringInfo();
+	}
+	appendStringInfo(statement->tids, "%c\"(%u,%u)\"", separator, ItemPointerGetBlockNumberNoCheck(&old->tid),
+					 ItemPointerGetOffsetNumberNoCheck(&old->tid));
+	appendStringInfo(statement->homes, "%c%u", separator, old->home);
+}
+
+static void
+add_list(Parameters *params, StringInfo list)
+{
+	appendStringInfoChar(list, '}');
+	params->types[params->count] = InvalidOid;
+	params->formats[params->count] = 0;
+	params->lengths[params->count] = list->len;
+	params->values[params->count++] = list->data;
+}
+
 void
 member_delete(MemberWriter *writer, const OldRow *old, bool is_move)
 {
 	MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
-	MemberStatement *statement = add_statement(writer, CMD_DELETE, NULL, writer->sql.desc->natts + 2);
+	MemberStatement *statement;
 
-	statement->nrows = 1;
-	statement->is_move = is_move;
-	add_identity(writer, statement, old);
+	if (lists_rows(&writer->sql, CMD_DELETE, is_move))
+		list_row(writer, old);
+	else
+	{
+		statement = add_statement(writer, CMD_DELETE, NULL, writer->sql.desc->natts + 2);
+		statement->nrows = 1;
+		statement->is_move = is_move;
+		add_identity(writer, statement, old);
+	}
 	MemoryContextSwitchTo(caller);
 	send_if_full(writer);
 }
@@ -422,17 +457,50 @@ run_here(MemberWriter *writer)
 }
 
 static void
-keep_returned(MemberWriter *writer, const PGresult *result)
+keep_returned(MemberWriter *writer, const PGresult *result, int row)
 {
-	TupleDesc	desc = writer->narrow_row->tts_tupleDescriptor;
-	Datum	   *values = palloc((desc->natts + 1) * sizeof(Datum));
-	bool	   *isnull = palloc((desc->natts + 1) * sizeof(bool));
+	TupleTableSlot *slot = ExecClearTuple(writer->narrow_row);
 
-	for (int row = 0; row < PQntuples(result) && PQnfields(result) == desc->natts; row++)
+	require_well_formed(PQnfields(result) >= slot->tts_tupleDescriptor->natts, "row");
+	codec_get_result(writer->returned_codec, result, row, slot->tts_values, slot->tts_isnull);
+	tuplestore_putvalues(writer->returned, slot->tts_tupleDescriptor, slot->tts_values, slot->tts_isnull);
+}
+
+/* They come back in any order. */
+static void
+keep_listed(MemberWriter *writer, const MemberStatement *statement, const PGresult *result)
+{
+	int		   *positions = palloc0(statement->nrows * sizeof(int));
+	int			last = PQnfields(result) - 1;
+
+	for (int row = 0; row < PQntuples(result); row++)
 	{
-		codec_get_result(writer->returned_codec, result, row, values, isnull);
-		tuplestore_putvalues(writer->returned, desc, values, isnull);
+		StringInfoData field = reading_buffer(PQgetvalue(result, row, last), PQgetlength(result, row, last));
+		int			number = (int) pq_getmsgint(&field, sizeof(int32));
+
+		require_well_formed(number >= 1 && number <= statement->nrows, "row");
+		positions[number - 1] = row + 1;
 	}
+	for (int i = 0; i < statement->nrows; i++)
+	{
+		appendStringInfoChar(&writer->outcomes, (char) (positions[i] > 0));
+		if (positions[i] > 0)
+			keep_returned(writer, result, positions[i] - 1);
+	}
+	writer->processed += PQntuples(result);
+}
+
+static void
+take_result(MemberWriter *writer, const MemberStatement *statement, PGresult *result)
+{
+	if (statement->tids != NULL && writer->returned != NULL)
+	{
+		keep_listed(writer, statement, result);
+		return;
+	}
+	note_outcome(writer, statement, strtou64(PQcmdTuples(result), NULL, 10));
+	for (int row = 0; writer->returned != NULL && row < PQntuples(result); row++)
+		keep_returned(writer, result, row);
 }
 
 static bool
@@ -457,12 +525,8 @@ finish_sent(MemberWriter *writer)
 	(void) command_result(writer->command);
 	foreach(cell, lappend(list_copy(writer->command->earlier), writer->command->result))
 	{
-		if (!is_write(lfirst(cell)) || count == list_length(writer->sent))
-			continue;
-		note_outcome(writer, list_nth(writer->sent, count++),
-					 strtou64(PQcmdTuples(lfirst(cell)), NULL, 10));
-		if (writer->returned != NULL)
-			keep_returned(writer, lfirst(cell));
+		if (is_write(lfirst(cell)) && count < list_length(writer->sent))
+			take_result(writer, list_nth(writer->sent, count++), lfirst(cell));
 	}
 	writer->command = NULL;
 	MemoryContextSwitchTo(caller);
@@ -488,8 +552,17 @@ send_to_link(MemberWriter *writer, List *statements)
 	}
 	link_join(writer->participant, INVOLVE_WRITE, NULL);
 	foreach(cell, statements)
-		connection_post_binary(writer->participant->connection, statement_sql(writer, lfirst(cell)),
-							   &((MemberStatement *) lfirst(cell))->params, true);
+	{
+		MemberStatement *statement = lfirst(cell);
+
+		if (statement->tids != NULL)
+		{
+			add_list(&statement->params, statement->tids);
+			add_list(&statement->params, statement->homes);
+		}
+		connection_post_binary(writer->participant->connection, statement_sql(writer, statement),
+							   &statement->params, true);
+	}
 	writer->command = link_send(writer->participant, table->subject,
 								GetCurrentTransactionNestLevel(), true);
 	writer->sent = list_copy(statements);

@@ -4,10 +4,13 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/stale.h"
 #include "executor/member_moves.h"
 #include "executor/view_writer.h"
+#include "planner/far_sql.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/rel.h"
 
 struct ViewWriter
@@ -65,17 +68,41 @@ writer_of(ViewWriter *writer, int number, CmdType operation)
 	return writer->members[number];
 }
 
-static int
-member_for(const ViewWriter *writer, TupleTableSlot *row)
+/* Such a column is null so far, which passes the CHECKs of several members. */
+static void
+refuse_member_default(const PartitionedView *view, const Bitmapset *defaults)
 {
+	Relation	rel = relation_open(view->relid, NoLock);
+
+	for (int attnum = -1; (attnum = bms_next_member(view->placement_columns, attnum)) >= 0;)
+	{
+		if (bms_is_member(attnum, defaults) && is_table_default(build_column_default(rel, attnum)))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("cannot choose a member of view \"%s\" by a member's default for column \"%s\"",
+						   RelationGetRelationName(rel), NameStr(TupleDescAttr(view->desc, attnum - 1)->attname)),
+					errhint("Give the column a value, or a default on the view with ALTER VIEW."));
+	}
+	relation_close(rel, NoLock);
+}
+
+static int
+member_for(const ViewWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
+{
+	const PartitionedView *view = writer->view;
+	int			second = PREDICATE_NONE;
+
 	slot_getallattrs(row);
-	return member_of_row(writer->view, row->tts_values, row->tts_isnull);
+	if (bms_overlap(defaults, view->placement_columns))
+		(void) predicate_set_match(view->predicates, row->tts_values, row->tts_isnull, &second);
+	if (second != PREDICATE_NONE)
+		refuse_member_default(view, defaults);
+	return member_of_row(view, row->tts_values, row->tts_isnull);
 }
 
 MemberWriter *
 view_writer_insert(ViewWriter *writer, TupleTableSlot *row, const Bitmapset *defaults)
 {
-	MemberWriter *member = writer_of(writer, member_for(writer, row), CMD_INSERT);
+	MemberWriter *member = writer_of(writer, member_for(writer, row, defaults), CMD_INSERT);
 
 	member_insert(member, row, defaults);
 	return member;
@@ -98,7 +125,7 @@ move_row(ViewWriter *writer, int from, int to, const OldRow *old, TupleTableSlot
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot move a row out of %s, which has columns that the view lacks", describe_member(members[from].relid)),
 				errhint("Call ddb.create_partitioned_view() again."));
-	note_member_move(writer->view->relid, old->values, row);
+	note_member_move(writer->view->relid, members[from].relid, members[to].relid, old->values, row);
 	member_delete(writer_of(writer, from, CMD_UPDATE), old, true);
 	target = writer_of(writer, to, CMD_UPDATE);
 	member_insert(target, row,
@@ -113,7 +140,7 @@ view_writer_update(ViewWriter *writer, int member, const OldRow *old, TupleTable
 				   const Bitmapset *defaults)
 {
 	int			target = bms_overlap(writer->options.updated_columns, writer->view->placement_columns) ?
-		member_for(writer, row) : member;
+		member_for(writer, row, defaults) : member;
 
 	if (target != member)
 		return move_row(writer, member, target, old, row, defaults);

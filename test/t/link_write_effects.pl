@@ -64,7 +64,20 @@ DELETE FROM tree WHERE id < 15 + random() * 0;
 TABLE tree;
 SQL
 
-# So does a far trigger, and another skips rows.
+# It acts only once a DELETE has had all its rows.
+create_far_table(
+	'vine',
+	'CREATE TABLE vine (id int PRIMARY KEY, up int REFERENCES vine ON DELETE CASCADE, twin int REFERENCES vine);
+	CREATE INDEX ON vine (up); CREATE INDEX ON vine (twin);
+	INSERT INTO vine SELECT n, nullif(n / 2, 0), CASE n WHEN 3 THEN 2 END FROM generate_series(1, 1500) n'
+);
+same_answers($session, <<'SQL');
+DELETE FROM vine USING note WHERE id = flower AND flower > 40 AND body <> 'again' RETURNING id, up, body;
+DELETE FROM vine WHERE id % 5 = 0 AND id > 5 AND random() < 2 RETURNING 1;
+DELETE FROM vine WHERE random() < 2;
+SQL
+
+# A far trigger changes later rows too, and another skips rows.
 create_far_table(
 	'chain',
 	q{CREATE TABLE chain (id int PRIMARY KEY, n int DEFAULT 0, note text, facts json);

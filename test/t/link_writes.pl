@@ -207,6 +207,14 @@ is(after_move(170, 70, $_), '40001', $_)
   q{UPDATE flower SET stock = 1 WHERE name IN (SELECT 'mover' FROM note)};
 is(after_move(270, 170, q{DELETE FROM flower WHERE name = 'mover'}),
 	'40001', 'between links');
+$session->sql(
+	q{SELECT ddb.create_partitioned_view('fewer', 'flower_100', 'taipei.flower_200')}
+);
+is(after_move(170, 70, q{DELETE FROM fewer WHERE name = 'mover'}),
+	'40001', 'through another view of both members');
+is(after_move(170, 270, q{DELETE FROM fewer WHERE name = 'mover'}),
+	0, 'a row that leaves that view is skipped');
+$session->sql('DROP VIEW fewer');
 is(after_move(170, 70, $_), 0, "one server would skip it too: $_")
   foreach 'UPDATE flower SET stock = 1 WHERE id = 170',
   q{UPDATE flower SET stock = 1 WHERE name = 'mover' AND id > 90},

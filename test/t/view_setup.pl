@@ -105,6 +105,19 @@ subtest 'a new view' => sub {
 		'ddb.fragments');
 	is($ann->sql('SELECT site FROM ddb.copies ORDER BY 1'),
 		"local\ntaipei", 'ddb.copies');
+	$london->sql('ALTER TABLE near ALTER id SET DEFAULT 7; '
+		  . create(qw(pair near taipei.far)) . '; '
+		  . create(qw(lone near)));
+	fails_with($london, $_, '0A000', qr/default for column "id"/)
+	  foreach q{INSERT INTO pair (name) VALUES ('a')},
+	  'UPDATE pair SET id = DEFAULT';
+	is( $london->sql(
+			'BEGIN; ALTER VIEW pair ALTER id SET DEFAULT 107; INSERT INTO pair DEFAULT VALUES RETURNING id;
+			INSERT INTO lone DEFAULT VALUES RETURNING id; ROLLBACK'),
+		"107\n7",
+		"a view's default places a row, and a lone member's needs no placing");
+	$london->sql(
+		'DROP VIEW pair, lone; ALTER TABLE near ALTER id DROP DEFAULT');
 	is_sound($london, 'flower', 'taipei.far');
 	fails_with($ann, q{SELECT ddb.verify('flower')}, '42501');
 };
