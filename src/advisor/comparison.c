@@ -51,17 +51,6 @@ compare_in_column(TupleDesc desc, AttrNumber column, Datum a, Datum b)
 }
 
 static Expr *
-null_test(Var *var, Test test)
-{
-	NullTest   *expr = makeNode(NullTest);
-
-	expr->arg = (Expr *) var;
-	expr->nulltesttype = test == TEST_NULL ? IS_NULL : IS_NOT_NULL;
-	expr->location = -1;
-	return (Expr *) expr;
-}
-
-static Expr *
 list_test(Oid operator, bool is_any, Expr *column, Oid collation, Datum *values, int count)
 {
 	TypeCacheEntry *type = lookup_type_cache(exprType((Node *) column), 0);
@@ -89,7 +78,7 @@ comparison_expr(TupleDesc desc, AttrNumber column, Test test, Datum *values, int
 	Expr	   *expr;
 
 	if (test >= TEST_NULL)
-		return null_test(var, test);
+		return make_null_test((Expr *) var, test == TEST_NULL ? IS_NULL : IS_NOT_NULL);
 	if (test == TEST_UNEQUAL && !OidIsValid(get_negator(operator)))
 		return make_notclause(comparison_expr(desc, column, TEST_EQUAL, values, count));
 	if (test == TEST_UNEQUAL)

@@ -26,6 +26,18 @@ fragments_homes(const GlobalTable *table, const Bitmapset *fragments)
 	return homes;
 }
 
+bool
+children_follow(const ForeignKey *key)
+{
+	return key->places_child && table_get(key->child.relid)->follows_parent;
+}
+
+int
+table_depth(const GlobalTable *table)
+{
+	return table->follows_parent ? 1 + table_depth(table->parent) : 0;
+}
+
 SiteSet
 primaries_of(const GlobalTable *table, const Bitmapset *homes)
 {

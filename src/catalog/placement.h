@@ -11,6 +11,12 @@
 /* The homes of a set of fragments. */
 extern Bitmapset *fragments_homes(const GlobalTable *table, const Bitmapset *fragments);
 
+/* Do the child's rows go wherever this key's parent does? */
+extern bool children_follow(const ForeignKey *key);
+
+/* How many tables lie above it, in a chain of such keys. */
+extern int	table_depth(const GlobalTable *table);
+
 extern SiteSet primaries_of(const GlobalTable *table, const Bitmapset *homes);
 
 /* Those in one of "modes" whose first copy is at one of "firsts", and that all "holders" hold. */

@@ -25,12 +25,6 @@ typedef struct ParentSearch
 	int			missing;
 } ParentSearch;
 
-bool
-children_follow(const ForeignKey *key)
-{
-	return key->places_child && table_get(key->child.relid)->follows_parent;
-}
-
 Bitmapset *
 homes_for_key(KeyColumns *key, const KeyBatch *keys, int i)
 {

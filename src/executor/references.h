@@ -47,7 +47,4 @@ extern Matches find_children(ForeignKey *key, const KeyBatch *keys, bool near_pa
  */
 extern void require_children_with_parents(ForeignKey *key, const KeyBatch *keys, const int *homes);
 
-/* Do the child's rows go wherever this key's parent does? */
-extern bool children_follow(const ForeignKey *key);
-
 #endif

@@ -126,19 +126,9 @@ removes_keys(const KeyChanges *changes)
 }
 
 static int
-lineage_depth(const Writer *writer)
-{
-	int			depth = 0;
-
-	for (const GlobalTable *table = writer->table; table->parent != NULL; table = table->parent)
-		depth++;
-	return depth;
-}
-
-static int
 parents_first(const ListCell *a, const ListCell *b)
 {
-	return lineage_depth(lfirst(a)) - lineage_depth(lfirst(b));
+	return table_depth(((Writer *) lfirst(a))->table) - table_depth(((Writer *) lfirst(b))->table);
 }
 
 static void

@@ -76,7 +76,7 @@ nulls_do_not_interfere(const Query *subquery, Expr *value)
 {
 	Query	   *query = select_from(subquery);
 	Aggref	   *has_null = makeNode(Aggref);
-	Expr	   *is_null = null_test((Expr *) subquery_column(query, 1, 1, 0), IS_NULL);
+	Expr	   *is_null = make_null_test((Expr *) subquery_column(query, 1, 1, 0), IS_NULL);
 	List	   *operands;
 
 	has_null->aggfnoid = F_BOOL_OR;
@@ -88,7 +88,7 @@ nulls_do_not_interfere(const Query *subquery, Expr *value)
 	(void) add_output(query, (Expr *) has_null);
 	query->hasAggs = true;
 
-	operands = list_make2(null_test(copyObject(value), IS_NULL),
+	operands = list_make2(make_null_test(copyObject(value), IS_NULL),
 						  make_notclause(make_sublink(EXPR_SUBLINK, query, NULL)));
 	return or_else((Expr *) makeFuncExpr(F_BOOLLT, BOOLOID, operands,
 										 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),

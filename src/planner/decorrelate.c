@@ -253,7 +253,7 @@ convert_exists(Conversion *conversion)
 	conversion->inner->sortClause = NIL;
 	conversion->inner->limitCount = NULL;
 	key = joined_column(conversion, linitial(conversion->inner->targetList));
-	return (Node *) null_test((Expr *) key, IS_NOT_NULL);
+	return (Node *) make_null_test((Expr *) key, IS_NOT_NULL);
 }
 
 static Expr *

@@ -281,14 +281,3 @@ or_else(Expr *value, Const *otherwise)
 	coalesce->location = -1;
 	return (Expr *) coalesce;
 }
-
-Expr *
-null_test(Expr *value, NullTestType type)
-{
-	NullTest   *test = makeNode(NullTest);
-
-	test->arg = value;
-	test->nulltesttype = type;
-	test->location = -1;
-	return (Expr *) test;
-}

@@ -42,6 +42,5 @@ extern bool can_stand_for_equals(Node *column);
 
 extern Const *make_bigint(int64 value);
 extern Expr *or_else(Expr *value, Const *otherwise);
-extern Expr *null_test(Expr *value, NullTestType type);
 
 #endif

@@ -161,3 +161,14 @@ make_boolean_test(Expr *arg, BoolTestType type)
 	test->location = -1;
 	return (Expr *) test;
 }
+
+Expr *
+make_null_test(Expr *arg, NullTestType type)
+{
+	NullTest   *test = makeNode(NullTest);
+
+	test->arg = arg;
+	test->nulltesttype = type;
+	test->location = -1;
+	return (Expr *) test;
+}

@@ -64,5 +64,6 @@ extern bool predicate_clause_is_useful(PredicateSet *set, Node *clause);
 
 extern Expr *strip_relabeling(Expr *expr);
 extern Expr *make_boolean_test(Expr *arg, BoolTestType type);
+extern Expr *make_null_test(Expr *arg, NullTestType type);
 
 #endif

@@ -48,9 +48,6 @@ extern void pack_change(Packer *packer, char kind, StringInfo data, SiteSet site
 extern void packer_forget_keys(Packer *packer);
 extern void packer_end(Packer *packer);
 
-/* How many tables must be brought up to date before this one. */
-extern int	table_depth(const GlobalTable *table);
-
 /* receive.c */
 extern void receive_init(void);
 

@@ -13,6 +13,7 @@
 #include "access/xloginsert.h"
 #include "catalog/halves.h"
 #include "catalog/pg_control.h"
+#include "catalog/placement.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"

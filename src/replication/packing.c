@@ -119,12 +119,6 @@ audience_of(const GlobalTable *table, char kind)
 		(kind == CHANGED_KEYS ? followers_of(table, REPLICATE_ASYNC) : 0);
 }
 
-int
-table_depth(const GlobalTable *table)
-{
-	return table->follows_parent ? 1 + table_depth(table->parent) : 0;
-}
-
 Packer *
 packer_begin(Oid relid, Snapshot snapshot)
 {

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/placement.h"
 #include "catalog/store.h"
 #include "replication/batch.h"
 #include "replication/catch_up.h"

@@ -10,29 +10,18 @@ my @sites = start_federation();
 my ($london, $manchester, $edinburgh) = @sites;
 start_oracle();
 
-# Column "site" says where a row is, and is part of no constraint.
-sub create_spread
-{
-	my ($table, $columns) = @_;
-
-	on_both($london, "CREATE TABLE $table (site int, $columns)");
-	return $london->sql(
-		"SELECT ddb.distribute('$table', ddb.fragment('l', '{london}', 'site = 0'),
-			ddb.fragment('m', '{manchester,london}', 'site = 1'), ddb.fragment('e', '{edinburgh}'))"
-	);
-}
-
 on_both($london, 'CREATE EXTENSION btree_gist');
-create_spread('booking',
+create_spread($london, 'booking',
 	'room int, during int4range, paid bool DEFAULT true, EXCLUDE USING gist (room WITH =, during WITH &&) WHERE (paid)'
 );
-create_spread('shift',
+create_spread($london, 'shift',
 	'first int, last int, EXCLUDE USING gist (int4range(first, last) WITH &&) DEFERRABLE'
 );
-create_spread('zoo',
+create_spread($london, 'zoo',
 	'cage int, animal text, EXCLUDE USING gist (cage WITH =, animal WITH <>) INITIALLY DEFERRED'
 );
-create_spread('plot', 'area circle, EXCLUDE USING gist (area WITH &&)');
+create_spread($london, 'plot',
+	'area circle, EXCLUDE USING gist (area WITH &&)');
 
 same_answers($_, <<'SQL') foreach @sites;
 INSERT INTO booking SELECT n % 3, 1, int4range(n * 10, n * 10 + 10) FROM generate_series(0, 8) n;
@@ -146,7 +135,7 @@ is_deeply(
 is_sound($london, 'booking');
 
 # Constraints that come after the rows.
-create_spread('lease', 'flat int, term int4range');
+create_spread($london, 'lease', 'flat int, term int4range');
 on_both(
 	$london,
 	q{INSERT INTO lease SELECT n % 3, n / 10, int4range(n, n + 1) FROM generate_series(0, 99) n;

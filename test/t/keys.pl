@@ -10,25 +10,13 @@ my @sites = start_federation();
 my ($london, $manchester, $edinburgh) = @sites;
 start_oracle();
 
-# Column "site" says where a row is, and is part of no key.
-sub create_spread
-{
-	my ($table, $columns) = @_;
-
-	on_both($london, "CREATE TABLE $table (site int, $columns)");
-	return $london->sql(
-		"SELECT ddb.distribute('$table', ddb.fragment('l', '{london}', 'site = 0'),
-			ddb.fragment('m', '{manchester,london}', 'site = 1'), ddb.fragment('e', '{edinburgh}'))"
-	);
-}
-
 on_both(
 	$london,
 	'CREATE TABLE member (site int, id int PRIMARY KEY, email text, card int UNIQUE NULLS NOT DISTINCT,
 		club int, locker int, UNIQUE (club, locker));
 	CREATE UNIQUE INDEX member_email ON member (lower(email)) WHERE club > 0');
 $london->sql(q{SELECT ddb.distribute_by_hash('member', 'site')});
-create_spread('seat',
+create_spread($london, 'seat',
 	'number int UNIQUE DEFERRABLE, ticket int UNIQUE DEFERRABLE INITIALLY DEFERRED'
 );
 
@@ -103,8 +91,8 @@ foreach
 {
 	my $suffix = lc $action =~ s/ /_/r;
 
-	create_spread("parent_$suffix", 'id int PRIMARY KEY');
-	create_spread("child_$suffix",
+	create_spread($london, "parent_$suffix", 'id int PRIMARY KEY');
+	create_spread($london, "child_$suffix",
 		"parent int DEFAULT 9 REFERENCES parent_$suffix ON DELETE $action ON UPDATE $action"
 	);
 	same_answers($_, <<"SQL") foreach @sites;
@@ -128,10 +116,11 @@ DELETE FROM parent_$suffix;
 SQL
 }
 
-create_spread('staff',
+create_spread($london, 'staff',
 	'id int PRIMARY KEY, boss int REFERENCES staff ON DELETE CASCADE');
-create_spread('room', 'floor int, door int, PRIMARY KEY (floor, door)');
-create_spread('booking',
+create_spread($london, 'room',
+	'floor int, door int, PRIMARY KEY (floor, door)');
+create_spread($london, 'booking',
 	'floor bigint, door int, FOREIGN KEY (floor, door) REFERENCES room MATCH FULL DEFERRABLE INITIALLY DEFERRED'
 );
 same_answers($_, <<'SQL') foreach @sites;
@@ -165,8 +154,8 @@ DELETE FROM booking;
 DELETE FROM room;
 SQL
 
-create_spread('author', 'id int PRIMARY KEY');
-create_spread('paper',
+create_spread($london, 'author', 'id int PRIMARY KEY');
+create_spread($london, 'paper',
 	'id int PRIMARY KEY, author int REFERENCES author DEFERRABLE, pages int');
 on_both($london, 'INSERT INTO author VALUES (2, 1)');
 

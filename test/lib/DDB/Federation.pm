@@ -36,7 +36,7 @@ use Time::HiRes ();
 
 our @EXPORT = qw(
   start_site start_sites federate start_federation start_oracle
-  on_both same_answer same_answers same_result fails_with is_sound is_stored let_moment_pass
+  on_both create_spread same_answer same_answers same_result fails_with is_sound is_stored let_moment_pass
 );
 
 my $oracle;
@@ -101,6 +101,19 @@ sub on_both
 
 	$oracle->sql($sql);
 	return $site->sql($sql);
+}
+
+# Creates a table on both sides.  Its first column, "site", places the rows: 0 at
+# london, 1 at manchester with a replica at london, and the rest at edinburgh.
+sub create_spread
+{
+	my ($site, $table, $columns) = @_;
+
+	on_both($site, "CREATE TABLE $table (site int, $columns)");
+	return $site->sql(
+		"SELECT ddb.distribute('$table', ddb.fragment('l', '{london}', 'site = 0'),
+			ddb.fragment('m', '{manchester,london}', 'site = 1'), ddb.fragment('e', '{edinburgh}'))"
+	);
 }
 
 sub _comparable
