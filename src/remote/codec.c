@@ -9,10 +9,12 @@
 #include "catalog/pg_type.h"
 #include "catalog/session.h"
 #include "compat.h"
+#include "funcapi.h"
 #include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "remote/codec.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
@@ -30,6 +32,8 @@ typedef enum ValueForm
 	FORM_NUMERIC,				/* its stored content, low bytes first */
 	FORM_BYTES,					/* the content of a bytea */
 	FORM_STRING,				/* the content of a text */
+	FORM_ARRAY,					/* its bounds, and each element */
+	FORM_ROW,					/* each field */
 	FORM_BINARY,				/* by send and receive functions */
 	FORM_TEXT					/* by output and input functions */
 } ValueForm;
@@ -43,6 +47,8 @@ typedef struct ValueCodec
 	Oid			io_parameter;
 	FmgrInfo	writer;			/* looked up when first needed */
 	FmgrInfo	reader;
+	TupleDesc	parts_desc;		/* of a row, or of one element */
+	RowCodec   *parts;
 } ValueCodec;
 
 struct RowCodec
@@ -123,6 +129,39 @@ has_portable_binary(Oid type)
 	return !IsTrueArrayType(form) || has_portable_binary(form->typelem);
 }
 
+/* NULL unless it is an array or a row. */
+static TupleDesc
+describe_parts(Oid type)
+{
+	Oid			element = get_element_type(type);
+	TupleDesc	desc;
+
+	if (!OidIsValid(element))
+		return type_is_rowtype(type) ? lookup_rowtype_tupdesc_copy(type, -1) : NULL;
+	desc = CreateTemplateTupleDesc(1);
+	TupleDescInitEntry(desc, 1, NULL, element, -1, 0);
+	return desc;
+}
+
+static bool
+holds_domain(Oid type)
+{
+	TupleDesc	parts;
+
+	check_stack_depth();
+	if (type < FirstGenbkiObjectId)
+		return false;
+	if (get_typtype(type) == TYPTYPE_DOMAIN)
+		return true;
+	parts = describe_parts(type);
+	for (int i = 0; parts != NULL && i < parts->natts; i++)
+	{
+		if (holds_domain(TupleDescAttr(parts, i)->atttypid))
+			return true;
+	}
+	return false;
+}
+
 static ValueForm
 portable_form(Oid type, bool by_value)
 {
@@ -136,6 +175,10 @@ portable_form(Oid type, bool by_value)
 		return FORM_BINARY;
 	if (by_value && type < FirstGenbkiObjectId && !type_names_objects(type))
 		return FORM_WORD;
+
+	/* Their own readers would check the domain's constraints again. */
+	if (!by_value && holds_domain(type))
+		return type_is_rowtype(type) ? FORM_ROW : FORM_ARRAY;
 	return has_portable_binary(type) ? FORM_BINARY : FORM_TEXT;
 }
 
@@ -163,6 +206,11 @@ codec_create(TupleDesc desc, bool stays_here)
 			column->type = attr->atttypid < FirstGenbkiObjectId ? attr->atttypid :
 				getBaseType(attr->atttypid);
 			column->form = portable_form(column->type, attr->attbyval);
+		}
+		if (column->form == FORM_ARRAY || column->form == FORM_ROW)
+		{
+			column->parts_desc = describe_parts(column->type);
+			column->parts = codec_create(column->parts_desc, false);
 		}
 	}
 	return codec;
@@ -197,6 +245,7 @@ codec_create_for_link(TupleDesc desc)
 
 		/* The far column may allow more than this one. */
 		column->typmod = TupleDescAttr(desc, i)->atttypmod;
+		column->parts = NULL;
 		if (column->type >= FirstGenbkiObjectId)
 			column->form = FORM_TEXT;
 		else if (column->form == FORM_NUMERIC)
@@ -369,6 +418,87 @@ put_converted(RowCodec *codec, ValueCodec *column, StringInfo out, Datum value)
 	}
 }
 
+static void
+put_elements(RowCodec *parts, StringInfo out, ArrayType *array)
+{
+	ArrayIterator elements = array_create_iterator(array, 0, NULL);
+	Datum		value;
+	bool		isnull;
+
+	pq_sendbyte(out, ARR_NDIM(array));
+	for (int i = 0; i < ARR_NDIM(array); i++)
+	{
+		pq_sendint32(out, ARR_DIMS(array)[i]);
+		pq_sendint32(out, ARR_LBOUND(array)[i]);
+	}
+	while (array_iterate(elements, &value, &isnull))
+		codec_put(parts, out, &value, &isnull);
+}
+
+static void
+put_fields(const ValueCodec *column, StringInfo out, HeapTupleHeader row)
+{
+	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(row),.t_data = row};
+	Datum	   *values = palloc(column->parts->ncolumns * sizeof(Datum));
+	bool	   *isnull = palloc(column->parts->ncolumns * sizeof(bool));
+
+	heap_deform_tuple(&tuple, column->parts_desc, values, isnull);
+	codec_put(column->parts, out, values, isnull);
+}
+
+/* The caller's memory may last as long as the whole message. */
+static void
+put_parts(const ValueCodec *column, StringInfo out, Datum value)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "ddb value", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	StringInfo	parts = makeStringInfo();
+
+	if (column->form == FORM_ARRAY)
+		put_elements(column->parts, parts, DatumGetArrayTypeP(value));
+	else
+		put_fields(column, parts, DatumGetHeapTupleHeader(value));
+	MemoryContextSwitchTo(caller);
+	put_bytes(out, parts->data, parts->len);
+	MemoryContextDelete(context);
+}
+
+static Datum
+array_datum(const ValueCodec *column, StringInfoData in)
+{
+	Form_pg_attribute element = TupleDescAttr(column->parts_desc, 0);
+	int			ndims = get_number(&in, 1, MAXDIM + 1);
+	int			dims[MAXDIM];
+	int			bounds[MAXDIM];
+	int			count;
+	Datum	   *values;
+	bool	   *isnull;
+
+	for (int i = 0; i < ndims; i++)
+	{
+		dims[i] = (int) pq_getmsgint(&in, sizeof(int32));
+		bounds[i] = (int) pq_getmsgint(&in, sizeof(int32));
+	}
+	count = ArrayGetNItems(ndims, dims);
+	require_well_formed(count <= in.len, "array");
+	values = palloc(count * sizeof(Datum));
+	isnull = palloc(count * sizeof(bool));
+	for (int i = 0; i < count; i++)
+		codec_get(column->parts, &in, &values[i], &isnull[i]);
+	return PointerGetDatum(construct_md_array(values, isnull, ndims, dims, bounds, element->atttypid,
+											  element->attlen, element->attbyval, element->attalign));
+}
+
+static Datum
+row_datum(const ValueCodec *column, StringInfoData in)
+{
+	Datum	   *values = palloc(column->parts->ncolumns * sizeof(Datum));
+	bool	   *isnull = palloc(column->parts->ncolumns * sizeof(bool));
+
+	codec_get(column->parts, &in, values, isnull);
+	return HeapTupleGetDatum(heap_form_tuple(column->parts_desc, values, isnull));
+}
+
 static StringInfo
 empty_scratch(RowCodec *codec)
 {
@@ -450,6 +580,8 @@ decode(RowCodec *codec, ValueCodec *column, const char *bytes, int length)
 								   BoolGetDatum(false));
 	if (column->form == FORM_BYTES || column->form == FORM_STRING)
 		return varlena_datum(bytes, length);
+	if (column->parts != NULL)
+		return (column->form == FORM_ARRAY ? array_datum : row_datum) (column, reading_buffer(bytes, length));
 	return converted_datum(codec, column, bytes, length);
 }
 
@@ -472,6 +604,8 @@ codec_put(RowCodec *codec, StringInfo out, const Datum *values, const bool *isnu
 			(void) put_content(out, values[i]);
 		else if (column->form == FORM_NUMERIC)
 			put_numeric(out, values[i]);
+		else if (column->parts != NULL)
+			put_parts(column, out, values[i]);
 		else
 			put_converted(codec, column, out, values[i]);
 	}
