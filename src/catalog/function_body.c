@@ -26,14 +26,19 @@ typedef struct Findings
 	List	   *functions;		/* that have been read */
 	bool		needs_session;
 	bool		needs_network;
-	bool		needs_login;
 	bool		reads_tables;
+	const char *needs_origin;
 } Findings;
 
 static const char *const session_words[] = {
 	"current_date", "current_setting", "current_time", "current_timestamp", "currval", "execute",
 	"lastval", "localtime", "localtimestamp", "nextval", "notify", "now", "pg_notify",
 	"session_user", "set_config", "setval", "statement_timestamp", "transaction_timestamp",
+};
+
+static const char *const origin_words[] = {
+	"application_name", "current_catalog", "current_database", "inet_client_addr", "inet_client_port",
+	"pg_backend_pid", "pg_current_xact_id", "session_user", "system_user", "txid_current",
 };
 
 static void read_function(Oid function, Findings *findings);
@@ -98,6 +103,8 @@ static void
 consider_relations(const char *name, Findings *findings)
 {
 	CatCList   *relations = SearchSysCacheList1(RELNAMENSP, CStringGetDatum(name));
+	bool		has_local = false;
+	bool		has_global = false;
 
 	for (int i = 0; i < relations->n_members; i++)
 	{
@@ -108,7 +115,11 @@ consider_relations(const char *name, Findings *findings)
 		findings->needs_session = findings->reads_tables = true;
 		findings->needs_network |= form->relkind == RELKIND_VIEW ||
 			form->relkind == RELKIND_FOREIGN_TABLE || table_is_global(form->oid);
+		has_global |= table_is_global(form->oid);
+		has_local |= form->relkind == RELKIND_RELATION || form->relkind == RELKIND_PARTITIONED_TABLE;
 	}
+	if (has_local && !has_global)
+		findings->needs_origin = name;
 	ReleaseSysCacheList(relations);
 }
 
@@ -143,9 +154,14 @@ read_function(Oid function, Findings *findings)
 			consider_functions(word, findings);
 		for (int i = 0; i < lengthof(session_words); i++)
 			findings->needs_session |= strcmp(word, session_words[i]) == 0;
-		findings->needs_login |= strcmp(word, "session_user") == 0;
 		findings->reads_tables |= strcmp(word, "execute") == 0;
-		has_query |= strcmp(word, "from") == 0 || strcmp(word, "table") == 0;
+		for (int i = 0; i < lengthof(origin_words); i++)
+		{
+			if (strcmp(word, origin_words[i]) == 0)
+				findings->needs_origin = word;
+		}
+		has_query |= strcmp(word, "from") == 0 || strcmp(word, "table") == 0 ||
+			strcmp(word, "insert") == 0 || strcmp(word, "update") == 0;
 	}
 }
 
@@ -158,13 +174,13 @@ function_needs_session(Oid function)
 	return findings.needs_session;
 }
 
-bool
-function_needs_login(Oid function)
+const char *
+function_needs_origin(Oid function)
 {
 	Findings	findings = {0};
 
 	read_function(function, &findings);
-	return findings.needs_login;
+	return findings.needs_origin;
 }
 
 bool

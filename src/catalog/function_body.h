@@ -8,8 +8,8 @@
 /* Tables, or the state of the calling session? */
 extern bool function_needs_session(Oid function);
 
-/* The role that logged in, which at another site is that of the site credential? */
-extern bool function_needs_login(Oid function);
+/* A name of something that no request takes to another site, such as session_user or a local table; or NULL. */
+extern const char *function_needs_origin(Oid function);
 
 /* Tables whose rows may be at other servers? */
 extern bool function_needs_network(Oid function);

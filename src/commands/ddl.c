@@ -29,6 +29,7 @@
 #include "commands/truncate.h"
 #include "commands/unlogged.h"
 #include "miscadmin.h"
+#include "parser/parser.h"
 #include "replication/batch.h"
 #include "tcop/utility.h"
 #include "transaction/site_sql.h"
@@ -242,13 +243,14 @@ prepare_rows(Utility *utility, List *shared)
 	Node	   *statement = utility->statement;
 	List	   *tables = global_tables_among(shared);
 	List	   *moved = tables_moved_by(statement, shared);
+	bool		may_differ = false;
 
 	if (IsA(statement, AlterTableStmt) && tables != NIL)
 		utility->values = fix_values((AlterTableStmt *) statement, linitial_oid(tables),
-									 &utility->may_differ);
+									 &may_differ);
 	if (moved != NIL)
 		require_read_committed("change what places the rows of a table");
-	utility->tables_to_place = tables_to_place(moved ? moved : utility->may_differ ?
+	utility->tables_to_place = tables_to_place(moved ? moved : may_differ ?
 											   tables : NIL, moved != NIL);
 	copies_before_change(statement, global_tables_among(wholes_of(shared)), utility->tables_to_place);
 	drop_replicas(utility->tables_to_place);
@@ -282,15 +284,18 @@ static void
 send_change(const Utility *utility, List *changed, const char *sql)
 {
 	Node	   *statement = utility->statement;
+	int			flags = SQL_WRITES | SQL_USER_SETTINGS;
 
+	/* An index's text is written anew. */
+	if (!standard_conforming_strings && !IsA(statement, IndexStmt))
+		flags |= SQL_OLD_STRINGS;
 	tie_needed_tables(changed);
 	definition_send_dependencies(changed, is_schema_revoke(statement) ?
 								 role_oids(((GrantStmt *) statement)->grantees) : NIL);
 	if (IsA(statement, AlterTableStmt))
 		deal_adopted_sequences(global_tables_among(changed));
 	if (sql != NULL)
-		site_sql_all(other_sites(), IsA(statement, ReassignOwnedStmt) ? AS_SUPERUSER : GetUserId(),
-					 SQL_WRITES | SQL_USER_SETTINGS, sql);
+		site_sql_all(other_sites(), IsA(statement, ReassignOwnedStmt) ? AS_SUPERUSER : GetUserId(), flags, sql);
 	definition_reconcile(changed);
 }
 

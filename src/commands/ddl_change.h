@@ -45,7 +45,6 @@ typedef struct Utility
 	Node	   *statement;
 	bool		is_replayed;	/* every site runs this very statement */
 	const char *values;			/* from fix_values, or NULL */
-	bool		may_differ;		/* sites call functions that are not immutable */
 	Effects		effects;
 	List	   *changed_tables;
 	List	   *tables_to_place;
@@ -60,6 +59,9 @@ extern void run_watched(Utility *utility, bool may_change_shared);
 /* ddl_text.c */
 extern bool is_schema_revoke(Node *statement);
 extern char *sql_for_others(const Utility *utility, List *shared);
+
+/* Precedes it with the application's own settings, but for those of this server's configuration. */
+extern char *with_custom_settings(char *sql);
 extern char *index_sql(Oid index, bool recurses);
 extern char *new_index_sql(const IndexStmt *statement, const Effects *effects);
 

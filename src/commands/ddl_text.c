@@ -64,8 +64,7 @@ statement_text(const Utility *utility)
 	return utility->plan->stmt_len > 0 ? pnstrdup(start, utility->plan->stmt_len) : pstrdup(start);
 }
 
-/* The application's own settings, but for those of this server's configuration. */
-static char *
+char *
 with_custom_settings(char *sql)
 {
 	int			count;
@@ -104,7 +103,7 @@ sql_for_others(const Utility *utility, List *shared)
 						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
 	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
 		return NULL;
-	return as_written(utility->may_differ ? with_custom_settings(statement_text(utility)) :
+	return as_written(IsA(statement, AlterTableStmt) || IsA(statement, AlterDomainStmt) ? with_custom_settings(statement_text(utility)) :
 					  statement_text(utility), utility->values ? utility->values : "");
 }
 

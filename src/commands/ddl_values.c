@@ -22,6 +22,7 @@
 #include "parser/parse_type.h"
 #include "parser/parser.h"
 #include "planner/shipping.h"
+#include "transaction/attempt.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -61,6 +62,16 @@ needs_input(Node *node, void *context)
 							expression_tree_walker(node, needs_input, context));
 }
 
+static void
+evaluate(void *arg)
+{
+	Node	  **node = arg;
+
+	*node = (Node *) evaluate_expr(expression_planner((Expr *) *node), exprType(*node),
+								   exprTypmod(*node), exprCollation(*node));
+}
+
+/* A part that fails is left to the sites, as it may be in a branch that no row takes. */
 static Node *
 fold_stable_parts(Node *node, void *context)
 {
@@ -72,19 +83,21 @@ fold_stable_parts(Node *node, void *context)
 	if (needs_input(node, NULL) || contain_volatile_functions(node) ||
 		get_typtype(exprType(node)) == TYPTYPE_PSEUDO)
 		return expression_tree_mutator(node, fold_stable_parts, context);
-	return (Node *) evaluate_expr(expression_planner((Expr *) node), exprType(node),
-								  exprTypmod(node), exprCollation(node));
+	(void) try_call(evaluate, &node);
+	return node;
 }
 
 static bool
-refuse_if_needs_login(Oid function, void *context)
+refuse_if_needs_origin(Oid function, void *context)
 {
-	if (function_needs_login(function))
+	const char *name = function_needs_origin(function);
+
+	if (name != NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot fill existing rows of a global table with function %s, which uses session_user",
-					   get_func_name(function)),
-				errdetail("It would run at each site, where that is another role."),
+				errmsg("cannot fill existing rows of a global table with function %s, which uses \"%s\"",
+					   get_func_name(function), name),
+				errdetail("The function would run at each site, where that is not the same."),
 				errhint("Change the column without it, and then UPDATE the rows."));
 	return false;
 }
@@ -92,7 +105,7 @@ refuse_if_needs_login(Oid function, void *context)
 static bool
 check_calls(Node *node, void *context)
 {
-	return node != NULL && (check_functions_in_node(node, refuse_if_needs_login, context) ||
+	return node != NULL && (check_functions_in_node(node, refuse_if_needs_origin, context) ||
 							expression_tree_walker(node, check_calls, context));
 }
 
@@ -176,7 +189,7 @@ fix_values(const AlterTableStmt *statement, Oid relid, bool *may_differ)
 		Node	   *value = value_of(statement, lfirst(cell), rel, &is_serial);
 		Node	   *folded = fold_stable_parts(value, NULL);
 
-		if (other_sites() != 0)
+		if (table_require(relid)->holders & other_sites())
 			(void) check_calls(folded, NULL);
 		*may_differ |= is_serial || contain_mutable_functions(folded);
 		definition_send_expression((Node *) list_make2(value, folded), other_sites());
@@ -212,10 +225,12 @@ replace_default(ColumnDef *column, Node *value)
 AlterTableStmt *
 use_fixed_values(AlterTableStmt *statement, const char *values)
 {
+	int			nest_level = settings_pin();
 	RawStmt    *raw = linitial(raw_parser(psprintf("SELECT %s", values), RAW_PARSE_DEFAULT));
 	AlterTableStmt *sequel = copyObject(statement);
 	ListCell   *cell;
 
+	settings_unpin(nest_level);
 	sequel->cmds = NIL;
 	foreach(cell, castNode(SelectStmt, raw->stmt)->targetList)
 	{

@@ -155,8 +155,10 @@ run_on_groups(const char *command, List *relids)
 static void
 alter_group(Oid relid, Oid role, const char *commands)
 {
+	char	   *sql = psprintf("ALTER TABLE %s %s", qualified_relation_name(relid), commands);
+
 	site_sql_all(federation_require()->sites, role, SQL_WRITES | SQL_USER_SETTINGS,
-				 psprintf("ALTER TABLE %s %s", qualified_relation_name(relid), commands));
+				 role == AS_SUPERUSER ? sql : with_custom_settings(sql));
 }
 
 static AlterTableCmd *

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/parallel.h"
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "catalog/replication.h"
@@ -15,6 +16,13 @@
 #include "transaction/site_sql.h"
 #include "utils/plancache.h"
 #include "utils/snapmgr.h"
+
+/* What now() and statement_timestamp() give. */
+typedef struct StartTimes
+{
+	TimestampTz transaction;
+	TimestampTz statement;
+} StartTimes;
 
 static const char *running_sql = NULL;
 
@@ -39,6 +47,11 @@ site_sql_request(int site, Oid role, int flags, const char *sql)
 	request->role = role;
 	pq_sendbyte(&request->body, flags);
 	put_string(&request->body, sql);
+	if (flags & SQL_USER_SETTINGS)
+	{
+		pq_sendint64(&request->body, GetCurrentTransactionStartTimestamp());
+		pq_sendint64(&request->body, GetCurrentStatementStartTimestamp());
+	}
 	return request;
 }
 
@@ -146,13 +159,32 @@ execute_query(const char *sql, bool may_lag)
 								0);
 }
 
+/* PostgreSQL expects only a parallel worker to take another process's. */
 static void
-execute(const char *sql, int flags, StringInfo reply)
+set_start_times(StartTimes times)
+{
+	int			worker = ParallelWorkerNumber;
+
+	ParallelWorkerNumber = 0;
+	SetParallelStartTimestamps(times.transaction, times.statement);
+	ParallelWorkerNumber = worker;
+}
+
+static void
+execute(const char *sql, int flags, Call *call)
 {
 	const char *outer_sql = running_sql;
+	StartTimes	own = {GetCurrentTransactionStartTimestamp(), GetCurrentStatementStartTimestamp()};
+	StartTimes	times = own;
 
+	if (flags & SQL_USER_SETTINGS)
+	{
+		times.transaction = pq_getmsgint64(call->body);
+		times.statement = pq_getmsgint64(call->body);
+	}
 	SPI_connect();
 	running_sql = sql;
+	set_start_times(times);
 	PG_TRY();
 	{
 		if ((flags & SQL_WRITES ? SPI_execute(sql, false, 0) : execute_query(sql, flags & SQL_MAY_LAG)) < 0)
@@ -161,9 +193,10 @@ execute(const char *sql, int flags, StringInfo reply)
 	PG_FINALLY();
 	{
 		running_sql = outer_sql;
+		set_start_times(own);
 	}
 	PG_END_TRY();
-	put_rows(reply, SPI_tuptable);
+	put_rows(call->reply, SPI_tuptable);
 	SPI_finish();
 }
 
@@ -185,6 +218,10 @@ handle_sql(Call *call)
 	if ((flags & SQL_USER_SETTINGS) && call->role_name == NULL && superuser())
 		shield_event_triggers(false);
 
+	if (flags & SQL_OLD_STRINGS)
+		(void) set_config_option("standard_conforming_strings", "off", PGC_USERSET, PGC_S_SESSION,
+								 GUC_ACTION_SAVE, true, 0, false);
+
 	/* The origin's own run of a statement has given its notices. */
 	if (!call->is_local)
 		(void) set_config_option("client_min_messages", "error", PGC_USERSET, PGC_S_SESSION,
@@ -192,7 +229,7 @@ handle_sql(Call *call)
 	GetUserIdAndSecContext(&saved.role, &saved.security_context);
 	if (flags & SQL_AS_OWNER)
 		SetUserIdAndSecContext(saved.role, saved.security_context | SECURITY_NOFORCE_RLS);
-	execute(sql, flags, call->reply);
+	execute(sql, flags, call);
 	role_restore(saved);
 	AtEOXact_GUC(true, nest_level);
 }

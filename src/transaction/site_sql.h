@@ -20,9 +20,12 @@ typedef enum SiteSqlFlags
 	SQL_READS = 0,
 	SQL_WRITES = 1 << 0,		/* the site must take part in the commit */
 	SQL_AS_OWNER = 1 << 1,		/* FORCE ROW LEVEL SECURITY hides no row */
-	SQL_USER_SETTINGS = 1 << 2, /* the session's, not those of settings_pin */
-	SQL_MAY_LAG = 1 << 3		/* a query sees the site's lagging replicas
+	SQL_USER_SETTINGS = 1 << 2, /* the session's, not those of settings_pin;
+								 * and its now() */
+	SQL_MAY_LAG = 1 << 3,		/* a query sees the site's lagging replicas
 								 * too */
+	SQL_OLD_STRINGS = 1 << 4	/* standard_conforming_strings is off for its
+								 * text */
 } SiteSqlFlags;
 
 /* "role" is a role here; the site must have one of that name. */

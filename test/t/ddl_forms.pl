@@ -41,12 +41,44 @@ on_both(
 same_answer($edinburgh, 'TABLE ring');
 on_both($london, 'DROP VIEW ring');
 
-$london->sql(
-	q{CREATE FUNCTION author() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN session_user; END'}
-);
-fails_with($london, 'ALTER TABLE sale ADD author text DEFAULT author()',
-	'0A000', qr/session_user/);
-$london->sql('DROP FUNCTION author');
+$_->sql('CREATE TABLE clerk AS SELECT ddb.local_site()::text AS name')
+  foreach @sites;
+fails_with(
+	$london,
+	"BEGIN; CREATE FUNCTION author() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN $_; END';
+	ALTER TABLE sale ADD author text DEFAULT author(); ROLLBACK",
+	'0A000', qr/function author/
+) foreach 'session_user', 'pg_backend_pid()', '(SELECT name FROM clerk)';
+$_->sql('DROP TABLE clerk') foreach @sites;
+
+same_answers($edinburgh, <<'SQL');
+BEGIN;
+CREATE FUNCTION moment() RETURNS timestamptz LANGUAGE plpgsql AS 'BEGIN RETURN current_timestamp; END';
+ALTER TABLE tag ADD made timestamptz DEFAULT moment(), ADD begun timestamptz DEFAULT 'now';
+ALTER TABLE tag ADD CHECK (made = now());
+SELECT count(*) FROM tag WHERE made = now() AND begun = now();
+ROLLBACK;
+BEGIN; ALTER TABLE tag ALTER size TYPE text USING CASE WHEN n < 0 THEN current_setting('no.such') ELSE 'x' END; TABLE tag; ROLLBACK;
+BEGIN; SET LOCAL app.most = 9; ALTER TABLE tag ADD CHECK (n < current_setting('app.most')::int); ROLLBACK;
+BEGIN;
+SET LOCAL standard_conforming_strings = off;
+ALTER TABLE tag ALTER size TYPE text USING size || '\x41';
+ALTER TABLE tag ALTER size TYPE text USING size || '\\x42' || current_date;
+TABLE tag;
+ROLLBACK;
+SQL
+
+same_answers($london, <<'SQL');
+BEGIN;
+CREATE DOMAIN weight AS int;
+CREATE TYPE load AS (weight weight, more weight[]);
+ALTER TABLE tag ADD loads load[], ADD weights weight[];
+UPDATE tag SET loads = '{"(0,\"{0,NULL}\")",NULL,"(,{})"}', weights = '[2:3][1:1]={{0},{1}}';
+ALTER DOMAIN weight ADD CHECK (VALUE > 0) NOT VALID;
+UPDATE tag SET n = n + 1;
+SELECT loads, weights FROM tag;
+ROLLBACK;
+SQL
 
 # Values for the rows that are there.
 same_answers($edinburgh, <<'SQL');
