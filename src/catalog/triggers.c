@@ -56,7 +56,7 @@ relation_has_triggers(Oid relid, int type)
 bool
 foreign_key_is_enabled(const ForeignKey *key, Oid relid)
 {
-	Relation	rel = relation_open(relid, NoLock);
+	Relation	rel = RelationIdGetRelation(relid);
 	bool		is_enabled = SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA;
 
 	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
@@ -64,7 +64,7 @@ foreign_key_is_enabled(const ForeignKey *key, Oid relid)
 		if (rel->trigdesc->triggers[i].tgconstraint == key->deferral.constraint)
 			is_enabled = trigger_is_enabled(&rel->trigdesc->triggers[i]);
 	}
-	relation_close(rel, NoLock);
+	RelationClose(rel);
 	return is_enabled;
 }
 
@@ -187,8 +187,9 @@ trigger_uses(Oid function, Oid relid)
 	return uses;
 }
 
-int
-early_triggers_use(Oid owner, Oid relid)
+/* Of the triggers that are AFTER, or are not, and have one of the TRIGGER_TYPE bits in "operations". */
+static int
+triggers_of_table_use(Oid owner, Oid relid, bool is_after, int operations)
 {
 	Relation	rel = relation_open(owner, AccessShareLock);
 	TriggerDesc *triggers = CopyTriggerDesc(rel->trigdesc);
@@ -198,12 +199,27 @@ early_triggers_use(Oid owner, Oid relid)
 	foreach(cell, rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
 			(table_is_global(owner) ? distinctive_leaves(table_get(owner)) :
 			 find_inheritance_children(owner, AccessShareLock)) : NIL)
-		uses |= early_triggers_use(lfirst_oid(cell), relid);
+		uses |= triggers_of_table_use(lfirst_oid(cell), relid, is_after, operations);
 	relation_close(rel, AccessShareLock);
 	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
 	{
-		if (!TRIGGER_FOR_AFTER(triggers->triggers[i].tgtype))
-			uses |= trigger_uses(triggers->triggers[i].tgfoid, relid);
+		const Trigger *trigger = &triggers->triggers[i];
+
+		if (!trigger->tgisinternal && TRIGGER_FOR_AFTER(trigger->tgtype) == is_after &&
+			(trigger->tgtype & operations))
+			uses |= trigger_uses(trigger->tgfoid, relid);
 	}
 	return uses;
+}
+
+int
+early_triggers_use(Oid owner, Oid relid)
+{
+	return triggers_of_table_use(owner, relid, false, TRIGGER_TYPE_EVENT_MASK);
+}
+
+int
+late_triggers_use(Oid owner)
+{
+	return triggers_of_table_use(owner, InvalidOid, true, TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE);
 }

@@ -27,4 +27,7 @@ extern int	trigger_uses(Oid function, Oid relid);
 /* The same for all the BEFORE and INSTEAD OF triggers of "owner" and its partitions. */
 extern int	early_triggers_use(Oid owner, Oid relid);
 
+/* And for those AFTER an UPDATE or a DELETE, which fire between the steps of a cascade. */
+extern int	late_triggers_use(Oid owner);
+
 #endif

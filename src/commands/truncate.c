@@ -73,5 +73,5 @@ truncate_with_triggers(List *tables, void (*truncate) (void *arg), void *arg)
 	silence_truncate_triggers(tables);
 	truncate(arg);
 	AtEOXact_GUC(true, nest_level);
-	trigger_queue_fire(queue);
+	trigger_queue_end(queue);
 }

@@ -164,7 +164,7 @@ take_over_append(PlanState *node, void *subplans)
 {
 	if (node == NULL || list_member_ptr(subplans, node))
 		return false;
-	if (IsA(node, AppendState) || IsA(node, MergeAppendState))
+	if ((IsA(node, AppendState) || IsA(node, MergeAppendState)) && !is_taken_over(node))
 	{
 		ExecProcNodeMtd *run = palloc(sizeof(ExecProcNodeMtd));
 

@@ -281,6 +281,16 @@ applier_insert(Applier *applier)
 		insert_gathered(applier);
 }
 
+static inline void
+require_written(Relation rel, TM_Result result, const TM_FailureData *failure)
+{
+	if (result == TM_Ok)
+		return;
+	if (result == TM_SelfModified)
+		refuse_if_moved_with_parent(rel, failure->ctid);
+	raise_write_conflict(result);
+}
+
 void
 applier_update(Applier *applier, ItemPointer tid)
 {
@@ -291,8 +301,7 @@ applier_update(Applier *applier, ItemPointer tid)
 	TM_Result	result = table_tuple_update(applier->rel, tid, row, applier->command_id, SnapshotSelf,
 											InvalidSnapshot, true, &failure, &mode, &updates);
 
-	if (result != TM_Ok)
-		raise_write_conflict(result);
+	require_written(applier->rel, result, &failure);
 	if (needs_index_update(updates))
 		index_row(applier, row, &updates);
 	note_change(applier, tid, row);
@@ -305,8 +314,7 @@ delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move)
 	TM_Result	result = table_tuple_delete(rel, tid, command_id, SnapshotSelf, InvalidSnapshot, true,
 											&failure, is_move);
 
-	if (result != TM_Ok)
-		raise_write_conflict(result);
+	require_written(rel, result, &failure);
 }
 
 void

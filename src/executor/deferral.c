@@ -7,6 +7,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/waiting_rows.h"
 #include "executor/deferral.h"
 #include "executor/references.h"
 #include "executor/trigger_call.h"
@@ -29,8 +30,6 @@ typedef struct Setting
 /* Both are in TopTransactionContext. */
 static List *settings = NIL;
 static List *deferred = NIL;
-
-bool		has_sent_orphans_home = false;
 
 static const Deferral *
 deferral_of(const Suspects *suspects)
@@ -161,7 +160,7 @@ has_deferred_checks(void)
 	return deferred != NIL || has_deferred_triggers(InvalidOid);
 }
 
-/* If so they are locked, and need no later check. */
+/* If so they are locked, and need no later check.  A suspended key's time is up. */
 static bool
 parents_are_there(const Suspects *suspects)
 {
@@ -176,6 +175,11 @@ parents_are_there(const Suspects *suspects)
 
 		for (int i = 0; i < slice.count; i++)
 			has_all &= homes[i] != NO_HOME;
+	}
+	if (key_is_suspended(key))
+	{
+		check_suspects(suspects, GetCurrentCommandId(false));
+		has_all = true;
 	}
 	PopActiveSnapshot();
 	return has_all;
@@ -215,7 +219,7 @@ may_have_orphans(const ForeignKey *key)
 		if (declared_constraint(deferral_of(lfirst(cell))->constraint) == key->declared)
 			return true;
 	}
-	return false;
+	return rows_wait_for(key);
 }
 
 static void
@@ -280,7 +284,7 @@ on_transaction_event(XactEvent event, void *arg)
 	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && has_deferred_checks())
 		run_deferred_checks(true);
 	settings = deferred = NIL;
-	has_sent_orphans_home = false;
+	forget_waiting_rows();
 	deferred_triggers_forget();
 }
 

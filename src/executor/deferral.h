@@ -17,6 +17,8 @@ typedef struct Suspects
 	UniqueKey  *unique;			/* one of these two is set */
 	ForeignKey *reference;
 	KeyBatch	keys;
+	int			depth;			/* how many actions of foreign keys led to
+								 * them */
 	bool		rows_remain;	/* those that the keys came from, unchanged */
 	int			passed_level;	/* of the subtransaction that has checked them
 								 * early, or 0 */
@@ -40,8 +42,5 @@ extern bool may_have_orphans(const ForeignKey *key);
 
 /* Call after PostgreSQL has accepted the statement. */
 extern void set_constraints(const ConstraintsSetStmt *stmt);
-
-/* In this transaction, rows of any key may wait in home 0; see write_set_settle. */
-extern bool has_sent_orphans_home;
 
 #endif

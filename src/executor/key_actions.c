@@ -300,6 +300,8 @@ act_on_children(void *arg)
 						   SECURITY_NOFORCE_RLS);
 	action->triggers = begin_triggers(action, rel);
 	children = find_children(action->key, &action->old, true, true, action->set->command_id);
+	if (action->kind == ACTION_FOLLOW)
+		leave_out_held_rows(action->set, &children);
 	if (children.count > 0)
 		change_children(action, rel, &children);
 	triggers_end(action->triggers);
@@ -427,7 +429,7 @@ action_kind(const KeyChanges *changes)
 	return changes->event == KEYS_CHANGED ? changes->key->on_update : ACTION_FOLLOW;
 }
 
-static bool
+bool
 only_checks(const KeyChanges *changes)
 {
 	return action_kind(changes) == FKCONSTR_ACTION_NOACTION || action_kind(changes) == FKCONSTR_ACTION_RESTRICT;
@@ -483,7 +485,7 @@ run_key_action(WriteSet *set, const KeyChanges *changes)
 	char		kind = action_kind(changes);
 	int			depth = set->depth;
 
-	set->depth = changes->depth + 1;
+	set->depth = changes->depth + !only_checks(changes);
 	if (changes->event == KEYS_ARRIVED)
 		changes = without_reused_keys(set, changes);
 

@@ -13,6 +13,9 @@ extern void run_key_action(WriteSet *set, const KeyChanges *changes);
 /* Send the children of the keys that are not yet settled after them, ahead of the action. */
 extern void settle_children(WriteSet *set, KeyChanges *changes);
 
+/* Is the key NO ACTION or RESTRICT, for these changes? */
+extern bool only_checks(const KeyChanges *changes);
+
 /*
  * PostgreSQL runs the triggers of foreign keys level by level.  Is this a NO ACTION or
  * RESTRICT key that it would check before any action left could mend the references?

@@ -11,7 +11,7 @@
 #include "access/xact.h"
 #include "catalog/column_group.h"
 #include "catalog/partitions.h"
-#include "catalog/triggers.h"
+#include "catalog/waiting_rows.h"
 #include "executor/given_keys.h"
 #include "executor/key_checks.h"
 #include "executor/references.h"
@@ -69,7 +69,6 @@ add_unique_check(KeyChecks *checks, UniqueKey *unique)
 	checks->unique = lappend(checks->unique, check);
 }
 
-/* Loaders turn foreign keys off, but a layout cannot do without its own. */
 static List *
 keys_in_force(const GlobalTable *table, List *keys)
 {
@@ -78,9 +77,10 @@ keys_in_force(const GlobalTable *table, List *keys)
 
 	foreach(cell, keys)
 	{
-		if (((ForeignKey *) lfirst(cell))->places_child ||
-			foreign_key_is_enabled(lfirst(cell), table->relid))
-			in_force = lappend(in_force, lfirst(cell));
+		ForeignKey *key = key_in_force(lfirst(cell), table->relid);
+
+		if (key != NULL)
+			in_force = lappend(in_force, key);
 	}
 	return in_force;
 }
@@ -298,7 +298,7 @@ note_referenced_key(WriteSet *set, ForeignKey *key, const RowChange *change)
 	if (change->old != NULL && key_differs)
 		add_key_change(set, key, change->new ? KEYS_CHANGED : KEYS_DELETED, change->old,
 					   change->old_home, change);
-	if (change->new == NULL || !key->places_child || !children_follow(key))
+	if (change->new == NULL || !children_follow(key))
 		return;
 	if (!key_differs && change->new_home != change->old_home)
 		add_key_change(set, key, KEYS_MOVED, change->old, change->old_home, change);

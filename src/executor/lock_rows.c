@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/table.h"
 #include "compat.h"
@@ -20,6 +21,7 @@
 #include "miscadmin.h"
 #include "planner/restriction.h"
 #include "transaction/attempt.h"
+#include "utils/snapmgr.h"
 
 /* A row of the input, and a lock for each row mark; its site is NO_SITE if the row has no part there. */
 typedef struct Candidate
@@ -37,6 +39,7 @@ typedef struct Locking
 	List	   *leaf_columns;	/* the same; 0 unless its table is partitioned */
 	bool		is_watched;		/* by a function that may change the rows */
 	TupleTableSlot *row;
+	ExecProcNodeMtd read_input; /* if PostgreSQL does the locking */
 
 	MemoryContext batch_context;
 	List	   *batch;			/* Candidates */
@@ -421,6 +424,46 @@ run_locking(PlanState *node)
 	return NULL;
 }
 
+/* PostgreSQL's own node would skip a row that has followed its parent, as if it were deleted. */
+static TupleTableSlot *
+watch_input(PlanState *input)
+{
+	Locking    *locking = takeover_state(input);
+	LockRowsState *node = locking->node;
+	TupleTableSlot *row = locking->read_input(input);
+	ListCell   *cell;
+
+	if (TupIsNull(row) || GetCurrentCommandId(false) == input->state->es_output_cid)
+		return row;
+	foreach(cell, node->lr_arowMarks)
+	{
+		ExecRowMark *table = ((ExecAuxRowMark *) lfirst(cell))->rowmark;
+		TupleTableSlot *version = EvalPlanQualSlot(&node->lr_epqstate, table->relation, table->rti);
+		RowLock		lock;
+		HeapTupleHeader header;
+
+		if (!table_is_global(table->relid))
+			continue;
+		lock = find_marked_row(locking, foreach_current_index(cell), row);
+		if (lock.site == NO_SITE || !table_tuple_fetch_row_version(table->relation, &lock.tid, SnapshotAny, version))
+			continue;
+		header = ExecFetchSlotHeapTuple(version, false, NULL)->t_data;
+		if (HeapTupleHeaderIndicatesMovedPartitions(header) &&
+			TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(header)))
+			refuse_if_moved_with_parent(table->relation, header->t_ctid);
+	}
+	return row;
+}
+
+static AttrNumber
+junk_column(List *columns, const char *prefix, const ExecRowMark *table)
+{
+	char		name[NAMEDATALEN];
+
+	snprintf(name, sizeof(name), "%s%u", prefix, table->rowmarkId);
+	return ExecFindJunkAttributeInTlist(columns, name);
+}
+
 void
 take_over_locking(LockRowsState *node)
 {
@@ -429,24 +472,25 @@ take_over_locking(LockRowsState *node)
 	List	   *leaf_columns = NIL;
 	bool		has_remote_rows = false;
 	bool		has_foreign_tables = false;
+	bool		has_followers = false;
 	Locking    *locking;
 	ListCell   *cell;
 
 	foreach(cell, node->lr_arowMarks)
 	{
 		ExecRowMark *table = ((ExecAuxRowMark *) lfirst(cell))->rowmark;
-		char		name[NAMEDATALEN];
+		GlobalTable *global = table_get(table->relid);
 
-		snprintf(name, sizeof(name), JUNK_HOME "%u", table->rowmarkId);
-		home_columns = lappend_int(home_columns, ExecFindJunkAttributeInTlist(columns, name));
-		snprintf(name, sizeof(name), JUNK_LEAF "%u", table->rowmarkId);
-		leaf_columns = lappend_int(leaf_columns, ExecFindJunkAttributeInTlist(columns, name));
+		home_columns = lappend_int(home_columns, junk_column(columns, JUNK_HOME, table));
+		leaf_columns = lappend_int(leaf_columns, global !=NULL && global->is_partitioned ? junk_column(columns, JUNK_LEAF, table) : InvalidAttrNumber);
+		has_followers |= global !=NULL && global->follows_parent;
+
 		has_remote_rows |= llast_int(home_columns) != InvalidAttrNumber;
 		has_foreign_tables |= table->relation->rd_rel->relkind == RELKIND_FOREIGN_TABLE;
 	}
-	if (!has_remote_rows)
+	if (!has_remote_rows && (!has_followers || IsA(outerPlanState(node), LockRowsState)))
 		return;
-	if (has_foreign_tables)
+	if (has_remote_rows && has_foreign_tables)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot lock rows of a foreign table and of other sites in one statement"));
@@ -455,6 +499,12 @@ take_over_locking(LockRowsState *node)
 	locking->node = node;
 	locking->home_columns = home_columns;
 	locking->leaf_columns = leaf_columns;
+	if (!has_remote_rows)
+	{
+		locking->read_input = outerPlanState(node)->ExecProcNodeReal;
+		(void) take_over(outerPlanState(node), watch_input, locking);
+		return;
+	}
 	locking->is_watched = ExecFindJunkAttributeInTlist(columns, JUNK_WATCHED) != InvalidAttrNumber;
 	locking->row = ExecInitExtraTupleSlot(node->ps.state, ExecGetResultType(&node->ps),
 										  ExecGetResultSlotOps(&node->ps, NULL));

@@ -43,6 +43,20 @@ raise_write_conflict(TM_Result result)
 }
 
 void
+refuse_if_moved_with_parent(Relation rel, ItemPointerData successor)
+{
+	GlobalTable *table = ItemPointerIndicatesMovedPartitions(&successor) ? table_get(RelationGetRelid(rel)) : NULL;
+
+	if (table != NULL && table->follows_parent)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot lock or change a row of \"%s\" that this transaction has moved since the statement began",
+					   RelationGetRelationName(rel)),
+				errdetail("The table's rows move with their parents."),
+				errhint("Change the parent in an AFTER trigger, or once the statement has ended."));
+}
+
+void
 raise_second_write(CmdType statement)
 {
 	ereport(ERROR,
@@ -104,6 +118,8 @@ lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRu
 		(result == TM_SelfModified && rules->statement == CMD_MERGE &&
 		 failure.cmax == rules->command_id))
 		raise_second_write(rules->statement);
+	if (result == TM_SelfModified && failure.cmax != rules->command_id)
+		refuse_if_moved_with_parent(rel, failure.ctid);
 	if (result == TM_WouldBlock || (result == TM_Deleted && !IsolationUsesXactSnapshot()) ||
 		(result == TM_SelfModified && (!rules->will_write || failure.cmax == rules->command_id)))
 		return ROW_SKIPPED;

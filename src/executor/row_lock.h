@@ -67,4 +67,7 @@ extern TupleTableSlot *recheck_slot(EPQState *epq, Relation rel, Index rti);
 extern void raise_write_conflict(TM_Result result);
 extern void raise_second_write(CmdType statement);
 
+/* For a version that a later command has ended.  On one server it may still be the newest. */
+extern void refuse_if_moved_with_parent(Relation rel, ItemPointerData successor);
+
 #endif

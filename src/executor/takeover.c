@@ -74,6 +74,14 @@ take_over(PlanState *node, ExecProcNodeMtd run, void *state)
 	return takeover;
 }
 
+bool
+is_taken_over(const PlanState *node)
+{
+	Takeover   *takeover = find_takeover(node->state);
+
+	return takeover != NULL && list_member_ptr(takeover->nodes, node);
+}
+
 void *
 takeover_state(const PlanState *node)
 {

@@ -31,6 +31,7 @@ typedef struct Takeover
 extern void executor_init(void);
 
 extern Takeover *take_over(PlanState *node, ExecProcNodeMtd run, void *state);
+extern bool is_taken_over(const PlanState *node);
 extern void *takeover_state(const PlanState *node);
 
 /* Above PostgreSQL's own flags: the row is not at this site, or at the next; see local_first.c. */

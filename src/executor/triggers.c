@@ -19,6 +19,12 @@
 #include "nodes/makefuncs.h"
 #include "rewrite/rewriteManip.h"
 
+#define UNKNOWN_USES (-1)
+
+/* The early triggers read a level's rows with a pointer of their own. */
+#define MAIN_POINTER 0
+#define EARLY_POINTER 1
+
 typedef struct ArmedTrigger
 {
 	Trigger    *trigger;
@@ -27,6 +33,7 @@ typedef struct ArmedTrigger
 	Triggers   *owner;
 	int			last_event;		/* of a statement trigger, which fires only
 								 * then */
+	int			uses;			/* UNKNOWN_USES until needed */
 } ArmedTrigger;
 
 struct Triggers
@@ -55,6 +62,9 @@ struct Triggers
 	 * triggers.
 	 */
 	Triggers   *first;
+
+	/* A trigger has seen its transition tables, so later rows start anew. */
+	bool		is_closed;
 };
 
 typedef struct QueuedEvent
@@ -70,7 +80,9 @@ struct TriggerQueue
 	QueuedEvent *events;
 	int			count;
 	int			capacity;
-	int			early_count;	/* events whose early triggers have fired */
+	int			level_start;
+	int			level_end;
+	bool		has_fired_early;	/* in this level */
 	int			uses;			/* of all BEFORE triggers */
 };
 
@@ -126,6 +138,7 @@ arm(Triggers *triggers, Trigger *trigger)
 
 	armed->trigger = trigger;
 	armed->owner = triggers;
+	armed->uses = UNKNOWN_USES;
 	armed->condition = trigger->tgqual ? prepare_condition(triggers, trigger) : NULL;
 	fmgr_info(trigger->tgfoid, &armed->function);
 	*list = lappend(*list, armed);
@@ -194,7 +207,7 @@ make_triggers(TriggerQueue *queue, const TriggerCall *call, Triggers *first, boo
 	}
 	if (triggers->after_row != NIL)
 	{
-		(void) need_store(&triggers->rows);
+		(void) tuplestore_alloc_read_pointer(need_store(&triggers->rows), 0);
 		if (call->operation != CMD_INSERT)
 			triggers->old = ExecInitExtraTupleSlot(queue->estate, desc, &TTSOpsMinimalTuple);
 		if (call->operation != CMD_DELETE)
@@ -272,7 +285,7 @@ triggers_begin(TriggerQueue **queue, MemoryContext context, Relation rel, CmdTyp
 	{
 		triggers = lfirst(cell);
 		if (triggers->relid != RelationGetRelid(rel) || triggers->call.operation != operation ||
-			triggers->is_of_leaf)
+			triggers->is_of_leaf || triggers->first->is_closed)
 			continue;
 		triggers->call.rel = rel;
 		if (triggers->call.role == call.role &&
@@ -430,8 +443,9 @@ fire_event(TriggerQueue *queue, int number, bool only_early)
 		read_row(triggers, call.old);
 		read_row(triggers, call.new);
 	}
-	if (only_early != (number < queue->early_count && precedes_keys(armed->trigger)))
+	if (only_early != (queue->has_fired_early && precedes_keys(armed->trigger)))
 		return;
+	triggers->first->is_closed |= armed->trigger->tgoldtable != NULL || armed->trigger->tgnewtable != NULL;
 	call.rel = table_open(triggers->relid, NoLock);
 	if (trigger_is_deferred(armed->trigger))
 		defer_trigger(&call);
@@ -447,65 +461,94 @@ end_store(Tuplestorestate *store)
 		tuplestore_end(store);
 }
 
+bool
+trigger_queue_begin_level(TriggerQueue *queue)
+{
+	if (queue == NULL)
+		return false;
+	queue->level_start = queue->level_end;
+	queue->level_end = queue->count;
+	queue->has_fired_early = false;
+	return queue->level_start < queue->level_end;
+}
+
+bool
+trigger_level_has_early(const TriggerQueue *queue)
+{
+	for (int i = queue->level_start; i < queue->level_end; i++)
+	{
+		if (precedes_keys(queue->events[i].armed->trigger))
+			return true;
+	}
+	return false;
+}
+
+int
+trigger_level_uses(const TriggerQueue *queue, bool only_early)
+{
+	int			uses = 0;
+
+	for (int i = queue->level_start; i < queue->level_end; i++)
+	{
+		ArmedTrigger *armed = queue->events[i].armed;
+
+		if (only_early && !precedes_keys(armed->trigger))
+			continue;
+		if (armed->uses == UNKNOWN_USES)
+			armed->uses = trigger_uses(armed->trigger->tgfoid, InvalidOid);
+		uses |= armed->uses;
+	}
+	return uses;
+}
+
+/* It starts where the main one is. */
 static void
-fire_events(TriggerQueue *queue, bool only_early)
+read_rows_with(const TriggerQueue *queue, int pointer)
+{
+	ListCell   *cell;
+
+	foreach(cell, queue->triggers)
+	{
+		Tuplestorestate *rows = ((Triggers *) lfirst(cell))->rows;
+
+		if (rows == NULL)
+			continue;
+		tuplestore_copy_read_pointer(rows, MAIN_POINTER, pointer);
+		tuplestore_select_read_pointer(rows, pointer);
+	}
+}
+
+void
+trigger_level_fire(TriggerQueue *queue, bool only_early)
 {
 	MemoryContext context = AllocSetContextCreate(queue->estate->es_query_cxt, "ddb trigger",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 
-	for (int i = 0; i < queue->count; i++)
+	queue->has_fired_early |= only_early;
+	if (only_early)
+		read_rows_with(queue, EARLY_POINTER);
+	for (int i = queue->level_start; i < queue->level_end; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		fire_event(queue, i, only_early);
 		MemoryContextReset(context);
 	}
+	if (only_early)
+		read_rows_with(queue, MAIN_POINTER);
 	MemoryContextSwitchTo(caller);
-}
-
-bool
-trigger_queue_has_early(const TriggerQueue *queue, int *uses)
-{
-	bool		has_any = false;
-	ListCell   *triggers;
-	ListCell   *cell;
-
-	*uses = 0;
-	foreach(triggers, queue != NULL && queue->count > 0 ? queue->triggers : NIL)
-	{
-		foreach(cell, ((Triggers *) lfirst(triggers))->after_row)
-		{
-			const Trigger *trigger = ((ArmedTrigger *) lfirst(cell))->trigger;
-
-			has_any |= precedes_keys(trigger);
-			*uses |= precedes_keys(trigger) ? trigger_uses(trigger->tgfoid, InvalidOid) : 0;
-		}
-	}
-	return has_any;
+	MemoryContextDelete(context);
 }
 
 void
-trigger_queue_fire_early(TriggerQueue *queue)
-{
-	ListCell   *cell;
-
-	queue->early_count = queue->count;
-	fire_events(queue, true);
-	foreach(cell, queue->triggers)
-	{
-		if (((Triggers *) lfirst(cell))->rows != NULL)
-			tuplestore_rescan(((Triggers *) lfirst(cell))->rows);
-	}
-}
-
-void
-trigger_queue_fire(TriggerQueue *queue)
+trigger_queue_end(TriggerQueue *queue)
 {
 	ListCell   *cell;
 
 	if (queue == NULL)
 		return;
-	fire_events(queue, false);
+	if (trigger_queue_begin_level(queue))
+		trigger_level_fire(queue, false);
 	ExecResetTupleTable(queue->estate->es_tupleTable, false);
 	foreach(cell, queue->triggers)
 	{

@@ -41,13 +41,19 @@ extern void triggers_end(Triggers *triggers);
 
 /* False if a trigger has yet to fire, or may have written, and so left work for the commit. */
 extern bool trigger_queue_is_done(const TriggerQueue *queue);
-extern void trigger_queue_fire(TriggerQueue *queue);
 
 /*
- * Before that, the row triggers whose names put them ahead of foreign keys.  "uses" gets
- * what they may use.
+ * The events that are queued by now make the next level, which the three functions
+ * after this one deal with.  False if there are none.
  */
-extern bool trigger_queue_has_early(const TriggerQueue *queue, int *uses);
-extern void trigger_queue_fire_early(TriggerQueue *queue);
+extern bool trigger_queue_begin_level(TriggerQueue *queue);
+
+/* The "early" ones are row triggers whose names put them ahead of foreign keys. */
+extern bool trigger_level_has_early(const TriggerQueue *queue);
+extern int	trigger_level_uses(const TriggerQueue *queue, bool only_early);
+extern void trigger_level_fire(TriggerQueue *queue, bool only_early);
+
+/* Fire what is left, and free the queue. */
+extern void trigger_queue_end(TriggerQueue *queue);
 
 #endif

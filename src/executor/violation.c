@@ -8,6 +8,7 @@
 #include "catalog/group_keys.h"
 #include "catalog/index.h"
 #include "catalog/partitions.h"
+#include "catalog/waiting_rows.h"
 #include "executor/violation.h"
 #include "utils/lsyscache.h"
 
@@ -152,9 +153,25 @@ raise_bad_reference(const ForeignKey *key, const char *detail)
 	pg_unreachable();
 }
 
+/* One server would let the row be. */
+static void
+refuse_if_suspended(const ForeignKey *key)
+{
+	if (key_is_suspended(key))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot leave a row of \"%s\" without a parent in \"%s\"",
+					   get_rel_name(key->child.relid), get_rel_name(key->parent.relid)),
+				errdetail("Foreign key \"%s\" is turned off, but the table's rows are stored with their parents.",
+						  key->name),
+				errhint("Supply the parent, or delete the row, in the same transaction."),
+				blame_constraint(key->child.relid, key->name));
+}
+
 void
 raise_missing_parent(const ForeignKey *key, const KeyBatch *keys, int i)
 {
+	refuse_if_suspended(key);
 	raise_bad_reference(key, psprintf("%s is not present in table \"%s\".",
 									  describe_key(key->child.relid, key->child_attnums, keys, i),
 									  get_rel_name(key->parent.relid)));
@@ -173,6 +190,7 @@ raise_still_referenced(const ForeignKey *key, const KeyBatch *keys, int i, bool 
 	char	   *child = get_rel_name(key->child.relid);
 	int			sqlstate = ERRCODE_FOREIGN_KEY_VIOLATION;
 
+	refuse_if_suspended(key);
 	if (is_restricted)
 		sqlstate = ERRCODE_RESTRICTED_KEY;
 	ereport(ERROR, errcode(sqlstate),

@@ -7,10 +7,14 @@
 #include "access/xact.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/triggers.h"
+#include "catalog/waiting_rows.h"
 #include "executor/key_actions.h"
 #include "executor/references.h"
 #include "executor/writer.h"
 #include "utils/rel.h"
+
+/* A depth at which derived rows follow their parents, and no foreign key acts. */
+#define ONLY_FOLLOWERS (-1)
 
 WriteSet *
 write_set_create(CommandId command_id)
@@ -29,6 +33,7 @@ write_set_changes(WriteSet *set, ForeignKey *key, KeyEvent event)
 	KeyChanges *changes;
 
 	set->is_unsettled |= children_follow(key);
+	set->may_reuse_keys |= children_follow(key) && event != KEYS_DELETED;
 	for (int i = list_length(set->changes) - 1; i >= 0; i--)
 	{
 		changes = list_nth(set->changes, i);
@@ -58,14 +63,18 @@ write_set_suspects(WriteSet *set, UniqueKey *unique, ForeignKey *reference, KeyC
 
 	foreach(cell, set->suspects)
 	{
-		if (((Suspects *) lfirst(cell))->keys.key == source)
-			return &((Suspects *) lfirst(cell))->keys;
+		suspects = lfirst(cell);
+		if (suspects->keys.key == source && suspects->depth == set->depth)
+			return &suspects->keys;
 	}
 
+	if (key_is_suspended(reference))
+		note_waiting_rows(reference);
 	caller = MemoryContextSwitchTo(set->context);
 	suspects = palloc(sizeof(Suspects));
 	suspects->unique = unique;
 	suspects->reference = reference;
+	suspects->depth = set->depth;
 	key_batch_init(&suspects->keys, source);
 	set->suspects = lappend(set->suspects, suspects);
 	MemoryContextSwitchTo(caller);
@@ -88,20 +97,34 @@ write_set_may_have_orphans(const WriteSet *set, const ForeignKey *key)
 	return may_have_orphans(key);
 }
 
-/*
- * Another key's action tells a row's home from its parent, or from the parent
- * that the statement deleted.  So rows join a parent first, and leave one last.
- */
-static int
-urgency(const KeyChanges *changes)
+static bool
+removes_keys(const KeyChanges *changes)
 {
-	if (changes->event == KEYS_VACATED)
-		return -1;
-	return changes->event <= KEYS_ARRIVED ? 3 : changes->is_due ? 2 : children_follow(changes->key);
+	return changes->event == KEYS_DELETED || changes->event == KEYS_CHANGED;
 }
 
+static bool
+has_actions_left(const WriteSet *set, bool only_on_followers)
+{
+	ListCell   *cell;
+
+	foreach(cell, set->changes)
+	{
+		const KeyChanges *changes = lfirst(cell);
+
+		if (!changes->is_taken && removes_keys(changes) && (!only_on_followers || children_follow(changes->key)))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * An action tells a derived row's home from its parent, or from the parent that the
+ * statement deleted.  So rows join a parent first, and leave one last.  Of the other
+ * changes, those up to "depth" are taken.
+ */
 static KeyChanges *
-next_changes(WriteSet *set, KeyEvent last_event)
+next_changes(WriteSet *set, int depth)
 {
 	KeyChanges *next = NULL;
 	ListCell   *cell;
@@ -110,19 +133,18 @@ next_changes(WriteSet *set, KeyEvent last_event)
 	{
 		KeyChanges *changes = lfirst(cell);
 
-		if (changes->is_taken || changes->event > last_event)
+		if (changes->is_taken)
+			continue;
+		if (changes->event <= KEYS_ARRIVED)
+			return changes;
+		if (depth == ONLY_FOLLOWERS ||
+			(changes->event == KEYS_VACATED ? has_actions_left(set, false) : changes->depth > depth))
 			continue;
 		changes->is_due = check_is_due(set, changes);
-		if (next == NULL || urgency(changes) > urgency(next))
+		if (next == NULL || changes->is_due > next->is_due)
 			next = changes;
 	}
 	return next;
-}
-
-static bool
-removes_keys(const KeyChanges *changes)
-{
-	return changes->event == KEYS_DELETED || changes->event == KEYS_CHANGED;
 }
 
 static int
@@ -187,17 +209,26 @@ write_set_settle(WriteSet *set)
 	set->has_settled = has_sent_orphans_home = true;
 }
 
+static bool
+must_settle_before(const WriteSet *set, const KeyChanges *changes)
+{
+	Oid			child = changes->key->child.relid;
+
+	if (!set->is_unsettled || !removes_keys(changes))
+		return false;
+	return set->has_settled || (early_triggers_use(child, child) & USES_DERIVED_ROWS) ||
+		(set->may_reuse_keys && !only_checks(changes) && !changes->key->places_child &&
+		 table_get(child)->follows_parent && has_actions_left(set, true));
+}
+
 static void
-run_actions(WriteSet *set, KeyEvent last_event)
+run_actions(WriteSet *set, int depth)
 {
 	KeyChanges *changes;
 
-	while ((changes = next_changes(set, last_event)) != NULL)
+	while ((changes = next_changes(set, depth)) != NULL)
 	{
-		Oid			child = changes->key->child.relid;
-
-		if (set->is_unsettled && removes_keys(changes) &&
-			(set->has_settled || (early_triggers_use(child, child) & USES_DERIVED_ROWS)))
+		if (must_settle_before(set, changes))
 			write_set_settle(set);
 		changes->is_taken = true;
 		run_key_action(set, changes);
@@ -234,36 +265,62 @@ write_set_sync(WriteSet *set)
 		writer_sync(lfirst(cell));
 }
 
-/* Another statement's parent would not fetch the derived rows that wait for it. */
-static bool
-keys_have_work_left(const WriteSet *set)
+static void
+fire_level(WriteSet *set, bool only_early)
 {
-	bool		has_work = false;
 	ListCell   *cell;
 
-	foreach(cell, set->changes)
-		has_work |= removes_keys(lfirst(cell));
+	if (has_actions_left(set, false) && (trigger_level_uses(set->triggers, only_early) & USES_DERIVED_ROWS))
+	{
+		set->may_reuse_keys = true;
+		if (has_actions_left(set, true))
+			write_set_settle(set);
+	}
 	foreach(cell, set->suspects)
 	{
 		const ForeignKey *key = ((Suspects *) lfirst(cell))->reference;
 
-		has_work |= key != NULL && !children_follow(key);
+		if (key != NULL && children_follow(key) && !key->deferral.is_deferrable)
+			note_waiting_rows(key);
 	}
-	return has_work;
+	trigger_level_fire(set->triggers, only_early);
+	set->has_undone_rows = true;
 }
 
 static void
-fire_triggers_before_keys(WriteSet *set)
+check_suspects(WriteSet *set, int depth)
 {
-	int			uses;
+	ListCell   *cell;
 
-	if (!keys_have_work_left(set) || !trigger_queue_has_early(set->triggers, &uses))
-		return;
-	run_actions(set, KEYS_ARRIVED);
-	if (uses & USES_DERIVED_ROWS)
-		write_set_settle(set);
-	trigger_queue_fire_early(set->triggers);
-	set->has_undone_rows = true;
+	foreach(cell, set->suspects)
+	{
+		Suspects   *suspects = lfirst(cell);
+
+		if (suspects->depth > depth)
+			continue;
+		suspects->rows_remain = set->changes == NIL && !set->has_undone_rows;
+		check_or_defer(suspects, set->command_id);
+		set->suspects = foreach_delete_current(set->suspects, cell);
+	}
+	set->has_orphans = false;
+}
+
+/*
+ * PostgreSQL fires a row's triggers in the order of their names, those of its keys among
+ * them, and queues the events of a cascade behind all that it has.  Here each step is
+ * taken for all the rows of a level.
+ */
+static void
+finish_level(WriteSet *set, int depth)
+{
+	bool		has_events = trigger_queue_begin_level(set->triggers);
+
+	if (has_events && trigger_level_has_early(set->triggers))
+		fire_level(set, true);
+	run_actions(set, depth);
+	check_suspects(set, depth);
+	if (has_events)
+		fire_level(set, false);
 }
 
 void
@@ -275,16 +332,13 @@ write_set_finish(WriteSet *set)
 	list_sort(set->writers, parents_first);
 	foreach(cell, set->writers)
 	{
-		run_actions(set, KEYS_ARRIVED);
+		run_actions(set, ONLY_FOLLOWERS);
 		writer_end(lfirst(cell));
+		set->may_reuse_keys |= ((Writer *) lfirst(cell))->rank > 0;
 	}
 
-	fire_triggers_before_keys(set);
-	run_actions(set, KEYS_VACATED);
-	foreach(cell, set->suspects)
-	{
-		((Suspects *) lfirst(cell))->rows_remain = set->changes == NIL && !set->has_undone_rows;
-		check_or_defer(lfirst(cell), set->command_id);
-	}
-	trigger_queue_fire(set->triggers);
+	run_actions(set, ONLY_FOLLOWERS);
+	for (int depth = 0; set->suspects != NIL || has_actions_left(set, false); depth++)
+		finish_level(set, depth);
+	trigger_queue_end(set->triggers);
 }

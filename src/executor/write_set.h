@@ -45,6 +45,8 @@ typedef struct WriteSet
 	bool		is_unsettled;	/* derived rows may be apart from their
 								 * parents */
 	bool		has_settled;
+	bool		may_reuse_keys; /* so that a derived row seems to have another
+								 * parent */
 	bool		has_orphans;	/* that it leaves in place, for an error */
 } WriteSet;
 
@@ -72,7 +74,7 @@ extern void write_set_sync(WriteSet *set);
  */
 extern void write_set_settle(WriteSet *set);
 
-/* Finish the writers, run the actions of foreign keys, check what is left, and fire triggers. */
+/* Finish the writers, and then see to keys and AFTER triggers, level by level of the cascades. */
 extern void write_set_finish(WriteSet *set);
 
 #endif

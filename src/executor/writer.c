@@ -8,6 +8,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/column_group.h"
+#include "catalog/waiting_rows.h"
 #include "compat.h"
 #include "executor/current_row.h"
 #include "executor/given_keys.h"
@@ -18,6 +19,7 @@
 #include "executor/part_checks.h"
 #include "executor/references.h"
 #include "transaction/quorum.h"
+#include "utils/hsearch.h"
 
 #define BATCH_ROWS 5000
 #define BATCH_BYTES ((Size) 1024 * 1024)
@@ -311,10 +313,53 @@ hold_unplaced(Writer *writer, const RowChange *change)
 	MemoryContextSwitchTo(caller);
 }
 
+static bool
+seek_address(HTAB *addresses, int site, Oid leaf, ItemPointerData tid, HASHACTION action)
+{
+	uint32		address[4] = {site, leaf, ItemPointerGetBlockNumber(&tid), ItemPointerGetOffsetNumber(&tid)};
+	bool		found;
+
+	(void) hash_search(addresses, address, action, &found);
+	return found;
+}
+
+void
+leave_out_held_rows(const WriteSet *set, Matches *children)
+{
+	HASHCTL		control = {.keysize = sizeof(uint32[4]),.entrysize = sizeof(uint32[4]),
+	.hcxt = CurrentMemoryContext};
+	HTAB	   *held = hash_create("ddb held rows", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	int			count = 0;
+	ListCell   *writer;
+	ListCell   *cell;
+
+	foreach(writer, set->writers)
+	{
+		const Home *homes = ((Writer *) lfirst(writer))->table->homes;
+
+		foreach(cell, ((Writer *) lfirst(writer))->unplaced)
+		{
+			const UnplacedRow *row = lfirst(cell);
+
+			if (row->old != NULL)
+				(void) seek_address(held, homes[row->change.old_home].primary, row->old->t_tableOid,
+									row->change.tid, HASH_ENTER);
+		}
+	}
+	for (Match *match = children->items; match < children->items + children->count; match++)
+	{
+		if (!seek_address(held, match->site, match->leaf, match->tid, HASH_FIND))
+			children->items[count++] = *match;
+	}
+	children->count = count;
+	hash_destroy(held);
+}
+
 /* It waits in home 0 for its parent, or for the error, which unique keys precede. */
 static int
 home_without_parent(Writer *writer, ForeignKey *key, const KeyBatch *keys, int i)
 {
+	key = key_in_force(key, writer->table->relid);
 	key_batch_add_from(write_set_suspects(writer->set, NULL, key, &key->child), keys, i);
 	return 0;
 }
@@ -426,7 +471,7 @@ home_of_new_row(const Writer *writer, const RowChange *change)
 	 * A derived row that fits nowhere has no parent, which is the error to
 	 * give.
 	 */
-	if (home == NO_HOME && table->parent == NULL)
+	if (home == NO_HOME && (table->parent == NULL || key_in_force(table_parent_key(table), table->relid) == NULL))
 		raise_no_fragment(writer->rel, change->new);
 	return Max(home, 0);
 }

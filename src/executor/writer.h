@@ -7,6 +7,7 @@
 
 #include "executor/apply.h"
 #include "executor/generated_keys.h"
+#include "executor/probe.h"
 #include "executor/row_version.h"
 #include "executor/write_set.h"
 
@@ -90,6 +91,9 @@ extern void writer_after_row(Writer *writer, Triggers *triggers, const RowChange
 
 /* Send a row that it has been given, and find it at its primary. */
 extern StoredVersion writer_find_stored(Writer *writer, TupleTableSlot *row);
+
+/* A row that a writer is holding, with a new reference, does not follow its old parent. */
+extern void leave_out_held_rows(const WriteSet *set, Matches *children);
 
 /* A copy that knows its table, or its partition; NULL for NULL. */
 extern HeapTuple copy_row(TupleTableSlot *row);

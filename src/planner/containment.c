@@ -14,8 +14,10 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "catalog/placement.h"
 #include "catalog/store.h"
 #include "catalog/triggers.h"
+#include "catalog/waiting_rows.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -32,6 +34,13 @@ bool
 reference_is_contained(const ForeignKey *key)
 {
 	return key->is_colocated && !key->deferral.is_deferrable;
+}
+
+/* PostgreSQL would leave rows without a parent wherever they are. */
+static bool
+would_be_suspended(const ForeignKey *key, Oid relid)
+{
+	return children_follow(key) && !foreign_key_is_enabled(key, relid);
 }
 
 /* Can the site check new values of "columns"? */
@@ -53,7 +62,8 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if (bms_overlap(key->child.columns, columns) && !reference_is_contained(key))
+		if (bms_overlap(key->child.columns, columns) &&
+			(!reference_is_contained(key) || would_be_suspended(key, table->relid)))
 			return false;
 	}
 
@@ -62,7 +72,7 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		if (key->places_child && key->deferral.is_deferrable &&
+		if (key->places_child && (key->deferral.is_deferrable || rows_wait_for(key)) &&
 			bms_overlap(key->referenced->columns, columns))
 			return false;
 	}
@@ -136,13 +146,39 @@ changes_children(char action)
 	return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
 }
 
+/*
+ * What the triggers use that a cascade from the table could fire before "key" has acted
+ * on all its rows.  "seen" holds the tables so far.
+ */
+static int
+cascade_uses(Oid relid, const ForeignKey *key, List **seen)
+{
+	int			uses = 0;
+	ListCell   *cell;
+
+	check_stack_depth();
+	if (relation_has_triggers(relid, 0))
+		uses = early_triggers_use(relid, InvalidOid) | (relid == key->child.relid ? 0 : late_triggers_use(relid));
+	*seen = lappend_oid(*seen, relid);
+	foreach(cell, table_keys(table_require(relid))->referenced_by)
+	{
+		ForeignKey *next = lfirst(cell);
+
+		if ((changes_children(next->on_update) || changes_children(next->on_delete)) &&
+			!list_member_oid(*seen, next->child.relid))
+			uses |= cascade_uses(next->child.relid, key, seen);
+	}
+	return uses;
+}
+
 /* Only the general path can send derived rows whose parent is gone to where others seek them. */
 static bool
-triggers_may_meet_orphans(const ForeignKey *key)
+triggers_may_meet_orphans(const ForeignKey *key, List *path)
 {
-	return key->places_child && table_get(key->child.relid)->follows_parent &&
-		((early_triggers_use(key->parent.relid, InvalidOid) |
-		  early_triggers_use(key->child.relid, InvalidOid)) & USES_DERIVED_ROWS);
+	const ForeignKey *first = path != NIL ? linitial(path) : key;
+	List	   *seen = NIL;
+
+	return children_follow(key) && (cascade_uses(first->referenced->relid, key, &seen) & USES_DERIVED_ROWS);
 }
 
 /* "path" holds the keys whose actions led here, to end a cycle of them. */
@@ -150,21 +186,19 @@ static bool
 action_is_contained(ForeignKey *key, bool is_delete, List *path)
 {
 	char		action = is_delete ? key->on_delete : key->on_update;
-	Oid			step = key->deferral.constraint;
 	GlobalTable *child;
 
 	check_stack_depth();
-	if (!reference_is_contained(key))
+	if (!reference_is_contained(key) || would_be_suspended(key, key->referenced->relid) ||
+		triggers_may_meet_orphans(key, path))
 		return false;
 	if (!changes_children(action))
 		return true;
-	if (triggers_may_meet_orphans(key))
-		return false;
-	if (list_member_oid(path, step))
+	if (list_member_ptr(path, key))
 		return is_delete && action == FKCONSTR_ACTION_CASCADE;
 
 	child = table_get(key->child.relid);
-	path = lappend_oid(list_copy(path), step);
+	path = lappend(list_copy(path), key);
 	if (is_delete && action == FKCONSTR_ACTION_CASCADE)
 		return delete_is_contained(child, path);
 	return update_is_contained(child, key->child.columns, path);

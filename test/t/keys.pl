@@ -188,6 +188,29 @@ ROLLBACK;
 SQL
 };
 
+create_spread($london, 'herd', 'id int PRIMARY KEY');
+on_both($london,
+	'CREATE TABLE cow (id int PRIMARY KEY, herd int REFERENCES herd ON DELETE CASCADE)'
+);
+$london->sql(q{SELECT ddb.distribute_by_parent('cow', 'herd')});
+
+subtest
+  'a derived row whose key is off has until the commit to get a parent' => sub {
+	my $off = 'BEGIN; SET LOCAL session_replication_role = replica';
+
+	same_answers($_, <<"SQL") foreach $london, $edinburgh;
+DELETE FROM herd;
+$off; INSERT INTO cow VALUES (1, 1), (2, 2); SET LOCAL session_replication_role = origin; INSERT INTO herd VALUES (1, 1); INSERT INTO herd VALUES (2, 2); COMMIT;
+$off; DELETE FROM herd WHERE site = 2; SELECT * FROM cow WHERE herd = 2; INSERT INTO herd VALUES (1, 2); COMMIT;
+BEGIN; ALTER TABLE herd DISABLE TRIGGER ALL; DELETE FROM herd; INSERT INTO herd VALUES (2, 1), (2, 2); ALTER TABLE herd ENABLE TRIGGER ALL; COMMIT;
+SELECT * FROM cow JOIN herd ON herd = herd.id;
+SQL
+	fails_with($edinburgh, "$off; $_; COMMIT", '0A000', qr/turned off/)
+	  foreach 'DELETE FROM herd WHERE site = 2',
+	  'INSERT INTO cow VALUES (3, 3)';
+	is_sound($london, qw(herd cow));
+  };
+
 my $pending =
   'BEGIN; SET CONSTRAINTS ALL DEFERRED; INSERT INTO paper VALUES (2, 2, 99)';
 fails_with($london, "$pending; $_; ROLLBACK",

@@ -256,6 +256,85 @@ SQL
 	is_sound($london, qw(ward bed));
   };
 
+subtest 'keys and AFTER triggers take their turns level by level' => sub {
+	on_both($london, <<'SQL');
+CREATE TABLE firm (id int PRIMARY KEY, city text);
+CREATE TABLE sign (firm int REFERENCES firm ON DELETE SET NULL ON UPDATE CASCADE);
+CREATE TABLE deal (id int PRIMARY KEY, firm int REFERENCES firm ON DELETE CASCADE ON UPDATE CASCADE);
+CREATE TABLE item (id int PRIMARY KEY, deal int REFERENCES deal ON DELETE CASCADE, firm int REFERENCES firm ON DELETE SET NULL ON UPDATE CASCADE);
+CREATE TABLE claim (deal int REFERENCES deal);
+CREATE TABLE remark (item int REFERENCES item ON DELETE CASCADE, firm int REFERENCES firm ON DELETE SET NULL ON UPDATE CASCADE);
+CREATE FUNCTION survey() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO trail (line) SELECT concat_ws(' ', TG_NAME, TG_OP, TG_TABLE_NAME, count(*), (SELECT count(*) FROM deal WHERE firm = 1),
+		(SELECT count(*) FROM item WHERE deal = 1), (SELECT count(firm) FROM sign), (SELECT count(*) FROM remark)) FROM item;
+	RETURN OLD;
+END $$;
+CREATE FUNCTION drop_claims() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM claim WHERE deal = OLD.id; RETURN NULL; END';
+CREATE FUNCTION found_firm() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO firm VALUES (NEW.firm, 'l');
+	INSERT INTO trail (line) SELECT count(*) FROM deal WHERE firm = NEW.firm;
+	RETURN NULL;
+END $$;
+CREATE FUNCTION count_gone() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO trail (line) SELECT count(*) FROM gone; RETURN NULL; END';
+CREATE TRIGGER "Early" AFTER UPDATE OR DELETE ON firm FOR EACH ROW EXECUTE FUNCTION survey();
+CREATE TRIGGER late AFTER UPDATE OR DELETE ON firm FOR EACH ROW EXECUTE FUNCTION survey();
+CREATE TRIGGER whole AFTER DELETE ON firm EXECUTE FUNCTION survey();
+CREATE TRIGGER "Early" AFTER DELETE ON deal FOR EACH ROW EXECUTE FUNCTION survey();
+CREATE TRIGGER late AFTER UPDATE OR DELETE ON deal FOR EACH ROW EXECUTE FUNCTION survey();
+CREATE TRIGGER late AFTER UPDATE OR DELETE ON item FOR EACH ROW EXECUTE FUNCTION note();
+CREATE TRIGGER "Early" AFTER UPDATE ON sign FOR EACH ROW EXECUTE FUNCTION note();
+DELETE FROM trail;
+SQL
+	$london->sql(<<'SQL');
+SELECT ddb.distribute('firm', ddb.fragment('e', '{edinburgh}', $$city = 'e'$$), ddb.fragment('l', '{london}', $$city = 'l'$$),
+	ddb.fragment('rest', '{manchester,edinburgh}'));
+SELECT ddb.distribute_by_parent('deal', 'firm'), ddb.distribute_by_parent('item', 'deal'), ddb.distribute_by_parent('claim', 'deal');
+SELECT ddb.replicate('sign'), ddb.replicate('remark');
+SQL
+	my $fill = 'INSERT INTO sign VALUES (1); INSERT INTO deal VALUES (1, 1);'
+	  . ' INSERT INTO item VALUES (1, 1, 1); INSERT INTO remark VALUES (1, 1)';
+	same_trail($london, 'id', <<"SQL");
+INSERT INTO firm VALUES (1, 'm'); $fill;
+DELETE FROM firm;
+INSERT INTO firm VALUES (1, 'l'); $fill; INSERT INTO claim VALUES (1);
+DELETE FROM firm;
+CREATE TRIGGER mend AFTER DELETE ON firm FOR EACH ROW EXECUTE FUNCTION drop_claims();
+DELETE FROM firm;
+CREATE TRIGGER "Found" AFTER INSERT ON deal FOR EACH ROW EXECUTE FUNCTION found_firm();
+INSERT INTO deal VALUES (1, 1), (2, 2);
+DROP TRIGGER "Found" ON deal; INSERT INTO item VALUES (1, 1);
+UPDATE firm SET id = 3, city = 'm' WHERE id = 2;
+DROP TABLE sign, remark, claim; CREATE VIEW sign AS SELECT 1 AS firm; CREATE VIEW remark AS SELECT; ALTER TABLE item DROP firm; DROP TRIGGER mend ON firm;
+DELETE FROM firm WHERE id = 1 AND city = 'l';
+CREATE TABLE twig (id int PRIMARY KEY, firm int REFERENCES firm ON DELETE CASCADE, up int REFERENCES twig ON DELETE CASCADE);
+CREATE TRIGGER each AFTER DELETE ON twig REFERENCING OLD TABLE gone FOR EACH ROW EXECUTE FUNCTION count_gone();
+CREATE TRIGGER whole BEFORE DELETE ON twig EXECUTE FUNCTION note();
+INSERT INTO twig SELECT n, CASE n WHEN 1 THEN 3 END, nullif(n - 1, 0) FROM generate_series(1, 5) n;
+SQL
+	same_trail($london, 'line', 'DELETE FROM firm;');
+	is_sound($london, qw(firm deal item));
+};
+
+subtest 'derived rows that change while their parent moves' => sub {
+	same_answers($london, <<'SQL');
+DROP FUNCTION survey CASCADE; INSERT INTO firm VALUES (1, 'l'), (2, 'm'), (3, 'e');
+INSERT INTO deal SELECT n, n % 3 + 1 FROM generate_series(1, 9) n; INSERT INTO item SELECT id, id FROM deal;
+WITH f AS (UPDATE firm SET city = translate(city, 'elm', 'lme')) UPDATE deal SET firm = firm % 3 + 1 WHERE id < 7;
+SELECT * FROM firm JOIN deal ON firm = firm.id JOIN item ON deal = deal.id;
+CREATE FUNCTION relocate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE firm SET city = translate(city, 'elm', 'lme'); RETURN NEW; END $$;
+CREATE TRIGGER relocate BEFORE UPDATE ON deal FOR EACH ROW EXECUTE FUNCTION relocate();
+SQL
+	fails_with($london, 'UPDATE deal SET id = id', '0A000', qr/moved/);
+	fails_with(
+		$_,
+		q{BEGIN; DECLARE c CURSOR FOR SELECT * FROM deal WHERE firm = 3 FOR UPDATE; FETCH c;
+		UPDATE firm SET city = 'e' WHERE id = 3; FETCH c; ROLLBACK},
+		'0A000', qr/moved/) foreach $london, $manchester;
+	is_sound($london, qw(firm deal item));
+};
+
 subtest 'a trigger that only keeps a log lets the rows travel in batches' =>
   sub {
 	on_both($london, <<'SQL');
