@@ -226,7 +226,6 @@ put_statements(StringInfo out, const Request *request)
 	const Statement *statement = request->statement;
 	ListCell   *cell;
 
-	pq_sendint32(out, request->involvement == INVOLVE_WRITE ? request->command_id : FirstCommandId);
 	pq_sendint32(out, list_length(running_statements));
 	foreach(cell, running_statements)
 		pq_sendint32(out, ((Statement *) lfirst(cell))->id);
@@ -238,6 +237,7 @@ put_statements(StringInfo out, const Request *request)
 void
 request_send(Request *request)
 {
+	CommandId	command_id = request->involvement == INVOLVE_WRITE ? request->command_id : FirstCommandId;
 	Participant *participant;
 	StringInfoData message;
 
@@ -251,6 +251,7 @@ request_send(Request *request)
 	participant->unheard_writes += request->involvement == INVOLVE_WRITE;
 	initStringInfo(&message);
 	put_identity(&message, request);
+	pq_sendint32(&message, command_id);
 	put_statements(&message, request);
 	put_settings(&message, participant);
 	put_views(&message);
@@ -259,6 +260,7 @@ request_send(Request *request)
 	pq_sendint64(&message, steady_now());
 	pq_sendbyte(&message, request->never_waits);
 	appendBinaryStringInfo(&message, request->body.data, request->body.len);
+	confirm_command_id(&message, command_id);
 	request->command = connection_call(participant->connection, &message,
 									   request->reads_ahead ? request->statement->nest_level :
 									   GetCurrentTransactionNestLevel());
@@ -287,6 +289,16 @@ requests_send(List *requests)
 		if (((Request *) lfirst(cell))->site == here)
 			request_send(lfirst(cell));
 	}
+}
+
+void
+check_command_id(StringInfo in, CommandId command_id)
+{
+	uint32		confirmation = pg_hton32(command_id);
+
+	require_well_formed(in->len - in->cursor >= (int) sizeof(confirmation), "command");
+	in->len -= sizeof(confirmation);
+	require_well_formed(memcmp(in->data + in->len, &confirmation, sizeof(confirmation)) == 0, "command");
 }
 
 void
@@ -320,7 +332,7 @@ request_reply(Request *request)
 	if (pq_getmsgbyte(&request->reply))
 		participant_adopt_transaction(request->site);
 	request->was_skipped = pq_getmsgbyte(&request->reply);
-	command_id = pq_getmsgint(&request->reply, sizeof(int32));
+	command_id = get_command_id(&request->reply);
 	clock_observe(get_stamp(&request->reply));
 	request->time_there = pq_getmsgint64(&request->reply);
 	logged_xid = pq_getmsgint64(&request->reply);

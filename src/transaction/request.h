@@ -8,6 +8,7 @@
 #ifndef DDB_REQUEST_H
 #define DDB_REQUEST_H
 
+#include "libpq/pqformat.h"
 #include "remote/codec.h"
 #include "transaction/participant.h"
 #include "utils/snapshot.h"
@@ -114,6 +115,28 @@ extern void statements_release_level(int level);
 
 /* Advance the command counter to "command_id", if it is behind. */
 extern void catch_up_commands(CommandId command_id);
+
+/* That takes time for each command, so a message with a higher id than this has it again at its end. */
+#define MAX_UNCONFIRMED_COMMAND 0xffff
+
+extern void check_command_id(StringInfo in, CommandId command_id);
+
+static inline void
+confirm_command_id(StringInfo message, CommandId command_id)
+{
+	if (unlikely(command_id > MAX_UNCONFIRMED_COMMAND))
+		pq_sendint32(message, command_id);
+}
+
+static inline CommandId
+get_command_id(StringInfo in)
+{
+	CommandId	command_id = pq_getmsgint(in, sizeof(int32));
+
+	if (unlikely(command_id > MAX_UNCONFIRMED_COMMAND))
+		check_command_id(in, command_id);
+	return command_id;
+}
 
 /* The settings that work at another site runs under, besides the role. */
 extern const char *const carried_settings[];

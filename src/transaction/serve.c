@@ -436,12 +436,15 @@ keep_transaction_open(const Call *call)
 static void
 put_reply_header(const Call *call, bool is_skipped)
 {
-	StringInfoData header = *call->reply;
+	CommandId	command_id = GetCurrentCommandId(false);
+	StringInfoData header;
 
+	confirm_command_id(call->reply, command_id);
+	header = *call->reply;
 	header.len = VARHDRSZ;
 	pq_writeint8(&header, keep_transaction_open(call));
 	pq_writeint8(&header, is_skipped);
-	pq_writeint32(&header, GetCurrentCommandId(false));
+	pq_writeint32(&header, command_id);
 	pq_writeint64(&header, history_clock_to_tell());
 	pq_writeint64(&header, GetCurrentTimestamp() - GetCurrentStatementStartTimestamp());
 	pq_writeint64(&header, own_logged_xid);
@@ -471,7 +474,7 @@ ddb_serve(PG_FUNCTION_ARGS)
 
 	enlist(&body, call.origin);
 	role = get_role(&call);
-	call.command_id = pq_getmsgint(&body, sizeof(int32));
+	call.command_id = get_command_id(&body);
 	end_finished_statements(&body);
 	get_statements(&call);
 	adopt_settings(&body);

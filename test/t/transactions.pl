@@ -21,6 +21,15 @@ $london->sql(
 		ddb.fragment('m', '{manchester}', 'id % 3 = 2'), ddb.fragment('e', '{edinburgh}'))}
 );
 
+# A high command id travels in another form.
+same_answers($london, <<'SQL');
+BEGIN;
+DO 'BEGIN FOR i IN 1..66000 LOOP DELETE FROM diary; END LOOP; END';
+UPDATE jar SET coins = coins + 1 RETURNING *;
+TABLE jar;
+ROLLBACK;
+SQL
+
 same_answers($london, <<'SQL');
 BEGIN;
 UPDATE jar SET coins = coins + 1;
