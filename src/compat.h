@@ -334,12 +334,6 @@ set_returning_rows(ResultRelInfo *info, EState *estate, TupleTableSlot *old,
 	DefineIndex(relid, stmt, InvalidOid, InvalidOid, InvalidOid, false, false, false, false, true)
 #endif
 
-#if PG_VERSION_NUM >= 180000
-#define allow_overlaps(stmt) ((stmt)->iswithoutoverlaps = false)
-#else
-#define allow_overlaps(stmt) ((void) 0)
-#endif
-
 #define expand_virtual_columns(node, rel) expand_virtual_columns_of(node, rel, 1)
 
 #if PG_VERSION_NUM >= 180000

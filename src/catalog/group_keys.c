@@ -23,8 +23,8 @@ translate(const ColumnGroup *group, List *exprs)
 	return expression_in_group(group, (Node *) exprs);
 }
 
-static KeyColumns *
-translate_key(const KeyColumns *key, const ColumnGroup *group)
+KeyColumns *
+key_in_group(const KeyColumns *key, const ColumnGroup *group)
 {
 	KeyColumns *stored = memcpy(palloc(sizeof(KeyColumns)), key, sizeof(KeyColumns));
 	Relation	rel = table_open(group->relid, AccessShareLock);
@@ -60,7 +60,7 @@ stored_key(KeyColumns *key)
 
 		if (group == NULL)
 			elog(ERROR, "a key of table \"%s\" spans column groups", get_rel_name(key->relid));
-		key->stored = translate_key(key, group);
+		key->stored = key_in_group(key, group);
 		MemoryContextSwitchTo(caller);
 	}
 	return key->stored;

@@ -7,6 +7,9 @@
 
 #include "catalog/column_group.h"
 
+/* The same key over the table of a group that has its columns. */
+extern KeyColumns *key_in_group(const KeyColumns *key, const ColumnGroup *group);
+
 /* The key in the table that holds its values: itself, unless its table is split. */
 extern KeyColumns *stored_key(KeyColumns *key);
 extern KeyColumns *stored_unique_key(UniqueKey *unique);

@@ -134,6 +134,7 @@ statistics_erase(Oid relid)
 	}
 	summaries_erase(relid);
 	table_close(rel, NoLock);
+	CommandCounterIncrement();
 }
 
 static TableStatistics *

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/partitions.h"
 #include "catalog/pg_type.h"
 #include "catalog/placement.h"
 #include "commands/arguments.h"
@@ -317,9 +318,9 @@ ddb_replicate(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A tied table that has been given a layout of its own, if there is one. */
+/* Another of the tied tables that has been given a layout of its own, if there is one. */
 static Oid
-table_with_own_layout(List *tied)
+table_with_own_layout(List *tied, Oid relid)
 {
 	ListCell   *cell;
 
@@ -327,47 +328,53 @@ table_with_own_layout(List *tied)
 	{
 		LayoutMethod method = table_require(lfirst_oid(cell))->layout.method;
 
-		if (method != LAYOUT_TIED && method != LAYOUT_DERIVED)
+		if (method != LAYOUT_TIED && method != LAYOUT_DERIVED && partition_root(lfirst_oid(cell)) != relid)
 			return lfirst_oid(cell);
 	}
 	return InvalidOid;
 }
 
-static void
-gather_here(Oid relid, List *tied)
+static LayoutChange *
+gathering_here(Oid relid)
 {
-	layout_change(make_layout_change(relid, LAYOUT_TIED,
-									 whole_table_at(list_make1_int(local_site()))),
-				  tied);
+	return make_layout_change(relid, LAYOUT_TIED, whole_table_at(list_make1_int(local_site())));
 }
 
+/* Partitions and derived tables come along by themselves. */
+static List *
+gatherings_of_others(List *tied, Oid relid)
+{
+	List	   *changes = NIL;
+	ListCell   *cell;
+
+	foreach(cell, tied)
+	{
+		GlobalTable *table = table_require(lfirst_oid(cell));
+
+		require_ownership(table->relid);
+		if (table->relid != relid && table->layout.method == LAYOUT_TIED && table->holders != SITE_BIT(local_site()) &&
+			!get_rel_relispartition(table->relid))
+			changes = lappend(changes, gathering_here(table->relid));
+	}
+	return changes;
+}
+
+/* All rows move in one change, since a second would find the tables locked. */
 Datum
 ddb_undistribute(PG_FUNCTION_ARGS)
 {
 	Oid			relid = relation_argument(fcinfo, 0, "relation");
 	List	   *tied = layout_lock_online(list_make1_oid(relid));
 	Oid			anchor;
-	ListCell   *cell;
 
 	(void) table_require(relid);
-	gather_here(relid, tied);
-
-	anchor = table_with_own_layout(tied);
+	anchor = table_with_own_layout(tied, relid);
+	layouts_change(lcons(gathering_here(relid), OidIsValid(anchor) ? NIL : gatherings_of_others(tied, relid)), tied);
 	if (OidIsValid(anchor))
-	{
 		ereport(NOTICE,
 				errmsg("table \"%s\" is stored whole here, but stays global", get_rel_name(relid)),
 				errdetail("Foreign keys tie it to global table \"%s\".", get_rel_name(anchor)));
-		PG_RETURN_VOID();
-	}
-
-	foreach(cell, tied)
-	{
-		require_ownership(lfirst_oid(cell));
-		if (table_require(lfirst_oid(cell))->holders != SITE_BIT(local_site()) &&
-			!get_rel_relispartition(lfirst_oid(cell)))
-			gather_here(lfirst_oid(cell), tied);
-	}
-	layout_withdraw(tied);
+	else
+		layout_withdraw(tied);
 	PG_RETURN_VOID();
 }

@@ -249,14 +249,16 @@ static void
 move_rows_online(RowMove *move)
 {
 	SiteSet		sites = federation_require()->sites;
-	OnlineMove *online = online_prepare(move->changes, move->tied);
+	OnlineMove *online = online_prepare(move->changes, move->tied, move->company == COMPANY_ALL_THEN_READERS);
 
 	if (online_must_settle(online))
 	{
 		store_layouts(as_they_were(move->changes), sites, STORE_REPLACE);
 		online_settle(online);
+		store_layouts(move->changes, sites, STORE_REPLACE);
 	}
-	store_layouts(move->changes, sites, STORE_CONCLUDE | (online_must_settle(online) ? STORE_REPLACE : 0));
+	online_finish(online);
+	store_layouts(move->changes, sites, STORE_CONCLUDE);
 	move->marks = online_switch(online);
 }
 
@@ -280,7 +282,7 @@ relocate_rows(void *arg)
 	RowMove    *move = arg;
 	ListCell   *cell;
 
-	if (move->company != COMPANY_ALL)
+	if (!includes_writers(move->company))
 	{
 		move_rows_without_writers(move);
 		return;
@@ -316,7 +318,7 @@ carry_out(List *changes, Company company)
 	foreach(cell, move.changes)
 	{
 		note_old_groups(lfirst(cell));
-		if (company != COMPANY_ALL)
+		if (!includes_writers(company))
 			open_old_groups(lfirst(cell));
 	}
 	fault_point("before_layout");
@@ -325,7 +327,7 @@ carry_out(List *changes, Company company)
 	check_unlogged_tables(all);
 	check_replication_rules();
 	with_move_progress(relocate_rows, &move, company == COMPANY_NONE ? LOCKED_DETAIL : NULL);
-	if (company == COMPANY_ALL && dry_run_is_on())
+	if (includes_writers(company) && dry_run_is_on())
 	{
 		dry_run_leave_unmoved(moved);
 		return;
@@ -359,7 +361,7 @@ settle_wanted(List *wanted, Company company)
 
 		if (OidIsValid(parent_under(lfirst(cell))))
 			relids = lappend_oid(relids, parent_under(lfirst(cell)));
-		if (company == COMPANY_ALL)
+		if (includes_writers(company))
 			(void) confirm_copies(storing_family(relids, MODES_WITH_VIEW), false, NULL);
 		else
 			settle_copies(relids, MODES_NOT_SYNC);
@@ -379,7 +381,7 @@ make_changes(const RowMove *wanted)
 	{
 		LayoutChange *change = lfirst(cell);
 
-		if (wanted->company == COMPANY_ALL)
+		if (includes_writers(wanted->company))
 			make_rows_move(online_parent_to_move(change), changes);
 		if (change->predicates != NIL)
 			definition_send_expression((Node *) change->predicates, other_sites());
@@ -396,22 +398,27 @@ change_beside_readers(void *wanted)
 	return true;
 }
 
-/* A reader that has gone on to write waits for the change, and the change for it.  False if so. */
-static bool
-try_beside_readers(RowMove *wanted, const char *obstacle)
+/*
+ * A reader that has gone on to write waits for the change, and the change for it.  The
+ * change then starts again, and locks out readers together with writers.
+ */
+static void
+make_changes_beside_readers(RowMove *wanted, const char *obstacle)
 {
 	char	   *name = get_rel_name(((LayoutChange *) linitial(wanted->changes))->relid);
 	ErrorData  *deadlock;
 
-	ereport(NOTICE,
-			errmsg("writes to table \"%s\" wait until this transaction ends", name),
-			errdetail_internal("%s", obstacle));
+	if (obstacle != NULL)
+		ereport(NOTICE,
+				errmsg("writes to table \"%s\" wait until this transaction ends", name),
+				errdetail_internal("%s", obstacle));
 	if (try_in_subtransaction(change_beside_readers, wanted, ERRCODE_T_R_DEADLOCK_DETECTED, &deadlock))
-		return true;
+		return;
 	ereport(NOTICE,
-			errmsg("reads of table \"%s\" now wait too, and its rows move again", name),
+			errmsg("reads of table \"%s\" now wait whenever writes do, and its rows move again", name),
 			errdetail("A transaction that had read it was waiting to write, and has been let through."));
-	return false;
+	wanted->company = includes_writers(wanted->company) ? COMPANY_ALL : COMPANY_NONE;
+	make_changes(wanted);
 }
 
 /* A table that was local and in use may have had privileges granted or revoked meanwhile. */
@@ -434,7 +441,7 @@ layouts_change(List *wanted, List *tied)
 {
 	List	   *newcomers = global_among(tied, false);
 	RowMove		move = {wanted, tied};
-	const char *obstacle;
+	const char *obstacle = NULL;
 	ListCell   *cell;
 
 	foreach(cell, wanted)
@@ -450,9 +457,9 @@ layouts_change(List *wanted, List *tied)
 	}
 	definition_send_tables(newcomers, other_sites());
 	move.company = choose_company(wanted, tied, &obstacle);
-	if (move.company == COMPANY_READERS && !try_beside_readers(&move, obstacle))
-		move.company = COMPANY_NONE;
-	if (move.company != COMPANY_READERS)
+	if (move.company == COMPANY_READERS || move.company == COMPANY_ALL_THEN_READERS)
+		make_changes_beside_readers(&move, obstacle);
+	else
 		make_changes(&move);
 	if (move.company != COMPANY_NONE)
 		send_privileges(newcomers);

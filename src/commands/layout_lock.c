@@ -61,7 +61,7 @@ locks_for_tied_tables(void *arg)
 	TiedLocks  *locks = arg;
 	List	   *tied = foreign_key_closure(locks->relids);
 
-	locks->mode = locks->may_be_online && online_is_worthwhile(with_groups(tied), NIL, NULL) ? ONLINE_LOCK : AccessExclusiveLock;
+	locks->mode = locks->may_be_online && online_is_worthwhile(with_groups(tied), NULL) ? ONLINE_LOCK : AccessExclusiveLock;
 	return want_locks(NIL, tied, locks->mode);
 }
 
@@ -169,35 +169,40 @@ is_referenced(Oid relid)
 	return false;
 }
 
-/* Could equal rows of several sites have to count once?  "change" is NULL for a table that is merely tied. */
+/* Could equal rows have to count once, with no key to find them by?  "change" is NULL for a table that is merely tied. */
 static bool
-may_unite_rows(Oid relid, const LayoutChange *change)
+may_unite_keyless_rows(Oid relid, const LayoutChange *change)
 {
 	bool		has_copies = change == NULL && is_referenced(relid);
 	ListCell   *cell;
 
 	foreach(cell, change ? change->layout.fragments : NIL)
 		has_copies |= list_length(((Fragment *) lfirst(cell))->sites) > 1;
-	return has_copies && pg_popcount64(sites_with_rows(relid, federation_require()->sites)) > 1;
+	return has_copies && primary_key_columns(relid) == NULL &&
+		pg_popcount64(sites_with_rows(relid, federation_require()->sites)) > 1;
 }
 
 Company
 choose_company(List *wanted, List *tied, const char **obstacle)
 {
+	MoveSurvey	survey;
 	ListCell   *cell;
 
-	if (!are_in_use(tied) || !online_is_worthwhile(with_groups(tied), wanted, obstacle))
+	if (!are_in_use(tied) || !online_is_worthwhile(with_groups(tied), &survey))
 		return COMPANY_NONE;
+	*obstacle = survey.obstacle;
 	foreach(cell, global_among(tied, false))
 	{
 		Oid			relid = lfirst_oid(cell);
 
 		if (*obstacle == NULL && !get_rel_relispartition(relid) &&
-			may_unite_rows(relid, find_layout_change(wanted, relid)))
-			*obstacle = psprintf("Table \"%s\" has rows at several sites, and equal ones are to count once.",
+			may_unite_keyless_rows(relid, find_layout_change(wanted, relid)))
+			*obstacle = psprintf("Table \"%s\" has no primary key, and equal rows of several sites are to count once.",
 								 get_rel_name(relid));
 	}
-	return *obstacle ? COMPANY_READERS : COMPANY_ALL;
+	if (*obstacle != NULL)
+		return COMPANY_READERS;
+	return survey.is_published ? COMPANY_ALL_THEN_READERS : COMPANY_ALL;
 }
 
 static SiteSet
@@ -227,7 +232,7 @@ admit_only(Company company, List *tied)
 	LOCKMODE	mode = company == COMPANY_NONE ? AccessExclusiveLock : ExclusiveLock;
 	List	   *global = global_among(tied, true);
 
-	if (company == COMPANY_ALL)
+	if (includes_writers(company))
 		return lock_where_empty(global_among(tied, false));
 	lock_relations(federation_require()->sites, global_among(tied, false), mode, false);
 	if (are_in_use(global))

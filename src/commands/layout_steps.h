@@ -12,8 +12,15 @@ typedef enum Company
 {
 	COMPANY_NONE,
 	COMPANY_READERS,
-	COMPANY_ALL
+	COMPANY_ALL,
+	COMPANY_ALL_THEN_READERS	/* who stay while rows are published */
 } Company;
+
+static inline bool
+includes_writers(Company company)
+{
+	return company >= COMPANY_ALL;
+}
 
 /* layout.c: a change that keeps the layout, for now. */
 extern LayoutChange *current_layout(Oid relid);

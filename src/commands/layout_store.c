@@ -58,7 +58,7 @@ layouts_are_equal(const Layout *a, const Layout *b)
 }
 
 static void
-get_layout(Call *call, Layout *layout)
+get_layout(Call *call, Layout *layout, LOCKMODE mode)
 {
 	StringInfo	in = call->body;
 
@@ -78,7 +78,7 @@ get_layout(Call *call, Layout *layout)
 		layout->fragments = lappend(layout->fragments, fragment);
 	}
 	for (int left = get_number(in, sizeof(int16), MaxHeapAttributeNumber); left > 0; left--)
-		layout->groups = lappend_oid(layout->groups, get_relation(call, AccessExclusiveLock));
+		layout->groups = lappend_oid(layout->groups, get_relation(call, mode));
 	require_well_formed((layout->method == LAYOUT_DERIVED ? layout->parent_key != NULL : layout->fragments != NIL) &&
 						(layout->method == LAYOUT_SPLIT) == (layout->groups != NIL), "layout");
 }
@@ -100,6 +100,7 @@ static void
 handle_store_layouts(Call *call)
 {
 	int			actions = get_number(call->body, 1, STORE_ERASE + 1);
+	LOCKMODE	mode = (actions & (STORE_CONCLUDE | STORE_ERASE)) ? AccessExclusiveLock : ONLINE_LOCK;
 	List	   *changes = NIL;
 	List	   *relids = NIL;
 	ListCell   *cell;
@@ -108,8 +109,8 @@ handle_store_layouts(Call *call)
 	{
 		LayoutChange *change = palloc(sizeof(LayoutChange));
 
-		change->relid = get_relation(call, (actions & (STORE_CONCLUDE | STORE_ERASE)) ? AccessExclusiveLock : ONLINE_LOCK);
-		get_layout(call, &change->layout);
+		change->relid = get_relation(call, mode);
+		get_layout(call, &change->layout, mode);
 		changes = lappend(changes, change);
 		relids = lappend_oid(relids, change->relid);
 	}

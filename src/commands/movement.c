@@ -335,9 +335,11 @@ store_sorted_rows(Mover *mover)
  * Nobody has said that a table which is merely tied is one table at all its
  * sites.  Only if it is referenced must its equal rows be the same row.
  */
-static bool
-counts_equal_rows_once(const LayoutChange *change, GlobalTable *table)
+bool
+counts_equal_rows_once(const LayoutChange *change)
 {
+	GlobalTable *table = table_require(change->relid);
+
 	return merges_rows(change) &&
 		(change->layout.method != LAYOUT_TIED ||
 		 (table_keys(table)->referenced_by != NIL && table_keys(table)->identity != NULL));
@@ -359,7 +361,7 @@ move_table(const LayoutChange *change, Statement *statement)
 	mover.row = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);
 	mover.batch_context = AllocSetContextCreate(CurrentMemoryContext, "ddb batch",
 												ALLOCSET_DEFAULT_SIZES);
-	if (counts_equal_rows_once(change, mover.table))
+	if (counts_equal_rows_once(change))
 		begin_sort(&mover);
 	mover.groups = group_writers_begin(write_set_create(mover.encoder.command_id), rel,
 									   mover.encoder.command_id);

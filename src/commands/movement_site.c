@@ -9,6 +9,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/catalog.h"
 #include "catalog/column_group.h"
 #include "catalog/partition.h"
 #include "catalog/placement.h"
@@ -16,6 +17,7 @@
 #include "commands/movement.h"
 #include "compat.h"
 #include "executor/apply.h"
+#include "executor/executor.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "transaction/serve.h"
@@ -83,6 +85,13 @@ new_home_of(HomeFinder *finder, Relation rel, TupleTableSlot *row)
 	return finder->table->follows_parent ? UNKNOWN_HOME : 0;
 }
 
+void
+require_publishable_departure(Relation rel)
+{
+	if (RelationIsLogicallyLogged(rel))
+		CheckCmdReplicaIdentity(rel, CMD_DELETE);
+}
+
 static void
 sort_out_row(Sorting *sorting, TupleTableSlot *row, StringInfo moved)
 {
@@ -104,6 +113,8 @@ sort_out_row(Sorting *sorting, TupleTableSlot *row, StringInfo moved)
 	}
 	if (starts_afresh || !SITE_IN(here, sites))
 	{
+		if (!sorting->has_deleted)
+			require_publishable_departure(sorting->rel);
 		delete_row(sorting->rel, &row->tts_tid, sorting->command_id, true);
 		sorting->has_deleted = true;
 	}
@@ -147,7 +158,6 @@ erase_inherited_statistics(Oid relid)
 		relid = get_partition_parent(relid, true);
 		if (TransactionIdIsCurrentTransactionId(table_require(relid)->layout_xmin))
 			statistics_erase(relid);
-		CommandCounterIncrement();
 	}
 }
 
@@ -162,7 +172,6 @@ erase_statistics(Relation rel)
 										 BoolGetDatum(false));
 	statistics_erase(RelationGetRelid(rel));
 	erase_inherited_statistics(RelationGetRelid(rel));
-	CommandCounterIncrement();
 	return had_any;
 }
 

@@ -28,6 +28,8 @@ struct OnlineMove
 	bool		only_counts;
 	bool		needs_cut;
 	List	   *unsettled;		/* tables whose copies were not synchronous */
+	const char *published;		/* the name of such a table, or NULL */
+	List	   *read_tables;	/* those that readers are spared for */
 	SiteSet		detours[MAX_SITES]; /* those that could not reach each source */
 };
 
@@ -65,7 +67,10 @@ needs_cut(const MovedTable *table)
 	return table->transfer.is_assembled || table->parents != 0;
 }
 
-/* Those whose copies were not synchronous.  An old group is dropped with its backlog, but not with its majority. */
+/*
+ * Those whose copies were not synchronous.  An old group is dropped with its backlog, unless that has
+ * writes which the move has not seen.
+ */
 static List *
 unsettled_tables(List *changes)
 {
@@ -76,7 +81,7 @@ unsettled_tables(List *changes)
 	{
 		GlobalTable *old = old_table(((LayoutChange *) lfirst(cell))->relid);
 
-		if (table_is_split(old) && (old->modes & MODE_BIT(REPLICATE_MAJORITY)))
+		if (table_is_split(old) && (old->modes & (MODE_BIT(REPLICATE_MAJORITY) | MODE_BIT(REPLICATE_MERGE))))
 			relids = list_concat(relids, old->layout.groups);
 		else if (old != NULL && !table_is_split(old) && !old->is_partitioned && (old->modes & MODES_NOT_SYNC))
 			relids = lappend_oid(relids, old->relid);
@@ -113,10 +118,13 @@ begin_move(List *changes, bool only_counts)
 			put_relation(request, table->transfer.whole);
 			put_relation(request, table->transfer.target);
 			pq_sendbyte(&request->body, !only_counts && SITE_IN(site, table->shadows));
+			pq_sendbyte(&request->body, table->unites_rows);
 		}
 		requests = lappend(requests, request);
 	}
 	requests_run(requests);
+	foreach(cell, requests)
+		move->published = move->published ? move->published : get_string(request_reply(lfirst(cell)));
 	return move;
 }
 
@@ -197,16 +205,22 @@ catch_up(void *move)
 }
 
 OnlineMove *
-online_prepare(List *changes, List *tied)
+online_prepare(List *changes, List *tied, bool spares_readers)
 {
 	OnlineMove *move = begin_move(changes, false);
 
+	if (spares_readers && move->published != NULL)
+	{
+		ereport(NOTICE,
+				errmsg("writes to table \"%s\" will wait while the rows that have moved are published", move->published));
+		move->read_tables = tied;
+	}
 	(void) make_pass(move, PHASE_COPYING);
 	fault_point("rows_copied");
 	if (move->tables != NIL)
 		report_phase(PHASE_INDEXING, ((MovedTable *) linitial(move->tables))->transfer.whole);
 	take_step(move, ONLINE_INDEX);
-	lock_tables_after(catch_up, move, tied, AccessExclusiveLock);
+	lock_tables_after(catch_up, move, tied, move->read_tables ? ExclusiveLock : AccessExclusiveLock);
 	return move;
 }
 
@@ -254,13 +268,21 @@ online_settle(const OnlineMove *move)
 	forget_changes(move->unsettled);
 }
 
+void
+online_finish(OnlineMove *move)
+{
+	(void) make_pass(move, PHASE_SWITCHING);
+	take_step(move, ONLINE_FINISH);
+	if (move->read_tables != NIL)
+		upgrade_locks(move->read_tables, AccessExclusiveLock);
+}
+
 List *
 online_switch(OnlineMove *move)
 {
 	List	   *marks = NIL;
 	ListCell   *cell;
 
-	(void) make_pass(move, PHASE_SWITCHING);
 	take_step(move, ONLINE_SWITCH);
 	cuts_release_unused(NULL);
 	foreach(cell, move->tables)

@@ -24,12 +24,18 @@ typedef struct OnlineMove OnlineMove;
 /* The value of ddb.online_threshold, in kB. */
 extern int	ddb_online_threshold;
 
+typedef struct MoveSurvey
+{
+	const char *obstacle;		/* a sentence on why writers must stay out, or
+								 * NULL */
+	bool		is_published;
+} MoveSurvey;
+
 /*
  * online_choice.c: are these tables large enough, and not locked exclusively already?  Without
- * "obstacle" it is a guess, which waits for no lock.  Otherwise that is set to a sentence
- * if the changes must keep writers out, and to NULL if not.
+ * "survey" to fill in, it is a guess, which waits for no lock.
  */
-extern bool online_is_worthwhile(List *relids, List *wanted, const char **obstacle);
+extern bool online_is_worthwhile(List *relids, MoveSurvey *survey);
 
 /*
  * The table at the top of a new parent's chain, if that must move too, though to the same
@@ -37,14 +43,20 @@ extern bool online_is_worthwhile(List *relids, List *wanted, const char **obstac
  */
 extern Oid	online_parent_to_move(const LayoutChange *change);
 
-/* As for move_rows.  It ends with all of "tied" locked exclusively. */
-extern OnlineMove *online_prepare(List *changes, List *tied);
+/*
+ * As for move_rows.  It ends with all of "tied" closed to writers.  Readers are locked out too,
+ * unless it "spares_readers" and has rows to publish; see shadow_publish.c.
+ */
+extern OnlineMove *online_prepare(List *changes, List *tied, bool spares_readers);
 
 /* Were any copies not synchronous?  If so, settle them next, under the old layouts. */
 extern bool online_must_settle(const OnlineMove *move);
 extern void online_settle(const OnlineMove *move);
 
-/* Under the new layouts.  Returns marks, for sequences_share_marked. */
+/* Under the new layouts.  It then locks out readers that were spared, as upgrade_locks does. */
+extern void online_finish(OnlineMove *move);
+
+/* Once those are concluded.  Returns marks, for sequences_share_marked. */
 extern List *online_switch(OnlineMove *move);
 
 /* For a dry run; it changes nothing. */

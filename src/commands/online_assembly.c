@@ -2,8 +2,9 @@
  * online_assembly.c
  *		Joining the parts of rows, for a target that no one old group can fill.
  *
- * Every change of a row gives its first part a new version, so only the first group is
- * swept.  The calling site finds the other parts by key, under the same pass's snapshot.
+ * One group is the source, and the calling site finds the other parts by key, under the same
+ * pass's snapshot.  Groups that can change without the source are watched, and make its parts
+ * suspects; see online_followers.c.
  */
 #include "postgres.h"
 
@@ -19,7 +20,7 @@ typedef struct AssembledRow
 {
 	ItemPointerData origin;
 	TupleTableSlot *row;		/* NULL if it has gone */
-	int			nparts;			/* besides the first */
+	int			nparts;			/* besides the source's */
 	int			start;			/* of its item */
 } AssembledRow;
 
@@ -30,12 +31,6 @@ typedef struct Slice
 	AssembledRow rows[ROWS_PER_SLICE];
 	StringInfoData keys;		/* each after its row's number */
 } Slice;
-
-static KeyColumns *
-key_of_group(Oid relid)
-{
-	return &table_primary_key(table_require(relid))->key;
-}
 
 static Slice *
 read_slice(const Transfer *transfer, StringInfo items)
@@ -149,7 +144,33 @@ add_parts(Slice *slice, const Transfer *transfer, const ColumnGroup *group)
 	}
 }
 
-/* Any site may have a row that has gone.  One that lost a part with a site is no row to queries either. */
+/* One that lacks a part is no row to queries either. */
+static bool
+is_complete(const AssembledRow *row, List *groups)
+{
+	return row->row != NULL && row->nparts == list_length(groups);
+}
+
+/* As online_lookup.c explains.  Afterward the reshaper can place the complete rows, in their order. */
+static void
+look_up_parents(const MovedTable *table, const Slice *slice, List *groups, Reshaper *reshaper)
+{
+	Lookup	   *lookup = lookup_begin(table_require(table->transfer.target), makeStringInfo(), false);
+
+	if (lookup == NULL)
+		return;
+	reshaper->homes.far = &lookup->far;
+	lookup->questions = makeStringInfo();
+	for (const AssembledRow *row = slice->rows; row < slice->rows + slice->nsought; row++)
+	{
+		if (is_complete(row, groups))
+			(void) reshape(reshaper, row->row);
+	}
+	look_up_homes(table, lookup->questions, lookup->answers);
+	lookup->questions = NULL;
+}
+
+/* Any site may have a row that has gone. */
 Parcels *
 assemble_rows(const MovedTable *table, StringInfo items, bool only_counts)
 {
@@ -164,11 +185,12 @@ assemble_rows(const MovedTable *table, StringInfo items, bool only_counts)
 		add_parts(slice, &table->transfer, lfirst(cell));
 	if (slice->nsought < slice->count)
 		items->cursor = slice->rows[slice->nsought].start;
+	look_up_parents(table, slice, groups, reshaper);
 	for (AssembledRow *row = slice->rows; row < slice->rows + slice->nsought; row++)
 	{
 		if (row->row == NULL)
 			parcels_add(parcels, table->shadows, &row->origin, NULL);
-		else if (row->nparts == list_length(groups))
+		else if (is_complete(row, groups))
 		{
 			int			home = reshape(reshaper, row->row);
 

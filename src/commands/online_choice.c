@@ -4,10 +4,8 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
-#include "catalog/pg_am.h"
-#include "catalog/pg_publication.h"
+#include "access/tableam.h"
 #include "commands/online_steps.h"
 #include "compat.h"
 #include "libpq/pqformat.h"
@@ -17,43 +15,11 @@
 
 int			ddb_online_threshold = 8 * 1024;
 
-/* Such an index is tied to the table's row type. */
-static bool
-has_index_on_whole_row(Relation rel)
+/* A move reads the pages themselves. */
+bool
+can_have_shadow(Relation rel)
 {
-	Bitmapset  *columns = NULL;
-	ListCell   *cell;
-
-	foreach(cell, RelationGetIndexList(rel))
-	{
-		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
-
-		pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &columns);
-		pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &columns);
-		index_close(index, AccessShareLock);
-	}
-	return bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, columns);
-}
-
-/* An exchange of files would go unseen by subscribers. */
-const char *
-storage_obstacle(Relation rel)
-{
-	PublicationDesc publication;
-	const char *fault;
-
-	if (rel->rd_rel->relkind != RELKIND_RELATION)
-		return NULL;
-	RelationBuildPublicationDesc(rel, &publication);
-	if (rel->rd_rel->relam != HEAP_TABLE_AM_OID)
-		fault = "is not a heap";
-	else if (publication.pubactions.pubinsert || publication.pubactions.pubdelete)
-		fault = "is in a publication";
-	else if (has_index_on_whole_row(rel))
-		fault = "has an index on its whole row";
-	else
-		return NULL;
-	return psprintf("Table \"%s\" %s at site \"%s\".", RelationGetRelationName(rel), fault, site_name(local_site()));
+	return rel->rd_tableam == GetHeapamTableAmRoutine();
 }
 
 /* A guess waits for no lock, as its caller has the turn; it takes such a table to be large. */
@@ -62,6 +28,7 @@ measure_tables(Call *call)
 {
 	bool		waits = pq_getmsgbyte(call->body);
 	bool		is_locked = false;
+	bool		is_published = false;
 	const char *obstacle = NULL;
 	int64		bytes = 0;
 
@@ -83,8 +50,10 @@ measure_tables(Call *call)
 			/* One that is new to this site is locked by its creation. */
 			is_locked |= (call->is_local || table_is_global(relid)) &&
 				CheckRelationLockedByMe(rel, AccessExclusiveLock, true);
-			if (waits && obstacle == NULL)
-				obstacle = storage_obstacle(rel);
+			is_published |= waits && table_is_published(rel);
+			if (rel->rd_rel->relkind == RELKIND_RELATION && !can_have_shadow(rel))
+				obstacle = psprintf("Table \"%s\" is not a heap at site \"%s\".", RelationGetRelationName(rel),
+									site_name(local_site()));
 			bytes += DatumGetInt64(DirectFunctionCall1(pg_table_size, ObjectIdGetDatum(relid)));
 			table_close(rel, NoLock);
 		}
@@ -92,6 +61,7 @@ measure_tables(Call *call)
 	}
 	pq_sendbyte(call->reply, is_locked);
 	pq_sendint64(call->reply, bytes);
+	pq_sendbyte(call->reply, is_published);
 	put_string(call->reply, obstacle);
 }
 
@@ -119,25 +89,11 @@ online_parent_to_move(const LayoutChange *change)
 	return table->relid;
 }
 
-/* Merged parts change without the first, and no site has all the columns to look a parent up by. */
-static const char *
-change_obstacle(const LayoutChange *change)
-{
-	GlobalTable *old = table_get(change->relid);
-
-	if (table_is_split(old) && (old->modes & MODE_BIT(REPLICATE_MERGE)))
-		return psprintf("Table \"%s\" has vertical fragments under \"merge\".", get_rel_name(change->relid));
-	if (table_is_split(old) && will_have_far_parents(change))
-		return psprintf("Table \"%s\" has vertical fragments, and its parent is placed by other columns.",
-						get_rel_name(change->relid));
-	return NULL;
-}
-
 bool
-online_is_worthwhile(List *relids, List *wanted, const char **obstacle)
+online_is_worthwhile(List *relids, MoveSurvey *survey)
 {
 	List	   *requests = NIL;
-	const char *found = NULL;
+	MoveSurvey	found = {0};
 	uint64		bytes = 0;
 	bool		is_locked = false;
 	ListCell   *cell;
@@ -146,13 +102,13 @@ online_is_worthwhile(List *relids, List *wanted, const char **obstacle)
 		return false;
 
 	/* Other sites may have rows of it, and cannot be asked yet. */
-	if (obstacle == NULL && !table_is_global(linitial_oid(relids)))
+	if (survey == NULL && !table_is_global(linitial_oid(relids)))
 		return true;
 	foreach_site(site, federation_require()->sites)
 	{
 		Request    *request = step_request(site, ONLINE_MEASURE);
 
-		pq_sendbyte(&request->body, obstacle != NULL);
+		pq_sendbyte(&request->body, survey != NULL);
 		foreach(cell, relids)
 			put_relation(request, lfirst_oid(cell));
 		requests = lappend(requests, request);
@@ -164,11 +120,10 @@ online_is_worthwhile(List *relids, List *wanted, const char **obstacle)
 
 		is_locked |= pq_getmsgbyte(reply) != 0;
 		bytes += pq_getmsgint64(reply);
-		found = found ? found : get_string(reply);
+		found.is_published |= pq_getmsgbyte(reply) != 0;
+		found.obstacle = found.obstacle ? found.obstacle : get_string(reply);
 	}
-	foreach(cell, wanted)
-		found = found ? found : change_obstacle(lfirst(cell));
-	if (obstacle != NULL)
-		*obstacle = found;
+	if (survey != NULL)
+		*survey = found;
 	return !is_locked && bytes >= (uint64) ddb_online_threshold * 1024;
 }

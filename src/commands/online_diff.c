@@ -28,18 +28,31 @@ struct DiffScan
 	TupleTableSlot *row;
 };
 
+void
+diff_add_suspect(SiteMove *move, SuspectRows *suspects, ItemPointer address)
+{
+	MemoryContext caller = MemoryContextSwitchTo(move->pass_context);
+	HASHCTL		shape = {.keysize = sizeof(ItemPointerData),.entrysize = sizeof(ItemPointerData),.hcxt = move->pass_context};
+
+	if (suspects->addresses == NULL)
+		suspects->addresses = hash_create("ddb suspects", 256, &shape, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	(void) hash_search(suspects->addresses, address, HASH_ENTER, NULL);
+	suspects->blocks = bms_add_member(suspects->blocks, (int) ItemPointerGetBlockNumber(address));
+	MemoryContextSwitchTo(caller);
+}
+
 static void
-prepare_parents(DiffScan *scan, const KeyColumns *reference)
+prepare_parents(DiffScan *scan, const Transfer *transfer)
 {
 	SuspectRows *suspects = scan->suspects;
 	MemoryContext caller;
 
-	key_reader_init(&scan->reference, reference);
+	key_reader_init(&scan->reference, reference_in_source(transfer));
 	if (suspects->sorter != NULL)
 		return;
 	caller = MemoryContextSwitchTo(scan->move->pass_context);
 	suspects->sorter = palloc(sizeof(KeySorter));
-	key_sorter_init(suspects->sorter, &suspects->parents, reference);
+	key_sorter_init(suspects->sorter, &suspects->parents, reference_in_source(transfer));
 	MemoryContextSwitchTo(caller);
 }
 
@@ -55,7 +68,7 @@ diff_begin(SiteMove *move, Relocation *relocation, Relation source)
 	scan->strategy = GetAccessStrategy(BAS_BULKREAD);
 	scan->row = table_slot_create(source, NULL);
 	if (scan->suspects->parents.count > 0)
-		prepare_parents(scan, &table_parent_key(table_require(relocation->transfer.target))->child);
+		prepare_parents(scan, &relocation->transfer);
 	return scan;
 }
 
@@ -113,7 +126,16 @@ has_suspect_parent(DiffScan *scan, const DiffEntry *version)
 	return end > first;
 }
 
-/* Of the versions from "start" on, drop the unchanged ones whose parents have stayed. */
+static bool
+is_suspect(DiffScan *scan, const DiffEntry *version)
+{
+	const SuspectRows *suspects = scan->suspects;
+
+	return (suspects->addresses != NULL && hash_search(suspects->addresses, &version->address, HASH_FIND, NULL) != NULL) ||
+		(suspects->parents.count > 0 && has_suspect_parent(scan, version));
+}
+
+/* Of the versions from "start" on, drop the unchanged ones that are no suspects. */
 static void
 acquit(DiffScan *scan, int start)
 {
@@ -123,13 +145,13 @@ acquit(DiffScan *scan, int start)
 	diff->count = start;
 	for (DiffEntry *version = diff->versions + start; version < diff->versions + end; version++)
 	{
-		if (version->was_visible != version->is_visible || has_suspect_parent(scan, version))
+		if (version->was_visible != version->is_visible || is_suspect(scan, version))
 			diff->versions[diff->count++] = *version;
 	}
 }
 
 static void
-compare_block(DiffScan *scan, BlockNumber block, bool is_suspect)
+compare_block(DiffScan *scan, BlockNumber block, bool has_suspects)
 {
 	SiteMove   *move = scan->move;
 	OffsetNumber last;
@@ -146,7 +168,7 @@ compare_block(DiffScan *scan, BlockNumber block, bool is_suspect)
 			continue;
 		version.was_visible = move->before != NULL && HeapTupleSatisfiesVisibility(tuple, move->before, scan->buffer);
 		version.is_visible = HeapTupleSatisfiesVisibility(tuple, move->now, scan->buffer);
-		if (version.was_visible != version.is_visible || (version.is_visible && is_suspect))
+		if (version.was_visible != version.is_visible || (version.is_visible && has_suspects))
 			move->diff.versions[move->diff.count++] = version;
 	}
 	LockBuffer(scan->buffer, BUFFER_LOCK_UNLOCK);
@@ -161,13 +183,13 @@ diff_find_more(DiffScan *scan, int wanted)
 	for (diff->ntaken = diff->count = 0; diff->count < wanted && diff->next_block < scan->nblocks; diff->next_block++)
 	{
 		BlockNumber block = diff->next_block;
-		bool		is_suspect = goes_by_parents || bms_is_member((int) block, scan->suspects->blocks);
+		bool		has_suspects = goes_by_parents || bms_is_member((int) block, scan->suspects->blocks);
 		int			start = diff->count;
 
 		CHECK_FOR_INTERRUPTS();
-		if (scan->move->before == NULL || is_suspect || !VM_ALL_VISIBLE(scan->rel, block, &scan->map))
-			compare_block(scan, block, is_suspect);
-		if (goes_by_parents)
+		if (scan->move->before == NULL || has_suspects || !VM_ALL_VISIBLE(scan->rel, block, &scan->map))
+			compare_block(scan, block, has_suspects);
+		if (has_suspects)
 			acquit(scan, start);
 	}
 	if (diff->count == 0)

@@ -1,10 +1,11 @@
 /*
  * online_followers.c
- *		Finding the unchanged rows that must move because their parents have.
+ *		Finding the unchanged rows that must be sent again, as their parents or other parts have changed.
  *
  * Parents are swept first.  Where a key has passed to a row with another home, its
  * children become suspects, which their own sweep places under both snapshots.  A far
  * parent's site reports that as a departure: the children's relocation, and the key.
+ * The site of a watched group does the same for every part that changes.
  */
 #include "postgres.h"
 
@@ -21,36 +22,47 @@ typedef struct Follower
 	SuspectRows *suspects;
 	KeyReader	key;
 	RowCodec   *codec;			/* of that */
-	KeySearch  *parents;
+	KeySearch  *parents;		/* NULL if the swept rows are parts */
 	HomeFinder	homes;			/* of those */
 	KeySearch  *children;		/* NULL if it has no index for that */
-	StringInfo	departures;		/* NULL unless its parents are far */
+	StringInfo	departures;		/* NULL if its rows are stored with the swept
+								 * ones */
 	TupleConversionMap *map;	/* from the swept partition's rows, or NULL */
 	TupleTableSlot *converted;
 } Follower;
 
+/* "key" is in the swept rows, and "reference" in the follower's. */
 static Follower *
-follower_begin(SiteMove *move, int number, GlobalTable *swept)
+follower_begin(SiteMove *move, int number, KeyColumns *key, const KeyColumns *reference)
 {
-	Relocation *relocation = list_nth(move->relocations, number);
-	GlobalTable *child = table_require(relocation->transfer.target);
 	Follower   *follower = palloc0(sizeof(Follower));
-	ForeignKey *key = table_parent_key(child);
 
 	follower->move = move;
 	follower->number = number;
-	follower->suspects = &relocation->suspects;
-	key_reader_init(&follower->key, &key->parent);
-	follower->codec = codec_create(key->parent.desc, false);
-	follower->parents = key_search_begin(&key->parent, key->parent.operand_types, move->now);
-	home_finder_init(&follower->homes, child->parent, move->now);
-	if (OidIsValid(key->child.index))
-		follower->children = key_search_begin(&key->child, key->parent.operand_types, move->now);
+	follower->suspects = &((Relocation *) list_nth(move->relocations, number))->suspects;
+	key_reader_init(&follower->key, key);
+	follower->codec = codec_create(key->desc, false);
+	if (OidIsValid(reference->index))
+		follower->children = key_search_begin(reference, key->operand_types, move->now);
 	else if (follower->suspects->parents.key == NULL)
 	{
-		key_batch_init(&follower->suspects->parents, &key->parent);
+		key_batch_init(&follower->suspects->parents, key);
 		follower->suspects->parents.context = move->pass_context;
 	}
+	return follower;
+}
+
+static Follower *
+child_begin(SiteMove *move, int number, GlobalTable *swept, Lookup *lookup)
+{
+	const Transfer *transfer = &((Relocation *) list_nth(move->relocations, number))->transfer;
+	GlobalTable *child = table_require(transfer->target);
+	KeyColumns *key = &table_parent_key(child)->parent;
+	Follower   *follower = follower_begin(move, number, key, reference_in_source(transfer));
+
+	follower->parents = key_search_begin(key, key->operand_types, move->now);
+	home_finder_init(&follower->homes, child->parent, move->now);
+	follower->homes.far = lookup ? &lookup->far : NULL;
 	follower->map = convert_tuples_by_name(swept->desc, child->parent->desc);
 	follower->converted = empty_row(child->parent);
 	return follower;
@@ -64,14 +76,19 @@ followers_begin(SiteMove *move, GlobalTable *swept, Lookup *lookup, StringInfo d
 
 	foreach(cell, move->before ? move->relocations : NIL)
 	{
-		GlobalTable *child = table_require(((Relocation *) lfirst(cell))->transfer.target);
+		const Transfer *transfer = &((Relocation *) lfirst(cell))->transfer;
+		GlobalTable *target = table_require(transfer->target);
 		Follower   *follower;
 
-		if (!child->follows_parent || !list_member_oid(child->parent->leaves, swept->relid))
+		if (watches_group(transfer, swept->relid))
+			follower = follower_begin(move, foreach_current_index(cell), key_of_group(swept->relid),
+									  key_of_group(transfer->source));
+		else if (target->follows_parent && list_member_oid(target->parent->leaves, swept->relid))
+			follower = child_begin(move, foreach_current_index(cell), swept, lookup);
+		else
 			continue;
-		follower = follower_begin(move, foreach_current_index(cell), swept);
-		follower->homes.far = lookup ? &lookup->far : NULL;
-		follower->departures = table_with_far_parents(child) == child ? departures : NULL;
+		if (follower->parents == NULL || table_with_far_parents(target) == target)
+			follower->departures = departures;
 		followers = lappend(followers, follower);
 	}
 	return followers;
@@ -90,13 +107,7 @@ suspect_children(Follower *follower)
 	}
 	key_search_start(follower->children, follower->key.values, follower->key.isnull);
 	while (key_search_next(follower->children))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(follower->move->pass_context);
-
-		suspects->blocks = bms_add_member(suspects->blocks,
-										  (int) ItemPointerGetBlockNumber(&follower->children->stored->tts_tid));
-		MemoryContextSwitchTo(caller);
-	}
+		diff_add_suspect(follower->move, suspects, &follower->children->stored->tts_tid);
 }
 
 /* A parent that has left this site has taken its children along, unless they are far. */
@@ -149,7 +160,8 @@ followers_end(List *followers)
 	{
 		Follower   *follower = lfirst(cell);
 
-		key_search_end(follower->parents);
+		if (follower->parents != NULL)
+			key_search_end(follower->parents);
 		home_finder_end(&follower->homes);
 		if (follower->children != NULL)
 			key_search_end(follower->children);

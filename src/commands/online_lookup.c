@@ -40,7 +40,7 @@ home_of_far_parent(FarParents *far, const KeyReader *reference)
 }
 
 Lookup *
-lookup_begin(SiteMove *move, GlobalTable *target, Snapshot snapshot)
+lookup_begin(GlobalTable *target, StringInfo answers, bool is_of_before)
 {
 	GlobalTable *child = table_with_far_parents(target);
 	Lookup	   *lookup;
@@ -51,9 +51,9 @@ lookup_begin(SiteMove *move, GlobalTable *target, Snapshot snapshot)
 	lookup->far.relid = child->parent->relid;
 	lookup->far.home_of = home_of_far_parent;
 	lookup->nhomes = child->nhomes;
-	lookup->is_of_before = snapshot != move->now;
+	lookup->is_of_before = is_of_before;
 	lookup->codec = codec_create(table_parent_key(child)->child.desc, false);
-	lookup->answers = &move->answers;
+	lookup->answers = answers;
 	return lookup;
 }
 

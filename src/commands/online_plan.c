@@ -82,14 +82,45 @@ plan_emptying(const LayoutChange *change)
 	return table;
 }
 
-/* What the sweep is to note of whole rows.  One of their targets is enough. */
+/* What the sweep is to note of whole rows.  One of their targets is enough, unless each must find its twins. */
 static void
-plan_observations(MovedTable *table, const LayoutChange *change)
+plan_observations(List *tables, const LayoutChange *change)
 {
-	List	   *marks = table->transfer.source == change->relid ? sequence_marks_create(change->relid) : NIL;
+	GlobalTable *new = table_require(change->relid);
+	MovedTable *first = linitial(tables);
+	List	   *marks = first->transfer.source == change->relid ? sequence_marks_create(change->relid) : NIL;
+	ListCell   *cell;
 
-	table->is_adopted = merges_rows(change);
-	table->marks = sequence_marks_pay(marks) ? marks : NIL;
+	first->is_adopted = merges_rows(change);
+	first->marks = sequence_marks_pay(marks) ? marks : NIL;
+	if (!counts_equal_rows_once(change) || !has_replicas(new) || table_primary_key(new) == NULL)
+		return;
+	foreach(cell, tables)
+		((MovedTable *) lfirst(cell))->is_adopted = ((MovedTable *) lfirst(cell))->unites_rows = true;
+}
+
+/* Put before the targets those old groups that are swept only to tell them which rows have changed. */
+static List *
+add_watches(List *targets, const GlobalTable *old)
+{
+	List	   *watches = NIL;
+	ListCell   *group;
+	ListCell   *cell;
+
+	foreach(group, old->layout.groups)
+	{
+		MovedTable *watch = palloc0(sizeof(MovedTable));
+
+		watch->transfer = plan_transfer(lfirst_oid(group), lfirst_oid(group));
+		watch->sources = sources_of(old_table(lfirst_oid(group)));
+		foreach(cell, targets)
+		{
+			if (watches_group(&((MovedTable *) lfirst(cell))->transfer, lfirst_oid(group)))
+				watch->followers |= ((MovedTable *) lfirst(cell))->sources;
+		}
+		watches = lappend(watches, watch);
+	}
+	return list_concat(watches, targets);
 }
 
 static List *
@@ -103,10 +134,10 @@ plan_change(const LayoutChange *change)
 		return NIL;
 	foreach(cell, table_is_split(new) ? new->layout.groups : list_make1_oid(new->relid))
 		tables = lappend(tables, plan_target(change, table_require(lfirst_oid(cell))));
-	plan_observations(linitial(tables), change);
-	if (table_is_split(new) && !table_is_split(old_table(new->relid)))
-		tables = lappend(tables, plan_emptying(change));
-	return tables;
+	plan_observations(tables, change);
+	if (table_is_split(old_table(new->relid)))
+		return add_watches(tables, old_table(new->relid));
+	return table_is_split(new) ? lappend(tables, plan_emptying(change)) : tables;
 }
 
 /* The sites with rows whose far parents are in that table. */
@@ -140,7 +171,7 @@ plan_moves(List *changes)
 	{
 		MovedTable *table = lfirst(cell);
 
-		table->followers = far_followers(all, table->transfer.target);
+		table->followers |= far_followers(all, table->transfer.target);
 		if (table->shadows != 0 || table->followers != 0 || table->marks != NIL)
 			needed = lappend(needed, table);
 	}

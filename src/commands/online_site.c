@@ -6,9 +6,9 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/pg_am.h"
 #include "catalog/session.h"
 #include "commands/online_steps.h"
+#include "commands/shadow_twins.h"
 #include "compat.h"
 #include "executor/stock.h"
 #include "libpq/pqformat.h"
@@ -28,30 +28,44 @@ forget_move(void *move)
 }
 
 static void
+add_shadow(Relocation *relocation, Relation rel)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	relocation->shadow = shadow_create(rel);
+	if (relocation->unites_rows)
+		relocation->shadow->twins =
+			twins_create(relocation->shadow, &table_primary_key(table_require(RelationGetRelid(rel)))->key);
+	CurrentResourceOwner = owner;
+}
+
+/* Returns the name of its table, if that gets a shadow and is published. */
+static const char *
 add_relocation(SiteMove *move, Call *call)
 {
 	Relocation *relocation = palloc0(sizeof(Relocation));
 	Oid			whole = get_relation(call, ONLINE_LOCK);
 	Relation	rel = table_open(get_relation(call, ONLINE_LOCK), NoLock);
 	GlobalTable *table = table_require(whole);
+	bool		has_shadow = pq_getmsgbyte(call->body);
+	const char *published = has_shadow && table_is_published(rel) ? get_rel_name(whole) : NULL;
 
-	require_well_formed(rel->rd_rel->relam == HEAP_TABLE_AM_OID && !table->is_partitioned &&
+	require_well_formed(can_have_shadow(rel) && !table->is_partitioned &&
 						(RelationGetRelid(rel) == whole || list_member_oid(table->layout.groups, RelationGetRelid(rel))),
 						"move");
 	relocation->transfer = plan_transfer(whole, RelationGetRelid(rel));
 	LockRelationOid(relocation->transfer.source, ONLINE_LOCK);
-	if (pq_getmsgbyte(call->body))
-	{
-		ResourceOwner owner = CurrentResourceOwner;
-
-		CurrentResourceOwner = CurTransactionResourceOwner;
-		relocation->shadow = shadow_create(rel);
-		CurrentResourceOwner = owner;
-	}
+	relocation->unites_rows = pq_getmsgbyte(call->body);
+	require_well_formed(!relocation->unites_rows || table_primary_key(table) != NULL, "move");
+	if (has_shadow)
+		add_shadow(relocation, rel);
 	move->relocations = lappend(move->relocations, relocation);
 	table_close(rel, NoLock);
+	return published;
 }
 
+/* Replies with one such name, or NULL. */
 static void
 begin_move(Call *call)
 {
@@ -59,6 +73,7 @@ begin_move(Call *call)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	MemoryContextCallback *cleanup = palloc(sizeof(MemoryContextCallback));
 	SiteMove   *move = palloc0(sizeof(SiteMove));
+	const char *published = NULL;
 
 	cleanup->func = forget_move;
 	cleanup->arg = move;
@@ -67,8 +82,13 @@ begin_move(Call *call)
 	initStringInfo(&move->answers);
 	move->only_counts = pq_getmsgbyte(call->body);
 	while (buffer_has_more(call->body))
-		add_relocation(move, call);
+	{
+		const char *name = add_relocation(move, call);
+
+		published = published ? published : name;
+	}
 	MemoryContextSwitchTo(caller);
+	put_string(call->reply, published);
 	current = move;
 }
 
@@ -82,7 +102,13 @@ begin_pass(Call *call)
 	current->now = RegisterSnapshotOnOwner(call_snapshot(call), CurTransactionResourceOwner);
 	MemoryContextReset(current->pass_context);
 	foreach(cell, current->relocations)
-		memset(&((Relocation *) lfirst(cell))->suspects, 0, sizeof(SuspectRows));
+	{
+		Relocation *relocation = lfirst(cell);
+
+		memset(&relocation->suspects, 0, sizeof(SuspectRows));
+		if (relocation->shadow != NULL && relocation->unites_rows)
+			twins_review_rivals(relocation->shadow->twins, false);
+	}
 }
 
 static Relocation *
@@ -133,7 +159,7 @@ sweep(Call *call, SiteMove *move, Relocation *relocation)
 	initStringInfo(&findings.questions);
 	initStringInfo(&findings.departures);
 	if (pq_getmsgbyte(call->body))
-		findings.key_lists = key_lists_create(transfer->source);
+		findings.key_lists = key_lists_create(relocation);
 	if (pq_getmsgbyte(call->body))
 		findings.marks = sequence_marks_create(transfer->source);
 	keep_answers(move, get_buffer(call->body));
@@ -219,27 +245,28 @@ for_each_shadow(void (*function) (Shadow *))
 	}
 }
 
-/* A publication of all tables, or of a schema's, waits for no lock. */
+/* After the last pass.  A table may have been published only since the move began. */
 static void
-require_no_new_obstacle(Shadow *shadow)
+finish_shadows(void)
 {
-	Relation	rel = table_open(shadow->original, NoLock);
-	const char *obstacle = storage_obstacle(rel);
+	ListCell   *cell;
 
-	if (obstacle != NULL)
-		ereport(ERROR,
-				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("table \"%s\" was published while its rows were moving", RelationGetRelationName(rel)),
-				errdetail_internal("%s", obstacle),
-				errhint("The transaction might succeed if retried."));
-	table_close(rel, NoLock);
+	foreach(cell, current->relocations)
+	{
+		Relocation *relocation = lfirst(cell);
+
+		if (relocation->shadow == NULL)
+			continue;
+		if (relocation->unites_rows)
+			twins_review_rivals(relocation->shadow->twins, true);
+		shadow_publish(relocation->shadow, relocation->transfer.source == relocation->transfer.target);
+	}
 }
 
 static void
 end_move(void)
 {
 	drop_stock();
-	for_each_shadow(require_no_new_obstacle);
 	for_each_shadow(shadow_take_over);
 	UnregisterSnapshotFromOwner(current->before, CurTransactionResourceOwner);
 	UnregisterSnapshotFromOwner(current->now, CurTransactionResourceOwner);
@@ -283,6 +310,9 @@ handle_online(Call *call)
 			break;
 		case ONLINE_INDEX:
 			for_each_shadow(shadow_build_indexes);
+			break;
+		case ONLINE_FINISH:
+			finish_shadows();
 			break;
 		default:
 			end_move();

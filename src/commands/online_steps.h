@@ -13,6 +13,7 @@
 #include "executor/key_batch.h"
 #include "transaction/serve.h"
 #include "transaction/site_sql.h"
+#include "utils/hsearch.h"
 
 /* The body of REQUEST_ONLINE begins with one of these. */
 typedef enum OnlineStep
@@ -27,6 +28,7 @@ typedef enum OnlineStep
 	ONLINE_CHECK_KEYS,
 	ONLINE_STORE,
 	ONLINE_INDEX,
+	ONLINE_FINISH,
 	ONLINE_SWITCH,
 	ONLINE_STEPS
 } OnlineStep;
@@ -59,6 +61,12 @@ static inline bool
 is_derived_by(const GlobalTable *table, const char *key)
 {
 	return table->parent != NULL && strcmp(table->layout.parent_key, key) == 0;
+}
+
+static inline KeyColumns *
+key_of_group(Oid relid)
+{
+	return &table_primary_key(table_require(relid))->key;
 }
 
 /* The copies that a move relies on.  The others are sent all their rows again. */
@@ -100,15 +108,18 @@ typedef struct MovedTable
 	SiteSet		sources;
 	SiteSet		shadows;
 	SiteSet		parents;		/* that know the homes of its far parents */
-	SiteSet		followers;		/* with rows that it has the far parents of */
+	SiteSet		followers;		/* with rows that it has far parents or parts
+								 * of */
 	bool		is_adopted;		/* its sources' keys may clash */
+	bool		unites_rows;	/* but equal rows count once */
 	List	   *marks;			/* of its sequences, if they pay */
 } MovedTable;
 
-/* Unchanged rows that may have moved with their parents, in this pass. */
+/* Unchanged rows that may have moved with their parents, or have other parts that changed, in this pass. */
 typedef struct SuspectRows
 {
-	Bitmapset  *blocks;
+	HTAB	   *addresses;		/* may be NULL */
+	Bitmapset  *blocks;			/* of those */
 	KeyBatch	parents;		/* instead, if no index finds their children */
 	KeySorter  *sorter;			/* of those, once it is needed */
 } SuspectRows;
@@ -118,6 +129,7 @@ typedef struct Relocation
 {
 	Transfer	transfer;
 	Shadow	   *shadow;			/* NULL if this site keeps what it has */
+	bool		unites_rows;
 	SuspectRows suspects;
 } Relocation;
 
@@ -218,6 +230,9 @@ extern bool diff_find_more(DiffScan *scan, int wanted);
 extern TupleTableSlot *diff_fetch(DiffScan *scan, const DiffEntry *version);
 extern void diff_end(DiffScan *scan);
 
+/* Before the scan. */
+extern void diff_add_suspect(SiteMove *move, SuspectRows *suspects, ItemPointer address);
+
 /*
  * online_lookup.c.  A table's parents are "far" if they are not stored with their children
  * yet.  This gives the table or its ancestor that has such parents; or NULL.
@@ -236,21 +251,21 @@ typedef struct Lookup
 } Lookup;
 
 /* NULL if the target needs none. */
-extern Lookup *lookup_begin(SiteMove *move, GlobalTable *target, Snapshot snapshot);
+extern Lookup *lookup_begin(GlobalTable *target, StringInfo answers, bool is_of_before);
 extern void look_up_homes(const MovedTable *table, const StringInfoData *questions, StringInfo answers);
 extern void find_homes(Call *call, SiteMove *move, Relocation *relocation);
 
 /* online_followers.c: the tables whose rows follow those of "swept".  "lookup" is its own, under "now". */
 extern List *followers_begin(SiteMove *move, GlobalTable *swept, Lookup *lookup, StringInfo departures);
 
-/* The row has gone from "home"; or with NO_HOME, has changed its home. */
+/* The row has gone from "home"; or with NO_HOME, has changed its home or is a part that has changed. */
 extern void warn_followers(List *followers, TupleTableSlot *row, int home);
 extern void followers_end(List *followers);
 extern void follow_parents(Call *call, SiteMove *move, Relocation *relocation);
 
 /* online_adoption.c: gathers the keys of rows that have come, for the other sources to check. */
-extern List *key_lists_create(Oid relid);
-extern void key_lists_add(List *lists, TupleTableSlot *row);
+extern List *key_lists_create(const Relocation *relocation);
+extern void key_lists_add(List *lists, TupleTableSlot *row, int home);
 extern void put_key_lists(StringInfo out, List *lists);
 extern void refuse_clashes(Call *call, SiteMove *move, Relocation *relocation);
 
@@ -260,8 +275,6 @@ extern void find_parts(Call *call, SiteMove *move, Relocation *relocation);
 
 /* online_choice.c */
 extern void measure_tables(Call *call);
-
-/* A sentence on why the table can have no shadow, or NULL. */
-extern const char *storage_obstacle(Relation rel);
+extern bool can_have_shadow(Relation rel);
 
 #endif

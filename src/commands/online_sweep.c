@@ -36,6 +36,7 @@ typedef struct Sweep
 	DiffScan   *scan;
 	Findings   *findings;
 	bool		is_assembled;
+	bool		is_watched;		/* an old group, of which no row is sent */
 	Relation	rel;
 	GlobalTable *old;			/* the source; NULL if it was not global */
 	GlobalTable *new;			/* the target */
@@ -134,7 +135,7 @@ pass_on_row(Sweep *sweep, Placement placement, bool has_come)
 	}
 	if (has_come)
 	{
-		key_lists_add(findings->key_lists, sweep->row);
+		key_lists_add(findings->key_lists, sweep->row, placement.home);
 		sequence_marks_note(findings->marks, sweep->row);
 	}
 	sites = placement.dependents & sweep->new->homes[placement.home].holders;
@@ -147,25 +148,36 @@ pass_on_row(Sweep *sweep, Placement placement, bool has_come)
 		shadow_delete_known(sweep->writer, origin);
 }
 
-/* Which parents it looks up must not depend on the answers. */
+/* Which parents it looks up must not depend on the answers.  A suspect that is to be assembled is always sent. */
 static void
-sweep_version(Sweep *sweep, const DiffEntry *version)
+place_version(Sweep *sweep, const DiffEntry *version)
 {
-	MemoryContext caller = MemoryContextSwitchTo(sweep->row_context);
-	Placement	was;
-	Placement	is;
+	Placement	was = place_row(sweep, &sweep->before, version->was_visible);
+	Placement	is = place_row(sweep, &sweep->now, version->is_visible);
 
-	CHECK_FOR_INTERRUPTS();
-	sweep->row = diff_fetch(sweep->scan, version);
-	was = place_row(sweep, &sweep->before, version->was_visible);
-	is = place_row(sweep, &sweep->now, version->is_visible);
-	if (version->was_visible != version->is_visible ||
+	if (version->was_visible != version->is_visible || sweep->is_assembled ||
 		(was.dependents != 0 && is.dependents != 0 && was.home != is.home))
 	{
 		pass_on_row(sweep, was, false);
 		pass_on_row(sweep, is, true);
 		if (was.dependents != 0)
 			warn_followers(sweep->followers, sweep->row, version->is_visible ? NO_HOME : was.home);
+	}
+}
+
+static void
+sweep_version(Sweep *sweep, const DiffEntry *version)
+{
+	MemoryContext caller = MemoryContextSwitchTo(sweep->row_context);
+
+	CHECK_FOR_INTERRUPTS();
+	sweep->row = diff_fetch(sweep->scan, version);
+	if (!sweep->is_watched)
+		place_version(sweep, version);
+	else if (home_sent_from_here(&sweep->now.old_homes, sweep->row) != NO_HOME)
+	{
+		sweep->findings->changed++;
+		warn_followers(sweep->followers, sweep->row, NO_HOME);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(sweep->row_context);
@@ -212,7 +224,7 @@ viewpoint_init(Viewpoint *viewpoint, const Sweep *sweep, SiteMove *move, Snapsho
 {
 	home_finder_init(&viewpoint->old_homes, sweep->old, snapshot);
 	home_finder_init(&viewpoint->new_homes, sweep->new, snapshot);
-	viewpoint->lookup = lookup_begin(move, sweep->new, snapshot);
+	viewpoint->lookup = sweep->is_assembled ? NULL : lookup_begin(sweep->new, &move->answers, snapshot != move->now);
 	viewpoint->new_homes.far = viewpoint->lookup ? &viewpoint->lookup->far : NULL;
 }
 
@@ -243,6 +255,7 @@ sweep_table(SiteMove *move, Relocation *relocation, Findings *findings)
 	sweep.rel = table_open(transfer->source, NoLock);
 	sweep.old = old_table(transfer->source);
 	sweep.new = table_require(transfer->target);
+	sweep.is_watched = sweep.old != NULL && sweep.old->layout.method == LAYOUT_GROUP && transfer->source == transfer->target;
 	sweep.scan = diff_begin(move, relocation, sweep.rel);
 	viewpoint_init(&sweep.before, &sweep, move, move->before);
 	viewpoint_init(&sweep.now, &sweep, move, move->now);

@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/group_keys.h"
 #include "commands/movement.h"
 #include "commands/reshape.h"
+#include "utils/snapmgr.h"
 
 /* Those that make the target's rows, and place them. */
 static Bitmapset *
@@ -32,6 +34,15 @@ needed_columns(const Transfer *transfer)
 	return bms_add_members(columns, group->rows->placement_columns);
 }
 
+/* Rows that are to follow their parents must be found by their references. */
+static ColumnGroup *
+group_to_assemble_from(const GlobalTable *old)
+{
+	GlobalTable *new = table_require(old->relid);
+
+	return new->follows_parent ? group_with_columns(old, table_parent_key(new)->child.columns) : first_group(old);
+}
+
 Transfer
 plan_transfer(Oid whole, Oid target)
 {
@@ -43,7 +54,7 @@ plan_transfer(Oid whole, Oid target)
 		ColumnGroup *group = group_with_columns(old, needed_columns(&transfer));
 
 		transfer.is_assembled = group == NULL;
-		transfer.source = (group ? group : first_group(old))->relid;
+		transfer.source = (group ? group : group_to_assemble_from(old))->relid;
 	}
 	return transfer;
 }
@@ -61,6 +72,25 @@ further_groups(const Transfer *transfer)
 			groups = lappend(groups, lfirst(cell));
 	}
 	return groups;
+}
+
+/* Any change of a row gives its first part a new version, except that of a merged one. */
+bool
+watches_group(const Transfer *transfer, Oid relid)
+{
+	GlobalTable *old = old_table(transfer->whole);
+	ColumnGroup *group = transfer->is_assembled ? group_stored_in(old, relid) : NULL;
+
+	return group != NULL && (group == first_group(old) || group_is_merged(group)) &&
+		list_member_ptr(further_groups(transfer), group);
+}
+
+KeyColumns *
+reference_in_source(const Transfer *transfer)
+{
+	KeyColumns *reference = &table_parent_key(table_require(transfer->target))->child;
+
+	return source_group(transfer) ? key_in_group(reference, source_group(transfer)) : reference;
 }
 
 ColumnGroup *
@@ -96,6 +126,7 @@ reshaper_begin(const Transfer *transfer)
 
 	reshaper->table = table_require(transfer->whole);
 	reshaper->maker.whole = table_open(transfer->whole, NoLock);
+	home_finder_init(&reshaper->homes, reshaper->table, SnapshotSelf);
 	group = group_stored_in(reshaper->table, transfer->target);
 	if (group != NULL)
 	{
@@ -105,21 +136,18 @@ reshaper_begin(const Transfer *transfer)
 	return reshaper;
 }
 
-/* A table that was split does not move online to a layout in which its rows follow their parents. */
 int
 reshape(Reshaper *reshaper, TupleTableSlot *row)
 {
-	HomeFinder	finder;
-
 	if (reshaper->maker.group != NULL)
 		return take_part(&reshaper->maker, row, reshaper->result);
 	reshaper->result = row;
-	home_finder_init(&finder, reshaper->table, NULL);
-	return new_home_of(&finder, reshaper->maker.whole, row);
+	return new_home_of(&reshaper->homes, reshaper->maker.whole, row);
 }
 
 void
 reshaper_end(Reshaper *reshaper)
 {
+	home_finder_end(&reshaper->homes);
 	table_close(reshaper->maker.whole, NoLock);
 }

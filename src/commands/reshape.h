@@ -13,8 +13,8 @@ typedef struct Transfer
 	Oid			whole;			/* whose layout changes */
 	Oid			target;			/* that, or one of its new groups */
 	Oid			source;			/* that, or one of its old groups */
-	bool		is_assembled;	/* the source is the first group, and others
-								 * have columns too */
+	bool		is_assembled;	/* other groups than the source have columns
+								 * too */
 } Transfer;
 
 /* Both layouts must be known; see old_table. */
@@ -22,6 +22,12 @@ extern Transfer plan_transfer(Oid whole, Oid target);
 
 /* The old groups besides its source that an assembled one reads. */
 extern List *further_groups(const Transfer *transfer);
+
+/* Is that one of those, and can its parts change without the source's? */
+extern bool watches_group(const Transfer *transfer, Oid relid);
+
+/* The key by which the source's rows refer to the target's parent. */
+extern KeyColumns *reference_in_source(const Transfer *transfer);
 
 /* NULL if the source is the whole table. */
 extern ColumnGroup *source_group(const Transfer *transfer);
@@ -35,6 +41,7 @@ typedef struct Reshaper
 {
 	GlobalTable *table;
 	PartMaker	maker;			/* its group is NULL if the target is whole */
+	HomeFinder	homes;			/* of such a target */
 	TupleTableSlot *result;
 } Reshaper;
 

@@ -12,17 +12,20 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/indexing.h"
+#include "catalog/session.h"
 #include "catalog/statistics.h"
 #include "commands/cluster.h"
 #include "commands/defrem.h"
 #include "commands/movement.h"
-#include "commands/shadow.h"
+#include "commands/shadow_twins.h"
 #include "commands/tablecmds.h"
 #include "compat.h"
 #include "parser/parse_utilcmd.h"
+#include "parser/parser.h"
 #include "pgstat.h"
 #include "postmaster/autovacuum.h"
 #include "storage/predicate.h"
+#include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
 Shadow *
@@ -38,19 +41,36 @@ shadow_create(Relation original)
 	return shadow;
 }
 
-static Oid
-build_index_like(const Shadow *shadow, Relation index, const AttrMap *columns)
+/* It is parsed for the original, since a copy of an expression could not refer to the whole row. */
+static IndexStmt *
+index_definition(const Shadow *shadow, Oid index)
 {
-	IndexStmt  *stmt = generateClonedIndexStmt(NULL, index, columns, NULL);
+	int			nest_level = settings_pin();
+	char	   *sql = pg_get_indexdef_string(index);
+	RawStmt    *raw = linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT));
+	IndexStmt  *stmt = transformIndexStmt(shadow->original, castNode(IndexStmt, raw->stmt), sql);
+
+	settings_unpin(nest_level);
+	return stmt;
+}
+
+Oid
+shadow_build_index(Shadow *shadow, Oid original)
+{
+	IndexStmt  *stmt = index_definition(shadow, original);
+	MemoryContext caller;
 	Oid			built;
 
-	stmt->unique = stmt->nulls_not_distinct = stmt->primary = stmt->isconstraint = false;
-	stmt->deferrable = stmt->initdeferred = false;
-	stmt->excludeOpNames = NIL;
+	stmt->idxname = NULL;
+	stmt->unique = stmt->nulls_not_distinct = false;
 	stmt->reset_default_tblspc = true;
-	allow_overlaps(stmt);
 	built = define_index_quietly(shadow->relid, stmt).objectId;
 	CommandCounterIncrement();
+
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(shadow));
+	shadow->indexes = lappend_oid(shadow->indexes, built);
+	shadow->original_indexes = lappend_oid(shadow->original_indexes, original);
+	MemoryContextSwitchTo(caller);
 	return built;
 }
 
@@ -58,25 +78,15 @@ void
 shadow_build_indexes(Shadow *shadow)
 {
 	Relation	original = table_open(shadow->original, NoLock);
-	AttrMap    *columns = make_attrmap(RelationGetNumberOfAttributes(original));
 	ListCell   *cell;
 
-	for (int i = 0; i < columns->maplen; i++)
-		columns->attnums[i] = (AttrNumber) (i + 1);
 	CommandCounterIncrement();
-	foreach(cell, RelationGetIndexList(original))
+	foreach(cell, list_difference_oid(RelationGetIndexList(original), shadow->original_indexes))
 	{
 		Relation	index = index_open(lfirst_oid(cell), AccessShareLock);
 
 		if (index->rd_index->indisready)
-		{
-			Oid			built = build_index_like(shadow, index, columns);
-			MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(shadow));
-
-			shadow->indexes = lappend_oid(shadow->indexes, built);
-			shadow->original_indexes = lappend_oid(shadow->original_indexes, lfirst_oid(cell));
-			MemoryContextSwitchTo(caller);
-		}
+			(void) shadow_build_index(shadow, lfirst_oid(cell));
 		index_close(index, NoLock);
 	}
 	table_close(original, NoLock);
@@ -182,6 +192,8 @@ shadow_take_over(Shadow *shadow)
 	ListCell   *index;
 
 	FileClose(shadow->origins);
+	if (shadow->twins != NULL)
+		twins_close(shadow->twins);
 	renew_statistics(shadow);
 	toast = exchange_files(shadow->original, shadow->relid);
 	forboth(original, shadow->original_indexes, index, shadow->indexes)

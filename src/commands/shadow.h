@@ -8,6 +8,7 @@
 #ifndef DDB_SHADOW_H
 #define DDB_SHADOW_H
 
+#include "access/htup_details.h"
 #include "executor/tuptable.h"
 #include "storage/fd.h"
 #include "utils/relcache.h"
@@ -24,12 +25,24 @@ typedef struct Shadow
 	File		origins;
 	int64		norigins;
 	List	   *runs;
+
+	struct Twins *twins;		/* NULL unless equal rows count once */
 } Shadow;
+
+/* Counts the places that a heap has for rows, from 0. */
+static inline int64
+address_number(const ItemPointerData *address)
+{
+	return (int64) ItemPointerGetBlockNumber(address) * MaxHeapTuplesPerPage + address->ip_posid - FirstOffsetNumber;
+}
 
 /* It belongs to the current memory context and resource owner. */
 extern Shadow *shadow_create(Relation original);
 
 /* They are not unique, as two sites can show one key at different moments. */
+extern Oid	shadow_build_index(Shadow *shadow, Oid original);
+
+/* Those that it still lacks. */
 extern void shadow_build_indexes(Shadow *shadow);
 
 /* Give its files to the original, which must be locked exclusively, and drop it. */
@@ -50,5 +63,18 @@ extern bool shadow_delete(ShadowWriter *writer, ItemPointer origin);
 /* The same, but there must be one. */
 extern void shadow_delete_known(ShadowWriter *writer, ItemPointer origin);
 extern void shadow_writer_end(ShadowWriter *writer);
+
+/* Call the function for each row that it has from that source, with its addresses at both. */
+extern void shadow_visit_origins(const Shadow *shadow, int source,
+								 void (*visit) (void *arg, ItemPointer there, ItemPointer here), void *arg);
+
+/* shadow_publish.c: could logical decoding be following the table? */
+extern bool table_is_published(Relation rel);
+
+/*
+ * If so, tell it how the shadow differs from the original, which must be closed to writers and is spoilt.
+ * "keeps_rows" says that the rows from this site are the original's.
+ */
+extern void shadow_publish(const Shadow *shadow, bool keeps_rows);
 
 #endif

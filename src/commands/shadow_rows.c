@@ -10,12 +10,14 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "commands/shadow.h"
+#include "commands/shadow_twins.h"
 #include "compat.h"
 #include "executor/apply.h"
+#include "miscadmin.h"
 #include "utils/wait_event.h"
 
 #define ROWS_PER_INSERT 256
+#define ORIGINS_PER_READ 1024
 
 typedef struct Origin
 {
@@ -40,6 +42,7 @@ struct ShadowWriter
 	CommandId	command_id;
 	EState	   *estate;
 	ResultRelInfo *info;
+	TwinSearch *twins;			/* may be NULL */
 	int			ngathered;
 	TupleTableSlot *rows[ROWS_PER_INSERT];
 	Origin		origins[ROWS_PER_INSERT];
@@ -60,6 +63,7 @@ shadow_writer_begin(Shadow *shadow, int source)
 	writer->info = makeNode(ResultRelInfo);
 	InitResultRelInfo(writer->info, writer->rel, 0, NULL, 0);
 	ExecOpenIndices(writer->info, false);
+	writer->twins = shadow->twins ? twin_search_begin(shadow->twins) : NULL;
 	for (int i = 0; i < ROWS_PER_INSERT; i++)
 		writer->rows[i] = ExecAllocTableSlot(&writer->estate->es_tupleTable, RelationGetDescr(writer->rel),
 											 &TTSOpsVirtual);
@@ -79,18 +83,45 @@ write_origins(const Shadow *shadow, Origin *origins, int count, int64 position)
 }
 
 static void
+read_origins(const Shadow *shadow, Origin *origins, int count, int64 position)
+{
+	int			size = count * (int) sizeof(Origin);
+
+	if (FileRead(shadow->origins, (char *) origins, size, position * (off_t) sizeof(Origin),
+				 WAIT_EVENT_BUFFILE_READ) != size)
+		ereport(ERROR,
+				errcode_for_file_access(),
+				errmsg("could not read file \"%s\": %m", FilePathName(shadow->origins)));
+}
+
+static void
 insert_gathered(ShadowWriter *writer)
 {
 	Shadow	   *shadow = writer->shadow;
+	TupleTableSlot *rows[ROWS_PER_INSERT];
+	Origin	   *origins[ROWS_PER_INSERT];
+	bool		has_rival[ROWS_PER_INSERT] = {0};
+	int			count = 0;
 
 	if (writer->ngathered == 0)
 		return;
-	insert_rows(writer->info, writer->estate, writer->rows, writer->ngathered, writer->command_id, false);
 	for (int i = 0; i < writer->ngathered; i++)
-		writer->origins[i].here = writer->rows[i]->tts_tid;
+	{
+		rows[count] = writer->rows[i];
+		origins[count] = &writer->origins[i];
+		if (writer->twins == NULL || !twins_share(writer->twins, rows[count], &origins[count]->here, &has_rival[count]))
+			count++;
+	}
+	insert_rows(writer->info, writer->estate, rows, count, writer->command_id, false);
+	for (int i = 0; i < count; i++)
+	{
+		origins[i]->here = rows[i]->tts_tid;
+		if (has_rival[i])
+			twins_note_rival(shadow->twins, &origins[i]->here);
+	}
 	write_origins(shadow, writer->origins, writer->ngathered, shadow->norigins);
 	shadow->norigins += writer->ngathered;
-	shadow->nrows += writer->ngathered;
+	shadow->nrows += count;
 	writer->ngathered = 0;
 	ResetPerTupleExprContext(writer->estate);
 }
@@ -122,11 +153,7 @@ search_run(const Shadow *shadow, Run *run, ItemPointer wanted, Origin *found)
 		int64		middle = low + (high - low) / 2;
 		int			order;
 
-		if (FileRead(shadow->origins, (char *) found, sizeof(Origin), middle * (off_t) sizeof(Origin),
-					 WAIT_EVENT_BUFFILE_READ) != sizeof(Origin))
-			ereport(ERROR,
-					errcode_for_file_access(),
-					errmsg("could not read file \"%s\": %m", FilePathName(shadow->origins)));
+		read_origins(shadow, found, 1, middle);
 		order = ItemPointerCompare(wanted, &found->there);
 		if (order == 0)
 			return middle;
@@ -154,10 +181,13 @@ shadow_delete(ShadowWriter *writer, ItemPointer origin)
 	}
 	if (position < 0 || !ItemPointerIsValid(&found.here))
 		return false;
-	delete_row(writer->rel, &found.here, writer->command_id, false);
+	if (shadow->twins == NULL || !twins_release(shadow->twins, &found.here))
+	{
+		delete_row(writer->rel, &found.here, writer->command_id, false);
+		shadow->nrows--;
+	}
 	ItemPointerSetInvalid(&found.here);
 	write_origins(shadow, &found, 1, position);
-	shadow->nrows--;
 	return true;
 }
 
@@ -185,8 +215,36 @@ shadow_writer_end(ShadowWriter *writer)
 		shadow->runs = lappend(shadow->runs, memcpy(palloc(sizeof(Run)), &writer->run, sizeof(Run)));
 		MemoryContextSwitchTo(caller);
 	}
+	if (writer->twins != NULL)
+		twin_search_end(writer->twins);
 	ExecCloseIndices(writer->info);
 	ExecResetTupleTable(writer->estate->es_tupleTable, false);
 	FreeExecutorState(writer->estate);
 	table_close(writer->rel, NoLock);
+}
+
+void
+shadow_visit_origins(const Shadow *shadow, int source,
+					 void (*visit) (void *arg, ItemPointer there, ItemPointer here), void *arg)
+{
+	Origin		origins[ORIGINS_PER_READ];
+	ListCell   *cell;
+
+	foreach(cell, shadow->runs)
+	{
+		const Run  *run = lfirst(cell);
+
+		for (int64 start = run->start; run->source == source && start < run->end; start += ORIGINS_PER_READ)
+		{
+			int			count = (int) Min(run->end - start, ORIGINS_PER_READ);
+
+			CHECK_FOR_INTERRUPTS();
+			read_origins(shadow, origins, count, start);
+			for (int i = 0; i < count; i++)
+			{
+				if (ItemPointerIsValid(&origins[i].here))
+					visit(arg, &origins[i].there, &origins[i].here);
+			}
+		}
+	}
 }

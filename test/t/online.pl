@@ -6,11 +6,13 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use IPC::Run;
 use Test::More;
+use Time::HiRes ();
 
 my @sites =
-  start_federation(conf => "wal_level = replica\nddb.online_threshold = 0");
+  start_federation(conf =>
+	  "wal_level = logical\nmax_wal_senders = 4\nddb.online_threshold = 0");
 my ($london, $manchester, $edinburgh) = @sites;
-start_oracle();
+my $oracle = start_oracle();
 
 # Its index makes a move wait, once the rows have been copied, for whoever holds a lock.
 on_both($london, <<'SQL');
@@ -192,6 +194,7 @@ CREATE TABLE account (id int PRIMARY KEY, balance int) PARTITION BY RANGE (id);
 CREATE TABLE account_low PARTITION OF account FOR VALUES FROM (0) TO (50);
 CREATE TABLE account_high PARTITION OF account DEFAULT;
 CREATE TABLE entry (account int REFERENCES account);
+CREATE INDEX ON entry (gate(account));
 CREATE TABLE product (id int PRIMARY KEY, cost int, name text);
 INSERT INTO account SELECT n, n FROM generate_series(1, 90) n;
 INSERT INTO entry SELECT id FROM account;
@@ -301,17 +304,31 @@ move_beside_writes(
 	'UPDATE part SET price = 7 WHERE id % 9 = 0',
 	'UPDATE part SET code = 0 WHERE id % 8 = 0');
 
-$london->sql(
-	distribute_part(
-		q{'{london,edinburgh}', columns => '{price}', replication => 'merge'},
-		q{'{london,edinburgh}', columns => '{code,name}', replication => 'merge'}
-	));
-on_both($edinburgh, q{UPDATE part SET name = 'merged' WHERE id % 3 = 0});
-like(
-	$london->attempt(distribute_part(q{'{manchester}'}))->{messages},
-	qr/writes to table "part" wait.*vertical fragments under "merge"/s,
-	'merged vertical fragments keep writers out');
-same_answer($london, 'TABLE part', 'and lose no write');
+foreach my $case (
+	[ 'from merged groups' => 'merge', q{'{manchester}'} ],
+	[
+		'from a merged group and another' => 'sync',
+		q{'{manchester}', columns => '{price,name}'},
+		q{'{london}', columns => '{code}'}
+	])
+{
+	my ($name, $mode, @fragments) = @$case;
+
+	$round++;
+	$london->sql(
+		distribute_part(
+			qq{'{london,manchester}', columns => '{price}', replication => '$mode'},
+			q{'{edinburgh,manchester}', columns => '{code,name}', replication => 'merge'}
+		));
+	move_beside_writes(
+		'part',
+		distribute_part(@fragments),
+		$name,
+		"UPDATE part SET name = name || 'm' WHERE id % 13 = 0",
+		'UPDATE part SET price = price + 1 WHERE id % 17 = 0',
+		"DELETE FROM part WHERE id % 50 = $round; INSERT INTO part VALUES (-$round, 1, 1, 'r$round')",
+		'UPDATE part SET code = code + 1 WHERE id % 19 = 0');
+}
 
 on_both($london, <<'SQL');
 CREATE TABLE shop (id int PRIMARY KEY, region int) PARTITION BY RANGE (id);
@@ -345,7 +362,7 @@ SQL
 $london->sql(q{SELECT ddb.distribute_by_parent('stop', 'visit')});
 foreach my $case (
 	[ sync => 'with an index' => 'DROP INDEX visit_town_idx' ],
-	[ async => 'without one' => 'DROP TABLE stop, visit, town' ])
+	[ async => 'without one' => 'DROP TABLE stop' ])
 {
 	my ($mode, $name, $sequel) = @$case;
 
@@ -374,6 +391,32 @@ SQL
 		'SELECT region, count(*), sum(visit.id), sum(n) FROM visit LEFT JOIN town ON town = town.id GROUP BY 1'
 	);
 	is_sound($london, qw(town visit));
+	on_both($london, $sequel);
+}
+
+on_both($london, 'DELETE FROM visit WHERE id > 2500');
+foreach my $case (
+	[ 'in the first group' => qw(town n), 'CREATE INDEX ON visit (town)' ],
+	[ 'in another' => qw(n town), 'DROP INDEX visit_town_idx' ],
+	[ 'there, without an index' => qw(n town), 'DROP TABLE visit, town' ])
+{
+	my ($name, $first, $second, $sequel) = @$case;
+
+	$round++;
+	$london->sql(<<"SQL");
+SELECT ddb.distribute('visit', ddb.fragment('first', '{london}', columns => '{$first}'),
+	ddb.fragment('second', '{edinburgh,manchester}', columns => '{$second}'));
+SQL
+	move_beside_writes(
+		'visit',
+		q{SELECT ddb.distribute_by_parent('visit', 'town')},
+		"vertical fragments get a parent, with the reference $name",
+		'UPDATE town SET region = (region + 1) % 3 WHERE id % 4 = 0',
+		'UPDATE visit SET n = n + 1 WHERE id % 14 = 0',
+		'UPDATE visit SET town = nullif(50, id % 98 + 1) WHERE id % 49 = 0',
+		"DELETE FROM town WHERE id = $round; INSERT INTO town VALUES (-$round, 1); INSERT INTO visit VALUES (-$round, -$round, 0)",
+		'UPDATE town SET region = (region + 2) % 3 WHERE id % 7 = 0; UPDATE visit SET n = 9 WHERE id % 15 = 0'
+	);
 	on_both($london, $sequel);
 }
 
@@ -433,46 +476,236 @@ is($london->sql('SELECT count(*), sum(id), sum(depot) FROM stock'),
 is_sound($london, 'stock');
 $london->sql('DROP TABLE stock');
 
+my $sorts = <<'SQL';
+CREATE TABLE sort (id int PRIMARY KEY, name text, code text, size int, UNIQUE (code, size));
+CREATE INDEX ON sort (gate(id)) WHERE id < 20;
+CREATE TABLE crate (sort int REFERENCES sort);
+SQL
+
+# Each site has the rows up to its own limit.
+sub create_sorts
+{
+	my $fill =
+	  q{INSERT INTO sort SELECT n, 'n' || n, 'c' || n, 1 FROM generate_series(1, %d) n};
+
+	$sites[$_]->sql($sorts . sprintf $fill, 400 + 100 * $_) foreach 0 .. 2;
+	return $oracle->sql($sorts . sprintf $fill, 600);
+}
+
+foreach my $case (
+	[ replicated => q{SELECT ddb.replicate('sort')} ],
+	[ referenced => q{SELECT ddb.distribute_by_hash('crate', 'sort')} ],
+	[ hashed => q{SELECT ddb.distribute_by_hash('sort', 'id', copies => 2)} ],
+	[
+		split =>
+		  q{SELECT ddb.distribute('sort', ddb.fragment('a', '{london,edinburgh}', columns => '{name,code}'),
+			ddb.fragment('b', '{manchester}', columns => '{size}'))}
+	])
+{
+	my ($name, $call) = @$case;
+	my $rename = q{UPDATE sort SET name = 'new', size = 2 WHERE id % 9 = 0};
+
+	create_sorts();
+	hold_move($call);
+	$_->sql('DELETE FROM sort WHERE id % 11 = 0') foreach @sites, $oracle;
+	$_->sql('DELETE FROM sort WHERE id % 13 = 0') foreach $london, $manchester;
+	$_->sql(q{INSERT INTO sort VALUES (0, 'zero')})
+	  foreach $london, $manchester, $oracle;
+	$_->sql($rename) foreach $london, $manchester;
+
+	# The sources differ during the passes before the last.
+	on_both($writer, "BEGIN; $rename");
+	$keeper->sql('SELECT pg_advisory_unlock(1)');
+	$london->wait_until('SELECT count(*) > 0 FROM ddb.blocking');
+	on_both($writer, 'COMMIT');
+	is($mover->finish->{messages}, '',
+		"$name: equal rows unite beside writers");
+	same_answer($manchester, 'TABLE sort', "$name: each counts once");
+	is_sound($london, 'sort');
+	on_both($london, 'DROP TABLE crate, sort');
+}
+
+create_sorts();
+foreach my $case (
+	[ q{name = 'other'}, q{ddb.replicate('sort')}, qr/sort_pkey.*=\(7\)/s ],
+	[ q{code = 'c600'}, q{ddb.replicate('sort')}, qr/=\(c600, 1\)/ ],
+	[
+		q{name = 'other'},
+		q{ddb.distribute('sort', ddb.fragment('a', '{london,edinburgh}', $$name = 'other'$$), ddb.fragment('b', '{manchester,london}'))},
+		qr/sort_pkey.*=\(7\)/s
+	],
+	[
+		q{name = name},
+		q{ddb.distribute('sort', ddb.fragment('a', '{london}', 'id = 7'), ddb.fragment('b', '{manchester,london}'))},
+		qr/sort_pkey.*=\(7\)/s
+	])
+{
+	my ($difference, $call, $message) = @$case;
+
+	$manchester->sql("UPDATE sort SET $difference WHERE id = 7");
+	fails_with($london, "SELECT $call", '23505', $message);
+	$manchester->sql(q{UPDATE sort SET name = 'n7', code = 'c7' WHERE id = 7});
+}
+$_->sql('DROP TABLE crate, sort') foreach @sites, $oracle;
+
 # Rows that move without a shadow are indexed as they arrive.
 $london->sql(<<'SQL');
 CREATE FUNCTION held(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
   'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN n; END';
 SQL
-$_->sql(($stock =~ s/gate/held/r) . 'INSERT INTO stock VALUES (1, 1)')
+$_->sql('CREATE TABLE odd AS SELECT 1 AS n; CREATE INDEX ON odd (held(n))')
   foreach @sites;
-hold_move(q{SELECT ddb.replicate('stock')});
-is($_->sql('SELECT count(*) FROM stock'),
-	1, "${\ $_->name} reads while equal rows are united")
+hold_move(q{SELECT ddb.replicate('odd')});
+is($_->sql('TABLE odd'), 1, "${\ $_->name} reads while keyless rows unite")
   foreach @sites;
+$writer->sql('BEGIN; TABLE odd');
+$writer->start('INSERT INTO odd VALUES (2); COMMIT');
+$edinburgh->wait_until('SELECT bool_or(NOT granted) FROM pg_locks');
 like(
 	end_move()->{messages},
-	qr/writes to table "stock" wait.*count once/s,
-	'which keeps writers out');
-is_stored(\@sites, 'stock', [ 1, 1, 1 ], 'and leaves one of them');
+	qr/writes to table "odd" wait.*no primary key.*rows move again/s,
+	'notices say why writers wait, and that the move gives way to a reader that writes'
+);
+is($writer->finish->{sqlstate}, '00000', 'which gets no error');
+is_stored(\@sites, 'odd', [ 2, 2, 2 ], 'and its row moves too');
+
+# A global table's access method must come from an extension.
+$_->sql(
+	'CREATE ACCESS METHOD pile TYPE TABLE HANDLER heap_tableam_handler; ALTER EXTENSION plpgsql ADD ACCESS METHOD pile'
+) foreach @sites, $oracle;
+on_both($london, <<'SQL');
+CREATE TABLE stack (id int, gone int, n int) USING pile;
+ALTER TABLE stack DROP gone;
+CREATE INDEX ON stack (gate(id), (stack.*)) WHERE stack.* IS NOT NULL;
+INSERT INTO stack SELECT n, nullif(n % 3, 0) FROM generate_series(1, 30) n;
+SQL
+$london->sql(q{SELECT ddb.distribute_by_hash('stack', 'id', '{london}')});
+move_beside_writes(
+	'stack',
+	q{SELECT ddb.distribute_by_hash('stack', 'id')},
+	'another name for a heap, indexed on its whole row',
+	'UPDATE stack SET n = 5 WHERE id % 2 = 0',
+	'DELETE FROM stack WHERE id % 5 = 0');
+same_answer($london,
+	'SET enable_seqscan = off; SELECT * FROM stack WHERE gate(id) < 20 AND stack.* IS NOT NULL; RESET enable_seqscan'
+);
+on_both($london, 'DROP TABLE stack');
+
+# The subscriber has a unique key of its own, and follows the rows at edinburgh.
+my $news =
+  'CREATE TABLE news (id int PRIMARY KEY, desk int, slug text UNIQUE, body text);';
+on_both($london, $news . <<'SQL');
+ALTER TABLE news ALTER body SET STORAGE EXTERNAL;
+CREATE INDEX ON news (gate(id)) WHERE id < 20;
+INSERT INTO news SELECT n, n % 4, 's' || n, repeat(n::text, n % 50 / 49 * 3000) FROM generate_series(1, 1200) n;
+SQL
+
+sub by_desk
+{
+	my ($predicate) = @_;
+
+	return
+	  "SELECT ddb.distribute('news', ddb.fragment('a', '{edinburgh}', '$predicate'),
+		ddb.fragment('b', '{manchester}'))";
+}
+
+$london->sql(by_desk('desk IN (0, 1)'));
+$oracle->sql('CREATE DATABASE subscriber');
+my $subscriber = $oracle->session(dbname => 'subscriber');
+$edinburgh->sql('CREATE PUBLICATION news FOR TABLE news');
+$subscriber->sql($news);
+$subscriber->sql(
+	"CREATE SUBSCRIPTION news CONNECTION '${\ $edinburgh->conninfo}' PUBLICATION news"
+);
+
+sub is_followed
+{
+	my ($predicate, $name) = @_;
+	my $query = q{SELECT md5(string_agg(news::text, '' ORDER BY id)) FROM news};
+	my $wanted = $oracle->sql("$query WHERE $predicate");
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	for (
+		my $tries = 3000;
+		$tries > 0 && $subscriber->sql($query) ne $wanted;
+		$tries--)
+	{
+		Time::HiRes::sleep(0.02);
+	}
+	same_answer($london, $query, "$name: the rows are right");
+	return is($subscriber->sql($query), $wanted,
+		"$name: so are the subscriber's");
+}
+
+is_followed('desk IN (0, 1)', 'subscribed');
+hold_move(by_desk('desk IN (1, 2)'));
+on_both($manchester, <<'SQL');
+UPDATE news SET desk = (desk + 1) % 4 WHERE id % 7 = 0;
+DELETE FROM news WHERE id % 11 = 0;
+INSERT INTO news VALUES (0, 1, 's22');
+SQL
+on_both($writer, q{BEGIN; UPDATE news SET slug = slug || '+' WHERE id % 5 = 0});
+$keeper->sql('SELECT pg_advisory_unlock(1)');
+$london->wait_until('SELECT count(*) > 0 FROM ddb.blocking');
+on_both($writer, 'COMMIT');
+like(
+	$mover->finish->{messages},
+	qr/^NOTICE.*"news" will wait while.*published[^"]*\z/s,
+	'which is written while its rows move');
+is_followed('desk IN (1, 2)', 'published');
+
+# The last pass is held up as it takes a new row to manchester.
+my $reader = $london->session;
+$london->sql(
+	'DROP INDEX news_gate_idx; CREATE INDEX ON news (held(id)) WHERE id < 0');
+$reader->sql('BEGIN; SELECT count(*) FROM news');
+on_both($writer, q{BEGIN; INSERT INTO news VALUES (-1, 1, 'late')});
+$mover->start(
+	"BEGIN; SET LOCAL deadlock_timeout = '1min'; ${\ by_desk('desk IN (2, 3)')}; COMMIT"
+);
+$london->wait_until('SELECT count(*) > 0 FROM ddb.blocking');
+$keeper->sql('SELECT pg_advisory_lock(1)');
+on_both($writer, 'COMMIT');
+$manchester->wait_until(
+	q{SELECT bool_or(NOT granted) FROM pg_locks WHERE locktype = 'advisory'});
+is($edinburgh->sql('SELECT slug FROM news WHERE id = -1'),
+	'late', 'readers stay through the last pass');
+$oracle->sql('UPDATE news SET desk = 3 WHERE id < 9');
+$reader->start('UPDATE news SET desk = 3 WHERE id < 9; COMMIT');
+$london->wait_until($client_waits);
+like(
+	end_move()->{messages},
+	qr/rows move again/,
+	'the move gives way to a reader that writes');
+is($reader->finish->{sqlstate}, '00000', 'which gets no error');
+$london->sql(
+	'DROP INDEX news_held_idx; CREATE INDEX ON news (gate(id)) WHERE id < 20');
+is_followed('desk IN (2, 3)', 'moved again');
+
+$edinburgh->sql('ALTER PUBLICATION news DROP TABLE news');
+hold_move(by_desk('desk = 0'));
+$edinburgh->sql(
+	'DROP PUBLICATION news; CREATE PUBLICATION news FOR ALL TABLES');
+is(end_move()->{messages}, '', 'a table is published while its rows move');
+is_followed('desk = 0', 'published late');
+$subscriber->sql('DROP SUBSCRIPTION news');
+$subscriber->quit;
+fails_with(
+	$london,
+	"BEGIN; SET LOCAL ddb.online_threshold = $_; SELECT ddb.undistribute('odd'); END",
+	'55000',
+	qr/replica identity/) foreach 0, -1;
+$edinburgh->sql('DROP PUBLICATION news');
+on_both($london, 'DROP TABLE news');
 
 my $to_manchester =
   q{SELECT ddb.distribute('stock', ddb.fragment('all', '{manchester}'))};
-my $publish =
-  'SET client_min_messages = error; CREATE PUBLICATION everything FOR ALL TABLES; RESET client_min_messages';
 
-$london->sql(
-	q{DROP INDEX stock_held_idx; CREATE INDEX ON stock (gate(id));
-	SELECT ddb.distribute('stock', ddb.fragment('all', '{london}'))});
-hold_move($to_manchester);
-$manchester->sql($publish);
-is(end_move()->{sqlstate},
-	'40001', 'a table that gets published is not switched');
-like(
-	$london->attempt($to_manchester)->{messages},
-	qr/is in a publication at site "manchester"/,
-	'but moves in the subscribers\' sight');
-$manchester->sql('DROP PUBLICATION everything');
-
+$london->sql($stock . 'INSERT INTO stock VALUES (1, 1)');
 $london->sql(
 	q{CREATE FUNCTION counted() RETURNS bigint STABLE LANGUAGE plpgsql AS
 	'BEGIN RETURN (SELECT count(*) FROM stock); END'});
 my $to_london = $to_manchester =~ s/manchester/london/r;
-my $reader = $london->session;
 
 $reader->sql('PREPARE counting AS SELECT count(*) FROM stock');
 foreach my $case (
@@ -556,23 +789,6 @@ SELECT count(*) FROM scan WHERE image = repeat(title, 1500000);
 SQL
 }
 
-# Such a table can have no shadow.
-$london->sql(<<'SQL');
-CREATE TABLE odd AS SELECT 1 AS n;
-CREATE INDEX ON odd (held(n), (odd.* IS NULL));
-SELECT ddb.distribute('odd', ddb.fragment('all', '{london}'));
-SQL
-hold_move(q{SELECT ddb.distribute('odd', ddb.fragment('all', '{manchester}'))});
-is($writer->sql('BEGIN; TABLE odd'), 1, 'reads go on while writers must wait');
-$writer->start('INSERT INTO odd VALUES (2); COMMIT');
-$edinburgh->wait_until('SELECT bool_or(NOT granted) FROM pg_locks');
-like(
-	end_move()->{messages},
-	qr/writes to table "odd" wait.*index on its whole row.*rows move again/s,
-	'notices say why, and that the move gives way to a reader that writes');
-is($writer->finish->{sqlstate}, '00000', 'which gets no error');
-is_stored(\@sites, 'odd', [ 0, 2, 0 ], 'and its row moves too');
-
 $manchester->sql(
 	q{CREATE TABLE large AS SELECT generate_series(1, 250000) AS n; ANALYZE large;
 	SELECT ddb.distribute('large', ddb.fragment('all', '{manchester}'))});
@@ -598,11 +814,42 @@ is( $london->sql(
 	'london|9',
 	'a dry run counts the rows that are put together');
 
+# From here on, only london is sure to get rows.
+$keeper = $london->session;
+on_both($london, <<'SQL');
+CREATE TABLE book (id int PRIMARY KEY);
+CREATE TABLE note (book int REFERENCES book);
+CREATE INDEX ON note (gate(book));
+INSERT INTO book SELECT generate_series(1, 20);
+INSERT INTO note TABLE book;
+SQL
+$london->sql(
+	q{CREATE TABLE shelf AS SELECT 1 AS id; SELECT ddb.distribute_by_hash('book', 'id')}
+);
+move_beside_writes(
+	'note',
+	q{SELECT ddb.distribute_by_hash('shelf', 'id'), ddb.distribute_by_hash('note', 'book')},
+	'a second change in a transaction',
+	'INSERT INTO note VALUES (1)',
+	'INSERT INTO note VALUES (2)');
+$manchester->sql(q{SELECT ddb.undistribute('note')});
+hold_move(q{SELECT ddb.undistribute('book')});
+on_both($edinburgh, 'INSERT INTO book VALUES (0); INSERT INTO note VALUES (0)');
+is(end_move()->{messages},
+	'', 'tied tables are written while they are gathered');
+same_answer($london, 'SELECT * FROM book JOIN note ON id = book');
+$london->sql('DROP TABLE note, book, shelf');
+
 my $hashed = q{SELECT string_agg(sites[1], ' ' ORDER BY name) FROM ddb.fragments
 	WHERE relation IN ('account'::regclass, 'entry'::regclass) GROUP BY relation};
 fails_with($london, 'BEGIN; SET LOCAL ROLE guest; SELECT ddb.rebalance(); END',
 	'42501');
-$london->sql(q{SELECT ddb.rebalance('manchester')});
+move_beside_writes(
+	'account',
+	q{SELECT ddb.rebalance('manchester')},
+	'rebalanced',
+	'UPDATE account SET balance = 0 WHERE id % 3 = 0',
+	'INSERT INTO account VALUES (91, 1); INSERT INTO entry VALUES (91)');
 is( $london->sql($hashed),
 	"london manchester\nlondon manchester",
 	'hashed tables take on a site');
@@ -613,7 +860,12 @@ is( $london->sql($hashed),
 
 fails_with($london, q{SELECT ddb.drain('manchester', 'manchester')}, '22023');
 fails_with($london, q{SELECT ddb.drain('paris')}, '42704');
-$london->sql(q{SELECT ddb.drain('manchester')});
+move_beside_writes(
+	'account',
+	q{SELECT ddb.drain('manchester')},
+	'drained',
+	'UPDATE product SET cost = cost + 1; UPDATE customer SET region = region + 1 WHERE id < 9',
+	'UPDATE account SET balance = 1 WHERE id % 4 = 0');
 is( $london->sql(q{SELECT count(*) FROM ddb.copies WHERE site = 'manchester'}),
 	0, 'a site is drained');
 is_whole('drained');
