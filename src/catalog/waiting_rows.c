@@ -7,6 +7,7 @@
 #include "catalog/placement.h"
 #include "catalog/triggers.h"
 #include "catalog/waiting_rows.h"
+#include "nodes/parsenodes.h"
 #include "utils/memutils.h"
 #include "utils/plancache.h"
 
