@@ -85,10 +85,12 @@ run_copy_from(const CopyStmt *stmt, Oid relid, const char *sql, QueryEnvironment
 
 /* Returns the xid of a prepared transaction that the statement is to finish. */
 static TransactionId
-before_utility(Node *tree, const char *sql, bool is_top_level)
+before_utility(Node **statement, const char *sql, ParamListInfo params, bool is_top_level)
 {
+	Node	   *tree = *statement;
+
 	if (IsA(tree, TransactionStmt))
-		return stamping_before_statement((TransactionStmt *) tree, sql);
+		return stamping_before_statement((TransactionStmt **) statement, sql, params);
 	if (IsA(tree, LockStmt) && !site_sql_in_progress() && federation_get() != NULL)
 		lock_at_all_sites((LockStmt *) tree, is_top_level);
 
@@ -115,7 +117,7 @@ on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtility
 {
 	Node	   *tree = with_column_groups(stmt->utilityStmt, sql);
 	Oid			copied = IsA(tree, CopyStmt) ? copy_target((CopyStmt *) tree) : InvalidOid;
-	TransactionId finished = before_utility(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
+	TransactionId finished = before_utility(&tree, sql, params, context == PROCESS_UTILITY_TOPLEVEL);
 	Maintenance maintenance = maintenance_begin(tree, sql, context == PROCESS_UTILITY_TOPLEVEL);
 	Node	   *outer = commit_enter_utility(tree, context == PROCESS_UTILITY_TOPLEVEL);
 	uint64		skipped_outside = rows_skipped_in_copy;

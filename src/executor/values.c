@@ -7,6 +7,8 @@
 #include "executor/executor.h"
 #include "executor/values.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
 
 void
 values_allocate(Values *values, int count)
@@ -72,7 +74,34 @@ values_as_params(const Values *values)
 	return params;
 }
 
-/* False if it is not simply a constant or a parameter with a value. */
+static bool read_value(Node *expr, ParamListInfo params, Datum *value, bool *isnull);
+
+static bool
+read_array(const ArrayExpr *array, ParamListInfo params, Datum *value, bool *isnull)
+{
+	int			count = list_length(array->elements);
+	int			lower_bound = 1;
+	Values		elements;
+	int16		length;
+	bool		is_by_value;
+	char		alignment;
+
+	if (array->multidims)
+		return false;
+	values_allocate(&elements, count);
+	for (int i = 0; i < count; i++)
+	{
+		if (!read_value(list_nth(array->elements, i), params, &elements.datums[i], &elements.isnull[i]))
+			return false;
+	}
+	get_typlenbyvalalign(array->element_typeid, &length, &is_by_value, &alignment);
+	*value = PointerGetDatum(construct_md_array(elements.datums, elements.isnull, 1, &count, &lower_bound,
+												array->element_typeid, length, is_by_value, alignment));
+	*isnull = false;
+	return true;
+}
+
+/* False if it is not simply a constant, a parameter with a value, or a list of those. */
 static bool
 read_value(Node *expr, ParamListInfo params, Datum *value, bool *isnull)
 {
@@ -86,6 +115,8 @@ read_value(Node *expr, ParamListInfo params, Datum *value, bool *isnull)
 		*isnull = ((Const *) expr)->constisnull;
 		return true;
 	}
+	if (IsA(expr, ArrayExpr))
+		return read_array((ArrayExpr *) expr, params, value, isnull);
 	if (!IsA(expr, Param) || params == NULL || param->paramid > params->numParams)
 		return false;
 

@@ -79,9 +79,10 @@ chooses_rows(Node *node, void *context)
 }
 
 bool
-route_is_arbitrary(const Route *route)
+route_is_arbitrary(Route *route)
 {
-	return chooses_rows((Node *) route->query, NULL);
+	route->is_definite = route->is_definite || !chooses_rows((Node *) route->query, NULL);
+	return !route->is_definite;
 }
 
 bool

@@ -233,6 +233,7 @@ typedef struct Route
 	PlannedStmt *general_plan;
 	bool		knows_colocation;
 	bool		is_colocated;
+	bool		is_definite;	/* known not to be arbitrary */
 } Route;
 
 /* A statement whose plan depends on the copies that it can use when it starts. */

@@ -30,7 +30,7 @@ extern PlannedStmt *choice_plan(CopyChoice *choice, const char *sql, ParamListIn
 extern List *copies_for_write(Oid relid, bool only_inserts);
 
 /* Could two copies of what it reads give different results, as under a LIMIT? */
-extern bool route_is_arbitrary(const Route *route);
+extern bool route_is_arbitrary(Route *route);
 
 /* Does each site that holds rows to change hold all that the statement joins to them? */
 extern bool route_is_colocated(Route *route, const char *sql, ParamListInfo params);

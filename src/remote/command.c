@@ -9,10 +9,24 @@
 #include "remote/wire.h"
 #include "utils/timestamp.h"
 
-#define SERVE_STATEMENT "ddb"
-
 /* How long a commit that was asked to stop has to say what it did, in ms. */
 #define OUTCOME_TIMEOUT 1000
+
+/* Most transactions send a site nothing but these, which its first call prepares. */
+typedef struct StandingStatement
+{
+	const char *sql;
+	const char *name;
+	bool		takes_message;
+} StandingStatement;
+
+static const StandingStatement standing_statements[] = {
+	{SERVE_SQL, "serve", true},
+	{PREPARE_SQL, "prepare", true},
+	{COMMIT_PREPARED_SQL, "finish", true},
+	{"BEGIN", "begin", false},
+	{"COMMIT", "commit", false},
+};
 
 void
 connection_check_sent(Connection *connection, int sent)
@@ -109,15 +123,29 @@ end_with_command(Connection *connection)
 	return command;
 }
 
+static const char *
+standing_name(const char *sql)
+{
+	for (int i = 0; i < lengthof(standing_statements); i++)
+	{
+		if (strcmp(standing_statements[i].sql, sql) == 0)
+			return standing_statements[i].name;
+	}
+	return NULL;
+}
+
 static void
 queue_query(Connection *connection, const char *sql, int nparams, const char *const *params)
 {
+	const char *name = connection->can_call ? standing_name(sql) : NULL;
+
 	if (connection->state != LINK_OPEN)
 		return;
 	connection->posts++;
 	count_sent(connection, TRAFFIC_STATEMENTS, 1);
 	count_sent(connection, TRAFFIC_BYTES_SENT, (int64) strlen(sql));
 	connection_check_sent(connection,
+						  name != NULL ? PQsendQueryPrepared(connection->pg, name, 0, NULL, NULL, NULL, 0) :
 						  PQsendQueryParams(connection->pg, sql, nparams, NULL, params, NULL, NULL, 0));
 }
 
@@ -185,27 +213,34 @@ connection_flush(Connection *connection)
 	}
 }
 
-Command *
-connection_call(Connection *connection, const StringInfoData *request, int level)
+static void
+prepare_standing_statements(Connection *connection)
 {
 	const Oid	type = BYTEAOID;
+
+	for (int i = 0; i < lengthof(standing_statements) && connection->state == LINK_OPEN; i++)
+		connection_check_sent(connection,
+							  PQsendPrepare(connection->pg, standing_statements[i].name, standing_statements[i].sql,
+											standing_statements[i].takes_message, &type));
+	connection_end_segment(connection, NULL, true);
+	connection->can_call = true;
+}
+
+Command *
+connection_call(Connection *connection, const char *sql, const StringInfoData *message, int level)
+{
 	const int	binary = 1;
-	const char *value = request->data;
+	const char *value = message->data;
 
 	if (connection->state == LINK_OPEN && !connection->can_call)
-	{
-		connection_check_sent(connection,
-							  PQsendPrepare(connection->pg, SERVE_STATEMENT, SERVE_SQL, 1, &type));
-		connection_end_segment(connection, NULL, true);
-		connection->can_call = true;
-	}
+		prepare_standing_statements(connection);
 	count_sent(connection, TRAFFIC_STATEMENTS, 1);
-	count_sent(connection, TRAFFIC_BYTES_SENT, request->len);
+	count_sent(connection, TRAFFIC_BYTES_SENT, message->len);
 	connection->posts += connection->state == LINK_OPEN;
 	if (connection->state == LINK_OPEN)
 		connection_check_sent(connection,
-							  PQsendQueryPrepared(connection->pg, SERVE_STATEMENT, 1, &value,
-												  &request->len, &binary, binary));
+							  PQsendQueryPrepared(connection->pg, standing_name(sql), 1, &value,
+												  &message->len, &binary, binary));
 	return connection_send(connection, level, false);
 }
 

@@ -16,7 +16,12 @@
 #include "nodes/pg_list.h"
 
 #define NO_DEADLINE DT_NOEND
+
+/* The statements that take a message.  In the last two, it has the real name. */
 #define SERVE_SQL "SELECT ddb.serve($1)"
+#define STAND_IN_GID "ddb"
+#define PREPARE_SQL "PREPARE TRANSACTION '" STAND_IN_GID "'"
+#define COMMIT_PREPARED_SQL "COMMIT PREPARED '" STAND_IN_GID "'"
 
 /* The other end as messages name it, such as: site "london" */
 #define PEER_NAME_SIZE (NAMEDATALEN + 8)
@@ -126,8 +131,9 @@ extern void command_put_rows(Command *command, const StringInfoData *data);
 extern void connection_end_copy(Connection *connection, bool is_complete);
 extern void connection_finish_copy(Connection *connection);
 
-/* Queue a call of ddb.serve, on behalf of transaction nesting level "level". */
-extern Command *connection_call(Connection *connection, const StringInfoData *request, int level);
+/* Queue one of the statements that take a message, on behalf of transaction nesting level "level". */
+extern Command *connection_call(Connection *connection, const char *sql, const StringInfoData *message,
+								int level);
 extern bool connection_works_for_outer_level(const Connection *connection, int level);
 extern void connection_release_level(Connection *connection, int level);
 

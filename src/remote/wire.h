@@ -53,7 +53,7 @@ struct Connection
 	CopyState	copy_state;
 	int			posts;			/* statements that are in no segment yet */
 	bool		is_held;		/* see connection_hold */
-	bool		can_call;		/* ddb.serve is prepared */
+	bool		can_call;		/* the standing statements are prepared */
 	PGresult   *result;			/* of the oldest segment, so far */
 	List	   *earlier;		/* its other results, if it keeps all */
 	ErrorData  *first_error;	/* that failed the remote transaction */

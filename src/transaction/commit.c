@@ -225,18 +225,23 @@ commit_only_writer(Participant *participant, const char *subject)
 }
 
 static void
-send_with_gid(Participant *participant, const char *command, const char *comment)
+send_with_gid(Participant *participant, TransactionStmtKind kind, const char *comment)
 {
 	char		gid[GIDSIZE];
-	char		sql[GIDSIZE + 128];
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
 	if (participant->site == NO_SITE)
 		decision_format_link_gid(&commit_id, watch_entered(participant->mapping), gid);
 	else
 		decision_format_gid(&commit_id, participant->site, gid);
-	snprintf(sql, sizeof(sql), "%s '%s'%s", command, gid, participant->site == NO_SITE ? "" : comment);
-	participant->vote = connection_query(participant->connection, sql, 0, NULL);
+	if (participant->site != NO_SITE && kind != TRANS_STMT_ROLLBACK_PREPARED)
+		participant->vote = stamping_send(participant->connection, kind, gid, comment);
+	else
+		participant->vote =
+			connection_query(participant->connection,
+							 psprintf("%s '%s'", kind == TRANS_STMT_PREPARE ? "PREPARE TRANSACTION" :
+									  kind == TRANS_STMT_COMMIT_PREPARED ? "COMMIT PREPARED" : "ROLLBACK PREPARED", gid),
+							 0, NULL);
 	connection_flush(participant->connection);
 	MemoryContextSwitchTo(caller);
 }
@@ -301,7 +306,7 @@ ask_votes(List *writers, SiteSet voters, bool will_write_here)
 			fault_point("between_prepares");
 		writer->is_prepared = true;
 		writer->depth = 0;
-		send_with_gid(writer, "PREPARE TRANSACTION", comment);
+		send_with_gid(writer, TRANS_STMT_PREPARE, comment);
 	}
 }
 
@@ -452,7 +457,7 @@ finish_prepared(bool commit)
 	{
 		if (commit && foreach_current_index(cell) > 0)
 			fault_point("between_commits");
-		send_with_gid(lfirst(cell), commit ? "COMMIT PREPARED" : "ROLLBACK PREPARED", comment);
+		send_with_gid(lfirst(cell), commit ? TRANS_STMT_COMMIT_PREPARED : TRANS_STMT_ROLLBACK_PREPARED, comment);
 	}
 	foreach(cell, prepared)
 	{

@@ -4,12 +4,11 @@
  */
 #include "postgres.h"
 
-#include <inttypes.h>
-
 #include "access/xlog.h"
 #include "catalog/store.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/lock.h"
 #include "tcop/utility.h"
 #include "transaction/decision.h"
@@ -23,12 +22,18 @@
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
-/* Federation, origin, timeline, token, voters and participant. */
-#define GID_FORMAT "ddb_%" PRIx64 "_%u_%u_%" PRIx64 "_%" PRIx64 "_%u"
+/* A name is a prefix and numbers, with underscores between. */
+typedef struct GidForm
+{
+	const char *prefix;
+	bool		is_hex[6];
+} GidForm;
 
-/* System identifier and database, then timeline, token and watch. */
-#define LINK_GID_PREFIX "ddb_link_%" PRIx64 "_%u_"
-#define LINK_GID_FORMAT LINK_GID_PREFIX "%u_%" PRIx64 "_%" PRIx64
+/* Federation, origin, timeline, token, voters and participant. */
+static const GidForm site_gid = {"ddb", {true, false, false, true, true, false}};
+
+/* System identifier, database, timeline, token and watch. */
+static const GidForm link_gid = {"ddb_link", {true, false, false, true, true}};
 
 /* PostgreSQL's own advisory locks use 1 and 2, so users cannot take ours. */
 #define TOKEN_LOCK_CLASS 0xddb
@@ -261,24 +266,55 @@ decisions_unconfirmed(List *rows, List **confirmed)
 	return unconfirmed;
 }
 
+/* Every commit writes and reads several names, and printf is slow at that. */
+static void
+format_gid(const GidForm *form, const uint64 *fields, int count, char gid[GIDSIZE])
+{
+	gid = stpcpy(gid, form->prefix);
+	for (int i = 0; i < count; i++)
+	{
+		*gid++ = '_';
+		if (!form->is_hex[i])
+		{
+			gid += pg_ulltoa_n(fields[i], gid);
+			continue;
+		}
+		for (int shift = pg_leftmost_one_pos64(fields[i] | 1) / 4 * 4; shift >= 0; shift -= 4)
+			*gid++ = "0123456789abcdef"[(fields[i] >> shift) & 15];
+	}
+	*gid = '\0';
+}
+
 void
 decision_format_gid(const CommitId *id, int participant, char gid[GIDSIZE])
 {
-	snprintf(gid, GIDSIZE, GID_FORMAT, (uint64_t) id->federation, id->origin,
-			 id->timeline, (uint64_t) id->token, (uint64_t) id->voters, participant);
+	uint64		fields[] = {id->federation, id->origin, id->timeline, id->token, id->voters, participant};
+
+	format_gid(&site_gid, fields, lengthof(fields), gid);
+}
+
+static void
+format_link_gid(uint64 system, Oid database, const CommitId *id, uint64 watch, char gid[GIDSIZE])
+{
+	uint64		fields[] = {system, database, id->timeline, id->token, watch};
+
+	format_gid(&link_gid, fields, lengthof(fields), gid);
 }
 
 void
 decision_format_link_gid(const CommitId *id, uint64 watch, char gid[GIDSIZE])
 {
-	snprintf(gid, GIDSIZE, LINK_GID_FORMAT, (uint64_t) GetSystemIdentifier(), MyDatabaseId,
-			 id->timeline, (uint64_t) id->token, (uint64_t) watch);
+	format_link_gid(GetSystemIdentifier(), MyDatabaseId, id, watch, gid);
 }
 
 char *
 decision_link_gid_prefix(void)
 {
-	return psprintf(LINK_GID_PREFIX, (uint64_t) GetSystemIdentifier(), MyDatabaseId);
+	uint64		fields[] = {GetSystemIdentifier(), MyDatabaseId};
+	char		gid[GIDSIZE];
+
+	format_gid(&link_gid, fields, lengthof(fields), gid);
+	return psprintf("%s_", gid);
 }
 
 /* The number after the next underscore.  Callers format the name again, to see that it was well formed. */
@@ -297,8 +333,9 @@ bool
 decision_parse_link_gid(const char *gid, CommitId *id, uint64 *watch)
 {
 	const char *rest = gid;
-	uint64_t	system;
+	uint64		system;
 	Oid			database;
+	char		canonical[GIDSIZE];
 
 	memset(id, 0, sizeof(CommitId));
 	(void) next_field(&rest, 16);
@@ -307,8 +344,8 @@ decision_parse_link_gid(const char *gid, CommitId *id, uint64 *watch)
 	id->timeline = (TimeLineID) next_field(&rest, 10);
 	id->token = next_field(&rest, 16);
 	*watch = next_field(&rest, 16);
-	return strcmp(gid, psprintf(LINK_GID_FORMAT, system, database, id->timeline, (uint64_t) id->token,
-								(uint64_t) *watch)) == 0;
+	format_link_gid(system, database, id, *watch, canonical);
+	return strcmp(gid, canonical) == 0;
 }
 
 bool

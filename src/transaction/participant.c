@@ -19,6 +19,9 @@
 #define SUSPICION_TIME 10000
 #define RETRY_INTERVAL 1000
 
+/* In microseconds. */
+#define LOOK_INTERVAL 500
+
 /* How long a rollback to a savepoint waits for a site to stop, in ms. */
 #define CANCEL_TIMEOUT 750
 
@@ -92,13 +95,16 @@ has_just_failed(const Participant *participant)
 		!TimestampDifferenceExceeds(participant->failed_at, GetCurrentTimestamp(), RETRY_INTERVAL);
 }
 
-/* Looking takes a system call, so it is done once for each statement. */
+/* Looking takes a system call, so it is done once for each statement, and not twice in a moment. */
 bool
 participant_seems_alive(Participant *participant)
 {
-	if (participant->looked_at == GetCurrentStatementStartTimestamp() && participant->is_joined)
+	bool		has_looked = participant->looked_at >= GetCurrentStatementStartTimestamp() && participant->is_joined;
+	TimestampTz now = has_looked ? participant->looked_at : GetCurrentTimestamp();
+
+	if (now >= participant->looked_at && now - participant->looked_at < LOOK_INTERVAL)
 		return !connection_is_lost(participant->connection);
-	participant->looked_at = GetCurrentStatementStartTimestamp();
+	participant->looked_at = now;
 	return connection_is_alive(participant->connection);
 }
 

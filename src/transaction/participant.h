@@ -22,7 +22,7 @@ typedef struct Participant
 	Connection *connection;
 	char	   *address;		/* the options that it was opened with */
 	uint64		checked_generation; /* of the catalog, when they were current */
-	TimestampTz looked_at;		/* the statement that last saw it alive */
+	TimestampTz looked_at;		/* when it was last seen alive */
 	TimestampTz failed_at;		/* when it last could not be reached */
 	uint64		logged_xid;		/* the session's last transaction there that
 								 * replicas are to follow, or 0 */

@@ -261,7 +261,7 @@ request_send(Request *request)
 	pq_sendbyte(&message, request->never_waits);
 	appendBinaryStringInfo(&message, request->body.data, request->body.len);
 	confirm_command_id(&message, command_id);
-	request->command = connection_call(participant->connection, &message,
+	request->command = connection_call(participant->connection, SERVE_SQL, &message,
 									   request->reads_ahead ? request->statement->nest_level :
 									   GetCurrentTransactionNestLevel());
 	pfree(message.data);

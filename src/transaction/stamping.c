@@ -6,9 +6,11 @@
 
 #include "access/twophase.h"
 #include "access/xact.h"
+#include "catalog/pg_type.h"
 #include "catalog/replication.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "remote/message.h"
 #include "tcop/tcopprot.h"
 #include "transaction/commit.h"
 #include "transaction/fault.h"
@@ -21,6 +23,7 @@
 #include "transaction/serializable.h"
 #include "transaction/stamping.h"
 #include "transaction/witness.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
 
 void		(*shared_commit_hook) (SiteSet sites) = NULL;
@@ -109,7 +112,10 @@ send_parameter(const char *name, const char *value)
 static void
 send_vote(void)
 {
-	send_parameter(VOTE_PARAMETER, psprintf(UINT64_FORMAT, become_pending(vote, vote_async_writers)));
+	char		stamp[MAXINT8LEN + 1];
+
+	pg_lltoa((int64) become_pending(vote, vote_async_writers), stamp);
+	send_parameter(VOTE_PARAMETER, stamp);
 	witness_report();
 }
 
@@ -156,18 +162,37 @@ stamping_init(void)
 	RegisterXactCallback(on_transaction_event, NULL);
 }
 
-/* "position" counts from 0; returns 0 if there is none.  Anyone else could push the clock to its end. */
-static uint64
-number_in_comment(const char *sql, int position)
+Command *
+stamping_send(Connection *connection, TransactionStmtKind kind, const char *gid, const char *comment)
 {
-	char	   *rest = strstr(sql, "' /* ddb ");
-	uint64		number = 0;
+	StringInfoData message;
 
-	if (rest == NULL || !superuser())
-		return 0;
-	for (rest += strlen("' /* ddb "); position >= 0; position--)
-		number = strtou64(rest, &rest, 10);
-	return number;
+	initStringInfo(&message);
+	put_string(&message, gid);
+	put_string(&message, comment);
+	return connection_call(connection, kind == TRANS_STMT_PREPARE ? PREPARE_SQL : COMMIT_PREPARED_SQL, &message, 0);
+}
+
+/* Returns the comment. */
+static const char *
+take_name_from_message(TransactionStmt **statement, Datum parameter)
+{
+	StringInfoData message = reading_bytea(parameter);
+	TransactionStmt *named = memcpy(palloc(sizeof(TransactionStmt)), *statement, sizeof(TransactionStmt));
+
+	named->gid = pstrdup(get_required_string(&message));
+	*statement = named;
+	return get_required_string(&message);
+}
+
+/* Those that it lacks are 0.  Anyone but a superuser could push the clock to its end. */
+static void
+read_comment(const char *text, uint64 *first, uint64 *second)
+{
+	char	   *rest = superuser() ? strstr(text, COMMENT_START) : NULL;
+
+	*first = rest ? strtou64(rest + strlen(COMMENT_START), &rest, 10) : 0;
+	*second = rest ? strtou64(rest, NULL, 10) : 0;
 }
 
 /* Returns its xid, if it is prepared in this database. */
@@ -215,21 +240,24 @@ before_finishing(const char *gid, bool commits, Stamp stamp)
 }
 
 TransactionId
-stamping_before_statement(const TransactionStmt *stmt, const char *sql)
+stamping_before_statement(TransactionStmt **statement, const char *sql, ParamListInfo params)
 {
 	CommitId	id;
 	int			participant;
+	uint64		number;
 
-	if (stmt->gid == NULL || IsAbortedTransactionBlockState())
+	if ((*statement)->gid == NULL || IsAbortedTransactionBlockState())
 		return InvalidTransactionId;
-	if (stmt->kind != TRANS_STMT_PREPARE)
-		return before_finishing(stmt->gid, stmt->kind == TRANS_STMT_COMMIT_PREPARED,
-								number_in_comment(sql, 0));
-	vote_async_writers = number_in_comment(sql, 1);
-	if (decision_parse_gid(stmt->gid, &id, &participant) && number_in_comment(sql, 0) != 0)
+	if (strcmp((*statement)->gid, STAND_IN_GID) == 0 && params != NULL && params->paramFetch == NULL &&
+		params->numParams == 1 && params->params[0].ptype == BYTEAOID && !params->params[0].isnull)
+		sql = take_name_from_message(statement, params->params[0].value);
+	read_comment(sql, &number, &vote_async_writers);
+	if ((*statement)->kind != TRANS_STMT_PREPARE)
+		return before_finishing((*statement)->gid, (*statement)->kind == TRANS_STMT_COMMIT_PREPARED, number);
+	if (number != 0 && decision_parse_gid((*statement)->gid, &id, &participant))
 		vote = (Pending)
 	{
-		.token = id.token,.origin = id.origin,.sites = number_in_comment(sql, 0)
+		.token = id.token,.origin = id.origin,.sites = number
 	};
 	return InvalidTransactionId;
 }

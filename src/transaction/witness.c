@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include <inttypes.h>
-
 #include "access/xlog.h"
 #include "access/xlogrecovery.h"
 #include "catalog/federation.h"
@@ -29,7 +27,8 @@
 #define SAVE_INTERVAL USECS_PER_SEC
 
 #define REPORT_PARAMETER "ddb.sighting"
-#define SIGHTING_FORMAT "%" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64
+#define SIGHTING_WORDS 4
+#define SIGHTING_SIZE (SIGHTING_WORDS * sizeof(uint64))
 
 /* In one run of its server, a site's WAL has reached at least so far. */
 typedef struct Sighting
@@ -244,39 +243,40 @@ put_sighting(StringInfo out, Sighting sighting)
 }
 
 static Sighting
-make_sighting(uint64 era, uint64 run, XLogRecPtr reached, uint64 check)
-{
-	Sighting	sighting = {(int64) era, run, reached};
-
-	require_well_formed(check == check_word(sighting), "position");
-	return sighting;
-}
-
-static Sighting
 get_sighting(StringInfo in)
 {
-	uint64		words[4];
+	uint64		words[SIGHTING_WORDS];
+	Sighting	sighting;
 
 	pq_copymsgbytes(in, (char *) words, sizeof(words));
-	return make_sighting(pg_ntoh64(words[0]), pg_ntoh64(words[1]), pg_ntoh64(words[2]), pg_ntoh64(words[3]));
+	sighting.era = (int64) pg_ntoh64(words[0]);
+	sighting.run = pg_ntoh64(words[1]);
+	sighting.reached = pg_ntoh64(words[2]);
+	require_well_formed(pg_ntoh64(words[3]) == check_word(sighting), "position");
+	return sighting;
 }
 
 static char *
 sighting_text(Sighting sighting)
 {
-	return psprintf(SIGHTING_FORMAT, (uint64_t) sighting.era, (uint64_t) sighting.run,
-					(uint64_t) sighting.reached, (uint64_t) check_word(sighting));
+	char	   *text = palloc0(2 * SIGHTING_SIZE + 1);
+	StringInfoData bytes;
+
+	initStringInfo(&bytes);
+	put_sighting(&bytes, sighting);
+	(void) hex_encode(bytes.data, bytes.len, text);
+	return text;
 }
 
 static Sighting
 parse_sighting(const char *text)
 {
-	uint64		words[4];
-	char	   *rest = unconstify(char *, text);
+	char		bytes[SIGHTING_SIZE];
+	StringInfoData in;
 
-	for (int i = 0; i < lengthof(words); i++)
-		words[i] = strtou64(rest, &rest, 16);
-	return make_sighting(words[0], words[1], words[2], words[3]);
+	require_well_formed(strlen(text) == 2 * SIGHTING_SIZE, "position");
+	in = reading_buffer(bytes, (int) hex_decode(text, 2 * SIGHTING_SIZE, bytes));
+	return get_sighting(&in);
 }
 
 void
