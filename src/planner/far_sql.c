@@ -130,6 +130,20 @@ renumber(Node *node, void *context)
 	return expression_tree_mutator(node, renumber, context);
 }
 
+/* False for columns, whole numbers and built-in operators, which no setting could make misread. */
+static bool
+needs_pinning(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Var) || IsA(node, Param))
+		return false;
+	if (IsA(node, Const))
+		return exprType(node) != INT4OID && exprType(node) != INT8OID;
+	if (IsA(node, List) || IsA(node, BoolExpr) || (IsA(node, RelabelType) && exprType(node) == TEXTOID) ||
+		(IsA(node, OpExpr) && ((OpExpr *) node)->opno < FirstGenbkiObjectId))
+		return expression_tree_walker(node, needs_pinning, context);
+	return true;
+}
+
 char *
 scope_expression(FarScope *scope, Node *expr)
 {
@@ -139,10 +153,8 @@ scope_expression(FarScope *scope, Node *expr)
 
 	expr = renumber(expr, &renumbering);
 
-	/* Most are bare columns, and pinning costs more than they do. */
-	if (IsA(expr, Var) ||
-		(IsA(expr, RelabelType) && IsA(((RelabelType *) expr)->arg, Var) &&
-		 exprType(expr) == TEXTOID))
+	/* Pinning costs more than most expressions do. */
+	if (!needs_pinning(expr, NULL))
 		return deparse_expression(expr, deparser_context(scope), true, true);
 	nest_level = settings_pin();
 	sql = deparse_expression(expr, deparser_context(scope), true, true);
