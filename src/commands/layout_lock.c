@@ -169,17 +169,26 @@ is_referenced(Oid relid)
 	return false;
 }
 
-/* Could equal rows have to count once, with no key to find them by?  "change" is NULL for a table that is merely tied. */
+static bool
+has_rows_at_several_sites(Oid relid)
+{
+	return pg_popcount64(sites_with_rows(relid, federation_require()->sites)) > 1;
+}
+
+/*
+ * Could equal rows have to count once, with no key to find them by?  "change" is NULL for a table
+ * that is merely tied.  So is the parent of a newcomer, which gets a copy wherever it has rows.
+ */
 static bool
 may_unite_keyless_rows(Oid relid, const LayoutChange *change)
 {
-	bool		has_copies = change == NULL && is_referenced(relid);
+	ForeignKey *key = change ? new_parent_key(change) : NULL;
+	bool		has_copies = key ? has_rows_at_several_sites(key->parent.relid) : change == NULL && is_referenced(relid);
 	ListCell   *cell;
 
 	foreach(cell, change ? change->layout.fragments : NIL)
 		has_copies |= list_length(((Fragment *) lfirst(cell))->sites) > 1;
-	return has_copies && primary_key_columns(relid) == NULL &&
-		pg_popcount64(sites_with_rows(relid, federation_require()->sites)) > 1;
+	return has_copies && primary_key_columns(relid) == NULL && has_rows_at_several_sites(relid);
 }
 
 Company

@@ -530,6 +530,11 @@ foreach my $case (
 	[ q{name = 'other'}, q{ddb.replicate('sort')}, qr/sort_pkey.*=\(7\)/s ],
 	[ q{code = 'c600'}, q{ddb.replicate('sort')}, qr/=\(c600, 1\)/ ],
 	[
+		q{id = 700},
+		q{ddb.distribute('sort', ddb.fragment('a', '{london,edinburgh}', columns => '{name,code}'), ddb.fragment('b', '{manchester}', columns => '{size}'))},
+		qr/=\(c7, 1\)/
+	],
+	[
 		q{name = 'other'},
 		q{ddb.distribute('sort', ddb.fragment('a', '{london,edinburgh}', $$name = 'other'$$), ddb.fragment('b', '{manchester,london}'))},
 		qr/sort_pkey.*=\(7\)/s
@@ -544,9 +549,17 @@ foreach my $case (
 
 	$manchester->sql("UPDATE sort SET $difference WHERE id = 7");
 	fails_with($london, "SELECT $call", '23505', $message);
-	$manchester->sql(q{UPDATE sort SET name = 'n7', code = 'c7' WHERE id = 7});
+	$manchester->sql(
+		q{UPDATE sort SET id = 7, name = 'n7', code = 'c7' WHERE id IN (7, 700)}
+	);
 }
-$_->sql('DROP TABLE crate, sort') foreach @sites, $oracle;
+$_->sql('INSERT INTO crate VALUES (1)') foreach @sites;
+$london->attempt(q{SELECT ddb.distribute_by_parent('crate', 'sort')});
+is_stored(
+	\@sites, 'crate',
+	[ 1, 1, 1 ],
+	'keyless rows that follow a united parent count once');
+on_both($london, 'DROP TABLE crate, sort');
 
 # Rows that move without a shadow are indexed as they arrive.
 $london->sql(<<'SQL');
@@ -696,6 +709,16 @@ fails_with(
 	'55000',
 	qr/replica identity/) foreach 0, -1;
 $edinburgh->sql('DROP PUBLICATION news');
+
+$manchester->sql(
+	q{SELECT pg_create_logical_replication_slot('audit', 'test_decoding')});
+$london->attempt(by_desk('desk IN (0, 1)'));
+is( $manchester->sql(
+		q{SELECT count(*) FROM pg_logical_slot_get_changes('audit', NULL, NULL) WHERE data ^@ 'table public.news'}
+	),
+	$oracle->sql('SELECT count(*) FROM news WHERE desk = 1'),
+	'a plugin that needs no publication hears of just the rows that move');
+$manchester->sql(q{SELECT pg_drop_replication_slot('audit')});
 on_both($london, 'DROP TABLE news');
 
 my $to_manchester =
