@@ -115,7 +115,10 @@ extern bool owns_object(ObjectAddress object);
 /* The Constraints of a CREATE or ALTER TABLE that are foreign keys. */
 extern List *statement_foreign_keys(Node *statement);
 
-/* Leave them to validate_keys.  Returns the OIDs of those it marks as valid. */
+/* The expression of a CHECK that calls a user's function which is not immutable; otherwise NULL. */
+extern char *check_needing_origin(HeapTuple constraint);
+
+/* Leave both kinds to validate_keys.  Returns the OIDs of those it marks as valid. */
 extern List *postpone_key_validation(Node *statement);
 
 extern void check_alter_table(AlterTableStmt *statement, Oid relid);
@@ -180,7 +183,11 @@ extern void refresh_view(const Utility *utility);
 extern void validation_init(void);
 
 /* Check over all sites the new unique and foreign keys, and the given ones. */
-extern void validate_keys(const Effects *effects, List *foreign_keys, List *indexes);
+extern void validate_keys(const Effects *effects, List *constraints, List *indexes);
+
+/* These query all the table's rows, as its owner. */
+extern bool has_row_with(Relation rel, const char *condition);
+extern void validate_check(Relation rel, const ConstrCheck *check);
 
 /* Make global the tables that new foreign keys tie to global ones. */
 extern void tie_tables(const Effects *effects);

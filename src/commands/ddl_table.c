@@ -9,9 +9,12 @@
 #include "access/xact.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
 #include "catalog/table.h"
 #include "commands/ddl_change.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
@@ -52,6 +55,54 @@ statement_foreign_keys(Node *statement)
 	return NIL;
 }
 
+/* It may read tables or the session. */
+static bool
+is_mutable_user_function(Oid function, void *context)
+{
+	return function >= FirstNormalObjectId && func_volatile(function) != PROVOLATILE_IMMUTABLE;
+}
+
+static bool
+calls_mutable_user_function(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, is_mutable_user_function, context) ||
+							expression_tree_walker(node, calls_mutable_user_function, context));
+}
+
+/* The same for a raw expression, where it is sure whichever function of the name is meant. */
+static bool
+names_mutable_user_function(Node *node, void *context)
+{
+	FuncCandidateList candidate = node == NULL || !IsA(node, FuncCall) ? NULL :
+		FuncnameGetCandidates(((FuncCall *) node)->funcname, -1, NIL, false, false, false, true);
+	bool		is_sure = candidate != NULL;
+
+	for (; candidate != NULL; candidate = candidate->next)
+		is_sure &= is_mutable_user_function(candidate->oid, NULL);
+	return is_sure || raw_expression_tree_walker(node, names_mutable_user_function, context);
+}
+
+char *
+check_needing_origin(HeapTuple constraint)
+{
+	bool		isnull;
+	Datum		expression = SysCacheGetAttr(CONSTROID, constraint, Anum_pg_constraint_conbin, &isnull);
+	char	   *tree = isnull ? NULL : TextDatumGetCString(expression);
+
+	return tree != NULL && calls_mutable_user_function(stringToNode(tree), NULL) ? tree : NULL;
+}
+
+/* The partitions' copies of a CHECK would stay unmarked. */
+static bool
+can_postpone(HeapTuple constraint)
+{
+	Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(constraint);
+
+	return form->contype == CONSTRAINT_FOREIGN ||
+		(get_rel_relkind(form->conrelid) == RELKIND_RELATION && form->coninhcount == 0 &&
+		 check_needing_origin(constraint) != NULL);
+}
+
 /* VALIDATE CONSTRAINT has no way to skip its check, but this leaves it none. */
 static bool
 mark_key_valid(Oid constraint)
@@ -61,8 +112,7 @@ mark_key_valid(Oid constraint)
 	Relation	catalog;
 	ListCell   *cell;
 
-	if (form == NULL || form->contype != CONSTRAINT_FOREIGN || form->convalidated ||
-		!constraint_is_enforced(form))
+	if (form == NULL || !can_postpone(tuple) || form->convalidated || !constraint_is_enforced(form))
 		return false;
 	form->convalidated = true;
 	catalog = table_open(ConstraintRelationId, RowExclusiveLock);
@@ -94,9 +144,14 @@ postpone_key_validation(Node *statement)
 	{
 		AlterTableCmd *command = lfirst(cell);
 		Oid			relid = RangeVarGetRelid(alter->relation, NoLock, true);
+		Constraint *added = command->subtype == AT_AddConstraint ? (Constraint *) command->def : NULL;
 		Oid			constraint;
 
-		if (command->subtype != AT_ValidateConstraint || !table_is_global(relid))
+		if (!table_is_global(relid))
+			continue;
+		if (added != NULL && added->contype == CONSTR_CHECK)
+			added->skip_validation |= names_mutable_user_function(added->raw_expr, NULL);
+		if (command->subtype != AT_ValidateConstraint)
 			continue;
 		constraint = get_relation_constraint_oid(relid, command->name, true);
 		if (mark_key_valid(constraint))

@@ -7,6 +7,7 @@
 #include "catalog/session.h"
 #include "commands/ddl_change.h"
 #include "commands/partitions.h"
+#include "parser/parse_expr.h"
 #include "utils/builtins.h"
 #include "utils/guc_tables.h"
 
@@ -78,7 +79,7 @@ with_custom_settings(char *sql)
 			sql = psprintf("SET LOCAL %s = %s; %s", quote_identifier(name),
 						   quote_literal_cstr(GetConfigOption(name, false, false)), sql);
 	}
-	return sql;
+	return Transform_null_equals ? psprintf("SET LOCAL transform_null_equals = on; %s", sql) : sql;
 }
 
 /*
@@ -103,7 +104,7 @@ sql_for_others(const Utility *utility, List *shared)
 						((TruncateStmt *) statement)->restart_seqs ? " RESTART IDENTITY" : "");
 	if (IsA(statement, IndexStmt) || (IsA(statement, GrantStmt) && !is_schema_revoke(statement)))
 		return NULL;
-	return as_written(IsA(statement, AlterTableStmt) || IsA(statement, AlterDomainStmt) ? with_custom_settings(statement_text(utility)) :
+	return as_written(IsA(statement, AlterTableStmt) || IsA(statement, AlterDomainStmt) || Transform_null_equals ? with_custom_settings(statement_text(utility)) :
 					  statement_text(utility), utility->values ? utility->values : "");
 }
 

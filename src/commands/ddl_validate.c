@@ -1,6 +1,6 @@
 /*
  * ddl_validate.c
- *		Checking new unique and foreign keys against the rows of all sites.
+ *		Checking new keys and constraints against the rows of all sites.
  *
  * By now every site has the key, and keeps writers out.  The checks are
  * ordinary queries, which the planner spreads over the sites.
@@ -10,6 +10,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/column_group.h"
 #include "catalog/index.h"
 #include "catalog/keys.h"
 #include "catalog/session.h"
@@ -18,6 +19,7 @@
 #include "commands/duplicates.h"
 #include "commands/group_schema.h"
 #include "commands/layout.h"
+#include "commands/local_sql.h"
 #include "commands/locking.h"
 #include "commands/partitions.h"
 #include "commands/sequences.h"
@@ -206,8 +208,51 @@ validate_foreign_key(Form_pg_constraint key)
 	table_close(child, NoLock);
 }
 
+bool
+has_row_with(Relation rel, const char *condition)
+{
+	SavedRole	role = role_assume_owner(RelationGetRelid(rel));
+	List	   *rows = session_sql(psprintf("SELECT 1 FROM %s WHERE %s LIMIT 1",
+											qualified_relation_name(RelationGetRelid(rel)), condition));
+
+	role_restore(role);
+	return rows != NIL;
+}
+
+/* The CASE keeps the planner from trusting the constraint, which is marked valid by now. */
 void
-validate_keys(const Effects *effects, List *foreign_keys, List *indexes)
+validate_check(Relation rel, const ConstrCheck *check)
+{
+	if (has_row_with(rel, psprintf("CASE WHEN NOT (%s) THEN true END",
+								   predicate_deparse(rel, stringToNode(check->ccbin)))))
+		ereport(ERROR,
+				errcode(ERRCODE_CHECK_VIOLATION),
+				errmsg("check constraint \"%s\" of relation \"%s\" is violated by some row",
+					   check->ccname, RelationGetRelationName(rel)),
+				errtableconstraint(rel, check->ccname));
+}
+
+/* A split table validates all its checks by itself. */
+static void
+validate_postponed_check(Oid constraint)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(constraint));
+	Form_pg_constraint form = tuple ? (Form_pg_constraint) GETSTRUCT(tuple) : NULL;
+	GlobalTable *table = form ? table_get(form->conrelid) : NULL;
+	ConstrCheck check = {0};
+	Relation	rel;
+
+	if (table == NULL || table_is_split(table) || !form->convalidated || form->coninhcount > 0 ||
+		(check.ccbin = check_needing_origin(tuple)) == NULL)
+		return;
+	check.ccname = NameStr(form->conname);
+	rel = table_open(form->conrelid, AccessShareLock);
+	validate_check(rel, &check);
+	table_close(rel, NoLock);
+}
+
+void
+validate_keys(const Effects *effects, List *constraints, List *indexes)
 {
 	ListCell   *cell;
 
@@ -218,6 +263,8 @@ validate_keys(const Effects *effects, List *foreign_keys, List *indexes)
 
 		if (key != NULL && key->convalidated && !OidIsValid(key->conparentid))
 			validate_foreign_key(key);
+		else if (object.classId == ConstraintRelationId)
+			validate_postponed_check(object.objectId);
 		else if (object.classId == RelationRelationId &&
 				 get_rel_relkind(object.objectId) == RELKIND_INDEX)
 			validate_unique_index(object.objectId);
@@ -227,13 +274,15 @@ validate_keys(const Effects *effects, List *foreign_keys, List *indexes)
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_INDEX)
 			validate_unique_index(lfirst_oid(cell));
 	}
-	foreach(cell, foreign_keys)
+	foreach(cell, constraints)
 	{
 		Form_pg_constraint key = as_foreign_key(object_address(ConstraintRelationId,
 															   lfirst_oid(cell)));
 
 		if (key != NULL)
 			validate_foreign_key(key);
+		else
+			validate_postponed_check(lfirst_oid(cell));
 	}
 }
 

@@ -296,11 +296,11 @@ fill_column(Oid relid, const ColumnGroup *group, const char *column, Node *value
 	Relation	rel = table_open(relid, NoLock);
 	SavedRole	role = role_assume_owner(relid);
 
-	(void) local_sql("UPDATE %s part SET %s = whole." FRAGMENT_COLUMN
-					 " FROM (SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s) whole WHERE %s",
-					 qualified_relation_name(group->relid), quote_identifier(column),
-					 group_key_sql(group), predicate_deparse(rel, value),
-					 qualified_relation_name(relid), group_same_key_sql(group, "part", "whole"));
+	(void) session_sql(psprintf("UPDATE %s part SET %s = whole." FRAGMENT_COLUMN
+								" FROM (SELECT %s, %s AS " FRAGMENT_COLUMN " FROM %s) whole WHERE %s",
+								qualified_relation_name(group->relid), quote_identifier(column),
+								group_key_sql(group), predicate_deparse(rel, value),
+								qualified_relation_name(relid), group_same_key_sql(group, "part", "whole")));
 	role_restore(role);
 	table_close(rel, NoLock);
 
@@ -395,17 +395,6 @@ compute_columns(Relation rel, List *commands)
 	}
 }
 
-static bool
-has_row_with(Relation rel, const char *condition)
-{
-	SavedRole	role = role_assume_owner(RelationGetRelid(rel));
-	List	   *rows = local_sql("SELECT 1 FROM %s WHERE %s LIMIT 1",
-								 qualified_relation_name(RelationGetRelid(rel)), condition);
-
-	role_restore(role);
-	return rows != NIL;
-}
-
 /* The checks that the statement made or validated, and any that a new value could break. */
 static void
 validate_checks(Relation rel, List *touched, bool checks_all)
@@ -418,14 +407,8 @@ validate_checks(Relation rel, List *touched, bool checks_all)
 		Oid			oid = get_relation_constraint_oid(RelationGetRelid(rel), check->ccname, false);
 
 		if (check->ccvalid &&
-			(checks_all || objects_contain(touched, object_address(ConstraintRelationId, oid))) &&
-			has_row_with(rel, psprintf("NOT (%s)",
-									   predicate_deparse(rel, stringToNode(check->ccbin)))))
-			ereport(ERROR,
-					errcode(ERRCODE_CHECK_VIOLATION),
-					errmsg("check constraint \"%s\" of relation \"%s\" is violated by some row",
-						   check->ccname, RelationGetRelationName(rel)),
-					errtableconstraint(rel, check->ccname));
+			(checks_all || objects_contain(touched, object_address(ConstraintRelationId, oid))))
+			validate_check(rel, check);
 	}
 }
 

@@ -12,12 +12,27 @@
 #include "utils/ruleutils.h"
 
 List *
-local_sql(const char *format,...)
+session_sql(const char *sql)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	List	   *values = NIL;
+
+	SPI_connect();
+	if (SPI_execute(sql, false, 0) < 0)
+		elog(ERROR, "could not run: %s", sql);
+	MemoryContextSwitchTo(caller);
+	for (uint64 row = 0; SPI_tuptable != NULL && row < SPI_processed; row++)
+		values = lappend(values, SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, 1));
+	SPI_finish();
+	return values;
+}
+
+List *
+local_sql(const char *format,...)
+{
 	StringInfo	sql = makeStringInfo();
 	int			nest_level = settings_pin();
-	List	   *values = NIL;
+	List	   *values;
 	int			needed = 0;
 
 	do
@@ -30,13 +45,7 @@ local_sql(const char *format,...)
 		va_end(arguments);
 	} while (needed > 0);
 
-	SPI_connect();
-	if (SPI_execute(sql->data, false, 0) < 0)
-		elog(ERROR, "could not run: %s", sql->data);
-	MemoryContextSwitchTo(caller);
-	for (uint64 row = 0; SPI_tuptable != NULL && row < SPI_processed; row++)
-		values = lappend(values, SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, 1));
-	SPI_finish();
+	values = session_sql(sql->data);
 	settings_unpin(nest_level);
 	return values;
 }

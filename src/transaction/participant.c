@@ -39,7 +39,7 @@ check_may_call_out(void)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a function that runs for another site cannot use rows of a third"),
-				errhint("Do not mark a function that reads global tables IMMUTABLE."));
+				errhint("Do not mark a function that reads global tables IMMUTABLE, or fill a column's existing rows with it."));
 	if (IsParallelWorker())
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

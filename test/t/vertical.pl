@@ -557,6 +557,14 @@ is( $edinburgh->sql(
 $_->start foreach $london, $manchester;
 $london->sql('DROP TABLE visit, far');
 
+same_answers($edinburgh, <<'SQL');
+BEGIN;
+SET LOCAL timezone = 'Asia/Tokyo';
+CREATE FUNCTION zone_of_lamps() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN current_setting('timezone') FROM lamp LIMIT 1; END $$;
+ALTER TABLE lamp ADD zone text DEFAULT zone_of_lamps(), ADD CHECK (zone_of_lamps() <> 'GMT');
+SELECT zone FROM lamp;
+ROLLBACK;
+SQL
 same_answers($edinburgh, "TRUNCATE lamp;\nTABLE lamp;\nDROP TABLE lamp;");
 is( $london->sql(
 		q{SELECT count(*) FROM pg_class WHERE relname ~ '_part|^lamp' AND oid > 16383}
