@@ -29,6 +29,8 @@ typedef struct Move
 	NamedRow	old;
 	NamedRow	new;
 	int			new_home;
+	RowAddress	address;		/* of the old version, at its primary */
+	bool		only_follows;	/* its parent, and so has not changed */
 } Move;
 
 typedef struct OpenCursor
@@ -64,9 +66,13 @@ forget_cursor(void *cursor)
 void
 cursor_opened(EState *estate)
 {
-	OpenCursor *cursor = MemoryContextAllocZero(estate->es_query_cxt, sizeof(OpenCursor));
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	OpenCursor *cursor;
+	MemoryContext caller;
 
+	if (open_cursors != NIL && ((OpenCursor *) llast(open_cursors))->estate == estate)
+		return;
+	cursor = MemoryContextAllocZero(estate->es_query_cxt, sizeof(OpenCursor));
+	caller = MemoryContextSwitchTo(TopMemoryContext);
 	open_cursors = lappend(open_cursors, cursor);
 	MemoryContextSwitchTo(caller);
 	cursor->estate = estate;
@@ -126,6 +132,10 @@ note_move(OpenCursor *cursor, const Writer *writer, const RowChange *change)
 	move->old = name_in(context, writer->table, change->old);
 	move->new = name_in(context, writer->table, change->new);
 	move->new_home = change->new_home;
+	move->address.site = writer->table->homes[change->old_home].primary;
+	move->address.leaf = move->old.leaf;
+	move->address.tid = change->tid;
+	move->only_follows = change->new == change->old;
 	caller = MemoryContextSwitchTo(context);
 	cursor->moves = lappend(cursor->moves, move);
 	MemoryContextSwitchTo(caller);
@@ -146,6 +156,34 @@ cursors_note_move(const Writer *writer, const RowChange *change)
 			list_member_oid(tables, partition_root(writer->table->relid)) ||
 			list_member_oid(tables, leaf_of_row(writer->table, change->old)))
 			note_move(lfirst(cell), writer, change);
+	}
+}
+
+void
+cursor_lock_moved_row(EState *estate, Relation rel, RowLock *lock, LockRules rules)
+{
+	ListCell   *cell;
+
+	foreach(cell, open_cursors != NIL ? cursor_of(estate)->moves : NIL)
+	{
+		Move	   *move = lfirst(cell);
+		StoredVersion stored;
+
+		if (!move->only_follows || move->address.site != lock->site || move->address.leaf != lock->leaf ||
+			!ItemPointerEquals(&move->address.tid, &lock->tid))
+			continue;
+
+		/* It may have been rolled back. */
+		stored = stored_version(move->new.leaf, move->new_home, &move->new.name, move->command_id);
+		if (!TransactionIdIsValid(stored.xmin))
+			continue;
+		lock->site = stored.address.site;
+		lock->home = move->new_home;
+		lock->tid = stored.address.tid;
+		rules.command_id = move->command_id + 1;
+		lock_rows(rel, lock, 1, &rules);
+		if (lock->outcome != ROW_SKIPPED)
+			return;
 	}
 }
 

@@ -1,6 +1,6 @@
 /*
  * current_row.h
- *		WHERE CURRENT OF.
+ *		WHERE CURRENT OF, and the rows that move under a cursor.
  */
 #ifndef DDB_CURRENT_ROW_H
 #define DDB_CURRENT_ROW_H
@@ -16,6 +16,9 @@ extern void cursor_note_lock(EState *estate, ExecRowMark *mark, const RowLock *l
 /* From now on, keep what it takes to find the cursor's rows after they have moved. */
 extern void cursor_opened(EState *estate);
 extern void cursors_note_move(const Writer *writer, const RowChange *change);
+
+/* For a lock that was skipped: its row may only have followed its parent, which is no change. */
+extern void cursor_lock_moved_row(EState *estate, Relation rel, RowLock *lock, LockRules rules);
 
 /*
  * The old row's address at a replica, if a cursor is on it there, or else NULL.  By

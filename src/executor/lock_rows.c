@@ -163,7 +163,9 @@ lock_for_mark(Span span, int mark_number, bool may_wait)
 
 		if (!needs_lock(candidate, mark_number))
 			continue;
-		candidate->locks[mark_number] = locks[--count];
+		if (locks[--count].outcome == ROW_SKIPPED)
+			cursor_lock_moved_row(node->ps.state, table->relation, &locks[count], rules);
+		candidate->locks[mark_number] = locks[count];
 		candidate->is_skipped = locks[count].outcome == ROW_SKIPPED;
 		has_all &= !candidate->is_skipped;
 	}
@@ -511,5 +513,7 @@ take_over_locking(LockRowsState *node)
 	locking->batch_context = AllocSetContextCreate(CurrentMemoryContext, "ddb row locks",
 												   ALLOCSET_DEFAULT_SIZES);
 	ExecAssignExprContext(node->ps.state, &node->ps);
+	if (has_followers)
+		cursor_opened(node->ps.state);
 	locking->takeover = take_over(&node->ps, run_locking, locking);
 }

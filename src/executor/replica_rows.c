@@ -7,11 +7,14 @@
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
+#include "access/xact.h"
 #include "catalog/search.h"
 #include "common/hashfn.h"
 #include "compat.h"
 #include "executor/liveness.h"
 #include "executor/replica_rows.h"
+#include "executor/row_lock.h"
 #include "miscadmin.h"
 #include "remote/codec.h"
 #include "utils/hsearch.h"
@@ -38,7 +41,29 @@ typedef struct RowHunt
 	int			missing;
 	TransactionId rival;		/* whose end may uncover a missing row */
 	bool		saw_change;
+	bool		seeks_cause;	/* of rows that are missing */
 } RowHunt;
+
+/* The version's successor if a later command of this transaction, such as a trigger's, ended it; or NULL. */
+static const ItemPointerData *
+ended_since(TupleTableSlot *row, CommandId command)
+{
+	HeapTupleHeader header = ExecFetchSlotHeapTuple(row, false, NULL)->t_data;
+
+	return !HeapTupleHeaderIsOnlyLocked(header) &&
+		TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(header)) &&
+		HeapTupleHeaderGetCmax(header) > command ? &header->t_ctid : NULL;
+}
+
+/* If that explains a missing row, the primary raises the same error. */
+static void
+require_unchanged(Relation rel, const ItemPointerData *successor)
+{
+	if (successor == NULL)
+		return;
+	refuse_if_moved_with_parent(rel, *successor);
+	raise_write_conflict(TM_SelfModified);
+}
 
 static void
 raise_missing_copy(Relation rel)
@@ -68,6 +93,9 @@ search_by_key(KeySearch *search, Liveness *liveness, WantedRow *wanted, CommandI
 		if (state != ROW_DEAD && state != ROW_LIVE)
 			return false;
 	}
+	key_search_start(search, wanted->values, wanted->isnull);
+	while (key_search_next(search))
+		require_unchanged(liveness->rel, ended_since(search->row, command));
 	raise_missing_copy(liveness->rel);
 	return true;
 }
@@ -164,10 +192,11 @@ static void
 consider_row(RowHunt *hunt, TupleTableSlot *row, TupleTableSlot *locked)
 {
 	RowState	state = row_state(&hunt->liveness, row);
+	const ItemPointerData *successor = hunt->seeks_cause ? ended_since(row, hunt->command) : NULL;
 	ImageEntry *entry;
 	Image		image;
 
-	if (state == ROW_DEAD || (state == ROW_LIVE && written_since(row, hunt->command)))
+	if ((state == ROW_DEAD && successor == NULL) || (state == ROW_LIVE && written_since(row, hunt->command)))
 		return;
 	slot_getallattrs(row);
 	image = image_of(hunt, row->tts_values, row->tts_isnull);
@@ -177,6 +206,7 @@ consider_row(RowHunt *hunt, TupleTableSlot *row, TupleTableSlot *locked)
 	hunt->saw_change |= state == ROW_CHANGED;
 	if (entry == NULL || entry->wanted == NIL || state == ROW_CHANGED)
 		return;
+	require_unchanged(hunt->liveness.rel, successor);
 	if (state != ROW_LIVE)
 		hunt->rival = hunt->liveness.rival;
 	else if (!claim_row(hunt, row, locked))
@@ -240,8 +270,10 @@ find_by_values(Relation rel, List *wanted, CommandId command)
 		hunt.liveness.rival = hunt.rival;
 		if (TransactionIdIsValid(hunt.rival))
 			wait_for_rival(&hunt.liveness);
-		else if (!hunt.saw_change)
+		else if (!hunt.saw_change && hunt.seeks_cause)
 			raise_missing_copy(rel);
+		else if (!hunt.saw_change)
+			hunt.seeks_cause = true;
 		liveness_restart(&hunt.liveness);
 	}
 	liveness_end(&hunt.liveness);

@@ -118,7 +118,7 @@ lock_stored_row(Relation rel, ItemPointer tid, TupleTableSlot *row, const LockRu
 		(result == TM_SelfModified && rules->statement == CMD_MERGE &&
 		 failure.cmax == rules->command_id))
 		raise_second_write(rules->statement);
-	if (result == TM_SelfModified && failure.cmax != rules->command_id)
+	if (result == TM_SelfModified && rules->will_write && failure.cmax != rules->command_id)
 		refuse_if_moved_with_parent(rel, failure.ctid);
 	if (result == TM_WouldBlock || (result == TM_Deleted && !IsolationUsesXactSnapshot()) ||
 		(result == TM_SelfModified && (!rules->will_write || failure.cmax == rules->command_id)))

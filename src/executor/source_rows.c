@@ -88,6 +88,8 @@ batch_limit(const Modification *modification)
 		triggers_use(modification->triggers[CMD_INSERT], USES_WRITES) &&
 		has_before_row_triggers(modification->triggers[CMD_UPDATE]))
 		return 1;
+	if (modification->writer->is_upsert && writer_is_watched(modification->writer))
+		return 1;
 	for (int i = 0; i < lengthof(modification->triggers); i++)
 	{
 		if (triggers_use(modification->triggers[i], USES_TABLE))

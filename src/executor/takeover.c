@@ -316,24 +316,46 @@ on_run(EXECUTOR_RUN_PARAMETERS)
 }
 
 static void
+finish_writes(EState *estate)
+{
+	Takeover   *takeover = find_takeover(estate);
+	MemoryContext caller;
+
+	if (takeover == NULL || takeover->writes == NULL)
+		return;
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	write_set_finish(takeover->writes);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Has a write of PostgreSQL's own taken all the rows of those in WITH? */
+static bool
+native_write_came_last(const QueryDesc *query)
+{
+	ListCell   *cell;
+
+	foreach(cell, query->estate->es_auxmodifytables)
+	{
+		if (!((ModifyTableState *) lfirst(cell))->mt_done)
+			return false;
+	}
+	return query->operation != CMD_SELECT && !is_taken_over(query->planstate);
+}
+
+/* Keys and triggers have their turn in the order of the writes. */
+static void
 on_finish(QueryDesc *query)
 {
-	Takeover   *takeover;
+	bool		goes_first = query->estate->es_auxmodifytables != NIL && native_write_came_last(query);
+
+	if (goes_first)
+		finish_writes(query->estate);
 
 	/* This runs data-modifying WITH clauses to their end. */
 	(next_finish ? next_finish : standard_ExecutorFinish) (query);
-
 	capture_finish_statement(query->estate);
-	takeover = find_takeover(query->estate);
-	if (takeover != NULL && takeover->writes != NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
-
-		write_set_finish(takeover->writes);
-		MemoryContextSwitchTo(caller);
-		if (query->estate->es_top_eflags & EXEC_FLAG_USES_PRIMARIES)
-			repeatable_check(query);
-	}
+	if (!goes_first)
+		finish_writes(query->estate);
 }
 
 static void

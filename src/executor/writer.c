@@ -8,6 +8,8 @@
 
 #include "access/htup_details.h"
 #include "catalog/column_group.h"
+#include "catalog/function_body.h"
+#include "catalog/pg_proc.h"
 #include "catalog/waiting_rows.h"
 #include "compat.h"
 #include "executor/current_row.h"
@@ -18,8 +20,10 @@
 #include "executor/nodeModifyTable.h"
 #include "executor/part_checks.h"
 #include "executor/references.h"
+#include "nodes/nodeFuncs.h"
 #include "transaction/quorum.h"
 #include "utils/hsearch.h"
+#include "utils/lsyscache.h"
 
 #define BATCH_ROWS 5000
 #define BATCH_BYTES ((Size) 1024 * 1024)
@@ -499,14 +503,45 @@ check_generated_columns(Writer *writer, TupleTableSlot *before, TupleTableSlot *
 		writer->checks->generated_columns = NULL;
 }
 
+static bool
+sees_latest_rows(Oid function, void *context)
+{
+	return func_volatile(function) == PROVOLATILE_VOLATILE && function_reads_tables(function);
+}
+
+static bool
+calls_watcher(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, sees_latest_rows, context) ||
+							expression_tree_walker(node, calls_watcher, context));
+}
+
+bool
+writer_is_watched(Writer *writer)
+{
+	const TupleConstr *constraints = RelationGetDescr(writer->rel)->constr;
+	const TriggerDesc *triggers = writer->rel->trigdesc;
+
+	if (writer->knows_if_watched)
+		return writer->is_watched;
+	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
+		writer->is_watched |= calls_watcher(stringToNode(constraints->check[i].ccbin), NULL);
+	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+		writer->is_watched |= triggers->triggers[i].tgqual != NULL &&
+			calls_watcher(stringToNode(triggers->triggers[i].tgqual), NULL);
+	writer->knows_if_watched = true;
+	return writer->is_watched;
+}
+
 bool
 writer_admit(Writer *writer, Triggers *triggers, RowChange *change)
 {
 	TupleTableSlot *before = change->old;
-	bool		must_settle = writer->set->is_unsettled && triggers_use(triggers, USES_DERIVED_ROWS);
+	bool		is_watched = (writer->nrows > 0 || writer->unplaced != NIL) && writer_is_watched(writer);
+	bool		must_settle = writer->set->is_unsettled && (is_watched || triggers_use(triggers, USES_DERIVED_ROWS));
 	bool		is_wanted;
 
-	if (must_settle || triggers_use(triggers, USES_TABLE))
+	if (must_settle || is_watched || triggers_use(triggers, USES_TABLE))
 	{
 		write_set_sync(writer->set);
 		writer_sync(writer);
@@ -549,6 +584,8 @@ writer_write(Writer *writer, RowChange *change)
 void
 writer_after_row(Writer *writer, Triggers *triggers, const RowChange *change)
 {
+	if (triggers != NULL && writer_is_watched(writer))
+		writer_sync(writer);
 	if (writer->leaves != NULL)
 		leaves_after_row(writer->leaves, triggers, change);
 	else

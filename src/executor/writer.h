@@ -42,6 +42,8 @@ typedef struct Writer
 	int			rank;			/* its batches follow those of lower rank */
 	bool		is_upsert;
 	bool		is_for_group;
+	bool		knows_if_watched;	/* see writer_is_watched */
+	bool		is_watched;
 
 	/* A split table's rows go through further writers; see group_writer.h. */
 	List	   *groups;
@@ -80,6 +82,9 @@ extern void complete_row(Writer *writer, ResultRelInfo *info, EState *estate, Tu
 /* Call it before any default of "generated_columns" is evaluated. */
 extern Writer *writer_begin(WriteSet *set, Relation rel, CommandId command_id,
 							const Bitmapset *generated_columns);
+
+/* Does a CHECK or a trigger's WHEN call a function that expects the table's rows so far? */
+extern bool writer_is_watched(Writer *writer);
 
 /* Fire the BEFORE ROW triggers, in memory that lasts as long as the row.  False if they skip it. */
 extern bool writer_admit(Writer *writer, Triggers *triggers, RowChange *change);

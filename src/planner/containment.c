@@ -3,7 +3,8 @@
  *		Which writes one site can do alone, with PostgreSQL's own executor.
  *
  * Deferrable constraints never qualify: PostgreSQL queues their checks by row
- * address, and the row may have moved to another site by the time they run.
+ * address, and the row may have moved to another site by the time they run.  Nor do
+ * deferrable triggers, which must all be in one queue to fire in their order.
  */
 #include "postgres.h"
 
@@ -77,6 +78,18 @@ values_are_contained(GlobalTable *table, const Bitmapset *columns)
 			return false;
 	}
 	return true;
+}
+
+static bool
+has_deferrable_trigger(Oid relid)
+{
+	Relation	rel = RelationIdGetRelation(relid);
+	bool		found = false;
+
+	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
+		found |= rel->trigdesc->triggers[i].tgdeferrable && !rel->trigdesc->triggers[i].tgisinternal;
+	RelationClose(rel);
+	return found;
 }
 
 /* Such a trigger may give any column any value. */
@@ -194,6 +207,8 @@ action_is_contained(ForeignKey *key, bool is_delete, List *path)
 		return false;
 	if (!changes_children(action))
 		return true;
+	if (has_deferrable_trigger(key->child.relid))
+		return false;
 	if (list_member_ptr(path, key))
 		return is_delete && action == FKCONSTR_ACTION_CASCADE;
 
@@ -325,7 +340,7 @@ write_is_contained(const Query *query, GlobalTable *table)
 	 * Rules have been applied, and a site that is sent the statement would
 	 * apply them again.
 	 */
-	if (table_is_split(table) || table_has_rules(table->relid))
+	if (table_is_split(table) || table_has_rules(table->relid) || has_deferrable_trigger(table->relid))
 		return false;
 	foreach(cell, query->mergeActionList)
 	{

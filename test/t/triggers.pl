@@ -323,17 +323,51 @@ DROP FUNCTION survey CASCADE; INSERT INTO firm VALUES (1, 'l'), (2, 'm'), (3, 'e
 INSERT INTO deal SELECT n, n % 3 + 1 FROM generate_series(1, 9) n; INSERT INTO item SELECT id, id FROM deal;
 WITH f AS (UPDATE firm SET city = translate(city, 'elm', 'lme')) UPDATE deal SET firm = firm % 3 + 1 WHERE id < 7;
 SELECT * FROM firm JOIN deal ON firm = firm.id JOIN item ON deal = deal.id;
+INSERT INTO deal SELECT n, n % 3 + 1 FROM generate_series(10, 40) n;
+DO $$ DECLARE d deal; BEGIN FOR d IN SELECT * FROM deal ORDER BY id FOR UPDATE LOOP
+	UPDATE firm SET city = translate(city, 'elm', 'lme') WHERE id = d.firm; DELETE FROM deal WHERE id = 30 AND d.id = 5; INSERT INTO trail (line)
+	VALUES (d.id); END LOOP; END $$;
+SELECT line FROM trail;
+UPDATE firm SET city = ('{m,e,l}'::text[])[id];
 CREATE FUNCTION relocate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE firm SET city = translate(city, 'elm', 'lme'); RETURN NEW; END $$;
 CREATE TRIGGER relocate BEFORE UPDATE ON deal FOR EACH ROW EXECUTE FUNCTION relocate();
 SQL
-	fails_with($london, 'UPDATE deal SET id = id', '0A000', qr/moved/);
+	fails_with($edinburgh, "UPDATE deal SET id = id WHERE firm = $_",
+		'0A000', qr/moved/)
+	  foreach 1, 3;
 	fails_with(
 		$_,
-		q{BEGIN; DECLARE c CURSOR FOR SELECT * FROM deal WHERE firm = 3 FOR UPDATE; FETCH c;
-		UPDATE firm SET city = 'e' WHERE id = 3; FETCH c; ROLLBACK},
+		q{DO $$ DECLARE d deal; BEGIN FOR d IN SELECT deal.* FROM deal JOIN firm ON firm = firm.id WHERE city = 'l' FOR UPDATE OF deal LOOP
+			UPDATE firm SET city = 'e' WHERE id = 3; END LOOP; END $$},
 		'0A000', qr/moved/) foreach $london, $manchester;
 	is_sound($london, qw(firm deal item));
 };
+
+subtest
+  'conditions see the rows so far, and deferred triggers keep their order' =>
+  sub {
+	create_spread($london, 'pass', 'n int');
+	same_trail($london, 'id', <<'SQL');
+CREATE FUNCTION passes() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM pass; END'; DELETE FROM trail;
+ALTER TABLE pass ADD CONSTRAINT few CHECK (passes() < 2);
+INSERT INTO pass VALUES (2, 1), (1, 2), (2, 3);
+INSERT INTO pass VALUES (2, 1), (1, 2), (2, 3) ON CONFLICT DO NOTHING;
+ALTER TABLE pass DROP CONSTRAINT few; CREATE TRIGGER second AFTER INSERT ON pass FOR EACH ROW WHEN (passes() = 2) EXECUTE FUNCTION note();
+INSERT INTO pass VALUES (2, 1), (1, 2), (2, 3);
+DROP TRIGGER second ON pass; CREATE CONSTRAINT TRIGGER late AFTER INSERT ON pass INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+BEGIN; INSERT INTO pass VALUES (2, 4); INSERT INTO pass VALUES (0, 5); COMMIT;
+CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE pass SET n = -n; RETURN OLD; END';
+CREATE TRIGGER spoil BEFORE DELETE ON pass FOR EACH ROW EXECUTE FUNCTION spoil();
+DELETE FROM pass WHERE site = 1;
+ALTER TABLE pass ADD id serial PRIMARY KEY;
+DELETE FROM pass WHERE site = 1;
+DROP TRIGGER late ON pass; CREATE TRIGGER late AFTER INSERT ON pass FOR EACH ROW EXECUTE FUNCTION note();
+CREATE TEMP TABLE stub (n int); CREATE TRIGGER late AFTER INSERT ON stub FOR EACH ROW EXECUTE FUNCTION note();
+WITH p AS (INSERT INTO pass VALUES (2, 6, -1) RETURNING n) INSERT INTO stub TABLE p;
+WITH s AS (INSERT INTO stub VALUES (7) RETURNING n) INSERT INTO pass SELECT 2, n, -2 FROM s;
+DROP TABLE stub;
+SQL
+  };
 
 subtest 'a trigger that only keeps a log lets the rows travel in batches' =>
   sub {
