@@ -159,7 +159,8 @@ take_over_plan(QueryDesc *query, const PlannedStmt *given)
  * PostgreSQL checks a reference again if this transaction wrote the row, even
  * unchanged, and would look for the parent at this site only.  The update is
  * contained, so it cannot change a reference that is not, nor a deferrable key.  A
- * duplicate of that is ddb's to check, which knows at any site when it is due.
+ * duplicate of that is ddb's to check, which knows at any site when it is due.  Nor
+ * can it change the reference that places a row, which may be waiting for its cascade.
  */
 static void
 skip_distant_checks(ResultRelInfo *info)
@@ -177,7 +178,9 @@ skip_distant_checks(ResultRelInfo *info)
 	{
 		ForeignKey *key = lfirst(cell);
 
-		for (int i = 0; i < triggers->numtriggers && !reference_is_contained(key); i++)
+		if (reference_is_contained(key) && !(key->places_child && table->follows_parent && table->nhomes > 1))
+			continue;
+		for (int i = 0; i < triggers->numtriggers; i++)
 		{
 			if (triggers->triggers[i].tgconstraint == key->deferral.constraint &&
 				triggers->triggers[i].tgfoid == F_RI_FKEY_CHECK_UPD)
