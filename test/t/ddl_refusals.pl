@@ -48,7 +48,7 @@ CREATE TABLE mine.heir () INHERITS (t)
 ALTER TABLE mine.parted ATTACH PARTITION t DEFAULT
 CREATE SCHEMA s GRANT ALL ON public.t TO reader
 REVOKE ALL ON SCHEMA public, mine FROM reader
-ALTER TABLE t ADD CHECK (mine.sneak(n))
+ALTER TABLE t ADD x bool DEFAULT mine.sneak(1)
 ALTER EXTENSION plpgsql ADD FUNCTION half
 ALTER SERVER manchester OPTIONS (SET port '1')
 ALTER SERVER manchester RENAME TO salford
