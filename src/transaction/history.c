@@ -335,7 +335,10 @@ history_keep_xmin(TransactionId xmin)
 {
 	LWLockAcquire(area.lock, LW_EXCLUSIVE);
 	history->kept_xmin = xmin;
-	if (history->keeper != NULL && TransactionIdIsValid(xmin) && TransactionIdIsValid(MyProc->xmin))
+
+	/* The keeper has nothing to hand itself, and must not wake itself. */
+	if (history->keeper != NULL && history->keeper != MyProc &&
+		TransactionIdIsValid(xmin) && TransactionIdIsValid(MyProc->xmin))
 	{
 		LWLockAcquire(ProcArrayLock, LW_EXCLUSIVE);
 		history->keeper->xmin =

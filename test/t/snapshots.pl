@@ -74,6 +74,10 @@ $edinburgh->sql('DELETE FROM account WHERE id > 100');
 sleep 2.5;
 $edinburgh->sql('VACUUM account');
 is($reader->sql($all), $before, 'a lasting snapshot is kept at a busy site');
+my $is_asleep =
+  q{SELECT wait_event IS NOT NULL FROM pg_stat_activity WHERE backend_type = 'ddb horizon'};
+cmp_ok(scalar(grep { $edinburgh->sql($is_asleep) eq 't' } 1 .. 20),
+	'>=', 15, 'by a process that sleeps');
 $reader->sql('COMMIT');
 ok( $edinburgh->poll_query_until(
 		'postgres',
