@@ -35,9 +35,6 @@ merges_rows(const LayoutChange *change)
 /* If so, do equal ones count once, in a fragment with several copies?  The change must be stored. */
 extern bool counts_equal_rows_once(const LayoutChange *change);
 
-/* Raise DELETE's error if subscribers could not be told which rows have left the table. */
-extern void require_publishable_departure(Relation rel);
-
 /*
  * The body of REQUEST_FIND_MOVES is a table, an address to start at, and this.  The reply has
  * the address to go on from, whether statistics were erased, and the rows.

@@ -9,7 +9,6 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/catalog.h"
 #include "catalog/column_group.h"
 #include "catalog/partition.h"
 #include "catalog/placement.h"
@@ -85,13 +84,6 @@ new_home_of(HomeFinder *finder, Relation rel, TupleTableSlot *row)
 	return finder->table->follows_parent ? UNKNOWN_HOME : 0;
 }
 
-void
-require_publishable_departure(Relation rel)
-{
-	if (RelationIsLogicallyLogged(rel))
-		CheckCmdReplicaIdentity(rel, CMD_DELETE);
-}
-
 static void
 sort_out_row(Sorting *sorting, TupleTableSlot *row, StringInfo moved)
 {
@@ -114,7 +106,7 @@ sort_out_row(Sorting *sorting, TupleTableSlot *row, StringInfo moved)
 	if (starts_afresh || !SITE_IN(here, sites))
 	{
 		if (!sorting->has_deleted)
-			require_publishable_departure(sorting->rel);
+			require_publishable(sorting->rel, CMD_DELETE);
 		delete_row(sorting->rel, &row->tts_tid, sorting->command_id, true);
 		sorting->has_deleted = true;
 	}

@@ -129,7 +129,7 @@ delete_departed(Side *old, MemoryContext scratch)
 	{
 		MemoryContextSwitchTo(scratch);
 		if (is_first)
-			require_publishable_departure(old->rel);
+			require_publishable(old->rel, CMD_DELETE);
 		delete_row(old->rel, &old->row->tts_tid, GetCurrentCommandId(true), true);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/catalog.h"
 #include "catalog/index.h"
 #include "commands/trigger.h"
 #include "compat.h"
@@ -292,15 +293,24 @@ require_written(Relation rel, TM_Result result, const TM_FailureData *failure)
 }
 
 void
+require_publishable(Relation rel, CmdType operation)
+{
+	if (RelationIsLogicallyLogged(rel))
+		CheckCmdReplicaIdentity(rel, operation);
+}
+
+void
 applier_update(Applier *applier, ItemPointer tid)
 {
 	TupleTableSlot *row = applier->slots[applier->ngathered];
 	TM_FailureData failure;
 	LockTupleMode mode;
 	IndexUpdates updates;
-	TM_Result	result = table_tuple_update(applier->rel, tid, row, applier->command_id, SnapshotSelf,
-											InvalidSnapshot, true, &failure, &mode, &updates);
+	TM_Result	result;
 
+	require_publishable(applier->rel, CMD_UPDATE);
+	result = table_tuple_update(applier->rel, tid, row, applier->command_id, SnapshotSelf,
+								InvalidSnapshot, true, &failure, &mode, &updates);
 	require_written(applier->rel, result, &failure);
 	if (needs_index_update(updates))
 		index_row(applier, row, &updates);
@@ -320,6 +330,7 @@ delete_row(Relation rel, ItemPointer tid, CommandId command_id, bool is_move)
 void
 applier_delete(Applier *applier, ItemPointer tid, bool is_move)
 {
+	require_publishable(applier->rel, CMD_DELETE);
 	delete_row(applier->rel, tid, applier->command_id, is_move);
 	note_change(applier, tid, NULL);
 	if (applier->ngathered == 0)

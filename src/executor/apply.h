@@ -63,6 +63,9 @@ extern void applier_insert(Applier *applier);
 extern void applier_update(Applier *applier, ItemPointer tid);
 extern void applier_delete(Applier *applier, ItemPointer tid, bool is_move);
 
+/* Raise PostgreSQL's error if subscribers could not be told which row an UPDATE or a DELETE changes. */
+extern void require_publishable(Relation rel, CmdType operation);
+
 /* Compute the generated columns of that row, and check its constraints. */
 extern void applier_complete_row(Applier *applier);
 

@@ -708,6 +708,8 @@ fails_with(
 	"BEGIN; SET LOCAL ddb.online_threshold = $_; SELECT ddb.undistribute('odd'); END",
 	'55000',
 	qr/replica identity/) foreach 0, -1;
+fails_with($london, $_, '55000', qr/replica identity/)
+  foreach 'UPDATE odd SET n = n + 1', 'DELETE FROM odd';
 $edinburgh->sql('DROP PUBLICATION news');
 
 $manchester->sql(
