@@ -15,6 +15,8 @@
 #include "catalog/table.h"
 #include "compat.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parser.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 #include "utils/catcache.h"
@@ -199,4 +201,28 @@ function_reads_tables(Oid function)
 
 	read_function(function, &findings);
 	return findings.reads_tables;
+}
+
+static bool
+has_raw_subquery(Node *node, void *context)
+{
+	return node != NULL &&
+		(IsA(node, SubLink) || (IsA(node, SelectStmt) && ((SelectStmt *) node)->fromClause != NIL) ||
+		 raw_expression_tree_walker(node, has_raw_subquery, context));
+}
+
+bool
+function_is_expression(Oid function)
+{
+	HeapTuple	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	bool		isnull;
+	Datum		stored = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosqlbody, &isnull);
+	Node	   *body = isnull ? (Node *) raw_parser(source_of(function), RAW_PARSE_DEFAULT) :
+		stringToNode(TextDatumGetCString(stored));
+
+	while (body != NULL && IsA(body, List) && list_length((List *) body) == 1)
+		body = linitial((List *) body);
+	if (body != NULL && IsA(body, RawStmt))
+		return IsA(((RawStmt *) body)->stmt, SelectStmt) && !has_raw_subquery(((RawStmt *) body)->stmt, NULL);
+	return body != NULL && IsA(body, Query) && ((Query *) body)->rtable == NIL && !((Query *) body)->hasSubLinks;
 }

@@ -17,4 +17,7 @@ extern bool function_needs_network(Oid function);
 /* Tables of any kind, or SQL that it makes up? */
 extern bool function_reads_tables(Oid function);
 
+/* Of a function in SQL: is its body one expression with no subquery, which PostgreSQL may inline? */
+extern bool function_is_expression(Oid function);
+
 #endif

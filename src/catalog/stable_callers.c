@@ -56,6 +56,9 @@ typedef struct Answer
 static answers_hash * answers;
 static bool has_seen_type = false;
 
+/* Some answer is no only because a function's words name no table yet. */
+static bool rests_on_names = false;
+
 /* Counts of all invalidations, and of those that made a table's answer be forgotten. */
 static uint64 changes = 0;
 static uint64 tables_changed = 1;
@@ -64,6 +67,7 @@ static void
 forget_all(void)
 {
 	changes++;
+	rests_on_names = false;
 	if (answers->members > 0)
 		answers_reset(answers);
 }
@@ -80,7 +84,7 @@ static void
 on_relation_change(Datum arg, Oid relid)
 {
 	changes++;
-	if (OidIsValid(relid))
+	if (OidIsValid(relid) && !rests_on_names)
 		tables_changed += answers_delete(answers, QUESTION(RelationRelationId, relid));
 	else
 		forget_all();
@@ -101,15 +105,18 @@ runs_queries(Oid function)
 {
 	HeapTuple	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 	Form_pg_proc form;
-	bool		does;
+	bool		does = false;
 
 	if (!HeapTupleIsValid(tuple))
 		return false;
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 	if (form->provolatile == PROVOLATILE_STABLE)
 		does = form->prolang != ClanguageId || form->proretset || form->proparallel != PROPARALLEL_SAFE;
-	else
-		does = form->provolatile == PROVOLATILE_IMMUTABLE && function_reads_tables(function);
+	else if (form->provolatile == PROVOLATILE_IMMUTABLE && form->prolang != ClanguageId)
+	{
+		does = function_reads_tables(function);
+		rests_on_names |= !does;
+	}
 	ReleaseSysCache(tuple);
 	return does;
 }

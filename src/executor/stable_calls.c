@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/function_body.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/stable_callers.h"
@@ -51,19 +52,24 @@ push_own_snapshot(QueryDesc *query)
 	return true;
 }
 
-/* The planner would not inline a function that needs the hook, and keeps only what an immutable one returns. */
+/*
+ * A function that needs the hook is not inlined.  The planner keeps only what an immutable one
+ * returns.  An index's expression is inlined when it is first used, and must match a query's.
+ */
 static bool
-matters_to_planner(Oid function)
+is_worth_hooking(Oid function)
 {
-	return func_volatile(function) == PROVOLATILE_IMMUTABLE &&
-		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != SQLlanguageId;
+	if (func_volatile(function) != PROVOLATILE_IMMUTABLE)
+		return !is_planning();
+	return GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) != SQLlanguageId ||
+		(!is_planning() && !function_is_expression(function));
 }
 
 static bool
 needs_hook(Oid function)
 {
-	return (may_share_snapshot(function) && (!is_planning() || matters_to_planner(function)) &&
-			federation_get() != NULL && !is_site_connection()) ||
+	return (may_share_snapshot(function) && federation_get() != NULL && !is_site_connection() &&
+			is_worth_hooking(function)) ||
 		(next_needs_hook != NULL && next_needs_hook(function));
 }
 

@@ -93,6 +93,13 @@ sub with_pause
 	return $reader->finish->{rows};
 }
 
+$london->sql(
+	q{CREATE FUNCTION early_rest(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+		BEGIN IF n IS NULL THEN RETURN n; END IF; RETURN n + (SELECT sum(balance) FROM far_account); END $$;
+	CREATE FUNCTION constant_of(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT balance FROM account WHERE id = n';
+	CREATE FUNCTION simple_constant(n int) RETURNS int LANGUAGE plpgsql
+		AS 'BEGIN RETURN constant_of(n) + pause() + constant_of(n + 10) + constant_of(n + 20); END'}
+);
 $reader->sql('INSERT INTO parted VALUES (0)');
 $london->sql(
 	'CREATE TRIGGER add_rest BEFORE INSERT ON part FOR EACH ROW EXECUTE FUNCTION add_rest()'
@@ -100,8 +107,14 @@ $london->sql(
 $reader->sql(
 	'PREPARE routed AS SELECT 300 * count(*) FROM account WHERE id = 10 * total() - 2999; EXECUTE routed'
 );
+
+# The session first calls this function before its view exists.
+$reader->sql('SELECT early_rest(NULL)');
+$london->sql('CREATE VIEW far_account AS SELECT * FROM account WHERE id > 1');
 my $here = '(SELECT balance FROM account WHERE id = 1) + pause()';
 foreach my $sql (
+	"SELECT early_rest($here)",
+	'SELECT simple_constant(1)',
 	'EXECUTE routed',
 	'SELECT simple()',
 	'SELECT inlined()',
@@ -126,6 +139,22 @@ foreach my $sql (
 {
 	is_deeply(with_pause($sql, sub { transfer(1, 21) }),
 		[300], "one snapshot in $sql");
+}
+
+# These only seem to read a table.  A plain INSERT is the first to use the index.
+foreach my $body (q{AS 'SELECT extract(year FROM note)'},
+	'RETURN extract(year FROM note)')
+{
+	is_deeply(
+		$london->attempt(
+			"BEGIN; CREATE TEMP TABLE day (day date);
+			CREATE FUNCTION pg_temp.year_of(note date) RETURNS numeric IMMUTABLE LANGUAGE sql $body;
+			CREATE UNIQUE INDEX ON day (pg_temp.year_of(day));
+			INSERT INTO day VALUES ('2000-01-01');
+			INSERT INTO day VALUES ('2000-01-02'), ('2001-01-01') ON CONFLICT (pg_temp.year_of(day)) DO NOTHING RETURNING *;
+			ROLLBACK")->{rows},
+		['2001-01-01'],
+		"an index on a function is found: $body");
 }
 
 # The inner query is run to plan another, or by a function that claims to read nothing.
