@@ -24,6 +24,7 @@ static const StandingStatement standing_statements[] = {
 	{SERVE_SQL, "serve", true},
 	{PREPARE_SQL, "prepare", true},
 	{COMMIT_PREPARED_SQL, "finish", true},
+	{ROLLBACK_PREPARED_SQL, "withdraw", true},
 	{"BEGIN", "begin", false},
 	{"COMMIT", "commit", false},
 };

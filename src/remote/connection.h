@@ -17,11 +17,12 @@
 
 #define NO_DEADLINE DT_NOEND
 
-/* The statements that take a message.  In the last two, it has the real name. */
+/* The statements that take a message.  In all but the first, it has the real name. */
 #define SERVE_SQL "SELECT ddb.serve($1)"
 #define STAND_IN_GID "ddb"
 #define PREPARE_SQL "PREPARE TRANSACTION '" STAND_IN_GID "'"
 #define COMMIT_PREPARED_SQL "COMMIT PREPARED '" STAND_IN_GID "'"
+#define ROLLBACK_PREPARED_SQL "ROLLBACK PREPARED '" STAND_IN_GID "'"
 
 /* The other end as messages name it, such as: site "london" */
 #define PEER_NAME_SIZE (NAMEDATALEN + 8)

@@ -234,7 +234,7 @@ send_with_gid(Participant *participant, TransactionStmtKind kind, const char *co
 		decision_format_link_gid(&commit_id, watch_entered(participant->mapping), gid);
 	else
 		decision_format_gid(&commit_id, participant->site, gid);
-	if (participant->site != NO_SITE && kind != TRANS_STMT_ROLLBACK_PREPARED)
+	if (participant->site != NO_SITE)
 		participant->vote = stamping_send(participant->connection, kind, gid, comment);
 	else
 		participant->vote =

@@ -170,7 +170,8 @@ stamping_send(Connection *connection, TransactionStmtKind kind, const char *gid,
 	initStringInfo(&message);
 	put_string(&message, gid);
 	put_string(&message, comment);
-	return connection_call(connection, kind == TRANS_STMT_PREPARE ? PREPARE_SQL : COMMIT_PREPARED_SQL, &message, 0);
+	return connection_call(connection, kind == TRANS_STMT_PREPARE ? PREPARE_SQL :
+						   kind == TRANS_STMT_COMMIT_PREPARED ? COMMIT_PREPARED_SQL : ROLLBACK_PREPARED_SQL, &message, 0);
 }
 
 /* Returns the comment. */

@@ -39,7 +39,7 @@ extern void stamping_note_end(void);
 /* Tell the calling site something beside the reply, as votes are told. */
 extern void send_parameter(const char *name, const char *value);
 
-/* Queue a PREPARE TRANSACTION or a COMMIT PREPARED. */
+/* Queue a PREPARE TRANSACTION, a COMMIT PREPARED or a ROLLBACK PREPARED. */
 extern Command *stamping_send(Connection *connection, TransactionStmtKind kind, const char *gid, const char *comment);
 
 /* Bracket a transaction statement.  The first replaces it if its name is in "params". */

@@ -7,7 +7,15 @@ use DDB::Federation;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my @sites = start_federation();
+# Either library's hooks may be the outer ones.
+my @sites = federate(
+	start_site('london'),
+	start_site(
+		'manchester',
+		conf => "shared_preload_libraries = 'ddb, pg_stat_statements'"),
+	start_site(
+		'edinburgh',
+		conf => "shared_preload_libraries = 'pg_stat_statements, ddb'"));
 my ($london, $manchester, $edinburgh) = @sites;
 start_oracle();
 
@@ -83,6 +91,41 @@ UPDATE jar SET coins = coins + 5;
 FETCH ALL FROM before;
 COMMIT;
 SQL
+
+# Sites send each other that name in place of the real one.
+same_answers($london, <<'SQL');
+BEGIN;
+UPDATE jar SET coins = coins + 1 WHERE id = 1;
+PREPARE TRANSACTION 'ddb';
+SELECT gid FROM pg_prepared_xacts;
+COMMIT PREPARED 'ddb';
+BEGIN;
+DELETE FROM jar WHERE id = 1;
+PREPARE TRANSACTION 'ddb';
+ROLLBACK PREPARED 'ddb';
+TABLE jar;
+SQL
+
+# The last two fail at one site, after the other has voted.
+sub statements_after_writes
+{
+	same_answers($london, <<'SQL');
+UPDATE jar SET coins = coins + 1;
+INSERT INTO jar VALUES (2, 0), (30, 0);
+INSERT INTO jar VALUES (3, 0), (20, 0);
+SQL
+	return map {
+		$_->sql(
+			q{SELECT count(*) FROM pg_stat_statements WHERE query ~ '^(PREPARE TRANSACTION|\w+ PREPARED)'}
+		)
+	} $manchester, $edinburgh;
+}
+$_->sql('CREATE EXTENSION pg_stat_statements') foreach $manchester, $edinburgh;
+is_deeply(
+	[ statements_after_writes() ],
+	[ 3, 3 ],
+	"a site's pg_stat_statements has an entry for each step of a commit"
+) foreach 1, 2;
 
 my $session = $london->session;
 my $total = 'SELECT sum(coins) FROM jar';
