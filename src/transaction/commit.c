@@ -38,6 +38,9 @@ static CommitId commit_id;
 static bool has_asked_votes = false;
 static SiteSet async_writers;	/* as the votes were asked with */
 
+/* Sites where a serializable transaction had written when it went back to a savepoint. */
+static SiteSet former_writers = 0;
+
 /* See commit_claim_only_writer. */
 static Oid	only_server = InvalidOid;
 
@@ -377,6 +380,18 @@ validate_serializable(void)
 	serializable_check(true);
 }
 
+/* A site where it has ever written keeps its predicate locks only by committing. */
+static void
+validate_reader(void)
+{
+	cut_validate_reads();
+	foreach_site(site, former_writers)
+	{
+		if (participants[site].depth > 0)
+			commit_only_writer(&participants[site], NULL);
+	}
+}
+
 static void
 decide(void)
 {
@@ -390,7 +405,7 @@ decide(void)
 		bool		has_written = participants_writing() != 0 || has_written_here();
 
 		quorum_validate_reads(has_written);
-		(has_written ? validate_serializable : cut_validate_reads) ();
+		(has_written ? validate_serializable : validate_reader) ();
 	}
 	if (pinned_quorums != NIL)
 		voters = quorum_send_checks();
@@ -515,6 +530,7 @@ end_transaction(XactEvent event)
 			return;
 	}
 	participants_release();
+	former_writers = 0;
 	only_server = InvalidOid;
 }
 
@@ -538,6 +554,8 @@ on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 
 	if (event == SUBXACT_EVENT_COMMIT_SUB)
 		statements_release_level(GetCurrentTransactionNestLevel());
+	else if (event == SUBXACT_EVENT_ABORT_SUB && IsolationIsSerializable())
+		former_writers |= participants_writing();
 	foreach(cell, joined_participants)
 	{
 		if (event == SUBXACT_EVENT_COMMIT_SUB)

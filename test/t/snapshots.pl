@@ -209,16 +209,37 @@ foreach my $rows ([ 1, 11 ], [ 11, 1 ], [ 21, 11 ])
 # The reader has seen the second writer, and not the first, which did not see the second.
 my $pivot = $manchester->session;
 my $serializable = 'BEGIN ISOLATION LEVEL SERIALIZABLE';
+my $undone = 'SAVEPOINT s; DELETE FROM account WHERE id = 13; ROLLBACK TO s';
+my $disconnect =
+  q{SELECT pg_terminate_backend(pid, 10000) FROM ddb.transactions WHERE origin = 'london'};
+my $close_cycle = 'INSERT INTO account VALUES (12, 0); COMMIT';
 
-$pivot->sql("$serializable; SELECT FROM account WHERE id = 13");
-$other->sql("$serializable; INSERT INTO account VALUES (13, 0); COMMIT");
-$reader->sql("$serializable; SELECT FROM account WHERE id IN (12, 13)");
-$manchester->sql(
-	q{SELECT pg_terminate_backend(pid, 10000) FROM ddb.transactions WHERE origin = 'london'}
-);
-fails_with($pivot, 'INSERT INTO account VALUES (12, 0); COMMIT',
-	'40001', undef, "a reader's predicate locks outlast its connection");
+sub begin_cycle
+{
+	my ($more) = @_;
+
+	$pivot->sql("$serializable; SELECT FROM account WHERE id = 13");
+	$other->sql("$serializable; INSERT INTO account VALUES (13, 0); COMMIT");
+	return $reader->sql(
+		"$serializable; SELECT FROM account WHERE id IN (12, 13); $more");
+}
+
+begin_cycle('');
+$manchester->sql($disconnect);
+fails_with($pivot, $close_cycle, '40001', undef,
+	"a reader's predicate locks outlast its connection");
 $reader->sql('COMMIT; DELETE FROM account WHERE id IN (12, 13)');
+
+begin_cycle("$undone; COMMIT");
+fails_with($pivot, $close_cycle, '40001', undef,
+	'one that has undone a write commits with its locks');
+$reader->sql('DELETE FROM account WHERE id IN (12, 13)');
+
+begin_cycle($undone);
+$manchester->sql($disconnect);
+$pivot->sql($close_cycle);
+fails_with($reader, 'COMMIT', '08', qr/manchester/, 'and not without them');
+$reader->sql('DELETE FROM account WHERE id IN (12, 13)');
 
 $before = $reader->sql($all);
 $reader->sql("$serializable; SELECT FROM account WHERE id = 11");
