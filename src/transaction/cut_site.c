@@ -84,10 +84,18 @@ align(SiteCut *cut, Stamp stamp, bool hides_local)
 	return doubts;
 }
 
+/* Only a clock that is ahead moves a cut by more than its age.  Its stamp then tells nothing of what came later. */
+static bool
+has_outrun_time(Stamp stamp, Stamp first_stamp, Occasion beginning)
+{
+	return (int64) (stamp - first_stamp) > steady_now() - beginning.time;
+}
+
 static List *
-go_back(SiteCut *cut, Stamp stamp, Occasion beginning, const KeptSnapshot *kept)
+go_back(SiteCut *cut, Stamp stamp, Stamp first_stamp, Occasion beginning, const KeptSnapshot *kept)
 {
 	TransactionId xmin;
+	Stamp		lowest;
 
 	if (kept != NULL && kept->moment.highest > stamp)
 		cut->moment = kept->moment;
@@ -103,12 +111,17 @@ go_back(SiteCut *cut, Stamp stamp, Occasion beginning, const KeptSnapshot *kept)
 		hold_xmin(cut, xmin);
 	else
 		raise_snapshot_gone();
-	return align(cut, stamp, true);
+
+	lowest = Max(first_stamp, cut->moment.highest);
+	if (lowest >= stamp || !has_outrun_time(stamp, first_stamp, beginning))
+		return align(cut, stamp, true);
+	(void) align(cut, lowest, true);
+	return snapshot_confirm(cut->snapshot, cut->moment, stamp);
 }
 
 /* It must not hide a serializable commit, even one made while it waits; see serializable.h. */
 static List *
-go_back_if_safe(SiteCut *cut, Stamp stamp, Occasion beginning, const KeptSnapshot *kept)
+go_back_if_safe(SiteCut *cut, Stamp stamp, Stamp first_stamp, Occasion beginning, const KeptSnapshot *kept)
 {
 	SteadyTime	since = kept != NULL ? Min(kept->time, beginning.time) : beginning.time;
 
@@ -116,7 +129,7 @@ go_back_if_safe(SiteCut *cut, Stamp stamp, Occasion beginning, const KeptSnapsho
 	beginning.later_votes = PG_UINT64_MAX;
 	if (!history_has_serializable_since(since))
 	{
-		List	   *doubts = go_back(cut, stamp, beginning, kept);
+		List	   *doubts = go_back(cut, stamp, first_stamp, beginning, kept);
 
 		if (!history_has_serializable_since(since))
 			return doubts;
@@ -171,7 +184,7 @@ handle_snapshot(Call *call)
 		Occasion	beginning = {time, call->origin, pq_getmsgint64(call->body)};
 
 		doubts = (IsolationIsSerializable() ? go_back_if_safe : go_back)
-			(cut, stamp, beginning, kept_snapshot_find(call->origin, first_stamp));
+			(cut, stamp, first_stamp, beginning, kept_snapshot_find(call->origin, first_stamp));
 	}
 	MemoryContextSwitchTo(caller);
 	pq_sendint64(call->reply, cut->moment.highest);

@@ -136,10 +136,11 @@ is($reader->sql('SELECT sum(balance) FROM account'),
 skew($_, 0) foreach $london, $manchester;
 
 # The last cursor finds no room to be announced, so no other site hears of its clock.
+my $no_room = join ';', 'BEGIN',
+  map { "DECLARE c$_ CURSOR FOR SELECT balance_of(21)" } 1 .. 4;
 $reader->sql(
 	join ';',
-	'BEGIN',
-	(map { "DECLARE c$_ CURSOR FOR SELECT balance_of(21)" } 1 .. 4),
+	$no_room,
 	'SET LOCAL ddb.clock_skew = 20000',
 	'DECLARE c CURSOR FOR SELECT balance_of(13) IS NULL OR balance_of(23) IS NOT NULL',
 	'SELECT 1');
@@ -149,6 +150,20 @@ $other->sql(
 	'INSERT INTO account SELECT 13, balance FROM account WHERE id = 23');
 is($reader->sql('FETCH c; COMMIT'),
 	't', 'a fast clock shows no transaction without what that has read');
+$reader->sql('DELETE FROM account WHERE id IN (13, 23)');
+
+# Edinburgh has a commit with a stamp far ahead, which the cursor takes on to Manchester.
+$edinburgh->sql(
+	'BEGIN; SELECT balance_of(1); SET LOCAL ddb.clock_skew = 40000; INSERT INTO account VALUES (23, 0); COMMIT'
+);
+$reader->sql(
+	"$no_room; DECLARE c CURSOR FOR SELECT balance_of(23), balance_of(13); SELECT 1"
+);
+let_moment_pass();
+$manchester->sql('INSERT INTO account VALUES (13, 0)');
+$london->sql('SELECT balance_of(13)');
+is($reader->sql('FETCH c; COMMIT'),
+	'0|NULL', "one site's fast clock brings in no later commit at another");
 $reader->sql('DELETE FROM account WHERE id IN (13, 23)');
 
 # A late site knows no more of a message's delay than that it is not negative.
