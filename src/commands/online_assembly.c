@@ -105,6 +105,7 @@ find_parts(Call *call, SiteMove *move, Relocation *relocation)
 	key_search_end(search);
 }
 
+/* The copy of a merged group that sends its parts need not be the one that this session uses. */
 static void
 add_parts(Slice *slice, const Transfer *transfer, const ColumnGroup *group)
 {
@@ -114,7 +115,7 @@ add_parts(Slice *slice, const Transfer *transfer, const ColumnGroup *group)
 	List	   *requests = NIL;
 	ListCell   *cell;
 
-	foreach_site(site, table->sites)
+	foreach_site(site, table->holders)
 	{
 		Request    *request = step_request(site, ONLINE_FIND_PARTS);
 

@@ -34,15 +34,7 @@ needed_columns(const Transfer *transfer)
 	return bms_add_members(columns, group->rows->placement_columns);
 }
 
-/* Rows that are to follow their parents must be found by their references. */
-static ColumnGroup *
-group_to_assemble_from(const GlobalTable *old)
-{
-	GlobalTable *new = table_require(old->relid);
-
-	return new->follows_parent ? group_with_columns(old, table_parent_key(new)->child.columns) : first_group(old);
-}
-
+/* Rows that are to follow their parents must be found by their references, and are placed as they are assembled. */
 Transfer
 plan_transfer(Oid whole, Oid target)
 {
@@ -51,10 +43,12 @@ plan_transfer(Oid whole, Oid target)
 
 	if (table_is_split(old))
 	{
-		ColumnGroup *group = group_with_columns(old, needed_columns(&transfer));
+		GlobalTable *new = table_require(whole);
+		ColumnGroup *group = group_with_columns(old, new->follows_parent ? table_parent_key(new)->child.columns :
+												needed_columns(&transfer));
 
-		transfer.is_assembled = group == NULL;
-		transfer.source = (group ? group : group_to_assemble_from(old))->relid;
+		transfer.is_assembled = group == NULL || new->follows_parent;
+		transfer.source = (group ? group : first_group(old))->relid;
 	}
 	return transfer;
 }
@@ -81,8 +75,9 @@ watches_group(const Transfer *transfer, Oid relid)
 	GlobalTable *old = old_table(transfer->whole);
 	ColumnGroup *group = transfer->is_assembled ? group_stored_in(old, relid) : NULL;
 
-	return group != NULL && (group == first_group(old) || group_is_merged(group)) &&
-		list_member_ptr(further_groups(transfer), group);
+	if (group == NULL || group == source_group(transfer))
+		return false;
+	return group == first_group(old) || (group_is_merged(group) && list_member_ptr(further_groups(transfer), group));
 }
 
 KeyColumns *

@@ -41,6 +41,13 @@ shadow_create(Relation original)
 	return shadow;
 }
 
+/* Of a name that was written under the pinned search path, and is looked up under the session's. */
+static List *
+qualified(List *name)
+{
+	return list_length(name) == 1 ? lcons(makeString("pg_catalog"), name) : name;
+}
+
 /* It is parsed for the original, since a copy of an expression could not refer to the whole row. */
 static IndexStmt *
 index_definition(const Shadow *shadow, Oid index)
@@ -49,8 +56,16 @@ index_definition(const Shadow *shadow, Oid index)
 	char	   *sql = pg_get_indexdef_string(index);
 	RawStmt    *raw = linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT));
 	IndexStmt  *stmt = transformIndexStmt(shadow->original, castNode(IndexStmt, raw->stmt), sql);
+	ListCell   *cell;
 
 	settings_unpin(nest_level);
+	foreach(cell, stmt->indexParams)
+	{
+		IndexElem  *column = lfirst(cell);
+
+		column->collation = qualified(column->collation);
+		column->opclass = qualified(column->opclass);
+	}
 	return stmt;
 }
 

@@ -136,6 +136,13 @@ delete_departed(Side *old, MemoryContext scratch)
 	}
 }
 
+/* Logical decoding keeps all the TOAST values of a batch in memory, so a row that has any ends it. */
+static bool
+ends_batch(TupleTableSlot *row, int count)
+{
+	return count == ROWS_PER_INSERT || HeapTupleHasExternal(ExecFetchSlotHeapTuple(row, false, NULL));
+}
+
 static void
 insert_arrived(Side *new, Relation original, MemoryContext scratch)
 {
@@ -143,19 +150,24 @@ insert_arrived(Side *new, Relation original, MemoryContext scratch)
 	BulkInsertState bulk = GetBulkInsertState();
 	TupleTableSlot *rows[ROWS_PER_INSERT];
 	List	   *slots = NIL;
-	int			count;
 
 	for (int i = 0; i < ROWS_PER_INSERT; i++)
 		rows[i] = ExecAllocTableSlot(&slots, RelationGetDescr(original), &TTSOpsHeapTuple);
-	do
+	for (bool has_more = true; has_more;)
 	{
-		for (count = 0; count < ROWS_PER_INSERT && next_difference(new); count++)
-			ExecCopySlot(rows[count], new->row);
+		int			count = 0;
+
+		while ((has_more = next_difference(new)))
+		{
+			ExecCopySlot(rows[count++], new->row);
+			if (ends_batch(new->row, count))
+				break;
+		}
 		MemoryContextSwitchTo(scratch);
 		table_multi_insert(original, rows, count, GetCurrentCommandId(true), TABLE_INSERT_SKIP_FSM, bulk);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
-	} while (count == ROWS_PER_INSERT);
+	}
 	ExecResetTupleTable(slots, true);
 	FreeBulkInsertState(bulk);
 }

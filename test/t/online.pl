@@ -304,6 +304,7 @@ move_beside_writes(
 	'UPDATE part SET price = 7 WHERE id % 9 = 0',
 	'UPDATE part SET code = 0 WHERE id % 8 = 0');
 
+# The calling site has a copy of a merged group, but not the one that sends.
 foreach my $case (
 	[ 'from merged groups' => 'merge', q{'{manchester}'} ],
 	[
@@ -318,7 +319,7 @@ foreach my $case (
 	$london->sql(
 		distribute_part(
 			qq{'{london,manchester}', columns => '{price}', replication => '$mode'},
-			q{'{edinburgh,manchester}', columns => '{code,name}', replication => 'merge'}
+			q{'{edinburgh,manchester,london}', columns => '{code,name}', replication => 'merge'}
 		));
 	move_beside_writes(
 		'part',
@@ -398,7 +399,10 @@ on_both($london, 'DELETE FROM visit WHERE id > 2500');
 foreach my $case (
 	[ 'in the first group' => qw(town n), 'CREATE INDEX ON visit (town)' ],
 	[ 'in another' => qw(n town), 'DROP INDEX visit_town_idx' ],
-	[ 'there, without an index' => qw(n town), 'DROP TABLE visit, town' ])
+	[
+		'there, without an index' => qw(n town),
+		'DELETE FROM visit WHERE id > 200'
+	])
 {
 	my ($name, $first, $second, $sequel) = @$case;
 
@@ -419,6 +423,31 @@ SQL
 	);
 	on_both($london, $sequel);
 }
+
+foreach my $others ('n', '')
+{
+	my $third =
+	  $others
+	  ? ", ddb.fragment('third', '{manchester}', columns => '{n}')"
+	  : '';
+
+	on_both($london,
+		'ALTER TABLE visit ADD gone int' . ($others ? '' : ', DROP n'));
+	$london->sql(<<"SQL");
+SELECT ddb.distribute('visit', ddb.fragment('first', '{london}', columns => '{gone}'),
+	ddb.fragment('second', '{edinburgh}', columns => '{town}') $third);
+SQL
+	on_both($london, 'ALTER TABLE visit DROP gone');
+	move_beside_writes(
+		'visit',
+		q{SELECT ddb.distribute_by_parent('visit', 'town')},
+		"a first group with only the key, and others with {$others}",
+		'UPDATE town SET region = (region + 1) % 3 WHERE id % 4 = 0',
+		$others
+		? 'UPDATE visit SET n = n + 1'
+		: 'UPDATE visit SET town = 50 WHERE id % 9 = 0');
+}
+on_both($london, 'DROP TABLE visit, town');
 
 $london->sql(<<'SQL');
 CREATE TABLE ticket (desk int, id smallserial, PRIMARY KEY (desk, id));
@@ -603,6 +632,22 @@ same_answer($london,
 	'SET enable_seqscan = off; SELECT * FROM stack WHERE gate(id) < 20 AND stack.* IS NOT NULL; RESET enable_seqscan'
 );
 on_both($london, 'DROP TABLE stack');
+
+# Another operator class of that name comes first in the path, and has the opposite order.
+$london->sql(<<'SQL');
+CREATE FUNCTION backward(text, text) RETURNS int IMMUTABLE RETURN bttextcmp($2, $1);
+CREATE OPERATOR CLASS text_pattern_ops FOR TYPE text USING btree AS FUNCTION 1 backward(text, text);
+CREATE TABLE word AS SELECT n::text FROM generate_series(1, 9) n;
+CREATE INDEX ON word (n text_pattern_ops);
+SET search_path = public, pg_catalog;
+SELECT ddb.distribute('word', ddb.fragment('a', '{london}', $$n < '8'$$), ddb.fragment('b', '{manchester}'));
+RESET search_path;
+SQL
+is( $london->sql(
+		q{SET enable_seqscan = off; SELECT n FROM word WHERE n = '2'; RESET enable_seqscan; DROP TABLE word}
+	),
+	2,
+	'an index keeps its order under any search path');
 
 # The subscriber has a unique key of its own, and follows the rows at edinburgh.
 my $news =
