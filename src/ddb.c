@@ -32,6 +32,7 @@
 #include "executor/part_stamps.h"
 #include "executor/probe.h"
 #include "executor/relay.h"
+#include "executor/repeatable.h"
 #include "executor/route.h"
 #include "executor/row_lock.h"
 #include "executor/scan.h"
@@ -163,6 +164,7 @@ start_executor(void)
 {
 	executor_init();
 	choice_init();
+	repeatable_init();
 	capture_init();
 	route_init();
 	scan_init();

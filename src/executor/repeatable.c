@@ -7,9 +7,14 @@
 #include "access/xact.h"
 #include "catalog/column_group.h"
 #include "catalog/placement.h"
+#include "common/hashfn.h"
 #include "executor/in_step.h"
 #include "executor/repeatable.h"
+#include "miscadmin.h"
 #include "transaction/cut.h"
+#include "transaction/shared_area.h"
+#include "transaction/steady.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 
 /* Which copies the transaction has used, of a table that stores rows.  Each is known by its primary. */
@@ -23,28 +28,85 @@ typedef struct CopyUse
 
 bool		(*replica_differs_hook) (Oid relid, int primary, Snapshot snapshot) = NULL;
 
+/*
+ * For each kind of transaction, the second of steady time until which it begins at the
+ * primaries.  Kinds that share a place only read the primaries more often.
+ */
+#define KINDS 8192
+#define MEMORY_SECONDS 60
+
+static Size
+deadlines_size(void)
+{
+	return KINDS * sizeof(uint32);
+}
+
+static SharedArea area = {"ddb repeatable reads", deadlines_size};
+
 /* For the current transaction. */
 static List *uses = NIL;
+static volatile uint32 *deadline = NULL;	/* of its kind */
+static bool begins_at_primaries = false;
+static bool passed_over_replicas = false;	/* only for that reason */
 static bool needed_primaries = false;
 
-/* From a failure until a transaction commits that could have done without them. */
-static bool begins_at_primaries = false;
+void
+repeatable_init(void)
+{
+	shared_area_reserve(&area);
+}
+
+static uint32
+this_second(void)
+{
+	return (uint32) (steady_now() / USECS_PER_SEC);
+}
+
+static void
+send_kind_to_primaries(void)
+{
+	if (deadline != NULL)
+		*deadline = this_second() + MEMORY_SECONDS;
+}
 
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
-	if (event == XACT_EVENT_COMMIT && uses != NIL && !needed_primaries)
-		begins_at_primaries = false;
+	if (passed_over_replicas && needed_primaries)
+		send_kind_to_primaries();
 	uses = NIL;
-	needed_primaries = false;
+	deadline = NULL;
+	passed_over_replicas = needed_primaries = false;
+}
+
+/* Other sessions are spared the callback. */
+static void
+await_transaction_end(void)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+		RegisterXactCallback(on_transaction_event, NULL);
+	is_registered = true;
+}
+
+/* By what another try will have too, whichever session of a pool it gets. */
+static void
+find_kind(Oid first_table)
+{
+	uint32		traits[] = {MyDatabaseId, GetSessionUserId(), first_table, XactReadOnly,
+	hash_bytes((const unsigned char *) application_name, (int) strlen(application_name))};
+
+	await_transaction_end();
+	deadline = (uint32 *) area.memory + hash_bytes((const unsigned char *) traits, sizeof(traits)) % KINDS;
+	begins_at_primaries = *deadline != 0 && *deadline > this_second();
 }
 
 static CopyUse *
 use_of(Oid relid)
 {
-	static bool is_registered = false;
 	MemoryContext caller;
 	CopyUse    *use;
 	ListCell   *cell;
@@ -54,9 +116,7 @@ use_of(Oid relid)
 		if (((CopyUse *) lfirst(cell))->relid == relid)
 			return lfirst(cell);
 	}
-	if (!is_registered)
-		RegisterXactCallback(on_transaction_event, NULL);
-	is_registered = true;
+	await_transaction_end();
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	use = palloc0(sizeof(CopyUse));
 	use->relid = relid;
@@ -93,6 +153,8 @@ repeatable_may_lag(const CopyChoice *choice, bool could_lag)
 	ListCell   *cell;
 	ListCell   *use;
 
+	if (deadline == NULL)
+		find_kind(linitial_oid(choice->relids));
 	needed_primaries |= !could_lag;
 	if (!could_lag || !shares_snapshot(choice))
 		return could_lag;
@@ -107,7 +169,10 @@ repeatable_may_lag(const CopyChoice *choice, bool could_lag)
 		}
 		all |= primaries;
 	}
-	return !begins_at_primaries || all == 0 || !sites_can_be_asked(all);
+	if (!begins_at_primaries || all == 0 || !sites_can_be_asked(all))
+		return true;
+	passed_over_replicas = true;
+	return false;
 }
 
 static void
@@ -182,12 +247,12 @@ turn_to_primary(CopyUse *use, int primary, Snapshot snapshot)
 	if (SITE_IN(primary, use->stand_ins) ||
 		(SITE_IN(primary, use->replicas) && replica_differs_hook(use->relid, primary, snapshot)))
 	{
-		begins_at_primaries = true;
+		send_kind_to_primaries();
 		ereport(ERROR,
 				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("could not serialize access due to a lagging replica of table \"%s\"", get_rel_name(use->relid)),
 				errdetail("The transaction has read it, and now needs the newer rows at site \"%s\".", site_name(primary)),
-				errhint("Try it again. This session will then read the primary from the start."));
+				errhint("Try it again. It will then read the primary from the start."));
 	}
 	use->primaries |= SITE_BIT(primary);
 }

@@ -4,7 +4,8 @@
  *
  * Once it has used a primary's rows, it keeps to those.  If it has read the replica
  * first, the two must be equal as of its snapshot, or it fails with 40001.  That could
- * happen at every try, so the session's transactions then begin at the primaries.
+ * happen at every try, so transactions of its kind then begin at the primaries, in all
+ * sessions, for as long as they go on needing them.
  */
 #ifndef DDB_REPEATABLE_H
 #define DDB_REPEATABLE_H
@@ -17,6 +18,8 @@
 
 /* Might this site's replica of the primary's rows differ from them, as of the transaction's cut? */
 extern bool (*replica_differs_hook) (Oid relid, int primary, Snapshot snapshot);
+
+extern void repeatable_init(void);
 
 /* Is a read to use the replicas?  It "could_lag" if nothing else forbids that. */
 extern bool repeatable_may_lag(const CopyChoice *choice, bool could_lag);

@@ -171,6 +171,19 @@ SQL
 
 my $repeatable = 'BEGIN ISOLATION LEVEL REPEATABLE READ';
 
+my $applications = 0;
+
+# Two sessions of a new application.
+sub pool_at
+{
+	my ($site) = @_;
+	my @sessions = ($site->session, $site->session);
+
+	$applications++;
+	$_->sql("SET application_name = 'application $applications'") foreach @sessions;
+	return @sessions;
+}
+
 # The site's replica lacks a change to the row that is read.
 sub cannot_follow_read
 {
@@ -179,12 +192,13 @@ sub cannot_follow_read
 
 	foreach my $statement (@statements)
 	{
-		my $session = $site->session;
+		my ($session, $other) = pool_at($site);
 
-		fails_with($session, "$repeatable; $read; $statement",
+		fails_with($session, "$repeatable; $read; $statement; ROLLBACK",
 			'40001', qr/lagging replica/, $statement);
-		is( $session->sql("ROLLBACK; $repeatable; $read; $statement; ROLLBACK"),
-			$current, 'the next try reads the primary');
+		$other->sql("$repeatable; $read; COMMIT");
+		is($other->sql("$repeatable; $read; $statement; ROLLBACK"),
+			$current, 'the next try reads the primary, in any session of the pool');
 	}
 	return;
 }
@@ -217,13 +231,16 @@ subtest 'REPEATABLE READ shows one state of a table' => sub {
 		'INSERT INTO shop VALUES (10, 10) ON CONFLICT (id) DO UPDATE SET takings = 0',
 		"INSERT INTO shop VALUES (300, 1); $read AND takings = 0");
 
-	my $session = $london->session;
+	my ($session, $other) = pool_at($london);
 
+	$other->sql("$repeatable; $read");
 	fails_with($session, "$repeatable; $read; $read FOR UPDATE; ROLLBACK",
 		'40001');
-	is( $session->sql("$repeatable; $read; COMMIT;" x 2),
-		$old + 1 . "\n$old",
-		'a session that has no need of the primary returns to the replica');
+	is($other->sql("$read; COMMIT; $repeatable READ ONLY; $read; COMMIT"),
+		"$old\n$old",
+		'running and read-only transactions keep to the replica');
+	is($london->sql("$repeatable; $read; COMMIT"),
+		$old, 'and so do other applications');
 	$hold->sql('COMMIT');
 };
 
@@ -376,7 +393,7 @@ subtest 'reads go on without the primary, and writes without a replica' => sub {
 	$london->start;
 	fails_with($london, q{SELECT ddb.wait_for_replicas('0.1 s')},
 		'08', qr/manchester/);
-	$edinburgh->sql("$repeatable; SELECT FROM shop WHERE site = 1");
+	$edinburgh->sql("$repeatable;" . 'SELECT FROM shop WHERE site = 1;' x 2);
 	$manchester->start;
 	fails_with($edinburgh,
 		'UPDATE shop SET takings = 0 WHERE site = 1; ROLLBACK',
