@@ -301,6 +301,14 @@ CREATE FUNCTION ddb.all_definitions() RETURNS TABLE (object text, kind text, par
     AS 'MODULE_PATHNAME', 'ddb_all_definitions' LANGUAGE c;
 COMMENT ON FUNCTION ddb.all_definitions IS 'the global schema, for a site that rejoins';
 
+CREATE FUNCTION ddb.backup_time() RETURNS bigint
+    AS 'MODULE_PATHNAME', 'ddb_backup_time' LANGUAGE c;
+COMMENT ON FUNCTION ddb.backup_time IS 'how old this database is, if it has yet to rejoin';
+
+CREATE FUNCTION ddb.read_backup(relation regclass, query text) RETURNS SETOF text
+    AS 'MODULE_PATHNAME', 'ddb_read_backup' LANGUAGE c STRICT;
+COMMENT ON FUNCTION ddb.read_backup IS 'lets a site that rejoins compare itself with one that has yet to';
+
 CREATE FUNCTION ddb.check_serving() RETURNS void
     AS 'MODULE_PATHNAME', 'ddb_check_serving' LANGUAGE c;
 COMMENT ON FUNCTION ddb.check_serving IS 'fails unless this database can work for other sites';
@@ -321,7 +329,8 @@ CREATE TRIGGER note_restore AFTER INSERT ON ddb.federation_catalog EXECUTE FUNCT
 COMMENT ON TRIGGER note_restore ON ddb.federation_catalog IS 'fences this database when a dump fills the table';
 
 REVOKE ALL ON FUNCTION ddb.instance, ddb.greet, ddb.check_serving, ddb.site_holder, ddb.recall_commit,
-    ddb.note_restore, ddb.last_seen, ddb.review_standing, ddb.all_definitions FROM PUBLIC;
+    ddb.note_restore, ddb.last_seen, ddb.review_standing, ddb.all_definitions, ddb.backup_time, ddb.read_backup
+    FROM PUBLIC;
 
 -- Layouts
 
@@ -938,7 +947,9 @@ SELECT pg_extension_config_dump('ddb.change_catalog', '');
 SELECT pg_extension_config_dump('ddb.feed_catalog', '');
 SELECT pg_extension_config_dump('ddb.intake_catalog', '');
 SELECT pg_extension_config_dump('ddb.version_catalog', '');
-SELECT pg_extension_config_dump('ddb.parity_catalog', '');
+SELECT pg_extension_config_dump('ddb.parity_catalog', -- with the dump's own time; see backup_time.h
+    $$UNION ALL SELECT '-', 0, 'b', (extract(epoch FROM coalesce(CASE WHEN pg_is_in_recovery()
+    THEN pg_last_xact_replay_timestamp() END, now()) - '2000-01-01Z') * 1e6)::int8 FROM ddb.federation_catalog$$);
 SELECT pg_extension_config_dump('ddb.conflict_catalog', '');
 SELECT pg_extension_config_dump('ddb.policy_catalog', '');
 SELECT pg_extension_config_dump('ddb.refresh_catalog', '');

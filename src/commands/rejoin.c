@@ -3,11 +3,12 @@
  *		Letting a restored, copied or upgraded database take its site's place.
  *
  * Until this transaction commits, the other sites find the database fenced.  Sites
- * that are still fenced themselves are left alone, and catch up when they rejoin.
+ * that are still fenced themselves are only read, and catch up when they rejoin.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/backup_time.h"
 #include "catalog/column_group.h"
 #include "catalog/objects.h"
 #include "catalog/session.h"
@@ -20,6 +21,7 @@
 #include "commands/orphans.h"
 #include "commands/rejoin_catalog.h"
 #include "commands/rejoin_checks.h"
+#include "commands/rejoin_order.h"
 #include "commands/rejoin_rows.h"
 #include "commands/rejoin_schema.h"
 #include "commands/sequences.h"
@@ -151,6 +153,7 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	bool		force = DatumGetBool(required_argument(fcinfo, 0, "force"));
 	bool		is_from_dump = federation_is_restored();
 	bool		must_deal;
+	TimestampTz taken_at;
 	SiteSet		working;
 	List	   *moved = NIL;
 	List	   *late;
@@ -159,7 +162,10 @@ ddb_rejoin(PG_FUNCTION_ARGS)
 	require_site_manager();
 	require_preloaded();
 	require_read_committed("rejoin");
+	taken_at = fence_known() != FENCE_NONE ? backup_time() : DT_NOEND;
 	working = take_place(force, &must_deal);
+	check_order_of_rejoining(taken_at, working, force);
+	backup_time_forget();
 	settle_orphans(local_site(), working | SITE_BIT(local_site()));
 	settle_restored(working);
 	mend_catalog();

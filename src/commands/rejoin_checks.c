@@ -10,8 +10,7 @@
 #include "transaction/site_sql.h"
 #include "utils/builtins.h"
 
-/* A name and a digest for each thing; they are alike on all versions, and after a restore. */
-static const char *const catalog_digests =
+const char *const catalog_digests =
 "SELECT format('site \"%s\"', name), site || ' ' || token FROM ddb.site_catalog"
 " UNION ALL SELECT format('table %s', relation), md5(concat_ws(';', to_jsonb(l),"
 "  (SELECT jsonb_agg(f ORDER BY ordinal) FROM ddb.fragment_catalog f WHERE f.relation = l.relation),"
@@ -128,6 +127,14 @@ first_unmatched(List *rows, List *others)
 	return NULL;
 }
 
+const char *
+first_difference(List *ours, List *theirs)
+{
+	const char *name = first_unmatched(ours, theirs);
+
+	return name != NULL ? name : first_unmatched(theirs, ours);
+}
+
 void
 check_same_catalog(SiteSet sites)
 {
@@ -136,10 +143,8 @@ check_same_catalog(SiteSet sites)
 	foreach_site(site, sites)
 	{
 		List	   *theirs = checked_rows(site_sql(site, AS_SUPERUSER, SQL_READS, catalog_digests), 2, 2);
-		const char *name = first_unmatched(ours, theirs);
+		const char *name = first_difference(ours, theirs);
 
-		if (name == NULL)
-			name = first_unmatched(theirs, ours);
 		if (name != NULL)
 			ereport(ERROR,
 					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -19,6 +19,12 @@ extern void check_none_silent(SiteSet silent, bool force);
 /* Returns the highest tenure that they know for this site. */
 extern int64 check_place_is_free(SiteSet sites);
 
+/* A query for a name and a digest of each thing; they are alike on all versions, and after a restore. */
+extern const char *const catalog_digests;
+
+/* Of two lists of such rows, the name of one that is not in both; or NULL. */
+extern const char *first_difference(List *ours, List *theirs);
+
 /* They must have this site's list of sites, layouts and global tables. */
 extern void check_same_catalog(SiteSet sites);
 

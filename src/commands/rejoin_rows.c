@@ -13,6 +13,7 @@
 #include "commands/duplicates.h"
 #include "commands/local_sql.h"
 #include "commands/rejoin_rows.h"
+#include "commands/waiting_site.h"
 #include "compat.h"
 #include "executor/apply.h"
 #include "miscadmin.h"
@@ -35,6 +36,7 @@ typedef struct Pass
 	const int  *sources;		/* of a RestoredTable */
 	SiteSet		witnesses;		/* those of them that may have its rows in
 								 * other homes */
+	Connection *waiting;		/* to the only one; rows are then just counted */
 	int			homes[KEYS_PER_QUERY];
 	List	   *keys;			/* rows of VALUES */
 	ItemPointerData tids[KEYS_PER_QUERY];
@@ -43,7 +45,8 @@ typedef struct Pass
 static void
 delete_at(Pass *pass, ItemPointer tid)
 {
-	delete_row(pass->rel, tid, GetCurrentCommandId(true), true);
+	if (pass->waiting == NULL)
+		delete_row(pass->rel, tid, GetCurrentCommandId(true), true);
 	pass->deleted++;
 }
 
@@ -58,8 +61,7 @@ key_column_names(const Pass *pass)
 	return names;
 }
 
-/* The home of a row of the table, under the alias "stored". */
-static char *
+char *
 home_sql(const GlobalTable *table)
 {
 	List	   *arguments = list_make1(psprintf("%s::regclass", quote_literal_cstr(qualified_relation_name(table->relid))));
@@ -84,7 +86,8 @@ ask_about_keys(Pass *pass)
 
 	foreach_site(site, pass->witnesses)
 	{
-		foreach(cell, checked_rows(site_sql(site, pass->rel->rd_rel->relowner, SQL_AS_OWNER | SQL_MAY_LAG, sql), 2, 2))
+		foreach(cell, pass->waiting != NULL ? waiting_site_sql(pass->waiting, pass->table->relid, sql, 2) :
+				checked_rows(site_sql(site, pass->rel->rd_rel->relowner, SQL_AS_OWNER | SQL_MAY_LAG, sql), 2, 2))
 		{
 			int			place = pg_strtoint32(linitial(lfirst(cell)));
 			int			home = pg_strtoint32(lsecond(lfirst(cell)));
@@ -137,7 +140,7 @@ pass_over_rows(Pass *pass, Snapshot snapshot, const Bitmapset *homes, bool are_i
 	TupleTableSlot *row;
 	HomeFinder	finder;
 
-	pass->rel = table_open(pass->table->relid, ExclusiveLock);
+	pass->rel = table_open(pass->table->relid, pass->waiting != NULL ? AccessShareLock : ExclusiveLock);
 	scan = table_beginscan(pass->rel, snapshot, 0, NULL);
 	row = table_slot_create(pass->rel, NULL);
 	home_finder_init(&finder, pass->table, snapshot);
@@ -161,7 +164,7 @@ pass_over_rows(Pass *pass, Snapshot snapshot, const Bitmapset *homes, bool are_i
 	table_close(pass->rel, NoLock);
 	settings_unpin(nest_level);
 	role_restore(saved);
-	if (pass->deleted > 0)
+	if (pass->deleted > 0 && pass->waiting == NULL)
 		ereport(NOTICE,
 				errmsg("caught up: %lld rows of table \"%s\" have left this site",
 					   (long long) pass->deleted, get_rel_name(pass->table->relid)));
@@ -176,22 +179,33 @@ delete_stray(Pass *pass, TupleTableSlot *row, int home)
 
 /* Even a home that is to be compared must first give up the keys that another home here will take. */
 static bool
-delete_superseded_in(const RestoredTable *restored, Snapshot snapshot)
+find_superseded(GlobalTable *table, const int *sources, Connection *waiting, Snapshot snapshot)
 {
-	GlobalTable *table = restored->table;
-	Pass		pass = {.table = table,.sources = restored->sources};
+	Pass		pass = {.table = table,.sources = sources,.waiting = waiting};
 	Bitmapset  *kept = NULL;
 
+	if (table_primary_key(table) == NULL || table_primary_key(table)->is_implied)
+		return false;
 	for (int i = 0; i < table->nhomes; i++)
 	{
 		const Home *home = &table->homes[i];
 
 		if (SITE_IN(local_site(), sites_showing(home, false)))
 			kept = bms_add_member(kept, i);
-		if (restored->sources[i] != NO_SITE)
-			pass.witnesses |= SITE_BIT(restored->sources[i]);
+		if (sources[i] != NO_SITE)
+			pass.witnesses |= SITE_BIT(sources[i]);
 	}
 	return kept != NULL && pass.witnesses != 0 && pass_over_rows(&pass, snapshot, kept, true, add_key);
+}
+
+bool
+has_rows_that_moved(GlobalTable *table, const int *sources, Connection *waiting)
+{
+	Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	bool		has_any = find_superseded(table, sources, waiting, snapshot);
+
+	UnregisterSnapshot(snapshot);
+	return has_any;
 }
 
 static bool
@@ -234,11 +248,10 @@ delete_superseded_rows(List *tables)
 
 	foreach(cell, tables)
 	{
-		GlobalTable *table = ((RestoredTable *) lfirst(cell))->table;
+		RestoredTable *restored = lfirst(cell);
 
-		if (table_primary_key(table) != NULL && !table_primary_key(table)->is_implied &&
-			delete_superseded_in(lfirst(cell), snapshot))
-			thinned = lappend_oid(thinned, table->relid);
+		if (find_superseded(restored->table, restored->sources, NULL, snapshot))
+			thinned = lappend_oid(thinned, restored->table->relid);
 	}
 	UnregisterSnapshot(snapshot);
 	CommandCounterIncrement();

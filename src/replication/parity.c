@@ -42,15 +42,19 @@ parity_store(Oid relid, ParityKind kind, SiteSet sites, Stamp stamp)
 	}
 }
 
+char *
+parity_sql(Oid relid, ParityKind kind, int site)
+{
+	return psprintf("SELECT coalesce(max(stamp), 0) FROM ddb.parity_catalog"
+					" WHERE relation = %s::regclass AND token = '" INT64_FORMAT "' AND kind = '%c'",
+					quote_literal_cstr(qualified_relation_name(relid)),
+					(int64) federation_require()->tokens[site], kind);
+}
+
 Stamp
 parity_known_to(int asked, Oid relid, ParityKind kind, int site)
 {
-	char	   *sql = psprintf("SELECT coalesce(max(stamp), 0) FROM ddb.parity_catalog"
-							   " WHERE relation = %s::regclass AND token = '" INT64_FORMAT "' AND kind = '%c'",
-							   quote_literal_cstr(qualified_relation_name(relid)),
-							   (int64) federation_require()->tokens[site], kind);
-
-	return pg_strtoint64(only_value(site_sql(asked, AS_SUPERUSER, SQL_READS, sql), false));
+	return pg_strtoint64(only_value(site_sql(asked, AS_SUPERUSER, SQL_READS, parity_sql(relid, kind, site)), false));
 }
 
 TimestampTz

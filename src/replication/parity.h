@@ -24,8 +24,9 @@ typedef enum ParityKind
 /* At this site, of the copies at "sites". */
 extern void parity_store(Oid relid, ParityKind kind, SiteSet sites, Stamp stamp);
 
-/* What the "asked" site has noted of the copy at "site"; or 0. */
+/* What the "asked" site has noted of the copy at "site", or 0; and the query for that. */
 extern Stamp parity_known_to(int asked, Oid relid, ParityKind kind, int site);
+extern char *parity_sql(Oid relid, ParityKind kind, int site);
 
 extern TimestampTz time_of_day_at(int site);
 

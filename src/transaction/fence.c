@@ -12,6 +12,7 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/backup_time.h"
 #include "catalog/store.h"
 #include "foreign/foreign.h"
 #include "libpq/pqformat.h"
@@ -68,6 +69,7 @@ fence_init(void)
 {
 	shared_area_reserve(&area);
 	residence_init();
+	backup_time_init();
 	greeting_init();
 	witness_init();
 	site_refusal_hook = fence_note_refusal;
@@ -476,6 +478,7 @@ make_fence_last(const Verdict *verdict)
 	ereport(LOG, errmsg("global tables are refused from now on: %s", describe_fence(verdict->fence)));
 	residence.fence = verdict->fence;
 	residence_store(&residence);
+	backup_time_keep();
 	if (verdict->fence == FENCE_REMOVED)
 		tenure_store(federation_require()->tokens[local_site()], TENURE_ENDED);
 }
