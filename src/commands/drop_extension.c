@@ -9,14 +9,21 @@
 
 #include "access/xact.h"
 #include "catalog/session.h"
+#include "catalog/store.h"
 #include "catalog/table.h"
 #include "commands/drop_extension.h"
+#include "commands/guard.h"
 #include "commands/local_sql.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
+#include "transaction/clock.h"
+#include "transaction/witness.h"
 #include "utils/builtins.h"
 
 static ProcessUtility_hook_type next_utility;
+
+/* The subtransaction that has dropped it, on a server that has no site left. */
+static SubTransactionId last_dropper = InvalidSubTransactionId;
 
 static bool
 drops_ddb(const Node *tree)
@@ -47,12 +54,50 @@ leave_federation_first(void)
 }
 
 static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB && id <= last_dropper)
+		last_dropper = InvalidSubTransactionId;
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT && last_dropper != InvalidSubTransactionId)
+	{
+		clock_remove_file();
+		witness_remove_file();
+	}
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+		last_dropper = InvalidSubTransactionId;
+}
+
+static void
+remove_files_at_commit(void)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+	{
+		RegisterXactCallback(on_transaction_event, NULL);
+		RegisterSubXactCallback(on_subtransaction_event, NULL);
+	}
+	is_registered = true;
+	last_dropper = GetCurrentSubTransactionId();
+}
+
+static void
 on_utility(PlannedStmt *stmt, const char *sql, bool is_read_only, ProcessUtilityContext context,
 		   ParamListInfo params, QueryEnvironment *environment, DestReceiver *receiver,
 		   QueryCompletion *completion)
 {
-	if (drops_ddb(stmt->utilityStmt) && superuser() && federation_get() != NULL)
-		leave_federation_first();
+	if (drops_ddb(stmt->utilityStmt) && superuser())
+	{
+		if (federation_get() != NULL)
+			leave_federation_first();
+		if (ddb_preloaded && !any_database_is_guarded())
+			remove_files_at_commit();
+	}
 	next_utility(stmt, sql, is_read_only, context, params, environment, receiver, completion);
 }
 

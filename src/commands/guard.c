@@ -17,6 +17,7 @@
 #include "catalog/table.h"
 #include "commands/dbcommands.h"
 #include "commands/guard.h"
+#include "commands/local_sql.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -41,23 +42,43 @@ add_library(List *libraries, const char *name)
 	return lappend(libraries, value);
 }
 
+/* Leaving out this one. */
+static List *
+other_libraries(const char *setting)
+{
+	List	   *names = NIL;
+	List	   *libraries = NIL;
+	ListCell   *cell;
+
+	(void) SplitDirectoriesString(pstrdup(setting), ',', &names);
+	foreach(cell, names)
+	{
+		if (strcmp(lfirst(cell), LIBRARY) != 0)
+			libraries = add_library(libraries, lfirst(cell));
+	}
+	return libraries;
+}
+
+static bool
+are_servers_own(List *libraries)
+{
+	List	   *settings = local_sql("SELECT setting FROM pg_file_settings WHERE lower(name) = '" SETTING "' ORDER BY seqno");
+
+	return settings != NIL && equal(libraries, other_libraries(llast(settings)));
+}
+
 void
 guard_database(bool is_site)
 {
 	AlterDatabaseSetStmt *stmt = makeNode(AlterDatabaseSetStmt);
 	VariableSetStmt *setting = makeNode(VariableSetStmt);
-	List	   *names = NIL;
-	ListCell   *cell;
 
 	/* The database's setting replaces the server's, so that is kept in it. */
-	(void) SplitDirectoriesString(pstrdup(GetConfigOption(SETTING, false, false)), ',', &names);
-	foreach(cell, names)
-	{
-		if (strcmp(lfirst(cell), LIBRARY) != 0)
-			setting->args = add_library(setting->args, lfirst(cell));
-	}
+	setting->args = other_libraries(GetConfigOption(SETTING, false, false));
 	if (is_site)
 		setting->args = add_library(setting->args, LIBRARY);
+	else if (setting->args != NIL && are_servers_own(setting->args))
+		setting->args = NIL;
 
 	setting->kind = setting->args ? VAR_SET_VALUE : VAR_RESET;
 	setting->name = SETTING;
@@ -65,6 +86,13 @@ guard_database(bool is_site)
 	stmt->setstmt = setting;
 	(void) AlterDatabaseSet(stmt);
 	CommandCounterIncrement();
+}
+
+bool
+any_database_is_guarded(void)
+{
+	return local_sql("SELECT 1 FROM pg_db_role_setting, unnest(setconfig) setting"
+					 " WHERE setting ~ '^" SETTING "=.*\\m" LIBRARY "\\M'") != NIL;
 }
 
 /* A restored dump has no caches, as its catalog may be only half there. */

@@ -8,6 +8,9 @@
 /* Make every session of this database load the library, or stop doing so. */
 extern void guard_database(bool is_site);
 
+/* Of this server, each of whose sites is. */
+extern bool any_database_is_guarded(void);
+
 /* Install the hooks that refuse, in place of all others. */
 extern void guard_init(void);
 

@@ -129,15 +129,35 @@ take_share(const GlobalSequence *sequence, int64 reached)
 }
 
 static void
+make_ordinary(const GlobalSequence *sequence, int64 reached)
+{
+	int64		next = sequence->first;
+	bool		is_spent = !sequence_is_past(sequence, sequence->first, reached) &&
+		(pg_add_s64_overflow(reached, sequence->step, &next) || sequence_is_past(sequence, next, sequence->last));
+
+	alter_sequence(sequence, is_spent ? &sequence->last : &next);
+	if (is_spent)
+		(void) sequence_advance(sequence, sequence->last);
+	sequence_erase(sequence->relid);
+}
+
+/* How far it has got, and then its declaration unless it is global no longer. */
+static void
 handle_deal(Call *call)
 {
 	GlobalSequence sequence = sequence_as_declared(get_relation(call, ShareRowExclusiveLock));
+	int64		reached = pq_getmsgint64(call->body);
 
+	if (!buffer_has_more(call->body))
+	{
+		make_ordinary(&sequence, reached);
+		return;
+	}
 	sequence.first = pq_getmsgint64(call->body);
 	sequence.step = pq_getmsgint64(call->body);
 	sequence.cache = pq_getmsgint64(call->body);
 	require_well_formed(sequence.step != 0, "sequence");
-	take_share(&sequence, pq_getmsgint64(call->body));
+	take_share(&sequence, reached);
 }
 
 void
@@ -327,8 +347,8 @@ sequence_deal(Oid relid, List *tables, const int64 *stored)
 {
 	GlobalSequence sequence = sequence_as_declared(relid);
 	int64		issued = furthest_issued(&sequence);
-	int64		numbers[] = {sequence.first, sequence.step, sequence.cache,
-	furthest_stored(&sequence, tables, ALL_SITES, stored ? later_of(&sequence, issued, *stored) : issued)};
+	int64		numbers[] = {furthest_stored(&sequence, tables, ALL_SITES, stored ? later_of(&sequence, issued, *stored) : issued),
+	sequence.first, sequence.step, sequence.cache};
 
 	(void) ask_sites(ALL_SITES, REQUEST_DEAL_SEQUENCE, relid, numbers, lengthof(numbers));
 }
@@ -409,18 +429,8 @@ sequences_unshare(List *relids)
 	{
 		GlobalSequence sequence = sequence_as_declared(lfirst_oid(cell));
 		int64		reached = furthest_issued(&sequence);
-		int64		next = sequence.first;
-		bool		is_spent = !sequence_is_past(&sequence, sequence.first, reached) &&
-			(pg_add_s64_overflow(reached, sequence.step, &next) ||
-		 sequence_is_past(&sequence, next, sequence.last));
 
-		alter_sequence(&sequence, is_spent ? &sequence.last : &next);
-		if (is_spent)
-			(void) sequence_advance(&sequence, sequence.last);
-		site_sql_all(other_sites(), AS_SUPERUSER, SQL_WRITES,
-					 psprintf("DELETE FROM ddb.sequence_catalog WHERE sequence = %s::regclass",
-							  quote_literal_cstr(qualified_relation_name(sequence.relid))));
-		sequence_erase(sequence.relid);
+		(void) ask_sites(ALL_SITES, REQUEST_DEAL_SEQUENCE, sequence.relid, &reached, 1);
 	}
 }
 

@@ -41,7 +41,7 @@ extern void sequence_take_share(Oid relid);
 extern void sequence_restore_declaration(Oid relid);
 extern void sequence_note_declaration(Oid relid);
 
-/* Make them ordinary here, unless another global table uses them. */
+/* Make them ordinary at every site, unless another global table uses them. */
 extern void sequences_unshare(List *relids);
 
 #endif

@@ -47,6 +47,10 @@ join_federation(uint64 id, int site)
 void
 leave_federation(void)
 {
+	ListCell   *cell;
+
+	foreach(cell, global_sequence_oids())
+		sequence_restore_declaration(lfirst_oid(cell));
 	foreach_site(site, federation_require()->sites)
 		site_erase(site);
 	for (CatalogTable table = 0; table < CATALOG_COUNT; table++)

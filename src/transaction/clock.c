@@ -154,3 +154,12 @@ clock_at_startup(void)
 {
 	return ((Clock *) area.memory)->at_startup;
 }
+
+void
+clock_remove_file(void)
+{
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	pg_atomic_write_u64(&((Clock *) area.memory)->ceiling, 0);
+	(void) unlink(CEILING_FILE);
+	LWLockRelease(area.lock);
+}

@@ -30,6 +30,9 @@ extern Stamp get_stamp(StringInfo in);
 /* Make sure that the clock is past "stamp" after a crash.  Seldom has to write. */
 extern void clock_secure(Stamp stamp);
 
+/* Once the server has no site.  It raises no error. */
+extern void clock_remove_file(void);
+
 /* No commit from before the server started has a later stamp. */
 extern Stamp clock_at_startup(void);
 

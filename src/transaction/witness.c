@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <unistd.h>
+
 #include "access/xlog.h"
 #include "access/xlogrecovery.h"
 #include "catalog/federation.h"
@@ -113,6 +115,18 @@ witness_save(bool is_last)
 	if (file == NULL || FreeFile(file) != 0 || !is_written || rename(NOTES_FILE ".tmp", NOTES_FILE) != 0)
 		ereport(LOG, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", NOTES_FILE));
 	pfree(notes);
+}
+
+void
+witness_remove_file(void)
+{
+	Witness    *witness = area.memory;
+
+	LWLockAcquire(area.lock, LW_EXCLUSIVE);
+	witness->count = 0;
+	witness->is_dirty = false;
+	(void) unlink(NOTES_FILE);
+	LWLockRelease(area.lock);
 }
 
 /* The caller holds the lock. */

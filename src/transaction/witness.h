@@ -37,4 +37,7 @@ extern bool has_gone_back(const char *last_seen);
 /* In the launcher: keep the notes for the next start.  Until it "is_last", only now and then. */
 extern void witness_save(bool is_last);
 
+/* With all notes, once the server has no site.  It raises no error. */
+extern void witness_remove_file(void);
+
 #endif

@@ -180,7 +180,8 @@ sub pool_at
 	my @sessions = ($site->session, $site->session);
 
 	$applications++;
-	$_->sql("SET application_name = 'application $applications'") foreach @sessions;
+	$_->sql("SET application_name = 'application $applications'")
+	  foreach @sessions;
 	return @sessions;
 }
 
@@ -198,7 +199,8 @@ sub cannot_follow_read
 			'40001', qr/lagging replica/, $statement);
 		$other->sql("$repeatable; $read; COMMIT");
 		is($other->sql("$repeatable; $read; $statement; ROLLBACK"),
-			$current, 'the next try reads the primary, in any session of the pool');
+			$current,
+			'the next try reads the primary, in any session of the pool');
 	}
 	return;
 }
@@ -237,8 +239,7 @@ subtest 'REPEATABLE READ shows one state of a table' => sub {
 	fails_with($session, "$repeatable; $read; $read FOR UPDATE; ROLLBACK",
 		'40001');
 	is($other->sql("$read; COMMIT; $repeatable READ ONLY; $read; COMMIT"),
-		"$old\n$old",
-		'running and read-only transactions keep to the replica');
+		"$old\n$old", 'running and read-only transactions keep to the replica');
 	is($london->sql("$repeatable; $read; COMMIT"),
 		$old, 'and so do other applications');
 	$hold->sql('COMMIT');

@@ -142,12 +142,15 @@ sub restore_as
 
 	my $copy = $server->session(dbname => $name);
 
-	$copy->sql("SELECT ddb.alter_site('${\ $_->name}', '${\ $_->conninfo($name)}')")
+	$copy->sql(
+		"SELECT ddb.alter_site('${\ $_->name}', '${\ $_->conninfo($name)}')")
 	  foreach @sites;
 	return $copy;
 }
 
-subtest 'an older backup does not rejoin before a newer one that it would undo' => sub {
+subtest
+  'an older backup does not rejoin before a newer one that it would undo' =>
+  sub {
 	$site->sql(<<'SQL');
 CREATE TABLE price (LIKE news INCLUDING ALL);
 CREATE TABLE van (LIKE news INCLUDING ALL);
@@ -162,36 +165,67 @@ SQL
 
 	# Each is undone before the next, but for the last.
 	foreach (
-		[ 'UPDATE price SET n = 1', 'UPDATE price SET n = 0', 'rows of table "price"' ],
-		[ 'UPDATE van SET n = 1', 'UPDATE van SET n = 0', 'rows of table "van"' ],
-		[ 'GRANT SELECT ON van TO PUBLIC', 'REVOKE ALL ON van FROM PUBLIC', 'definition of table public.van' ],
-		[ 'ALTER TABLE van ADD m int', 'ALTER TABLE van DROP m', 'definition of table public.van' ],
-		[ 'CREATE FUNCTION fee() RETURNS int RETURN 1', 'DROP FUNCTION fee', 'definition of ROUTINE public.fee' ],
-		[ q{UPDATE report SET n = -n; COMMIT; SELECT ddb.refresh('report')}, q{UPDATE report SET n = -n; COMMIT; SELECT ddb.refresh('report')}, 'rows of table "report"' ],
-		[ q{UPDATE contact SET n = 5; COMMIT; SELECT ddb.repair('contact')}, 'UPDATE contact SET n = 4', 'rows of table "contact"' ],
+		[
+			'UPDATE price SET n = 1',
+			'UPDATE price SET n = 0',
+			'rows of table "price"'
+		],
+		[
+			'UPDATE van SET n = 1',
+			'UPDATE van SET n = 0',
+			'rows of table "van"'
+		],
+		[
+			'GRANT SELECT ON van TO PUBLIC',
+			'REVOKE ALL ON van FROM PUBLIC',
+			'definition of table public.van'
+		],
+		[
+			'ALTER TABLE van ADD m int',
+			'ALTER TABLE van DROP m',
+			'definition of table public.van'
+		],
+		[
+			'CREATE FUNCTION fee() RETURNS int RETURN 1',
+			'DROP FUNCTION fee',
+			'definition of ROUTINE public.fee'
+		],
+		[
+			q{UPDATE report SET n = -n; COMMIT; SELECT ddb.refresh('report')},
+			q{UPDATE report SET n = -n; COMMIT; SELECT ddb.refresh('report')},
+			'rows of table "report"'
+		],
+		[
+			q{UPDATE contact SET n = 5; COMMIT; SELECT ddb.repair('contact')},
+			'UPDATE contact SET n = 4',
+			'rows of table "contact"'
+		],
 		[ 'UPDATE news SET n = 5', undef, 'rows of table "news"' ])
 	{
 		my ($change, $undoing, $detail) = @$_;
 
-		$site->sql($_) foreach split(/ COMMIT;/, $change), 'SELECT ddb.wait_for_replicas()';
+		$site->sql($_)
+		  foreach split(/ COMMIT;/, $change), 'SELECT ddb.wait_for_replicas()';
 		system_or_bail('pg_dump', '-Fc', '-f', $dump, $manchester->conninfo);
 		$manchester->sql('DROP DATABASE IF EXISTS staging WITH (FORCE)');
 		$newer = restore_as($manchester, $dump, 'staging');
-		fails_with($older, 'SELECT ddb.rejoin()', '55000',
-			qr/"manchester" has a newer backup.*\Q$detail/s, $change);
+		fails_with($older, 'SELECT ddb.rejoin()',
+			'55000', qr/"manchester" has a newer backup.*\Q$detail/s, $change);
 		$site->sql($_) foreach split / COMMIT;/, $undoing // '';
 	}
 	fails_with($newer, q{SELECT ddb.read_backup('-', 'SELECT 1')}, '2D000');
 	like(
-		$older->attempt('BEGIN; SELECT ddb.rejoin(force => true); ROLLBACK')->{messages},
+		$older->attempt('BEGIN; SELECT ddb.rejoin(force => true); ROLLBACK')
+		  ->{messages},
 		qr/\A(?!.*ERROR).*WARNING: .*newer backup/s,
 		'force only warns');
 	$_->sql('SELECT ddb.rejoin()') foreach $newer, $older;
 	is($older->sql('TABLE news'), '1|5', 'in that order, the newer rows stand');
 	$site->sql('UPDATE news SET n = 4');
-	$_->session(dbname => 'template1')->sql('DROP DATABASE staging WITH (FORCE)')
+	$_->session(dbname => 'template1')
+	  ->sql('DROP DATABASE staging WITH (FORCE)')
 	  foreach @sites;
-};
+  };
 
 # A standby that lagged is promoted while no other site can tell it so.
 $site->sql(<<'SQL');
