@@ -610,7 +610,7 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 	if (!catalog_is_installed() || site_sql_is_running(sql) || is_foreign_key_query(query, sql))
 		return run_planner(NULL, query, sql, options, params);
 	if (session_is_dump() && dumps_global_table(query))
-		return run_planner(NULL, query, sql, options, params);
+		return run_planner(NULL, query, sql, options | CURSOR_OPT_MAY_LAG, params);
 	planning.is_in_federation = federation_get() != NULL;
 	survey_query(query, &planning);
 	return (may_depend_on_copies(&planning) ? plan_with_choice : plan_surveyed) (&planning, query, sql, options);

@@ -68,6 +68,11 @@ is( () =
 	  /^INSERT/mg,
 	10,
 	'pg_dump gives the rows of its site');
+is( () =
+	  run_client('pg_dump', $london, 'postgres', qw(-a -t review --inserts)) =~
+	  /^INSERT/mg,
+	2,
+	'those of its replicas too');
 
 $_->backup('base') foreach @sites;
 run_client('pg_dump', $london, 'postgres', -f => "$directory/london.sql");
