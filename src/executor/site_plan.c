@@ -26,6 +26,8 @@
 #include "planner/planner.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
+#include "transaction/pending.h"
+#include "transaction/serve.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
@@ -143,12 +145,31 @@ raise_barriers(Node *node, void *context)
 	return false;
 }
 
+/* A name without a schema is that of an input or a WITH query. */
+static bool
+await_tables(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, RangeVar) && ((RangeVar *) node)->schemaname != NULL)
+		(void) find_served_relation((RangeVar *) node, NoLock);
+	return raw_expression_tree_walker(node, await_tables, context);
+}
+
+static RawStmt *
+parse_site_sql(const char *sql)
+{
+	RawStmt    *raw = linitial_node(RawStmt, pg_parse_query(sql));
+
+	if (pending_may_exist())
+		(void) await_tables(raw->stmt, NULL);
+	return raw;
+}
+
 static PlannedStmt *
 build_site_plan(const SiteQuery *query, int options, ParamListInfo params)
 {
 	SavedRole	role = role_assume(BOOTSTRAP_SUPERUSERID);
 	int			nest_level = settings_pin();
-	RawStmt    *raw = linitial_node(RawStmt, pg_parse_query(query->sql));
+	RawStmt    *raw = parse_site_sql(query->sql);
 	List	   *rewritten = pg_analyze_and_rewrite_fixedparams(raw, query->sql, query->params.types,
 															   query->params.count, query->inputs);
 	PlannedStmt *stmt;

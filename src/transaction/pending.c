@@ -119,6 +119,12 @@ pending_remove(TransactionId xid)
 	ConditionVariableBroadcast(&pendings->removal);
 }
 
+bool
+pending_may_exist(void)
+{
+	return !pendings->is_complete || pendings->count > 0;
+}
+
 /* What they voted is forgotten, so every reader waits for them. */
 static void
 adopt_prepared(void)

@@ -32,6 +32,9 @@ extern Stamp pending_add(Pending pending);
 extern bool pending_find(uint64 token, Pending *pending);
 extern void pending_remove(TransactionId xid);
 
+/* False if none is left that had voted before this request was sent.  It takes no lock. */
+extern bool pending_may_exist(void);
+
 /*
  * Move the clock up to "stamp", and wait until this database has no transaction
  * that could yet commit with it or an earlier one.  A slow one's origin is asked

@@ -22,10 +22,12 @@
 #include "transaction/deadlock.h"
 #include "transaction/fault.h"
 #include "transaction/fence.h"
+#include "transaction/pending.h"
 #include "transaction/recovery.h"
 #include "transaction/serve.h"
 #include "transaction/stamping.h"
 #include "transaction/steady.h"
+#include "utils/inval.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -78,6 +80,18 @@ serve_local(Request *request)
 }
 
 Oid
+find_served_relation(const RangeVar *name, LOCKMODE mode)
+{
+	Oid			relid = RangeVarGetRelid(name, mode, true);
+
+	if (OidIsValid(relid))
+		return relid;
+	(void) pending_await(clock_tick());
+	AcceptInvalidationMessages();
+	return RangeVarGetRelid(name, mode, false);
+}
+
+Oid
 get_relation(Call *call, LOCKMODE mode)
 {
 	RangeVar   *name;
@@ -97,7 +111,7 @@ get_relation(Call *call, LOCKMODE mode)
 
 	/* A view or a foreign key reaches tables in schemas that its user cannot. */
 	saved = role_assume(GetSessionUserId());
-	relid = RangeVarGetRelid(name, mode, false);
+	relid = find_served_relation(name, mode);
 	role_restore(saved);
 	return relid;
 }

@@ -68,6 +68,12 @@ extern bool has_async_writes;
 /* Read what put_envelope wrote, and refuse a message that is not from a site to this one. */
 extern RequestKind get_envelope(StringInfo in, int *origin);
 
+/*
+ * A table that another site has named.  The change that creates it here may have committed only
+ * there as yet, and has no lock on it to wait for; so this waits for commits before it fails.
+ */
+extern Oid	find_served_relation(const RangeVar *name, LOCKMODE mode);
+
 /* Read what put_relation wrote, and lock it. */
 extern Oid	get_relation(Call *call, LOCKMODE mode);
 

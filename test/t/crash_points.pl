@@ -192,6 +192,33 @@ foreach my $step (
 	is_sound($edinburgh, qw(book loan));
 }
 
+# Manchester uses a new group's table, which Edinburgh has yet to commit.
+$london->sql(<<'SQL');
+CREATE TABLE atlas (id int PRIMARY KEY, title text, maps int);
+INSERT INTO atlas VALUES (1, 'old', 7);
+SELECT ddb.distribute_by_hash('atlas', 'id');
+SQL
+$edinburgh->switch_off('recovery');
+$london->attempt(<<'SQL');
+SET ddb.crash_at = 'between_commits';
+SELECT ddb.distribute('atlas', ddb.fragment('a', '{manchester}', columns => '{title}'),
+	ddb.fragment('b', '{edinburgh}', columns => '{maps}'));
+SQL
+$london->crash;
+$manchester->wait_until('SELECT count(*) = 0 FROM pg_prepared_xacts');
+my ($reader, $writer) = map { $manchester->session } 1, 2;
+$reader->start('SELECT maps FROM atlas WHERE id = 1');
+$writer->start(q{INSERT INTO atlas VALUES (2, 'new', 8)});
+$edinburgh->wait_until(
+	q{SELECT count(*) = 2 FROM pg_stat_activity
+	WHERE query ~ '^SELECT ddb.serve' AND state = 'active' AND wait_event_type = 'Extension'}
+);
+$london->start;
+$edinburgh->switch_off('');
+is_deeply($reader->finish->{rows}, [7], 'a read waits for a new table');
+is($writer->finish->{messages}, '', 'and so does a write');
+$london->sql('DROP TABLE atlas');
+
 foreach my $step (
 	steps($london, 'schema_sent site_done after_prepare', 'after_commit'),
 	steps($manchester, 'served_sites', 'participant_commit'),
