@@ -30,6 +30,7 @@ typedef struct Findings
 	bool		needs_network;
 	bool		reads_tables;
 	const char *needs_origin;
+	List	   *settings;		/* the names of those that it reads */
 } Findings;
 
 static const char *const session_words[] = {
@@ -40,14 +41,13 @@ static const char *const session_words[] = {
 
 static const char *const origin_words[] = {
 	"application_name", "current_catalog", "current_database", "inet_client_addr", "inet_client_port",
-	"pg_backend_pid", "pg_current_xact_id", "session_user", "system_user", "txid_current",
+	"pg_backend_pid", "pg_current_xact_id", "pg_settings", "session_user", "system_user", "txid_current",
 };
 
 static void read_function(Oid function, Findings *findings);
 
-/* NULL for one that is compiled. */
-static char *
-source_of(Oid function)
+char *
+function_source(Oid function)
 {
 	HeapTuple	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 	char	   *source = NULL;
@@ -135,6 +135,24 @@ consider_functions(const char *name, Findings *findings)
 	ReleaseSysCacheList(functions);
 }
 
+/* "rest" follows the word. */
+static void
+consider_setting(const char *word, const char *rest, Findings *findings)
+{
+	bool		is_call = strcmp(word, "current_setting") == 0;
+	const char *end;
+
+	if (!is_call && strcmp(word, "show") != 0)
+		return;
+	rest += strspn(rest, "( \t\r\n");
+	if (is_call && *rest != '\'')
+		findings->needs_origin = word;
+	rest += strspn(rest, "'");
+	for (end = rest; is_word_character(*end) || *end == '.';)
+		end++;
+	findings->settings = lappend(findings->settings, pnstrdup(rest, end - rest));
+}
+
 static void
 read_function(Oid function, Findings *findings)
 {
@@ -146,10 +164,11 @@ read_function(Oid function, Findings *findings)
 		return;
 	check_stack_depth();
 	findings->functions = lappend_oid(findings->functions, function);
-	text = source_of(function);
+	text = function_source(function);
 
 	while (text !=NULL && (word = next_word(&text)) != NULL)
 	{
+		consider_setting(word, text, findings);
 		if (has_query)
 			consider_relations(word, findings);
 		if (text[strspn(text, " \t\r\n")] == '(')
@@ -177,11 +196,17 @@ function_needs_session(Oid function)
 }
 
 const char *
-function_needs_origin(Oid function)
+function_needs_origin(Oid function, bool (*stays_here) (const char *setting))
 {
 	Findings	findings = {0};
+	ListCell   *cell;
 
 	read_function(function, &findings);
+	foreach(cell, findings.settings)
+	{
+		if (stays_here(lfirst(cell)))
+			return lfirst(cell);
+	}
 	return findings.needs_origin;
 }
 
@@ -217,7 +242,7 @@ function_is_expression(Oid function)
 	HeapTuple	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
 	bool		isnull;
 	Datum		stored = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosqlbody, &isnull);
-	Node	   *body = isnull ? (Node *) raw_parser(source_of(function), RAW_PARSE_DEFAULT) :
+	Node	   *body = isnull ? (Node *) raw_parser(function_source(function), RAW_PARSE_DEFAULT) :
 		stringToNode(TextDatumGetCString(stored));
 
 	while (body != NULL && IsA(body, List) && list_length((List *) body) == 1)

@@ -5,11 +5,14 @@
 #ifndef DDB_FUNCTION_BODY_H
 #define DDB_FUNCTION_BODY_H
 
+/* NULL for one that is compiled. */
+extern char *function_source(Oid function);
+
 /* Tables, or the state of the calling session? */
 extern bool function_needs_session(Oid function);
 
 /* A name of something that no request takes to another site, such as session_user or a local table; or NULL. */
-extern const char *function_needs_origin(Oid function);
+extern const char *function_needs_origin(Oid function, bool (*stays_here) (const char *setting));
 
 /* Tables whose rows may be at other servers? */
 extern bool function_needs_network(Oid function);

@@ -62,6 +62,9 @@ extern char *sql_for_others(const Utility *utility, List *shared);
 
 /* Precedes it with the application's own settings, but for those of this server's configuration. */
 extern char *with_custom_settings(char *sql);
+
+/* Would another site, running such a statement, see its own value? */
+extern bool setting_stays_here(const char *name);
 extern char *index_sql(Oid index, bool recurses);
 extern char *new_index_sql(const IndexStmt *statement, const Effects *effects);
 

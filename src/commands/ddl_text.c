@@ -8,6 +8,7 @@
 #include "commands/ddl_change.h"
 #include "commands/partitions.h"
 #include "parser/parse_expr.h"
+#include "transaction/request.h"
 #include "utils/builtins.h"
 #include "utils/guc_tables.h"
 
@@ -65,6 +66,32 @@ statement_text(const Utility *utility)
 	return utility->plan->stmt_len > 0 ? pnstrdup(start, utility->plan->stmt_len) : pstrdup(start);
 }
 
+static bool
+is_sessions_own(const struct config_generic *setting)
+{
+	return (setting->flags & GUC_CUSTOM_PLACEHOLDER) && setting->source > PGC_S_ARGV;
+}
+
+bool
+setting_stays_here(const char *name)
+{
+	int			count;
+	struct config_generic **settings = all_settings(&count);
+
+	for (const char *const *carried = carried_settings; *carried != NULL; carried++)
+	{
+		if (pg_strcasecmp(*carried, name) == 0)
+			return false;
+	}
+	for (int i = 0; i < count; i++)
+	{
+		if (pg_strcasecmp(settings[i]->name, name) == 0)
+			return !(settings[i]->flags & GUC_CUSTOM_PLACEHOLDER) ||
+				(settings[i]->source != PGC_S_DEFAULT && !is_sessions_own(settings[i]));
+	}
+	return false;
+}
+
 char *
 with_custom_settings(char *sql)
 {
@@ -75,7 +102,7 @@ with_custom_settings(char *sql)
 	{
 		const char *name = settings[i]->name;
 
-		if ((settings[i]->flags & GUC_CUSTOM_PLACEHOLDER) && settings[i]->source > PGC_S_ARGV)
+		if (is_sessions_own(settings[i]))
 			sql = psprintf("SET LOCAL %s = %s; %s", quote_identifier(name),
 						   quote_literal_cstr(GetConfigOption(name, false, false)), sql);
 	}

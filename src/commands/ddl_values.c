@@ -24,6 +24,7 @@
 #include "planner/shipping.h"
 #include "transaction/attempt.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
@@ -87,24 +88,36 @@ fold_stable_parts(Node *node, void *context)
 	return node;
 }
 
-static bool
-refuse_if_needs_origin(Oid function, void *context)
+static void
+refuse_filling(Oid function, const char *name)
 {
-	const char *name = function_needs_origin(function);
-
-	if (name != NULL)
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot fill existing rows of a global table with function %s, which uses \"%s\"",
-					   get_func_name(function), name),
-				errdetail("The function would run at each site, where that is not the same."),
-				errhint("Change the column without it, and then UPDATE the rows."));
-	return false;
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot fill existing rows of a global table with function %s, which uses \"%s\"",
+				   get_func_name(function), name),
+			errdetail("The function would run at each site, where that is not the same."),
+			errhint("Change the column without it, and then UPDATE the rows."));
 }
 
 static bool
+refuse_if_needs_origin(Oid function, void *context)
+{
+	const char *name = function_needs_origin(function, setting_stays_here);
+
+	if (name != NULL)
+		refuse_filling(function, name);
+	return false;
+}
+
+/* A call with a constant name has been made by now, unless that failed. */
+static bool
 check_calls(Node *node, void *context)
 {
+	FuncExpr   *call = node != NULL && IsA(node, FuncExpr) ? (FuncExpr *) node : NULL;
+
+	if (call != NULL && (call->funcid == F_CURRENT_SETTING_TEXT || call->funcid == F_CURRENT_SETTING_TEXT_BOOL) &&
+		!IsA(linitial(call->args), Const))
+		refuse_filling(call->funcid, "any setting");
 	return node != NULL && (check_functions_in_node(node, refuse_if_needs_origin, context) ||
 							expression_tree_walker(node, check_calls, context));
 }

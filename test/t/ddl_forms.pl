@@ -47,8 +47,14 @@ fails_with(
 	$london,
 	"BEGIN; CREATE FUNCTION author() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN $_; END';
 	ALTER TABLE sale ADD author text DEFAULT author(); ROLLBACK",
-	'0A000', qr/function author/
-) foreach 'session_user', 'pg_backend_pid()', '(SELECT name FROM clerk)';
+	'0A000', qr/function author/)
+  foreach 'session_user', 'pg_backend_pid()', '(SELECT name FROM clerk)',
+  q{current_setting(''work_mem'')}, 'current_setting(current_user)';
+fails_with(
+	$edinburgh,
+	'ALTER TABLE tag ALTER size TYPE text USING current_setting(size::text, true)',
+	'0A000',
+	qr/any setting/);
 $_->sql('DROP TABLE clerk') foreach @sites;
 
 same_answers($edinburgh, <<'SQL');
