@@ -10,22 +10,14 @@
 #include "executor/choice.h"
 #include "executor/in_step.h"
 #include "executor/repeatable.h"
+#include "executor/trigger_call.h"
 #include "libpq/pqformat.h"
 #include "planner/planner.h"
 #include "transaction/commit.h"
 #include "transaction/quorum.h"
 #include "transaction/serve.h"
-#include "utils/fmgrprotos.h"
 
 static int	running_writes = 0;
-
-static bool
-is_in_trigger(void)
-{
-	LOCAL_FCINFO(fcinfo, 0);
-	InitFunctionCallInfoData(*fcinfo, NULL, 0, InvalidOid, NULL, NULL);
-	return DatumGetInt32(pg_trigger_depth(fcinfo)) > 0;
-}
 
 /* Does this site's replica show all that the session has written at the home's primary? */
 static bool

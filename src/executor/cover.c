@@ -9,10 +9,12 @@
 #include "catalog/store.h"
 #include "catalog/waiting_rows.h"
 #include "executor/cover.h"
+#include "executor/trigger_call.h"
 #include "planner/restriction.h"
 #include "transaction/distance.h"
 #include "transaction/participant.h"
 #include "utils/array.h"
+#include "utils/snapmgr.h"
 
 static PredicateQuery *
 prepared_query(Restriction *restriction, PredicateSet *predicates, uint64 generation)
@@ -79,6 +81,22 @@ find_usable_row(KeySearch *search, HomeFinder *finder, const Bitmapset *usable)
 	return home;
 }
 
+/* A trigger can meet derived rows whose parent is gone, ahead of their cascade. */
+static bool
+may_have_left_orphans(const KeyColumns *key, const Oid *types, const Datum *datums, const bool *isnull)
+{
+	KeySearch  *search;
+	bool		was_here;
+
+	if (!is_in_trigger())
+		return false;
+	search = key_search_begin(key, types, SnapshotAny);
+	key_search_start(search, datums, isnull);
+	was_here = key_search_next(search);
+	key_search_end(search);
+	return was_here;
+}
+
 /* Look for the row that the key names here; its absence says as much. */
 static Bitmapset *
 narrow_by_key(Restriction *restriction, GlobalTable *table, const Values *values,
@@ -113,6 +131,8 @@ narrow_by_key(Restriction *restriction, GlobalTable *table, const Values *values
 	restriction->has_missed_key = found == NO_HOME;
 	if (found != NO_HOME)
 		narrowed = bms_int_members(bms_make_singleton(found), homes);
+	else if (reference && may_have_left_orphans(key, types, datums, isnull))
+		narrowed = bms_copy(homes);
 	else
 	{
 		/*

@@ -13,6 +13,7 @@
 #include "executor/trigger_call.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
+#include "utils/fmgrprotos.h"
 
 typedef struct NestedWork
 {
@@ -154,4 +155,12 @@ call_trigger(const TriggerCall *call)
 	if (invocation.result != NULL && call->new != NULL)
 		take_result(call->new, invocation.result);
 	return invocation.result != NULL;
+}
+
+bool
+is_in_trigger(void)
+{
+	LOCAL_FCINFO(fcinfo, 0);
+	InitFunctionCallInfoData(*fcinfo, NULL, 0, InvalidOid, NULL, NULL);
+	return DatumGetInt32(pg_trigger_depth(fcinfo)) > 0;
 }

@@ -24,6 +24,8 @@ typedef struct TriggerCall
 /* False if a BEFORE ROW trigger skips the row.  "new" may be left pointing to current memory. */
 extern bool call_trigger(const TriggerCall *call);
 
+extern bool is_in_trigger(void);
+
 /* One level deeper for pg_trigger_depth(), as PostgreSQL runs a foreign key's action. */
 extern void run_as_key_trigger(void (*work) (void *arg), void *arg);
 

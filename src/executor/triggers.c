@@ -19,8 +19,6 @@
 #include "nodes/makefuncs.h"
 #include "rewrite/rewriteManip.h"
 
-#define UNKNOWN_USES (-1)
-
 /* The early triggers read a level's rows with a pointer of their own. */
 #define MAIN_POINTER 0
 #define EARLY_POINTER 1
@@ -33,7 +31,6 @@ typedef struct ArmedTrigger
 	Triggers   *owner;
 	int			last_event;		/* of a statement trigger, which fires only
 								 * then */
-	int			uses;			/* UNKNOWN_USES until needed */
 } ArmedTrigger;
 
 struct Triggers
@@ -138,7 +135,6 @@ arm(Triggers *triggers, Trigger *trigger)
 
 	armed->trigger = trigger;
 	armed->owner = triggers;
-	armed->uses = UNKNOWN_USES;
 	armed->condition = trigger->tgqual ? prepare_condition(triggers, trigger) : NULL;
 	fmgr_info(trigger->tgfoid, &armed->function);
 	*list = lappend(*list, armed);
@@ -417,13 +413,6 @@ read_row(Triggers *triggers, TupleTableSlot *row)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Triggers fire in the order of their names, and those of foreign keys have this one. */
-static bool
-precedes_keys(const Trigger *trigger)
-{
-	return TRIGGER_FOR_ROW(trigger->tgtype) && strcmp(trigger->tgname, "RI_ConstraintTrigger") < 0;
-}
-
 static void
 fire_event(TriggerQueue *queue, int number, bool only_early)
 {
@@ -443,7 +432,7 @@ fire_event(TriggerQueue *queue, int number, bool only_early)
 		read_row(triggers, call.old);
 		read_row(triggers, call.new);
 	}
-	if (only_early != (queue->has_fired_early && precedes_keys(armed->trigger)))
+	if (only_early != (queue->has_fired_early && trigger_precedes_keys(armed->trigger)))
 		return;
 	triggers->first->is_closed |= armed->trigger->tgoldtable != NULL || armed->trigger->tgnewtable != NULL;
 	call.rel = table_open(triggers->relid, NoLock);
@@ -477,27 +466,28 @@ trigger_level_has_early(const TriggerQueue *queue)
 {
 	for (int i = queue->level_start; i < queue->level_end; i++)
 	{
-		if (precedes_keys(queue->events[i].armed->trigger))
+		if (trigger_precedes_keys(queue->events[i].armed->trigger))
 			return true;
 	}
 	return false;
 }
 
 int
-trigger_level_uses(const TriggerQueue *queue, bool only_early)
+trigger_level_uses(const TriggerQueue *queue, bool only_early, Oid relid)
 {
+	List	   *functions = NIL;
 	int			uses = 0;
+	ListCell   *cell;
 
 	for (int i = queue->level_start; i < queue->level_end; i++)
 	{
-		ArmedTrigger *armed = queue->events[i].armed;
+		const Trigger *trigger = queue->events[i].armed->trigger;
 
-		if (only_early && !precedes_keys(armed->trigger))
-			continue;
-		if (armed->uses == UNKNOWN_USES)
-			armed->uses = trigger_uses(armed->trigger->tgfoid, InvalidOid);
-		uses |= armed->uses;
+		if (only_early == trigger_precedes_keys(trigger))
+			functions = list_append_unique_oid(functions, trigger->tgfoid);
 	}
+	foreach(cell, functions)
+		uses |= trigger_uses(lfirst_oid(cell), relid);
 	return uses;
 }
 

@@ -50,7 +50,7 @@ extern bool trigger_queue_begin_level(TriggerQueue *queue);
 
 /* The "early" ones are row triggers whose names put them ahead of foreign keys. */
 extern bool trigger_level_has_early(const TriggerQueue *queue);
-extern int	trigger_level_uses(const TriggerQueue *queue, bool only_early);
+extern int	trigger_level_uses(const TriggerQueue *queue, bool only_early, Oid relid);
 extern void trigger_level_fire(TriggerQueue *queue, bool only_early);
 
 /* Fire what is left, and free the queue. */

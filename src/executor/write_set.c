@@ -265,15 +265,36 @@ write_set_sync(WriteSet *set)
 		writer_sync(lfirst(cell));
 }
 
+static bool
+level_may_meet_orphans(const WriteSet *set, bool only_early)
+{
+	ListCell   *cell;
+
+	foreach(cell, set->changes)
+	{
+		const KeyChanges *changes = lfirst(cell);
+		Oid			child = changes->key->child.relid;
+		Bitmapset  *homes = NULL;
+
+		if (changes->is_taken || !removes_keys(changes) || !children_follow(changes->key))
+			continue;
+		for (int i = 0; i < changes->old.count; i++)
+			homes = bms_add_member(homes, changes->old.homes[i]);
+		if (orphans_must_leave(table_get(child), homes, trigger_level_uses(set->triggers, only_early, child)))
+			return true;
+	}
+	return false;
+}
+
 static void
 fire_level(WriteSet *set, bool only_early)
 {
 	ListCell   *cell;
 
-	if (has_actions_left(set, false) && (trigger_level_uses(set->triggers, only_early) & USES_DERIVED_ROWS))
+	if (has_actions_left(set, false) && (trigger_level_uses(set->triggers, only_early, InvalidOid) & USES_DERIVED_ROWS))
 	{
 		set->may_reuse_keys = true;
-		if (has_actions_left(set, true))
+		if (level_may_meet_orphans(set, only_early))
 			write_set_settle(set);
 	}
 	foreach(cell, set->suspects)

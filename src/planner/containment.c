@@ -159,39 +159,73 @@ changes_children(char action)
 	return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
 }
 
-/*
- * What the triggers use that a cascade from the table could fire before "key" has acted
- * on all its rows.  "seen" holds the tables so far.
- */
-static int
-cascade_uses(Oid relid, const ForeignKey *key, List **seen)
+/* The tables that a cascade may change, each with its distance in "depths".  "repeats" has those met again. */
+static List *
+tables_of_cascade(Oid first, List **depths, List **repeats)
 {
-	int			uses = 0;
+	List	   *tables = list_make1_oid(first);
 	ListCell   *cell;
 
-	check_stack_depth();
-	if (relation_has_triggers(relid, 0))
-		uses = early_triggers_use(relid, InvalidOid) | (relid == key->child.relid ? 0 : late_triggers_use(relid));
-	*seen = lappend_oid(*seen, relid);
-	foreach(cell, table_keys(table_require(relid))->referenced_by)
+	*depths = list_make1_int(0);
+	*repeats = NIL;
+	for (int i = 0; i < list_length(tables); i++)
 	{
-		ForeignKey *next = lfirst(cell);
+		foreach(cell, table_keys(table_require(list_nth_oid(tables, i)))->referenced_by)
+		{
+			ForeignKey *key = lfirst(cell);
 
-		if ((changes_children(next->on_update) || changes_children(next->on_delete)) &&
-			!list_member_oid(*seen, next->child.relid))
-			uses |= cascade_uses(next->child.relid, key, seen);
+			if (!changes_children(key->on_update) && !changes_children(key->on_delete))
+				continue;
+			if (list_member_oid(tables, key->child.relid))
+				*repeats = lappend_oid(*repeats, key->child.relid);
+			else
+			{
+				tables = lappend_oid(tables, key->child.relid);
+				*depths = lappend_int(*depths, list_nth_int(*depths, i) + 1);
+			}
+		}
 	}
-	return uses;
+	return tables;
 }
 
-/* Only the general path can send derived rows whose parent is gone to where others seek them. */
+/*
+ * Only the general path can send derived rows whose parent is gone to where others seek
+ * them.  AFTER triggers meet such rows only if they fire before the key has its turn.
+ */
 static bool
 triggers_may_meet_orphans(const ForeignKey *key, List *path)
 {
 	const ForeignKey *first = path != NIL ? linitial(path) : key;
-	List	   *seen = NIL;
+	int			turn = list_length(path);
+	int			early = 0;
+	int			late = 0;
+	GlobalTable *child = table_get(key->child.relid);
+	List	   *tables;
+	List	   *depths;
+	List	   *repeats;
+	ListCell   *cell;
 
-	return children_follow(key) && (cascade_uses(first->referenced->relid, key, &seen) & USES_DERIVED_ROWS);
+	if (!children_follow(key))
+		return false;
+	tables = tables_of_cascade(first->referenced->relid, &depths, &repeats);
+
+	/* A cycle can put it off to any level. */
+	foreach(cell, path)
+	{
+		if (list_member_oid(repeats, ((ForeignKey *) lfirst(cell))->child.relid))
+			turn = INT_MAX;
+	}
+	foreach(cell, tables)
+	{
+		int			depth = list_nth_int(depths, foreach_current_index(cell));
+
+		if (!relation_has_triggers(lfirst_oid(cell), 0))
+			continue;
+		early |= early_triggers_use(lfirst_oid(cell), key->child.relid);
+		if (depth <= turn)
+			late |= late_triggers_use(lfirst_oid(cell), key->child.relid, depth == turn);
+	}
+	return (early & (USES_FOLLOWERS | USES_UNKNOWN)) || orphans_must_leave(child, child->stored_homes, late);
 }
 
 /* "path" holds the keys whose actions led here, to end a cycle of them. */

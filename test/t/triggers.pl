@@ -401,6 +401,80 @@ SQL
 		"UPDATE parcel SET n = n + 1;\nSELECT count(*), sum(n) FROM parcel;");
   };
 
+subtest 'a trigger is followed into all that it sets off' => sub {
+	create_spread($london, 'entry', 'n int');
+	same_trail($london, 'id', <<'SQL');
+CREATE FUNCTION entries() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM entry'; CREATE DOMAIN few AS int CHECK (entries() < 8);
+CREATE TEMP TABLE tally (n int, so_far bigint DEFAULT entries());
+CREATE FUNCTION keep_tally() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO tally VALUES (NEW.n); RETURN NEW; END';
+CREATE TRIGGER keep BEFORE INSERT ON entry FOR EACH ROW EXECUTE FUNCTION keep_tally();
+INSERT INTO entry SELECT 2, generate_series(1, 3);
+ALTER TABLE tally ALTER so_far DROP DEFAULT; ALTER TABLE tally ALTER n TYPE few;
+INSERT INTO entry SELECT 2, generate_series(1, 9);
+TABLE tally;
+DROP TABLE tally;
+SQL
+};
+
+subtest 'a local cascade with ordinary triggers needs no other site' => sub {
+	on_both($london, <<'SQL');
+CREATE TABLE area (id int PRIMARY KEY, city text, losses int DEFAULT 0);
+CREATE TABLE score (area int PRIMARY KEY REFERENCES area ON DELETE CASCADE, losses int);
+CREATE TABLE client (id int PRIMARY KEY, area int REFERENCES area ON DELETE CASCADE ON UPDATE CASCADE);
+CREATE TABLE bill (id int PRIMARY KEY, client int REFERENCES client ON DELETE CASCADE, total int);
+CREATE TABLE charge (bill int REFERENCES bill ON DELETE CASCADE);
+CREATE TABLE history (city text, area int REFERENCES area, what text) PARTITION BY LIST (city);
+CREATE TABLE history_all PARTITION OF history DEFAULT;
+CREATE TABLE diary (id serial, what text);
+CREATE FUNCTION jot(what text) RETURNS void LANGUAGE sql AS 'INSERT INTO diary (what) VALUES (what)';
+CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO diary (what) VALUES (TG_TABLE_NAME);
+	INSERT INTO history VALUES ('l', 1, OLD);
+	PERFORM jot(OLD::text);
+	UPDATE score SET losses = losses + 1 WHERE area = 1;
+	UPDATE area SET losses = losses + 1 WHERE id = 1;
+	RETURN NULL;
+END $$;
+CREATE FUNCTION log_name() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN EXECUTE 'INSERT INTO diary (what) VALUES ($1)' USING TG_TABLE_NAME; RETURN NULL; END $$;
+CREATE TRIGGER audit AFTER DELETE ON client FOR EACH ROW EXECUTE FUNCTION audit();
+CREATE TRIGGER audit AFTER DELETE ON bill FOR EACH ROW EXECUTE FUNCTION audit();
+CREATE TRIGGER log_name AFTER DELETE ON client FOR EACH ROW EXECUTE FUNCTION log_name();
+CREATE TRIGGER log_name AFTER DELETE ON bill FOR EACH ROW EXECUTE FUNCTION log_name();
+CREATE TRIGGER log_name AFTER DELETE ON charge FOR EACH ROW EXECUTE FUNCTION log_name();
+INSERT INTO area VALUES (1, 'l'), (2, 'e'); INSERT INTO score VALUES (1, 0);
+INSERT INTO client SELECT n, 1 FROM generate_series(1, 4) n; INSERT INTO bill SELECT id, id FROM client; INSERT INTO charge SELECT id FROM bill;
+SQL
+	$london->sql(<<'SQL');
+SELECT ddb.distribute(t, ddb.fragment('e', '{edinburgh}', $$city = 'e'$$), ddb.fragment('l', '{london}', $$city = 'l'$$),
+	ddb.fragment('m', '{manchester}')) FROM unnest('{area,history}'::regclass[]) t;
+SELECT ddb.distribute_by_parent('score', 'area'), ddb.distribute_by_parent('client', 'area'), ddb.distribute_by_parent('bill', 'client'),
+	ddb.distribute_by_parent('charge', 'bill');
+SQL
+	same_answers($london, <<'SQL');
+SET plan_cache_mode = force_generic_plan; PREPARE lose AS DELETE FROM client WHERE id = $1;
+BEGIN; EXECUTE lose(1); CREATE OR REPLACE FUNCTION jot(what text) RETURNS void LANGUAGE sql AS
+	'INSERT INTO diary (what) SELECT count(*) FROM charge WHERE bill = 2'; EXECUTE lose(2);
+TABLE diary;
+ROLLBACK; RESET plan_cache_mode;
+BEGIN; INSERT INTO area VALUES (3, 'm'); UPDATE client SET area = 3 WHERE id = 2; DROP FUNCTION audit CASCADE;
+CREATE OR REPLACE FUNCTION log_name() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'INSERT INTO diary (what)
+	SELECT (SELECT count(*) FROM charge WHERE bill = 1) || ''/'' || count(*) FROM charge WHERE bill = 2'; RETURN NULL; END $$;
+DELETE FROM client WHERE id = 1; DELETE FROM client WHERE id = 2; SELECT what FROM diary ORDER BY id;
+ROLLBACK;
+SQL
+	$_->stop foreach $manchester, $edinburgh;
+	same_answers($london, <<'SQL');
+DELETE FROM client WHERE id = 1;
+DELETE FROM client WHERE id IN (2, 3);
+SELECT what FROM diary ORDER BY id;
+SELECT what FROM history WHERE city = 'l';
+SELECT * FROM area JOIN score ON area = id WHERE id = 1;
+SQL
+	$_->start foreach $manchester, $edinburgh;
+};
+
 subtest 'views, rights and switches' => sub {
 	on_both($london, <<'SQL');
 CREATE VIEW far AS SELECT id, pay FROM job WHERE city = 'e';
