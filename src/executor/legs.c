@@ -3,11 +3,13 @@
  *		The plan node that runs a whole statement at a link, or at each member of a view.
  *
  * Members are written one after another, so that two such statements queue as they
- * would on one server, and do not deadlock.
+ * would on one server, and do not deadlock.  Those at one link share a statement, and
+ * so a snapshot.
  */
 #include "postgres.h"
 
 #include "catalog/member.h"
+#include "catalog/pg_type.h"
 #include "catalog/session.h"
 #include "executor/describe.h"
 #include "executor/legs.h"
@@ -77,19 +79,95 @@ run_here(LegsState *state, const LinkQuery *leg)
 	estate->es_processed += local_member_write(&query, estate->es_snapshot, state->returned);
 }
 
+/* The needed legs from "*next" on that go together, or NIL at the end. */
+static List *
+next_turn(const LegsState *state, int *next)
+{
+	List	   *turn = NIL;
+
+	for (; *next < list_length(state->plan->legs); (*next)++)
+	{
+		LinkQuery  *leg = list_nth(state->plan->legs, *next);
+
+		if (turn != NIL &&
+			(!OidIsValid(leg->link.server) || leg->link.server != ((LinkQuery *) linitial(turn))->link.server))
+			break;
+		if (is_needed(state, leg))
+			turn = lappend(turn, leg);
+	}
+	return turn;
+}
+
+static bool
+returns_count(const LegsState *state, List *turn)
+{
+	return list_length(turn) > 1 && !state->base.ss.ps.state->es_plannedstmt->hasReturning;
+}
+
+/* Like a single write, it has no rows if it has changed none. */
+static LinkQuery *
+query_of_turn(const LegsState *state, List *turn)
+{
+	LinkQuery  *query;
+	List	   *writes = NIL;
+	List	   *results = NIL;
+	List	   *subjects = NIL;
+	ListCell   *cell;
+
+	if (list_length(turn) == 1)
+		return linitial(turn);
+	query = copyObject((LinkQuery *) linitial(turn));
+	foreach(cell, turn)
+	{
+		const LinkQuery *leg = lfirst(cell);
+
+		writes = lappend(writes, psprintf("m%d AS (%s%s)", leg->member, leg->sql,
+										  returns_count(state, turn) ? " RETURNING 1" : ""));
+		results = lappend(results, psprintf("TABLE m%d", leg->member));
+		subjects = lappend(subjects, leg->subject);
+		query->guards = list_concat_unique_oid(query->guards, leg->guards);
+	}
+	query->subject = join_strings(subjects, " and ");
+	query->sql = psprintf(returns_count(state, turn) ?
+						  "WITH %s SELECT pg_catalog.count(*) FROM (%s) written HAVING pg_catalog.count(*) > 0" :
+						  "WITH %s %s",
+						  join_strings(writes, ", "), join_strings(results, " UNION ALL "));
+	return query;
+}
+
 static void
-send_to_link(LegsState *state, LinkQuery *leg, SiteUsage *usage)
+count_written(EState *estate, Stream *stream, const Values *values)
+{
+	TupleDesc	desc = CreateTemplateTupleDesc(1);
+	Datum		count;
+	bool		isnull;
+
+	TupleDescInitEntry(desc, 1, NULL, INT8OID, -1, 0);
+	link_stream_open(stream, values, desc, NULL);
+	if (stream_next(stream, &count, &isnull) && !isnull)
+		estate->es_processed += DatumGetInt64(count);
+	stream_close(stream);
+}
+
+static void
+send_to_link(LegsState *state, List *turn, SiteUsage *usage)
 {
 	EState	   *estate = state->base.ss.ps.state;
 	Stream	   *stream = palloc0(sizeof(Stream));
+	ListCell   *cell;
 
-	if (state->view != NULL)
-		require_member_writable(state->view, &state->view->members[leg->member],
+	foreach(cell, state->view ? turn : NIL)
+		require_member_writable(state->view, &state->view->members[((LinkQuery *) lfirst(cell))->member],
 								estate->es_plannedstmt->commandType);
-	stream->link_query = leg;
+	stream->link_query = query_of_turn(state, turn);
 	stream->statement = statement_of(estate);
 	stream->context = CurrentMemoryContext;
 	stream->usage = usage;
+	if (returns_count(state, turn))
+	{
+		count_written(estate, stream, &state->values);
+		return;
+	}
 	link_stream_open(stream, &state->values, state->base.ss.ss_ScanTupleSlot->tts_tupleDescriptor,
 					 bms_num_members(state->members) <= 1 ? estate->es_plannedstmt : NULL);
 	state->stream = stream;
@@ -99,20 +177,15 @@ send_to_link(LegsState *state, LinkQuery *leg, SiteUsage *usage)
 static bool
 start_next_leg(LegsState *state)
 {
-	while (state->next_leg < list_length(state->plan->legs))
-	{
-		int			i = state->next_leg++;
-		LinkQuery  *leg = list_nth(state->plan->legs, i);
+	List	   *turn = next_turn(state, &state->next_leg);
 
-		if (!is_needed(state, leg))
-			continue;
-		if (OidIsValid(leg->link.server))
-			send_to_link(state, leg, state->usage ? &state->usage[i] : NULL);
-		else
-			run_here(state, leg);
-		return true;
-	}
-	return false;
+	if (turn == NIL)
+		return false;
+	if (OidIsValid(((LinkQuery *) linitial(turn))->link.server))
+		send_to_link(state, turn, state->usage ? &state->usage[state->next_leg - 1] : NULL);
+	else
+		run_here(state, linitial(turn));
+	return true;
 }
 
 static void
@@ -217,7 +290,7 @@ explain_legs(CustomScanState *node, List *ancestors, ExplainState *es)
 {
 	LegsState  *state = (LegsState *) node;
 	List	   *skipped = NIL;
-	ListCell   *cell;
+	List	   *turn;
 
 	for (int i = 0; state->view != NULL && i < state->view->nmembers; i++)
 	{
@@ -226,14 +299,10 @@ explain_legs(CustomScanState *node, List *ancestors, ExplainState *es)
 	}
 	describe_skipped(skipped, es);
 	ExplainOpenGroup("Statements", "Statements", false, es);
-	foreach(cell, state->plan->legs)
+	for (int next = 0; (turn = next_turn(state, &next)) != NIL;)
 	{
-		if (!is_needed(state, lfirst(cell)))
-			continue;
 		ExplainOpenGroup("Statement", NULL, true, es);
-		describe_link_query(lfirst(cell),
-							state->usage ? &state->usage[foreach_current_index(cell)] : NULL,
-							es);
+		describe_link_query(query_of_turn(state, turn), state->usage ? &state->usage[next - 1] : NULL, es);
 		ExplainCloseGroup("Statement", NULL, true, es);
 	}
 	ExplainCloseGroup("Statements", "Statements", false, es);

@@ -304,6 +304,33 @@ simplify_view_write(Query *query, const PartitionedView *view)
 	return true;
 }
 
+/* Those at one link are sent together.  Their place in the order does not depend on pruning. */
+static List *
+members_in_turn(const PartitionedView *view, const Bitmapset *needed)
+{
+	List	   *members = NIL;
+	List	   *servers = NIL;
+
+	if (bms_membership(needed) == BMS_SINGLETON)
+		return list_make1_int(bms_singleton_member(needed));
+	for (int i = 0; i < view->nmembers; i++)
+	{
+		const LinkedTable *first = view->members[i].linked;
+
+		if (first == NULL && bms_is_member(i, needed))
+			members = lappend_int(members, i);
+		if (first == NULL || list_member_oid(servers, first->server))
+			continue;
+		servers = lappend_oid(servers, first->server);
+		for (int j = i - 1; (j = bms_next_member(needed, j)) >= 0;)
+		{
+			if (view->members[j].linked != NULL && view->members[j].linked->server == first->server)
+				members = lappend_int(members, j);
+		}
+	}
+	return members;
+}
+
 static LegsPlan *
 plan_for_members(Query *query, const PartitionedView *view)
 {
@@ -312,6 +339,7 @@ plan_for_members(Query *query, const PartitionedView *view)
 	ShippedQuery shipped = {0};
 	FarWrite	write;
 	List	   *clauses;
+	ListCell   *cell;
 
 	if (!simplify_view_write(query, view))
 		return NULL;
@@ -331,8 +359,9 @@ plan_for_members(Query *query, const PartitionedView *view)
 	}
 	if ((query = ship_write(query, &dialect, &shipped, &write)) == NULL)
 		return NULL;
-	for (int i = -1; (i = bms_next_member(plan->restriction->fragments, i)) >= 0;)
+	foreach(cell, members_in_turn(view, plan->restriction->fragments))
 	{
+		int			i = lfirst_int(cell);
 		FarScope	scope = {0};
 		LinkQuery  *leg;
 

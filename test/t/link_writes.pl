@@ -160,6 +160,33 @@ $session->sql('BEGIN; DELETE FROM flower; ROLLBACK');
 isnt($taipei->sql('SELECT count(*) FROM flower_200'),
 	0, 'ROLLBACK undoes far rows');
 
+# A write to two members at one link misses all of a far transaction that commits meanwhile.
+$taipei->sql(
+	'CREATE TABLE jar_1 (id int CHECK (id = 1), n int); INSERT INTO jar_1 VALUES (1, 0);
+	CREATE TABLE jar_3 (id int CHECK (id = 3), n int); INSERT INTO jar_3 VALUES (3, 0)'
+);
+link_to($session, $taipei);
+$session->sql(
+	q{CREATE TABLE jar_2 (id int CHECK (id = 2), n int); INSERT INTO jar_2 VALUES (2, 0);
+	SELECT ddb.create_partitioned_view('jar', 'taipei.jar_1', 'jar_2', 'taipei.jar_3')}
+);
+my $far_rival = $taipei->session;
+foreach my $sql ('UPDATE jar SET n = n + 1', 'DELETE FROM jar RETURNING id')
+{
+	$far_rival->sql(
+		'BEGIN; UPDATE jar_1 SET n = n; INSERT INTO jar_1 VALUES (1, 9); INSERT INTO jar_3 VALUES (3, 9)'
+	);
+	my $rows = $session->sql('SELECT count(*) FROM jar');
+	$session->start($sql);
+	$taipei->poll_query_until('postgres',
+		'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
+	$far_rival->sql('COMMIT');
+	is($session->finish->{count}, $rows, "one snapshot: $sql");
+}
+is($session->attempt("UPDATE jar SET n = 0 WHERE $_->[0]")->{count},
+	$_->[1], "members at one link, where $_->[0]")
+  foreach [ 'n = 1', 0 ], [ 'id > 1', 1 ], [ 'id <> 2', 2 ];
+
 # Two writers of one row queue, and neither update is lost.
 my $rival = $london->session;
 foreach my $id (2, 102)
