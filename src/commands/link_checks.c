@@ -3,7 +3,8 @@
  *		Noticing, in the background, that the far CHECKs of a member have changed.
  *
  * A statement that prunes a member does not contact it, so its guard might never be
- * sent.  A worker sends each one now and then, for as long as there are members.
+ * sent.  Planning asks for a worker, which sends each one.  It also drops the members'
+ * plans, so it is asked for again just if they are still in use.
  */
 #include "postgres.h"
 
@@ -14,10 +15,12 @@
 #include "catalog/store.h"
 #include "commands/link_checks.h"
 #include "commands/local_sql.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "transaction/inquiry.h"
 #include "transaction/launcher.h"
 #include "transaction/link.h"
+#include "utils/inval.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -33,6 +36,7 @@ typedef struct Guard
 {
 	Oid			relid;
 	Oid			mapping;
+	bool		needs_password; /* as its table's owner would */
 	char	   *sql;
 } Guard;
 
@@ -45,11 +49,15 @@ guard_of(Oid relid)
 
 	guard->relid = relid;
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
+	{
+		link_checks_schedule();
 		return guard;
+	}
 	table = table_is_linked(relid) ? linked_table_get(relid) : NULL;
 	if (table == NULL || table->checks == NIL)
 		return guard;
 	guard->sql = guard_sql(table);
+	guard->needs_password = !superuser_arg(relation_owner(relid));
 	guard->mapping = GetSysCacheOid2(USERMAPPINGUSERSERVER, Anum_pg_user_mapping_oid,
 									 ObjectIdGetDatum(relation_owner(relid)), ObjectIdGetDatum(table->server));
 	if (!OidIsValid(guard->mapping))
@@ -67,24 +75,32 @@ guards_of_members(void)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	foreach(cell, local_sql(MEMBERS_SQL))
 	{
-		if (table_is_linked(atooid(lfirst(cell))))
-			guards = lappend(guards, guard_of(atooid(lfirst(cell))));
+		Guard	   *guard = table_is_linked(atooid(lfirst(cell))) ? guard_of(atooid(lfirst(cell))) : NULL;
+
+		if (guard == NULL || guard->sql == NULL)
+			continue;
+		CacheInvalidateRelcacheByRelid(guard->relid);
+		guards = lappend(guards, guard);
 	}
 	PopActiveSnapshot();
 	return guards;
 }
 
 static void
-send_guards(const LinkRoute *route, List *guards)
+send_guards(const LinkRoute *given, List *guards, bool needs_password)
 {
+	LinkRoute  *route = memcpy(palloc(sizeof(LinkRoute)), given, sizeof(LinkRoute));
 	List	   *questions = list_make1(FIRST_QUESTION);
 	ListCell   *cell;
 
 	foreach(cell, guards)
 	{
-		if (((Guard *) lfirst(cell))->mapping == route->mapping)
-			questions = lappend(questions, ((Guard *) lfirst(cell))->sql);
+		const Guard *guard = lfirst(cell);
+
+		if (guard->mapping == route->mapping && guard->needs_password == needs_password)
+			questions = lappend(questions, guard->sql);
 	}
+	route->needs_password |= needs_password && !route->waives_password;
 	if (list_length(questions) > 1)
 		inquiry_ask(inquiry_at_link(route), questions);
 }
@@ -116,9 +132,11 @@ check_members(void)
 
 	if (guards == NIL)
 		return true;
-	link_checks_schedule();
 	foreach(cell, link_routes())
-		send_guards(lfirst(cell), guards);
+	{
+		send_guards(lfirst(cell), guards, false);
+		send_guards(lfirst(cell), guards, true);
+	}
 	while (inquiries_open() != NIL)
 	{
 		/* No lock is kept while a link is silent. */

@@ -182,8 +182,8 @@ make_route(ForeignServer *server, Oid role)
 	route->server = server;
 	route->address = address_of(server);
 	route->options = link_options(server, mapping);
-	route->needs_password = boolean_option(mapping->options, "password_required", true) &&
-		!belongs_to_superusers(server, role);
+	route->waives_password = !boolean_option(mapping->options, "password_required", true);
+	route->needs_password = !route->waives_password && !belongs_to_superusers(server, role);
 	return route;
 }
 

@@ -42,6 +42,7 @@ typedef struct LinkRoute
 	ForeignServer *server;
 	uint64		address;
 	List	   *options;
+	bool		waives_password;	/* for all roles */
 	bool		needs_password; /* or it could borrow the server's own login */
 } LinkRoute;
 
