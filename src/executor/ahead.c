@@ -207,14 +207,39 @@ find_repeated_scans(PlanState *node, void *context)
 	return planstate_tree_walker(node, find_repeated_scans, &ancestry);
 }
 
-/* Others may run between a cursor's or an SQL function's rows, and in any function that is not built in. */
-static bool
-runs_alone(const QueryDesc *query)
+/* Others may run between a cursor's or an SQL function's rows. */
+static void
+note_if_alone(Statement *statement, const QueryDesc *query)
 {
 	Portal		portal = ActivePortal;
 
-	return query->plannedstmt->invalItems == NIL && query->dest->mydest != DestSQLFunction &&
+	statement->runs_alone = query->dest->mydest != DestSQLFunction &&
 		!(portal != NULL && portal->status == PORTAL_DEFINED && portal->visible && portal->name[0] != '\0');
+	statement->portal = statement->runs_alone ? portal : NULL;
+}
+
+/* Or in any function that is not built in, which the plan would depend on. */
+static bool
+calls_only_builtins(const PlannedStmt *stmt)
+{
+	return stmt->invalItems == NIL || (list_length(stmt->invalItems) == 1 && is_workload_mark(linitial(stmt->invalItems)));
+}
+
+/* An outer statement's scans might open far cursors, which would outlast this one. */
+void
+lend_link_snapshots(QueryDesc *query)
+{
+	Statement  *statement = statement_of(query->estate);
+	uint32		lender = current_lender();
+	ListCell   *cell;
+
+	foreach(cell, statements_in_progress())
+	{
+		if (lender == 0 && lfirst(cell) != statement && ((Statement *) lfirst(cell))->link_scans != NIL)
+			return;
+	}
+	note_if_alone(statement, query);
+	statement->lender = lender == 0 && statement->runs_alone ? statement->id : lender;
 }
 
 void
@@ -228,7 +253,8 @@ prepare_link_scans(QueryDesc *query)
 	if (statement == NULL || statement->link_scans == NIL)
 		return;
 	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	statement->runs_alone = statement->only_reads && runs_alone(query);
+	if (statement->only_reads && calls_only_builtins(query->plannedstmt))
+		note_if_alone(statement, query);
 	if (query->plannedstmt->paramExecTypes != NIL)
 		(void) find_repeated_scans(query->planstate, &none);
 	if (query->plannedstmt->appendRelations != NIL)

@@ -24,6 +24,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/portal.h"
 
 /* The cursor's number and a step's; and as a text[], that step's branch and its values. */
 #define STEP_SETTING "'ddb_link.step'"
@@ -215,6 +216,8 @@ keep_others_from_work(const Statement *worker, Oid server, bool writes)
 	{
 		Statement  *other = lfirst(cell);
 
+		if (statement_is_paused(other) && other->portal->atEnd)
+			continue;
 		if (other != worker && (writes || other->nest_level < GetCurrentTransactionNestLevel()))
 			keep_scans_from_later_work(other, server);
 	}
@@ -324,12 +327,14 @@ shared_start(Gathering *scan, Statement *statement)
 	SharedCursor *cursor = find_cursor(statement, scan);
 	Participant *participant;
 
+	/* This may begin a far transaction, so it comes before the choice. */
+	if (IsSubTransaction())
+		keep_others_from_work(statement, scan->plan->link_query->link.server, false);
 	if (cursor == NULL && (scan->plan->link_query->use == USE_WRITE || !needs_cursor(statement, scan)))
 		return false;
 
 	/* This also checks that the scan's own role may use the connection. */
 	participant = link_reach(link_of(scan), scan->plan->link_query->subject);
-	keep_others_from_work(statement, participant->server, false);
 	scan->shared = palloc0(sizeof(SharedRun));
 	scan->shared->cursor = cursor ? cursor : declare_cursor(statement, participant, scan, true);
 	scan->shared->codec = codec_create_for_link(scan->selected);

@@ -13,6 +13,7 @@
 #include "portability/instr_time.h"
 #include "transaction/cut.h"
 #include "transaction/news.h"
+#include "utils/portal.h"
 
 #define FIRST_REPLY_SIZE (256 * 1024)
 #define MAX_REPLY_SIZE (1024 * 1024)
@@ -31,6 +32,27 @@ statement_of(EState *estate)
 	return statement ? statement : statement_begin(estate->es_query_cxt, estate->es_snapshot);
 }
 
+bool
+statement_is_paused(const Statement *statement)
+{
+	return statement->portal != NULL && statement->portal->status == PORTAL_READY;
+}
+
+uint32
+current_lender(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, statements_in_progress())
+	{
+		const Statement *statement = lfirst(cell);
+
+		if (statement->lender == statement->id && !statement_is_paused(statement))
+			return statement->id;
+	}
+	return 0;
+}
+
 void
 statement_reads_link(EState *estate, Oid server)
 {
@@ -40,6 +62,7 @@ statement_reads_link(EState *estate, Oid server)
 
 	statement->only_reads = stmt->commandType == CMD_SELECT && !stmt->hasModifyingCTE &&
 		stmt->rowMarks == NIL;
+	statement->lender = current_lender();
 	statement->links_read = lappend_oid(statement->links_read, server);
 	MemoryContextSwitchTo(caller);
 }

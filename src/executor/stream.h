@@ -67,6 +67,12 @@ extern Statement *statement_of(EState *estate);
 /* PostgreSQL has compiled the node's expressions for a plain virtual slot. */
 extern void accept_any_slot(ScanState *node);
 
+/* A client may keep a portal while it uses others. */
+extern bool statement_is_paused(const Statement *statement);
+
+/* The statement whose stable function is running, if they share a state of each link; or 0. */
+extern uint32 current_lender(void);
+
 /* Count a scan of a link, at the start of the statement. */
 extern void statement_reads_link(EState *estate, Oid server);
 

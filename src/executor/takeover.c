@@ -229,6 +229,7 @@ start_statement(QueryDesc *query, int eflags)
 	bool		has_confirmed = members != 0;
 	Cut		   *cut = begin_cut(query, eflags, has_confirmed);
 	bool		is_cursor = is_starting_cursor();
+	bool		lends = plan_lends_snapshot(query->plannedstmt);
 	Route	   *route;
 	PlannedStmt *given;
 	bool		tries_here;
@@ -276,6 +277,8 @@ start_statement(QueryDesc *query, int eflags)
 		return;
 	if (locks_view(query))
 		statement_of(query->estate)->moves_checked = member_moves_so_far();
+	if (lends)
+		lend_link_snapshots(query);
 	if (list_length(stmt->rtable) > 1)
 		prepare_link_scans(query);
 	start_at_sites_together(query, cut);

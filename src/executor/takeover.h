@@ -49,6 +49,9 @@ extern bool statement_has_triggers(const EState *estate);
 extern void prepare_link_scans(QueryDesc *query);
 extern void start_cursor_at_links(QueryDesc *query);
 
+/* Have it and its stable functions see one state of each link; see plan_lends_snapshot. */
+extern void lend_link_snapshots(QueryDesc *query);
+
 /* The scans that the node will come to, short of an early end. */
 extern List *certain_scans(PlanState *node);
 

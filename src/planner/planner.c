@@ -600,10 +600,21 @@ plan_surveyed(Planning *planning, Query *query, const char *sql, int options)
 	return plan_globally(planning, query, sql, options, planning->params);
 }
 
+/* A route's local plan shares the list. */
+static void
+mark_as_lending(PlannedStmt *stmt)
+{
+	PlanInvalItem *mark = makeNode(PlanInvalItem);
+
+	mark->cacheId = LENDS_SNAPSHOT_MARK;
+	stmt->invalItems = lappend(list_copy(stmt->invalItems), mark);
+}
+
 static PlannedStmt *
 on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 {
 	Planning	planning = {.params = params,.is_generic = params == NULL};
+	PlannedStmt *stmt;
 
 	if (is_repeated_validation(sql))
 		query->jointree->quals = makeBoolConst(false, false);
@@ -613,7 +624,11 @@ on_plan(Query *query, const char *sql, int options, ParamListInfo params)
 		return run_planner(NULL, query, sql, options | CURSOR_OPT_MAY_LAG, params);
 	planning.is_in_federation = federation_get() != NULL;
 	survey_query(query, &planning);
-	return (may_depend_on_copies(&planning) ? plan_with_choice : plan_surveyed) (&planning, query, sql, options);
+	stmt = (may_depend_on_copies(&planning) ? plan_with_choice : plan_surveyed) (&planning, query, sql, options);
+	if (planning.calls_stable_code && !planning.needs_other_snapshots && stmt->commandType == CMD_SELECT &&
+		!stmt->hasModifyingCTE && stmt->rowMarks == NIL)
+		mark_as_lending(stmt);
+	return stmt;
 }
 
 ShippedQuery *

@@ -41,6 +41,18 @@ extern bool plan_shares_snapshot(const PlannedStmt *stmt);
 /* That, or does it use them itself? */
 extern bool plan_may_need_cut(const PlannedStmt *stmt);
 
+/* No cache has this number, so an item that names it is only a mark. */
+#define LENDS_SNAPSHOT_MARK (-1)
+
+/* Does it only read, and call functions that run queries, all of them with its snapshot? */
+static inline bool
+plan_lends_snapshot(const PlannedStmt *stmt)
+{
+	const PlanInvalItem *last = stmt->invalItems ? llast(stmt->invalItems) : NULL;
+
+	return last != NULL && IsA(last, PlanInvalItem) && last->cacheId == LENDS_SNAPSHOT_MARK;
+}
+
 /* A walker that puts ddb's own setval and currval in an expression. */
 extern bool redirect_calls(Node *node, void *context);
 

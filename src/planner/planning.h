@@ -31,6 +31,9 @@ typedef struct Planning
 	List	   *writes;			/* Queries that change global tables */
 	bool		has_modifying_cte;
 	bool		shares_snapshot;
+	bool		calls_stable_code;
+	bool		needs_other_snapshots;	/* for a volatile function, or one's
+										 * cursor */
 	bool		calls_far_reader;	/* which no parallel worker can run */
 	bool		uses_members;	/* linked tables or partitioned views */
 	bool		uses_local_tables;

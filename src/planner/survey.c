@@ -12,6 +12,7 @@
 #include "catalog/stable_callers.h"
 #include "catalog/store.h"
 #include "compat.h"
+#include "funcapi.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "planner/containment.h"
@@ -21,6 +22,7 @@
 #include "transaction/link.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 /*
  * PostgreSQL's setval would put a site's sequence out of step with the others, and
@@ -61,6 +63,24 @@ is_builtin_reader(Oid function)
 }
 
 static bool
+passes_cursor(Oid function)
+{
+	HeapTuple	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Oid		   *types;
+	char	  **names;
+	char	   *modes;
+	bool		does;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	does = ((Form_pg_proc) GETSTRUCT(tuple))->prorettype == REFCURSOROID;
+	for (int i = get_func_arg_info(tuple, &types, &names, &modes) - 1; i >= 0; i--)
+		does |= types[i] == REFCURSOROID;
+	ReleaseSysCache(tuple);
+	return does;
+}
+
+static bool
 survey_function(Oid function, void *context)
 {
 	Planning   *planning = context;
@@ -70,6 +90,13 @@ survey_function(Oid function, void *context)
 		 may_share_snapshot(function) || calls_stable_function(ProcedureRelationId, function));
 	if (function < FirstNormalObjectId)
 		return false;
+	if (may_share_snapshot(function))
+	{
+		planning->calls_stable_code = true;
+		planning->needs_other_snapshots |= passes_cursor(function);
+	}
+	else
+		planning->needs_other_snapshots |= func_volatile(function) == PROVOLATILE_VOLATILE;
 	planning->calls_far_reader |= func_parallel(function) == PROPARALLEL_SAFE &&
 		function_needs_network(function);
 	return false;

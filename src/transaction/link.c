@@ -276,12 +276,30 @@ reads_link_again(const Statement *statement, Oid server)
 	return scans > 1;
 }
 
+/* The statement whose state of the link it reads, or 0 if it does more than read. */
+static uint32
+snapshot_owner(const Statement *statement)
+{
+	if (statement == NULL || !statement->only_reads)
+		return 0;
+	return statement->lender != 0 ? statement->lender : statement->id;
+}
+
 static void
-end_finished_snapshot(Participant *participant)
+end_other_snapshot(Participant *participant, const Statement *statement)
 {
 	if (participant->depth == 0 || participant->snapshot_statement == 0 ||
-		statement_is_running(participant->snapshot_statement) || participant->cursors != NIL)
+		participant->snapshot_statement == snapshot_owner(statement))
 		return;
+	if (!participant->has_fixed_snapshot &&
+		(participant->cursors != NIL || statement_is_running(participant->snapshot_statement)))
+		return;
+	if (participant->cursors != NIL)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot use %s while a cursor keeps another statement's snapshot there",
+					   connection_peer(participant->connection)),
+				errhint("Close the cursor first. A function that leaves one open, or leads to a write, should be VOLATILE."));
 	connection_post(participant->connection, "COMMIT");
 	connection_flush(participant->connection);
 	participant->depth = 0;
@@ -291,9 +309,9 @@ end_finished_snapshot(Participant *participant)
 bool
 link_keeps_snapshot(Participant *participant, const Statement *statement)
 {
-	end_finished_snapshot(participant);
+	end_other_snapshot(participant, statement);
 	return IsolationUsesXactSnapshot() ||
-		(statement->runs_alone && (participant->depth == 0 || participant->snapshot_statement == statement->id));
+		(statement->runs_alone && (participant->depth == 0 || participant->has_fixed_snapshot));
 }
 
 static void
@@ -303,25 +321,24 @@ join_at_level(Participant *participant, Involvement involvement, const Statement
 
 	link_waits_note(participant, 0);
 	connection_finish_copy(participant->connection);
-	end_finished_snapshot(participant);
+	end_other_snapshot(participant, statement);
 	if (involvement == INVOLVE_WRITE)
 		commit_check_may_write();
 	if (participant->depth > 0)
 	{
 		/* What it writes or locks must last. */
-		if (statement == NULL || !statement->only_reads)
+		if (snapshot_owner(statement) == 0)
 			participant->snapshot_statement = 0;
 	}
 	else
 	{
-		participant->snapshot_statement = 0;
-		if (!IsolationUsesXactSnapshot() && statement != NULL && statement->runs_alone &&
-			reads_link_again(statement, participant->server))
+		participant->snapshot_statement = IsolationUsesXactSnapshot() ? 0 : snapshot_owner(statement);
+		participant->has_fixed_snapshot = participant->snapshot_statement != 0 &&
+			(statement->lender != 0 || (statement->runs_alone && reads_link_again(statement, participant->server)));
+		if (participant->has_fixed_snapshot)
 			begin = "BEGIN ISOLATION LEVEL REPEATABLE READ";
 		else if (!IsolationUsesXactSnapshot() && involvement == INVOLVE_ONCE)
 			return;
-		if (!IsolationUsesXactSnapshot() && statement != NULL && statement->only_reads)
-			participant->snapshot_statement = statement->id;
 	}
 	participant_enter(participant, begin, level, involvement == INVOLVE_WRITE);
 }
@@ -376,7 +393,7 @@ void
 link_checks_schedule(void)
 {
 	static TimestampTz due = 0;
-	TimestampTz now = GetCurrentStatementStartTimestamp();
+	TimestampTz now = GetCurrentTimestamp();
 
 	if (now >= due)
 		due = launcher_request(MyDatabaseId, JOB_CHECKS, TimestampTzPlusMilliseconds(now, ddb_link_check_interval));

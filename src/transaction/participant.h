@@ -46,6 +46,7 @@ typedef struct Participant
 	uint32		mapping_hash;
 	uint32		snapshot_statement; /* that its transaction was begun for, or
 									 * 0 */
+	bool		has_fixed_snapshot; /* that transaction suits no other */
 	List	   *cursors;		/* the number of each that is open */
 	List	   *cursor_levels;	/* and its nesting level there */
 } Participant;

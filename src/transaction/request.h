@@ -71,8 +71,11 @@ typedef struct Statement
 	List	   *site_scans;		/* its plan nodes that read global tables */
 	List	   *key_spools;		/* of its keys nodes */
 	bool		only_reads;
-	bool		runs_alone;		/* only reads, and no other statement runs
-								 * before its end */
+	bool		runs_alone;		/* only reads, and nothing that needs another
+								 * snapshot runs before its end */
+	struct PortalData *portal;	/* if so, the client's; may be NULL */
+	uint32		lender;			/* the outermost such statement, if it calls
+								 * stable functions and this is it or theirs */
 	List	   *links_read;		/* the server of each scan of a link; twice if
 								 * it may repeat */
 	List	   *link_scans;		/* these two are for scan_shared.c */

@@ -6,6 +6,7 @@ use warnings FATAL => 'all';
 use DDB::Federation;
 use DDB::Flowers;
 use Test::More;
+use Time::HiRes 'usleep';
 
 my ($london, $taipei, $taichung, $oracle) = start_flowers();
 my $session = $london->session;
@@ -218,7 +219,14 @@ $taipei->sql(
 	'CREATE TABLE purse (id int, n int); INSERT INTO purse VALUES (1, 50), (2, 50)'
 );
 $session->sql(
-	'CREATE FOREIGN TABLE purse (id int, n int) SERVER taipei; CREATE TABLE total (n int)'
+	q{CREATE FOREIGN TABLE purse (id int, n int) SERVER taipei; CREATE TABLE total (n int);
+	CREATE FUNCTION held(int) RETURNS int STABLE LANGUAGE sql AS 'SELECT n FROM purse WHERE id = $1';
+	CREATE FUNCTION looped(int) RETURNS int STABLE LANGUAGE plpgsql AS 'DECLARE r record;
+		BEGIN FOR r IN SELECT n FROM purse WHERE id = $1 LOOP RETURN r.n; END LOOP; EXCEPTION WHEN division_by_zero THEN END';
+	CREATE FUNCTION afresh() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT n FROM purse WHERE id = 1); END';
+	CREATE FUNCTION opened() RETURNS refcursor STABLE LANGUAGE plpgsql AS
+		'DECLARE c CURSOR FOR TABLE sale; BEGIN OPEN c; RETURN c; END';
+	CREATE FUNCTION hidden() RETURNS text STABLE LANGUAGE sql AS 'SELECT opened()::text FROM note LIMIT 1'}
 );
 my $pause = 'length(pg_advisory_xact_lock_shared(1)::text)';
 my $two_scans =
@@ -226,6 +234,9 @@ my $two_scans =
 foreach my $sql (
 	"SELECT $two_scans",
 	"$far_write; SELECT $two_scans",
+	"SELECT held(1) + $pause + held(2)",
+	"SELECT n + $pause + looped(2) FROM purse WHERE id = 1",
+	"SELECT held(1) + $two_scans - looped(1)",
 	"INSERT INTO total SELECT $two_scans RETURNING n",
 	"UPDATE sale SET amount = $two_scans WHERE id = 1 RETURNING amount",
 	"$far_write; SELECT sum((SELECT n FROM purse WHERE id = i) + $pause) FROM generate_series(1, 2) i"
@@ -241,6 +252,25 @@ foreach my $sql (
 	is("@{ $session->finish->{rows} }", 100, "one snapshot: $sql");
 	$session->sql('ROLLBACK');
 }
+
+# A later statement has a new one, and so has a volatile function.
+foreach my $first ('SELECT held(1)', 'SELECT opened()')
+{
+	$session->sql("BEGIN; $first");
+	my $n = $taipei->sql('UPDATE purse SET n = n + 1 WHERE id = 1 RETURNING n');
+	is($session->sql('SELECT held(1); ROLLBACK'), $n, "after $first");
+}
+$rival->sql('BEGIN; SELECT pg_advisory_xact_lock(1)');
+$session->start("SELECT -held(1) + $pause + afresh()");
+$london->poll_query_until('postgres',
+	'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
+$taipei->sql('UPDATE purse SET n = n + 1');
+$rival->sql('COMMIT');
+is("@{ $session->finish->{rows} }", 1, 'a volatile function');
+$session->sql('BEGIN; SELECT hidden(); MOVE c');
+fails_with($session, $far_write, '0A000', qr/cursor/);
+$session->sql(
+	"ROLLBACK; BEGIN; SELECT hidden(); CLOSE c; $far_write; ROLLBACK");
 
 # The statements beside a cursor have their own.
 $session->sql(
@@ -293,11 +323,33 @@ is($session->sql('EXECUTE p(105)'), 1, 'the link is back');
 $london->append_conf('postgresql.conf', 'ddb.link_check_interval = 200');
 $london->restart;
 $session = $london->session;
-is($session->sql('SELECT count(*) FROM flower WHERE id = 400'),
-	0, 'no member is asked');
+
+# It lends the server's own login to no role that needs a password.
+$session->sql(
+	q{CREATE ROLE prober;
+	CREATE FOREIGN TABLE probe (id int) SERVER taipei OPTIONS (table_name 'shop', checks '{"0 guess"}');
+	ALTER TABLE probe OWNER TO prober; CREATE VIEW probed AS TABLE probe});
+my $sessions =
+  q{SELECT sessions FROM pg_stat_database WHERE datname = current_database()};
+my $watcher = $taichung->session;
+my $before = $watcher->sql($sessions);
+is( $session->sql(
+		'PREPARE pruned AS SELECT count(*) FROM flower WHERE id = 400; EXECUTE pruned'
+	),
+	0,
+	'no member is asked');
+foreach (1 .. 1000)
+{
+	last if $watcher->sql($sessions) > $before;
+	usleep(20_000);
+}
+$before = $watcher->sql($sessions);
+usleep(600_000);
+is($watcher->sql($sessions), $before, 'but not while the view is idle');
 $taichung->sql(
 	'ALTER TABLE flower_300 DROP CONSTRAINT flower_300_id_check; INSERT INTO flower_300 VALUES (400)'
 );
+$session->sql('EXECUTE pruned');
 $london->poll_query_until('postgres',
 	q{SELECT count(*) > 0 FROM ddb.doctor() WHERE problem = 'link'});
 fails_with(
