@@ -174,6 +174,37 @@ take_over_append(PlanState *node, void *subplans)
 	return planstate_tree_walker(node, take_over_append, node->state->es_subplanstates);
 }
 
+/* As ExecSetTupleBound does, which stops at custom scans. */
+static void
+pass_bound_down(PlanState *node, int64 rows)
+{
+	if (node == NULL)
+		return;
+	if (is_scan(node))
+		scan_expect_at_most(node, rows);
+	else if (IsA(node, ResultState) || (IsA(node, SubqueryScanState) && node->qual == NULL))
+		pass_bound_down(IsA(node, ResultState) ? outerPlanState(node) : certain_input(node), rows);
+	for (int i = 0; IsA(node, AppendState) && i < ((AppendState *) node)->as_nplans; i++)
+		pass_bound_down(((AppendState *) node)->appendplans[i], rows);
+}
+
+static void
+find_bounded_scans(PlanState *node)
+{
+	const Limit *limit = IsA(node, LimitState) ? (Limit *) node->plan : NULL;
+	const Const *count = limit ? (Const *) limit->limitCount : NULL;
+	ListCell   *cell;
+
+	if (count != NULL && IsA(count, Const) && !count->constisnull && limit->limitOffset == NULL &&
+		limit->limitOption == LIMIT_OPTION_COUNT)
+		pass_bound_down(outerPlanState(node), DatumGetInt64(count->constvalue));
+	foreach(cell, list_concat_copy(node->initPlan, node->subPlan))
+	{
+		if (lfirst_node(SubPlanState, cell)->subplan->subLinkType == EXISTS_SUBLINK)
+			pass_bound_down(lfirst_node(SubPlanState, cell)->planstate, 1);
+	}
+}
+
 /* What is known above a node. */
 typedef struct Ancestry
 {
@@ -182,11 +213,12 @@ typedef struct Ancestry
 } Ancestry;
 
 static bool
-find_repeated_scans(PlanState *node, void *context)
+foresee_runs(PlanState *node, void *context)
 {
 	Ancestry	ancestry = *(Ancestry *) context;
 	ListCell   *cell;
 
+	find_bounded_scans(node);
 	ancestry.may_repeat |= !bms_is_subset(node->plan->extParam, ancestry.steady_params);
 	if (ancestry.may_repeat && is_scan(node))
 		scan_expect_repeats(node);
@@ -204,7 +236,7 @@ find_repeated_scans(PlanState *node, void *context)
 		for (int i = 0; i < list_length(outputs); i++)
 			ancestry.steady_params = bms_add_member(ancestry.steady_params, list_nth_int(outputs, i));
 	}
-	return planstate_tree_walker(node, find_repeated_scans, &ancestry);
+	return planstate_tree_walker(node, foresee_runs, &ancestry);
 }
 
 /* Others may run between a cursor's or an SQL function's rows. */
@@ -256,7 +288,7 @@ prepare_link_scans(QueryDesc *query)
 	if (statement->only_reads && calls_only_builtins(query->plannedstmt))
 		note_if_alone(statement, query);
 	if (query->plannedstmt->paramExecTypes != NIL)
-		(void) find_repeated_scans(query->planstate, &none);
+		(void) foresee_runs(query->planstate, &none);
 	if (query->plannedstmt->appendRelations != NIL)
 	{
 		(void) take_over_append(query->planstate, NIL);

@@ -48,6 +48,7 @@ typedef struct Gathering
 	/* For a link; see scan_shared.c. */
 	Oid			role;
 	bool		may_repeat;
+	int64		most_rows;		/* see scan_expect_at_most */
 	struct SharedRun *shared;	/* instead of a stream */
 
 	/* If it is itself a direct input. */

@@ -27,6 +27,7 @@ typedef struct LinkReading
 	int			cursor;			/* 0 if none is open */
 	int			asked;			/* rows, of the cursor */
 	bool		is_endless;
+	bool		is_winding_down;
 	int			write_depth;	/* the link's, before a write */
 	Command    *pending;
 	Command    *current;
@@ -156,7 +157,20 @@ link_stream_resume(Stream *stream, const char *sql, const Parameters *params, in
 	link_join(link->participant, INVOLVE_READ, stream->statement);
 	connection_post_binary(link->participant->connection, sql, params, true);
 	link->asked = rows;
+	link->is_winding_down = false;
 	fetch(stream, GetCurrentTransactionNestLevel());
+}
+
+void
+link_stream_wind_down(Stream *stream, const char *sql, const Parameters *params)
+{
+	LinkReading *link = stream->link;
+
+	if (link->pending == NULL)
+		return;
+	link_join(link->participant, INVOLVE_READ, stream->statement);
+	connection_post_binary(link->participant->connection, sql, params, true);
+	link->is_winding_down = true;
 }
 
 void
@@ -251,10 +265,14 @@ continue_cursor(Stream *stream, const PGresult *result)
 	}
 	if (link->is_endless && PQgetisnull(result, PQntuples(result) - 1, 0))
 		return;
-	link->asked = (int) Max(1,
-							link->asked *
-							Min(link->is_endless ? MAX_ENDLESS_GROWTH : MAX_REPLY_GROWTH,
-								(double) REPLY_BYTES / PQresultMemorySize(result)));
+	if (link->is_winding_down)
+		link->asked = 1;
+	else
+		link->asked = (int) Max(1,
+								link->asked *
+								Min(link->is_endless ? MAX_ENDLESS_GROWTH : MAX_REPLY_GROWTH,
+									(double) REPLY_BYTES / PQresultMemorySize(result)));
+	link->is_winding_down = false;
 	fetch(stream, stream->statement->nest_level);
 }
 

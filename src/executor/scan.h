@@ -41,6 +41,9 @@ extern void scan_start_over(PlanState *node);
 /* A scan of a link may run more than once. */
 extern void scan_expect_repeats(PlanState *node);
 
+/* No run of it is asked for more rows than this. */
+extern void scan_expect_at_most(PlanState *node, int64 rows);
+
 /* Call before a write to a link, which the statement's scans there must not see. */
 extern void keep_scans_from_later_work(Statement *statement, Oid server);
 

@@ -7,7 +7,8 @@
  * has a branch for each scan, and takes endless steps.  A step runs the branch that a
  * setting there names, if any, with the values in that setting, and ends with a null.
  *
- * One run is under way at a time.  If another must start, the rest of it is spooled.
+ * One run is under way at a time.  If another must start, the rest of it is spooled,
+ * or cut short if it is not wanted.
  */
 #include "postgres.h"
 
@@ -34,15 +35,23 @@
 	"SELECT pg_catalog.set_config(" STEP_SETTING ", $1, true) IS NULL, " \
 	"pg_catalog.set_config(" RUN_SETTING ", $2, true) IS NULL"
 
+#define CUT_SHORT_SQL "SELECT pg_catalog.set_config(" STEP_SETTING ", $1, true) IS NULL"
+
 /* The series is one step long while it is planned, or the cost would call for JIT. */
 #define CURSOR_SQL \
 	"SELECT found.* FROM (SELECT CASE pg_catalog.current_setting(" STEP_SETTING ") WHEN '%u ' || step " \
-	"THEN pg_catalog.current_setting(" RUN_SETTING ")::text[] END AS run " \
+	"THEN pg_catalog.current_setting(" RUN_SETTING ")::text[] END AS run, '%u end ' || step AS cut " \
 	"FROM (SELECT pg_catalog.generate_series(1, CASE WHEN pg_catalog.current_setting(" STEP_SETTING ", true) " \
 	"LIKE '%u %%' THEN 1e18::bigint ELSE 1 END) AS step) steps OFFSET 0) given, " \
 	"LATERAL ((SELECT * FROM (%s) branches WHERE given.run IS NOT NULL OFFSET 0) UNION ALL SELECT NULL) found"
 
 #define BRANCH_SQL "(SELECT pg_catalog.record_send(scan.*) FROM (%s) scan WHERE given.run[1] = '%d' OFFSET 0)"
+
+/* From PostgreSQL 15 on, a bound on row_number ends a scan; and it is computed for each row. */
+#define CUTTABLE_SQL \
+	"(SELECT record_send FROM (SELECT *, pg_catalog.row_number() OVER () FROM %s branch) numbered " \
+	"WHERE row_number <= CASE pg_catalog.current_setting(" STEP_SETTING ", true) " \
+	"WHEN given.cut THEN 0 ELSE 1e18::bigint END OFFSET 0)"
 
 #define FEWEST_ROWS_ASKED 8
 
@@ -64,6 +73,7 @@ typedef struct SharedRun
 	SharedCursor *cursor;
 	RowCodec   *codec;
 	bool		has_asked;
+	int64		rows;			/* counted only if they are bounded */
 	Tuplestorestate *rest;		/* if another run has had to start */
 	TupleTableSlot *row;
 } SharedRun;
@@ -140,16 +150,17 @@ cursor_query(SharedCursor *cursor, const Statement *statement, const Gathering *
 	{
 		Gathering  *scan = lfirst(cell);
 		Link		link = link_of(scan);
+		char	   *branch;
 
 		if (link.server != cursor->participant->server ||
 			GetUserMapping(link.role, link.server)->umid != cursor->participant->mapping)
 			continue;
-		branches = lappend(branches, psprintf(BRANCH_SQL, branch_sql(scan, scan == starter || scan->has_started),
-											  list_length(branches)));
+		branch = psprintf(BRANCH_SQL, branch_sql(scan, scan == starter || scan->has_started), list_length(branches));
+		branches = lappend(branches, scan->may_repeat || scan->most_rows > 0 ? psprintf(CUTTABLE_SQL, branch) : branch);
 		cursor->branches = lappend(cursor->branches, scan->plan->link_query);
 		query->guards = list_concat_unique_oid(query->guards, scan->plan->link_query->guards);
 	}
-	query->sql = psprintf(CURSOR_SQL, cursor->number, cursor->number, join_strings(branches, " UNION ALL "));
+	query->sql = psprintf(CURSOR_SQL, cursor->number, cursor->number, cursor->number, join_strings(branches, " UNION ALL "));
 	query->use = USE_READ;
 	return query;
 }
@@ -241,6 +252,17 @@ next_record(SharedCursor *cursor, Datum *record)
 }
 
 static void
+cut_short(SharedCursor *cursor)
+{
+	const char *order = psprintf("%u end " UINT64_FORMAT, cursor->number, cursor->steps + 1);
+	Oid			type = TEXTOID;
+	int			length = (int) strlen(order);
+	Parameters	params = {1, &type, &order, &length};
+
+	link_stream_wind_down(&cursor->stream, CUT_SHORT_SQL, &params);
+}
+
+static void
 finish_run(SharedCursor *cursor)
 {
 	SharedRun  *run = cursor->reader;
@@ -254,6 +276,8 @@ finish_run(SharedCursor *cursor)
 		run->rest = tuplestore_begin_heap(false, false, work_mem);
 		run->row = MakeSingleTupleTableSlot(cursor->desc, &TTSOpsMinimalTuple);
 	}
+	else
+		cut_short(cursor);
 	MemoryContextSwitchTo(context);
 	while (next_record(cursor, &record))
 	{
@@ -372,6 +396,30 @@ shared_read_row(Gathering *scan)
 	if (scan->usage != NULL)
 		scan->usage->rows++;
 	return true;
+}
+
+/* After its last row, the rest of the run need not be spooled. */
+static TupleTableSlot *
+exec_bounded_scan(PlanState *node)
+{
+	Gathering  *scan = (Gathering *) node;
+	TupleTableSlot *row = scan->base.methods->ExecCustomScan(&scan->base);
+	SharedRun  *run = scan->shared;
+
+	if (run != NULL && ++run->rows == scan->most_rows && run->cursor->reader == run)
+		run->cursor->reader = NULL;
+	return row;
+}
+
+void
+scan_expect_at_most(PlanState *node, int64 rows)
+{
+	Gathering  *scan = (Gathering *) node;
+
+	if (scan->plan->link_query == NULL || is_taken_over(node))
+		return;
+	scan->most_rows = rows;
+	ExecSetExecProcNode(node, exec_bounded_scan);
 }
 
 void

@@ -110,6 +110,9 @@ extern void link_stream_open(Stream *stream, const Values *values, TupleDesc des
 extern void link_stream_declare_endless(Stream *stream, TupleDesc desc, bool waits);
 extern void link_stream_resume(Stream *stream, const char *sql, const Parameters *params, int rows);
 
+/* Unless it has paused, run "sql" before its next fetch, which should bring it to a pause. */
+extern void link_stream_wind_down(Stream *stream, const char *sql, const Parameters *params);
+
 extern void link_stream_close(Stream *stream);
 extern Command *link_stream_awaited(const Stream *stream);
 extern bool link_stream_next(Stream *stream, Datum *values, bool *isnull);

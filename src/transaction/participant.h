@@ -38,6 +38,7 @@ typedef struct Participant
 	bool		is_joined;
 	bool		is_vouched;		/* it is not fenced, or has work already */
 	bool		is_outdated;	/* close it when the transaction ends */
+	bool		has_fixed_snapshot; /* which is snapshot_statement's alone */
 	Command    *vote;			/* of the commit's current phase */
 
 	/* See link.c. */
@@ -46,7 +47,6 @@ typedef struct Participant
 	uint32		mapping_hash;
 	uint32		snapshot_statement; /* that its transaction was begun for, or
 									 * 0 */
-	bool		has_fixed_snapshot; /* that transaction suits no other */
 	List	   *cursors;		/* the number of each that is open */
 	List	   *cursor_levels;	/* and its nesting level there */
 } Participant;

@@ -84,6 +84,18 @@ SELECT a.id, b.took FROM sale a JOIN sale b ON a.id = b.id + (random() * 0)::int
 ROLLBACK;
 SQL
 
+# A run whose rest is not wanted is not fetched to its end.
+$taipei->sql(
+	'CREATE VIEW endless AS SELECT generate_series(1, 1e15::bigint) AS n');
+is( $session->sql(
+		"BEGIN; CREATE FOREIGN TABLE endless (n bigint) SERVER taipei; $far_write;
+		SET LOCAL statement_timeout = '30s';
+		SELECT sum((SELECT n FROM endless WHERE n > flower AND random() < 2 LIMIT 1) - flower),
+			bool_and(EXISTS (SELECT FROM endless WHERE n > flower))
+		FROM note WHERE flower > 0; ROLLBACK"),
+	'22|t',
+	'a shared cursor cuts a run short');
+
 # Past the fifth run, one plan serves all values.
 my %prepared = (
 	'SELECT * FROM flower WHERE id = $1' => [ 5, 150, 250, 999, 'NULL' ],
