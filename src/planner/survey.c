@@ -85,11 +85,17 @@ survey_function(Oid function, void *context)
 {
 	Planning   *planning = context;
 
-	planning->shares_snapshot |= planning->is_in_federation &&
-		(function < FirstNormalObjectId ? is_builtin_reader(function) :
-		 may_share_snapshot(function) || calls_stable_function(ProcedureRelationId, function));
 	if (function < FirstNormalObjectId)
+	{
+		if (is_builtin_reader(function))
+		{
+			planning->calls_stable_code = true;
+			planning->shares_snapshot |= planning->is_in_federation;
+		}
 		return false;
+	}
+	planning->shares_snapshot |= planning->is_in_federation &&
+		(may_share_snapshot(function) || calls_stable_function(ProcedureRelationId, function));
 	if (may_share_snapshot(function))
 	{
 		planning->calls_stable_code = true;

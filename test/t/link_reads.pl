@@ -96,6 +96,12 @@ is( $session->sql(
 	'22|t',
 	'a shared cursor cuts a run short');
 
+# A built-in function may run a query while its caller has a far cursor.
+same_answer(
+	$session,
+	q{SELECT id, query_to_xml('SELECT max(id) FROM shop', true, true, '')::text
+	FROM (TABLE sale UNION ALL TABLE sale) s WHERE id % 500 = random() * 0});
+
 # Past the fifth run, one plan serves all values.
 my %prepared = (
 	'SELECT * FROM flower WHERE id = $1' => [ 5, 150, 250, 999, 'NULL' ],
