@@ -243,7 +243,7 @@ $session->sql(
 		BEGIN FOR r IN SELECT n FROM purse WHERE id = $1 LOOP RETURN r.n; END LOOP; EXCEPTION WHEN division_by_zero THEN END';
 	CREATE FUNCTION afresh() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT n FROM purse WHERE id = 1); END';
 	CREATE FUNCTION opened() RETURNS refcursor STABLE LANGUAGE plpgsql AS
-		'DECLARE c CURSOR FOR TABLE sale; BEGIN OPEN c; RETURN c; END';
+		'DECLARE c refcursor := ''c''; BEGIN OPEN c FOR TABLE sale; RETURN c; END';
 	CREATE FUNCTION hidden() RETURNS text STABLE LANGUAGE sql AS 'SELECT opened()::text FROM note LIMIT 1'}
 );
 my $pause = 'length(pg_advisory_xact_lock_shared(1)::text)';
