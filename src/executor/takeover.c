@@ -362,6 +362,8 @@ on_finish(QueryDesc *query)
 	capture_finish_statement(query->estate);
 	if (!goes_first)
 		finish_writes(query->estate);
+	if (query->estate->es_top_eflags & EXEC_FLAG_USES_PRIMARIES)
+		repeatable_check(query);
 }
 
 static void

@@ -231,6 +231,7 @@ subtest 'REPEATABLE READ shows one state of a table' => sub {
 		'DELETE FROM shop WHERE id = 10',
 		'WITH u AS (UPDATE shop SET site = 5 WHERE id = 10) SELECT WHERE false',
 		'INSERT INTO shop VALUES (10, 10) ON CONFLICT (id) DO UPDATE SET takings = 0',
+		'WITH u AS (INSERT INTO shop VALUES (10, 10) ON CONFLICT (id) DO UPDATE SET takings = 0) SELECT WHERE false',
 		"INSERT INTO shop VALUES (300, 1); $read AND takings = 0");
 
 	my ($session, $other) = pool_at($london);
