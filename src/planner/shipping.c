@@ -137,6 +137,13 @@ ship_expression(Node *node, Shipment *shipment)
 	node = expression_tree_mutator(node, ship_node, shipment);
 	shipment->is_guarded = was_guarded;
 	spell_out_length_check(node);
+
+	/*
+	 * Without its cast, the site would take it for a record, and send it as
+	 * one.
+	 */
+	if (IsA(node, RowExpr) && exprType(node) != RECORDOID)
+		((RowExpr *) node)->row_format = COERCE_EXPLICIT_CAST;
 	if (shipment->is_planned && IsA(node, RelabelType) && OidIsValid(exprCollation(node)) &&
 		exprCollation(node) != exprCollation((Node *) ((RelabelType *) node)->arg))
 		return collated(node, exprCollation(node));
