@@ -57,7 +57,8 @@ my $reader = $london->session;
 my $holder = $london->session;
 my $other = $manchester->session;
 my $all = q{SELECT string_agg(balance::text, ' ' ORDER BY id) FROM account};
-my $served = q{SELECT pid FROM ddb.transactions WHERE state = 'open'};
+my $served = 'SELECT pid FROM ddb.transactions WHERE origin_pid = '
+  . $reader->sql('SELECT pg_backend_pid()');
 my $sum = 'SELECT sum(balance) FROM account';
 
 sub transfer
