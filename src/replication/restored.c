@@ -175,8 +175,8 @@ send_unsent_changes(const RestoredTable *restored, int site, const Headway *head
 		caller = MemoryContextSwitchTo(context);
 
 		/*
-		 * What ddb.rejoin has been told to do to the older rows is no news.
-		 * A settled table has only late writes.
+		 * What ddb.rejoin has been told to do to the older rows is no news. A
+		 * settled table has only late writes.
 		 */
 		if (has_more && scan.relid == table->relid && scan.kind == CHANGED_KEYS &&
 			(restored->is_settled || (!log_scan_is_own(&scan) && !headway_includes(headway, scan.xid, scan.logged_at))))
