@@ -12,36 +12,36 @@ use DDB::Client;
 use Time::HiRes qw(time);
 
 my $sites = setting('SITES');
-my $customers = 1000 * $sites;
+my $shoppers = 1000 * $sites;
 my $own_share = 0.9;    # of a site's calls, those for its own region
 my $recorded_calls = 6000;
 my $counted_calls = 1500;
 
-# No statement on one customer says what region that is in.
+# No statement on one shopper says what region that is in.
 my $schema = <<"SQL";
 CREATE TABLE product (id int PRIMARY KEY, price int);
-CREATE TABLE customer (id int PRIMARY KEY, region text NOT NULL, name text, balance int);
-CREATE TABLE purchase (id bigserial PRIMARY KEY, customer int NOT NULL REFERENCES customer,
+CREATE TABLE shopper (id int PRIMARY KEY, region text NOT NULL, name text, balance int);
+CREATE TABLE purchase (id bigserial PRIMARY KEY, shopper int NOT NULL REFERENCES shopper,
 	product int NOT NULL REFERENCES product, amount int);
-CREATE INDEX ON purchase (customer);
+CREATE INDEX ON purchase (shopper);
 INSERT INTO product SELECT n, n FROM generate_series(0, 99) n;
-INSERT INTO customer SELECT n, 'region ' || n % $sites, 'customer ' || n, 0
-	FROM generate_series(0, $customers - 1) n;
-INSERT INTO purchase (customer, product, amount) SELECT n % $customers, n % 100, 1
-	FROM generate_series(1, $customers * 5) n;
+INSERT INTO shopper SELECT n, 'region ' || n % $sites, 'shopper ' || n, 0
+	FROM generate_series(0, $shoppers - 1) n;
+INSERT INTO purchase (shopper, product, amount) SELECT n % $shoppers, n % 100, 1
+	FROM generate_series(1, $shoppers * 5) n;
 SQL
 
-# Each has its share of the calls, and takes a customer, a region and a product.
+# Each has its share of the calls, and takes a shopper, a region and a product.
 my @statements = (
-	[ 40, 'SELECT name, balance FROM customer WHERE id = %1$d' ],
-	[ 20, 'SELECT count(*), sum(amount) FROM purchase WHERE customer = %1$d' ],
-	[ 15, 'UPDATE customer SET balance = balance + 1 WHERE id = %1$d' ],
+	[ 40, 'SELECT name, balance FROM shopper WHERE id = %1$d' ],
+	[ 20, 'SELECT count(*), sum(amount) FROM purchase WHERE shopper = %1$d' ],
+	[ 15, 'UPDATE shopper SET balance = balance + 1 WHERE id = %1$d' ],
 	[ 10, 'SELECT price FROM product WHERE id = %3$d' ],
 	[
 		10,
-		'INSERT INTO purchase (customer, product, amount) VALUES (%1$d, %3$d, 1)'
+		'INSERT INTO purchase (shopper, product, amount) VALUES (%1$d, %3$d, 1)'
 	],
-	[ 5, q{SELECT sum(balance) FROM customer WHERE region = 'region %2$d'} ]);
+	[ 5, q{SELECT sum(balance) FROM shopper WHERE region = 'region %2$d'} ]);
 
 # Each site makes half as many calls as the one before.  A call is [site, SQL].
 sub _calls
@@ -80,7 +80,7 @@ sub _measured_trips
 	$ddb->analyze;
 	my @clients = _connect($ddb);
 
-	$_->sql('SET ddb.record_workload = off; SELECT count(*) FROM customer')
+	$_->sql('SET ddb.record_workload = off; SELECT count(*) FROM shopper')
 	  foreach @clients;
 	$ddb->traffic;
 	$clients[ $_->[0] ]->sql($_->[1]) foreach @calls;
@@ -95,10 +95,10 @@ sub _round_trips
 	my @counted = _calls($counted_calls);
 	my @clients = _connect($ddb);
 	my $totals =
-	  'SELECT sum(id * balance), (SELECT sum(customer * amount) FROM purchase) FROM customer';
+	  'SELECT sum(id * balance), (SELECT sum(shopper * amount) FROM purchase) FROM shopper';
 
 	$_->sql($schema) foreach $plain, $ddb;
-	$ddb->distribute_by_hash($_, 'id') foreach qw(product customer purchase);
+	$ddb->distribute_by_hash($_, 'id') foreach qw(product shopper purchase);
 	$ddb->sql('SELECT ddb.reset_workload()');
 	$clients[ $_->[0] ]->sql($_->[1]) foreach @recorded;
 
@@ -126,7 +126,7 @@ sub _round_trips
 		$hashed / $advised,
 		at_least($hashed / $advised, 5));
 	remark("\n$statement");
-	$_->drop('product, customer, purchase') foreach $plain, $ddb;
+	$_->drop('product, shopper, purchase') foreach $plain, $ddb;
 	return;
 }
 

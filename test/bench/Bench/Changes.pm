@@ -124,6 +124,7 @@ sub speed
 			medians($turns, @contenders),
 			against($turns, 'ddb', [ 'one server', 2, \&at_most ]));
 	}
+	$_->drop('item, count, part, stamped') foreach @contenders;
 	return;
 }
 
